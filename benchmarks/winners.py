@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from collectors.capture import Workshop, find_script
-from collectors.gpu import LocalGpu
+from collectors.gpu import LocalGpu, Station
 from collectors.replay import Replay
 from hardware_specs import load_gpu
 from tuner.display import format_config
@@ -42,7 +42,7 @@ def retime(workshop, gpu, script, table, winner):
     replay = Replay(table, launch)
     best = min(replay.configs, key=lambda config: replay.measure(config).time_us or float("inf"))
     workload = capture.compiler.analyse(launch, [{}])[0].workload
-    with closing(LocalGpu(workshop.nursery, launch, workload)) as device:
+    with closing(LocalGpu(Station(workshop.nursery), launch, workload)) as device:
         capture.compiler.build(launch, [winner, best])
         return [statistics.median(rounds) for rounds in device.compare([winner, best])]
 

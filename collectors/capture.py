@@ -1,5 +1,6 @@
 """Runs a user's script in a child process and finds its launches."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -20,6 +21,8 @@ class Machine:
     """As its driver gives it. None if there is no usable GPU."""
     target: str = ""
     sm_count: int = 0
+    torch_version: str = ""
+    driver_version: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Capture:
     launches: tuple[Launch, ...]
     warnings: tuple[str, ...]
     compiler: Compiler
+
+    def close(self) -> None:
+        self.compiler.close()
+        self.compiler.host.close()
 
 
 class Workshop:
@@ -58,14 +65,20 @@ class Workshop:
 
     def capture(self, script: Script, gpu: GpuSpec, on_gpu: bool, kernel: str | None = None) -> Capture:
         """Run the script, on the real GPU or on a stand-in for `gpu`, and return its distinct launches."""
+        return self.capture_all([script], gpu, on_gpu, kernel)
+
+    def capture_all(
+        self, scripts: Sequence[Script], gpu: GpuSpec, on_gpu: bool, kernel: str | None = None
+    ) -> Capture:
+        """Run several in one process, so that their launches share compilers."""
         host = self.nursery.fork()
         compiler = Compiler(host, max(1, usable_cores() - 1) if on_gpu else usable_cores())
         self._hosts.append((host, compiler))
         try:
-            reply = host.call("capture", script=to_json(script), gpu=to_json(gpu), on_gpu=on_gpu)
+            reply = host.call("capture", scripts=to_json(scripts), gpu=to_json(gpu), on_gpu=on_gpu)
         except WorkerDied as error:
             raise InputError(
-                f"{script.path} did not finish: {error}. Check that it runs by itself."
+                f"{scripts[0].path} did not finish: {error}. Check that it runs by itself."
             ) from None
         launches = [from_json(Launch, launch) for launch in reply["launches"]]
         chosen = tuple(launch for launch in launches if kernel in (None, launch.kernel))

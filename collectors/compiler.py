@@ -12,7 +12,8 @@ from perfmodel.records import from_json
 
 COMPILE_TIMEOUT_S = 90.0
 
-_Job = tuple[str, str, ConfigKey]
+_Job = tuple[str, tuple[str, ...], ConfigKey]
+"""A request, the launches that it is for, and a configuration."""
 
 
 def usable_cores() -> int:
@@ -26,24 +27,33 @@ class Compiler:
     """
 
     def __init__(self, host: Worker, workers: int, timeout_s: float = COMPILE_TIMEOUT_S) -> None:
-        self.workers = workers
-        self.host, self._timeout_s = host, timeout_s
+        self.host, self.workers, self.timeout_s = host, workers, timeout_s
         self._idle: list[Worker] = []
         self._busy: dict[_Job, tuple[Worker, float]] = {}
         self._done: dict[_Job, Any] = {}
 
     def analyse(self, launch: Launch, tilings: Sequence[Config]) -> list[Analysis]:
-        return [from_json(Analysis, reply) for reply in self._finish(_jobs("analyse", launch, tilings))]
+        return [each[0] for each in self.analyse_across([launch], tilings)]
+
+    def analyse_across(self, launches: Sequence[Launch], tilings: Sequence[Config]) -> list[list[Analysis]]:
+        """For each tiling, an analysis for each launch."""
+        replies = self._finish(_jobs("analyse", launches, tilings))
+        return [[from_json(Analysis, each) for each in reply] for reply in replies]
 
     def build(self, launch: Launch, configs: Sequence[Config], ahead: Iterable[Config] = ()) -> list[Build]:
         """Compile `configs`. Spare cores start on `ahead`, and go on with it after this returns."""
-        replies = self._finish(_jobs("build", launch, configs), _jobs("build", launch, ahead))
-        return [from_json(Build, reply) for reply in replies]
+        replies = self._finish(_jobs("build", [launch], configs), _jobs("build", [launch], ahead))
+        return [from_json(Build, reply[0]) for reply in replies]
+
+    def build_across(self, launches: Sequence[Launch], configs: Sequence[Config]) -> list[list[Build]]:
+        """For each configuration, a build for each launch. Those that specialise alike share one compile."""
+        replies = self._finish(_jobs("build", launches, configs))
+        return [[from_json(Build, each) for each in reply] for reply in replies]
 
     def built(self, launch: Launch) -> list[Config]:
         """The configurations for which `build` would not have to wait."""
         self._collect(0)
-        return [dict(job[2]) for job in self._done if job[:2] == ("build", launch.fingerprint)]
+        return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.fingerprint,))]
 
     def close(self) -> None:
         for worker in [*self._idle, *(worker for worker, _ in self._busy.values())]:
@@ -68,8 +78,8 @@ class Compiler:
             self._idle.append(self.host.fork())
             self._idle[-1].call("become_compiler")
         worker = self._idle.pop()
-        worker.send(job[0], fingerprint=job[1], config=dict(job[2]))
-        self._busy[job] = worker, time.monotonic() + self._timeout_s
+        worker.send(job[0], fingerprints=job[1], config=dict(job[2]))
+        self._busy[job] = worker, time.monotonic() + self.timeout_s
 
     def _collect(self, patience_s: float) -> None:
         ready = wait([worker.connection for worker, _ in self._busy.values()], patience_s)
@@ -81,9 +91,11 @@ class Compiler:
                 self._done[job] = worker.receive(0)
                 self._idle.append(worker)
             except (WorkerDied, WorkerTimeout) as error:
-                cause = f"took over {self._timeout_s:.0f} s" if isinstance(error, WorkerTimeout) else error
-                self._done[job] = {"status": Status.COMPILE_ERROR, "detail": f"the compiler failed: {cause}"}
+                cause = f"took over {self.timeout_s:.0f} s" if isinstance(error, WorkerTimeout) else error
+                failure = {"status": Status.COMPILE_ERROR, "detail": f"the compiler failed: {cause}"}
+                self._done[job] = [failure] * len(job[1])
 
 
-def _jobs(method: str, launch: Launch, configs: Iterable[Config]) -> list[_Job]:
-    return [(method, launch.fingerprint, config_key(config)) for config in configs]
+def _jobs(method: str, launches: Sequence[Launch], configs: Iterable[Config]) -> list[_Job]:
+    fingerprints = tuple(launch.fingerprint for launch in launches)
+    return [(method, fingerprints, config_key(config)) for config in configs]

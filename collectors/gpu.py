@@ -1,5 +1,6 @@
 """The local GPU, behind a worker process that is replaced whenever a candidate damages it."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,21 +13,80 @@ from perfmodel.workload import Workload
 
 SHORTEST_TIMEOUT_S = 10.0
 TIMEOUT_IN_BASELINES = 500
+RELEASE_TIMEOUT_S = 20.0
+
+
+class Station:
+    """The one process that uses the GPU. It can hold several launches at once."""
+
+    def __init__(self, nursery: Worker) -> None:
+        self._nursery = nursery
+        self._worker: Worker | None = None
+        self._opening: Launch | None = None
+        self._baselines_us: dict[str, float] = {}
+
+    def start(self, launch: Launch, workload: Workload | None) -> None:
+        """Have the script run up to the launch, without waiting for it."""
+        self._finish_opening()
+        if launch.fingerprint not in self._baselines_us:
+            self._worker, self._opening = self._worker or self._nursery.fork(), launch
+            roles = to_json(workload.footprint) if workload else None
+            roundings = workload.roundings if workload else ()
+            self._worker.send("open_bench", launch=to_json(launch), footprint=roles, roundings=roundings)
+
+    def ready(self, launch: Launch, workload: Workload | None) -> tuple[Worker, float]:
+        """Return the worker, once it holds the launch, and the time of the script's own configuration."""
+        self.start(launch, workload)
+        self._finish_opening()
+        assert self._worker
+        return self._worker, self._baselines_us[launch.fingerprint]
+
+    def release(self) -> None:
+        """Free the memory of all launches, and keep the process if it is sound."""
+        with contextlib.suppress(RunError):
+            self._finish_opening()
+            if self._worker:
+                self._worker.call("release", RELEASE_TIMEOUT_S)
+            return self._baselines_us.clear()
+        self.close()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker, self._opening, self._baselines_us = None, None, {}
+
+    def _finish_opening(self) -> None:
+        launch, self._opening = self._opening, None
+        if not launch or not self._worker:
+            return
+        try:
+            opened = self._worker.receive()
+        except WorkerDied as error:
+            self.close()
+            raise RunError(f"the script did not reach {launch.kernel} again: {error}") from None
+        if opened["damaged"]:
+            self.close()
+        if opened["refusal"]:
+            raise Uncheckable(opened["refusal"])
+        self._baselines_us[launch.fingerprint] = opened["time_us"]
 
 
 class LocalGpu(Device):
-    """Starts its worker at once, so that the script reaches the launch while the caller does other work."""
+    """Starts the script at once, so that it reaches the launch while the caller does other work."""
 
-    def __init__(self, nursery: Worker, launch: Launch, workload: Workload | None) -> None:
-        self._nursery, self._launch, self._workload = nursery, launch, workload
-        self._timeout_s: float | None = None
-        self._worker: Worker | None = self._start()
+    def __init__(self, station: Station, launch: Launch, workload: Workload | None) -> None:
+        self._station, self._launch, self._workload = station, launch, workload
+        station.start(launch, workload)
 
     def measure(self, config: Config) -> Measurement:
-        return self._attempt("measure", config)
+        return self.survey(config, ("cold",), brief=False)[0]
+
+    def survey(self, config: Config, methods: Sequence[str], brief: bool) -> list[Measurement]:
+        """Check once, then time by each method: `cold`, `warm`, `graph` or `power`. A failure comes alone."""
+        return self._attempt("measure", config, methods=methods, brief=brief)
 
     def confirm(self, config: Config) -> Measurement:
-        return self._attempt("confirm", config)
+        return self._attempt("confirm", config)[0]
 
     def compare(self, configs: Sequence[Config]) -> list[list[float]]:
         try:
@@ -35,41 +95,25 @@ class LocalGpu(Device):
             raise RunError(f"re-timing the finalists of {self._launch.kernel} failed: {error}") from None
         return rounds
 
+    def baseline_us(self) -> float:
+        return self._station.ready(self._launch, self._workload)[1]
+
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._worker = self._timeout_s = None
-
-    def _start(self) -> Worker:
-        worker = self._nursery.fork()
-        roles = to_json(self._workload.footprint) if self._workload else None
-        roundings = self._workload.roundings if self._workload else ()
-        worker.send("open_bench", launch=to_json(self._launch), footprint=roles, roundings=roundings)
-        return worker
-
-    def wait_until_ready(self) -> tuple[Worker, float]:
-        """Return the worker, once it has run the baseline, and the seconds that a candidate may take."""
-        worker = self._worker = self._worker or self._start()
-        if self._timeout_s is None:
-            try:
-                opened = worker.receive()
-            except WorkerDied as error:
-                raise RunError(f"the script did not reach {self._launch.kernel} again: {error}") from None
-            if opened["refusal"]:
-                raise Uncheckable(opened["refusal"])
-            self._timeout_s = max(SHORTEST_TIMEOUT_S, TIMEOUT_IN_BASELINES * opened["time_us"] / 1e6)
-        return worker, self._timeout_s
+        self._station.close()
 
     def _call(self, method: str, patience: int, **arguments: Any) -> Any:
-        worker, timeout_s = self.wait_until_ready()
-        return worker.call(method, timeout_s * patience, **arguments)
+        worker, baseline_us = self._station.ready(self._launch, self._workload)
+        timeout_s = max(SHORTEST_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
+        return worker.call(method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments)
 
-    def _attempt(self, method: str, config: Config) -> Measurement:
+    def _attempt(self, method: str, config: Config, **arguments: Any) -> list[Measurement]:
         try:
-            reply = self._call(method, 1, config=dict(config))
+            reply = self._call(method, 1, config=dict(config), **arguments)
         except (WorkerDied, WorkerTimeout) as error:
             self.close()
-            return Measurement(Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error))
+            return [
+                Measurement(Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error))
+            ]
         if reply["damaged"]:
             self.close()
-        return from_json(Measurement, reply["measurement"])
+        return [from_json(Measurement, each) for each in reply["measurements"]]

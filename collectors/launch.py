@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from collectors.errors import InputError
+from collectors.telemetry import Conditions
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.workload import Workload
 
@@ -113,6 +114,8 @@ class Measurement:
     spread_us: float | None = None
     """Their interquartile range."""
     method: str = "cold"
+    power_w: float | None = None
+    conditions: Conditions | None = None
 
 
 def options_of(config: Config) -> Options:

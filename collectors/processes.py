@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
@@ -37,6 +38,7 @@ class Worker:
 
     def __init__(self, connection: Connection, pid: int, parent: "Worker | None") -> None:
         self.connection, self.pid, self._parent = connection, pid, parent
+        self._turn = threading.RLock()
 
     def send(self, method: str, **arguments: Any) -> None:
         with contextlib.suppress(OSError):  # A dead child is reported by `receive`.
@@ -55,16 +57,17 @@ class Worker:
         return reply
 
     def call(self, method: str, timeout_s: float | None = None, **arguments: Any) -> Any:
-        self.send(method, **arguments)
-        return self.receive(timeout_s)
+        with self._turn:
+            self.send(method, **arguments)
+            return self.receive(timeout_s)
 
     def fork(self) -> "Worker":
         ours, theirs = socket.socketpair()
-        with theirs:
+        with self._turn, theirs:
             self.send("fork")
             with contextlib.suppress(OSError):
                 send_handle(self.connection, theirs.fileno(), self.pid)
-        return Worker(Connection(ours.detach()), self.receive(), self)
+            return Worker(Connection(ours.detach()), self.receive(), self)
 
     def close(self) -> str:
         """Kill the child and what it started, wait until it has let go of the GPU, and say how it ended."""

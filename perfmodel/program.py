@@ -66,6 +66,16 @@ class CodeRegion:
     counts: Mapping[str, int]
     """Instructions by class: float, integer, special, double, tensor, load, store, shared, shuffle, spill,
     barrier and other."""
+    stall_clocks: int | None = None
+    """What one warp alone needs to issue them, by the compiler's own schedule."""
+    load_waits: int | None = None
+    """The round trips to memory that it waits for, one after another."""
+    copies: int | None = None
+    """Those of its loads that go straight to shared memory, without being waited for."""
+    tensor_waits: int | None = None
+    """How often it waits for asynchronous matrix instructions."""
+    shared_bytes: int | None = None
+    """What one thread's instructions move to and from shared memory."""
 
 
 @dataclass(frozen=True)

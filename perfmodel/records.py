@@ -3,41 +3,49 @@
 import dataclasses
 import enum
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeVar, cast, get_args, get_origin
 
 Record = TypeVar("Record")
+_SCALARS = frozenset((bool, int, float, str, types.NoneType))
 
 
 def to_json(value: Any) -> Any:
     """Return `value` as nested dicts, lists and scalars."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {key: to_json(item) for key, item in value.items()}
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: to_json(getattr(value, name)) for name in value.__dataclass_fields__}
+    if isinstance(value, Mapping):
+        return {key: to_json(item) for key, item in value.items()}
     return value
 
 
 def from_json(kind: type[Record], value: Any) -> Record:
     """Rebuild a record. Fields that `value` lacks take their defaults, and extra ones are ignored."""
-    return cast(Record, _decode(kind, value))
+    return cast(Record, None if value is None else _decoder(cast(Any, kind))(value))
 
 
-def _decode(kind: Any, value: Any) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if value is None:
-        return None
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        fields = [field for field in dataclasses.fields(kind) if field.name in value]
-        return kind(**{field.name: _decode(field.type, value[field.name]) for field in fields})
-    if origin is types.UnionType:
-        return _decode(arguments[0], value)
-    if origin in (tuple, list):
-        return origin(_decode(arguments[0], item) for item in value)
-    if origin in (dict, Mapping):
-        return {key: _decode(arguments[1], item) for key, item in value.items()}
-    if isinstance(kind, enum.EnumType):
-        return kind(value)
+def _unchanged(value: Any) -> Any:
     return value
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        parts = {field.name: _decoder(cast(Any, field.type)) for field in dataclasses.fields(kind)}
+        return lambda value: kind(**{name: parts[name](value[name]) for name in parts.keys() & value.keys()})
+    if origin is types.UnionType:
+        first = _decoder(arguments[0])
+        return lambda value: None if value is None else first(value)
+    if origin in (tuple, list):
+        item = _decoder(arguments[0])
+        return lambda value: origin(map(item, value))
+    if origin in (dict, Mapping):
+        entry = _decoder(arguments[1])
+        return lambda value: {key: entry(each) for key, each in value.items()}
+    return kind if isinstance(kind, enum.EnumType) else _unchanged

@@ -1,6 +1,7 @@
 """The command line. Anything heavy is imported inside a command, so that `--help` is instant."""
 
 import json
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,7 @@ Gpus = Annotated[list[str], typer.Option(metavar="A,B", help=f"{_GPU_HELP} May b
 Settings = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")
 ]
+Values = Annotated[list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
@@ -46,9 +48,7 @@ def run(
     budget: Annotated[int, typer.Option(min=0, help="The most configurations to run, for each launch.")] = 50,
     kernel: Kernel = None,
     gpu: Annotated[str | None, typer.Option(help=_GPU_HELP)] = None,
-    space: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values.")
-    ] = None,
+    space: Values = None,
     replay: Annotated[
         Path | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
     ] = None,
@@ -139,6 +139,54 @@ def check(
     display_answers.show_check(answers, _console(as_json))
     statuses = {each.status for answer in answers for entry in answer.kernels for each in entry.candidates}
     _finish(_document(answers, as_json), statuses == {"ok"})
+
+
+@app.command()
+def collect(
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The dataset. What it has is not repeated.")],
+    script: Annotated[
+        Path | None, typer.Argument(help="It is executed. Default: the built-in corpus.")
+    ] = None,
+    arguments: Arguments = None,
+    kernel: Kernel = None,
+    space: Values = None,
+    family: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this part of the corpus.")
+    ] = None,
+    configs: Annotated[int, typer.Option(min=1, help="The most configurations for each kernel.")] = 300,
+    time_limit: Annotated[
+        float | None, typer.Option(min=1, metavar="SECONDS", help="Shared among the kernels.")
+    ] = None,
+    compile_for: Annotated[
+        str | None, typer.Option(metavar="GPU", help="Measure nothing: needs no GPU.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For the sample of configurations.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Sweep a script, or the built-in corpus, into a dataset."""
+    from tuner import collect as collecting
+    from tuner.space import parse_overrides
+
+    request = collecting.Request(
+        out=out,
+        script=script,
+        arguments=tuple(arguments or ()),
+        kernel=kernel,
+        families=tuple(family or ()),
+        overrides=parse_overrides(space or ()),
+        configs=configs,
+        time_limit_s=time_limit or math.inf,
+        compile_for=compile_for,
+        seed=seed,
+    )
+    sys.setswitchinterval(0.0005)  # The thread that feeds the GPU must not queue behind those that compile.
+    try:
+        result = collecting.collect(request, lambda line: typer.echo(line, err=True))
+    except KeyboardInterrupt:
+        raise RunError("interrupted. What was measured is saved; the same command resumes.") from None
+    rest = "" if result.complete else " The same command adds more."
+    _console(as_json).print(f"Added {result.rows:,} rows to the {result.earlier_rows:,} in {out}.{rest}")
+    _finish(to_json(result) if as_json else None, bool(result.rows or result.earlier_rows))
 
 
 @app.command()

@@ -9,7 +9,7 @@ from collectors.capture import Workshop, find_script
 from collectors.compiler import Compiler
 from collectors.device import Device, Uncheckable
 from collectors.errors import InputError
-from collectors.gpu import LocalGpu
+from collectors.gpu import LocalGpu, Station
 from collectors.launch import Config, Launch, Status
 from collectors.replay import Replay
 from hardware_specs import load_gpu
@@ -85,7 +85,8 @@ class _Job:
         with ExitStack() as stack:
             device: Device | None = replay
             if self.target.mode == "measured":
-                device = stack.enter_context(closing(LocalGpu(self.workshop.nursery, launch, base.workload)))
+                station = Station(self.workshop.nursery)
+                device = stack.enter_context(closing(LocalGpu(station, launch, base.workload)))
             space, proposers = self._space(launch, replay)
             pool = Pool(launch, space, self.compiler, self.target.gpu)
             own = [each for each in own_configs(launch, space) if not replay or each in replay.configs]

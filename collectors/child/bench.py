@@ -1,30 +1,23 @@
 """Checks and times the configurations of one launch on the GPU."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
-from collectors.child import triton_api
+from collectors.child import stopwatch, triton_api
 from collectors.child.sandbox import Sandbox
 from collectors.child.script import summarise
+from collectors.child.stopwatch import THOROUGH, Effort, Launcher
 from collectors.launch import Config, Measurement, Status
 
-FLUSH_BYTES = 256 * 2**20
-TIMING_ALLOWANCE_US = 6000.0
-FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 21
 RACE_CHECKS = 12
 ROUNDS = 12
-
-Launcher = Callable[[], None]
 
 
 class Bench:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        cache_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-        flush_bytes = max(FLUSH_BYTES, 2 * cache_bytes) * (2 if torch.version.hip else 1)
-        self._flush = torch.empty(flush_bytes // 4, dtype=torch.int32, device="cuda")
 
     def learn_baseline(self) -> tuple[str | None, float]:
         """Run the script's own configuration. Return why nothing can be checked, if so, and its time."""
@@ -32,35 +25,36 @@ class Bench:
             launch = self._run_once({})
             if refusal := learn():
                 return refusal, 0.0
-        return None, self._times_us(launch, 1)[0]
+        return None, self._cold_us(launch, 1)
 
-    def attempt(self, config: Config, checks: int, timed: bool) -> tuple[Measurement, bool]:
-        """Return the outcome, and whether this process can no longer be trusted."""
+    def attempt(
+        self, config: Config, checks: int, methods: Sequence[str] = (), effort: Effort = THOROUGH
+    ) -> tuple[list[Measurement], bool]:
+        """Return an outcome for each method, or just one, and whether this process is now damaged."""
         try:
             for run in range(checks):
                 launch = self._run_once(config, cold=run % 2 == 1)
                 if fault := self._sandbox.fault():
                     when = f" on run {run + 1} of {checks}, which suggests a race" if run else ""
-                    return Measurement(Status.WRONG_RESULT, fault + when), not self._baseline_holds()
-            if not timed:
-                return Measurement(), False
-            times = self._times_us(launch, self._launches(launch))
+                    return [Measurement(Status.WRONG_RESULT, fault + when)], not self._baseline_holds()
+            if not methods:
+                return [Measurement()], False
+            restore, rough_us = self._sandbox.restore_updated, self._cold_us(launch, 1)
+            return [stopwatch.measure(launch, restore, each, effort, rough_us) for each in methods], False
         except triton_api.OutOfResources as error:
-            return Measurement(Status.OUT_OF_RESOURCES, summarise(error)), False
+            return [Measurement(Status.OUT_OF_RESOURCES, summarise(error))], False
         except Exception as error:  # After a fault, every later call to the driver fails too.
-            return Measurement(Status.CRASH, summarise(error)), True
-        low, median, high = statistics.quantiles(times, n=4, method="inclusive")
-        return Measurement(time_us=median, spread_us=high - low), False
+            return [Measurement(Status.CRASH, summarise(error))], True
 
     def compare(self, configs: Sequence[Config]) -> list[list[float]]:
         """Time them in rotating order, so that drifting clocks favour none."""
         launchers = [self._run_once(config) for config in configs]
-        counts = [max(FEWEST_LAUNCHES, self._launches(launch) // 2) for launch in launchers]
+        counts = [max(THOROUGH.fewest, THOROUGH.launches(self._cold_us(each, 1)) // 2) for each in launchers]
         rounds: list[list[float]] = [[] for _ in configs]
         for first in range(ROUNDS):
             for step in range(len(configs)):
                 turn = (first + step) % len(configs)
-                rounds[turn].append(statistics.median(self._times_us(launchers[turn], counts[turn])))
+                rounds[turn].append(self._cold_us(launchers[turn], counts[turn]))
         return rounds
 
     def _run_once(self, config: Config, cold: bool = False) -> Launcher:
@@ -68,7 +62,7 @@ class Bench:
         call = self._sandbox.call
         launch = triton_api.prepare_launch(call.kernel, *call.configured(config))
         if cold:
-            self._flush.zero_()
+            stopwatch.flush_l2()
         launch()
         torch.cuda.synchronize()
         return launch
@@ -78,20 +72,5 @@ class Bench:
         self._run_once({})
         return self._sandbox.fault() is None
 
-    def _launches(self, launch: Launcher) -> int:
-        """Warm up, and derive a number of launches from the time allowance."""
-        fitting = int(TIMING_ALLOWANCE_US / max(self._times_us(launch, 1)[0], 1.0))
-        return min(max(fitting, FEWEST_LAUNCHES), MOST_LAUNCHES)
-
-    def _times_us(self, launch: Launcher, count: int) -> list[float]:
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-        for _ in range(4):  # A head start for the host, so that the GPU never waits between two events.
-            self._flush.zero_()
-        for start, end in events:
-            self._sandbox.restore_updated()
-            self._flush.zero_()
-            start.record()
-            launch()
-            end.record()
-        torch.cuda.synchronize()
-        return [1000 * start.elapsed_time(end) for start, end in events]
+    def _cold_us(self, launch: Launcher, count: int) -> float:
+        return statistics.median(stopwatch.cold_times_us(launch, self._sandbox.restore_updated, count))

@@ -1,5 +1,8 @@
 """The two tiers of compiling: IR for a cheap analysis, and a binary for the compiler's facts."""
 
+from functools import lru_cache
+from typing import Any
+
 from collectors.child import triton_api
 from collectors.child.call import plain
 from collectors.child.recorder import Recording
@@ -36,6 +39,15 @@ def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
         compiled = triton_api.compile_kernel(recording.call.kernel, arguments)
     except Exception as error:
         return Build(Status.COMPILE_ERROR, summarise(error))
+    if not config:
+        triton_api.build_launcher(compiled)
+    facts = _facts(compiled, gpu)
+    limit = exceeded_limit(facts, compiled.metadata.num_warps, grid, gpu)
+    return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts)
+
+
+@lru_cache(maxsize=4)
+def _facts(compiled: Any, gpu: GpuSpec) -> CompilerFacts:
     metadata = compiled.metadata
     registers, spill_bytes, regions = (
         read_cubin(compiled.asm["cubin"], capability(gpu))
@@ -43,6 +55,4 @@ def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
         else read_amdgcn(compiled.asm["amdgcn"])
     )
     columns = getattr(metadata, "tmem_size", None) or 0
-    facts = CompilerFacts(registers, spill_bytes, metadata.shared, columns, regions)
-    limit = exceeded_limit(facts, metadata.num_warps, grid, gpu)
-    return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts)
+    return CompilerFacts(registers, spill_bytes, metadata.shared, columns, regions)

@@ -14,6 +14,8 @@ from collectors.child import triton_api
 from collectors.child.triton_api import TensorDescriptor, TensorWrapper
 from collectors.launch import Config, Launch, Script, Setting
 
+_KERNELS: dict[str, Any] = {}
+
 
 def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     """Copy an argument with each tensor in it replaced."""
@@ -73,6 +75,10 @@ class Call:
     def with_tensors(self, change: Callable[[Any], Any]) -> "Call":
         arguments = {name: map_tensors(value, change) for name, value in self.arguments.items()}
         return replace(self, arguments=arguments)
+
+    def with_shared_kernel(self) -> "Call":
+        """Each run of a script defines its kernels anew. Using the first keeps one copy of each binary."""
+        return replace(self, kernel=_KERNELS.setdefault(triton_api.source_digest(self.kernel), self.kernel))
 
     def fingerprint(self) -> str:
         layouts = [(str(each.dtype), tuple(each.shape), each.stride()) for each in self.tensors()]

@@ -25,7 +25,6 @@ class _Wrappers(threading.local):
 def intercept_launches(handler: Handler) -> None:
     """Send launches to `handler`. Autotuners stop timing: they take their first configuration that works."""
     above = _Wrappers()
-    run_heuristics = Heuristics.run
     working: dict[tuple[int, str], Any] = {}
 
     def kernel_run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -44,7 +43,7 @@ def intercept_launches(handler: Handler) -> None:
         outer = above.heuristics
         above.heuristics = {**outer, **wrapper.values}
         try:
-            return run_heuristics(wrapper, *args, **kwargs)
+            return triton_api.run_heuristics(wrapper, *args, **kwargs)
         finally:
             above.heuristics = outer
 

@@ -9,8 +9,10 @@ import torch
 
 from collectors.child import triton_api
 from collectors.child.call import Call, freeze_function, tensors_in
+from collectors.child.script import run_script
 from collectors.child.triton_api import TensorDescriptor, TensorWrapper
-from collectors.launch import Config
+from collectors.errors import InputError
+from collectors.launch import Config, Launch, Script
 from perfmodel.program import Buffer, Pointer, Program
 
 MOST_LAUNCHES = 2000
@@ -53,12 +55,28 @@ class Recorder:
         self.recordings: dict[str, Recording] = {}
         self.calls: Counter[str] = Counter()
 
+    def follow(self, script: Script) -> tuple[list[Launch], str | None]:
+        """Run a script. Return the launches not seen before, and why it stopped early, if it did."""
+        known, calls_before = len(self.recordings), self.calls.total()
+        try:
+            failure = run_script(script)
+        except TooManyLaunches:
+            raise InputError(
+                f"the script makes over {MOST_LAUNCHES} distinct launches. Run it with fewer shapes."
+            ) from None
+        if self.calls.total() == calls_before:
+            cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
+            cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
+            raise InputError(f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.")
+        new = list(self.recordings.items())[known:]
+        return [each.call.describe(script, key, self.calls[key]) for key, each in new], failure
+
     def __call__(self, call: Call, launch: Callable[[], Any]) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             if min(call.grid_for(call.arguments)) < 1:
                 return launch() if self._on_gpu else None
             fingerprint = call.fingerprint()
-            recording = self.recordings.get(fingerprint) or self._record(call)
+            recording = self.recordings.get(fingerprint) or self._record(call.with_shared_kernel())
             if not self._on_gpu:
                 if len(call.listed) > 1 and fingerprint not in self.recordings:
                     recording.program({})  # Raises if a static assertion rules this configuration out.

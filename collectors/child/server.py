@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from collectors.child import builder, stand_in, triton_api
+from collectors.child import builder, stand_in, stopwatch, triton_api
 from collectors.child.bench import RACE_CHECKS, Bench
 from collectors.child.call import Call
 from collectors.child.hooks import intercept_launches
-from collectors.child.recorder import MOST_LAUNCHES, Recorder, Recording, TooManyLaunches
+from collectors.child.recorder import Recorder, Recording
 from collectors.child.sandbox import Sandbox
 from collectors.child.script import run_script, summarise
 from collectors.errors import InputError, RunError
@@ -28,17 +28,22 @@ from perfmodel.workload import Footprint
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
+class _Released(BaseException):
+    """Unwinds the scripts that are stopped at their launches."""
+
+
 class Server:
     """Each public method is a request. A process is a nursery, a capture host, a compiler or a bench."""
 
     _gpu: GpuSpec
-    _bench: Bench
     _recordings: dict[str, Recording]
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._benches: dict[str, Any] = {}
 
-    def _serve(self) -> NoReturn:
+    def _answer_requests(self) -> NoReturn:
+        """Ends the process when the parent goes away. Only `_Released` leaves this loop."""
         pid = os.getpid()
         try:
             while True:
@@ -52,8 +57,11 @@ class Server:
                 if os.getpid() != pid:  # The script forked, and its child has come to the end.
                     break
                 self._reply(kind, reply)
-        finally:
-            os._exit(0)
+        except _Released:
+            raise
+        except BaseException:
+            pass
+        os._exit(0)
 
     def _reply(self, kind: str, reply: Any) -> None:
         self._connection.send_bytes(json.dumps([kind, to_json(reply)]).encode())
@@ -66,13 +74,13 @@ class Server:
             return pid
         self._connection.close()
         self._connection = _attach(descriptor)
-        self._serve()
+        self._answer_requests()
 
     def reap(self, pid: int) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
     def machine(self, probe_gpu: bool) -> dict[str, Any]:
-        found: dict[str, Any] = {"triton_version": triton_api.VERSION}
+        found: dict[str, Any] = {"triton_version": triton_api.VERSION, "torch_version": torch.__version__}
         if probe_gpu and torch.cuda.is_available():
             device = torch.cuda.get_device_properties(0)
             target = (
@@ -81,90 +89,104 @@ class Server:
                 else f"sm_{device.major}{device.minor}"
             )
             found |= {"gpu_name": device.name, "target": target, "sm_count": device.multi_processor_count}
+            found["driver_version"] = stopwatch.telemetry().driver_version()
         return found
 
-    def capture(self, script: dict[str, Any], gpu: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
-        recipe, self._gpu = from_json(Script, script), from_json(GpuSpec, gpu)
-        recorder = Recorder(on_gpu)
+    def capture(self, scripts: list[dict[str, Any]], gpu: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+        self._gpu, recorder = from_json(GpuSpec, gpu), Recorder(on_gpu)
+        self._recordings = recorder.recordings
         intercept_launches(recorder)
         if not on_gpu:
             stand_in.pretend_gpu(self._gpu)
-        try:
-            failure = run_script(recipe)
-        except TooManyLaunches:
-            raise InputError(
-                f"the script makes over {MOST_LAUNCHES} distinct launches. Run it with fewer shapes."
-            ) from None
-        self._recordings = recorder.recordings
-        if not self._recordings:
-            cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
-            cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
-            raise InputError(f"{recipe.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.")
+        launches, warnings = [], []
+        for script in scripts:
+            found, failure = recorder.follow(from_json(Script, script))
+            launches += found
+            expected = (
+                "" if on_gpu else " Kernels do not run here, so a check of their results is bound to fail."
+            )
+            warnings += [f"The script stopped after its launches began: {failure}.{expected}"] * bool(failure)
         triton_api.pin_target()
         if on_gpu:
             torch.cuda.empty_cache()
-        launches = [
-            each.call.describe(recipe, key, recorder.calls[key]) for key, each in self._recordings.items()
-        ]
-        expected = "" if on_gpu else " Kernels do not run here, so a check of their results is bound to fail."
-        warnings = [f"The script stopped after its launches began: {failure}.{expected}"] if failure else []
         gc.freeze()
         return {"launches": launches, "warnings": warnings}
 
     def become_compiler(self) -> None:
-        os.nice(5)
+        os.nice(10)
         silence = os.open(os.devnull, os.O_WRONLY)  # A failing compiler prints its whole input.
         os.dup2(silence, 1)
         os.dup2(silence, 2)
         stand_in.answer_device_queries(self._gpu)
         triton_api.detach_from_gpu()
 
-    def analyse(self, fingerprint: str, config: Config) -> Any:
+    def analyse(self, fingerprints: list[str], config: Config) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return builder.analyse_tiling(self._recordings[fingerprint], config)
+            return [builder.analyse_tiling(self._recordings[each], config) for each in fingerprints]
 
-    def build(self, fingerprint: str, config: Config) -> Any:
+    def build(self, fingerprints: list[str], config: Config) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return builder.build(self._recordings[fingerprint], config, self._gpu)
+            return [builder.build(self._recordings[each], config, self._gpu) for each in fingerprints]
 
     def open_bench(
         self, launch: dict[str, Any], footprint: dict[str, Any] | None, roundings: list[str]
     ) -> None:
-        """Run the script up to the launch, and serve from there, with its tensors as they then are."""
-        wanted = from_json(Launch, launch)
+        """Run the script up to the launch, and serve from there, with its tensors as they then are.
+
+        A further launch is opened from inside this one. `release` leaves them all, and the first answers it.
+        """
+        wanted, outermost = from_json(Launch, launch), not self._benches
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The user has seen the script's output once already.
 
         def stop_at_launch(call: Call, proceed: Callable[[], Any]) -> Any:
             if call.kernel.__name__ != wanted.kernel or call.fingerprint() != wanted.fingerprint:
                 return proceed()
-            try:
-                torch.set_grad_enabled(False)
-                self._bench = Bench(Sandbox(call, from_json(Footprint, footprint), tuple(roundings)))
-                refusal, time_us = self._bench.learn_baseline()
-                self._reply("ok", {"refusal": refusal, "time_us": time_us})
-            except torch.OutOfMemoryError:
-                self._reply("ok", {"refusal": "the GPU has no room for copies of its tensors"})
-            except Exception as error:
-                self._reply("ok", {"refusal": f"its own configuration fails: {summarise(error)}"})
-            self._serve()
+            with torch.no_grad():
+                self._reply("ok", self._open(wanted, call, from_json(Footprint, footprint), tuple(roundings)))
+                self._answer_requests()
 
         intercept_launches(stop_at_launch)
-        failure = run_script(wanted.script)
+        try:
+            with torch.enable_grad():
+                failure = run_script(wanted.script)
+        except _Released:
+            if not outermost:
+                raise
+            return self._benches.clear()
         raise RunError(
             f"the script did not repeat its launch of {wanted.kernel} when run again"
             f"{f': {failure}' if failure else ''}. It must make the same launches on every run."
         )
 
-    def measure(self, config: Config) -> dict[str, Any]:
-        measurement, damaged = self._bench.attempt(config, checks=1, timed=True)
-        return {"measurement": measurement, "damaged": damaged}
+    def _open(
+        self, launch: Launch, call: Call, footprint: Footprint | None, roundings: tuple[str, ...]
+    ) -> dict[str, Any]:
+        self._benches[launch.fingerprint] = None
+        try:
+            bench = Bench(Sandbox(call.with_shared_kernel(), footprint, roundings))
+            refusal, time_us = bench.learn_baseline()
+        except torch.OutOfMemoryError:
+            return {"refusal": "the GPU has no room for copies of its tensors", "damaged": False}
+        except Exception as error:
+            return {"refusal": f"its own configuration fails: {summarise(error)}", "damaged": True}
+        self._benches[launch.fingerprint] = bench
+        return {"refusal": refusal, "time_us": time_us, "damaged": False}
 
-    def confirm(self, config: Config) -> dict[str, Any]:
-        measurement, damaged = self._bench.attempt(config, checks=RACE_CHECKS, timed=False)
-        return {"measurement": measurement, "damaged": damaged}
+    def release(self) -> None:
+        if self._benches:
+            raise _Released
 
-    def compare(self, configs: list[Config]) -> list[list[float]]:
-        return self._bench.compare(configs)
+    def measure(self, fingerprint: str, config: Config, methods: list[str], brief: bool) -> dict[str, Any]:
+        effort = stopwatch.BRIEF if brief else stopwatch.THOROUGH
+        measurements, damaged = self._benches[fingerprint].attempt(config, 1, methods, effort)
+        return {"measurements": measurements, "damaged": damaged}
+
+    def confirm(self, fingerprint: str, config: Config) -> dict[str, Any]:
+        measurements, damaged = self._benches[fingerprint].attempt(config, RACE_CHECKS)
+        return {"measurements": measurements, "damaged": damaged}
+
+    def compare(self, fingerprint: str, configs: list[Config]) -> Any:
+        return self._benches[fingerprint].compare(configs)
 
 
 def _attach(descriptor: int) -> Connection:
@@ -180,4 +202,4 @@ def main(descriptor: int) -> None:
     if warning := triton_api.version_warning():
         print(f"tuner: {warning}")
     triton_api.warm_up()
-    Server(connection)._serve()
+    Server(connection)._answer_requests()

@@ -1,5 +1,6 @@
 """All our use of Triton's private API."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -27,8 +28,8 @@ TESTED_VERSIONS = ((3, 6), (3, 9))
 """The oldest and the newest."""
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """The failures after which `triton.autotune` goes on to its next configuration."""
-run_kernel = JITFunction.run
-"""The original, whatever hooks are installed later."""
+run_kernel, run_heuristics = JITFunction.run, Heuristics.run
+"""The originals, whatever hooks are installed later."""
 
 
 def version_warning() -> str | None:
@@ -135,6 +136,13 @@ def backend_options() -> tuple[str, ...]:
 
 def compile_kernel(kernel: Any, arguments: dict[str, Any]) -> Any:
     return run_kernel(kernel, grid=(1,), warmup=True, **arguments)
+
+
+def build_launcher(compiled: Any) -> None:
+    """Triton may compile a C launcher at a kernel's first launch. Have it in the cache by then."""
+    if torch.version.cuda and current_target().backend == "cuda":
+        with contextlib.suppress(Exception):  # There may be no driver to link with.
+            triton.backends.nvidia.driver.CudaLauncher(compiled.src, compiled.metadata)
 
 
 def prepare_launch(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...]) -> Callable[[], None]:

@@ -22,7 +22,11 @@ _OPCODES = {
     "barrier": (0x11D,),
 }
 _CLASS_OF = {opcode: kind for kind, opcodes in _OPCODES.items() for opcode in opcodes}
-_BRANCH, _EXIT = 0x147, 0x14D
+_BRANCH, _EXIT, _GLOBAL_LOAD = 0x147, 0x14D, 0x181
+_COPIES, _WARPGROUP, _AWAITS_GROUP = (0x1AE, 0x1B4), 0x1C5, 47
+_SHARED_ACCESSES, _SHARED_MATRIX_ACCESSES = (0x184, 0x188), (0x03B, 0x044)
+_STALL, _SETS_SCOREBOARD, _AWAITS_SCOREBOARDS = 105, 110, 116
+"""Where the scheduling fields of an instruction start, in bits."""
 _FIRST_UNIFORM = 0x080
 """Operations below this that are not listed run on the integer lanes."""
 _REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11
@@ -39,13 +43,37 @@ def read_cubin(cubin: bytes, capability: int) -> tuple[int, int, tuple[CodeRegio
     branches = [
         (at, at + 1 + _jump(word, capability)) for at, word in enumerate(words) if word & 0x1FF == _BRANCH
     ]
-    regions = split_regions([classify(word) for word in words], branches) if words else ()
+    amounts: dict[str, list[int]] = {
+        "stall_clocks": [word >> _STALL & 15 for word in words],
+        "load_waits": _waits(words),
+        "copies": [word & 0x1FF in _COPIES for word in words],
+        "tensor_waits": [word & 0x1FF == _WARPGROUP and word >> _AWAITS_GROUP & 1 for word in words],
+        "shared_bytes": list(map(_shared_bytes, words)),
+    }
+    regions = split_regions(list(map(classify, words)), branches, **amounts) if words else ()
     return attributes.get(_REGISTER_COUNT, 0), attributes.get(_FRAME_SIZE, 0), regions
 
 
 def classify(word: int) -> str:
     opcode = word & 0x1FF
     return _CLASS_OF.get(opcode, "integer" if opcode < _FIRST_UNIFORM else "other")
+
+
+def _shared_bytes(word: int) -> int:
+    if word & 0x1FF in _SHARED_ACCESSES:
+        return (1, 1, 2, 2, 4, 8, 16, 16)[word >> 73 & 7]
+    return 4 << (word >> 72 & 3) if word & 0x1FF in _SHARED_MATRIX_ACCESSES else 0
+
+
+def _waits(words: list[int]) -> list[int]:
+    """For each instruction, 1 if it must wait for a load that was issued after the last such wait."""
+    in_flight, waits = 0, []
+    for word in words:
+        waits.append(int(bool(in_flight & word >> _AWAITS_SCOREBOARDS & 63)))
+        in_flight *= 1 - waits[-1]
+        if word & 0x1FF == _GLOBAL_LOAD:
+            in_flight |= 1 << (word >> _SETS_SCOREBOARD & 7)
+    return waits
 
 
 def _jump(word: int, capability: int) -> int:

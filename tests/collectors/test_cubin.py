@@ -30,6 +30,16 @@ def product(a, b, n):
     tl.store(b + at, total - tl.max(total, 1)[:, None])
 
 
+SHARED = r"\b(?:LDS|STS)M?\b[.\w]*"
+
+
+def moved_bytes(mnemonic):
+    name, *parts = mnemonic.split(".")
+    if name.endswith("M"):
+        return 4 * int(parts[-1]) if parts[-1] in ("2", "4") else 4
+    return next((int(part.lstrip("US")) // 8 for part in parts if part.lstrip("US").isdigit()), 4)
+
+
 def tool(name, *arguments):
     command = [getattr(triton.knobs.nvidia, name).path, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -52,3 +62,7 @@ def test_counts_loops_and_resources_agree(tmp_path, capability, num_warps):
         theirs = Counter(re.findall(r"\*/\s+(?:@\S+ )?([A-Z]\w+)", listing))
         for kind, names in MNEMONICS.items():
             assert counts[kind] == sum(theirs[name] for name in names.split()), kind
+    assert loop.copies == body.count("LDGSTS")
+    assert loop.tensor_waits == body.count("WARPGROUP.DEPBAR") >= (capability == 90)
+    assert outside.shared_bytes + loop.shared_bytes == sum(map(moved_bytes, re.findall(SHARED, text))) > 0
+    assert loop.stall_clocks >= sum(loop.counts.values()) / 2

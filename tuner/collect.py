@@ -1,0 +1,269 @@
+"""`tuner collect`: sweeps a script, or the built-in corpus, into a dataset.
+
+Several families compile side by side, and take turns on the GPU. Each turn adds a file to the dataset.
+"""
+
+import itertools
+import math
+import re
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from collectors.capture import Capture, Machine, Workshop, find_script
+from collectors.compiler import usable_cores
+from collectors.dataset import Row, read_rows, write_rows
+from collectors.errors import InputError, RunError
+from collectors.families import Family, corpus
+from collectors.gpu import Station
+from collectors.launch import Config, Launch, Status, config_key
+from hardware_specs import GpuSpec, load_gpu
+from tuner.inference import infer_space
+from tuner.space import Space, check_overrides, typed_overrides
+from tuner.sweep import Sweep, sample
+from tuner.target import choose_target
+
+CORES_PER_LANE = 4
+COMPILE_TIMEOUT_S = 25.0
+RAGGED_SHARE = 0.25
+"""Of the configurations, and of the time."""
+
+
+@dataclass(frozen=True)
+class Request:
+    out: Path
+    script: Path | None = None
+    arguments: tuple[str, ...] = ()
+    kernel: str | None = None
+    families: tuple[str, ...] = ()
+    overrides: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    configs: int = 300
+    time_limit_s: float = math.inf
+    compile_for: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Collected:
+    dataset: str
+    gpu: str
+    rows: int
+    """Added by this run."""
+    earlier_rows: int
+    statuses: Mapping[str, int]
+    complete: bool
+    """False if the time limit or an error cut a sweep short. The same command then goes on."""
+    warnings: tuple[str, ...]
+
+
+def collect(request: Request, report: Callable[[str], None]) -> Collected:
+    deadline = time.monotonic() + request.time_limit_s
+    families = _families(request)
+    asked = load_gpu(request.compile_for) if request.compile_for else None
+    with Workshop() as workshop:
+        machine = workshop.machine(probe_gpu=not asked)
+        if not asked and not machine.gpu_name:
+            raise RunError(
+                "there is no GPU to measure on. `--compile-for GPU` collects compiler facts alone."
+            )
+        gpu = asked or choose_target(machine, None, 1, False).gpu
+        report(f"Compiling for the {gpu.name}." if asked else f"Measuring on the {machine.gpu_name}.")
+        return _Collection(request, workshop, machine, gpu, deadline, report).run(families)
+
+
+def _families(request: Request) -> list[Family]:
+    if request.script and request.families:
+        raise InputError("--family picks from the built-in corpus. Give either that or a script.")
+    if request.script:
+        return [Family(request.script.stem, (find_script(request.script, request.arguments, request.seed),))]
+    if request.overrides or request.kernel:
+        raise InputError("--space and --kernel apply to a script. Use --family to narrow the corpus.")
+    # Small spaces go first, and leave the time that they do not need to the large ones.
+    return sorted(corpus(request.families), key=lambda each: math.prod(map(len, each.space.values())))
+
+
+class _Collection:
+    def __init__(
+        self,
+        request: Request,
+        workshop: Workshop,
+        machine: Machine,
+        gpu: GpuSpec,
+        deadline: float,
+        report: Callable[[str], None],
+    ) -> None:
+        self._request, self._workshop, self._gpu = request, workshop, gpu
+        self._deadline, self._report = deadline, report
+        self._station = None if request.compile_for else Station(workshop.nursery)
+        self._gpu_turn = threading.Lock()
+        self._blank = Row(
+            family="",
+            kernel="",
+            shape="",
+            method="",
+            gpu=gpu.name,
+            driver_version=machine.driver_version,
+            triton_version=machine.triton_version,
+            torch_version=machine.torch_version,
+        )
+        self._earlier = _open_dataset(request.out)
+        self._done = {
+            (row.launch, config_key(row.config))
+            for row in self._earlier
+            if (row.gpu, row.triton_version) == (gpu.name, machine.triton_version)
+            and (request.compile_for or row.method or row.status != Status.OK)
+        }
+        self._statuses: list[Status] = []
+        self._warnings: list[str] = []
+        self._complete = True
+        self._lanes = self._to_compile = self._to_measure = 1
+
+    def run(self, families: Sequence[Family]) -> Collected:
+        for module in sorted({str(each.requires) for each in families if not each.available}):
+            self._warn(f"The families that need {module} are skipped. Install it to sweep them.")
+        families = [each for each in families if each.available]
+        self._lanes = max(1, min(len(families), max(2, usable_cores() // CORES_PER_LANE + 1)))
+        self._to_compile = self._to_measure = len(families)
+        lanes = ThreadPoolExecutor(self._lanes)
+        try:
+            list(lanes.map(self._sweep_family, families))
+        finally:  # After an interruption, the turn in progress still saves what it has.
+            self._deadline = 0.0
+            lanes.shutdown(wait=False, cancel_futures=True)
+        return Collected(
+            str(self._request.out),
+            self._gpu.name,
+            len(self._statuses),
+            len(self._earlier),
+            dict(Counter(self._statuses)),
+            self._complete,
+            tuple(self._warnings),
+        )
+
+    def _warn(self, warning: str) -> None:
+        self._warnings.append(warning)
+        self._report(warning)
+
+    def _slice_s(self, families_left: float) -> float:
+        return (self._deadline - time.monotonic()) / max(families_left, 1)
+
+    def _sweep_family(self, family: Family) -> None:
+        if time.monotonic() > self._deadline:
+            self._complete = False
+            return
+        began, rows = time.monotonic(), list[Row]()
+        # While measuring, one lane is on the GPU, and the last families need time there after compiling.
+        lanes = max(1, self._lanes - 1) if self._station else self._lanes
+        compile_s = self._slice_s(self._to_compile / lanes + bool(self._station))
+        self._to_compile -= 1
+        try:
+            capture = self._capture(family)
+            try:
+                plans = self._plans(family, capture)
+                trials = self._compile(plans, began + compile_s)
+                compiled = time.monotonic()
+                self._measure(plans, trials, rows)
+            finally:
+                capture.close()
+        except (InputError, RunError) as error:
+            if self._request.script or not self._deadline:
+                raise
+            self._complete = False
+            self._warn(f"{family.name} stopped early: {error}")
+            return
+        finally:
+            self._save(family, rows)
+        failed = sum(row.status != Status.OK for row in rows)
+        self._report(
+            f"{family.name}: {len(rows)} rows ({failed} failures) in {compiled - began:.0f} + {time.monotonic() - compiled:.0f} s"
+        )
+
+    def _capture(self, family: Family) -> Capture:
+        # A user's script may steer by its own results. The corpus does not, and leaves the GPU to the timing.
+        on_gpu = bool(self._station) and not family.space
+        scripts = [*family.shapes, *family.ragged]
+        capture = self._workshop.capture_all(scripts, self._gpu, on_gpu, self._request.kernel)
+        check_overrides(self._request.overrides, capture.launches)
+        capture.compiler.workers = math.ceil(usable_cores() / math.sqrt(self._lanes))
+        capture.compiler.timeout_s = COMPILE_TIMEOUT_S
+        return capture
+
+    def _plans(self, family: Family, capture: Capture) -> list[tuple[Sweep, list[Config], float]]:
+        """For each group of launches that share binaries: the configurations to try, and its weight."""
+        groups: dict[tuple[str, bool], list[Launch]] = {}
+        for launch in capture.launches:
+            name = launch.kernel if family.space else launch.fingerprint
+            groups.setdefault((name, launch.script in family.ragged), []).append(launch)
+        plans = []
+        for (name, ragged), launches in sorted(groups.items(), key=lambda group: not group[0][1]):
+            overrides = typed_overrides(self._request.overrides, launches[0])
+            space = (
+                Space(family.space)
+                if family.space
+                else infer_space(launches[0], capture.compiler, self._gpu, overrides)
+            )
+            weight = RAGGED_SHARE if ragged else 1.0
+            order = sample(space, f"{name} {ragged} {self._request.seed}")
+            configs = list(itertools.islice(order, math.ceil(weight * self._request.configs)))
+            blank = replace(self._blank, family=family.name)
+            sweep = Sweep(launches, capture.compiler, self._gpu, blank, vouched=bool(family.space))
+            plans.append((sweep, sweep.untried(configs, self._done), weight))
+        return [plan for plan in plans if plan[1]]
+
+    def _compile(
+        self, plans: Sequence[tuple[Sweep, list[Config], float]], end: float
+    ) -> list[list[list[Row]]]:
+        trials = []
+        for at, (sweep, configs, _) in enumerate(plans):
+            deadline = _share_of(end, [weight for _, _, weight in plans[at:]])
+            trials.append(sweep.compile(configs, deadline))
+            self._complete &= time.monotonic() < deadline
+        return trials
+
+    def _measure(
+        self,
+        plans: Sequence[tuple[Sweep, list[Config], float]],
+        trials: Sequence[list[list[Row]]],
+        rows: list[Row],
+    ) -> None:
+        if not self._station:
+            rows += [row for sweep in trials for trial in sweep for row in trial]
+            return
+        with self._gpu_turn:
+            end = min(self._deadline, time.monotonic() + 1.5 * self._slice_s(self._to_measure))
+            self._to_measure -= 1
+            for at, (sweep, _, _) in enumerate(plans):
+                deadline = _share_of(end, [weight for _, _, weight in plans[at:]])
+                try:
+                    for row in sweep.measure(trials[at], self._station, deadline, self._warn):
+                        rows.append(row)
+                finally:
+                    self._station.release()
+                self._complete &= time.monotonic() < deadline
+
+    def _save(self, family: Family, rows: Sequence[Row]) -> None:
+        if rows:
+            name = re.sub(r"[^\w.-]", "_", f"{self._gpu.name}-{family.name}")[:100].lstrip(".")
+            write_rows(self._request.out / f"{name}-{uuid.uuid4().hex[:8]}.parquet", rows)
+            self._statuses += [row.status for row in rows]
+
+
+def _share_of(end: float, weights: Sequence[float]) -> float:
+    """When the first of several jobs must stop, if they divide the time until `end` by these weights."""
+    now = time.monotonic()
+    return now + (end - now) * weights[0] / sum(weights)
+
+
+def _open_dataset(folder: Path) -> list[Row]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot make the folder {folder}: {error.strerror}. Choose another --out."
+        ) from None
+    return read_rows([folder], without=("options", "facts", "workload"))

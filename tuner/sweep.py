@@ -1,0 +1,165 @@
+"""Compiles and measures a sample of one kernel's space, on several shapes at once."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from collectors.compiler import Compiler
+from collectors.dataset import Row
+from collectors.device import Uncheckable
+from collectors.gpu import LocalGpu, Station
+from collectors.launch import Config, ConfigKey, Launch, Measurement, Status, config_key, options_of
+from hardware_specs import GpuSpec
+from perfmodel.analysis.footprint import difference
+from perfmodel.estimate import estimate
+from perfmodel.workload import Workload
+from tuner.space import Space, tiling_of
+
+VARIANTS = 4
+"""Settings of the compiler's options that share one analysis of a tiling."""
+MOST_SPILL_BYTES = 3000
+"""Beyond this forecast, a compile takes tens of seconds and teaches nothing."""
+MISFIT_SHARE = 0.25
+SLOWEST_US = 8000.0
+GRAPH_SHARE = 0.2
+POWER_EVERY = 12
+"""Configurations for each row with power, which takes a hundred times as long as one without."""
+
+
+def sample(space: Space, seed: str) -> Iterator[Config]:
+    """Every configuration once, a few for each tiling in turn, leaning away from the space's corners."""
+    chance, values = random.Random(seed), space.tiling_values
+
+    def off_centre(tiling: Config) -> float:
+        places = [values[name].index(value) / max(1, len(values[name]) - 1) for name, value in tiling.items()]
+        return math.dist(places, [0.55] * len(places)) + chance.random()
+
+    variants = [space.expand(tiling) for tiling in sorted(space.tilings(), key=off_centre)]
+    for configs in variants:
+        chance.shuffle(configs)
+    for start in range(0, max(map(len, variants), default=0), VARIANTS):
+        for configs in variants:
+            yield from configs[start : start + VARIANTS]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Launches of one kernel. `blank` has the columns that all their rows share."""
+
+    launches: Sequence[Launch]
+    compiler: Compiler
+    gpu: GpuSpec
+    blank: Row
+    vouched: bool
+    """Whether every configuration is known to compute the same result."""
+
+    def compile(self, configs: Sequence[Config], deadline: float) -> list[list[Row]]:
+        """For each configuration reached in time, an untimed row for each launch that it is tried on."""
+        bases, trials = [None if self.vouched else each for each in self._bases()], []
+        self.compiler.build_across(self.launches, [{}])
+        batch = 3 * self.compiler.workers
+        for start in range(0, len(configs), batch):
+            if time.monotonic() > deadline:
+                break
+            analysed = self._analyse(configs[start : start + batch], bases)
+            worthy = [rows for rows in analysed if rows and self._worth_compiling(rows[-1])]
+            built = self.compiler.build_across(self.launches, [rows[0].config for rows in worthy])
+            for rows, builds in zip(worthy, built, strict=True):
+                by_launch = {
+                    each.fingerprint: vars(build) for each, build in zip(self.launches, builds, strict=True)
+                }
+                trials.append([replace(row, **by_launch[row.launch]) for row in rows])
+        return trials
+
+    def measure(
+        self, trials: Sequence[Sequence[Row]], station: Station, deadline: float, warn: Callable[[str], None]
+    ) -> Iterator[Row]:
+        """Time what compiled. A configuration goes through the shapes from the fastest, until it is slow."""
+        devices = dict(self._open(station, warn))
+        baselines_us = {key: device.baseline_us() for key, device in devices.items()}
+        for number, rows in enumerate(trials):
+            if time.monotonic() > deadline:
+                return
+            chance, slowdown = random.Random(repr(config_key(rows[0].config))), 1.0
+            usable = sorted(
+                (row for row in rows if row.launch in devices), key=lambda row: baselines_us[row.launch]
+            )
+            for row in usable:
+                if row.status != Status.OK:
+                    yield row
+                    continue
+                if slowdown * baselines_us[row.launch] > SLOWEST_US * (1 + 3 * (row is usable[0])):
+                    break
+                methods = ["cold", *["graph"] * (chance.random() < GRAPH_SHARE)]
+                if number % POWER_EVERY == 0 and row is usable[-1 - number // POWER_EVERY % len(usable)]:
+                    methods = ["cold", "power"]
+                measurements = devices[row.launch].survey(row.config, methods, brief=True)
+                yield from (_with_measurement(row, each) for each in measurements)
+                if measurements[0].time_us is None:
+                    break  # It may have cost the process, and is likely to again.
+                slowdown = measurements[0].time_us / baselines_us[row.launch]
+
+    def untried(self, configs: Sequence[Config], done: Collection[tuple[str, ConfigKey]]) -> list[Config]:
+        return [
+            config
+            for config in configs
+            if not any((launch.fingerprint, config_key(config)) in done for launch in self.launches)
+        ]
+
+    def _bases(self) -> list[Workload | None]:
+        return [each.workload for each in self.compiler.analyse_across(self.launches, [{}])[0]]
+
+    def _analyse(self, configs: Sequence[Config], bases: Sequence[Workload | None]) -> list[list[Row]]:
+        """Leaves out a shape on which the configuration would touch other memory than the script's own."""
+        tilings = list(dict.fromkeys(config_key(tiling_of(config)) for config in configs))
+        analyses = self.compiler.analyse_across(self.launches, [dict(tiling) for tiling in tilings])
+        return [
+            [
+                replace(
+                    self.blank,
+                    kernel=launch.kernel,
+                    shape=" ".join(launch.script.arguments),
+                    signature=launch.signature,
+                    launch=launch.fingerprint,
+                    config=config,
+                    options=options_of({**launch.options, **analysis.options, **config}),
+                    workload=analysis.workload,
+                )
+                for launch, base, analysis in zip(
+                    self.launches, bases, analyses[tilings.index(config_key(tiling_of(config)))], strict=True
+                )
+                if not (
+                    base and analysis.workload and difference(base.footprint, analysis.workload.footprint)
+                )
+            ]
+            for config in configs
+        ]
+
+    def _worth_compiling(self, row: Row) -> bool:
+        if not row.workload or not row.options:
+            return True
+        [forecast] = estimate([(row.workload, row.options, None)], self.gpu)
+        spared = forecast.exceeded and random.Random(repr(config_key(row.config))).random() > MISFIT_SHARE
+        return not spared and forecast.facts.spill_bytes <= MOST_SPILL_BYTES
+
+    def _open(self, station: Station, warn: Callable[[str], None]) -> Iterator[tuple[str, LocalGpu]]:
+        for launch, base in zip(self.launches, self._bases(), strict=True):
+            try:
+                device = LocalGpu(station, launch, base)
+                device.baseline_us()
+            except Uncheckable as refusal:
+                warn(f"{launch.kernel}({launch.signature}) is left out, because {refusal}.")
+            else:
+                yield launch.fingerprint, device
+
+
+def _with_measurement(row: Row, measurement: Measurement) -> Row:
+    time_us, power_w = measurement.time_us, measurement.power_w
+    return replace(
+        row,
+        **{name: value for name, value in vars(measurement).items() if name != "conditions"},
+        **(vars(measurement.conditions) if measurement.conditions else {}),
+        energy_uj=time_us * power_w if time_us and power_w else None,
+    )
