@@ -63,6 +63,13 @@ class Workshop:
         probe.close()
         return machine
 
+    def microbenchmarks(self, gpu: GpuSpec) -> dict[str, float]:
+        """Measure the local GPU's latencies and sustained rates. `gpu` sizes the probes."""
+        probe = self.nursery.fork()
+        figures: dict[str, float] = probe.call("microbenchmarks", gpu=to_json(gpu))
+        probe.close()
+        return figures
+
     def capture(self, script: Script, gpu: GpuSpec, on_gpu: bool, kernel: str | None = None) -> Capture:
         """Run the script, on the real GPU or on a stand-in for `gpu`, and return its distinct launches."""
         return self.capture_all([script], gpu, on_gpu, kernel)

@@ -92,6 +92,11 @@ class Server:
             found["driver_version"] = stopwatch.telemetry().driver_version()
         return found
 
+    def microbenchmarks(self, gpu: dict[str, Any]) -> dict[str, float]:
+        from collectors.child.microbenchmarks import measure_all  # Compiling kernels of our own is rare.
+
+        return measure_all(from_json(GpuSpec, gpu))
+
     def capture(self, scripts: list[dict[str, Any]], gpu: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
         self._gpu, recorder = from_json(GpuSpec, gpu), Recorder(on_gpu)
         self._recordings = recorder.recordings

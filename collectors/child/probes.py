@@ -1,0 +1,86 @@
+"""The kernels of the microbenchmarks. Each repeats one kind of operation, `rounds` times."""
+
+import triton
+import triton.language as tl
+
+CHAIN = 64
+"""Dependent steps in one round of a latency probe."""
+_CHAIN = tl.constexpr(CHAIN)
+_SHARED_CHASE = tl.constexpr(
+    "{ .shared .align 4 .u32 cell; .reg .u32 at; mov.u32 at, cell; st.volatile.shared.u32 [at], at; "
+    + "ld.volatile.shared.u32 at, [at]; " * CHAIN
+    + "add.u32 $0, at, $1; }"
+)
+
+
+@triton.jit
+def nothing(out: tl.tensor) -> None:
+    tl.store(out, 0.0)
+
+
+@triton.jit
+def chase_memory(links: tl.tensor, place: tl.tensor, rounds: tl.tensor, CACHE: tl.constexpr) -> None:
+    """Goes on from where the last launch stopped, so that a long chain is never met in a cache."""
+    at = tl.load(place)
+    for _ in range(rounds * _CHAIN):
+        at = tl.load(links + at, cache_modifier=CACHE)
+    tl.store(place, at)
+
+
+@triton.jit
+def chase_shared(place: tl.tensor, rounds: tl.tensor) -> None:
+    total = tl.load(place)
+    for _ in range(rounds):
+        total = tl.inline_asm_elementwise(_SHARED_CHASE, "=r,r", [total], tl.int32, is_pure=False, pack=1)
+    tl.store(place, total)
+
+
+@triton.jit
+def arithmetic(out: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr, SPECIAL: tl.constexpr) -> None:
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(out + offsets)
+    for _ in range(rounds):
+        for _ in tl.static_range(_CHAIN):
+            value = tl.math.rsqrt(value) if SPECIAL else value * 0.999 + 0.5
+    tl.store(out + offsets, value)
+
+
+@triton.jit
+def stream(
+    source: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr, READ: tl.constexpr, WRITE: tl.constexpr
+) -> None:
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(source + offsets) if READ else offsets.to(tl.float32)
+    tl.store(out + offsets, value, mask=WRITE or value == -1234.5)
+
+
+@triton.jit
+def reread(
+    source: tl.tensor, out: tl.tensor, blocks: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    total = tl.zeros([BLOCK], tl.float32)
+    for step in tl.range(rounds, loop_unroll_factor=4):
+        block = (tl.program_id(0) * 37 + step) % blocks
+        total += tl.load(source + block * BLOCK + tl.arange(0, BLOCK), cache_modifier=".cg")
+    tl.store(out + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), total)
+
+
+@triton.jit
+def accumulate(out: tl.tensor, blocks: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr) -> None:
+    for step in range(rounds):
+        block = (tl.program_id(0) * 37 + step) % blocks
+        tl.atomic_add(out + block * BLOCK + tl.arange(0, BLOCK), 1.0, sem="relaxed")
+
+
+@triton.jit
+def multiply(
+    source: tl.tensor, out: tl.tensor, rounds: tl.tensor, SIDE: tl.constexpr, DEPTH: tl.constexpr
+) -> None:
+    side, depth = tl.arange(0, SIDE), tl.arange(0, DEPTH)
+    left = source + side[:, None] * DEPTH + depth[None, :]
+    right = source + depth[:, None] + side[None, :] * DEPTH + SIDE * DEPTH
+    total = tl.zeros([SIDE, SIDE], tl.float32)
+    for step in range(rounds):
+        shift = (step + tl.program_id(0)) % 16 * (2 * SIDE * DEPTH)
+        total = tl.dot(tl.load(left + shift), tl.load(right + shift), total)
+    tl.store(out + tl.program_id(0) * SIDE * SIDE + side[:, None] * SIDE + side[None, :], total)
