@@ -179,9 +179,8 @@ class _Collection:
         finally:
             self._save(family, rows)
         failed = sum(row.status != Status.OK for row in rows)
-        self._report(
-            f"{family.name}: {len(rows)} rows ({failed} failures) in {compiled - began:.0f} + {time.monotonic() - compiled:.0f} s"
-        )
+        times = f"{compiled - began:.0f} s to compile, {time.monotonic() - compiled:.0f} s for the GPU"
+        self._report(f"{family.name}: {len(rows)} rows, {failed} failures ({times})")
 
     def _capture(self, family: Family) -> Capture:
         # A user's script may steer by its own results. The corpus does not, and leaves the GPU to the timing.
