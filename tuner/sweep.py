@@ -23,8 +23,8 @@ MOST_SPILL_BYTES = 3000
 """Beyond this forecast, a compile takes tens of seconds and teaches nothing."""
 MISFIT_SHARE = 0.25
 SLOWEST_US = 8000.0
-GRAPH_SHARE = 0.2
-POWER_EVERY = 12
+GRAPH_SHARE = 0.25
+POWER_EVERY = 15
 """Configurations for each row with power, which takes a hundred times as long as one without."""
 
 
@@ -59,7 +59,7 @@ class Sweep:
         """For each configuration reached in time, an untimed row for each launch that it is tried on."""
         bases, trials = [None if self.vouched else each for each in self._bases()], []
         self.compiler.build_across(self.launches, [{}])
-        batch = 3 * self.compiler.workers
+        batch = 2 * self.compiler.workers
         for start in range(0, len(configs), batch):
             if time.monotonic() > deadline:
                 break

@@ -51,7 +51,7 @@ def stream(
 ) -> None:
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     value = tl.load(source + offsets) if READ else offsets.to(tl.float32)
-    tl.store(out + offsets, value, mask=WRITE or value == -1234.5)
+    tl.store(out + offsets, value, mask=None if WRITE else value == -1234.5)
 
 
 @triton.jit
