@@ -30,6 +30,8 @@ from tuner.target import choose_target
 
 CORES_PER_LANE = 4
 COMPILE_TIMEOUT_S = 25.0
+SHORTEST_TURN_S = 20.0
+"""A family takes seconds to start. Under a tight limit, a few get a useful turn and the rest wait."""
 RAGGED_SHARE = 0.25
 """Of the configurations, and of the time."""
 
@@ -122,11 +124,13 @@ class _Collection:
         self._warnings: list[str] = []
         self._complete = True
         self._lanes = self._to_compile = self._to_measure = 1
+        self._turns = itertools.count()
 
     def run(self, families: Sequence[Family]) -> Collected:
         for module in sorted({str(each.requires) for each in families if not each.available}):
             self._warn(f"The families that need {module} are skipped. Install it to sweep them.")
-        families = [each for each in families if each.available]
+        begun = {row.family for row in self._earlier if row.gpu == self._gpu.name}
+        families = sorted((each for each in families if each.available), key=lambda each: each.name in begun)
         self._lanes = max(1, min(len(families), max(2, usable_cores() // CORES_PER_LANE + 1)))
         self._to_compile = self._to_measure = len(families)
         lanes = ThreadPoolExecutor(self._lanes)
@@ -150,16 +154,17 @@ class _Collection:
         self._report(warning)
 
     def _slice_s(self, families_left: float) -> float:
-        return (self._deadline - time.monotonic()) / max(families_left, 1)
+        left_s = self._deadline - time.monotonic()
+        return max(left_s / max(families_left, 1), min(SHORTEST_TURN_S, left_s / 2))
 
     def _sweep_family(self, family: Family) -> None:
-        if time.monotonic() > self._deadline:
+        if next(self._turns) >= self._lanes and time.monotonic() + SHORTEST_TURN_S > self._deadline:
             self._complete = False
             return
         began, rows = time.monotonic(), list[Row]()
         # While measuring, one lane is on the GPU, and the last families need time there after compiling.
         lanes = max(1, self._lanes - 1) if self._station else self._lanes
-        compile_s = self._slice_s(self._to_compile / lanes + bool(self._station))
+        compile_s = self._slice_s(self._to_compile / lanes + 0.5 * bool(self._station))
         self._to_compile -= 1
         try:
             capture = self._capture(family)

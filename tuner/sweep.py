@@ -56,12 +56,15 @@ class Sweep:
     """Whether every configuration is known to compute the same result."""
 
     def compile(self, configs: Sequence[Config], deadline: float) -> list[list[Row]]:
-        """For each configuration reached in time, an untimed row for each launch that it is tried on."""
+        """For each configuration reached in time, an untimed row for each launch that it is tried on.
+
+        The first batch is always reached, so that repeating a command with a short limit makes progress.
+        """
         bases, trials = [None if self.vouched else each for each in self._bases()], []
         self.compiler.build_across(self.launches, [{}])
         batch = 2 * self.compiler.workers
         for start in range(0, len(configs), batch):
-            if time.monotonic() > deadline:
+            if trials and time.monotonic() > deadline:
                 break
             analysed = self._analyse(configs[start : start + batch], bases)
             worthy = [rows for rows in analysed if rows and self._worth_compiling(rows[-1])]
@@ -80,7 +83,7 @@ class Sweep:
         devices = dict(self._open(station, warn))
         baselines_us = {key: device.baseline_us() for key, device in devices.items()}
         for number, rows in enumerate(trials):
-            if time.monotonic() > deadline:
+            if number and time.monotonic() > deadline:
                 return
             chance, slowdown = random.Random(repr(config_key(rows[0].config))), 1.0
             usable = sorted(
