@@ -32,6 +32,7 @@ CORES_PER_LANE = 4
 COMPILE_TIMEOUT_S = 25.0
 SHORTEST_TURN_S = 20.0
 """A family takes seconds to start. Under a tight limit, a few get a useful turn and the rest wait."""
+SHORTEST_GPU_TURN_S = 6.0
 RAGGED_SHARE = 0.25
 """Of the configurations, and of the time."""
 
@@ -153,9 +154,9 @@ class _Collection:
         self._warnings.append(warning)
         self._report(warning)
 
-    def _slice_s(self, families_left: float) -> float:
+    def _slice_s(self, families_left: float, shortest_s: float) -> float:
         left_s = self._deadline - time.monotonic()
-        return max(left_s / max(families_left, 1), min(SHORTEST_TURN_S, left_s / 2))
+        return max(left_s / max(families_left, 1), min(shortest_s, left_s / 2))
 
     def _sweep_family(self, family: Family) -> None:
         if next(self._turns) >= self._lanes and time.monotonic() + SHORTEST_TURN_S > self._deadline:
@@ -164,7 +165,7 @@ class _Collection:
         began, rows = time.monotonic(), list[Row]()
         # While measuring, one lane is on the GPU, and the last families need time there after compiling.
         lanes = max(1, self._lanes - 1) if self._station else self._lanes
-        compile_s = self._slice_s(self._to_compile / lanes + 0.5 * bool(self._station))
+        compile_s = self._slice_s(self._to_compile / lanes + 0.5 * bool(self._station), SHORTEST_TURN_S)
         self._to_compile -= 1
         try:
             capture = self._capture(family)
@@ -239,7 +240,8 @@ class _Collection:
             rows += [row for sweep in trials for trial in sweep for row in trial]
             return
         with self._gpu_turn:
-            end = min(self._deadline, time.monotonic() + 1.5 * self._slice_s(self._to_measure))
+            turn_s = 1.2 * self._slice_s(self._to_measure, SHORTEST_GPU_TURN_S)
+            end = min(self._deadline, time.monotonic() + turn_s)
             self._to_measure -= 1
             for at, (sweep, _, _) in enumerate(plans):
                 deadline = _share_of(end, [weight for _, _, weight in plans[at:]])

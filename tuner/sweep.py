@@ -24,7 +24,7 @@ MOST_SPILL_BYTES = 3000
 MISFIT_SHARE = 0.25
 SLOWEST_US = 8000.0
 GRAPH_SHARE = 0.25
-POWER_EVERY = 15
+POWER_EVERY = 25
 """Configurations for each row with power, which takes a hundred times as long as one without."""
 
 
