@@ -45,10 +45,21 @@ class Compiler:
         replies = self._finish(_jobs("build", [launch], configs), _jobs("build", [launch], ahead))
         return [from_json(Build, reply[0]) for reply in replies]
 
-    def build_across(self, launches: Sequence[Launch], configs: Sequence[Config]) -> list[list[Build]]:
-        """For each configuration, a build for each launch. Those that specialise alike share one compile."""
-        replies = self._finish(_jobs("build", launches, configs))
-        return [[from_json(Build, each) for each in reply] for reply in replies]
+    def start_across(self, launches: Sequence[Launch], config: Config) -> None:
+        """Begin to compile once a core is free. Launches that specialise alike share one compile."""
+        [job] = _jobs("build", launches, [config])
+        while len(self._busy) >= self.workers:
+            self._collect(1.0)
+        if job not in self._done and job not in self._busy:
+            self._start(job)
+
+    def gather_across(self, launches: Sequence[Launch], config: Config, deadline: float) -> list[Build]:
+        """What `start_across` began: a build for each launch, or none if it is not ready by the deadline."""
+        [job] = _jobs("build", launches, [config])
+        self._collect(0)
+        while job in self._busy and (left_s := deadline - time.monotonic()) > 0:
+            self._collect(min(1.0, left_s))
+        return [from_json(Build, each) for each in self._done.get(job, ())]
 
     def built(self, launch: Launch) -> list[Config]:
         """The configurations for which `build` would not have to wait."""

@@ -33,6 +33,7 @@ COMPILE_TIMEOUT_S = 25.0
 SHORTEST_TURN_S = 20.0
 """A family takes seconds to start. Under a tight limit, a few get a useful turn and the rest wait."""
 SHORTEST_GPU_TURN_S = 6.0
+STRAGGLER_S = 3.0
 RAGGED_SHARE = 0.25
 """Of the configurations, and of the time."""
 
@@ -165,7 +166,7 @@ class _Collection:
         began, rows = time.monotonic(), list[Row]()
         # While measuring, one lane is on the GPU, and the last families need time there after compiling.
         lanes = max(1, self._lanes - 1) if self._station else self._lanes
-        compile_s = self._slice_s(self._to_compile / lanes + 0.5 * bool(self._station), SHORTEST_TURN_S)
+        compile_s = self._slice_s(self._to_compile / lanes + 0.8 * bool(self._station), SHORTEST_TURN_S)
         self._to_compile -= 1
         try:
             capture = self._capture(family)
@@ -223,11 +224,13 @@ class _Collection:
     def _compile(
         self, plans: Sequence[tuple[Sweep, list[Config], float]], end: float
     ) -> list[list[list[Row]]]:
-        trials = []
+        begun = []
         for at, (sweep, configs, _) in enumerate(plans):
             deadline = _share_of(end, [weight for _, _, weight in plans[at:]])
-            trials.append(sweep.compile(configs, deadline))
+            begun.append((sweep, sweep.start(configs, deadline)))
             self._complete &= time.monotonic() < deadline
+        trials = [list(sweep.gather(each, end + STRAGGLER_S)) for sweep, each in begun]
+        self._complete &= time.monotonic() < end + STRAGGLER_S
         return trials
 
     def _measure(

@@ -55,26 +55,32 @@ class Sweep:
     vouched: bool
     """Whether every configuration is known to compute the same result."""
 
-    def compile(self, configs: Sequence[Config], deadline: float) -> list[list[Row]]:
-        """For each configuration reached in time, an untimed row for each launch that it is tried on.
+    def start(self, configs: Sequence[Config], deadline: float) -> list[list[Row]]:
+        """Keep the cores compiling until the deadline. Return a row for each launch of each one begun.
 
-        The first batch is always reached, so that repeating a command with a short limit makes progress.
+        The first batch is always begun, so that repeating a command with a short limit makes progress.
         """
-        bases, trials = [None if self.vouched else each for each in self._bases()], []
-        self.compiler.build_across(self.launches, [{}])
-        batch = 2 * self.compiler.workers
+        self.compiler.start_across(self.launches, {})
+        bases = [None] * len(self.launches) if self.vouched else self._bases()
+        trials: list[list[Row]] = []
+        batch = VARIANTS * math.ceil(self.compiler.workers / 2)
         for start in range(0, len(configs), batch):
-            if trials and time.monotonic() > deadline:
-                break
-            analysed = self._analyse(configs[start : start + batch], bases)
-            worthy = [rows for rows in analysed if rows and self._worth_compiling(rows[-1])]
-            built = self.compiler.build_across(self.launches, [rows[0].config for rows in worthy])
-            for rows, builds in zip(worthy, built, strict=True):
-                by_launch = {
-                    each.fingerprint: vars(build) for each, build in zip(self.launches, builds, strict=True)
-                }
-                trials.append([replace(row, **by_launch[row.launch]) for row in rows])
+            for rows in self._analyse(configs[start : start + batch], bases):
+                if len(trials) >= VARIANTS and time.monotonic() > deadline:
+                    return trials
+                if rows and self._worth_compiling(rows[-1]):
+                    self.compiler.start_across(self.launches, rows[0].config)
+                    trials.append(rows)
         return trials
+
+    def gather(self, trials: Sequence[Sequence[Row]], deadline: float) -> Iterator[list[Row]]:
+        """Add the compiler's verdicts. A compile that outlasts the deadline is left for another run."""
+        self.compiler.gather_across(self.launches, {}, math.inf)
+        for number, rows in enumerate(trials):
+            patience = deadline if number else math.inf
+            if builds := self.compiler.gather_across(self.launches, rows[0].config, patience):
+                by_launch = dict(zip((each.fingerprint for each in self.launches), builds, strict=True))
+                yield [replace(row, **vars(by_launch[row.launch])) for row in rows]
 
     def measure(
         self, trials: Sequence[Sequence[Row]], station: Station, deadline: float, warn: Callable[[str], None]
