@@ -32,6 +32,7 @@ class Calibration:
 
     # The launch.
     cold_floor_us: float = _between(3.5, 4.6, 6.0)
+    graph_floor_us: float = _between(0.7, 1.0, 2.0)
     dispatch_clocks: float = _between(20, 120, 400)
     dispatch_clocks_per_warp: float = _between(0.5, 4, 30)
     code_fetch_clocks: float = _between(0.01, 1, 10)
@@ -64,6 +65,8 @@ class Calibration:
     scattered_read_cost: float = _between(0.01, 0.2, 2)
     scattered_write_cost: float = _between(0.01, 0.2, 3)
     l2_usable_share: float = _between(0.2, 0.5, 1)
+    l2_lasting_share: float = _between(0.2, 0.6, 1.2)
+    """The footprint, relative to L2, at which half of it survives from one launch of a graph to the next."""
     shared_miss_share: float = _between(0.05, 0.5, 1)
     """How often a tile that other programs read too is still on its way from DRAM."""
     spill_l2_share: float = _between(0.01, 0.3, 1)

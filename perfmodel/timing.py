@@ -25,7 +25,6 @@ _QUEUED = ("tensor", "shared", "port")
 @dataclass(frozen=True)
 class Timing:
     time_us: Amount
-    """By the `cold` method."""
     limits_us: dict[str, Amount]
     """What each pipeline, the latency chain and the launch would take alone."""
 
@@ -44,13 +43,17 @@ def smooth_maximum(sharpness: Amount, *amounts: Amount) -> Amount:
     return sum(amount**sharpness for amount in amounts) ** (1 / sharpness)
 
 
-def time_demand(demand: Demand, gpu: GpuSpec, constants: Calibration) -> Timing:
+def time_demand(demand: Demand, gpu: GpuSpec, constants: Calibration, method: str = "cold") -> Timing:
+    """`method` is `cold`, or `graph` for launches that follow one another and find their data in L2."""
+    cold = method == "cold"
+    absent = 1.0 if cold else _absent_share(demand, gpu, constants)
     steady, rest = (_pipe_clocks(phase, gpu, constants) for phase in (demand.steady, demand.rest))
     pipes = {name: steady[name] + rest[name] for name in steady}
     pipes["dispatch"] = constants.dispatch_clocks + constants.dispatch_clocks_per_warp * demand.warps
-    dram_bytes = _dram_bytes(demand, gpu, constants)
+    dram_bytes = absent * _dram_bytes(demand, gpu, constants)
+    dram_bytes += cold * np.minimum(demand.first_read_bytes, gpu.l2_bytes) * constants.dirty_eviction_share
     shared = _shared_clocks(demand, dram_bytes, gpu, constants)
-    chain = _chain_clocks(demand, steady, rest, gpu, constants)
+    chain = _chain_clocks(demand, steady, rest, absent, gpu, constants)
     queued = smooth_maximum(constants.queued_sharpness, *(pipes[name] for name in _QUEUED))
     on_sm = smooth_maximum(
         constants.pipe_sharpness, queued, *(pipes[name] for name in pipes if name not in _QUEUED)
@@ -72,15 +75,15 @@ def time_demand(demand: Demand, gpu: GpuSpec, constants: Calibration) -> Timing:
     clocks = lockstep * (1 - drift) + fluid * drift
     clocks = clocks + constants.uneven_tail_share * (demand.longest_program - 1) * wave(1)
     clocks = np.maximum(clocks, wave(1, demand.longest_program))
-    clocks = clocks + constants.code_fetch_clocks * demand.code_instructions
+    clocks = clocks + cold * constants.code_fetch_clocks * demand.code_instructions
 
     on_busiest = np.ceil(demand.programs / gpu.sm_count)
     limits = {name: amount * on_busiest for name, amount in pipes.items()}
     limits["l2"] = np.maximum(limits.pop("port"), shared.pop("l2"))
     limits |= shared | {"latency": chain * np.ceil(waves)}
     limits_us = {name: amount / gpu.clock_mhz for name, amount in limits.items()}
-    limits_us["launch"] = constants.cold_floor_us + 0 * clocks
-    return Timing(constants.cold_floor_us + clocks / gpu.clock_mhz, limits_us)
+    limits_us["launch"] = (constants.cold_floor_us if cold else constants.graph_floor_us) + 0 * clocks
+    return Timing(limits_us["launch"] + clocks / gpu.clock_mhz, limits_us)
 
 
 def _pipe_clocks(phase: Phase, gpu: GpuSpec, constants: Calibration) -> dict[str, Amount]:
@@ -130,6 +133,13 @@ def _unshared_bytes(demand: Demand) -> Amount:
     return demand.first_read_bytes + demand.refetch_bytes + demand.reread_bytes
 
 
+def _absent_share(demand: Demand, gpu: GpuSpec, constants: Calibration) -> Amount:
+    """The share of its data that a launch does not find in the cache when it is repeated."""
+    cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes) * constants.l2_lasting_share
+    pressure = ((demand.first_read_bytes + demand.written_bytes) / cache_bytes) ** 4
+    return pressure / (1 + pressure)
+
+
 def _dram_bytes(demand: Demand, gpu: GpuSpec, constants: Calibration) -> Amount:
     cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes)
 
@@ -140,7 +150,6 @@ def _dram_bytes(demand: Demand, gpu: GpuSpec, constants: Calibration) -> Amount:
     return (
         demand.first_read_bytes
         + demand.written_bytes * constants.dram_write_cost
-        + np.minimum(demand.first_read_bytes, gpu.l2_bytes) * constants.dirty_eviction_share
         + demand.refetch_bytes * miss_share(demand.wave_bytes)
         + demand.reread_bytes * miss_share(demand.reread_distance_bytes)
         + demand.scattered_read_bytes * constants.scattered_read_cost
@@ -170,11 +179,16 @@ def _shared_clocks(
 
 
 def _chain_clocks(
-    demand: Demand, steady: dict[str, Amount], rest: dict[str, Amount], gpu: GpuSpec, constants: Calibration
+    demand: Demand,
+    steady: dict[str, Amount],
+    rest: dict[str, Amount],
+    absent: Amount,
+    gpu: GpuSpec,
+    constants: Calibration,
 ) -> Amount:
     """How long one program takes with its SM to itself."""
     first_share = np.minimum(1.0, demand.first_read_bytes / np.maximum(_requested_bytes(demand), 1.0))
-    from_dram = first_share + (1 - first_share) * constants.shared_miss_share
+    from_dram = absent * (first_share + (1 - first_share) * constants.shared_miss_share)
     latency = gpu.l2_latency_clocks + from_dram * (gpu.dram_latency_clocks - gpu.l2_latency_clocks)
 
     def waiting(phase: Phase) -> Amount:

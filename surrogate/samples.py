@@ -1,0 +1,89 @@
+"""Dataset rows as the models see them: clean, grouped into tables, and thinned to a fair share each."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collectors.dataset import Row
+from collectors.launch import Status, config_key
+from hardware_specs import GpuSpec, load_gpu
+from perfmodel.lowering.plan import Plan
+
+Floats = NDArray[np.float64]
+Numbers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Sample:
+    row: Row
+    gpu: GpuSpec
+
+    @cached_property
+    def plan(self) -> Plan:
+        assert self.row.workload and self.row.options
+        return Plan(self.row.workload, self.row.options, self.gpu)
+
+    @property
+    def table(self) -> Hashable:
+        """Rows of one table are rivals: the same problem on the same GPU, timed alike."""
+        row = self.row
+        return row.gpu, row.source, row.family, row.kernel, row.shape, row.method
+
+
+def samples_of(rows: Iterable[Row], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
+    """The rows that the analytical model can read, in an order that does not depend on their files."""
+    usable = sorted((row for row in rows if row.workload and row.options), key=_order)
+    gpus = {spec.name: spec for spec in specs}
+    gpus |= {name: load_gpu(name) for name in {row.gpu for row in usable} - gpus.keys()}
+    return [Sample(row, gpus[row.gpu]) for row in usable]
+
+
+def _order(row: Row) -> tuple[str | float, ...]:
+    config = repr(config_key(row.config))
+    return row.family, row.kernel, row.gpu, row.shape, row.method, config, row.time_us or 0.0
+
+
+def timed(samples: Iterable[Sample]) -> list[Sample]:
+    """Leaves out rows taken beside another process, and sustained runs, which are held back by power."""
+    return [
+        each
+        for each in samples
+        if each.row.status == Status.OK and each.row.time_us and not (each.row.shared or each.row.power_w)
+    ]
+
+
+def compiled(samples: Iterable[Sample]) -> list[Sample]:
+    """One sample for each binary, including those too large for their GPU."""
+    found: dict[Hashable, Sample] = {}
+    for each in samples:
+        row, facts = each.row, each.row.facts
+        if facts:
+            key = (row.family, row.kernel, each.gpu.target, config_key(row.config))
+            found.setdefault((key, facts.registers, facts.spill_bytes, facts.shared_bytes), each)
+    return list(found.values())
+
+
+def thinned(samples: Sequence[Sample], most_per_table: int) -> list[Sample]:
+    tables: Mapping[Hashable, list[Sample]] = defaultdict(list)
+    for each in samples:
+        tables[each.table].append(each)
+    return [
+        each
+        for table, members in tables.items()
+        for each in random.Random(repr(table)).sample(members, min(len(members), most_per_table))
+    ]
+
+
+def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Numbers:
+    """Equal keys get equal numbers, counted from zero."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key(each), len(numbers)) for each in samples], dtype=np.int64)
+
+
+def log_times(samples: Sequence[Sample]) -> Floats:
+    return np.log(np.array([each.row.time_us for each in samples], dtype=float))

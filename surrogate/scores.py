@@ -1,0 +1,45 @@
+"""How good a set of forecasts is. Every table counts equally, whatever its number of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from surrogate.samples import Floats, Numbers
+
+FEWEST_TO_RANK = 8
+
+
+@dataclass(frozen=True)
+class Score:
+    rows: int
+    error_pct: float
+    """The mean absolute error of the time."""
+    tau: float | None
+    """Kendall's rank correlation within a table."""
+    top1_pct: float | None
+    """How much slower than a table's best the first ranked is."""
+    coverage_pct: float | None = None
+    width: float | None = None
+    """The median of an interval's upper end over its lower."""
+
+
+def score(truth: Floats, forecast: Floats, tables: Numbers, half_widths: Floats | None = None) -> Score:
+    """Times and half widths are logarithms."""
+    from scipy.stats import kendalltau
+
+    groups = [np.flatnonzero(tables == table) for table in np.unique(tables)]
+    rivals = [each for each in groups if len(each) >= FEWEST_TO_RANK]
+    taus = [np.nan_to_num(kendalltau(truth[each], forecast[each])[0]) for each in rivals]
+    regrets = [truth[each][forecast[each].argmin()] - truth[each].min() for each in rivals]
+
+    def mean_pct(values: Floats) -> float:
+        return 100 * float(np.mean([values[each].mean() for each in groups]))
+
+    return Score(
+        len(truth),
+        mean_pct(np.abs(np.expm1(forecast - truth))),
+        float(np.mean(taus)) if rivals else None,
+        100 * float(np.expm1(np.mean(regrets))) if rivals else None,
+        None if half_widths is None else mean_pct(1.0 * (np.abs(forecast - truth) <= half_widths)),
+        None if half_widths is None else float(np.exp(2 * np.median(half_widths))),
+    )
