@@ -14,8 +14,8 @@ from scipy.optimize import least_squares, nnls
 from collectors.dataset import read_rows
 from perfmodel import calibration
 from perfmodel.calibration import Calibration
-from perfmodel.lowering.instructions import counted_mix, tally_ir
-from perfmodel.lowering.lower import lower
+from perfmodel.lowering.instructions import CLASSES, counted_mix, tally_ir, wait_terms
+from perfmodel.lowering.lower import instruction_mix, lower
 from perfmodel.lowering.resources import forecast_facts, register_limit, register_terms
 from perfmodel.records import to_json
 from perfmodel.timing import stack, time_demand
@@ -46,6 +46,8 @@ INTEGER_TERMS = [
     "shuffle",
 ]
 OTHER_TERMS = [*INDEX_TERMS, "async_tensor"]
+RIDGE = 0.02
+"""Keeps a term that the corpus hardly exercises from getting a wild weight."""
 PULL_TO_START = 0.3
 WITHIN_TABLE_WEIGHT = 1.5
 """Errors that differ within a table cost more than a shared offset, because they spoil the ranking."""
@@ -56,8 +58,11 @@ def linear_fit(terms, targets, names, scales):
     matrix = np.array([[each.get(name, 0.0) for name in names] for each in terms], dtype=float)
     targets, scales = np.array(targets), np.array(scales)
     trust = 1 / scales
+    ridge = np.eye(len(names)) * RIDGE
     for _ in range(5):
-        weights = nnls(matrix * trust[:, None], targets * trust)[0]
+        weights = nnls(np.vstack([matrix * trust[:, None], ridge]), np.append(targets * trust, ridge[0] * 0))[
+            0
+        ]
         trust = 1 / scales / np.sqrt(0.1 + np.abs(matrix @ weights - targets) / scales)
     return {name: round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
 
@@ -69,7 +74,7 @@ def fit_compiler(samples):
     terms = [register_terms(each.plan) for each in roomy]
     wanted = [each.row.facts.registers + each.row.facts.spill_bytes / 4 for each in roomy]
     registers = linear_fit(terms, wanted, sorted({name for each in terms for name in each}), wanted)
-    pairs, spills = [], []
+    pairs, waits, spills = [], [], []
     for sample in samples:
         row, forecast = sample.row, tally_ir(sample.plan)
         counted = counted_mix(sample.plan, forecast, row.facts.regions)
@@ -80,11 +85,20 @@ def fit_compiler(samples):
             )
         elif set(counted) == set(forecast):
             pairs += [(forecast[loop], counted[loop]) for loop in counted]
-    terms, totals = [each for each, _ in pairs], [sum(each.values()) + 1 for _, each in pairs]
+            waits += [wait_terms(loop, forecast[loop], sample.plan) for loop in counted]
+    terms, totals = (
+        [each for each, _ in pairs],
+        [sum(each[name] for name in CLASSES) + 1 for _, each in pairs],
+    )
+    mixes = [each for _, each in pairs]
+    stalls, waited = ([each[name] for each in mixes] for name in ("stall_clocks", "load_waits"))
+    repeats = [max(1.0, each["iterations"]) for each in terms]
     return Calibration(
         registers=registers,
         integer_instructions=linear_fit(terms, [each["integer"] for _, each in pairs], INTEGER_TERMS, totals),
         other_instructions=linear_fit(terms, [each["other"] for _, each in pairs], OTHER_TERMS, totals),
+        stall_clocks=linear_fit(mixes, stalls, CLASSES, totals),
+        load_waits=linear_fit(waits, waited, list(waits[0]), np.add(waited, repeats)),
         spill_instructions=round(float(np.median(spills)), 3),
     )
 
@@ -95,7 +109,10 @@ def timer(samples, constants, real_facts):
     for number in np.unique(numbers):
         members = [samples[at] for at in np.flatnonzero(numbers == number)]
         facts = [each.row.facts if real_facts else forecast_facts(each.plan, constants) for each in members]
-        demands = [lower(each.plan, known, constants) for each, known in zip(members, facts, strict=True)]
+        demands = [
+            lower(each.plan, known, instruction_mix(each.plan, known, constants))
+            for each, known in zip(members, facts, strict=True)
+        ]
         groups.append((numbers == number, stack(demands), members[0].gpu, members[0].row.method))
 
     def log_estimates(trial):

@@ -27,11 +27,13 @@ class Calibration:
     registers: Mapping[str, float] = field(default_factory=lambda: {"base": 24, "live": 1, "loads": 1})
     integer_instructions: Mapping[str, float] = field(default_factory=lambda: {"data": 1, "index": 0.5})
     other_instructions: Mapping[str, float] = field(default_factory=lambda: {"scalar": 1, "entry": 10})
+    stall_clocks: Mapping[str, float] = field(default_factory=lambda: {"float": 2, "integer": 2, "other": 2})
+    load_waits: Mapping[str, float] = field(default_factory=lambda: {"load_levels": 1})
     spill_instructions: float = 2.0
     """For each register over the limit, in each iteration."""
 
     # The launch.
-    cold_floor_us: float = _between(3.5, 4.6, 6.0)
+    cold_floor_us: float = _between(3.5, 4.4, 6.0)
     graph_floor_us: float = _between(0.7, 1.0, 2.0)
     dispatch_clocks: float = _between(20, 120, 400)
     dispatch_clocks_per_warp: float = _between(0.5, 4, 30)
@@ -47,10 +49,13 @@ class Calibration:
     shared_efficiency: float = _between(0.5, 0.9, 1.0)
     port_efficiency: float = _between(0.4, 0.95, 1.0)
     l2_efficiency: float = _between(0.6, 1.0, 1.5)
+    integer_share: float = _between(0.3, 0.6, 1.0)
+    """Of integer instructions, those that cannot borrow the float lanes."""
     atomic_efficiency: float = _between(0.2, 0.7, 2.0)
 
     # Memory.
-    line_clocks: float = _between(0.5, 1.5, 5)
+    line_clocks: float = _between(0.3, 1, 5)
+    request_clocks: float = _between(0.1, 1, 5)
     l2_line_bytes: float = _between(1, 10, 128)
     """What a request for a line costs beyond its sectors."""
     merged_read_share: float = _between(0.05, 0.5, 0.95)
@@ -69,21 +74,28 @@ class Calibration:
     """The footprint, relative to L2, at which half of it survives from one launch of a graph to the next."""
     shared_miss_share: float = _between(0.05, 0.5, 1)
     """How often a tile that other programs read too is still on its way from DRAM."""
-    spill_l2_share: float = _between(0.01, 0.3, 1)
+    spill_l2_share: float = _between(0.01, 0.3, 0.9)
+    """Of spill traffic, what reaches L2 even when the spilled registers fit in L1."""
+    spill_l1_share: float = _between(0.2, 0.8, 3)
+    spill_traffic_scale: float = _between(0.5, 1.2, 3)
+    """One spill instruction may move several registers."""
+    spill_dram_share: float = _between(0.05, 0.5, 2)
 
     # One program's chain of dependent steps.
-    memory_latency_scale: float = _between(0.8, 1.3, 2.5)
+    memory_latency_scale: float = _between(0.7, 1.1, 2.5)
     pipelined_latency_scale: float = _between(0.7, 1.3, 2.5)
-    loads_in_flight: float = _between(4, 16, 128)
-    serial_load_share: float = _between(0.01, 0.2, 1)
+    cached_latency_scale: float = _between(0.8, 1.5, 6)
     transfer_scale: float = _between(0.3, 1, 3)
-    clocks_per_instruction: float = _between(1, 2.5, 6)
+    stall_scale: float = _between(0.6, 1, 2)
+    special_instruction_clocks: float = _between(0.3, 4, 30)
     memory_instruction_clocks: float = _between(1, 6, 40)
     spill_clocks: float = _between(1, 8, 60)
+    missed_spill_clocks: float = _between(1, 20, 150)
     barrier_clocks: float = _between(10, 40, 150)
     barrier_clocks_per_warp: float = _between(0.1, 2, 15)
     shuffle_clocks: float = _between(10, 25, 60)
-    dot_clocks: float = _between(10, 80, 300)
+    dot_clocks: float = _between(5, 40, 300)
+    tensor_wait_clocks: float = _between(5, 40, 300)
     async_overlap: float = _between(0.05, 0.7, 1)
     """The share of other work that hides behind an asynchronous matrix instruction."""
     late_prefetch_share: float = _between(0.01, 0.7, 1)
@@ -91,11 +103,15 @@ class Calibration:
 
     # How sharply the busiest of several limits takes over: exponents of p-norms.
     pipe_sharpness: float = _between(1.2, 4, 10)
+    chain_sharpness: float = _between(1.2, 3, 10)
     queued_sharpness: float = _between(2, 8, 16)
     memory_sharpness: float = _between(1.5, 4, 10)
     prefetch_sharpness: float = _between(1.5, 4, 10)
     first_wave_sharpness: float = _between(1.1, 2, 8)
     steady_sharpness: float = _between(1.5, 4, 12)
+    memory_overlap: float = _between(0.8, 1, 2.5)
+    """Multiplies those two, between an SM's own limits and the memory system's."""
+    own_pipe_share: float = _between(0.05, 0.7, 1)
     lockstep_waves: float = _between(0.5, 4, 40)
     """The waves after which programs have drifted apart."""
     drain_share: float = _between(0.05, 0.5, 1)

@@ -25,6 +25,7 @@ class Phase:
 
     shared_bytes: float = 0.0
     l1_lines: float = 0.0
+    l1_requests: float = 0.0
     l2_read_bytes: float = 0.0
     l2_write_bytes: float = 0.0
     l2_lines: float = 0.0
@@ -34,10 +35,9 @@ class Phase:
     # Steps that each wait for the one before.
     round_trips: float = 0.0
     cached_round_trips: float = 0.0
-    waiting_loads: float = 0.0
-    """Load instructions of one thread that are not prefetched."""
-    further_load_sites: float = 0.0
-    """Loads that could share another's round trip, if the compiler issues them together."""
+    stall_clocks: float = 0.0
+    """What one warp alone needs to issue its instructions."""
+    tensor_waits: float = 0.0
     prefetches: float = 0.0
     barriers: float = 0.0
     shuffle_steps: float = 0.0
@@ -58,6 +58,9 @@ class Demand:
     resident_programs: float
     """How many fit on one SM."""
     code_instructions: float
+    l1_bytes: float
+    """What shared memory leaves of an SM's L1."""
+    spill_bytes_per_sm: float
 
     # For the whole launch.
     first_read_bytes: float

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hardware_specs import GpuSpec
 from perfmodel.calibration import shipped
 from perfmodel.limits import exceeded_limit
-from perfmodel.lowering.lower import lower
+from perfmodel.lowering.lower import instruction_mix, lower
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.resources import forecast_facts
 from perfmodel.program import CompilerFacts, Options
@@ -44,7 +44,10 @@ def estimate(cases: Sequence[Case], gpu: GpuSpec) -> list[Estimate]:
     calibration = shipped()
     plans = [Plan(workload, options, gpu) for workload, options, _ in cases]
     facts = [case[2] or forecast_facts(plan, calibration) for case, plan in zip(cases, plans, strict=True)]
-    demands = [lower(plan, known, calibration) for plan, known in zip(plans, facts, strict=True)]
+    demands = [
+        lower(plan, known, instruction_mix(plan, known, calibration))
+        for plan, known in zip(plans, facts, strict=True)
+    ]
     timing = time_demand(stack(demands), gpu, calibration)
     return [
         Estimate(

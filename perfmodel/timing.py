@@ -20,6 +20,7 @@ Amount = Any
 
 _QUEUED = ("tensor", "shared", "port")
 """Pipelines that work from queues, and so overlap better than those that warps wait on."""
+_SPILL_BYTES_PER_LANE = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Timing:
     time_us: Amount
     limits_us: dict[str, Amount]
     """What each pipeline, the latency chain and the launch would take alone."""
+    chain_shares: dict[str, Amount]
+    """What a lone program spends its time on. The parts overlap, and may add up to more than one."""
 
 
 def stack(records: Sequence[Any]) -> Any:
@@ -45,192 +48,214 @@ def smooth_maximum(sharpness: Amount, *amounts: Amount) -> Amount:
 
 def time_demand(demand: Demand, gpu: GpuSpec, constants: Calibration, method: str = "cold") -> Timing:
     """`method` is `cold`, or `graph` for launches that follow one another and find their data in L2."""
-    cold = method == "cold"
-    absent = 1.0 if cold else _absent_share(demand, gpu, constants)
-    steady, rest = (_pipe_clocks(phase, gpu, constants) for phase in (demand.steady, demand.rest))
-    pipes = {name: steady[name] + rest[name] for name in steady}
-    pipes["dispatch"] = constants.dispatch_clocks + constants.dispatch_clocks_per_warp * demand.warps
-    dram_bytes = absent * _dram_bytes(demand, gpu, constants)
-    dram_bytes += cold * np.minimum(demand.first_read_bytes, gpu.l2_bytes) * constants.dirty_eviction_share
-    shared = _shared_clocks(demand, dram_bytes, gpu, constants)
-    chain = _chain_clocks(demand, steady, rest, absent, gpu, constants)
-    queued = smooth_maximum(constants.queued_sharpness, *(pipes[name] for name in _QUEUED))
-    on_sm = smooth_maximum(
-        constants.pipe_sharpness, queued, *(pipes[name] for name in pipes if name not in _QUEUED)
-    )
-    on_memory = smooth_maximum(constants.memory_sharpness, *shared.values()) / demand.programs
-
-    slots = demand.resident_programs * gpu.sm_count
-    waves = demand.programs / slots
-    full_waves, left_over = np.divmod(demand.programs, slots)
-    drift = full_waves / (full_waves + constants.lockstep_waves)
-    sharpness = constants.first_wave_sharpness * (1 - drift) + constants.steady_sharpness * drift
-
-    def wave(programs: Amount, longest: Amount = 1.0) -> Amount:
-        on_busiest = np.ceil(programs / gpu.sm_count) - 1 + longest
-        return smooth_maximum(sharpness, longest * chain, on_busiest * on_sm, programs * on_memory)
-
-    lockstep = full_waves * wave(slots) + (left_over > 0) * wave(np.maximum(left_over, 1))
-    fluid = waves * wave(slots) + constants.drain_share * wave(1)
-    clocks = lockstep * (1 - drift) + fluid * drift
-    clocks = clocks + constants.uneven_tail_share * (demand.longest_program - 1) * wave(1)
-    clocks = np.maximum(clocks, wave(1, demand.longest_program))
-    clocks = clocks + cold * constants.code_fetch_clocks * demand.code_instructions
-
-    on_busiest = np.ceil(demand.programs / gpu.sm_count)
-    limits = {name: amount * on_busiest for name, amount in pipes.items()}
-    limits["l2"] = np.maximum(limits.pop("port"), shared.pop("l2"))
-    limits |= shared | {"latency": chain * np.ceil(waves)}
-    limits_us = {name: amount / gpu.clock_mhz for name, amount in limits.items()}
-    limits_us["launch"] = (constants.cold_floor_us if cold else constants.graph_floor_us) + 0 * clocks
-    return Timing(limits_us["launch"] + clocks / gpu.clock_mhz, limits_us)
+    return _Launch(demand, gpu, constants, method == "cold").timing()
 
 
-def _pipe_clocks(phase: Phase, gpu: GpuSpec, constants: Calibration) -> dict[str, Amount]:
-    """The clocks for which one program occupies each pipeline of its SM."""
-    lanes = gpu.warp_size
-    tensor = (
-        phase.tensor_clocks / constants.tensor_efficiency
-        + phase.async_tensor_clocks / constants.async_tensor_efficiency
-        + phase.legacy_tensor_clocks / constants.legacy_tensor_efficiency
-    )
-    issue = phase.instructions * lanes / gpu.issue_lanes_per_clock / constants.issue_efficiency
-    fma = (
-        phase.float_instructions / gpu.fp32_lanes_per_clock
-        + phase.double_instructions / gpu.fp64_lanes_per_clock
-    )
-    l1 = (
-        phase.l1_lines * constants.line_clocks + phase.spill_instructions * 4 * lanes / gpu.l1_bytes_per_clock
-    )
-    return {
-        "tensor": tensor * gpu.clock_mhz / gpu.tensor_clock_mhz,
-        "issue": issue,
-        "fma": np.where(fma * lanes > issue, fma * lanes, 0.0),  # Otherwise these are the same slots.
-        "integer": phase.integer_instructions * lanes / gpu.int_lanes_per_clock / 2,
-        "special": phase.special_instructions * lanes / gpu.special_lanes_per_clock,
-        "shared": phase.shared_bytes / gpu.shared_bytes_per_clock / constants.shared_efficiency,
-        "l1": l1,
-        "port": _l2_bytes(phase, gpu, constants) / gpu.l2_bytes_per_clock_per_sm / constants.port_efficiency,
-    }
+def _overflow(pressure: Amount, sharpness: float) -> Amount:
+    """The share of accesses that miss a cache, given their footprint relative to what it can hold."""
+    return pressure**sharpness / (1 + pressure**sharpness)
 
 
-def _l2_bytes(phase: Phase, gpu: GpuSpec, constants: Calibration) -> Amount:
-    return (
-        phase.l2_read_bytes
-        + phase.l2_write_bytes * constants.l2_write_cost
-        + phase.l2_lines * constants.l2_line_bytes
-        + phase.partial_sectors * constants.partial_write_bytes
-        + phase.spill_instructions * 4 * gpu.warp_size * constants.spill_l2_share
-    )
+class _Launch:
+    def __init__(self, demand: Demand, gpu: GpuSpec, constants: Calibration, cold: bool) -> None:
+        self.demand, self.gpu, self.constants, self.cold = demand, gpu, constants, cold
+        self.phases = (demand.steady, demand.rest)
+        self.cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes)
+        footprint_bytes = demand.first_read_bytes + demand.written_bytes
+        repeated = _overflow(footprint_bytes / (self.cache_bytes * constants.l2_lasting_share), 4)
+        self.absent_share = 1.0 if cold else repeated
+        self.spill_miss_share = constants.spill_l2_share + (1 - constants.spill_l2_share) * _overflow(
+            demand.spill_bytes_per_sm / (demand.l1_bytes * constants.spill_l1_share), 2
+        )
+        self.requested_bytes = demand.programs * sum(phase.l2_read_bytes for phase in self.phases)
 
+    def timing(self) -> Timing:
+        demand, gpu, constants = self.demand, self.gpu, self.constants
+        steady, rest = map(self._pipe_clocks, self.phases)
+        pipes = {name: steady[name] + rest[name] for name in steady}
+        pipes["dispatch"] = constants.dispatch_clocks + constants.dispatch_clocks_per_warp * demand.warps
+        shared = self._shared_clocks()
+        chain, chain_parts = self._chain_clocks(steady, rest)
+        queued = smooth_maximum(constants.queued_sharpness, *(pipes[name] for name in _QUEUED))
+        on_sm = smooth_maximum(
+            constants.pipe_sharpness, queued, *(pipes[name] for name in pipes if name not in _QUEUED)
+        )
+        on_memory = smooth_maximum(constants.memory_sharpness, *shared.values()) / demand.programs
+        clocks = self._schedule(chain, on_sm, on_memory)
+        clocks = clocks + self.cold * constants.code_fetch_clocks * demand.code_instructions
 
-def _requested_bytes(demand: Demand) -> Amount:
-    return demand.programs * (demand.steady.l2_read_bytes + demand.rest.l2_read_bytes)
+        on_busiest = np.ceil(demand.programs / gpu.sm_count)
+        limits = {name: amount * on_busiest for name, amount in pipes.items()}
+        limits["l2"] = np.maximum(limits.pop("port"), shared.pop("l2"))
+        limits |= shared | {"latency": chain * np.ceil(on_busiest / demand.resident_programs)}
+        limits_us = {name: amount / gpu.clock_mhz for name, amount in limits.items()}
+        limits_us["launch"] = (
+            constants.cold_floor_us if self.cold else constants.graph_floor_us
+        ) + 0 * clocks
+        shares = {name: amount / chain for name, amount in chain_parts.items()}
+        return Timing(limits_us["launch"] + clocks / gpu.clock_mhz, limits_us, shares)
 
+    def _schedule(self, chain: Amount, on_sm: Amount, on_memory: Amount) -> Amount:
+        """Programs start in lockstep, wave by wave, and drift apart into a steady flow."""
+        demand, gpu, constants = self.demand, self.gpu, self.constants
+        slots = demand.resident_programs * gpu.sm_count
+        full_waves, left_over = np.divmod(demand.programs, slots)
+        drift = full_waves / (full_waves + constants.lockstep_waves)
+        sharpness = constants.first_wave_sharpness * (1 - drift) + constants.steady_sharpness * drift
 
-def _unshared_bytes(demand: Demand) -> Amount:
-    """What would still be read if programs that run together fetched each tile only once."""
-    return demand.first_read_bytes + demand.refetch_bytes + demand.reread_bytes
+        def wave(programs: Amount, longest: Amount = 1.0) -> Amount:
+            on_busiest = np.ceil(programs / gpu.sm_count) - 1 + longest
+            # The chain already holds the program's own use of the pipelines.
+            others = (on_busiest - constants.own_pipe_share * longest) * on_sm
+            local = np.maximum(smooth_maximum(sharpness, longest * chain, others), on_busiest * on_sm)
+            return smooth_maximum(sharpness * constants.memory_overlap, local, programs * on_memory)
 
+        lockstep = full_waves * wave(slots) + (left_over > 0) * wave(np.maximum(left_over, 1))
+        fluid = demand.programs / slots * wave(slots) + constants.drain_share * wave(1)
+        clocks = lockstep * (1 - drift) + fluid * drift
+        clocks = clocks + constants.uneven_tail_share * (demand.longest_program - 1) * wave(1) * np.minimum(
+            1.0, demand.programs / slots
+        )
+        return np.maximum(clocks, wave(1, demand.longest_program))
 
-def _absent_share(demand: Demand, gpu: GpuSpec, constants: Calibration) -> Amount:
-    """The share of its data that a launch does not find in the cache when it is repeated."""
-    cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes) * constants.l2_lasting_share
-    pressure = ((demand.first_read_bytes + demand.written_bytes) / cache_bytes) ** 4
-    return pressure / (1 + pressure)
+    def _pipe_clocks(self, phase: Phase) -> dict[str, Amount]:
+        """The clocks for which one program occupies each pipeline of its SM."""
+        gpu, constants, lanes = self.gpu, self.constants, self.gpu.warp_size
+        tensor = (
+            phase.tensor_clocks / constants.tensor_efficiency
+            + phase.async_tensor_clocks / constants.async_tensor_efficiency
+            + phase.legacy_tensor_clocks / constants.legacy_tensor_efficiency
+        )
+        issue = phase.instructions * lanes / gpu.issue_lanes_per_clock / constants.issue_efficiency
+        fma = (
+            phase.float_instructions / gpu.fp32_lanes_per_clock
+            + phase.double_instructions / gpu.fp64_lanes_per_clock
+        )
+        l1 = (
+            phase.l1_lines * constants.line_clocks
+            + phase.l1_requests * constants.request_clocks
+            + self._spill_bytes(phase) / gpu.l1_bytes_per_clock
+        )
+        return {
+            "tensor": tensor * gpu.clock_mhz / gpu.tensor_clock_mhz,
+            "issue": issue,
+            "fma": np.where(fma * lanes > issue, fma * lanes, 0.0),  # Otherwise these are the same slots.
+            "integer": phase.integer_instructions * lanes / gpu.int_lanes_per_clock * constants.integer_share,
+            "special": phase.special_instructions * lanes / gpu.special_lanes_per_clock,
+            "shared": phase.shared_bytes / gpu.shared_bytes_per_clock / constants.shared_efficiency,
+            "l1": l1,
+            "port": self._l2_bytes(phase) / gpu.l2_bytes_per_clock_per_sm / constants.port_efficiency,
+        }
 
+    def _spill_bytes(self, phase: Phase) -> Amount:
+        return phase.spill_instructions * _SPILL_BYTES_PER_LANE * self.gpu.warp_size
 
-def _dram_bytes(demand: Demand, gpu: GpuSpec, constants: Calibration) -> Amount:
-    cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes)
-
-    def miss_share(distance_bytes: Amount) -> Amount:
-        pressure = (distance_bytes / (cache_bytes * constants.l2_usable_share)) ** 3
-        return pressure / (1 + pressure)
-
-    return (
-        demand.first_read_bytes
-        + demand.written_bytes * constants.dram_write_cost
-        + demand.refetch_bytes * miss_share(demand.wave_bytes)
-        + demand.reread_bytes * miss_share(demand.reread_distance_bytes)
-        + demand.scattered_read_bytes * constants.scattered_read_cost
-        + demand.scattered_write_bytes * constants.scattered_write_cost
-    )
-
-
-def _shared_clocks(
-    demand: Demand, dram_bytes: Amount, gpu: GpuSpec, constants: Calibration
-) -> dict[str, Amount]:
-    """The clocks for which the whole launch occupies what all SMs share."""
-    phases = (demand.steady, demand.rest)
-    clocks_per_byte_at_1_gb_s = gpu.clock_mhz / 1000
-    l2_bytes = demand.programs * sum(_l2_bytes(phase, gpu, constants) for phase in phases)
-    l2_bytes = l2_bytes - constants.merged_read_share * np.maximum(
-        0.0, _requested_bytes(demand) - _unshared_bytes(demand)
-    )
-    sectors = sum(
-        each.atomic_sectors + each.atomic_instructions * constants.atomic_request_sectors for each in phases
-    )
-    atomics = demand.programs * sectors / gpu.atomic_sectors_per_clock / constants.atomic_efficiency
-    return {
-        "dram": dram_bytes * clocks_per_byte_at_1_gb_s / (gpu.dram_bandwidth_gb_s * gpu.dram_efficiency),
-        "l2": l2_bytes * clocks_per_byte_at_1_gb_s / (gpu.l2_bandwidth_gb_s * constants.l2_efficiency),
-        "atomics": np.maximum(atomics, demand.contended_atomics * constants.contended_atomic_clocks),
-    }
-
-
-def _chain_clocks(
-    demand: Demand,
-    steady: dict[str, Amount],
-    rest: dict[str, Amount],
-    absent: Amount,
-    gpu: GpuSpec,
-    constants: Calibration,
-) -> Amount:
-    """How long one program takes with its SM to itself."""
-    first_share = np.minimum(1.0, demand.first_read_bytes / np.maximum(_requested_bytes(demand), 1.0))
-    from_dram = absent * (first_share + (1 - first_share) * constants.shared_miss_share)
-    latency = gpu.l2_latency_clocks + from_dram * (gpu.dram_latency_clocks - gpu.l2_latency_clocks)
-
-    def waiting(phase: Phase) -> Amount:
-        trips = smooth_maximum(2, phase.round_trips, phase.waiting_loads / constants.loads_in_flight)
-        trips = trips + phase.further_load_sites * constants.serial_load_share
+    def _l2_bytes(self, phase: Phase) -> Amount:
+        constants = self.constants
         return (
-            trips * latency * constants.memory_latency_scale
-            + phase.cached_round_trips * gpu.l1_latency_clocks
+            phase.l2_read_bytes
+            + phase.l2_write_bytes * constants.l2_write_cost
+            + phase.l2_lines * constants.l2_line_bytes
+            + phase.partial_sectors * constants.partial_write_bytes
+            + self._spill_bytes(phase) * self.spill_miss_share * constants.spill_traffic_scale
         )
 
-    def transfer(pipes: dict[str, Amount]) -> Amount:
-        return constants.transfer_scale * np.maximum(pipes["port"], pipes["l1"])
+    def _dram_bytes(self) -> Amount:
+        demand, gpu, constants = self.demand, self.gpu, self.constants
 
-    computing, hidden = _compute_clocks(demand.steady, steady, demand.warps, gpu, constants)
-    computing = computing + waiting(demand.steady)
-    fetch = demand.steady.prefetches * latency * constants.pipelined_latency_scale + transfer(steady)
-    exposed = (fetch + constants.late_prefetch_share * (computing - hidden)) / demand.prefetch_distance
-    looping = smooth_maximum(constants.prefetch_sharpness, computing, exposed)
-    return (
-        looping
-        + _compute_clocks(demand.rest, rest, demand.warps, gpu, constants)[0]
-        + (waiting(demand.rest) + transfer(rest))
-    )
+        def miss_share(distance_bytes: Amount) -> Amount:
+            return _overflow(distance_bytes / (self.cache_bytes * constants.l2_usable_share), 3)
 
+        data_bytes = (
+            demand.first_read_bytes
+            + demand.written_bytes * constants.dram_write_cost
+            + demand.refetch_bytes * miss_share(demand.wave_bytes)
+            + demand.reread_bytes * miss_share(demand.reread_distance_bytes)
+            + demand.scattered_read_bytes * constants.scattered_read_cost
+            + demand.scattered_write_bytes * constants.scattered_write_cost
+        )
+        evicted_bytes = np.minimum(demand.first_read_bytes, gpu.l2_bytes) * constants.dirty_eviction_share
+        spill_bytes = demand.programs * sum(map(self._spill_bytes, self.phases))
+        stacks_bytes = demand.spill_bytes_per_sm * np.minimum(demand.programs, gpu.sm_count)
+        spill_bytes *= miss_share(stacks_bytes) * constants.spill_dram_share
+        return self.absent_share * data_bytes + self.cold * evicted_bytes + spill_bytes
 
-def _compute_clocks(
-    phase: Phase, pipes: dict[str, Amount], warps: Amount, gpu: GpuSpec, constants: Calibration
-) -> tuple[Amount, Amount]:
-    """Return a lone program's clocks without its waits for memory, and the part in the background."""
-    idle_schedulers = np.maximum(1.0, gpu.schedulers_per_sm / warps)
-    one_warp = (
-        phase.instructions * constants.clocks_per_instruction
-        + phase.memory_instructions * constants.memory_instruction_clocks
-        + phase.spill_instructions * constants.spill_clocks
-    ) / warps
-    lanes = [pipes[name] * idle_schedulers for name in ("issue", "fma", "special")]
-    scalar = (
-        smooth_maximum(constants.pipe_sharpness, one_warp, *lanes)
-        + phase.barriers * (constants.barrier_clocks + constants.barrier_clocks_per_warp * warps)
-        + phase.shuffle_steps * constants.shuffle_clocks
-        + phase.dots * constants.dot_clocks
-    )
-    matrix = np.maximum(pipes["tensor"] * idle_schedulers, pipes["shared"])
-    background = matrix * phase.background_share
-    return scalar + matrix - constants.async_overlap * np.minimum(scalar, background), background
+    def _shared_clocks(self) -> dict[str, Amount]:
+        """The clocks for which the whole launch occupies what all SMs share."""
+        demand, gpu, constants = self.demand, self.gpu, self.constants
+        clocks_per_byte_at_1_gb_s = gpu.clock_mhz / 1000
+        # What would still be read if programs that run together fetched each tile only once.
+        unshared_bytes = demand.first_read_bytes + demand.refetch_bytes + demand.reread_bytes
+        l2_bytes = demand.programs * sum(map(self._l2_bytes, self.phases))
+        l2_bytes -= constants.merged_read_share * np.maximum(0.0, self.requested_bytes - unshared_bytes)
+        sectors = sum(
+            each.atomic_sectors + each.atomic_instructions * constants.atomic_request_sectors
+            for each in self.phases
+        )
+        atomics = demand.programs * sectors / gpu.atomic_sectors_per_clock / constants.atomic_efficiency
+        dram_gb_s = gpu.dram_bandwidth_gb_s * gpu.dram_efficiency
+        return {
+            "dram": self._dram_bytes() * clocks_per_byte_at_1_gb_s / dram_gb_s,
+            "l2": l2_bytes * clocks_per_byte_at_1_gb_s / (gpu.l2_bandwidth_gb_s * constants.l2_efficiency),
+            "atomics": np.maximum(atomics, demand.contended_atomics * constants.contended_atomic_clocks),
+        }
+
+    def _chain_clocks(
+        self, steady: dict[str, Amount], rest: dict[str, Amount]
+    ) -> tuple[Amount, dict[str, Amount]]:
+        """How long one program takes with its SM to itself, and the parts of that."""
+        demand, gpu, constants = self.demand, self.gpu, self.constants
+        first_share = np.minimum(1.0, demand.first_read_bytes / np.maximum(self.requested_bytes, 1.0))
+        from_dram = self.absent_share * (first_share + (1 - first_share) * constants.shared_miss_share)
+        latency = gpu.l2_latency_clocks + from_dram * (gpu.dram_latency_clocks - gpu.l2_latency_clocks)
+
+        def waiting(phase: Phase) -> Amount:
+            return (
+                phase.round_trips * latency * constants.memory_latency_scale
+                + phase.cached_round_trips * gpu.l1_latency_clocks * constants.cached_latency_scale
+            )
+
+        def transfer(pipes: dict[str, Amount]) -> Amount:
+            return constants.transfer_scale * np.maximum(pipes["port"], pipes["l1"])
+
+        computing, hidden = self._compute_clocks(demand.steady, steady)
+        finishing, _ = self._compute_clocks(demand.rest, rest)
+        busy = computing + waiting(demand.steady)
+        fetch = demand.steady.prefetches * latency * constants.pipelined_latency_scale + transfer(steady)
+        exposed = (fetch + constants.late_prefetch_share * (busy - hidden)) / demand.prefetch_distance
+        looping = smooth_maximum(constants.prefetch_sharpness, busy, exposed)
+        parts = {
+            "steady_compute": computing,
+            "other_compute": finishing,
+            "background": hidden,
+            "prefetch": exposed,
+            "waiting": sum(map(waiting, self.phases)),
+            "transfer": transfer(rest),
+        }
+        return looping + finishing + waiting(demand.rest) + transfer(rest), parts
+
+    def _compute_clocks(self, phase: Phase, pipes: dict[str, Amount]) -> tuple[Amount, Amount]:
+        """Return a lone program's clocks without its waits for memory, and the part in the background."""
+        constants, warps = self.constants, self.demand.warps
+        idle_schedulers = np.maximum(1.0, self.gpu.schedulers_per_sm / warps)
+        spill_clocks = constants.spill_clocks + constants.missed_spill_clocks * self.spill_miss_share
+        one_warp = (
+            phase.stall_clocks * constants.stall_scale
+            + (
+                phase.memory_instructions * constants.memory_instruction_clocks
+                + phase.special_instructions * constants.special_instruction_clocks
+                + phase.spill_instructions * spill_clocks
+            )
+            / warps
+        )
+        lanes = [pipes[name] * idle_schedulers for name in ("issue", "fma", "special")]
+        scalar = (
+            smooth_maximum(constants.chain_sharpness, one_warp, *lanes)
+            + phase.barriers * (constants.barrier_clocks + constants.barrier_clocks_per_warp * warps)
+            + phase.shuffle_steps * constants.shuffle_clocks
+            + phase.dots * constants.dot_clocks
+            + phase.tensor_waits * constants.tensor_wait_clocks
+        )
+        matrix = np.maximum(pipes["tensor"] * idle_schedulers, pipes["shared"])
+        background = matrix * phase.background_share
+        return scalar + matrix - constants.async_overlap * np.minimum(scalar, background), background

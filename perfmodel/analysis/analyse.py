@@ -9,6 +9,7 @@ from perfmodel.analysis import classify, footprint, memory
 from perfmodel.analysis.dots import describe_dot, matrices, staged_value
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.interpreter import Interpreter
+from perfmodel.analysis.scatter import spread_over
 from perfmodel.analysis.survey import Sample, SurveyObserver
 from perfmodel.analysis.tiles import TileObserver
 from perfmodel.ir.dataflow import ACCESSES, DOTS, LOOPS, POINTER_ACCESSES, Dataflow, enclosing_loop, mask_of
@@ -168,7 +169,7 @@ class _Analysis:
         reach, totals, buffer = self.reaches[operation], self.tiles[operation], self._buffer(operation)
         share = self._active_share(operation)
         scale = share * kind.elements / totals.active_elements if totals.active_elements else 0.0
-        return Access(
+        access = Access(
             **vars(self._site(operation, kind.shape)),
             kind=ACCESSES[operation.name],
             buffer="" if buffer is None else self.program.buffers[buffer].name,
@@ -189,6 +190,9 @@ class _Analysis:
             tiles_by_window=reach.tiles_by_window(self.sample.neighbours),
             span_bytes_by_window=reach.span_bytes_by_window(self.sample.neighbours),
         )
+        if reach.guessed and buffer is not None:
+            return spread_over(access, self.program.buffers[buffer].size_bytes)
+        return access
 
     def _active_share(self, access: Operation) -> float:
         """The survey counts the full tiles, and the close look tells how full the others are."""
@@ -261,6 +265,6 @@ class _Analysis:
         notes = dict(self.grid.assumptions)
         for access in self.accesses:
             if self.reaches[access].guessed:
-                notes[access] = "an address depends on unknown data: assumed to advance in order"
+                notes[access] = "an address depends on unknown data: its pattern is a guess"
         ran = [(each, note) for each, note in notes.items() if self._runs(each)]
         return tuple(dict.fromkeys(f"{each.line.rpartition('/')[2]}: {note}" for each, note in ran))

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import lru_cache
 
 from perfmodel.calibration import Calibration, weigh
 from perfmodel.lowering.costs import COSTS
@@ -28,12 +29,17 @@ CLASSES = [
     "barrier",
     "other",
 ]
+SCHEDULE = ["stall_clocks", "load_waits", "tensor_waits", "shared_bytes"]
+"""The fields of a `CodeRegion` that a mix holds beside its classes."""
+UNROLLING, LARGEST_UNROLLED = 4, 40
+"""`ptxas` overlaps the iterations of a plain loop whose body has at most so many instructions."""
 
 
 def new_tallies() -> Tallies:
     return defaultdict(lambda: defaultdict(float))
 
 
+@lru_cache(maxsize=4)
 def tally_ir(plan: Plan) -> Tallies:
     """Counts by class, beside the terms from which integer and other instructions are forecast."""
     workload, tallies = plan.workload, new_tallies()
@@ -54,10 +60,21 @@ def tally_ir(plan: Plan) -> Tallies:
         issued = dot.count * matrix.instructions_per_warp
         tally["float" if matrix.instruction == "fma" else "tensor"] += issued
         tally["async_tensor"] += issued * matrix.asynchronous
-        tally["shared"] += (
-            0 if matrix.asynchronous else dot.count * matrix.shared_read_bytes / 16 / plan.threads
-        )
-    converted = converted_stores(plan)
+        if matrix.asynchronous:
+            tally["tensor_waits"] += dot.count
+        else:
+            tally["shared"] += dot.count * matrix.shared_read_bytes / 16 / plan.threads
+            tally["shared_bytes"] += dot.count * matrix.shared_read_bytes / plan.threads
+        for operand, elements in ((dot.left, dot.shape[1]), (dot.right, dot.shape[2])):
+            if not operand.direct and not operand.from_dot:  # Back to registers, and in again.
+                tally["shared_bytes"] += 2 * dot.count * elements * dot.shape[3] * dot.bits / 8 / plan.threads
+    _add_accesses(tallies, plan)
+    return tallies
+
+
+def _add_accesses(tallies: Tallies, plan: Plan) -> None:
+    workload, converted = plan.workload, converted_stores(plan)
+    levels: dict[tuple[int, int], float] = defaultdict(float)
     for index, access in enumerate(workload.accesses):
         tally, issued = tallies[access.loop], access.count * plan.instructions_per_thread(index)
         tally["load" if access.kind == "load" else "store"] += issued
@@ -68,7 +85,14 @@ def tally_ir(plan: Plan) -> Tallies:
         if index in converted or (access.feeds_dot and plan.stages[index] == 1):
             tally["shared"] += issued * (1 + (index in converted))
             tally["barrier"] += 2 * access.count
-    return tallies
+        passes = 2 if index in converted else access.feeds_dot != (plan.stages[index] > 1)
+        tally["shared_bytes"] += passes * access.count * access.elements * access.element_bytes / plan.threads
+        if access.kind == "load" and plan.stages[index] == 1 and not access.descriptor:
+            levels[access.loop, access.depth] = max(levels[access.loop, access.depth], access.count)
+            tally["load_sites"] += access.count
+            tally["plain_loads"] += issued
+    for (loop, _), count in levels.items():
+        tallies[loop]["load_levels"] += count
 
 
 def _add_arithmetic(tally: Tally, operation: Arithmetic, plan: Plan) -> None:
@@ -107,19 +131,35 @@ def _add_exchange(tally: Tally, exchange: Exchange, plan: Plan) -> None:
     tally["shuffle_steps"] += exchange.count * steps
     if warps > 1:
         tally["shared"] += exchange.count * exchange.operands * (2 * rows + 2)
+        tally["shared_bytes"] += exchange.count * exchange.operands * (2 * rows + 2) * 4
         tally["barrier"] += exchange.count * 2.5
 
 
 def forecast_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
     mix = new_tallies()
     for loop, tally in terms.items():
-        mix[loop].update({name: tally[name] for name in CLASSES})
+        mix[loop].update({name: tally[name] for name in (*CLASSES, *SCHEDULE)})
         mix[loop]["integer"] = weigh(calibration.integer_instructions, tally)
         mix[loop]["other"] = weigh(calibration.other_instructions, tally)
+        mix[loop]["stall_clocks"] = weigh(calibration.stall_clocks, mix[loop])
+        mix[loop]["load_waits"] = weigh(calibration.load_waits, wait_terms(loop, tally, plan))
     busiest = max(terms, key=lambda loop: terms[loop]["iterations"])
     repeats = max(1.0, terms[busiest]["iterations"])
     mix[busiest]["spill"] = calibration.spill_instructions * facts.spill_bytes / 4 * repeats
     return mix
+
+
+def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
+    body = sum(tally[name] for name in (*CLASSES, "data", "conversions", "index"))
+    plain = not (
+        tally["barrier"] or tally["tensor"] or any(each.parent == loop for each in plan.workload.loops)
+    )
+    unrolled = plain and body <= LARGEST_UNROLLED * tally["iterations"]
+    overlap = UNROLLING if unrolled else 1
+    return {
+        name: tally[name] / overlap
+        for name in ("load_levels", "load_sites", "plain_loads", "narrow_accesses")
+    }
 
 
 def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> Tallies:
@@ -147,6 +187,9 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
         loop, weight = weights.get(id(region), (loop, weight))
         for name, count in region.counts.items():
             mix[loop][name] += weight * count
+        for name in SCHEDULE:
+            if (amount := getattr(region, name)) is not None:
+                mix[loop][name] += weight * amount
     return mix
 
 

@@ -1,31 +1,41 @@
 """Puts the passes of this package together."""
 
+import math
 from collections import defaultdict
 
 from perfmodel.calibration import Calibration
 from perfmodel.demand import Demand, Phase
-from perfmodel.lowering.instructions import CLASSES, Tallies, counted_mix, forecast_mix, tally_ir
+from perfmodel.lowering.instructions import CLASSES, SCHEDULE, Tallies, counted_mix, forecast_mix, tally_ir
 from perfmodel.lowering.matrix import capability
 from perfmodel.lowering.plan import Plan
-from perfmodel.lowering.resources import converted_stores, resident_programs
-from perfmodel.lowering.traffic import launch_traffic, program_traffic
+from perfmodel.lowering.resources import resident_programs
+from perfmodel.lowering.traffic import free_l1_bytes, launch_traffic, program_traffic
 from perfmodel.program import CompilerFacts
 from perfmodel.workload import TOP_LEVEL
 
 SHUFFLE_BYTES_PER_LANE = 4
 
 
-def lower(plan: Plan, facts: CompilerFacts, calibration: Calibration) -> Demand:
-    """`facts` may be real or forecast. Where they hold the machine code's mix, that replaces the IR's."""
-    workload = plan.workload
-    resident = resident_programs(facts, plan.warps, plan.gpu)
+def instruction_mix(plan: Plan, facts: CompilerFacts, calibration: Calibration) -> Tallies:
+    """Counted where `facts` hold machine code. What that does not tell, as on AMD, is forecast."""
     terms = tally_ir(plan)
-    mix = (
-        counted_mix(plan, terms, facts.regions)
-        if facts.regions
-        else forecast_mix(plan, terms, facts, calibration)
-    )
-    loads = program_traffic(plan, facts, resident)
+    mix = forecast_mix(plan, terms, facts, calibration)
+    if not facts.regions:
+        return mix
+    counted = counted_mix(plan, terms, facts.regions)
+    for name in SCHEDULE:
+        if getattr(facts.regions[0], name) is None:
+            for loop in list(mix):
+                counted[loop][name] = mix[loop][name]
+    return counted
+
+
+def lower(plan: Plan, facts: CompilerFacts, mix: Tallies) -> Demand:
+    """`facts` and `mix` may be real or forecast."""
+    workload, gpu = plan.workload, plan.gpu
+    resident = resident_programs(facts, plan.warps, gpu)
+    terms = tally_ir(plan)
+    loads = program_traffic(plan, facts, resident, mix)
     _add_instructions(loads, plan, terms, mix)
     _add_matrices(loads, plan)
     distances = [
@@ -35,7 +45,8 @@ def lower(plan: Plan, facts: CompilerFacts, calibration: Calibration) -> Demand:
     ]
     for loop in plan.prefetching_loops:  # The first tiles of each run of the loop are waited for.
         loads[TOP_LEVEL]["round_trips"] += workload.loops[loop].entries
-    code = sum(sum(mix[loop].values()) / max(1.0, terms[loop]["iterations"]) for loop in list(mix))
+    code = sum(mix[loop][name] / max(1.0, terms[loop]["iterations"]) for loop in mix for name in CLASSES)
+    on_sm = min(resident, math.ceil(workload.programs / gpu.sm_count))
     return Demand(
         steady=_phase([loads[loop] for loop in plan.prefetching_loops]),
         rest=_phase([tally for loop, tally in loads.items() if loop not in plan.prefetching_loops]),
@@ -45,6 +56,8 @@ def lower(plan: Plan, facts: CompilerFacts, calibration: Calibration) -> Demand:
         warps=plan.warps,
         resident_programs=resident,
         code_instructions=code,
+        l1_bytes=free_l1_bytes(gpu, facts, resident),
+        spill_bytes_per_sm=on_sm * plan.threads * facts.spill_bytes,
         **launch_traffic(plan, resident),
     )
 
@@ -56,15 +69,18 @@ def _add_instructions(loads: Tallies, plan: Plan, terms: Tallies, mix: Tallies) 
         for name in ("float", "integer", "special", "double", "spill"):
             tally[f"{name}_instructions"] += plan.warps * counts[name]
         tally["memory_instructions"] += plan.warps * (counts["load"] + counts["store"] + counts["shared"])
-        tally["shared_bytes"] += plan.threads * counts["shuffle"] * SHUFFLE_BYTES_PER_LANE
+        tally["shared_bytes"] += plan.threads * (
+            counts["shuffle"] * SHUFFLE_BYTES_PER_LANE + counts["shared_bytes"]
+        )
+        tally["stall_clocks"] += counts["stall_clocks"]
+        tally["tensor_waits"] += counts["tensor_waits"]
         tally["barriers"] += counts["barrier"]
     for loop, counts in terms.items():
         loads[loop]["shuffle_steps"] += counts["shuffle_steps"]
         loads[loop]["prefetches"] += counts["prefetches"]
-    converted = converted_stores(plan)
-    for index, access in enumerate(plan.workload.accesses):
-        passes = 2 if index in converted else access.feeds_dot or plan.stages[index] > 1
-        loads[access.loop]["shared_bytes"] += passes * access.count * access.elements * access.element_bytes
+    for access, stages in zip(plan.workload.accesses, plan.stages, strict=True):
+        if stages > 1 or access.descriptor:  # Copied to shared memory without passing through registers.
+            loads[access.loop]["shared_bytes"] += access.count * access.elements * access.element_bytes
 
 
 def _add_matrices(loads: Tallies, plan: Plan) -> None:
@@ -73,14 +89,11 @@ def _add_matrices(loads: Tallies, plan: Plan) -> None:
         tally, clocks = loads[dot.loop], dot.count * matrix.flops / matrix.flops_per_clock
         kind = "async_tensor" if matrix.asynchronous else "legacy_tensor" if has_newer else "tensor"
         tally[f"{kind}_clocks"] += clocks
-        tally["shared_bytes"] += dot.count * matrix.shared_read_bytes
+        tally["shared_bytes"] += dot.count * matrix.shared_read_bytes * matrix.asynchronous
         behind = matrix.asynchronous and dot.accumulates_only and dot.loop in plan.prefetching_loops
         behind = behind and dot.left.direct and dot.right.direct
         tally["background_clocks"] += clocks * behind
         tally["dots"] += dot.count * (not behind)
-        for operand, elements in ((dot.left, dot.shape[1]), (dot.right, dot.shape[2])):
-            if not operand.direct and not operand.from_dot:  # Back to registers, and in again.
-                tally["shared_bytes"] += 2 * dot.count * elements * dot.shape[3] * dot.bits / 8
 
 
 def _phase(tallies: list[defaultdict[str, float]]) -> Phase:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
+from hardware_specs import GpuSpec
 from perfmodel.lowering.instructions import Tallies, new_tallies
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import CompilerFacts
@@ -25,22 +26,29 @@ def _window_bytes(access: Access, programs: float, grid_programs: int) -> float:
     each = access.count * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
     tiles = _at_window(access.tiles_by_window, programs, grid_programs)
     span = _at_window(access.span_bytes_by_window, programs, grid_programs)
-    return min(each * max(tiles, 1), span or math.inf)
+    # The span comes from the corners of tiles, and falls short where the far ones are masked.
+    return min(each * max(tiles, 1), max(span, access.sectors * SECTOR_BYTES) if span else math.inf)
 
 
-def program_traffic(plan: Plan, facts: CompilerFacts, resident: int) -> Tallies:
+def free_l1_bytes(gpu: GpuSpec, facts: CompilerFacts, resident: int) -> int:
+    return max(gpu.l1_bytes - (resident * facts.shared_bytes if gpu.vendor == "nvidia" else 0), 8192)
+
+
+def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallies) -> Tallies:
     """What one program moves between its SM and L2, and the round trips that it waits for, by loop."""
     workload, gpu, tallies = plan.workload, plan.gpu, new_tallies()
     on_sm = min(resident, math.ceil(workload.programs / gpu.sm_count))
-    l1_bytes = max(gpu.l1_bytes - (resident * facts.shared_bytes if gpu.vendor == "nvidia" else 0), 8192)
+    l1_bytes = free_l1_bytes(gpu, facts, resident)
     own_bytes = sum(each.count * each.distinct_bytes for each in workload.accesses if not each.rereads)
     kept = 1 / (1 + (on_sm * own_bytes / l1_bytes) ** 2)
-    waits: dict[tuple[int, int], list[tuple[float, float]]] = defaultdict(list)
+    waited: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for index, access in enumerate(workload.accesses):
         tally, issued = tallies[access.loop], access.count * plan.instructions_per_thread(index)
         moved_bytes = access.count * access.sectors * SECTOR_BYTES
         lines = access.count * access.lines
-        tally["l1_lines"] += 0 if access.descriptor else max(lines, issued * plan.warps * access.active_share)
+        if not access.descriptor:
+            tally["l1_lines"] += lines
+            tally["l1_requests"] += issued * plan.warps * access.active_share
         if access.kind == "atomic":
             tally["atomic_sectors"] += access.count * access.sectors
             tally["atomic_instructions"] += issued * plan.warps * access.active_share
@@ -56,16 +64,20 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int) -> Tallies:
             miss = access.fresh_share / access.repeats * (1 - kept * access.rereads)
             if _window_bytes(access, workload.programs, workload.programs) < l1_bytes / 2:
                 miss *= min(1.0, gpu.sm_count / workload.programs)
-            waits[access.loop, access.depth].append((access.count, miss))
-            tally["waiting_loads"] += issued * miss
+            waited[access.loop].append((issued, miss))
         tally["l2_read_bytes"] += moved_bytes * miss
         tally["l2_lines"] += lines * miss
-    for (loop, _), loads in waits.items():
-        slowest = max(count * miss for count, miss in loads)
-        tallies[loop]["round_trips"] += slowest
-        tallies[loop]["cached_round_trips"] += max(count for count, _ in loads) - slowest
-        tallies[loop]["further_load_sites"] += sum(count * miss for count, miss in loads) - slowest
+    for loop, counts in mix.items():
+        missing = _missing_waits(counts["load_waits"], waited[loop])
+        tallies[loop]["round_trips"] += missing
+        tallies[loop]["cached_round_trips"] += counts["load_waits"] - missing
     return tallies
+
+
+def _missing_waits(waits: float, loads: list[tuple[float, float]]) -> float:
+    """Of a loop's waits, those with a load that misses L1. `loads` are instructions and their miss share."""
+    missing = sum(issued * miss for issued, miss in loads) if loads else waits
+    return min(waits, missing)
 
 
 def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
