@@ -33,10 +33,14 @@ class Calibration:
     """For each register over the limit, in each iteration."""
 
     # The launch.
-    cold_floor_us: float = _between(3.5, 4.4, 6.0)
-    graph_floor_us: float = _between(0.7, 1.0, 2.0)
+    cold_floor_us: float = _between(3.3, 4.2, 6.0)
+    graph_floor_us: float = _between(0.6, 1.0, 2.0)
     dispatch_clocks: float = _between(20, 120, 400)
     dispatch_clocks_per_warp: float = _between(0.5, 4, 30)
+    start_clocks: float = _between(20, 200, 800)
+    start_clocks_per_warp: float = _between(0.5, 8, 40)
+    idle_program_cost: float = _between(0.3, 1, 4)
+    """In dispatches."""
     code_fetch_clocks: float = _between(0.01, 1, 10)
     """For each instruction of the binary, which a cold launch fetches from DRAM."""
 
@@ -48,7 +52,7 @@ class Calibration:
     issue_efficiency: float = _between(0.6, 0.9, 1.0)
     shared_efficiency: float = _between(0.5, 0.9, 1.0)
     port_efficiency: float = _between(0.4, 0.95, 1.0)
-    l2_efficiency: float = _between(0.6, 1.0, 1.5)
+    l2_efficiency: float = _between(0.6, 1.0, 1.1)
     integer_share: float = _between(0.3, 0.6, 1.0)
     """Of integer instructions, those that cannot borrow the float lanes."""
     atomic_efficiency: float = _between(0.2, 0.7, 2.0)
@@ -62,9 +66,10 @@ class Calibration:
     """Of the reads that SMs running together have in common, those merged on the way to L2."""
     l2_write_cost: float = _between(1, 1.5, 4)
     partial_write_bytes: float = _between(1, 32, 300)
-    atomic_request_sectors: float = _between(0.01, 0.2, 2)
+    atomic_request_sectors: float = _between(0.01, 0.5, 4)
     contended_atomic_clocks: float = _between(0.5, 4, 40)
     dram_write_cost: float = _between(0.9, 1.0, 1.3)
+    unfilled_cost: float = _between(0.5, 2, 8)
     dirty_eviction_share: float = _between(0.01, 0.2, 1)
     """The flush leaves L2 full of dirty lines, which a kernel's first reads must push out."""
     scattered_read_cost: float = _between(0.01, 0.2, 2)

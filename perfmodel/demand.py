@@ -53,6 +53,8 @@ class Demand:
     """In iterations."""
 
     programs: float
+    idle_programs: float
+    """Further ones, which leave at once."""
     longest_program: float
     warps: float
     resident_programs: float
@@ -66,6 +68,8 @@ class Demand:
     first_read_bytes: float
     """Distinct bytes, which DRAM must supply once."""
     written_bytes: float
+    unfilled_bytes: float
+    """The rest of sectors that are only partly written, which must be read first."""
     refetch_bytes: float
     """Read again in a later wave of programs: from L2, if `wave_bytes` fit there."""
     wave_bytes: float
@@ -76,4 +80,4 @@ class Demand:
     scattered_write_bytes: float
     """Bytes weighted by how short their contiguous runs are."""
     contended_atomics: float
-    """Atomic updates that queue for one address."""
+    """Atomic updates of a sector that queue for one line."""

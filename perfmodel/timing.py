@@ -82,6 +82,9 @@ class _Launch:
         )
         on_memory = smooth_maximum(constants.memory_sharpness, *shared.values()) / demand.programs
         clocks = self._schedule(chain, on_sm, on_memory)
+        clocks = (
+            clocks + demand.idle_programs / gpu.sm_count * pipes["dispatch"] * constants.idle_program_cost
+        )
         clocks = clocks + self.cold * constants.code_fetch_clocks * demand.code_instructions
 
         on_busiest = np.ceil(demand.programs / gpu.sm_count)
@@ -169,6 +172,7 @@ class _Launch:
         data_bytes = (
             demand.first_read_bytes
             + demand.written_bytes * constants.dram_write_cost
+            + demand.unfilled_bytes * constants.unfilled_cost
             + demand.refetch_bytes * miss_share(demand.wave_bytes)
             + demand.reread_bytes * miss_share(demand.reread_distance_bytes)
             + demand.scattered_read_bytes * constants.scattered_read_cost
@@ -232,7 +236,8 @@ class _Launch:
             "waiting": sum(map(waiting, self.phases)),
             "transfer": transfer(rest),
         }
-        return looping + finishing + waiting(demand.rest) + transfer(rest), parts
+        starting = constants.start_clocks + constants.start_clocks_per_warp * demand.warps
+        return starting + looping + finishing + waiting(demand.rest) + transfer(rest), parts
 
     def _compute_clocks(self, phase: Phase, pipes: dict[str, Amount]) -> tuple[Amount, Amount]:
         """Return a lone program's clocks without its waits for memory, and the part in the background."""

@@ -120,6 +120,8 @@ class Access(Site):
     """Distinct tiles among 1, 2, 4, ... programs that are neighbours in launch order."""
     span_bytes_by_window: tuple[float, ...]
     """The range of addresses that those programs cover."""
+    transposed: bool = False
+    """Whether a store's tile has passed through `tl.trans` since it was loaded."""
 
 
 @dataclass(frozen=True)

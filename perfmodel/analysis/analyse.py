@@ -189,6 +189,7 @@ class _Analysis:
             feeds_dot=feeds_dot,
             tiles_by_window=reach.tiles_by_window(self.sample.neighbours),
             span_bytes_by_window=reach.span_bytes_by_window(self.sample.neighbours),
+            transposed=self.flow.stores_transposed(operation),
         )
         if reach.guessed and buffer is not None:
             return spread_over(access, self.program.buffers[buffer].size_bytes)

@@ -85,6 +85,13 @@ class Dataflow:
         ]
         return 1 + (self.load_depth(max(loads, key=self.operations.index)) if loads else 0)
 
+    def stores_transposed(self, access: Operation) -> bool:
+        if ACCESSES[access.name] == "load":
+            return False
+        stored = access.operands[-1 if access.name in DESCRIPTOR_ACCESSES else 1]
+        behind = self.upstream([stored], lambda value: value not in self.near_dot)
+        return any(value.producer and value.producer.name == "tt.trans" for value in behind)
+
     def register_bytes(self, in_shared_memory: set[Value]) -> tuple[int, int]:
         """Return the data carried round a loop, and the most data that is live at once."""
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from perfmodel.calibration import Calibration, weigh
 from perfmodel.lowering.costs import COSTS
 from perfmodel.lowering.plan import Plan
-from perfmodel.lowering.resources import converted_stores
+from perfmodel.lowering.shared_memory import converted_stores
 from perfmodel.program import CodeRegion, CompilerFacts
 from perfmodel.workload import TOP_LEVEL, Arithmetic, Exchange
 
@@ -43,8 +43,8 @@ def new_tallies() -> Tallies:
 def tally_ir(plan: Plan) -> Tallies:
     """Counts by class, beside the terms from which integer and other instructions are forecast."""
     workload, tallies = plan.workload, new_tallies()
-    tallies[TOP_LEVEL]["entry"] = 1
-    tallies[TOP_LEVEL]["dot_entry"] = bool(workload.dots)
+    tallies[TOP_LEVEL]["entry"] = plan.busy_share
+    tallies[TOP_LEVEL]["dot_entry"] = plan.busy_share * bool(workload.dots)
     tallies[TOP_LEVEL]["barrier"] = workload.barriers
     for index, loop in enumerate(workload.loops):
         tallies[index]["iterations"] = loop.iterations
@@ -183,14 +183,25 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
         weights |= {id(body): (members[0], weight) for body in code}
     for region in regions:
         nested = outer and region.depth and not region.innermost
-        loop, weight = (outer[0], loops[outer[0]].iterations) if nested else (TOP_LEVEL, 1.0)
+        loop, weight = (outer[0], loops[outer[0]].iterations) if nested else (TOP_LEVEL, plan.busy_share)
         loop, weight = weights.get(id(region), (loop, weight))
         for name, count in region.counts.items():
             mix[loop][name] += weight * count
         for name in SCHEDULE:
             if (amount := getattr(region, name)) is not None:
                 mix[loop][name] += weight * amount
+    if inner and not plan.workload.dots:
+        _discount_remainders(mix, terms)
     return mix
+
+
+def _discount_remainders(mix: Tallies, terms: Tallies) -> None:
+    """An unrolled loop leaves copies of its body outside it, which mostly do not run."""
+    counted, real = (each[TOP_LEVEL]["load"] + each[TOP_LEVEL]["store"] for each in (mix, terms))
+    if counted > 1.5 * real + 1:
+        share = (real + 2) / (counted + 2)
+        for name in mix[TOP_LEVEL]:
+            mix[TOP_LEVEL][name] *= share if name == "load_waits" else math.sqrt(share)
 
 
 def _works(region: CodeRegion) -> bool:

@@ -26,6 +26,18 @@ class Layout:
         return None
 
 
+def register_bits(layout: Layout, axis: int, vector: int) -> list[set[int]]:
+    """For each axis of a `blocked` layout, the bits of an index that pick one of a thread's own elements."""
+    bits = []
+    for each, length in enumerate(layout.shape):
+        width = vector if each == axis else 1
+        spread = width * layout.lanes[each] * layout.warps[each]
+        bits.append(
+            {*range(width.bit_length() - 1), *range(spread.bit_length() - 1, length.bit_length() - 1)}
+        )
+    return bits
+
+
 def blocked(shape: tuple[int, ...], axis: int, vector: int, num_warps: int, warp_size: int) -> Layout:
     """Triton's coalesced layout: a vector for each thread, then lanes, then warps, along `axis` first."""
     lanes, warps, per_thread = ([1] * len(shape) for _ in range(3))

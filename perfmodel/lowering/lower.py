@@ -32,27 +32,24 @@ def instruction_mix(plan: Plan, facts: CompilerFacts, calibration: Calibration) 
 
 def lower(plan: Plan, facts: CompilerFacts, mix: Tallies) -> Demand:
     """`facts` and `mix` may be real or forecast."""
-    workload, gpu = plan.workload, plan.gpu
+    workload, gpu, busy = plan.workload, plan.gpu, plan.busy_share
     resident = resident_programs(facts, plan.warps, gpu)
     terms = tally_ir(plan)
     loads = program_traffic(plan, facts, resident, mix)
     _add_instructions(loads, plan, terms, mix)
     _add_matrices(loads, plan)
-    distances = [
-        (stages - 1) // access.depth or 1
-        for access, stages in zip(workload.accesses, plan.stages, strict=True)
-        if stages > 1
-    ]
+    distances = [plan.prefetch_distance(index) for index, stages in enumerate(plan.stages) if stages > 1]
     for loop in plan.prefetching_loops:  # The first tiles of each run of the loop are waited for.
         loads[TOP_LEVEL]["round_trips"] += workload.loops[loop].entries
     code = sum(mix[loop][name] / max(1.0, terms[loop]["iterations"]) for loop in mix for name in CLASSES)
-    on_sm = min(resident, math.ceil(workload.programs / gpu.sm_count))
+    on_sm = min(resident, math.ceil(workload.programs * busy / gpu.sm_count))
     return Demand(
-        steady=_phase([loads[loop] for loop in plan.prefetching_loops]),
-        rest=_phase([tally for loop, tally in loads.items() if loop not in plan.prefetching_loops]),
+        steady=_phase([loads[loop] for loop in plan.prefetching_loops], busy),
+        rest=_phase([tally for loop, tally in loads.items() if loop not in plan.prefetching_loops], busy),
         prefetch_distance=min(distances, default=1),
-        programs=workload.programs,
-        longest_program=workload.longest_program,
+        programs=max(1.0, round(workload.programs * busy, 3)),
+        idle_programs=workload.programs * (1 - busy),
+        longest_program=max(1.0, workload.longest_program * busy),
         warps=plan.warps,
         resident_programs=resident,
         code_instructions=code,
@@ -96,11 +93,11 @@ def _add_matrices(loads: Tallies, plan: Plan) -> None:
         tally["dots"] += dot.count * (not behind)
 
 
-def _phase(tallies: list[defaultdict[str, float]]) -> Phase:
+def _phase(tallies: list[defaultdict[str, float]], busy_share: float) -> Phase:
     totals: dict[str, float] = defaultdict(float)
     for tally in tallies:
         for name, amount in tally.items():
-            totals[name] += amount
+            totals[name] += amount / busy_share
     background = totals.pop("background_clocks", 0.0)
     totals["background_share"] = background and background / totals["async_tensor_clocks"]
     return Phase(**totals)

@@ -25,6 +25,9 @@ class Plan:
         self.prefetching_loops = {
             access.loop for access, stages in zip(workload.accesses, self.stages, strict=True) if stages > 1
         }
+        writes = [access.count for access in workload.accesses if access.kind != "load"]
+        self.busy_share = min(1.0, max(*writes, 1 / workload.longest_program, 0.0))
+        """Of the programs. The others leave at once, like those that only pad a grid."""
         self._by_size = sorted(self.layouts, key=lambda layout: -math.prod(layout.shape))
         self._found: dict[tuple[tuple[int, ...], bool], tuple[Layout, float]] = {}
 
@@ -39,6 +42,10 @@ class Plan:
         if self.workload.accesses[index].descriptor and capability(self.gpu) >= 90:
             return 1.0
         return max(1.0, math.prod(self.layouts[index].per_thread) / self.vectors[index])
+
+    def prefetch_distance(self, index: int) -> int:
+        """In iterations. The loads that lead to an address share the stages with it."""
+        return max(1, (self.stages[index] - 1) // self.workload.accesses[index].depth)
 
     def _place(self, shape: tuple[int, ...], near_dot: bool) -> tuple[Layout, float]:
         products = [matrix.layout for _, matrix in self.matrices] if near_dot else []

@@ -6,11 +6,9 @@ from collections import Counter
 from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration, weigh
 from perfmodel.lowering.plan import Plan
+from perfmodel.lowering.shared_memory import shared_bytes
 from perfmodel.program import CompilerFacts
 from perfmodel.workload import TOP_LEVEL
-
-CONVERSION_SCRATCH_BYTES = 32 * 1024
-"""A change of layout passes through shared memory in pieces of about this size at most."""
 
 
 def forecast_facts(plan: Plan, calibration: Calibration) -> CompilerFacts:
@@ -21,7 +19,7 @@ def forecast_facts(plan: Plan, calibration: Calibration) -> CompilerFacts:
         for dot, matrix in plan.matrices
         if matrix.instruction == "tcgen05"
     )
-    return CompilerFacts(registers, 4 * (wanted - registers), _shared_bytes(plan), columns)
+    return CompilerFacts(registers, 4 * (wanted - registers), shared_bytes(plan), columns)
 
 
 def register_limit(plan: Plan) -> int:
@@ -67,46 +65,6 @@ def register_terms(plan: Plan) -> dict[str, float]:
         "dot_addresses": looped,
         "chained": any(dot.feeds_dot for dot in workload.dots),
     }
-
-
-def _shared_bytes(plan: Plan) -> int:
-    accesses = plan.workload.accesses
-    lasting: dict[int, dict[int, int]] = {}
-    passing = 0
-    for dot, matrix in plan.matrices:
-        _, rows, columns, depth = dot.shape
-        buffers, staged = lasting.setdefault(dot.loop, {}), 0
-        for operand, elements in ((dot.left, rows * depth), (dot.right, depth * columns)):
-            index = operand.access
-            if index is not None and plan.stages[index] > 1:
-                copies = plan.stages[index] - (not (matrix.asynchronous and operand.direct))
-                buffers[index] = copies * accesses[index].elements * accesses[index].element_bytes
-            if index is None and operand is dot.left:
-                continue
-            if index is not None and accesses[index].loop != dot.loop:
-                buffers[index] = elements * dot.bits // 8
-            elif index is None or plan.stages[index] == 1 or not (operand.direct or operand is dot.left):
-                staged += elements * dot.bits // 8
-        passing = max(passing, staged)
-    for index, access in enumerate(accesses):
-        if plan.stages[index] > 1:
-            size = (plan.stages[index] - 1) * access.elements * access.element_bytes
-            lasting.setdefault(access.loop, {}).setdefault(index, size)
-    converted = [accesses[index].elements * accesses[index].element_bytes for index in converted_stores(plan)]
-    scratch = min(max(converted, default=0), CONVERSION_SCRATCH_BYTES)
-    return max(scratch, passing + max((sum(buffers.values()) for buffers in lasting.values()), default=0))
-
-
-def converted_stores(plan: Plan) -> list[int]:
-    """The stores whose data is in another layout: a dot's, or that of a load along another axis."""
-    accesses = plan.workload.accesses
-    found = []
-    for index, store in enumerate(accesses):
-        alike = [each for each in accesses if each.kind == "load" and each.elements == store.elements]
-        crosswise = alike and all((each.shape, each.axis) != (store.shape, store.axis) for each in alike)
-        if store.kind != "load" and len(store.shape) > 1 and (plan.matrices or crosswise):
-            found.append(index)
-    return found
 
 
 def resident_programs(facts: CompilerFacts, num_warps: int, gpu: GpuSpec) -> int:

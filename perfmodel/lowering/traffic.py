@@ -50,7 +50,7 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
             tally["l1_lines"] += lines
             tally["l1_requests"] += issued * plan.warps * access.active_share
         if access.kind == "atomic":
-            tally["atomic_sectors"] += access.count * access.sectors
+            tally["atomic_sectors"] += access.count * _atomic_sectors(plan, index)
             tally["atomic_instructions"] += issued * plan.warps * access.active_share
             tally["round_trips"] += access.count
         if access.kind != "load":
@@ -80,6 +80,16 @@ def _missing_waits(waits: float, loads: list[tuple[float, float]]) -> float:
     return min(waits, missing)
 
 
+def _atomic_sectors(plan: Plan, index: int) -> float:
+    """Updates of one sector merge within a warp's instruction, but not between instructions."""
+    access = plan.workload.accesses[index]
+    active = access.elements * access.active_share
+    if access.distinct_bytes > 0.7 * active * access.element_bytes:
+        return access.sectors
+    instructions = max(1.0, active / plan.gpu.warp_size)
+    return instructions * access.sectors * -math.expm1(-active / instructions / max(access.sectors, 1))
+
+
 def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
     """The fields of `Demand` that describe the whole launch's use of L2 and DRAM."""
     workload, programs = plan.workload, plan.workload.programs
@@ -87,7 +97,8 @@ def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
     by_wave: Counter[tuple[str, bool]] = Counter()
     distinct: Counter[tuple[str, bool]] = Counter()
     totals: dict[str, float] = defaultdict(float)
-    for access in workload.accesses:
+    stored: Counter[str] = Counter()
+    for index, access in enumerate(workload.accesses):
         in_wave = _window_bytes(access, wave, programs)
         if access.rereads:
             totals["reread_bytes"] += in_wave * programs / wave
@@ -102,16 +113,20 @@ def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
             shortness = LINE_BYTES / (LINE_BYTES + run_bytes)
             totals["scattered_read_bytes" if key[1] else "scattered_write_bytes"] += whole * shortness
         if access.kind == "atomic":
-            updates = programs * access.count * access.sectors
-            totals["contended_atomics"] += updates / max(1.0, whole / SECTOR_BYTES)
+            updates = programs * access.count * _atomic_sectors(plan, index)
+            totals["contended_atomics"] += updates / max(1.0, whole / LINE_BYTES)
+        if access.kind == "store":
+            stored[access.buffer] += round(programs * access.count * access.distinct_bytes)
     for key, amount in distinct.items():
         extent = (workload.footprint.reads if key[1] else workload.footprint.writes).get(key[0])
         once = min(amount, extent.end_byte - extent.first_byte) if extent and extent.exact else amount
         once = min(once, workload.footprint.sizes.get(key[0], once))
         totals["first_read_bytes" if key[1] else "written_bytes"] += once
+        if not key[1] and key[0] in stored:
+            totals["unfilled_bytes"] += max(0.0, once - stored[key[0]])
         totals["wave_bytes"] += min(once, by_wave[key])
         totals["refetch_bytes"] += max(0.0, min(once, by_wave[key]) * programs / wave - once)
-    names = "first_read written refetch wave reread reread_distance scattered_read scattered_write"
+    names = "first_read written unfilled refetch wave reread reread_distance scattered_read scattered_write"
     return {
         name: totals[name] for name in ("contended_atomics", *(f"{each}_bytes" for each in names.split()))
     }
