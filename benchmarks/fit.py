@@ -9,98 +9,25 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import least_squares, nnls
+from scipy.optimize import least_squares
 
 from collectors.dataset import read_rows
 from perfmodel import calibration
 from perfmodel.calibration import Calibration
-from perfmodel.lowering.instructions import CLASSES, counted_mix, tally_ir, wait_terms
 from perfmodel.lowering.lower import instruction_mix, lower
-from perfmodel.lowering.resources import forecast_facts, register_limit, register_terms
+from perfmodel.lowering.resources import forecast_facts
 from perfmodel.records import to_json
 from perfmodel.timing import stack, time_demand
-from surrogate.samples import compiled, log_times, numbered, samples_of, thinned, timed
+from surrogate.compiler_fit import refit_compilers
+from surrogate.samples import log_times, numbered, samples_of, thinned, timed
 from surrogate.scores import score
 
 CORPUS = Path(__file__).parents[1] / "datasets" / "corpus"
 ROWS_PER_TABLE = 24
 BOUNDED = [each for each in fields(Calibration) if "bounds" in each.metadata]
-INDEX_TERMS = [
-    "entry",
-    "dot_entry",
-    "iterations",
-    "prefetches",
-    "scalar",
-    "accesses",
-    "masked_accesses",
-    "copies",
-]
-INTEGER_TERMS = [
-    *INDEX_TERMS,
-    "data",
-    "conversions",
-    "index",
-    "index_division",
-    "narrow_accesses",
-    "masked_words",
-    "shuffle",
-]
-OTHER_TERMS = [*INDEX_TERMS, "async_tensor"]
-RIDGE = 0.02
-"""Keeps a term that the corpus hardly exercises from getting a wild weight."""
 PULL_TO_START = 0.3
 WITHIN_TABLE_WEIGHT = 1.5
 """Errors that differ within a table cost more than a shared offset, because they spoil the ranking."""
-
-
-def linear_fit(terms, targets, names, scales):
-    """Weights of at least zero that minimise the error relative to `scales`, discounting outliers."""
-    matrix = np.array([[each.get(name, 0.0) for name in names] for each in terms], dtype=float)
-    targets, scales = np.array(targets), np.array(scales)
-    trust = 1 / scales
-    ridge = np.eye(len(names)) * RIDGE
-    for _ in range(5):
-        weights = nnls(np.vstack([matrix * trust[:, None], ridge]), np.append(targets * trust, ridge[0] * 0))[
-            0
-        ]
-        trust = 1 / scales / np.sqrt(0.1 + np.abs(matrix @ weights - targets) / scales)
-    return {name: round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
-
-
-def fit_compiler(samples):
-    """Fit the forecasts of registers and instructions to what the compiler really produced."""
-    roomy = [each for each in samples if not each.row.facts.spill_bytes and register_limit(each.plan) > 128]
-    roomy += [each for each in samples if 0 < each.row.facts.spill_bytes < 1024]
-    terms = [register_terms(each.plan) for each in roomy]
-    wanted = [each.row.facts.registers + each.row.facts.spill_bytes / 4 for each in roomy]
-    registers = linear_fit(terms, wanted, sorted({name for each in terms for name in each}), wanted)
-    pairs, waits, spills = [], [], []
-    for sample in samples:
-        row, forecast = sample.row, tally_ir(sample.plan)
-        counted = counted_mix(sample.plan, forecast, row.facts.regions)
-        if row.facts.spill_bytes:
-            repeats = max(1.0, *(each["iterations"] for each in forecast.values()))
-            spills.append(
-                sum(each["spill"] for each in counted.values()) / (row.facts.spill_bytes / 4 * repeats)
-            )
-        elif set(counted) == set(forecast):
-            pairs += [(forecast[loop], counted[loop]) for loop in counted]
-            waits += [wait_terms(loop, forecast[loop], sample.plan) for loop in counted]
-    terms, totals = (
-        [each for each, _ in pairs],
-        [sum(each[name] for name in CLASSES) + 1 for _, each in pairs],
-    )
-    mixes = [each for _, each in pairs]
-    stalls, waited = ([each[name] for each in mixes] for name in ("stall_clocks", "load_waits"))
-    repeats = [max(1.0, each["iterations"]) for each in terms]
-    return Calibration(
-        registers=registers,
-        integer_instructions=linear_fit(terms, [each["integer"] for _, each in pairs], INTEGER_TERMS, totals),
-        other_instructions=linear_fit(terms, [each["other"] for _, each in pairs], OTHER_TERMS, totals),
-        stall_clocks=linear_fit(mixes, stalls, CLASSES, totals),
-        load_waits=linear_fit(waits, waited, list(waits[0]), np.add(waited, repeats)),
-        spill_instructions=round(float(np.median(spills)), 3),
-    )
 
 
 def timer(samples, constants, real_facts):
@@ -164,7 +91,7 @@ def main():
     parser.add_argument("--write", action="store_true", help="replace perfmodel/calibration.json")
     options = parser.parse_args()
     samples = samples_of(read_rows([CORPUS]))
-    constants = fit_compiler(compiled(samples))
+    constants = refit_compilers(Calibration(), samples)
     samples = thinned(timed(samples), ROWS_PER_TABLE)
     tiers = [timer(samples, constants, real_facts) for real_facts in (False, True)]
     constants = fit_timing(samples, constants, tiers)

@@ -21,16 +21,30 @@ def _between(low: float, start: float, high: float) -> Any:
     return field(default=start, metadata={"bounds": (low, high)})
 
 
+def _weights(**start: float) -> Any:
+    return field(default_factory=lambda: start)
+
+
 @dataclass(frozen=True)
-class Calibration:
-    # Linear forecasts of what the compiler will do: a weight for each term.
-    registers: Mapping[str, float] = field(default_factory=lambda: {"base": 24, "live": 1, "loads": 1})
-    integer_instructions: Mapping[str, float] = field(default_factory=lambda: {"data": 1, "index": 0.5})
-    other_instructions: Mapping[str, float] = field(default_factory=lambda: {"scalar": 1, "entry": 10})
-    stall_clocks: Mapping[str, float] = field(default_factory=lambda: {"float": 2, "integer": 2, "other": 2})
-    load_waits: Mapping[str, float] = field(default_factory=lambda: {"load_levels": 1})
+class CompilerWeights:
+    """Linear forecasts of what one vendor's compiler will do: a weight for each term."""
+
+    registers: Mapping[str, float] = _weights(base=24, dot_base=24, live=1, accumulators=1)
+    needed_registers: Mapping[str, float] = _weights(live=0.5, accumulators=1.2)
+    """What the compiler cannot do without when registers are short. The excess spills."""
+    integer_instructions: Mapping[str, float] = _weights(data=1, index=0.5)
+    other_instructions: Mapping[str, float] = _weights(scalar=1, entry=10)
+    stall_clocks: Mapping[str, float] = _weights(float=2, integer=2, other=2, special=8, tensor=4, load=4)
+    load_waits: Mapping[str, float] = _weights(levels=1, unrolled_levels=0.5, loads=0.04)
     spill_instructions: float = 2.0
     """For each register over the limit, in each iteration."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    compilers: Mapping[str, CompilerWeights] = field(
+        default_factory=lambda: {"nvidia": CompilerWeights(), "amd": CompilerWeights()}
+    )
 
     # The launch.
     cold_floor_us: float = _between(3.3, 4.2, 6.0)

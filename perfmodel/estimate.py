@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hardware_specs import GpuSpec
-from perfmodel.calibration import shipped
+from perfmodel.calibration import Calibration, shipped
+from perfmodel.demand import Demand
 from perfmodel.limits import exceeded_limit
+from perfmodel.lowering.instructions import Tallies
 from perfmodel.lowering.lower import instruction_mix, lower
 from perfmodel.lowering.plan import Plan
-from perfmodel.lowering.resources import forecast_facts
+from perfmodel.lowering.resources import forecast_facts, resident_programs
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.timing import stack, time_demand
 from perfmodel.workload import Workload
@@ -21,7 +23,7 @@ Case = tuple[Workload, Options, CompilerFacts | None]
 @dataclass(frozen=True)
 class Estimate:
     time_us: float
-    """A prediction, by the `cold` method."""
+    """A prediction."""
     limits_us: Mapping[str, float]
     facts: CompilerFacts
     compiled: bool
@@ -37,26 +39,44 @@ class Estimate:
         return max(limits, key=limits.__getitem__)
 
 
-def estimate(cases: Sequence[Case], gpu: GpuSpec) -> list[Estimate]:
+@dataclass(frozen=True)
+class Code:
+    """What a configuration compiles to, in fact or by forecast."""
+
+    plan: Plan
+    facts: CompilerFacts
+    mix: Tallies
+    compiled: bool
+
+    @staticmethod
+    def of(plan: Plan, facts: CompilerFacts | None, calibration: Calibration) -> "Code":
+        known = facts or forecast_facts(plan, calibration)
+        return Code(plan, known, instruction_mix(plan, known, calibration), facts is not None)
+
+
+class Batch:
+    """Configurations timed together for one GPU. The fields of `demand` and `timing` are arrays."""
+
+    def __init__(self, codes: Sequence[Code], calibration: Calibration, method: str = "cold") -> None:
+        self.codes, self.method, self.gpu = codes, method, codes[0].plan.gpu
+        self.demand: Demand = stack([lower(each.plan, each.facts, each.mix) for each in codes])
+        self.timing = time_demand(self.demand, self.gpu, calibration, method)
+
+    def estimates(self) -> list[Estimate]:
+        return [
+            Estimate(
+                time_us=float(self.timing.time_us[index]),
+                limits_us={name: float(times[index]) for name, times in self.timing.limits_us.items()},
+                facts=code.facts,
+                compiled=code.compiled,
+                resident_programs=resident_programs(code.facts, code.plan.warps, self.gpu),
+                exceeded=exceeded_limit(code.facts, code.plan.warps, code.plan.workload.grid, self.gpu),
+            )
+            for index, code in enumerate(self.codes)
+        ]
+
+
+def estimate(cases: Sequence[Case], gpu: GpuSpec, method: str = "cold") -> list[Estimate]:
     """Estimate many configurations at once. Where a case has no compiler facts, they are forecast."""
-    if not cases:
-        return []
-    calibration = shipped()
-    plans = [Plan(workload, options, gpu) for workload, options, _ in cases]
-    facts = [case[2] or forecast_facts(plan, calibration) for case, plan in zip(cases, plans, strict=True)]
-    demands = [
-        lower(plan, known, instruction_mix(plan, known, calibration))
-        for plan, known in zip(plans, facts, strict=True)
-    ]
-    timing = time_demand(stack(demands), gpu, calibration)
-    return [
-        Estimate(
-            time_us=float(timing.time_us[index]),
-            limits_us={name: float(times[index]) for name, times in timing.limits_us.items()},
-            facts=facts[index],
-            compiled=cases[index][2] is not None,
-            resident_programs=int(demands[index].resident_programs),
-            exceeded=exceeded_limit(facts[index], plan.warps, plan.workload.grid, gpu),
-        )
-        for index, plan in enumerate(plans)
-    ]
+    codes = [Code.of(Plan(workload, options, gpu), facts, shipped()) for workload, options, facts in cases]
+    return Batch(codes, shipped(), method).estimates() if codes else []

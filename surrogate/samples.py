@@ -13,6 +13,7 @@ from collectors.dataset import Row
 from collectors.launch import Status, config_key
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.lowering.plan import Plan
+from perfmodel.program import CompilerFacts
 
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.int64]
@@ -27,6 +28,11 @@ class Sample:
     def plan(self) -> Plan:
         assert self.row.workload and self.row.options
         return Plan(self.row.workload, self.row.options, self.gpu)
+
+    @property
+    def facts(self) -> CompilerFacts:
+        assert self.row.facts
+        return self.row.facts
 
     @property
     def table(self) -> Hashable:
@@ -83,6 +89,12 @@ def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Nu
     """Equal keys get equal numbers, counted from zero."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key(each), len(numbers)) for each in samples], dtype=np.int64)
+
+
+def family_weights(samples: Sequence[Sample]) -> Floats:
+    """Halfway between counting every row and counting every family equally."""
+    families = numbered(samples, lambda each: (each.row.family, each.gpu.target))
+    return 1 / np.sqrt(np.bincount(families)[families] + 20)
 
 
 def log_times(samples: Sequence[Sample]) -> Floats:

@@ -31,7 +31,7 @@ CLASSES = [
 ]
 SCHEDULE = ["stall_clocks", "load_waits", "tensor_waits", "shared_bytes"]
 """The fields of a `CodeRegion` that a mix holds beside its classes."""
-UNROLLING, LARGEST_UNROLLED = 4, 40
+LARGEST_UNROLLED = 24
 """`ptxas` overlaps the iterations of a plain loop whose body has at most so many instructions."""
 
 
@@ -136,16 +136,16 @@ def _add_exchange(tally: Tally, exchange: Exchange, plan: Plan) -> None:
 
 
 def forecast_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
-    mix = new_tallies()
+    mix, weights = new_tallies(), calibration.compilers[plan.gpu.vendor]
     for loop, tally in terms.items():
         mix[loop].update({name: tally[name] for name in (*CLASSES, *SCHEDULE)})
-        mix[loop]["integer"] = weigh(calibration.integer_instructions, tally)
-        mix[loop]["other"] = weigh(calibration.other_instructions, tally)
-        mix[loop]["stall_clocks"] = weigh(calibration.stall_clocks, mix[loop])
-        mix[loop]["load_waits"] = weigh(calibration.load_waits, wait_terms(loop, tally, plan))
+        mix[loop]["integer"] = weigh(weights.integer_instructions, tally)
+        mix[loop]["other"] = weigh(weights.other_instructions, tally)
+        mix[loop]["stall_clocks"] = weigh(weights.stall_clocks, mix[loop])
+        mix[loop]["load_waits"] = weigh(weights.load_waits, wait_terms(loop, tally, plan))
     busiest = max(terms, key=lambda loop: terms[loop]["iterations"])
     repeats = max(1.0, terms[busiest]["iterations"])
-    mix[busiest]["spill"] = calibration.spill_instructions * facts.spill_bytes / 4 * repeats
+    mix[busiest]["spill"] = weights.spill_instructions * facts.spill_bytes / 4 * repeats
     return mix
 
 
@@ -154,11 +154,14 @@ def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
     plain = not (
         tally["barrier"] or tally["tensor"] or any(each.parent == loop for each in plan.workload.loops)
     )
-    unrolled = plain and body <= LARGEST_UNROLLED * tally["iterations"]
-    overlap = UNROLLING if unrolled else 1
+    if plain and body <= LARGEST_UNROLLED * tally["iterations"]:
+        return {"unrolled_levels": tally["load_levels"], "unrolled_loads": tally["plain_loads"]}
+    if loop in plan.prefetching_loops and tally["plain_loads"] <= tally["iterations"]:
+        return {"stray_loads": tally["plain_loads"]}
     return {
-        name: tally[name] / overlap
-        for name in ("load_levels", "load_sites", "plain_loads", "narrow_accesses")
+        "levels": tally["load_levels"],
+        "loads": tally["plain_loads"],
+        "sites_beside_dots": tally["load_sites"] * bool(plan.matrices),
     }
 
 

@@ -12,14 +12,13 @@ from perfmodel.workload import TOP_LEVEL
 
 
 def forecast_facts(plan: Plan, calibration: Calibration) -> CompilerFacts:
-    wanted = math.ceil(weigh(calibration.registers, register_terms(plan)))
-    registers = min(wanted, register_limit(plan))
-    columns = sum(
-        dot.shape[2] * max(1, dot.shape[1] // 128)
-        for dot, matrix in plan.matrices
-        if matrix.instruction == "tcgen05"
-    )
-    return CompilerFacts(registers, 4 * (wanted - registers), shared_bytes(plan), columns)
+    terms, limit, weights = register_terms(plan), register_limit(plan), calibration.compilers[plan.gpu.vendor]
+    registers = min(math.ceil(weigh(weights.registers, terms)), limit)
+    spilled = max(0, round(weigh(weights.needed_registers, terms)) - limit)
+    columns: Counter[int] = Counter()
+    for dot, matrix in plan.matrices:
+        columns[dot.loop] += dot.shape[2] * max(1, dot.shape[1] // 128) * (matrix.instruction == "tcgen05")
+    return CompilerFacts(registers, 4 * spilled, shared_bytes(plan), max(columns.values(), default=0))
 
 
 def register_limit(plan: Plan) -> int:
@@ -33,9 +32,13 @@ def register_limit(plan: Plan) -> int:
 def register_terms(plan: Plan) -> dict[str, float]:
     """What a thread holds at its busiest, in registers, by purpose."""
     workload = plan.workload
-    in_registers = [(dot, matrix) for dot, matrix in plan.matrices if matrix.instruction != "tcgen05"]
-    accumulators = sum(math.prod(matrix.layout.per_thread) for _, matrix in in_registers)
-    product_share = sum(dot.shape[1] * dot.shape[2] for dot, _ in plan.matrices) / plan.threads
+    products: Counter[int] = Counter()
+    in_registers: Counter[int] = Counter()
+    for dot, matrix in plan.matrices:  # Those of different loops are not live together.
+        products[dot.loop] += dot.shape[1] * dot.shape[2]
+        in_registers[dot.loop] += math.prod(matrix.layout.per_thread) * (matrix.instruction != "tcgen05")
+    accumulators = max(in_registers.values(), default=0)
+    product_share = max(products.values(), default=0) / plan.threads
     carried, live = (size / 4 / plan.threads for size in (workload.carried_bytes, workload.live_bytes))
     loads: Counter[int] = Counter()
     addresses: Counter[int] = Counter()

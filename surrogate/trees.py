@@ -1,0 +1,91 @@
+"""Gradient-boosted trees over named features. All use of XGBoost is here."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from surrogate.samples import Floats
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table of features, with a row for each example."""
+
+    names: tuple[str, ...]
+    values: Floats
+
+    @staticmethod
+    def of(columns: Mapping[str, Any]) -> "Columns":
+        return Columns(tuple(columns), np.column_stack(np.broadcast_arrays(*columns.values())).astype(float))
+
+    @staticmethod
+    def of_rows(rows: Sequence[Mapping[str, float]]) -> "Columns":
+        return Columns(tuple(rows[0]), np.array([list(row.values()) for row in rows], dtype=float))
+
+    def take(self, rows: Any) -> "Columns":
+        return Columns(self.names, self.values[rows])
+
+    def select(self, names: Sequence[str]) -> Floats:
+        """A stored model names the features that it reads, and so survives the addition of others."""
+        return self.values[:, [self.names.index(name) for name in names]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    rounds: int
+    depth: int
+    rate: float
+    outlier_distance: float = 0.1
+    """Errors beyond this count linearly, so that the forecast is close to a median."""
+    smallest_leaf: float = 5.0
+    column_share: float = 0.4
+    caution: float = 0.0
+    """At 1, logarithms are fitted for the least error in percent, which punishes overshooting more."""
+
+
+@dataclass(frozen=True)
+class Trees:
+    features: tuple[str, ...]
+    document: Mapping[str, Any] = field(repr=False)
+    """XGBoost's own JSON format, which its later versions read."""
+
+    @staticmethod
+    def fit(columns: Columns, targets: Floats, weights: Floats, settings: Settings) -> "Trees":
+        """The same input gives the same trees. `targets` may have a column for each of several outputs."""
+        import xgboost
+
+        weights = (weights / weights.mean()).reshape(-1, *(1,) * (targets.ndim - 1))
+
+        def huber(forecasts: Floats, _: Any) -> tuple[Floats, Floats]:
+            errors = forecasts.reshape(targets.shape) - targets
+            trust = weights / np.sqrt(1 + (errors / settings.outlier_distance) ** 2)
+            trust *= np.exp(settings.caution * np.clip(errors, -1.5, 1.5))
+            return errors * trust, trust
+
+        parameters = {
+            "max_depth": settings.depth,
+            "learning_rate": settings.rate,
+            "min_child_weight": settings.smallest_leaf,
+            "colsample_bynode": settings.column_share,
+            "subsample": 0.7,
+            "max_bin": 64,
+            "base_score": 0.0,
+            "seed": 0,
+            "nthread": 1,
+        }
+        data = xgboost.DMatrix(columns.values, targets, nthread=1)
+        booster = xgboost.train(parameters, data, settings.rounds, obj=huber)
+        return Trees(columns.names, json.loads(booster.save_raw("json")))
+
+    def predict(self, columns: Columns) -> Floats:
+        return np.asarray(self._booster.inplace_predict(columns.select(self.features)), dtype=float)
+
+    @cached_property
+    def _booster(self) -> Any:
+        import xgboost
+
+        return xgboost.Booster({"nthread": 1}, model_file=bytearray(json.dumps(self.document).encode()))
