@@ -1,6 +1,5 @@
 """The one reader of users' tables. It takes CSV as spreadsheets and people really write it."""
 
-import codecs
 import csv
 import io
 import math
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from collectors.errors import InputError
 from collectors.launch import Setting
+from collectors.text import read_text
 
 MOST_BYTES = 32 * 2**20
 MOST_TITLE_LINES = 20
@@ -76,7 +76,7 @@ def read_table(path: str | Path, known: Collection[str]) -> Table:
 
     Those names are respelled as given. Columns that are unnamed or start with `_` are dropped.
     """
-    text = _read_text(Path(path))
+    text = read_text(Path(path), "table", MOST_BYTES)
     spellings = {_fold(name): name for name in known}
     lines = text.splitlines()[:MOST_TITLE_LINES]
 
@@ -127,21 +127,3 @@ def _decimal_comma(rows: list[Row]) -> bool | None:
         if found and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+|[1-9]\d{0,2}(\.\d{3})+", cell):
             return found[1] == ","
     return None
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the table {path}: {error.strerror}.") from None
-    if len(data) > MOST_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB. Split it.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data:
-        raise InputError(f"{path} is not text. Save it as CSV.")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
