@@ -21,6 +21,8 @@ class Machine:
     """As its driver gives it. None if there is no usable GPU."""
     target: str = ""
     sm_count: int = 0
+    l2_bytes: int = 0
+    dram_bytes: int = 0
     torch_version: str = ""
     driver_version: str = ""
 

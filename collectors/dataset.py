@@ -101,6 +101,16 @@ def _encoded(records: Sequence[Any]) -> Any:
     return pa.DictionaryArray.from_arrays(indices, pa.array(list(places), pa.string()))
 
 
+def make_folder(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot make the folder {folder}: {error.strerror}. Choose another --out."
+        ) from None
+    return folder
+
+
 def files_of(dataset: Path) -> list[Path]:
     if not dataset.exists():
         raise InputError(f"the dataset {dataset} does not exist. `tuner collect --out` makes one.")

@@ -6,15 +6,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
-from hardware_specs.spec import TENSOR_DTYPES, GpuSpec, SpecError
+from hardware_specs.spec import CORRECTION_TERMS, TENSOR_DTYPES, GpuSpec, SpecError
 
 TENSOR_RATES = "tensor_flops_per_clock"
 MARKS = ("estimated", "measured")
-FIELD_TYPES = {field.name: field.type for field in fields(GpuSpec)}
+FIELD_TYPES = {field.name: field.type for field in fields(GpuSpec) if field.name != "based_on"}
 NUMERIC_FIELDS = tuple(name for name, kind in FIELD_TYPES.items() if kind in (int, float))
 
-_REQUIRED_FIELDS = tuple(field.name for field in fields(GpuSpec) if field.default is MISSING)
+_REQUIRED_FIELDS = tuple(
+    field.name for field in fields(GpuSpec) if field.default is field.default_factory is MISSING
+)
 _ZERO_MEANS_NONE = (
+    "calibration_rows",
     "shared_reserved_bytes_per_block",
     "tensor_memory_columns",
     "last_level_cache_bytes",
@@ -23,6 +26,7 @@ _ZERO_MEANS_NONE = (
 _TARGET_FORMS = {"nvidia": (r"sm_\d{2,3}", "sm_90"), "amd": (r"gfx[0-9a-f]{3,4}", "gfx942")}
 # Far above any real quantity, and low enough that products of fields stay finite.
 _LARGEST_NUMBER = 1e18
+_LARGEST_CORRECTION = 5
 
 
 def check_key(key: str, known: Collection[str], place: str = "") -> None:
@@ -43,6 +47,8 @@ def checked_field(name: str, value: object) -> Any:
     check_key(name, FIELD_TYPES)
     if name == TENSOR_RATES:
         return checked_rates(name, value)
+    if name == "correction":
+        return _checked_correction(value)
     if name in NUMERIC_FIELDS:
         number = checked_number(name, value)
         if FIELD_TYPES[name] is int and number != int(number):
@@ -85,6 +91,19 @@ def checked_rates(name: str, value: object) -> dict[str, float]:
     for dtype in value:
         check_key(dtype, TENSOR_DTYPES, name)
     return {dtype: checked_number(f"{name}.{dtype}", rate) for dtype, rate in value.items()}
+
+
+def _checked_correction(value: object) -> dict[str, float]:
+    cure = "Run `tuner calibrate` again, or remove the [correction] table."
+    if not isinstance(value, dict):
+        raise SpecError(f"correction is {value!r}, not a table. {cure}")
+    for term, weight in value.items():
+        check_key(term, CORRECTION_TERMS, "[correction]")
+        if type(weight) not in (int, float) or not abs(weight) <= _LARGEST_CORRECTION:
+            raise SpecError(
+                f"correction.{term} is {weight!r}, not a number within ±{_LARGEST_CORRECTION}. {cure}"
+            )
+    return value
 
 
 def checked_spec(values: Mapping[str, Any]) -> GpuSpec:

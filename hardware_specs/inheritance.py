@@ -15,6 +15,8 @@ from hardware_specs.checks import (
 )
 from hardware_specs.spec import SpecError
 
+_NOT_INHERITED = ("name", "aliases", "calibration_rows")
+
 
 def inherit(parent: Mapping[str, Any], table: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parent's fields with a file's own values, then its `[scale]` table, applied."""
@@ -23,7 +25,7 @@ def inherit(parent: Mapping[str, Any], table: Mapping[str, Any]) -> dict[str, An
     if not isinstance(multipliers, dict):
         raise SpecError("scale is not a table. Write [scale], then lines such as dram_bandwidth_gb_s = 2.")
 
-    values = {name: value for name, value in parent.items() if name not in ("name", "aliases")} | own
+    values = {name: value for name, value in parent.items() if name not in _NOT_INHERITED} | own
     if TENSOR_RATES in own:
         values[TENSOR_RATES] = parent.get(TENSOR_RATES, {}) | own[TENSOR_RATES]
     for name, multiplier in multipliers.items():

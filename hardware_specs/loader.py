@@ -77,6 +77,8 @@ def _resolve(path: Path, descendants: tuple[Path, ...]) -> dict[str, Any]:
             if not os.path.isfile(parent):
                 raise SpecError(f"extends {parent}, which is not a file. Give a path relative to this file.")
     inherited = _resolve(parent, chain) if parent else {}
+    if parent and parent.parent == _GPU_FOLDER and path.parent != _GPU_FOLDER:
+        inherited["based_on"] = parent.stem
     with _naming(path):
         return inherit(inherited, table)
 

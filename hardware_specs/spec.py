@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 TENSOR_DTYPES = ("fp64", "tf32", "fp32", "fp16", "bf16", "int8", "fp8", "fp4")
+CORRECTION_TERMS = ("constant", "launch", "dram", "l2", "tensor", "issue", "shared", "latency")
 
 
 class SpecError(ValueError):
@@ -78,11 +79,18 @@ class GpuSpec:
     estimated: tuple[str, ...] = ()
     measured: tuple[str, ...] = ()
 
+    based_on: str = ""
+    """For a user's file, the built-in GPU that it extends."""
+    calibration_rows: int = 0
+    correction: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """`tuner calibrate` fits it on so many rows: a weight in log time for each of `CORRECTION_TERMS`."""
+
     def __post_init__(self) -> None:
         # JSON and TOML give lists, and the caller's table must not be able to change a frozen record.
         for name in ("aliases", "sources", "estimated", "measured"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        object.__setattr__(self, "tensor_flops_per_clock", dict(self.tensor_flops_per_clock))
+        for name in ("tensor_flops_per_clock", "correction"):
+            object.__setattr__(self, name, dict(getattr(self, name)))
 
     def peak_tflops(self, dtype: str) -> float:
         """Return the dense matrix-multiply peak for `dtype`, or 0.0 if this GPU has no unit for it.

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration, shipped
 from perfmodel.demand import Demand
@@ -12,7 +14,7 @@ from perfmodel.lowering.lower import instruction_mix, lower
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.resources import forecast_facts, resident_programs
 from perfmodel.program import CompilerFacts, Options
-from perfmodel.timing import stack, time_demand
+from perfmodel.timing import Amount, stack, time_demand
 from perfmodel.workload import Workload
 
 BUSY_SHARE = 0.7
@@ -61,6 +63,18 @@ class Batch:
         self.codes, self.method, self.gpu = codes, method, codes[0].plan.gpu
         self.demand: Demand = stack([lower(each.plan, each.facts, each.mix) for each in codes])
         self.timing = time_demand(self.demand, self.gpu, calibration, method)
+
+    def tensor_us(self) -> Amount:
+        """With every SM's tensor cores at their peak."""
+        demand, kinds = self.demand, ("tensor_clocks", "async_tensor_clocks", "legacy_tensor_clocks")
+        clocks = sum(getattr(phase, kind) for phase in (demand.steady, demand.rest) for kind in kinds)
+        return clocks * demand.programs / self.gpu.sm_count / self.gpu.tensor_clock_mhz
+
+    def floor_us(self) -> Amount:
+        """What the data sheet allows, or the analytical time where a cache lets that be less."""
+        demand, gpu = self.demand, self.gpu
+        memory_us = (demand.first_read_bytes + demand.written_bytes) / gpu.dram_bandwidth_gb_s / 1e3
+        return np.minimum(np.maximum(self.tensor_us(), memory_us), self.timing.time_us)
 
     def estimates(self) -> list[Estimate]:
         return [

@@ -84,7 +84,7 @@ def _fit_registers(weights: CompilerWeights, samples: Sequence[Sample]) -> Compi
 
 
 def _fit_instructions(weights: CompilerWeights, samples: Sequence[Sample]) -> CompilerWeights:
-    terms, waits, mixes, spills = [], [], [], []
+    terms, waits, mixes, spills = list[Terms](), list[Terms](), list[Terms](), list[float]()
     for each in samples:
         forecast = tally_ir(each.plan)
         counted = counted_mix(each.plan, forecast, each.facts.regions)

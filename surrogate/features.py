@@ -4,10 +4,12 @@ Each feature is a ratio or a count of the kernel's own, never a name or a GPU's 
 lets a correction move between kernels and between GPUs.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
+from hardware_specs.spec import CORRECTION_TERMS
 from perfmodel.estimate import Batch, Code
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 from surrogate.trees import Columns
@@ -73,6 +75,12 @@ def features(batch: Batch) -> Columns:
     )
 
 
+def correction_terms(columns: Columns) -> Columns:
+    """What the `correction` of a calibrated spec weighs: a constant, and the shares of some limits."""
+    shares = columns.select([f"limit_{name}" for name in CORRECTION_TERMS[1:]])
+    return Columns(CORRECTION_TERMS, np.column_stack([np.ones(len(shares)), shares]))
+
+
 def _own_features(code: Code) -> dict[str, float]:
     plan, workload = code.plan, code.plan.workload
     sizes = [each.count * each.elements * each.element_bytes for each in workload.accesses]
@@ -89,7 +97,7 @@ def _own_features(code: Code) -> dict[str, float]:
         "asynchronous": any(each.asynchronous for each in matrices),
         "dots": len(matrices),
         "duplicated_flops": sum(each.flops for each in matrices) / (useful_flops or 1),
-        "warp_tile_elements": max((np.prod(each.layout.per_thread) for each in matrices), default=0),
+        "warp_tile_elements": max((math.prod(each.layout.per_thread) for each in matrices), default=0),
         "vector_bytes": mean(
             [v * each.element_bytes for v, each in zip(plan.vectors, accesses, strict=True)]
         ),

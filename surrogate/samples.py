@@ -35,6 +35,11 @@ class Sample:
         return self.row.facts
 
     @property
+    def swept(self) -> bool:
+        """Whether `tuner collect` made it, rather than an importer."""
+        return self.row.source == "collect"
+
+    @property
     def table(self) -> Hashable:
         """Rows of one table are rivals: the same problem on the same GPU, timed alike."""
         row = self.row
@@ -94,7 +99,7 @@ def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Nu
 def family_weights(samples: Sequence[Sample]) -> Floats:
     """Halfway between counting every row and counting every family equally."""
     families = numbered(samples, lambda each: (each.row.family, each.gpu.target))
-    return 1 / np.sqrt(np.bincount(families)[families] + 20)
+    return np.power(np.bincount(families)[families] + 20.0, -0.5)
 
 
 def log_times(samples: Sequence[Sample]) -> Floats:

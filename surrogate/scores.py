@@ -23,10 +23,11 @@ class Score:
     """The median of an interval's upper end over its lower."""
 
 
-def score(truth: Floats, forecast: Floats, tables: Numbers, half_widths: Floats | None = None) -> Score:
-    """Times and half widths are logarithms."""
+def score(truth: Floats, forecast: Floats, tables: Numbers) -> Score:
+    """Times are logarithms. `forecast` may have two more columns, with the ends of its interval."""
     from scipy.stats import kendalltau
 
+    forecast, *ends = forecast.reshape(len(truth), -1).T
     groups = [np.flatnonzero(tables == table) for table in np.unique(tables)]
     rivals = [each for each in groups if len(each) >= FEWEST_TO_RANK]
     taus = [np.nan_to_num(kendalltau(truth[each], forecast[each])[0]) for each in rivals]
@@ -40,6 +41,6 @@ def score(truth: Floats, forecast: Floats, tables: Numbers, half_widths: Floats 
         mean_pct(np.abs(np.expm1(forecast - truth))),
         float(np.mean(taus)) if rivals else None,
         100 * float(np.expm1(np.mean(regrets))) if rivals else None,
-        None if half_widths is None else mean_pct(1.0 * (np.abs(forecast - truth) <= half_widths)),
-        None if half_widths is None else float(np.exp(2 * np.median(half_widths))),
+        mean_pct(((ends[0] <= truth) & (truth <= ends[1])).astype(float)) if ends else None,
+        float(np.exp(np.median(ends[1] - ends[0]))) if ends else None,
     )

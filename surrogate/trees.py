@@ -1,6 +1,5 @@
 """Gradient-boosted trees over named features. All use of XGBoost is here."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from collectors.errors import InputError
 from surrogate.samples import Floats
 
 
@@ -25,6 +25,10 @@ class Columns:
     @staticmethod
     def of_rows(rows: Sequence[Mapping[str, float]]) -> "Columns":
         return Columns(tuple(rows[0]), np.array([list(row.values()) for row in rows], dtype=float))
+
+    @staticmethod
+    def stacked(parts: Sequence["Columns"]) -> "Columns":
+        return Columns(parts[0].names, np.concatenate([each.values for each in parts]))
 
     def take(self, rows: Any) -> "Columns":
         return Columns(self.names, self.values[rows])
@@ -50,18 +54,16 @@ class Settings:
 @dataclass(frozen=True)
 class Trees:
     features: tuple[str, ...]
-    document: Mapping[str, Any] = field(repr=False)
-    """XGBoost's own JSON format, which its later versions read."""
+    booster: bytes = field(repr=False)
+    """In XGBoost's binary JSON, which its later versions read."""
 
     @staticmethod
     def fit(columns: Columns, targets: Floats, weights: Floats, settings: Settings) -> "Trees":
-        """The same input gives the same trees. `targets` may have a column for each of several outputs."""
-        import xgboost
-
-        weights = (weights / weights.mean()).reshape(-1, *(1,) * (targets.ndim - 1))
+        """The same input gives the same trees."""
+        weights = weights / weights.mean()
 
         def huber(forecasts: Floats, _: Any) -> tuple[Floats, Floats]:
-            errors = forecasts.reshape(targets.shape) - targets
+            errors = forecasts - targets
             trust = weights / np.sqrt(1 + (errors / settings.outlier_distance) ** 2)
             trust *= np.exp(settings.caution * np.clip(errors, -1.5, 1.5))
             return errors * trust, trust
@@ -71,21 +73,39 @@ class Trees:
             "learning_rate": settings.rate,
             "min_child_weight": settings.smallest_leaf,
             "colsample_bynode": settings.column_share,
-            "subsample": 0.7,
-            "max_bin": 64,
-            "base_score": 0.0,
-            "seed": 0,
-            "nthread": 1,
         }
-        data = xgboost.DMatrix(columns.values, targets, nthread=1)
-        booster = xgboost.train(parameters, data, settings.rounds, obj=huber)
-        return Trees(columns.names, json.loads(booster.save_raw("json")))
+        return _train(columns, targets, parameters, num_boost_round=settings.rounds, obj=huber)
+
+    @staticmethod
+    def fit_forest(columns: Columns, targets: Floats) -> "Trees":
+        parameters = {"num_parallel_tree": 40, "max_depth": 14, "learning_rate": 1, "colsample_bynode": 0.5}
+        return _train(columns, targets, parameters, num_boost_round=1)
 
     def predict(self, columns: Columns) -> Floats:
-        return np.asarray(self._booster.inplace_predict(columns.select(self.features)), dtype=float)
+        return np.asarray(self._loaded.inplace_predict(columns.select(self.features)), dtype=float)
 
     @cached_property
-    def _booster(self) -> Any:
+    def _loaded(self) -> Any:
         import xgboost
 
-        return xgboost.Booster({"nthread": 1}, model_file=bytearray(json.dumps(self.document).encode()))
+        try:
+            return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.booster))
+        except xgboost.core.XGBoostError:
+            raise InputError("the model's trees are damaged. `tuner train` makes a new model.") from None
+
+
+def _train(columns: Columns, targets: Floats, parameters: Mapping[str, float], **options: Any) -> Trees:
+    import xgboost
+
+    # One thread adds in one order, whatever the machine.
+    common = {
+        "subsample": 0.7,
+        "max_bin": 64,
+        "base_score": float(np.median(targets)),
+        "seed": 0,
+        "nthread": 1,
+    }
+    booster = xgboost.train(
+        {**common, **parameters}, xgboost.DMatrix(columns.values, targets, nthread=1), **options
+    )
+    return Trees(columns.names, bytes(booster.save_raw("ubj")))

@@ -1,12 +1,12 @@
 """What `predict`, `rank`, `explain` and `check` return. Every time in them is a prediction."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from collectors.launch import Config, Status
 from perfmodel.explain import LineCost
-from surrogate.forecast import forecast
+from surrogate.forecast import Basis
 from tuner.pool import Candidate
 
 Kernel = TypeVar("Kernel")
@@ -27,27 +27,29 @@ class Prediction:
     spill_bytes: int | None = None
     shared_bytes: int | None = None
     measured: bool = False
+    basis: Basis | None = None
 
     @staticmethod
     def of(candidate: Candidate) -> "Prediction":
-        estimate, workload, refusal = candidate.estimate, candidate.analysis.workload, candidate.rejection
+        estimate, refusal = candidate.estimate, candidate.rejection
         compiled = bool(candidate.build or refusal)
         if refusal:
             return Prediction(candidate.config, refusal.status, refusal.detail, compiled)
-        if not estimate or not workload:
+        if not estimate:
             return Prediction(
                 candidate.config, Status.OK, f"no forecast: {candidate.analysis.detail}", compiled
             )
         if estimate.exceeded:
             return Prediction(candidate.config, Status.OUT_OF_RESOURCES, estimate.exceeded, compiled)
-        times, facts = forecast(estimate, workload), estimate.facts
+        facts = estimate.facts
         return Prediction(
             candidate.config,
             Status.WRONG_RESULT if candidate.suspicion else Status.OK,
             f"it {candidate.suspicion}" if candidate.suspicion else "",
             compiled,
-            *(times.time_us, times.low_us, times.high_us, estimate.bound),
+            *(estimate.time_us, estimate.low_us, estimate.high_us, estimate.bound),
             *(facts.registers, facts.spill_bytes, facts.shared_bytes),
+            basis=estimate.basis,
         )
 
 
@@ -56,15 +58,22 @@ class KernelPrediction(Prediction):
     name: str
     signature: str
     notes: tuple[str, ...]
+    power_w: float | None = None
+    """If the launch is repeated without a pause."""
+    anchored_on: tuple[str, ...] = ()
+    """The GPUs whose measurements of this launch were at hand."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation(KernelPrediction):
-    limits_us: Mapping[str, float]
+    limits_us: Mapping[str, float] = field(default_factory=dict)
     """What each pipeline would take alone."""
-    speed_of_light_us: float | None
-    lines: tuple[LineCost, ...]
-    advice: tuple[str, ...]
+    speed_of_light_us: float | None = None
+    lines: tuple[LineCost, ...] = ()
+    advice: tuple[str, ...] = ()
+    demand: Mapping[str, float] = field(default_factory=dict)
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """Measured, under the same names as `demand`."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,23 @@
 """Predictions for a GPU that need not be present. The script is executed, in a child process."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 
-from collectors.capture import Workshop, find_script
-from collectors.compiler import Compiler
+from collectors import profile as profiler
+from collectors.capture import Capture, Workshop, find_script
 from collectors.errors import InputError
 from collectors.launch import Config, Launch, Setting, config_key
 from collectors.tables import read_table
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.advice import advise
-from perfmodel.explain import line_costs, speed_of_light_us
+from perfmodel.explain import demand_totals, line_costs, speed_of_light_us
+from surrogate.anchor import anchored
+from surrogate.model import Model
+from surrogate.storage import choose_model
+from tuner.anchors import Anchors, read_results
 from tuner.answers import Answer, Explanation, Kernel, KernelPrediction, Prediction, Ranking
 from tuner.inference import infer_space
 from tuner.pool import Candidate, Pool
@@ -30,13 +37,17 @@ def predict(
     arguments: Sequence[str] = (),
     kernel: str | None = None,
     config: Mapping[str, Setting] | None = None,
+    results: File | None = None,
+    model: File | None = None,
 ) -> Answer[KernelPrediction]:
-    """Predict each launch in the script's own configuration, with any values in `config` replaced."""
+    """Predict each launch in the script's own configuration, with any values in `config` replaced.
 
-    def work(launch: Launch, compiler: Compiler, spec: GpuSpec) -> KernelPrediction:
-        return _kernel_prediction(*_chosen(launch, compiler, spec, config or {}))
-
-    return _answer(script, gpu, arguments, kernel, config or {}, work)
+    `results` are measurements of the same script, from any GPU, to anchor the prediction on.
+    """
+    measured = read_results(Path(results)) if results else []
+    with _studied(script, gpu, arguments, kernel, config or {}, model) as study:
+        anchors = Anchors(measured, study.workshop, study.model) if results else None
+        return study.answer(lambda launch: _prediction(*_chosen(study, launch, config or {}), anchors))
 
 
 def explain(
@@ -46,24 +57,36 @@ def explain(
     arguments: Sequence[str] = (),
     kernel: str | None = None,
     config: Mapping[str, Setting] | None = None,
+    profile: bool = False,
+    model: File | None = None,
 ) -> Answer[Explanation]:
-    """Like `predict`, and say what limits each launch and what to change."""
+    """Like `predict`, and say what limits each launch and what to change. `profile` runs it on this GPU."""
 
-    def work(launch: Launch, compiler: Compiler, spec: GpuSpec) -> Explanation:
-        pool, chosen = _chosen(launch, compiler, spec, config or {})
-        known = vars(_kernel_prediction(pool, chosen))
+    def work(launch: Launch) -> Explanation:
+        pool, chosen = _chosen(study, launch, config or {})
+        known = vars(_prediction(pool, chosen, None))
         plan, estimate = pool.plan(chosen), chosen.estimate
         if not plan or not estimate or chosen.rejection:
-            return Explanation(**known, limits_us={}, speed_of_light_us=None, lines=(), advice=())
+            return Explanation(**known)
         return Explanation(
             **known,
             limits_us=estimate.limits_us,
             speed_of_light_us=speed_of_light_us(plan),
             lines=tuple(line_costs(plan)[:COSTLIEST_LINES]),
             advice=tuple(advise(plan, estimate)),
+            demand=demand_totals(study.model.batch([pool.case(chosen)], study.gpu)),
+            counters=profiler.profile(launch, chosen.config) if profile else {},
         )
 
-    return _answer(script, gpu, arguments, kernel, config or {}, work)
+    if profile:
+        profiler.find_profiler()
+    with _studied(script, gpu, arguments, kernel, config or {}, model) as study:
+        if profile and (local := study.workshop.machine()).target != study.gpu.target:
+            raise InputError(
+                f"--profile measures on this machine, which has {local.gpu_name or 'no GPU'}. "
+                f"Run it on a GPU like the {study.gpu.name}, or drop the flag."
+            )
+        return study.answer(work)
 
 
 def rank(
@@ -73,23 +96,25 @@ def rank(
     arguments: Sequence[str] = (),
     kernel: str | None = None,
     candidates: File | Sequence[Mapping[str, Setting]] | None = None,
+    model: File | None = None,
 ) -> Answer[Ranking]:
     """Order configurations, best first: those of a table or a list, or else those of the inferred space."""
 
-    def work(launch: Launch, compiler: Compiler, spec: GpuSpec) -> Ranking:
+    def work(launch: Launch) -> Ranking:
         if candidates is None:
-            pool = Pool(launch, infer_space(launch, compiler, spec, {}), compiler, spec)
+            pool = study.pool(launch, infer_space(launch, study.capture.compiler, study.gpu, {}))
             Sampler(seed=0).start(pool)
             compile_contenders(pool, [Neighbours()])
         else:
             configs = _candidate_configs(candidates, launch)
-            pool = Pool(launch, space_of_rows(configs, configs[0]), compiler, spec)
+            pool = study.pool(launch, space_of_rows(configs, configs[0]))
             pool.add(configs)
             compile_contenders(pool, [])
         predictions = tuple(map(Prediction.of, ranked(pool.candidates)))
         return Ranking(launch.kernel, launch.signature, predictions, pool.doubts())
 
-    return _answer(script, gpu, arguments, kernel, {}, work)
+    with _studied(script, gpu, arguments, kernel, {}, model) as study:
+        return study.answer(work)
 
 
 def check(
@@ -97,57 +122,82 @@ def check(
 ) -> Answer[Ranking]:
     """Compile every configuration that the script lists. One whose status is not `ok` cannot run there."""
 
-    def work(launch: Launch, compiler: Compiler, spec: GpuSpec) -> Ranking:
-        pool, own = _own_pool(launch, compiler, spec, {})
+    def work(launch: Launch) -> Ranking:
+        pool, own = _own_pool(study, launch, {})
         pool.compile(own)
         return Ranking(launch.kernel, launch.signature, tuple(map(Prediction.of, ranked(own))), ())
 
-    return _answer(script, gpu, arguments, kernel, {}, work)
+    with _studied(script, gpu, arguments, kernel, {}, None) as study:
+        return study.answer(work)
 
 
-def _answer(
-    script: File,
-    gpu: File,
-    arguments: Sequence[str],
-    kernel: str | None,
-    config: Config,
-    work: Callable[[Launch, Compiler, GpuSpec], Kernel],
-) -> Answer[Kernel]:
+@dataclass(frozen=True)
+class _Study:
+    """A script, captured for one GPU."""
+
+    workshop: Workshop
+    capture: Capture
+    gpu: GpuSpec
+    model: Model
+
+    def pool(self, launch: Launch, space: Space) -> Pool:
+        return Pool(launch, space, self.capture.compiler, self.gpu, self.model)
+
+    def answer(self, work: Callable[[Launch], Kernel]) -> Answer[Kernel]:
+        return Answer(self.gpu.name, tuple(map(work, self.capture.launches)), self.capture.warnings)
+
+
+@contextmanager
+def _studied(
+    script: File, gpu: File, arguments: Sequence[str], kernel: str | None, config: Config, model: File | None
+) -> Iterator[_Study]:
     recipe, spec = find_script(str(script), tuple(map(str, arguments))), load_gpu(str(gpu))
+    chosen = choose_model(model)
     with Workshop() as workshop:
+        chosen.warm_up()  # While the first child imports torch.
         capture = workshop.capture(recipe, spec, on_gpu=False, kernel=kernel)
         check_overrides(_as_overrides(config), capture.launches)
-        kernels = tuple(work(launch, capture.compiler, spec) for launch in capture.launches)
-    return Answer(spec.name, kernels, capture.warnings)
+        yield _Study(workshop, capture, spec, chosen)
 
 
 def _as_overrides(config: Config) -> dict[str, list[str]]:
     return {name: [str(value)] for name, value in config.items()}
 
 
-def _own_pool(
-    launch: Launch, compiler: Compiler, gpu: GpuSpec, config: Config
-) -> tuple[Pool, list[Candidate]]:
+def _own_pool(study: _Study, launch: Launch, config: Config) -> tuple[Pool, list[Candidate]]:
     changes = {name: values[0] for name, values in typed_overrides(_as_overrides(config), launch).items()}
     names = [name for name in launch.settable if name in changes or name in launch.chosen_by_script]
     configs = [{**each, **changes} for each in own_configs(launch, Space(dict.fromkeys(names, ())))]
-    pool = Pool(launch, space_of_rows(configs, names), compiler, gpu)
+    pool = study.pool(launch, space_of_rows(configs, names))
     pool.add(configs)
     for candidate in pool.candidates if not changes else ():
         candidate.suspicion = None  # What the script itself lists is right by definition.
     return pool, pool.candidates
 
 
-def _chosen(launch: Launch, compiler: Compiler, gpu: GpuSpec, config: Config) -> tuple[Pool, Candidate]:
+def _chosen(study: _Study, launch: Launch, config: Config) -> tuple[Pool, Candidate]:
     """Of the configurations that an autotuner lists, the one that it is expected to pick."""
-    pool, own = _own_pool(launch, compiler, gpu, config)
+    pool, own = _own_pool(study, launch, config)
     return pool, best_compiled(pool, own) or own[0]
 
 
-def _kernel_prediction(pool: Pool, chosen: Candidate) -> KernelPrediction:
-    launch = pool.launch
+def _prediction(pool: Pool, chosen: Candidate, anchors: Anchors | None) -> KernelPrediction:
+    launch, notes, powers_w, found = pool.launch, pool.doubts(), None, []
+    if chosen.estimate and not chosen.rejection:
+        powers_w = pool.model.power_w([pool.case(chosen)], pool.gpu)
+        if anchors and (found := anchors.find(launch, chosen.config)):
+            chosen.estimate = anchored(chosen.estimate, pool.gpu, found, pool.model.reach)
+    gpus = tuple(dict.fromkeys(each.gpu.name for each in found))
+    if anchors:
+        missing = "Not anchored: the results have no time for this kernel with these tensors."
+        notes += (f"Anchored on measurements from the {', '.join(gpus)}." if gpus else missing,)
     return KernelPrediction(
-        **vars(Prediction.of(chosen)), name=launch.kernel, signature=launch.signature, notes=pool.doubts()
+        **vars(Prediction.of(chosen)),
+        name=launch.kernel,
+        signature=launch.signature,
+        notes=notes,
+        power_w=powers_w[0] if powers_w else None,
+        anchored_on=gpus,
     )
 
 

@@ -1,7 +1,6 @@
 """The command line. Anything heavy is imported inside a command, so that `--help` is instant."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Sequence
@@ -14,10 +13,23 @@ import typer
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError, list_gpus, load_gpu
 from perfmodel.records import to_json
+from tuner import cli_data
+from tuner.cli_options import (
+    GPU_HELP,
+    Arguments,
+    Gpu,
+    Gpus,
+    Json,
+    Kernel,
+    ModelFile,
+    Script,
+    Settings,
+    Values,
+    finish,
+    open_console,
+)
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from tuner.answers import Answer
 
 app = typer.Typer(
@@ -28,18 +40,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Script = Annotated[Path, typer.Argument(help="A Python script that launches Triton kernels. It is executed.")]
-Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
-Kernel = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
-_GPU_HELP = "A short name, a driver's name or a spec file."
-Gpu = Annotated[str, typer.Option(help=_GPU_HELP)]
-Gpus = Annotated[list[str], typer.Option(metavar="A,B", help=f"{_GPU_HELP} May be several.")]
-Settings = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")
-]
-Values = Annotated[list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-
 
 @app.command()
 def run(
@@ -47,12 +47,13 @@ def run(
     arguments: Arguments = None,
     budget: Annotated[int, typer.Option(min=0, help="The most configurations to run, for each launch.")] = 50,
     kernel: Kernel = None,
-    gpu: Annotated[str | None, typer.Option(help=_GPU_HELP)] = None,
+    gpu: Annotated[str | None, typer.Option(help=GPU_HELP)] = None,
     space: Values = None,
     replay: Annotated[
         Path | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
     ] = None,
     seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
+    model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
     """Find the fastest configuration of each kernel that a script launches."""
@@ -62,15 +63,17 @@ def run(
     from tuner.space import parse_overrides
 
     overrides = parse_overrides(space or ())
-    request = running.Request(script, tuple(arguments or ()), budget, kernel, gpu, overrides, replay, seed)
-    console = _console(as_json)
+    request = running.Request(
+        script, tuple(arguments or ()), budget, kernel, gpu, overrides, replay, seed, model
+    )
+    console = open_console(as_json)
     with closing(Progress(console)) as progress:
         try:
             result = running.run(request, progress)
         except KeyboardInterrupt:
             raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
     show_run(result, console)
-    _finish(to_json(result) if as_json else None, any(each.best for each in result.kernels))
+    finish(to_json(result) if as_json else None, any(each.best for each in result.kernels))
 
 
 @app.command()
@@ -80,15 +83,22 @@ def predict(
     arguments: Arguments = None,
     kernel: Kernel = None,
     config: Settings = None,
+    results: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="RESULTS", help="Anchor on a .tuner folder, or the JSON of a run."),
+    ] = None,
+    model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
     """Predict each kernel's time on one or more GPUs."""
     from tuner import api, display_answers
 
     options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
-    answers = [api.predict(script, each, **options) for each in _split_gpus(gpu)]
-    display_answers.show_predictions(answers, _console(as_json))
-    _finish(_document(answers, as_json), any(each.time_us for answer in answers for each in answer.kernels))
+    answers = [
+        api.predict(script, each, results=results, model=model, **options) for each in _split_gpus(gpu)
+    ]
+    display_answers.show_predictions(answers, open_console(as_json))
+    finish(_document(answers, as_json), any(each.time_us for answer in answers for each in answer.kernels))
 
 
 @app.command()
@@ -101,14 +111,17 @@ def rank(
         Path | None, typer.Option(metavar="CONFIGS.csv", help="Default: the inferred space.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many to show. JSON has them all.")] = 10,
+    model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
     """Order configurations by their predicted time."""
     from tuner import api, display_answers
 
-    answer = api.rank(script, gpu, arguments=arguments or (), kernel=kernel, candidates=candidates)
-    display_answers.show_ranking(answer, _console(as_json), top)
-    _finish(_document([answer], as_json), True)
+    answer = api.rank(
+        script, gpu, arguments=arguments or (), kernel=kernel, candidates=candidates, model=model
+    )
+    display_answers.show_ranking(answer, open_console(as_json), top)
+    finish(_document([answer], as_json), True)
 
 
 @app.command()
@@ -118,14 +131,19 @@ def explain(
     arguments: Arguments = None,
     kernel: Kernel = None,
     config: Settings = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also read this machine's counters, with Nsight Compute.")
+    ] = False,
+    model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
     """Say what limits each kernel, which lines cost most, and what to change."""
     from tuner import api, display_answers
 
-    answer = api.explain(script, gpu, arguments=arguments or (), kernel=kernel, config=_settings(config))
-    display_answers.show_explanation(answer, _console(as_json))
-    _finish(_document([answer], as_json), any(each.time_us for each in answer.kernels))
+    options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
+    answer = api.explain(script, gpu, profile=profile, model=model, **options)
+    display_answers.show_explanation(answer, open_console(as_json))
+    finish(_document([answer], as_json), any(each.time_us for each in answer.kernels))
 
 
 @app.command()
@@ -136,57 +154,9 @@ def check(
     from tuner import api, display_answers
 
     answers = [api.check(script, each, arguments=arguments or (), kernel=kernel) for each in _split_gpus(gpu)]
-    display_answers.show_check(answers, _console(as_json))
+    display_answers.show_check(answers, open_console(as_json))
     statuses = {each.status for answer in answers for entry in answer.kernels for each in entry.candidates}
-    _finish(_document(answers, as_json), statuses == {"ok"})
-
-
-@app.command()
-def collect(
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The dataset. What it has is not repeated.")],
-    script: Annotated[
-        Path | None, typer.Argument(help="It is executed. Default: the built-in corpus.")
-    ] = None,
-    arguments: Arguments = None,
-    kernel: Kernel = None,
-    space: Values = None,
-    family: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this part of the corpus.")
-    ] = None,
-    configs: Annotated[int, typer.Option(min=1, help="The most configurations for each kernel.")] = 300,
-    time_limit: Annotated[
-        float | None, typer.Option(min=1, metavar="SECONDS", help="Shared among the kernels.")
-    ] = None,
-    compile_for: Annotated[
-        str | None, typer.Option(metavar="GPU", help="Measure nothing: needs no GPU.")
-    ] = None,
-    seed: Annotated[int, typer.Option(help="For the sample of configurations.")] = 0,
-    as_json: Json = False,
-) -> None:
-    """Sweep a script, or the built-in corpus, into a dataset."""
-    from tuner import collect as collecting
-    from tuner.space import parse_overrides
-
-    request = collecting.Request(
-        out=out,
-        script=script,
-        arguments=tuple(arguments or ()),
-        kernel=kernel,
-        families=tuple(family or ()),
-        overrides=parse_overrides(space or ()),
-        configs=configs,
-        time_limit_s=time_limit or math.inf,
-        compile_for=compile_for,
-        seed=seed,
-    )
-    sys.setswitchinterval(0.0005)  # The thread that feeds the GPU must not queue behind those that compile.
-    try:
-        result = collecting.collect(request, lambda line: typer.echo(line, err=True))
-    except KeyboardInterrupt:
-        raise RunError("interrupted. What was measured is saved; the same command resumes.") from None
-    rest = "" if result.complete else " The same command adds more."
-    _console(as_json).print(f"Added {result.rows:,} rows to the {result.earlier_rows:,} in {out}.{rest}")
-    _finish(to_json(result) if as_json else None, bool(result.rows or result.earlier_rows))
+    finish(_document(answers, as_json), statuses == {"ok"})
 
 
 @app.command()
@@ -197,13 +167,11 @@ def gpus(as_json: Json = False) -> None:
     if as_json:
         print(json.dumps({"gpus": to_json(list_gpus())}))
     else:
-        show_gpus(list_gpus(), _console(as_json))
+        show_gpus(list_gpus(), open_console(as_json))
 
 
-def _console(as_json: bool) -> "Console":
-    from rich.console import Console
-
-    return Console(stderr=as_json, markup=False, highlight=False, emoji=False, soft_wrap=True)
+for _name, _command in cli_data.COMMANDS.items():
+    app.command(_name)(_command)
 
 
 def _split_gpus(options: Sequence[str]) -> list[str]:
@@ -231,13 +199,6 @@ def _document(answers: "Sequence[Answer[Any]]", as_json: bool) -> Any:
     if not as_json:
         return None
     return to_json(answers[0]) | ({"gpus": to_json(answers)} if len(answers) > 1 else {})
-
-
-def _finish(document: Any, succeeded: bool) -> None:
-    if document:
-        print(json.dumps(document))
-    if not succeeded:
-        raise typer.Exit(1)
 
 
 def _single_threaded_blas() -> None:

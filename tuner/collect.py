@@ -17,7 +17,7 @@ from pathlib import Path
 
 from collectors.capture import Capture, Machine, Workshop, find_script
 from collectors.compiler import usable_cores
-from collectors.dataset import Row, read_rows, write_rows
+from collectors.dataset import Row, make_folder, read_rows, write_rows
 from collectors.errors import InputError, RunError
 from collectors.families import Family, corpus
 from collectors.gpu import Station
@@ -115,7 +115,7 @@ class _Collection:
             triton_version=machine.triton_version,
             torch_version=machine.torch_version,
         )
-        self._earlier = _open_dataset(request.out)
+        self._earlier = read_rows([make_folder(request.out)], without=("options", "facts", "workload"))
         self._done = {
             (row.launch, config_key(row.config))
             for row in self._earlier
@@ -266,13 +266,3 @@ def _share_of(end: float, weights: Sequence[float]) -> float:
     """When the first of several jobs must stop, if they divide the time until `end` by these weights."""
     now = time.monotonic()
     return now + (end - now) * weights[0] / sum(weights)
-
-
-def _open_dataset(folder: Path) -> list[Row]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make the folder {folder}: {error.strerror}. Choose another --out."
-        ) from None
-    return read_rows([folder], without=("options", "facts", "workload"))

@@ -8,13 +8,19 @@ from rich.table import Table
 
 from collectors.launch import Status
 from hardware_specs import GpuSpec
+from surrogate.forecast import Basis
 from tuner.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking
 from tuner.display import format_config, format_time
 
 BAR_WIDTH = 30
+_BASES = {
+    Basis.GPU: "this GPU measured",
+    Basis.ARCHITECTURE: "its architecture measured",
+    Basis.SPEC: "spec sheet only",
+}
 
 
-def _table(*headers: str) -> Table:
+def plain_table(*headers: str) -> Table:
     table = Table(box=None, header_style="dim", show_header=any(headers))
     for header in headers:
         table.add_column(header, overflow="fold")
@@ -25,6 +31,10 @@ def _time(prediction: Prediction) -> str:
     if prediction.status != Status.OK or prediction.time_us is None:
         return f"{prediction.status}: {prediction.detail}"
     return f"{format_time(prediction.time_us)} ({prediction.low_us:.1f} to {prediction.high_us:.1f})"
+
+
+def _basis(prediction: Prediction) -> str:
+    return _BASES[prediction.basis] if prediction.basis else ""
 
 
 def _show(console: Console, title: str, table: Table, notes: Sequence[str]) -> None:
@@ -42,26 +52,30 @@ def show_predictions(answers: Sequence[Answer[KernelPrediction]], console: Conso
         for at, (title, kernel) in enumerate(zip(titles, answer.kernels, strict=True)):
             rows.setdefault((title, titles[:at].count(title)), []).append((answer.gpu, kernel))
     for (title, _), entries in rows.items():
-        table = _table("GPU", "predicted (90% interval)", "bound", "configuration")
+        table = plain_table("GPU", "predicted (90% interval)", "power", "bound", "basis", "configuration")
         for gpu, kernel in entries:
-            table.add_row(gpu, _time(kernel), kernel.bound, format_config(kernel.config))
+            power = f"{kernel.power_w:.0f} W" if kernel.power_w else ""
+            table.add_row(
+                gpu, _time(kernel), power, kernel.bound, _basis(kernel), format_config(kernel.config)
+            )
         _show(console, title, table, [note for _, kernel in entries for note in kernel.notes])
 
 
 def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
     for kernel in answer.kernels:
-        table = _table("", f"predicted for the {answer.gpu}", "bound", "resources", "configuration")
+        table = plain_table("", f"predicted for the {answer.gpu}", "bound", "resources", "configuration")
         for place, each in enumerate(kernel.candidates[:top], 1):
             source = "compiled" if each.compiled else "forecast"
             table.add_row(str(place), _time(each), each.bound, source, format_config(each.config))
         failing = sum(each.status != Status.OK for each in kernel.candidates)
+        basis = f" Basis: {_basis(kernel.candidates[0])}." if kernel.candidates[0].basis else ""
         count = f"{len(kernel.candidates)} candidates, of which {failing} are not expected to work."
-        _show(console, f"{kernel.name}({kernel.signature})", table, [count, *kernel.notes])
+        _show(console, f"{kernel.name}({kernel.signature})", table, [count + basis, *kernel.notes])
 
 
 def show_explanation(answer: Answer[Explanation], console: Console) -> None:
     for kernel in answer.kernels:
-        table = _table("", "")
+        table = plain_table("", "")
         table.add_row("configuration", format_config(kernel.config))
         table.add_row(f"predicted, {answer.gpu}", _time(kernel))
         if kernel.time_us and kernel.speed_of_light_us:
@@ -72,6 +86,7 @@ def show_explanation(answer: Answer[Explanation], console: Console) -> None:
             )
             resources = f"{kernel.registers} registers, {kernel.spill_bytes} bytes spilled"
             table.add_row("compiled", f"{resources}, {kernel.shared_bytes} bytes of shared memory")
+            table.add_row("basis", _basis(kernel))
             table.add_row("bound by", kernel.bound)
         for name, time_us in sorted(kernel.limits_us.items(), key=lambda item: -item[1]):
             if (share := time_us / (kernel.time_us or time_us or 1)) >= 0.02:
@@ -84,6 +99,13 @@ def show_explanation(answer: Answer[Explanation], console: Console) -> None:
             text = linecache.getline(path, int(number)).strip()
             table.add_row(cost.line.rpartition("/")[2], f"{cost.share:4.0%} {cost.pipeline:10} {text}")
         _show(console, f"{kernel.name}({kernel.signature})", table, [*kernel.advice, *kernel.notes])
+        if kernel.counters:
+            table = plain_table("", "model", "measured")
+            for name, count in kernel.counters.items():
+                table.add_row(
+                    name, *(f"{each:,.{0 if each >= 100 else 1}f}" for each in (kernel.demand[name], count))
+                )
+            _show(console, "Nsight Compute", table, [])
 
 
 def show_check(answers: Sequence[Answer[Ranking]], console: Console) -> None:
@@ -98,7 +120,7 @@ def show_check(answers: Sequence[Answer[Ranking]], console: Console) -> None:
 
 
 def show_gpus(gpus: Sequence[GpuSpec], console: Console) -> None:
-    table = _table("name", "target", "SMs", "fp16 TFLOP/s", "fp8 TFLOP/s", "GB/s", "GB", "W")
+    table = plain_table("name", "target", "SMs", "fp16 TFLOP/s", "fp8 TFLOP/s", "GB/s", "GB", "W")
     for gpu in gpus:
         numbers = [gpu.sm_count, gpu.peak_tflops("fp16"), gpu.peak_tflops("fp8"), gpu.dram_bandwidth_gb_s]
         numbers += [gpu.dram_bytes / 2**30, gpu.power_limit_w]

@@ -7,9 +7,12 @@ from collectors.compiler import Compiler
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, config_key, options_of
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
-from perfmodel.estimate import Estimate, estimate
+from perfmodel.estimate import Case
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
+from surrogate.forecast import Forecast
+from surrogate.model import Model
+from surrogate.storage import shipped_model
 from tuner.space import Space, tiling_of
 
 
@@ -20,7 +23,7 @@ class Candidate:
     suspicion: str | None
     """How its addresses differ from those of the script's own configuration."""
     build: Build | None = None
-    estimate: Estimate | None = None
+    estimate: Forecast | None = None
     forecast_misfit: bool = False
     """Whether it was expected not to fit the GPU before it was compiled."""
 
@@ -31,8 +34,11 @@ class Candidate:
 
 
 class Pool:
-    def __init__(self, launch: Launch, space: Space, compiler: Compiler, gpu: GpuSpec) -> None:
-        self.launch, self.space, self.compiler, self._gpu = launch, space, compiler, gpu
+    def __init__(
+        self, launch: Launch, space: Space, compiler: Compiler, gpu: GpuSpec, model: Model | None = None
+    ) -> None:
+        self.launch, self.space, self.compiler, self.gpu = launch, space, compiler, gpu
+        self.model = model or shipped_model()
         self.base = compiler.analyse(launch, [{}])[0].workload
         self._candidates: dict[ConfigKey, Candidate] = {}
         self._analyses: dict[ConfigKey, Analysis] = {}
@@ -74,7 +80,13 @@ class Pool:
 
     def plan(self, candidate: Candidate) -> Plan | None:
         workload = candidate.analysis.workload
-        return Plan(workload, self._options(candidate), self._gpu) if workload else None
+        return Plan(workload, self._options(candidate), self.gpu) if workload else None
+
+    def case(self, candidate: Candidate) -> Case:
+        """What the models read. The candidate must have a workload."""
+        assert candidate.analysis.workload
+        facts = candidate.build.facts if candidate.build else None
+        return candidate.analysis.workload, self._options(candidate), facts
 
     def doubts(self) -> tuple[str, ...]:
         """What the model had to guess about this kernel."""
@@ -95,11 +107,9 @@ class Pool:
         return difference(self.base.footprint, analysis.workload.footprint)
 
     def _estimate(self, candidates: Sequence[Candidate]) -> None:
-        known = [(each, each.analysis.workload) for each in candidates if each.analysis.workload]
-        cases = [
-            (workload, self._options(each), each.build.facts if each.build else None)
-            for each, workload in known
-        ]
-        for (each, _), result in zip(known, estimate(cases, self._gpu), strict=True):
+        known = [each for each in candidates if each.analysis.workload]
+        for each, result in zip(
+            known, self.model.forecast(list(map(self.case, known)), self.gpu), strict=True
+        ):
             each.estimate = result
             each.forecast_misfit |= bool(result.exceeded) and not result.compiled

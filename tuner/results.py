@@ -14,7 +14,7 @@ class Trial:
     spread_us: float | None = None
     detail: str = ""
     forecast_us: float | None = None
-    """The analytical model's prediction, before any correction."""
+    """The prediction, before this search's measurements corrected it."""
     resumed: bool = False
     """Whether it was measured by an earlier run of the same command."""
 

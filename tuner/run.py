@@ -13,6 +13,8 @@ from collectors.gpu import LocalGpu, Station
 from collectors.launch import Config, Launch, Status
 from collectors.replay import Replay
 from hardware_specs import load_gpu
+from surrogate.model import Model
+from surrogate.storage import choose_model
 from tuner.finals import Verdict, settle
 from tuner.inference import infer_space
 from tuner.pool import Pool
@@ -38,6 +40,7 @@ class Request:
     overrides: Mapping[str, Sequence[str]] = field(default_factory=dict)
     replay: Path | None = None
     seed: int = 0
+    model: str | None = None
 
 
 def run(request: Request, progress: Progress) -> RunResult:
@@ -47,14 +50,18 @@ def run(request: Request, progress: Progress) -> RunResult:
         raise InputError("--space cannot be used with --replay, whose rows are the space. Drop rows instead.")
     if request.replay and not request.replay.exists():
         raise InputError(f"the table {request.replay} does not exist.")
+    model = choose_model(request.model)
     with Workshop() as workshop:
+        model.warm_up()  # While the first child imports torch.
         machine = workshop.machine(probe_gpu=not request.replay)
         target = choose_target(machine, asked, request.budget, bool(request.replay))
         progress.begin(target.headline)
         store = None if target.mode == "predicted" else Store()
         capture = workshop.capture(script, target.gpu, target.mode == "measured", request.kernel)
         _check_request(request, capture.launches)
-        job = _Job(request, target, workshop, capture.compiler, machine.triton_version, store, progress)
+        job = _Job(
+            request, target, model, workshop, capture.compiler, machine.triton_version, store, progress
+        )
         kernels = tuple(job.tune(launch) for launch in capture.launches)
     return RunResult(target.gpu.name, target.mode, TIMING, request.budget, kernels, capture.warnings)
 
@@ -72,6 +79,7 @@ class _Job:
 
     request: Request
     target: Target
+    model: Model
     workshop: Workshop
     compiler: Compiler
     triton_version: str
@@ -88,7 +96,7 @@ class _Job:
                 station = Station(self.workshop.nursery)
                 device = stack.enter_context(closing(LocalGpu(station, launch, base.workload)))
             space, proposers = self._space(launch, replay)
-            pool = Pool(launch, space, self.compiler, self.target.gpu)
+            pool = Pool(launch, space, self.compiler, self.target.gpu, self.model)
             own = [each for each in own_configs(launch, space) if not replay or each in replay.configs]
             trials: list[Trial] = []
             if self.store and device:

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from collectors.errors import RunError
-from collectors.launch import Status
+from collectors.errors import InputError, RunError
+from collectors.launch import Config, Status
 from tuner.results import Trial
 
 FORMAT = 1
@@ -40,6 +40,35 @@ class Context:
     timing: str
     source: str
     """`gpu`, or `replay:` and a digest of the table."""
+
+
+@dataclass(frozen=True)
+class Timed:
+    """A measurement, as another command needs it."""
+
+    gpu: str
+    kernel: str
+    signature: str
+    config: Config
+    time_us: float
+
+
+def read_times(path: Path) -> list[Timed]:
+    """Every `cold` time in a store, which is left untouched."""
+    query = (
+        "SELECT gpu, kernel, signature, config, time_us FROM trials WHERE status = 'ok' AND timing = 'cold'"
+    )
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+                raise InputError(f"{path} comes from a newer tuner. Upgrade.")
+            rows = database.execute(f"{query} AND time_us > 0 ORDER BY id").fetchall()
+    except sqlite3.Error as error:
+        raise InputError(f"{path} is not a result store ({error}). Give a .tuner folder.") from None
+    return [
+        Timed(gpu, kernel, signature, json.loads(config), time_us)
+        for gpu, kernel, signature, config, time_us in rows
+    ]
 
 
 class Store:

@@ -47,4 +47,6 @@ def _local_spec(machine: Machine, asked: GpuSpec | None) -> GpuSpec | None:
             f"no spec fits the {machine.gpu_name} ({machine.target}). Pass a spec file with --gpu."
         )
     closest = min(relatives, key=lambda each: abs(each.sm_count - machine.sm_count))
-    return replace(closest, name=machine.gpu_name, aliases=(), sm_count=machine.sm_count)
+    return replace(
+        closest, name=machine.gpu_name, aliases=(), based_on=closest.name, sm_count=machine.sm_count
+    )

@@ -89,6 +89,7 @@ class Server:
                 else f"sm_{device.major}{device.minor}"
             )
             found |= {"gpu_name": device.name, "target": target, "sm_count": device.multi_processor_count}
+            found |= {"l2_bytes": device.L2_cache_size, "dram_bytes": device.total_memory}
             found["driver_version"] = stopwatch.telemetry().driver_version()
         return found
 

@@ -15,7 +15,11 @@ from hardware_specs import SpecError, load_gpu
 MOST_BYTES = 512 * 2**20
 FORMATS = "Kernel Tuner caches, T4 results, triton-dejavu caches and PipeWeave's MoE tables"
 
-_JSON_READERS = {"tune_params_keys": kernel_tuner.read_cache, "results": kernel_tuner.read_t4, "timings": dejavu.read}
+_JSON_READERS = {
+    "tune_params_keys": kernel_tuner.read_cache,
+    "results": kernel_tuner.read_t4,
+    "timings": dejavu.read,
+}
 """By a key that only that format has."""
 
 

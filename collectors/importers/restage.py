@@ -1,4 +1,4 @@
-"""Gives imported rows what the model reads, by analysing and cross-compiling the corpus kernel in their place."""
+"""Gives imported rows what the model reads, by cross-compiling the corpus kernel in their place."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,0 +1,42 @@
+"""The process that Nsight Compute watches. It runs a script, and lets one launch be profiled."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from collectors.child import triton_api
+from collectors.child.call import Call
+from collectors.child.hooks import intercept_launches
+from collectors.child.script import run_script
+from collectors.launch import Launch
+from perfmodel.records import from_json
+
+
+class _Done(BaseException):
+    """Unwinds the script."""
+
+
+def main(request: str) -> None:
+    launch, config = json.loads(request)
+    wanted = from_json(Launch, launch)
+
+    def profile_launch(call: Call, proceed: Callable[[], Any]) -> Any:
+        if call.kernel.__name__ != wanted.kernel or call.fingerprint() != wanted.fingerprint:
+            return proceed()
+        start = triton_api.prepare_launch(call.kernel, *call.configured(config))
+        torch.cuda.synchronize()
+        with torch.cuda.profiler.profile():
+            start()
+            torch.cuda.synchronize()
+        raise _Done
+
+    intercept_launches(profile_launch)
+    try:
+        sys.exit(
+            run_script(wanted.script) or f"the script did not launch {wanted.kernel} as it did without a GPU"
+        )
+    except _Done:
+        return

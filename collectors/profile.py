@@ -1,0 +1,81 @@
+"""Hardware counters for one launch, from Nsight Compute."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from collectors.errors import RunError
+from collectors.launch import Config, Launch
+from perfmodel.records import to_json
+
+TIMEOUT_S = 600
+METRICS = {
+    "device_time_us": ("gpu__time_duration.sum", 1e-3),
+    "instructions": ("smsp__inst_executed.sum", 1.0),
+    "tensor_pct": ("sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed", 1.0),
+    "occupancy_pct": ("sm__warps_active.avg.pct_of_peak_sustained_active", 1.0),
+    "l2_bytes": ("lts__t_sectors_srcunit_tex.sum", 32.0),
+    "dram_bytes": ("dram__bytes.sum", 1.0),
+}
+"""Named as in `perfmodel.explain.demand_totals`, with the factor from the counter's base unit."""
+_BOOTSTRAP = (
+    "import sys; sys.path.insert(0, sys.argv[1]); from collectors.child.profiled import main; "
+    "del sys.path[0]; main(sys.argv[2])"
+)
+
+
+def find_profiler() -> str:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    if found := shutil.which("ncu") or shutil.which("ncu", path=toolkit):
+        return found
+    raise RunError(
+        "--profile needs Nsight Compute, and `ncu` is not on the PATH. Install it, or drop the flag."
+    )
+
+
+def profile(launch: Launch, config: Config) -> dict[str, float]:
+    """Run the script up to the launch, and profile that in `config` with cold caches."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, request = Path(folder, "counters.csv"), json.dumps(to_json([launch, config]))
+        command = [
+            *(find_profiler(), "--csv", "--print-units", "base", "--log-file", str(log)),
+            *("--profile-from-start", "off", "--clock-control", "none"),
+            *("--metrics", ",".join(metric for metric, _ in METRICS.values())),
+            *(sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(__file__).resolve().parents[1]), request),
+        ]
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise RunError(f"Nsight Compute did not finish in {TIMEOUT_S} s. Try a smaller shape.") from None
+        return read_counters(log.read_text(errors="replace") if log.exists() else "", done.stderr)
+
+
+def read_counters(log: str, errors: str = "") -> dict[str, float]:
+    """A counter that this GPU lacks is left out."""
+    rows = csv.DictReader(line for line in log.splitlines() if line.startswith('"'))
+    values = {row.get("Metric Name"): (row.get("Metric Value") or "").replace(",", "") for row in rows}
+    counters = {
+        name: float(values[metric]) * factor
+        for name, (metric, factor) in METRICS.items()
+        if values.get(metric, "").replace(".", "", 1).isdigit()
+    }
+    if "ERR_NVGPUCTRPERM" in log:
+        raise RunError(
+            "this user may not read the GPU's counters. Ask for access (ERR_NVGPUCTRPERM), or use sudo."
+        )
+    if not counters:
+        said = [line for line in log.splitlines() if "ERROR" in line] or errors.strip().splitlines()[-1:]
+        raise RunError(f"Nsight Compute gave no counters: {said[0] if said else 'it said nothing'}")
+    return counters

@@ -1,0 +1,54 @@
+"""Fits the few numbers that adapt a model to one GPU, from a short sweep there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from surrogate.examples import Examples
+from surrogate.features import correction_terms
+from surrogate.model import Model
+from surrogate.samples import Floats, Sample, numbered
+from surrogate.scores import score
+
+RIDGE = 0.02
+OUTLIER_DISTANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Correction:
+    weights: dict[str, float]
+    error_before_pct: float
+    error_after_pct: float
+    """Each family is corrected by a fit on the others."""
+
+
+def fit_correction(samples: Sequence[Sample], model: Model) -> Correction:
+    """`samples` are timed cold, on one GPU whose spec has no correction yet."""
+    examples, gpu = Examples.of(samples, model.calibration, compiled=True), samples[0].gpu
+    forecasts = model.forecast([(each.plan.workload, each.plan.options, each.facts) for each in samples], gpu)
+    before, terms = np.log([each.time_us for each in forecasts]), correction_terms(examples.columns)
+    errors, after = examples.truth - before, before.copy()
+    for fold in examples.folds(0):
+        if not fold.all():
+            after[fold] += terms.values[fold] @ _solve(
+                terms.values[~fold], errors[~fold], examples.weights[~fold]
+            )
+    weights, tables = (
+        _solve(terms.values, errors, examples.weights),
+        numbered(samples, lambda each: each.table),
+    )
+    return Correction(
+        dict(zip(terms.names, np.round(weights, 4).tolist(), strict=True)),
+        *(score(examples.truth, each, tables).error_pct for each in (before, after)),
+    )
+
+
+def _solve(terms: Floats, errors: Floats, weights: Floats) -> Floats:
+    """Robust least squares. All but the constant are pulled toward zero."""
+    penalty, trust = RIDGE * np.diag([1e-3, *[1.0] * (terms.shape[1] - 1)]), weights
+    for _ in range(8):
+        weighted = terms.T * trust / trust.sum()
+        solution: Floats = np.linalg.solve(weighted @ terms + penalty, weighted @ errors)
+        trust = weights / np.hypot(1, (terms @ solution - errors) / OUTLIER_DISTANCE)
+    return solution

@@ -1,0 +1,63 @@
+"""The power of a launch that is repeated without a pause: idle, plus each pipeline's activity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfmodel.estimate import Batch
+from surrogate.samples import Floats
+from surrogate.trees import Columns, Settings, Trees
+
+SETTINGS = Settings(rounds=150, depth=4, rate=0.06, outlier_distance=0.05, smallest_leaf=4, column_share=0.3)
+_PIPES = ("tensor", "issue", "integer", "special", "shared", "l1")
+_UNTHROTTLED_SHARE = 0.93
+
+
+def activities(batch: Batch, time_us: Floats) -> Columns:
+    """The share of its peak at which each part of the whole GPU works."""
+    limits_us, per_sm = batch.timing.limits_us, batch.demand.programs / batch.gpu.sm_count
+    moved_bytes = sum(
+        each.l2_read_bytes + each.l2_write_bytes for each in (batch.demand.steady, batch.demand.rest)
+    )
+    return Columns.of(
+        {
+            "idle": 1.0,
+            "busy_sms": np.minimum(per_sm, 1.0),
+            **{name: limits_us[name] / time_us * per_sm / np.ceil(per_sm) for name in _PIPES},
+            "l2": batch.demand.programs * moved_bytes / (1e3 * batch.gpu.l2_bandwidth_gb_s) / time_us,
+            "dram": limits_us["dram"] / time_us,
+            "atomics": limits_us["atomics"] / time_us,
+        }
+    )
+
+
+@dataclass(frozen=True)
+class PowerModel:
+    """Works in shares of a GPU's power limit."""
+
+    weights: dict[str, float]
+    residual: Trees
+
+    @staticmethod
+    def fit(activity: Columns, features: Columns, shares: Floats) -> "PowerModel":
+        from scipy.optimize import nnls
+
+        free = shares < max(_UNTHROTTLED_SHARE, np.median(shares))
+        solution = nnls((activity.values / shares[:, None])[free], np.ones(free.sum()))[0]
+        weights = dict(zip(activity.names, np.round(solution, 4).tolist(), strict=True))
+        linear, columns = _linear(weights, activity, features)
+        return PowerModel(
+            weights, Trees.fit(columns, np.log(shares / linear), np.ones(len(shares)), SETTINGS)
+        )
+
+    def shares(self, activity: Columns, features: Columns) -> Floats:
+        linear, columns = _linear(self.weights, activity, features)
+        return np.minimum(linear * np.exp(self.residual.predict(columns)), 1.0)
+
+
+def _linear(weights: dict[str, float], activity: Columns, features: Columns) -> tuple[Floats, Columns]:
+    wanted = activity.select(list(weights)) @ list(weights.values())
+    names = (*features.names, *(f"activity_{name}" for name in activity.names), "wanted_power")
+    return np.clip(wanted, 0.01, 1.0), Columns(
+        names, np.column_stack([features.values, activity.values, wanted])
+    )

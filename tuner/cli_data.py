@@ -1,0 +1,154 @@
+"""The commands that make datasets and models. Anything heavy is imported inside a command."""
+
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from collectors.errors import InputError, RunError
+from perfmodel.records import to_json
+from tuner.cli_options import Arguments, Json, Kernel, Values, finish, open_console, tell
+
+SWITCH_INTERVAL_S = 0.0005
+"""The thread that feeds the GPU must not queue behind those that compile."""
+
+Datasets = Annotated[list[Path] | None, typer.Argument(help="Folders or files, beside the built-in corpus.")]
+WithCorpus = Annotated[bool, typer.Option(help="Whether to use the built-in corpus's rows.")]
+Specs = Annotated[
+    list[str] | None,
+    typer.Option("--gpu", metavar="SPEC.toml", help="For a dataset's GPU that is not built in."),
+]
+
+
+def collect(
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The dataset. What it has is not repeated.")],
+    script: Annotated[
+        Path | None, typer.Argument(help="It is executed. Default: the built-in corpus.")
+    ] = None,
+    arguments: Arguments = None,
+    kernel: Kernel = None,
+    space: Values = None,
+    family: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this part of the corpus.")
+    ] = None,
+    configs: Annotated[int, typer.Option(min=1, help="The most configurations for each kernel.")] = 300,
+    time_limit: Annotated[
+        float | None, typer.Option(min=1, metavar="SECONDS", help="Shared among the kernels.")
+    ] = None,
+    compile_for: Annotated[
+        str | None, typer.Option(metavar="GPU", help="Measure nothing: needs no GPU.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For the sample of configurations.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Sweep a script, or the built-in corpus, into a dataset."""
+    from tuner import collect as collecting
+    from tuner.space import parse_overrides
+
+    request = collecting.Request(
+        out=out,
+        script=script,
+        arguments=tuple(arguments or ()),
+        kernel=kernel,
+        families=tuple(family or ()),
+        overrides=parse_overrides(space or ()),
+        configs=configs,
+        time_limit_s=time_limit or math.inf,
+        compile_for=compile_for,
+        seed=seed,
+    )
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    try:
+        result = collecting.collect(request, tell)
+    except KeyboardInterrupt:
+        raise RunError("interrupted. What was measured is saved; the same command resumes.") from None
+    rest = "" if result.complete else " The same command adds more."
+    open_console(as_json).print(f"Added {result.rows:,} rows to the {result.earlier_rows:,} in {out}.{rest}")
+    finish(to_json(result) if as_json else None, bool(result.rows or result.earlier_rows))
+
+
+def import_files(
+    files: Annotated[list[Path], typer.Argument(help="From Kernel Tuner, T4, triton-dejavu or PipeWeave.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The dataset to add them to.")],
+    gpu: Annotated[str | None, typer.Option(help="Default: what each file says.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Add other tools' measurements to a dataset."""
+    from tuner import datasets
+
+    imported = datasets.import_files(files, out, gpu, tell)
+    for each in imported:
+        usable = f"{each.with_model_inputs:,} of which a model can read"
+        open_console(as_json).print(f"{each.file}: {each.rows:,} rows from the {each.gpu}, {usable}.")
+    finish({"dataset": str(out), "files": to_json(imported)} if as_json else None, True)
+
+
+def train(
+    out: Annotated[Path, typer.Option(metavar="MODEL.zip", help="Use it with --model.")],
+    datasets: Datasets = None,
+    corpus: WithCorpus = True,
+    specs: Specs = None,
+    as_json: Json = False,
+) -> None:
+    """Build a model from datasets. The same rows give the same file."""
+    from surrogate import storage, training
+    from tuner.datasets import load_samples
+
+    if out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out is {out}. Give a file, in a folder that exists.")
+    model = training.train(load_samples(datasets or (), corpus, specs or ()), tell)
+    storage.save_model(model, out)
+    gpus = [each.name for each in model.reach.measured]
+    open_console(as_json).print(f"Wrote {out}, from measurements on: {', '.join(gpus)}.")
+    finish({"model": str(out), "gpus": gpus} if as_json else None, True)
+
+
+def evaluate(
+    datasets: Datasets = None,
+    corpus: WithCorpus = True,
+    specs: Specs = None,
+    folds: Annotated[
+        int | None, typer.Option(min=2, help="Leave kernel families out in so many groups, which is quicker.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Score the surrogate on kernel families and GPUs left out of its fit."""
+    from surrogate import evaluation
+    from tuner.datasets import load_samples
+    from tuner.display_models import show_evaluation
+
+    result = evaluation.evaluate(load_samples(datasets or (), corpus, specs or ()), folds or 0, tell)
+    show_evaluation(result, open_console(as_json))
+    finish(to_json(result) if as_json else None, True)
+
+
+def calibrate(
+    out: Annotated[Path, typer.Option(metavar="SPEC.toml", help="Use it with --gpu.")] = Path(
+        "calibrated.toml"
+    ),
+    time_limit: Annotated[float, typer.Option(min=30, metavar="SECONDS")] = 120,
+    as_json: Json = False,
+) -> None:
+    """Measure this machine's GPU, and write a spec file that others can predict with."""
+    from tuner import calibrate as calibrating
+
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    result = calibrating.calibrate(out, time_limit, tell)
+    before, after = result.correction.error_before_pct, result.correction.error_after_pct
+    open_console(as_json).print(
+        f"Wrote {out}, which extends the {result.extends}. "
+        f"On {result.rows:,} timings, its correction takes the error from {before:.1f}% to {after:.1f}%."
+    )
+    finish(to_json(result) if as_json else None, True)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "calibrate": calibrate,
+    "collect": collect,
+    "import": import_files,
+    "train": train,
+    "evaluate": evaluate,
+}

@@ -1,0 +1,43 @@
+"""What the commands share: their common options, and how they print and end."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Script = Annotated[Path, typer.Argument(help="A Python script that launches Triton kernels. It is executed.")]
+Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
+Kernel = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
+GPU_HELP = "A short name, a driver's name or a spec file."
+Gpu = Annotated[str, typer.Option(help=GPU_HELP)]
+Gpus = Annotated[list[str], typer.Option(metavar="A,B", help=f"{GPU_HELP} May be several.")]
+Settings = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")
+]
+Values = Annotated[list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+ModelFile = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", envvar="TUNER_MODEL", help="From `tuner train`, or `analytical`."),
+]
+
+
+def open_console(as_json: bool) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=as_json, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def finish(document: Any, succeeded: bool) -> None:
+    if document:
+        print(json.dumps(document))
+    if not succeeded:
+        raise typer.Exit(1)
+
+
+def tell(line: str) -> None:
+    typer.echo(line, err=True)

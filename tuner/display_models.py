@@ -1,0 +1,42 @@
+"""A model's evaluation as text for people."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from surrogate.evaluation import Evaluation, Group
+from surrogate.scores import Score
+from tuner.display_answers import plain_table
+
+
+def _cell(score: Score) -> str:
+    parts = [f"{score.error_pct:5.1f}%", "   - " if score.tau is None else f"{score.tau:5.2f}"]
+    if score.coverage_pct is not None:
+        parts += [f"{score.coverage_pct:3.0f}%", f"{score.width:.2f}x"]
+    return " ".join(parts)
+
+
+def _show(console: Console, title: str, groups: Sequence[Group], with_basis: bool) -> None:
+    models = list(groups[0].scores)
+    table = plain_table(
+        "left out", *["basis"] * with_basis, "rows", *(name.replace("_", " ") for name in models)
+    )
+    for group in groups:
+        rows = f"{group.scores[models[0]].rows:,}"
+        table.add_row(group.name, *[str(group.basis)] * with_basis, rows, *map(_cell, group.scores.values()))
+    console.print(f"\n{title}", style="bold")
+    console.print(table, soft_wrap=False)
+
+
+def show_evaluation(evaluation: Evaluation, console: Console) -> None:
+    console.print("Each cell has the mean error and Kendall's tau, then an interval's coverage and width.")
+    _show(console, "Kernel families", [*evaluation.families, evaluation.overall], with_basis=False)
+    if evaluation.gpus:
+        _show(console, "GPUs", evaluation.gpus, with_basis=True)
+    else:
+        console.print("\nNo GPU can be left out, because all rows come from one.")
+    if power := evaluation.power:
+        console.print(
+            f"\nPower, {power.rows} rows: median error {power.median_error_pct:.1f}%, "
+            f"against {power.constant_error_pct:.1f}% for a constant guess."
+        )
