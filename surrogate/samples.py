@@ -1,5 +1,6 @@
 """Dataset rows as the models see them: clean, grouped into tables, and thinned to a fair share each."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -99,8 +100,9 @@ def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Nu
 def family_weights(samples: Sequence[Sample]) -> Floats:
     """Halfway between counting every row and counting every family equally."""
     families = numbered(samples, lambda each: (each.row.family, each.gpu.target))
-    return np.power(np.bincount(families)[families] + 20.0, -0.5)
+    weights: Floats = 1 / np.sqrt(np.bincount(families)[families] + 20)
+    return weights
 
 
 def log_times(samples: Sequence[Sample]) -> Floats:
-    return np.log(np.array([each.row.time_us for each in samples], dtype=float))
+    return np.array([math.log(each.row.time_us or math.nan) for each in samples])

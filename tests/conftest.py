@@ -39,10 +39,19 @@ class Command:
         out, errors = process.communicate()
         return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
 
+    def document(self, verb, *arguments, status=0):
+        done = self("--json", *arguments, verb=verb)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    def refusal(self, verb, *arguments, status=2):
+        """The message of a command that must fail cleanly."""
+        done = self(*arguments, verb=verb)
+        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+        return done.stderr
+
     def kernels(self, *arguments):
-        done = self("--json", *arguments)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)["kernels"]
+        return self.document("run", *arguments)["kernels"]
 
 
 @pytest.fixture
@@ -51,6 +60,18 @@ def tuner(request, tmp_path):
     if on_gpu and not request.getfixturevalue("machine").gpu_name:
         pytest.skip("no GPU")
     return Command(tmp_path, hide_gpu=not on_gpu)
+
+
+@pytest.fixture(scope="session")
+def corpus_files():
+    """The files of the built-in dataset that hold some families' rows."""
+
+    def files(*families, gpu="H100"):
+        return [
+            path for name in families for path in sorted(ROOT.glob(f"datasets/corpus/{gpu}-{name}-*.parquet"))
+        ]
+
+    return files
 
 
 @pytest.fixture(scope="session")

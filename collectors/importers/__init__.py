@@ -29,7 +29,7 @@ def import_file(path: Path, gpu: str | None = None) -> list[Row]:
     rows = _read_json(path, text) if text.startswith("{") else pipeweave.read(path)
     if not rows:
         raise InputError(f"{path} holds no results.")
-    name = _short_name(gpu or rows[0].gpu) or gpu or rows[0].gpu or _gpu_in_path(path)
+    name = _short_name(gpu or rows[0].gpu) or gpu or rows[0].gpu or _gpu_in_path(path, rows[0].source)
     return [replace(row, gpu=name) for row in rows]
 
 
@@ -61,9 +61,9 @@ def _short_name(name: str) -> str | None:
         return None
 
 
-def _gpu_in_path(path: Path) -> str:
+def _gpu_in_path(path: Path, source: str) -> str:
     stem = path.name.partition(".")[0]
     for words in (stem, path.resolve().parent.name, *re.split(r"[_\s]", stem)):
-        if name := _short_name(words):
+        if words.lower() != source and (name := _short_name(words)):  # T4 is a format and a GPU.
             return name
     raise InputError(f"{path} does not say which GPU it was measured on. Name it with --gpu.")

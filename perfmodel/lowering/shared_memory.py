@@ -16,12 +16,13 @@ def shared_bytes(plan: Plan) -> int:
 
 
 def converted_stores(plan: Plan) -> list[int]:
-    """The stores whose data is in another layout: a dot's, or that of a load along another axis."""
+    """The stores whose data is in another layout: an NVIDIA dot's, or that of a load along another axis."""
     found = []
     for index, store in enumerate(plan.workload.accesses):
         if store.kind != "load" and len(store.shape) > 1:
             sources = [plan.workload.accesses[each] for each in _loads_like(plan, store)]
-            if plan.matrices or (sources and all(each.axis != _axis_before(store) for each in sources)):
+            crosswise = sources and all(each.axis != _axis_before(store) for each in sources)
+            if plan.gpu.vendor == "nvidia" if plan.matrices else crosswise:
                 found.append(index)
     return found
 

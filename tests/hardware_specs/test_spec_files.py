@@ -23,7 +23,7 @@ def write(tmp_path):
 
 def test_a_file_inherits_all_but_the_names(write):
     path = write('extends = "H100"', "sm_count = 100")
-    assert load_gpu(path) == dataclasses.replace(H100, name="mine", aliases=(), sm_count=100)
+    assert load_gpu(path) == dataclasses.replace(H100, name="mine", aliases=(), sm_count=100, based_on="H100")
     assert load_gpu(str(path)) == load_gpu(path)
 
 
@@ -36,7 +36,7 @@ def test_a_name_is_kept_but_not_passed_on(write):
 def test_a_complete_file_needs_no_parent(write):
     values = dataclasses.asdict(H100)
     rates = {f"tensor_flops_per_clock.{key}": rate for key, rate in H100.tensor_flops_per_clock.items()}
-    del values["tensor_flops_per_clock"]
+    del values["tensor_flops_per_clock"], values["based_on"]
     lines = [f"{key} = {json.dumps(value)}" for key, value in (values | rates).items()]
     assert load_gpu(write(*lines)) == H100
 

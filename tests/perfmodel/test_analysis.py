@@ -85,3 +85,27 @@ def test_what_is_unknown_is_reported(workload):
 def test_broken_ir_is_refused(text):
     with pytest.raises(IRError):
         parse(text)
+
+
+def test_block_pointers_advance(workload):
+    found = workload("tiles", kernel="block_pointers")
+    load = found.accesses[0]
+    assert (load.count, load.sectors, load.repeats) == (16, 64 * 64 * 4 / 32, 1)
+    assert not found.unknown_operations
+
+
+def test_a_gather_follows_its_indices(workload):
+    indices, gathered, _ = workload("tiles", kernel="gather").accesses
+    assert (indices.sectors, gathered.sectors, gathered.depth) == (128 * 8 / 32, 128, 2)
+
+
+def test_a_scaled_dot_is_counted(workload):
+    found = workload("tiles", kernel="scaled", gpu="B200")
+    assert [(dot.shape, dot.dtype) for dot in found.dots] == [((1, 128, 128, 128), "fp8")]
+    assert not found.unknown_operations
+
+
+def test_an_address_computed_from_floats_is_spread_over_its_buffer(workload):
+    found = workload("histogram", 65536, 65536, BLOCK=128)
+    assert found.accesses[-1].sectors == pytest.approx(128, rel=0.02)
+    assert found.assumptions

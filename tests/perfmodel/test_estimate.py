@@ -4,10 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from collectors.launch import options_of
 from hardware_specs import list_gpus, load_gpu
 from perfmodel.calibration import shipped
-from perfmodel.estimate import estimate
+from perfmodel.demand import Phase
+from perfmodel.estimate import Batch, Code, estimate
+from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
+from perfmodel.timing import time_demand
 
 H100 = load_gpu("H100")
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -34,6 +38,58 @@ def test_more_bandwidth_is_never_slower(workload, gpu, chosen, columns, factor):
     found = workload("row_norm", COLUMNS=columns)
     faster = replace(gpu, dram_bandwidth_gb_s=factor * gpu.dram_bandwidth_gb_s)
     assert one(found, faster, chosen).time_us <= one(found, gpu, chosen).time_us
+
+
+@quick
+@given(
+    gpu=st.sampled_from(list_gpus()),
+    chosen=options,
+    name=st.sampled_from(["matmul", "row_norm"]),
+    share=st.floats(0.05, 1),
+)
+def test_less_work_in_each_program_is_never_slower(workload, gpu, chosen, name, share):
+    demand = Batch([Code.of(Plan(workload(name), chosen, gpu), None, shipped())], shipped()).demand
+
+    def scaled(record, names):
+        return replace(record, **{each: share * getattr(record, each) for each in names})
+
+    amounts = [each.name for each in fields(Phase) if each.name != "background_share"]
+    smaller = replace(
+        scaled(
+            demand, [each.name for each in fields(demand) if "bytes" in each.name and each.name != "l1_bytes"]
+        ),
+        steady=scaled(demand.steady, amounts),
+        rest=scaled(demand.rest, amounts),
+    )
+    for method in ("cold", "graph"):
+        less, more = (time_demand(each, gpu, shipped(), method).time_us for each in (smaller, demand))
+        assert less <= more * (1 + 1e-9)
+
+
+def test_a_graph_is_quicker_only_for_data_that_stays_in_l2(workload):
+    def speedup(found):
+        cold, graph = (estimate([(found, Options(8), None)], H100, each)[0] for each in ("cold", "graph"))
+        return (cold.time_us - cold.limits_us["launch"]) / (graph.time_us - graph.limits_us["launch"])
+
+    assert speedup(workload("row_norm", 256, 4096, ROWS=1, COLUMNS=4096)) > 1.3
+    assert speedup(workload("row_norm", 16384, 4096, ROWS=1, COLUMNS=4096)) < 1.05
+
+
+@pytest.mark.parametrize(
+    ("script", "gpu", "config"),
+    [
+        ("tiles", "H100", {"SIDE": 64, "num_warps": 1}),
+        ("tiles", "H100", {"SIDE": 128, "num_warps": 16}),
+        ("paged_decode", "H100", {"TOKEN_TILE": 64, "num_warps": 4, "num_stages": 4}),
+        ("matmul", "MI300X", {"num_warps": 4, "num_stages": 1}),
+        ("matmul", "MI300X", {"num_warps": 4, "num_stages": 3}),
+    ],
+)
+def test_forecast_shared_memory_is_the_compilers(capture, workload, script, gpu, config):
+    found = capture(script, gpu=gpu)
+    real = found.compiler.build(found.launches[0], [config])[0].facts
+    forecast = one(workload(script, gpu=gpu, **config), load_gpu(gpu), options_of(config)).facts
+    assert forecast.shared_bytes == pytest.approx(real.shared_bytes, rel=0.1)
 
 
 def test_what_bounds_a_kernel(workload):

@@ -7,16 +7,10 @@ import pytest
 import tuner as api
 
 
-def document(tuner, verb, *arguments, status=0):
-    done = tuner("--json", *arguments, verb=verb)
-    assert done.returncode == status, done.stderr
-    return json.loads(done.stdout)
-
-
 def test_predict_compares_gpus_and_takes_a_spec_file(tuner):
     (tuner.folder / "wide.toml").write_text('extends = "A100"\n[scale]\ndram_bandwidth_gb_s = 2')
     flags = ("--gpu", "A100,wide.toml", "--config", "BLOCK=1024")
-    result = document(tuner, "predict", tuner.script("in_place"), *flags)
+    result = tuner.document("predict", tuner.script("in_place"), *flags)
     plain, wide = (each["kernels"][0] for each in result["gpus"])
     assert (result["gpu"], result["kernels"]) == ("A100", [plain])
     assert (plain["config"]["BLOCK"], plain["bound"], plain["measured"]) == (1024, "dram", False)
@@ -26,7 +20,7 @@ def test_predict_compares_gpus_and_takes_a_spec_file(tuner):
 
 def test_rank_lists_each_candidate_once_with_failures_last(tuner):
     (tuner.folder / "c.csv").write_text("block;num_warps\n100;4\n32;4\n1024;64\n1024;4\n32;4")
-    result = document(tuner, "rank", tuner.script("in_place"), "--gpu", "H100", "--candidates", "c.csv")
+    result = tuner.document("rank", tuner.script("in_place"), "--gpu", "H100", "--candidates", "c.csv")
     order = [(*each["config"].values(), each["status"]) for each in result["kernels"][0]["candidates"]]
     assert order[:2] == [(1024, 4, "ok"), (32, 4, "ok")]
     assert sorted(order[2:]) == [(100, 4, "compile_error"), (1024, 64, "out_of_resources")]
@@ -54,7 +48,7 @@ def test_check_names_what_does_not_fit(tuner):
 
 
 def test_gpus(tuner):
-    assert {"H100", "MI300X"} <= {each["name"] for each in document(tuner, "gpus")["gpus"]}
+    assert {"H100", "MI300X"} <= {each["name"] for each in tuner.document("gpus")["gpus"]}
 
 
 def test_the_api(tuner):
@@ -62,3 +56,42 @@ def test_the_api(tuner):
     assert [each.config["COLUMNS"] for each in answer.kernels[0].candidates] == [1024, 16]
     with pytest.raises(api.InputError, match="does not exist"):
         api.predict("missing.py", "H100")
+
+
+def test_predict_says_what_its_interval_rests_on(tuner):
+    result = tuner.document("predict", tuner.script("in_place"), "--gpu", "H100,H20,MI300X")
+    kernels = [each["kernels"][0] for each in result["gpus"]]
+    assert [each["basis"] for each in kernels] == ["gpu_measured", "architecture_measured", "spec_only"]
+    assert 100 < kernels[0]["power_w"] <= 700
+
+
+def test_a_measurement_on_one_gpu_anchors_another(tuner):
+    script = tuner.script("in_place")
+    plain, other = (
+        each["kernels"][0] for each in tuner.document("predict", script, "--gpu", "H100,H20")["gpus"]
+    )
+    (tuner.folder / "t.csv").write_text(f"BLOCK,time_us\n32,{2 * plain['time_us']}")
+    (tuner.folder / "run.json").write_text(json.dumps(tuner.document("run", script, "--replay", "t.csv")))
+    for results in ("run.json", ".tuner"):
+        answers = tuner.document("predict", script, "--gpu", "H100,H20", "--from", results)["gpus"]
+        same, moved = (each["kernels"][0] for each in answers)
+        assert same["time_us"] == pytest.approx(2 * plain["time_us"])
+        assert 1.2 < moved["time_us"] / other["time_us"] < 2
+        assert moved["high_us"] / moved["low_us"] < other["high_us"] / other["low_us"]
+        assert (moved["anchored_on"], moved["measured"]) == (["H100"], False)
+    unrelated = tuner.document("predict", tuner.script("atomic_sum"), "--gpu", "H100", "--from", ".tuner")
+    assert "Not anchored" in unrelated["kernels"][0]["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "does not exist"),
+        ("[1]", "not the output of"),
+        ('{"gpu": "H100", "kernels": []}', "no measured time"),
+    ],
+)
+def test_results_that_cannot_anchor(tuner, content, message):
+    if content:
+        (tuner.folder / "r.json").write_text(content)
+    assert message in tuner.refusal("predict", tuner.script("in_place"), "--gpu", "H100", "--from", "r.json")

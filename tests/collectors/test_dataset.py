@@ -1,0 +1,36 @@
+import pyarrow.parquet as pq
+import pytest
+
+from collectors.dataset import Row, read_rows, write_rows
+from collectors.errors import InputError
+from collectors.families import corpus
+from collectors.launch import Status
+from perfmodel.program import CodeRegion, CompilerFacts, Options
+from tuner.datasets import built_in_dataset
+
+
+def test_rows_come_back_as_they_were_written(tmp_path, workload):
+    facts = CompilerFacts(32, 0, 1024, regions=(CodeRegion(1, True, {"float": 3}, stall_clocks=9),))
+    common = {"family": "f", "kernel": "k", "shape": "1 2", "gpu": "H100"}
+    rows = [
+        Row(**common, config={"A": 1, "B": True, "C": "é"}, time_us=1.5, options=Options(8), facts=facts),
+        Row(**common, status=Status.CRASH, detail="=1+1", throttled=True, workload=workload("matmul")),
+    ]
+    write_rows(tmp_path / "a.parquet", rows)
+    assert read_rows([tmp_path]) == rows
+
+
+def test_a_newer_or_foreign_file_is_named(tmp_path):
+    path = tmp_path / "a.parquet"
+    write_rows(path, [Row(family="f", kernel="k", shape="", gpu="H100")])
+    for metadata, message in (({"tuner.dataset.format": "2"}, "Upgrade"), ({}, "not a tuner dataset")):
+        pq.write_table(pq.read_table(path).replace_schema_metadata(metadata), path)
+        with pytest.raises(InputError, match=message):
+            read_rows([tmp_path])
+
+
+def test_the_built_in_dataset_holds_only_sweeps_of_the_corpus():
+    rows = read_rows([built_in_dataset()], without=("workload", "facts"))
+    assert {row.source for row in rows} == {"collect"}
+    assert {row.family for row in rows} == {each.name for each in corpus()}
+    assert sum(path.stat().st_size for path in built_in_dataset().iterdir()) < 20e6

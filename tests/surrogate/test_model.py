@@ -1,0 +1,87 @@
+import json
+import zipfile
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from collectors.errors import InputError
+from hardware_specs import list_gpus, load_gpu
+from perfmodel.calibration import shipped
+from perfmodel.estimate import estimate
+from perfmodel.explain import speed_of_light_us
+from perfmodel.lowering.plan import Plan
+from perfmodel.program import Options
+from surrogate.forecast import Basis
+from surrogate.storage import SHIPPED, choose_model, load_model, save_model, shipped_model
+
+H100 = load_gpu("H100")
+quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+options = st.builds(Options, st.sampled_from([1, 4, 8]), st.integers(1, 4))
+scripts = st.sampled_from(["matmul", "row_norm"])
+
+
+def one(workload, gpu=H100, chosen=None, model=None):
+    return (model or shipped_model()).forecast([(workload, chosen or Options(), None)], gpu)[0]
+
+
+def width(forecast):
+    return forecast.high_us / forecast.low_us
+
+
+@quick
+@given(gpu=st.sampled_from(list_gpus()), chosen=options, name=scripts)
+def test_a_forecast_is_inside_its_interval_and_above_the_speed_of_light(workload, gpu, chosen, name):
+    forecast = one(workload(name), gpu, chosen)
+    assert forecast.low_us < forecast.time_us < forecast.high_us
+    assert forecast.time_us >= 0.999 * speed_of_light_us(Plan(workload(name), chosen, gpu))
+
+
+@quick
+@given(gpu=st.sampled_from(list_gpus()), chosen=options, name=scripts, factor=st.floats(1, 4))
+def test_a_spec_with_more_bandwidth_is_never_slower(workload, gpu, chosen, name, factor):
+    wider = replace(gpu, based_on=gpu.name, dram_bandwidth_gb_s=factor * gpu.dram_bandwidth_gb_s)
+    assert one(workload(name), wider, chosen).time_us <= one(workload(name), gpu, chosen).time_us
+
+
+def test_intervals_widen_with_distance_and_with_doubt(workload):
+    found, model = workload("row_norm"), choose_model("analytical")
+    forecasts = [one(found, load_gpu(name), model=model) for name in ("H100", "H800", "A100", "MI300X")]
+    assert [each.basis for each in forecasts] == [Basis.GPU, Basis.ARCHITECTURE, Basis.SPEC, Basis.SPEC]
+    assert list(map(width, forecasts)) == sorted(set(map(width, forecasts)))
+    assert width(one(replace(found, unknown_operations=("x.y",)))) > 1.2 * width(one(found))
+
+
+def test_a_changed_spec_under_a_measured_name_does_not_count_as_measured(workload):
+    assert one(workload("row_norm"), replace(H100, sm_count=100)).basis == Basis.ARCHITECTURE
+
+
+def test_the_analytical_choice_applies_no_correction(workload):
+    case = (workload("matmul"), Options(), None)
+    [plain] = estimate([case], H100)
+    assert one(case[0], model=choose_model("analytical")).time_us == pytest.approx(plain.time_us, rel=0.02)
+
+
+def test_the_shipped_model_was_trained_on_the_current_constants():
+    assert replace(shipped_model().calibration, compilers={}) == replace(shipped(), compilers={})
+
+
+def test_a_busy_kernel_draws_more_power_than_an_idle_one(workload):
+    cases = [(each, Options(), None) for each in (workload("matmul"), workload("row_norm", 64, 96))]
+    busy_w, idle_w = shipped_model().power_w(cases, H100)
+    assert 100 < idle_w < 250 < 550 < busy_w <= 700
+
+
+def test_saving_loses_nothing(tmp_path):
+    save_model(shipped_model(), tmp_path / "copy.zip")
+    assert load_model(tmp_path / "copy.zip") == shipped_model()
+
+
+def test_files_that_are_no_model(tmp_path):
+    with zipfile.ZipFile(tmp_path / "newer.zip", "w") as archive:
+        archive.writestr("model.json", json.dumps({"format": 99}))
+    (tmp_path / "cut.zip").write_bytes(SHIPPED.read_bytes()[:5000])
+    for name, message in (("newer", "Upgrade"), ("cut", "damaged"), ("missing", "not a file")):
+        with pytest.raises(InputError, match=message):
+            load_model(tmp_path / f"{name}.zip")
