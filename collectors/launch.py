@@ -118,6 +118,11 @@ class Measurement:
     conditions: Conditions | None = None
 
 
+def disturbed(time_us: float, spread_us: float) -> bool:
+    """Whether launches differed so much that the host must have left the GPU waiting."""
+    return spread_us > max(1.0, 0.12 * time_us)
+
+
 def options_of(config: Config) -> Options:
     names = [name for name in Options.__dataclass_fields__ if name in config]
     return Options(**{name: int(config[name]) for name in names})

@@ -49,12 +49,11 @@ class Calibration:
     # The launch.
     cold_floor_us: float = _between(3.3, 4.2, 6.0)
     graph_floor_us: float = _between(0.6, 1.0, 2.0)
-    dispatch_clocks: float = _between(20, 120, 400)
-    dispatch_clocks_per_warp: float = _between(0.5, 4, 30)
+    dispatch_clocks: float = _between(0.5, 1.2, 3)
+    """For each program. One unit hands them to all SMs."""
     start_clocks: float = _between(20, 200, 800)
     start_clocks_per_warp: float = _between(0.5, 8, 40)
-    idle_program_cost: float = _between(0.3, 1, 4)
-    """In dispatches."""
+    idle_program_clocks: float = _between(30, 200, 800)
     code_fetch_clocks: float = _between(0.01, 1, 10)
     """For each instruction of the binary, which a cold launch fetches from DRAM."""
 
@@ -80,6 +79,7 @@ class Calibration:
     """Of the reads that SMs running together have in common, those merged on the way to L2."""
     l2_write_cost: float = _between(1, 1.5, 4)
     partial_write_bytes: float = _between(1, 32, 300)
+    straddled_sector_bytes: float = _between(1, 64, 256)
     atomic_request_sectors: float = _between(0.01, 0.5, 4)
     contended_atomic_clocks: float = _between(0.5, 4, 40)
     dram_write_cost: float = _between(0.9, 1.0, 1.3)
@@ -103,6 +103,7 @@ class Calibration:
     # One program's chain of dependent steps.
     memory_latency_scale: float = _between(0.7, 1.1, 2.5)
     pipelined_latency_scale: float = _between(0.7, 1.3, 2.5)
+    atomic_latency_scale: float = _between(0.1, 1, 4)
     cached_latency_scale: float = _between(0.8, 1.5, 6)
     transfer_scale: float = _between(0.3, 1, 3)
     stall_scale: float = _between(0.6, 1, 2)
@@ -122,6 +123,7 @@ class Calibration:
 
     # How sharply the busiest of several limits takes over: exponents of p-norms.
     pipe_sharpness: float = _between(1.2, 4, 10)
+    sm_sharpness: float = _between(1.2, 4, 10)
     chain_sharpness: float = _between(1.2, 3, 10)
     queued_sharpness: float = _between(2, 8, 16)
     memory_sharpness: float = _between(1.5, 4, 10)

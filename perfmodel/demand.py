@@ -30,6 +30,7 @@ class Phase:
     l2_write_bytes: float = 0.0
     l2_lines: float = 0.0
     partial_sectors: float = 0.0
+    straddled_sectors: float = 0.0
     atomic_sectors: float = 0.0
 
     # Steps that each wait for the one before.
@@ -38,6 +39,7 @@ class Phase:
     stall_clocks: float = 0.0
     """What one warp alone needs to issue its instructions."""
     tensor_waits: float = 0.0
+    awaited_atomics: float = 0.0
     prefetches: float = 0.0
     barriers: float = 0.0
     shuffle_steps: float = 0.0

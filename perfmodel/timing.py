@@ -21,6 +21,7 @@ Amount = Any
 _QUEUED = ("tensor", "shared", "port")
 """Pipelines that work from queues, and so overlap better than those that warps wait on."""
 _SPILL_BYTES_PER_LANE = 4
+_DISPATCH_SHARPNESS = 12
 
 
 @dataclass(frozen=True)
@@ -73,24 +74,27 @@ class _Launch:
         demand, gpu, constants = self.demand, self.gpu, self.constants
         steady, rest = map(self._pipe_clocks, self.phases)
         pipes = {name: steady[name] + rest[name] for name in steady}
-        pipes["dispatch"] = constants.dispatch_clocks + constants.dispatch_clocks_per_warp * demand.warps
         shared = self._shared_clocks()
         chain, chain_parts = self._chain_clocks(steady, rest)
         queued = smooth_maximum(constants.queued_sharpness, *(pipes[name] for name in _QUEUED))
-        on_sm = smooth_maximum(
-            constants.pipe_sharpness, queued, *(pipes[name] for name in pipes if name not in _QUEUED)
+        lanes = smooth_maximum(
+            constants.pipe_sharpness, *(pipes[name] for name in pipes if name not in _QUEUED)
         )
+        on_sm = smooth_maximum(constants.sm_sharpness, queued, lanes)
         on_memory = smooth_maximum(constants.memory_sharpness, *shared.values()) / demand.programs
+        dispatch = (demand.programs + demand.idle_programs) * constants.dispatch_clocks
         clocks = self._schedule(chain, on_sm, on_memory)
-        clocks = (
-            clocks + demand.idle_programs / gpu.sm_count * pipes["dispatch"] * constants.idle_program_cost
-        )
+        clocks += demand.idle_programs / gpu.sm_count * constants.idle_program_clocks
+        clocks = smooth_maximum(_DISPATCH_SHARPNESS, clocks, dispatch)
         clocks = clocks + self.cold * constants.code_fetch_clocks * demand.code_instructions
 
         on_busiest = np.ceil(demand.programs / gpu.sm_count)
         limits = {name: amount * on_busiest for name, amount in pipes.items()}
         limits["l2"] = np.maximum(limits.pop("port"), shared.pop("l2"))
-        limits |= shared | {"latency": chain * np.ceil(on_busiest / demand.resident_programs)}
+        limits |= shared | {
+            "dispatch": dispatch,
+            "latency": chain * np.ceil(on_busiest / demand.resident_programs),
+        }
         limits_us = {name: amount / gpu.clock_mhz for name, amount in limits.items()}
         limits_us["launch"] = (
             constants.cold_floor_us if self.cold else constants.graph_floor_us
@@ -159,6 +163,7 @@ class _Launch:
             phase.l2_read_bytes
             + phase.l2_write_bytes * constants.l2_write_cost
             + phase.l2_lines * constants.l2_line_bytes
+            + phase.straddled_sectors * constants.straddled_sector_bytes
             + phase.partial_sectors * constants.partial_write_bytes
             + self._spill_bytes(phase) * self.spill_miss_share * constants.spill_traffic_scale
         )
@@ -216,6 +221,7 @@ class _Launch:
         def waiting(phase: Phase) -> Amount:
             return (
                 phase.round_trips * latency * constants.memory_latency_scale
+                + phase.awaited_atomics * latency * constants.atomic_latency_scale
                 + phase.cached_round_trips * gpu.l1_latency_clocks * constants.cached_latency_scale
             )
 

@@ -122,6 +122,8 @@ class Access(Site):
     """The range of addresses that those programs cover."""
     transposed: bool = False
     """Whether a store's tile has passed through `tl.trans` since it was loaded."""
+    awaited: bool = False
+    """Whether a thread waits for an atomic, because it orders memory or its result is used."""
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ def features(batch: Batch) -> Columns:
             "lines_per_request": per(total("l1_lines"), total("l1_requests")),
             "line_fill": per(moved_bytes, total("l2_lines") * LINE_BYTES),
             "partial_sectors": per(total("partial_sectors") * SECTOR_BYTES, moved_bytes),
+            "straddled_sectors": per(total("straddled_sectors") * SECTOR_BYTES, moved_bytes),
             "bytes_per_trip": per(total("l2_read_bytes") * on_sm, total("round_trips") + total("prefetches")),
             "written_share": per(demand.written_bytes, distinct_bytes),
             "l2_reuse": per(moved_bytes * demand.programs, distinct_bytes),

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collectors.dataset import Row
-from collectors.launch import Status, config_key
+from collectors.launch import Status, config_key, disturbed
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import CompilerFacts
@@ -61,11 +61,15 @@ def _order(row: Row) -> tuple[str | float, ...]:
 
 
 def timed(samples: Iterable[Sample]) -> list[Sample]:
-    """Leaves out rows taken beside another process, and sustained runs, which are held back by power."""
+    """Leaves out disturbed rows, and sustained runs, which are held back by power."""
     return [
         each
         for each in samples
-        if each.row.status == Status.OK and each.row.time_us and not (each.row.shared or each.row.power_w)
+        if each.row.status == Status.OK
+        and each.row.time_us
+        and not (
+            each.row.shared or each.row.power_w or disturbed(each.row.time_us, each.row.spread_us or 0.0)
+        )
     ]
 
 

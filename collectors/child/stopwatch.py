@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from collectors.launch import Measurement
+from collectors.launch import Measurement, disturbed
 from collectors.telemetry import Telemetry, open_telemetry
 
 FLUSH_BYTES = 256 * 2**20
@@ -63,6 +63,16 @@ def flush_l2() -> None:
 
 def measure(launch: Launcher, restore: Launcher, method: str, effort: Effort, rough_us: float) -> Measurement:
     """`restore` undoes updates in place. A graph replays without it. `power` is a sustained graph."""
+    first = _measure_once(launch, restore, method, effort, rough_us)
+    if method == "power" or not disturbed(first.time_us or 0.0, first.spread_us or 0.0):
+        return first
+    second = _measure_once(launch, restore, method, effort, rough_us)
+    return min(first, second, key=lambda each: each.time_us or 0.0)
+
+
+def _measure_once(
+    launch: Launcher, restore: Launcher, method: str, effort: Effort, rough_us: float
+) -> Measurement:
     power_w = None
     if method == "power":
         times, power_w = _sustained(launch, rough_us)

@@ -32,7 +32,7 @@ def weight_grad_kernel(
         dy = tl.load(dy_ptr + t[None, :] * n_out + outs[:, None], mask=out_ok & t_ok[None, :], other=0.0)
         x = tl.load(x_ptr + t[:, None] * n_in + ins[None, :], mask=t_ok[:, None] & in_ok, other=0.0)
         acc = tl.dot(dy, x, acc)
-    tl.atomic_add(dw_ptr + outs[:, None] * n_in + ins[None, :], acc, mask=out_ok & in_ok, sem="relaxed")
+    tl.atomic_add(dw_ptr + outs[:, None] * n_in + ins[None, :], acc, mask=out_ok & in_ok)
 
 
 def main(tokens: int = 16384, n_out: int = 1024, n_in: int = 1024) -> None:

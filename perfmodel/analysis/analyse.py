@@ -190,6 +190,7 @@ class _Analysis:
             tiles_by_window=reach.tiles_by_window(self.sample.neighbours),
             span_bytes_by_window=reach.span_bytes_by_window(self.sample.neighbours),
             transposed=self.flow.stores_transposed(operation),
+            awaited=classify.is_awaited_atomic(operation),
         )
         if reach.guessed and buffer is not None:
             return spread_over(access, self.program.buffers[buffer].size_bytes)

@@ -62,6 +62,11 @@ def arithmetic_kind(operation: Operation) -> str | None:
     return kind
 
 
+def is_awaited_atomic(access: Operation) -> bool:
+    atomic = access.name.startswith("tt.atomic")
+    return atomic and ("relaxed," not in access.text or any(result.users for result in access.results))
+
+
 def describe_unknown(operation: Operation) -> str:
     symbol = operation.word("symbol")
     return f"{operation.name} ({symbol})" if symbol else operation.name

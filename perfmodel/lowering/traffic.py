@@ -21,9 +21,10 @@ def _at_window(curve: tuple[float, ...], programs: float, grid_programs: int) ->
     return max(curve[step], curve[step] + slope * (programs - narrow))
 
 
-def _window_bytes(access: Access, programs: float, grid_programs: int) -> float:
+def _window_bytes(access: Access, programs: float, plan: Plan) -> float:
     """The distinct bytes that an access touches in so many neighbouring programs."""
-    each = access.count * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
+    grid_programs, executions = plan.workload.programs, access.count / plan.busy_share
+    each = executions * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
     tiles = _at_window(access.tiles_by_window, programs, grid_programs)
     span = _at_window(access.span_bytes_by_window, programs, grid_programs)
     # The span comes from the corners of tiles, and falls short where the far ones are masked.
@@ -52,17 +53,19 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
         if access.kind == "atomic":
             tally["atomic_sectors"] += access.count * _atomic_sectors(plan, index)
             tally["atomic_instructions"] += issued * plan.warps * access.active_share
-            tally["round_trips"] += access.count
+            tally["awaited_atomics"] += issued * access.awaited
         if access.kind != "load":
             tally["l2_write_bytes"] += moved_bytes
             tally["l2_lines"] += lines
             unfilled = 1 - access.distinct_bytes / max(access.sectors * SECTOR_BYTES, 1e-9)
-            tally["partial_sectors"] += access.count * access.sectors * max(0.0, unfilled)
+            tally["partial_sectors"] += access.count * access.sectors * min(1.0, max(0.0, 2 * unfilled))
             continue
         miss = 1.0
+        if plan.stages[index] > 1 and not access.descriptor:
+            tally["straddled_sectors"] += access.count * _straddled_sectors(access)
         if plan.stages[index] == 1:  # Prefetches bypass L1.
             miss = access.fresh_share / access.repeats * (1 - kept * access.rereads)
-            if _window_bytes(access, workload.programs, workload.programs) < l1_bytes / 2:
+            if _window_bytes(access, workload.programs, plan) < l1_bytes / 2:
                 miss *= min(1.0, gpu.sm_count / workload.programs)
             waited[access.loop].append((issued, miss))
         tally["l2_read_bytes"] += moved_bytes * miss
@@ -72,6 +75,15 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
         tallies[loop]["round_trips"] += missing
         tallies[loop]["cached_round_trips"] += counts["load_waits"] - missing
     return tallies
+
+
+def _straddled_sectors(access: Access) -> float:
+    """Of a tile whose rows start in the middle of a sector, the sectors that two copies both fetch."""
+    run_bytes = access.shape[access.axis] * access.element_bytes if access.shape else 0
+    if run_bytes < SECTOR_BYTES:
+        return 0.0
+    wanted = access.elements * access.active_share * access.element_bytes / SECTOR_BYTES
+    return min(max(0.0, access.sectors - wanted) * run_bytes / SECTOR_BYTES, access.sectors)
 
 
 def _missing_waits(waits: float, loads: list[tuple[float, float]]) -> float:
@@ -86,6 +98,8 @@ def _atomic_sectors(plan: Plan, index: int) -> float:
     active = access.elements * access.active_share
     if access.distinct_bytes > 0.7 * active * access.element_bytes:
         return access.sectors
+    if access.vector_elements > 1:
+        return active * access.element_bytes / SECTOR_BYTES
     instructions = max(1.0, active / plan.gpu.warp_size)
     return instructions * access.sectors * -math.expm1(-active / instructions / max(access.sectors, 1))
 
@@ -93,18 +107,18 @@ def _atomic_sectors(plan: Plan, index: int) -> float:
 def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
     """The fields of `Demand` that describe the whole launch's use of L2 and DRAM."""
     workload, programs = plan.workload, plan.workload.programs
-    wave = min(programs, resident * plan.gpu.sm_count)
+    wave = min(programs, resident * plan.gpu.sm_count / plan.busy_share)
     by_wave: Counter[tuple[str, bool]] = Counter()
     distinct: Counter[tuple[str, bool]] = Counter()
     totals: dict[str, float] = defaultdict(float)
     stored: Counter[str] = Counter()
     for index, access in enumerate(workload.accesses):
-        in_wave = _window_bytes(access, wave, programs)
+        in_wave = _window_bytes(access, wave, plan)
         if access.rereads:
             totals["reread_bytes"] += in_wave * programs / wave
             totals["reread_distance_bytes"] = max(totals["reread_distance_bytes"], in_wave)
             continue
-        key, whole = (access.buffer, access.kind == "load"), _window_bytes(access, programs, programs)
+        key, whole = (access.buffer, access.kind == "load"), _window_bytes(access, programs, plan)
         by_wave[key] += round(in_wave)
         distinct[key] += round(whole)
         run_bytes = access.shape[access.axis] * access.element_bytes if access.shape else access.element_bytes
