@@ -31,6 +31,7 @@ class Estimate:
     compiled: bool
     """Whether `facts` come from the compiler rather than from a forecast."""
     resident_programs: int
+    code_instructions: float
     exceeded: str | None
     """The limit of the GPU that those facts break."""
 
@@ -84,6 +85,7 @@ class Batch:
                 facts=code.facts,
                 compiled=code.compiled,
                 resident_programs=resident_programs(code.facts, code.plan.warps, self.gpu),
+                code_instructions=float(self.demand.code_instructions[index]),
                 exceeded=exceeded_limit(code.facts, code.plan.warps, code.plan.workload.grid, self.gpu),
             )
             for index, code in enumerate(self.codes)

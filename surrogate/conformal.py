@@ -28,6 +28,11 @@ def _reaches(scores: Floats, weights: Floats) -> tuple[float, float]:
     return round(max(below, 0.01), 4), round(max(above, 0.01), 4)
 
 
+def _calibration_weights(examples: Examples) -> Floats:
+    """A forecast that rests on a guess is widened for that anyway."""
+    return examples.weights * np.where(examples.doubts > 0, 1e-6, 1.0)
+
+
 def _left_out(
     columns: Columns, targets: Floats, weights: Floats, folds: Sequence[Mask], settings: Settings
 ) -> Floats:
@@ -49,12 +54,13 @@ class CrossFit:
         self._log_errors = np.log(np.abs(errors) + ERROR_PADDING)
         self._spreads = np.exp(_left_out(columns, self._log_errors, weights, folds, SPREAD))
         self._scores = errors / self._spreads
+        self._weights = _calibration_weights(examples)
 
     def tier(self) -> Tier:
         """Fitted on everything, with the interval that covered the families left out."""
         columns, weights = self._examples.columns, self._examples.weights
         return Tier(
-            *_reaches(self._scores, weights),
+            *_reaches(self._scores, self._weights),
             residual=Trees.fit(columns, self._examples.residuals, weights, RESIDUAL),
             spread=Trees.fit(columns, self._log_errors, weights, SPREAD),
         )
@@ -63,12 +69,12 @@ class CrossFit:
         """Like `Tier.apply`. A fold's interval is calibrated on the other folds."""
         reaches = np.empty((len(self.shifts), 2))
         for fold in self._folds:
-            reaches[fold] = _reaches(self._scores[~fold], self._examples.weights[~fold])
+            reaches[fold] = _reaches(self._scores[~fold], self._weights[~fold])
         return np.column_stack([self.shifts, reaches * self._spreads[:, None]])
 
 
 def analytical_tier(examples: Examples) -> Tier:
-    return Tier(*_reaches(examples.residuals, examples.weights))
+    return Tier(*_reaches(examples.residuals, _calibration_weights(examples)))
 
 
 def needed_widening(errors: Floats, reaches: Floats, distance: float, weights: Floats) -> float:

@@ -21,7 +21,7 @@ from tuner.anchors import Anchors, read_results
 from tuner.answers import Answer, Explanation, Kernel, KernelPrediction, Prediction, Ranking
 from tuner.inference import infer_space
 from tuner.pool import Candidate, Pool
-from tuner.prediction import best_compiled, compile_contenders, ranked
+from tuner.prediction import COMPILE_S, best_compiled, compile_contenders, compile_down_the_ranking, ranked
 from tuner.proposers import Neighbours, Sampler
 from tuner.space import Space, check_overrides, own_configs, space_of_rows, typed_overrides
 
@@ -96,6 +96,7 @@ def rank(
     arguments: Sequence[str] = (),
     kernel: str | None = None,
     candidates: File | Sequence[Mapping[str, Setting]] | None = None,
+    compile_s: float = COMPILE_S,
     model: File | None = None,
 ) -> Answer[Ranking]:
     """Order configurations, best first: those of a table or a list, or else those of the inferred space."""
@@ -109,7 +110,8 @@ def rank(
             configs = _candidate_configs(candidates, launch)
             pool = study.pool(launch, space_of_rows(configs, configs[0]))
             pool.add(configs)
-            compile_contenders(pool, [])
+        compile_down_the_ranking(pool, compile_s)
+        compile_contenders(pool, [])
         predictions = tuple(map(Prediction.of, ranked(pool.candidates)))
         return Ranking(launch.kernel, launch.signature, predictions, pool.doubts())
 

@@ -111,6 +111,9 @@ def rank(
         Path | None, typer.Option(metavar="CONFIGS.csv", help="Default: the inferred space.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many to show. JSON has them all.")] = 10,
+    compile_s: Annotated[
+        float, typer.Option("--compile-seconds", min=0, help="Of one core, to compile beyond the first few.")
+    ] = 40,
     model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
@@ -118,7 +121,13 @@ def rank(
     from tuner import api, display_answers
 
     answer = api.rank(
-        script, gpu, arguments=arguments or (), kernel=kernel, candidates=candidates, model=model
+        script,
+        gpu,
+        arguments=arguments or (),
+        kernel=kernel,
+        candidates=candidates,
+        compile_s=compile_s,
+        model=model,
     )
     display_answers.show_ranking(answer, open_console(as_json), top)
     finish(_document([answer], as_json), True)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from collectors.launch import Config
+from perfmodel.estimate import Estimate
 from tuner.answers import Prediction
 from tuner.finals import Verdict
 from tuner.pool import Candidate, Pool
@@ -14,6 +15,7 @@ BATCH = 4
 """Fixed, rather than the number of cores, so that every machine gives the same order."""
 MOST_BATCHES = 4
 CONTENDERS = 8
+COMPILE_S = 40.0
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -33,6 +35,22 @@ def compile_contenders(pool: Pool, proposers: Sequence[Proposer]) -> None:
         for proposer in proposers:
             proposer.follow(pool, ranked(_inside(pool))[:1])
         pool.compile([each for each in ranked(_inside(pool))[:CONTENDERS] if not each.build][:BATCH])
+
+
+def compile_down_the_ranking(pool: Pool, allowance_s: float) -> None:
+    """The allowance is of one core's time, by forecast, so that every machine compiles the same ones."""
+    chosen = []
+    for each in ranked(_inside(pool)):
+        if each.estimate and not (each.build or each.suspicion or each.estimate.exceeded):
+            allowance_s -= _compile_s(each.estimate)
+            if allowance_s < 0:
+                break
+            chosen.append(each)
+    pool.compile(chosen)
+
+
+def _compile_s(estimate: Estimate) -> float:
+    return 0.08 + 0.0006 * estimate.code_instructions + 0.002 * estimate.facts.spill_bytes
 
 
 def best_compiled(pool: Pool, candidates: Sequence[Candidate]) -> Candidate | None:
