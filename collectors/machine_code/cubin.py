@@ -27,6 +27,7 @@ _COPIES, _WARPGROUP, _AWAITS_GROUP = (0x1AE, 0x1B4), 0x1C5, 47
 _SHARED_ACCESSES, _SHARED_MATRIX_ACCESSES = (0x184, 0x188), (0x03B, 0x044)
 _STALL, _SETS_SCOREBOARD, _AWAITS_SCOREBOARDS = 105, 110, 116
 """Where the scheduling fields of an instruction start, in bits."""
+_PREDICATE, _ALWAYS = 12, 7
 _FIRST_UNIFORM = 0x080
 """Operations below this that are not listed run on the integer lanes."""
 _REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11
@@ -38,8 +39,7 @@ def read_cubin(cubin: bytes, capability: int) -> tuple[int, int, tuple[CodeRegio
     attributes = _attributes(sections.get(".nv.info", b""))
     code = max((data for name, data in sections.items() if name.startswith(".text.")), key=len, default=b"")
     words = [int.from_bytes(code[start : start + 16], "little") for start in range(0, len(code), 16)]
-    # What follows the last exit is padding and rarely taken slow paths.
-    words = words[: max((at for at, word in enumerate(words) if word & 0x1FF == _EXIT), default=-1) + 1]
+    words = words[: _main_path_length(words)]
     branches = [
         (at, at + 1 + _jump(word, capability)) for at, word in enumerate(words) if word & 0x1FF == _BRANCH
     ]
@@ -52,6 +52,20 @@ def read_cubin(cubin: bytes, capability: int) -> tuple[int, int, tuple[CodeRegio
     }
     regions = split_regions(list(map(classify, words)), branches, **amounts) if words else ()
     return attributes.get(_REGISTER_COUNT, 0), attributes.get(_FRAME_SIZE, 0), regions
+
+
+def _main_path_length(words: list[int]) -> int:
+    """What follows is padding and rarely taken slow paths.
+
+    A kernel that ends in a loop exits on a condition, and jumps back after that.
+    """
+    last_exit = max((at for at, word in enumerate(words) if word & 0x1FF == _EXIT), default=len(words))
+    ends = (
+        at + 1
+        for at, word in enumerate(words[last_exit:], last_exit)
+        if word & 0x1FF in (_EXIT, _BRANCH) and word >> _PREDICATE & 15 == _ALWAYS
+    )
+    return next(ends, len(words))
 
 
 def classify(word: int) -> str:

@@ -66,3 +66,17 @@ def test_counts_loops_and_resources_agree(tmp_path, capability, num_warps):
     assert loop.tensor_waits == body.count("WARPGROUP.DEPBAR") >= (capability == 90)
     assert outside.shared_bytes + loop.shared_bytes == sum(map(moved_bytes, re.findall(SHARED, text))) > 0
     assert loop.stall_clocks >= sum(loop.counts.values()) / 2
+
+
+@triton.jit
+def ends_in_a_loop(x, n):
+    for step in range(4):
+        at = step * 128 + tl.arange(0, 128)
+        tl.store(x + at, tl.erf(tl.load(x + at % n)))
+
+
+@pytest.mark.parametrize("capability", [80, 90, 120])
+def test_a_loop_that_exits_the_kernel_is_found(capability):
+    source = triton.compiler.ASTSource(ends_in_a_loop, {"x": "*fp32", "n": "i32"})
+    cubin = triton.compile(source, GPUTarget("cuda", capability, 32)).asm["cubin"]
+    assert [region.counts.get("store", 0) for region in read_cubin(cubin, capability)[2]] == [0, 1]
