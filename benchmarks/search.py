@@ -6,33 +6,37 @@ The model was fitted on these tables, so the figures compare policies and say no
 """
 
 import sys
+from collections import defaultdict
 
 import numpy as np
-from corpus_data import load_tables
 
-from collectors.launch import Analysis, Build, Status, config_key, options_of
-from hardware_specs import load_gpu
-from perfmodel.estimate import estimate
+from collectors.launch import Analysis, Build, Status, config_key
 from surrogate.online import Prior
+from surrogate.samples import timed
+from surrogate.storage import choose_model
+from tuner.datasets import load_samples
 from tuner.policy import Policy
 from tuner.pool import Candidate
 from tuner.results import Trial
 from tuner.space import space_of_rows
 
 BUDGETS = (2, 3, 5, 10, 25)
-FEWEST_ROWS = 40
+FEWEST_ROWS = 60
 
 
-def prepare(rows):
-    rows = [row for row in rows if row.time_us and row.workload]
-    cases = [(row.workload, options_of({**row.launch.options, **row.config}), row.facts) for row in rows]
-    estimates = estimate(cases, load_gpu(rows[0].gpu))
+def prepare(samples):
+    cases = [(each.plan.workload, each.plan.options, None) for each in samples]
+    forecasts = choose_model("analytical").forecast(cases, samples[0].gpu)
+    configs = [each.row.config for each in samples]
     candidates = [
-        Candidate(row.config, Analysis(), None, Build(), each)
-        for row, each in zip(rows, estimates, strict=True)
+        Candidate(config, Analysis(), None, Build(), each)
+        for config, each in zip(configs, forecasts, strict=True)
     ]
-    space = space_of_rows([row.config for row in rows], rows[0].config)
-    return space, candidates, {config_key(row.config): row.time_us for row in rows}
+    return (
+        space_of_rows(configs, configs[0]),
+        candidates,
+        {config_key(each.row.config): each.row.time_us for each in samples},
+    )
 
 
 def replay(policy, space, candidates, times):
@@ -53,15 +57,13 @@ def report(policy, tables):
     return f"{'  '.join(figures)}  measurements {used:.1f}"
 
 
-if __name__ == "__main__":
+def main():
     prior = Prior(**{name: float(value) for name, value in (word.split("=") for word in sys.argv[1:])})
-    print(
-        report(
-            Policy(prior),
-            [
-                prepare(rows)
-                for rows in load_tables().values()
-                if sum(bool(row.time_us) for row in rows) >= FEWEST_ROWS
-            ],
-        )
-    )
+    tables = defaultdict(list)
+    for each in timed(load_samples([], with_corpus=True, specs=[])):
+        tables[each.table].append(each)
+    print(report(Policy(prior), [prepare(each) for each in tables.values() if len(each) >= FEWEST_ROWS]))
+
+
+if __name__ == "__main__":
+    main()
