@@ -20,7 +20,7 @@ from typing import Any
 from collectors.errors import InputError, RunError
 
 _BOOTSTRAP = (
-    "import sys; sys.path.insert(0, sys.argv[1]); from collectors.child.server import main; "
+    "import sys; sys.path.insert(0, sys.argv[1]); from collectors.child.start import main; "
     "del sys.path[0]; main(int(sys.argv[2]))"
 )
 

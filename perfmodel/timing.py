@@ -189,6 +189,19 @@ class _Launch:
         spill_bytes *= miss_share(stacks_bytes) * constants.spill_dram_share
         return self.absent_share * data_bytes + self.cold * evicted_bytes + spill_bytes
 
+    def _last_level_bytes(self) -> Amount:
+        """What misses L2. Its partitions share nothing, so several fetch the same tile."""
+        demand, gpu = self.demand, self.gpu
+        usable_bytes = gpu.l2_bytes * self.constants.l2_usable_share
+        read_bytes = (
+            demand.first_read_bytes
+            + demand.refetch_bytes * _overflow(demand.wave_bytes / usable_bytes, 3)
+            + demand.reread_bytes * _overflow(demand.reread_distance_bytes / usable_bytes, 3)
+        )
+        sharers = np.maximum(1.0, self.requested_bytes / np.maximum(read_bytes, 1.0))
+        # Programs are dealt out in turn, so each partition holds a thinner sample of the same tiles.
+        return read_bytes * np.minimum(sharers, gpu.l2_partitions**0.5) + demand.written_bytes
+
     def _shared_clocks(self) -> dict[str, Amount]:
         """The clocks for which the whole launch occupies what all SMs share."""
         demand, gpu, constants = self.demand, self.gpu, self.constants
@@ -203,9 +216,12 @@ class _Launch:
         )
         atomics = demand.programs * sectors / gpu.atomic_sectors_per_clock / constants.atomic_efficiency
         dram_gb_s = gpu.dram_bandwidth_gb_s * gpu.dram_efficiency
+        cache_ns = l2_bytes / (gpu.l2_bandwidth_gb_s * constants.l2_efficiency)
+        if gpu.last_level_cache_bytes:
+            cache_ns = np.maximum(cache_ns, self._last_level_bytes() / gpu.last_level_bandwidth_gb_s)
         return {
             "dram": self._dram_bytes() * clocks_per_byte_at_1_gb_s / dram_gb_s,
-            "l2": l2_bytes * clocks_per_byte_at_1_gb_s / (gpu.l2_bandwidth_gb_s * constants.l2_efficiency),
+            "l2": cache_ns * clocks_per_byte_at_1_gb_s,
             "atomics": np.maximum(atomics, demand.contended_atomics * constants.contended_atomic_clocks),
         }
 

@@ -27,12 +27,12 @@ class Command:
         self.folder = folder
         paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
         hidden = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""} if hide_gpu else {}
-        self._environment = {**os.environ, **hidden, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+        self.environment = {**os.environ, **hidden, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
 
     def start(self, *arguments, verb="run"):
         command = [sys.executable, "-P", "-m", "tuner", verb, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.folder, env=self._environment, **pipes)
+        return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes)
 
     def __call__(self, *arguments, verb="run"):
         process = self.start(*arguments, verb=verb)

@@ -202,10 +202,7 @@ def _attach(descriptor: int) -> Connection:
     return Connection(descriptor)
 
 
-def main(descriptor: int) -> None:
+def serve(descriptor: int) -> None:
     connection = _attach(descriptor)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Our own process group may still write to the terminal.
-    if warning := triton_api.version_warning():
-        print(f"tuner: {warning}")
-    triton_api.warm_up()
     Server(connection)._answer_requests()

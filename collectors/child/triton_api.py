@@ -24,20 +24,10 @@ from perfmodel.program import AccessLayout
 __all__ = ["Autotuner", "Heuristics", "JITFunction", "OutOfResources", "TensorDescriptor", "TensorWrapper"]
 
 VERSION: str = triton.__version__
-TESTED_VERSIONS = ((3, 6), (3, 9))
-"""The oldest and the newest."""
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """The failures after which `triton.autotune` goes on to its next configuration."""
 run_kernel, run_heuristics = JITFunction.run, Heuristics.run
 """The originals, whatever hooks are installed later."""
-
-
-def version_warning() -> str | None:
-    oldest, newest = TESTED_VERSIONS
-    if oldest <= tuple(map(int, re.findall(r"\d+", VERSION)[:2])) <= newest:
-        return None
-    tested = " to ".join(".".join(map(str, each)) for each in TESTED_VERSIONS)
-    return f"Triton {VERSION} is untested. If anything fails, install a version from {tested}."
 
 
 class StandInDriver:

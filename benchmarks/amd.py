@@ -1,0 +1,68 @@
+"""Compare predictions for the MI355X with AMD's public timings of tuned bf16 GEMMs.
+
+Usage: python benchmarks/amd.py bf16_gemm.csv.gz    (aiter's tuning table: ROCm/aiter, MIT licence)
+
+A row has the time of the fastest kernel that AMD found, but not its code or its tiles. So it is set against
+the fastest forecast for the corpus's linear layer. The table does not tell an MI350X from an MI355X.
+"""
+
+import csv
+import gzip
+import itertools
+import random
+import sys
+
+import numpy as np
+
+from collectors.capture import Workshop, find_script
+from collectors.families import CORPUS
+from hardware_specs import load_gpu
+from perfmodel.explain import speed_of_light_us
+from surrogate.scores import score
+from tuner.pool import Pool
+from tuner.prediction import best_compiled
+from tuner.space import space_of_rows
+
+SHAPES = 40
+SPACE = {
+    "BLOCK_M": (16, 64, 128, 256),
+    "BLOCK_N": (16, 32, 64, 128, 256),
+    "BLOCK_K": (64, 256),
+    "num_warps": (4, 8),
+    "num_stages": (2, 3),
+}
+CONFIGS = [dict(zip(SPACE, values, strict=True)) for values in itertools.product(*SPACE.values())]
+
+
+def predict(workshop, gpu, row):
+    """The time, its interval, and the speed of light."""
+    script = find_script(CORPUS / "linear_bias_act.py", (row["M"], row["N"], row["K"]))
+    capture = workshop.capture(script, gpu, on_gpu=False)
+    pool = Pool(capture.launches[0], space_of_rows(CONFIGS, SPACE), capture.compiler, gpu)
+    best = best_compiled(pool, pool.add(CONFIGS))
+    workshop.release()
+    [forecast] = pool.model.forecast([pool.case(best)], gpu, "graph")
+    return forecast.time_us, forecast.low_us, forecast.high_us, speed_of_light_us(pool.plan(best))
+
+
+def main():
+    with gzip.open(sys.argv[1], "rt") as file:
+        rows = [row for row in csv.DictReader(file) if row["gfx"] == "gfx950" and float(row["us"]) > 0]
+    with Workshop() as workshop:
+        for title, triton in (("Triton won", True), ("another kernel won", False)):
+            chosen = random.Random(0).sample(
+                [row for row in rows if (row["libtype"] == "triton") == triton], SHAPES
+            )
+            logs = np.log([predict(workshop, load_gpu("MI355X"), row) for row in chosen])
+            truth, tables = np.log([float(row["us"]) for row in chosen]), np.arange(SHAPES)
+            ours, roofline = score(truth, logs[:, :3], tables), score(truth, logs[:, 3], tables)
+            print(
+                f"{title}: error {ours.error_pct:.1f}%,",
+                f"median ratio {np.exp(np.median(logs[:, 0] - truth)):.2f},",
+                f"coverage {ours.coverage_pct:.0f}%, width {ours.width:.1f};",
+                f"roofline {roofline.error_pct:.1f}%",
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Starts the nursery, or says why the installed torch and Triton cannot serve."""
+
+import json
+import os
+import re
+from multiprocessing.connection import Connection
+
+TESTED_VERSIONS = ((3, 6), (3, 9))
+"""The oldest and the newest Triton."""
+_TESTED = " to ".join(".".join(map(str, each)) for each in TESTED_VERSIONS)
+
+
+def main(descriptor: int) -> None:
+    version = ""
+    try:
+        import triton
+
+        version = triton.__version__
+        if not TESTED_VERSIONS[0] <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= TESTED_VERSIONS[1]:
+            print(
+                f"tuner: Triton {version} is untested. If anything fails, install a version from {_TESTED}."
+            )
+        from collectors.child import server, triton_api
+
+        triton_api.warm_up()
+    except Exception as error:
+        cause = f"cannot work with torch and Triton {version}".strip()
+        message = f"{cause} ({type(error).__name__}: {error}). Install torch, and a Triton from {_TESTED}."
+        connection = Connection(descriptor)
+        connection.recv_bytes()
+        connection.send_bytes(json.dumps(["failed", message]).encode())
+        while connection.poll(None) and os.read(descriptor, 4096):  # Until the parent has read it and left.
+            pass
+    else:
+        server.serve(descriptor)
