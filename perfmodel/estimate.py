@@ -85,7 +85,7 @@ class Batch:
                 facts=code.facts,
                 compiled=code.compiled,
                 resident_programs=resident_programs(code.facts, code.plan.warps, self.gpu),
-                code_instructions=float(self.demand.code_instructions[index]),
+                code_instructions=float(np.take(self.demand.code_instructions, index)),
                 exceeded=exceeded_limit(code.facts, code.plan.warps, code.plan.workload.grid, self.gpu),
             )
             for index, code in enumerate(self.codes)

@@ -87,7 +87,9 @@ def test_broken_ir_is_refused(text):
         parse(text)
 
 
-def test_block_pointers_advance(workload):
+def test_block_pointers_advance(workload, machine):
+    if not machine.triton_version.startswith("3.6."):
+        pytest.skip("later versions of Triton drop block pointers")
     found = workload("tiles", kernel="block_pointers")
     load = found.accesses[0]
     assert (load.count, load.sectors, load.repeats) == (16, 64 * 64 * 4 / 32, 1)
