@@ -79,10 +79,11 @@ class Calibration:
     """Of the reads that SMs running together have in common, those merged on the way to L2."""
     l2_write_cost: float = _between(1, 1.5, 4)
     partial_write_bytes: float = _between(1, 32, 300)
-    straddled_sector_bytes: float = _between(1, 64, 256)
+    straddled_sector_bytes: float = _between(8, 32, 48)
     atomic_request_sectors: float = _between(0.01, 0.5, 4)
     contended_atomic_clocks: float = _between(0.5, 4, 40)
-    dram_write_cost: float = _between(0.9, 1.0, 1.3)
+    one_way_saving: float = _between(0.3, 0.55, 0.7)
+    """Of the bandwidth that a copy loses, what pure reading or writing keeps."""
     unfilled_cost: float = _between(0.5, 2, 8)
     dirty_eviction_share: float = _between(0.01, 0.2, 1)
     """The flush leaves L2 full of dirty lines, which a kernel's first reads must push out."""

@@ -176,13 +176,17 @@ class _Launch:
 
         data_bytes = (
             demand.first_read_bytes
-            + demand.written_bytes * constants.dram_write_cost
+            + demand.written_bytes
             + demand.unfilled_bytes * constants.unfilled_cost
             + demand.refetch_bytes * miss_share(demand.wave_bytes)
             + demand.reread_bytes * miss_share(demand.reread_distance_bytes)
             + demand.scattered_read_bytes * constants.scattered_read_cost
             + demand.scattered_write_bytes * constants.scattered_write_cost
         )
+        # The spec's efficiency is that of a copy. Turning the bus round is what costs.
+        written_share = np.minimum(1.0, demand.written_bytes / np.maximum(data_bytes, 1.0))
+        one_way = 1 - 4 * written_share * (1 - written_share)
+        data_bytes *= 1 - one_way * constants.one_way_saving * (1 - gpu.dram_efficiency)
         evicted_bytes = np.minimum(demand.first_read_bytes, gpu.l2_bytes) * constants.dirty_eviction_share
         spill_bytes = demand.programs * sum(map(self._spill_bytes, self.phases))
         stacks_bytes = demand.spill_bytes_per_sm * np.minimum(demand.programs, gpu.sm_count)

@@ -23,7 +23,7 @@ MOST_SPILL_BYTES = 3000
 """Beyond this forecast, a compile takes tens of seconds and teaches nothing."""
 MISFIT_SHARE = 0.25
 SLOWEST_US = 8000.0
-GRAPH_SHARE = 0.25
+GRAPH_SHARE = 0.5
 POWER_EVERY = 25
 """Configurations for each row with power, which takes a hundred times as long as one without."""
 

@@ -179,10 +179,7 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
     weights: dict[int, tuple[int, float]] = {}
     for members, code in groups:
         iterations = sum(loops[loop].iterations for loop in members) / len(code)
-        executed = sum(terms[loop]["load"] + terms[loop]["store"] for loop in members)
-        written = sum(body.counts.get("load", 0) + body.counts.get("store", 0) for body in code)
-        unrolled = executed and written and not any(dot.loop in members for dot in plan.workload.dots)
-        weight = min(iterations, executed / written) if unrolled else iterations
+        weight = iterations / _unrolling([terms[loop] for loop in members], code, iterations)
         weights |= {id(body): (members[0], weight) for body in code}
     for region in regions:
         nested = outer and region.depth and not region.innermost
@@ -193,16 +190,29 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
         for name in SCHEDULE:
             if (amount := getattr(region, name)) is not None:
                 mix[loop][name] += weight * amount
-    if inner and not plan.workload.dots:
-        _discount_remainders(mix, terms)
+    if inner:
+        _discount_remainders(mix, terms, ("tensor",) if plan.workload.dots else ("load", "store"))
     return mix
 
 
-def _discount_remainders(mix: Tallies, terms: Tallies) -> None:
+def _unrolling(terms: list[Tally], code: list[CodeRegion], iterations: float) -> float:
+    """How many of the IR's iterations one pass through the machine code does."""
+
+    def ratio(*names: str) -> float:
+        executed = sum(tally[name] for tally in terms for name in names)
+        written = sum(body.counts.get(name, 0) for body in code for name in names)
+        return max(1.0, iterations * written / executed) if executed else 1.0
+
+    if any(tally["tensor"] for tally in terms):  # Either count alone may be forecast badly.
+        return max(1, math.floor(min(ratio("load", "store"), ratio("tensor")) + 0.25))
+    return ratio("load", "store")
+
+
+def _discount_remainders(mix: Tallies, terms: Tallies, telling: tuple[str, ...]) -> None:
     """An unrolled loop leaves copies of its body outside it, which mostly do not run."""
-    counted, real = (each[TOP_LEVEL]["load"] + each[TOP_LEVEL]["store"] for each in (mix, terms))
+    counted, real = (sum(each[TOP_LEVEL][name] for name in telling) for each in (mix, terms))
     if counted > 1.5 * real + 1:
-        share = (real + 2) / (counted + 2)
+        share = max((real + 2) / (counted + 2), 0.5 * ("tensor" in telling))
         for name in mix[TOP_LEVEL]:
             mix[TOP_LEVEL][name] *= share if name == "load_waits" else math.sqrt(share)
 

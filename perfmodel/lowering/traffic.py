@@ -21,12 +21,25 @@ def _at_window(curve: tuple[float, ...], programs: float, grid_programs: int) ->
     return max(curve[step], curve[step] + slope * (programs - narrow))
 
 
+def _among_busy(curve: tuple[float, ...], programs: float, busy_share: float, grid_programs: int) -> float:
+    """A curve's points are means that count idle programs as zero. `busy_share` is of its own sample."""
+    if busy_share > 0.999:
+        return _at_window(curve, programs, grid_programs)
+    sampled = max(1.0, busy_share * min(2 ** (len(curve) - 1), grid_programs))
+    within = _at_window(curve, min(programs, sampled), grid_programs) / max(busy_share, 1 / grid_programs)
+    return min(within, curve[-1]) if programs < 0.9 * sampled else curve[-1] * max(1.0, programs / sampled)
+
+
 def _window_bytes(access: Access, programs: float, plan: Plan) -> float:
-    """The distinct bytes that an access touches in so many neighbouring programs."""
-    grid_programs, executions = plan.workload.programs, access.count / plan.busy_share
-    each = executions * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
-    tiles = _at_window(access.tiles_by_window, programs, grid_programs)
-    span = _at_window(access.span_bytes_by_window, programs, grid_programs)
+    """The distinct bytes that an access touches in so many neighbouring busy programs."""
+    each = (
+        access.count / plan.busy_share * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
+    )
+    busy_share = access.tiles_by_window[0] if plan.busy_share < 1 else 1.0
+    tiles, span = (
+        _among_busy(curve, programs, busy_share, plan.workload.programs)
+        for curve in (access.tiles_by_window, access.span_bytes_by_window)
+    )
     # The span comes from the corners of tiles, and falls short where the far ones are masked.
     return min(each * max(tiles, 1), max(span, access.sectors * SECTOR_BYTES) if span else math.inf)
 
@@ -65,7 +78,7 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
             tally["straddled_sectors"] += access.count * _straddled_sectors(access)
         if plan.stages[index] == 1:  # Prefetches bypass L1.
             miss = access.fresh_share / access.repeats * (1 - kept * access.rereads)
-            if _window_bytes(access, workload.programs, plan) < l1_bytes / 2:
+            if _window_bytes(access, workload.programs * plan.busy_share, plan) < l1_bytes / 2:
                 miss *= min(1.0, gpu.sm_count / workload.programs)
             waited[access.loop].append((issued, miss))
         tally["l2_read_bytes"] += moved_bytes * miss
@@ -106,8 +119,8 @@ def _atomic_sectors(plan: Plan, index: int) -> float:
 
 def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
     """The fields of `Demand` that describe the whole launch's use of L2 and DRAM."""
-    workload, programs = plan.workload, plan.workload.programs
-    wave = min(programs, resident * plan.gpu.sm_count / plan.busy_share)
+    workload, programs = plan.workload, max(1.0, plan.workload.programs * plan.busy_share)
+    wave = min(programs, resident * plan.gpu.sm_count)
     by_wave: Counter[tuple[str, bool]] = Counter()
     distinct: Counter[tuple[str, bool]] = Counter()
     totals: dict[str, float] = defaultdict(float)
@@ -127,10 +140,10 @@ def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
             shortness = LINE_BYTES / (LINE_BYTES + run_bytes)
             totals["scattered_read_bytes" if key[1] else "scattered_write_bytes"] += whole * shortness
         if access.kind == "atomic":
-            updates = programs * access.count * _atomic_sectors(plan, index)
+            updates = workload.programs * access.count * _atomic_sectors(plan, index)
             totals["contended_atomics"] += updates / max(1.0, whole / LINE_BYTES)
         if access.kind == "store":
-            stored[access.buffer] += round(programs * access.count * access.distinct_bytes)
+            stored[access.buffer] += round(workload.programs * access.count * access.distinct_bytes)
     for key, amount in distinct.items():
         extent = (workload.footprint.reads if key[1] else workload.footprint.writes).get(key[0])
         once = min(amount, extent.end_byte - extent.first_byte) if extent and extent.exact else amount

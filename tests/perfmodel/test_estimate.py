@@ -10,6 +10,7 @@ from perfmodel.calibration import shipped
 from perfmodel.demand import Phase
 from perfmodel.estimate import Batch, Code, estimate
 from perfmodel.lowering.plan import Plan
+from perfmodel.lowering.traffic import launch_traffic
 from perfmodel.program import Options
 from perfmodel.timing import time_demand
 
@@ -90,6 +91,24 @@ def test_forecast_shared_memory_is_the_compilers(capture, workload, script, gpu,
     real = found.compiler.build(found.launches[0], [config])[0].facts
     forecast = one(workload(script, gpu=gpu, **config), load_gpu(gpu), options_of(config)).facts
     assert forecast.shared_bytes == pytest.approx(real.shared_bytes, rel=0.1)
+
+
+@pytest.mark.parametrize(("tokens", "columns"), [(1, 16), (1, 256), (8, 16), (64, 32), (64, 256)])
+def test_programs_that_only_pad_the_grid_read_nothing(workload, tokens, columns):
+    found = workload("fused_moe", tokens, 64, 4, 1024, 2048, 16, 0, BLOCK_SIZE_N=columns, GROUP_SIZE_M=1)
+    traffic = launch_traffic(Plan(found, Options(), H100), resident=2)
+    weights_bytes = min(64, 4 * tokens) * 2 * 2048 * 1024 * 2
+    assert traffic["first_read_bytes"] == pytest.approx(weights_bytes, rel=0.15)
+
+
+@pytest.mark.parametrize("num_stages", [2, 3])
+def test_an_unrolled_loop_is_not_counted_several_times(capture, workload, num_stages):
+    shape, tiling = (16, 8, 2, 4096, 256, 16, 0), {"BLOCK_SIZE_N": 32, "BLOCK_SIZE_K": 128}
+    found = capture("fused_moe", *shape)
+    facts = found.compiler.build(found.launches[0], [{**tiling, "num_stages": num_stages}])[0].facts
+    plan = Plan(workload("fused_moe", *shape, **tiling), Options(4, num_stages), H100)
+    counted, forecast = (Code.of(plan, each, shipped()).mix[0]["tensor"] for each in (facts, None))
+    assert counted == pytest.approx(forecast, rel=0.05)
 
 
 def test_what_bounds_a_kernel(workload):
