@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hardware_specs import GpuSpec
 from perfmodel.records import from_json
 
 FORMAT = 1
@@ -27,7 +28,7 @@ def _weights(**start: float) -> Any:
 
 @dataclass(frozen=True)
 class CompilerWeights:
-    """Linear forecasts of what one vendor's compiler will do: a weight for each term."""
+    """Linear forecasts of what the compiler will do for one kind of GPU: a weight for each term."""
 
     registers: Mapping[str, float] = _weights(base=24, dot_base=24, live=1, accumulators=1)
     needed_registers: Mapping[str, float] = _weights(live=0.5, accumulators=1.2)
@@ -43,8 +44,9 @@ class CompilerWeights:
 @dataclass(frozen=True)
 class Calibration:
     compilers: Mapping[str, CompilerWeights] = field(
-        default_factory=lambda: {"nvidia": CompilerWeights(), "amd": CompilerWeights()}
+        default_factory=lambda: dict.fromkeys(("mma", "wgmma", "tcgen05", "amd"), CompilerWeights())
     )
+    """By `compiler_kind`."""
 
     # The launch.
     cold_floor_us: float = _between(3.3, 4.2, 6.0)
@@ -138,6 +140,13 @@ class Calibration:
     """The waves after which programs have drifted apart."""
     drain_share: float = _between(0.05, 0.5, 1)
     uneven_tail_share: float = _between(0.01, 0.5, 1.5)
+
+
+def compiler_kind(gpu: GpuSpec) -> str:
+    """NVIDIA's generations are told apart by their best matrix instruction, which shapes their code."""
+    if gpu.vendor == "amd":
+        return "amd"
+    return "tcgen05" if gpu.tensor_memory_columns else "wgmma" if gpu.target == "sm_90" else "mma"
 
 
 @cache

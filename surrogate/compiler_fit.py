@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from perfmodel.calibration import Calibration, CompilerWeights, weigh
+from perfmodel.calibration import Calibration, CompilerWeights, compiler_kind, weigh
 from perfmodel.lowering.instructions import CLASSES, counted_mix, tally_ir, wait_terms
 from perfmodel.lowering.resources import register_limit, register_terms
 from surrogate.samples import Sample, compiled
 
 FEWEST_BINARIES = 200
-RIDGE = 0.02
+RIDGE = 0.05
 """Keeps a term that the corpus hardly exercises from getting a wild weight."""
 
 _CONTROL = (
@@ -37,12 +37,12 @@ Terms = Mapping[str, float]
 
 
 def refit_compilers(calibration: Calibration, samples: Sequence[Sample]) -> Calibration:
-    """A vendor with too few binaries keeps the weights that it has."""
+    """A kind of GPU with too few binaries keeps the weights that it has."""
     compilers, binaries = dict(calibration.compilers), compiled(samples)
-    for vendor, weights in calibration.compilers.items():
-        own = [each for each in binaries if each.gpu.vendor == vendor and each.facts.regions]
+    for kind, weights in calibration.compilers.items():
+        own = [each for each in binaries if compiler_kind(each.gpu) == kind and each.facts.regions]
         if len(own) >= FEWEST_BINARIES:
-            compilers[vendor] = _fit_instructions(_fit_registers(weights, own), own)
+            compilers[kind] = _fit_instructions(_fit_registers(weights, own), own)
     return replace(calibration, compilers=compilers)
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from functools import lru_cache
 
-from perfmodel.calibration import Calibration, weigh
+from perfmodel.calibration import Calibration, compiler_kind, weigh
 from perfmodel.lowering.costs import COSTS
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.shared_memory import converted_stores
@@ -136,7 +136,7 @@ def _add_exchange(tally: Tally, exchange: Exchange, plan: Plan) -> None:
 
 
 def forecast_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
-    mix, weights = new_tallies(), calibration.compilers[plan.gpu.vendor]
+    mix, weights = new_tallies(), calibration.compilers[compiler_kind(plan.gpu)]
     for loop, tally in terms.items():
         mix[loop].update({name: tally[name] for name in (*CLASSES, *SCHEDULE)})
         mix[loop]["integer"] = weigh(weights.integer_instructions, tally)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from hardware_specs import GpuSpec
-from perfmodel.calibration import Calibration, weigh
+from perfmodel.calibration import Calibration, compiler_kind, weigh
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.shared_memory import shared_bytes
 from perfmodel.program import CompilerFacts
@@ -12,7 +12,11 @@ from perfmodel.workload import TOP_LEVEL
 
 
 def forecast_facts(plan: Plan, calibration: Calibration) -> CompilerFacts:
-    terms, limit, weights = register_terms(plan), register_limit(plan), calibration.compilers[plan.gpu.vendor]
+    terms, limit, weights = (
+        register_terms(plan),
+        register_limit(plan),
+        calibration.compilers[compiler_kind(plan.gpu)],
+    )
     registers = min(math.ceil(weigh(weights.registers, terms)), limit)
     spilled = max(0, round(weigh(weights.needed_registers, terms)) - limit)
     columns: Counter[int] = Counter()
