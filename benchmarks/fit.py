@@ -6,23 +6,20 @@ Usage: python benchmarks/fit.py [--write]
 import argparse
 import json
 from dataclasses import fields, replace
-from pathlib import Path
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from collectors.dataset import read_rows
 from perfmodel import calibration
 from perfmodel.calibration import Calibration
-from perfmodel.lowering.lower import instruction_mix, lower
-from perfmodel.lowering.resources import forecast_facts
 from perfmodel.records import to_json
-from perfmodel.timing import stack, time_demand
+from perfmodel.timing import time_demand
 from surrogate.compiler_fit import refit_compilers
-from surrogate.samples import log_times, numbered, samples_of, thinned, timed
+from surrogate.examples import batches
+from surrogate.samples import log_times, table_numbers, thinned, timed
 from surrogate.scores import score
+from tuner.datasets import load_samples
 
-CORPUS = Path(__file__).parents[1] / "datasets" / "corpus"
 ROWS_PER_TABLE = 24
 BOUNDED = [each for each in fields(Calibration) if "bounds" in each.metadata]
 PULL_TO_START = 0.3
@@ -32,27 +29,19 @@ WITHIN_TABLE_WEIGHT = 1.5
 
 def timer(samples, constants, real_facts):
     """Return a function from constants to the log of each sample's estimated time."""
-    groups, numbers = [], numbered(samples, lambda each: (each.gpu, each.row.method))
-    for number in np.unique(numbers):
-        members = [samples[at] for at in np.flatnonzero(numbers == number)]
-        facts = [each.row.facts if real_facts else forecast_facts(each.plan, constants) for each in members]
-        demands = [
-            lower(each.plan, known, instruction_mix(each.plan, known, constants))
-            for each, known in zip(members, facts, strict=True)
-        ]
-        groups.append((numbers == number, stack(demands), members[0].gpu, members[0].row.method))
+    groups = batches(samples, constants, real_facts)
 
     def log_estimates(trial):
         result = np.empty(len(samples))
-        for places, demands, gpu, method in groups:
-            result[places] = np.log(time_demand(demands, gpu, trial, method).time_us)
+        for places, batch in groups:
+            result[places] = np.log(time_demand(batch.demand, batch.gpu, trial, batch.method).time_us)
         return result
 
     return log_estimates
 
 
 def fit_timing(samples, constants, tiers):
-    truth, tables = log_times(samples), numbered(samples, lambda each: each.table)
+    truth, tables = log_times(samples), table_numbers(samples)
     best = np.array([truth[tables == table].min() for table in range(tables.max() + 1)])[tables]
     weights = 1 / (1 + 0.7 * (truth - best))  # Contenders matter most.
     start = np.log([each.default for each in BOUNDED])
@@ -76,7 +65,7 @@ def fit_timing(samples, constants, tiers):
 
 
 def report(samples, estimates):
-    truth, tables = log_times(samples), numbered(samples, lambda each: each.table)
+    truth, tables = log_times(samples), table_numbers(samples)
     families = np.array([each.row.family for each in samples])
     print(f"{'':20} error, tau and bias: from the IR | compiled")
     for family in [*sorted(set(families)), "all"]:
@@ -90,7 +79,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help="replace perfmodel/calibration.json")
     options = parser.parse_args()
-    samples = samples_of(read_rows([CORPUS]))
+    samples = load_samples([], with_corpus=True, specs=[])
     constants = refit_compilers(Calibration(), samples)
     samples = thinned(timed(samples), ROWS_PER_TABLE)
     tiers = [timer(samples, constants, real_facts) for real_facts in (False, True)]

@@ -1,7 +1,6 @@
 """Measurements as Parquet. A dataset is one file, or a folder of them. datasets/README.md has the columns."""
 
 import json
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from collectors.errors import InputError
 from collectors.launch import Config, Status
+from collectors.whole_file import whole_file
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.records import from_json, to_json
 from perfmodel.workload import Workload
@@ -73,18 +73,16 @@ def write_rows(path: Path, rows: Sequence[Row], compression_level: int = 3) -> N
         else:
             kind = pa.bool_() if each.type is bool else pa.float32() if each.default is None else pa.string()
             columns[each.name] = pa.array(values, kind)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        pq.write_table(
-            pa.table(columns, metadata={_FORMAT_KEY: str(FORMAT)}),
-            partial,
-            compression="zstd",
-            compression_level=compression_level,
-            dictionary_pagesize_limit=2**30,
-        )
-        partial.replace(path)
+        with whole_file(path) as partial:
+            pq.write_table(
+                pa.table(columns, metadata={_FORMAT_KEY: str(FORMAT)}),
+                partial,
+                compression="zstd",
+                compression_level=compression_level,
+                dictionary_pagesize_limit=2**30,
+            )
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise InputError(f"cannot write {path}: {error}. Free some space, or choose another place.") from None
 
 

@@ -19,10 +19,14 @@ from typing import Any
 
 from collectors.errors import InputError, RunError
 
-_BOOTSTRAP = (
-    "import sys; sys.path.insert(0, sys.argv[1]); from collectors.child.start import main; "
-    "del sys.path[0]; main(int(sys.argv[2]))"
-)
+
+def child_command(module: str, argument: str) -> list[str]:
+    """Runs `main(argument)` from a module of `collectors.child`, with a clean `sys.path`."""
+    code = (
+        f"import sys; sys.path.insert(0, sys.argv[1]); from collectors.child.{module} import main; "
+        "del sys.path[0]; main(sys.argv[2])"
+    )
+    return [sys.executable, "-u", "-P", "-c", code, str(Path(__file__).resolve().parents[1]), argument]
 
 
 class WorkerDied(RunError):
@@ -88,10 +92,9 @@ class Worker:
 class Nursery(Worker):
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        root = str(Path(__file__).resolve().parents[1])
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-P", "-c", _BOOTSTRAP, root, str(theirs.fileno())],
+                child_command("start", str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=2,

@@ -5,12 +5,12 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from collectors.errors import RunError
 from collectors.launch import Config, Launch
+from collectors.processes import child_command
 from perfmodel.records import to_json
 
 TIMEOUT_S = 600
@@ -23,10 +23,6 @@ METRICS = {
     "dram_bytes": ("dram__bytes.sum", 1.0),
 }
 """Named as in `perfmodel.explain.demand_totals`, with the factor from the counter's base unit."""
-_BOOTSTRAP = (
-    "import sys; sys.path.insert(0, sys.argv[1]); from collectors.child.profiled import main; "
-    "del sys.path[0]; main(sys.argv[2])"
-)
 
 
 def find_profiler() -> str:
@@ -46,7 +42,7 @@ def profile(launch: Launch, config: Config) -> dict[str, float]:
             *(find_profiler(), "--csv", "--print-units", "base", "--log-file", str(log)),
             *("--profile-from-start", "off", "--clock-control", "none"),
             *("--metrics", ",".join(metric for metric, _ in METRICS.values())),
-            *(sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(__file__).resolve().parents[1]), request),
+            *child_command("profiled", request),
         ]
         try:
             done = subprocess.run(

@@ -9,7 +9,7 @@ from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration, shipped
 from perfmodel.demand import Demand
 from perfmodel.limits import exceeded_limit
-from perfmodel.lowering.instructions import Tallies
+from perfmodel.lowering.instructions import Tallies, tally_ir
 from perfmodel.lowering.lower import instruction_mix, lower
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.resources import forecast_facts, resident_programs
@@ -47,14 +47,15 @@ class Code:
     """What a configuration compiles to, in fact or by forecast."""
 
     plan: Plan
+    terms: Tallies
     facts: CompilerFacts
     mix: Tallies
     compiled: bool
 
     @staticmethod
     def of(plan: Plan, facts: CompilerFacts | None, calibration: Calibration) -> "Code":
-        known = facts or forecast_facts(plan, calibration)
-        return Code(plan, known, instruction_mix(plan, known, calibration), facts is not None)
+        terms, known = tally_ir(plan), facts or forecast_facts(plan, calibration)
+        return Code(plan, terms, known, instruction_mix(plan, terms, known, calibration), facts is not None)
 
 
 class Batch:
@@ -62,8 +63,12 @@ class Batch:
 
     def __init__(self, codes: Sequence[Code], calibration: Calibration, method: str = "cold") -> None:
         self.codes, self.method, self.gpu = codes, method, codes[0].plan.gpu
-        self.demand: Demand = stack([lower(each.plan, each.facts, each.mix) for each in codes])
+        self.demand: Demand = stack([lower(each.plan, each.terms, each.facts, each.mix) for each in codes])
         self.timing = time_demand(self.demand, self.gpu, calibration, method)
+
+    def programs_on_sm(self) -> Amount:
+        """How many run at once on the busiest SM."""
+        return np.minimum(self.demand.resident_programs, np.ceil(self.demand.programs / self.gpu.sm_count))
 
     def tensor_us(self) -> Amount:
         """With every SM's tensor cores at their peak."""

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-import numpy as np
-
 from perfmodel.estimate import Batch
 from perfmodel.lowering.costs import COSTS
 from perfmodel.lowering.plan import Plan
@@ -42,12 +40,11 @@ def demand_totals(batch: Batch) -> dict[str, float]:
     """What a profiler would count, for a batch of one."""
     demand, gpu, limits_us = batch.demand, batch.gpu, batch.timing.limits_us
     phases, busy_us = (demand.steady, demand.rest), batch.timing.time_us - limits_us["launch"]
-    on_sm = np.minimum(demand.resident_programs, np.ceil(demand.programs / gpu.sm_count))
     totals = {
         "device_time_us": busy_us,
         "instructions": demand.programs * sum(each.instructions for each in phases),
         "tensor_pct": 100 * batch.tensor_us() / busy_us,
-        "occupancy_pct": 100 * on_sm * demand.warps / gpu.max_warps_per_sm,
+        "occupancy_pct": 100 * batch.programs_on_sm() * demand.warps / gpu.max_warps_per_sm,
         "l2_bytes": demand.programs * sum(each.l2_read_bytes + each.l2_write_bytes for each in phases),
         "dram_bytes": limits_us["dram"] * 1e3 * gpu.dram_bandwidth_gb_s * gpu.dram_efficiency,
     }

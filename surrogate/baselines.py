@@ -6,8 +6,9 @@ import numpy as np
 
 from perfmodel.calibration import shipped
 from perfmodel.explain import speed_of_light_us
+from surrogate.arrays import Floats
 from surrogate.examples import Examples
-from surrogate.samples import Floats, Sample
+from surrogate.samples import Sample
 from surrogate.trees import Columns, Trees
 
 _SLOTS = 6

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surrogate.examples import Examples, Mask
+from surrogate.arrays import Floats, Mask
+from surrogate.examples import Examples
 from surrogate.model import Tier
-from surrogate.samples import Floats
 from surrogate.trees import Columns, Settings, Trees
 
 COVERAGE = 0.9

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from surrogate.arrays import Floats
 from surrogate.examples import Examples
 from surrogate.features import correction_terms
 from surrogate.model import Model
-from surrogate.samples import Floats, Sample, numbered
+from surrogate.samples import Sample, table_numbers
 from surrogate.scores import score
 
 RIDGE = 0.02
@@ -36,7 +37,7 @@ def fit_correction(samples: Sequence[Sample], model: Model) -> Correction:
             )
     weights, tables = (
         _solve(terms.values, errors, examples.weights),
-        numbered(samples, lambda each: each.table),
+        table_numbers(samples),
     )
     return Correction(
         dict(zip(terms.names, np.round(weights, 4).tolist(), strict=True)),

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfmodel.calibration import shipped
+from surrogate.arrays import Floats, Mask
 from surrogate.baselines import random_forest, roofline
 from surrogate.conformal import CrossFit
-from surrogate.examples import Examples, Mask
+from surrogate.examples import Examples
 from surrogate.forecast import Basis
-from surrogate.samples import Floats, Sample, numbered
+from surrogate.model import with_interval
+from surrogate.samples import Sample, table_numbers
 from surrogate.scores import Score, score
 from surrogate.training import LeftOutGpu, PowerExamples, left_out_gpus, swept_rows, widening
 
@@ -76,13 +78,11 @@ def evaluate(samples: Sequence[Sample], most_folds: int, report: Callable[[str],
 
 
 def _with_intervals(examples: Examples, applied: Floats, widened: float) -> Floats:
-    middle = examples.analytical + applied[:, 0]
-    below, above = np.hypot(applied[:, 1:], np.hypot(examples.doubts, widened)[:, None]).T
-    return np.column_stack([middle, middle - below, middle + above])
+    return with_interval(examples.analytical + applied[:, 0], applied[:, 1:], examples.doubts, widened)
 
 
 def _scores(examples: Examples, forecasts: Mapping[str, Floats], chosen: Mask | slice) -> dict[str, Score]:
-    tables = numbered(examples.samples, lambda each: each.table)[chosen]
+    tables = table_numbers(examples.samples)[chosen]
     return {name: score(examples.truth[chosen], each[chosen], tables) for name, each in forecasts.items()}
 
 

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from perfmodel.calibration import Calibration
 from perfmodel.estimate import Batch, Code
+from surrogate.arrays import Floats, Mask
 from surrogate.features import features
 from surrogate.model import doubt_of
-from surrogate.samples import Floats, Sample, family_weights, log_times, numbered
+from surrogate.samples import Sample, family_weights, log_times, numbered
 from surrogate.trees import Columns
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def features(batch: Batch) -> Columns:
 
     instructions, moved_bytes = total("instructions"), total("l2_read_bytes") + total("l2_write_bytes")
     distinct_bytes = demand.first_read_bytes + demand.written_bytes
-    on_sm = np.minimum(demand.resident_programs, np.ceil(demand.programs / gpu.sm_count))
+    on_sm = batch.programs_on_sm()
     waves = demand.programs / (demand.resident_programs * gpu.sm_count)
     busy_us = timing.time_us - timing.limits_us["launch"]
     own = Columns.of_rows([_own_features(code) for code in batch.codes])

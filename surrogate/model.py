@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -11,15 +12,17 @@ from perfmodel.calibration import Calibration
 from perfmodel.estimate import Batch, Case, Code
 from perfmodel.lowering.plan import Plan
 from perfmodel.workload import Workload
+from surrogate.arrays import Floats
 from surrogate.features import correction_terms, features
 from surrogate.forecast import Forecast
 from surrogate.power import PowerModel, activities
 from surrogate.reach import Reach
-from surrogate.samples import Floats
 from surrogate.trees import Columns, Trees
 
 LOG_HALF_WIDTH_PER_DOUBT = 0.4
 """For each unknown operation, and each assumption about unknown data."""
+
+_built_in_gpu = cache(load_gpu)
 
 
 @dataclass(frozen=True)
@@ -62,17 +65,13 @@ class Model:
         if not cases:
             return []
         batch = self.batch(cases, gpu, method)
-        log_times, below, above = self._corrected(cases, batch).T
-        doubt = np.hypot(
-            self.reach.widening * self.reach.distance(gpu), [doubt_of(case[0]) for case in cases]
-        )
-        lows, highs = log_times - np.hypot(below, doubt), log_times + np.hypot(above, doubt)
+        corrected, doubts = self._corrected(cases, batch), np.array([doubt_of(case[0]) for case in cases])
+        widened = self.reach.widening * self.reach.distance(gpu)
+        times_us = np.exp(with_interval(corrected[:, 0], corrected[:, 1:], doubts, widened))
         basis = self.reach.basis(gpu)
         return [
             Forecast(**{**vars(estimate), "time_us": time_us}, low_us=low_us, high_us=high_us, basis=basis)
-            for estimate, (time_us, low_us, high_us) in zip(
-                batch.estimates(), np.exp([log_times, lows, highs]).T.tolist(), strict=True
-            )
+            for estimate, (time_us, low_us, high_us) in zip(batch.estimates(), times_us.tolist(), strict=True)
         ]
 
     def warm_up(self) -> None:
@@ -98,7 +97,7 @@ class Model:
         gpu, seen = batch.gpu, batch
         # A changed spec takes the correction of the GPU that it extends, so the change itself acts only
         # through the analytical model, in which more of a resource is never slower.
-        if gpu.based_on and (base := load_gpu(gpu.based_on)).target == gpu.target:
+        if gpu.based_on and (base := _built_in_gpu(gpu.based_on)).target == gpu.target:
             seen = self.batch(cases, base, batch.method)
         columns, compiled = features(seen), np.array([each.compiled for each in batch.codes])
         result = np.empty((len(cases), 3))
@@ -108,6 +107,12 @@ class Model:
         result[:, 0] += correction_terms(columns).select(list(gpu.correction)) @ list(gpu.correction.values())
         result[:, 0] = np.log(np.maximum(batch.timing.time_us * np.exp(result[:, 0]), batch.floor_us()))
         return result
+
+
+def with_interval(log_times: Floats, reaches: Floats, doubts: Floats, widened: float) -> Floats:
+    """A row for each log time: itself, and the two ends of its interval."""
+    below, above = np.hypot(reaches, np.hypot(doubts, widened)[:, None]).T
+    return np.column_stack([log_times, log_times - below, log_times + above])
 
 
 def doubt_of(workload: Workload) -> float:

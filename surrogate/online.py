@@ -9,11 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from perfmodel.estimate import Estimate
-
-Floats = NDArray[np.float64]
+from surrogate.arrays import Floats
 
 
 @dataclass(frozen=True)

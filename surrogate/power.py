@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfmodel.estimate import Batch
-from surrogate.samples import Floats
+from surrogate.arrays import Floats
 from surrogate.trees import Columns, Settings, Trees
 
 SETTINGS = Settings(rounds=150, depth=4, rate=0.06, outlier_distance=0.05, smallest_leaf=4, column_share=0.3)

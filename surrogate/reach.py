@@ -50,7 +50,7 @@ class Reach:
 
     @staticmethod
     def of(gpus: Sequence[GpuSpec]) -> "Reach":
-        return Reach(tuple(sorted(set(map(Landmark.of, gpus)), key=repr)))
+        return Reach(tuple(sorted(set(map(Landmark.of, set(gpus))), key=repr)))
 
     def distance(self, gpu: GpuSpec) -> float:
         if gpu.calibration_rows:

@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from collectors.dataset import Row
 from collectors.launch import Status, config_key, disturbed
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import CompilerFacts
-
-Floats = NDArray[np.float64]
-Numbers = NDArray[np.int64]
+from surrogate.arrays import Floats, Numbers
 
 
 @dataclass(frozen=True)
@@ -99,6 +96,10 @@ def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Nu
     """Equal keys get equal numbers, counted from zero."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key(each), len(numbers)) for each in samples], dtype=np.int64)
+
+
+def table_numbers(samples: Sequence[Sample]) -> Numbers:
+    return numbered(samples, lambda each: each.table)
 
 
 def family_weights(samples: Sequence[Sample]) -> Floats:

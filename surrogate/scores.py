@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surrogate.samples import Floats, Numbers
+from surrogate.arrays import Floats, Numbers
 
 FEWEST_TO_RANK = 8
 

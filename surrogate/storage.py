@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
+from collectors.whole_file import whole_file
 from perfmodel.records import from_json, to_json
 from surrogate.model import Model
 
@@ -41,14 +42,11 @@ def save_model(model: Model, path: Path) -> None:
         return name
 
     manifest = json.dumps({"format": FORMAT, "model": to_json(model)}, indent=1, default=set_aside)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with zipfile.ZipFile(partial, "w") as archive:
+        with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
             for name, content in {_MANIFEST: manifest.encode(), **members}.items():
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-        partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another --out.") from None
 
 

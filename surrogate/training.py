@@ -7,14 +7,15 @@ import numpy as np
 
 from collectors.errors import InputError
 from perfmodel.calibration import Calibration, shipped
+from surrogate.arrays import Floats, Mask
 from surrogate.compiler_fit import refit_compilers
 from surrogate.conformal import CrossFit, analytical_tier, needed_widening
-from surrogate.examples import Examples, Mask, batches
+from surrogate.examples import Examples, batches
 from surrogate.features import features
 from surrogate.model import Model, Tier, Tiers
 from surrogate.power import PowerModel, activities
 from surrogate.reach import LEAST_WIDENING, Reach
-from surrogate.samples import Floats, Sample, numbered, thinned, timed
+from surrogate.samples import Sample, table_numbers, thinned, timed
 from surrogate.trees import Columns
 
 ROWS_PER_TABLE = 40
@@ -84,7 +85,7 @@ def widening(gpus: Sequence[LeftOutGpu]) -> float:
     """Enough for the worst of these GPUs."""
     needs = [LEAST_WIDENING]
     for each in gpus:
-        examples, tables = each.examples, numbered(each.examples.samples, lambda sample: sample.table)
+        examples, tables = each.examples, table_numbers(each.examples.samples)
         if distance := each.reach.distance(examples.samples[0].gpu):
             errors, weights = examples.residuals - each.applied[:, 0], 1 / np.bincount(tables)[tables]
             needs.append(needed_widening(errors, each.applied[:, 1:], distance, weights))

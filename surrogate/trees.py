@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from collectors.errors import InputError
-from surrogate.samples import Floats
+from surrogate.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from surrogate.correction import Correction, fit_correction
 from surrogate.samples import samples_of, timed
 from surrogate.storage import shipped_model
 from tuner.collect import Request, collect
-from tuner.target import choose_target
+from tuner.target import local_spec
 
 FAMILIES = (
     "adam",
@@ -53,9 +53,8 @@ def calibrate(out: Path, time_limit_s: float, report: Callable[[str], None]) -> 
         raise InputError(f"--out is {out}. Give a new file that ends in .toml, in a folder that exists.")
     with Workshop() as workshop:
         machine = workshop.machine()
-        if not machine.gpu_name:
+        if not (gpu := local_spec(machine)):
             raise RunError("there is no GPU to calibrate. Run this on the machine that has it.")
-        gpu = choose_target(machine, None, 1, False).gpu
         report(f"Measuring the latencies and rates of the {machine.gpu_name}.")
         figures = workshop.microbenchmarks(gpu)
     with tempfile.TemporaryDirectory() as folder:

@@ -26,7 +26,7 @@ from hardware_specs import GpuSpec, load_gpu
 from tuner.inference import infer_space
 from tuner.space import Space, check_overrides, typed_overrides
 from tuner.sweep import Sweep, sample
-from tuner.target import choose_target
+from tuner.target import local_spec
 
 CORES_PER_LANE = 4
 COMPILE_TIMEOUT_S = 25.0
@@ -71,11 +71,10 @@ def collect(request: Request, report: Callable[[str], None]) -> Collected:
     asked = load_gpu(request.compile_for) if request.compile_for else None
     with Workshop() as workshop:
         machine = workshop.machine(probe_gpu=not asked)
-        if not asked and not machine.gpu_name:
+        if not (gpu := asked or local_spec(machine)):
             raise RunError(
                 "there is no GPU to measure on. `--compile-for GPU` collects compiler facts alone."
             )
-        gpu = asked or choose_target(machine, None, 1, False).gpu
         report(f"Compiling for the {gpu.name}." if asked else f"Measuring on the {machine.gpu_name}.")
         return _Collection(request, workshop, machine, gpu, deadline, report).run(families)
 

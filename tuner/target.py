@@ -18,7 +18,7 @@ class Target:
 
 
 def choose_target(machine: Machine, asked: GpuSpec | None, budget: int, replaying: bool) -> Target:
-    local = None if replaying else _local_spec(machine, asked)
+    local = None if replaying else local_spec(machine, asked)
     gpu = asked or local or load_gpu(DEFAULT_GPU)
     predicting = f"predicting for the {gpu.name}. Nothing is measured."
     if replaying and budget:
@@ -32,7 +32,7 @@ def choose_target(machine: Machine, asked: GpuSpec | None, budget: int, replayin
     return Target(gpu, "measured", f"Measuring on the {machine.gpu_name}.")
 
 
-def _local_spec(machine: Machine, asked: GpuSpec | None) -> GpuSpec | None:
+def local_spec(machine: Machine, asked: GpuSpec | None = None) -> GpuSpec | None:
     """A GPU that we have no file for borrows the closest one, which the measurements then correct."""
     if machine.gpu_name is None:
         return None

@@ -80,6 +80,9 @@ class Call:
         """Each run of a script defines its kernels anew. Using the first keeps one copy of each binary."""
         return replace(self, kernel=_KERNELS.setdefault(triton_api.source_digest(self.kernel), self.kernel))
 
+    def makes(self, launch: Launch) -> bool:
+        return self.kernel.__name__ == launch.kernel and self.fingerprint() == launch.fingerprint
+
     def fingerprint(self) -> str:
         layouts = [(str(each.dtype), tuple(each.shape), each.stride()) for each in self.tensors()]
         telling = [*triton_api.constant_names(self.kernel), *self.keys, "num_warps", "num_stages"]

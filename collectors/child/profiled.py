@@ -24,7 +24,7 @@ def main(request: str) -> None:
     wanted = from_json(Launch, launch)
 
     def profile_launch(call: Call, proceed: Callable[[], Any]) -> Any:
-        if call.kernel.__name__ != wanted.kernel or call.fingerprint() != wanted.fingerprint:
+        if not call.makes(wanted):
             return proceed()
         start = triton_api.prepare_launch(call.kernel, *call.configured(config))
         torch.cuda.synchronize()

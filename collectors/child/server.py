@@ -145,7 +145,7 @@ class Server:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The user has seen the script's output once already.
 
         def stop_at_launch(call: Call, proceed: Callable[[], Any]) -> Any:
-            if call.kernel.__name__ != wanted.kernel or call.fingerprint() != wanted.fingerprint:
+            if not call.makes(wanted):
                 return proceed()
             with torch.no_grad():
                 self._reply("ok", self._open(wanted, call, from_json(Footprint, footprint), tuple(roundings)))

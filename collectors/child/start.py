@@ -10,8 +10,8 @@ TESTED_VERSIONS = ((3, 6), (3, 9))
 _TESTED = " to ".join(".".join(map(str, each)) for each in TESTED_VERSIONS)
 
 
-def main(descriptor: int) -> None:
-    version = ""
+def main(argument: str) -> None:
+    descriptor, version = int(argument), ""
     try:
         import triton
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from functools import lru_cache
 
 from perfmodel.calibration import Calibration, compiler_kind, weigh
 from perfmodel.lowering.costs import COSTS
@@ -39,7 +38,6 @@ def new_tallies() -> Tallies:
     return defaultdict(lambda: defaultdict(float))
 
 
-@lru_cache(maxsize=4)
 def tally_ir(plan: Plan) -> Tallies:
     """Counts by class, beside the terms from which integer and other instructions are forecast."""
     workload, tallies = plan.workload, new_tallies()

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from perfmodel.calibration import Calibration
 from perfmodel.demand import Demand, Phase
-from perfmodel.lowering.instructions import CLASSES, SCHEDULE, Tallies, counted_mix, forecast_mix, tally_ir
+from perfmodel.lowering.instructions import CLASSES, SCHEDULE, Tallies, counted_mix, forecast_mix
 from perfmodel.lowering.matrix import capability
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.resources import resident_programs
@@ -16,9 +16,8 @@ from perfmodel.workload import TOP_LEVEL
 SHUFFLE_BYTES_PER_LANE = 4
 
 
-def instruction_mix(plan: Plan, facts: CompilerFacts, calibration: Calibration) -> Tallies:
+def instruction_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
     """Counted where `facts` hold machine code. What that does not tell, as on AMD, is forecast."""
-    terms = tally_ir(plan)
     mix = forecast_mix(plan, terms, facts, calibration)
     if not facts.regions:
         return mix
@@ -30,11 +29,10 @@ def instruction_mix(plan: Plan, facts: CompilerFacts, calibration: Calibration) 
     return counted
 
 
-def lower(plan: Plan, facts: CompilerFacts, mix: Tallies) -> Demand:
-    """`facts` and `mix` may be real or forecast."""
+def lower(plan: Plan, terms: Tallies, facts: CompilerFacts, mix: Tallies) -> Demand:
+    """`terms` come from `tally_ir`. `facts` and `mix` may be real or forecast."""
     workload, gpu, busy = plan.workload, plan.gpu, plan.busy_share
     resident = resident_programs(facts, plan.warps, gpu)
-    terms = tally_ir(plan)
     loads = program_traffic(plan, facts, resident, mix)
     _add_instructions(loads, plan, terms, mix)
     _add_matrices(loads, plan)
