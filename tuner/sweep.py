@@ -23,8 +23,9 @@ MOST_SPILL_BYTES = 3000
 """Beyond this forecast, a compile takes tens of seconds and teaches nothing."""
 MISFIT_SHARE = 0.25
 SLOWEST_US = 8000.0
-GRAPH_SHARE = 0.5
-POWER_EVERY = 25
+OTHER_METHODS = {"graph": 0.45, "warm": 0.25}
+"""The share of rows that each of these times too."""
+POWER_EVERY = 20
 """Configurations for each row with power, which takes a hundred times as long as one without."""
 
 
@@ -101,7 +102,7 @@ class Sweep:
                     continue
                 if slowdown * baselines_us[row.launch] > SLOWEST_US * (1 + 3 * (row is usable[0])):
                     break
-                methods = ["cold", *["graph"] * (chance.random() < GRAPH_SHARE)]
+                methods = ["cold", *(name for name, share in OTHER_METHODS.items() if chance.random() < share)]
                 if number % POWER_EVERY == 0 and row is usable[-1 - number // POWER_EVERY % len(usable)]:
                     methods = ["cold", "power"]
                 measurements = devices[row.launch].survey(row.config, methods, brief=True)

@@ -45,7 +45,7 @@ def test_refusals(tuner, flags, message, status):
 def test_on_a_gpu_rows_have_times_conditions_and_power(tuner):
     tuner.document("collect", tuner.script("in_place"), "--out", "d", "--configs", 16)
     rows = read_rows([tuner.folder / "d"])
-    assert {row.method for row in rows if row.time_us} == {"cold", "graph"}
+    assert {row.method for row in rows if row.time_us} == {"cold", "warm", "graph"}
     assert all(row.clock_mhz and row.driver_version for row in rows if row.time_us)
     assert any(row.power_w and 50 < row.power_w < 1500 for row in rows)
 
