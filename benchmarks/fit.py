@@ -20,7 +20,7 @@ from surrogate.samples import log_times, table_numbers, thinned, timed
 from surrogate.scores import score
 from tuner.datasets import load_samples
 
-ROWS_PER_TABLE = 24
+ROWS_PER_TABLE = 12
 BOUNDED = [each for each in fields(Calibration) if "bounds" in each.metadata]
 PULL_TO_START = 0.3
 WITHIN_TABLE_WEIGHT = 1.5

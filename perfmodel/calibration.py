@@ -50,6 +50,7 @@ class Calibration:
 
     # The launch.
     cold_floor_us: float = _between(3.3, 4.2, 6.0)
+    warm_floor_us: float = _between(2.5, 4.2, 6.0)
     graph_floor_us: float = _between(0.6, 1.0, 2.0)
     dispatch_clocks: float = _between(0.5, 1.2, 3)
     """For each program. One unit hands them to all SMs."""
@@ -61,7 +62,7 @@ class Calibration:
 
     # Sustained shares of peak rates.
     async_tensor_efficiency: float = _between(0.7, 0.85, 1.0)
-    legacy_tensor_efficiency: float = _between(0.4, 0.62, 0.75)
+    legacy_tensor_efficiency: float = _between(0.4, 0.62, 0.8)
     """Of `mma.sync` on a GPU whose peak needs a newer instruction."""
     tensor_efficiency: float = _between(0.85, 0.9, 0.95)
     issue_efficiency: float = _between(0.6, 0.9, 1.0)
@@ -84,7 +85,7 @@ class Calibration:
     straddled_sector_bytes: float = _between(8, 32, 48)
     atomic_request_sectors: float = _between(0.01, 0.5, 4)
     contended_atomic_clocks: float = _between(0.5, 4, 40)
-    one_way_saving: float = _between(0.3, 0.55, 0.7)
+    one_way_saving: float = _between(0.3, 0.55, 0.8)
     """Of the bandwidth that a copy loses, what pure reading or writing keeps."""
     unfilled_cost: float = _between(0.5, 2, 8)
     dirty_eviction_share: float = _between(0.01, 0.2, 1)

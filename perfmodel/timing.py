@@ -48,8 +48,8 @@ def smooth_maximum(sharpness: Amount, *amounts: Amount) -> Amount:
 
 
 def time_demand(demand: Demand, gpu: GpuSpec, constants: Calibration, method: str = "cold") -> Timing:
-    """`method` is `cold`, or `graph` for launches that follow one another and find their data in L2."""
-    return _Launch(demand, gpu, constants, method == "cold").timing()
+    """Under `warm` and `graph`, launches follow one another and may find their data in L2."""
+    return _Launch(demand, gpu, constants, method).timing()
 
 
 def _overflow(pressure: Amount, sharpness: float) -> Amount:
@@ -58,13 +58,14 @@ def _overflow(pressure: Amount, sharpness: float) -> Amount:
 
 
 class _Launch:
-    def __init__(self, demand: Demand, gpu: GpuSpec, constants: Calibration, cold: bool) -> None:
-        self.demand, self.gpu, self.constants, self.cold = demand, gpu, constants, cold
+    def __init__(self, demand: Demand, gpu: GpuSpec, constants: Calibration, method: str) -> None:
+        self.demand, self.gpu, self.constants, self.cold = demand, gpu, constants, method == "cold"
+        self.floor_us = getattr(constants, f"{method}_floor_us")
         self.phases = (demand.steady, demand.rest)
         self.cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes)
         footprint_bytes = demand.first_read_bytes + demand.written_bytes
         repeated = _overflow(footprint_bytes / (self.cache_bytes * constants.l2_lasting_share), 4)
-        self.absent_share = 1.0 if cold else repeated
+        self.absent_share = 1.0 if self.cold else repeated
         self.spill_miss_share = constants.spill_l2_share + (1 - constants.spill_l2_share) * _overflow(
             demand.spill_bytes_per_sm / (demand.l1_bytes * constants.spill_l1_share), 2
         )
@@ -96,9 +97,7 @@ class _Launch:
             "latency": chain * np.ceil(on_busiest / demand.resident_programs),
         }
         limits_us = {name: amount / gpu.clock_mhz for name, amount in limits.items()}
-        limits_us["launch"] = (
-            constants.cold_floor_us if self.cold else constants.graph_floor_us
-        ) + 0 * clocks
+        limits_us["launch"] = self.floor_us + 0 * clocks
         shares = {name: amount / chain for name, amount in chain_parts.items()}
         return Timing(limits_us["launch"] + clocks / gpu.clock_mhz, limits_us, shares)
 

@@ -11,7 +11,7 @@ from surrogate.trees import Columns, Settings, Trees
 
 COVERAGE = 0.9
 RESIDUAL = Settings(rounds=250, depth=7, rate=0.05, smallest_leaf=20, column_share=0.1, caution=1.0)
-SPREAD = Settings(rounds=80, depth=5, rate=0.08, outlier_distance=10.0, smallest_leaf=60, column_share=0.2)
+SPREAD = Settings(rounds=150, depth=7, rate=0.08, outlier_distance=10.0, smallest_leaf=60, column_share=0.1)
 ERROR_PADDING = 0.04
 """Added to an error before its logarithm is taken, so that lucky hits do not dominate."""
 
@@ -23,8 +23,12 @@ def quantile(values: Floats, weights: Floats, share: float) -> float:
 
 
 def _reaches(scores: Floats, weights: Floats) -> tuple[float, float]:
-    """How far an interval must go below and above, to miss equally often on each side."""
-    below, above = (quantile(side * scores, weights, (1 + COVERAGE) / 2) for side in (-1, 1))
+    """How far the shortest interval goes below and above. Each side takes at least a fifth of the misses."""
+    pairs = (
+        (-quantile(scores, weights, missed), quantile(scores, weights, missed + COVERAGE))
+        for missed in (1 - COVERAGE) * np.linspace(0.2, 0.8, 7)
+    )
+    below, above = min(pairs, key=sum)
     return round(max(below, 0.01), 4), round(max(above, 0.01), 4)
 
 

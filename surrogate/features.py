@@ -36,6 +36,7 @@ def features(batch: Batch) -> Columns:
             **{f"chain_{name}": share for name, share in timing.chain_shares.items()},
             **dict(zip(own.names, own.values.T, strict=True)),
             "cold": batch.method == "cold",
+            "graph": batch.method == "graph",
             "latency_of_busy": per(timing.limits_us["latency"], busy_us),
             "programs_per_sm": demand.programs / gpu.sm_count,
             "programs_on_sm": on_sm,

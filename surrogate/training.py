@@ -18,7 +18,7 @@ from surrogate.reach import LEAST_WIDENING, Reach
 from surrogate.samples import Sample, table_numbers, thinned, timed
 from surrogate.trees import Columns
 
-ROWS_PER_TABLE = 40
+ROWS_PER_TABLE = 28
 FOLDS = 8
 FEWEST_FAMILIES = 3
 FEWEST_POWER_ROWS = 30

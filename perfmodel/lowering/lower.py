@@ -19,7 +19,8 @@ SHUFFLE_BYTES_PER_LANE = 4
 def instruction_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
     """Counted where `facts` hold machine code. What that does not tell, as on AMD, is forecast."""
     mix = forecast_mix(plan, terms, facts, calibration)
-    if not facts.regions:
+    # The code of `sin` and its like is mostly slow paths for huge arguments, which a count would charge for.
+    if not facts.regions or any(each.kind == "transcendental" for each in plan.workload.arithmetic):
         return mix
     counted = counted_mix(plan, terms, facts.regions)
     for name in SCHEDULE:

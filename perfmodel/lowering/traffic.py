@@ -51,7 +51,7 @@ def free_l1_bytes(gpu: GpuSpec, facts: CompilerFacts, resident: int) -> int:
 def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallies) -> Tallies:
     """What one program moves between its SM and L2, and the round trips that it waits for, by loop."""
     workload, gpu, tallies = plan.workload, plan.gpu, new_tallies()
-    on_sm = min(resident, math.ceil(workload.programs / gpu.sm_count))
+    on_sm = min(resident, math.ceil(workload.programs * plan.busy_share / gpu.sm_count))
     l1_bytes = free_l1_bytes(gpu, facts, resident)
     own_bytes = sum(each.count * each.distinct_bytes for each in workload.accesses if not each.rereads)
     kept = 1 / (1 + (on_sm * own_bytes / l1_bytes) ** 2)
