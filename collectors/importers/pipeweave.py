@@ -44,7 +44,7 @@ def read(path: Path) -> list[Row]:
                 kernel="fused_moe_kernel",
                 shape=" ".join(str(numbers[name]) for name in _SHAPE),
                 config={name: numbers[column] for name, column in zip(_PARAMETERS, columns, strict=True)},
-                method="warm",
+                method="graph",  # Device time alone, with a warm cache.
                 time_us=time_us,
                 gpu="",
             )
