@@ -19,9 +19,9 @@ from collectors.families import CORPUS
 from hardware_specs import load_gpu
 from perfmodel.explain import speed_of_light_us
 from surrogate.scores import score
-from tuner.pool import Pool
-from tuner.prediction import best_compiled
-from tuner.space import space_of_rows
+from tuner.search.pool import Pool
+from tuner.search.prediction import best_compiled
+from tuner.search.space import space_of_rows
 
 SHAPES = 40
 SPACE = {

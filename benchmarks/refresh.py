@@ -14,7 +14,7 @@ from collectors.dataset import files_of, read_rows, write_rows
 from collectors.families import corpus
 from hardware_specs import load_gpu
 from tuner.datasets import built_in_dataset
-from tuner.space import tiling_of
+from tuner.search.space import tiling_of
 
 
 def refreshed(rows, family, workshop):

@@ -1,68 +1,225 @@
-"""Replay the search policy on the corpus sweep: % slower than each table's best, by budget.
+"""Replay searches on the corpus, with each kernel family left out of the surrogate, and plot their regret.
 
-Usage: python benchmarks/search.py [PRIOR_FIELD=VALUE ...]
+Usage: python benchmarks/search.py [--plot FILE.png] [--tables N] [--folds N]
 
-The model was fitted on these tables, so the figures compare policies and say nothing about new kernels.
+The analytical model's constants have seen every family. Optuna's GP sampler needs torch.
 """
 
-import sys
+import argparse
+import random
 from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
+import optuna
+from peers import optuna_search
 
-from collectors.launch import Analysis, Build, Status, config_key
-from surrogate.online import Prior
-from surrogate.samples import timed
+from collectors.device import Device
+from collectors.launch import Analysis, Build, Measurement, config_key
+from perfmodel.calibration import shipped
+from surrogate.conformal import CrossFit
+from surrogate.examples import Examples
+from surrogate.model import Tiers
+from surrogate.samples import thinned, timed
 from surrogate.storage import choose_model
 from tuner.datasets import load_samples
-from tuner.policy import Policy
-from tuner.pool import Candidate
-from tuner.results import Trial
-from tuner.space import space_of_rows
+from tuner.search.ask_tell import Tuning
+from tuner.search.loop import Search, Strategy
+from tuner.search.memory import Memory
+from tuner.search.pool import Candidate, Pool
+from tuner.search.space import space_of_rows
 
-BUDGETS = (2, 3, 5, 10, 25)
-FEWEST_ROWS = 60
+BUDGET = 50
+SHOWN = (1, 2, 5, 10, 25, 50)
+FEWEST_ROWS = 100
+FIT_ROWS_PER_TABLE = 16
 
 
-def prepare(samples):
-    cases = [(each.plan.workload, each.plan.options, None) for each in samples]
-    forecasts = choose_model("analytical").forecast(cases, samples[0].gpu)
-    configs = [each.row.config for each in samples]
-    candidates = [
-        Candidate(config, Analysis(), None, Build(), each)
-        for config, each in zip(configs, forecasts, strict=True)
+@dataclass
+class Table(Device):
+    """One shape's times, and each model's forecasts before and after compiling."""
+
+    family: str
+    configs: list
+    times_us: dict
+    forecasts: dict
+
+    def measure(self, config):
+        return Measurement(time_us=self.times_us[config_key(config)])
+
+    def regrets(self, tried):
+        """In log time, after each measurement."""
+        times = np.minimum.accumulate([self.times_us[config_key(each)] for each in tried[:BUDGET]])
+        return np.log(np.pad(times, (0, BUDGET - len(times)), "edge") / min(self.times_us.values()))
+
+
+class RecordedPool(Pool):
+    """Compiles nothing: the table holds both tiers."""
+
+    workers, method = 1, "cold"
+
+    def __init__(self, table, model):
+        self.space, self.compiler = space_of_rows(table.configs, table.configs[0]), self
+        rough, self._exact = (
+            dict(zip(map(config_key, table.configs), each, strict=True)) for each in table.forecasts[model]
+        )
+        self._candidates = {
+            (key := config_key(each)): Candidate(each, Analysis(), estimate=rough[key])
+            for each in table.configs
+        }
+
+    def add(self, configs, proposer=""):
+        return [self._candidates[config_key(each)] for each in configs]
+
+    def compile(self, candidates, ahead=()):
+        for each in candidates:
+            each.build, each.estimate = Build(), self._exact[config_key(each.config)]
+
+    def abandon(self):
+        pass
+
+
+def load_tables(most, folds):
+    samples = [
+        each for each in timed(load_samples([], with_corpus=True, specs=[])) if each.row.method == "cold"
     ]
-    return (
-        space_of_rows(configs, configs[0]),
-        candidates,
-        {config_key(each.row.config): each.row.time_us for each in samples},
+    groups = defaultdict(dict)
+    for each in samples:
+        groups[each.table][config_key(each.row.config)] = each
+    by_family = defaultdict(list)
+    for members in (list(each.values()) for each in groups.values() if len(each) >= FEWEST_ROWS):
+        by_family[members[0].row.family].append(members)
+    fitted = [Examples.of(thinned(samples, FIT_ROWS_PER_TABLE), shipped(), each) for each in (True, False)]
+    tables, analytical = [], choose_model("analytical")
+    for fold in fitted[0].folds(folds):
+        rests = [each.take(~fold) for each in fitted]
+        learned = replace(analytical, tiers=Tiers(*(CrossFit(each, each.folds(3)).tier() for each in rests)))
+        for family in sorted({each.row.family for each in fitted[0].take(fold).samples} & by_family.keys()):
+            for members in random.Random(0).sample(by_family[family], min(most, len(by_family[family]))):
+                tables.append(_table(members, {"analytical": analytical, "learned": learned}))
+    return tables
+
+
+def _table(members, models):
+    tiers = [
+        [(each.row.workload, each.row.options, each.row.facts if known else None) for each in members]
+        for known in (0, 1)
+    ]
+    return Table(
+        members[0].row.family,
+        [each.row.config for each in members],
+        {config_key(each.row.config): each.row.time_us for each in members},
+        {name: [model.forecast(cases, members[0].gpu) for cases in tiers] for name, model in models.items()},
     )
 
 
-def replay(policy, space, candidates, times):
-    """Return the regret in log time at each budget, and the measurements used. The baseline is arbitrary."""
-    trials, shortlist = [], candidates[len(candidates) // 2 :]
-    while shortlist and len(trials) < BUDGETS[-1]:
-        trials.append(Trial(shortlist[0].config, Status.OK, times[config_key(shortlist[0].config)]))
-        shortlist = policy.shortlist(space, candidates, trials)
-    found = [min(trial.time_us for trial in trials[:budget]) for budget in BUDGETS]
-    return [*np.log(np.array(found) / min(times.values())), len(trials)]
+def baseline(table):
+    """Our searches spend their first measurement on the script's own configuration. Here it is any."""
+    return random.Random(len(table.configs)).choice(table.configs)
 
 
-def report(policy, tables):
-    *regrets, used = np.mean([replay(policy, *table) for table in tables], axis=0)
-    figures = (
-        f"at{budget} {100 * np.expm1(regret):.2f}" for budget, regret in zip(BUDGETS, regrets, strict=True)
+def full_search(table, model="learned", strategy=Strategy(), memory=Memory(), budget=BUDGET):  # noqa: B008
+    search = Search(RecordedPool(table, model), [], table, lambda trial: None, True, memory, strategy)
+    search.run([baseline(table)], budget)
+    return search
+
+
+def by_forecast(table, model):
+    times_us = [each.time_us for each in table.forecasts[model][0]]
+    ranking = (table.configs[row] for row in np.argsort(times_us))
+    return [baseline(table), *(each for each in ranking if each != baseline(table))]
+
+
+def without_a_model(table):
+    keys, space = set(table.times_us), space_of_rows(table.configs, table.configs[0]).values
+    tuning, tried = Tuning(space, constraints=[lambda config: config_key(config) in keys]), []
+    while len(tried) < BUDGET and (config := tuning.ask()):
+        tuning.tell(config, table.times_us[config_key(config)])
+        tried.append(config)
+    return tried
+
+
+def with_optuna(table, sampler):
+    return optuna_search(table.configs, lambda config: table.measure(config).time_us, sampler, BUDGET)
+
+
+SEARCHES = {
+    "random": lambda table: random.Random(1).sample(table.configs, BUDGET),
+    "Optuna TPE": lambda table: with_optuna(table, optuna.samplers.TPESampler(seed=0, multivariate=True)),
+    "Optuna GP": lambda table: with_optuna(table, optuna.samplers.GPSampler(seed=0)),
+    "online update alone": without_a_model,
+    "analytical ranking": lambda table: by_forecast(table, "analytical"),
+    "+ XGBoost": lambda table: by_forecast(table, "learned"),
+    "analytical + online update": lambda table: [
+        each.config for each in full_search(table, "analytical").trials
+    ],
+    "tuner: all three": lambda table: [each.config for each in full_search(table).trials],
+}
+
+
+def report_calibration(tables):
+    searches = [full_search(table) for table in tables]
+    outcomes = np.array(
+        [
+            (trial.chance, trial.time_us < min(each.time_us for each in search.trials[:at]))
+            for search in searches
+            for at, trial in enumerate(search.trials)
+            if trial.chance is not None
+        ]
     )
-    return f"{'  '.join(figures)}  measurements {used:.1f}"
+    for low, high in ((0, 0.05), (0.05, 0.2), (0.2, 0.5), (0.5, 1.01)):
+        chance, won = outcomes[(own := (low <= outcomes[:, 0]) & (outcomes[:, 0] < high))].mean(0)
+        print(f"{own.sum():5} trials given a mean chance of {chance:.0%}: {won:.0%} beat the best")
+    left = [
+        table.regrets([each.config for each in search.trials])[-1]
+        for table, search in zip(tables, searches, strict=True)
+    ]
+    predicted, used = np.mean([(search.outlook().gain_left, search.spent) for search in searches], axis=0)
+    print(f"stopped after {used:.1f}, with {predicted:.2%} predicted to be left and {np.mean(left):.2%} left")
+
+
+def plot(curves, path):
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
+    for at, (name, curve) in enumerate(curves.items()):
+        style = {"linestyle": "--" if at < 3 else "-", "linewidth": 2.6 if name.startswith("tuner") else 1.4}
+        axes.loglog(
+            range(1, BUDGET + 1),
+            np.maximum(curve, 0.01),
+            label=name,
+            color="k" if name.startswith("tuner") else None,
+            **style,
+        )
+    axes.set(
+        xlabel="configurations measured",
+        ylabel="slower than the best (%)",
+        xlim=(2, BUDGET),
+        ylim=(0.02, 100),
+    )
+    axes.set_xticks(SHOWN[1:], SHOWN[1:])
+    axes.set_yticks([0.1, 1, 10, 100], ["0.1", "1", "10", "100"])
+    axes.minorticks_off()
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def main():
-    prior = Prior(**{name: float(value) for name, value in (word.split("=") for word in sys.argv[1:])})
-    tables = defaultdict(list)
-    for each in timed(load_samples([], with_corpus=True, specs=[])):
-        tables[each.table].append(each)
-    print(report(Policy(prior), [prepare(each) for each in tables.values() if len(each) >= FEWEST_ROWS]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plot")
+    parser.add_argument("--tables", type=int, default=3, help="for each family")
+    parser.add_argument("--folds", type=int, default=8, help="groups of families that are left out together")
+    options = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    tables, curves = load_tables(options.tables, options.folds), {}
+    print(f"{len(tables)} tables of {len({each.family for each in tables})} families; % slower after {SHOWN}")
+    for name, search in SEARCHES.items():
+        curves[name] = 100 * np.expm1(np.mean([table.regrets(search(table)) for table in tables], axis=0))
+        print(f"{name:28}", *(f"{curves[name][budget - 1]:7.2f}" for budget in SHOWN), flush=True)
+    report_calibration(tables)
+    if options.plot:
+        plot(curves, options.plot)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from collectors.capture import Workshop, find_script
 from collectors.gpu import LocalGpu, Station
 from collectors.replay import Replay
 from hardware_specs import load_gpu
-from tuner.display import format_config
+from tuner.cli.display import format_config
 
 
 def tune(script, folder):
@@ -44,7 +44,9 @@ def retime(workshop, gpu, script, table, winner):
     workload = capture.compiler.analyse(launch, [{}])[0].workload
     with closing(LocalGpu(Station(workshop.nursery), launch, workload)) as device:
         capture.compiler.build(launch, [winner, best])
-        return [statistics.median(rounds) for rounds in device.compare([winner, best])]
+        return [
+            statistics.median(each.time_us for each in rounds) for rounds in device.compare([winner, best])
+        ]
 
 
 def main():

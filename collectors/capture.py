@@ -1,5 +1,7 @@
 """Runs a user's script in a child process and finds its launches."""
 
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +9,9 @@ from types import TracebackType
 from typing import Self
 
 from collectors.compiler import Compiler, usable_cores
-from collectors.errors import InputError
+from collectors.errors import InputError, RunError
 from collectors.launch import Launch, Script
-from collectors.processes import Nursery, Worker, WorkerDied
+from collectors.processes import Nursery, Worker, WorkerDied, WorkerTimeout
 from hardware_specs import GpuSpec
 from perfmodel.records import from_json, to_json
 
@@ -32,6 +34,8 @@ class Capture:
     launches: tuple[Launch, ...]
     warnings: tuple[str, ...]
     compiler: Compiler
+    sources: tuple[str, ...]
+    """The files of the script and of the modules beside it."""
 
     def close(self) -> None:
         self.compiler.close()
@@ -41,8 +45,9 @@ class Capture:
 class Workshop:
     """Owns the child processes of one command, and ends them all on leaving a `with` block."""
 
-    def __init__(self) -> None:
-        self.nursery = Nursery()
+    def __init__(self, gpu_index: int | None = None, deadline: float = math.inf) -> None:
+        """`deadline` bounds the wait for a script."""
+        self.nursery, self._gpu_index, self._deadline = Nursery(), gpu_index, deadline
         self._hosts: list[tuple[Worker, Compiler]] = []
 
     def __enter__(self) -> Self:
@@ -59,8 +64,8 @@ class Workshop:
             compiler.close()
             host.close()
 
-    def machine(self, probe_gpu: bool = True) -> Machine:
-        probe = self.nursery.fork()
+    def machine(self, probe_gpu: bool = True, gpu_index: int | None = None) -> Machine:
+        probe = self.nursery.fork_for(self._gpu_index if gpu_index is None else gpu_index)
         machine = from_json(Machine, probe.call("machine", probe_gpu=probe_gpu))
         probe.close()
         return machine
@@ -80,11 +85,14 @@ class Workshop:
         self, scripts: Sequence[Script], gpu: GpuSpec, on_gpu: bool, kernel: str | None = None
     ) -> Capture:
         """Run several in one process, so that their launches share compilers."""
-        host = self.nursery.fork()
+        host = self.nursery.fork_for(self._gpu_index)
         compiler = Compiler(host, max(1, usable_cores() - 1) if on_gpu else usable_cores())
         self._hosts.append((host, compiler))
+        timeout_s = max(0.0, self._deadline - time.monotonic()) if self._deadline < math.inf else None
         try:
-            reply = host.call("capture", scripts=to_json(scripts), gpu=to_json(gpu), on_gpu=on_gpu)
+            reply = host.call("capture", timeout_s, scripts=to_json(scripts), gpu=to_json(gpu), on_gpu=on_gpu)
+        except WorkerTimeout:
+            raise RunError(f"the time was up before {scripts[0].path} had run. Raise --time-limit.") from None
         except WorkerDied as error:
             raise InputError(
                 f"{scripts[0].path} did not finish: {error}. Check that it runs by itself."
@@ -97,7 +105,7 @@ class Workshop:
             raise InputError(
                 f"the script launches no kernel named {kernel!r}. It launches: {names}.{stopped}"
             )
-        return Capture(chosen, tuple(reply["warnings"]), compiler)
+        return Capture(chosen, tuple(reply["warnings"]), compiler, tuple(reply["sources"]))
 
 
 def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0) -> Script:

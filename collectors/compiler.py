@@ -1,5 +1,6 @@
 """Analyses and compiles configurations on all cores."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Sequence
@@ -35,15 +36,38 @@ class Compiler:
     def analyse(self, launch: Launch, tilings: Sequence[Config]) -> list[Analysis]:
         return [each[0] for each in self.analyse_across([launch], tilings)]
 
+    def analyse_until(
+        self, launch: Launch, tilings: Sequence[Config], deadline: float
+    ) -> dict[ConfigKey, Analysis]:
+        """Those that are ready by the deadline."""
+        done = self._finish(_jobs("analyse", [launch], tilings), deadline=deadline)
+        return {job[2]: from_json(Analysis, reply[0]) for job, reply in done.items()}
+
     def analyse_across(self, launches: Sequence[Launch], tilings: Sequence[Config]) -> list[list[Analysis]]:
         """For each tiling, an analysis for each launch."""
-        replies = self._finish(_jobs("analyse", launches, tilings))
-        return [[from_json(Analysis, each) for each in reply] for reply in replies]
+        done = self._finish(jobs := _jobs("analyse", launches, tilings))
+        return [[from_json(Analysis, each) for each in done[job]] for job in jobs]
 
-    def build(self, launch: Launch, configs: Sequence[Config], ahead: Iterable[Config] = ()) -> list[Build]:
-        """Compile `configs`. Spare cores start on `ahead`, and go on with it after this returns."""
-        replies = self._finish(_jobs("build", [launch], configs), _jobs("build", [launch], ahead))
-        return [from_json(Build, reply[0]) for reply in replies]
+    def build(self, launch: Launch, configs: Sequence[Config]) -> list[Build]:
+        builds = self.build_until(launch, configs, math.inf)
+        return [builds[config_key(config)] for config in configs]
+
+    def build_until(
+        self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
+    ) -> dict[ConfigKey, Build]:
+        """Those ready by the deadline. Spare cores start on `ahead`, and go on after this returns."""
+        done = self._finish(_jobs("build", [launch], configs), _jobs("build", [launch], ahead), deadline)
+        return {job[2]: from_json(Build, reply[0]) for job, reply in done.items()}
+
+    def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
+        """Whether the script's `early_config_prune` drops each. One that crashes or hangs drops none."""
+        worker = self._worker()
+        try:
+            verdicts = worker.call("pruned", self.timeout_s, fingerprint=launch.fingerprint, configs=configs)
+        except (WorkerDied, WorkerTimeout):
+            return [False] * len(configs)
+        self._idle.append(worker)
+        return list(verdicts)
 
     def start_across(self, launches: Sequence[Launch], config: Config) -> None:
         """Begin to compile once a core is free. Launches that specialise alike share one compile."""
@@ -61,17 +85,24 @@ class Compiler:
             self._collect(min(1.0, left_s))
         return [from_json(Build, each) for each in self._done.get(job, ())]
 
-    def built(self, launch: Launch) -> list[Config]:
-        """The configurations for which `build` would not have to wait."""
-        self._collect(0)
+    def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
+        """The configurations for which `build` would not have to wait, after one more compile has ended."""
+        self._collect(patience_s if self._busy else 0.0)
         return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.fingerprint,))]
 
-    def close(self) -> None:
-        for worker in [*self._idle, *(worker for worker, _ in self._busy.values())]:
-            worker.close()
-        self._idle, self._busy = [], {}
+    def abandon(self) -> None:
+        """Stop what is being compiled."""
+        while self._busy:
+            self._busy.popitem()[1][0].close()
 
-    def _finish(self, needed: list[_Job], ahead: Sequence[_Job] = ()) -> list[Any]:
+    def close(self) -> None:
+        self.abandon()
+        while self._idle:
+            self._idle.pop().close()
+
+    def _finish(
+        self, needed: list[_Job], ahead: Sequence[_Job] = (), deadline: float = math.inf
+    ) -> dict[_Job, Any]:
         waiting = [job for job in dict.fromkeys([*needed, *ahead]) if job not in self._busy]
         self._collect(0)
         waiting = [job for job in reversed(waiting) if job not in self._done]
@@ -80,15 +111,18 @@ class Compiler:
             while waiting and len(self._busy) < self.workers:
                 self._start(waiting.pop())
             missing = {job for job in missing if job not in self._done}
-            if not missing:
-                return [self._done[job] for job in needed]
-            self._collect(1.0)
+            if not missing or (left_s := deadline - time.monotonic()) <= 0:
+                return {job: self._done[job] for job in needed if job not in missing}
+            self._collect(min(1.0, left_s))
 
-    def _start(self, job: _Job) -> None:
+    def _worker(self) -> Worker:
         if not self._idle:
             self._idle.append(self.host.fork())
             self._idle[-1].call("become_compiler")
-        worker = self._idle.pop()
+        return self._idle.pop()
+
+    def _start(self, job: _Job) -> None:
+        worker = self._worker()
         worker.send(job[0], fingerprints=job[1], config=dict(job[2]))
         self._busy[job] = worker, time.monotonic() + self.timeout_s
 

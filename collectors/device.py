@@ -1,7 +1,7 @@
 """Where times come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from collectors.errors import RunError
 from collectors.launch import Config, Measurement
@@ -11,22 +11,33 @@ class Uncheckable(RunError):
     """No candidate's output can be checked on this launch, so none may win."""
 
 
+class DeviceLost(RunError):
+    """The machine or the worker went away. That says nothing about the configuration."""
+
+
 class Device(ABC):
     """Runs the configurations of one launch. A configuration's failure is a result, never an exception."""
 
     needs_binary = True
     """Whether a refusal by the local compiler settles the matter. A recording knows better."""
 
+    width = 1
+    """How many configurations it can measure at once."""
+
     @abstractmethod
     def measure(self, config: Config) -> Measurement:
         """Check a configuration's output against the script's own, then time it."""
+
+    def measure_all(self, configs: Sequence[Config]) -> Iterator[Measurement]:
+        """In the order given."""
+        return map(self.measure, configs)
 
     def confirm(self, config: Config) -> Measurement:
         """Check a finalist many times over, to catch races. Only the status of the result matters."""
         return Measurement()
 
-    def compare(self, configs: Sequence[Config]) -> list[list[float]] | None:
-        """Time working configurations in turn: a time for each round, or None if that adds nothing."""
+    def compare(self, configs: Sequence[Config]) -> list[list[Measurement]] | None:
+        """Time working configurations in turn: a result for each round, or None if that adds nothing."""
         return None
 
     def close(self) -> None:  # noqa: B027

@@ -1,9 +1,11 @@
 """The local GPU, behind a worker process that is replaced whenever a candidate damages it."""
 
 import contextlib
+import threading
 from collections.abc import Sequence
 from typing import Any
 
+from collectors.compiler import COMPILE_TIMEOUT_S
 from collectors.device import Device, Uncheckable
 from collectors.errors import RunError
 from collectors.launch import Config, Launch, Measurement, Status
@@ -15,12 +17,16 @@ SHORTEST_TIMEOUT_S = 10.0
 TIMEOUT_IN_BASELINES = 500
 RELEASE_TIMEOUT_S = 20.0
 
+_TURNS: dict[int | None, threading.Lock] = {}
+
 
 class Station:
-    """The one process that uses the GPU. It can hold several launches at once."""
+    """The one process that uses a GPU. It can hold several launches at once."""
 
-    def __init__(self, nursery: Worker) -> None:
-        self._nursery = nursery
+    def __init__(self, nursery: Worker, gpu_index: int | None = None) -> None:
+        self._nursery, self._gpu_index = nursery, gpu_index
+        self.turn = _TURNS.setdefault(gpu_index, threading.Lock())
+        """Stations that were given the same GPU take turns on it."""
         self._worker: Worker | None = None
         self._opening: Launch | None = None
         self._baselines_us: dict[str, float] = {}
@@ -29,7 +35,7 @@ class Station:
         """Have the script run up to the launch, without waiting for it."""
         self._finish_opening()
         if launch.fingerprint not in self._baselines_us:
-            self._worker, self._opening = self._worker or self._nursery.fork(), launch
+            self._worker, self._opening = self._worker or self._nursery.fork_for(self._gpu_index), launch
             roles = to_json(workload.footprint) if workload else None
             roundings = workload.roundings if workload else ()
             self._worker.send("open_bench", launch=to_json(launch), footprint=roles, roundings=roundings)
@@ -74,12 +80,26 @@ class Station:
 class LocalGpu(Device):
     """Starts the script at once, so that it reaches the launch while the caller does other work."""
 
-    def __init__(self, station: Station, launch: Launch, workload: Workload | None) -> None:
-        self._station, self._launch, self._workload = station, launch, workload
+    def __init__(
+        self, station: Station, launch: Launch, workload: Workload | None, method: str = "cold"
+    ) -> None:
+        self._station, self._launch, self._workload, self._method = station, launch, workload, method
         station.start(launch, workload)
 
     def measure(self, config: Config) -> Measurement:
-        return self.survey(config, ("cold",), brief=False)[0]
+        return self.survey(config, (self._method,), brief=False)[0]
+
+    def compile(self, config: Config) -> Measurement:
+        """For a machine with no compilers of its own, so that a slow compile is not taken for a hang."""
+        worker, _ = self._station.ready(self._launch, self._workload)
+        try:
+            reply = worker.call(
+                "compile", COMPILE_TIMEOUT_S, fingerprint=self._launch.fingerprint, config=config
+            )
+        except (WorkerDied, WorkerTimeout) as error:
+            self.close()
+            return Measurement(Status.COMPILE_ERROR, f"the compiler failed: {error}")
+        return from_json(Measurement, reply)
 
     def survey(self, config: Config, methods: Sequence[str], brief: bool) -> list[Measurement]:
         """Check once, then time by each method: `cold`, `warm`, `graph` or `power`. A failure comes alone."""
@@ -88,12 +108,12 @@ class LocalGpu(Device):
     def confirm(self, config: Config) -> Measurement:
         return self._attempt("confirm", config)[0]
 
-    def compare(self, configs: Sequence[Config]) -> list[list[float]]:
+    def compare(self, configs: Sequence[Config]) -> list[list[Measurement]]:
         try:
-            rounds: list[list[float]] = self._call("compare", len(configs), configs=to_json(configs))
+            rounds = self._call("compare", len(configs), configs=to_json(configs), timing=self._method)
         except (WorkerDied, WorkerTimeout) as error:
             raise RunError(f"re-timing the finalists of {self._launch.kernel} failed: {error}") from None
-        return rounds
+        return [[from_json(Measurement, each) for each in own] for own in rounds]
 
     def baseline_us(self) -> float:
         return self._station.ready(self._launch, self._workload)[1]
@@ -104,7 +124,10 @@ class LocalGpu(Device):
     def _call(self, method: str, patience: int, **arguments: Any) -> Any:
         worker, baseline_us = self._station.ready(self._launch, self._workload)
         timeout_s = max(SHORTEST_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
-        return worker.call(method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments)
+        with self._station.turn:
+            return worker.call(
+                method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments
+            )
 
     def _attempt(self, method: str, config: Config, **arguments: Any) -> list[Measurement]:
         try:

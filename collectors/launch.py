@@ -13,6 +13,8 @@ Setting = bool | int | float | str
 Config = Mapping[str, Setting]
 """Flat: a kernel's constants beside `num_warps`, `num_stages` and other compiler options."""
 ConfigKey = tuple[tuple[str, Setting], ...]
+UNSET_OPTIONS = {"num_ctas": 1, "maxnreg": 0, "waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
+"""The value that leaves each to the compiler. Triton itself writes None for no `maxnreg`."""
 
 
 def config_key(config: Config) -> ConfigKey:
@@ -64,12 +66,14 @@ class Launch:
     """Constants and options that `triton.heuristics` computes."""
     fixed_grid: bool
     """Whether the host computed the grid, rather than passing a function."""
+    prunes: bool = False
+    """Whether its autotuner has an `early_config_prune`."""
 
     @property
     def settable(self) -> Config:
-        """Every parameter that a configuration may name, with the script's value or a sample of its kind."""
+        """Every parameter that a configuration may name, with the script's value."""
         return {**self.constants, **self.options} | {
-            name: 0 for name in self.backend_options if name not in self.options
+            name: UNSET_OPTIONS[name] for name in self.backend_options if name not in self.options
         }
 
     @property
@@ -116,6 +120,10 @@ class Measurement:
     method: str = "cold"
     power_w: float | None = None
     conditions: Conditions | None = None
+
+    @property
+    def energy_uj(self) -> float | None:
+        return self.time_us * self.power_w if self.time_us and self.power_w else None
 
 
 def disturbed(time_us: float, spread_us: float) -> bool:

@@ -73,6 +73,13 @@ class Worker:
                 send_handle(self.connection, theirs.fileno(), self.pid)
             return Worker(Connection(ours.detach()), self.receive(), self)
 
+    def fork_for(self, gpu_index: int | None) -> "Worker":
+        """A child that sees only that GPU. With None, it sees all."""
+        child = self.fork()
+        if gpu_index is not None:
+            child.call("use_gpu", index=gpu_index)
+        return child
+
     def close(self) -> str:
         """Kill the child and what it started, wait until it has let go of the GPU, and say how it ended."""
         if self.connection.closed:

@@ -9,7 +9,7 @@ from collectors.errors import InputError
 from collectors.launch import Config, ConfigKey, Launch, Measurement, Status, config_key
 from collectors.tables import Row, Table, read_table
 
-_RESULTS = ("status", "time_us")
+_RESULTS = ("status", "time_us", "power_w")
 
 
 class Replay(Device):
@@ -17,17 +17,19 @@ class Replay(Device):
 
     needs_binary = False
 
-    def __init__(self, path: str | Path, launch: Launch) -> None:
+    def __init__(self, path: str | Path, launch: Launch, method: str = "cold") -> None:
         settable = launch.settable
         table = read_table(path, [*settable, *_RESULTS])
         self.parameters = [name for name in table.columns if name not in _RESULTS]
         if "time_us" not in table.columns or not self.parameters:
             raise InputError(f"{path} needs a column for each parameter, and one named time_us.")
+        if method == "power" and "power_w" not in table.columns:
+            raise InputError(f"{path} needs a column named power_w, to replay a search for energy.")
         launch.check_parameters(self.parameters, f"in {path}; start a column's name with _ to skip it")
         self._results: dict[ConfigKey, Measurement] = {}
         for row in table.rows:
             key = config_key({name: table.setting(row, name, settable[name]) for name in self.parameters})
-            result = _result(table, row)
+            result = _result(table, row, method == "power")
             if self._results.setdefault(key, result) != result:
                 raise InputError(f"{row.where}: this configuration has another result above. Keep one.")
         self.configs: list[Config] = [dict(key) for key in sorted(self._results)]
@@ -37,13 +39,17 @@ class Replay(Device):
         return self._results[config_key(config)]
 
 
-def _result(table: Table, row: Row) -> Measurement:
+def _result(table: Table, row: Row, with_power: bool) -> Measurement:
     try:
         status = Status(re.sub(r"[\s-]+", "_", row.cells.get("status", "ok").lower()))
     except ValueError:
         raise row.refuse("status", f"one of {', '.join(Status)}") from None
     if status != Status.OK:
         return Measurement(status, "as recorded")
-    if row.is_blank("time_us") or (time_us := table.number(row, "time_us")) <= 0:
-        raise row.refuse("time_us", "above zero in a row whose status is ok")
-    return Measurement(time_us=time_us)
+
+    def amount(column: str) -> float:
+        if row.is_blank(column) or (value := table.number(row, column)) <= 0:
+            raise row.refuse(column, "above zero in a row whose status is ok")
+        return value
+
+    return Measurement(time_us=amount("time_us"), power_w=amount("power_w") if with_power else None)

@@ -1,5 +1,6 @@
-"""Tune and predict Triton kernels. The names in `__all__` are the public API; see docs/predicting.md."""
+"""Tune and predict Triton kernels. The names in `__all__` are the public API; see docs/reference.md."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from collectors.errors import InputError, RunError
@@ -7,14 +8,25 @@ from hardware_specs import SpecError
 
 if TYPE_CHECKING:
     from tuner.api import check, explain, predict, rank
+    from tuner.search.ask_tell import Tuning
+    from tuner.search.optuna_sampler import OptunaSampler
 
-__all__ = ["InputError", "RunError", "SpecError", "check", "explain", "predict", "rank"]
+__all__ = [
+    "InputError",
+    "OptunaSampler",
+    "RunError",
+    "SpecError",
+    "Tuning",
+    "check",
+    "explain",
+    "predict",
+    "rank",
+]
+_HOMES = {"Tuning": "search.ask_tell", "OptunaSampler": "search.optuna_sampler"}
 
 
 def __getattr__(name: str) -> Any:
     """Import the API on first use, which keeps the command line's start quick."""
     if name not in __all__:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-    from tuner import api
-
-    return getattr(api, name)
+    return getattr(import_module(f"tuner.{_HOMES.get(name, 'api')}"), name)

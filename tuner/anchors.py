@@ -13,8 +13,8 @@ from collectors.text import read_text
 from hardware_specs import GpuSpec, SpecError, load_gpu
 from surrogate.anchor import Anchor
 from surrogate.model import Model
-from tuner.pool import Pool
-from tuner.space import space_of_rows
+from tuner.search.pool import Pool
+from tuner.search.space import space_of_rows
 from tuner.store import DEFAULT_PATH, Timed, read_times
 
 MOST_BYTES = 64 * 2**20
@@ -38,12 +38,16 @@ def _read_document(path: Path) -> list[Timed]:
     try:
         document = json.loads(text)
         return [
-            Timed(str(document["gpu"]), kernel["name"], kernel["signature"], dict(trial["config"]), time_us)
+            Timed(
+                *(str(document["gpu"]), kernel["name"], kernel["signature"], dict(trial["config"]), time_us),
+                forecast_us=max(0.0, float(trial.get("forecast_us") or 0.0)) or None,
+                timing=str(document.get("timing", "cold")),
+            )
             for kernel in document["kernels"]
             for trial in kernel["trials"]
             if trial["status"] == "ok" and 0 < (time_us := float(trial["time_us"])) < math.inf
         ]
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f"{path} is not the output of `tuner run --json`. Give that, or a .tuner folder."
         ) from None
@@ -62,7 +66,8 @@ class Anchors:
 
     def find(self, launch: Launch, config: Config) -> list[Anchor]:
         identity = (launch.kernel, launch.signature)
-        own = [each for each in self.results if (each.kernel, each.signature) == identity]
+        cold = (each for each in self.results if each.timing == "cold")
+        own = [each for each in cold if (each.kernel, each.signature) == identity]
         return [
             anchor
             for name in sorted({each.gpu for each in own})

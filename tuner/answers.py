@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from collectors.launch import Config, Status
 from perfmodel.explain import LineCost
 from surrogate.forecast import Basis
-from tuner.pool import Candidate
+from tuner.search.pool import Candidate
 
 Kernel = TypeVar("Kernel")
 

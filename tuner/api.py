@@ -19,11 +19,18 @@ from surrogate.model import Model
 from surrogate.storage import choose_model
 from tuner.anchors import Anchors, read_results
 from tuner.answers import Answer, Explanation, Kernel, KernelPrediction, Prediction, Ranking
-from tuner.inference import infer_space
-from tuner.pool import Candidate, Pool
-from tuner.prediction import COMPILE_S, best_compiled, compile_contenders, compile_down_the_ranking, ranked
-from tuner.proposers import Neighbours, Sampler
-from tuner.space import Space, check_overrides, own_configs, space_of_rows, typed_overrides
+from tuner.search.inference import infer_space
+from tuner.search.overrides import check_overrides, typed_overrides
+from tuner.search.pool import Candidate, Pool
+from tuner.search.prediction import (
+    COMPILE_S,
+    best_compiled,
+    compile_contenders,
+    compile_down_the_ranking,
+    ranked,
+)
+from tuner.search.proposers import Neighbours, Sampler
+from tuner.search.space import Space, own_configs, space_of_rows
 
 File = str | PathLike[str]
 MOST_CANDIDATES = 100_000
@@ -207,7 +214,7 @@ def _candidate_configs(candidates: File | Sequence[Mapping[str, Setting]], launc
     settable = launch.settable
     if isinstance(candidates, str | PathLike):
         table = read_table(str(candidates), list(settable))
-        names = [name for name in table.columns if name.lower() not in ("status", "time_us")]
+        names = [name for name in table.columns if name.lower() not in ("status", "time_us", "power_w")]
         launch.check_parameters(names, f"in {candidates}")
         given: Sequence[Config] = [
             {name: table.setting(row, name, settable[name]) for name in names}

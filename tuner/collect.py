@@ -1,12 +1,12 @@
 """`tuner collect`: sweeps a script, or the built-in corpus, into a dataset.
 
-Several families compile side by side, and take turns on the GPU. Each turn adds a file to the dataset.
+Several families compile side by side, and take turns on the GPUs. Each turn adds a file to the dataset.
 """
 
 import itertools
 import math
+import queue
 import re
-import threading
 import time
 import uuid
 from collections import Counter
@@ -23,8 +23,10 @@ from collectors.families import Family, corpus
 from collectors.gpu import Station
 from collectors.launch import Config, Launch, Status, config_key
 from hardware_specs import GpuSpec, load_gpu
-from tuner.inference import infer_space
-from tuner.space import Space, check_overrides, typed_overrides
+from tuner.rig import Rig
+from tuner.search.inference import infer_space
+from tuner.search.overrides import check_overrides, typed_overrides
+from tuner.search.space import Space
 from tuner.sweep import Sweep, sample
 from tuner.target import local_spec
 
@@ -50,6 +52,9 @@ class Request:
     time_limit_s: float = math.inf
     compile_for: str | None = None
     seed: int = 0
+    devices: tuple[int, ...] = ()
+    shard: tuple[int, int] = (0, 1)
+    """Which of how many parts of each sample to sweep."""
 
 
 @dataclass(frozen=True)
@@ -65,25 +70,35 @@ class Collected:
     warnings: tuple[str, ...]
 
 
-def collect(request: Request, report: Callable[[str], None]) -> Collected:
+def collect(
+    request: Request, report: Callable[[str], None], earlier: Sequence[Row] | None = None
+) -> Collected:
+    """What `earlier` has, or else the dataset, is not repeated."""
     deadline = time.monotonic() + request.time_limit_s
-    families = _families(request)
+    families = families_of(request)
     asked = load_gpu(request.compile_for) if request.compile_for else None
-    with Workshop() as workshop:
-        machine = workshop.machine(probe_gpu=not asked)
+    earlier = earlier_rows(request.out) if earlier is None else earlier
+    with Workshop(request.devices[0] if request.devices else None) as workshop:
+        rig = Rig(workshop, request.devices)
+        machine = workshop.machine(probe_gpu=False) if asked else rig.machine()
         if not (gpu := asked or local_spec(machine)):
             raise RunError(
                 "there is no GPU to measure on. `--compile-for GPU` collects compiler facts alone."
             )
         report(f"Compiling for the {gpu.name}." if asked else f"Measuring on the {machine.gpu_name}.")
-        return _Collection(request, workshop, machine, gpu, deadline, report).run(families)
+        return _Collection(request, rig, machine, gpu, earlier, deadline, report).run(families)
 
 
-def _families(request: Request) -> list[Family]:
+def earlier_rows(out: Path) -> list[Row]:
+    return read_rows([make_folder(out)], without=("options", "facts", "workload"))
+
+
+def families_of(request: Request) -> list[Family]:
     if request.script and request.families:
         raise InputError("--family picks from the built-in corpus. Give either that or a script.")
     if request.script:
-        return [Family(request.script.stem, (find_script(request.script, request.arguments, request.seed),))]
+        scripts = (find_script(request.script, request.arguments, request.seed),)
+        return [Family(request.script.stem, scripts)]
     if request.overrides or request.kernel:
         raise InputError("--space and --kernel apply to a script. Use --family to narrow the corpus.")
     # Small spaces go first, and leave the time that they do not need to the large ones.
@@ -94,16 +109,19 @@ class _Collection:
     def __init__(
         self,
         request: Request,
-        workshop: Workshop,
+        rig: Rig,
         machine: Machine,
         gpu: GpuSpec,
+        earlier: Sequence[Row],
         deadline: float,
         report: Callable[[str], None],
     ) -> None:
-        self._request, self._workshop, self._gpu = request, workshop, gpu
+        self._request, self._workshop, self._gpu = request, rig.workshop, gpu
         self._deadline, self._report = deadline, report
-        self._station = None if request.compile_for else Station(workshop.nursery)
-        self._gpu_turn = threading.Lock()
+        self._free: queue.SimpleQueue[Station] = queue.SimpleQueue()
+        for station in () if request.compile_for else rig.stations():
+            self._free.put(station)
+        self._stations = self._free.qsize()
         self._blank = Row(
             family="",
             kernel="",
@@ -114,7 +132,7 @@ class _Collection:
             triton_version=machine.triton_version,
             torch_version=machine.torch_version,
         )
-        self._earlier = read_rows([make_folder(request.out)], without=("options", "facts", "workload"))
+        self._earlier = earlier
         self._done = {
             (row.launch, config_key(row.config))
             for row in self._earlier
@@ -132,7 +150,9 @@ class _Collection:
             self._warn(f"The families that need {module} are skipped. Install it to sweep them.")
         begun = {row.family for row in self._earlier if row.gpu == self._gpu.name}
         families = sorted((each for each in families if each.available), key=lambda each: each.name in begun)
-        self._lanes = max(1, min(len(families), max(2, usable_cores() // CORES_PER_LANE + 1)))
+        self._lanes = max(
+            1, min(len(families), max(1, usable_cores() // CORES_PER_LANE) + max(1, self._stations))
+        )
         self._to_compile = self._to_measure = len(families)
         lanes = ThreadPoolExecutor(self._lanes)
         try:
@@ -163,9 +183,9 @@ class _Collection:
             self._complete = False
             return
         began, rows = time.monotonic(), list[Row]()
-        # While measuring, one lane is on the GPU, and the last families need time there after compiling.
-        lanes = max(1, self._lanes - 1) if self._station else self._lanes
-        compile_s = self._slice_s(self._to_compile / lanes + 0.8 * bool(self._station), SHORTEST_TURN_S)
+        # While measuring, a lane is on each GPU, and the last families need time there after compiling.
+        lanes = max(1, self._lanes - self._stations)
+        compile_s = self._slice_s(self._to_compile / lanes + 0.8 * bool(self._stations), SHORTEST_TURN_S)
         self._to_compile -= 1
         try:
             capture = self._capture(family)
@@ -190,7 +210,7 @@ class _Collection:
 
     def _capture(self, family: Family) -> Capture:
         # A user's script may steer by its own results. The corpus does not, and leaves the GPU to the timing.
-        on_gpu = bool(self._station) and not family.space
+        on_gpu = bool(self._stations) and not family.space
         scripts = [*family.shapes, *family.ragged]
         capture = self._workshop.capture_all(scripts, self._gpu, on_gpu, self._request.kernel)
         check_overrides(self._request.overrides, capture.launches)
@@ -215,6 +235,7 @@ class _Collection:
             weight = RAGGED_SHARE if ragged else 1.0
             order = sample(space, f"{name} {ragged} {self._request.seed}")
             configs = list(itertools.islice(order, math.ceil(weight * self._request.configs)))
+            configs = configs[self._request.shard[0] :: self._request.shard[1]]
             blank = replace(self._blank, family=family.name)
             sweep = Sweep(launches, capture.compiler, self._gpu, blank, vouched=bool(family.space))
             plans.append((sweep, sweep.untried(configs, self._done), weight))
@@ -238,21 +259,24 @@ class _Collection:
         trials: Sequence[list[list[Row]]],
         rows: list[Row],
     ) -> None:
-        if not self._station:
+        if not self._stations:
             rows += [row for sweep in trials for trial in sweep for row in trial]
             return
-        with self._gpu_turn:
-            turn_s = 1.2 * self._slice_s(self._to_measure, SHORTEST_GPU_TURN_S)
+        station = self._free.get()
+        try:
+            turn_s = 1.2 * self._slice_s(self._to_measure / self._stations, SHORTEST_GPU_TURN_S)
             end = min(self._deadline, time.monotonic() + turn_s)
             self._to_measure -= 1
             for at, (sweep, _, _) in enumerate(plans):
                 deadline = _share_of(end, [weight for _, _, weight in plans[at:]])
                 try:
-                    for row in sweep.measure(trials[at], self._station, deadline, self._warn):
+                    for row in sweep.measure(trials[at], station, deadline, self._warn):
                         rows.append(row)
                 finally:
-                    self._station.release()
+                    station.release()
                 self._complete &= time.monotonic() < deadline
+        finally:
+            self._free.put(station)
 
     def _save(self, family: Family, rows: Sequence[Row]) -> None:
         if rows:

@@ -1,7 +1,8 @@
 """What a run found. `to_json` of these records is the output of `--json`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 from collectors.launch import Config, Setting, Status
 
@@ -17,6 +18,44 @@ class Trial:
     """The prediction, before this search's measurements corrected it."""
     resumed: bool = False
     """Whether it was measured by an earlier run of the same command."""
+    energy_uj: float | None = None
+    """Only in a search for energy."""
+    proposer: str = ""
+    reason: str = ""
+    chance: float | None = None
+    """That it would beat the best before it."""
+
+    @property
+    def cost(self) -> float | None:
+        """What the search minimises."""
+        return self.energy_uj or self.time_us
+
+
+@dataclass(frozen=True)
+class Decision:
+    config: Config
+    action: str
+    """compiled, measured or dropped."""
+    reason: str
+    chance: float | None
+    expected_gain_pct: float | None
+    cost_s: float
+
+
+class Ending(StrEnum):
+    SETTLED = "settled"
+    BUDGET = "budget"
+    TIME = "time_limit"
+    REJECTIONS = "rejections"
+
+    @property
+    def reason(self) -> str:
+        return {
+            Ending.SETTLED: "little is left to gain",
+            Ending.BUDGET: "the budget is spent",
+            Ending.TIME: "the time is up",
+            Ending.REJECTIONS: "the compiler refused too many",
+        }[self]
 
 
 @dataclass(frozen=True)
@@ -27,6 +66,11 @@ class Choice:
     low_us: float | None = None
     high_us: float | None = None
     """A prediction's 90% interval."""
+    energy_uj: float | None = None
+
+    @property
+    def cost(self) -> float | None:
+        return self.energy_uj or self.time_us
 
 
 @dataclass(frozen=True)
@@ -36,21 +80,50 @@ class KernelResult:
     calls: int
     space: Mapping[str, tuple[Setting, ...]]
     frozen: Mapping[str, str]
-    baseline: Choice | None
-    best: Choice | None
+    arguments: tuple[str, ...] = ()
+    """Of the script."""
+    baseline: Choice | None = None
+    best: Choice | None = None
     """None if nothing worked."""
-    trials: tuple[Trial, ...]
-    candidates: int
+    trials: tuple[Trial, ...] = ()
+    candidates: int = 0
     """How many configurations were forecast."""
-    measurements: int
+    budget: int = 0
+    measurements: int = 0
     """How much of the budget was used."""
-    notes: tuple[str, ...]
+    ending: Ending | None = None
+    gain_left_pct: float | None = None
+    """What measuring every other candidate is predicted to gain."""
+    compiled: int = 0
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    """How many candidates, for each reason."""
+    notes: tuple[str, ...] = ()
 
     @property
-    def speedup(self) -> float | None:
-        if self.baseline and self.baseline.time_us and self.best and self.best.time_us:
-            return self.baseline.time_us / self.best.time_us
+    def gain(self) -> float | None:
+        """The baseline's time or energy over the best's."""
+        if self.baseline and self.baseline.cost and self.best and self.best.cost:
+            return self.baseline.cost / self.best.cost
         return None
+
+
+@dataclass(frozen=True)
+class Share:
+    """One configuration of a cover, and the launches that it serves."""
+
+    config: Config
+    kernels: tuple[int, ...]
+    """Places in `RunResult.kernels`."""
+    worst_loss_pct: float
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The fewest configurations that were measured within a loss of the best on every shape of a kernel."""
+
+    name: str
+    loss_pct: float
+    configs: tuple[Share, ...]
 
 
 @dataclass(frozen=True)
@@ -62,3 +135,5 @@ class RunResult:
     budget: int
     kernels: tuple[KernelResult, ...]
     warnings: tuple[str, ...]
+    objective: str = "time"
+    covers: tuple[Cover, ...] = ()

@@ -1,30 +1,37 @@
-"""Keeps every measurement, in SQLite, from the moment it is made."""
+"""Keeps every measurement, in SQLite, from the moment it is made. Several runs may share a store."""
 
 import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from collectors.errors import InputError, RunError
 from collectors.launch import Config, Status
 from tuner.results import Trial
 
-FORMAT = 1
 DEFAULT_PATH = Path(".tuner/results.sqlite")
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS trials (
-    id INTEGER PRIMARY KEY,
-    kernel TEXT NOT NULL, fingerprint TEXT NOT NULL, signature TEXT NOT NULL, scalars TEXT NOT NULL,
-    gpu TEXT NOT NULL, triton_version TEXT NOT NULL, timing TEXT NOT NULL, source TEXT NOT NULL,
-    config TEXT NOT NULL, status TEXT NOT NULL, time_us REAL, spread_us REAL, detail TEXT NOT NULL,
-    forecast_us REAL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
-    UNIQUE (kernel, fingerprint, signature, scalars, gpu, triton_version, timing, source, config)
+_MIGRATIONS = (
+    (
+        """CREATE TABLE trials (
+            id INTEGER PRIMARY KEY,
+            kernel TEXT NOT NULL, fingerprint TEXT NOT NULL, signature TEXT NOT NULL, scalars TEXT NOT NULL,
+            gpu TEXT NOT NULL, triton_version TEXT NOT NULL, timing TEXT NOT NULL, source TEXT NOT NULL,
+            config TEXT NOT NULL, status TEXT NOT NULL, time_us REAL, spread_us REAL, detail TEXT NOT NULL,
+            forecast_us REAL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+            UNIQUE (kernel, fingerprint, signature, scalars, gpu, triton_version, timing, source, config)
+        )""",
+    ),
+    (
+        "ALTER TABLE trials ADD COLUMN energy_uj REAL",
+        "ALTER TABLE trials ADD COLUMN proposer TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE trials ADD COLUMN reason TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE trials ADD COLUMN chance REAL",
+    ),
 )
-"""
-_CONTEXT = "kernel, fingerprint, signature, scalars, gpu, triton_version, timing, source"
-_OUTCOME = "config, status, time_us, spread_us, detail, forecast_us"
+"""The statements that lead to each format from the one before."""
+FORMAT = len(_MIGRATIONS)
 
 
 @dataclass(frozen=True)
@@ -38,68 +45,102 @@ class Context:
     gpu: str
     triton_version: str
     timing: str
+    """A method, or `power` for a search for energy."""
     source: str
     """`gpu`, or `replay:` and a digest of the table."""
 
 
+_CONTEXT = [each.name for each in fields(Context)]
+_OUTCOME = ["time_us", "spread_us", "detail", "forecast_us", "energy_uj", "proposer", "reason", "chance"]
+
+
 @dataclass(frozen=True)
 class Timed:
-    """A measurement, as another command needs it."""
+    """A measurement, as another run or command needs it."""
 
     gpu: str
     kernel: str
     signature: str
     config: Config
     time_us: float
+    forecast_us: float | None = None
+    timing: str = "cold"
+    search: str = ""
+    """Tells apart searches of one kernel on one GPU with the same tensors."""
 
 
 def read_times(path: Path) -> list[Timed]:
-    """Every `cold` time in a store, which is left untouched."""
-    query = (
-        "SELECT gpu, kernel, signature, config, time_us FROM trials WHERE status = 'ok' AND timing = 'cold'"
-    )
+    """Every time in a store, which is left untouched."""
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=30)) as database:
             if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise InputError(f"{path} comes from a newer tuner. Upgrade.")
-            rows = database.execute(f"{query} AND time_us > 0 ORDER BY id").fetchall()
+            return _times(database, "TRUE")
     except sqlite3.Error as error:
         raise InputError(f"{path} is not a result store ({error}). Give a .tuner folder.") from None
+
+
+def _times(database: sqlite3.Connection, condition: str, *values: str) -> list[Timed]:
+    rows = database.execute(
+        "SELECT gpu, kernel, signature, config, time_us, forecast_us, timing, "
+        "fingerprint || scalars || triton_version || timing || source "
+        f"FROM trials WHERE status = 'ok' AND time_us > 0 AND {condition} ORDER BY id",
+        values,
+    )
     return [
-        Timed(gpu, kernel, signature, json.loads(config), time_us)
-        for gpu, kernel, signature, config, time_us in rows
+        Timed(gpu, kernel, signature, json.loads(config), *rest)
+        for gpu, kernel, signature, config, *rest in rows
     ]
+
+
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+_SAME_CONTEXT = f"({', '.join(_CONTEXT)}) = ({_marks(len(_CONTEXT))})"
 
 
 class Store:
     def __init__(self, path: Path = DEFAULT_PATH) -> None:
         self.path = path
         with self._transaction() as database:
+            database.execute("BEGIN IMMEDIATE")  # Two runs that start together must not both migrate.
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT:
                 raise RunError(f"{path} has format {version}, from a newer tuner. Upgrade, or move it aside.")
-            database.execute(_SCHEMA)
+            for statement in (each for step in _MIGRATIONS[version:] for each in step):
+                database.execute(statement)
             database.execute(f"PRAGMA user_version = {FORMAT}")
 
     def save(self, context: Context, trial: Trial) -> None:
-        """A configuration that is saved again keeps its place in the order."""
-        config = json.dumps(dict(trial.config), sort_keys=True)
-        outcome = (config, trial.status, trial.time_us, trial.spread_us, trial.detail, trial.forecast_us)
+        """A configuration that is saved again keeps its place in the order, and a wrong result stays."""
+        key = (*astuple(context), json.dumps(dict(trial.config), sort_keys=True))
+        outcome = (trial.status, *(getattr(trial, name) for name in _OUTCOME))
+        keys, outcomes = ", ".join([*_CONTEXT, "config"]), ", ".join(["status", *_OUTCOME])
         with self._transaction() as database:
             database.execute(
-                f"INSERT INTO trials ({_CONTEXT}, {_OUTCOME}) VALUES ({', '.join('?' * 14)}) "
-                f"ON CONFLICT ({_CONTEXT}, config) DO UPDATE SET ({_OUTCOME}) = ({', '.join('?' * 6)})",
-                (*astuple(context), *outcome, *outcome),
+                f"INSERT INTO trials ({keys}, {outcomes}) VALUES ({_marks(len(key) + len(outcome))}) "
+                f"ON CONFLICT ({keys}) DO UPDATE SET ({outcomes}) = ({_marks(len(outcome))}) "
+                "WHERE status != 'wrong_result'",
+                (*key, *outcome, *outcome),
             )
 
     def load(self, context: Context) -> list[Trial]:
         with self._transaction() as database:
-            query = f"SELECT {_OUTCOME} FROM trials WHERE ({_CONTEXT}) = ({', '.join('?' * 8)}) ORDER BY id"
+            query = (
+                f"SELECT config, status, {', '.join(_OUTCOME)} FROM trials WHERE {_SAME_CONTEXT} ORDER BY id"
+            )
             rows = database.execute(query, astuple(context)).fetchall()
         return [
-            Trial(json.loads(config), Status(status), time_us, spread_us, detail, forecast_us, resumed=True)
-            for config, status, time_us, spread_us, detail, forecast_us in rows
+            Trial(json.loads(config), Status(status), resumed=True, **dict(zip(_OUTCOME, rest, strict=True)))
+            for config, status, *rest in rows
         ]
+
+    def others(self, context: Context) -> list[Timed]:
+        """What a GPU measured for a kernel of this name, in any other context."""
+        with self._transaction() as database:
+            condition = f"kernel = ? AND source = 'gpu' AND NOT {_SAME_CONTEXT}"
+            return _times(database, condition, context.kernel, *astuple(context))
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -15,8 +15,9 @@ from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
 from perfmodel.estimate import estimate
 from perfmodel.workload import Workload
-from tuner.space import Space, tiling_of
+from tuner.search.space import Space, tiling_of
 
+MOST_TILINGS = 5000
 VARIANTS = 4
 """Settings of the compiler's options that share one analysis of a tiling."""
 MOST_SPILL_BYTES = 3000
@@ -37,7 +38,7 @@ def sample(space: Space, seed: str) -> Iterator[Config]:
         places = [values[name].index(value) / max(1, len(values[name]) - 1) for name, value in tiling.items()]
         return math.dist(places, [0.55] * len(places)) + chance.random()
 
-    variants = [space.expand(tiling) for tiling in sorted(space.tilings(), key=off_centre)]
+    variants = [space.expand(tiling) for tiling in sorted(space.tilings(MOST_TILINGS, seed), key=off_centre)]
     for configs in variants:
         chance.shuffle(configs)
     for start in range(0, max(map(len, variants), default=0), VARIANTS):
@@ -102,7 +103,10 @@ class Sweep:
                     continue
                 if slowdown * baselines_us[row.launch] > SLOWEST_US * (1 + 3 * (row is usable[0])):
                     break
-                methods = ["cold", *(name for name, share in OTHER_METHODS.items() if chance.random() < share)]
+                methods = [
+                    "cold",
+                    *(name for name, share in OTHER_METHODS.items() if chance.random() < share),
+                ]
                 if number % POWER_EVERY == 0 and row is usable[-1 - number // POWER_EVERY % len(usable)]:
                     methods = ["cold", "power"]
                 measurements = devices[row.launch].survey(row.config, methods, brief=True)
@@ -166,10 +170,9 @@ class Sweep:
 
 
 def _with_measurement(row: Row, measurement: Measurement) -> Row:
-    time_us, power_w = measurement.time_us, measurement.power_w
     return replace(
         row,
         **{name: value for name, value in vars(measurement).items() if name != "conditions"},
         **(vars(measurement.conditions) if measurement.conditions else {}),
-        energy_uj=time_us * power_w if time_us and power_w else None,
+        energy_uj=measurement.energy_uj,
     )

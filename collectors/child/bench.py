@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -12,7 +13,8 @@ from collectors.child.stopwatch import THOROUGH, Effort, Launcher
 from collectors.launch import Config, Measurement, Status
 
 RACE_CHECKS = 12
-ROUNDS = 12
+ROUNDS, POWER_ROUNDS = 12, 4
+ROUND = replace(THOROUGH, allowance_us=3000.0, most=10)
 
 
 class Bench:
@@ -46,15 +48,25 @@ class Bench:
         except Exception as error:  # After a fault, every later call to the driver fails too.
             return [Measurement(Status.CRASH, summarise(error))], True
 
-    def compare(self, configs: Sequence[Config]) -> list[list[float]]:
+    def compile(self, config: Config) -> Measurement:
+        call = self._sandbox.call
+        try:
+            triton_api.compile_kernel(call.kernel, call.configured(config)[0])
+        except Exception as error:
+            return Measurement(Status.COMPILE_ERROR, summarise(error))
+        return Measurement()
+
+    def compare(self, configs: Sequence[Config], method: str) -> list[list[Measurement]]:
         """Time them in rotating order, so that drifting clocks favour none."""
-        launchers = [self._run_once(config) for config in configs]
-        counts = [max(THOROUGH.fewest, THOROUGH.launches(self._cold_us(each, 1)) // 2) for each in launchers]
-        rounds: list[list[float]] = [[] for _ in configs]
-        for first in range(ROUNDS):
+        launchers, restore = [self._run_once(config) for config in configs], self._sandbox.restore_updated
+        roughs_us = [self._cold_us(each, 1) for each in launchers]
+        rounds: list[list[Measurement]] = [[] for _ in configs]
+        for first in range(POWER_ROUNDS if method == "power" else ROUNDS):
             for step in range(len(configs)):
                 turn = (first + step) % len(configs)
-                rounds[turn].append(self._cold_us(launchers[turn], counts[turn]))
+                rounds[turn].append(
+                    stopwatch.measure(launchers[turn], restore, method, ROUND, roughs_us[turn])
+                )
         return rounds
 
     def _run_once(self, config: Config, cold: bool = False) -> Launcher:

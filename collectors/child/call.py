@@ -51,8 +51,9 @@ class Call:
     heuristics: dict[str, Callable[[dict[str, Any]], Any]] = field(default_factory=dict)
     listed: tuple[Any, ...] = ()
     """The `triton.Config` objects of its autotuner, starting with the one that ran."""
-    keys: tuple[str, ...] = ()
-    """The arguments by which that autotuner tells shapes apart."""
+    autotuner: Any = None
+    keywords: tuple[str, ...] = ()
+    """The arguments that were passed by name."""
 
     def configured(self, config: Config) -> tuple[dict[str, Any], tuple[int, ...]]:
         """Return the arguments and the grid for a configuration, after hooks and heuristics have seen it."""
@@ -60,13 +61,29 @@ class Call:
         if self.listed:
             own = next((each for each in self.listed if _agrees(each, config)), self.listed[0])
             arguments |= own.all_kwargs() | dict(config)
+            if self.autotuner.user_defined_pre_hook:
+                self.autotuner.pre_hook(arguments, reset_only=True)
             if own.pre_hook:
                 own.pre_hook(arguments)
         arguments |= config
         for name, heuristic in self.heuristics.items():
             if name not in config:
                 arguments[name] = heuristic(arguments)
+        if arguments.get("maxnreg") == 0:
+            del arguments["maxnreg"]
         return arguments, self.grid_for(arguments)
+
+    def pruned(self, config: Config) -> bool:
+        """Whether the autotuner's `early_config_prune` drops it, if offered beside the script's own."""
+        own = self.listed[0]
+        offered = triton_api.changed_config(own, config)
+        given = {name: value for name, value in self.arguments.items() if name not in own.all_kwargs()}
+        keywords = {name: given[name] for name in self.keywords if name in given}
+        try:
+            kept = self.autotuner.early_config_prune([copy.copy(own), offered], given, **keywords)
+        except Exception:
+            return False
+        return not any(_agrees(each, config) for each in kept)
 
     def grid_for(self, arguments: dict[str, Any]) -> tuple[int, ...]:
         grid = self.grid(dict(arguments)) if callable(self.grid) else self.grid
@@ -85,7 +102,8 @@ class Call:
 
     def fingerprint(self) -> str:
         layouts = [(str(each.dtype), tuple(each.shape), each.stride()) for each in self.tensors()]
-        telling = [*triton_api.constant_names(self.kernel), *self.keys, "num_warps", "num_stages"]
+        keys = self.autotuner.keys if self.autotuner else ()
+        telling = [*triton_api.constant_names(self.kernel), *keys, "num_warps", "num_stages"]
         constants = plain({name: self.arguments.get(name) for name in telling})
         parts = (triton_api.source_digest(self.kernel), layouts, constants, self.grid_for(self.arguments))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
@@ -116,6 +134,7 @@ class Call:
             listed=tuple(plain(each.all_kwargs()) for each in self.listed),
             derived=tuple(self.heuristics),
             fixed_grid=not callable(self.grid),
+            prunes=bool(self.autotuner and self.autotuner.early_config_prune),
         )
 
 

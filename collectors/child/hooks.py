@@ -19,7 +19,7 @@ class _Wrappers(threading.local):
     def __init__(self) -> None:
         self.heuristics: dict[str, Any] = {}
         self.listed: tuple[Any, ...] = ()
-        self.keys: tuple[str, ...] = ()
+        self.autotuner: Any = None
 
 
 def intercept_launches(handler: Handler) -> None:
@@ -37,7 +37,8 @@ def intercept_launches(handler: Handler) -> None:
         bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
         bound.apply_defaults()
         arguments = {**bound.arguments, **options}
-        return handler(Call(kernel, arguments, grid, above.heuristics, above.listed, above.keys), launch)
+        call = Call(kernel, arguments, grid, above.heuristics, above.listed, above.autotuner, tuple(kwargs))
+        return handler(call, launch)
 
     def heuristics_run(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
         outer = above.heuristics
@@ -56,10 +57,12 @@ def intercept_launches(handler: Handler) -> None:
         outer = above.heuristics
         # Heuristics above an autotuner never see its configurations, so their results stay as they are.
         above.heuristics = {name: operator.itemgetter(name) for name in outer}
-        above.keys = tuple(autotuner.keys)
+        above.autotuner = autotuner
         try:
             for position, config in enumerate(configs):
                 above.listed = (*configs[position:], *configs[:position])
+                if len(autotuner.configs) > 1 and shape not in working:  # As Triton does after its timings.
+                    autotuner.pre_hook(named | config.all_kwargs(), reset_only=True)
                 autotuner.best_config = working[shape] = config
                 if config.pre_hook:
                     config.pre_hook(named | config.all_kwargs())
@@ -69,7 +72,7 @@ def intercept_launches(handler: Handler) -> None:
                     if position == len(configs) - 1:
                         raise
         finally:
-            above.heuristics, above.listed, above.keys = outer, (), ()
+            above.heuristics, above.listed, above.autotuner = outer, (), None
 
     JITFunction.run = kernel_run
     Heuristics.run = heuristics_run

@@ -14,11 +14,6 @@ _SHARED_CHASE = tl.constexpr(
 
 
 @triton.jit
-def nothing(out: tl.tensor) -> None:
-    tl.store(out, 0.0)
-
-
-@triton.jit
 def chase_memory(links: tl.tensor, place: tl.tensor, rounds: tl.tensor, CACHE: tl.constexpr) -> None:
     """Goes on from where the last launch stopped, so that a long chain is never met in a cache."""
     at = tl.load(place)
@@ -36,22 +31,19 @@ def chase_shared(place: tl.tensor, rounds: tl.tensor) -> None:
 
 
 @triton.jit
-def arithmetic(out: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr, SPECIAL: tl.constexpr) -> None:
+def arithmetic(out: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr) -> None:
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     value = tl.load(out + offsets)
     for _ in range(rounds):
         for _ in tl.static_range(_CHAIN):
-            value = tl.math.rsqrt(value) if SPECIAL else value * 0.999 + 0.5
+            value = value * 0.999 + 0.5
     tl.store(out + offsets, value)
 
 
 @triton.jit
-def stream(
-    source: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr, READ: tl.constexpr, WRITE: tl.constexpr
-) -> None:
+def copy(source: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr) -> None:
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    value = tl.load(source + offsets) if READ else offsets.to(tl.float32)
-    tl.store(out + offsets, value, mask=None if WRITE else value == -1234.5)
+    tl.store(out + offsets, tl.load(source + offsets))
 
 
 @triton.jit
@@ -70,17 +62,3 @@ def accumulate(out: tl.tensor, blocks: tl.tensor, rounds: tl.tensor, BLOCK: tl.c
     for step in range(rounds):
         block = (tl.program_id(0) * 37 + step) % blocks
         tl.atomic_add(out + block * BLOCK + tl.arange(0, BLOCK), 1.0, sem="relaxed")
-
-
-@triton.jit
-def multiply(
-    source: tl.tensor, out: tl.tensor, rounds: tl.tensor, SIDE: tl.constexpr, DEPTH: tl.constexpr
-) -> None:
-    side, depth = tl.arange(0, SIDE), tl.arange(0, DEPTH)
-    left = source + side[:, None] * DEPTH + depth[None, :]
-    right = source + depth[:, None] + side[None, :] * DEPTH + SIDE * DEPTH
-    total = tl.zeros([SIDE, SIDE], tl.float32)
-    for step in range(rounds):
-        shift = (step + tl.program_id(0)) % 16 * (2 * SIDE * DEPTH)
-        total = tl.dot(tl.load(left + shift), tl.load(right + shift), total)
-    tl.store(out + tl.program_id(0) * SIDE * SIDE + side[:, None] * SIDE + side[None, :], total)

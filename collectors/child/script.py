@@ -39,6 +39,19 @@ def run_script(script: Script) -> str | None:
     return None
 
 
+def sources_beside(script: str) -> list[str]:
+    """The script, and the modules that it has imported from its own folder."""
+    folder = Path(script).parent
+    modules = [(name, each) for name, each in list(sys.modules.items()) if isinstance(each, types.ModuleType)]
+    files = {name: vars(module).get("__file__") for name, module in modules}
+    own = (
+        file
+        for name, file in files.items()
+        if str(file).startswith(str(folder / name.partition(".")[0])) and str(file).endswith(".py")
+    )
+    return sorted({script, *map(str, own)})
+
+
 def summarise(error: BaseException) -> str:
     """An error in one line. Triton nests its errors, and the innermost has the cause."""
     while error.__cause__ and type(error).__module__.startswith("triton"):

@@ -18,7 +18,7 @@ from collectors.child.call import Call
 from collectors.child.hooks import intercept_launches
 from collectors.child.recorder import Recorder, Recording
 from collectors.child.sandbox import Sandbox
-from collectors.child.script import run_script, summarise
+from collectors.child.script import run_script, sources_beside, summarise
 from collectors.errors import InputError, RunError
 from collectors.launch import Config, Launch, Script
 from hardware_specs import GpuSpec
@@ -79,6 +79,13 @@ class Server:
     def reap(self, pid: int) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
+    def use_gpu(self, index: int) -> None:
+        """Hide all others. `index` counts among those that are visible now."""
+        names = ("HIP_VISIBLE_DEVICES",) * bool(torch.version.hip) + ("CUDA_VISIBLE_DEVICES",)
+        visible = next((os.environ[name].split(",") for name in names if name in os.environ), None)
+        chosen = str(index) if visible is None else "".join(visible[index : index + 1])
+        os.environ.update(dict.fromkeys(names, chosen))
+
     def machine(self, probe_gpu: bool) -> dict[str, Any]:
         found: dict[str, Any] = {"triton_version": triton_api.VERSION, "torch_version": torch.__version__}
         if probe_gpu and torch.cuda.is_available():
@@ -116,7 +123,7 @@ class Server:
         if on_gpu:
             torch.cuda.empty_cache()
         gc.freeze()
-        return {"launches": launches, "warnings": warnings}
+        return {"launches": launches, "warnings": warnings, "sources": sources_beside(scripts[0]["path"])}
 
     def become_compiler(self) -> None:
         os.nice(10)
@@ -133,6 +140,10 @@ class Server:
     def build(self, fingerprints: list[str], config: Config) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             return [builder.build(self._recordings[each], config, self._gpu) for each in fingerprints]
+
+    def pruned(self, fingerprint: str, configs: list[Config]) -> list[bool]:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            return list(map(self._recordings[fingerprint].call.pruned, configs))
 
     def open_bench(
         self, launch: dict[str, Any], footprint: dict[str, Any] | None, roundings: list[str]
@@ -187,12 +198,15 @@ class Server:
         measurements, damaged = self._benches[fingerprint].attempt(config, 1, methods, effort)
         return {"measurements": measurements, "damaged": damaged}
 
+    def compile(self, fingerprint: str, config: Config) -> Any:
+        return self._benches[fingerprint].compile(config)
+
     def confirm(self, fingerprint: str, config: Config) -> dict[str, Any]:
         measurements, damaged = self._benches[fingerprint].attempt(config, RACE_CHECKS)
         return {"measurements": measurements, "damaged": damaged}
 
-    def compare(self, fingerprint: str, configs: list[Config]) -> Any:
-        return self._benches[fingerprint].compare(configs)
+    def compare(self, fingerprint: str, configs: list[Config], timing: str) -> Any:
+        return self._benches[fingerprint].compare(configs, timing)
 
 
 def _attach(descriptor: int) -> Connection:

@@ -17,7 +17,6 @@ HEAD_START_CLOCKS = 150_000
 """For each launch that the host has to queue."""
 GRAPH_US, MOST_GRAPH_LAUNCHES, GRAPH_REPLAYS = 500.0, 40, 3
 POWER_BATCH_US = 8000.0
-POWER_SETTLE_S, POWER_WINDOW_S = 0.1, 0.18
 
 Launcher = Callable[[], None]
 
@@ -29,13 +28,15 @@ class Effort:
     allowance_us: float
     fewest: int
     most: int
+    power_settle_s: float
+    power_window_s: float
 
     def launches(self, time_us: float) -> int:
         return min(max(int(self.allowance_us / max(time_us, 1.0)), self.fewest), self.most)
 
 
-THOROUGH = Effort(6000.0, 3, 21)
-BRIEF = Effort(1500.0, 2, 7)
+THOROUGH = Effort(6000.0, 3, 21, 0.3, 0.45)
+BRIEF = Effort(1500.0, 2, 7, 0.1, 0.18)
 
 
 @cache
@@ -75,7 +76,7 @@ def _measure_once(
 ) -> Measurement:
     power_w = None
     if method == "power":
-        times, power_w = _sustained(launch, rough_us)
+        times, power_w = _sustained(launch, effort, rough_us)
     elif method == "graph":
         graph, launches = _graph(launch, rough_us)
         times = [each / launches for each in _timed(graph.replay, GRAPH_REPLAYS + 1, _nothing)[1:]]
@@ -134,7 +135,7 @@ def _graph(launch: Launcher, rough_us: float) -> tuple[Any, int]:
     return graph, launches
 
 
-def _sustained(launch: Launcher, rough_us: float) -> tuple[list[float], float | None]:
+def _sustained(launch: Launcher, effort: Effort, rough_us: float) -> tuple[list[float], float | None]:
     """Return the time of a launch in each of the last batches of a long loop, and the mean power."""
     graph, launches = _graph(launch, rough_us)
     replays = max(1, round(POWER_BATCH_US / _timed(graph.replay, 2, _nothing)[1]))
@@ -150,7 +151,7 @@ def _sustained(launch: Launcher, rough_us: float) -> tuple[list[float], float | 
 
     keep_busy()
     keep_busy()
-    power_w = telemetry().mean_power_w(keep_busy, POWER_SETTLE_S, POWER_WINDOW_S)
+    power_w = telemetry().mean_power_w(keep_busy, effort.power_settle_s, effort.power_window_s)
     keep_busy()
     torch.cuda.synchronize()
     return [1000 * start.elapsed_time(end) / (replays * launches) for start, end in batches], power_w

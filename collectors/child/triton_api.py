@@ -1,6 +1,7 @@
 """All our use of Triton's private API."""
 
 import contextlib
+import copy
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from collectors.launch import Config
 from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
 from perfmodel.program import AccessLayout
@@ -104,6 +106,18 @@ def pruned_configs(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return list(autotuner.configs)
     autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
     return list(autotuner.prune_configs(kwargs))
+
+
+def changed_config(listed: Any, config: Config) -> Any:
+    """A copy of a `triton.Config`, with other values."""
+    changed = copy.copy(listed)
+    changed.kwargs = dict(listed.kwargs)
+    for name, value in config.items():
+        if name in ("num_warps", "num_stages", "num_ctas", "maxnreg"):
+            setattr(changed, name, (value or None) if name == "maxnreg" else value)
+        else:
+            changed.kwargs[name] = value
+    return changed
 
 
 def source_digest(kernel: Any) -> str:

@@ -62,6 +62,54 @@ def test_a_replay_keeps_its_budget_and_reads_no_time_that_it_did_not_pay_for(tun
     assert (tuner.folder / ".tuner/results.sqlite").exists()
 
 
+def test_energy_has_its_own_winner_and_every_decision_is_written(tuner):
+    rows = (f"{block},4,{time_us},{power_w}" for block, time_us, power_w in ((512, 20, 600), (1024, 21, 400)))
+    (tuner.folder / "a.csv").write_text(
+        "\n".join(["BLOCK,num_warps,time_us,power_w", *rows, "32,4,90,300", "16,4,99,9"])
+    )
+    command = (tuner.script("in_place"), "--replay", "a.csv", "--constraint", "BLOCK >= 32")
+    assert tuner.kernels(*command)[0]["best"]["config"]["BLOCK"] == 512
+    result = tuner.document("run", *command, "--objective", "energy", "--decisions", "why.jsonl")
+    (kernel,) = result["kernels"]
+    assert (result["objective"], result["timing"], kernel["ending"]) == ("energy", "graph", "settled")
+    assert (kernel["best"]["config"]["BLOCK"], kernel["best"]["energy_uj"]) == (1024, 8400)
+    assert (kernel["dropped"], kernel["gain_left_pct"]) == ({"it is outside the space": 1}, 0)
+    decisions = list(map(json.loads, (tuner.folder / "why.jsonl").read_text().splitlines()))
+    assert [each["config"] for each in decisions if each["action"] == "measured"] == [
+        each["config"] for each in kernel["trials"]
+    ]
+
+
+def test_earlier_results_steer_a_search_but_are_measured_again(tuner):
+    command = (tuner.script("in_place"), "--budget", 2, "--replay", write_table(tuner.folder / "a.csv", bowl))
+    trials = [
+        {"config": {"BLOCK": block, "num_warps": warps}, "status": "ok", "time_us": time_us, "forecast_us": 9}
+        for block, warps, time_us in ((128, 8, 0.01), (32, 4, 9), (512, 4, 9), (128, 4, 9))
+    ]
+    kernels = [{"name": "accumulate", "signature": "float32[9]", "trials": trials}]
+    (tuner.folder / "old.json").write_text(json.dumps({"gpu": "A100", "kernels": kernels}))
+    (kernel,) = tuner.kernels(*command, "--from", "old.json")
+    assert (kernel["trials"][1]["config"], kernel["trials"][1]["time_us"]) == (
+        trials[0]["config"],
+        bowl(128, 8),
+    )
+    assert "seeded with results for (float32[9]) on the A100" in kernel["notes"][-1]
+
+
+def test_several_argument_lists_are_taken_by_what_they_could_save(tuner):
+    shapes = ("--args", "64 512", "--args", "8192 4096", "--args", "64  512")
+    done = tuner(tuner.script("row_norm"), *shapes, "--timing", "graph", "--space", "num_warps=4", "--json")
+    result = json.loads(done.stdout)
+    assert [each["arguments"] for each in result["kernels"]] == [["64", "512"], ["8192", "4096"]]
+    assert done.stderr.index("[8192, 4096]") < done.stderr.index("[64, 512]")
+    assert result["kernels"][0]["best"]["time_us"] < 3.5  # Below the floor of a cold timing.
+
+
+def test_a_script_that_outlasts_the_time_limit_is_stopped(tuner):
+    (tuner.folder / "script.py").write_text("import time; time.sleep(600)")
+    assert "Raise --time-limit" in tuner.refusal("run", "script.py", "--time-limit", 1, status=1)
+
+
 def test_rejections_are_free_and_crashes_are_not(tuner):
     kinds = {1: "out_of_resources", 2: "compile_error", 4: "crash"}
     table = write_table(tuner.folder / "a.csv", lambda _, warps: kinds.get(warps, 9), blocks=(512,))
@@ -94,6 +142,11 @@ def test_a_table_in_which_nothing_works_exits_with_1(tuner):
         (None, ["--space", "BLOCK"], "NAME=1,2,4"),
         (None, ["--replay", "bad.csv"], "bad.csv, line 2: time_us is 'fast'"),
         (None, ["--budget", "-1"], "--budget"),
+        (None, ["--constraint", "BLOK > 1"], "no parameter 'BLOK' (named in a constraint)"),
+        (None, ["--objective", "energy", "--timing", "cold"], "Drop --timing"),
+        (None, ["--devices", "0;1"], "as in 0,1"),
+        (None, ["--devices", "7"], "finds no GPU"),
+        (None, ["--args", "'open"], "cannot split --args"),
     ],
 )
 def test_bad_input_gets_a_short_message(tuner, source, flags, message):

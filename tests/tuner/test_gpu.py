@@ -6,6 +6,9 @@ from contextlib import closing
 
 import pytest
 
+from collectors.outpost import Order, Outpost, Parcel
+from perfmodel.records import to_json
+
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 
@@ -91,3 +94,52 @@ def test_a_killed_run_resumes(tuner, ending):
     assert [trial["time_us"] for trial in kernel["trials"] if trial["resumed"]] == saved
     assert len({str(trial["config"]) for trial in kernel["trials"]}) == len(kernel["trials"])
     assert kernel["measurements"] <= 14
+
+
+def test_shapes_share_a_budget_their_results_and_a_cover(tuner):
+    shapes = [word for size in ("64 512", "2048 4096", "8192 4096") for word in ("--args", size)]
+    result = tuner.document(
+        "run", tuner.script("row_norm"), *shapes, "--total-budget", 24, "--cover", 10, "--timing", "graph"
+    )
+    small, _, large = kernels = result["kernels"]
+    assert sum(each["measurements"] for each in kernels) <= 24
+    assert small["budget"] < large["budget"]
+    assert small["best"]["time_us"] < 3.5
+    assert any("seeded" in note for note in small["notes"])
+    assert not any(trial["resumed"] for each in kernels for trial in each["trials"])
+    shares = [share for cover in result["covers"] for share in cover["configs"]]
+    assert sorted(at for share in shares for at in share["kernels"]) == [0, 1, 2]
+    for share in shares:
+        for times_us in (
+            {str(t["config"]): t["time_us"] for t in kernels[at]["trials"]} for at in share["kernels"]
+        ):
+            assert times_us[str(share["config"])] <= 1.1 * min(filter(None, times_us.values()))
+
+
+def test_two_workers_on_one_gpu_honour_the_scripts_pruning_and_hook(tuner):
+    (kernel,) = tuner.kernels(tuner.script("pruned"), "--devices", "0,0", "--budget", 9, "--timing", "warm")
+    assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
+    assert all(
+        32 * each["config"]["num_warps"] <= each["config"]["BLOCK"] <= 1024 for each in kernel["trials"]
+    )
+    assert kernel["best"]["time_us"] < kernel["baseline"]["time_us"]
+
+
+def test_energy_is_measured(tuner):
+    (kernel,) = tuner.kernels(tuner.script("in_place"), "--objective", "energy", "--budget", 3)
+    assert 50 < kernel["best"]["energy_uj"] / kernel["best"]["time_us"] < 1500
+    assert kernel["best"]["energy_uj"] < 0.8 * kernel["baseline"]["energy_uj"]
+
+
+def test_a_cluster_worker_rebuilds_a_launch_from_the_files_that_it_is_sent(tuner, capture):
+    (script := tuner.folder / "script.py").write_text("import helper")
+    (tuner.folder / "helper.py").write_text(tuner.script("hazards").read_text())
+    found = capture(script)
+    order = to_json(Order(found.launches[0], None, "cold", None, Parcel.of(found.sources)))
+    for each in tuner.folder.glob("*.py"):
+        each.unlink()
+    outpost = Outpost()
+    replies = [outpost.answer("measure", order, {"MODE": mode})[1] for mode in (3, 1, 0)]
+    assert [each["status"] for each in replies] == ["compile_error", "crash", "ok"]
+    assert outpost.answer("compare", order, [{"MODE": 0}])[1][0][0]["time_us"] > 0
+    outpost.answer("close")

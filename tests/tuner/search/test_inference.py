@@ -4,10 +4,10 @@ import statistics
 import pytest
 
 from hardware_specs import load_gpu
-from tuner.inference import infer_space
-from tuner.pool import Pool
-from tuner.proposers import BATCH, SAMPLED_TILINGS, Sampler
-from tuner.space import tiling_of
+from tuner.search.inference import infer_space
+from tuner.search.pool import Pool
+from tuner.search.proposers import BATCH, SAMPLED_TILINGS, Sampler
+from tuner.search.space import combinations, tiling_of
 
 H100 = load_gpu("H100")
 
@@ -62,7 +62,7 @@ def test_an_override_thaws_a_frozen_parameter(pool):
     ("kernel", "cause"), [("skips", "leaves part of `y` unwritten"), ("overruns", "writes outside `y`")]
 )
 def test_sizes_that_need_the_missing_mask_are_suspect(pool, kernel, cause):
-    found = pool("missing_mask", kernel).add_tilings([{"BLOCK": 1024}, {"BLOCK": 2048}])
+    found = pool("missing_mask", kernel).offer_tilings([{"BLOCK": 1024}, {"BLOCK": 2048}], "")
     assert {each.config["BLOCK"]: each.suspicion for each in found} == {1024: None, 2048: cause}
 
 
@@ -72,7 +72,7 @@ def test_a_large_space_is_sampled_repeatably_towards_fast_forecasts(pool):
         Sampler(seed=3).start(each)
     assert [each.config for each in first.candidates] == [each.config for each in second.candidates]
     tilings = len(first.candidates) / len(first.space.expand({}))
-    assert SAMPLED_TILINGS / 2 < tilings < first.space.tiling_count / 2
+    assert SAMPLED_TILINGS / 2 < tilings < combinations(first.space.tiling_values) / 2
     groups = itertools.groupby(first.candidates, lambda each: tiling_of(each.config))
     times = [min(each.estimate.time_us for each in group if each.estimate) for _, group in groups]
     at_random, guided = times[: 2 * BATCH], times[3 * BATCH :]

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from collectors.errors import InputError
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -18,12 +20,23 @@ Gpus = Annotated[list[str], typer.Option(metavar="A,B", help=f"{GPU_HELP} May be
 Settings = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")
 ]
-Values = Annotated[list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values.")]
+Values = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values, or A..B:STEP.")
+]
+Devices = Annotated[str | None, typer.Option(metavar="0,1", help="Measure on these GPUs of this machine.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Measure on a Ray cluster.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 ModelFile = Annotated[
     str | None,
     typer.Option(metavar="FILE", envvar="TUNER_MODEL", help="From `tuner train`, or `analytical`."),
 ]
+
+
+def parse_devices(text: str | None) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")] if text is not None else []
+    if not all(part.isdecimal() and len(part) < 4 for part in parts):
+        raise InputError(f"--devices is {text!r}. Give the GPUs' numbers, as in 0,1.")
+    return tuple(map(int, parts))
 
 
 def open_console(as_json: bool) -> "Console":

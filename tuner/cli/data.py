@@ -10,7 +10,18 @@ import typer
 
 from collectors.errors import InputError, RunError
 from perfmodel.records import to_json
-from tuner.cli_options import Arguments, Json, Kernel, Values, finish, open_console, tell
+from tuner.cli.options import (
+    Arguments,
+    Devices,
+    Json,
+    Kernel,
+    Ray,
+    Values,
+    finish,
+    open_console,
+    parse_devices,
+    tell,
+)
 
 SWITCH_INTERVAL_S = 0.0005
 """The thread that feeds the GPU must not queue behind those that compile."""
@@ -42,11 +53,14 @@ def collect(
         str | None, typer.Option(metavar="GPU", help="Measure nothing: needs no GPU.")
     ] = None,
     seed: Annotated[int, typer.Option(help="For the sample of configurations.")] = 0,
+    devices: Devices = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Sweep a script, or the built-in corpus, into a dataset."""
     from tuner import collect as collecting
-    from tuner.space import parse_overrides
+    from tuner.collect_on_cluster import collect_on_cluster
+    from tuner.search.overrides import parse_overrides
 
     request = collecting.Request(
         out=out,
@@ -59,10 +73,11 @@ def collect(
         time_limit_s=time_limit or math.inf,
         compile_for=compile_for,
         seed=seed,
+        devices=parse_devices(devices),
     )
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     try:
-        result = collecting.collect(request, tell)
+        result = collect_on_cluster(request, ray, tell) if ray else collecting.collect(request, tell)
     except KeyboardInterrupt:
         raise RunError("interrupted. What was measured is saved; the same command resumes.") from None
     rest = "" if result.complete else " The same command adds more."
@@ -117,8 +132,8 @@ def evaluate(
 ) -> None:
     """Score the surrogate on kernel families and GPUs left out of its fit."""
     from surrogate import evaluation
+    from tuner.cli.display_models import show_evaluation
     from tuner.datasets import load_samples
-    from tuner.display_models import show_evaluation
 
     result = evaluation.evaluate(load_samples(datasets or (), corpus, specs or ()), folds or 0, tell)
     show_evaluation(result, open_console(as_json))

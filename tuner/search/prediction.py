@@ -1,15 +1,14 @@
 """Orders and picks configurations without measuring anything."""
 
-import math
+import time
 from collections.abc import Sequence
 
 from collectors.launch import Config
-from perfmodel.estimate import Estimate
 from tuner.answers import Prediction
-from tuner.finals import Verdict
-from tuner.pool import Candidate, Pool
-from tuner.proposers import Proposer
 from tuner.results import Choice
+from tuner.search.finals import Verdict
+from tuner.search.pool import Candidate, Pool
+from tuner.search.proposers import Proposer
 
 BATCH = 4
 """Fixed, rather than the number of cores, so that every machine gives the same order."""
@@ -22,9 +21,8 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Fastest first. Those that are not expected to work come last."""
 
     def order(candidate: Candidate) -> tuple[bool, bool, bool, float]:
-        estimate = candidate.estimate
-        misfit, time_us = (bool(estimate.exceeded), estimate.time_us) if estimate else (False, math.inf)
-        return bool(candidate.rejection), bool(candidate.suspicion), misfit, time_us
+        misfit = bool(candidate.estimate and candidate.estimate.exceeded)
+        return bool(candidate.rejection), bool(candidate.suspicion), misfit, candidate.cost
 
     return sorted(candidates, key=order)
 
@@ -32,6 +30,8 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 def compile_contenders(pool: Pool, proposers: Sequence[Proposer]) -> None:
     """Compile the leaders, whose forecasts then change, until the leaders are all compiled."""
     for _ in range(MOST_BATCHES):
+        if time.monotonic() > pool.deadline:
+            return
         for proposer in proposers:
             proposer.follow(pool, ranked(_inside(pool))[:1])
         pool.compile([each for each in ranked(_inside(pool))[:CONTENDERS] if not each.build][:BATCH])
@@ -42,15 +42,11 @@ def compile_down_the_ranking(pool: Pool, allowance_s: float) -> None:
     chosen = []
     for each in ranked(_inside(pool)):
         if each.estimate and not (each.build or each.suspicion or each.estimate.exceeded):
-            allowance_s -= _compile_s(each.estimate)
+            allowance_s -= each.compile_s
             if allowance_s < 0:
                 break
             chosen.append(each)
     pool.compile(chosen)
-
-
-def _compile_s(estimate: Estimate) -> float:
-    return 0.08 + 0.0006 * estimate.code_instructions + 0.002 * estimate.facts.spill_bytes
 
 
 def best_compiled(pool: Pool, candidates: Sequence[Candidate]) -> Candidate | None:
@@ -63,10 +59,13 @@ def best_compiled(pool: Pool, candidates: Sequence[Candidate]) -> Candidate | No
     return None
 
 
-def predict_best(pool: Pool, proposers: Sequence[Proposer], own: Sequence[Config]) -> Verdict:
+def predict_best(
+    pool: Pool, proposers: Sequence[Proposer], own: Sequence[Config], deadline: float
+) -> Verdict:
+    baseline = best_compiled(pool, pool.add(own))
+    pool.deadline = deadline
     for proposer in proposers:
         proposer.start(pool)
-    baseline = best_compiled(pool, pool.add(own))
     compile_contenders(pool, proposers)
     safe = [each for each in _inside(pool) if not each.suspicion]
     best = best_compiled(pool, [*filter(None, [baseline]), *safe])
@@ -74,11 +73,12 @@ def predict_best(pool: Pool, proposers: Sequence[Proposer], own: Sequence[Config
 
 
 def _inside(pool: Pool) -> list[Candidate]:
-    return [each for each in pool.candidates if pool.space.holds(each.config)]
+    return [each for each in pool.candidates if pool.space.holds(each.config) and not each.pruned]
 
 
 def _choice(candidate: Candidate | None) -> Choice | None:
     if candidate is None:
         return None
     predicted = Prediction.of(candidate)
-    return Choice(candidate.config, predicted.time_us, False, predicted.low_us, predicted.high_us)
+    energy_uj = candidate.cost if candidate.power_w else None
+    return Choice(candidate.config, predicted.time_us, False, predicted.low_us, predicted.high_us, energy_uj)

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,9 +12,8 @@ import typer
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError, list_gpus, load_gpu
 from perfmodel.records import to_json
-from tuner import cli_data
-from tuner.cli_options import (
-    GPU_HELP,
+from tuner.cli import data, tuning
+from tuner.cli.options import (
     Arguments,
     Gpu,
     Gpus,
@@ -24,7 +22,6 @@ from tuner.cli_options import (
     ModelFile,
     Script,
     Settings,
-    Values,
     finish,
     open_console,
 )
@@ -41,39 +38,7 @@ app = typer.Typer(
 )
 
 
-@app.command()
-def run(
-    script: Script,
-    arguments: Arguments = None,
-    budget: Annotated[int, typer.Option(min=0, help="The most configurations to run, for each launch.")] = 50,
-    kernel: Kernel = None,
-    gpu: Annotated[str | None, typer.Option(help=GPU_HELP)] = None,
-    space: Values = None,
-    replay: Annotated[
-        Path | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
-    ] = None,
-    seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
-    model: ModelFile = None,
-    as_json: Json = False,
-) -> None:
-    """Find the fastest configuration of each kernel that a script launches."""
-    from tuner import run as running
-    from tuner.display import show_run
-    from tuner.progress import Progress
-    from tuner.space import parse_overrides
-
-    overrides = parse_overrides(space or ())
-    request = running.Request(
-        script, tuple(arguments or ()), budget, kernel, gpu, overrides, replay, seed, model
-    )
-    console = open_console(as_json)
-    with closing(Progress(console)) as progress:
-        try:
-            result = running.run(request, progress)
-        except KeyboardInterrupt:
-            raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
-    show_run(result, console)
-    finish(to_json(result) if as_json else None, any(each.best for each in result.kernels))
+app.command("run")(tuning.run)
 
 
 @app.command()
@@ -91,7 +56,8 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict each kernel's time on one or more GPUs."""
-    from tuner import api, display_answers
+    from tuner import api
+    from tuner.cli import display_answers
 
     options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
     answers = [
@@ -118,7 +84,8 @@ def rank(
     as_json: Json = False,
 ) -> None:
     """Order configurations by their predicted time."""
-    from tuner import api, display_answers
+    from tuner import api
+    from tuner.cli import display_answers
 
     answer = api.rank(
         script,
@@ -147,7 +114,8 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say what limits each kernel, which lines cost most, and what to change."""
-    from tuner import api, display_answers
+    from tuner import api
+    from tuner.cli import display_answers
 
     options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
     answer = api.explain(script, gpu, profile=profile, model=model, **options)
@@ -160,7 +128,8 @@ def check(
     script: Script, gpu: Gpus, arguments: Arguments = None, kernel: Kernel = None, as_json: Json = False
 ) -> None:
     """Exit with 1 if a configuration in the script does not compile or fit on a GPU."""
-    from tuner import api, display_answers
+    from tuner import api
+    from tuner.cli import display_answers
 
     answers = [api.check(script, each, arguments=arguments or (), kernel=kernel) for each in _split_gpus(gpu)]
     display_answers.show_check(answers, open_console(as_json))
@@ -171,7 +140,7 @@ def check(
 @app.command()
 def gpus(as_json: Json = False) -> None:
     """List the GPUs that have a spec file."""
-    from tuner.display_answers import show_gpus
+    from tuner.cli.display_answers import show_gpus
 
     if as_json:
         print(json.dumps({"gpus": to_json(list_gpus())}))
@@ -179,7 +148,7 @@ def gpus(as_json: Json = False) -> None:
         show_gpus(list_gpus(), open_console(as_json))
 
 
-for _name, _command in cli_data.COMMANDS.items():
+for _name, _command in data.COMMANDS.items():
     app.command(_name)(_command)
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 from rich.console import Console
 from rich.table import Table
 
-from collectors.launch import Config, Status
-from tuner.results import Choice, KernelResult, RunResult
+from collectors.launch import UNSET_OPTIONS, Config, Status
+from tuner.results import Choice, Cover, KernelResult, RunResult, Trial
 
 _CONFIG_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -16,12 +16,22 @@ def format_time(time_us: float | None) -> str:
     return "unknown" if time_us is None else f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
 
 
+def format_cost(result: Trial | Choice) -> str:
+    time = format_time(result.time_us)
+    return f"{result.energy_uj / 1000:.4g} mJ in {time}" if result.energy_uj else time
+
+
 def format_config(config: Config) -> str:
-    return " ".join(f"{name}={value}" for name, value in config.items())
+    return " ".join(f"{name}={value}" for name, value in _without_unset(config).items())
+
+
+def _without_unset(config: Config) -> Config:
+    return {name: value for name, value in config.items() if UNSET_OPTIONS.get(name) != value}
 
 
 def triton_config(config: Config) -> str:
     """Python source to paste into an autotuner's list."""
+    config = _without_unset(config)
     constants = (
         f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in _CONFIG_KEYWORDS
     )
@@ -39,6 +49,19 @@ def show_run(result: RunResult, console: Console) -> None:
             console.print(note)
         if kernel.best:
             console.print(triton_config(kernel.best.config), style="green")
+    for cover in result.covers:
+        _show_cover(cover, result, console)
+
+
+def _show_cover(cover: Cover, result: RunResult, console: Console) -> None:
+    console.print(
+        f"\n{cover.name}: {len(cover.configs)} to stay within {cover.loss_pct:g}% on every shape",
+        style="bold",
+    )
+    for share in cover.configs:
+        console.print(triton_config(share.config), style="green")
+        shapes = "; ".join(result.kernels[at].signature for at in share.kernels)
+        console.print(f"  at worst {share.worst_loss_pct:.1f}% off, for {shapes}")
 
 
 def _summary(kernel: KernelResult, result: RunResult) -> Table:
@@ -47,10 +70,16 @@ def _summary(kernel: KernelResult, result: RunResult) -> Table:
     table.add_column(overflow="fold")
     for label, choice in (("baseline", kernel.baseline), ("best", kernel.best)):
         table.add_row(label, _describe(choice))
-    if kernel.speedup:
-        table.add_row("speed-up", f"{kernel.speedup:.2f}x ({result.mode})")
-    used = "none" if result.mode == "predicted" else f"{kernel.measurements} of {result.budget}"
-    table.add_row("measurements", f"{used}, from {kernel.candidates} candidates forecast")
+    if kernel.gain:
+        label = "speed-up" if result.objective == "time" else "less energy"
+        table.add_row(label, f"{kernel.gain:.2f}x ({result.mode})")
+    used = "none" if result.mode == "predicted" else f"{kernel.measurements} of {kernel.budget}"
+    table.add_row(
+        "measurements", f"{used}, from {kernel.candidates} candidates forecast and {kernel.compiled} compiled"
+    )
+    if kernel.ending and kernel.gain_left_pct is not None:
+        left = f"measuring all others would gain a predicted {kernel.gain_left_pct:.1f}%"
+        table.add_row("stopped", f"{kernel.ending.reason}: {left}")
     if failures := Counter(trial.status for trial in kernel.trials if trial.status != Status.OK):
         table.add_row("failed", ", ".join(f"{count} {status}" for status, count in failures.items()))
     for name, reason in kernel.frozen.items():
@@ -62,6 +91,6 @@ def _describe(choice: Choice | None) -> str:
     if choice is None:
         return "none"
     if choice.measured:
-        return f"{format_time(choice.time_us)}  {format_config(choice.config)}"
+        return f"{format_cost(choice)}  {format_config(choice.config)}"
     interval = f" ({choice.low_us:.1f} to {choice.high_us:.1f})" if choice.low_us else ""
-    return f"{format_time(choice.time_us)} predicted{interval}  {format_config(choice.config)}"
+    return f"{format_cost(choice)} predicted{interval}  {format_config(choice.config)}"

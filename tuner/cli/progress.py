@@ -1,21 +1,25 @@
 """Live progress: a bar on a terminal, and a line for each trial anywhere else."""
 
+import json
+import math
 from collections.abc import Sequence
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
 from collectors.launch import Launch
-from tuner.display import format_config, format_time
-from tuner.results import Trial
+from tuner.cli.display import format_config, format_cost
+from tuner.job import Observer
+from tuner.results import Decision, Trial
 
 
-class Progress:
+class Progress(Observer):
     """Writes to standard error, but for the headline, which goes where the results do."""
 
-    def __init__(self, results: Console) -> None:
-        self._results = results
+    def __init__(self, results: Console, decisions: TextIO | None) -> None:
+        self._results, self._decisions = results, decisions
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         text = TextColumn("{task.description}", markup=False)
         self._bars = Bars(
@@ -51,13 +55,18 @@ class Progress:
     def trial(self, trial: Trial) -> None:
         self._trials[format_config(trial.config)] = trial
         spent = sum(each.status.ran for each in self._trials.values())
-        best_us = min((each.time_us for each in self._trials.values() if each.time_us), default=None)
+        best = min(self._trials.values(), key=lambda each: each.cost or math.inf)
         self._bars.update(
-            self._task, completed=spent, description=f"{spent} measured, best {format_time(best_us)}"
+            self._task, completed=spent, description=f"{spent} measured, best {format_cost(best)}"
         )
-        if not self._console.is_terminal or trial.time_us == best_us:
-            outcome = format_time(trial.time_us) if trial.time_us else trial.status
+        if not self._console.is_terminal or trial is best:
+            outcome = format_cost(trial) if trial.time_us else trial.status
             self._console.print(f"  {spent:3}/{self._budget} {outcome:>16}  {format_config(trial.config)}")
+
+    def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None:
+        for each in decisions if self._decisions else ():
+            line = {"kernel": launch.kernel, "signature": launch.signature, **vars(each)}
+            print(json.dumps(line), file=self._decisions)
 
     def close(self) -> None:
         if self._console.is_terminal:

@@ -10,7 +10,7 @@ from collectors.launch import Status
 from hardware_specs import GpuSpec
 from surrogate.forecast import Basis
 from tuner.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking
-from tuner.display import format_config, format_time
+from tuner.cli.display import format_config, format_time
 
 BAR_WIDTH = 30
 _BASES = {

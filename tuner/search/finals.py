@@ -5,9 +5,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from collectors.launch import Config, Status
+from collectors.launch import Config, Measurement, Status
 from tuner.results import Choice, Trial
-from tuner.search import Search
+from tuner.search.loop import Search
+from tuner.search.policy import measure_s
+from tuner.search.pool import Pool
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.05
@@ -22,19 +24,22 @@ class Verdict:
     note: str = ""
 
 
+def finals_s(pool: Pool, own: Sequence[Config]) -> float:
+    """A forecast of how long `settle` takes."""
+    each_s = min((measure_s(each, pool.method) for each in pool.add(own[:1])), default=0.0)
+    return 4 * (FINALISTS + 1) * each_s
+
+
 def settle(search: Search, own: Sequence[Config]) -> Verdict:
     baselines = _confirmed(search, own, 2)
     finalists = [each for each in _confirmed(search, None, FINALISTS) if each not in baselines]
     entrants = [*baselines, *finalists]
     if not entrants:
         return Verdict(None, None, "No configuration that was tried works.")
-    rounds = search.device.compare([each.config for each in entrants]) or [
-        [each.time_us or 0.0] for each in entrants
-    ]
-    choices = [
-        Choice(each.config, statistics.median(times), True)
-        for each, times in zip(entrants, rounds, strict=True)
-    ]
+    results: list[Sequence[Trial | Measurement]] = [[each] for each in entrants]
+    results[:] = search.device.compare([each.config for each in entrants]) or results
+    rounds = [[each.energy_uj or each.time_us or 0.0 for each in own] for own in results]
+    choices = [_choice(each.config, own) for each, own in zip(entrants, results, strict=True)]
 
     def fastest(count: int) -> int:
         return min(range(count), key=lambda index: statistics.median(rounds[index]))
@@ -52,9 +57,16 @@ def settle(search: Search, own: Sequence[Config]) -> Verdict:
     return Verdict(choices[baseline], choices[winner])
 
 
-def beats(challenger_us: Sequence[float], baseline_us: Sequence[float]) -> bool:
-    """Compare times from the same rounds. A recording has one round and no noise."""
-    gains = [math.log(theirs / ours) for ours, theirs in zip(challenger_us, baseline_us, strict=True)]
+def _choice(config: Config, rounds: Sequence[Trial | Measurement]) -> Choice:
+    time_us = statistics.median(each.time_us or 0.0 for each in rounds)
+    return Choice(
+        config, time_us, True, energy_uj=statistics.median(each.energy_uj or 0.0 for each in rounds) or None
+    )
+
+
+def beats(challenger: Sequence[float], baseline: Sequence[float]) -> bool:
+    """Compare costs from the same rounds. A recording has one round and no noise."""
+    gains = [math.log(theirs / ours) for ours, theirs in zip(challenger, baseline, strict=True)]
     if len(gains) == 1:
         return gains[0] > 0
     middle = statistics.median(gains)
@@ -63,12 +75,10 @@ def beats(challenger_us: Sequence[float], baseline_us: Sequence[float]) -> bool:
 
 
 def _confirmed(search: Search, among: Sequence[Config] | None, count: int) -> list[Trial]:
-    """The fastest few that pass repeated checks."""
+    """The best few that pass repeated checks."""
     passed: list[Trial] = []
-    for trial in search.fastest(among):
-        if len(passed) == count or (
-            passed and (trial.time_us or 0) > FINALIST_MARGIN * (passed[0].time_us or 0)
-        ):
+    for trial in search.best(among):
+        if len(passed) == count or (passed and (trial.cost or 0) > FINALIST_MARGIN * (passed[0].cost or 0)):
             break
         outcome = search.device.confirm(trial.config)
         if outcome.status == Status.OK:

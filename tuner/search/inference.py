@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from collectors.compiler import Compiler
-from collectors.launch import Config, Launch, Setting
+from collectors.launch import UNSET_OPTIONS, Config, Launch, Setting
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
+from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
-from tuner.space import OPTIONS, Space
+from tuner.search.space import OPTIONS, Space
 
 DOT_BLOCKS = (16, 256)
 OTHER_BLOCKS = (1, 16384)
@@ -21,6 +22,7 @@ COUNTS = (1, 32)
 """For splits, groups and steps, which size no tile."""
 TILE_ELEMENTS = (32, 65536)
 STAGES = (1, 2, 3, 4, 5, 6)
+REGISTER_CAPS = (0, 64, 80, 96, 128, 168)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def infer_space(
         else:
             frozen[name] = reason or ""
     options = _option_values(launch, base, gpu)
+    rare = {name: each for name, each in _rare_options(launch, base, gpu).items() if name not in options}
+    options |= rare
     frozen |= {name: _DERIVED for name in options if name in launch.derived and name not in overrides}
     values |= {name: each for name, each in options.items() if name not in frozen}
     values |= overrides
@@ -64,6 +68,7 @@ def infer_space(
         frozen,
         frozenset(overrides),
         inert={} if stages_matter else {"num_stages": launch.options["num_stages"]},
+        resting={name: launch.settable[name] for name in rare if name in values and name not in overrides},
         plausible=(lambda tiling: True) if set(overrides) - set(OPTIONS) else sizes.plausible,
     )
 
@@ -153,11 +158,28 @@ def _option_values(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[
         "num_warps": {2**power for power in range(most_warps.bit_length())},
         "num_stages": set(STAGES if gpu.vendor == "nvidia" else STAGES[:3]),
     }
-    for name, value in launch.options.items():
-        used = {value, *(config.get(name, value) for config in launch.listed)}
+    for name, value in launch.settable.items():
+        used = {value, *(config.get(name, UNSET_OPTIONS.get(name, value)) for config in launch.listed)}
         if name in OPTIONS and (name in values or len(used) > 1):
             values.setdefault(name, set()).update(used)
     return {name: tuple(sorted(each)) for name, each in values.items()}
+
+
+def _rare_options(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[str, tuple[Setting, ...]]:
+    """Each where it can matter."""
+    if base is None:
+        return {}
+    values: dict[str, tuple[Setting, ...]] = {}
+    if gpu.vendor == "amd":
+        values["waves_per_eu"] = (0, 1, 2, 3, 4)
+        if base.dots and gpu.warp_size == 64:
+            values["matrix_instr_nonkdim"] = (0, 16, 32)
+            values |= {"kpack": (1, 2)} if gpu.target != "gfx950" else {}
+    elif base.dots:
+        values["maxnreg"] = REGISTER_CAPS
+        if capability(gpu) // 10 in (9, 10) and any(each.descriptor for each in base.accesses):
+            values["num_ctas"] = (1, 2)  # A cluster gains by sharing the copies that descriptors make.
+    return {name: tuple(sorted({*each, launch.settable[name]})) for name, each in values.items()}
 
 
 class _TileSizes:

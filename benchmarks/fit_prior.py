@@ -1,0 +1,99 @@
+"""Fit the search's prior on the corpus, by the log loss of its chances of coming near the best so far.
+
+Usage: python benchmarks/fit_prior.py
+
+Prints values for `surrogate/online.py`. Check them with `benchmarks/search.py`, since the searches that they are
+fitted on were run with the present ones.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize
+from search import full_search, load_tables
+
+from collectors.launch import config_key
+from surrogate.online import Belief, Prior, Recollection
+from tuner.search.loop import Strategy
+from tuner.search.memory import Memory
+from tuner.search.policy import Policy
+
+MARGINS = (-0.02, 0.0, 0.03)
+RIVALS = 70
+PULL_TO_START = 3e-4
+SHAPE = ("joint", "single", "own", "slow_noise", "doublings")
+
+
+def moment(table, budget, memory):
+    """A search after `budget` measurements: its points, those tried first, and their true log times."""
+    search = full_search(table, strategy=Strategy(least_gain=0), memory=memory, budget=budget)
+    tried = search.pool.add([trial.config for trial in search.trials])
+    rivals = sorted(
+        (each for each in search.pool.candidates if each not in tried), key=lambda each: each.cost
+    )
+    policy = Policy(search.pool, memory, Prior())
+    policy.outlook({})
+    candidates = [*tried, *rivals[:RIVALS]]
+    return (
+        policy.points(candidates),
+        len(tried),
+        np.log([table.times_us[config_key(each.config)] for each in candidates]),
+    )
+
+
+def memory_of(table, other):
+    space, trials = full_search(table, budget=1).pool.space, full_search(other).trials
+    coordinates = np.array([space.coordinates(each.config) for each in trials])
+    return Memory(
+        (
+            Recollection(
+                coordinates, *np.log([(each.time_us, each.forecast_us) for each in trials]).T, Prior()
+            ),
+        )
+    )
+
+
+def fit(prior, names, moments):
+    start = np.log([getattr(prior, name) for name in names])
+
+    def with_values(logs):
+        return replace(prior, **dict(zip(names, np.exp(logs).tolist(), strict=True)))
+
+    def loss(logs):
+        losses = []
+        for points, tried, truth in moments:
+            belief = Belief(points, {row: math.exp(truth[row]) for row in range(tried)}, with_values(logs))
+            for margin in MARGINS:
+                chances = belief.chances(margin)[tried:].clip(1e-3, 1 - 1e-3)
+                losses.append(
+                    -np.log(np.where(truth[tried:] < belief.best + margin, chances, 1 - chances)).mean()
+                )
+        return np.mean(losses) + PULL_TO_START * ((logs - start) ** 2).sum()
+
+    found = minimize(loss, start, method="L-BFGS-B", options={"maxfun": 150, "eps": 1e-3}).x
+    print(
+        ", ".join(f"{name}={value:.2g}" for name, value in zip(names, np.exp(found), strict=True)), flush=True
+    )
+    return with_values(found)
+
+
+def main(tables):
+    budgets = [(2, 6, 20) if at % 2 else (3, 10) for at in range(len(tables))]
+    plain = [
+        moment(table, budget, Memory()) for table, own in zip(tables, budgets, strict=True) for budget in own
+    ]
+    prior = fit(Prior(), (*SHAPE, "traits", "uncompiled", "slope", "trait_distance"), plain)
+    pairs = [
+        (a, b)
+        for a, b in zip(tables, tables[1:], strict=False)
+        if a.family == b.family and a.configs[0].keys() == b.configs[0].keys()
+    ]
+    seeded = [
+        moment(table, budget, memory_of(table, other)) for table, other in pairs for budget in (1, 3, 8)
+    ]
+    fit(prior, ("memory_share", "memory_doubt", "memory_distance"), seeded)
+
+
+if __name__ == "__main__":
+    main(load_tables(most=5, folds=5))

@@ -1,0 +1,78 @@
+"""The time and memory of a search in spaces of 10^4 and 10^8 combinations, with no GPU and cold caches.
+
+Usage: python benchmarks/large_space.py
+
+The real compiler and model run. A made-up device answers with the forecast, off by a few percent.
+"""
+
+import math
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from collectors.capture import Workshop, find_script
+from collectors.device import Device
+from collectors.launch import Measurement
+from hardware_specs import load_gpu
+from tuner.search.inference import infer_space
+from tuner.search.loop import Search
+from tuner.search.pool import Pool
+from tuner.search.proposers import Neighbours, Sampler
+from tuner.search.space import combinations, own_configs
+
+BUDGET = 25
+BLOCKS = (16, 32, 64, 128, 256)
+COMMON = {
+    "BLOCK_M": BLOCKS,
+    "BLOCK_N": BLOCKS,
+    "BLOCK_K": BLOCKS,
+    "num_warps": (2, 4, 8, 16),
+    "num_stages": (1, 2, 3, 4, 5),
+}
+SPACES = {
+    "small": {"GROUP_M": (1, 4, 8, 16), "maxnreg": (0,)},
+    "large": {"GROUP_M": tuple(range(1, 401)), "maxnreg": (0, *range(156, 255))},
+}
+
+
+class MadeUp(Device):
+    def __init__(self, pool):
+        self._pool = pool
+
+    def measure(self, config):
+        return Measurement(
+            time_us=self._pool.add([config])[0].cost * random.Random(str(config)).uniform(0.95, 1.05)
+        )
+
+
+def search_once(name):
+    start, gpu = time.monotonic(), load_gpu("H100")
+    with Workshop() as workshop:
+        capture = workshop.capture(
+            find_script(Path(__file__).parents[1] / "examples/matmul.py"), gpu, on_gpu=False
+        )
+        launch = capture.launches[0]
+        space = infer_space(launch, capture.compiler, gpu, COMMON | SPACES[name])
+        pool = Pool(launch, space, capture.compiler, gpu)
+        search = Search(pool, [Sampler(0), Neighbours()], MadeUp(pool), lambda trial: None, repeatable=False)
+        search.run(own_configs(launch, space), BUDGET)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(
+        f"10^{math.log10(combinations(space.values)):.0f}: {time.monotonic() - start:.0f} s, {peak_mb:.0f} MB in the search's process;",
+        f"{len(pool.candidates)} forecast, {search.spent} measured, best {search.best()[0].time_us:.1f} us",
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        sys.exit(search_once(sys.argv[1]))
+    for each in SPACES:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(
+                [sys.executable, __file__, each], env=os.environ | {"TRITON_CACHE_DIR": folder}, check=True
+            )

@@ -1,0 +1,149 @@
+"""Time `tuner run` against `triton.autotune` and Helion's tuner on the local GPU, each from a cold cache.
+
+Usage: python benchmarks/wall_time.py SCRIPT TABLE.csv [--peers autotune,helion]
+
+The script has one kernel under `triton.autotune`. The table's rows are that tuner's list; the other two get
+every combination of the values in its columns. Each time is of a whole process. The winners are re-timed in turn.
+"""
+
+import argparse
+import csv
+import json
+import os
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+OPTIONS = ("num_warps", "num_stages")
+
+
+def read_configs(table):
+    rows = csv.DictReader(table.read_text().splitlines())
+    return [{name: int(row[name]) for name in list(row)[: list(row).index("status")]} for row in rows]
+
+
+def values_of(configs):
+    return {name: sorted({each[name] for each in configs}) for name in configs[0]}
+
+
+def as_autotune(script, configs):
+    import triton
+
+    listed = [
+        triton.Config(
+            {name: each[name] for name in each if name not in OPTIONS},
+            **{name: each[name] for name in OPTIONS},
+        )
+        for each in configs
+    ]
+    original, made = triton.autotune, []
+    triton.autotune = lambda configs, **rest: (
+        lambda kernel: made.append(original(listed, **rest)(kernel)) or made[0]
+    )
+    runpy.run_path(script, run_name="__main__")
+    return {name: made[0].best_config.all_kwargs()[name] for name in configs[0]}
+
+
+def as_helion(script, configs):
+    """Its default algorithm and effort. The kernel's last tensor is taken for its output."""
+    import torch
+    import triton
+    from helion.autotuner import EnumFragment, PowerOfTwoFragment, autotune
+
+    winner = {}
+
+    def tune(autotuner, *arguments, grid, warmup, **keywords):
+        def with_config(config):
+            def launch(*given):
+                autotuner.fn[grid](*given, **keywords, **{name: config[name] for name in configs[0]})
+                return [each for each in given if torch.is_tensor(each)][-1]
+
+            return launch
+
+        own = autotuner.configs[0].all_kwargs()
+        fragments = {
+            name: EnumFragment((own[name], *(each for each in values if each != own[name])))
+            if name == "num_stages"
+            else PowerOfTwoFragment(values[0], values[-1], own[name])
+            for name, values in values_of(configs).items()
+        }
+        winner.update(
+            autotune(
+                fragments, with_config, arguments, algorithm="LFBOPatternSearch", autotune_ignore_errors=True
+            )
+        )
+        with_config(winner)(*arguments)
+
+    triton.runtime.Autotuner.run = tune
+    runpy.run_path(script, run_name="__main__")
+    return {name: winner[name] for name in configs[0]}
+
+
+def timed(*command):
+    """Return the seconds that it took, and the JSON in its last line."""
+    with tempfile.TemporaryDirectory() as folder:
+        start, environment = time.monotonic(), os.environ | {"TRITON_CACHE_DIR": folder}
+        done = subprocess.run(
+            [sys.executable, *command], cwd=folder, capture_output=True, text=True, env=environment
+        )
+        wall_s = time.monotonic() - start
+    if done.returncode:
+        print(f"failed after {wall_s:.0f} s: {done.stderr[-1500:]}")
+    return wall_s, None if done.returncode else json.loads(done.stdout.splitlines()[-1])
+
+
+def retime(script, configs):
+    from collectors.capture import Workshop, find_script
+    from collectors.gpu import LocalGpu, Station
+    from hardware_specs import load_gpu
+
+    with Workshop() as workshop:
+        gpu = load_gpu(workshop.machine().gpu_name)
+        launch = workshop.capture(find_script(script), gpu, on_gpu=False).launches[0]
+        with closing(LocalGpu(Station(workshop.nursery), launch, None)) as device:
+            return [statistics.median(each.time_us for each in rounds) for rounds in device.compare(configs)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("script", type=os.path.abspath)
+    parser.add_argument("table", type=lambda text: Path(text).resolve())
+    parser.add_argument("--peers", default="autotune,helion")
+    parser.add_argument("--be", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    configs, sys.argv = read_configs(options.table), sys.argv[:1]
+    if options.be:
+        return print(
+            json.dumps({"autotune": as_autotune, "helion": as_helion}[options.be](options.script, configs))
+        )
+    flags = [f"--space={name}={','.join(map(str, values))}" for name, values in values_of(configs).items()]
+    results = {}
+    for name, own in (("tuner", flags), ("tuner, inferred space", [])):
+        wall_s, document = timed("-m", "tuner", "run", "--budget=50", "--json", options.script, *own)
+        results[name] = wall_s, document["kernels"][0]["best"]["config"]
+        print(
+            name,
+            *results[name],
+            document["gpu"],
+            document["kernels"][0]["measurements"],
+            "measured",
+            flush=True,
+        )
+    for name in filter(None, options.peers.split(",")):
+        results[name] = timed(os.path.abspath(__file__), options.script, options.table, "--be", name)
+        print(name, *results[name], flush=True)
+    results = {name: result for name, result in results.items() if result[1]}
+    times_us = retime(options.script, [config for _, config in results.values()])
+    for (name, (wall_s, _)), time_us in zip(results.items(), times_us, strict=True):
+        print(
+            f"{name:22} {wall_s:6.1f} s, {wall_s / results['tuner'][0]:5.1f} times ours; its winner takes {time_us:.1f} us"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,223 @@
+"""The search and its finals, on real candidates with a scripted device."""
+
+import math
+import random
+import time
+
+import pytest
+
+from collectors.capture import Machine
+from collectors.device import Device, DeviceLost
+from collectors.fleet import Fleet
+from collectors.launch import Measurement, Status
+from hardware_specs import load_gpu
+from tuner.cli.display import triton_config
+from tuner.search.allotment import budget_for
+from tuner.search.cover import find_cover, smallest_cover
+from tuner.search.finals import beats, settle
+from tuner.search.loop import Search
+from tuner.search.memory import remember
+from tuner.search.pool import Pool
+from tuner.search.proposers import Sampler
+from tuner.search.space import Space
+from tuner.store import Context, Store, Timed
+from tuner.target import choose_target
+
+OWN = [{"BLOCK": 32, "num_warps": 4}]
+CONTEXT = Context("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
+
+
+class Scripted(Device):
+    def __init__(self, racy=None, lasts=math.inf):
+        self.asked, self.racy, self.lasts, self.compared = [], racy, lasts, 0
+
+    def time_us(self, config):
+        return 20 + 3200 / config["BLOCK"] + config["num_warps"] / 10
+
+    def compare(self, configs):
+        self.compared += 1
+
+    def measure(self, config):
+        if len(self.asked) >= self.lasts:
+            raise DeviceLost("gone")
+        self.asked.append(config)
+        return Measurement(time_us=self.time_us(config))
+
+    def confirm(self, config):
+        return Measurement(Status.WRONG_RESULT, "race") if config["BLOCK"] == self.racy else Measurement()
+
+
+@pytest.fixture
+def search(capture):
+    def build(device, store):
+        found = capture("in_place")
+        space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8, 64)})
+        pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+        return Search(pool, [Sampler(0)], device, lambda trial: store.save(CONTEXT, trial), repeatable=True)
+
+    return build
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "results.sqlite")
+
+
+def test_a_resumed_search_measures_nothing_twice_and_shares_the_budget(search, store):
+    first, second = Scripted(), Scripted()
+    search(first, store).run(OWN, budget=2)
+    resumed = search(second, store)
+    resumed.resume(store.load(CONTEXT), budget=4)
+    resumed.run(OWN, budget=4)
+    assert (len(first.asked), len(second.asked)) == (2, 2)
+    assert not any(config in first.asked for config in second.asked)
+
+
+def test_hopeless_and_rejected_candidates_never_reach_the_device(search, store):
+    device = Scripted()
+    search(device, store).run(OWN, budget=50)
+    assert len(device.asked) < 16
+    assert all(config["num_warps"] < 64 for config in device.asked)
+    assert {"BLOCK": 2048, "num_warps": 1} in device.asked
+
+
+def test_a_forecast_of_not_fitting_is_confirmed_twice_and_then_trusted(capture):
+    found = capture("in_place")
+    space = Space({"BLOCK": (32, 512, 1024, 2048, 4096, 8192), "num_warps": (64,)})
+    pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    finished = Search(pool, [Sampler(0)], Scripted(), lambda trial: None, repeatable=True)
+    finished.run(OWN, budget=50)
+    assert [trial.status for trial in finished.trials] == ["ok", "out_of_resources", "out_of_resources"]
+
+
+def test_a_finalist_that_races_loses_and_is_saved_as_wrong(search, store):
+    finished = search(Scripted(racy=2048), store)
+    finished.run(OWN, budget=50)
+    assert settle(finished, OWN).best.config["BLOCK"] < 2048
+    assert {trial.status for trial in store.load(CONTEXT) if trial.config["BLOCK"] == 2048} - {
+        Status.OUT_OF_RESOURCES
+    } == {Status.WRONG_RESULT}
+
+
+@pytest.mark.parametrize(
+    ("gain", "noise", "wins"), [(0.05, 0.005, True), (0.004, 0.001, False), (0.02, 0.1, False)]
+)
+def test_a_gain_must_stand_out_of_the_noise(gain, noise, wins):
+    rng = random.Random(0)
+    baseline, challenger = ([mean * rng.gauss(1, noise) for _ in range(12)] for mean in (1, 1 - gain))
+    assert beats(challenger, baseline) == wins
+
+
+def test_every_candidate_ends_measured_or_dropped_with_a_reason(search, store):
+    finished = search(Scripted(), store)
+    finished.run(OWN, budget=50)
+    fates = [each for each in finished.decisions() if each.action != "compiled"]
+    assert sorted(str(each.config) for each in fates) == sorted(
+        str(each.config) for each in finished.pool.candidates
+    )
+    assert {each.action for each in fates} == {"measured", "dropped"}
+    assert all(each.reason for each in finished.decisions())
+    assert all(0 < trial.chance <= 1 for trial in finished.trials[1:] if trial.status.ran)
+    assert finished.ending == "settled"
+    assert finished.outlook().gain_left < 0.005
+
+
+def test_past_its_deadline_a_search_measures_the_baseline_alone(search, store):
+    finished = search(Scripted(), store)
+    finished.run(OWN, budget=50, deadline=time.monotonic())
+    assert ([trial.config for trial in finished.trials], finished.ending) == (OWN, "time_limit")
+
+
+def test_a_fleet_goes_on_without_a_lost_device_and_compares_on_one(search, store):
+    devices, warnings = [Scripted(lasts=2), Scripted(), Scripted()], []
+    finished = search(Fleet(devices, warnings.append), store)
+    finished.run(OWN, budget=9)
+    asked = [str(config) for each in devices for config in each.asked]
+    assert sorted(asked) == sorted(str(trial.config) for trial in finished.trials if trial.status.ran)
+    assert all(each.asked for each in devices)
+    assert settle(finished, OWN).best.config["BLOCK"] == 2048
+    assert [each.compared for each in devices] == [0, 1, 0]
+    assert warnings == ["gone. The other 2 go on."]
+
+
+def test_a_remembered_winner_that_the_model_dislikes_is_measured_early(capture):
+    found, odd = capture("in_place"), {"BLOCK": 128, "num_warps": 8}
+    space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8)})
+
+    def second_trial(remembering):
+        pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+        earlier = [
+            Timed(
+                "A100",
+                "accumulate",
+                "float32[8]",
+                each.config,
+                10.0 if each.config == odd else 40.0,
+                each.cost,
+            )
+            for each in pool.offer_tilings(space.tilings(9), "")
+        ]
+        memory = remember(earlier * remembering, found.launches[0], space, "H100", 50.0)
+        finished = Search(pool, [], Scripted(), lambda trial: None, True, memory)
+        finished.run(OWN, budget=2)
+        return finished.trials[1]
+
+    assert second_trial(False).config != odd
+    assert (second_trial(True).config, second_trial(True).time_us) == (odd, 45.8)
+
+
+def test_a_cover_tries_winners_across_shapes_and_keeps_the_fewest(capture):
+    found, space = capture("in_place"), Space({"BLOCK": (256, 512, 1024, 2048), "num_warps": (4,)})
+
+    def cover(loss):
+        searches = {}
+        for at, ideal in enumerate((256, 1024, 1024)):
+            pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+            device = Scripted()
+            device.time_us = lambda config, ideal=ideal: 100 + 4 * math.log2(config["BLOCK"] / ideal) ** 2
+            searches[at] = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=True)
+            searches[at].run([{"BLOCK": ideal, "num_warps": 4}], budget=1)
+        shares = find_cover(searches, dict.fromkeys(searches, 4), loss, math.inf)
+        return {each.config["BLOCK"]: (each.kernels, each.worst_loss_pct) for each in shares}
+
+    assert cover(0.05) == {512: ((0, 1, 2), 4.0)}
+    assert cover(0.01) == {256: ((0,), 0.0), 1024: ((1, 2), 0.0)}
+
+
+def test_the_smallest_cover_is_exact_where_greed_takes_three():
+    serves = {"big": (0, 1, 3, 4), "left": (0, 1, 2), "right": (3, 4, 5)}
+    plan = smallest_cover({at: {key: 0.0 for key in serves if at in serves[key]} for at in range(6)})
+    assert set(plan.values()) == {"left", "right"}
+
+
+@pytest.mark.parametrize(
+    ("savings_us", "left", "expected"),
+    [((90, 10), 40, 36), ((99, 1), 80, 50), ((1, 1, 98), 20, 2), ((0, 0), 1, 1)],
+)
+def test_a_total_budget_follows_what_could_be_saved(savings_us, left, expected):
+    assert budget_for(savings_us, left, most=50) == expected
+
+
+@pytest.mark.parametrize(
+    ("local", "asked", "budget", "expected"),
+    [
+        ("NVIDIA H200", None, 50, ("H200", "measured")),
+        ("NVIDIA H200", "H200", 50, ("H200", "measured")),
+        ("NVIDIA H200", "B200", 50, ("B200", "predicted")),
+        ("NVIDIA H200", None, 0, ("H200", "predicted")),
+        ("NVIDIA Unheard Of", None, 50, ("NVIDIA Unheard Of", "measured")),
+        ("NVIDIA Unheard Of", "H100", 50, ("H100", "predicted")),
+        (None, None, 50, ("H100", "predicted")),
+    ],
+)
+def test_what_is_measured_and_what_is_predicted(local, asked, budget, expected):
+    target = choose_target(Machine("3.6.0", local, "sm_90", 132), asked and load_gpu(asked), budget, False)
+    assert (target.gpu.name, target.mode) == expected
+
+
+def test_the_config_to_paste():
+    config = {"B": 64, "MODE": "fast", "waves_per_eu": 2, "num_warps": 8}
+    assert (
+        triton_config(config)
+        == """triton.Config({"B": 64, "MODE": 'fast', "waves_per_eu": 2}, num_warps=8)"""
+    )

@@ -1,0 +1,88 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from collectors.errors import RunError
+from collectors.launch import Status
+from tuner.results import Trial
+from tuner.store import Context, Store, read_times
+
+CONTEXT = Context("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "results.sqlite")
+
+
+def test_the_store_keeps_contexts_apart(store):
+    trial = Trial({"A": 1, "NAME": "x'); DROP TABLE trials; --"}, Status.OK, 1.5)
+    store.save(CONTEXT, trial)
+    assert Store(store.path).load(CONTEXT) == [replace(trial, resumed=True)]
+    assert store.load(replace(CONTEXT, gpu="H200")) == []
+
+
+def test_a_newer_or_damaged_store_is_refused_and_left_alone(store):
+    with closing(sqlite3.connect(store.path)) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(RunError, match="newer tuner"):
+        Store(store.path)
+    store.path.write_text("not a database" * 20)
+    with pytest.raises(RunError, match="move it aside"):
+        Store(store.path)
+    assert store.path.read_text() == "not a database" * 20
+
+
+def test_other_contexts_are_offered_as_memory_but_replays_and_failures_are_not(store):
+    changes = [
+        {},
+        {"gpu": "A100"},
+        {"triton_version": "3.7"},
+        {"fingerprint": "edited"},
+        {"source": "replay:1"},
+        {"kernel": "other"},
+    ]
+    for at, change in enumerate(changes):
+        store.save(replace(CONTEXT, **change), Trial({"A": at}, Status.OK, 1.0))
+        store.save(replace(CONTEXT, **change), Trial({"A": -1}, Status.CRASH))
+    assert [each.config["A"] for each in store.others(CONTEXT)] == [1, 2, 3]
+
+
+def test_one_run_does_not_clear_what_another_found_wrong(store):
+    for status in (Status.OK, Status.WRONG_RESULT, Status.OK):
+        store.save(CONTEXT, Trial({"A": 1}, status))
+    assert [each.status for each in store.load(CONTEXT)] == [Status.WRONG_RESULT]
+
+
+def test_processes_that_start_together_share_a_store(tmp_path):
+    code = f"""
+import pathlib, sys
+from tuner.store import Context, Status, Store, Trial
+sys.stdin.read()
+store = Store(pathlib.Path(sys.argv[1]))
+for at in range(30):
+    store.save({CONTEXT!r}, Trial({{"A": at, "B": at % 2 and sys.argv[2]}}, Status.OK, 1.0))
+"""
+    path = tmp_path / "new/results.sqlite"
+    writers = [
+        subprocess.Popen([sys.executable, "-c", code, path, name], cwd=ROOT, stdin=subprocess.PIPE)
+        for name in "xyz"
+    ]
+    for each in writers:
+        each.stdin.close()
+    assert [each.wait() for each in writers] == [0, 0, 0]
+    assert len(Store(path).load(CONTEXT)) == 15 + 3 * 15
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    path = tmp_path / "results.sqlite"
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((ROOT / "tests/formats/store-1.sql").read_text())
+    assert [each.time_us for each in read_times(path)] == [1.5]
+    assert Store(path).load(CONTEXT) == [Trial({"A": 1}, Status.OK, 1.5, 0.1, "", 2.0, resumed=True)]

@@ -1,0 +1,131 @@
+"""The command that tunes. Anything heavy is imported inside it."""
+
+import math
+import shlex
+from contextlib import ExitStack, closing
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from collectors.errors import InputError, RunError
+from perfmodel.records import to_json
+from tuner.cli.options import (
+    GPU_HELP,
+    Arguments,
+    Devices,
+    Json,
+    Kernel,
+    ModelFile,
+    Ray,
+    Script,
+    Values,
+    finish,
+    open_console,
+    parse_devices,
+)
+from tuner.request import Request
+
+
+class Objective(StrEnum):
+    TIME = "time"
+    ENERGY = "energy"
+
+
+class Timing(StrEnum):
+    COLD = "cold"
+    WARM = "warm"
+    GRAPH = "graph"
+
+
+def run(
+    script: Script,
+    arguments: Arguments = None,
+    budget: Annotated[int, typer.Option(min=0, help="The most configurations to run, for each launch.")] = 50,
+    total_budget: Annotated[int | None, typer.Option(min=1, help="The most over all launches.")] = None,
+    time_limit: Annotated[
+        float | None, typer.Option(min=1, metavar="SECONDS", help="For the whole run.")
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option("--args", metavar="'A B'", help="A list of arguments; may be repeated."),
+    ] = None,
+    kernel: Kernel = None,
+    space: Values = None,
+    constraint: Annotated[
+        list[str] | None, typer.Option(metavar="'A*B<=4096'", help="On the parameters.")
+    ] = None,
+    objective: Annotated[Objective, typer.Option(help="What to minimise.")] = Objective.TIME,
+    timing: Annotated[Timing | None, typer.Option(help="Default: cold, with L2 flushed.")] = None,
+    cover: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="PERCENT", help="Find the fewest that lose at most this on all shapes."),
+    ] = None,
+    gpu: Annotated[str | None, typer.Option(help=GPU_HELP)] = None,
+    devices: Devices = None,
+    ray: Ray = None,
+    replay: Annotated[
+        Path | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
+    ] = None,
+    earlier: Annotated[
+        list[Path] | None,
+        typer.Option("--from", metavar="RESULTS", help="Seed with a .tuner folder, or a run's JSON."),
+    ] = None,
+    decisions: Annotated[
+        Path | None, typer.Option(metavar="FILE.jsonl", help="Write each candidate's fate.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
+    model: ModelFile = None,
+    as_json: Json = False,
+) -> None:
+    """Find the fastest configuration of each kernel that a script launches."""
+    from tuner import run as running
+    from tuner.cli.display import show_run
+    from tuner.cli.progress import Progress
+    from tuner.search.overrides import parse_overrides
+
+    request = Request(
+        script=script,
+        argument_lists=_argument_lists(shapes or [], tuple(arguments or ())),
+        kernel=kernel,
+        seed=seed,
+        overrides=parse_overrides(space or ()),
+        constraints=tuple(constraint or ()),
+        objective=objective.value,
+        timing=timing.value if timing else None,
+        cover_pct=cover,
+        budget=budget,
+        total_budget=total_budget,
+        time_limit_s=time_limit or math.inf,
+        gpu=gpu,
+        devices=parse_devices(devices),
+        ray=ray,
+        replay=replay,
+        model=model,
+        earlier=tuple(earlier or ()),
+    )
+    console = open_console(as_json)
+    with ExitStack() as stack:
+        log = stack.enter_context(_create(decisions)) if decisions else None
+        try:
+            result = running.run(request, stack.enter_context(closing(Progress(console, log))))
+        except KeyboardInterrupt:
+            raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
+    show_run(result, console)
+    finish(to_json(result) if as_json else None, any(each.best for each in result.kernels))
+
+
+def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    """What follows `--` is added to each."""
+    try:
+        return tuple(dict.fromkeys((*shlex.split(each), *common) for each in shapes or [""]))
+    except ValueError as error:
+        raise InputError(f"cannot split --args: {error}. Quote it as a shell would.") from None
+
+
+def _create(path: Path) -> TextIO:
+    try:
+        return path.open("w", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another file.") from None

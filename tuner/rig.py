@@ -1,0 +1,70 @@
+"""Where a command measures: on this machine's GPUs, on a cluster's, or in a recorded table."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from collectors.capture import Machine, Workshop
+from collectors.cluster import Cluster
+from collectors.device import Device
+from collectors.errors import InputError
+from collectors.fleet import Fleet
+from collectors.gpu import LocalGpu, Station
+from collectors.launch import Launch
+from collectors.outpost import Order, Parcel
+from collectors.replay import Replay
+from perfmodel.workload import Workload
+
+
+@dataclass(frozen=True)
+class Rig:
+    workshop: Workshop
+    gpu_indices: tuple[int, ...] = ()
+    """Empty for the default GPU."""
+    cluster: Cluster | None = None
+    table: Path | None = None
+
+    def machine(self) -> Machine:
+        """Times from several GPUs are set against each other, so all must be alike."""
+        if self.table:
+            return self.workshop.machine(probe_gpu=False)
+        if self.cluster:
+            machines = self.cluster.machines()
+        else:
+            machines = [
+                self.workshop.machine(gpu_index=each) for each in dict.fromkeys(self.gpu_indices or [None])
+            ]
+        if (self.cluster or self.gpu_indices) and not all(each.gpu_name for each in machines):
+            where = "A Ray worker" if self.cluster else "--devices names one where torch"
+            raise InputError(
+                f"{where} finds no GPU. `nvidia-smi -L` or `rocm-smi` lists them, counting from 0."
+            )
+        kinds = sorted({f"{each.gpu_name} with Triton {each.triton_version}" for each in machines})
+        if len(kinds) > 1:
+            raise InputError(f"the GPUs differ: {'; '.join(kinds)}. Use those of one kind.")
+        return machines[0]
+
+    def stations(self) -> list[Station]:
+        return [Station(self.workshop.nursery, each) for each in self.gpu_indices or [None]]
+
+    def open(
+        self,
+        launch: Launch,
+        workload: Workload | None,
+        method: str,
+        sources: Sequence[str],
+        warn: Callable[[str], None],
+    ) -> Device:
+        """It starts on the script at once. Closed, it starts again when it is next used."""
+        devices: Sequence[Device]
+        if self.cluster:
+            table = os.path.abspath(self.table) if self.table else None
+            devices = self.cluster.devices(
+                Order(launch, workload, method, table, Parcel.of([table] if table else sources))
+            )
+        elif self.table:
+            devices = [Replay(self.table, launch, method)] * max(1, len(self.gpu_indices))
+        else:
+            devices = [LocalGpu(each, launch, workload, method) for each in self.stations()]
+        return Fleet(devices, warn) if len(devices) > 1 else devices[0]

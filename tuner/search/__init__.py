@@ -1,0 +1,1 @@
+"""Which configurations to consider, compile and measure. Start reading at `loop.py`."""

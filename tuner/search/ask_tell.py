@@ -1,0 +1,239 @@
+"""The search, for anything that can be measured: CUDA and HIP kernels, compiler flags, whole programs."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from collectors.errors import InputError
+from collectors.launch import Config, ConfigKey, Setting, config_key
+from surrogate.arrays import Floats
+from surrogate.online import Belief, Points, Prior, Recollection
+from tuner.search.constraints import Constraint, parse_constraint
+from tuner.search.proposers import search_forecast
+from tuner.search.space import MOST_VALUES, Space, combinations
+
+MOST_LISTED = 12_000
+SAMPLED = 2000
+OPTUNA_PROPOSALS = 160
+LEADERS = 3
+RANDOM_STARTS = 4
+FEWEST_TO_STOP = 20
+MODELLED_DEVIATION, UNMODELLED_DEVIATION = 0.25, 0.6
+"""In log cost: how far off a user's cost model is taken to be, and how far apart costs lie without one."""
+UNMODELLED = Prior(slow_noise=0.05)
+
+Result = tuple[Mapping[str, Setting], float | None]
+
+
+class Tuning:
+    """Ask for a configuration, measure it, and tell the result. The same results give the same questions.
+
+    `cost_model` gives any positive number that is roughly in proportion to the value to minimise.
+    Each entry of `history` holds the results of one earlier search, such as on another GPU.
+    `ask` gives None once all the rest are expected to gain less than `least_gain`.
+    """
+
+    def __init__(
+        self,
+        space: Mapping[str, Iterable[Setting]],
+        *,
+        constraints: Iterable[str | Callable[[Config], bool]] = (),
+        cost_model: Callable[[Config], float] | None = None,
+        history: Iterable[Iterable[Result]] = (),
+        maximize: bool = False,
+        least_gain: float = 0.002,
+        seed: int = 0,
+    ) -> None:
+        self._space = _space_of(space, constraints)
+        self._cost_model, self._maximize, self._least_gain, self._seed = (
+            cost_model,
+            maximize,
+            least_gain,
+            seed,
+        )
+        self._prior = Prior() if cost_model else UNMODELLED
+        self._configs: list[Config] = []
+        self._rows: dict[ConfigKey, int] = {}
+        self._columns: list[Floats] = []
+        self._told: dict[int, float | None] = {}
+        self._pending: set[int] = set()
+        searches = [usable for each in history if len(usable := self._usable(each)) > 1]
+        self._recollections = list(map(self._recollect, searches))
+        for search in searches:
+            self._admit(
+                [
+                    config
+                    for config, _ in sorted(search, key=lambda each: self._sign * each[1])[: SAMPLED // 10]
+                ]
+            )
+        self._start()
+
+    @property
+    def best(self) -> tuple[dict[str, Setting], float] | None:
+        """The best configuration that was told, with its value."""
+        return next(((dict(self._configs[row]), value) for row, value in self._ranked()), None)
+
+    @property
+    def gain_left(self) -> float:
+        """The share of the best value that trying every other candidate is predicted to gain."""
+        return self._gain_left(self._belief())
+
+    def ask(self) -> dict[str, Setting] | None:
+        """Asking again before telling gives another, so several can be measured at once."""
+        leaders = [self._configs[row] for row, _ in self._ranked()[:LEADERS]]
+        self._admit([near for leader in leaders for near in self._space.neighbours(leader)])
+        if not self._open():
+            self._admit(self._space.some(self._space.values, SAMPLED, f"{self._seed} {len(self._configs)}"))
+        belief, rows = self._belief(), self._open()
+        if not rows or (len(self._ranked()) >= FEWEST_TO_STOP and self._gain_left(belief) < self._least_gain):
+            return None
+        ties = np.random.default_rng([self._seed % 2**32, len(self._told)]).random(len(rows))
+        blind = not (self._cost_model or self._recollections) and len(self._told) < RANDOM_STARTS
+        row = rows[int(np.argmax(ties if blind else np.log(belief.gains[rows]) + 1e-6 * ties))]
+        self._pending.add(row)
+        return dict(self._configs[row])
+
+    def tell(self, config: Mapping[str, Setting], value: float | None) -> None:
+        """None, an infinity or NaN means that it failed. It need not have been asked for."""
+        if config.keys() != self._space.values.keys():
+            raise InputError(f"the configuration must name exactly: {', '.join(self._space.values)}.")
+        self._admit([config := {name: _plain(name, config[name]) for name in self._space.values}])
+        row = self._rows[config_key(config)]
+        self._pending.discard(row)
+        self._told[row] = float(value) if value is not None and math.isfinite(value) else None
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self._maximize else 1
+
+    def _ranked(self) -> list[tuple[int, float]]:
+        working = ((row, value) for row, value in self._told.items() if value is not None)
+        return sorted(working, key=lambda each: self._sign * each[1])
+
+    def _open(self) -> list[int]:
+        return [
+            row for row in range(len(self._configs)) if row not in self._told and row not in self._pending
+        ]
+
+    def _gain_left(self, belief: Belief) -> float:
+        return -math.expm1(-belief.gain_left(self._open(), np.ones(len(self._configs))))
+
+    def _start(self) -> None:
+        space, seed = self._space, str(self._seed)
+        listed = combinations(space.values) <= 8 * MOST_LISTED
+        self._admit(space.some(space.values, MOST_LISTED if listed else SAMPLED, seed))
+        if not self._configs:
+            raise InputError("no configuration was found that meets the constraints. Loosen them.")
+        if self._cost_model and not listed:
+
+            def forecasts(batch: Sequence[Config]) -> list[float]:
+                self._admit([each for each in batch if space.allows(each)])
+                return [self._log_forecast(each) if space.allows(each) else math.inf for each in batch]
+
+            first = sorted(self._configs, key=self._log_forecast)[:: len(self._configs) // 40 + 1]
+            search_forecast(space.values, first, forecasts, OPTUNA_PROPOSALS, self._seed)
+
+    def _admit(self, configs: Sequence[Config]) -> None:
+        new = {key: each for each in configs if (key := config_key(each)) not in self._rows}
+        if new:
+            coordinates = np.array([self._space.coordinates(each) for each in new.values()])
+            memories = [each.errors(coordinates) for each in self._recollections]
+            self._columns.append(
+                np.column_stack([list(map(self._log_forecast, new.values())), coordinates, *memories])
+            )
+            self._rows.update(zip(new, range(len(self._rows), len(self._rows) + len(new)), strict=True))
+            self._configs += new.values()
+
+    def _log_forecast(self, config: Config) -> float:
+        forecast = self._cost_model(dict(config)) if self._cost_model else 1.0
+        if not isinstance(forecast, numbers.Real) or not 0 < forecast < math.inf:
+            raise InputError(
+                f"the cost model gave {forecast!r} for {dict(config)}. It must give a positive number."
+            )
+        return self._sign * math.log(forecast)
+
+    def _log_costs(self, values: Sequence[float]) -> Floats:
+        """Positive values are compared by ratio, and others by difference."""
+        array = np.array(values)
+        logs = (
+            np.log(array)
+            if array.min() > 0
+            else UNMODELLED_DEVIATION * (array - array.mean()) / (array.std() or 1)
+        )
+        return np.asarray(self._sign * logs, dtype=float)
+
+    def _usable(self, results: Iterable[Result]) -> list[tuple[Config, float]]:
+        names = self._space.values.keys()
+        working = ((config, value) for config, value in results if value is not None and math.isfinite(value))
+        known = (
+            ({name: config[name] for name in names}, value)
+            for config, value in working
+            if names <= config.keys()
+        )
+        return [(config, value) for config, value in known if self._space.holds(config)]
+
+    def _recollect(self, results: Sequence[tuple[Config, float]]) -> Recollection:
+        configs, values = zip(*results, strict=True)
+        coordinates, forecasts = (
+            np.array(list(map(self._space.coordinates, configs))),
+            list(map(self._log_forecast, configs)),
+        )
+        return Recollection(coordinates, self._log_costs(values), np.array(forecasts), self._prior)
+
+    def _belief(self) -> Belief:
+        columns, parameters = (
+            np.concatenate(self._columns),
+            self._columns[0].shape[1] - len(self._recollections),
+        )
+        deviation = MODELLED_DEVIATION if self._cost_model or self._recollections else UNMODELLED_DEVIATION
+        zeros = np.zeros(len(columns))
+        points = Points(
+            columns[:, 1:parameters],
+            columns[:, 0],
+            zeros + deviation,
+            zeros,
+            zeros[:, None],
+            columns[:, parameters:],
+        )
+        if not (ranked := self._ranked()):
+            return Belief(points, {}, self._prior)
+        logs = self._log_costs([value for _, value in ranked])
+        costs = dict(zip((row for row, _ in ranked), np.exp(logs - logs[0]).tolist(), strict=True))
+        costs |= {row: 1.2 * max(costs.values()) for row, value in self._told.items() if value is None}
+        belief = Belief(points, costs, self._prior)
+        if self._pending:
+            return Belief(
+                points, costs | {row: math.exp(belief.mean[row]) for row in self._pending}, self._prior
+            )
+        return belief
+
+
+def _space_of(
+    space: Mapping[str, Iterable[Setting]], constraints: Iterable[str | Callable[[Config], bool]]
+) -> Space:
+    values = {}
+    for name, given in space.items():
+        listed = [] if isinstance(given, str) else list(itertools.islice(given, MOST_VALUES + 1))
+        if not 0 < len(listed) <= MOST_VALUES:
+            raise InputError(f"{name} must have a list of between 1 and {MOST_VALUES:,} values.")
+        own = dict.fromkeys(_plain(name, each) for each in listed)
+        values[name] = tuple(own if any(isinstance(each, str) for each in own) else sorted(own))
+    if not values:
+        raise InputError("the space is empty. Give it as {'NAME': [1, 2, 4]}.")
+    checks = [
+        parse_constraint(each) if isinstance(each, str) else Constraint(frozenset(values), each)
+        for each in ([constraints] if isinstance(constraints, str) else constraints)
+    ]
+    if unknown := sorted({name for each in checks for name in each.names} - values.keys()):
+        raise InputError(f"a constraint names {unknown[0]!r}, but the space has: {', '.join(values)}.")
+    return Space(values, constraints=tuple(checks))
+
+
+def _plain(name: str, value: object) -> Setting:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, int | float | str) or (isinstance(value, float) and not math.isfinite(value)):
+        raise InputError(f"{name} has the value {value!r}. Values must be numbers, flags or words.")
+    return value

@@ -1,0 +1,160 @@
+"""The candidates of one launch, with all that is known about each before it runs."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from collectors.compiler import Compiler
+from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, config_key, options_of
+from hardware_specs import GpuSpec
+from perfmodel.analysis.footprint import difference
+from perfmodel.estimate import Case
+from perfmodel.lowering.plan import Plan
+from perfmodel.program import Options
+from surrogate.forecast import Forecast
+from surrogate.model import Model
+from surrogate.storage import shipped_model
+from tuner.search.space import Space, tiling_of
+
+
+@dataclass(eq=False)
+class Candidate:
+    config: Config
+    analysis: Analysis
+    proposer: str = "script"
+    suspicion: str | None = None
+    """How its addresses differ from those of the script's own configuration."""
+    pruned: bool = False
+    """By the script's `early_config_prune`."""
+    build: Build | None = None
+    estimate: Forecast | None = None
+    power_w: float | None = None
+    """Forecast, if the search is for energy."""
+    forecast_misfit: bool = False
+    """Whether it was expected not to fit the GPU before it was compiled."""
+
+    @property
+    def rejection(self) -> Analysis | Build | None:
+        """The compiler's refusal, from either tier."""
+        return next((each for each in (self.analysis, self.build) if each and each.status != Status.OK), None)
+
+    @property
+    def cost(self) -> float:
+        """The forecast of what the search minimises."""
+        return self.estimate.time_us * (self.power_w or 1.0) if self.estimate else math.inf
+
+    @property
+    def compile_s(self) -> float:
+        """A forecast, for one core."""
+        if not self.estimate:
+            return 0.5
+        return 0.08 + 0.0006 * self.estimate.code_instructions + 0.002 * self.estimate.facts.spill_bytes
+
+
+class Pool:
+    """`method` is a timing method, or `power` in a search for energy."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        space: Space,
+        compiler: Compiler,
+        gpu: GpuSpec,
+        model: Model | None = None,
+        method: str = "cold",
+    ) -> None:
+        self.launch, self.space, self.compiler, self.gpu = launch, space, compiler, gpu
+        self.model, self.method = model or shipped_model(), method
+        self.base = compiler.analyse(launch, [{}])[0].workload
+        self.deadline = math.inf
+        """After it, `offer` and `compile` leave undone what they have not finished."""
+        self._candidates: dict[ConfigKey, Candidate] = {}
+        self._analyses: dict[ConfigKey, tuple[Analysis, str | None]] = {}
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(self._candidates.values())
+
+    def add(self, configs: Sequence[Config], proposer: str = "script") -> list[Candidate]:
+        """Forecast those that are new, and return a candidate for each."""
+        return self._admit(configs, proposer, math.inf)
+
+    def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
+        return self._admit(configs, proposer, self.deadline)
+
+    def offer_tilings(self, tilings: Iterable[Config], proposer: str) -> list[Candidate]:
+        return self.offer([config for tiling in tilings for config in self.space.expand(tiling)], proposer)
+
+    def compile(self, candidates: Sequence[Candidate], ahead: Sequence[Candidate] = ()) -> None:
+        """Replace forecast registers, shared memory and instructions with the compiler's own."""
+        configs, later = ([each.config for each in some] for some in (candidates, ahead))
+        builds = self.compiler.build_until(self.launch, configs, self.deadline, later)
+        for candidate in candidates:
+            candidate.build = builds.get(config_key(candidate.config))
+        self._estimate(candidates)
+
+    def collect_compiled(self, patience_s: float = 0.0) -> list[Candidate]:
+        """Take in what was compiled ahead. When that is depends on the machine, so a replay never asks."""
+        configs = self.compiler.built(self.launch, patience_s)
+        ready = [each for config in configs if (each := self._candidates.get(config_key(config)))]
+        self.compile(new := [each for each in ready if not each.build])
+        return new
+
+    def plan(self, candidate: Candidate) -> Plan | None:
+        workload = candidate.analysis.workload
+        return Plan(workload, self._options(candidate), self.gpu) if workload else None
+
+    def case(self, candidate: Candidate) -> Case:
+        """What the models read. The candidate must have a workload."""
+        assert candidate.analysis.workload
+        facts = candidate.build.facts if candidate.build else None
+        return candidate.analysis.workload, self._options(candidate), facts
+
+    def doubts(self) -> tuple[str, ...]:
+        """What the model had to guess about this kernel."""
+        if self.base is None:
+            return ()
+        unknown = self.base.unknown_operations
+        return (
+            *(f"The model does not know {name}, and guesses its cost." for name in unknown),
+            *self.base.assumptions,
+        )
+
+    def _admit(self, configs: Sequence[Config], proposer: str, deadline: float) -> list[Candidate]:
+        keys = list(map(config_key, configs))
+        new = {key: config for key, config in zip(keys, configs, strict=True) if key not in self._candidates}
+        tilings = {key: config_key(tiling_of(config)) for key, config in new.items()}
+        missing = [dict(tiling) for tiling in dict.fromkeys(tilings.values()) if tiling not in self._analyses]
+        for tiling, analysis in self.compiler.analyse_until(self.launch, missing, deadline).items():
+            self._analyses[tiling] = analysis, self._suspicion(analysis)
+        admitted = []
+        for key, config in new.items():
+            if tilings[key] in self._analyses:
+                analysis, suspicion = self._analyses[tilings[key]]
+                ordered = {name: config[name] for name in self.space.values}
+                admitted.append(
+                    self._candidates.setdefault(key, Candidate(ordered, analysis, proposer, suspicion))
+                )
+        if self.launch.prunes and admitted and proposer not in ("script", "table"):
+            verdicts = self.compiler.pruned(self.launch, [each.config for each in admitted])
+            for each, verdict in zip(admitted, verdicts, strict=True):
+                each.pruned = verdict
+        self._estimate(admitted)
+        return [self._candidates[key] for key in keys if key in self._candidates]
+
+    def _options(self, candidate: Candidate) -> Options:
+        return options_of({**self.launch.options, **candidate.analysis.options, **candidate.config})
+
+    def _suspicion(self, analysis: Analysis) -> str | None:
+        if self.base is None or analysis.workload is None:
+            return None
+        return difference(self.base.footprint, analysis.workload.footprint)
+
+    def _estimate(self, candidates: Sequence[Candidate]) -> None:
+        known = [each for each in candidates if each.analysis.workload]
+        cases, energy = list(map(self.case, known)), self.method == "power"
+        forecasts = self.model.forecast(cases, self.gpu, "graph" if energy else self.method)
+        powers_w = self.model.power_w(cases, self.gpu) if energy and cases else None
+        for at, (each, forecast) in enumerate(zip(known, forecasts, strict=True)):
+            each.estimate, each.power_w = forecast, powers_w[at] if powers_w else None
+            each.forecast_misfit |= bool(forecast.exceeded) and not forecast.compiled

@@ -1,0 +1,141 @@
+"""The configurations that a search may try. A space is sampled, and listed only if it is small."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from collectors.launch import Config, Launch, Setting, config_key
+from tuner.search.constraints import Constraint
+
+OPTIONS = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack", "num_ctas")
+"""Compiler options. They leave the IR unchanged, so one analysis serves all their combinations."""
+MOST_VALUES = 100_000
+MOST_VARIANTS = 48
+"""Combinations of options that are forecast for each tiling. Steps from the leaders reach the others."""
+_MOST_TRIES, _MOST_KINDS = 1024, 16
+
+Values = Mapping[str, tuple[Setting, ...]]
+
+
+@dataclass(frozen=True)
+class Space:
+    values: Values
+    frozen: Mapping[str, str] = field(default_factory=dict)
+    """Why each of the kernel's other constants is left alone."""
+    overridden: frozenset[str] = frozenset()
+    """The parameters whose values the user chose."""
+    inert: Config = field(default_factory=dict)
+    """Options whose values all give the same binary, with the one value that is tried."""
+    resting: Config = field(default_factory=dict)
+    """Options that seldom help, with the value that they keep in all but steps from the leaders."""
+    plausible: Callable[[Config], bool] = lambda tiling: True
+    """A quick test that spares analysing tiles of absurd size."""
+    constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def tiling_values(self) -> Values:
+        return {name: values for name, values in self.values.items() if name not in OPTIONS}
+
+    def tilings(self, most: int, seed: str = "") -> list[Config]:
+        """All of them, or a sample if there are more than `most`."""
+        return self.some(self.tiling_values, most, seed, self.plausible)
+
+    def expand(self, tiling: Config) -> list[Config]:
+        """The tiling with its combinations of compiler options."""
+        fixed = {name: (value,) for name, value in {**tiling, **self.inert, **self.resting}.items()}
+        return self.some({**self.values, **fixed}, MOST_VARIANTS, repr(config_key(tiling)))
+
+    def some(
+        self, values: Values, most: int, seed: str, wanted: Callable[[Config], bool] = lambda config: True
+    ) -> list[Config]:
+        """Up to `most` combinations of `values` that meet the constraints."""
+        chance = random.Random(seed)
+        if combinations(values) <= 8 * most:
+            every = (dict(zip(values, each, strict=True)) for each in itertools.product(*values.values()))
+            found: list[Config] = [each for each in every if self.allows(each) and wanted(each)]
+            return found if len(found) <= most else chance.sample(found, most)
+        drawn = (each for _ in range(8 * most) if (each := self._draw(values, chance)) and wanted(each))
+        return distinct(itertools.islice(drawn, most))
+
+    def neighbours(self, config: Config) -> list[Config]:
+        """A step away in one of the parameters that it names. A long list of values has long steps too."""
+        found: list[Config] = []
+        for name in (name for name in config if name not in self.inert):
+            values, at = self.values[name], self._places[name].get(config[name], 0)
+            strides = {max(1, len(values) // parts) for parts in (8, 64, len(values))}
+            places = sorted(at + side * stride for stride in strides for side in (-1, 1))
+            found += [{**config, name: values[place]} for place in places if 0 <= place < len(values)]
+        return [each for each in found if self.holds(each) and self.plausible(each)]
+
+    def holds(self, config: Config) -> bool:
+        listed = all(value in self._places.get(name, ()) for name, value in config.items())
+        return listed and self.allows(config)
+
+    def allows(self, config: Config) -> bool:
+        """Of a partial configuration, only the constraints that it has the values for are asked."""
+        return all(each.holds(config) for each in self.constraints if each.names <= config.keys())
+
+    def coordinates(self, config: Config) -> list[float]:
+        return [each for name, axis in self._axes.items() for each in axis(config[name])]
+
+    @cached_property
+    def _places(self) -> dict[str, dict[Setting, int]]:
+        return {name: {value: at for at, value in enumerate(each)} for name, each in self.values.items()}
+
+    @cached_property
+    def _axes(self) -> dict[str, Callable[[Setting], list[float]]]:
+        return {name: _axis(places) for name, places in self._places.items()}
+
+    def _draw(self, values: Values, chance: random.Random) -> Config | None:
+        """One parameter at a time, so that a tight constraint steers the draw rather than voiding it."""
+        drawn: dict[str, Setting] = {}
+        for name in sorted(values, key=lambda name: (len(values[name]) > 1, chance.random())):
+            tries = min(len(values[name]), _MOST_TRIES if self.constraints else 1)
+            for value in chance.sample(values[name], tries):
+                drawn[name] = value
+                if self.allows(drawn):
+                    break
+            else:
+                return None
+        return {name: drawn[name] for name in values}
+
+
+def _axis(places: Mapping[Setting, int]) -> Callable[[Setting], list[float]]:
+    """Numbers lie in doublings, stretched to span at least one. Flags and words are all two apart."""
+    if not places or not all(type(each) in (int, float) for each in places):
+        kinds = range(min(len(places), _MOST_KINDS))
+        return lambda value: [2**0.5 * (places.get(value, -1) % _MOST_KINDS == each) for each in kinds]
+    numbers = sorted(map(float, places))
+    low, high = numbers[0], numbers[-1]
+    if low < 0 or high <= 0:
+        return lambda value: [4 * (float(value) - low) / (high - low or 1)]
+    zero = next(each for each in numbers if each > 0) / 2
+    stretch = 1 / min(1.0, math.log2(high / max(low, zero)) or 1.0)
+    return lambda value: [stretch * math.log2(float(value) if float(value) > 0 else zero)]
+
+
+def combinations(values: Values) -> int:
+    return math.prod(map(len, values.values()))
+
+
+def distinct(configs: Iterable[Config]) -> list[Config]:
+    return list({config_key(config): config for config in configs}.values())
+
+
+def tiling_of(config: Config) -> Config:
+    return {name: value for name, value in config.items() if name not in OPTIONS}
+
+
+def space_of_rows(configs: Sequence[Config], names: Iterable[str]) -> Space:
+    values = {name: tuple(sorted({config[name] for config in configs})) for name in names}
+    return Space(values, overridden=frozenset(values))
+
+
+def own_configs(launch: Launch, space: Space) -> list[Config]:
+    """The script's configurations, in the space's parameters."""
+    return distinct(
+        {name: {**launch.settable, **each}[name] for name in space.values} for each in launch.listed or [{}]
+    )
