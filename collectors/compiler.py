@@ -90,6 +90,14 @@ class Compiler:
         self._collect(patience_s if self._busy else 0.0)
         return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.fingerprint,))]
 
+    def building(self, launch: Launch) -> dict[ConfigKey, float]:
+        """The seconds for which each compile in progress has run."""
+        return {
+            job[2]: time.monotonic() - (deadline - self.timeout_s)
+            for job, (_, deadline) in self._busy.items()
+            if job[:2] == ("build", (launch.fingerprint,))
+        }
+
     def abandon(self) -> None:
         """Stop what is being compiled."""
         while self._busy:

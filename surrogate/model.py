@@ -22,6 +22,10 @@ from surrogate.trees import Columns, Trees
 LOG_HALF_WIDTH_PER_DOUBT = 0.4
 """For each unknown operation, and each assumption about unknown data."""
 
+LONGEST_REACHES = (1.0, 2.7)
+"""Below and above, in log time. These hold nine in ten of the corpus's least certain rows, the heavy spills.
+Beyond that corpus, the trees would give intervals that start below the speed of light."""
+
 _built_in_gpu = cache(load_gpu)
 
 
@@ -111,7 +115,7 @@ class Model:
 
 def with_interval(log_times: Floats, reaches: Floats, doubts: Floats, widened: float) -> Floats:
     """A row for each log time: itself, and the two ends of its interval."""
-    below, above = np.hypot(reaches, np.hypot(doubts, widened)[:, None]).T
+    below, above = np.hypot(np.minimum(reaches, LONGEST_REACHES), np.hypot(doubts, widened)[:, None]).T
     return np.column_stack([log_times, log_times - below, log_times + above])
 
 

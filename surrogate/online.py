@@ -22,27 +22,27 @@ class Prior:
     """`benchmarks/fit_prior.py` fits these to the corpus, so that the chances that they give come true."""
 
     # Standard deviations, in units of a forecast's own.
-    joint: float = 0.52
+    joint: float = 0.4
     single: float = 0.135
     traits: float = 0.55
-    own: float = 0.12
-    uncompiled: float = 0.46
+    own: float = 0.11
+    uncompiled: float = 0.42
 
     # Standard deviations in log cost.
     offset: float = 1.0
-    slope: float = 0.29
+    slope: float = 0.33
     noise: float = 0.004
     slow_noise: float = 0.22
     """The further a result is from the best, the less it says about the contenders."""
 
     # Distances over which likeness fades.
-    doublings: float = 2.4
-    trait_distance: float = 0.18
+    doublings: float = 2.7
+    trait_distance: float = 0.15
     memory_distance: float = 0.5
 
     # How much of an earlier search's errors is expected again, and the doubt about that.
-    memory_share: float = 0.7
-    memory_doubt: float = 0.4
+    memory_share: float = 0.55
+    memory_doubt: float = 0.25
 
 
 _SCALES = np.array([0.15, 0.3, 0.55, 1.0, 1.8])

@@ -85,3 +85,11 @@ def test_files_that_are_no_model(tmp_path):
     for name, message in (("newer", "Upgrade"), ("cut", "damaged"), ("missing", "not a file")):
         with pytest.raises(InputError, match=message):
             load_model(tmp_path / f"{name}.zip")
+
+
+def test_the_interval_of_a_heavy_spill_stays_above_the_speed_of_light(workload):
+    case = workload("causal_attention", ROWS=256, STEP=128), Options(num_warps=2, num_stages=1), None
+    model, gpu = shipped_model(), load_gpu("H100")
+    [forecast] = model.forecast([case], gpu)
+    assert forecast.facts.spill_bytes > 1500
+    assert model.batch([case], gpu).floor_us()[0] < forecast.low_us > forecast.high_us / 50

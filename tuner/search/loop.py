@@ -28,7 +28,7 @@ class Strategy:
     prior: Prior = field(default_factory=Prior)
     least_gain: float = 0.002
     """The search stops once all other candidates together are expected to gain less."""
-    budget_worth_s: float = 30.0
+    budget_worth_s: float = 15.0
     """What is left of the budget is priced at this, so that a scarce measurement waits for more compiles."""
 
 

@@ -15,7 +15,7 @@ from tuner.search.memory import Memory
 from tuner.search.pool import Candidate, Pool
 
 LEAST_CHANCE = 0.002
-LEAST_GAIN_PER_S = 5e-5
+LEAST_GAIN_PER_S = 3e-4
 FORECAST_MISFIT_CHANCE = 0.05
 """That a candidate fits the GPU although its forecast resources do not."""
 MISFITS_TO_CONFIRM = 2
@@ -25,8 +25,8 @@ SURVIVAL_PER_FAILURE = 0.25
 MOST_JUDGED = 1500
 """The others have the worst forecasts, and are dropped for that alone."""
 DEVIATIONS_IN_INTERVAL = 3.29
-UNKNOWN_DEVIATION = 0.4
-"""Of a candidate with no forecast."""
+MOST_DEVIATION = 0.35
+"""Wider intervals are so mostly on the slow side. A candidate with no forecast gets this too."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Policy:
     def points(self, candidates: Sequence[Candidate]) -> Points:
         known = sorted((each for each in candidates if each.estimate), key=lambda each: each.cost)
         typical = self._row(known[len(known) // 2]) if known else [0.0, 0.0, 0.0]
-        unknown = [typical[0], UNKNOWN_DEVIATION, *typical[2:]]
+        unknown = [typical[0], MOST_DEVIATION, *typical[2:]]
         rows = np.array([self._row(each) if each.estimate else unknown for each in candidates])
         places = np.array([self._places[each] for each in candidates])
         parameters = places.shape[1] - len(self.memory.recollections)
@@ -89,7 +89,7 @@ class Policy:
         if (key := (candidate, forecast.compiled)) not in self._rows:
             self._rows[key] = [
                 math.log(candidate.cost),
-                math.log(forecast.high_us / forecast.low_us) / DEVIATIONS_IN_INTERVAL,
+                min(math.log(forecast.high_us / forecast.low_us) / DEVIATIONS_IN_INTERVAL, MOST_DEVIATION),
                 not forecast.compiled,
                 *(time_us / forecast.time_us for time_us in forecast.limits_us.values()),
             ]

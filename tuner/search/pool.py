@@ -30,6 +30,7 @@ class Candidate:
     estimate: Forecast | None = None
     power_w: float | None = None
     """Forecast, if the search is for energy."""
+    compiling_s: float = 0.0
     forecast_misfit: bool = False
     """Whether it was expected not to fit the GPU before it was compiled."""
 
@@ -45,10 +46,10 @@ class Candidate:
 
     @property
     def compile_s(self) -> float:
-        """A forecast, for one core."""
-        if not self.estimate:
-            return 0.5
-        return 0.08 + 0.0006 * self.estimate.code_instructions + 0.002 * self.estimate.facts.spill_bytes
+        """A forecast, for one core. A compile that is already slow may be very slow."""
+        size = self.estimate
+        forecast_s = 0.08 + 0.0006 * size.code_instructions + 0.002 * size.facts.spill_bytes if size else 0.5
+        return max(forecast_s, self.compiling_s**2)
 
 
 class Pool:
@@ -96,6 +97,9 @@ class Pool:
     def collect_compiled(self, patience_s: float = 0.0) -> list[Candidate]:
         """Take in what was compiled ahead. When that is depends on the machine, so a replay never asks."""
         configs = self.compiler.built(self.launch, patience_s)
+        for key, elapsed_s in self.compiler.building(self.launch).items():
+            if key in self._candidates:
+                self._candidates[key].compiling_s = elapsed_s
         ready = [each for config in configs if (each := self._candidates.get(config_key(config)))]
         self.compile(new := [each for each in ready if not each.build])
         return new
