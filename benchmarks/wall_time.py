@@ -84,13 +84,15 @@ def as_helion(script, configs):
     return {name: winner[name] for name in configs[0]}
 
 
-def timed(*command):
+def timed(*command, patience_s=None):
     """Return the seconds that it took, and the JSON in its last line."""
     with tempfile.TemporaryDirectory() as folder:
         start, environment = time.monotonic(), os.environ | {"TRITON_CACHE_DIR": folder}
-        done = subprocess.run(
-            [sys.executable, *command], cwd=folder, capture_output=True, text=True, env=environment
-        )
+        options = {"cwd": folder, "capture_output": True, "text": True, "env": environment}
+        try:
+            done = subprocess.run([sys.executable, *command], timeout=patience_s, **options)
+        except subprocess.TimeoutExpired:
+            return patience_s, None
         wall_s = time.monotonic() - start
     if done.returncode:
         print(f"failed after {wall_s:.0f} s: {done.stderr[-1500:]}")
@@ -114,6 +116,7 @@ def main():
     parser.add_argument("script", type=os.path.abspath)
     parser.add_argument("table", type=lambda text: Path(text).resolve())
     parser.add_argument("--peers", default="autotune,helion")
+    parser.add_argument("--helion-limit", type=float, metavar="SECONDS")
     parser.add_argument("--be", help=argparse.SUPPRESS)
     options = parser.parse_args()
     configs, sys.argv = read_configs(options.table), sys.argv[:1]
@@ -123,6 +126,7 @@ def main():
         )
     flags = [f"--space={name}={','.join(map(str, values))}" for name, values in values_of(configs).items()]
     results = {}
+    timed("-c", "import torch, triton, xgboost, tuner.run; print(0)")  # None pays for a cold disk.
     for name, own in (("tuner", flags), ("tuner, inferred space", [])):
         wall_s, document = timed("-m", "tuner", "run", "--budget=50", "--json", options.script, *own)
         results[name] = wall_s, document["kernels"][0]["best"]["config"]
@@ -135,7 +139,10 @@ def main():
             flush=True,
         )
     for name in filter(None, options.peers.split(",")):
-        results[name] = timed(os.path.abspath(__file__), options.script, options.table, "--be", name)
+        patience_s = options.helion_limit if name == "helion" else None
+        results[name] = timed(
+            os.path.abspath(__file__), options.script, options.table, "--be", name, patience_s=patience_s
+        )
         print(name, *results[name], flush=True)
     results = {name: result for name, result in results.items() if result[1]}
     times_us = retime(options.script, [config for _, config in results.values()])

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 TESTED_VERSIONS = ((3, 6), (3, 9))
@@ -20,9 +21,12 @@ def main(argument: str) -> None:
             print(
                 f"tuner: Triton {version} is untested. If anything fails, install a version from {_TESTED}."
             )
-        from collectors.child import server, triton_api
+        # Every compile needs a hash of Triton's own files. It takes about as long as importing torch.
+        with ThreadPoolExecutor(1) as beside:
+            hashing = beside.submit(triton.runtime.cache.triton_key)
+            from collectors.child import server
 
-        triton_api.warm_up()
+            hashing.result()
     except Exception as error:
         cause = f"cannot work with torch and Triton {version}".strip()
         message = f"{cause} ({type(error).__name__}: {error}). Install torch, and a Triton from {_TESTED}."

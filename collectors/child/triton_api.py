@@ -96,11 +96,6 @@ def pin_target() -> None:
     triton.runtime.driver.active.get_current_target = lambda: target
 
 
-def warm_up() -> None:
-    """Hash Triton's own files, which every compile needs, once for all children."""
-    triton.runtime.cache.triton_key()
-
-
 def pruned_configs(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     if len(autotuner.configs) == 1:
         return list(autotuner.configs)

@@ -30,7 +30,8 @@ def saving_us(launch: Launch, workload: Workload | None, gpu: GpuSpec, model: Mo
 def budget_for(savings_us: Sequence[float], left: int, most: int) -> int:
     """For the first of the launches that remain. What it does not use passes to the others."""
     share = max(LEAST_BUDGET, round(left * _share(savings_us)))
-    return min(share, most, left)
+    kept = min(LEAST_BUDGET * (len(savings_us) - 1), left // 3)
+    return min(share, most, left - kept)
 
 
 def deadline_for(savings_us: Sequence[float], deadline: float) -> float:
