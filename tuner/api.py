@@ -119,7 +119,7 @@ def rank(
             pool.add(configs)
         compile_down_the_ranking(pool, compile_s)
         compile_contenders(pool, [])
-        predictions = tuple(map(Prediction.of, ranked(pool.candidates)))
+        predictions = tuple(pool.space.launchable(Prediction.of(each)) for each in ranked(pool.candidates))
         return Ranking(launch.kernel, launch.signature, predictions, pool.doubts())
 
     with _studied(script, gpu, arguments, kernel, {}, model) as study:

@@ -118,13 +118,14 @@ class Job:
 
     def result(self) -> KernelResult:
         launch, pool, search = self._launch, self._pool, self.search
+        space, verdict = pool.space if pool else Space({}), self._verdict
         result = KernelResult(
             *(launch.kernel, launch.signature, launch.calls),
-            space=pool.space.values if pool else {},
-            frozen=pool.space.frozen if pool else {},
+            space=space.values,
+            frozen=space.frozen,
             arguments=launch.script.arguments,
-            baseline=self._verdict.baseline,
-            best=self._verdict.best,
+            baseline=verdict.baseline and space.launchable(verdict.baseline),
+            best=verdict.best and space.launchable(verdict.best),
             candidates=len(pool.candidates) if pool else 0,
             budget=self.budget,
             compiled=sum(bool(each.build) for each in pool.candidates) if pool else 0,
@@ -132,11 +133,11 @@ class Job:
         )
         if not search:
             return result
-        decisions, gain_left = search.decisions(), search.outlook().gain_left
+        decisions, gain_left = list(map(space.launchable, search.decisions())), search.outlook().gain_left
         self._setting.observer.decided(launch, decisions)
         return replace(
             result,
-            trials=tuple(search.trials),
+            trials=tuple(map(space.launchable, search.trials)),
             measurements=search.spent,
             ending=search.ending if search.trials else None,
             gain_left_pct=round(-100 * math.expm1(-gain_left), 2) if search.best() else None,

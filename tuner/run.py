@@ -97,7 +97,9 @@ def _covers(jobs: Sequence[Job], loss_pct: float, deadline: float) -> tuple[Cove
         shares = find_cover(
             searches, {at: job.budget for at, job in members.items()}, loss_pct / 100, deadline
         )
-        covers.append(Cover(name, loss_pct, tuple(shares)))
+        covers.append(
+            Cover(name, loss_pct, tuple(map(next(iter(searches.values())).pool.space.launchable, shares)))
+        )
         for job in members.values():
             job.settle()
     return tuple(covers)

@@ -50,6 +50,13 @@ def test_json_is_all_that_reaches_standard_output(tuner):
     assert kernel["best"]["low_us"] < kernel["best"]["time_us"] < kernel["best"]["high_us"]
 
 
+def test_a_winner_can_be_passed_to_triton_as_it_is(tuner):
+    fixed = [f"--space={name}=64" for name in ("BLOCK_M", "BLOCK_N", "BLOCK_K", "GROUP_M")]
+    (kernel,) = tuner.kernels(tuner.script("matmul"), *fixed, "--space", "num_warps=4")
+    assert 128 in kernel["space"]["maxnreg"]
+    assert "maxnreg" not in kernel["best"]["config"] | kernel["baseline"]["config"]
+
+
 def test_a_replay_keeps_its_budget_and_reads_no_time_that_it_did_not_pay_for(tuner):
     arguments = (tuner.script("in_place"), "--budget", 7, "--replay")
     (kernel,) = tuner.kernels(*arguments, write_table(tuner.folder / "a.csv", bowl))

@@ -4,8 +4,9 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 from collectors.launch import Config, Launch, Setting, config_key
 from tuner.search.constraints import Constraint
@@ -17,6 +18,8 @@ MOST_VARIANTS = 48
 """Combinations of options that are forecast for each tiling. Steps from the leaders reach the others."""
 _MOST_TRIES, _MOST_KINDS = 1024, 16
 
+Configured = TypeVar("Configured", bound=Any)
+"""A dataclass with a `config`."""
 Values = Mapping[str, tuple[Setting, ...]]
 
 
@@ -77,6 +80,13 @@ class Space:
     def allows(self, config: Config) -> bool:
         """Of a partial configuration, only the constraints that it has the values for are asked."""
         return all(each.holds(config) for each in self.constraints if each.names <= config.keys())
+
+    def launchable(self, record: Configured) -> Configured:
+        """Triton refuses a `maxnreg` of 0, so a record for the user leaves it out, unless they wrote it."""
+        if "maxnreg" in self.overridden or record.config.get("maxnreg") != 0:
+            return record
+        config = {name: value for name, value in record.config.items() if name != "maxnreg"}
+        return replace(record, config=config)
 
     def coordinates(self, config: Config) -> list[float]:
         return [each for name, axis in self._axes.items() for each in axis(config[name])]
