@@ -109,6 +109,9 @@ class Workshop:
 
 
 def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0) -> Script:
+    """`-m NAME` stands for a module."""
+    if str(path).startswith("-m "):
+        return Script(str(path).removeprefix("-m ").strip(), arguments, seed, module=True)
     if not Path(path).is_file():
         cause = "is a folder" if Path(path).is_dir() else "does not exist"
         raise InputError(f"the script {path} {cause}. Give the path of a Python file that launches a kernel.")

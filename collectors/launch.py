@@ -40,6 +40,8 @@ class Script:
     path: str
     arguments: tuple[str, ...] = ()
     seed: int = 0
+    module: bool = False
+    """Whether `path` is a module's name, to be run as `python -m` does."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class Launch:
     """Whether the host computed the grid, rather than passing a function."""
     prunes: bool = False
     """Whether its autotuner has an `early_config_prune`."""
+    site: str = ""
+    """Names the call for serving a winner: see `collectors.child.site`."""
+    source: str = ""
+    """`file:line` of the kernel."""
 
     @property
     def settable(self) -> Config:

@@ -32,6 +32,8 @@ class Prior:
     offset: float = 1.0
     slope: float = 0.33
     noise: float = 0.004
+    grain: float = 0.014
+    """What sets one configuration apart from all others, however right the model is."""
     slow_noise: float = 0.22
     """The further a result is from the best, the less it says about the contenders."""
 
@@ -105,7 +107,7 @@ class Belief:
         local[own, own] += self._own_variances(points)
         covariance = self._trend(points, points) + self._scale**2 * local
         covariance -= self._cross[rivals] @ self._inverse @ self._cross[rivals].T
-        factor = np.linalg.cholesky(covariance + 1e-7 * np.eye(len(rivals)))
+        factor = np.linalg.cholesky(covariance + (self._prior.grain**2 + 1e-7) * np.eye(len(rivals)))
         factor *= (self.deviation[rivals] / np.linalg.norm(factor, axis=1))[:, None]
         chance = np.random.default_rng(0)
         draws = self.mean[rivals] + chance.standard_normal((_DRAWS, len(rivals))) @ factor.T
@@ -120,9 +122,10 @@ class Belief:
         noise = np.diag(prior.noise**2 + (prior.slow_noise * (log_costs - self.best)) ** 2)
         trend, local, own = self._trend(points, seen), self._local(points, seen), self._own_variances(points)
         local[rows, range(len(rows))] += own[rows]
+        trend[rows, range(len(rows))] += prior.grain**2
         shared = prior.joint**2 + prior.single**2 * points.coordinates.shape[1] + prior.traits**2
         trend_variances, local_variances = (
-            (self._basis(points) ** 2).sum(1),
+            (self._basis(points) ** 2).sum(1) + prior.grain**2,
             shared * points.deviations**2 + own,
         )
 

@@ -54,6 +54,8 @@ class Call:
     autotuner: Any = None
     keywords: tuple[str, ...] = ()
     """The arguments that were passed by name."""
+    site: Callable[[], str] = str
+    """See `site_of`. Empty for a binary that is launched directly."""
 
     def configured(self, config: Config) -> tuple[dict[str, Any], tuple[int, ...]]:
         """Return the arguments and the grid for a configuration, after hooks and heuristics have seen it."""
@@ -93,6 +95,14 @@ class Call:
         arguments = {name: map_tensors(value, change) for name, value in self.arguments.items()}
         return replace(self, arguments=arguments)
 
+    def without_tensors(self, change: Callable[[Any], Any] | None = None) -> "Call":
+        """With twins on the meta device, and the grid function as it stands now."""
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            grid = _freeze_function(
+                self.grid, lambda each: each.cpu() if each.numel() <= 4096 else meta_twin(each)
+            )
+            return replace(self.with_tensors(change or meta_twin), grid=grid, site=str)
+
     def with_shared_kernel(self) -> "Call":
         """Each run of a script defines its kernels anew. Using the first keeps one copy of each binary."""
         return replace(self, kernel=_KERNELS.setdefault(triton_api.source_digest(self.kernel), self.kernel))
@@ -111,7 +121,7 @@ class Call:
     def tensors(self) -> list[Any]:
         return tensors_in(tuple(self.arguments.values()))
 
-    def describe(self, script: Script, fingerprint: str, calls: int) -> Launch:
+    def describe(self, script: Script, fingerprint: str, calls: int, site: str) -> Launch:
         constants, values = triton_api.constant_names(self.kernel), plain(self.arguments)
         shapes = [f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in self.tensors()]
         options = {name: value for name, value in values.items() if name not in self.kernel.arg_names}
@@ -133,6 +143,8 @@ class Call:
             backend_options=triton_api.backend_options(),
             listed=tuple(plain(each.all_kwargs()) for each in self.listed),
             derived=tuple(self.heuristics),
+            site=site,
+            source=triton_api.source_place(self.kernel),
             fixed_grid=not callable(self.grid),
             prunes=bool(self.autotuner and self.autotuner.early_config_prune),
         )
@@ -142,7 +154,13 @@ def _agrees(listed: Any, config: Config) -> bool:
     return all(config.get(name, value) == value for name, value in plain(listed.all_kwargs()).items())
 
 
-def freeze_function(function: Any, change: Callable[[Any], Any]) -> Any:
+def meta_twin(tensor: Any) -> Any:
+    elements = tensor.untyped_storage().nbytes() // tensor.element_size()
+    whole = torch.empty(elements, dtype=tensor.dtype, device="meta")
+    return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def _freeze_function(function: Any, change: Callable[[Any], Any]) -> Any:
     """Copy a grid function with the variables that it sees now, since the script may go on to rebind them."""
     if not isinstance(function, types.FunctionType):
         return map_tensors(function, change)

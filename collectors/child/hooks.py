@@ -1,25 +1,35 @@
 """Intercepts every Triton launch, below whatever wrappers the script has."""
 
+import contextlib
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from collectors.child import triton_api
+from collectors.child.binary import Binary
 from collectors.child.call import Call
-from collectors.child.triton_api import Autotuner, Heuristics, JITFunction
+from collectors.child.site import as_tensor, site_of
 
 Handler = Callable[[Call, Callable[[], Any]], Any]
 """Receives a launch and a function that really makes it."""
 
 
 class _Wrappers(threading.local):
-    """What the wrappers above the launch in progress have contributed."""
+    """What the wrappers above the launch in progress have contributed, as fields of a `Call`."""
 
     def __init__(self) -> None:
-        self.heuristics: dict[str, Any] = {}
-        self.listed: tuple[Any, ...] = ()
-        self.autotuner: Any = None
+        self.fields: dict[str, Any] = {}
+
+    @contextlib.contextmanager
+    def adding(self, **fields: Any) -> Iterator[None]:
+        outer, self.fields = self.fields, {**self.fields, **fields}
+        try:
+            yield
+        finally:
+            self.fields = outer
 
 
 def intercept_launches(handler: Handler) -> None:
@@ -28,53 +38,68 @@ def intercept_launches(handler: Handler) -> None:
     working: dict[tuple[int, str], Any] = {}
 
     def kernel_run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        def launch() -> Any:
-            return triton_api.run_kernel(kernel, *args, grid=grid, warmup=warmup, **kwargs)
-
-        if warmup:
-            return launch()
         options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
         bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
         bound.apply_defaults()
-        arguments = {**bound.arguments, **options}
-        call = Call(kernel, arguments, grid, above.heuristics, above.listed, above.autotuner, tuple(kwargs))
-        return handler(call, launch)
+        site = partial(site_of, kernel, args, {**kwargs, "grid": grid, "warmup": warmup})
+        call = Call(
+            kernel,
+            _with_tensors(bound.arguments) | options,
+            grid,
+            keywords=tuple(kwargs),
+            **{"site": site, **above.fields},
+        )
+        launch = partial(triton_api.run_kernel, kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        return _binary(call, launch() if warmup else handler(call, launch), handler)
 
-    def heuristics_run(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-        outer = above.heuristics
-        above.heuristics = {**outer, **wrapper.values}
-        try:
-            return triton_api.run_heuristics(wrapper, *args, **kwargs)
-        finally:
-            above.heuristics = outer
+    def heuristics_run(original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+        heuristics = {**above.fields.get("heuristics", {}), **wrapper.values}
+        with above.adding(
+            heuristics=heuristics,
+            site=above.fields.get("site") or partial(site_of, wrapper, args, dict(kwargs)),
+        ):
+            return original(wrapper, *args, **kwargs)
 
-    def autotuner_run(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def autotuner_run(_: Any, autotuner: Any, *args: Any, **kwargs: Any) -> Any:
         configs = triton_api.pruned_configs(autotuner, args, kwargs)
         named = {**dict(zip(autotuner.arg_names, args, strict=False)), **kwargs}
         shape = id(autotuner), repr([named.get(name) for name in autotuner.keys])
         first = next((at for at, config in enumerate(configs) if config is working.get(shape)), 0)
         configs = configs[first:] + configs[:first]
-        outer = above.heuristics
         # Heuristics above an autotuner never see its configurations, so their results stay as they are.
-        above.heuristics = {name: operator.itemgetter(name) for name in outer}
-        above.autotuner = autotuner
-        try:
-            for position, config in enumerate(configs):
-                above.listed = (*configs[position:], *configs[:position])
-                if len(autotuner.configs) > 1 and shape not in working:  # As Triton does after its timings.
-                    autotuner.pre_hook(named | config.all_kwargs(), reset_only=True)
-                autotuner.best_config = working[shape] = config
-                if config.pre_hook:
-                    config.pre_hook(named | config.all_kwargs())
-                try:
-                    return autotuner.fn.run(*args, **kwargs, **config.all_kwargs())
-                except triton_api.REJECTIONS:
-                    if position == len(configs) - 1:
-                        raise
-        finally:
-            above.heuristics, above.listed, above.autotuner = outer, (), None
+        heuristics = {name: operator.itemgetter(name) for name in above.fields.get("heuristics", ())}
+        site = partial(site_of, autotuner, args, kwargs)
+        for position, config in enumerate(configs):
+            if len(autotuner.configs) > 1 and shape not in working:  # As Triton does after its timings.
+                autotuner.pre_hook(named | config.all_kwargs(), reset_only=True)
+            working[shape], listed = config, (*configs[position:], *configs[:position])
+            try:
+                with above.adding(heuristics=heuristics, listed=listed, autotuner=autotuner, site=site):
+                    return triton_api.run_with(autotuner, config, args, kwargs)
+            except triton_api.REJECTIONS:
+                if position == len(configs) - 1:
+                    raise
 
-    JITFunction.run = kernel_run
-    Heuristics.run = heuristics_run
-    Autotuner.run = autotuner_run
-    Autotuner.__init_subclass__ = classmethod(lambda subclass, **_: setattr(subclass, "run", autotuner_run))
+    triton_api.replace_runs(
+        lambda _, *args, **kwargs: kernel_run(*args, **kwargs), heuristics_run, autotuner_run
+    )
+
+
+def _with_tensors(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: as_tensor(value) for name, value in arguments.items()}
+
+
+def _binary(call: Call, compiled: Any, handler: Handler) -> Binary:
+    """It keeps no tensor alive. Without a GPU, nothing is compiled unless the script asks about the binary."""
+    names, outline = call.kernel.arg_names, call.without_tensors()
+    real = cache(lambda: compiled or triton_api.compile_kernel(outline.kernel, outline.arguments))
+
+    def relaunch(grid: Any, values: tuple[Any, ...]) -> None:
+        again = replace(
+            outline, arguments=outline.arguments | _with_tensors(dict(zip(names, values, strict=False)))
+        )
+        if not callable(outline.grid) or again.grid_for(again.arguments) != (*grid, 1, 1)[:3]:
+            again = replace(again, grid=grid)
+        handler(again, lambda: real()[grid](*values))
+
+    return Binary(real, relaunch)

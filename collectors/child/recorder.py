@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from collectors.child import triton_api
-from collectors.child.call import Call, freeze_function, tensors_in
+from collectors.child.call import Call, meta_twin, tensors_in
 from collectors.child.script import run_script
 from collectors.child.triton_api import TensorDescriptor, TensorWrapper
 from collectors.errors import InputError
@@ -32,6 +32,7 @@ class Recording:
     buffers: tuple[Buffer, ...]
     pointers: dict[int, Pointer]
     """By the `id` of each tensor in `call`."""
+    site: str
 
     def program(self, config: Config) -> Program:
         arguments, grid = self.call.configured(config)
@@ -69,7 +70,7 @@ class Recorder:
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
             raise InputError(f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.")
         new = list(self.recordings.items())[known:]
-        return [each.call.describe(script, key, self.calls[key]) for key, each in new], failure
+        return [each.call.describe(script, key, self.calls[key], each.site) for key, each in new], failure
 
     def __call__(self, call: Call, launch: Callable[[], Any]) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
@@ -96,15 +97,12 @@ class Recorder:
         pointers: dict[int, Pointer] = {}
 
         def hollow(tensor: Any) -> Any:
-            twin = _meta_twin(tensor)
+            twin = meta_twin(tensor)
             offset_bytes = tensor.storage_offset() * tensor.element_size()
             pointers[id(twin)] = Pointer(order.index(tensor.untyped_storage().data_ptr()), offset_bytes)
             return twin
 
-        grid = freeze_function(
-            call.grid, lambda each: each.cpu() if each.numel() <= 4096 else _meta_twin(each)
-        )
-        return Recording(replace(call.with_tensors(hollow), grid=grid), tuple(buffers), pointers)
+        return Recording(call.without_tensors(hollow), tuple(buffers), pointers, call.site())
 
 
 def name_storages(call: Call) -> dict[int, tuple[str, Any]]:
@@ -120,12 +118,6 @@ def name_storages(call: Call) -> dict[int, tuple[str, Any]]:
 def storage_bytes(tensor: Any) -> Any:
     """The whole storage behind a tensor, as a tensor of bytes."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-
-
-def _meta_twin(tensor: Any) -> Any:
-    elements = tensor.untyped_storage().nbytes() // tensor.element_size()
-    whole = torch.empty(elements, dtype=tensor.dtype, device="meta")
-    return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def _buffer(name: str, tensor: Any) -> Buffer:

@@ -1,6 +1,8 @@
 """Runs a user's script as `python script.py` would."""
 
+import os
 import random
+import runpy
 import sys
 import traceback
 import types
@@ -20,7 +22,7 @@ def run_script(script: Script) -> str | None:
     # We have imported all that we need. Forgetting our modules lets the user's own take their names.
     for name in [name for name in sys.modules if name.partition(".")[0] in OUR_PACKAGES]:
         del sys.modules[name]
-    sys.path.insert(0, str(path.parent))
+    sys.path.insert(0, os.getcwd() if script.module else str(path.parent))
     sys.argv = [script.path, *script.arguments]
     random.seed(script.seed)
     np.random.seed(script.seed % 2**32)
@@ -28,7 +30,10 @@ def run_script(script: Script) -> str | None:
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__ = script.path
     try:
-        exec(compile(path.read_bytes(), script.path, "exec"), vars(module))
+        if script.module:
+            runpy.run_module(script.path, run_name="__main__", alter_sys=True)
+        else:
+            exec(compile(path.read_bytes(), script.path, "exec"), vars(module))
     except SystemExit as leaving:
         return None if leaving.code in (None, 0) else f"it exited with {leaving.code!r}"
     except Exception as error:
@@ -39,9 +44,9 @@ def run_script(script: Script) -> str | None:
     return None
 
 
-def sources_beside(script: str) -> list[str]:
-    """The script, and the modules that it has imported from its own folder."""
-    folder = Path(script).parent
+def sources_beside(script: Script) -> list[str]:
+    """The script, and the modules that it has imported from its own folder. A module counts as installed."""
+    folder = Path(script.path).parent.resolve()
     modules = [(name, each) for name, each in list(sys.modules.items()) if isinstance(each, types.ModuleType)]
     files = {name: vars(module).get("__file__") for name, module in modules}
     own = (
@@ -49,7 +54,7 @@ def sources_beside(script: str) -> list[str]:
         for name, file in files.items()
         if str(file).startswith(str(folder / name.partition(".")[0])) and str(file).endswith(".py")
     )
-    return sorted({script, *map(str, own)})
+    return [] if script.module else sorted({script.path, *map(str, own)})
 
 
 def summarise(error: BaseException) -> str:

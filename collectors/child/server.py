@@ -123,7 +123,11 @@ class Server:
         if on_gpu:
             torch.cuda.empty_cache()
         gc.freeze()
-        return {"launches": launches, "warnings": warnings, "sources": sources_beside(scripts[0]["path"])}
+        return {
+            "launches": launches,
+            "warnings": warnings,
+            "sources": sources_beside(from_json(Script, scripts[0])),
+        }
 
     def become_compiler(self) -> None:
         os.nice(10)

@@ -1,6 +1,8 @@
 """Makes torch answer questions about a GPU that is absent, and keeps its `cuda` tensors on the CPU."""
 
 import contextlib
+import shutil
+import subprocess
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -63,6 +65,18 @@ def answer_device_queries(gpu: GpuSpec) -> None:
         setattr(torch.cuda, function, _Inert)
 
 
+def _answer_for_the_vendors_tool(gpu: GpuSpec) -> None:
+    """Libraries run it to learn whose GPU this is. It gives the name, whatever it is asked."""
+    tool, start = "nvidia-smi" if gpu.vendor == "nvidia" else "rocm-smi", subprocess.Popen.__init__
+
+    def start_or_answer(process: Any, args: Any, *rest: Any, **options: Any) -> None:
+        asked = isinstance(args, list | tuple) and args[0] == tool
+        start(process, ["echo", gpu.name] if asked else args, *rest, **options)
+
+    if not shutil.which(tool):
+        subprocess.Popen.__init__ = start_or_answer  # type: ignore[method-assign,assignment]
+
+
 def _on_cpu(value: Any) -> Any:
     named = isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
     return "cpu" if named else value
@@ -92,6 +106,7 @@ class _CudaOnCpu(TorchFunctionMode):
 def pretend_gpu(gpu: GpuSpec) -> None:
     """For the rest of this process, let a script that needs `gpu` run as far as its launches."""
     answer_device_queries(gpu)
+    _answer_for_the_vendors_tool(gpu)
     triton_api.use_stand_in(gpu)
     torch.version.hip = None if gpu.vendor == "nvidia" else "7.0"
     torch.cuda._lazy_init = lambda: None

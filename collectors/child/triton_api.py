@@ -19,6 +19,7 @@ from triton.runtime.jit import JITFunction, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from collectors.launch import Config
+from collectors.machine_code.cubin import read_cubin
 from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
 from perfmodel.program import AccessLayout
@@ -28,8 +29,12 @@ __all__ = ["Autotuner", "Heuristics", "JITFunction", "OutOfResources", "TensorDe
 VERSION: str = triton.__version__
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """The failures after which `triton.autotune` goes on to its next configuration."""
-run_kernel, run_heuristics = JITFunction.run, Heuristics.run
-"""The originals, whatever hooks are installed later."""
+_ORIGINAL = "run_before_tuner"
+run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
+"""Whatever hooks are installed, even by another copy of this module."""
+
+Hook = Callable[..., Any]
+"""Takes the original `run`, and then its arguments."""
 
 
 class StandInDriver:
@@ -48,7 +53,13 @@ class StandInDriver:
             "max_threads_per_sm": gpu.max_warps_per_sm * gpu.warp_size,
             "arch": gpu.target,
         }
-        self.utils = SimpleNamespace(get_device_properties=lambda device=0: properties)
+        self.utils = SimpleNamespace(
+            get_device_properties=lambda device=0: properties,
+            load_binary=lambda name, binary, *_: (1, 1, *_registers(binary, gpu), gpu.max_threads_per_block),
+        )
+
+    def launcher_cls(self, *_: Any) -> Callable[..., None]:
+        return lambda *_: None
 
     def get_current_target(self) -> Any:
         return self._target
@@ -75,6 +86,14 @@ class StandInDriver:
         pass
 
 
+def _registers(binary: bytes, gpu: GpuSpec) -> tuple[int, int]:
+    """In use, and spilled. An AMD binary is not read, and is said to use half of the most."""
+    if gpu.vendor != "nvidia":
+        return gpu.max_registers_per_thread // 2, 0
+    registers, spill_bytes, _ = read_cubin(binary, capability(gpu))
+    return registers, spill_bytes // 4
+
+
 def use_stand_in(gpu: GpuSpec) -> None:
     triton.runtime.driver.set_active(StandInDriver(gpu))
 
@@ -94,6 +113,35 @@ def pin_target() -> None:
     """Ask the driver for its target now, so that forked children need not."""
     target = current_target()
     triton.runtime.driver.active.get_current_target = lambda: target
+
+
+def replace_runs(on_kernel: Hook, on_heuristics: Hook, on_autotuner: Hook) -> None:
+    """Libraries subclass the autotuner and override `run`, so subclasses, present and future, are hooked too."""
+
+    def hook(kind: Any, replacement: Hook) -> None:
+        if "run" in vars(kind):
+            setattr(kind, _ORIGINAL, original := vars(kind).get(_ORIGINAL, kind.run))
+            kind.run = lambda *args, **kwargs: replacement(original, *args, **kwargs)
+        for subclass in kind.__subclasses__():
+            hook(subclass, replacement)
+
+    hook(JITFunction, on_kernel)
+    hook(Heuristics, on_heuristics)
+    hook(Autotuner, on_autotuner)
+    Autotuner.__init_subclass__ = classmethod(lambda subclass, **_: hook(subclass, on_autotuner))
+
+
+def innermost(wrapper: Any) -> Any:
+    """The `JITFunction` below any wrappers."""
+    return wrapper if isinstance(wrapper, JITFunction) else innermost(wrapper.fn)
+
+
+def run_with(autotuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Launch as an autotuner does once it has chosen."""
+    autotuner.best_config, settings = config, config.all_kwargs()
+    if config.pre_hook:
+        config.pre_hook({**dict(zip(autotuner.arg_names, args, strict=False)), **kwargs, **settings})
+    return autotuner.fn.run(*args, **kwargs, **settings)
 
 
 def pruned_configs(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -117,6 +165,10 @@ def changed_config(listed: Any, config: Config) -> Any:
 
 def source_digest(kernel: Any) -> str:
     return str(kernel.cache_key)
+
+
+def source_place(kernel: Any) -> str:
+    return f"{kernel.fn.__code__.co_filename}:{kernel.fn.__code__.co_firstlineno}"
 
 
 def constant_names(kernel: Any) -> list[str]:

@@ -31,7 +31,7 @@ _KINDS = {
     "divide": "divf fast_divide",
     "exp": "exp fast_exp",
     "special": "exp2 rsqrt sqrt rcp fast_log fast_log2 fast_sin fast_cos fast_tanh",
-    "polynomial": "log log2 log10 log1p expm1 exp10 erf tanh precise_sqrt precise_divf div rn",
+    "polynomial": "log log2 log10 log1p expm1 exp10 erf tanh precise_sqrt precise_divf div fdiv rn",
     "transcendental": "sin cos tan asin acos atan atan2 sinh cosh pow powi erfc erfinv lgamma remf fmod",
     "integer": "addi subi muli andi ori xori shli shrsi shrui cmpi minsi minui maxsi maxui absi extsi extui "
     "addptr mulhiui make_range get_program_id get_num_programs isnan isinf finite signbit popc clz ffs",

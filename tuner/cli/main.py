@@ -188,11 +188,20 @@ def _single_threaded_blas() -> None:
         del os.environ["OPENBLAS_NUM_THREADS"]  # The user's script must not inherit it.
 
 
+def _with_module_as_script(words: list[str]) -> list[str]:
+    """`-m NAME` becomes the one argument that names a script, so that every command takes it."""
+    end = words.index("--") if "--" in words else len(words)
+    if "-m" not in words[: max(0, end - 1)]:
+        return words
+    at = words.index("-m")
+    return [*words[:at], *words[at + 2 : end], "--", f"-m {words[at + 1]}", *words[end + 1 :]]
+
+
 def main() -> None:
     if sys.argv[1:2] == ["run"] and "--help" not in sys.argv:
         _single_threaded_blas()
     try:
-        app(prog_name="tuner")
+        app(_with_module_as_script(sys.argv[1:]), prog_name="tuner")
     except (InputError, SpecError, RunError) as error:
         typer.echo(f"tuner: {error}", err=True)
         sys.exit(1 if isinstance(error, RunError) else 2)

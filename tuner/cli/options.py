@@ -11,7 +11,9 @@ from collectors.errors import InputError
 if TYPE_CHECKING:
     from rich.console import Console
 
-Script = Annotated[Path, typer.Argument(help="A Python script that launches Triton kernels. It is executed.")]
+Script = Annotated[
+    Path, typer.Argument(help="A script that launches Triton kernels, or -m MODULE. It is executed.")
+]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
 Kernel = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
 GPU_HELP = "A short name, a driver's name or a spec file."
