@@ -2,12 +2,13 @@
 
 Usage: python benchmarks/fit_prior.py
 
-Prints values for `surrogate/online.py`. Check them with `benchmarks/search.py`, since the searches that they are
-fitted on were run with the present ones.
+Prints values for `surrogate/online.py`. Check them with `benchmarks/search.py`, since the searches that
+they are fitted on were run with the present ones. The shipped values lie between two such fits.
 """
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
@@ -86,7 +87,7 @@ def main(tables):
     prior = fit(Prior(), (*SHAPE, "traits", "uncompiled", "slope", "trait_distance"), plain)
     pairs = [
         (a, b)
-        for a, b in zip(tables, tables[1:], strict=False)
+        for a, b in pairwise(tables)
         if a.family == b.family and a.configs[0].keys() == b.configs[0].keys()
     ]
     seeded = [

@@ -63,7 +63,8 @@ def search_once(name):
         search.run(own_configs(launch, space), BUDGET)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
-        f"10^{math.log10(combinations(space.values)):.0f}: {time.monotonic() - start:.0f} s, {peak_mb:.0f} MB in the search's process;",
+        f"10^{math.log10(combinations(space.values)):.0f}: {time.monotonic() - start:.0f} s,",
+        f"{peak_mb:.0f} MB in the search's process;",
         f"{len(pool.candidates)} forecast, {search.spent} measured, best {search.best()[0].time_us:.1f} us",
     )
 

@@ -7,7 +7,7 @@ import optuna
 
 
 def optuna_search(configs, time_of, sampler, budget, first=()):
-    """Return the configurations tried. A proposal moves to the nearest row not yet tried, so none is wasted."""
+    """Return the configurations tried. A proposal moves to the nearest row not yet tried."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     values = {name: sorted({each[name] for each in configs}) for name in configs[0]}
     axes = {name: optuna.distributions.IntDistribution(0, len(each) - 1) for name, each in values.items()}

@@ -3,7 +3,8 @@
 Usage: python benchmarks/wall_time.py SCRIPT TABLE.csv [--peers autotune,helion]
 
 The script has one kernel under `triton.autotune`. The table's rows are that tuner's list; the other two get
-every combination of the values in its columns. Each time is of a whole process. The winners are re-timed in turn.
+every combination of the values in its columns. Each time is of a whole process. The winners are
+re-timed in turn.
 """
 
 import argparse
@@ -148,7 +149,8 @@ def main():
     times_us = retime(options.script, [config for _, config in results.values()])
     for (name, (wall_s, _)), time_us in zip(results.items(), times_us, strict=True):
         print(
-            f"{name:22} {wall_s:6.1f} s, {wall_s / results['tuner'][0]:5.1f} times ours; its winner takes {time_us:.1f} us"
+            f"{name:22} {wall_s:6.1f} s, {wall_s / results['tuner'][0]:5.1f} times ours;",
+            f"its winner takes {time_us:.1f} us",
         )
 
 

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
+
 from perfmodel.estimate import Batch
 from perfmodel.lowering.costs import COSTS
 from perfmodel.lowering.plan import Plan
@@ -29,6 +31,16 @@ def speed_of_light_us(plan: Plan) -> float:
         peak_tflops = gpu.peak_tflops(dot.dtype) or max(gpu.peak_tflops("fp16"), gpu.peak_tflops("fp32"))
         dots_us += 2 * workload.programs * dot.count * dot.elements * _filled(workload) / peak_tflops / 1e6
     return max(memory_us, dots_us)
+
+
+def arithmetic(batch: Batch) -> tuple[float, float]:
+    """The operations of a batch of one, and the data sheet's TFLOP/s for them: dots, or else float lanes."""
+    gpu, workload, demand = batch.gpu, batch.codes[0].plan.workload, batch.demand
+    if workload.dots:
+        flops = sum(2 * workload.programs * dot.count * dot.elements for dot in workload.dots)
+        return flops * _filled(workload), gpu.peak_tflops(workload.dots[0].dtype) or gpu.peak_tflops("fp32")
+    instructions = demand.programs * (demand.steady.float_instructions + demand.rest.float_instructions)
+    return 2 * gpu.warp_size * float(np.take(instructions, 0)), gpu.peak_tflops("fp32")
 
 
 def _filled(workload: Workload) -> float:

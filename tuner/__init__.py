@@ -8,6 +8,8 @@ from hardware_specs import SpecError
 
 if TYPE_CHECKING:
     from tuner.api import check, explain, predict, rank
+    from tuner.deploy.apply import apply
+    from tuner.deploy.autotune import autotune
     from tuner.search.ask_tell import Tuning
     from tuner.search.optuna_sampler import OptunaSampler
 
@@ -17,12 +19,19 @@ __all__ = [
     "RunError",
     "SpecError",
     "Tuning",
+    "apply",
+    "autotune",
     "check",
     "explain",
     "predict",
     "rank",
 ]
-_HOMES = {"Tuning": "search.ask_tell", "OptunaSampler": "search.optuna_sampler"}
+_HOMES = {
+    "apply": "deploy.apply",
+    "autotune": "deploy.autotune",
+    "Tuning": "search.ask_tell",
+    "OptunaSampler": "search.optuna_sampler",
+}
 
 
 def __getattr__(name: str) -> Any:

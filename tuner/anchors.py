@@ -15,7 +15,7 @@ from surrogate.anchor import Anchor
 from surrogate.model import Model
 from tuner.search.pool import Pool
 from tuner.search.space import space_of_rows
-from tuner.store import DEFAULT_PATH, Timed, read_times
+from tuner.store import DEFAULT_PATH, Timed, locate, read_times
 
 MOST_BYTES = 64 * 2**20
 MOST_ANCHORS = 5
@@ -23,8 +23,7 @@ MOST_ANCHORS = 5
 
 def read_results(path: Path) -> list[Timed]:
     """From the output of `tuner run --json`, a result store, or a folder that holds one."""
-    if path.is_dir():
-        path = path / (DEFAULT_PATH.name if (path / DEFAULT_PATH.name).exists() else DEFAULT_PATH)
+    path = locate(path)
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give a .tuner folder, or the output of `tuner run --json`.")
     found = read_times(path) if path.suffix == DEFAULT_PATH.suffix else _read_document(path)

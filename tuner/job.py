@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
-from collectors.capture import Capture
+import numpy as np
+
+from collectors.capture import Capture, Machine
 from collectors.device import Device, Uncheckable
 from collectors.launch import Config, Launch, Status
 from collectors.replay import Replay
+from collectors.winner import Winner
 from hardware_specs import GpuSpec
+from perfmodel.explain import arithmetic
 from surrogate.model import Model
+from tuner.deploy.patch import digest_of
 from tuner.request import Request
-from tuner.results import Decision, KernelResult, Trial
+from tuner.results import Decision, KernelResult, Load, Trial
 from tuner.rig import Rig
 from tuner.search.allotment import saving_us
 from tuner.search.constraints import parse_constraint
@@ -55,7 +60,7 @@ class Setting:
     model: Model
     capture: Capture
     rig: Rig
-    triton_version: str
+    machine: Machine
     store: Store | None
     earlier: Sequence[Timed]
     observer: Observer
@@ -115,6 +120,7 @@ class Job:
             with closing(self.search.device):
                 self._verdict = settle(self.search, self._own)
             self._settled_on = self.search.best()[:1]
+            self._crown(self.search.pool)
 
     def result(self) -> KernelResult:
         launch, pool, search = self._launch, self._pool, self.search
@@ -129,6 +135,7 @@ class Job:
             candidates=len(pool.candidates) if pool else 0,
             budget=self.budget,
             compiled=sum(bool(each.build) for each in pool.candidates) if pool else 0,
+            load=_load(pool, verdict.best.config) if pool and verdict.best else None,
             notes=tuple(filter(None, self._notes())),
         )
         if not search:
@@ -145,6 +152,28 @@ class Job:
                 Counter(each.reason for each in decisions if each.action == "dropped").most_common()
             ),
         )
+
+    def _crown(self, pool: Pool) -> None:
+        launch, setting, baseline, best = (
+            self._launch,
+            self._setting,
+            self._verdict.baseline,
+            self._verdict.best,
+        )
+        if not (setting.store and launch.site and best and best.time_us):
+            return
+        machine, config = setting.machine, {**next(iter(launch.listed), {}), **best.config}
+        winner = Winner(
+            *(launch.kernel, launch.site, launch.signature, launch.scalars),
+            *(setting.gpu.name, machine.gpu_name or "", machine.triton_version, pool.method),
+            config={name: value for name, value in config.items() if (name, value) != ("maxnreg", 0)},
+            time_us=best.time_us,
+            baseline_us=baseline.time_us if baseline else None,
+            constants=launch.constants,
+            source=launch.source,
+            source_digest=digest_of(launch.source),
+        )
+        setting.store.crown(winner)
 
     def _open(self) -> Device:
         setting = self._setting
@@ -182,7 +211,7 @@ class Job:
         assert store
         context = Context(
             *(launch.kernel, launch.fingerprint, launch.signature, launch.scalars, setting.gpu.name),
-            *(setting.triton_version, pool.method, f"replay:{replay.digest}" if replay else "gpu"),
+            *(setting.machine.triton_version, pool.method, f"replay:{replay.digest}" if replay else "gpu"),
         )
 
         def record(trial: Trial) -> None:
@@ -229,3 +258,15 @@ class Job:
         if self._base.workload is None:
             notes.append(f"The kernel could not be analysed, so there is no forecast: {self._base.detail}")
         return [*notes, *(self._pool.doubts() if self._pool else ())]
+
+
+def _load(pool: Pool, config: Config) -> Load | None:
+    [candidate] = pool.add([config])
+    if not candidate.estimate:
+        return None
+    batch = pool.model.batch([pool.case(candidate)], pool.gpu)
+    flops, peak_tflops = arithmetic(batch)
+    distinct_bytes = float(np.take(batch.demand.first_read_bytes + batch.demand.written_bytes, 0))
+    return Load(
+        candidate.estimate.limits_us, flops, distinct_bytes, peak_tflops, pool.gpu.dram_bandwidth_gb_s
+    )

@@ -24,6 +24,8 @@ class Trial:
     reason: str = ""
     chance: float | None = None
     """That it would beat the best before it."""
+    forecast_low_us: float | None = None
+    forecast_high_us: float | None = None
 
     @property
     def cost(self) -> float | None:
@@ -74,6 +76,17 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Load:
+    """What the model says of a configuration. Rates are the data sheet's."""
+
+    limits_us: Mapping[str, float]
+    flops: float
+    distinct_bytes: float
+    peak_tflops: float
+    bandwidth_gb_s: float
+
+
+@dataclass(frozen=True)
 class KernelResult:
     name: str
     signature: str
@@ -97,6 +110,8 @@ class KernelResult:
     compiled: int = 0
     dropped: Mapping[str, int] = field(default_factory=dict)
     """How many candidates, for each reason."""
+    load: Load | None = None
+    """Of the best."""
     notes: tuple[str, ...] = ()
 
     @property

@@ -47,9 +47,7 @@ def run(request: Request, observer: Observer) -> RunResult:
         on_gpu = target.mode == "measured" and not cluster
         capture = workshop.capture_all(scripts, target.gpu, on_gpu, request.kernel)
         _check_request(request, constrained, capture.launches)
-        setting = Setting(
-            request, target.gpu, model, capture, rig, machine.triton_version, store, earlier, observer
-        )
+        setting = Setting(request, target.gpu, model, capture, rig, machine, store, earlier, observer)
         jobs = [Job(launch, setting) for launch in capture.launches]
         covers = _work_through(jobs, request, deadline)
         kernels = tuple(job.result() for job in jobs)

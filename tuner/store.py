@@ -9,6 +9,8 @@ from pathlib import Path
 
 from collectors.errors import InputError, RunError
 from collectors.launch import Config, Status
+from collectors.winner import Winner
+from perfmodel.records import from_json, to_json
 from tuner.results import Trial
 
 DEFAULT_PATH = Path(".tuner/results.sqlite")
@@ -28,6 +30,11 @@ _MIGRATIONS = (
         "ALTER TABLE trials ADD COLUMN proposer TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE trials ADD COLUMN reason TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE trials ADD COLUMN chance REAL",
+        """CREATE TABLE winners (
+            site TEXT NOT NULL, gpu TEXT NOT NULL, device_name TEXT NOT NULL, triton_version TEXT NOT NULL,
+            winner TEXT NOT NULL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+            PRIMARY KEY (site, gpu, device_name, triton_version)
+        )""",
     ),
 )
 """The statements that lead to each format from the one before."""
@@ -69,13 +76,34 @@ class Timed:
     """Tells apart searches of one kernel on one GPU with the same tensors."""
 
 
+def locate(path: Path) -> Path:
+    """The store in a `.tuner` folder or in the folder above it. A file stands for itself."""
+    if not path.is_dir():
+        return path
+    return path / (DEFAULT_PATH.name if (path / DEFAULT_PATH.name).exists() else DEFAULT_PATH)
+
+
 def read_times(path: Path) -> list[Timed]:
-    """Every time in a store, which is left untouched."""
+    with _reading(path) as database:
+        return _times(database, "TRUE")
+
+
+def stored_winners(path: Path) -> list[Winner]:
+    with _reading(path) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'winners'").fetchone():
+            return []
+        rows = database.execute("SELECT winner FROM winners ORDER BY rowid")
+        return [from_json(Winner, json.loads(each)) for (each,) in rows]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Leaves the store untouched, in whatever format it is."""
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=30)) as database:
             if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise InputError(f"{path} comes from a newer tuner. Upgrade.")
-            return _times(database, "TRUE")
+            yield database
     except sqlite3.Error as error:
         raise InputError(f"{path} is not a result store ({error}). Give a .tuner folder.") from None
 
@@ -123,6 +151,16 @@ class Store:
                 f"ON CONFLICT ({keys}) DO UPDATE SET ({outcomes}) = ({_marks(len(outcome))}) "
                 "WHERE status != 'wrong_result'",
                 (*key, *outcome, *outcome),
+            )
+
+    def crown(self, winner: Winner) -> None:
+        """It replaces the last winner for the same call on the same GPU, however that was timed."""
+        key = (winner.site, winner.gpu, winner.device_name, winner.triton_version)
+        with self._transaction() as database:
+            database.execute(
+                "INSERT OR REPLACE INTO winners (site, gpu, device_name, triton_version, winner) "
+                "VALUES (?, ?, ?, ?, ?)",
+                (*key, json.dumps(to_json(winner))),
             )
 
     def load(self, context: Context) -> list[Trial]:

@@ -46,8 +46,9 @@ def main():
                 print(f"  {each['name']}: {each['status']} {each['detail']}", *each["notes"])
         forecast = [each for each in kernels if each["time_us"]]
         print(
-            f"{library}: {outcomes.count('ran')} of {len(outcomes)} operations ran; {len(forecast)} of {len(kernels)}",
-            f"launches have a forecast, {sum(bool(each['notes']) for each in forecast)} of them with a guess in it",
+            f"{library}: {outcomes.count('ran')} of {len(outcomes)} operations ran;",
+            f"{len(forecast)} of {len(kernels)} launches have a forecast,",
+            f"{sum(bool(each['notes']) for each in forecast)} of them with a guess in it",
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Binary:
-    """`relaunch` gets the grid and the arguments. All else is asked of the real one, which is made on demand."""
+    """`relaunch` gets the grid and the arguments. All else goes to the real one, made on demand."""
 
     __slots__ = ("_real", "_relaunch")
 

@@ -103,6 +103,10 @@ class Call:
             )
             return replace(self.with_tensors(change or meta_twin), grid=grid, site=str)
 
+    def starting_with(self, listed: Any) -> "Call":
+        """As if this `triton.Config` came first in the autotuner's list."""
+        return replace(self, listed=(listed, *self.listed))
+
     def with_shared_kernel(self) -> "Call":
         """Each run of a script defines its kernels anew. Using the first keeps one copy of each binary."""
         return replace(self, kernel=_KERNELS.setdefault(triton_api.source_digest(self.kernel), self.kernel))

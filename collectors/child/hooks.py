@@ -5,7 +5,7 @@ import operator
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, partialmethod
 from typing import Any
 
 from collectors.child import triton_api
@@ -37,7 +37,7 @@ def intercept_launches(handler: Handler) -> None:
     above = _Wrappers()
     working: dict[tuple[int, str], Any] = {}
 
-    def kernel_run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    def kernel_run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
         bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
         bound.apply_defaults()
@@ -52,7 +52,7 @@ def intercept_launches(handler: Handler) -> None:
         launch = partial(triton_api.run_kernel, kernel, *args, grid=grid, warmup=warmup, **kwargs)
         return _binary(call, launch() if warmup else handler(call, launch), handler)
 
-    def heuristics_run(original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+    def heuristics_run(wrapper: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         heuristics = {**above.fields.get("heuristics", {}), **wrapper.values}
         with above.adding(
             heuristics=heuristics,
@@ -60,7 +60,7 @@ def intercept_launches(handler: Handler) -> None:
         ):
             return original(wrapper, *args, **kwargs)
 
-    def autotuner_run(_: Any, autotuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def autotuner_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         configs = triton_api.pruned_configs(autotuner, args, kwargs)
         named = {**dict(zip(autotuner.arg_names, args, strict=False)), **kwargs}
         shape = id(autotuner), repr([named.get(name) for name in autotuner.keys])
@@ -81,7 +81,9 @@ def intercept_launches(handler: Handler) -> None:
                     raise
 
     triton_api.replace_runs(
-        lambda _, *args, **kwargs: kernel_run(*args, **kwargs), heuristics_run, autotuner_run
+        lambda _: kernel_run,
+        lambda original: partialmethod(heuristics_run, original),
+        lambda _: autotuner_run,
     )
 
 
@@ -90,7 +92,7 @@ def _with_tensors(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _binary(call: Call, compiled: Any, handler: Handler) -> Binary:
-    """It keeps no tensor alive. Without a GPU, nothing is compiled unless the script asks about the binary."""
+    """It keeps no tensor alive. Without a GPU, it is compiled only if the script asks about it."""
     names, outline = call.kernel.arg_names, call.without_tensors()
     real = cache(lambda: compiled or triton_api.compile_kernel(outline.kernel, outline.arguments))
 

@@ -77,7 +77,7 @@ class Recorder:
             if min(call.grid_for(call.arguments)) < 1:
                 return launch() if self._on_gpu else None
             fingerprint = call.fingerprint()
-            recording = self.recordings.get(fingerprint) or self._record(call.with_shared_kernel())
+            recording = self.recordings.get(fingerprint) or record(call.with_shared_kernel())
             if not self._on_gpu:
                 if len(call.listed) > 1 and fingerprint not in self.recordings:
                     recording.program({})  # Raises if a static assertion rules this configuration out.
@@ -90,19 +90,20 @@ class Recorder:
             raise TooManyLaunches
         return result
 
-    def _record(self, call: Call) -> Recording:
-        storages = name_storages(call)
-        buffers = [_buffer(name, tensor) for name, tensor in storages.values()]
-        order = list(storages)
-        pointers: dict[int, Pointer] = {}
 
-        def hollow(tensor: Any) -> Any:
-            twin = meta_twin(tensor)
-            offset_bytes = tensor.storage_offset() * tensor.element_size()
-            pointers[id(twin)] = Pointer(order.index(tensor.untyped_storage().data_ptr()), offset_bytes)
-            return twin
+def record(call: Call, with_contents: bool = True) -> Recording:
+    storages = name_storages(call)
+    buffers = [_buffer(name, tensor, with_contents) for name, tensor in storages.values()]
+    order = list(storages)
+    pointers: dict[int, Pointer] = {}
 
-        return Recording(call.without_tensors(hollow), tuple(buffers), pointers, call.site())
+    def hollow(tensor: Any) -> Any:
+        twin = meta_twin(tensor)
+        offset_bytes = tensor.storage_offset() * tensor.element_size()
+        pointers[id(twin)] = Pointer(order.index(tensor.untyped_storage().data_ptr()), offset_bytes)
+        return twin
+
+    return Recording(call.without_tensors(hollow), tuple(buffers), pointers, call.site())
 
 
 def name_storages(call: Call) -> dict[int, tuple[str, Any]]:
@@ -120,10 +121,11 @@ def storage_bytes(tensor: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
-def _buffer(name: str, tensor: Any) -> Buffer:
+def _buffer(name: str, tensor: Any, with_contents: bool) -> Buffer:
     storage = tensor.untyped_storage()
     size_bytes = storage.nbytes()
-    if tensor.is_floating_point() or size_bytes > MOST_INTEGER_BYTES or hasattr(storage, "not_computed"):
+    data = tensor.is_floating_point() or size_bytes > MOST_INTEGER_BYTES
+    if data or not with_contents or hasattr(storage, "not_computed"):
         return Buffer(name, size_bytes)
     contents = storage_bytes(tensor).cpu().numpy().copy()
     never_filled = hasattr(storage, "passed_to_skipped_launch") and not contents.any()

@@ -16,6 +16,7 @@ from collectors.child import builder, stand_in, stopwatch, triton_api
 from collectors.child.bench import RACE_CHECKS, Bench
 from collectors.child.call import Call
 from collectors.child.hooks import intercept_launches
+from collectors.child.machine import describe_machine
 from collectors.child.recorder import Recorder, Recording
 from collectors.child.sandbox import Sandbox
 from collectors.child.script import run_script, sources_beside, summarise
@@ -87,18 +88,7 @@ class Server:
         os.environ.update(dict.fromkeys(names, chosen))
 
     def machine(self, probe_gpu: bool) -> dict[str, Any]:
-        found: dict[str, Any] = {"triton_version": triton_api.VERSION, "torch_version": torch.__version__}
-        if probe_gpu and torch.cuda.is_available():
-            device = torch.cuda.get_device_properties(0)
-            target = (
-                device.gcnArchName.partition(":")[0]
-                if torch.version.hip
-                else f"sm_{device.major}{device.minor}"
-            )
-            found |= {"gpu_name": device.name, "target": target, "sm_count": device.multi_processor_count}
-            found |= {"l2_bytes": device.L2_cache_size, "dram_bytes": device.total_memory}
-            found["driver_version"] = stopwatch.telemetry().driver_version()
-        return found
+        return describe_machine(probe_gpu)
 
     def microbenchmarks(self, gpu: dict[str, Any]) -> dict[str, float]:
         from collectors.child.microbenchmarks import measure_all  # Compiling kernels of our own is rare.

@@ -1,4 +1,4 @@
-"""Names a call by what its caller gives, before an autotuner or heuristics add to it. Winners are kept by it."""
+"""Names a call by what its caller gives, before wrappers add to it. Winners are kept by that name."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ def kind_of(wrapper: Any) -> str:
 
 
 def site_of(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    """Covers the source, the tensors' dtypes, shapes and strides, every constant and integer, and a fixed grid."""
+    """Covers the source, the tensors' dtypes and layouts, every constant and integer, and a fixed grid."""
     kernel = triton_api.innermost(wrapper)
     named, constants = (
         {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs},

@@ -41,6 +41,8 @@ def answer_device_queries(gpu: GpuSpec) -> None:
         total_memory=gpu.dram_bytes,
         L2_cache_size=gpu.l2_bytes,
         warp_size=gpu.warp_size,
+        uuid="",
+        **dict.fromkeys(("pci_domain_id", "pci_bus_id", "pci_device_id"), 0),
         regs_per_multiprocessor=gpu.registers_per_sm,
         max_threads_per_multi_processor=gpu.max_warps_per_sm * gpu.warp_size,
         shared_memory_per_multiprocessor=gpu.shared_bytes_per_sm,

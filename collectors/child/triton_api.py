@@ -33,8 +33,8 @@ _ORIGINAL = "run_before_tuner"
 run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
 """Whatever hooks are installed, even by another copy of this module."""
 
-Hook = Callable[..., Any]
-"""Takes the original `run`, and then its arguments."""
+Hook = Callable[[Any], Any]
+"""Takes a class's original `run`, and gives the method to put in its place."""
 
 
 class StandInDriver:
@@ -116,12 +116,12 @@ def pin_target() -> None:
 
 
 def replace_runs(on_kernel: Hook, on_heuristics: Hook, on_autotuner: Hook) -> None:
-    """Libraries subclass the autotuner and override `run`, so subclasses, present and future, are hooked too."""
+    """Libraries subclass the autotuner and override `run`, so present and future subclasses are hooked."""
 
     def hook(kind: Any, replacement: Hook) -> None:
         if "run" in vars(kind):
             setattr(kind, _ORIGINAL, original := vars(kind).get(_ORIGINAL, kind.run))
-            kind.run = lambda *args, **kwargs: replacement(original, *args, **kwargs)
+            kind.run = replacement(original)
         for subclass in kind.__subclasses__():
             hook(subclass, replacement)
 
@@ -149,6 +149,15 @@ def pruned_configs(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return list(autotuner.configs)
     autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
     return list(autotuner.prune_configs(kwargs))
+
+
+def listed_config(autotuner: Any, config: Config) -> Any:
+    """A `triton.Config` with these values, and the hook of the listed one that is most like it."""
+
+    def differences(listed: Any) -> int:
+        return sum(config.get(name, value) != value for name, value in listed.all_kwargs().items())
+
+    return changed_config(min(autotuner.configs, key=differences), {"maxnreg": 0, **config})
 
 
 def changed_config(listed: Any, config: Config) -> Any:
@@ -205,7 +214,7 @@ def prepare_launch(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...]
 
 def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple[AccessLayout | None, ...]]:
     """Return a kernel's Triton IR, the arguments that it still takes, and the layouts of its accesses."""
-    _, _, target, backend, binder = kernel.device_caches[0]
+    _, _, target, backend, binder = kernel.device_caches[triton.runtime.driver.active.get_current_device()]
     bound, specialization, options = binder(**arguments)
     options, signature, constants, attributes = kernel._pack_args(
         backend, arguments, bound, specialization, options

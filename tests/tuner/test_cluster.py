@@ -56,7 +56,8 @@ def addresses():
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         pytest.importorskip("ray")  # It reads those on import.
         port, client_port = free_port(), free_port()
-        flags = f"--port={port} --ray-client-server-port={client_port} --temp-dir={home} --num-cpus=2 --num-gpus=0"
+        flags = f"--port={port} --ray-client-server-port={client_port} --temp-dir={home}"
+        flags += " --num-cpus=2 --num-gpus=0"
         flags += " --node-ip-address=127.0.0.1 --include-dashboard=false --object-store-memory=100000000"
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", *flags.split()]
         paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]

@@ -1,15 +1,15 @@
 """Results as text for people."""
 
-import json
 from collections import Counter
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.table import Table
 
-from collectors.launch import UNSET_OPTIONS, Config, Status
+from collectors.launch import Config, Status
+from collectors.winner import Winner
+from tuner.deploy.export import triton_config, without_unset
 from tuner.results import Choice, Cover, KernelResult, RunResult, Trial
-
-_CONFIG_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
 def format_time(time_us: float | None) -> str:
@@ -22,21 +22,19 @@ def format_cost(result: Trial | Choice) -> str:
 
 
 def format_config(config: Config) -> str:
-    return " ".join(f"{name}={value}" for name, value in _without_unset(config).items())
+    return " ".join(f"{name}={value}" for name, value in without_unset(config).items())
 
 
-def _without_unset(config: Config) -> Config:
-    return {name: value for name, value in config.items() if UNSET_OPTIONS.get(name) != value}
-
-
-def triton_config(config: Config) -> str:
-    """Python source to paste into an autotuner's list."""
-    config = _without_unset(config)
-    constants = (
-        f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in _CONFIG_KEYWORDS
-    )
-    keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in _CONFIG_KEYWORDS)
-    return f"triton.Config({{{', '.join(constants)}}}{keywords})"
+def show_winners(winners: Sequence[Winner], console: Console) -> None:
+    for each in winners:
+        speedup = f", {each.baseline_us / each.time_us:.2f}x the baseline" if each.baseline_us else ""
+        how = "measured" if each.device_name else "replayed, and never served"
+        console.print(f"{each.kernel}({each.signature})", style="bold")
+        where = f"{each.gpu}, Triton {each.triton_version}, {each.timing}"
+        console.print(f"  {where}: {format_time(each.time_us)}{speedup} ({how})")
+        console.print(f"  {format_config(each.config)}")
+    if not winners:
+        console.print("No winner is stored.")
 
 
 def show_run(result: RunResult, console: Console) -> None:

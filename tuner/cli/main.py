@@ -12,7 +12,7 @@ import typer
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError, list_gpus, load_gpu
 from perfmodel.records import to_json
-from tuner.cli import data, tuning
+from tuner.cli import data, deploying, tuning
 from tuner.cli.options import (
     Arguments,
     Gpu,
@@ -148,7 +148,7 @@ def gpus(as_json: Json = False) -> None:
         show_gpus(list_gpus(), open_console(as_json))
 
 
-for _name, _command in data.COMMANDS.items():
+for _name, _command in (deploying.COMMANDS | data.COMMANDS).items():
     app.command(_name)(_command)
 
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from collectors.errors import InputError
+from collectors.errors import InputError, RunError
+from collectors.whole_file import whole_file
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -56,3 +57,12 @@ def finish(document: Any, succeeded: bool) -> None:
 
 def tell(line: str) -> None:
     typer.echo(line, err=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with whole_file(path) as partial:
+            partial.write_bytes(text.encode())
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror}. Choose another place.") from None

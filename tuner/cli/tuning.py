@@ -24,6 +24,7 @@ from tuner.cli.options import (
     finish,
     open_console,
     parse_devices,
+    write_text,
 )
 from tuner.request import Request
 
@@ -75,6 +76,7 @@ def run(
     decisions: Annotated[
         Path | None, typer.Option(metavar="FILE.jsonl", help="Write each candidate's fate.")
     ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page with charts.")] = None,
     seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
     model: ModelFile = None,
     as_json: Json = False,
@@ -105,6 +107,8 @@ def run(
         model=model,
         earlier=tuple(earlier or ()),
     )
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise InputError(f"--report is {report}. Give a file in a folder that exists.")
     console = open_console(as_json)
     with ExitStack() as stack:
         log = stack.enter_context(_create(decisions)) if decisions else None
@@ -113,6 +117,10 @@ def run(
         except KeyboardInterrupt:
             raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
     show_run(result, console)
+    if report:
+        from tuner.report.page import render
+
+        write_text(report, render(result))
     finish(to_json(result) if as_json else None, any(each.best for each in result.kernels))
 
 

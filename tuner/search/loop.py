@@ -216,6 +216,8 @@ class Search:
                 proposer=candidate.proposer,
                 reason=reason,
                 chance=prospect.chance,
+                forecast_low_us=candidate.estimate.low_us if candidate.estimate else None,
+                forecast_high_us=candidate.estimate.high_us if candidate.estimate else None,
             )
             self._decisions.append(_decision(prospect, "measured", reason))
             self._waited_s = 0.0 if outcome.status.ran else self._waited_s

@@ -11,7 +11,7 @@ from collectors.device import Device, DeviceLost
 from collectors.fleet import Fleet
 from collectors.launch import Measurement, Status
 from hardware_specs import load_gpu
-from tuner.cli.display import triton_config
+from tuner.deploy.export import triton_config
 from tuner.search.allotment import budget_for
 from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.finals import beats, settle

@@ -1,0 +1,74 @@
+"""The host time that serving a winner adds to a launch. It needs no GPU: the driver is a stand-in.
+
+Usage: python benchmarks/serving.py
+"""
+
+import timeit
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from collectors.child import serving, stand_in, triton_api
+from collectors.child.site import site_of
+from collectors.winner import Winner
+from hardware_specs import load_gpu
+
+GPU = load_gpu("H100")
+
+
+@triton.jit
+def kernel(a, b, c, d, e, out, rows, columns, stride, scale, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(a + at) * scale)
+
+
+def grid(meta):
+    return (4096 // meta["BLOCK"],)
+
+
+def main():
+    stand_in.answer_device_queries(GPU)
+    triton_api.use_stand_in(GPU)
+    inner = triton.jit(kernel.fn)
+    inner.__name__, configs = "inner", [triton.Config({"BLOCK": each}) for each in (64, 128)]
+    tuned = triton.autotune(configs, ["rows"], do_bench=lambda *_, **__: [1.0])(inner)
+    hit, miss = ((*(torch.empty(rows, 64) for _ in range(6)), rows, 64, 64, 0.5) for rows in (64, 128))
+    where = (
+        GPU.name,
+        GPU.aliases[0],
+        triton_api.VERSION,
+        "cold",
+        {"BLOCK": 512, "num_warps": 8},
+        1,
+        1,
+        {},
+        "",
+        "",
+    )
+    calls = (("kernel", kernel, {"BLOCK": 64}), ("inner", tuned, {}))
+    sites = {name: site_of(each, hit, {"grid": grid, "warmup": False, **more}) for name, each, more in calls}
+    originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
+    serving.serve([Winner(name, site, "", "", *where) for name, site in sites.items()])
+    hooks = {kind: kind.run for kind in originals}
+
+    def time_us(launch, runs):
+        for kind, run in runs.items():
+            kind.run = run
+        return 1e6 * timeit.timeit(launch, number=50) / 50
+
+    for name, launch in {
+        "a plain kernel with a winner": lambda: kernel[grid](*hit, BLOCK=64),
+        "the same, on a shape with none": lambda: kernel[grid](*miss, BLOCK=64),
+        "an autotuned kernel with a winner": lambda: tuned[grid](*hit),
+    }.items():
+        plain_us, served_us = np.min(
+            [[time_us(launch, each) for each in (originals, hooks)] for _ in range(400)], 0
+        )
+        print(f"{name}: {plain_us:.1f} us, and {served_us - plain_us:+.1f} us when served")
+    assert tuned.best_config.num_warps == 8
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+import csv
+import json
+import runpy
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from collectors.errors import InputError
+from collectors.winner import Winner
+from tuner.deploy.export import as_csv, as_json, read_winners
+from tuner.deploy.moe import as_moe_files
+
+BLOCKS = {"BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4, "num_stages": 3}
+WINNER = Winner(
+    "k",
+    "kernel:1",
+    "",
+    "",
+    "H100",
+    "NVIDIA H100 80GB HBM3",
+    "3.6.0",
+    "cold",
+    BLOCKS,
+    1.0,
+    2.0,
+    {"BLOCK_SIZE_M": 16},
+    "",
+    "",
+)
+
+
+@pytest.fixture
+def replayed(tuner):
+    """A script with Windows line ends, in which BLOCK=512 with two warps has won two kernels."""
+    (script := tuner.folder / "my kernels.py").write_bytes(
+        tuner.script("callers").read_bytes().replace(b"\n", b"\r\n")
+    )
+    (tuner.folder / "t.csv").write_text("BLOCK,num_warps,time_us\n128,4,9\n16,4,9\n512,2,3")
+    for name in ("plain", "listed"):
+        tuner.kernels(script, "--kernel", name, "--replay", "t.csv", "--", 2**20)
+    return script
+
+
+def test_every_format_from_a_run(tuner, replayed):
+    assert "3.00x the baseline (replayed, and never served)" in tuner(verb="show").stdout
+    for kind in ("configs", "json", "csv", "patch"):
+        assert tuner("--format", kind, "--out", f"out/{kind}", verb="export").returncode == 0
+    [config] = runpy.run_path(str(tuner.folder / "out/configs"))["CONFIGS"]["listed"]
+    assert (config.kwargs, config.num_warps) == ({"BLOCK": 512}, 2)
+    assert read_winners(tuner.folder / "out/json") == read_winners(tuner.folder)
+    rows = csv.DictReader((tuner.folder / "out/csv").read_text().splitlines())
+    assert [(row["kernel"], row["BLOCK"], row["checked"]) for row in rows] == [
+        ("plain", "512", "False"),
+        ("listed", "512", "False"),
+    ]
+
+    subprocess.run(["git", "apply", "out/patch"], cwd=tuner.folder, check=True)
+    kernels = tuner.document("predict", replayed, "--gpu", "H100", "--", 2**20)["kernels"]
+    chosen = {
+        each["name"]: (each["config"]["BLOCK"], each["config"]["num_warps"]) for each in reversed(kernels)
+    }
+    assert chosen == {"plain": (512, 2), "guessed": (128, 4), "listed": (512, 2)}
+    assert "has changed or moved" in tuner.refusal("export", "--format", "patch", status=1)
+    assert "no such winner" in tuner.refusal("export", "--gpu", "B200")
+
+
+def test_no_cell_starts_a_formula():
+    row = next(csv.DictReader(as_csv([replace(WINNER, config={"MODE": "=1+1", "SHIFT": -1})]).splitlines()))
+    assert (row["MODE"], row["SHIFT"]) == ("'=1+1", "-1")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("[]", "not the output"), (as_json([]).replace("1", "2"), "newer")]
+)
+def test_a_foreign_or_newer_file_is_refused(tmp_path, text, message):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_winners(tmp_path / "a.json")
+
+
+def test_moe_files_have_the_names_and_keys_that_the_engines_look_up():
+    up = [
+        replace(WINNER, signature=f"bfloat16[{tokens}, 4096], bfloat16[8, 7168, 4096], int32[9]")
+        for tokens in (64, 8)
+    ]
+    down = replace(WINNER, signature="bfloat16[128, 3584], bfloat16[8, 4096, 3584]")
+    [(name, text)] = as_moe_files([*up, down], "vllm").items()
+    assert name == "E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3.json"
+    assert list(json.loads(text).items()) == [
+        (tokens, {"BLOCK_SIZE_M": 16, **BLOCKS}) for tokens in ("8", "64")
+    ]
+    constants = {"BLOCK_SIZE_M": 16, "group_n": 128, "group_k": 128}
+    quantised = replace(
+        WINNER, signature="float8_e4m3fn[1, 512], float8_e4m3fn[4, 256, 512]", constants=constants
+    )
+    assert list(as_moe_files([quantised], "sglang")) == [
+        "triton_3_6_0/E=4,N=128,device_name=NVIDIA_H100_80GB_HBM3,dtype=fp8_w8a8,block_shape=[128, 128].json"
+    ]
+    with pytest.raises(InputError, match="no winner is of a fused-MoE kernel"):
+        as_moe_files([WINNER], "vllm")

@@ -1,0 +1,52 @@
+"""The report, in a real browser."""
+
+import shutil
+
+import pytest
+
+MARKUP = "</pre><img src=x onerror=document.title=1>"
+
+
+@pytest.fixture(scope="module")
+def page():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on the PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        browser = driver.chromium.launch(
+            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        yield browser.new_page(viewport={"width": 390, "height": 800})
+        browser.close()
+
+
+def test_the_page_stands_alone_fits_a_phone_and_keeps_names_as_text(tuner, page):
+    source = (
+        tuner.script("in_place")
+        .read_text()
+        .replace("BLOCK: tl.constexpr", f"BLOCK: tl.constexpr, TAG: tl.constexpr = {MARKUP!r}")
+    )
+    (tuner.folder / "script.py").write_text(source)
+    rows = (
+        f"{block},{MARKUP},{outcome}" for block, outcome in ((32, "ok,90"), (512, "ok,30"), (1024, "crash,"))
+    )
+    (tuner.folder / "t.csv").write_text("\n".join(["BLOCK,TAG,status,time_us", *rows]))
+    tuner.kernels("script.py", "--replay", "t.csv", "--report", "out.html")
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(url := (tuner.folder / "out.html").as_uri())
+
+    assert "3.00x" in page.inner_text("#summary")
+    assert MARKUP in page.inner_text("pre")
+    assert "crash" in page.inner_text(".failures")
+    assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth > 0)") == [True] * 4
+    assert [each for each in fetched if not each.startswith("data:")] == [url]
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.click("summary")
+    assert "90.00 us" in page.inner_text("details")
+
+
+def test_a_prediction_says_so(tuner, page):
+    tuner.kernels(tuner.script("in_place"), "--space", "BLOCK=1024", "--report", "out.html")
+    page.goto((tuner.folder / "out.html").as_uri())
+    assert "All times are predicted" in page.inner_text("body")
+    assert page.locator("img").count() == 2

@@ -1,0 +1,152 @@
+"""Serving winners, on a stand-in driver that compiles for real and only notes each launch."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from collectors.winner import Winner
+from tuner.deploy.export import as_json
+
+PRELUDE = """
+import json, triton
+from collectors.child import stand_in, triton_api
+from hardware_specs import load_gpu
+
+def noting(driver, source, metadata):
+    constants = {source.fn.arg_names[path[0]]: value for path, value in source.constants.items()}
+    block, warps = constants.get("BLOCK"), metadata.num_warps
+    return lambda programs, *_: print("launch", json.dumps([source.name, programs, block, warps]))
+
+triton_api.StandInDriver.launcher_cls = noting
+triton_api.StandInDriver.get_benchmarker = lambda _: lambda call, **__: print("timed") or [1.0] * 3
+stand_in.pretend_gpu(load_gpu("{gpu}"))
+import runpy
+runpy.run_path("{script}", run_name="__main__")
+"""
+
+
+@pytest.fixture
+def winners(capture, machine):
+    """As if BLOCK=512 with two warps had won every launch."""
+    blank = Winner(
+        "",
+        "",
+        "",
+        "",
+        "H100",
+        "NVIDIA H100 80GB HBM3",
+        machine.triton_version,
+        "cold",
+        {},
+        1.0,
+        2.0,
+        {},
+        "",
+        "",
+    )
+    return [
+        replace(blank, kernel=each.kernel, site=each.site, config={"BLOCK": 512, "num_warps": 2})
+        for each in capture("callers", 4096).launches
+    ]
+
+
+@pytest.fixture
+def launches(tuner):
+    def run(winners, *arguments, gpu="H100", script=None, flags=()):
+        (tuner.folder / "winners.json").write_text(as_json(winners))
+        text = PRELUDE.replace("{gpu}", gpu).replace("{script}", str(script or tuner.script("callers")))
+        (tuner.folder / "main.py").write_text(text)
+        done = tuner("main.py", "--from", "winners.json", *flags, "--", *arguments, verb="exec")
+        assert done.returncode == 0, done.stderr
+        lines = done.stdout.splitlines()
+        return [tuple(json.loads(line[7:])) for line in lines if line.startswith("launch")], "timed" in lines
+
+    return run
+
+
+def test_capture_counts_direct_launches_and_sees_through_a_pointer_like_object(capture):
+    found = capture("callers", 4096).launches
+    assert [(each.kernel, each.calls, each.site.partition(":")[0]) for each in found] == [
+        ("plain", 3, "kernel"),
+        ("guessed", 1, "heuristics"),
+        ("listed", 1, "autotuner"),
+    ]
+    assert not any(each.fixed_grid for each in found)
+
+
+def test_every_kind_of_caller_gets_its_winner_and_no_autotuner_times_anything(launches, winners):
+    served = [(name, 8, 512, 2) for name in ("plain", "plain", "plain", "guessed", "listed")]
+    assert launches(winners, 4096) == (served, False)
+
+
+def test_a_kept_binary_is_the_scripts_own_again_for_other_tensors(launches, winners):
+    assert launches(winners, 4096, 8192)[0][:3] == [("plain", 8, 512, 2)] * 2 + [("plain", 64, 128, 4)]
+
+
+@pytest.mark.parametrize("change", ["shape", "gpu", "source", "triton", "replay"])
+def test_anything_else_gets_the_scripts_own_choice(launches, winners, tuner, change):
+    (edited := tuner.folder / "edited.py").write_text(
+        tuner.script("callers").read_text().replace("+ 1", "+ 2")
+    )
+    stored = {"triton": {"triton_version": "3.0.0"}, "replay": {"device_name": ""}}.get(change, {})
+    made, timed = launches(
+        [replace(each, **stored) for each in winners],
+        8192 if change == "shape" else 4096,
+        gpu="H200" if change == "gpu" else "H100",
+        script=edited if change == "source" else None,
+    )
+    assert timed
+    assert {warps for *_, warps in made} == {4}
+
+
+def test_on_request_the_model_picks_with_no_warm_up(launches):
+    made, timed = launches([], 2**22, flags=("--fallback", "predicted"))
+    assert (made[-1], timed) == (("listed", 2**12, 1024, 4), False)
+
+
+def test_the_drop_in_autotuner_with_no_budget_predicts(launches, tuner):
+    source = (
+        tuner.script("callers")
+        .read_text()
+        .replace("@triton.autotune(", "@tuner.autotune(")
+        .replace('["n"])', '["n"], budget=0)')
+    )
+    (script := tuner.folder / "edited.py").write_text(f"import tuner\n{source}")
+    made, timed = launches([], 2**22, script=script)
+    assert (made[-1], timed) == (("listed", 2**12, 1024, 4), False)
+
+
+def test_exec_is_python_with_the_users_own_modules_arguments_and_status(tuner):
+    (tuner.folder / "winners.json").write_text(as_json([]))
+    (tuner.folder / "collectors.py").write_text("MINE = True")
+    (tuner.folder / "job.py").write_text(
+        "import subprocess, sys, triton, collectors\n"
+        "check = 'import triton; assert triton.JITFunction.run_before_tuner'\n"
+        "subprocess.run([sys.executable, '-c', check], check=True)\n"
+        "print(collectors.MINE, sys.argv[1:])\n"
+        "sys.exit(7)"
+    )
+    done = tuner("-m", "job", "--from", "winners.json", "--", "-m", "x", verb="exec")
+    assert (done.returncode, done.stdout) == (7, "True ['-m', 'x']\n")
+    assert "Run `tuner run` first" in tuner.refusal("exec", "job.py")
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+def test_on_a_gpu_winners_are_served_under_a_graph_and_the_drop_in_measures(tuner):
+    tuned = tuner.kernels(tuner.script("callers"), "--budget", 5, "--", 2**22)
+    (tuner.folder / "main.py").write_text(f"""
+import runpy, torch, triton, tuner
+script = runpy.run_path({str(tuner.script("callers"))!r}, run_name="__main__")
+x, grid, listed = torch.zeros(2**22, device="cuda"), script["grid"], script["listed"]
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    listed[grid](x, len(x))
+graph.replay()
+assert (x == 1).all() and not listed.cache
+print(listed.best_config.kwargs["BLOCK"])
+tuner.autotune(listed.configs, ["n"], budget=3)(listed.fn)[grid](x[:-8], len(x) - 8)
+assert (x[:-8] == 2).all()
+""")
+    done = tuner("main.py", "--", 2**22, verb="exec")
+    assert (done.returncode, done.stdout) == (0, f"{tuned[-1]['best']['config']['BLOCK']}\n"), done.stderr

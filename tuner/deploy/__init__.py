@@ -1,0 +1,1 @@
+"""Gets winners into production: serving them, and exporting them."""

@@ -1,0 +1,85 @@
+"""Winners as text that other tools read."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from collectors.errors import InputError
+from collectors.launch import UNSET_OPTIONS, Config
+from collectors.text import read_text
+from collectors.winner import Winner
+from perfmodel.records import from_json, to_json
+from tuner.store import DEFAULT_PATH, locate, stored_winners
+
+FORMAT = 1
+MOST_BYTES = 64 * 2**20
+_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_COLUMNS = ("kernel", "signature", "scalars", "gpu", "triton_version", "timing", "time_us", "baseline_us")
+
+
+def read_winners(results: Path | None, optional: bool = False) -> list[Winner]:
+    """From a store, its folder, or `as_json`'s output. `optional` lets the default store be absent."""
+    path = locate(results or DEFAULT_PATH)
+    if not path.is_file():
+        if optional and not results:
+            return []
+        raise InputError(
+            f"{path} does not exist. Run `tuner run` first, or name a .tuner folder or an exported JSON file."
+        )
+    if path.suffix == DEFAULT_PATH.suffix:
+        return stored_winners(path)
+    text = read_text(path, "winners", MOST_BYTES)
+    try:
+        document = json.loads(text)
+        newer, winners = (
+            document["format"] > FORMAT,
+            [from_json(Winner, each) for each in document["winners"]],
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{path} is not the output of `tuner export --format json`.") from None
+    if newer:
+        raise InputError(f"{path} comes from a newer tuner. Upgrade.")
+    return winners
+
+
+def as_json(winners: Sequence[Winner]) -> str:
+    return json.dumps({"format": FORMAT, "winners": to_json(winners)}, indent=1) + "\n"
+
+
+def as_csv(winners: Sequence[Winner]) -> str:
+    names, text = list(dict.fromkeys(name for each in winners for name in each.config)), io.StringIO()
+    rows: list[Sequence[object]] = [[*_COLUMNS, "checked", *names]]
+    rows += (
+        [*(getattr(each, name) for name in _COLUMNS), bool(each.device_name), *map(each.config.get, names)]
+        for each in winners
+    )
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would take it for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def as_configs(winners: Sequence[Winner]) -> str:
+    """Python source: a dictionary from each kernel's name to a list for its autotuner."""
+    lines = ["import triton", "", "CONFIGS = {"]
+    for name in dict.fromkeys(each.kernel for each in winners):
+        own = dict.fromkeys(triton_config(each.config) for each in winners if each.kernel == name)
+        lines += [f"    {json.dumps(name)}: [", *(f"        {each}," for each in own), "    ],"]
+    return "\n".join([*lines, "}", ""])
+
+
+def triton_config(config: Config) -> str:
+    """Python source to paste into an autotuner's list."""
+    config = without_unset(config)
+    constants = (f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in _KEYWORDS)
+    keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in _KEYWORDS)
+    return f"triton.Config({{{', '.join(constants)}}}{keywords})"
+
+
+def without_unset(config: Config) -> Config:
+    return {name: value for name, value in config.items() if UNSET_OPTIONS.get(name) != value}

@@ -1,0 +1,90 @@
+"""The charts of one launch, as images to embed. No name of the user's goes into them."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context, ticker
+from matplotlib.figure import Figure
+
+from tuner.results import KernelResult
+
+_INK, _ACCENT, _FAINT = "#1f2933", "#0b6bcb", "#9aa5b1"
+_STYLE: Any = {"font.size": 9, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
+_PIPELINES_SHOWN = 7
+
+
+def charts_of(kernel: KernelResult) -> dict[str, str]:
+    """A data URL for each caption."""
+    timed = [each for each in kernel.trials if each.time_us]
+    load = kernel.load and kernel.best and kernel.best.time_us and kernel.load
+    wanted = {
+        "The search": timed and _progress,
+        "Forecast against measurement, with 90% intervals": any(each.forecast_low_us for each in timed)
+        and _forecasts,
+        "Predicted load of the best configuration": load and _pipelines,
+        "Roofline, with the model's counts": load and load.flops and load.distinct_bytes and _roofline,
+    }
+    return {caption: _image(draw, kernel) for caption, draw in wanted.items() if callable(draw)}
+
+
+def _image(draw: Callable[[Any, KernelResult], None], kernel: KernelResult) -> str:
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(4.6, 2.9), layout="constrained")
+        draw(figure.subplots(), kernel)
+        figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _progress(axes: Any, kernel: KernelResult) -> None:
+    ran = [each for each in kernel.trials if each.status.ran]
+    costs, steps = np.array([each.cost or np.nan for each in ran]), np.arange(1, len(ran) + 1)
+    axes.plot(steps, costs, "o", color=_FAINT, markersize=4, label="measured")
+    axes.step(steps, np.fmin.accumulate(costs), where="post", color=_ACCENT, label="best so far")
+    axes.set(
+        xlabel="measurement", ylabel="energy (uJ)" if any(each.energy_uj for each in ran) else "time (us)"
+    )
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
+
+
+def _forecasts(axes: Any, kernel: KernelResult) -> None:
+    rows = [
+        (each.time_us, each.forecast_us, each.forecast_low_us, each.forecast_high_us)
+        for each in kernel.trials
+    ]
+    measured, forecast, low, high = np.array([row for row in rows if all(row)]).T
+    reaches = np.abs([forecast - low, high - forecast])
+    axes.errorbar(
+        measured, forecast, reaches, fmt="o", color=_ACCENT, ecolor=_FAINT, markersize=4, elinewidth=1
+    )
+    ends = [0.97 * measured.min(), 1.03 * measured.max()]
+    axes.plot(ends, ends, color=_INK, linewidth=0.8)
+    axes.set(xlabel="measured (us)", ylabel="forecast (us)")
+
+
+def _pipelines(axes: Any, kernel: KernelResult) -> None:
+    assert kernel.load
+    busiest = sorted(kernel.load.limits_us.items(), key=lambda each: each[1])[-_PIPELINES_SHOWN:]
+    axes.barh(*zip(*busiest, strict=True), color=[_FAINT] * (len(busiest) - 1) + [_ACCENT])
+    axes.set(xlabel="what each would take alone (us)")
+
+
+def _roofline(axes: Any, kernel: KernelResult) -> None:
+    load = kernel.load
+    assert load
+    intensity, ridge = load.flops / load.distinct_bytes, 1e3 * load.peak_tflops / load.bandwidth_gb_s
+    corners = np.array([min(intensity, ridge) / 5, ridge, max(intensity, ridge) * 5])
+    axes.loglog(corners, np.minimum(corners / ridge, 1) * load.peak_tflops, color=_INK, label="data sheet")
+    for name, choice, colour in (("baseline", kernel.baseline, _FAINT), ("best", kernel.best, _ACCENT)):
+        if choice and choice.time_us:
+            label = name if choice.measured else f"{name}, predicted"
+            axes.plot(intensity, load.flops / choice.time_us / 1e6, "o", color=colour, label=label)
+    axes.set(xlabel="operations for each distinct byte", ylabel="TFLOP/s")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(ticker.NullFormatter())
+    axes.legend(frameon=False, loc="lower right")

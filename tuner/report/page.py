@@ -1,0 +1,25 @@
+"""Fills the page's template. Everything in it is escaped, but for our own charts."""
+
+from pathlib import Path
+
+import jinja2
+
+from tuner.cli.display import format_config, format_cost
+from tuner.deploy.export import triton_config
+from tuner.report.charts import charts_of
+from tuner.results import RunResult
+
+MOST_CHARTED = 40
+"""Launches beyond these, the shortest in all, get their tables alone."""
+
+
+def render(result: RunResult) -> str:
+    def total_us(at: int) -> float:
+        kernel = result.kernels[at]
+        return kernel.calls * (kernel.best.time_us or 0.0) if kernel.best else 0.0
+
+    charted = sorted(range(len(result.kernels)), key=total_us, reverse=True)[:MOST_CHARTED]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"config": format_config, "cost": format_cost, "triton": triton_config}
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.render(run=result, charts={at: charts_of(result.kernels[at]) for at in charted})
