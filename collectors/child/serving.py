@@ -10,18 +10,14 @@ import torch
 from collectors.child import triton_api
 from collectors.child.binary import Binary
 from collectors.child.call import Call, map_tensors, meta_twin
+from collectors.child.call_memo import CallMemo
 from collectors.child.site import kind_of, site_of, traits
 from collectors.launch import Config
 from collectors.winner import Winner
 
-MOST_REMEMBERED_CALLS = 4096
-"""For each kernel. An argument that counts steps would otherwise fill the memory."""
-
 Chooser = Callable[[Call], Config | None]
 """Picks one of an autotuner's configurations for a call that has no winner."""
 _Launcher = Callable[[tuple[Any, ...], dict[str, Any]], Any]
-_PLAIN = frozenset((int, bool, str, type(None)))
-_UNSEEN: Any = object()
 
 
 def serve(winners: Sequence[Winner], choose: Chooser | None = None) -> None:
@@ -32,51 +28,33 @@ def serve(winners: Sequence[Winner], choose: Chooser | None = None) -> None:
         if each.triton_version == triton_api.VERSION
     }
     names = {(each.kernel, each.site.partition(":")[0]) for each in winners}
-    memos: dict[int, tuple[Any, frozenset[str], dict[Any, _Launcher | None] | None]] = {}
-
-    def meet(wrapper: Any) -> Any:
-        kernel, kind = triton_api.innermost(wrapper), kind_of(wrapper)
-        wanted = (kernel.__name__, kind) in names or (choose and kind == "autotuner")
-        constants = frozenset(triton_api.constant_names(kernel))
-        return memos.setdefault(id(wrapper), (wrapper, constants, {} if wanted else None))
 
     def hook(original: Any) -> Any:
+        finders: dict[int, tuple[Any, Any]] = {}  # Holding each wrapper keeps its id its own.
+
+        def decide(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Launcher | None:
+            if kwargs.get("warmup"):
+                return None
+            config = sites.get((site_of(wrapper, args, kwargs), _device_name()))
+            if config is None and choose and kind_of(wrapper) == "autotuner" and len(wrapper.configs) > 1:
+                config = choose(call_of(wrapper, args, kwargs))
+            return None if config is None else _plan(original, wrapper, args, kwargs, config)
+
+        def meet(wrapper: Any) -> tuple[Any, Any]:
+            kernel, kind = triton_api.innermost(wrapper), kind_of(wrapper)
+            wanted = (kernel.__name__, kind) in names or (choose and kind == "autotuner")
+            memo = CallMemo(wrapper, triton_api.constant_names(kernel), decide)
+            return finders.setdefault(id(wrapper), (wrapper, memo.find if wanted else None))
+
         def run(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-            _, constants, plans = memos.get(id(wrapper)) or meet(wrapper)
-            if plans is None or kwargs.get("warmup"):
-                return original(wrapper, *args, **kwargs)
-            key = _key(wrapper.arg_names, args, constants), _key(kwargs, kwargs.values(), constants), *kwargs
-            if (plan := plans.get(key, _UNSEEN)) is _UNSEEN:
-                if len(plans) >= MOST_REMEMBERED_CALLS:
-                    plans.clear()
-                config = sites.get((site_of(wrapper, args, kwargs), _device_name()))
-                if config is None and choose and kind_of(wrapper) == "autotuner" and len(wrapper.configs) > 1:
-                    config = choose(call_of(wrapper, args, kwargs))
-                plan = plans[key] = None if config is None else _plan(original, wrapper, args, kwargs, config)
-            return plan(args, kwargs) if plan else original(wrapper, *args, **kwargs)
+            _, find = finders.get(id(wrapper)) or meet(wrapper)
+            if find and (plan := find(args, kwargs)):
+                return plan(args, kwargs)
+            return original(wrapper, *args, **kwargs)
 
         return run
 
     triton_api.replace_runs(hook, hook, hook)
-
-
-def _key(names: Any, values: Any, constants: frozenset[str]) -> tuple[Any, ...]:
-    """Tells apart all that `site_of` does, but faster."""
-    tensor = torch.Tensor
-    return tuple(
-        [
-            each
-            if type(each) in _PLAIN
-            else (each.dtype, each.shape, each.stride())
-            if isinstance(each, tensor)
-            else each
-            if type(each) is float and name in constants
-            else None
-            if type(each) is float or (name == "grid" and callable(each))
-            else traits(each)
-            for name, each in zip(names, values, strict=False)
-        ]
-    )
 
 
 @cache
@@ -129,12 +107,11 @@ def _plan(
     constants = triton_api.constant_names(kernel)
     named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
     runtime = [at for at, name in enumerate(kernel.arg_names) if name in named and name not in constants]
-    names = [kernel.arg_names[at] for at in runtime]
-    checked = _key(names, [named[name] for name in names], frozenset())
+    checked = traits([named[kernel.arg_names[at]] for at in runtime])
     first: dict[str, Any] = {}
 
     def relaunch(grid: Any, values: tuple[Any, ...]) -> Any:
-        same = _key(names, [values[at] for at in runtime], frozenset()) == checked
+        same = traits([values[at] for at in runtime]) == checked
         return (first["binary"][first["grid"]] if same else expected()[grid])(*values)
 
     def note_grid(grid: Any, meta: Any) -> Any:

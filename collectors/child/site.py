@@ -52,18 +52,18 @@ def as_tensor(value: Any) -> Any:
 
 def traits(value: Any) -> Any:
     """What of an argument bears on whether a configuration is right, and how fast. It can be hashed."""
+    if value is None or isinstance(value, int | str):
+        return value
     if isinstance(value, torch.Tensor):
         return value.dtype, tuple(value.shape), value.stride()
+    if isinstance(value, tuple | list):
+        return tuple(map(traits, value))
     if isinstance(value, TensorDescriptor):
         return traits((value.base, value.shape, value.strides))
     if isinstance(value, TensorWrapper):
         return str(value.dtype), traits(value.base)
     if hasattr(value, "data_ptr") and (tensor := as_tensor(value)) is not value:
         return traits(tensor)
-    if isinstance(value, tuple | list):
-        return tuple(map(traits, value))
     if isinstance(value, triton_api.JITFunction):
         return triton_api.source_digest(value)
-    if value is None or isinstance(value, int | str):
-        return value
     return None if isinstance(value, float) or callable(value) else str(value)
