@@ -1,8 +1,10 @@
 """Runs a user's script in a child process and finds its launches."""
 
 import math
+import re
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -10,10 +12,12 @@ from typing import Self
 
 from collectors.compiler import Compiler, usable_cores
 from collectors.errors import InputError, RunError
-from collectors.launch import Launch, Script
+from collectors.launch import Launch, Measurement, Operator, Script, Status
 from collectors.processes import Nursery, Worker, WorkerDied, WorkerTimeout
 from hardware_specs import GpuSpec
 from perfmodel.records import from_json, to_json
+
+JUDGE_TIMEOUT_S = 300.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,9 @@ class Capture:
     compiler: Compiler
     sources: tuple[str, ...]
     """The files of the script and of the modules beside it."""
+    failure: str
+    """Why the script stopped early, if it did."""
+    operators: tuple[Operator, ...]
 
     def close(self) -> None:
         self.compiler.close()
@@ -47,7 +54,7 @@ class Workshop:
 
     def __init__(self, gpu_index: int | None = None, deadline: float = math.inf) -> None:
         """`deadline` bounds the wait for a script."""
-        self.nursery, self._gpu_index, self._deadline = Nursery(), gpu_index, deadline
+        self.nursery, self._gpu_index, self.deadline = Nursery(), gpu_index, deadline
         self._hosts: list[tuple[Worker, Compiler]] = []
 
     def __enter__(self) -> Self:
@@ -88,7 +95,7 @@ class Workshop:
         host = self.nursery.fork_for(self._gpu_index)
         compiler = Compiler(host, max(1, usable_cores() - 1) if on_gpu else usable_cores())
         self._hosts.append((host, compiler))
-        timeout_s = max(0.0, self._deadline - time.monotonic()) if self._deadline < math.inf else None
+        timeout_s = max(0.0, self.deadline - time.monotonic()) if self.deadline < math.inf else None
         try:
             reply = host.call("capture", timeout_s, scripts=to_json(scripts), gpu=to_json(gpu), on_gpu=on_gpu)
         except WorkerTimeout:
@@ -99,20 +106,47 @@ class Workshop:
             ) from None
         launches = [from_json(Launch, launch) for launch in reply["launches"]]
         chosen = tuple(launch for launch in launches if kernel in (None, launch.kernel))
-        if not chosen:
+        if not chosen and (kernel or not scripts[0].task):
             names = ", ".join(dict.fromkeys(launch.kernel for launch in launches))
             stopped = "".join(f" {warning}" for warning in reply["warnings"])
             raise InputError(
                 f"the script launches no kernel named {kernel!r}. It launches: {names}.{stopped}"
             )
-        return Capture(chosen, tuple(reply["warnings"]), compiler, tuple(reply["sources"]))
+        operators = tuple(from_json(Operator, each) for each in reply["operators"])
+        return Capture(
+            chosen, tuple(reply["warnings"]), compiler, tuple(reply["sources"]), reply["failure"], operators
+        )
+
+    def judge(self, candidate: Script, reference: Script | None) -> Measurement:
+        """Run a whole implementation on the GPU, in a process of its own."""
+        with closing(self.nursery.fork_for(self._gpu_index)) as worker:
+            try:
+                reply = worker.call(
+                    "judge", JUDGE_TIMEOUT_S, candidate=to_json(candidate), reference=to_json(reference)
+                )
+            except (WorkerDied, WorkerTimeout) as error:
+                return Measurement(
+                    Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error)
+                )
+        return from_json(Measurement, reply)
 
 
-def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0) -> Script:
-    """`-m NAME` stands for a module."""
+def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0, task: str = "") -> Script:
+    """`-m NAME` stands for a module. `task` gives the inputs for a file in KernelBench's format."""
     if str(path).startswith("-m "):
         return Script(str(path).removeprefix("-m ").strip(), arguments, seed, module=True)
     if not Path(path).is_file():
         cause = "is a folder" if Path(path).is_dir() else "does not exist"
         raise InputError(f"the script {path} {cause}. Give the path of a Python file that launches a kernel.")
-    return Script(str(Path(path).resolve()), arguments, seed)
+    whole, text = str(Path(path).resolve()), Path(path).read_bytes()
+    defined = set(re.findall(rb"^(?:class|def) (\w+)", text, re.MULTILINE))
+    if (
+        not task
+        and {b"ModelNew", b"Model"} & defined
+        and b"get_inputs" in defined
+        and b"__main__" not in text
+    ):
+        return Script(
+            whole, arguments, seed, task=whole, model="ModelNew" if b"ModelNew" in defined else "Model"
+        )
+    return Script(whole, arguments, seed, task=task)

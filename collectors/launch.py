@@ -42,6 +42,19 @@ class Script:
     seed: int = 0
     module: bool = False
     """Whether `path` is a module's name, to be run as `python -m` does."""
+    task: str = ""
+    """In KernelBench's format, the file with `get_inputs`. The script's class `model` is then called once."""
+    model: str = "ModelNew"
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One of PyTorch's own, in a model's forward pass."""
+
+    name: str
+    dtype: str
+    flops: float
+    moved_bytes: float
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,10 @@ def _studied(
     with Workshop() as workshop:
         chosen.warm_up()  # While the first child imports torch.
         capture = workshop.capture(recipe, spec, on_gpu=False, kernel=kernel)
+        if not capture.launches:
+            raise InputError(
+                f"the model in {script} launches no Triton kernel. `tuner rank --reference` takes it."
+            )
         check_overrides(_as_overrides(config), capture.launches)
         yield _Study(workshop, capture, spec, chosen)
 

@@ -213,6 +213,8 @@ class _Collection:
         on_gpu = bool(self._stations) and not family.space
         scripts = [*family.shapes, *family.ragged]
         capture = self._workshop.capture_all(scripts, self._gpu, on_gpu, self._request.kernel)
+        if not capture.launches:
+            raise InputError(f"{family.name} launches no Triton kernel, so there is nothing to sweep.")
         check_overrides(self._request.overrides, capture.launches)
         capture.compiler.workers = math.ceil(usable_cores() / math.sqrt(self._lanes))
         capture.compiler.timeout_s = COMPILE_TIMEOUT_S

@@ -59,6 +59,10 @@ def run(request: Request, observer: Observer) -> RunResult:
 
 
 def _check_request(request: Request, constrained: Sequence[str], launches: Sequence[Launch]) -> None:
+    if not launches:
+        raise InputError(
+            f"the model in {request.script} launches no Triton kernel, so there is nothing to tune."
+        )
     check_overrides(request.overrides, launches)
     unknown = [name for name in constrained if all(name not in each.settable for each in launches)]
     launches[0].check_parameters(unknown, "in a constraint")

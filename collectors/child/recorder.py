@@ -12,7 +12,7 @@ from collectors.child.call import Call, meta_twin, tensors_in
 from collectors.child.script import run_script
 from collectors.child.triton_api import TensorDescriptor, TensorWrapper
 from collectors.errors import InputError
-from collectors.launch import Config, Launch, Script
+from collectors.launch import Config, Launch, Operator, Script
 from perfmodel.program import Buffer, Pointer, Program
 
 MOST_LAUNCHES = 2000
@@ -55,17 +55,18 @@ class Recorder:
         self._on_gpu = on_gpu
         self.recordings: dict[str, Recording] = {}
         self.calls: Counter[str] = Counter()
+        self.operators: list[Operator] = []
 
     def follow(self, script: Script) -> tuple[list[Launch], str | None]:
         """Run a script. Return the launches not seen before, and why it stopped early, if it did."""
         known, calls_before = len(self.recordings), self.calls.total()
         try:
-            failure = run_script(script)
+            failure = run_script(script, self.operators.append)
         except TooManyLaunches:
             raise InputError(
                 f"the script makes over {MOST_LAUNCHES} distinct launches. Run it with fewer shapes."
             ) from None
-        if self.calls.total() == calls_before:
+        if self.calls.total() == calls_before and (failure or not script.task):
             cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
             raise InputError(f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.")

@@ -6,17 +6,19 @@ import runpy
 import sys
 import traceback
 import types
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from collectors.launch import Script
+from collectors.child.kernelbench import OperatorLog, Problem
+from collectors.launch import Operator, Script
 
 OUR_PACKAGES = ("collectors", "hardware_specs", "perfmodel", "surrogate", "tuner")
 
 
-def run_script(script: Script) -> str | None:
+def run_script(script: Script, report: Callable[[Operator], None] = lambda operator: None) -> str | None:
     """Run it to its end. If it fails, return where and why."""
     path = Path(script.path)
     # We have imported all that we need. Forgetting our modules lets the user's own take their names.
@@ -32,6 +34,11 @@ def run_script(script: Script) -> str | None:
     try:
         if script.module:
             runpy.run_module(script.path, run_name="__main__", alter_sys=True)
+        elif script.task:
+            problem = Problem(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
+            inputs = problem.inputs(script.seed % 2**63)
+            with torch.no_grad(), OperatorLog(report):
+                problem.model(*inputs)
         else:
             exec(compile(path.read_bytes(), script.path, "exec"), vars(module))
     except SystemExit as leaving:

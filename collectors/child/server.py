@@ -6,6 +6,7 @@ import json
 import os
 import signal
 from collections.abc import Callable
+from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from collectors.child import builder, stand_in, stopwatch, triton_api
 from collectors.child.bench import RACE_CHECKS, Bench
 from collectors.child.call import Call
 from collectors.child.hooks import intercept_launches
+from collectors.child.judge import judge
 from collectors.child.machine import describe_machine
 from collectors.child.recorder import Recorder, Recording
 from collectors.child.sandbox import Sandbox
@@ -101,7 +103,7 @@ class Server:
         intercept_launches(recorder)
         if not on_gpu:
             stand_in.pretend_gpu(self._gpu)
-        launches, warnings = [], []
+        launches, warnings, failure = [], [], None
         for script in scripts:
             found, failure = recorder.follow(from_json(Script, script))
             launches += found
@@ -116,8 +118,13 @@ class Server:
         return {
             "launches": launches,
             "warnings": warnings,
+            "failure": failure or "",
+            "operators": recorder.operators,
             "sources": sources_beside(from_json(Script, scripts[0])),
         }
+
+    def judge(self, candidate: dict[str, Any], reference: dict[str, Any] | None) -> Any:
+        return judge(from_json(Script, candidate), from_json(Script, reference))
 
     def become_compiler(self) -> None:
         os.nice(10)
@@ -152,7 +159,7 @@ class Server:
         def stop_at_launch(call: Call, proceed: Callable[[], Any]) -> Any:
             if not call.makes(wanted):
                 return proceed()
-            with torch.no_grad():
+            with torch.no_grad(), torch._C._DisableTorchDispatch() if wanted.script.task else nullcontext():
                 self._reply("ok", self._open(wanted, call, from_json(Footprint, footprint), tuple(roundings)))
                 self._answer_requests()
 

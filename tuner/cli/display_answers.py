@@ -11,6 +11,7 @@ from hardware_specs import GpuSpec
 from surrogate.forecast import Basis
 from tuner.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking
 from tuner.cli.display import format_config, format_time
+from tuner.implementations import Standings
 
 BAR_WIDTH = 30
 _BASES = {
@@ -42,6 +43,19 @@ def _show(console: Console, title: str, table: Table, notes: Sequence[str]) -> N
     console.print(table, soft_wrap=False)
     for note in dict.fromkeys(notes):
         console.print(note)
+
+
+def show_standings(standings: Standings, console: Console) -> None:
+    table = plain_table("implementation", "time", "")
+    for each in (*standings.implementations, *filter(None, [standings.reference])):
+        how = "measured and checked" if each.checked else "measured"
+        if each.time_us and not each.measured:
+            how = f"predicted ({each.low_us:.1f} to {each.high_us:.1f})"
+        outcome = f"{format_time(each.time_us)} {how}" if each.time_us else each.status
+        name = f"{each.script} (the reference)" if each is standings.reference else each.script
+        table.add_row(name, outcome, "; ".join(filter(None, [each.detail, *each.flags])))
+    shares = (f"fast_{p} = {share:.2f}" for p, share in (standings.fast_p or {}).items())
+    _show(console, f"On the {standings.gpu}", table, list(shares))
 
 
 def show_predictions(answers: Sequence[Answer[KernelPrediction]], console: Console) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,13 +81,23 @@ def rank(
     compile_s: Annotated[
         float, typer.Option("--compile-seconds", min=0, help="Of one core, to compile beyond the first few.")
     ] = 40,
+    budget: Annotated[int, typer.Option(min=0, help="Of several scripts, the most to measure.")] = 0,
+    reference: Annotated[Path | None, typer.Option(metavar="FILE", help="What they must agree with.")] = None,
     model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
-    """Order configurations by their predicted time."""
+    """Order a script's configurations, or several scripts, by their predicted time."""
     from tuner import api
     from tuner.cli import display_answers
+    from tuner.implementations import rank_implementations
 
+    rivals, own = _split_rivals(arguments or [])
+    if rivals or reference or budget:
+        if kernel or candidates:
+            raise InputError("--kernel and --candidates rank configurations of one script. Drop them.")
+        standings = rank_implementations([script, *rivals], gpu, own, reference, budget, model)
+        display_answers.show_standings(standings, open_console(as_json))
+        return finish(to_json(standings) if as_json else None, standings.implementations[0].status == "ok")
     answer = api.rank(
         script,
         gpu,
@@ -150,6 +161,13 @@ def gpus(as_json: Json = False) -> None:
 
 for _name, _command in (deploying.COMMANDS | data.COMMANDS).items():
     app.command(_name)(_command)
+
+
+def _split_rivals(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
+    """The parser gives further scripts and what follows `--` as one list."""
+    following = len(sys.argv) - 1 - sys.argv.index("--") if "--" in sys.argv else 0
+    rivals = list(takewhile(lambda word: word.lower().endswith(".py"), words[: len(words) - following]))
+    return list(map(Path, rivals)), tuple(words[len(rivals) :])
 
 
 def _split_gpus(options: Sequence[str]) -> list[str]:

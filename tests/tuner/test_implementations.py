@@ -1,0 +1,152 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from collectors.launch import Measurement, Status
+from tuner.implementations import Implementation, fast_p, settle_order, with_measurement
+
+REFERENCE = """
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.randn(width))
+
+    def forward(self, x):
+        return torch.relu(x + self.bias) * 2
+
+def get_inputs():
+    return [torch.randn(ROWS, 1024)]
+
+def get_init_inputs():
+    return [1024]
+"""
+CANDIDATE = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def fused(x, bias, y, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.maximum(tl.load(x + at) + tl.load(bias + at % 1024), 0) * 2)
+
+def launch(x, bias, block):
+    fused[(x.numel() // block,)](x, bias, y := torch.empty_like(x), block)
+    return y
+
+class ModelNew(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.randn(width))
+
+    def forward(self, x):
+        return BODY
+"""
+
+
+def write(tuner, rows, **bodies):
+    (tuner.folder / "reference.py").write_text(REFERENCE.replace("ROWS", str(rows)))
+    for name, body in bodies.items():
+        (tuner.folder / f"{name}.py").write_text(CANDIDATE.replace("BODY", body))
+    return [*(f"{name}.py" for name in bodies), "--reference", "reference.py"]
+
+
+def test_models_are_ordered_by_forecast_and_the_broken_come_last(tuner):
+    files = write(
+        tuner,
+        16384,
+        raises="1 / 0",
+        refused="launch(x, self.bias, 1000)",
+        tiny="launch(x, self.bias, 16)",
+        eager="torch.relu(x + self.bias) * 2",
+        good="launch(x, self.bias, 1024)",
+    )
+    result = tuner.document("rank", *files, "--gpu", "H100")
+    ranked = result["implementations"]
+    assert [each["script"][:-3] for each in ranked] == ["good", "eager", "tiny", "raises", "refused"]
+    assert ranked[1]["time_us"] == result["reference"]["time_us"]
+    assert not any(each["measured"] for each in ranked)
+    assert "ZeroDivisionError" in ranked[3]["detail"]
+    assert ranked[4]["status"] == "compile_error"
+    assert "has no H100" in tuner.refusal("rank", *files, "--gpu", "H100", "--budget", 1)
+
+
+def test_plain_scripts_get_their_arguments(tuner):
+    source = tuner.script("row_norm").read_text()
+    (tuner.folder / "a.py").write_text(source.replace("COLUMNS=64", "COLUMNS=8"))
+    (tuner.folder / "b.py").write_text(source.replace("COLUMNS=64", "COLUMNS=1024"))
+    (tuner.folder / "c.py").write_text("def broken(:")
+    lines = tuner("c.py", "a.py", "b.py", "--gpu", "H100", "--", 64, 4096, verb="rank").stdout.splitlines()[
+        -3:
+    ]
+    assert [line.split()[0] for line in lines] == ["b.py", "a.py", "c.py"]
+    assert float(lines[0].split()[1]) < 10
+    assert "predicted" in lines[0]
+    assert "SyntaxError" in lines[2]
+
+
+def test_the_judge_names_each_kind_of_wrong_output(tuner):
+    bodies = {
+        "right": "(x + self.bias).clamp(min=0) * 2",
+        "off": "x * 2",
+        "deaf": "torch.ones_like(x)",
+        "cut": "x[1:]",
+    }
+    write(tuner, 8, **bodies)
+    for name, factor in (("plain", 2), ("other", 3)):
+        (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(9)\ny = {factor} * x")
+    code = f"""
+import json
+from collectors.child.judge import judge
+from collectors.launch import Script
+reference = Script("reference.py", task="reference.py", model="Model")
+outcomes = [judge(Script(name + ".py", task="reference.py"), reference, "cpu") for name in {list(bodies)}]
+outcomes += [judge(Script(name), Script("plain.py"), "cpu") for name in ("plain.py", "other.py")]
+print(json.dumps([each.detail.split(" by ")[0] for each in outcomes]))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tuner.folder, env=tuner.environment, capture_output=True
+    )
+    assert json.loads(done.stdout) == [
+        "",
+        "`output 1` is off",
+        "`output 1` ignores the input",
+        "`output 1` has the shape [7, 1024], and the reference's has [8, 1024]",
+        "",
+        "`y` is off",
+    ]
+
+
+def test_only_the_leader_and_those_in_doubt_are_measured():
+    forecasts_us = {"wrong": 10, "cheat": 30, "a": 100, "b": 105, "far": 900}
+    outcomes = {"wrong": Measurement(Status.WRONG_RESULT), "cheat": Measurement(time_us=1.0)}
+    outcomes |= {"a": Measurement(time_us=110.0), "b": Measurement(time_us=90.0)}
+    entries = [
+        Implementation(name, Status.OK, "", each, each / 1.2, each * 1.2)
+        for name, each in forecasts_us.items()
+    ]
+    settled = settle_order(
+        entries, lambda each: with_measurement(each, outcomes[each.script], True, 5.0), budget=9
+    )
+    assert [(each.script, each.measured) for each in settled] == [
+        *(("b", True), ("a", True), ("far", False), ("cheat", True), ("wrong", True))
+    ]
+    assert "speed of light" in settled[3].flags[0]
+    assert fast_p(settled, replace(entries[0], time_us=200.0)) == {"0": 0.5, "1": 0.5, "2": 0.25}
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+def test_on_a_gpu_a_wrong_leader_is_found_out(tuner, machine):
+    files = write(tuner, 16384, good="launch(x, self.bias, 1024)", wrong="launch(x, x, 1024)")
+    result = tuner.document("rank", *files, "--gpu", machine.gpu_name, "--budget", 2)
+    assert [each["status"] for each in result["implementations"]] == ["ok", "wrong_result"]
+    assert (result["implementations"][0]["checked"], result["fast_p"]["1"]) == (True, 0.5)
+    script = tuner.script("row_norm")
+    [plain] = tuner.document("rank", script, "--reference", script, "--gpu", machine.gpu_name, "--budget", 1)[
+        "implementations"
+    ]
+    assert (plain["status"], plain["measured"]) == ("ok", True)

@@ -1,0 +1,219 @@
+"""`tuner rank a.py b.py`: orders whole implementations of one job. Each is executed, in a child process."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from collectors.capture import JUDGE_TIMEOUT_S, Capture, Workshop, find_script
+from collectors.device import Uncheckable
+from collectors.errors import InputError, RunError
+from collectors.gpu import LocalGpu, Station
+from collectors.launch import Measurement, Operator, Script, Status
+from hardware_specs import GpuSpec, load_gpu
+from surrogate.model import Model
+from surrogate.storage import choose_model
+from tuner.search.pool import Pool
+from tuner.search.prediction import best_compiled
+from tuner.search.space import Space, own_configs, space_of_rows
+from tuner.target import choose_target
+
+OPERATOR_EFFICIENCY, OPERATOR_LAUNCH_US, OPERATOR_DOUBT = 0.75, 2.0, 1.7
+"""PyTorch's own operators get a roofline at this share of the peaks, give or take this factor."""
+SPEED_UPS = (0, 1, 2)
+_DTYPES = {"float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
+
+
+@dataclass(frozen=True)
+class Implementation:
+    script: str
+    status: Status = Status.OK
+    detail: str = ""
+    time_us: float | None = None
+    low_us: float | None = None
+    high_us: float | None = None
+    measured: bool = False
+    checked: bool = False
+    """Against a reference."""
+    flags: tuple[str, ...] = ()
+    speed_of_light_us: float = 0.0
+
+
+@dataclass(frozen=True)
+class Standings:
+    gpu: str
+    implementations: tuple[Implementation, ...]
+    reference: Implementation | None = None
+    fast_p: dict[str, float] | None = None
+    """Of those that ran or are broken, the share that is right and over p times as fast as the reference."""
+
+
+def rank_implementations(
+    paths: Sequence[Path],
+    gpu: str,
+    arguments: tuple[str, ...],
+    reference: Path | None,
+    budget: int,
+    model: str | None,
+) -> Standings:
+    spec, chosen = load_gpu(gpu), choose_model(model)
+    original = _as_reference(find_script(reference, arguments)) if reference else None
+    task = original.task if original else ""
+    scripts = {str(path): find_script(path, arguments, task=task) for path in paths}
+    if original and not task and any(each.task for each in scripts.values()):
+        raise InputError(f"{reference} has no `Model` and `get_inputs`, which the candidates' format needs.")
+    with Workshop() as workshop:
+        if budget and choose_target(workshop.machine(), spec, budget, False).mode != "measured":
+            raise InputError(
+                f"--budget measures on this machine, which has no {spec.name}. Drop the flag to predict."
+            )
+        entries = [_forecast(name, script, workshop, spec, chosen) for name, script in scripts.items()]
+        standard = _forecast(str(reference), original, workshop, spec, chosen) if original and task else None
+        if standard and standard.status != Status.OK:
+            raise InputError(f"the reference {reference} is broken: {standard.detail}")
+        if not budget:
+            return Standings(spec.name, _ordered(entries), standard)
+
+        def measure(entry: Implementation, script: Script | None = None) -> Implementation:
+            against = None if script else original
+            outcome = _measure(script or scripts[entry.script], against, workshop, spec)
+            return with_measurement(entry, outcome, bool(against), (standard or entry).speed_of_light_us)
+
+        standard = standard and measure(standard, original)
+        entries = settle_order(entries, measure, budget)
+    return Standings(spec.name, _ordered(entries), standard, fast_p(entries, standard))
+
+
+def settle_order(
+    entries: Sequence[Implementation], measure: Callable[[Implementation], Implementation], budget: int
+) -> list[Implementation]:
+    """Measure the leader, and then from the top those whose intervals overlap another's."""
+    current = list(_ordered(entries))
+    for _ in range(budget):
+        working = [each for each in current if each.status == Status.OK]
+        doubtful = (
+            each
+            for each in working
+            if not each.measured
+            and (each is working[0] or any(other is not each and _overlap(each, other) for other in working))
+        )
+        if not (chosen := next(doubtful, None)):
+            break
+        current = list(_ordered([measure(each) if each is chosen else each for each in current]))
+    return current
+
+
+def with_measurement(
+    entry: Implementation, outcome: Measurement, checked: bool, floor_us: float
+) -> Implementation:
+    if not (time_us := outcome.time_us):
+        return Implementation(entry.script, outcome.status, outcome.detail, measured=True, checked=checked)
+    flags = (f"it is faster than the speed of light, {floor_us:.1f} us",) * (time_us < floor_us)
+    return replace(
+        entry,
+        detail="",
+        time_us=time_us,
+        low_us=time_us,
+        high_us=time_us,
+        measured=True,
+        checked=checked,
+        flags=flags,
+    )
+
+
+def fast_p(entries: Sequence[Implementation], reference: Implementation | None) -> dict[str, float] | None:
+    known = [each for each in entries if each.measured or each.status != Status.OK]
+    if not (known and reference and reference.time_us):
+        return None
+    speed_ups = [reference.time_us / each.time_us for each in known if each.time_us and not each.flags]
+    return {str(p): sum(each > p for each in speed_ups) / len(known) for p in SPEED_UPS}
+
+
+def _ordered(entries: Sequence[Implementation]) -> tuple[Implementation, ...]:
+    return tuple(
+        sorted(
+            entries, key=lambda each: (each.status != Status.OK, bool(each.flags), each.time_us or math.inf)
+        )
+    )
+
+
+def _overlap(first: Implementation, second: Implementation) -> bool:
+    lows, highs = (
+        (first.low_us or 0.0, second.low_us or 0.0),
+        (first.high_us or math.inf, second.high_us or math.inf),
+    )
+    return max(lows) <= min(highs)
+
+
+def _as_reference(script: Script) -> Script:
+    return replace(script, model="Model") if script.task else script
+
+
+def _forecast(name: str, script: Script, workshop: Workshop, gpu: GpuSpec, model: Model) -> Implementation:
+    workshop.deadline = time.monotonic() + JUDGE_TIMEOUT_S
+    try:
+        with closing(workshop.capture(script, gpu, on_gpu=False)) as capture:
+            if script.task and capture.failure:
+                return Implementation(name, Status.CRASH, capture.failure)
+            return _total(name, capture, gpu, model, "cold" if script.task else "graph")
+    except (InputError, RunError) as error:
+        cause = str(error).replace(script.path, "it")
+        return Implementation(name, Status.CRASH, re.split(r"\. (?:Check|Raise|It must)", cause)[0])
+
+
+def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str) -> Implementation:
+    """Errors of one implementation's kernels are taken to go together, so their intervals add."""
+    parts = [_operator_us(each, gpu) for each in capture.operators]
+    for launch in capture.launches:
+        names = [each for each in launch.settable if each in launch.chosen_by_script]
+        configs = own_configs(launch, Space(dict.fromkeys(names, ())))
+        pool = Pool(launch, space_of_rows(configs, names), capture.compiler, gpu, model, method)
+        best = best_compiled(pool, own := pool.add(configs)) or own[0]
+        if refusal := best.rejection:
+            return Implementation(name, refusal.status, f"{launch.kernel}: {refusal.detail}")
+        if not (forecast := best.estimate):
+            return Implementation(name, detail=f"{launch.kernel} has no forecast: {best.analysis.detail}")
+        floor_us = float(model.batch([pool.case(best)], gpu, method).floor_us()[0])
+        parts.append(
+            [launch.calls * each for each in (forecast.time_us, forecast.low_us, forecast.high_us, floor_us)]
+        )
+    if not parts:
+        return Implementation(name, Status.WRONG_RESULT, "it does no work on the GPU")
+    time_us, low_us, high_us, _ = map(sum, zip(*parts, strict=True))
+    # Fusing can spare all but the costliest step, and half of that may stay in a cache.
+    floor_us = max(each[3] for each in parts) / 2
+    return Implementation(
+        name, Status.OK, capture.failure, time_us, low_us, high_us, speed_of_light_us=floor_us
+    )
+
+
+def _operator_us(operator: Operator, gpu: GpuSpec) -> list[float]:
+    """Its time, the ends of its interval, and its speed of light. PyTorch keeps fp32 off the tensor cores."""
+    memory_us = operator.moved_bytes / gpu.dram_bandwidth_gb_s / 1e3
+    peak_tflops = gpu.peak_tflops(_DTYPES.get(operator.dtype, "fp32")) or gpu.peak_tflops("fp32")
+    time_us = OPERATOR_LAUNCH_US + max(memory_us, operator.flops / peak_tflops / 1e6) / OPERATOR_EFFICIENCY
+    floor_us = max(memory_us, operator.flops / max(peak_tflops, gpu.peak_tflops("fp16")) / 1e6)
+    return [time_us, time_us / OPERATOR_DOUBT, time_us * OPERATOR_DOUBT, floor_us]
+
+
+def _measure(script: Script, reference: Script | None, workshop: Workshop, gpu: GpuSpec) -> Measurement:
+    outcome = workshop.judge(script, reference)
+    workshop.deadline = math.inf
+    if script.task or outcome.status != Status.OK:
+        return outcome
+    total_us = 0.0
+    with closing(workshop.capture(script, gpu, on_gpu=True)) as capture:
+        for launch in capture.launches:
+            workload = capture.compiler.analyse(launch, [{}])[0].workload
+            with closing(LocalGpu(Station(workshop.nursery), launch, workload, "graph")) as device:
+                try:
+                    tried = [device.measure(each) for each in launch.listed or [{}]]
+                except Uncheckable as refusal:
+                    return Measurement(Status.WRONG_RESULT, f"{launch.kernel}: {refusal}")
+            if not (best := min(tried, key=lambda each: each.time_us or math.inf)).time_us:
+                return best
+            total_us += launch.calls * best.time_us
+    return Measurement(time_us=total_us)
