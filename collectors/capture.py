@@ -89,9 +89,17 @@ class Workshop:
         return self.capture_all([script], gpu, on_gpu, kernel)
 
     def capture_all(
-        self, scripts: Sequence[Script], gpu: GpuSpec, on_gpu: bool, kernel: str | None = None
+        self,
+        scripts: Sequence[Script],
+        gpu: GpuSpec,
+        on_gpu: bool,
+        kernel: str | None = None,
+        hosts: bool = False,
     ) -> Capture:
-        """Run several in one process, so that their launches share compilers."""
+        """Run several in one process, so that their launches share compilers.
+
+        `hosts` adds the calls of functions that use `tuner.param`.
+        """
         host = self.nursery.fork_for(self._gpu_index)
         compiler = Compiler(host, max(1, usable_cores() - 1) if on_gpu else usable_cores())
         self._hosts.append((host, compiler))
@@ -104,7 +112,9 @@ class Workshop:
             raise InputError(
                 f"{scripts[0].path} did not finish: {error}. Check that it runs by itself."
             ) from None
-        launches = [from_json(Launch, launch) for launch in reply["launches"]]
+        launches = [
+            from_json(Launch, launch) for launch in reply["launches"] if hosts or not launch["choices"]
+        ]
         chosen = tuple(launch for launch in launches if kernel in (None, launch.kernel))
         if not chosen and (kernel or not scripts[0].task):
             names = ", ".join(dict.fromkeys(launch.kernel for launch in launches))

@@ -87,6 +87,8 @@ class Launch:
     """Names the call for serving a winner: see `collectors.child.site`."""
     source: str = ""
     """`file:line` of the kernel."""
+    choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
+    """What `tuner.param` offers. If there are any, this is a call of a host function, not a kernel."""
 
     @property
     def settable(self) -> Config:
@@ -109,6 +111,12 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Step:
+    workload: Workload
+    options: Options
+
+
+@dataclass(frozen=True)
 class Analysis:
     """The cheap look at a tiling. There is no `workload` after a failure, or if the IR is too strange."""
 
@@ -117,6 +125,8 @@ class Analysis:
     workload: Workload | None = None
     options: Config = field(default_factory=dict)
     """Compiler options that heuristics set for this tiling."""
+    further: tuple[Step, ...] = ()
+    """A host function's launches after the first."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
 
 if TYPE_CHECKING:
+    from collectors.params import param
     from tuner.api import check, explain, predict, rank
     from tuner.deploy.apply import apply
     from tuner.deploy.autotune import autotune
@@ -23,14 +24,16 @@ __all__ = [
     "autotune",
     "check",
     "explain",
+    "param",
     "predict",
     "rank",
 ]
 _HOMES = {
-    "apply": "deploy.apply",
-    "autotune": "deploy.autotune",
-    "Tuning": "search.ask_tell",
-    "OptunaSampler": "search.optuna_sampler",
+    "param": "collectors.params",
+    "apply": "tuner.deploy.apply",
+    "autotune": "tuner.deploy.autotune",
+    "Tuning": "tuner.search.ask_tell",
+    "OptunaSampler": "tuner.search.optuna_sampler",
 }
 
 
@@ -38,4 +41,4 @@ def __getattr__(name: str) -> Any:
     """Import the API on first use, which keeps the command line's start quick."""
     if name not in __all__:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-    return getattr(import_module(f"tuner.{_HOMES.get(name, 'api')}"), name)
+    return globals().setdefault(name, getattr(import_module(_HOMES.get(name, "tuner.api")), name))

@@ -193,6 +193,10 @@ class Job:
             absent = (name for name in launch.constants if name not in space.values)
             space = replace(space, frozen=dict.fromkeys(absent, "the table has no column for it"))
             proposers = [Listed(replay.configs, "table")]
+        elif launch.choices:
+            values = {**launch.choices, **typed_overrides(setting.request.overrides, launch)}
+            space = Space(values, overridden=frozenset(values))
+            proposers = [Sampler(setting.request.seed), Neighbours()]
         else:
             overrides = typed_overrides(setting.request.overrides, launch)
             space = infer_space(launch, setting.capture.compiler, setting.gpu, overrides)
@@ -262,7 +266,7 @@ class Job:
 
 def _load(pool: Pool, config: Config) -> Load | None:
     [candidate] = pool.add([config])
-    if not candidate.estimate:
+    if not candidate.estimate or candidate.analysis.further:
         return None
     batch = pool.model.batch([pool.case(candidate)], pool.gpu)
     flops, peak_tflops = arithmetic(batch)

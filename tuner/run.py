@@ -45,7 +45,7 @@ def run(request: Request, observer: Observer) -> RunResult:
         observer.begin(target.headline)
         store = None if target.mode == "predicted" else Store()
         on_gpu = target.mode == "measured" and not cluster
-        capture = workshop.capture_all(scripts, target.gpu, on_gpu, request.kernel)
+        capture = workshop.capture_all(scripts, target.gpu, on_gpu, request.kernel, hosts=True)
         _check_request(request, constrained, capture.launches)
         setting = Setting(request, target.gpu, model, capture, rig, machine, store, earlier, observer)
         jobs = [Job(launch, setting) for launch in capture.launches]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from collectors.child import stopwatch, triton_api
+from collectors.child.call import Call
 from collectors.child.sandbox import Sandbox
 from collectors.child.script import summarise
 from collectors.child.stopwatch import THOROUGH, Effort, Launcher
@@ -51,7 +52,8 @@ class Bench:
     def compile(self, config: Config) -> Measurement:
         call = self._sandbox.call
         try:
-            triton_api.compile_kernel(call.kernel, call.configured(config)[0])
+            if isinstance(call, Call):
+                triton_api.compile_kernel(call.kernel, call.configured(config)[0])
         except Exception as error:
             return Measurement(Status.COMPILE_ERROR, summarise(error))
         return Measurement()
@@ -70,12 +72,9 @@ class Bench:
         return rounds
 
     def _run_once(self, config: Config, cold: bool = False) -> Launcher:
-        self._sandbox.reset()
-        call = self._sandbox.call
-        launch = triton_api.prepare_launch(call.kernel, *call.configured(config))
-        if cold:
-            stopwatch.flush_l2()
-        launch()
+        launch = self._sandbox.call.first_launch(
+            config, self._sandbox.reset, stopwatch.flush_l2 if cold else lambda: None
+        )
         torch.cuda.synchronize()
         return launch
 

@@ -3,11 +3,16 @@
 from functools import lru_cache
 from typing import Any
 
+import torch
+
 from collectors.child import triton_api
-from collectors.child.call import plain
-from collectors.child.recorder import Recording
+from collectors.child.call import Call, plain
+from collectors.child.hooks import intercept_launches
+from collectors.child.host import HostCall
+from collectors.child.recorder import Recording, record
 from collectors.child.script import summarise
-from collectors.launch import Analysis, Build, Config, Status
+from collectors.child.stand_in import CudaOnMeta
+from collectors.launch import Analysis, Build, Config, Status, Step, options_of
 from collectors.machine_code.amdgcn import read_amdgcn
 from collectors.machine_code.cubin import read_cubin
 from hardware_specs import GpuSpec
@@ -31,6 +36,44 @@ def analyse_tiling(recording: Recording, config: Config) -> Analysis:
         return Analysis(workload=analyse(program), options=options)
     except IRError as error:
         return Analysis(detail=str(error), options=options)
+
+
+def analyse_host(host: HostCall, config: Config) -> Analysis:
+    """A function that cannot run without its data still gets measured, with no forecast."""
+    try:
+        recordings = _launches_of(host, config)
+    except Exception as error:
+        return Analysis(detail=f"it does not run on empty tensors ({summarise(error)})")
+    analyses = [
+        (analyse_tiling(each, {}), options_of(triton_api.default_options() | plain(each.call.arguments)))
+        for each in recordings
+    ]
+    lacking = [each for each, _ in analyses if not each.workload]
+    if lacking or not analyses:
+        return lacking[0] if lacking else Analysis(detail="it launches no kernel")
+    first, *rest = (Step(each.workload, options) for each, options in analyses if each.workload)
+    return Analysis(workload=first.workload, options=plain(vars(first.options)), further=tuple(rest))
+
+
+def build_host(host: HostCall, config: Config, gpu: GpuSpec) -> Build:
+    try:
+        builds = [build(each, {}, gpu) for each in _launches_of(host, config)]
+    except Exception:
+        return Build()
+    return next((each for each in builds if each.status != Status.OK), Build())
+
+
+def _launches_of(host: HostCall, config: Config) -> list[Recording]:
+    recordings: list[Recording] = []
+
+    def note(call: Call, _: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            recordings.append(record(call, with_contents=False))
+
+    intercept_launches(note)
+    with CudaOnMeta():
+        host.run(config)
+    return recordings
 
 
 def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:

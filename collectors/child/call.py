@@ -36,6 +36,10 @@ def tensors_in(value: Any) -> list[Any]:
     return found
 
 
+def signature_of(tensors: list[Any]) -> str:
+    return ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in tensors)
+
+
 def plain(values: dict[str, Any]) -> dict[str, Setting]:
     """The entries that are numbers, flags or text."""
     unwrapped = {name: getattr(value, "value", value) for name, value in values.items()}
@@ -87,6 +91,16 @@ class Call:
             return False
         return not any(_agrees(each, config) for each in kept)
 
+    def first_launch(
+        self, config: Config, reset: Callable[[], None], just_before: Callable[[], None]
+    ) -> Callable[[], None]:
+        """Launch once, on tensors that `reset` has set, and return a way to launch again."""
+        reset()
+        launch = triton_api.prepare_launch(self.kernel, *self.configured(config))
+        just_before()
+        launch()
+        return launch
+
     def grid_for(self, arguments: dict[str, Any]) -> tuple[int, ...]:
         grid = self.grid(dict(arguments)) if callable(self.grid) else self.grid
         return (*map(operator.index, grid), 1, 1)[:3]
@@ -127,7 +141,6 @@ class Call:
 
     def describe(self, script: Script, fingerprint: str, calls: int, site: str) -> Launch:
         constants, values = triton_api.constant_names(self.kernel), plain(self.arguments)
-        shapes = [f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in self.tensors()]
         options = {name: value for name, value in values.items() if name not in self.kernel.arg_names}
         scalars = [name for name in self.kernel.arg_names if name in values and name not in constants]
         in_lists = {name for each in self.listed for name in each.kwargs}
@@ -135,7 +148,7 @@ class Call:
             script=script,
             fingerprint=fingerprint,
             kernel=self.kernel.__name__,
-            signature=", ".join(shapes),
+            signature=signature_of(self.tensors()),
             scalars=", ".join(f"{name}={values[name]}" for name in scalars),
             calls=calls,
             constants={

@@ -9,6 +9,7 @@ import torch
 
 from collectors.child import triton_api
 from collectors.child.call import Call, meta_twin, tensors_in
+from collectors.child.host import HostCall, HostLog
 from collectors.child.script import run_script
 from collectors.child.triton_api import TensorDescriptor, TensorWrapper
 from collectors.errors import InputError
@@ -56,10 +57,14 @@ class Recorder:
         self.recordings: dict[str, Recording] = {}
         self.calls: Counter[str] = Counter()
         self.operators: list[Operator] = []
+        self.hosts: dict[str, HostCall] = {}
+        self._host_calls: Counter[str] = Counter()
+        self.listener = HostLog(self._note_host)
 
     def follow(self, script: Script) -> tuple[list[Launch], str | None]:
         """Run a script. Return the launches not seen before, and why it stopped early, if it did."""
         known, calls_before = len(self.recordings), self.calls.total()
+        known_hosts = len(self.hosts)
         try:
             failure = run_script(script, self.operators.append)
         except TooManyLaunches:
@@ -71,7 +76,21 @@ class Recorder:
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
             raise InputError(f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.")
         new = list(self.recordings.items())[known:]
-        return [each.call.describe(script, key, self.calls[key], each.site) for key, each in new], failure
+        launches = [each.call.describe(script, key, self.calls[key], each.site) for key, each in new]
+        launches += [
+            each.describe(
+                script, self.listener.choices[site], self.listener.defaults[site], self._host_calls[site]
+            )
+            for site, each in list(self.hosts.items())[known_hosts:]
+            if site in self.listener.choices
+        ]
+        return launches, failure
+
+    def _note_host(self, call: HostCall, site: str) -> None:
+        self._host_calls[site] += 1
+        if site not in self.hosts:
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                self.hosts[site] = call.with_tensors(meta_twin)
 
     def __call__(self, call: Call, launch: Callable[[], Any]) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
@@ -101,19 +120,25 @@ def record(call: Call, with_contents: bool = True) -> Recording:
     def hollow(tensor: Any) -> Any:
         twin = meta_twin(tensor)
         offset_bytes = tensor.storage_offset() * tensor.element_size()
-        pointers[id(twin)] = Pointer(order.index(tensor.untyped_storage().data_ptr()), offset_bytes)
+        pointers[id(twin)] = Pointer(order.index(storage_key(tensor)), offset_bytes)
         return twin
 
     return Recording(call.without_tensors(hollow), tuple(buffers), pointers, call.site())
 
 
-def name_storages(call: Call) -> dict[int, tuple[str, Any]]:
+def storage_key(tensor: Any) -> int:
+    """Its address, or on the meta device, where all are zero, its identity."""
+    storage = tensor.untyped_storage()
+    return int(storage._cdata if storage.device.type == "meta" else storage.data_ptr())
+
+
+def name_storages(call: Call | HostCall) -> dict[int, tuple[str, Any]]:
     """For each storage, by address: the name of the first argument in it, and that argument's tensor."""
     found: dict[int, tuple[str, Any]] = {}
     for name, value in call.arguments.items():
         for position, tensor in enumerate(tensors_in(value)):
             label = f"{name}[{position}]" if isinstance(value, tuple) else name
-            found.setdefault(tensor.untyped_storage().data_ptr(), (label, tensor))
+            found.setdefault(storage_key(tensor), (label, tensor))
     return found
 
 

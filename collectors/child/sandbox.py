@@ -9,7 +9,8 @@ import torch
 
 from collectors.child.call import Call
 from collectors.child.comparison import EXACT, NOISE_MARGIN, UPDATE_SHARE, Error, error_between, tolerance
-from collectors.child.recorder import name_storages, storage_bytes
+from collectors.child.host import HostCall
+from collectors.child.recorder import name_storages, storage_bytes, storage_key
 from perfmodel.workload import Footprint
 
 GUARD_BYTES = 2**20
@@ -63,7 +64,9 @@ class _Copy:
 class Sandbox:
     """Aliases, strides and alignment are kept, because whole storages are copied."""
 
-    def __init__(self, call: Call, footprint: Footprint | None, roundings: tuple[str, ...]) -> None:
+    def __init__(
+        self, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
+    ) -> None:
         self._roundings = roundings
         self._copies: dict[int, _Copy] = {}
         output_guards = itertools.cycle(OUTPUT_GUARDS)
@@ -77,7 +80,7 @@ class Sandbox:
         self.call = call.with_tensors(self._relocate)
 
     def _relocate(self, tensor: Any) -> Any:
-        padded = self._copies[tensor.untyped_storage().data_ptr()].padded.view(tensor.dtype)
+        padded = self._copies[storage_key(tensor)].padded.view(tensor.dtype)
         offset = GUARD_BYTES // tensor.element_size() + tensor.storage_offset()
         return padded.as_strided(tensor.shape, tensor.stride(), offset)
 

@@ -17,6 +17,7 @@ from collectors.child import builder, stand_in, stopwatch, triton_api
 from collectors.child.bench import RACE_CHECKS, Bench
 from collectors.child.call import Call
 from collectors.child.hooks import intercept_launches
+from collectors.child.host import HostCall, HostLog
 from collectors.child.judge import judge
 from collectors.child.machine import describe_machine
 from collectors.child.recorder import Recorder, Recording
@@ -24,6 +25,7 @@ from collectors.child.sandbox import Sandbox
 from collectors.child.script import run_script, sources_beside, summarise
 from collectors.errors import InputError, RunError
 from collectors.launch import Config, Launch, Script
+from collectors.params import listen
 from hardware_specs import GpuSpec
 from perfmodel.records import from_json, to_json
 from perfmodel.workload import Footprint
@@ -40,6 +42,7 @@ class Server:
 
     _gpu: GpuSpec
     _recordings: dict[str, Recording]
+    _hosts: dict[str, HostCall]
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -99,7 +102,8 @@ class Server:
 
     def capture(self, scripts: list[dict[str, Any]], gpu: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
         self._gpu, recorder = from_json(GpuSpec, gpu), Recorder(on_gpu)
-        self._recordings = recorder.recordings
+        self._recordings, self._hosts = recorder.recordings, recorder.hosts
+        listen(recorder.listener)
         intercept_launches(recorder)
         if not on_gpu:
             stand_in.pretend_gpu(self._gpu)
@@ -133,14 +137,25 @@ class Server:
         os.dup2(silence, 2)
         stand_in.answer_device_queries(self._gpu)
         triton_api.detach_from_gpu()
+        while (
+            torch._C._len_torch_function_stack()
+        ):  # The script's tensors are gone, and so is the need for these.
+            torch._C._pop_torch_function_stack()
 
     def analyse(self, fingerprints: list[str], config: Config) -> Any:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return [builder.analyse_tiling(self._recordings[each], config) for each in fingerprints]
+        return self._on_each(fingerprints, builder.analyse_tiling, builder.analyse_host, config)
 
     def build(self, fingerprints: list[str], config: Config) -> Any:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return [builder.build(self._recordings[each], config, self._gpu) for each in fingerprints]
+        return self._on_each(fingerprints, builder.build, builder.build_host, config, self._gpu)
+
+    def _on_each(self, fingerprints: list[str], on_launch: Any, on_host: Any, *arguments: Any) -> list[Any]:
+        with torch._C._DisableTorchDispatch():
+            return [
+                on_host(self._hosts[each], *arguments)
+                if each in self._hosts
+                else on_launch(self._recordings[each], *arguments)
+                for each in fingerprints
+            ]
 
     def pruned(self, fingerprint: str, configs: list[Config]) -> list[bool]:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
@@ -157,13 +172,15 @@ class Server:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The user has seen the script's output once already.
 
         def stop_at_launch(call: Call, proceed: Callable[[], Any]) -> Any:
-            if not call.makes(wanted):
-                return proceed()
+            return stop(call) if call.makes(wanted) else proceed()
+
+        def stop(call: Call | HostCall) -> NoReturn:
             with torch.no_grad(), torch._C._DisableTorchDispatch() if wanted.script.task else nullcontext():
                 self._reply("ok", self._open(wanted, call, from_json(Footprint, footprint), tuple(roundings)))
                 self._answer_requests()
 
         intercept_launches(stop_at_launch)
+        listen(HostLog(lambda call, site: stop(call) if site == wanted.fingerprint else None))
         try:
             with torch.enable_grad():
                 failure = run_script(wanted.script)
@@ -177,11 +194,14 @@ class Server:
         )
 
     def _open(
-        self, launch: Launch, call: Call, footprint: Footprint | None, roundings: tuple[str, ...]
+        self, launch: Launch, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
     ) -> dict[str, Any]:
         self._benches[launch.fingerprint] = None
         try:
-            bench = Bench(Sandbox(call.with_shared_kernel(), footprint, roundings))
+            if isinstance(call, HostCall):
+                bench = Bench(Sandbox(call.with_room_for_results(), None, roundings))
+            else:
+                bench = Bench(Sandbox(call.with_shared_kernel(), footprint, roundings))
             refusal, time_us = bench.learn_baseline()
         except torch.OutOfMemoryError:
             return {"refusal": "the GPU has no room for copies of its tensors", "damaged": False}

@@ -1,8 +1,11 @@
 """Makes the launches of this process use stored winners. What runs on every launch is kept lean."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from inspect import CO_NEWLOCALS
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,8 +14,10 @@ from collectors.child import triton_api
 from collectors.child.binary import Binary
 from collectors.child.call import Call, map_tensors, meta_twin
 from collectors.child.call_memo import CallMemo
+from collectors.child.host import HostCall, argument_names
 from collectors.child.site import kind_of, site_of, traits
-from collectors.launch import Config
+from collectors.launch import Config, Setting
+from collectors.params import listen
 from collectors.winner import Winner
 
 Chooser = Callable[[Call], Config | None]
@@ -55,6 +60,33 @@ def serve(winners: Sequence[Winner], choose: Chooser | None = None) -> None:
         return run
 
     triton_api.replace_runs(hook, hook, hook)
+    if any(kind == "host" for _, kind in names):
+        listen(_HostServer(lambda site: sites.get((site, _device_name()), {})))
+
+
+class _HostServer(threading.local):
+    """A listener for `tuner.param`. The first one in a function looks up the winner for all."""
+
+    def __init__(self, winner_of: Callable[[str], Config]) -> None:
+        self._winner_of = winner_of
+        self._memos: dict[CodeType, tuple[CallMemo, str]] = {}
+        self._configs: dict[CodeType, Config] = {}
+
+    def __call__(self, frame: FrameType, name: str, values: Any, default: Setting) -> Setting:
+        code, names = frame.f_code, argument_names(frame.f_code)
+        if not code.co_flags & CO_NEWLOCALS:
+            return default
+        if code not in self._memos:
+            self._memos[code] = CallMemo(SimpleNamespace(arg_names=names), (), self._decide), name
+        memo, first_name = self._memos[code]
+        if name == first_name:
+            self._frame = frame
+            self._configs[code] = memo.find(tuple(map(frame.f_locals.get, names)), {})
+            del self._frame
+        return self._configs[code].get(name, default)
+
+    def _decide(self, *_: Any) -> Config:
+        return self._winner_of(HostCall.of(self._frame).site())
 
 
 @cache

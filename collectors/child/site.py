@@ -66,4 +66,8 @@ def traits(value: Any) -> Any:
         return traits(tensor)
     if isinstance(value, triton_api.JITFunction):
         return triton_api.source_digest(value)
-    return None if isinstance(value, float) or callable(value) else str(value)
+    if isinstance(value, dict):
+        return traits(list(value.items()))
+    if isinstance(value, float) or callable(value):
+        return None
+    return type(value).__name__ if " at 0x" in (text := str(value)) else text

@@ -105,6 +105,18 @@ class _CudaOnCpu(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+class CudaOnMeta(TorchFunctionMode):
+    """Every tensor has a shape alone, and claims to be on the GPU."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if getattr(getattr(function, "__self__", None), "__name__", "") == "is_cuda":
+            return True
+        if "device" in kwargs and function is not torch.device:
+            kwargs["device"] = "meta"
+        return function(*args, **kwargs)
+
+
 def pretend_gpu(gpu: GpuSpec) -> None:
     """For the rest of this process, let a script that needs `gpu` run as far as its launches."""
     answer_device_queries(gpu)

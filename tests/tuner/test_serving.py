@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from collectors.winner import Winner
-from tuner.deploy.export import as_json
+from tuner.deploy.export import as_json, read_winners
 
 PRELUDE = """
 import json, triton
@@ -150,3 +150,33 @@ assert (x[:-8] == 2).all()
 """)
     done = tuner("main.py", "--", 2**22, verb="exec")
     assert (done.returncode, done.stdout) == (0, f"{tuned[-1]['best']['config']['BLOCK']}\n"), done.stderr
+
+
+def test_a_host_function_is_tuned_whole_and_its_winner_is_served(tuner, launches):
+    script = tuner.script("host_param")
+    *kernels, host = tuner.kernels(script, "--", 2**24)
+    assert "BLOCK" in kernels[0]["frozen"]
+    assert (host["name"], host["calls"]) == ("total", 2)
+    assert host["space"] == {"BLOCK": [32, 100, 4096], "WARPS": [4, 8]}
+    assert host["best"]["config"]["BLOCK"] == 4096
+    assert host["baseline"]["time_us"] > sum(each["baseline"]["time_us"] for each in kernels) - 8
+
+    (tuner.folder / "t.csv").write_text("BLOCK,WARPS,time_us\n32,4,9\n4096,8,3")
+    tuner.kernels(script, "--kernel", "total", "--replay", "t.csv", "--", 2**14)
+    checked = [replace(each, device_name="NVIDIA H100 80GB HBM3") for each in read_winners(tuner.folder)]
+    assert launches(checked, 2**14, script=script)[0][:2] == [
+        ("partial_sums", 4, 4096, 8),
+        ("partial_sums", 1, 4, 4),
+    ]
+    assert launches(checked, 2**13, script=script)[0][0] == ("partial_sums", 256, 32, 4)
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+def test_on_a_gpu_a_host_function_is_checked_by_what_it_returns(tuner):
+    (host,) = tuner.kernels(
+        tuner.script("host_param"), "--kernel", "total", "--space", "BLOCK=32,4096,32768", "--", 2**22 + 4096
+    )
+    outcomes = {trial["config"]["BLOCK"]: trial["status"] for trial in host["trials"]}
+    assert outcomes.get(32768, "wrong_result") == "wrong_result"
+    assert (host["best"]["config"]["BLOCK"], host["best"]["measured"]) == (4096, True)

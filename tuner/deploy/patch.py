@@ -79,6 +79,8 @@ def _patch_file(file: str, winners: Sequence[Winner], warn: Callable[[str], None
 
 
 def _edits(tree: ast.Module, name: str, winners: Sequence[Winner]) -> list[_Edit]:
+    if winners[0].site.startswith("host"):
+        raise _Unpatchable("its values are the defaults of `tuner.param`, which are for you to change")
     launches = [
         node
         for node in ast.walk(tree)

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from collectors.compiler import Compiler
-from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, config_key, options_of
+from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, Step, config_key, options_of
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
 from perfmodel.estimate import Case
@@ -150,7 +150,7 @@ class Pool:
         return options_of({**self.launch.options, **candidate.analysis.options, **candidate.config})
 
     def _suspicion(self, analysis: Analysis) -> str | None:
-        if self.base is None or analysis.workload is None:
+        if self.base is None or analysis.workload is None or self.launch.choices:
             return None
         return difference(self.base.footprint, analysis.workload.footprint)
 
@@ -160,5 +160,18 @@ class Pool:
         forecasts = self.model.forecast(cases, self.gpu, "graph" if energy else self.method)
         powers_w = self.model.power_w(cases, self.gpu) if energy and cases else None
         for at, (each, forecast) in enumerate(zip(known, forecasts, strict=True)):
+            forecast = self._with_further_steps(forecast, each.analysis.further)
             each.estimate, each.power_w = forecast, powers_w[at] if powers_w else None
             each.forecast_misfit |= bool(forecast.exceeded) and not forecast.compiled
+
+    def _with_further_steps(self, first: Forecast, steps: Sequence[Step]) -> Forecast:
+        if not steps:
+            return first
+        parts = [
+            first,
+            *self.model.forecast([(each.workload, each.options, None) for each in steps], self.gpu, "graph"),
+        ]
+        time_us, low_us, high_us = map(
+            sum, zip(*((each.time_us, each.low_us, each.high_us) for each in parts), strict=True)
+        )
+        return replace(first, time_us=time_us, low_us=low_us, high_us=high_us)
