@@ -87,7 +87,12 @@ class LocalGpu(Device):
         station.start(launch, workload)
 
     def measure(self, config: Config) -> Measurement:
-        return self.survey(config, (self._method,), brief=False)[0]
+        [measurement] = self.survey(config, (self._method,), brief=False)
+        if self._method == "power" and measurement.time_us and not measurement.power_w:
+            raise RunError(
+                "this GPU does not report its power. On AMD, install the `amd` extra; or tune for time."
+            )
+        return measurement
 
     def compile(self, config: Config) -> Measurement:
         """For a machine with no compilers of its own, so that a slow compile is not taken for a hang."""

@@ -62,7 +62,8 @@ class Setting:
     rig: Rig
     machine: Machine
     store: Store | None
-    earlier: Sequence[Timed]
+    earlier: list[Timed]
+    """Results to start from. A replay adds its own, since it does not read the store."""
     observer: Observer
     warnings: list[str] = field(default_factory=list)
 
@@ -93,7 +94,11 @@ class Job:
             return
         self.budget = budget if setting.store else 0
         setting.observer.kernel(launch, self.budget)
-        replay = Replay(request.replay, launch, request.method) if request.replay else None
+        replay = (
+            Replay(request.tables[launch.script.arguments], launch, request.method)
+            if request.replay
+            else None
+        )
         with ExitStack() as stack:
             device = stack.enter_context(closing(self._open())) if setting.store else None
             space, proposers = self._space(replay)
@@ -221,6 +226,9 @@ class Job:
         def record(trial: Trial) -> None:
             store.save(context, trial)
             setting.observer.trial(trial)
+            if replay and trial.time_us:
+                where = (setting.gpu.name, launch.kernel, launch.signature)
+                setting.earlier.append(Timed(*where, trial.config, trial.time_us, trial.forecast_us))
 
         time_us = next((each.estimate.time_us for each in pool.add(own[:1]) if each.estimate), 1.0)
         earlier = [*setting.earlier, *(() if replay else store.others(context))]

@@ -31,7 +31,8 @@ class Request:
     gpu: str | None = None
     devices: tuple[int, ...] = ()
     ray: str | None = None
-    replay: Path | None = None
+    replay: tuple[Path, ...] = ()
+    """A table for each list of arguments."""
     model: str | None = None
     earlier: tuple[Path, ...] = ()
 
@@ -40,12 +41,20 @@ class Request:
             raise InputError(
                 "--space cannot be used with --replay, whose rows are the space. Drop rows instead."
             )
-        if self.replay and not self.replay.exists():
-            raise InputError(f"the table {self.replay} does not exist.")
+        if missing := next((each for each in self.replay if not each.exists()), None):
+            raise InputError(f"the table {missing} does not exist.")
+        if self.replay and len(self.replay) != len(self.argument_lists):
+            raise InputError(
+                "a table records one shape. Give one --replay for each distinct --args, in order."
+            )
         if self.objective == "energy" and self.timing not in (None, "graph"):
             raise InputError("energy is measured on a graph that runs without a pause. Drop --timing.")
         if self.devices and self.ray:
             raise InputError("--devices picks GPUs of this machine, and --ray a cluster's. Give one of them.")
+
+    @property
+    def tables(self) -> dict[tuple[str, ...], Path]:
+        return dict(zip(self.argument_lists, self.replay, strict=False))
 
     @property
     def method(self) -> str:

@@ -1,8 +1,8 @@
 """Where a command measures: on this machine's GPUs, on a cluster's, or in a recorded table."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from collectors.capture import Machine, Workshop
@@ -23,11 +23,12 @@ class Rig:
     gpu_indices: tuple[int, ...] = ()
     """Empty for the default GPU."""
     cluster: Cluster | None = None
-    table: Path | None = None
+    tables: Mapping[tuple[str, ...], Path] = field(default_factory=dict)
+    """To replay, by the script's arguments."""
 
     def machine(self) -> Machine:
         """Times from several GPUs are set against each other, so all must be alike."""
-        if self.table:
+        if self.tables:
             return self.workshop.machine(probe_gpu=False)
         if self.cluster:
             machines = self.cluster.machines()
@@ -58,13 +59,13 @@ class Rig:
     ) -> Device:
         """It starts on the script at once. Closed, it starts again when it is next used."""
         devices: Sequence[Device]
+        table = os.path.abspath(self.tables[launch.script.arguments]) if self.tables else None
         if self.cluster:
-            table = os.path.abspath(self.table) if self.table else None
             devices = self.cluster.devices(
                 Order(launch, workload, method, table, Parcel.of([table] if table else sources))
             )
-        elif self.table:
-            devices = [Replay(self.table, launch, method)] * max(1, len(self.gpu_indices))
+        elif table:
+            devices = [Replay(table, launch, method)] * max(1, len(self.gpu_indices))
         else:
             devices = [LocalGpu(each, launch, workload, method) for each in self.stations()]
         return Fleet(devices, warn) if len(devices) > 1 else devices[0]

@@ -39,7 +39,7 @@ def run(request: Request, observer: Observer) -> RunResult:
         cluster = (
             stack.enter_context(closing(Cluster(request.ray, not request.replay))) if request.ray else None
         )
-        rig = Rig(workshop, request.devices, cluster, request.replay)
+        rig = Rig(workshop, request.devices, cluster, request.tables)
         machine = rig.machine()
         target = choose_target(machine, asked, request.budget, bool(request.replay))
         observer.begin(target.headline)
@@ -66,9 +66,10 @@ def _check_request(request: Request, constrained: Sequence[str], launches: Seque
     check_overrides(request.overrides, launches)
     unknown = [name for name in constrained if all(name not in each.settable for each in launches)]
     launches[0].check_parameters(unknown, "in a constraint")
-    if request.replay and len(launches) > 1:
-        found = "; ".join(f"{each.kernel}({each.signature})" for each in launches[:4])
-        raise InputError(f"a table records one launch, but there are {len(launches)}: {found}. Use --kernel.")
+    for arguments in request.tables:
+        if len(own := [each for each in launches if each.script.arguments == arguments]) > 1:
+            found = "; ".join(f"{each.kernel}({each.signature})" for each in own[:4])
+            raise InputError(f"a table records one launch, but there are {len(own)}: {found}. Use --kernel.")
 
 
 def _work_through(jobs: Sequence[Job], request: Request, deadline: float) -> tuple[Cover, ...]:

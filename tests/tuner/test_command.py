@@ -112,6 +112,25 @@ def test_several_argument_lists_are_taken_by_what_they_could_save(tuner):
     assert result["kernels"][0]["best"]["time_us"] < 3.5  # Below the floor of a cold timing.
 
 
+def test_shapes_share_a_budget_their_results_and_a_cover(tuner):
+    command = [tuner.script("callers"), "--kernel", "listed", "--total-budget", 20, "--cover", 6]
+    for size, ideal in ((2**16, 128), (2**24, 512), (2**22, 512)):
+        table = write_table(
+            tuner.folder / f"{size}.csv",
+            lambda block, warps, ideal=ideal: bowl(512, warps) + (block != ideal),
+        )
+        command += ["--args", size, "--replay", table]
+    result = tuner.document("run", *command)
+    small, large, _ = kernels = result["kernels"]
+    assert sum(each["measurements"] for each in kernels) <= 20
+    assert small["budget"] < large["budget"]
+    assert "seeded" in small["notes"][-1]
+    [share] = result["covers"][0]["configs"]
+    assert share["kernels"] == [0, 1, 2]
+    assert all(share["config"] in [trial["config"] for trial in each["trials"]] for each in kernels)
+    assert "one --replay for each" in tuner.refusal("run", *command, "--args", 64)
+
+
 def test_a_script_that_outlasts_the_time_limit_is_stopped(tuner):
     (tuner.folder / "script.py").write_text("import time; time.sleep(600)")
     assert "Raise --time-limit" in tuner.refusal("run", "script.py", "--time-limit", 1, status=1)

@@ -67,7 +67,7 @@ def run(
     devices: Devices = None,
     ray: Ray = None,
     replay: Annotated[
-        Path | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
+        list[Path] | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
     ] = None,
     earlier: Annotated[
         list[Path] | None,
@@ -103,7 +103,7 @@ def run(
         gpu=gpu,
         devices=parse_devices(devices),
         ray=ray,
-        replay=replay,
+        replay=tuple(replay or ()),
         model=model,
         earlier=tuple(earlier or ()),
     )

@@ -129,6 +129,7 @@ class Pool:
         new = {key: config for key, config in zip(keys, configs, strict=True) if key not in self._candidates}
         tilings = {key: config_key(tiling_of(config)) for key, config in new.items()}
         missing = [dict(tiling) for tiling in dict.fromkeys(tilings.values()) if tiling not in self._analyses]
+        missing.sort(key=self._doublings_from_own)  # A deadline then cuts off the least likely.
         for tiling, analysis in self.compiler.analyse_until(self.launch, missing, deadline).items():
             self._analyses[tiling] = analysis, self._suspicion(analysis)
         admitted = []
@@ -145,6 +146,11 @@ class Pool:
                 each.pruned = verdict
         self._estimate(admitted)
         return [self._candidates[key] for key in keys if key in self._candidates]
+
+    def _doublings_from_own(self, tiling: Config) -> float:
+        pairs = ((value, self.launch.constants.get(name)) for name, value in tiling.items())
+        numbers = ((ours, own) for ours, own in pairs if type(ours) is int and type(own) is int)
+        return sum(abs(ours.bit_length() - own.bit_length()) for ours, own in numbers)
 
     def _options(self, candidate: Candidate) -> Options:
         return options_of({**self.launch.options, **candidate.analysis.options, **candidate.config})
