@@ -111,7 +111,7 @@ def test_moe_rows_get_what_the_model_reads_and_are_not_doubled(tuner):
         ('{"cache": {"a', "not valid JSON"),
         ("M,E,topk,H,N,avg_duration\n1,8,2,64,64,3.5", "moe_dse"),
         (MOE.replace("7.5", "0"), "above zero"),
-        (gzip.compress(MOE.encode())[:40], "damaged gzip"),
+        (gzip.compress(MOE.encode(), mtime=0)[:40], "damaged gzip"),
     ],
 )
 def test_what_cannot_be_imported(tmp_path, content, message):
