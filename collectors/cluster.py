@@ -16,7 +16,7 @@ from collectors.outpost import REFUSALS, Order, Outpost
 from perfmodel.records import from_json, to_json
 
 MOST_WORKERS = 16
-RESTARTS = 3
+RESTARTS = CONNECT_TRIES = 3
 START_PATIENCE_S = 120.0
 PATIENCE_S = 600.0
 """For an answer. Ray waits without end for a machine that does not come back."""
@@ -128,10 +128,19 @@ def _connect(address: str) -> Any:
     try:
         if match:  # Ray itself would retry for minutes.
             socket.create_connection((match[1], int(match[2])), timeout=10).close()
-        with contextlib.redirect_stdout(sys.stderr):
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        for tries_left in reversed(range(CONNECT_TRIES)):
+            try:
+                with contextlib.redirect_stdout(sys.stderr):
+                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+                break
+            except (
+                ConnectionAbortedError
+            ):  # The server that Ray starts for each client sometimes dies at once.
+                ray.shutdown()
+                if not tries_left:
+                    raise
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
         raise RunError(
             f"cannot reach a Ray cluster at {address}: {cause}. Start one with `ray start --head`."
         ) from None

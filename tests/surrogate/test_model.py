@@ -88,7 +88,7 @@ def test_files_that_are_no_model(tmp_path):
 
 
 def test_the_interval_of_a_heavy_spill_stays_above_the_speed_of_light(workload):
-    case = workload("causal_attention", ROWS=256, STEP=128), Options(num_warps=2, num_stages=1), None
+    case = workload("matmul", BLOCK_M=256, BLOCK_N=256), Options(num_warps=2, num_stages=1), None
     model, gpu = shipped_model(), load_gpu("H100")
     [forecast] = model.forecast([case], gpu)
     assert forecast.facts.spill_bytes > 1500
