@@ -1,6 +1,6 @@
 """The time and memory of a search in spaces of 10^4 and 10^8 combinations, with no GPU and cold caches.
 
-Usage: python benchmarks/large_space.py
+Usage: python benchmarks/large_space.py BUDGET
 
 The real compiler and model run. A made-up device answers with the forecast, off by a few percent.
 """
@@ -25,7 +25,6 @@ from tuner.search.pool import Pool
 from tuner.search.proposers import Neighbours, Sampler
 from tuner.search.space import combinations, own_configs
 
-BUDGET = 25
 BLOCKS = (16, 32, 64, 128, 256)
 COMMON = {
     "BLOCK_M": BLOCKS,
@@ -50,7 +49,7 @@ class MadeUp(Device):
         )
 
 
-def search_once(name):
+def search_once(budget, name):
     start, gpu = time.monotonic(), load_gpu("H100")
     with Workshop() as workshop:
         capture = workshop.capture(
@@ -60,7 +59,7 @@ def search_once(name):
         space = infer_space(launch, capture.compiler, gpu, COMMON | SPACES[name])
         pool = Pool(launch, space, capture.compiler, gpu)
         search = Search(pool, [Sampler(0), Neighbours()], MadeUp(pool), lambda trial: None, repeatable=False)
-        search.run(own_configs(launch, space), BUDGET)
+        search.run(own_configs(launch, space), int(budget))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
         f"10^{math.log10(combinations(space.values)):.0f}: {time.monotonic() - start:.0f} s,",
@@ -70,10 +69,12 @@ def search_once(name):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        sys.exit(search_once(sys.argv[1]))
+    if sys.argv[2:]:
+        sys.exit(search_once(*sys.argv[1:]))
     for each in SPACES:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(
-                [sys.executable, __file__, each], env=os.environ | {"TRITON_CACHE_DIR": folder}, check=True
+                [sys.executable, __file__, sys.argv[1], each],
+                env=os.environ | {"TRITON_CACHE_DIR": folder},
+                check=True,
             )

@@ -16,7 +16,7 @@ from collectors.outpost import REFUSALS, Order, Outpost
 from perfmodel.records import from_json, to_json
 
 MOST_WORKERS = 16
-RESTARTS = CONNECT_TRIES = 3
+RESTARTS, CONNECT_TRIES = 3, 5
 START_PATIENCE_S = 120.0
 PATIENCE_S = 600.0
 """For an answer. Ray waits without end for a machine that does not come back."""

@@ -109,11 +109,14 @@ class Call:
         arguments = {name: map_tensors(value, change) for name, value in self.arguments.items()}
         return replace(self, arguments=arguments)
 
-    def without_tensors(self, change: Callable[[Any], Any] | None = None) -> "Call":
-        """With twins on the meta device, and the grid function as it stands now."""
+    def without_tensors(self, change: Callable[[Any], Any] | None = None, reading: bool = False) -> "Call":
+        """With twins on the meta device, and the grid function as it stands now.
+
+        `reading` keeps the contents of small tensors that the function sees, and so waits for the GPU.
+        """
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             grid = _freeze_function(
-                self.grid, lambda each: each.cpu() if each.numel() <= 4096 else meta_twin(each)
+                self.grid, lambda each: each.cpu() if reading and each.numel() <= 4096 else meta_twin(each)
             )
             return replace(self.with_tensors(change or meta_twin), grid=grid, site=str)
 

@@ -100,8 +100,11 @@ def _binary(call: Call, compiled: Any, handler: Handler) -> Binary:
         again = replace(
             outline, arguments=outline.arguments | _with_tensors(dict(zip(names, values, strict=False)))
         )
-        if not callable(outline.grid) or again.grid_for(again.arguments) != (*grid, 1, 1)[:3]:
-            again = replace(again, grid=grid)
+        try:
+            follows = again.grid_for(again.arguments) == (*grid, 1, 1)[:3]
+        except RuntimeError:  # The grid function reads a tensor.
+            follows = False
+        again = again if follows else replace(again, grid=grid)
         handler(again, lambda: real()[grid](*values))
 
     return Binary(real, relaunch)

@@ -123,7 +123,7 @@ def record(call: Call, with_contents: bool = True) -> Recording:
         pointers[id(twin)] = Pointer(order.index(storage_key(tensor)), offset_bytes)
         return twin
 
-    return Recording(call.without_tensors(hollow), tuple(buffers), pointers, call.site())
+    return Recording(call.without_tensors(hollow, with_contents), tuple(buffers), pointers, call.site())
 
 
 def storage_key(tensor: Any) -> int:

@@ -162,7 +162,14 @@ class Search:
             waiting_s = 0.0 if each.candidate.build else self._waited_s
             return float(f"{each.gain / (price_s + each.cost_s + waiting_s):.8e}")
 
-        return sorted(outlook.prospects, key=worth, reverse=True)
+        # Of twins, one at a time is compiled. Otherwise the rough forecasts of the rest always look better.
+        twin_key, ranking = self.pool.space.twin_key, []
+        taken = {twin_key(each.candidate.config) for each in outlook.prospects if each.candidate.build}
+        for each in sorted(outlook.prospects, key=worth, reverse=True):
+            if (key := twin_key(each.candidate.config)) not in taken or each.candidate.build:
+                ranking.append(each)
+                taken.add(key)
+        return ranking
 
     def _unbuilt(self, ranking: Sequence[Prospect]) -> list[Candidate]:
         worthy = (each.candidate for each in ranking if each.gain >= AHEAD_SHARE * ranking[0].gain)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from collectors.launch import Config, config_key
 from perfmodel.lowering.resources import resident_programs
 from tuner.search.pool import Candidate, Pool
-from tuner.search.space import Values, tiling_of
+from tuner.search.space import MOST_VALUES, SHORT_LIST, Values, tiling_of
 
 SAMPLED_TILINGS = 176
 RANDOM_TILINGS = 48
@@ -48,9 +48,14 @@ class Neighbours(Proposer):
         new = [each for each in leaders if (each, bool(each.build)) not in self._followed]
         self._followed |= {(each, bool(each.build)) for each in new}
         inside = [tiling for each in new if space.holds(tiling := tiling_of(each.config))]
-        steps = [near for tiling in inside for near in space.neighbours(tiling)]
+        steps = [near for tiling in inside for near in space.neighbours(tiling, SHORT_LIST)]
         pool.offer_tilings([*inside, *steps], "neighbour")
-        nearby = [near for each in new for near in space.neighbours(each.config) if _keeps_cap(each, near)]
+        nearby = [
+            near
+            for each in new
+            for near in space.neighbours(each.config, MOST_VALUES if each is leaders[0] else SHORT_LIST)
+            if _keeps_cap(each, near)
+        ]
         pool.offer([*nearby, *(capped for each in new for capped in _capped(pool, each))], "neighbour")
 
 

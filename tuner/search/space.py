@@ -14,8 +14,10 @@ from tuner.search.constraints import Constraint
 OPTIONS = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack", "num_ctas")
 """Compiler options. They leave the IR unchanged, so one analysis serves all their combinations."""
 MOST_VALUES = 100_000
-MOST_VARIANTS = 48
-"""Combinations of options that are forecast for each tiling. Steps from the leaders reach the others."""
+MOST_VARIANTS, SAMPLED_VARIANTS = 48, 20
+"""Combinations of options for each tiling: all, or a sample, from which the leaders' steps reach the rest."""
+SHORT_LIST = 20
+"""Configurations that differ only along longer lists of values are much alike, and are called twins."""
 _MOST_TRIES, _MOST_KINDS = 1024, 16
 
 Configured = TypeVar("Configured", bound=Any)
@@ -49,7 +51,9 @@ class Space:
     def expand(self, tiling: Config) -> list[Config]:
         """The tiling with its combinations of compiler options."""
         fixed = {name: (value,) for name, value in {**tiling, **self.inert, **self.resting}.items()}
-        return self.some({**self.values, **fixed}, MOST_VARIANTS, repr(config_key(tiling)))
+        values = {**self.values, **fixed}
+        most = MOST_VARIANTS if combinations(values) <= MOST_VARIANTS else SAMPLED_VARIANTS
+        return self.some(values, most, repr(config_key(tiling)))
 
     def some(
         self, values: Values, most: int, seed: str, wanted: Callable[[Config], bool] = lambda config: True
@@ -63,15 +67,18 @@ class Space:
         drawn = (each for _ in range(8 * most) if (each := self._draw(values, chance)) and wanted(each))
         return distinct(itertools.islice(drawn, most))
 
-    def neighbours(self, config: Config) -> list[Config]:
-        """A step away in one of the parameters that it names. A long list of values has long steps too."""
+    def neighbours(self, config: Config, longest: int = MOST_VALUES) -> list[Config]:
+        """A step away in one parameter that has at most `longest` values. A long list has long steps too."""
         found: list[Config] = []
-        for name in (name for name in config if name not in self.inert):
+        for name in (name for name in config if name not in self.inert and len(self.values[name]) <= longest):
             values, at = self.values[name], self._places[name].get(config[name], 0)
             strides = {max(1, len(values) // parts) for parts in (8, 64, len(values))}
             places = sorted(at + side * stride for stride in strides for side in (-1, 1))
             found += [{**config, name: values[place]} for place in places if 0 <= place < len(values)]
         return [each for each in found if self.holds(each) and self.plausible(each)]
+
+    def twin_key(self, config: Config) -> tuple[Setting, ...]:
+        return tuple(config[name] for name, values in self.values.items() if len(values) <= SHORT_LIST)
 
     def holds(self, config: Config) -> bool:
         listed = all(value in self._places.get(name, ()) for name, value in config.items())

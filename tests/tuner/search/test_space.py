@@ -9,7 +9,7 @@ from tuner.search.inference import infer_space
 from tuner.search.overrides import parse_overrides
 from tuner.search.pool import Pool
 from tuner.search.proposers import Neighbours, Sampler
-from tuner.search.space import MOST_VARIANTS, Space
+from tuner.search.space import SAMPLED_VARIANTS, Space
 
 THOUSAND = tuple(range(1, 1001))
 
@@ -59,7 +59,7 @@ def test_a_billion_combinations_are_sampled_within_a_tight_constraint(seed):
 
 def test_many_options_are_sampled_and_long_lists_have_long_steps():
     space = Space({"A": (1,), "maxnreg": THOUSAND, "num_stages": THOUSAND})
-    assert len(space.expand({"A": 1})) == MOST_VARIANTS
+    assert len(space.expand({"A": 1})) == SAMPLED_VARIANTS
     assert [each["maxnreg"] - 500 for each in space.neighbours({"maxnreg": 500})] == [
         -125,
         -15,
