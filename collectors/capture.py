@@ -12,8 +12,8 @@ from typing import Self
 
 from collectors.compiler import Compiler, usable_cores
 from collectors.errors import InputError, RunError
-from collectors.launch import Launch, Measurement, Operator, Script, Status
-from collectors.processes import Nursery, Worker, WorkerDied, WorkerTimeout
+from collectors.launch import Launch, Measurement, Operator, Script
+from collectors.processes import Nursery, Worker, WorkerDied, WorkerTimeout, as_failure
 from hardware_specs import GpuSpec
 from perfmodel.records import from_json, to_json
 
@@ -135,9 +135,7 @@ class Workshop:
                     "judge", JUDGE_TIMEOUT_S, candidate=to_json(candidate), reference=to_json(reference)
                 )
             except (WorkerDied, WorkerTimeout) as error:
-                return Measurement(
-                    Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error)
-                )
+                return as_failure(error)
         return from_json(Measurement, reply)
 
 

@@ -133,9 +133,8 @@ def _connect(address: str) -> Any:
                 with contextlib.redirect_stdout(sys.stderr):
                     ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
                 break
-            except (
-                ConnectionAbortedError
-            ):  # The server that Ray starts for each client sometimes dies at once.
+            except ConnectionAbortedError:
+                # The server that Ray starts for each client sometimes dies at once.
                 ray.shutdown()
                 if not tries_left:
                     raise

@@ -9,7 +9,7 @@ from collectors.compiler import COMPILE_TIMEOUT_S
 from collectors.device import Device, Uncheckable
 from collectors.errors import RunError
 from collectors.launch import Config, Launch, Measurement, Status
-from collectors.processes import Worker, WorkerDied, WorkerTimeout
+from collectors.processes import Worker, WorkerDied, WorkerTimeout, as_failure
 from perfmodel.records import from_json, to_json
 from perfmodel.workload import Workload
 
@@ -139,9 +139,7 @@ class LocalGpu(Device):
             reply = self._call(method, 1, config=dict(config), **arguments)
         except (WorkerDied, WorkerTimeout) as error:
             self.close()
-            return [
-                Measurement(Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error))
-            ]
+            return [as_failure(error)]
         if reply["damaged"]:
             self.close()
         return [from_json(Measurement, each) for each in reply["measurements"]]

@@ -13,6 +13,8 @@ Setting = bool | int | float | str
 Config = Mapping[str, Setting]
 """Flat: a kernel's constants beside `num_warps`, `num_stages` and other compiler options."""
 ConfigKey = tuple[tuple[str, Setting], ...]
+CONFIG_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+"""What `triton.Config` takes as keywords, and not in its dictionary."""
 UNSET_OPTIONS = {"num_ctas": 1, "maxnreg": 0, "waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
 """The value that leaves each to the compiler. Triton itself writes None for no `maxnreg`."""
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError, RunError
+from collectors.launch import Measurement, Status
 
 
 def child_command(module: str, argument: str) -> list[str]:
@@ -35,6 +36,10 @@ class WorkerDied(RunError):
 
 class WorkerTimeout(RunError):
     """A child did not answer in time, and was killed."""
+
+
+def as_failure(error: WorkerDied | WorkerTimeout) -> Measurement:
+    return Measurement(Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error))
 
 
 class Worker:

@@ -30,7 +30,7 @@ from tuner.search.prediction import (
     ranked,
 )
 from tuner.search.proposers import Neighbours, Sampler
-from tuner.search.space import Space, own_configs, space_of_rows
+from tuner.search.space import Space, script_configs, space_of_rows
 
 File = str | PathLike[str]
 MOST_CANDIDATES = 100_000
@@ -179,9 +179,8 @@ def _as_overrides(config: Config) -> dict[str, list[str]]:
 
 def _own_pool(study: _Study, launch: Launch, config: Config) -> tuple[Pool, list[Candidate]]:
     changes = {name: values[0] for name, values in typed_overrides(_as_overrides(config), launch).items()}
-    names = [name for name in launch.settable if name in changes or name in launch.chosen_by_script]
-    configs = [{**each, **changes} for each in own_configs(launch, Space(dict.fromkeys(names, ())))]
-    pool = study.pool(launch, space_of_rows(configs, names))
+    configs = script_configs(launch, changes)
+    pool = study.pool(launch, space_of_rows(configs, configs[0]))
     pool.add(configs)
     for candidate in pool.candidates if not changes else ():
         candidate.suspicion = None  # What the script itself lists is right by definition.

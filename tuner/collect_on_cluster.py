@@ -13,10 +13,10 @@ from typing import Any
 from collectors.capture import Workshop
 from collectors.cluster import Cluster
 from collectors.dataset import Row
-from collectors.errors import InputError, RunError
+from collectors.errors import InputError
 from collectors.families import Family
 from collectors.outpost import Parcel, answered
-from collectors.whole_file import whole_file
+from collectors.whole_file import write_whole
 from hardware_specs import load_gpu
 from tuner.collect import Collected, Request, collect, earlier_rows, families_of
 from tuner.target import DEFAULT_GPU
@@ -52,7 +52,7 @@ def collect_on_cluster(request: Request, address: str, report: Callable[[str], N
         results = []
         for result, lines, files in cluster.run_all(_sweep, parts()):
             for name, content in files.items():
-                _write(request.out / Path(name).name, content)
+                write_whole(request.out / Path(name).name, content, "Free some space, and run it again.")
             for line in lines:
                 report(line)
             results.append(result)
@@ -100,11 +100,3 @@ def _sweep(part: _Part) -> tuple[str, Any]:
             return result, lines[1:], {each.name: each.read_bytes() for each in request.out.iterdir()}
 
     return answered(work)
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        with whole_file(path) as partial:
-            partial.write_bytes(content)
-    except OSError as error:
-        raise RunError(f"cannot write {path}: {error.strerror}. Free some space, and run it again.") from None

@@ -18,7 +18,7 @@ from surrogate.model import Model
 from surrogate.storage import choose_model
 from tuner.search.pool import Pool
 from tuner.search.prediction import best_compiled
-from tuner.search.space import Space, own_configs, space_of_rows
+from tuner.search.space import script_configs, space_of_rows
 from tuner.target import choose_target
 
 OPERATOR_EFFICIENCY, OPERATOR_LAUNCH_US, OPERATOR_DOUBT = 0.75, 2.0, 1.7
@@ -168,9 +168,8 @@ def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str)
     """Errors of one implementation's kernels are taken to go together, so their intervals add."""
     parts = [_operator_us(each, gpu) for each in capture.operators]
     for launch in capture.launches:
-        names = [each for each in launch.settable if each in launch.chosen_by_script]
-        configs = own_configs(launch, Space(dict.fromkeys(names, ())))
-        pool = Pool(launch, space_of_rows(configs, names), capture.compiler, gpu, model, method)
+        configs = script_configs(launch, {})
+        pool = Pool(launch, space_of_rows(configs, configs[0]), capture.compiler, gpu, model, method)
         best = best_compiled(pool, own := pool.add(configs)) or own[0]
         if refusal := best.rejection:
             return Implementation(name, refusal.status, f"{launch.kernel}: {refusal.detail}")

@@ -62,7 +62,7 @@ def intercept_launches(handler: Handler) -> None:
 
     def autotuner_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         configs = triton_api.pruned_configs(autotuner, args, kwargs)
-        named = {**dict(zip(autotuner.arg_names, args, strict=False)), **kwargs}
+        named = triton_api.named_arguments(autotuner, args, kwargs)
         shape = id(autotuner), repr([named.get(name) for name in autotuner.keys])
         first = next((at for at, config in enumerate(configs) if config is working.get(shape)), 0)
         configs = configs[first:] + configs[:first]

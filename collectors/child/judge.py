@@ -27,20 +27,21 @@ def judge(candidate: Script, reference: Script | None, device: str = "cuda") -> 
     """A model is also timed, with L2 flushed. A plain script's launches are timed one by one, elsewhere."""
     try:
         if not candidate.task:
-            fault = (
-                find_fault(_globals_of(candidate), _globals_of(reference or candidate)) if reference else None
-            )
-            failure = None if reference else run_script(candidate)
-            return Measurement(
-                Status.WRONG_RESULT if fault else Status.CRASH if failure else Status.OK,
-                fault or failure or "",
-            )
+            return _judge_script(candidate, reference)
         ours = _problem(candidate, device)
         if reference and (fault := find_fault(_returns_of(ours), _returns_of(_problem(reference, device)))):
             return Measurement(Status.WRONG_RESULT, fault)
         return Measurement(time_us=_time_us(ours) if device == "cuda" else None)
     except Exception as error:
         return Measurement(Status.CRASH, summarise(error))
+
+
+def _judge_script(candidate: Script, reference: Script | None) -> Measurement:
+    if reference:
+        fault = find_fault(_globals_of(candidate), _globals_of(reference))
+        return Measurement(Status.WRONG_RESULT, fault) if fault else Measurement()
+    failure = run_script(candidate)
+    return Measurement(Status.CRASH, failure) if failure else Measurement()
 
 
 def find_fault(ours: Outputs, theirs: Outputs) -> str | None:

@@ -137,9 +137,8 @@ class Server:
         os.dup2(silence, 2)
         stand_in.answer_device_queries(self._gpu)
         triton_api.detach_from_gpu()
-        while (
-            torch._C._len_torch_function_stack()
-        ):  # The script's tensors are gone, and so is the need for these.
+        # The script's tensors are gone, and so is the need for these.
+        while torch._C._len_torch_function_stack():
             torch._C._pop_torch_function_stack()
 
     def analyse(self, fingerprints: list[str], config: Config) -> Any:

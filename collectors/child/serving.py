@@ -137,7 +137,7 @@ def _plan(
     }
     expected = cache(lambda: start(wrapper, *hollow_args, **hollow))
     constants = triton_api.constant_names(kernel)
-    named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
+    named = triton_api.named_arguments(kernel, args, kwargs)
     runtime = [at for at, name in enumerate(kernel.arg_names) if name in named and name not in constants]
     checked = traits([named[kernel.arg_names[at]] for at in runtime])
     first: dict[str, Any] = {}

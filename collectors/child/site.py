@@ -24,7 +24,7 @@ def site_of(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str
     """Covers the source, the tensors' dtypes and layouts, every constant and integer, and a fixed grid."""
     kernel = triton_api.innermost(wrapper)
     named, constants = (
-        {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs},
+        triton_api.named_arguments(kernel, args, kwargs),
         triton_api.constant_names(kernel),
     )
     parts = [

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,7 +18,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from collectors.launch import Config
+from collectors.launch import CONFIG_KEYWORDS, Config
 from collectors.machine_code.cubin import read_cubin
 from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
@@ -136,11 +136,15 @@ def innermost(wrapper: Any) -> Any:
     return wrapper if isinstance(wrapper, JITFunction) else innermost(wrapper.fn)
 
 
+def named_arguments(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {**dict(zip(wrapper.arg_names, args, strict=False)), **kwargs}
+
+
 def run_with(autotuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Launch as an autotuner does once it has chosen."""
     autotuner.best_config, settings = config, config.all_kwargs()
     if config.pre_hook:
-        config.pre_hook({**dict(zip(autotuner.arg_names, args, strict=False)), **kwargs, **settings})
+        config.pre_hook(named_arguments(autotuner, args, kwargs) | settings)
     return autotuner.fn.run(*args, **kwargs, **settings)
 
 
@@ -165,7 +169,7 @@ def changed_config(listed: Any, config: Config) -> Any:
     changed = copy.copy(listed)
     changed.kwargs = dict(listed.kwargs)
     for name, value in config.items():
-        if name in ("num_warps", "num_stages", "num_ctas", "maxnreg"):
+        if name in CONFIG_KEYWORDS:
             setattr(changed, name, (value or None) if name == "maxnreg" else value)
         else:
             changed.kwargs[name] = value

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from collectors.errors import InputError, RunError
-from collectors.whole_file import whole_file
+from collectors.errors import InputError
+from collectors.whole_file import write_whole
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -60,9 +60,4 @@ def tell(line: str) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_file(path) as partial:
-            partial.write_bytes(text.encode())
-    except OSError as error:
-        raise RunError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+    write_whole(path, text.encode(), "Choose another place.")

@@ -33,7 +33,7 @@ class _Budgeted(triton_api.Autotuner):  # type: ignore[misc]
     def run(self, *args: Any, **kwargs: Any) -> Any:
         if len(self.configs) < 2:
             return super().run(*args, **kwargs)
-        named = {**dict(zip(self.arg_names, args, strict=False)), **kwargs}
+        named = triton_api.named_arguments(self, args, kwargs)
         key = (
             *map(named.get, self.keys),
             *(str(each.dtype) for each in named.values() if hasattr(each, "dtype")),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from collectors.errors import InputError
-from collectors.launch import UNSET_OPTIONS, Config
+from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
 from collectors.text import read_text
 from collectors.winner import Winner
 from perfmodel.records import from_json, to_json
@@ -15,7 +15,6 @@ from tuner.store import DEFAULT_PATH, locate, stored_winners
 
 FORMAT = 1
 MOST_BYTES = 64 * 2**20
-_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _COLUMNS = ("kernel", "signature", "scalars", "gpu", "triton_version", "timing", "time_us", "baseline_us")
 
 
@@ -76,8 +75,10 @@ def as_configs(winners: Sequence[Winner]) -> str:
 def triton_config(config: Config) -> str:
     """Python source to paste into an autotuner's list."""
     config = without_unset(config)
-    constants = (f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in _KEYWORDS)
-    keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in _KEYWORDS)
+    constants = (
+        f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in CONFIG_KEYWORDS
+    )
+    keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in CONFIG_KEYWORDS)
     return f"triton.Config({{{', '.join(constants)}}}{keywords})"
 
 

@@ -156,3 +156,9 @@ def own_configs(launch: Launch, space: Space) -> list[Config]:
     return distinct(
         {name: {**launch.settable, **each}[name] for name in space.values} for each in launch.listed or [{}]
     )
+
+
+def script_configs(launch: Launch, changes: Config) -> list[Config]:
+    """The same, in the parameters that describe the script's choice, with `changes` made to each."""
+    names = [name for name in launch.settable if name in changes or name in launch.chosen_by_script]
+    return [{**each, **changes} for each in own_configs(launch, Space(dict.fromkeys(names, ())))]
