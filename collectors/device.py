@@ -40,5 +40,9 @@ class Device(ABC):
         """Time working configurations in turn: a result for each round, or None if that adds nothing."""
         return None
 
+    def release(self) -> None:
+        """Like `close`, but what would make the next launch open sooner may be kept."""
+        self.close()
+
     def close(self) -> None:  # noqa: B027
         """Let go of the hardware."""

@@ -43,6 +43,10 @@ class Fleet(Device):
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]] | None:
         return self._on_first(lambda device: device.compare(configs))
 
+    def release(self) -> None:
+        for device in self._devices:
+            device.release()
+
     def close(self) -> None:
         for device in self._devices:
             device.close()

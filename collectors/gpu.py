@@ -28,14 +28,16 @@ class Station:
         self.turn = _TURNS.setdefault(gpu_index, threading.Lock())
         """Stations that were given the same GPU take turns on it."""
         self._worker: Worker | None = None
-        self._opening: Launch | None = None
+        self._opening: tuple[Launch, Workload | None] | None = None
+        self._reused = False
         self._baselines_us: dict[str, float] = {}
 
     def start(self, launch: Launch, workload: Workload | None) -> None:
         """Have the script run up to the launch, without waiting for it."""
         self._finish_opening()
         if launch.fingerprint not in self._baselines_us:
-            self._worker, self._opening = self._worker or self._nursery.fork_for(self._gpu_index), launch
+            self._reused, self._opening = bool(self._worker), (launch, workload)
+            self._worker = self._worker or self._nursery.fork_for(self._gpu_index)
             roles = to_json(workload.footprint) if workload else None
             roundings = workload.roundings if workload else ()
             self._worker.send("open_bench", launch=to_json(launch), footprint=roles, roundings=roundings)
@@ -48,7 +50,7 @@ class Station:
         return self._worker, self._baselines_us[launch.fingerprint]
 
     def release(self) -> None:
-        """Free the memory of all launches, and keep the process if it is sound."""
+        """Free the memory of all launches. A sound process is kept, with the libraries that it imported."""
         with contextlib.suppress(RunError):
             self._finish_opening()
             if self._worker:
@@ -62,14 +64,17 @@ class Station:
         self._worker, self._opening, self._baselines_us = None, None, {}
 
     def _finish_opening(self) -> None:
-        launch, self._opening = self._opening, None
-        if not launch or not self._worker:
+        if not self._opening or not self._worker:
             return
+        (launch, workload), self._opening = self._opening, None
         try:
             opened = self._worker.receive()
-        except WorkerDied as error:
+        except RunError as error:
             self.close()
-            raise RunError(f"the script did not reach {launch.kernel} again: {error}") from None
+            if not self._reused:
+                raise RunError(f"the script did not reach {launch.kernel} again: {error}") from None
+            self.start(launch, workload)  # Some scripts cannot run twice in one process.
+            return self._finish_opening()
         if opened["damaged"]:
             self.close()
         if opened["refusal"]:
@@ -122,6 +127,9 @@ class LocalGpu(Device):
 
     def baseline_us(self) -> float:
         return self._station.ready(self._launch, self._workload)[1]
+
+    def release(self) -> None:
+        self._station.release()
 
     def close(self) -> None:
         self._station.close()

@@ -119,7 +119,7 @@ class _Collection:
         self._request, self._workshop, self._gpu = request, rig.workshop, gpu
         self._deadline, self._report = deadline, report
         self._free: queue.SimpleQueue[Station] = queue.SimpleQueue()
-        for station in () if request.compile_for else rig.stations():
+        for station in () if request.compile_for else rig.stations:
             self._free.put(station)
         self._stations = self._free.qsize()
         self._blank = Row(

@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -99,33 +98,33 @@ class Job:
             if request.replay
             else None
         )
-        with ExitStack() as stack:
-            device = stack.enter_context(closing(self._open())) if setting.store else None
-            space, proposers = self._space(replay)
-            self._pool = pool = Pool(
-                launch, space, setting.capture.compiler, setting.gpu, setting.model, request.method
-            )
-            self._own = [each for each in own_configs(launch, space) if not replay or each in replay.configs]
-            if not device:
-                self._verdict = predict_best(pool, proposers, self._own, deadline)
-                return
-            self.search = search = self._prepare(pool, proposers, device, replay)
-            try:
-                reserve_s = min(finals_s(pool, self._own), (deadline - time.monotonic()) / 2)
-                search.run(self._own, budget - held_back, deadline - reserve_s)
-                self.settle()
-            except Uncheckable as refusal:
-                self._verdict = Verdict(None, None, f"Not tuned, because {refusal}.")
+        device = self._open() if setting.store else None
+        space, proposers = self._space(replay)
+        self._pool = pool = Pool(
+            launch, space, setting.capture.compiler, setting.gpu, setting.model, request.method
+        )
+        self._own = [each for each in own_configs(launch, space) if not replay or each in replay.configs]
+        if not device:
+            self._verdict = predict_best(pool, proposers, self._own, deadline)
+            return
+        self.search = search = self._prepare(pool, proposers, device, replay)
+        try:
+            reserve_s = min(finals_s(pool, self._own), (deadline - time.monotonic()) / 2)
+            search.run(self._own, budget - held_back, deadline - reserve_s)
+            self.settle()
+        except Uncheckable as refusal:
+            self._verdict = Verdict(None, None, f"Not tuned, because {refusal}.")
+            device.release()
 
     def settle(self) -> None:
         """Does nothing unless the leader has changed since the last time."""
         assert self.search
         if self._settled_on != self.search.best()[:1]:
             self._setting.observer.stage("checking and re-timing the finalists")
-            with closing(self.search.device):
-                self._verdict = settle(self.search, self._own)
+            self._verdict = settle(self.search, self._own)
             self._settled_on = self.search.best()[:1]
             self._crown(self.search.pool)
+        self.search.device.release()
 
     def result(self) -> KernelResult:
         launch, pool, search = self._launch, self._pool, self.search

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from collectors.capture import Machine, Workshop
@@ -46,6 +47,7 @@ class Rig:
             raise InputError(f"the GPUs differ: {'; '.join(kinds)}. Use those of one kind.")
         return machines[0]
 
+    @cached_property
     def stations(self) -> list[Station]:
         return [Station(self.workshop.nursery, each) for each in self.gpu_indices or [None]]
 
@@ -67,5 +69,5 @@ class Rig:
         elif table:
             devices = [Replay(table, launch, method)] * max(1, len(self.gpu_indices))
         else:
-            devices = [LocalGpu(each, launch, workload, method) for each in self.stations()]
+            devices = [LocalGpu(each, launch, workload, method) for each in self.stations]
         return Fleet(devices, warn) if len(devices) > 1 else devices[0]

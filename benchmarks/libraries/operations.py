@@ -7,12 +7,15 @@ import sys
 import traceback
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 TOKENS, HIDDEN, VOCABULARY = 4096, 4096, 32000
+LEAVES = []
 
 
 def random(*shape, dtype=torch.bfloat16):
-    return torch.randn(*shape, device="cuda", dtype=dtype, requires_grad=True)
+    LEAVES.append(torch.randn(*shape, device="cuda", dtype=dtype, requires_grad=True))
+    return LEAVES[-1]
 
 
 def integers(high, *shape):
@@ -140,18 +143,24 @@ def gems():
     }
 
 
+LIBRARIES = {"liger": liger, "fla": fla, "gems": gems}
+
+
+def run(operation):
+    """Forward and backward. Return the outputs, and then the gradients."""
+    LEAVES.clear()
+    results = list(filter(torch.is_tensor, tree_leaves(operation())))
+    tracked = [each for each in results if each.requires_grad]
+    torch.autograd.backward(tracked, list(map(torch.randn_like, tracked)))
+    return [*results, *(each.grad for each in LEAVES if each.grad is not None)]
+
+
 if __name__ == "__main__":
     library, *chosen = sys.argv[1:]
-    for name, operation in {"liger": liger, "fla": fla, "gems": gems}[library]().items():
+    for name, operation in LIBRARIES[library]().items():
         if name in (chosen or [name]):
             try:
-                results = operation()
-                results = [
-                    each
-                    for each in (results if isinstance(results, tuple) else [results])
-                    if torch.is_tensor(each) and each.requires_grad
-                ]
-                torch.autograd.backward(results, list(map(torch.randn_like, results)))
+                run(operation)
                 print("operation", name, "ran")
             except Exception:
                 print("operation", name, "failed:", traceback.format_exc(limit=-3))

@@ -6,9 +6,10 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial, partialmethod
+from types import SimpleNamespace
 from typing import Any
 
-from collectors.child import triton_api
+from collectors.child import inductor, triton_api
 from collectors.child.binary import Binary
 from collectors.child.call import Call
 from collectors.child.site import as_tensor, site_of
@@ -32,9 +33,14 @@ class _Wrappers(threading.local):
             self.fields = outer
 
 
+_latest = SimpleNamespace(handler=None)
+"""A library keeps its binaries from one run of a script to the next."""
+
+
 def intercept_launches(handler: Handler) -> None:
     """Send launches to `handler`. Autotuners stop timing: they take their first configuration that works."""
-    above = _Wrappers()
+    above, _latest.handler = _Wrappers(), handler
+    generated = cache(inductor.Generated)
     working: dict[tuple[int, str], Any] = {}
 
     def kernel_run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -50,7 +56,7 @@ def intercept_launches(handler: Handler) -> None:
             **{"site": site, **above.fields},
         )
         launch = partial(triton_api.run_kernel, kernel, *args, grid=grid, warmup=warmup, **kwargs)
-        return _binary(call, launch() if warmup else handler(call, launch), handler)
+        return _binary(call, launch() if warmup else handler(call, launch))
 
     def heuristics_run(wrapper: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         heuristics = {**above.fields.get("heuristics", {}), **wrapper.values}
@@ -80,6 +86,12 @@ def intercept_launches(handler: Handler) -> None:
                 if position == len(configs) - 1:
                     raise
 
+    def inductor_run(theirs: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("benchmark_run"):
+            return original(theirs, *args, **kwargs)
+        return generated(theirs).autotuner.run(**generated(theirs).keywords(args))
+
+    inductor.replace_run(lambda original: partialmethod(inductor_run, original))
     triton_api.replace_runs(
         lambda _: kernel_run,
         lambda original: partialmethod(heuristics_run, original),
@@ -91,7 +103,7 @@ def _with_tensors(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: as_tensor(value) for name, value in arguments.items()}
 
 
-def _binary(call: Call, compiled: Any, handler: Handler) -> Binary:
+def _binary(call: Call, compiled: Any) -> Binary:
     """It keeps no tensor alive. Without a GPU, it is compiled only if the script asks about it."""
     names, outline = call.kernel.arg_names, call.without_tensors()
     real = cache(lambda: compiled or triton_api.compile_kernel(outline.kernel, outline.arguments))
@@ -105,6 +117,6 @@ def _binary(call: Call, compiled: Any, handler: Handler) -> Binary:
         except RuntimeError:  # The grid function reads a tensor.
             follows = False
         again = again if follows else replace(again, grid=grid)
-        handler(again, lambda: real()[grid](*values))
+        _latest.handler(again, lambda: real()[grid](*values))
 
     return Binary(real, relaunch)

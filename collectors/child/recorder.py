@@ -74,7 +74,10 @@ class Recorder:
         if self.calls.total() == calls_before and (failure or not script.task):
             cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
-            raise InputError(f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.")
+            aside = "" if failure or self._on_gpu else " `torch.compile` generates kernels only on a GPU."
+            raise InputError(
+                f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.{aside}"
+            )
         new = list(self.recordings.items())[known:]
         launches = [each.call.describe(script, key, self.calls[key], each.site) for key, each in new]
         launches += [

@@ -5,10 +5,12 @@ import gc
 import json
 import os
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
+from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
@@ -186,11 +188,12 @@ class Server:
         except _Released:
             if not outermost:
                 raise
-            return self._benches.clear()
-        raise RunError(
-            f"the script did not repeat its launch of {wanted.kernel} when run again"
-            f"{f': {failure}' if failure else ''}. It must make the same launches on every run."
-        )
+        else:
+            raise RunError(f"{failure or 'it came to its end'}. It must make the same launches on every run.")
+        self._benches.clear()
+        sys.modules["__main__"] = ModuleType("__main__")
+        gc.collect()
+        torch.cuda.empty_cache()
 
     def _open(
         self, launch: Launch, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
@@ -238,5 +241,6 @@ def _attach(descriptor: int) -> Connection:
 
 def serve(descriptor: int) -> None:
     connection = _attach(descriptor)
+    triton_api.pin_cache_folder()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Our own process group may still write to the terminal.
     Server(connection)._answer_requests()

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from collectors.child import triton_api
+from collectors.child import inductor, triton_api
 from collectors.child.binary import Binary
 from collectors.child.call import Call, map_tensors, meta_twin
 from collectors.child.call_memo import CallMemo
@@ -59,7 +59,24 @@ def serve(winners: Sequence[Winner], choose: Chooser | None = None) -> None:
 
         return run
 
+    def inductor_hook(original: Any) -> Any:
+        def decide(ours: inductor.Generated, args: tuple[Any, ...], _: Any) -> Any:
+            config = sites.get((site_of(ours.autotuner, (), ours.keywords(args)), _device_name()))
+            return config and ours.settled_on(config)
+
+        @cache
+        def finder(theirs: Any) -> Any:
+            wanted = (theirs.fn.__name__, "autotuner") in names
+            return wanted and CallMemo(inductor.Generated(theirs), (), decide).find
+
+        def run(theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
+            find = finder(theirs)
+            return original((find and find(args, {})) or theirs, *args, **kwargs)
+
+        return run
+
     triton_api.replace_runs(hook, hook, hook)
+    inductor.replace_run(inductor_hook)
     if any(kind == "host" for _, kind in names):
         listen(_HostServer(lambda site: sites.get((site, _device_name()), {})))
 

@@ -129,6 +129,7 @@ def pretend_gpu(gpu: GpuSpec) -> None:
         "Generator", (make_generator,), {"__new__": lambda _, device=None: make_generator()}
     )
     torch.set_default_device = lambda device: set_default_device(_on_cpu(device))
+    torch.compile = lambda model=None, **_: (lambda same: same) if model is None else model
     # Kernels are skipped, so a script's checks would fail and hide the launches after them.
     torch.testing.assert_close = lambda *_, **__: None
     torch.allclose = torch.equal = torch.Tensor.allclose = lambda *_, **__: True

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ from triton.compiler import ASTSource
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.errors import OutOfResources, PTXASError
-from triton.runtime.jit import JITFunction, TensorWrapper
+from triton.runtime.jit import JITFunction, KernelInterface, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from collectors.launch import CONFIG_KEYWORDS, Config
@@ -24,7 +25,8 @@ from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
 from perfmodel.program import AccessLayout
 
-__all__ = ["Autotuner", "Heuristics", "JITFunction", "OutOfResources", "TensorDescriptor", "TensorWrapper"]
+__all__ = ["Autotuner", "Heuristics", "JITFunction", "KernelInterface"]
+__all__ += ["OutOfResources", "TensorDescriptor", "TensorWrapper"]
 
 VERSION: str = triton.__version__
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -105,6 +107,11 @@ def detach_from_gpu() -> None:
     driver.get_current_stream = lambda device=0: 0
 
 
+def pin_cache_folder() -> None:
+    """Inductor would move it partway through a script, and processes would no longer share their compiles."""
+    os.environ.setdefault("TRITON_CACHE_DIR", triton.knobs.cache.dir)
+
+
 def current_target() -> Any:
     return triton.runtime.driver.active.get_current_target()
 
@@ -117,18 +124,18 @@ def pin_target() -> None:
 
 def replace_runs(on_kernel: Hook, on_heuristics: Hook, on_autotuner: Hook) -> None:
     """Libraries subclass the autotuner and override `run`, so present and future subclasses are hooked."""
+    replace_run(JITFunction, on_kernel)
+    replace_run(Heuristics, on_heuristics)
+    replace_run(Autotuner, on_autotuner)
+    Autotuner.__init_subclass__ = classmethod(lambda subclass, **_: replace_run(subclass, on_autotuner))
 
-    def hook(kind: Any, replacement: Hook) -> None:
-        if "run" in vars(kind):
-            setattr(kind, _ORIGINAL, original := vars(kind).get(_ORIGINAL, kind.run))
-            kind.run = replacement(original)
-        for subclass in kind.__subclasses__():
-            hook(subclass, replacement)
 
-    hook(JITFunction, on_kernel)
-    hook(Heuristics, on_heuristics)
-    hook(Autotuner, on_autotuner)
-    Autotuner.__init_subclass__ = classmethod(lambda subclass, **_: hook(subclass, on_autotuner))
+def replace_run(kind: Any, replacement: Hook) -> None:
+    if "run" in vars(kind):
+        setattr(kind, _ORIGINAL, original := vars(kind).get(_ORIGINAL, kind.run))
+        kind.run = replacement(original)
+    for subclass in kind.__subclasses__():
+        replace_run(subclass, replacement)
 
 
 def innermost(wrapper: Any) -> Any:

@@ -152,6 +152,32 @@ assert (x[:-8] == 2).all()
     assert (done.returncode, done.stdout) == (0, f"{tuned[-1]['best']['config']['BLOCK']}\n"), done.stderr
 
 
+def test_a_kernel_of_torch_compile_is_tuned_and_served(tuner, launches, capture):
+    found = capture("generated", 4096)
+    [launch] = found.launches
+    [workload] = (each.workload for each in found.compiler.analyse(launch, [{"XBLOCK": 512}]))
+    assert (launch.calls, launch.constants, workload.grid) == (2, {"BLOCK": 2, "XBLOCK": 64}, (8, 1, 1))
+    assert set(launch.options) == {"num_warps", "num_stages", "num_ctas"}
+
+    (tuner.folder / "t.csv").write_text("XBLOCK,num_warps,time_us\n64,1,9\n512,2,3")
+    tuner.kernels(script := tuner.script("generated"), "--replay", "t.csv", "--", 4096)
+    checked = [replace(each, device_name="NVIDIA H100 80GB HBM3") for each in read_winners(tuner.folder)]
+    assert launches(checked, 4096, script=script)[0] == [("doubled", 8, 2, 2)] * 2
+    assert launches(checked, 8192, script=script)[0] == [("doubled", 128, 2, 1)] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+def test_on_a_gpu_torch_compile_is_tuned_and_served(tuner):
+    kernels = tuner.kernels(tuner.script("compiled"), "--budget", 4)
+    assert "scaled" in [each["name"] for each in kernels]
+    assert len(kernels) >= 3
+    assert all(each["best"]["measured"] and each["best"]["time_us"] for each in kernels)
+    assert any("XBLOCK" in each["space"] for each in kernels)
+    done = tuner(tuner.script("compiled"), verb="exec")
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_host_function_is_tuned_whole_and_its_winner_is_served(tuner, launches):
     script = tuner.script("host_param")
     *kernels, host = tuner.kernels(script, "--", 2**24)

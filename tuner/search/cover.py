@@ -4,7 +4,6 @@ import itertools
 import math
 import time
 from collections.abc import Mapping
-from contextlib import closing
 
 import numpy as np
 
@@ -91,9 +90,9 @@ def _doubts(search: Search, loss: float, hopeful: bool) -> dict[ConfigKey, float
 def _check(search: Search, key: ConfigKey) -> None:
     """One GPU cannot be relied on to hold every shape, so the device is let go again."""
     [candidate] = search.pool.add([dict(key)])
-    with closing(search.device):
-        if all(trial.config != candidate.config for trial in search.trials):
-            search.measure([candidate], "it might serve several shapes")
-        for trial in search.best([candidate.config]):
-            if (outcome := search.device.confirm(trial.config)).status != Status.OK:
-                search.amend(trial, outcome)
+    if all(trial.config != candidate.config for trial in search.trials):
+        search.measure([candidate], "it might serve several shapes")
+    for trial in search.best([candidate.config]):
+        if (outcome := search.device.confirm(trial.config)).status != Status.OK:
+            search.amend(trial, outcome)
+    search.device.release()

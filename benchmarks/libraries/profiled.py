@@ -1,0 +1,40 @@
+"""Times the kernels of some operations where they stand, with PyTorch's profiler, and saves the results.
+
+Usage: python profiled.py RESULTS.npz liger|fla|gems NAME...
+
+Prints the microseconds that each kernel takes in one pass over the operations.
+"""
+
+import json
+import statistics
+import sys
+from collections import Counter
+
+import numpy as np
+import torch
+from operations import LIBRARIES, run
+
+PASSES = 9
+
+
+def one_pass(operations):
+    torch.manual_seed(0)
+    return [result for each in operations for result in run(each)]
+
+
+def times_us(operations):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        one_pass(operations)
+    totals = Counter()
+    for event in profile.events():
+        totals[event.name] += event.device_time
+    return totals
+
+
+if __name__ == "__main__":
+    path, library, *names = sys.argv[1:]
+    operations = list(map(LIBRARIES[library]().get, names))
+    one_pass(operations)
+    np.savez(path, *(each.detach().flatten()[::7].float().cpu() for each in one_pass(operations)))
+    passes = [times_us(operations) for _ in range(PASSES)]
+    print(json.dumps({name: statistics.median(each[name] for each in passes) for name in passes[0]}))

@@ -1,0 +1,99 @@
+"""Tunes library kernels and training steps, then measures them again in fresh processes, served and not.
+
+Usage: python benchmarks/libraries/speedups.py [--budget 25] [--keep FOLDER] [CASE...]
+
+Needs a GPU, liger-kernel, fla-core and flag_gems.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+OPERATIONS = {
+    "liger": "liger rms_norm layer_norm swiglu softmax rope cross_entropy",
+    "fla": "fla chunk_retention rotary",
+    "gems": "gems bmm mv softmax argmax",
+    "faults": "fla chunk_retention",
+}
+FAULTING = "--kernel chunk_fwd_kernel_o --space BK=128 --space BV=16,64 --space num_warps=4,8"
+STEPS = {"liger-step": "liger", "compiled-step": "compiled"}
+TUNER = ("-m", "tuner")
+
+
+def python(folder, *arguments):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=folder, stdout=subprocess.PIPE, text=True
+    )
+    done.check_returncode()
+    return json.loads(done.stdout if "--json" in arguments else done.stdout.splitlines()[-1])
+
+
+def tune(folder, script, arguments, flags):
+    began = time.monotonic()
+    document = python(folder, *TUNER, "run", HERE / script, "--json", *flags, "--", *arguments)
+    Path(folder, "run.json").write_text(json.dumps(document))
+    trials = [trial for each in document["kernels"] for trial in each["trials"]]
+    print(f"{len(document['kernels'])} launches tuned in {time.monotonic() - began:.0f} s;", end=" ")
+    print(dict(Counter(each["status"] for each in trials)))
+    return [each for each in document["kernels"] if each["best"]]
+
+
+def forecast_error(kernel):
+    timed = [each for each in kernel["trials"] if each["time_us"] and each["forecast_us"]]
+    return statistics.mean([abs(each["forecast_us"] / each["time_us"] - 1) for each in timed] or [np.nan])
+
+
+def row(kernels):
+    cold = [sum(each["calls"] * each[side]["time_us"] for each in kernels) for side in ("baseline", "best")]
+    error = statistics.mean(map(forecast_error, kernels))
+    return f"{kernels[0]['name'][:60]:60} forecast off by {error:4.0%}; tuned {cold[0] / cold[1]:.2f}x"
+
+
+def operations(folder, case, flags):
+    arguments = OPERATIONS[case].split()
+    kernels = tune(folder, "operations.py", arguments, flags + FAULTING.split() * (case == "faults"))
+    own = python(folder, HERE / "profiled.py", "own.npz", *arguments)
+    served = python(folder, *TUNER, "exec", HERE / "profiled.py", "--", "served.npz", *arguments)
+    for name in dict.fromkeys(each["name"] for each in kernels):
+        again = f"again {own[name]:.1f} -> {served[name]:.1f} us, {own[name] / served[name]:.2f}x"
+        print(f"{row([each for each in kernels if each['name'] == name])}; {again}")
+    paths = [Path(folder, f"{side}.npz") for side in ("own", "served")]
+    pairs = zip(*(np.load(each).values() for each in paths), strict=True)
+    errors = [np.linalg.norm(got - want) / (np.linalg.norm(want) or 1) for want, got in pairs]
+    print(f"the {len(errors)} outputs and gradients differ by at most {np.max(errors):.1e}")
+    for each in paths:
+        each.unlink()
+
+
+def step(folder, case, flags):
+    for kernel in tune(folder, "training_step.py", [STEPS[case]], flags):
+        print(row([kernel]))
+    script, arguments = HERE / "training_step.py", (STEPS[case], 100)
+    print("own   ", python(folder, script, *arguments))
+    print("served", python(folder, *TUNER, "exec", script, "--", *arguments))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=[*OPERATIONS, *STEPS])
+    parser.add_argument("--budget", default="25")
+    parser.add_argument("--keep", help="a folder for each case's results")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        for case in options.cases:
+            (folder := Path(options.keep or temporary, case)).mkdir(parents=True)
+            print(f"== {case}")
+            (step if case in STEPS else operations)(folder, case, ["--budget", options.budget])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Trains a small Llama-like model for a few steps, with Liger-Kernel's operators or under `torch.compile`.
+
+Usage: python training_step.py liger|compiled [STEPS]
+
+Prints the last loss, the norm of the gradients, and the device time of a step.
+"""
+
+import json
+import statistics
+import sys
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+BATCH, TOKENS, HIDDEN, HEADS, WIDE, VOCABULARY, LAYERS = 4, 2048, 1024, 8, 2816, 32000, 4
+
+
+def operators(kind):
+    if kind == "liger":
+        import liger_kernel.ops as ops
+
+        return (
+            lambda x, weight: ops.LigerRMSNormFunction.apply(x, weight, 1e-6),
+            ops.LigerSiLUMulFunction.apply,
+            lambda logits, labels: ops.LigerCrossEntropyFunction.apply(logits, labels, None)[0],
+        )
+    return (
+        lambda x, weight: functional.rms_norm(x, (HIDDEN,), weight, 1e-6),
+        lambda gate, up: functional.silu(gate) * up,
+        functional.cross_entropy,
+    )
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scales = nn.ParameterList(torch.ones(HIDDEN) for _ in range(2))
+        self.qkv, self.out = nn.Linear(HIDDEN, 3 * HIDDEN, False), nn.Linear(HIDDEN, HIDDEN, False)
+        self.gate, self.up = nn.Linear(HIDDEN, WIDE, False), nn.Linear(HIDDEN, WIDE, False)
+        self.down = nn.Linear(WIDE, HIDDEN, False)
+
+    def forward(self, x):
+        q, k, v = self.qkv(norm(x, self.scales[0])).view(BATCH, TOKENS, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        normed = norm(x, self.scales[1])
+        return x + self.down(swiglu(self.gate(normed), self.up(normed)))
+
+
+if __name__ == "__main__":
+    kind, steps = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1
+    norm, swiglu, cross_entropy = operators(kind)
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        layers = [Layer() for _ in range(LAYERS)]
+        parts = nn.Embedding(VOCABULARY, HIDDEN), *layers, nn.Linear(HIDDEN, VOCABULARY, False)
+        model, text = nn.Sequential(*parts).bfloat16(), torch.randint(VOCABULARY, (BATCH, TOKENS + 1))
+    if kind == "compiled":
+        cross_entropy = torch.compile(cross_entropy)
+        for layer in layers:
+            layer.compile()
+    optimiser, events = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for _ in range(steps):
+        events.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
+        events[-1][0].record()
+        optimiser.zero_grad()
+        loss = cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
+        loss.backward()
+        optimiser.step()
+        events[-1][1].record()
+    gradient = sum(each.grad.float().square().sum() for each in model.parameters()).sqrt().item()
+    step_ms = statistics.median(start.elapsed_time(end) for start, end in events[steps // 2 :])
+    print(json.dumps({"loss": loss.item(), "gradient": gradient, "step_ms": step_ms}))
