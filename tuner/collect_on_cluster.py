@@ -81,7 +81,7 @@ def _divide(request: Request, families: Sequence[Family], workers: int) -> list[
     names = [
         () if request.script else tuple(each.name for each in families[at::count]) for at in range(count)
     ]
-    script = request.script and request.script.resolve()
+    script = request.script if families[0].shapes[0].module else request.script and request.script.resolve()
     return [
         replace(request, script=script, families=own, shard=(at, shards))
         for own in names
@@ -94,7 +94,7 @@ def _sweep(part: _Part) -> tuple[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             request, lines = replace(part.request, out=Path(folder, "rows")), list[str]()
             request.out.mkdir()
-            if request.script:
+            if part.parcel.files:
                 request = replace(request, script=Path(part.parcel.unpack(folder, str(request.script))))
             result = collect(request, lines.append, part.earlier)
             return result, lines[1:], {each.name: each.read_bytes() for each in request.out.iterdir()}

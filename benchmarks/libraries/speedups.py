@@ -17,6 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
+from collectors.capture import Workshop, find_script
+from collectors.gpu import LocalGpu, Station
+from hardware_specs import load_gpu
+
 HERE = Path(__file__).resolve().parent
 OPERATIONS = {
     "liger": "liger rms_norm layer_norm swiglu softmax rope cross_entropy",
@@ -24,8 +28,9 @@ OPERATIONS = {
     "gems": "gems bmm mv softmax argmax",
     "faults": "fla chunk_retention",
 }
-FAULTING = "--kernel chunk_fwd_kernel_o --space BK=128 --space BV=16,64 --space num_warps=4,8"
+FAULTING = "--kernel chunk_fwd_kernel_o --space BK=64,128 --space BV=16 --space num_warps=2,4,8"
 STEPS = {"liger-step": "liger", "compiled-step": "compiled"}
+BATCH = 16
 TUNER = ("-m", "tuner")
 
 
@@ -74,12 +79,24 @@ def operations(folder, case, flags):
         each.unlink()
 
 
+def force_the_fault():
+    """The search passes over the faulting configuration, since it is forecast to be slow."""
+    script, gpu = find_script(HERE / "operations.py", ("fla", "chunk_simple_gla")), load_gpu("H100")
+    with Workshop() as workshop:
+        capture = workshop.capture(script, gpu, on_gpu=False, kernel="chunk_fwd_kernel_o")
+        device = LocalGpu(Station(workshop.nursery), capture.launches[0], None)
+        for config in ({"BK": 128, "BV": 16, "num_warps": 4}, {}):
+            outcome = device.measure(config)
+            print(config or "then the library's own", outcome.status, outcome.detail)
+
+
 def step(folder, case, flags):
-    for kernel in tune(folder, "training_step.py", [STEPS[case]], flags):
+    for kernel in tune(folder, "training_step.py", [STEPS[case], BATCH, 1], flags):
         print(row([kernel]))
-    script, arguments = HERE / "training_step.py", (STEPS[case], 100)
-    print("own   ", python(folder, script, *arguments))
-    print("served", python(folder, *TUNER, "exec", script, "--", *arguments))
+    script, arguments = HERE / "training_step.py", (STEPS[case], BATCH, 40)
+    for _ in range(2):
+        print("own   ", python(folder, script, *arguments))
+        print("served", python(folder, *TUNER, "exec", script, "--", *arguments))
 
 
 def main():
@@ -93,6 +110,8 @@ def main():
             (folder := Path(options.keep or temporary, case)).mkdir(parents=True)
             print(f"== {case}")
             (step if case in STEPS else operations)(folder, case, ["--budget", options.budget])
+    if "faults" in options.cases:
+        force_the_fault()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Trains a small Llama-like model for a few steps, with Liger-Kernel's operators or under `torch.compile`.
 
-Usage: python training_step.py liger|compiled [STEPS]
+Usage: python training_step.py liger|compiled BATCH STEPS
 
 Prints the last loss, the norm of the gradients, and the device time of a step.
 """
@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-BATCH, TOKENS, HIDDEN, HEADS, WIDE, VOCABULARY, LAYERS = 4, 2048, 1024, 8, 2816, 32000, 4
+TOKENS, HIDDEN, HEADS, WIDE, VOCABULARY, LAYERS = 2048, 1024, 8, 2816, 32000, 4
 
 
 def operators(kind):
@@ -41,7 +41,7 @@ class Layer(nn.Module):
         self.down = nn.Linear(WIDE, HIDDEN, False)
 
     def forward(self, x):
-        q, k, v = self.qkv(norm(x, self.scales[0])).view(BATCH, TOKENS, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(norm(x, self.scales[0])).view(len(x), TOKENS, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         normed = norm(x, self.scales[1])
@@ -49,13 +49,13 @@ class Layer(nn.Module):
 
 
 if __name__ == "__main__":
-    kind, steps = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1
+    kind, batch, steps = sys.argv[1], *map(int, sys.argv[2:])
     norm, swiglu, cross_entropy = operators(kind)
     torch.manual_seed(0)
     with torch.device("cuda"):
         layers = [Layer() for _ in range(LAYERS)]
         parts = nn.Embedding(VOCABULARY, HIDDEN), *layers, nn.Linear(HIDDEN, VOCABULARY, False)
-        model, text = nn.Sequential(*parts).bfloat16(), torch.randint(VOCABULARY, (BATCH, TOKENS + 1))
+        model, text = nn.Sequential(*parts).bfloat16(), torch.randint(VOCABULARY, (batch, TOKENS + 1))
     if kind == "compiled":
         cross_entropy = torch.compile(cross_entropy)
         for layer in layers:

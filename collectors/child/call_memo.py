@@ -33,11 +33,7 @@ class CallMemo:
             if matches(*tensors):
                 return decision
         decision = self._decide(self._wrapper, args, kwargs)
-        # What `torch.compile` checks its inputs with: dtypes, devices, shapes and strides, all in C++.
-        guards = torch._C._dynamo.guards.TensorGuards(
-            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
-        )
-        known.setdefault(key, []).append((guards.check, decision))
+        known.setdefault(key, []).append((_matcher(tensors), decision))
         self._calls += 1
         if self._calls % MOST_CALLS == 0:
             self._forms.clear()
@@ -57,6 +53,20 @@ class CallMemo:
         return self._forms.setdefault(
             form, (_getter(plain), _getter(tensors), _getter(others) if others else None, {})
         )
+
+
+def _matcher(tensors: tuple[Any, ...]) -> Any:
+    """Uses what `torch.compile` checks its inputs with: dtypes, devices, shapes and strides, all in C++.
+
+    That refuses a tensor that is given twice, so repeats go to a check of their own.
+    """
+    firsts = sorted({id(each): at for at, each in enumerate(tensors)}.values())
+    if len(firsts) == len(tensors):
+        sizes = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
+        return torch._C._dynamo.guards.TensorGuards(*tensors, **sizes).check
+    some, others = _getter(firsts), _getter([at for at in range(len(tensors)) if at not in firsts])
+    some_match, others_match = _matcher(some(tensors)), _matcher(others(tensors))
+    return lambda *given: some_match(*some(given)) and others_match(*others(given))
 
 
 def _getter(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
