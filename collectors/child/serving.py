@@ -32,7 +32,9 @@ def serve(winners: Sequence[Winner], choose: Chooser | None = None) -> None:
         for each in winners
         if each.triton_version == triton_api.VERSION
     }
-    names = {(each.kernel, each.site.partition(":")[0]) for each in winners}
+    # Where the script's own choice won, only an autotuner has anything to be spared.
+    useful = (each for each in winners if each.time_us != each.baseline_us or "autotuner:" in each.site)
+    names = {(each.kernel, each.site.partition(":")[0]) for each in useful}
 
     def hook(original: Any) -> Any:
         finders: dict[int, tuple[Any, Any]] = {}  # Holding each wrapper keeps its id its own.
