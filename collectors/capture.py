@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Self
 
 from collectors.compiler import Compiler, usable_cores
 from collectors.errors import InputError, RunError
-from collectors.launch import Launch, Measurement, Operator, Script
+from collectors.launch import Launch, Measurement, Script
 from collectors.processes import Nursery, Worker, WorkerDied, WorkerTimeout, as_failure
 from hardware_specs import GpuSpec
+from perfmodel.operators.operator import Operator
 from perfmodel.records import from_json, to_json
 
 JUDGE_TIMEOUT_S = 300.0
@@ -42,7 +43,9 @@ class Capture:
     """The files of the script and of the modules beside it."""
     failure: str
     """Why the script stopped early, if it did."""
-    operators: tuple[Operator, ...]
+    operators: tuple[tuple[str, Operator, float], ...]
+    """PyTorch's own, with their names and calls, if they were asked for."""
+    unmodelled: Mapping[str, int]
 
     def close(self) -> None:
         self.compiler.close()
@@ -84,9 +87,11 @@ class Workshop:
         probe.close()
         return figures
 
-    def capture(self, script: Script, gpu: GpuSpec, on_gpu: bool, kernel: str | None = None) -> Capture:
+    def capture(
+        self, script: Script, gpu: GpuSpec, on_gpu: bool, kernel: str | None = None, operators: bool = False
+    ) -> Capture:
         """Run the script, on the real GPU or on a stand-in for `gpu`, and return its distinct launches."""
-        return self.capture_all([script], gpu, on_gpu, kernel)
+        return self.capture_all([script], gpu, on_gpu, kernel, operators=operators)
 
     def capture_all(
         self,
@@ -95,6 +100,7 @@ class Workshop:
         on_gpu: bool,
         kernel: str | None = None,
         hosts: bool = False,
+        operators: bool = False,
     ) -> Capture:
         """Run several in one process, so that their launches share compilers.
 
@@ -105,7 +111,14 @@ class Workshop:
         self._hosts.append((host, compiler))
         timeout_s = max(0.0, self.deadline - time.monotonic()) if self.deadline < math.inf else None
         try:
-            reply = host.call("capture", timeout_s, scripts=to_json(scripts), gpu=to_json(gpu), on_gpu=on_gpu)
+            reply = host.call(
+                "capture",
+                timeout_s,
+                scripts=to_json(scripts),
+                gpu=to_json(gpu),
+                on_gpu=on_gpu,
+                operators=operators,
+            )
         except WorkerTimeout:
             raise RunError(f"the time was up before {scripts[0].path} had run. Raise --time-limit.") from None
         except WorkerDied as error:
@@ -116,15 +129,21 @@ class Workshop:
             from_json(Launch, launch) for launch in reply["launches"] if hosts or not launch["choices"]
         ]
         chosen = tuple(launch for launch in launches if kernel in (None, launch.kernel))
-        if not chosen and (kernel or not scripts[0].task):
+        if not chosen and (kernel or not (scripts[0].task or operators)):
             names = ", ".join(dict.fromkeys(launch.kernel for launch in launches))
             stopped = "".join(f" {warning}" for warning in reply["warnings"])
             raise InputError(
                 f"the script launches no kernel named {kernel!r}. It launches: {names}.{stopped}"
             )
-        operators = tuple(from_json(Operator, each) for each in reply["operators"])
+        calls = tuple((name, from_json(Operator, each), count) for (name, each), count in reply["operators"])
         return Capture(
-            chosen, tuple(reply["warnings"]), compiler, tuple(reply["sources"]), reply["failure"], operators
+            chosen,
+            tuple(reply["warnings"]),
+            compiler,
+            tuple(reply["sources"]),
+            reply["failure"],
+            calls,
+            reply["unmodelled"],
         )
 
     def judge(self, candidate: Script, reference: Script | None) -> Measurement:

@@ -50,16 +50,6 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Operator:
-    """One of PyTorch's own, in a model's forward pass."""
-
-    name: str
-    dtype: str
-    flops: float
-    moved_bytes: float
-
-
-@dataclass(frozen=True)
 class Launch:
     """A recipe for one distinct launch: run `script` until a launch with this `fingerprint` comes."""
 

@@ -20,9 +20,13 @@ _BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
 
 @dataclass(frozen=True)
 class Row:
-    where: str
-    """The file and line, for messages."""
+    path: str
+    line: int
     cells: dict[str, str]
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
 
     def is_blank(self, column: str) -> bool:
         return self.cells[column].lower() in _BLANKS
@@ -61,23 +65,30 @@ class Table:
             if (flag := parse_flag(row.cells[column])) is None:
                 raise row.refuse(column, "True or False")
             return flag
-        value = self.number(row, column)
-        if isinstance(like, int) and not value.is_integer():
+        return self.count(row, column) if isinstance(like, int) else self.number(row, column)
+
+    def count(self, row: Row, column: str) -> int:
+        """A whole number has no decimals, so a mark before each three digits groups thousands."""
+        if re.fullmatch(r"\d{1,18}|[1-9]\d{0,2}([.,](?!000$)\d{3})+", text := row.cells[column], re.ASCII):
+            return int(text.replace(",", "").replace(".", ""))
+        if not (value := self.number(row, column)).is_integer():
             raise row.refuse(column, "a whole number")
-        return int(value) if isinstance(like, int) else value
+        return int(value)
 
 
 def parse_flag(text: str) -> bool | None:
     return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower())
 
 
-def read_table(path: str | Path, known: Collection[str]) -> Table:
+def read_table(path: str | Path, known: Collection[str], most_rows: float = math.inf) -> Table:
     """Read a table whose header has at least one of the `known` names, in any letter case.
 
     Those names are respelled as given. Columns that are unnamed or start with `_` are dropped.
     """
     text = read_text(Path(path), "table", MOST_BYTES)
     spellings = {_fold(name): name for name in known}
+    if text.count("\n") > most_rows + MOST_TITLE_LINES:
+        raise InputError(f"{path} has more than the limit of {most_rows:,} rows. Split it.")
     lines = text.splitlines()[:MOST_TITLE_LINES]
 
     def recognised(option: tuple[int, str]) -> int:
@@ -111,7 +122,7 @@ def read_table(path: str | Path, known: Collection[str]) -> Table:
                 f"Put quotes round any cell that holds {best[1]!r}."
             )
         padded = dict(zip(header, cells + [""] * len(header), strict=False))
-        rows.append(Row(f"{path}, line {line}", {name: padded[name] for name in columns}))
+        rows.append(Row(str(path), line, {name: padded[name] for name in columns}))
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
     return Table(columns, tuple(rows), _decimal_comma(rows))

@@ -66,10 +66,6 @@ class Batch:
         self.demand: Demand = stack([lower(each.plan, each.terms, each.facts, each.mix) for each in codes])
         self.timing = time_demand(self.demand, self.gpu, calibration, method)
 
-    def programs_on_sm(self) -> Amount:
-        """How many run at once on the busiest SM."""
-        return np.minimum(self.demand.resident_programs, np.ceil(self.demand.programs / self.gpu.sm_count))
-
     def tensor_us(self) -> Amount:
         """With every SM's tensor cores at their peak."""
         demand, kinds = self.demand, ("tensor_clocks", "async_tensor_clocks", "legacy_tensor_clocks")

@@ -9,6 +9,7 @@ from perfmodel.estimate import Batch
 from perfmodel.lowering.costs import COSTS
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.traffic import launch_traffic
+from perfmodel.timing import programs_on_sm
 from perfmodel.workload import SECTOR_BYTES, Workload
 
 
@@ -56,7 +57,7 @@ def demand_totals(batch: Batch) -> dict[str, float]:
         "device_time_us": busy_us,
         "instructions": demand.programs * sum(each.instructions for each in phases),
         "tensor_pct": 100 * batch.tensor_us() / busy_us,
-        "occupancy_pct": 100 * batch.programs_on_sm() * demand.warps / gpu.max_warps_per_sm,
+        "occupancy_pct": 100 * programs_on_sm(demand, gpu) * demand.warps / gpu.max_warps_per_sm,
         "l2_bytes": demand.programs * sum(each.l2_read_bytes + each.l2_write_bytes for each in phases),
         "dram_bytes": limits_us["dram"] * 1e3 * gpu.dram_bandwidth_gb_s * gpu.dram_efficiency,
     }

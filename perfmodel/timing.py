@@ -47,9 +47,16 @@ def smooth_maximum(sharpness: Amount, *amounts: Amount) -> Amount:
     return sum(amount**sharpness for amount in amounts) ** (1 / sharpness)
 
 
-def time_demand(demand: Demand, gpu: GpuSpec, constants: Calibration, method: str = "cold") -> Timing:
-    """Under `warm` and `graph`, launches follow one another and may find their data in L2."""
-    return _Launch(demand, gpu, constants, method).timing()
+def time_demand(
+    demand: Demand, gpu: GpuSpec, constants: Calibration, method: str = "cold", operand_sets: float = 1
+) -> Timing:
+    """Under `warm` and `graph`, launches take their operands from so many sets, and may find them in L2."""
+    return _Launch(demand, gpu, constants, method, operand_sets).timing()
+
+
+def programs_on_sm(demand: Demand, gpu: GpuSpec) -> Amount:
+    """How many run at once on the busiest SM."""
+    return np.minimum(demand.resident_programs, np.ceil(demand.programs / gpu.sm_count))
 
 
 def _overflow(pressure: Amount, sharpness: float) -> Amount:
@@ -58,12 +65,14 @@ def _overflow(pressure: Amount, sharpness: float) -> Amount:
 
 
 class _Launch:
-    def __init__(self, demand: Demand, gpu: GpuSpec, constants: Calibration, method: str) -> None:
+    def __init__(
+        self, demand: Demand, gpu: GpuSpec, constants: Calibration, method: str, sets: float
+    ) -> None:
         self.demand, self.gpu, self.constants, self.cold = demand, gpu, constants, method == "cold"
         self.floor_us = getattr(constants, f"{method}_floor_us")
         self.phases = (demand.steady, demand.rest)
         self.cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes)
-        footprint_bytes = demand.first_read_bytes + demand.written_bytes
+        footprint_bytes = sets * demand.first_read_bytes + demand.written_bytes
         repeated = _overflow(footprint_bytes / (self.cache_bytes * constants.l2_lasting_share), 4)
         self.absent_share = 1.0 if self.cold else repeated
         self.spill_miss_share = constants.spill_l2_share + (1 - constants.spill_l2_share) * _overflow(

@@ -22,7 +22,7 @@ def quantile(values: Floats, weights: Floats, share: float) -> float:
     return float(values[order][min(place, len(values) - 1)])
 
 
-def _reaches(scores: Floats, weights: Floats) -> tuple[float, float]:
+def shortest_reaches(scores: Floats, weights: Floats) -> tuple[float, float]:
     """How far the shortest interval goes below and above. Each side takes at least a fifth of the misses."""
     pairs = (
         (-quantile(scores, weights, missed), quantile(scores, weights, missed + COVERAGE))
@@ -64,7 +64,7 @@ class CrossFit:
         """Fitted on everything, with the interval that covered the families left out."""
         columns, weights = self._examples.columns, self._examples.weights
         return Tier(
-            *_reaches(self._scores, self._weights),
+            *shortest_reaches(self._scores, self._weights),
             residual=Trees.fit(columns, self._examples.residuals, weights, RESIDUAL),
             spread=Trees.fit(columns, self._log_errors, weights, SPREAD),
         )
@@ -73,12 +73,12 @@ class CrossFit:
         """Like `Tier.apply`. A fold's interval is calibrated on the other folds."""
         reaches = np.empty((len(self.shifts), 2))
         for fold in self._folds:
-            reaches[fold] = _reaches(self._scores[~fold], self._weights[~fold])
+            reaches[fold] = shortest_reaches(self._scores[~fold], self._weights[~fold])
         return np.column_stack([self.shifts, reaches * self._spreads[:, None]])
 
 
 def analytical_tier(examples: Examples) -> Tier:
-    return Tier(*_reaches(examples.residuals, _calibration_weights(examples)))
+    return Tier(*shortest_reaches(examples.residuals, _calibration_weights(examples)))
 
 
 def needed_widening(errors: Floats, reaches: Floats, distance: float, weights: Floats) -> float:

@@ -5,18 +5,29 @@ lets a correction move between kernels and between GPUs.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from hardware_specs.spec import CORRECTION_TERMS
+from hardware_specs.spec import CORRECTION_TERMS, GpuSpec
+from perfmodel.demand import Demand
 from perfmodel.estimate import Batch, Code
+from perfmodel.timing import Timing, programs_on_sm
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 from surrogate.trees import Columns
 
 
 def features(batch: Batch) -> Columns:
-    demand, timing, gpu = batch.demand, batch.timing, batch.gpu
+    own = Columns.of_rows([_own_features(code) for code in batch.codes])
+    method = {"cold": batch.method == "cold", "graph": batch.method == "graph"}
+    return demand_features(
+        batch.demand, batch.timing, batch.gpu, dict(zip(own.names, own.values.T, strict=True)) | method
+    )
+
+
+def demand_features(demand: Demand, timing: Timing, gpu: GpuSpec, own: Mapping[str, Any]) -> Columns:
+    """`own` holds what only one kind of kernel has."""
 
     def total(name: str) -> Any:
         return getattr(demand.steady, name) + getattr(demand.rest, name)
@@ -26,17 +37,14 @@ def features(batch: Batch) -> Columns:
 
     instructions, moved_bytes = total("instructions"), total("l2_read_bytes") + total("l2_write_bytes")
     distinct_bytes = demand.first_read_bytes + demand.written_bytes
-    on_sm = batch.programs_on_sm()
+    on_sm = programs_on_sm(demand, gpu)
     waves = demand.programs / (demand.resident_programs * gpu.sm_count)
     busy_us = timing.time_us - timing.limits_us["launch"]
-    own = Columns.of_rows([_own_features(code) for code in batch.codes])
     return Columns.of(
         {
             **{f"limit_{name}": per(time_us, timing.time_us) for name, time_us in timing.limits_us.items()},
             **{f"chain_{name}": share for name, share in timing.chain_shares.items()},
-            **dict(zip(own.names, own.values.T, strict=True)),
-            "cold": batch.method == "cold",
-            "graph": batch.method == "graph",
+            **own,
             "latency_of_busy": per(timing.limits_us["latency"], busy_us),
             "programs_per_sm": demand.programs / gpu.sm_count,
             "programs_on_sm": on_sm,

@@ -89,7 +89,7 @@ class Model:
         if not self.power:
             return None
         batch = self.batch(cases, gpu, "graph")
-        activity = activities(batch, np.exp(self._corrected(cases, batch)[:, 0]))
+        activity = activities(batch.demand, batch.timing, gpu, np.exp(self._corrected(cases, batch)[:, 0]))
         return [gpu.power_limit_w * float(share) for share in self.power.shares(activity, features(batch))]
 
     def batch(self, cases: Sequence[Case], gpu: GpuSpec, method: str = "cold") -> Batch:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfmodel.estimate import Batch
+from hardware_specs import GpuSpec
+from perfmodel.demand import Demand
+from perfmodel.timing import Timing
 from surrogate.arrays import Floats
 from surrogate.trees import Columns, Settings, Trees
 
@@ -13,18 +15,16 @@ _PIPES = ("tensor", "issue", "integer", "special", "shared", "l1")
 _UNTHROTTLED_SHARE = 0.93
 
 
-def activities(batch: Batch, time_us: Floats) -> Columns:
+def activities(demand: Demand, timing: Timing, gpu: GpuSpec, time_us: Floats) -> Columns:
     """The share of its peak at which each part of the whole GPU works."""
-    limits_us, per_sm = batch.timing.limits_us, batch.demand.programs / batch.gpu.sm_count
-    moved_bytes = sum(
-        each.l2_read_bytes + each.l2_write_bytes for each in (batch.demand.steady, batch.demand.rest)
-    )
+    limits_us, per_sm = timing.limits_us, demand.programs / gpu.sm_count
+    moved_bytes = sum(each.l2_read_bytes + each.l2_write_bytes for each in (demand.steady, demand.rest))
     return Columns.of(
         {
             "idle": 1.0,
             "busy_sms": np.minimum(per_sm, 1.0),
             **{name: limits_us[name] / time_us * per_sm / np.ceil(per_sm) for name in _PIPES},
-            "l2": batch.demand.programs * moved_bytes / (1e3 * batch.gpu.l2_bandwidth_gb_s) / time_us,
+            "l2": demand.programs * moved_bytes / (1e3 * gpu.l2_bandwidth_gb_s) / time_us,
             "dram": limits_us["dram"] / time_us,
             "atomics": limits_us["atomics"] / time_us,
         }
@@ -40,11 +40,7 @@ class PowerModel:
 
     @staticmethod
     def fit(activity: Columns, features: Columns, shares: Floats) -> "PowerModel":
-        from scipy.optimize import nnls
-
-        free = shares < max(_UNTHROTTLED_SHARE, np.median(shares))
-        solution = nnls((activity.values / shares[:, None])[free], np.ones(free.sum()))[0]
-        weights = dict(zip(activity.names, np.round(solution, 4).tolist(), strict=True))
+        weights = fit_weights(activity, shares)
         linear, columns = _linear(weights, activity, features)
         return PowerModel(
             weights, Trees.fit(columns, np.log(shares / linear), np.ones(len(shares)), SETTINGS)
@@ -53,6 +49,14 @@ class PowerModel:
     def shares(self, activity: Columns, features: Columns) -> Floats:
         linear, columns = _linear(self.weights, activity, features)
         return np.minimum(linear * np.exp(self.residual.predict(columns)), 1.0)
+
+
+def fit_weights(activity: Columns, shares: Floats) -> dict[str, float]:
+    from scipy.optimize import nnls
+
+    free = shares < max(_UNTHROTTLED_SHARE, np.median(shares))
+    solution = nnls((activity.values / shares[:, None])[free], np.ones(free.sum()))[0]
+    return dict(zip(activity.names, np.round(solution, 4).tolist(), strict=True))
 
 
 def _linear(weights: dict[str, float], activity: Columns, features: Columns) -> tuple[Floats, Columns]:

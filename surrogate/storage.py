@@ -11,11 +11,13 @@ from typing import Any
 
 from collectors.errors import InputError
 from collectors.whole_file import whole_file
-from perfmodel.records import from_json, to_json
+from perfmodel.records import Record, from_json, to_json
 from surrogate.model import Model
+from surrogate.operators.model import OperatorModel
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("model.zip")
+SHIPPED_OPERATORS = Path(__file__).with_name("operators") / "model.zip"
 ANALYTICAL = "analytical"
 MOST_BYTES = 256 * 2**20
 _MANIFEST, _TREES = "model.json", "booster"
@@ -33,7 +35,12 @@ def shipped_model() -> Model:
     return load_model(SHIPPED)
 
 
-def save_model(model: Model, path: Path) -> None:
+@cache
+def shipped_operator_model() -> OperatorModel:
+    return _load(SHIPPED_OPERATORS, OperatorModel)
+
+
+def save_model(model: Model | OperatorModel, path: Path) -> None:
     """The same model gives the same bytes. The file appears whole or not at all."""
     members: dict[str, bytes] = {}
 
@@ -51,6 +58,10 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(path: Path) -> Model:
+    return _load(path, Model)
+
+
+def _load(path: Path, kind: type[Record]) -> Record:
     if not path.is_file():
         raise InputError(f"the model {path} is not a file. Give one from `tuner train`, or `{ANALYTICAL}`.")
     try:
@@ -66,7 +77,7 @@ def load_model(path: Path) -> Model:
             raise InputError(
                 f"{path} has model format {manifest['format']}, newer than {FORMAT}. Upgrade tuner."
             )
-        return from_json(Model, dict(manifest["model"]))
+        return from_json(kind, dict(manifest["model"]))
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, OSError, LookupError, TypeError, ValueError, AttributeError):

@@ -108,7 +108,10 @@ class PowerExamples:
         groups = batches(powered, calibration, True)
         powered = [powered[place] for places, _ in groups for place in places]
         parts = [
-            activities(batch, batch.timing.time_us * np.exp(tier.apply(features(batch))[:, 0]))
+            activities(
+                *(batch.demand, batch.timing, batch.gpu),
+                batch.timing.time_us * np.exp(tier.apply(features(batch))[:, 0]),
+            )
             for _, batch in groups
         ]
         shares = np.array([(each.row.power_w or 0.0) / each.gpu.power_limit_w for each in powered])

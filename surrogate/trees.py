@@ -81,6 +81,12 @@ class Trees:
         parameters = {"num_parallel_tree": 40, "max_depth": 14, "learning_rate": 1, "colsample_bynode": 0.5}
         return _train(columns, targets, parameters, num_boost_round=1)
 
+    @staticmethod
+    def fit_quantile(columns: Columns, targets: Floats, share: float) -> "Trees":
+        """What that share of the targets lie below."""
+        parameters = {"objective": "reg:quantileerror", "quantile_alpha": share, "min_child_weight": 200}
+        return _train(columns, targets, {**parameters, "max_depth": 4}, num_boost_round=30)
+
     def predict(self, columns: Columns) -> Floats:
         return np.asarray(self._loaded.inplace_predict(columns.select(self.features)), dtype=float)
 
@@ -94,7 +100,7 @@ class Trees:
             raise InputError("the model's trees are damaged. `tuner train` makes a new model.") from None
 
 
-def _train(columns: Columns, targets: Floats, parameters: Mapping[str, float], **options: Any) -> Trees:
+def _train(columns: Columns, targets: Floats, parameters: Mapping[str, Any], **options: Any) -> Trees:
     import xgboost
 
     # One thread adds in one order, whatever the machine.

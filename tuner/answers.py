@@ -8,6 +8,8 @@ from collectors.launch import Config, Status
 from perfmodel.explain import LineCost
 from surrogate.forecast import Basis
 from tuner.search.pool import Candidate
+from tuner.sizing.operators import OperatorPrediction
+from tuner.sizing.script import Total
 
 Kernel = TypeVar("Kernel")
 
@@ -58,6 +60,7 @@ class KernelPrediction(Prediction):
     name: str
     signature: str
     notes: tuple[str, ...]
+    calls: int = 1
     power_w: float | None = None
     """If the launch is repeated without a pause."""
     anchored_on: tuple[str, ...] = ()
@@ -91,3 +94,13 @@ class Answer(Generic[Kernel]):
     gpu: str
     kernels: tuple[Kernel, ...]
     warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ScriptAnswer(Answer[KernelPrediction]):
+    """With PyTorch's own operators. If one kernel was asked for, it has none of these."""
+
+    operators: tuple[OperatorPrediction, ...] = ()
+    total: Total | None = None
+    unmodelled: tuple[str, ...] = ()
+    """What the total leaves out."""

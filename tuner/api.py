@@ -18,7 +18,7 @@ from surrogate.anchor import anchored
 from surrogate.model import Model
 from surrogate.storage import choose_model
 from tuner.anchors import Anchors, read_results
-from tuner.answers import Answer, Explanation, Kernel, KernelPrediction, Prediction, Ranking
+from tuner.answers import Answer, Explanation, Kernel, KernelPrediction, Prediction, Ranking, ScriptAnswer
 from tuner.search.inference import infer_space
 from tuner.search.overrides import check_overrides, typed_overrides
 from tuner.search.pool import Candidate, Pool
@@ -31,6 +31,8 @@ from tuner.search.prediction import (
 )
 from tuner.search.proposers import Neighbours, Sampler
 from tuner.search.space import Space, script_configs, space_of_rows
+from tuner.sizing.operators import OperatorPrediction
+from tuner.sizing.script import Total, predict_calls
 
 File = str | PathLike[str]
 MOST_CANDIDATES = 100_000
@@ -46,15 +48,35 @@ def predict(
     config: Mapping[str, Setting] | None = None,
     results: File | None = None,
     model: File | None = None,
-) -> Answer[KernelPrediction]:
-    """Predict each launch in the script's own configuration, with any values in `config` replaced.
+) -> ScriptAnswer:
+    """Predict each launch, with any values in `config` replaced, and each of PyTorch's own operators.
 
     `results` are measurements of the same script, from any GPU, to anchor the prediction on.
     """
     measured = read_results(Path(results)) if results else []
-    with _studied(script, gpu, arguments, kernel, config or {}, model) as study:
+    with _studied(script, gpu, arguments, kernel, config or {}, model, operators=not kernel) as study:
         anchors = Anchors(measured, study.workshop, study.model) if results else None
-        return study.answer(lambda launch: _prediction(*_chosen(study, launch, config or {}), anchors))
+        chosen = [_chosen(study, launch, config or {}) for launch in study.capture.launches]
+        known = (
+            study.gpu.name,
+            tuple(_prediction(*each, anchors) for each in chosen),
+            study.capture.warnings,
+        )
+        return ScriptAnswer(*known) if kernel else ScriptAnswer(*known, *_whole(study, chosen))
+
+
+def _whole(
+    study: "_Study", chosen: Sequence[tuple[Pool, Candidate]]
+) -> tuple[tuple[OperatorPrediction, ...], Total, tuple[str, ...]]:
+    operators, unmodelled = predict_calls(study.capture, study.gpu)
+    parts = [(each.calls, each.time_us, each.low_us, each.high_us) for each in operators]
+    for pool, candidate in chosen:
+        if candidate.estimate and not candidate.rejection:
+            [each] = study.model.forecast([pool.case(candidate)], study.gpu, "graph")
+            parts.append((pool.launch.calls, each.time_us, each.low_us, each.high_us))
+        else:
+            unmodelled.append(f"{pool.launch.calls} x {pool.launch.kernel}")
+    return tuple(operators), Total.of(parts), tuple(unmodelled)
 
 
 def explain(
@@ -158,18 +180,25 @@ class _Study:
 
 @contextmanager
 def _studied(
-    script: File, gpu: File, arguments: Sequence[str], kernel: str | None, config: Config, model: File | None
+    script: File,
+    gpu: File,
+    arguments: Sequence[str],
+    kernel: str | None,
+    config: Config,
+    model: File | None,
+    operators: bool = False,
 ) -> Iterator[_Study]:
     recipe, spec = find_script(str(script), tuple(map(str, arguments))), load_gpu(str(gpu))
     chosen = choose_model(model)
     with Workshop() as workshop:
         chosen.warm_up()  # While the first child imports torch.
-        capture = workshop.capture(recipe, spec, on_gpu=False, kernel=kernel)
-        if not capture.launches:
+        capture = workshop.capture(recipe, spec, on_gpu=False, kernel=kernel, operators=operators)
+        if not capture.launches and (config or not operators):
             raise InputError(
-                f"the model in {script} launches no Triton kernel. `tuner rank --reference` takes it."
+                f"{script} launches no Triton kernel. `tuner predict` with no --config covers its operators."
             )
-        check_overrides(_as_overrides(config), capture.launches)
+        if config:
+            check_overrides(_as_overrides(config), capture.launches)
         yield _Study(workshop, capture, spec, chosen)
 
 
@@ -208,6 +237,7 @@ def _prediction(pool: Pool, chosen: Candidate, anchors: Anchors | None) -> Kerne
         name=launch.kernel,
         signature=launch.signature,
         notes=notes,
+        calls=launch.calls,
         power_w=powers_w[0] if powers_w else None,
         anchored_on=gpus,
     )

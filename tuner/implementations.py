@@ -12,19 +12,17 @@ from collectors.capture import JUDGE_TIMEOUT_S, Capture, Workshop, find_script
 from collectors.device import Uncheckable
 from collectors.errors import InputError, RunError
 from collectors.gpu import LocalGpu, Station
-from collectors.launch import Measurement, Operator, Script, Status
+from collectors.launch import Measurement, Script, Status
 from hardware_specs import GpuSpec, load_gpu
 from surrogate.model import Model
 from surrogate.storage import choose_model
 from tuner.search.pool import Pool
 from tuner.search.prediction import best_compiled
 from tuner.search.space import script_configs, space_of_rows
+from tuner.sizing.script import predict_calls
 from tuner.target import choose_target
 
-OPERATOR_EFFICIENCY, OPERATOR_LAUNCH_US, OPERATOR_DOUBT = 0.75, 2.0, 1.7
-"""PyTorch's own operators get a roofline at this share of the peaks, give or take this factor."""
 SPEED_UPS = (0, 1, 2)
-_DTYPES = {"float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 
 
 @dataclass(frozen=True)
@@ -155,7 +153,7 @@ def _as_reference(script: Script) -> Script:
 def _forecast(name: str, script: Script, workshop: Workshop, gpu: GpuSpec, model: Model) -> Implementation:
     workshop.deadline = time.monotonic() + JUDGE_TIMEOUT_S
     try:
-        with closing(workshop.capture(script, gpu, on_gpu=False)) as capture:
+        with closing(workshop.capture(script, gpu, on_gpu=False, operators=bool(script.task))) as capture:
             if script.task and capture.failure:
                 return Implementation(name, Status.CRASH, capture.failure)
             return _total(name, capture, gpu, model, "cold" if script.task else "graph")
@@ -166,7 +164,14 @@ def _forecast(name: str, script: Script, workshop: Workshop, gpu: GpuSpec, model
 
 def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str) -> Implementation:
     """Errors of one implementation's kernels are taken to go together, so their intervals add."""
-    parts = [_operator_us(each, gpu) for each in capture.operators]
+    operators, unmodelled = predict_calls(capture, gpu)
+    parts = [
+        [
+            each.calls * time_us
+            for time_us in (each.time_us, each.low_us, each.high_us, each.speed_of_light_us)
+        ]
+        for each in operators
+    ]
     for launch in capture.launches:
         configs = script_configs(launch, {})
         pool = Pool(launch, space_of_rows(configs, configs[0]), capture.compiler, gpu, model, method)
@@ -179,23 +184,17 @@ def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str)
         parts.append(
             [launch.calls * each for each in (forecast.time_us, forecast.low_us, forecast.high_us, floor_us)]
         )
+    if not parts and unmodelled:
+        return Implementation(name, detail=f"there is no forecast for {', '.join(unmodelled)}")
     if not parts:
         return Implementation(name, Status.WRONG_RESULT, "it does no work on the GPU")
     time_us, low_us, high_us, _ = map(sum, zip(*parts, strict=True))
     # Fusing can spare all but the costliest step, and half of that may stay in a cache.
     floor_us = max(each[3] for each in parts) / 2
+    left_out = f"the forecast leaves out {', '.join(unmodelled)}" if unmodelled else ""
     return Implementation(
-        name, Status.OK, capture.failure, time_us, low_us, high_us, speed_of_light_us=floor_us
+        name, Status.OK, capture.failure or left_out, time_us, low_us, high_us, speed_of_light_us=floor_us
     )
-
-
-def _operator_us(operator: Operator, gpu: GpuSpec) -> list[float]:
-    """Its time, the ends of its interval, and its speed of light. PyTorch keeps fp32 off the tensor cores."""
-    memory_us = operator.moved_bytes / gpu.dram_bandwidth_gb_s / 1e3
-    peak_tflops = gpu.peak_tflops(_DTYPES.get(operator.dtype, "fp32")) or gpu.peak_tflops("fp32")
-    time_us = OPERATOR_LAUNCH_US + max(memory_us, operator.flops / peak_tflops / 1e6) / OPERATOR_EFFICIENCY
-    floor_us = max(memory_us, operator.flops / max(peak_tflops, gpu.peak_tflops("fp16")) / 1e6)
-    return [time_us, time_us / OPERATOR_DOUBT, time_us * OPERATOR_DOUBT, floor_us]
 
 
 def _measure(script: Script, reference: Script | None, workshop: Workshop, gpu: GpuSpec) -> Measurement:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,11 @@ import torch
 from collectors.child import triton_api
 from collectors.child.call import Call, meta_twin, tensors_in
 from collectors.child.host import HostCall, HostLog
+from collectors.child.operator_log import OperatorLog, mark_on_gpu
 from collectors.child.script import run_script
 from collectors.child.triton_api import TensorDescriptor, TensorWrapper
 from collectors.errors import InputError
-from collectors.launch import Config, Launch, Operator, Script
+from collectors.launch import Config, Launch, Script
 from perfmodel.program import Buffer, Pointer, Program
 
 MOST_LAUNCHES = 2000
@@ -52,11 +54,10 @@ class Recording:
 class Recorder:
     """A handler for `intercept_launches`. Without a GPU it skips each launch."""
 
-    def __init__(self, on_gpu: bool) -> None:
-        self._on_gpu = on_gpu
+    def __init__(self, on_gpu: bool, with_operators: bool) -> None:
+        self._on_gpu, self._with_operators, self.log = on_gpu, with_operators, OperatorLog()
         self.recordings: dict[str, Recording] = {}
         self.calls: Counter[str] = Counter()
-        self.operators: list[Operator] = []
         self.hosts: dict[str, HostCall] = {}
         self._host_calls: Counter[str] = Counter()
         self.listener = HostLog(self._note_host)
@@ -66,12 +67,13 @@ class Recorder:
         known, calls_before = len(self.recordings), self.calls.total()
         known_hosts = len(self.hosts)
         try:
-            failure = run_script(script, self.operators.append)
+            with self.log.listening() if self._with_operators else nullcontext():
+                failure = run_script(script, self.log.forget)
         except TooManyLaunches:
             raise InputError(
                 f"the script makes over {MOST_LAUNCHES} distinct launches. Run it with fewer shapes."
             ) from None
-        if self.calls.total() == calls_before and (failure or not script.task):
+        if self.calls.total() == calls_before and (failure or not (script.task or self.log.operators)):
             cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
             aside = "" if failure or self._on_gpu else " `torch.compile` generates kernels only on a GPU."
@@ -97,6 +99,7 @@ class Recorder:
 
     def __call__(self, call: Call, launch: Callable[[], Any]) -> Any:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            mark_on_gpu(call.tensors() if self._with_operators else ())
             if min(call.grid_for(call.arguments)) < 1:
                 return launch() if self._on_gpu else None
             fingerprint = call.fingerprint()

@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from collectors.child.kernelbench import OperatorLog, Problem
-from collectors.launch import Operator, Script
+from collectors.child.kernelbench import Problem
+from collectors.launch import Script
 
 OUR_PACKAGES = ("collectors", "hardware_specs", "perfmodel", "surrogate", "tuner")
 
 
-def run_script(script: Script, report: Callable[[Operator], None] = lambda operator: None) -> str | None:
-    """Run it to its end. If it fails, return where and why."""
+def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> str | None:
+    """Run it to its end. If it fails, return where and why. `on_start` is called once a task is set up."""
     path = Path(script.path)
     # We have imported all that we need. Forgetting our modules lets the user's own take their names.
     for name in [name for name in sys.modules if name.partition(".")[0] in OUR_PACKAGES]:
@@ -37,7 +37,8 @@ def run_script(script: Script, report: Callable[[Operator], None] = lambda opera
         elif script.task:
             problem = Problem(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
             inputs = problem.inputs(script.seed % 2**63)
-            with torch.no_grad(), OperatorLog(report):
+            on_start()
+            with torch.no_grad():
                 problem.model(*inputs)
         else:
             exec(compile(path.read_bytes(), script.path, "exec"), vars(module))

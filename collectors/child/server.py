@@ -102,8 +102,10 @@ class Server:
 
         return measure_all(from_json(GpuSpec, gpu))
 
-    def capture(self, scripts: list[dict[str, Any]], gpu: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
-        self._gpu, recorder = from_json(GpuSpec, gpu), Recorder(on_gpu)
+    def capture(
+        self, scripts: list[dict[str, Any]], gpu: dict[str, Any], on_gpu: bool, operators: bool
+    ) -> dict[str, Any]:
+        self._gpu, recorder = from_json(GpuSpec, gpu), Recorder(on_gpu, operators)
         self._recordings, self._hosts = recorder.recordings, recorder.hosts
         listen(recorder.listener)
         intercept_launches(recorder)
@@ -125,7 +127,8 @@ class Server:
             "launches": launches,
             "warnings": warnings,
             "failure": failure or "",
-            "operators": recorder.operators,
+            "operators": list(recorder.log.operators.items()),
+            "unmodelled": recorder.log.unmodelled,
             "sources": sources_beside(from_json(Script, scripts[0])),
         }
 

@@ -14,6 +14,9 @@ from collectors.child import triton_api
 from collectors.child.hollow import HollowArithmetic
 from hardware_specs import GpuSpec
 
+DEFAULTS = SimpleNamespace(on_gpu=False)
+"""Whether the script has made the GPU its default device."""
+
 
 class _Inert(contextlib.nullcontext[Any]):
     """A stream, an event or a device guard that does nothing."""
@@ -128,7 +131,17 @@ def pretend_gpu(gpu: GpuSpec) -> None:
     torch.Generator = type(
         "Generator", (make_generator,), {"__new__": lambda _, device=None: make_generator()}
     )
-    torch.set_default_device = lambda device: set_default_device(_on_cpu(device))
+    start_autocast = torch.autocast.__init__
+
+    def default_to(device: Any) -> None:
+        DEFAULTS.on_gpu = _on_cpu(device) is not device
+        set_default_device(_on_cpu(device))
+
+    def autocast_here(self: Any, device_type: str, dtype: Any = None, *rest: Any, **options: Any) -> None:
+        usual = torch.float16 if device_type == "cuda" else None
+        start_autocast(self, _on_cpu(device_type), dtype or usual, *rest, **options)
+
+    torch.set_default_device, torch.autocast.__init__ = default_to, autocast_here
     torch.compile = lambda model=None, **_: (lambda same: same) if model is None else model
     # Kernels are skipped, so a script's checks would fail and hide the launches after them.
     torch.testing.assert_close = lambda *_, **__: None

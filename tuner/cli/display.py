@@ -8,8 +8,29 @@ from rich.table import Table
 
 from collectors.launch import Config, Status
 from collectors.winner import Winner
+from surrogate.forecast import Basis
 from tuner.deploy.export import triton_config, without_unset
 from tuner.results import Choice, Cover, KernelResult, RunResult, Trial
+
+BASES = {
+    Basis.GPU: "this GPU measured",
+    Basis.ARCHITECTURE: "its architecture measured",
+    Basis.SPEC: "spec sheet only",
+}
+
+
+def plain_table(*headers: str) -> Table:
+    table = Table(box=None, header_style="dim", show_header=any(headers))
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
+
+
+def show_table(console: Console, title: str, table: Table, notes: Sequence[str]) -> None:
+    console.print(f"\n{title}", style="bold")
+    console.print(table, soft_wrap=False)
+    for note in dict.fromkeys(notes):
+        console.print(note)
 
 
 def format_time(time_us: float | None) -> str:

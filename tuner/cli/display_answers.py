@@ -4,28 +4,15 @@ import linecache
 from collections.abc import Sequence
 
 from rich.console import Console
-from rich.table import Table
 
 from collectors.launch import Status
 from hardware_specs import GpuSpec
-from surrogate.forecast import Basis
-from tuner.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking
-from tuner.cli.display import format_config, format_time
+from tuner.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking, ScriptAnswer
+from tuner.cli.display import BASES, format_config, format_time, plain_table, show_table
+from tuner.cli.display_sizing import show_operators
 from tuner.implementations import Standings
 
 BAR_WIDTH = 30
-_BASES = {
-    Basis.GPU: "this GPU measured",
-    Basis.ARCHITECTURE: "its architecture measured",
-    Basis.SPEC: "spec sheet only",
-}
-
-
-def plain_table(*headers: str) -> Table:
-    table = Table(box=None, header_style="dim", show_header=any(headers))
-    for header in headers:
-        table.add_column(header, overflow="fold")
-    return table
 
 
 def _time(prediction: Prediction) -> str:
@@ -35,14 +22,7 @@ def _time(prediction: Prediction) -> str:
 
 
 def _basis(prediction: Prediction) -> str:
-    return _BASES[prediction.basis] if prediction.basis else ""
-
-
-def _show(console: Console, title: str, table: Table, notes: Sequence[str]) -> None:
-    console.print(f"\n{title}", style="bold")
-    console.print(table, soft_wrap=False)
-    for note in dict.fromkeys(notes):
-        console.print(note)
+    return BASES[prediction.basis] if prediction.basis else ""
 
 
 def show_standings(standings: Standings, console: Console) -> None:
@@ -55,10 +35,10 @@ def show_standings(standings: Standings, console: Console) -> None:
         name = f"{each.script} (the reference)" if each is standings.reference else each.script
         table.add_row(name, outcome, "; ".join(filter(None, [each.detail, *each.flags])))
     shares = (f"fast_{p} = {share:.2f}" for p, share in (standings.fast_p or {}).items())
-    _show(console, f"On the {standings.gpu}", table, list(shares))
+    show_table(console, f"On the {standings.gpu}", table, list(shares))
 
 
-def show_predictions(answers: Sequence[Answer[KernelPrediction]], console: Console) -> None:
+def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
     """One table for each launch, with the GPUs side by side."""
     rows: dict[tuple[str, int], list[tuple[str, KernelPrediction]]] = {}
     for answer in answers:
@@ -72,7 +52,15 @@ def show_predictions(answers: Sequence[Answer[KernelPrediction]], console: Conso
             table.add_row(
                 gpu, _time(kernel), power, kernel.bound, _basis(kernel), format_config(kernel.config)
             )
-        _show(console, title, table, [note for _, kernel in entries for note in kernel.notes])
+        show_table(console, title, table, [note for _, kernel in entries for note in kernel.notes])
+    for answer in answers:
+        if answer.operators:
+            show_operators(answer.operators, answer.gpu, console)
+        if total := answer.total:
+            ends = " to ".join(map(format_time, (total.low_us, total.high_us)))
+            console.print(f"\nPredicted total on the {answer.gpu}: {format_time(total.time_us)} ({ends}).")
+        if answer.unmodelled:
+            console.print(f"Not modelled, and so left out: {'; '.join(answer.unmodelled)}.")
 
 
 def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
@@ -84,7 +72,7 @@ def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
         failing = sum(each.status != Status.OK for each in kernel.candidates)
         basis = f" Basis: {_basis(kernel.candidates[0])}." if kernel.candidates[0].basis else ""
         count = f"{len(kernel.candidates)} candidates, of which {failing} are not expected to work."
-        _show(console, f"{kernel.name}({kernel.signature})", table, [count + basis, *kernel.notes])
+        show_table(console, f"{kernel.name}({kernel.signature})", table, [count + basis, *kernel.notes])
 
 
 def show_explanation(answer: Answer[Explanation], console: Console) -> None:
@@ -112,14 +100,14 @@ def show_explanation(answer: Answer[Explanation], console: Console) -> None:
             path, _, number = cost.line.rpartition(":")
             text = linecache.getline(path, int(number)).strip()
             table.add_row(cost.line.rpartition("/")[2], f"{cost.share:4.0%} {cost.pipeline:10} {text}")
-        _show(console, f"{kernel.name}({kernel.signature})", table, [*kernel.advice, *kernel.notes])
+        show_table(console, f"{kernel.name}({kernel.signature})", table, [*kernel.advice, *kernel.notes])
         if kernel.counters:
             table = plain_table("", "model", "measured")
             for name, count in kernel.counters.items():
                 table.add_row(
                     name, *(f"{each:,.{0 if each >= 100 else 1}f}" for each in (kernel.demand[name], count))
                 )
-            _show(console, "Nsight Compute", table, [])
+            show_table(console, "Nsight Compute", table, [])
 
 
 def show_check(answers: Sequence[Answer[Ranking]], console: Console) -> None:

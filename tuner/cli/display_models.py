@@ -6,7 +6,7 @@ from rich.console import Console
 
 from surrogate.evaluation import Evaluation, Group
 from surrogate.scores import Score
-from tuner.cli.display_answers import plain_table
+from tuner.cli.display import plain_table
 
 
 def _cell(score: Score) -> str:

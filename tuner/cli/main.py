@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from collectors.errors import InputError, RunError
-from hardware_specs import SpecError, list_gpus, load_gpu
+from hardware_specs import SpecError, list_gpus
 from perfmodel.records import to_json
-from tuner.cli import data, deploying, tuning
+from tuner.cli import data, deploying, sizing, tuning
 from tuner.cli.options import (
     Arguments,
     Gpu,
@@ -25,6 +25,7 @@ from tuner.cli.options import (
     Settings,
     finish,
     open_console,
+    split_gpus,
 )
 
 if TYPE_CHECKING:
@@ -56,16 +57,15 @@ def predict(
     model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
-    """Predict each kernel's time on one or more GPUs."""
+    """Predict a script's kernels and operators on one or more GPUs."""
     from tuner import api
     from tuner.cli import display_answers
 
     options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
-    answers = [
-        api.predict(script, each, results=results, model=model, **options) for each in _split_gpus(gpu)
-    ]
+    answers = [api.predict(script, each, results=results, model=model, **options) for each in split_gpus(gpu)]
     display_answers.show_predictions(answers, open_console(as_json))
-    finish(_document(answers, as_json), any(each.time_us for answer in answers for each in answer.kernels))
+    timed = (each.time_us for answer in answers for each in answer.kernels or answer.operators)
+    finish(_document(answers, as_json), any(timed))
 
 
 @app.command()
@@ -142,7 +142,7 @@ def check(
     from tuner import api
     from tuner.cli import display_answers
 
-    answers = [api.check(script, each, arguments=arguments or (), kernel=kernel) for each in _split_gpus(gpu)]
+    answers = [api.check(script, each, arguments=arguments or (), kernel=kernel) for each in split_gpus(gpu)]
     display_answers.show_check(answers, open_console(as_json))
     statuses = {each.status for answer in answers for entry in answer.kernels for each in entry.candidates}
     finish(_document(answers, as_json), statuses == {"ok"})
@@ -159,7 +159,7 @@ def gpus(as_json: Json = False) -> None:
         show_gpus(list_gpus(), open_console(as_json))
 
 
-for _name, _command in (deploying.COMMANDS | data.COMMANDS).items():
+for _name, _command in (sizing.COMMANDS | deploying.COMMANDS | data.COMMANDS).items():
     app.command(_name)(_command)
 
 
@@ -168,16 +168,6 @@ def _split_rivals(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
     following = len(sys.argv) - 1 - sys.argv.index("--") if "--" in sys.argv else 0
     rivals = list(takewhile(lambda word: word.lower().endswith(".py"), words[: len(words) - following]))
     return list(map(Path, rivals)), tuple(words[len(rivals) :])
-
-
-def _split_gpus(options: Sequence[str]) -> list[str]:
-    """Refuses an unknown name before any work is done."""
-    names = [
-        name.strip() for each in options for name in ([each] if os.path.isfile(each) else each.split(","))
-    ]
-    for name in names:
-        load_gpu(name)
-    return list(dict.fromkeys(names))
 
 
 def _settings(options: Sequence[str] | None) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """What the commands share: their common options, and how they print and end."""
 
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +10,7 @@ import typer
 
 from collectors.errors import InputError
 from collectors.whole_file import write_whole
+from hardware_specs import load_gpu
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -40,6 +43,16 @@ def parse_devices(text: str | None) -> tuple[int, ...]:
     if not all(part.isdecimal() and len(part) < 4 for part in parts):
         raise InputError(f"--devices is {text!r}. Give the GPUs' numbers, as in 0,1.")
     return tuple(map(int, parts))
+
+
+def split_gpus(options: Sequence[str]) -> list[str]:
+    """Refuses an unknown name before any work is done."""
+    names = [
+        name.strip() for each in options for name in ([each] if os.path.isfile(each) else each.split(","))
+    ]
+    for name in names:
+        load_gpu(name)
+    return list(dict.fromkeys(names))
 
 
 def open_console(as_json: bool) -> "Console":

@@ -1,0 +1,53 @@
+"""Fits the operator model on public timings, and scores it with each family of GPUs left out in turn.
+
+Usage: python benchmarks/operators/fit.py DATA [--write]
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from sources import read_all
+
+from surrogate.operators.training import train
+from surrogate.storage import SHIPPED_OPERATORS, save_model, shipped_model
+from surrogate.training import PowerExamples
+from tuner.datasets import load_samples
+
+
+def scores(outcomes):
+    """Over all rows of the series, of which the outcomes are samples."""
+    rows = [
+        (
+            np.abs(each.time_us / each.sample.times_us - 1).mean(),
+            ((each.low_us <= each.sample.times_us) & (each.sample.times_us <= each.high_us)).mean(),
+            np.median(each.high_us / each.low_us),
+        )
+        for each in outcomes
+    ]
+    return np.average(rows, 0, [len(each.sample.series.times_us) for each in outcomes])
+
+
+def leave_each_family_out(folder, write):
+    kernels = shipped_model()
+    power = PowerExamples.of(load_samples([], True, []), kernels.calibration, kernels.tiers.compiled)
+    model, outcomes = train(read_all(folder), kernels.calibration, power)
+    if write:
+        save_model(model, SHIPPED_OPERATORS)
+    tables = defaultdict(lambda: defaultdict(list))
+    for each in outcomes:
+        tables[each.sample.series.table][each.sample.series.gpu.family].append(each)
+    print("| table | mean error | coverage | width | by family |")
+    for table, families in sorted(tables.items()):
+        error, coverage, width = scores([each for own in families.values() for each in own])
+        each = ", ".join(f"{family} {scores(own)[0]:.0%}" for family, own in families.items())
+        print(f"| {table} | {error:.1%} | {coverage:.0%} | {width:.1f} | {each} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--write", action="store_true", help="replace the shipped model")
+    options = parser.parse_args()
+    leave_each_family_out(options.data, options.write)

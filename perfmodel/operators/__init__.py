@@ -1,0 +1,1 @@
+"""Library operators, which have no Triton IR, described as tiled work."""

@@ -1,0 +1,1 @@
+"""The learned correction for library operators."""

@@ -1,0 +1,132 @@
+"""Forecasts for operators: the analytical time, factors on its limits, a learned residual and an interval."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
+
+from hardware_specs import GpuSpec
+from perfmodel.calibration import Calibration, compiler_kind
+from perfmodel.operators.cost import Cost, cost_of
+from perfmodel.operators.operator import BYTES, SIZES, STORED_BYTES, Operator, grouped
+from surrogate.arrays import Floats
+from surrogate.features import demand_features
+from surrogate.forecast import Basis
+from surrogate.operators.rates import RESOURCES, Parts, Rates, group_of, power_shortage
+from surrogate.power import activities
+from surrogate.trees import Columns, Trees
+
+SOFTWARE_DOUBT = 0.05
+UNSEEN_DOUBT = 0.25
+"""Judgements, in log time: for another version of a library, and for a kernel that no table times."""
+_FARNESS = {Basis.GPU: 0.0, Basis.ARCHITECTURE: 0.5, Basis.SPEC: 1.0}
+_OF_DEMAND = (
+    *("programs_per_sm", "programs_on_sm", "waves", "wave_fill", "longest_program", "written_share"),
+    *("footprint_in_l2", "wave_in_l2"),
+)
+"""The other features of a demand would only tell the few GPUs apart."""
+
+
+@dataclass(frozen=True)
+class Correction:
+    """For one group of operators. All amounts are in log time."""
+
+    residual: Trees
+    spread: Trees
+    """The logarithm of the error to expect on a family of GPUs that the fit has not seen."""
+    ceiling: Trees
+    """The residual that the quickest tenth of similar calls reach."""
+    near: tuple[float, ...]
+    far: tuple[float, ...]
+    """How far the interval reaches below and above, in spreads: on a GPU that was measured, and on others."""
+
+
+@dataclass(frozen=True)
+class OperatorForecast:
+    """Device time in a graph, with a 90% interval."""
+
+    time_us: float
+    low_us: float
+    high_us: float
+    ceiling_us: float
+    """What a well-tuned kernel would take."""
+    floor_us: float
+    wanted_power_w: float
+    """It may exceed the GPU's limit, which holds only on average."""
+    bound: str
+    basis: Basis
+
+
+@dataclass(frozen=True)
+class OperatorModel:
+    calibration: Calibration
+    rates: Rates
+    corrections: Mapping[str, Correction]
+    """By `group_of`."""
+    power_weights: Mapping[str, float]
+    """Those of a `PowerModel`."""
+
+    def forecast(self, operators: Sequence[Operator], gpu: GpuSpec) -> list[OperatorForecast]:
+        distinct, found = list(dict.fromkeys(operators)), dict[Operator, OperatorForecast]()
+        for places, alike in grouped(distinct):
+            found.update(zip((distinct[at] for at in places), self.forecast_alike(alike, gpu), strict=True))
+        return [found[each] for each in operators]
+
+    def forecast_alike(self, operator: Operator, gpu: GpuSpec) -> list[OperatorForecast]:
+        """For an operator whose sizes are arrays."""
+        cost = cost_of(operator, gpu, self.calibration)
+        parts, floor_us = Parts.of(cost), cost.floor_us()
+        base_us, shares = self.rates.apply(parts)
+        known = {name.partition(":")[0] for name in parts.labels if name in self.rates.effects}
+        basis = Basis.GPU if "run" in known else Basis.ARCHITECTURE if "tuned_for" in known else Basis.SPEC
+        shift, best, reaches = np.zeros_like(base_us), np.zeros_like(base_us), np.zeros((len(base_us), 2))
+        if "library" in known:
+            correction, columns = self.corrections[group_of(cost)], operator_features(cost, shares, False)
+            shift, best = correction.residual.predict(columns), correction.ceiling.predict(columns)
+            reach = np.average([correction.near, correction.far], 0, (1 - _FARNESS[basis], _FARNESS[basis]))
+            reaches = np.exp(correction.spread.predict(columns))[:, None] * reach
+        doubts = [SOFTWARE_DOUBT, *(UNSEEN_DOUBT for kind in ("kernel", "sold_by") if kind not in known)]
+        below, above = np.hypot(reaches, np.linalg.norm(doubts)).T
+        time_us = np.maximum(base_us * np.exp(shift), floor_us)
+        amounts = (
+            *(time_us, np.maximum(time_us * np.exp(-below), floor_us), time_us * np.exp(above)),
+            *(np.clip(base_us * np.exp(best), floor_us, time_us), floor_us, self._power_w(cost, time_us)),
+        )
+        bounds = [RESOURCES[at] for at in shares.argmax(1)]
+        return list(map(OperatorForecast, *(each.tolist() for each in amounts), bounds, repeat(basis)))
+
+    def _power_w(self, cost: Cost, time_us: Floats) -> Floats:
+        weights, standing = dict(self.power_weights), ("idle", "busy_sms")
+        share = np.full_like(time_us, sum(map(weights.pop, standing)))
+        for kernel, timing in zip(cost.kernels, cost.timings, strict=True):
+            activity = activities(kernel.demand, timing, cost.gpu, time_us).select(list(weights))
+            share += kernel.launches * (activity @ list(weights.values()))
+        return share * cost.gpu.power_limit_w
+
+
+def operator_features(cost: Cost, shares: Floats, eager: bool) -> Columns:
+    """Those of the costliest kernel, and what kind of call it belongs to."""
+    operator, gpu, kernel = cost.operator, cost.gpu, cost.kernels[0]
+    own = {
+        **{f"share_{name}": share for name, share in zip(RESOURCES, shares.T, strict=True)},
+        "in_launches": cost.time_us / cost.limits_us["launch"],
+        "main_share": cost.timings[0].time_us / cost.time_us,
+        "kind": list(SIZES).index(operator.op),
+        "element_bytes": BYTES[operator.dtype],
+        "stored_bytes": STORED_BYTES[operator.stored_dtype or operator.dtype],
+        "block_scaled": operator.dtype != operator.unit,
+        "quantize": operator.quantize,
+        "usual_library": not operator.library,
+        "eager": eager,
+        "power_shortage": power_shortage(cost),
+        "gpus": operator.gpus,
+        "inputs": operator.inputs,
+        "generation": ("amd", "mma", "wgmma", "tcgen05").index(compiler_kind(gpu))
+        * (operator.unit != "fp32"),
+        "over_floor": cost.floor_us() / cost.time_us,
+        **{f"own_{name}": each for name, each in kernel.traits.items()},
+    }
+    columns = demand_features(kernel.demand, cost.timings[0], gpu, own)
+    names = (*_OF_DEMAND, *own)
+    return Columns(names, columns.select(names).astype(np.float32))

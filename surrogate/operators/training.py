@@ -1,0 +1,154 @@
+"""Fits the operator model, and forecasts each family of GPUs from the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hardware_specs import GpuSpec
+from perfmodel.calibration import Calibration
+from perfmodel.operators.cost import cost_of
+from perfmodel.operators.operator import SIZE_FIELDS, Operator
+from surrogate.arrays import Floats
+from surrogate.conformal import ERROR_PADDING, shortest_reaches
+from surrogate.operators.model import Correction, OperatorModel, operator_features
+from surrogate.operators.rates import RESOURCES, Parts, Rates, group_of
+from surrogate.power import fit_weights
+from surrogate.training import PowerExamples
+from surrogate.trees import Columns, Settings, Trees
+
+MOST_ROWS, MOST_FITTED_ROWS = 4000, 1800
+"""Of one series."""
+HELD_BACK_EVERY = 8
+"""One in so many shapes is fitted on no GPU, and sets the interval for GPUs that were measured."""
+RESIDUAL = Settings(rounds=220, depth=8, rate=0.08, smallest_leaf=10, column_share=0.25, caution=2.0)
+SPREAD = Settings(rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3)
+CEILING_SHARE = 0.1
+_POWERED = ("idle", "busy_sms", "tensor", "l2", "dram")
+_COARSE = (*(f"share_{name}" for name in RESOURCES), "in_launches", "kind", "element_bytes", "usual_library")
+"""The ceiling sees none of the features that would excuse a poor tiling."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """Timings from one source, of one kind of call on one GPU."""
+
+    table: str
+    gpu: GpuSpec
+    operator: Operator
+    times_us: Floats
+    eager: bool = False
+    """Whether they include the host's time for the call."""
+
+
+class Sample:
+    """A series, cut down and analysed."""
+
+    def __init__(self, series: Series, calibration: Calibration) -> None:
+        rows = np.random.default_rng(0).permutation(len(series.times_us))[:MOST_ROWS]
+        self.series, self.times_us, operator = series, series.times_us[rows], series.operator.take(rows)
+        self.cost = cost_of(operator, series.gpu, calibration)
+        self.parts, self.group = Parts.of(self.cost, series.eager), group_of(self.cost)
+        shapes = np.column_stack([getattr(operator, name) for name in SIZE_FIELDS]).astype(int).tolist()
+        self.held_back = np.array([hash(tuple(each)) % HELD_BACK_EVERY == 0 for each in shapes])
+        self.fitted = np.flatnonzero(~self.held_back)[:MOST_FITTED_ROWS]
+        self.weight = min(1.0, len(rows) / 500) ** 0.5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A sample's forecasts, from a fit that never saw its family of GPUs."""
+
+    sample: Sample
+    time_us: Floats
+    low_us: Floats
+    high_us: Floats
+
+
+class _Table:
+    """The samples of one group as rows, after some `Rates`."""
+
+    def __init__(self, samples: Sequence[Sample], rates: Rates) -> None:
+        applied = [rates.apply(each.parts) for each in samples]
+        every = [
+            operator_features(each.cost, shares, each.series.eager)
+            for each, (_, shares) in zip(samples, applied, strict=True)
+        ]
+        self.columns, sizes = Columns.stacked(every), [len(each.times_us) for each in samples]
+        self.truth = np.log(np.concatenate([each.times_us for each in samples]))
+        self.base = np.log(np.concatenate([time_us for time_us, _ in applied]))
+        self.families = np.repeat([each.series.gpu.family for each in samples], sizes)
+        self.weights = np.repeat([each.weight / len(each.times_us) for each in samples], sizes)
+        self.held_back = np.concatenate([each.held_back for each in samples])
+        self.fitted = np.concatenate(
+            [np.isin(np.arange(len(each.times_us)), each.fitted) for each in samples]
+        )
+        self.ends = np.cumsum(sizes)[:-1]
+
+    def fit(self, rows: Any, targets: Floats, settings: Settings) -> Trees:
+        rows = rows & self.fitted
+        return Trees.fit(self.columns.take(rows), targets[rows], self.weights[rows], settings)
+
+
+def _rates(samples: Sequence[Sample]) -> Rates:
+    return Rates.fit([(each.parts, each.times_us, each.weight) for each in samples])
+
+
+def train(
+    series: Sequence[Series], calibration: Calibration, power: PowerExamples
+) -> tuple[OperatorModel, list[Outcome]]:
+    """Every group of operators must have been timed on at least two families of GPUs.
+
+    `power` is of Triton kernels. Only the activities that an operator's demand also states are weighed.
+    """
+    weights = fit_weights(Columns(_POWERED, power.activity.select(_POWERED)), power.shares)
+    samples = [Sample(each, calibration) for each in series]
+    without = {
+        family: _rates([each for each in samples if each.series.gpu.family != family])
+        for family in {each.gpu.family for each in series}
+    }
+    rates, corrections, outcomes = _rates(samples), {}, []
+    for group in sorted({each.group for each in samples}):
+        own = [each for each in samples if each.group == group]
+        corrections[group], forecasts = _correct(own, rates, without)
+        outcomes += [Outcome(each, *np.exp(rows).T) for each, rows in zip(own, forecasts, strict=True)]
+    return OperatorModel(calibration, rates, corrections, weights), outcomes
+
+
+def _correct(
+    samples: Sequence[Sample], rates: Rates, without: dict[str, Rates]
+) -> tuple[Correction, list[Floats]]:
+    """Also return each sample's log time and interval, with its family left out of every step."""
+    table = _Table(samples, rates)
+    folds = {family: table.families == family for family in np.unique(table.families)}
+    forecasts, spreads, reaches = (
+        np.empty_like(table.truth),
+        np.empty_like(table.truth),
+        np.empty((len(table.truth), 2)),
+    )
+    for family, fold in folds.items():
+        blind = _Table(samples, without[family])
+        trees = blind.fit(~fold, blind.truth - blind.base, RESIDUAL)
+        forecasts[fold] = blind.base[fold] + trees.predict(blind.columns.take(fold))
+    errors = table.truth - forecasts
+    log_errors = np.log(np.abs(errors) + ERROR_PADDING)
+    for fold in folds.values():
+        spreads[fold] = np.exp(table.fit(~fold, log_errors, SPREAD).predict(table.columns.take(fold)))
+    for fold in folds.values():
+        reaches[fold] = shortest_reaches((errors / spreads)[~fold], table.weights[~fold])
+    left_out = forecasts[:, None] + spreads[:, None] * np.column_stack(
+        [0 * errors, -reaches[:, 0], reaches[:, 1]]
+    )
+
+    residuals, rows = table.truth - table.base, table.held_back
+    residual, spread = table.fit(True, residuals, RESIDUAL), table.fit(True, log_errors, SPREAD)
+    unseen = table.columns.take(rows)
+    near_scores = (residuals[rows] - residual.predict(unseen)) / np.exp(spread.predict(unseen))
+    coarse = Columns(_COARSE, table.columns.select(_COARSE)).take(table.fitted)
+    correction = Correction(
+        *(residual, spread, Trees.fit_quantile(coarse, residuals[table.fitted], CEILING_SHARE)),
+        near=shortest_reaches(near_scores, table.weights[rows]),
+        far=shortest_reaches(errors / spreads, table.weights),
+    )
+    return correction, np.split(left_out, table.ends)

@@ -1,0 +1,1 @@
+"""Time, memory, power and cost of operators and whole models."""

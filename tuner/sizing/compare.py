@@ -1,0 +1,89 @@
+"""`tuner compare`: the cheapest GPU and parallelism that meet some limits on latency."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from collectors.errors import InputError
+from hardware_specs import GpuSpec, SpecError
+from perfmodel.operators.transformer import Shard, Transformer
+from tuner.sizing.batch import Batch
+from tuner.sizing.inference import Host, Inference, check_fit, infer
+
+DEGREES = (1, 2, 4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Limits:
+    total_ms: float | None = None
+    prefill_ms: float | None = None
+    decode_step_ms: float | None = None
+
+    def used_share(self, inference: Inference) -> float:
+        """Of the tightest."""
+        return max(
+            (getattr(inference, name) / limit for name, limit in vars(self).items() if limit), default=0.0
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer(Inference):
+    price_per_hour: float | None
+    """Of all its GPUs."""
+    cost_per_million_tokens: float | None
+    meets_limits: bool
+    at_risk: bool
+    """Whether it would miss a limit at the upper end of its interval."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    cheapest: Offer | None
+    """Of those that have a price and meet the limits."""
+    offers: tuple[Offer, ...]
+    """Those that meet the limits come first, by cost."""
+    refused: Mapping[str, str]
+    """Why each of the other GPUs cannot serve."""
+    limits: Limits
+
+
+def compare(
+    model: Transformer,
+    batch: Batch,
+    prices: Mapping[GpuSpec, float | None],
+    limits: Limits,
+    most_gpus: int,
+    host: Host,
+) -> Comparison:
+    splits = [Shard(model, tp, pp) for tp in DEGREES for pp in DEGREES if tp * pp <= most_gpus]
+    offers, refused = list[Offer](), {}
+    for gpu, price in prices.items():
+        faults = {each: _fault(each, batch, gpu) for each in splits}
+        if fitting := [each for each in splits if not faults[each]]:
+            offers += [_offer(each, price, limits) for each in infer(fitting, batch, gpu, host)]
+        else:
+            refused[gpu.name] = faults[max(splits, key=lambda each: each.pp)]
+    offers.sort(
+        key=lambda each: (not each.meets_limits, each.cost_per_million_tokens or math.inf, each.total_ms)
+    )
+    cheapest = next((each for each in offers if each.meets_limits and each.price_per_hour), None)
+    return Comparison(cheapest, tuple(offers), refused, limits)
+
+
+def _fault(shard: Shard, batch: Batch, gpu: GpuSpec) -> str:
+    try:
+        check_fit(shard, batch, gpu)
+    except (InputError, SpecError) as error:
+        return str(error)
+    return ""
+
+
+def _offer(inference: Inference, price: float | None, limits: Limits) -> Offer:
+    price, used = price and price * inference.tp * inference.pp, limits.used_share(inference)
+    return Offer(
+        **vars(inference),
+        price_per_hour=price,
+        cost_per_million_tokens=price and 1e6 * price / 3600 / inference.tokens_per_s,
+        meets_limits=used <= 1,
+        at_risk=used <= 1 < used * inference.high_ms / inference.total_ms,
+    )
