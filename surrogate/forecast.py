@@ -22,3 +22,5 @@ class Forecast(Estimate):
     high_us: float
     """A 90% interval."""
     basis: Basis
+    analytical_us: float
+    """The time before its correction."""

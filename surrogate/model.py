@@ -74,7 +74,13 @@ class Model:
         times_us = np.exp(with_interval(corrected[:, 0], corrected[:, 1:], doubts, widened))
         basis = self.reach.basis(gpu)
         return [
-            Forecast(**{**vars(estimate), "time_us": time_us}, low_us=low_us, high_us=high_us, basis=basis)
+            Forecast(
+                **{**vars(estimate), "time_us": time_us},
+                low_us=low_us,
+                high_us=high_us,
+                basis=basis,
+                analytical_us=estimate.time_us,
+            )
             for estimate, (time_us, low_us, high_us) in zip(batch.estimates(), times_us.tolist(), strict=True)
         ]
 

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from collectors.capture import JUDGE_TIMEOUT_S, Capture, Workshop, find_script
@@ -14,39 +14,18 @@ from collectors.errors import InputError, RunError
 from collectors.gpu import LocalGpu, Station
 from collectors.launch import Measurement, Script, Status
 from hardware_specs import GpuSpec, load_gpu
+from surrogate.llm.forecaster import Forecaster
 from surrogate.model import Model
 from surrogate.storage import choose_model
 from tuner.search.pool import Pool
 from tuner.search.prediction import best_compiled
 from tuner.search.space import script_configs, space_of_rows
+from tuner.second_opinion import SecondOpinion
 from tuner.sizing.script import predict_calls
+from tuner.standings import Implementation, Standings
 from tuner.target import choose_target
 
 SPEED_UPS = (0, 1, 2)
-
-
-@dataclass(frozen=True)
-class Implementation:
-    script: str
-    status: Status = Status.OK
-    detail: str = ""
-    time_us: float | None = None
-    low_us: float | None = None
-    high_us: float | None = None
-    measured: bool = False
-    checked: bool = False
-    """Against a reference."""
-    flags: tuple[str, ...] = ()
-    speed_of_light_us: float = 0.0
-
-
-@dataclass(frozen=True)
-class Standings:
-    gpu: str
-    implementations: tuple[Implementation, ...]
-    reference: Implementation | None = None
-    fast_p: dict[str, float] | None = None
-    """Of those that ran or are broken, the share that is right and over p times as fast as the reference."""
 
 
 def rank_implementations(
@@ -56,6 +35,7 @@ def rank_implementations(
     reference: Path | None,
     budget: int,
     model: str | None,
+    forecaster: Forecaster | None = None,
 ) -> Standings:
     spec, chosen = load_gpu(gpu), choose_model(model)
     original = _as_reference(find_script(reference, arguments)) if reference else None
@@ -72,24 +52,37 @@ def rank_implementations(
         standard = _forecast(str(reference), original, workshop, spec, chosen) if original and task else None
         if standard and standard.status != Status.OK:
             raise InputError(f"the reference {reference} is broken: {standard.detail}")
+        anchor = standard or _ordered(entries)[0]
+        opinion = forecaster and SecondOpinion(forecaster, spec.name, entries, anchor)
+        revise = opinion.revised if opinion else _unchanged
         if not budget:
-            return Standings(spec.name, _ordered(entries), standard)
+            return Standings(spec.name, _ordered(list(map(revise, entries))), standard)
 
         def measure(entry: Implementation, script: Script | None = None) -> Implementation:
             against = None if script else original
             outcome = _measure(script or scripts[entry.script], against, workshop, spec)
-            return with_measurement(entry, outcome, bool(against), (standard or entry).speed_of_light_us)
+            result = with_measurement(entry, outcome, bool(against), (standard or entry).speed_of_light_us)
+            if opinion:
+                opinion.learn(result)
+            return result
 
         standard = standard and measure(standard, original)
-        entries = settle_order(entries, measure, budget)
+        entries = settle_order(entries, measure, budget, revise)
     return Standings(spec.name, _ordered(entries), standard, fast_p(entries, standard))
 
 
+def _unchanged(entry: Implementation) -> Implementation:
+    return entry
+
+
 def settle_order(
-    entries: Sequence[Implementation], measure: Callable[[Implementation], Implementation], budget: int
+    entries: Sequence[Implementation],
+    measure: Callable[[Implementation], Implementation],
+    budget: int,
+    revise: Callable[[Implementation], Implementation] = _unchanged,
 ) -> list[Implementation]:
     """Measure the leader, and then from the top those whose intervals overlap another's."""
-    current = list(_ordered(entries))
+    current = list(_ordered(list(map(revise, entries))))
     for _ in range(budget):
         working = [each for each in current if each.status == Status.OK]
         doubtful = (
@@ -100,7 +93,8 @@ def settle_order(
         )
         if not (chosen := next(doubtful, None)):
             break
-        current = list(_ordered([measure(each) if each is chosen else each for each in current]))
+        current = [measure(each) if each is chosen else each for each in current]
+        current = list(_ordered(list(map(revise, current))))
     return current
 
 

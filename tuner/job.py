@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,11 +15,15 @@ from collectors.replay import Replay
 from collectors.winner import Winner
 from hardware_specs import GpuSpec
 from perfmodel.explain import arithmetic
+from surrogate.llm.client import Client
+from surrogate.llm.forecaster import Forecaster
 from surrogate.model import Model
 from tuner.deploy.patch import digest_of
 from tuner.request import Request
 from tuner.results import Decision, KernelResult, Load, Trial
 from tuner.rig import Rig
+from tuner.search import llm_proposer
+from tuner.search.advisor import Advisor
 from tuner.search.allotment import saving_us
 from tuner.search.constraints import parse_constraint
 from tuner.search.finals import Verdict, finals_s, settle
@@ -64,7 +68,9 @@ class Setting:
     earlier: list[Timed]
     """Results to start from. A replay adds its own, since it does not read the store."""
     observer: Observer
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
+    client: Client | None
+    forecaster: Forecaster | None
 
 
 class Job:
@@ -104,10 +110,12 @@ class Job:
             launch, space, setting.capture.compiler, setting.gpu, setting.model, request.method
         )
         self._own = [each for each in own_configs(launch, space) if not replay or each in replay.configs]
+        rows = replay.configs if replay else None
+        advisor = Advisor(pool, setting.client, setting.forecaster, rows) if setting.client else None
         if not device:
-            self._verdict = predict_best(pool, proposers, self._own, deadline)
+            self._verdict = predict_best(pool, proposers, self._own, deadline, advisor)
             return
-        self.search = search = self._prepare(pool, proposers, device, replay)
+        self.search = search = self._prepare(pool, proposers, device, replay, advisor)
         try:
             reserve_s = min(finals_s(pool, self._own), (deadline - time.monotonic()) / 2)
             search.run(self._own, budget - held_back, deadline - reserve_s)
@@ -212,7 +220,12 @@ class Job:
         ), proposers
 
     def _prepare(
-        self, pool: Pool, proposers: list[Proposer], device: Device, replay: Replay | None
+        self,
+        pool: Pool,
+        proposers: list[Proposer],
+        device: Device,
+        replay: Replay | None,
+        advisor: Advisor | None,
     ) -> Search:
         """A replay repeats exactly, so it neither resumes nor reads what else is in the store."""
         setting, launch, store, own = self._setting, self._launch, self._setting.store, self._own
@@ -233,7 +246,9 @@ class Job:
         earlier = [*setting.earlier, *(() if replay else store.others(context))]
         self._memory = remember(earlier, launch, pool.space, setting.gpu.name, time_us)
         recalled = [] if replay else [Listed(self._memory.winners, "memory")]
-        search = Search(pool, [*recalled, *proposers], device, record, bool(replay), self._memory)
+        search = Search(
+            pool, [*recalled, *proposers], device, record, bool(replay), self._memory, advisor=advisor
+        )
         if not replay:
             saved = [
                 replace(each, config={**pool.space.resting, **each.config}) for each in store.load(context)
@@ -243,6 +258,10 @@ class Job:
                 for trial in saved
                 if trial.config in own
                 or (set(trial.config) == set(pool.space.values) and pool.space.holds(trial.config))
+                or (
+                    trial.proposer == llm_proposer.NAME
+                    and llm_proposer.validated(trial.config, own[0], launch, pool.space)
+                )
             ]
             search.resume(sorted(usable, key=lambda trial: trial.config not in own[:1]), self.budget)
             setting.observer.resumed(search.trials)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from collectors.errors import InputError
+from surrogate.llm.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Request:
     """A table for each list of arguments."""
     model: str | None = None
     earlier: tuple[Path, ...] = ()
+    llm: Settings | None = None
+    surrogate: str = "both"
+    """Whose forecasts steer a search that has a language model: `xgboost`, `llm` or `both`."""
 
     def __post_init__(self) -> None:
         if self.replay and self.overrides:

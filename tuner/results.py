@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from collectors.launch import Config, Setting, Status
+from surrogate.llm.settings import Spend
 
 
 @dataclass(frozen=True)
@@ -152,3 +153,6 @@ class RunResult:
     warnings: tuple[str, ...]
     objective: str = "time"
     covers: tuple[Cover, ...] = ()
+    llm: Spend | None = None
+    llm_weight: float | None = None
+    """What its forecasts had earned by the end, from 0 to 1."""

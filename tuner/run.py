@@ -9,6 +9,8 @@ from collectors.cluster import Cluster
 from collectors.errors import InputError
 from collectors.launch import Launch
 from hardware_specs import load_gpu
+from surrogate.llm.client import Client
+from surrogate.llm.forecaster import Forecaster
 from surrogate.storage import choose_model
 from tuner.anchors import read_results
 from tuner.job import Job, Observer, Setting
@@ -32,8 +34,11 @@ def run(request: Request, observer: Observer) -> RunResult:
     asked = load_gpu(request.gpu) if request.gpu else None
     constrained = [name for text in request.constraints for name in parse_constraint(text).names]
     earlier = [each for path in request.earlier for each in read_results(path)]
+    warnings: list[str] = []
     with ExitStack() as stack:
         workshop = stack.enter_context(Workshop(request.devices[0] if request.devices else None, deadline))
+        client = Client(request.llm, warnings.append) if request.llm else None
+        forecaster = Forecaster.for_surrogate(request.surrogate, client)
         model = choose_model(request.model)
         model.warm_up()  # While the first child imports torch.
         cluster = (
@@ -47,14 +52,30 @@ def run(request: Request, observer: Observer) -> RunResult:
         on_gpu = target.mode == "measured" and not cluster
         capture = workshop.capture_all(scripts, target.gpu, on_gpu, request.kernel, hosts=True)
         _check_request(request, constrained, capture.launches)
-        setting = Setting(request, target.gpu, model, capture, rig, machine, store, earlier, observer)
+        setting = Setting(
+            request,
+            target.gpu,
+            model,
+            capture,
+            rig,
+            machine,
+            store,
+            earlier,
+            observer,
+            warnings,
+            client,
+            forecaster,
+        )
         jobs = [Job(launch, setting) for launch in capture.launches]
         covers = _work_through(jobs, request, deadline)
         kernels = tuple(job.result() for job in jobs)
     timing = "graph" if request.method == "power" else request.method
-    warnings = (*capture.warnings, *setting.warnings)
     return RunResult(
-        target.gpu.name, target.mode, timing, request.budget, kernels, warnings, request.objective, covers
+        *(target.gpu.name, target.mode, timing, request.budget, kernels, (*capture.warnings, *warnings)),
+        objective=request.objective,
+        covers=covers,
+        llm=client.spend if client else None,
+        llm_weight=forecaster.weight if forecaster and store else None,
     )
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from collectors.launch import Measurement, Status
-from tuner.implementations import Implementation, fast_p, settle_order, with_measurement
+from tuner.implementations import fast_p, settle_order, with_measurement
+from tuner.standings import Implementation
 
 REFERENCE = """
 import torch

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,16 @@ import typer
 
 from collectors.errors import InputError, RunError
 from perfmodel.records import to_json
+from surrogate.llm.settings import Settings
+from tuner.cli.llm_options import (
+    Llm,
+    LlmBase,
+    LlmCalls,
+    LlmTimeout,
+    LlmTokens,
+    LlmUsd,
+    llm_settings,
+)
 from tuner.cli.options import (
     Arguments,
     Devices,
@@ -27,6 +38,7 @@ SWITCH_INTERVAL_S = 0.0005
 """The thread that feeds the GPU must not queue behind those that compile."""
 
 Datasets = Annotated[list[Path] | None, typer.Argument(help="Folders or files, beside the built-in corpus.")]
+Questions = Annotated[int, typer.Option(min=4, help="With --llm, how many to score it on.")]
 WithCorpus = Annotated[bool, typer.Option(help="Whether to use the built-in corpus's rows.")]
 Specs = Annotated[
     list[str] | None,
@@ -106,12 +118,23 @@ def train(
     datasets: Datasets = None,
     corpus: WithCorpus = True,
     specs: Specs = None,
+    llm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Tune this Hugging Face model instead, into a folder.")
+    ] = None,
+    supervised: Annotated[int, typer.Option(min=1, help="With --llm, the questions to learn from.")] = 1200,
+    reinforced: Annotated[int, typer.Option(min=0, help="And those for reinforcement learning.")] = 360,
+    questions: Questions = 240,
     as_json: Json = False,
 ) -> None:
     """Build a model from datasets. The same rows give the same file."""
     from surrogate import storage, training
     from tuner.datasets import load_samples
 
+    if llm:
+        from tuner.cli import language_model
+
+        samples = partial(load_samples, datasets or (), corpus, specs or ())
+        return language_model.train(llm, samples, (supervised, reinforced, questions), out, as_json)
     if out.is_dir() or not out.parent.is_dir():
         raise InputError(f"--out is {out}. Give a file, in a folder that exists.")
     model = training.train(load_samples(datasets or (), corpus, specs or ()), tell)
@@ -128,14 +151,26 @@ def evaluate(
     folds: Annotated[
         int | None, typer.Option(min=2, help="Leave kernel families out in so many groups, which is quicker.")
     ] = None,
+    llm: Llm = None,
+    llm_base: LlmBase = None,
+    llm_calls: LlmCalls = Settings.most_calls,
+    llm_tokens: LlmTokens = Settings.most_tokens,
+    llm_usd: LlmUsd = Settings.most_usd,
+    llm_timeout: LlmTimeout = Settings.timeout_s,
+    questions: Questions = 240,
     as_json: Json = False,
 ) -> None:
-    """Score the surrogate on kernel families and GPUs left out of its fit."""
+    """Score the surrogate, or a language model, on kernel families and GPUs left out of its fit."""
     from surrogate import evaluation
     from tuner.cli.display_models import show_evaluation
     from tuner.datasets import load_samples
 
-    result = evaluation.evaluate(load_samples(datasets or (), corpus, specs or ()), folds or 0, tell)
+    samples = partial(load_samples, datasets or (), corpus, specs or ())
+    if settings := llm_settings(llm, llm_base, None, llm_calls, llm_tokens, llm_usd, llm_timeout):
+        from tuner.cli import language_model
+
+        return language_model.evaluate(settings, samples, questions, as_json)
+    result = evaluation.evaluate(samples(), folds or 0, tell)
     show_evaluation(result, open_console(as_json))
     finish(to_json(result) if as_json else None, True)
 

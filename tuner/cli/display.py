@@ -70,6 +70,13 @@ def show_run(result: RunResult, console: Console) -> None:
             console.print(triton_config(kernel.best.config), style="green")
     for cover in result.covers:
         _show_cover(cover, result, console)
+    if result.llm:
+        earned = (
+            ""
+            if result.llm_weight is None
+            else f" Its forecasts ended with a weight of {result.llm_weight:.2f}."
+        )
+        console.print(f"\n{result.llm}{earned}")
 
 
 def _show_cover(cover: Cover, result: RunResult, console: Console) -> None:

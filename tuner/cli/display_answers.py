@@ -10,7 +10,7 @@ from hardware_specs import GpuSpec
 from tuner.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking, ScriptAnswer
 from tuner.cli.display import BASES, format_config, format_time, plain_table, show_table
 from tuner.cli.display_sizing import show_operators
-from tuner.implementations import Standings
+from tuner.standings import Standings
 
 BAR_WIDTH = 30
 
@@ -35,7 +35,7 @@ def show_standings(standings: Standings, console: Console) -> None:
         name = f"{each.script} (the reference)" if each is standings.reference else each.script
         table.add_row(name, outcome, "; ".join(filter(None, [each.detail, *each.flags])))
     shares = (f"fast_{p} = {share:.2f}" for p, share in (standings.fast_p or {}).items())
-    show_table(console, f"On the {standings.gpu}", table, list(shares))
+    show_table(console, f"On the {standings.gpu}", table, [*shares, *map(str, filter(None, [standings.llm]))])
 
 
 def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from surrogate.evaluation import Evaluation, Group
+from surrogate.llm.evaluation import COVERAGES_PCT, Report
 from surrogate.scores import Score
-from tuner.cli.display import plain_table
+from tuner.cli.display import plain_table, show_table
 
 
 def _cell(score: Score) -> str:
@@ -40,3 +41,17 @@ def show_evaluation(evaluation: Evaluation, console: Console) -> None:
             f"\nPower, {power.rows} rows: median error {power.median_error_pct:.1f}%, "
             f"against {power.constant_error_pct:.1f}% for a constant guess."
         )
+
+
+def show_report(report: Report, console: Console) -> None:
+    risks = (f"wrong in surest {pct}%" for pct in COVERAGES_PCT[:-1])
+    table = plain_table("forecaster", "accuracy", "within a bin", "calibration error", "Brier", *risks)
+    for name, each in report.forecasters.items():
+        shares = (each.accuracy_pct, each.within_one_pct, each.calibration_error_pct)
+        table.add_row(
+            *(name, *(f"{pct:.1f}%" for pct in shares), f"{each.brier:.3f}"),
+            *(f"{each.risk_pct[str(pct)]:.0f}%" for pct in COVERAGES_PCT[:-1]),
+        )
+    show_table(
+        console, f"{report.questions} questions on {len(report.families)} families left out", table, []
+    )

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,19 +14,31 @@ import typer
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError, list_gpus
 from perfmodel.records import to_json
+from surrogate.llm.settings import Settings
 from tuner.cli import data, deploying, sizing, tuning
+from tuner.cli.llm_options import (
+    Llm,
+    LlmBase,
+    LlmCalls,
+    LlmTimeout,
+    LlmTokens,
+    LlmUsd,
+    SurrogateOption,
+    llm_settings,
+)
 from tuner.cli.options import (
     Arguments,
+    Changes,
     Gpu,
     Gpus,
     Json,
     Kernel,
     ModelFile,
     Script,
-    Settings,
     finish,
     open_console,
     split_gpus,
+    tell,
 )
 
 if TYPE_CHECKING:
@@ -49,7 +62,7 @@ def predict(
     gpu: Gpus,
     arguments: Arguments = None,
     kernel: Kernel = None,
-    config: Settings = None,
+    config: Changes = None,
     results: Annotated[
         Path | None,
         typer.Option("--from", metavar="RESULTS", help="Anchor on a .tuner folder, or the JSON of a run."),
@@ -84,20 +97,36 @@ def rank(
     budget: Annotated[int, typer.Option(min=0, help="Of several scripts, the most to measure.")] = 0,
     reference: Annotated[Path | None, typer.Option(metavar="FILE", help="What they must agree with.")] = None,
     model: ModelFile = None,
+    llm: Llm = None,
+    llm_base: LlmBase = None,
+    surrogate: SurrogateOption = None,
+    llm_calls: LlmCalls = Settings.most_calls,
+    llm_tokens: LlmTokens = Settings.most_tokens,
+    llm_usd: LlmUsd = Settings.most_usd,
+    llm_timeout: LlmTimeout = Settings.timeout_s,
     as_json: Json = False,
 ) -> None:
     """Order a script's configurations, or several scripts, by their predicted time."""
     from tuner import api
     from tuner.cli import display_answers
-    from tuner.implementations import rank_implementations
 
+    settings = llm_settings(llm, llm_base, surrogate, llm_calls, llm_tokens, llm_usd, llm_timeout)
     rivals, own = _split_rivals(arguments or [])
     if rivals or reference or budget:
         if kernel or candidates:
             raise InputError("--kernel and --candidates rank configurations of one script. Drop them.")
-        standings = rank_implementations([script, *rivals], gpu, own, reference, budget, model)
+        from surrogate.llm.client import Client
+        from surrogate.llm.forecaster import Forecaster
+        from tuner.implementations import rank_implementations
+
+        client = Client(settings, tell) if settings else None
+        forecaster = Forecaster.for_surrogate(surrogate or "both", client)
+        standings = rank_implementations([script, *rivals], gpu, own, reference, budget, model, forecaster)
+        standings = replace(standings, llm=client.spend if client else None)
         display_answers.show_standings(standings, open_console(as_json))
         return finish(to_json(standings) if as_json else None, standings.implementations[0].status == "ok")
+    if settings:
+        raise InputError("--llm ranks whole scripts. For one script's configurations, use `tuner run --llm`.")
     answer = api.rank(
         script,
         gpu,
@@ -117,7 +146,7 @@ def explain(
     gpu: Gpu,
     arguments: Arguments = None,
     kernel: Kernel = None,
-    config: Settings = None,
+    config: Changes = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Also read this machine's counters, with Nsight Compute.")
     ] = False,

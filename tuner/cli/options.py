@@ -23,9 +23,7 @@ Kernel = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this
 GPU_HELP = "A short name, a driver's name or a spec file."
 Gpu = Annotated[str, typer.Option(help=GPU_HELP)]
 Gpus = Annotated[list[str], typer.Option(metavar="A,B", help=f"{GPU_HELP} May be several.")]
-Settings = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")
-]
+Changes = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")]
 Values = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values, or A..B:STEP.")
 ]

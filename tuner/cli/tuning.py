@@ -11,6 +11,17 @@ import typer
 
 from collectors.errors import InputError, RunError
 from perfmodel.records import to_json
+from surrogate.llm.settings import Settings
+from tuner.cli.llm_options import (
+    Llm,
+    LlmBase,
+    LlmCalls,
+    LlmTimeout,
+    LlmTokens,
+    LlmUsd,
+    SurrogateOption,
+    llm_settings,
+)
 from tuner.cli.options import (
     GPU_HELP,
     Arguments,
@@ -79,6 +90,13 @@ def run(
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page with charts.")] = None,
     seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
     model: ModelFile = None,
+    llm: Llm = None,
+    llm_base: LlmBase = None,
+    surrogate: SurrogateOption = None,
+    llm_calls: LlmCalls = Settings.most_calls,
+    llm_tokens: LlmTokens = Settings.most_tokens,
+    llm_usd: LlmUsd = Settings.most_usd,
+    llm_timeout: LlmTimeout = Settings.timeout_s,
     as_json: Json = False,
 ) -> None:
     """Find the fastest configuration of each kernel that a script launches."""
@@ -106,6 +124,8 @@ def run(
         replay=tuple(replay or ()),
         model=model,
         earlier=tuple(earlier or ()),
+        llm=llm_settings(llm, llm_base, surrogate, llm_calls, llm_tokens, llm_usd, llm_timeout),
+        surrogate=surrogate or "both",
     )
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise InputError(f"--report is {report}. Give a file in a folder that exists.")

@@ -9,6 +9,7 @@ from collectors.device import Device
 from collectors.launch import Config, Measurement
 from surrogate.online import Prior
 from tuner.results import Decision, Ending, Trial
+from tuner.search.advisor import Advisor
 from tuner.search.memory import Memory
 from tuner.search.policy import Outlook, Policy, Prospect
 from tuner.search.pool import Candidate, Pool
@@ -44,10 +45,11 @@ class Search:
         repeatable: bool,
         memory: Memory = Memory(),  # noqa: B008
         strategy: Strategy = Strategy(),
+        advisor: Advisor | None = None,
     ) -> None:
         self.pool, self.device, self._proposers, self._on_trial = pool, device, proposers, on_trial
-        self._repeatable, self._strategy = repeatable, strategy
-        self._policy = Policy(pool, memory, strategy.prior)
+        self._repeatable, self._strategy, self._advisor = repeatable, strategy, advisor
+        self._policy = Policy(pool, memory, strategy.prior, advisor)
         self._tried: dict[Candidate, Trial] = {}
         self._decisions: list[Decision] = []
         self._waited_s = 0.0
@@ -89,6 +91,8 @@ class Search:
         """`own` holds the script's configurations, starting with the one that has already run."""
         pool = self.pool
         listed = pool.add(own)
+        if self._advisor and not self._repeatable:  # It thinks while the first candidates are analysed.
+            self._advisor.consult(self._tried, listed, patient=False)
         pool.deadline = time.monotonic() + (deadline - time.monotonic()) / 2
         for proposer in self._proposers:
             proposer.start(pool)
@@ -134,7 +138,14 @@ class Search:
             return Ending.REJECTIONS
         outlook = self._look(budget)
         ranking = self._by_worth(outlook, budget)
-        if not ranking or outlook.gain_left < self._strategy.least_gain:
+        settled = not ranking or outlook.gain_left < self._strategy.least_gain
+        # A search waits for a language model only if it must repeat, or before its last step.
+        patient = self._repeatable or settled or self.spent == budget - 1
+        if self._advisor and self._advisor.consult(
+            self._tried, [each.candidate for each in ranking], patient
+        ):
+            return None
+        if settled:
             return Ending.SETTLED
         if ranking[0].candidate.build:
             if not self._repeatable:
@@ -229,6 +240,8 @@ class Search:
             self._decisions.append(_decision(prospect, "measured", reason))
             self._waited_s = 0.0 if outcome.status.ran else self._waited_s
             self._on_trial(trial)
+            if self._advisor:
+                self._advisor.learn(candidate, trial)
 
 
 def _decision(prospect: Prospect, action: str, reason: str) -> Decision:

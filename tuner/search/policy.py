@@ -11,6 +11,8 @@ import numpy as np
 from collectors.launch import Config, Status
 from surrogate.online import Belief, Points, Prior
 from tuner.results import Trial
+from tuner.search import llm_proposer
+from tuner.search.advisor import Advisor
 from tuner.search.memory import Memory
 from tuner.search.pool import Candidate, Pool
 
@@ -42,8 +44,8 @@ class Prospect:
 
 
 class Policy:
-    def __init__(self, pool: Pool, memory: Memory, prior: Prior) -> None:
-        self.pool, self.memory, self.prior = pool, memory, prior
+    def __init__(self, pool: Pool, memory: Memory, prior: Prior, advisor: Advisor | None = None) -> None:
+        self.pool, self.memory, self.prior, self.advisor = pool, memory, prior, advisor
         self._places: dict[Candidate, list[float]] = {}
         self._barred: dict[Candidate, str | None] = {}
         self._rows: dict[tuple[Candidate, bool], list[float]] = {}
@@ -97,7 +99,7 @@ class Policy:
 
     def _bar(self, candidate: Candidate) -> str | None:
         space = self.pool.space
-        if not space.holds(candidate.config):
+        if not space.holds(candidate.config) and candidate.proposer != llm_proposer.NAME:
             return "it is outside the space"
         if candidate.pruned:
             return "the script prunes it"
@@ -134,6 +136,16 @@ class Outlook:
             self._belief = Belief(points, costs, policy.prior)
         self._informed = bool(costs)
         self._workable = np.array([_chance_of_running(each) * blame.survival(each.config) for each in judged])
+        if policy.advisor and costs:
+            self._heed(policy.advisor)
+
+    def _heed(self, advisor: Advisor) -> None:
+        means, deviations = self._belief.mean, self._belief.deviation
+        for row in self._open:
+            means[row], deviations[row], works = advisor.revised(
+                self._judged[row], means[row], deviations[row]
+            )
+            self._workable[row] *= works
 
     @cached_property
     def prospects(self) -> list[Prospect]:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from collectors.launch import Config
 from tuner.answers import Prediction
 from tuner.results import Choice
+from tuner.search import llm_proposer
+from tuner.search.advisor import Advisor
 from tuner.search.finals import Verdict
 from tuner.search.pool import Candidate, Pool
 from tuner.search.proposers import Proposer
@@ -60,12 +62,18 @@ def best_compiled(pool: Pool, candidates: Sequence[Candidate]) -> Candidate | No
 
 
 def predict_best(
-    pool: Pool, proposers: Sequence[Proposer], own: Sequence[Config], deadline: float
+    pool: Pool,
+    proposers: Sequence[Proposer],
+    own: Sequence[Config],
+    deadline: float,
+    advisor: Advisor | None = None,
 ) -> Verdict:
     baseline = best_compiled(pool, pool.add(own))
     pool.deadline = deadline
     for proposer in proposers:
         proposer.start(pool)
+    if advisor:
+        advisor.consult({}, pool.add(own), patient=True)
     compile_contenders(pool, proposers)
     safe = [each for each in _inside(pool) if not each.suspicion]
     best = best_compiled(pool, [*filter(None, [baseline]), *safe])
@@ -73,7 +81,8 @@ def predict_best(
 
 
 def _inside(pool: Pool) -> list[Candidate]:
-    return [each for each in pool.candidates if pool.space.holds(each.config) and not each.pruned]
+    allowed = (each for each in pool.candidates if not each.pruned)
+    return [each for each in allowed if pool.space.holds(each.config) or each.proposer == llm_proposer.NAME]
 
 
 def _choice(candidate: Candidate | None) -> Choice | None:

@@ -1,0 +1,1 @@
+"""A language model as a forecaster: asking it, scoring it and tuning it."""

@@ -1,0 +1,263 @@
+"""Talks to a language model through litellm, within limits. All use of litellm is here."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import math
+import os
+import re
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from collectors.errors import InputError, RunError
+from collectors.whole_file import write_whole
+from perfmodel.records import from_json, to_json
+from surrogate.llm.settings import Settings, Spend
+
+FORMAT = 1
+CACHE = Path(".tuner", "llm")
+PARALLEL_CALLS, RETRIES, MOST_FAILURES = 4, 1, 4
+CHARACTERS_PER_TOKEN, TEMPLATE_TOKENS = 2, 40
+"""On the safe side, so that what is set aside for a call is enough."""
+TOP_LOGPROBS, MOST_REPLY_CHARACTERS = 20, 20_000
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    tokens: int
+    first_token: Mapping[str, float] = field(default_factory=dict)
+    """The probabilities of the likeliest, if they were asked for and the provider has them."""
+
+
+class Client:
+    """`ask` never raises: a failure costs a warning, and gives None."""
+
+    def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
+        self._settings, self._warn, self._litellm = settings, warn, _import_litellm()
+        self._model = self._with_provider(settings.model)
+        self._lock, self._turns = threading.RLock(), threading.Semaphore(PARALLEL_CALLS)
+        self._warned: set[str] = set()
+        self._failures, self._takes_schemas = 0, True
+        self._held_tokens, self._held_usd = 0, 0.0
+        self.spend = Spend(settings.model, usd=None if self._price(1, 1) is None else 0.0)
+        if self.spend.usd is None and not settings.base_url:
+            self.warn(f"litellm has no price for {settings.model}, so only calls and tokens are limited.")
+        self.has_logprobs = self._greet()
+
+    def ask(
+        self, system: str, prompt: str, most_tokens: int, schema: Mapping[str, Any] | None = None
+    ) -> "Future[Reply | None]":
+        """With no schema for the reply, its first token's probabilities are asked for, if they are to be had."""
+        request = _request(system, prompt, most_tokens, schema, logprobs=self.has_logprobs and not schema)
+        future, prompt_tokens = (
+            Future[Reply | None](),
+            len(system + prompt) // CHARACTERS_PER_TOKEN + TEMPLATE_TOKENS,
+        )
+        tokens, usd = prompt_tokens + most_tokens, self._price(prompt_tokens, most_tokens) or 0.0
+        cached = self._cached(request)
+        if not self._reserve(tokens, 0.0 if cached else usd):
+            future.set_result(None)
+            return future
+
+        def work() -> None:
+            with self._turns:
+                reply = cached or self._fetch_or_warn(request)
+            with self._lock:
+                self._held_tokens, self._held_usd = (
+                    self._held_tokens - tokens,
+                    self._held_usd - (0.0 if cached else usd),
+                )
+                self._add(cached_calls=bool(cached), tokens=cached.tokens if cached else 0)
+            future.set_result(reply)
+
+        threading.Thread(target=work, daemon=True).start()  # A run that has ended does not wait for it.
+        return future
+
+    def warn(self, message: str) -> None:
+        with self._lock:
+            if (message := scrubbed(message)) not in self._warned:
+                self._warned.add(message)
+                self._warn(message)
+
+    def _greet(self) -> bool:
+        """Find a wrong name or key now, and learn whether the provider has log-probabilities."""
+        errors = self._litellm.exceptions
+        wrong = (errors.AuthenticationError, errors.PermissionDeniedError, errors.NotFoundError)
+        refused = (errors.BadRequestError, errors.UnprocessableEntityError)
+        for logprobs in (True, False):
+            request = _request("Answer with one letter.", "Say A.", 1 if logprobs else 16, None, logprobs)
+            self._add(calls=1)
+            try:
+                return bool(self._fetch(request).first_token)
+            except Exception as error:
+                keyless = re.search(r"api[_ ]key|credentials", str(error), re.IGNORECASE)
+                if isinstance(error, wrong) or keyless or (isinstance(error, refused) and not logprobs):
+                    cure = "Check --llm, --llm-base, and the provider's key in the environment."
+                    raise InputError(f"{self._model} cannot be used ({_summary(error)}). {cure}") from None
+                if not isinstance(error, refused):
+                    self._note_failure(error)
+                    return bool((known := self._cached(request)) and known.first_token)
+        return False
+
+    def _reserve(self, tokens: int, usd: float) -> bool:
+        settings = self._settings
+        with self._lock:
+            limits = {
+                "--llm-calls": self.spend.calls >= settings.most_calls,
+                "--llm-tokens": self.spend.tokens + self._held_tokens + tokens > settings.most_tokens,
+                "--llm-usd": (self.spend.usd or 0.0) + self._held_usd + usd > settings.most_usd,
+            }
+            if reached := next((flag for flag, over in limits.items() if over), None):
+                self.warn(f"The language model has reached {reached}. The run goes on without it.")
+                return False
+            self._held_tokens, self._held_usd = self._held_tokens + tokens, self._held_usd + usd
+            self._add(calls=1)
+        return True
+
+    def _fetch_or_warn(self, request: dict[str, Any]) -> Reply | None:
+        if self._failures >= MOST_FAILURES:
+            return None
+        try:
+            reply, self._failures = self._fetch(request), 0
+        except Exception as error:
+            self._note_failure(error)
+            return None
+        return reply
+
+    def _note_failure(self, error: Exception) -> None:
+        with self._lock:
+            self._failures += 1
+            self.warn(f"A call to the language model failed ({_summary(error)}). The run goes on without it.")
+
+    def _fetch(self, request: dict[str, Any]) -> Reply:
+        errors, structured = self._litellm.exceptions, "response_format" in request and self._takes_schemas
+        try:
+            response = self._complete(
+                {name: each for name, each in request.items() if structured or name != "response_format"}
+            )
+        except (errors.BadRequestError, errors.UnprocessableEntityError):
+            if not structured:
+                raise
+            self._takes_schemas = False
+            return self._fetch(request)
+        choice, usage = response.choices[0], response.usage
+        tokens = usage.total_tokens or len(json.dumps(request["messages"])) // CHARACTERS_PER_TOKEN
+        self._add(tokens=tokens, usd=self._price(usage.prompt_tokens, usage.completion_tokens) or 0.0)
+        reply = Reply(
+            scrubbed((choice.message.content or "")[:MOST_REPLY_CHARACTERS]), tokens, _first_token(choice)
+        )
+        try:
+            write_whole(self._place(request), json.dumps({"format": FORMAT, **to_json(reply)}).encode(), "")
+        except RunError as error:
+            self.warn(f"The language model's replies are not cached: {str(error).rpartition(': ')[2]}")
+        return reply
+
+    def _complete(self, request: dict[str, Any]) -> Any:
+        settings = self._settings
+        keyless = (
+            settings.base_url and self._model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY")
+        )
+        return self._litellm.completion(
+            self._model,
+            api_base=settings.base_url,
+            api_key="none" if keyless else None,
+            timeout=settings.timeout_s,
+            max_retries=RETRIES,
+            drop_params=True,
+            **request,
+        )
+
+    def _add(self, **amounts: Any) -> None:
+        with self._lock:
+            known = {
+                name: total + amounts[name]
+                for name, total in vars(self.spend).items()
+                if name in amounts and total is not None
+            }
+            self.spend = replace(self.spend, **known)
+
+    def _price(self, prompt_tokens: int, reply_tokens: int) -> float | None:
+        with contextlib.suppress(Exception):  # litellm raises a bare one for a model that it does not know.
+            return float(sum(self._litellm.cost_per_token(self._model, prompt_tokens, reply_tokens))) or None
+        return None
+
+    def _with_provider(self, name: str) -> str:
+        """A server of the user's own speaks OpenAI's protocol, unless the name says otherwise."""
+        if self._settings.base_url and name.partition("/")[0] not in self._litellm.provider_list:
+            return f"openai/{name}"
+        return name
+
+    def _place(self, request: Mapping[str, Any]) -> Path:
+        asked = json.dumps([self._model, self._settings.base_url, request], sort_keys=True)
+        return CACHE / f"{hashlib.sha256(asked.encode()).hexdigest()[:32]}.json"
+
+    def _cached(self, request: Mapping[str, Any]) -> Reply | None:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            if (stored := json.loads(self._place(request).read_bytes()))["format"] == FORMAT:
+                return from_json(Reply, dict(stored))
+        return None
+
+
+def _request(
+    system: str, prompt: str, most_tokens: int, schema: Mapping[str, Any] | None, logprobs: bool
+) -> dict[str, Any]:
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    request: dict[str, Any] = {"messages": messages, "max_tokens": most_tokens, "temperature": 0}
+    if schema:
+        request["response_format"] = {
+            "type": "json_schema",
+            "json_schema": {"name": "answer", "schema": schema},
+        }
+    return request | ({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if logprobs else {})
+
+
+def _first_token(choice: Any) -> dict[str, float]:
+    content = getattr(getattr(choice, "logprobs", None), "content", None)
+    return (
+        {each.token: math.exp(min(each.logprob, 0.0)) for each in content[0].top_logprobs} if content else {}
+    )
+
+
+def json_in(text: str) -> Any:
+    """The first object in a reply, which may have prose or a code fence round it."""
+    for start in [each.start() for each in re.finditer("{", text)][:8]:
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.JSONDecoder().raw_decode(text, start)[0]
+    return {}
+
+
+def scrubbed(text: str) -> str:
+    """Without the environment's secrets, what looks like a key, or a URL's password and query."""
+    for name, value in os.environ.items():
+        if re.search("KEY|TOKEN|SECRET|PASSWORD", name) and len(value) >= 8:
+            text = text.replace(value, "***")
+    text = re.sub(r"(?<=://)[^/\s@]+@|(?<=[?&]key=)[^\s&'\"]+", "***", text)
+    return re.sub(r"\bsk-[\w*.-]+|(?<=Bearer )\S+", "***", text)
+
+
+def _summary(error: Exception) -> str:
+    first_line = scrubbed(str(error)).strip().partition("\n")[0]
+    cause = re.sub(r"^(?:litellm\.\w+: |\w+(?:Error|Exception)(?::| -) )+", "", first_line)
+    return f"{type(error).__name__}: {cause[:200]}"
+
+
+def _import_litellm() -> Any:
+    """Left alone, it would fetch a price list, read `.env`, and print advice to standard output."""
+    before = dict(os.environ)
+    os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
+    try:
+        import litellm
+    except ImportError:
+        raise InputError("--llm needs litellm. Run: pip install 'tuner[llm]'") from None
+    finally:
+        for name in os.environ.keys() - before.keys():  # The user's script must not inherit them.
+            del os.environ[name]
+    litellm.suppress_debug_info = True
+    logging.getLogger("LiteLLM").disabled = True
+    return litellm

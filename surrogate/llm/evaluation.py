@@ -1,0 +1,63 @@
+"""Scores forecasters' probabilities on questions from kernel families that were left out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from surrogate.arrays import Floats
+from surrogate.llm.outcomes import LETTERS, Recalibration
+from surrogate.llm.questions import Exam, Question
+
+COVERAGES_PCT = (20, 40, 60, 80, 100)
+CONFIDENCE_BINS = 10
+
+
+@dataclass(frozen=True)
+class Marks:
+    accuracy_pct: float
+    within_one_pct: float
+    """The likeliest outcome is the true bin, or the next."""
+    calibration_error_pct: float
+    """How far the confidence in the likeliest outcome is from its accuracy, on average."""
+    brier: float
+    risk_pct: Mapping[str, float]
+    """The share of wrong answers among those so many percent of the questions on which it is surest."""
+
+
+@dataclass(frozen=True)
+class Report:
+    questions: int
+    families: tuple[str, ...]
+    forecasters: Mapping[str, Marks]
+
+
+def mark(probabilities: Floats, outcomes: Sequence[int]) -> Marks:
+    truth, answers, confidences = np.array(outcomes), probabilities.argmax(1), probabilities.max(1)
+    right, bins = answers == truth, np.minimum(confidences * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+    near = right | ((np.abs(answers - truth) == 1) & (answers * truth > 0))
+    surest = ~right[np.argsort(-confidences, kind="stable")]
+    return Marks(
+        accuracy_pct=100 * float(right.mean()),
+        within_one_pct=100 * float(near.mean()),
+        calibration_error_pct=100 * float(np.abs(np.bincount(bins, confidences - right)).sum()) / len(truth),
+        brier=float(((probabilities - np.eye(len(LETTERS))[truth]) ** 2).sum(1).mean()),
+        risk_pct={
+            str(pct): 100 * float(surest[: max(1, len(truth) * pct // 100)].mean()) for pct in COVERAGES_PCT
+        },
+    )
+
+
+def report(exam: Exam, questions: Sequence[Question], answers: Mapping[str, Floats]) -> Report:
+    """The last forecaster is also scored after recalibration, each half of the families on the other's."""
+    outcomes, (name, raw) = [each.outcome for each in questions], list(answers.items())[-1]
+    halves = [exam.left_out.index(each.family) % 2 for each in questions]
+    fits = [
+        Recalibration.fit([(raw[at], outcomes[at]) for at, own in enumerate(halves) if own != half])
+        for half in (0, 1)
+    ]
+    mended = np.array([fits[half].apply(each) for half, each in zip(halves, raw, strict=True)])
+    every = {**answers, f"{name}, recalibrated": mended, **exam.baselines(questions)}
+    return Report(
+        len(questions), tuple(exam.left_out), {name: mark(each, outcomes) for name, each in every.items()}
+    )

@@ -1,0 +1,78 @@
+"""What a forecaster is asked. The part that never changes comes first, so that it can be cached."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from collectors.launch import Config
+from surrogate.forecast import Forecast
+from surrogate.llm.outcomes import EDGES, LETTERS, outcome_of
+
+MOST_NEIGHBOURS = 2
+MOST_SOURCE_CHARACTERS = 6000
+_LEGEND = ", ".join(
+    [
+        f"{LETTERS[0]} fails",
+        *(f"{letter} <{edge}".replace("<0.", "<.") for letter, edge in zip(LETTERS[1:], EDGES, strict=False)),
+        f"{LETTERS[-1]} more",
+    ]
+)
+SYSTEM = f"Forecast a GPU kernel's speed-up over a reference: {_LEGEND}."
+FOR_A_LETTER = "Answer with one letter."
+FOR_PROBABILITIES = (
+    'Answer only with a JSON object of the letters\' probabilities, like {"G": 0.7, "H": 0.3}.'
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A configuration, what the analytical model says of it, and its time if it has been measured."""
+
+    config: Config
+    forecast: Forecast
+    time_us: float | None = None
+
+
+def about_config(gpu: str, reference: Case, candidate: Case, measured: Sequence[Case]) -> str:
+    """Those of `measured` that are most like the candidate are shown."""
+    assert reference.time_us
+
+    def guess(case: Case) -> str:
+        return LETTERS[outcome_of(reference.forecast.analytical_us / case.forecast.analytical_us)]
+
+    others = (each for each in measured if each.config not in (reference.config, candidate.config))
+    nearest = sorted(others, key=lambda each: len(_changes(each, candidate)))[:MOST_NEIGHBOURS]
+    lines = [
+        f"{gpu}. Reference:{_spelled(reference.config)}; {_breakdown(reference.forecast)}",
+        f"Candidate:{_spelled(_changes(candidate, reference))}; {_breakdown(candidate.forecast)}",
+        *(
+            f"With{_spelled(_changes(each, candidate))}: model {guess(each)}, "
+            f"measured {LETTERS[outcome_of(each.time_us and reference.time_us / each.time_us)]}"
+            for each in nearest
+        ),
+        f"For the candidate: model {guess(candidate)}",
+    ]
+    return "\n".join(lines)
+
+
+def about_scripts(gpu: str, sources: Sequence[str], times_us: Sequence[float | None]) -> str:
+    """Each has the reference first, and then the candidate. The times are forecasts."""
+    parts = (
+        f"{title}, which a model puts at {f'{time_us:.1f} us' if time_us else 'an unknown time'}:\n"
+        f"```python\n{source[:MOST_SOURCE_CHARACTERS]}\n```"
+        for title, source, time_us in zip(("Reference", "Candidate"), sources, times_us, strict=True)
+    )
+    return "\n".join([f"{gpu}. A wrong result is a failure.", *parts])
+
+
+def _changes(case: Case, base: Case) -> Config:
+    return {name: value for name, value in case.config.items() if base.config.get(name) != value}
+
+
+def _spelled(config: Config) -> str:
+    return "".join(f" {name.removeprefix('num_').lower()}={value}" for name, value in config.items())
+
+
+def _breakdown(forecast: Forecast) -> str:
+    first, second = sorted(forecast.limits_us, key=lambda name: -forecast.limits_us[name])[:2]
+    troubles = [*["spills"] * bool(forecast.facts.spill_bytes), *["may not fit"] * bool(forecast.exceeded)]
+    return ", ".join([f"bound by {first} then {second}", *troubles])

@@ -1,0 +1,156 @@
+"""Tunes a small open model to forecast, with LoRA: supervised first, then by reinforcement learning."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peft
+import torch
+import transformers
+
+from collectors.errors import InputError
+from surrogate.arrays import Floats
+from surrogate.llm.evaluation import Report, report
+from surrogate.llm.outcomes import FAILURE, LETTERS
+from surrogate.llm.prompts import FOR_A_LETTER, SYSTEM
+from surrogate.llm.questions import Exam, Question
+
+MOST_TOKENS, BATCH, ROLLOUTS = 300, 6, 64
+RANK, TUNED_SHARE = 16, 0.4
+"""Only the last layers get adapters, so the backward pass stops early."""
+SUPERVISED_RATE, REINFORCED_RATE = 1e-3, 1e-4
+
+Loss = Callable[[Any, Any], Any]
+"""Takes the log-probabilities of the letters, and the true outcomes."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    supervised: int
+    reinforced: int
+    scored: int
+    """Numbers of questions."""
+
+
+class Student:
+    def __init__(self, name: str) -> None:
+        try:
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            base = transformers.AutoModelForCausalLM.from_pretrained(
+                name, dtype=torch.float32, use_safetensors=True
+            )
+        except (OSError, ValueError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(
+                f"cannot load {name}: {cause} Give a Hugging Face model's name or folder."
+            ) from None
+        spellings = [self.tokenizer.encode(each, add_special_tokens=False) for each in LETTERS]
+        if not self.tokenizer.chat_template or max(map(len, spellings)) > 1:
+            raise InputError(
+                f"{name} has no chat template, or no token for each letter. Use an instruct model."
+            )
+        torch.manual_seed(0)
+        layers, self._letters = base.config.num_hidden_layers, [each for (each,) in spellings]
+        tuned = "|".join(map(str, range(int(layers * (1 - TUNED_SHARE)), layers)))
+        adapters = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=rf".*\.({tuned})\..*_proj")
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.model = peft.get_peft_model(base, adapters).to(self._device)
+
+    def tokens(self, question: Question) -> list[int]:
+        messages = [
+            {"role": "system", "content": f"{SYSTEM} {FOR_A_LETTER}"},
+            {"role": "user", "content": question.prompt},
+        ]
+        return list(
+            self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+        )
+
+    def log_probabilities(self, questions: Sequence[Question]) -> Any:
+        """Of the letters, among all tokens. What the prompts have in common goes through the model once."""
+        prompts = list(map(self.tokens, questions))
+        columns = zip(*(each[:-1] for each in prompts), strict=False)
+        shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+        rests, body = [torch.tensor(each[shared:]) for each in prompts], self.model.get_decoder()
+        cache = body(torch.tensor([prompts[0][:shared]], device=self._device), use_cache=True).cache
+        cache.batch_repeat_interleave(len(rests))
+        padded = torch.nn.utils.rnn.pad_sequence(rests, batch_first=True).to(self._device)
+        states = body(padded, cache=cache).last_hidden_state
+        last = states[range(len(rests)), [len(each) - 1 for each in rests]]
+        return self.model.get_output_embeddings()(last).log_softmax(-1)[:, self._letters]
+
+    def answer(self, questions: Sequence[Question]) -> Floats:
+        with torch.no_grad():
+            parts = [self.log_probabilities(each).softmax(-1) for each in _batches(questions)]
+        return np.asarray(torch.cat(parts).cpu(), dtype=float)
+
+    def learn(
+        self, questions: Sequence[Question], loss: Loss, rate: float, tell: Callable[[str], None]
+    ) -> None:
+        weights, batches = (
+            [each for each in self.model.parameters() if each.requires_grad],
+            _batches(questions),
+        )
+        optimiser, losses = torch.optim.AdamW(weights, rate), []
+        for step, batch in enumerate(batches):
+            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 8, 1 - step / len(batches))
+            outcomes = torch.tensor([each.outcome for each in batch], device=self._device)
+            loss(answers := self.log_probabilities(batch), outcomes).backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimiser.step()
+            optimiser.zero_grad()
+            losses.append(supervised_loss(answers, outcomes).item())
+            if (step + 1) % 20 == 0:
+                tell(f"  {step + 1} of {len(batches)} steps, log loss {np.mean(losses[-20:]):.2f}")
+
+
+def _batches(questions: Sequence[Question]) -> list[Sequence[Question]]:
+    return [questions[at : at + BATCH] for at in range(0, len(questions), BATCH)]
+
+
+def supervised_loss(log_probabilities: Any, outcomes: Any) -> Any:
+    return torch.nn.functional.nll_loss(log_probabilities, outcomes)
+
+
+def distance(first: Any, second: Any) -> Any:
+    """Its energy score adds the Brier score and the ranked probability score, so it is strictly proper."""
+    either_fails = (first == FAILURE) != (second == FAILURE)
+    return (first != second) / 2 + torch.where(either_fails, len(LETTERS) / 2, (first - second).abs()) / 4
+
+
+def reinforced_loss(log_probabilities: Any, outcomes: Any) -> Any:
+    """REINFORCE, with each rollout set against the mean of its group.
+
+    A rollout earns its part of the energy score: it gains by being near the truth and far from the others.
+    """
+    policy = log_probabilities.log_softmax(-1)
+    drawn = torch.multinomial(policy.exp(), ROLLOUTS, replacement=True)
+    apart = distance(drawn[:, :, None], drawn[:, None, :]).sum(-1) / (ROLLOUTS - 1)
+    rewards = apart - distance(drawn, outcomes[:, None])
+    return -((rewards - rewards.mean(1, keepdim=True)) * policy.gather(1, drawn)).mean()
+
+
+def train(student: Student, exam: Exam, plan: Plan, out: Path, tell: Callable[[str], None]) -> Report:
+    """Write the tuned model to a folder, and score it after each stage."""
+
+    def short(count: int, left_out: bool, seed: int) -> list[Question]:
+        return [
+            each for each in exam.questions(count, left_out, seed) if len(student.tokens(each)) <= MOST_TOKENS
+        ]
+
+    scored = short(plan.scored, True, 0)
+    tell(f"Scoring it on {len(scored)} questions about {len(exam.left_out)} families that are left out.")
+    answers = {"before training": student.answer(scored)}
+    stages = (
+        ("supervised", plan.supervised, supervised_loss, SUPERVISED_RATE),
+        ("reinforced", plan.reinforced, reinforced_loss, REINFORCED_RATE),
+    )
+    for seed, (stage, count, loss, rate) in enumerate(stages, 1):
+        tell(f"The {stage} stage, on {len(questions := short(count, False, seed))} questions.")
+        student.learn(questions, loss, rate, tell)
+        answers[stage] = student.answer(scored)
+    student.model.merge_and_unload().save_pretrained(out)
+    student.tokenizer.save_pretrained(out)
+    return report(exam, scored, answers)

@@ -1,0 +1,136 @@
+"""The real litellm against a scripted server on loopback."""
+
+import time
+
+import numpy as np
+import pytest
+
+from benchmarks.scripted_llm import serving
+from collectors.errors import InputError
+from surrogate.llm.client import CACHE, MOST_FAILURES, Client
+from surrogate.llm.forecaster import Forecaster
+from surrogate.llm.outcomes import LETTERS, binned
+from surrogate.llm.settings import Settings
+
+pytestmark = pytest.mark.xdist_group("litellm")
+KEY = "hunter2-hunter2"
+
+
+@pytest.fixture
+def talk(tmp_path, monkeypatch):
+    """Gives a client, with the requests that the server got after the greeting, and the warnings."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    requests, script = [], {}
+
+    def answer(request):
+        if request["messages"][-1]["content"] == "Say A.":
+            return script["greeting"]
+        requests.append(request)
+        return script["answer"](request)
+
+    with serving(answer) as url:
+
+        def connect(answer, greeting=None, model="scripted", **limits):
+            script.update(answer=answer, greeting=greeting or {"A": 1.0})
+            warnings = []
+            return Client(Settings(model, url, **limits), warnings.append), requests, warnings
+
+        yield connect
+
+
+def forecast(client, prompt="?"):
+    forecaster = Forecaster(client)
+    shares = forecaster.read(forecaster.ask(prompt).result())
+    return None if shares is None else {LETTERS[at]: round(shares[at], 3) for at in np.flatnonzero(shares)}
+
+
+def test_log_probabilities_are_used_and_a_reply_is_cached(talk):
+    client, requests, warnings = talk(lambda _: {"H": 0.45, " H": 0.15, "J": 0.2, "The": 0.2})
+    assert forecast(client) == forecast(client) == {"H": 0.75, "J": 0.25}
+    assert [(each["max_tokens"], each["logprobs"]) for each in requests] == [(1, True)]
+    assert (client.spend.calls, client.spend.cached_calls, client.spend.tokens, warnings) == (3, 1, 330, [])
+    for path in CACHE.iterdir():
+        path.write_text("{damaged")
+    assert (forecast(client), len(requests)) == ({"H": 0.75, "J": 0.25}, 2)
+
+
+def test_without_them_json_is_asked_for_with_a_schema_if_the_server_takes_one(talk):
+    def answer(request):
+        return (
+            (400, "no schemas")
+            if "response_format" in request
+            else 'Sure!\n```json\n{"B": 1, "C": 3, "D": "x"}```'
+        )
+
+    client, requests, _ = talk(answer, greeting="A")
+    assert forecast(client) == forecast(client, "again") == {"B": 0.25, "C": 0.75}
+    assert [each.get("response_format", {}).get("type") for each in requests] == [
+        "json_schema",
+        None,
+        None,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause", "tries"),
+    [
+        (lambda _: (429, "slow down"), "RateLimitError", 2),
+        (lambda request: (500, f"echo {request['authorization']} {KEY}"), "InternalServerError", 2),
+        (lambda _: time.sleep(1.5) or "A", "Timeout", 2),
+        (lambda _: "I cannot help with that.", "declined", 1),
+        (lambda _: None, "declined", 1),
+        (lambda _: '{"H": NaN, "I": -1', "malformed", 1),
+    ],
+)
+def test_a_fault_costs_a_warning(talk, answer, cause, tries):
+    client, requests, warnings = talk(answer, timeout_s=1.0 if cause == "Timeout" else 60)
+    assert (forecast(client), len(requests)) == (None, tries)
+    assert any(cause in each for each in warnings)
+    assert KEY not in repr(warnings)
+
+
+def test_a_model_that_cannot_write_json_is_asked_for_a_letter(talk):
+    client, requests, _ = talk(lambda _: "J", greeting="A")
+    assert (forecast(client), requests[-1]["max_tokens"], "logprobs" in requests[-1]) == ({"J": 1}, 1, False)
+
+
+def test_a_server_that_keeps_failing_is_left_alone(talk):
+    client, requests, warnings = talk(lambda _: (400, "too long"))
+    assert [forecast(client, str(each)) for each in range(9)] == [None] * 9
+    assert (len(requests), len(warnings)) == (MOST_FAILURES, 1)
+
+
+@pytest.mark.parametrize("status", [400, 401, 404])
+def test_a_wrong_name_or_key_is_reported_at_the_start(talk, status):
+    with pytest.raises(InputError, match="openai/scripted cannot be used") as refusal:
+        talk(None, greeting=(status, f"Incorrect: {KEY}, or sk-abc***wxyz"))
+    assert "Incorrect: ***, or ***" in str(refusal.value)
+
+
+def test_a_key_in_a_reply_is_not_stored(talk):
+    client, _, _ = talk(lambda request: request["authorization"])
+    forecast(client)
+    assert [KEY in each.read_text() for each in CACHE.iterdir()] == [False, False]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("calls", 3), ("tokens", 400), ("usd", 0.001)])
+def test_each_limit_holds(talk, limit, value):
+    client, requests, warnings = talk(lambda _: "H", model="openai/gpt-4o", **{f"most_{limit}": value})
+    answers = [forecast(client, str(each)) for each in range(6)]
+    assert (answers[0], answers[-1], len(requests) < 4) == ({"H": 1}, None, True)
+    assert 0 < getattr(client.spend, limit) <= value
+    assert f"--llm-{limit}" in warnings[0]
+
+
+def test_weight_follows_the_score_and_an_unsure_forecast_changes_nothing():
+    right, wrong, sure = Forecaster(None), Forecaster(None), np.eye(len(LETTERS))
+    for _ in range(5):
+        right.learn(sure[9], binned(0.0, 0.1, 0.03), 9)
+        wrong.learn(sure[2], binned(0.0, 0.1, 0.03), 9)
+    assert wrong.weight < 0.03 < 0.95 < right.weight
+    assert right.blend(sure[9], 0.0, 0.1)[0] == pytest.approx(0.12, abs=0.02)
+    assert wrong.blend(sure[2], 0.0, 0.1)[0] == pytest.approx(0, abs=0.01)
+    assert right.blend(sure.mean(0), 0.0, 0.1)[:2] == (0, 0.1)
+    assert right.blend(sure[0], 0.0, 0.1)[2] < 0.2

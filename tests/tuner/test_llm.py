@@ -1,0 +1,138 @@
+"""The commands with a language model: a scripted one, and then a real one on this machine's CPU."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from benchmarks.scripted_llm import scripted, serving
+from tuner.search.llm_proposer import validated
+from tuner.search.space import Space
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture
+def replay(tuner):
+    """The winner is one that the performance model ranks low."""
+    rows = [f"{2**power},{warps},{40 + power + warps}" for power in range(6, 13) for warps in (1, 2, 4, 8)]
+    rows[rows.index("128,8,55")] = "128,8,20"
+    (table := tuner.folder / "t.csv").write_text("\n".join(["BLOCK,num_warps,time_us", *rows]))
+    return tuner.script("in_place"), "--replay", table
+
+
+def test_a_model_that_knows_earns_weight_and_finds_the_winner_and_the_run_repeats(tuner, replay):
+    with serving(scripted("knowing", replay[-1])) as url:
+        command = ("run", *replay, "--budget", 5, "--llm", "knowing", "--llm-base", url)
+        first = tuner.document(*command)
+    again = tuner.document(*command)
+    assert first["kernels"][0]["best"]["config"] == {"BLOCK": 128, "num_warps": 8}
+    assert (first["llm_weight"] > 0.8, first["warnings"]) == (True, [])
+    assert again["kernels"][0]["trials"] == first["kernels"][0]["trials"]
+    assert again["llm"]["cached_calls"] == first["llm"]["calls"] - 1
+
+
+def test_a_useless_model_loses_its_weight(tuner, replay):
+    with serving(scripted("useless", replay[-1])) as url:
+        document = tuner.document("run", *replay, "--budget", 10, "--llm", "useless", "--llm-base", url)
+    assert document["llm_weight"] < 0.05
+
+
+def test_a_proposal_outside_the_inferred_range_joins_the_candidates(tuner):
+    prompts = []
+
+    def answer(request):
+        prompts.append(request["messages"][-1]["content"])
+        return json.dumps({"configs": [{"BLOCK": 32768, "num_warps": 32}, {"BLOCK": "__import__('os')"}]})
+
+    flags = (tuner.script("in_place"), "--space", "num_warps=32", "--constraint", "BLOCK > 16384")
+    with serving(answer) as url:
+        [kernel] = tuner.kernels(*flags, "--llm", "any", "--llm-base", url)
+    assert (kernel["best"]["config"]["BLOCK"], max(kernel["space"]["BLOCK"])) == (32768, 16384)
+    assert all(each in prompts[-1] for each in ("def accumulate(", "H100", "limits at"))
+
+
+@pytest.mark.parametrize(
+    ("given", "sound"),
+    [
+        ({"BLOCK": 96}, True),
+        ({"BLOCK": 512, "DIM": 64, "num_warps": 8}, True),
+        ({"DIM": 32}, False),
+        ({"unknown": 1}, False),
+        ({"num_stages": 4}, False),
+        *(({"BLOCK": each}, False) for each in (True, 32.0, "32", [32], None, 0, 2**40)),
+        ({"num_warps": 3}, False),
+        ([], False),
+    ],
+)
+def test_proposals_are_validated_as_data(capture, given, sound):
+    leader, launch = {"BLOCK": 32, "num_warps": 4, "num_stages": 2}, capture("in_place").launches[0]
+    launch = type(launch)(**vars(launch) | {"constants": {"BLOCK": 32, "DIM": 64}})
+    values = {"BLOCK": (1, 32), "num_warps": (4,), "num_stages": (2, 3)}
+    config = validated(given, leader, launch, Space(values, {"DIM": "frozen"}, frozenset({"num_stages"})))
+    assert config == ({name: given.get(name, each) for name, each in leader.items()} if sound else None)
+
+
+def test_a_forecast_of_whole_scripts_can_change_their_order(tuner):
+    source = tuner.script("in_place").read_text()
+    (tuner.folder / "a.py").write_text(source.replace("BLOCK=32", "BLOCK=1024"))
+    (tuner.folder / "b.py").write_text(source)
+    with serving(lambda _: {"K": 1.0}) as url:
+        flags = ("--gpu", "H100", "--llm", "any", "--llm-base", url, "--surrogate", "llm")
+        first, second = tuner.document("rank", "a.py", "b.py", *flags)["implementations"]
+    assert (first["script"], first["llm_probabilities"]["K"], second["llm_probabilities"]) == (
+        "b.py",
+        1,
+        None,
+    )
+
+
+def test_flags_that_need_a_model_say_so(tuner):
+    assert "Name one with --llm" in tuner.refusal("run", "any.py", "--surrogate", "llm")
+
+
+@pytest.mark.xdist_group("transformers")
+def test_a_small_model_is_tuned_served_scored_and_used(tuner, replay, corpus_files):
+    data = (*corpus_files("layer_norm", "swiglu", "cumsum"), "--no-corpus", "--questions", 4)
+    trained = tuner.document(
+        "train", *data, "--llm", SMALL_MODEL, "--out", "tuned", "--supervised", 6, "--reinforced", 2
+    )
+    marks = trained["forecasters"]
+    assert {"before training", "supervised", "reinforced", "class prior", "XGBoost"} < marks.keys()
+    assert marks["before training"]["brier"] != marks["supervised"]["brier"]
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
+    command = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        "tuned",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    with subprocess.Popen(command, cwd=tuner.folder) as server:
+        try:
+            while server.poll() is None and not is_up(url):
+                time.sleep(0.5)
+            flags = ("--llm", "tuned", "--llm-base", f"{url}/v1")
+            scored = tuner.document("evaluate", *data, *flags)
+            tuned = tuner.document("run", *replay, "--budget", 2, *flags, "--llm-calls", 4)
+        finally:
+            server.kill()
+    assert scored["answered"] == 4
+    assert (tuned["llm"]["calls"], tuned["kernels"][0]["measurements"]) == (4, 2)
+    assert not any("failed" in each for each in tuned["warnings"])
+
+
+def is_up(url):
+    with suppress(OSError), urllib.request.urlopen(f"{url}/health"):
+        return True
+    return False

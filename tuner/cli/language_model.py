@@ -1,0 +1,50 @@
+"""`tuner train --llm` and `tuner evaluate --llm`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from collectors.errors import InputError
+from perfmodel.records import to_json
+from surrogate.llm.client import Client
+from surrogate.llm.evaluation import report
+from surrogate.llm.forecaster import Forecaster
+from surrogate.llm.outcomes import LETTERS
+from surrogate.llm.questions import Exam
+from surrogate.llm.settings import Settings
+from surrogate.samples import Sample
+from tuner.cli.display_models import show_report
+from tuner.cli.options import finish, open_console, tell
+
+Samples = Callable[[], Sequence[Sample]]
+
+
+def train(name: str, samples: Samples, counts: tuple[int, int, int], out: Path, as_json: bool) -> None:
+    if not out.parent.is_dir() or out.is_file() or (out.is_dir() and any(out.iterdir())):
+        raise InputError(f"--out is {out}. Give a new or empty folder, inside one that exists.")
+    try:
+        from surrogate.llm import training
+    except ImportError as error:
+        raise InputError(f"{error.name} is not installed. Run: pip install 'tuner[llm-training]'") from None
+    student = training.Student(name)
+    result = training.train(student, Exam(samples()), training.Plan(*counts), out, tell)
+    show_report(result, open_console(as_json))
+    finish(as_json and {"model": str(out), **to_json(result)}, True)
+
+
+def evaluate(settings: Settings, samples: Samples, count: int, as_json: bool) -> None:
+    """A question that gets no usable answer counts as an even guess."""
+    client = Client(settings, tell)
+    exam, forecaster = Exam(samples()), Forecaster(client)
+    questions = exam.questions(count, left_out=True)
+    tell(f"Asking {len(questions)} questions.")
+    replies = [forecaster.ask(each.prompt) for each in questions]
+    answers = [forecaster.read(each.result()) for each in replies]
+    guess, answered = np.full(len(LETTERS), 1 / len(LETTERS)), sum(each is not None for each in answers)
+    result = report(
+        exam, questions, {settings.model: np.array([guess if each is None else each for each in answers])}
+    )
+    show_report(result, console := open_console(as_json))
+    console.print(f"It answered {answered} of them; the others count as even guesses. {client.spend}")
+    finish(as_json and {**to_json(result), "answered": answered, "llm": to_json(client.spend)}, answered > 0)

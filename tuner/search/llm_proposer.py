@@ -1,0 +1,141 @@
+"""Asks a language model for configurations. What it sends back is only ever read as data."""
+
+import inspect
+import json
+import linecache
+import tokenize
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from collectors.launch import Config, Launch, Setting
+from perfmodel.advice import advise
+from surrogate.llm.client import Client, Reply, json_in
+from surrogate.llm.prompts import MOST_SOURCE_CHARACTERS
+from tuner.results import Trial
+from tuner.search.pool import Candidate, Pool
+from tuner.search.space import OPTIONS, Space
+
+NAME = "llm"
+PROPOSALS, TOKENS_PER_VALUE, SHOWN_TRIALS = 6, 12, 5
+TRIALS_BETWEEN_ROUNDS, MOST_ROUNDS = 5, 4
+LARGEST_VALUE, MOST_STAGES = 65536, 12
+SYSTEM = (
+    f"You tune Triton kernels. Propose up to {PROPOSALS} untried configurations that may be faster. "
+    'Answer only with JSON: {"configs": [{"NAME": VALUE, ...}, ...]}.'
+)
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
+
+
+class LlmProposer:
+    """With `rows`, only those configurations can be measured."""
+
+    def __init__(self, client: Client, pool: Pool, rows: Sequence[Config] | None) -> None:
+        self._client, self._pool, self._rows = client, pool, rows
+        self._rounds = self._asked_at = 0
+        self.pending: Future[Reply | None] | None = None
+
+    def ask(self, leader: Candidate, trials: Sequence[Trial]) -> None:
+        """Begin a round, if one is due."""
+        due = not self._rounds or len(trials) >= self._asked_at + TRIALS_BETWEEN_ROUNDS
+        if due and not self.pending and self._rounds < MOST_ROUNDS:
+            self._rounds, self._asked_at = self._rounds + 1, len(trials)
+            prompt, tokens = (
+                _prompt(self._pool, leader, trials),
+                TOKENS_PER_VALUE * (PROPOSALS * len(leader.config) + 2),
+            )
+            self.pending = self._client.ask(SYSTEM, prompt, tokens, _schema(self._pool.space))
+
+    def collect(self, leader: Candidate) -> list[Candidate]:
+        """Offer the pool what has arrived. A parameter that is not named keeps the leader's value."""
+        if not (self.pending and self.pending.done()):
+            return []
+        reply, self.pending = self.pending.result(), None
+        given = json_in(reply.text).get("configs") if reply else []
+        if not isinstance(given, list):
+            self._client.warn(
+                "The language model declined to propose, or was malformed. Those replies are ignored."
+            )
+            return []
+        checked = (
+            validated(each, leader.config, self._pool.launch, self._pool.space) for each in given[:PROPOSALS]
+        )
+        return self._pool.offer(
+            [each for each in checked if each and (self._rows is None or each in self._rows)], NAME
+        )
+
+
+def validated(given: Any, leader: Config, launch: Launch, space: Space) -> Config | None:
+    """Values may lie outside the inferred ranges, but not outside those that the user gave."""
+    if not isinstance(given, dict):
+        return None
+    if any(
+        name not in space.values and launch.settable.get(name, object()) != each
+        for name, each in given.items()
+    ):
+        return None
+    config = {name: given.get(name, leader[name]) for name in space.values}
+    sound = all(each == leader[name] or _sound(name, each, space) for name, each in config.items())
+    alike = all(type(each) is type(leader[name]) for name, each in config.items())
+    return config if alike and sound and space.allows(config) and space.plausible(config) else None
+
+
+def _sound(name: str, value: Setting, space: Space) -> bool:
+    if value in space.values[name]:
+        return True
+    if name in space.overridden or type(value) is not int:
+        return False
+    if name == "num_warps":
+        return value in (1, 2, 4, 8, 16, 32)
+    return 1 <= value <= (MOST_STAGES if name == "num_stages" else 0 if name in OPTIONS else LARGEST_VALUE)
+
+
+def _schema(space: Space) -> dict[str, Any]:
+    fields = {name: {"type": _JSON_TYPES[type(values[0])]} for name, values in space.values.items()}
+    config = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": {"configs": {"type": "array", "items": config}},
+        "required": ["configs"],
+    }
+
+
+def _prompt(pool: Pool, leader: Candidate, trials: Sequence[Trial]) -> str:
+    gpu, launch, space = pool.gpu, pool.launch, pool.space
+    best = sorted((each for each in trials if each.time_us), key=lambda each: each.cost or 0)[:SHOWN_TRIALS]
+    failed = [each for each in trials if not each.time_us][-SHOWN_TRIALS:]
+    lines = [
+        f"GPU: {gpu.name}, {gpu.target}, {gpu.sm_count} SMs, {gpu.max_shared_bytes_per_block} shared bytes.",
+        f"```python\n{_source(launch)}\n```",
+        f"Arguments: {launch.signature}; {launch.scalars}",
+        *(
+            f"{name}: {'only' if name in space.overridden else 'usually'} {_range(each)}"
+            for name, each in space.values.items()
+        ),
+        f"Fixed: {', '.join(space.frozen) or 'nothing'}.",
+        f"The leader is {json.dumps(leader.config)}.",
+        *_explanation(pool, leader),
+        *(f"Measured {each.time_us:.3g} us: {json.dumps(each.config)}" for each in best),
+        *(f"Failed with {each.status}: {json.dumps(each.config)}" for each in failed),
+    ]
+    return "\n".join(lines)
+
+
+def _range(values: Sequence[Setting]) -> str:
+    return str(list(values)) if len(values) <= 16 else f"{values[0]}, {values[1]}, ..., {values[-1]}"
+
+
+def _explanation(pool: Pool, leader: Candidate) -> list[str]:
+    if not ((plan := pool.plan(leader)) and (estimate := leader.estimate)):
+        return []
+    limits = sorted(estimate.limits_us.items(), key=lambda item: -item[1])[:4]
+    alone = ", ".join(f"{name} {time_us:.3g} us" for name, time_us in limits)
+    return [f"A model puts its limits at: {alone}.", *advise(plan, estimate)]
+
+
+def _source(launch: Launch) -> str:
+    path, _, line = launch.source.rpartition(":")
+    try:
+        return "".join(inspect.getblock(linecache.getlines(path)[int(line) - 1 :]))[:MOST_SOURCE_CHARACTERS]
+    except (ValueError, SyntaxError, tokenize.TokenError):  # The file has changed.
+        return ""
