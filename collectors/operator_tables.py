@@ -1,5 +1,6 @@
 """Users' tables of operators, requests and prices."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from collectors.tables import Row, Table, read_table
 from hardware_specs import GpuSpec, SpecError, load_gpu
 from perfmodel.operators.operator import BYTES, LIBRARIES, SIZE_FIELDS, SIZES, STORED_BYTES, Operator
 
-MOST_ROWS, LARGEST_SIZE = 200_000, 2**40
+MOST_ROWS, LARGEST_SIZE, LARGEST_PRODUCT = 200_000, 2**40, 2**80
 DTYPE_NAMES = {
     **{name: name for name in STORED_BYTES},
     **{"float32": "fp32", "float": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"},
@@ -113,7 +114,7 @@ def _whole(table: Table, row: Row, column: str) -> int:
 def _word(row: Row, column: str, names: Mapping[str, str], offered: Collection[str]) -> str:
     word = names.get(row.cells[column].lower().removeprefix("torch.").replace("-", "_").replace(" ", "_"))
     if word is None or word not in offered:
-        raise row.refuse(column, f"one of {', '.join(filter(None, offered))}")
+        raise row.refuse(column, f"one of {', '.join(offered)}")
     return word
 
 
@@ -126,7 +127,13 @@ def _operator(table: Table, row: Row, gpu: GpuSpec) -> Operator:
     words = {"dtype": (DTYPE_NAMES, BYTES), "stored_dtype": (DTYPE_NAMES, STORED_BYTES)}
     given |= {name: _word(row, name, *each) for name, each in words.items() if _given(row, name)}
     if _given(row, "library"):
-        given["library"] = _word(row, "library", {name: name for name in LIBRARIES}, LIBRARIES)
+        given["library"] = row.cells["library"].lower()
+        if given["library"] != LIBRARIES.get(op):
+            raise row.refuse(
+                "library", " or ".join(filter(None, [LIBRARIES.get(op), "empty"])) + f" for {op}"
+            )
+    if math.prod(given.get(name, 1) for name in SIZE_FIELDS) > LARGEST_PRODUCT:
+        raise InputError(f"{row.where}: its sizes multiply to over 2^80. Are they in the right columns?")
     operator = Operator(op, **given)
     try:
         operator.check_on(gpu)

@@ -32,17 +32,17 @@ def dtype_of(name):
 def gpu_named(name):
     """Pascal and the PCIe V100 have no spec file, so they are the V100's with NeuSight's figures."""
     older = {
-        "Tesla P4": ("GP104", "pascal", 20, 128, 1113, 192, 2, 75),
-        "Tesla P100-PCIE-16GB": ("GP100", "pascal", 56, 64, 1328, 732, 4, 250),
-        "Tesla V100-PCIE-32GB": ("GV100", "volta", 80, 64, 1380, 900, 6, 250),
+        "Tesla P4": ("GP104", "sm_61", 20, 128, 1113, 192, 2, 75),
+        "Tesla P100-PCIE-16GB": ("GP100", "sm_60", 56, 64, 1328, 732, 4, 250),
+        "Tesla V100-PCIE-32GB": ("GV100", "sm_70", 80, 64, 1380, 900, 6, 250),
     }
     if name not in older:
         short = name.replace("RTX_PRO_6000_S", "RTX-PRO-6000").replace("_", " ")
         return load_gpu(short)
-    family, architecture, sms, lanes, mhz, gb_s, l2_mb, watts = older[name]
+    family, target, sms, lanes, mhz, gb_s, l2_mb, watts = older[name]
     return replace(
         load_gpu("V100"),
-        **{"name": name, "family": family, "architecture": architecture, "sm_count": sms, "clock_mhz": mhz},
+        **{"name": name, "family": family, "target": target, "sm_count": sms, "clock_mhz": mhz},
         **{"fp32_lanes_per_clock": lanes, "dram_bandwidth_gb_s": gb_s, "l2_bytes": l2_mb << 20},
         **{"power_limit_w": watts, "l2_bandwidth_gb_s": 2.7 * gb_s + 300, "tensor_clock_mhz": mhz},
     )

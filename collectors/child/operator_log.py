@@ -76,7 +76,11 @@ class OperatorLog(TorchDispatchMode):
         mark_on_gpu(outputs)
         idle = self.quiet or function.is_view or any(word in name for word in _NO_WORK)
         if not idle and any(each.numel() for each in outputs or inputs):
-            if described := _describe(function, name, args, kwargs or {}, inputs, outputs or inputs[:1]):
+            try:
+                described = _describe(function, name, args, kwargs or {}, inputs, outputs or inputs[:1])
+            except (LookupError, ArithmeticError, ValueError):  # A form that we do not know.
+                described = None
+            if described:
                 self.operators.update({(f"{name}({signature_of(inputs[:3])})", described[0]): described[1]})
             else:
                 self.unmodelled[name] += 1
@@ -93,7 +97,8 @@ class _Placement(TorchFunctionMode):
         places = [*args[1:], kwargs.get("device")] if name == "to" else [kwargs.get("device")]
         sent = name == "cuda" or any(map(_names_gpu, places))
         sent |= not kwargs.get("device") and not _tensors(args) and stand_in.DEFAULTS.on_gpu
-        fused = name == "rms_norm" and _on_gpu(args[0])  # On the CPU it is several operators.
+        # On the CPU it is several operators.
+        fused = name == "rms_norm" and bool(args) and _on_gpu(args[0]) and args[0].numel() > 0
         if fused and not log.quiet:
             log.operators[f"{name}({signature_of(args[:1])})", _rows(name, args[0], args[0].shape[-1])] += 1
         before, log.quiet, log.asked_for_gpu = (log.quiet, log.asked_for_gpu), log.quiet or fused, sent

@@ -27,7 +27,11 @@ SIZES = {
 BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "fp8_block": 1, "int8": 1, "fp4": 0.5625}
 """Of an element. Four-bit formats share a scale among a few elements."""
 STORED_BYTES = BYTES | {"int4": 0.53}
-LIBRARIES = ("", "triton", "torch")
+LIBRARIES = {
+    **dict.fromkeys(("attention_prefill", "attention_decode", "moe"), "triton"),
+    **dict.fromkeys((*ROW_OPERATORS, "elementwise"), "torch"),
+}
+"""The one that an operator may name, beside the usual."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Client:
     def ask(
         self, system: str, prompt: str, most_tokens: int, schema: Mapping[str, Any] | None = None
     ) -> "Future[Reply | None]":
-        """With no schema for the reply, its first token's probabilities are asked for, if they are to be had."""
+        """With no schema for the reply, the probabilities of its first token are asked for."""
         request = _request(system, prompt, most_tokens, schema, logprobs=self.has_logprobs and not schema)
         future, prompt_tokens = (
             Future[Reply | None](),

@@ -22,6 +22,7 @@ MOST_TOKENS, BATCH, ROLLOUTS = 300, 6, 64
 RANK, TUNED_SHARE = 16, 0.4
 """Only the last layers get adapters, so the backward pass stops early."""
 SUPERVISED_RATE, REINFORCED_RATE = 1e-3, 1e-4
+WARM_UP_STEPS = 8
 
 Loss = Callable[[Any, Any], Any]
 """Takes the log-probabilities of the letters, and the true outcomes."""
@@ -94,8 +95,9 @@ class Student:
             _batches(questions),
         )
         optimiser, losses = torch.optim.AdamW(weights, rate), []
+        warming = min(WARM_UP_STEPS, len(batches) / 4)
         for step, batch in enumerate(batches):
-            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 8, 1 - step / len(batches))
+            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / warming, 1 - step / len(batches))
             outcomes = torch.tensor([each.outcome for each in batch], device=self._device)
             loss(answers := self.log_probabilities(batch), outcomes).backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)

@@ -4,16 +4,27 @@ import json
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from benchmarks.scripted_llm import scripted, serving
+from collectors.replay import Replay
+from hardware_specs import load_gpu
+from surrogate.llm.client import Client
+from surrogate.llm.forecaster import Forecaster
+from surrogate.llm.settings import Settings
+from tuner.search.advisor import Advisor
 from tuner.search.llm_proposer import validated
-from tuner.search.space import Space
+from tuner.search.loop import Search
+from tuner.search.pool import Pool
+from tuner.search.proposers import Listed
+from tuner.search.space import Space, space_of_rows
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -42,6 +53,36 @@ def test_a_useless_model_loses_its_weight(tuner, replay):
     with serving(scripted("useless", replay[-1])) as url:
         document = tuner.document("run", *replay, "--budget", 10, "--llm", "useless", "--llm-base", url)
     assert document["llm_weight"] < 0.05
+
+
+@pytest.mark.xdist_group("litellm")
+def test_a_live_search_goes_on_measuring_while_the_model_thinks(tuner, replay, capture, monkeypatch):
+    monkeypatch.chdir(tuner.folder)
+    found, released, knowing = capture("in_place"), threading.Event(), scripted("knowing", replay[-1])
+    table, held_over = Replay(replay[-1], found.launches[0]), []
+    pool = Pool(
+        found.launches[0], space_of_rows(table.configs, table.parameters), found.compiler, load_gpu("H100")
+    )
+
+    def answer(request):
+        if "The leader is" in request["messages"][-1]["content"]:
+            held_over.append(released.wait(60))
+        return knowing(request)
+
+    with serving(answer) as url:
+        client = Client(Settings("knowing", url), pytest.fail)
+        search = Search(
+            *(
+                pool,
+                [Listed(table.configs, "table")],
+                table,
+                lambda _: search.spent > 1 and released.set(),
+                False,
+            ),
+            advisor=Advisor(pool, client, Forecaster(client, alone=True), table.configs),
+        )
+        search.run([{"BLOCK": 64, "num_warps": 4}], 4)
+    assert (held_over, search.best()[0].time_us) == ([True], 20)
 
 
 def test_a_proposal_outside_the_inferred_range_joins_the_candidates(tuner):
@@ -73,7 +114,7 @@ def test_a_proposal_outside_the_inferred_range_joins_the_candidates(tuner):
 )
 def test_proposals_are_validated_as_data(capture, given, sound):
     leader, launch = {"BLOCK": 32, "num_warps": 4, "num_stages": 2}, capture("in_place").launches[0]
-    launch = type(launch)(**vars(launch) | {"constants": {"BLOCK": 32, "DIM": 64}})
+    launch = replace(launch, constants={"BLOCK": 32, "DIM": 64})
     values = {"BLOCK": (1, 32), "num_warps": (4,), "num_stages": (2, 3)}
     config = validated(given, leader, launch, Space(values, {"DIM": "frozen"}, frozenset({"num_stages"})))
     assert config == ({name: given.get(name, each) for name, each in leader.items()} if sound else None)
@@ -101,7 +142,7 @@ def test_flags_that_need_a_model_say_so(tuner):
 def test_a_small_model_is_tuned_served_scored_and_used(tuner, replay, corpus_files):
     data = (*corpus_files("layer_norm", "swiglu", "cumsum"), "--no-corpus", "--questions", 4)
     trained = tuner.document(
-        "train", *data, "--llm", SMALL_MODEL, "--out", "tuned", "--supervised", 6, "--reinforced", 2
+        "train", *data, "--llm", SMALL_MODEL, "--out", "tuned", "--supervised", 12, "--reinforced", 1
     )
     marks = trained["forecasters"]
     assert {"before training", "supervised", "reinforced", "class prior", "XGBoost"} < marks.keys()
@@ -126,7 +167,7 @@ def test_a_small_model_is_tuned_served_scored_and_used(tuner, replay, corpus_fil
             scored = tuner.document("evaluate", *data, *flags)
             tuned = tuner.document("run", *replay, "--budget", 2, *flags, "--llm-calls", 4)
         finally:
-            server.kill()
+            server.terminate()
     assert scored["answered"] == 4
     assert (tuned["llm"]["calls"], tuned["kernels"][0]["measurements"]) == (4, 2)
     assert not any("failed" in each for each in tuned["warnings"])

@@ -42,6 +42,7 @@ def test_rows_come_back_in_order_each_with_an_interval(tuner):
 def test_any_size_on_any_gpu_gets_an_ordered_forecast_above_the_speed_of_light(op):
     chance = np.random.default_rng(0)
     sizes = {name: np.floor(2 ** chance.uniform(0, 14, 12)) for name in SIZES[op]}
+    sizes[SIZES[op][0]][0] = sizes[SIZES[op][-1]][1] = 2**40
     sizes |= {"top_k": np.ceil(sizes["experts"] ** 0.3)} if "top_k" in sizes else {}
     sizes |= {"gpus": chance.choice([2, 4, 8], 12)} if "gpus" in sizes else {}
     for gpu in list_gpus()[::3]:
@@ -93,6 +94,7 @@ def test_a_table_from_a_spreadsheet_reads_like_a_clean_one(tmp_path):
         ("gemm,1,1,,bf16", "k is not given"),
         ("gemm,0,1,1,bf16", "m is '0'"),
         ("gemm,1.5,1,1,bf16", "a whole number"),
+        ("gemm,1e12,1e12,1e12,bf16", "multiply to over"),
         ("gemm,1e30,1,1,bf16", "between 1 and"),
     ],
 )
