@@ -42,9 +42,9 @@ class _Config:
         value = self.values.get(name, default)
         if value is None:
             raise InputError(f"{self.path} has no {name}. Add it, or use the model's whole config.json.")
-        if type(value) is not int or not (default != 0) <= value <= LARGEST_SIZE:
+        if type(value) not in (int, float) or not (default != 0) <= value <= LARGEST_SIZE or value % 1:
             raise InputError(f"{self.path}: {name} is {value!r:.40}, but must be a whole number above zero.")
-        return value
+        return int(value)
 
 
 def read_transformer(path: Path) -> Transformer:
@@ -57,7 +57,7 @@ def read_transformer(path: Path) -> Transformer:
         raise InputError(f"{path} is not valid JSON ({error}). Give a Hugging Face config.json.") from None
     except (TypeError, AttributeError):
         raise InputError(f"{path} is not a JSON object. Give a Hugging Face config.json.") from None
-    kind = str(config.values.get("model_type", "(no model_type)"))
+    kind = str(config.values.get("model_type", "(no model_type)")).strip().lower()
     if kind not in ARCHITECTURES:
         raise InputError(
             f"the architecture {kind:.40} is not modelled. These are: {', '.join(ARCHITECTURES)}."

@@ -15,6 +15,8 @@ from collectors.text import read_text
 MOST_BYTES = 32 * 2**20
 MOST_TITLE_LINES = 20
 _SEPARATORS = ",;\t|"
+_COMMENT = r"#(?!N/A|NAME\?|[A-Z/0]+!)"
+"""A spreadsheet's errors start that way too."""
 _BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
 
 
@@ -68,9 +70,16 @@ class Table:
         return self.count(row, column) if isinstance(like, int) else self.number(row, column)
 
     def count(self, row: Row, column: str) -> int:
-        """A whole number has no decimals, so a mark before each three digits groups thousands."""
-        if re.fullmatch(r"\d{1,18}|[1-9]\d{0,2}([.,](?!000$)\d{3})+", text := row.cells[column], re.ASCII):
-            return int(text.replace(",", "").replace(".", ""))
+        """A whole number has no decimals, so a mark before each three digits groups thousands.
+
+        Only `3.000` might be a 3, and is so if every cell of its column is written that way.
+        """
+        if re.fullmatch(r"\d{1,18}|[1-9]\d{0,2}([.,]\d{3}){1,5}", text := row.cells[column], re.ASCII):
+            written = (each.cells[column] for each in self.rows if not each.is_blank(column))
+            if text.isdigit() or not all(re.fullmatch(r"\d+[.,]000", each) for each in written):
+                return int(text.replace(",", "").replace(".", ""))
+            if self.decimal_comma is None:
+                raise row.refuse(column, "written without the mark, which could be for decimals or thousands")
         if not (value := self.number(row, column)).is_integer():
             raise row.refuse(column, "a whole number")
         return int(value)
@@ -114,7 +123,7 @@ def read_table(path: str | Path, known: Collection[str], most_rows: float = math
         raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
     rows = []
     for line, cells in records:
-        if not any(cells) or cells == names or cells[0].startswith("#"):
+        if not any(cells) or cells == names or re.match(_COMMENT, cells[0]):
             continue
         if any(cells[len(header) :]):
             raise InputError(
@@ -134,6 +143,8 @@ def _fold(name: str) -> str:
 
 def _decimal_comma(rows: list[Row]) -> bool | None:
     for cell in (cell for row in rows for cell in row.cells.values()):
+        if millions := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})+", cell):
+            return millions[1] == "."
         found = re.fullmatch(r"[\d.,\s']*([.,])\d+", cell)
         if found and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+|[1-9]\d{0,2}(\.\d{3})+", cell):
             return found[1] == ","

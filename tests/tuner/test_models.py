@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 from collectors.errors import InputError
 from collectors.hugging_face import read_transformer
-from collectors.operator_tables import Request, read_prices
+from collectors.operator_tables import Request, read_prices, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.transformer import Shard
 from tuner.sizing.batch import Batch
@@ -136,6 +137,17 @@ def test_what_cannot_be_served_is_refused(tuner, flags, cause):
 def test_a_bad_config_is_refused_by_name(read, config, cause):
     with pytest.raises(InputError, match=cause):
         read(config)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [("512 3.000", [512, 3000]), ("4,096 3,000", [4096, 3000]), ("3.000 2.000", None), ("#DIV/0! 7", None)],
+)
+def test_a_count_is_never_guessed_or_dropped(tmp_path, cells, expected):
+    rows = "".join(f"{each};1\n" for each in cells.split())
+    (path := tmp_path / "r.csv").write_text(f"prompt_tokens;output_tokens\n{rows}")
+    with nullcontext() if expected else pytest.raises(InputError, match="line 2"):
+        assert [each.prompt_tokens for each in read_requests(path)] == expected
 
 
 def test_prices_read_as_people_write_them(tmp_path):
