@@ -30,7 +30,6 @@ def test_recalibration_doubts_a_model_that_is_sure_and_wrong():
     assert Recalibration.fit(list(zip(sure[truths], truths, strict=True))).apply(sure[5])[5] > 0.9
 
 
-@pytest.mark.xdist_group("transformers")
 def test_the_reward_is_proper_so_its_policy_learns_the_true_frequencies():
     from surrogate.llm.training import reinforced_loss
 

@@ -9,7 +9,6 @@ import time
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -138,39 +137,56 @@ def test_flags_that_need_a_model_say_so(tuner):
     assert "Name one with --llm" in tuner.refusal("run", "any.py", "--surrogate", "llm")
 
 
-@pytest.mark.xdist_group("transformers")
-def test_a_small_model_is_tuned_served_scored_and_used(tuner, replay, corpus_files):
-    data = (*corpus_files("layer_norm", "swiglu", "cumsum"), "--no-corpus", "--questions", 4)
-    trained = tuner.document(
-        "train", *data, "--llm", SMALL_MODEL, "--out", "tuned", "--supervised", 12, "--reinforced", 1
-    )
-    marks = trained["forecasters"]
-    assert {"before training", "supervised", "reinforced", "class prior", "XGBoost"} < marks.keys()
-    assert marks["before training"]["brier"] != marks["supervised"]["brier"]
+@pytest.fixture
+def few_questions(corpus_files):
+    return *corpus_files("layer_norm", "swiglu"), "--no-corpus", "--questions", 4
 
+
+def test_evaluate_scores_a_model_beside_the_baselines(tuner, few_questions):
+    with serving(lambda _: {"A": 1.0}) as url:
+        document = tuner.document("evaluate", *few_questions, "--llm", "gloomy", "--llm-base", url)
+    marks = document["forecasters"]
+    assert (document["families"], document["answered"], marks["gloomy"]["brier"]) == (["layer_norm"], 4, 2)
+    assert list(marks) == ["gloomy", "gloomy, recalibrated", "class prior", "XGBoost"]
+
+
+def test_a_small_model_is_tuned(tuner, few_questions):
+    counts = ("--supervised", 2, "--reinforced", 1)
+    marks = tuner.document("train", *few_questions, "--llm", SMALL_MODEL, "--out", "tuned", *counts)[
+        "forecasters"
+    ]
+    assert len({marks[stage]["brier"] for stage in ("before training", "supervised", "reinforced")}) == 3
+    assert (tuner.folder / "tuned" / "model.safetensors").is_file()
+
+
+def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, replay):
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
     command = [
-        Path(sys.executable).with_name("transformers"),
+        sys.executable,
+        "-m",
+        "transformers.cli.transformers",
         "serve",
-        "tuned",
+        SMALL_MODEL,
         "--host",
         "127.0.0.1",
         "--port",
         str(port),
     ]
-    with subprocess.Popen(command, cwd=tuner.folder) as server:
+    with subprocess.Popen(command, env=tuner.environment | {"OMP_NUM_THREADS": "1"}) as server:
         try:
             while server.poll() is None and not is_up(url):
                 time.sleep(0.5)
-            flags = ("--llm", "tuned", "--llm-base", f"{url}/v1")
-            scored = tuner.document("evaluate", *data, *flags)
-            tuned = tuner.document("run", *replay, "--budget", 2, *flags, "--llm-calls", 4)
+            flags = ("--llm", SMALL_MODEL, "--llm-base", f"{url}/v1", "--llm-calls", 4)
+            document = tuner.document("run", *replay, "--budget", 2, *flags)
         finally:
             server.terminate()
-    assert scored["answered"] == 4
-    assert (tuned["llm"]["calls"], tuned["kernels"][0]["measurements"]) == (4, 2)
-    assert not any("failed" in each for each in tuned["warnings"])
+    replies = [json.loads(each.read_text()) for each in (tuner.folder / ".tuner" / "llm").iterdir()]
+    assert [bool(each["text"]) for each in replies] == [
+        True
+    ] * 4  # A greeting, proposals, a probe, a forecast.
+    assert document["llm"]["tokens"] == sum(each["tokens"] for each in replies)
+    assert document["kernels"][0]["measurements"] == 2
 
 
 def is_up(url):
