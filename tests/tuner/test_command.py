@@ -217,3 +217,9 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "optuna", "torch", "triton"}
+
+
+def test_doctor_reports_versions_and_a_missing_gpu_without_failing(tuner, machine):
+    findings = {each["name"]: each for each in tuner.document("doctor")["findings"]}
+    assert findings["triton"]["found"].startswith(machine.triton_version)
+    assert (findings["GPU"]["found"], "Predictions work" in findings["GPU"]["cure"]) == (None, True)

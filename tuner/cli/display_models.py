@@ -44,14 +44,12 @@ def show_evaluation(evaluation: Evaluation, console: Console) -> None:
 
 
 def show_report(report: Report, console: Console) -> None:
-    risks = (f"wrong in surest {pct}%" for pct in COVERAGES_PCT[:-1])
-    table = plain_table("forecaster", "accuracy", "within a bin", "calibration error", "Brier", *risks)
+    table = plain_table("forecaster", "right", "near", "miscalibrated", "Brier", "risk")
     for name, each in report.forecasters.items():
         shares = (each.accuracy_pct, each.within_one_pct, each.calibration_error_pct)
-        table.add_row(
-            *(name, *(f"{pct:.1f}%" for pct in shares), f"{each.brier:.3f}"),
-            *(f"{each.risk_pct[str(pct)]:.0f}%" for pct in COVERAGES_PCT[:-1]),
-        )
+        risks = " ".join(f"{pct:2.0f}" for pct in each.risk_pct.values())
+        table.add_row(name, *(f"{pct:.1f}%" for pct in shares), f"{each.brier:.3f}", risks)
+    key = f"Near is within a bin. Risk is the percentage wrong among the surest {COVERAGES_PCT} percent."
     show_table(
-        console, f"{report.questions} questions on {len(report.families)} families left out", table, []
+        console, f"{report.questions} questions on {len(report.families)} families left out", table, [key]
     )

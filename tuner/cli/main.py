@@ -188,6 +188,19 @@ def gpus(as_json: Json = False) -> None:
         show_gpus(list_gpus(), open_console(as_json))
 
 
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Report versions, the GPU, and what is missing."""
+    from tuner.cli.display import plain_table
+    from tuner.doctor import examine
+
+    findings, table = examine(), plain_table("", "", "")
+    for each in findings:
+        table.add_row(each.name, each.found or "missing", each.cure)
+    open_console(as_json).print(table, soft_wrap=False)
+    finish(as_json and {"findings": to_json(findings)}, all(each.found for each in findings if each.required))
+
+
 for _name, _command in (sizing.COMMANDS | deploying.COMMANDS | data.COMMANDS).items():
     app.command(_name)(_command)
 

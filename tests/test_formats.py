@@ -1,0 +1,44 @@
+"""What users have stored must open in every later release. A sample in `formats/` is never rewritten."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from collectors.dataset import read_rows
+from hardware_specs import load_gpu
+from surrogate.storage import load_model
+from tuner.deploy.export import read_winners
+from tuner.store import Context, Store, stored_winners
+
+SAMPLES = Path(__file__).with_name("formats")
+CONFIG = {"BLOCK": 512, "num_warps": 2}
+
+
+def test_store_2_and_winners_1(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "results.sqlite")) as database:
+        database.executescript((SAMPLES / "store-2.sql").read_text())
+    [trial] = Store(path).load(
+        Context("scale", "f1", "float32[4096]", "n=4096", "H100", "3.6.0", "cold", "gpu")
+    )
+    assert (trial.config, trial.time_us, trial.proposer) == (CONFIG, 5.0, "llm")
+    [winner] = read_winners(SAMPLES / "winners-1.json")
+    assert (winner.config, winner.site, winner.baseline_us) == (CONFIG, "kernel:0123", 7.5)
+    assert stored_winners(path) == [winner]
+
+
+def test_spec_1():
+    gpu = load_gpu(str(SAMPLES / "spec-1.toml"))
+    assert (gpu.sm_count, gpu.correction, gpu.calibration_rows) == (144, {"constant": 0.1}, 90)
+    assert gpu.dram_bandwidth_gb_s == 2 * load_gpu("H100").dram_bandwidth_gb_s
+
+
+def test_dataset_1_and_model_1():
+    """The sample model doubles every analytical time."""
+    rows, model = read_rows([SAMPLES / "dataset-1.parquet"]), load_model(SAMPLES / "model-1.zip")
+    assert [(each.family, each.gpu) for each in rows] == [("swiglu", "H100")] * 2
+    forecasts = model.forecast([(each.workload, each.options, each.facts) for each in rows], load_gpu("H100"))
+    for row, forecast in zip(rows, forecasts, strict=True):
+        assert forecast.time_us == pytest.approx(2 * forecast.analytical_us, rel=1e-3)
+        assert forecast.analytical_us == pytest.approx(row.time_us, rel=0.5)

@@ -1,0 +1,82 @@
+"""`tuner doctor`: what is installed, which GPU there is, and what is missing."""
+
+import os
+import platform
+import re
+import shutil
+from dataclasses import dataclass
+from importlib import metadata
+
+from collectors.capture import Machine, Workshop
+from collectors.errors import InputError, RunError
+from tuner.target import local_spec
+
+_EXTRAS = {"llm": "--llm", "llm-training": "train --llm", "ray": "--ray", "amd": "power on AMD GPUs"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    found: str | None
+    cure: str = ""
+    required: bool = False
+
+
+def examine() -> list[Finding]:
+    findings = [
+        Finding("python", platform.python_version()),
+        Finding("tuner", _version("tuner")),
+        *_packages(),
+    ]
+    try:
+        with Workshop() as workshop:
+            return [*findings, *_hardware(workshop.machine())]
+    except RunError as error:
+        return [*findings, Finding("compiler", None, str(error), required=True)]
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _packages() -> list[Finding]:
+    """XGBoost and torch's Triton come under more than one name."""
+    findings = []
+    for requirement in (_version("tuner") and metadata.requires("tuner")) or ():
+        name, extra = (
+            re.split(r"[^\w-]", requirement)[0],
+            re.search(r"""extra == ['"]([\w-]+)""", requirement),
+        )
+        found = next(filter(None, map(_version, (name, name.removesuffix("-cpu"), f"{name}-rocm"))), None)
+        if not extra:
+            findings.append(Finding(name, found, "" if found else f"Run: pip install {name}", required=True))
+        elif extra[1] in _EXTRAS:
+            findings.append(
+                Finding(name, found, "" if found else f"For {_EXTRAS[extra[1]]}: pip install {name}")
+            )
+    return findings
+
+
+def _hardware(machine: Machine) -> list[Finding]:
+    if not machine.gpu_name:
+        cause = (
+            "This torch is built for the CPU alone" if "+cpu" in machine.torch_version else "torch finds none"
+        )
+        return [Finding("GPU", None, f"{cause}. Predictions work, and measurements do not.")]
+    try:
+        known = local_spec(machine)
+        borrowed = (
+            "It is borrowed. `tuner calibrate` writes one for this GPU." if known and known.based_on else ""
+        )
+        spec = Finding("spec", (known.based_on or known.name) if known else None, borrowed)
+    except InputError as error:
+        spec = Finding("spec", None, str(error))
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return [
+        Finding("GPU", f"{machine.gpu_name}, {machine.target}, driver {machine.driver_version or 'unknown'}"),
+        spec,
+        Finding("C compiler", compiler, "" if compiler else "Triton needs one: install gcc.", required=True),
+    ]
