@@ -150,6 +150,7 @@ def test_evaluate_scores_a_model_beside_the_baselines(tuner, few_questions):
     assert list(marks) == ["gloomy", "gloomy, recalibrated", "class prior", "XGBoost"]
 
 
+@pytest.mark.xdist_group("small model")
 def test_a_small_model_is_tuned(tuner, few_questions):
     counts = ("--supervised", 2, "--reinforced", 1)
     marks = tuner.document("train", *few_questions, "--llm", SMALL_MODEL, "--out", "tuned", *counts)[
@@ -159,6 +160,7 @@ def test_a_small_model_is_tuned(tuner, few_questions):
     assert (tuner.folder / "tuned" / "model.safetensors").is_file()
 
 
+@pytest.mark.xdist_group("small model")
 def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, replay):
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
@@ -173,7 +175,7 @@ def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, replay):
         "--port",
         str(port),
     ]
-    with subprocess.Popen(command, env=tuner.environment | {"OMP_NUM_THREADS": "1"}) as server:
+    with subprocess.Popen([*command, "--dtype", "float32"]) as server:
         try:
             while server.poll() is None and not is_up(url):
                 time.sleep(0.5)

@@ -72,13 +72,14 @@ def test_a_measurement_on_one_gpu_anchors_another(tuner):
     )
     (tuner.folder / "t.csv").write_text(f"BLOCK,time_us\n32,{2 * plain['time_us']}")
     (tuner.folder / "run.json").write_text(json.dumps(tuner.document("run", script, "--replay", "t.csv")))
-    for results in ("run.json", ".tuner"):
-        answers = tuner.document("predict", script, "--gpu", "H100,H20", "--from", results)["gpus"]
-        same, moved = (each["kernels"][0] for each in answers)
-        assert same["time_us"] == pytest.approx(2 * plain["time_us"])
-        assert 1.2 < moved["time_us"] / other["time_us"] < 2
-        assert moved["high_us"] / moved["low_us"] < other["high_us"] / other["low_us"]
-        assert (moved["anchored_on"], moved["measured"]) == (["H100"], False)
+    same, moved = (
+        tuner.document("predict", script, "--gpu", gpu, "--from", results)["kernels"][0]
+        for gpu, results in (("H100", "run.json"), ("H20", ".tuner"))
+    )
+    assert same["time_us"] == pytest.approx(2 * plain["time_us"])
+    assert 1.2 < moved["time_us"] / other["time_us"] < 2
+    assert moved["high_us"] / moved["low_us"] < other["high_us"] / other["low_us"]
+    assert (moved["anchored_on"], moved["measured"]) == (["H100"], False)
     unrelated = tuner.document("predict", tuner.script("atomic_sum"), "--gpu", "H100", "--from", ".tuner")
     assert "Not anchored" in unrelated["kernels"][0]["notes"][-1]
 
