@@ -89,7 +89,8 @@ def test_a_proposal_outside_the_inferred_range_joins_the_candidates(tuner):
 
     def answer(request):
         prompts.append(request["messages"][-1]["content"])
-        return json.dumps({"configs": [{"BLOCK": 32768, "num_warps": 32}, {"BLOCK": "__import__('os')"}]})
+        configs = [{"BLOCK": "__import__('os')"}, {"BLOCK": 32768, "num_warps": 32}, {"BLOCK": 65536}]
+        return json.dumps({"configs": configs})[:-5]  # As if it had run out of tokens.
 
     flags = (tuner.script("in_place"), "--space", "num_warps=32", "--constraint", "BLOCK > 16384")
     with serving(answer) as url:

@@ -3,6 +3,7 @@
 import inspect
 import json
 import linecache
+import re
 import tokenize
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -22,7 +23,7 @@ TRIALS_BETWEEN_ROUNDS, MOST_ROUNDS = 5, 4
 LARGEST_VALUE, MOST_STAGES = 65536, 12
 SYSTEM = (
     f"You tune Triton kernels. Propose up to {PROPOSALS} untried configurations that may be faster. "
-    'Answer only with JSON: {"configs": [{"NAME": VALUE, ...}, ...]}.'
+    'Answer only with JSON on one line: {"configs": [{"NAME": VALUE, ...}, ...]}.'
 )
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 
@@ -51,12 +52,14 @@ class LlmProposer:
         if not (self.pending and self.pending.done()):
             return []
         reply, self.pending = self.pending.result(), None
-        given = json_in(reply.text).get("configs") if reply else []
-        if not isinstance(given, list):
+        # Each flat object by itself, so that a reply that was cut short keeps its whole ones.
+        given = [
+            each for text in re.findall(r"{[^{}]*}", reply.text if reply else "") if (each := json_in(text))
+        ]
+        if reply and not given:
             self._client.warn(
                 "The language model declined to propose, or was malformed. Those replies are ignored."
             )
-            return []
         checked = (
             validated(each, leader.config, self._pool.launch, self._pool.space) for each in given[:PROPOSALS]
         )
