@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from collectors.errors import InputError
@@ -75,14 +76,23 @@ class Table:
         Only `3.000` might be a 3, and is so if every cell of its column is written that way.
         """
         if re.fullmatch(r"\d{1,18}|[1-9]\d{0,2}([.,]\d{3}){1,5}", text := row.cells[column], re.ASCII):
-            written = (each.cells[column] for each in self.rows if not each.is_blank(column))
-            if text.isdigit() or not all(re.fullmatch(r"\d+[.,]000", each) for each in written):
+            if text.isdigit() or column not in self._padded_columns:
                 return int(text.replace(",", "").replace(".", ""))
             if self.decimal_comma is None:
                 raise row.refuse(column, "written without the mark, which could be for decimals or thousands")
         if not (value := self.number(row, column)).is_integer():
             raise row.refuse(column, "a whole number")
         return int(value)
+
+    @cached_property
+    def _padded_columns(self) -> set[str]:
+        return {
+            column
+            for column in self.columns
+            if all(
+                row.is_blank(column) or re.fullmatch(r"\d+[.,]000", row.cells[column]) for row in self.rows
+            )
+        }
 
 
 def parse_flag(text: str) -> bool | None:

@@ -21,7 +21,7 @@ from tuner.search.pool import Pool
 from tuner.search.prediction import best_compiled
 from tuner.search.space import script_configs, space_of_rows
 from tuner.second_opinion import SecondOpinion
-from tuner.sizing.script import predict_calls
+from tuner.sizing.script import Total, predict_calls
 from tuner.standings import Implementation, Standings
 from tuner.target import choose_target
 
@@ -157,14 +157,9 @@ def _forecast(name: str, script: Script, workshop: Workshop, gpu: GpuSpec, model
 
 
 def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str) -> Implementation:
-    """Errors of one implementation's kernels are taken to go together, so their intervals add."""
     operators, unmodelled = predict_calls(capture, gpu)
     parts = [
-        [
-            each.calls * time_us
-            for time_us in (each.time_us, each.low_us, each.high_us, each.speed_of_light_us)
-        ]
-        for each in operators
+        (each.calls, each.time_us, each.low_us, each.high_us, each.speed_of_light_us) for each in operators
     ]
     for launch in capture.launches:
         configs = script_configs(launch, {})
@@ -175,19 +170,16 @@ def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str)
         if not (forecast := best.estimate):
             return Implementation(name, detail=f"{launch.kernel} has no forecast: {best.analysis.detail}")
         floor_us = float(model.batch([pool.case(best)], gpu, method).floor_us()[0])
-        parts.append(
-            [launch.calls * each for each in (forecast.time_us, forecast.low_us, forecast.high_us, floor_us)]
-        )
+        parts.append((launch.calls, forecast.time_us, forecast.low_us, forecast.high_us, floor_us))
     if not parts and unmodelled:
         return Implementation(name, detail=f"there is no forecast for {', '.join(unmodelled)}")
     if not parts:
         return Implementation(name, Status.WRONG_RESULT, "it does no work on the GPU")
-    time_us, low_us, high_us, _ = map(sum, zip(*parts, strict=True))
     # Fusing can spare all but the costliest step, and half of that may stay in a cache.
-    floor_us = max(each[3] for each in parts) / 2
+    floor_us = max(calls * least_us for calls, *_, least_us in parts) / 2
     left_out = f"the forecast leaves out {', '.join(unmodelled)}" if unmodelled else ""
     return Implementation(
-        name, Status.OK, capture.failure or left_out, time_us, low_us, high_us, speed_of_light_us=floor_us
+        name, Status.OK, capture.failure or left_out, **vars(Total.of(parts)), speed_of_light_us=floor_us
     )
 
 

@@ -22,16 +22,16 @@ from tuner.deploy.patch import digest_of
 from tuner.request import Request
 from tuner.results import Decision, KernelResult, Load, Trial
 from tuner.rig import Rig
-from tuner.search import llm_proposer
 from tuner.search.advisor import Advisor
 from tuner.search.allotment import saving_us
 from tuner.search.constraints import parse_constraint
 from tuner.search.finals import Verdict, finals_s, settle
 from tuner.search.inference import infer_space
+from tuner.search.llm_proposer import validated
 from tuner.search.loop import Search
 from tuner.search.memory import Memory, remember
 from tuner.search.overrides import typed_overrides
-from tuner.search.pool import Pool
+from tuner.search.pool import LLM, Pool
 from tuner.search.prediction import predict_best
 from tuner.search.proposers import Listed, Neighbours, Proposer, Sampler
 from tuner.search.space import Space, own_configs, space_of_rows
@@ -258,10 +258,7 @@ class Job:
                 for trial in saved
                 if trial.config in own
                 or (set(trial.config) == set(pool.space.values) and pool.space.holds(trial.config))
-                or (
-                    trial.proposer == llm_proposer.NAME
-                    and llm_proposer.validated(trial.config, own[0], launch, pool.space)
-                )
+                or (trial.proposer == LLM and validated(trial.config, own[0], launch, pool.space))
             ]
             search.resume(sorted(usable, key=lambda trial: trial.config not in own[:1]), self.budget)
             setting.observer.resumed(search.trials)

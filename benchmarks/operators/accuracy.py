@@ -26,7 +26,8 @@ from perfmodel.operators.operator import Operator
 from perfmodel.operators.transformer import Shard
 from surrogate.storage import shipped_operator_model
 from tuner.sizing.batch import Batch
-from tuner.sizing.inference import Host, infer
+from tuner.sizing.host import Host
+from tuner.sizing.inference import infer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -60,7 +60,7 @@ def library_of(source, usual):
 
 
 def attention(rows, phase, gpu, table="aiconfigurator attention"):
-    usual = rows.kernel_source.mode()[0] if gpu != "RTX-PRO-6000" else "flashinfer"
+    usual = rows.kernel_source.mode()[0]
     for (source, dtype, stored), each in rows.groupby(["kernel_source", "attn_dtype", "kv_cache_dtype"]):
         yield (
             each,

@@ -52,7 +52,7 @@ class Sample:
         self.parts, self.group = Parts.of(self.cost, series.eager), group_of(self.cost)
         shapes = np.column_stack([getattr(operator, name) for name in SIZE_FIELDS]).astype(int).tolist()
         self.held_back = np.array([hash(tuple(each)) % HELD_BACK_EVERY == 0 for each in shapes])
-        self.fitted = np.flatnonzero(~self.held_back)[:MOST_FITTED_ROWS]
+        self.fitted = ~self.held_back & (np.cumsum(~self.held_back) <= MOST_FITTED_ROWS)
         self.weight = min(1.0, len(rows) / 500) ** 0.5
 
 
@@ -81,9 +81,7 @@ class _Table:
         self.families = np.repeat([each.series.gpu.family for each in samples], sizes)
         self.weights = np.repeat([each.weight / len(each.times_us) for each in samples], sizes)
         self.held_back = np.concatenate([each.held_back for each in samples])
-        self.fitted = np.concatenate(
-            [np.isin(np.arange(len(each.times_us)), each.fitted) for each in samples]
-        )
+        self.fitted = np.concatenate([each.fitted for each in samples])
         self.ends = np.cumsum(sizes)[:-1]
 
     def fit(self, rows: Any, targets: Floats, settings: Settings) -> Trees:

@@ -14,7 +14,8 @@ from collectors.operator_tables import Request, read_prices, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.transformer import Shard
 from tuner.sizing.batch import Batch
-from tuner.sizing.inference import Host, infer
+from tuner.sizing.host import Host
+from tuner.sizing.inference import infer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CONFIG, WORKLOAD = EXAMPLES / "llama-8b.json", ("--workload", EXAMPLES / "requests.csv")

@@ -25,8 +25,7 @@ def _show(console: Console, title: str, groups: Sequence[Group], with_basis: boo
     for group in groups:
         rows = f"{group.scores[models[0]].rows:,}"
         table.add_row(group.name, *[str(group.basis)] * with_basis, rows, *map(_cell, group.scores.values()))
-    console.print(f"\n{title}", style="bold")
-    console.print(table, soft_wrap=False)
+    show_table(console, title, table, [])
 
 
 def show_evaluation(evaluation: Evaluation, console: Console) -> None:

@@ -13,6 +13,7 @@ from collectors.whole_file import write_whole
 from hardware_specs import list_gpus, load_gpu
 from perfmodel.records import to_json
 from tuner.cli.options import GPU_HELP, Gpu, Json, finish, open_console, split_gpus
+from tuner.sizing.host import Host
 
 if TYPE_CHECKING:
     from perfmodel.operators.transformer import Transformer
@@ -80,14 +81,14 @@ def model(
     weights: Weights = None,
     kv_dtype: KvDtype = None,
     graphs: Graphs = True,
-    launch_us: LaunchUs = 10,
-    step_us: StepUs = 500,
+    launch_us: LaunchUs = Host.launch_us,
+    step_us: StepUs = Host.step_us,
     as_json: Json = False,
 ) -> None:
     """Predict a language model's time, memory and power for a batch of requests."""
     from perfmodel.operators.transformer import Shard
     from tuner.cli.display_sizing import show_inference
-    from tuner.sizing.inference import Host, infer
+    from tuner.sizing.inference import infer
 
     transformer, batch = _read(config, workload, weights, kv_dtype)
     [inference] = infer([Shard(transformer, tp, pp)], batch, load_gpu(gpu), Host(graphs, launch_us, step_us))
@@ -112,15 +113,14 @@ def compare(
     weights: Weights = None,
     kv_dtype: KvDtype = None,
     graphs: Graphs = True,
-    launch_us: LaunchUs = 10,
-    step_us: StepUs = 500,
+    launch_us: LaunchUs = Host.launch_us,
+    step_us: StepUs = Host.step_us,
     as_json: Json = False,
 ) -> None:
     """Find the cheapest GPU and parallelism that meet limits on a model's latency."""
     from collectors.operator_tables import read_prices
     from tuner.cli.display_sizing import show_comparison
     from tuner.sizing import compare as comparing
-    from tuner.sizing.inference import Host
 
     if plot and (not prices or plot.suffix.lower() not in PLOT_KINDS):
         raise InputError(f"--plot needs --prices, and a name that ends in {' or '.join(PLOT_KINDS)}.")

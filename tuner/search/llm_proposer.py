@@ -14,10 +14,9 @@ from perfmodel.advice import advise
 from surrogate.llm.client import Client, Reply, json_in
 from surrogate.llm.prompts import MOST_SOURCE_CHARACTERS
 from tuner.results import Trial
-from tuner.search.pool import Candidate, Pool
+from tuner.search.pool import LLM, Candidate, Pool
 from tuner.search.space import OPTIONS, Space
 
-NAME = "llm"
 PROPOSALS, TOKENS_PER_VALUE, SHOWN_TRIALS = 6, 12, 5
 TRIALS_BETWEEN_ROUNDS, MOST_ROUNDS = 5, 4
 LARGEST_VALUE, MOST_STAGES = 65536, 12
@@ -64,7 +63,7 @@ class LlmProposer:
             validated(each, leader.config, self._pool.launch, self._pool.space) for each in given[:PROPOSALS]
         )
         return self._pool.offer(
-            [each for each in checked if each and (self._rows is None or each in self._rows)], NAME
+            [each for each in checked if each and (self._rows is None or each in self._rows)], LLM
         )
 
 

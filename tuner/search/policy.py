@@ -11,7 +11,6 @@ import numpy as np
 from collectors.launch import Config, Status
 from surrogate.online import Belief, Points, Prior
 from tuner.results import Trial
-from tuner.search import llm_proposer
 from tuner.search.advisor import Advisor
 from tuner.search.memory import Memory
 from tuner.search.pool import Candidate, Pool
@@ -99,7 +98,7 @@ class Policy:
 
     def _bar(self, candidate: Candidate) -> str | None:
         space = self.pool.space
-        if not space.holds(candidate.config) and candidate.proposer != llm_proposer.NAME:
+        if not self.pool.in_space(candidate):
             return "it is outside the space"
         if candidate.pruned:
             return "the script prunes it"

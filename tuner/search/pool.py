@@ -16,6 +16,9 @@ from surrogate.model import Model
 from surrogate.storage import shipped_model
 from tuner.search.space import Space, tiling_of
 
+LLM = "llm"
+"""The one proposer whose values may lie outside the inferred ranges."""
+
 
 @dataclass(eq=False)
 class Candidate:
@@ -103,6 +106,9 @@ class Pool:
         ready = [each for config in configs if (each := self._candidates.get(config_key(config)))]
         self.compile(new := [each for each in ready if not each.build])
         return new
+
+    def in_space(self, candidate: Candidate) -> bool:
+        return self.space.holds(candidate.config) or candidate.proposer == LLM
 
     def plan(self, candidate: Candidate) -> Plan | None:
         workload = candidate.analysis.workload

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from collectors.launch import Config
 from tuner.answers import Prediction
 from tuner.results import Choice
-from tuner.search import llm_proposer
 from tuner.search.advisor import Advisor
 from tuner.search.finals import Verdict
 from tuner.search.pool import Candidate, Pool
@@ -81,8 +80,7 @@ def predict_best(
 
 
 def _inside(pool: Pool) -> list[Candidate]:
-    allowed = (each for each in pool.candidates if not each.pruned)
-    return [each for each in allowed if pool.space.holds(each.config) or each.proposer == llm_proposer.NAME]
+    return [each for each in pool.candidates if pool.in_space(each) and not each.pruned]
 
 
 def _choice(candidate: Candidate | None) -> Choice | None:

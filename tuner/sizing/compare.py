@@ -8,7 +8,8 @@ from collectors.errors import InputError
 from hardware_specs import GpuSpec, SpecError
 from perfmodel.operators.transformer import Shard, Transformer
 from tuner.sizing.batch import Batch
-from tuner.sizing.inference import Host, Inference, check_fit, infer
+from tuner.sizing.host import Host
+from tuner.sizing.inference import Inference, check_fit, infer
 
 DEGREES = (1, 2, 4, 8, 16)
 

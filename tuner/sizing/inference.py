@@ -13,20 +13,12 @@ from surrogate.arrays import Floats
 from surrogate.forecast import Basis
 from surrogate.storage import shipped_operator_model
 from tuner.sizing.batch import Batch
+from tuner.sizing.host import Host
 
 USABLE_SHARE, RUNTIME_BYTES = 0.97, 2**30
 """Of a GPU's memory, what its driver offers; and what the libraries take for themselves."""
 _LAUNCHES = {"attention": 2, "experts": 6}
 _GIB = 2**30
-
-
-@dataclass(frozen=True)
-class Host:
-    graphs: bool = True
-    launch_us: float = 10.0
-    """Without graphs, for each kernel."""
-    step_us: float = 500.0
-    """The engine's own work between two steps, during which the GPU waits."""
 
 
 @dataclass(frozen=True)
