@@ -18,7 +18,7 @@ from surrogate.compiler_fit import refit_compilers
 from surrogate.examples import batches
 from surrogate.samples import log_times, table_numbers, thinned, timed
 from surrogate.scores import score
-from tuner.datasets import load_samples
+from tuner.collecting.datasets import load_samples
 
 ROWS_PER_TABLE = 12
 BOUNDED = [each for each in fields(Calibration) if "bounds" in each.metadata]

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from collectors.capture import Workshop, find_script
-from collectors.device import Device
+from collectors.devices.device import Device
 from collectors.launch import Measurement
 from hardware_specs import load_gpu
 from tuner.search.inference import infer_space
@@ -59,7 +59,7 @@ def search_once(budget, name):
         space = infer_space(launch, capture.compiler, gpu, COMMON | SPACES[name])
         pool = Pool(launch, space, capture.compiler, gpu)
         search = Search(pool, [Sampler(0), Neighbours()], MadeUp(pool), lambda trial: None, repeatable=False)
-        search.run(own_configs(launch, space), int(budget))
+        search.run(own_configs(launch, space.values), int(budget))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
         f"10^{math.log10(combinations(space.values)):.0f}: {time.monotonic() - start:.0f} s,",

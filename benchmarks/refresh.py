@@ -13,7 +13,7 @@ from collectors.capture import Workshop
 from collectors.dataset import files_of, read_rows, write_rows
 from collectors.families import corpus
 from hardware_specs import load_gpu
-from tuner.datasets import built_in_dataset
+from tuner.collecting.datasets import built_in_dataset
 from tuner.search.space import tiling_of
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import optuna
 from peers import optuna_search
 
-from collectors.device import Device
+from collectors.devices.device import Device
 from collectors.launch import Analysis, Build, Measurement, config_key
 from perfmodel.calibration import shipped
 from surrogate.conformal import CrossFit
@@ -22,7 +22,7 @@ from surrogate.examples import Examples
 from surrogate.model import Tiers
 from surrogate.samples import thinned, timed
 from surrogate.storage import choose_model
-from tuner.datasets import load_samples
+from tuner.collecting.datasets import load_samples
 from tuner.search.ask_tell import Tuning
 from tuner.search.loop import Search, Strategy
 from tuner.search.memory import Memory

@@ -102,7 +102,7 @@ def timed(*command, patience_s=None):
 
 def retime(script, configs):
     from collectors.capture import Workshop, find_script
-    from collectors.gpu import LocalGpu, Station
+    from collectors.devices.gpu import LocalGpu, Station
     from hardware_specs import load_gpu
 
     with Workshop() as workshop:
@@ -127,7 +127,7 @@ def main():
         )
     flags = [f"--space={name}={','.join(map(str, values))}" for name, values in values_of(configs).items()]
     results = {}
-    timed("-c", "import torch, triton, xgboost, tuner.run; print(0)")  # None pays for a cold disk.
+    timed("-c", "import torch, triton, xgboost, tuner.tuning.run; print(0)")  # None pays for a cold disk.
     for name, own in (("tuner", flags), ("tuner, inferred space", [])):
         wall_s, document = timed("-m", "tuner", "run", "--budget=50", "--json", options.script, *own)
         results[name] = wall_s, document["kernels"][0]["best"]["config"]

@@ -18,10 +18,10 @@ from contextlib import closing
 from pathlib import Path
 
 from collectors.capture import Workshop, find_script
-from collectors.gpu import LocalGpu, Station
-from collectors.replay import Replay
+from collectors.devices.gpu import LocalGpu, Station
+from collectors.devices.replay import Replay
 from hardware_specs import load_gpu
-from tuner.cli.display import format_config
+from tuner.formatting import format_config
 
 
 def tune(script, folder):

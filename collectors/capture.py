@@ -1,6 +1,7 @@
 """Runs a user's script in a child process and finds its launches."""
 
 import math
+import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from perfmodel.operators.operator import Operator
 from perfmodel.records import from_json, to_json
 
 JUDGE_TIMEOUT_S = 300.0
+MOST_SCRIPT_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,8 @@ class Workshop:
         except WorkerTimeout:
             raise RunError(f"the time was up before {scripts[0].path} had run. Raise --time-limit.") from None
         except WorkerDied as error:
-            raise InputError(
-                f"{scripts[0].path} did not finish: {error}. Check that it runs by itself."
-            ) from None
+            cure = "Check that it runs by itself, and that it ends without `os._exit` or `os.exec`."
+            raise InputError(f"{scripts[0].path} did not finish: {error}. {cure}") from None
         launches = [
             from_json(Launch, launch) for launch in reply["launches"] if hosts or not launch["choices"]
         ]
@@ -165,6 +166,12 @@ def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0
     if not Path(path).is_file():
         cause = "is a folder" if Path(path).is_dir() else "does not exist"
         raise InputError(f"the script {path} {cause}. Give the path of a Python file that launches a kernel.")
+    if Path(path).stat().st_size > MOST_SCRIPT_BYTES:
+        raise InputError(
+            f"{path} is over {MOST_SCRIPT_BYTES >> 20} MB, too large for a script. Is it the right file?"
+        )
+    if not os.access(path, os.R_OK):
+        raise InputError(f"the script {path} cannot be read. Check its permissions.")
     whole, text = str(Path(path).resolve()), Path(path).read_bytes()
     defined = set(re.findall(rb"^(?:class|def) (\w+)", text, re.MULTILINE))
     if (

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
+from collectors.files.whole_file import check_writable, whole_file
 from collectors.launch import Config, Status
-from collectors.whole_file import whole_file
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.records import from_json, to_json
 from perfmodel.workload import Workload
@@ -73,17 +73,14 @@ def write_rows(path: Path, rows: Sequence[Row], compression_level: int = 3) -> N
         else:
             kind = pa.bool_() if each.type is bool else pa.float32() if each.default is None else pa.string()
             columns[each.name] = pa.array(values, kind)
-    try:
-        with whole_file(path) as partial:
-            pq.write_table(
-                pa.table(columns, metadata={_FORMAT_KEY: str(FORMAT)}),
-                partial,
-                compression="zstd",
-                compression_level=compression_level,
-                dictionary_pagesize_limit=2**30,
-            )
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error}. Free some space, or choose another place.") from None
+    with whole_file(path, "Free some space, or choose another place.") as partial:
+        pq.write_table(
+            pa.table(columns, metadata={_FORMAT_KEY: str(FORMAT)}),
+            partial,
+            compression="zstd",
+            compression_level=compression_level,
+            dictionary_pagesize_limit=2**30,
+        )
 
 
 def _encoded(records: Sequence[Any]) -> Any:
@@ -106,6 +103,7 @@ def make_folder(folder: Path) -> Path:
         raise InputError(
             f"cannot make the folder {folder}: {error.strerror}. Choose another --out."
         ) from None
+    check_writable(folder / ".rows", "--out")
     return folder
 
 

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The input was fine, but the work could not be done."""
+
+
+class DiskFault(RunError):
+    """A compile failed for want of a sound cache or of space. That says nothing about the configuration."""

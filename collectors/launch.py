@@ -17,10 +17,17 @@ CONFIG_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 """What `triton.Config` takes as keywords, and not in its dictionary."""
 UNSET_OPTIONS = {"num_ctas": 1, "maxnreg": 0, "waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
 """The value that leaves each to the compiler. Triton itself writes None for no `maxnreg`."""
+MOST_CANDIDATES = 100_000
+"""In a list to rank, or in a table to replay."""
 
 
 def config_key(config: Config) -> ConfigKey:
     return tuple(sorted(config.items()))
+
+
+def without_zero_cap(config: Config) -> dict[str, Setting]:
+    """Triton refuses a `maxnreg` of 0, which is our word for no cap."""
+    return {name: value for name, value in config.items() if name != "maxnreg" or value != 0}
 
 
 class Status(StrEnum):

@@ -20,12 +20,14 @@ from typing import Any
 from collectors.errors import InputError, RunError
 from collectors.launch import Measurement, Status
 
+FAREWELL_S = 20.0
+
 
 def child_command(module: str, argument: str) -> list[str]:
     """Runs `main(argument)` from a module of `collectors.child`, with a clean `sys.path`."""
     code = (
-        f"import sys; sys.path.insert(0, sys.argv[1]); from collectors.child.{module} import main; "
-        "del sys.path[0]; main(sys.argv[2])"
+        "import sys; sys.path.insert(0, sys.argv[1]); import collectors, hardware_specs, perfmodel; "
+        f"del sys.path[0]; from collectors.child.{module} import main; main(sys.argv[2])"
     )
     return [sys.executable, "-u", "-P", "-c", code, str(Path(__file__).resolve().parents[1]), argument]
 
@@ -90,12 +92,12 @@ class Worker:
         if self.connection.closed:
             return "ended"
         self.connection.close()
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, signal.SIGKILL)
-        code = self._reap()
+        code = self._end()
         return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
 
-    def _reap(self) -> int:
+    def _end(self) -> int:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
         with contextlib.suppress(RunError):
             return int(self._parent.call("reap", pid=self.pid)) if self._parent else 0
         return -signal.SIGKILL
@@ -114,5 +116,11 @@ class Nursery(Worker):
             )
         super().__init__(Connection(ours.detach()), self._process.pid, None)
 
-    def _reap(self) -> int:
-        return self._process.wait()
+    def _end(self) -> int:
+        """It ends its descendants first: see `collectors.child.descendants`."""
+        self._process.terminate()
+        try:
+            return self._process.wait(FAREWELL_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            return self._process.wait()

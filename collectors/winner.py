@@ -1,6 +1,8 @@
 """A configuration that was measured and checked, with the call that it is for."""
 
+import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 
 from collectors.launch import Config
 
@@ -26,3 +28,11 @@ class Winner:
     """`file:line`."""
     source_digest: str
     """Of that whole file."""
+
+
+def digest_of(source: str) -> str:
+    """`source` is `file:line`. Empty if the file cannot be read."""
+    try:
+        return hashlib.sha256(Path(source.rpartition(":")[0]).read_bytes()).hexdigest()[:24]
+    except OSError:
+        return ""

@@ -11,16 +11,23 @@ FORMAT = 1
 MAX_FILE_BYTES = 1_000_000
 
 
-def read_table(path: Path) -> dict[str, Any]:
-    """Return the file's table with lower-case keys and without `format`. The caller names the file."""
+class NotToml(SpecError):
+    """The file was read, and is something else."""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return the file's table with lower-case keys. The caller names the file."""
     try:
-        table = _lower_keys(tomllib.loads(_read_text(path)))
+        return _lower_keys(tomllib.loads(_read_text(path)))
     except SpecError:
         raise
     except (ValueError, RecursionError) as error:
-        raise SpecError(
+        raise NotToml(
             f"not valid TOML ({error}). Write one `key = value` to a line, with text in quotes."
         ) from error
+
+
+def without_format(table: dict[str, Any]) -> dict[str, Any]:
     version = table.pop("format", FORMAT)
     if type(version) is not int or version < 1:
         raise SpecError(f"format is {version!r}, which is no format number. Write `format = {FORMAT}`.")
@@ -41,7 +48,7 @@ def _read_text(path: Path) -> str:
     try:
         return content.decode(_encoding(content)).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        raise SpecError("is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+        raise NotToml("is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
 
 
 def _encoding(content: bytes) -> str:

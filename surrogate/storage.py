@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
-from collectors.whole_file import whole_file
+from collectors.files.whole_file import whole_file
 from perfmodel.records import Record, from_json, to_json
 from surrogate.model import Model
 from surrogate.operators.model import OperatorModel
@@ -49,12 +49,9 @@ def save_model(model: Model | OperatorModel, path: Path) -> None:
         return name
 
     manifest = json.dumps({"format": FORMAT, "model": to_json(model)}, indent=1, default=set_aside)
-    try:
-        with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-            for name, content in {_MANIFEST: manifest.encode(), **members}.items():
-                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. Choose another --out.") from None
+    with whole_file(path, "Choose another --out.") as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, content in {_MANIFEST: manifest.encode(), **members}.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 
 
 def load_model(path: Path) -> Model:

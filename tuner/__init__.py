@@ -1,34 +1,25 @@
 """Tune and predict Triton kernels. The names in `__all__` are the public API; see docs/reference.md."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from collectors.errors import InputError, RunError
-from hardware_specs import SpecError
+from tuner.imports import import_ours
 
 if TYPE_CHECKING:
+    from collectors.errors import InputError, RunError
     from collectors.params import param
-    from tuner.api import check, explain, predict, rank
+    from hardware_specs import SpecError
     from tuner.deploy.apply import apply
     from tuner.deploy.autotune import autotune
+    from tuner.predicting.commands import check, explain, predict, rank
     from tuner.search.ask_tell import Tuning
     from tuner.search.optuna_sampler import OptunaSampler
 
-__all__ = [
-    "InputError",
-    "OptunaSampler",
-    "RunError",
-    "SpecError",
-    "Tuning",
-    "apply",
-    "autotune",
-    "check",
-    "explain",
-    "param",
-    "predict",
-    "rank",
-]
+__all__ = ["InputError", "OptunaSampler", "RunError", "SpecError", "Tuning"]
+__all__ += ["apply", "autotune", "check", "explain", "param", "predict", "rank"]
 _HOMES = {
+    **dict.fromkeys(("InputError", "RunError"), "collectors.errors"),
+    **dict.fromkeys(("check", "explain", "predict", "rank"), "tuner.predicting.commands"),
+    "SpecError": "hardware_specs",
     "param": "collectors.params",
     "apply": "tuner.deploy.apply",
     "autotune": "tuner.deploy.autotune",
@@ -39,6 +30,10 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Import the API on first use, which keeps the command line's start quick."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(import_module(_HOMES.get(name, "tuner.api")), name))
+    return globals().setdefault(name, getattr(import_ours(_HOMES[name]), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,3 +1,12 @@
-from tuner.cli.main import main
+from tuner.imports import claim_siblings
 
-main()
+
+def main() -> None:
+    claim_siblings()
+    from tuner.cli import main as command_line
+
+    command_line.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -6,9 +6,12 @@ import re
 import shutil
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
 from collectors.capture import Machine, Workshop
 from collectors.errors import InputError, RunError
+from collectors.files.whole_file import why_unwritable
+from tuner.store import DEFAULT_PATH
 from tuner.target import local_spec
 
 _EXTRAS = {"llm": "--llm", "llm-training": "train --llm", "ray": "--ray", "amd": "power on AMD GPUs"}
@@ -25,7 +28,8 @@ class Finding:
 def examine() -> list[Finding]:
     findings = [
         Finding("python", platform.python_version()),
-        Finding("tuner", _version("tuner")),
+        Finding("tuner", _version("tuner") or "not installed, so its packages are not checked"),
+        *_folders(),
         *_packages(),
     ]
     try:
@@ -33,6 +37,16 @@ def examine() -> list[Finding]:
             return [*findings, *_hardware(workshop.machine())]
     except RunError as error:
         return [*findings, Finding("compiler", None, str(error), required=True)]
+
+
+def _folders() -> list[Finding]:
+    cache = os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME", "~"), ".triton", "cache")
+    places = {"results": (DEFAULT_PATH.parent, "Run elsewhere"), "compiles": (cache, "Set TRITON_CACHE_DIR")}
+    findings = []
+    for name, (folder, cure) in places.items():
+        cause = why_unwritable(path := Path(folder).expanduser().absolute())
+        findings.append(Finding(name, str(path), f"{cause}. {cure}." if cause else ""))
+    return findings
 
 
 def _version(package: str) -> str | None:

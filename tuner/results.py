@@ -7,6 +7,9 @@ from enum import StrEnum
 from collectors.launch import Config, Setting, Status
 from surrogate.llm.settings import Spend
 
+FORMAT = 1
+"""Of a run's JSON, which `--from` reads."""
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -156,3 +159,4 @@ class RunResult:
     llm: Spend | None = None
     llm_weight: float | None = None
     """What its forecasts had earned by the end, from 0 to 1."""
+    format: int = FORMAT

@@ -1,20 +1,18 @@
 """Where a command measures: on this machine's GPUs, on a cluster's, or in a recorded table."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from collectors.capture import Machine, Workshop
-from collectors.cluster import Cluster
-from collectors.device import Device
+from collectors.devices.cluster import Cluster
+from collectors.devices.device import Device
+from collectors.devices.fleet import Fleet
+from collectors.devices.gpu import LocalGpu, Station
+from collectors.devices.outpost import Order, Parcel
+from collectors.devices.replay import Replay
 from collectors.errors import InputError
-from collectors.fleet import Fleet
-from collectors.gpu import LocalGpu, Station
 from collectors.launch import Launch
-from collectors.outpost import Order, Parcel
-from collectors.replay import Replay
 from perfmodel.workload import Workload
 
 
@@ -24,12 +22,11 @@ class Rig:
     gpu_indices: tuple[int, ...] = ()
     """Empty for the default GPU."""
     cluster: Cluster | None = None
-    tables: Mapping[tuple[str, ...], Path] = field(default_factory=dict)
-    """To replay, by the script's arguments."""
+    replaying: bool = False
 
     def machine(self) -> Machine:
         """Times from several GPUs are set against each other, so all must be alike."""
-        if self.tables:
+        if self.replaying:
             return self.workshop.machine(probe_gpu=False)
         if self.cluster:
             machines = self.cluster.machines()
@@ -56,18 +53,19 @@ class Rig:
         launch: Launch,
         workload: Workload | None,
         method: str,
+        replay: Replay | None,
         sources: Sequence[str],
         warn: Callable[[str], None],
     ) -> Device:
         """It starts on the script at once. Closed, it starts again when it is next used."""
         devices: Sequence[Device]
-        table = os.path.abspath(self.tables[launch.script.arguments]) if self.tables else None
+        table = replay.path if replay else None
         if self.cluster:
             devices = self.cluster.devices(
                 Order(launch, workload, method, table, Parcel.of([table] if table else sources))
             )
-        elif table:
-            devices = [Replay(table, launch, method)] * max(1, len(self.gpu_indices))
+        elif replay:
+            devices = [replay] * max(1, len(self.gpu_indices))
         else:
             devices = [LocalGpu(each, launch, workload, method) for each in self.stations]
         return Fleet(devices, warn) if len(devices) > 1 else devices[0]

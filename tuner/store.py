@@ -39,6 +39,8 @@ _MIGRATIONS = (
 )
 """The statements that lead to each format from the one before."""
 FORMAT = len(_MIGRATIONS)
+_DAMAGE = (sqlite3.Error, ValueError, TypeError, AttributeError)
+"""SQLite does not notice damage within a row."""
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,12 @@ def _reading(path: Path) -> Iterator[sqlite3.Connection]:
             if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise InputError(f"{path} comes from a newer tuner. Upgrade.")
             yield database
-    except sqlite3.Error as error:
-        raise InputError(f"{path} is not a result store ({error}). Give a .tuner folder.") from None
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is damaged, or is not a result store ({error}). Give a .tuner folder."
+        ) from None
 
 
 def _times(database: sqlite3.Connection, condition: str, *values: str) -> list[Timed]:
@@ -168,11 +174,13 @@ class Store:
             query = (
                 f"SELECT config, status, {', '.join(_OUTCOME)} FROM trials WHERE {_SAME_CONTEXT} ORDER BY id"
             )
-            rows = database.execute(query, astuple(context)).fetchall()
-        return [
-            Trial(json.loads(config), Status(status), resumed=True, **dict(zip(_OUTCOME, rest, strict=True)))
-            for config, status, *rest in rows
-        ]
+            rows = database.execute(query, astuple(context))
+            return [
+                Trial(
+                    json.loads(config), Status(status), resumed=True, **dict(zip(_OUTCOME, rest, strict=True))
+                )
+                for config, status, *rest in rows
+            ]
 
     def others(self, context: Context) -> list[Timed]:
         """What a GPU measured for a kernel of this name, in any other context."""
@@ -186,7 +194,7 @@ class Store:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
                 yield database
-        except (sqlite3.Error, OSError) as error:
+        except (*_DAMAGE, OSError) as error:
             raise RunError(
                 f"cannot use the result store {self.path}: {error}. Run from a folder that you can write to, "
                 "with free space; if the file is damaged, move it aside."

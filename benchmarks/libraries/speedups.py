@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from collectors.capture import Workshop, find_script
-from collectors.gpu import LocalGpu, Station
+from collectors.devices.gpu import LocalGpu, Station
 from hardware_specs import load_gpu
 
 HERE = Path(__file__).resolve().parent

@@ -19,8 +19,8 @@ import pandas as pd
 import sources
 from fit import leave_each_family_out
 
-from collectors.hugging_face import read_transformer
-from collectors.operator_tables import Request, read_requests
+from collectors.files.hugging_face import read_transformer
+from collectors.files.operator_tables import Request, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.operator import Operator
 from perfmodel.operators.transformer import Shard

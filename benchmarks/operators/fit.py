@@ -13,7 +13,7 @@ from sources import read_all
 from surrogate.operators.training import train
 from surrogate.storage import SHIPPED_OPERATORS, save_model, shipped_model
 from surrogate.training import PowerExamples
-from tuner.datasets import load_samples
+from tuner.collecting.datasets import load_samples
 
 
 def scores(outcomes):

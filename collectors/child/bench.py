@@ -11,6 +11,7 @@ from collectors.child.call import Call
 from collectors.child.sandbox import Sandbox
 from collectors.child.script import summarise
 from collectors.child.stopwatch import THOROUGH, Effort, Launcher
+from collectors.errors import DiskFault
 from collectors.launch import Config, Measurement, Status
 
 RACE_CHECKS = 12
@@ -46,6 +47,12 @@ class Bench:
             return [stopwatch.measure(launch, restore, each, effort, rough_us) for each in methods], False
         except triton_api.OutOfResources as error:
             return [Measurement(Status.OUT_OF_RESOURCES, summarise(error))], False
+        except torch.OutOfMemoryError as error:
+            if isinstance(self._sandbox.call, Call):  # A kernel allocates nothing, so it is not to blame.
+                raise
+            return [Measurement(Status.OUT_OF_RESOURCES, summarise(error))], True
+        except DiskFault:
+            raise
         except Exception as error:  # After a fault, every later call to the driver fails too.
             return [Measurement(Status.CRASH, summarise(error))], True
 
@@ -54,6 +61,8 @@ class Bench:
         try:
             if isinstance(call, Call):
                 triton_api.compile_kernel(call.kernel, call.configured(config)[0])
+        except DiskFault:
+            raise
         except Exception as error:
             return Measurement(Status.COMPILE_ERROR, summarise(error))
         return Measurement()

@@ -12,6 +12,7 @@ from collectors.child.host import HostCall
 from collectors.child.recorder import Recording, record
 from collectors.child.script import summarise
 from collectors.child.stand_in import CudaOnMeta
+from collectors.errors import DiskFault
 from collectors.launch import Analysis, Build, Config, Status, Step, options_of
 from collectors.machine_code.amdgcn import read_amdgcn
 from collectors.machine_code.cubin import read_cubin
@@ -58,6 +59,8 @@ def analyse_host(host: HostCall, config: Config) -> Analysis:
 def build_host(host: HostCall, config: Config, gpu: GpuSpec) -> Build:
     try:
         builds = [build(each, {}, gpu) for each in _launches_of(host, config)]
+    except DiskFault:
+        raise
     except Exception:
         return Build()
     return next((each for each in builds if each.status != Status.OK), Build())
@@ -80,11 +83,14 @@ def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
     try:
         arguments, grid = recording.call.configured(config)
         compiled = triton_api.compile_kernel(recording.call.kernel, arguments)
+    except DiskFault:
+        raise
     except Exception as error:
         return Build(Status.COMPILE_ERROR, summarise(error))
     if not config:
         triton_api.build_launcher(compiled)
-    facts = _facts(compiled, gpu)
+    with triton_api.blaming_the_disk():
+        facts = _facts(compiled, gpu)
     limit = exceeded_limit(facts, compiled.metadata.num_warps, grid, gpu)
     return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts)
 

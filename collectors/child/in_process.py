@@ -9,10 +9,11 @@ import torch
 from collectors.child import builder
 from collectors.child.bench import RACE_CHECKS, Bench
 from collectors.child.call import Call
+from collectors.child.gpu_memory import NO_ROOM
 from collectors.child.recorder import record
 from collectors.child.sandbox import Sandbox
 from collectors.compiler import Compiler
-from collectors.device import Device, Uncheckable
+from collectors.devices.device import Device, Uncheckable
 from collectors.errors import RunError
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Measurement, Script, config_key
 from hardware_specs import GpuSpec
@@ -52,7 +53,7 @@ class OwnGpu(Device):
             self._bench = Bench(Sandbox(call, footprint, roundings))
             refusal, _ = self._bench.learn_baseline()
         except torch.OutOfMemoryError:
-            refusal = "the GPU has no room for copies of its tensors"
+            refusal = NO_ROOM
         if refusal:
             raise Uncheckable(refusal)
 

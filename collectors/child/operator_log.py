@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from collectors.child import stand_in
 from collectors.child.call import signature_of
-from collectors.operator_tables import DTYPE_NAMES
+from collectors.files.operator_tables import DTYPE_NAMES
 from perfmodel.operators.operator import Operator
 
 ATTENTION_BACKWARD_PASSES = 2.5

@@ -76,7 +76,8 @@ class Recorder:
         if self.calls.total() == calls_before and (failure or not (script.task or self.log.operators)):
             cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
-            aside = "" if failure or self._on_gpu else " `torch.compile` generates kernels only on a GPU."
+            aside = "" if failure else " Launches in processes that it starts are not seen."
+            aside += "" if failure or self._on_gpu else " `torch.compile` generates kernels only on a GPU."
             raise InputError(
                 f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.{aside}"
             )
@@ -109,7 +110,8 @@ class Recorder:
                     recording.program({})  # Raises if a static assertion rules this configuration out.
                 for tensor in call.tensors():
                     tensor.untyped_storage().passed_to_skipped_launch = True
-        result = launch() if self._on_gpu else None
+        with triton_api.blaming_the_disk():
+            result = launch() if self._on_gpu else None
         self.recordings[fingerprint] = recording
         self.calls[fingerprint] += 1
         if len(self.recordings) > MOST_LAUNCHES:

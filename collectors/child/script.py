@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from collectors.child.kernelbench import Problem
+from collectors.errors import DiskFault
 from collectors.launch import Script
 
 OUR_PACKAGES = ("collectors", "hardware_specs", "perfmodel", "surrogate", "tuner")
@@ -44,6 +45,8 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> s
             exec(compile(path.read_bytes(), script.path, "exec"), vars(module))
     except SystemExit as leaving:
         return None if leaving.code in (None, 0) else f"it exited with {leaving.code!r}"
+    except DiskFault:
+        raise
     except Exception as error:
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script.path

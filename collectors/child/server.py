@@ -1,6 +1,5 @@
 """The request loop of every child process. `collectors.processes.Worker` is the other end."""
 
-import ctypes
 import gc
 import json
 import os
@@ -15,7 +14,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from collectors.child import builder, stand_in, stopwatch, triton_api
+from collectors.child import builder, descendants, gpu_memory, stand_in, stopwatch, triton_api
 from collectors.child.bench import RACE_CHECKS, Bench
 from collectors.child.call import Call
 from collectors.child.hooks import intercept_launches
@@ -32,8 +31,6 @@ from hardware_specs import GpuSpec
 from perfmodel.records import from_json, to_json
 from perfmodel.workload import Footprint
 
-_SET_PARENT_DEATH_SIGNAL = 1
-
 
 class _Released(BaseException):
     """Unwinds the scripts that are stopped at their launches."""
@@ -46,9 +43,15 @@ class Server:
     _recordings: dict[str, Recording]
     _hosts: dict[str, HostCall]
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, descriptor: int) -> None:
+        self._attach(descriptor)
         self._benches: dict[str, Any] = {}
+        # A script's own child that held it open would hide this process's death from the parent.
+        os.register_at_fork(after_in_child=lambda: self._connection.close())
+
+    def _attach(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._connection = Connection(descriptor)
 
     def _answer_requests(self) -> NoReturn:
         """Ends the process when the parent goes away. Only `_Released` leaves this loop."""
@@ -60,16 +63,17 @@ class Server:
                     kind, reply = "ok", getattr(self, method)(**arguments)
                 except InputError as error:
                     kind, reply = "input", str(error)
+                except torch.OutOfMemoryError:
+                    kind, reply = "failed", gpu_memory.EXHAUSTED
                 except Exception as error:
                     kind, reply = "failed", str(error) if isinstance(error, RunError) else summarise(error)
                 if os.getpid() != pid:  # The script forked, and its child has come to the end.
-                    break
+                    os._exit(0)
                 self._reply(kind, reply)
         except _Released:
             raise
         except BaseException:
-            pass
-        os._exit(0)
+            descendants.leave()
 
     def _reply(self, kind: str, reply: Any) -> None:
         self._connection.send_bytes(json.dumps([kind, to_json(reply)]).encode())
@@ -80,8 +84,8 @@ class Server:
             os.setpgid(pid, pid)
             os.close(descriptor)
             return pid
-        self._connection.close()
-        self._connection = _attach(descriptor)
+        descendants.die_with_parent()
+        self._attach(descriptor)
         self._answer_requests()
 
     def reap(self, pid: int) -> int:
@@ -121,7 +125,7 @@ class Server:
             warnings += [f"The script stopped after its launches began: {failure}.{expected}"] * bool(failure)
         triton_api.pin_target()
         if on_gpu:
-            torch.cuda.empty_cache()
+            gpu_memory.release_large_tensors()
         gc.freeze()
         return {
             "launches": launches,
@@ -192,6 +196,8 @@ class Server:
             if not outermost:
                 raise
         else:
+            if "OutOfMemoryError" in str(failure):
+                raise RunError(gpu_memory.EXHAUSTED)
             raise RunError(f"{failure or 'it came to its end'}. It must make the same launches on every run.")
         self._benches.clear()
         sys.modules["__main__"] = ModuleType("__main__")
@@ -209,7 +215,7 @@ class Server:
                 bench = Bench(Sandbox(call.with_shared_kernel(), footprint, roundings))
             refusal, time_us = bench.learn_baseline()
         except torch.OutOfMemoryError:
-            return {"refusal": "the GPU has no room for copies of its tensors", "damaged": False}
+            return {"refusal": gpu_memory.NO_ROOM, "damaged": False}
         except Exception as error:
             return {"refusal": f"its own configuration fails: {summarise(error)}", "damaged": True}
         self._benches[launch.fingerprint] = bench
@@ -235,15 +241,8 @@ class Server:
         return self._benches[fingerprint].compare(configs, timing)
 
 
-def _attach(descriptor: int) -> Connection:
-    """Tie a new process to its parent, so that it dies with it."""
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    os.set_inheritable(descriptor, False)
-    return Connection(descriptor)
-
-
 def serve(descriptor: int) -> None:
-    connection = _attach(descriptor)
+    descendants.adopt_orphans()
     triton_api.pin_cache_folder()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Our own process group may still write to the terminal.
-    Server(connection)._answer_requests()
+    Server(descriptor)._answer_requests()

@@ -2,9 +2,12 @@
 
 import contextlib
 import copy
+import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,8 +22,11 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction, KernelInterface, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from collectors.errors import DiskFault
+from collectors.files.whole_file import why_unwritable
 from collectors.launch import CONFIG_KEYWORDS, Config
 from collectors.machine_code.cubin import read_cubin
+from collectors.machine_code.regions import MachineCodeError
 from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
 from perfmodel.program import AccessLayout
@@ -31,6 +37,8 @@ __all__ += ["OutOfResources", "TensorDescriptor", "TensorWrapper"]
 VERSION: str = triton.__version__
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """The failures after which `triton.autotune` goes on to its next configuration."""
+COMPILE_BYTES = 4 * 2**20
+"""About the most that one compile writes."""
 _ORIGINAL = "run_before_tuner"
 run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
 """Whatever hooks are installed, even by another copy of this module."""
@@ -206,7 +214,25 @@ def backend_options() -> tuple[str, ...]:
 
 
 def compile_kernel(kernel: Any, arguments: dict[str, Any]) -> Any:
-    return run_kernel(kernel, grid=(1,), warmup=True, **arguments)
+    with blaming_the_disk():
+        return run_kernel(kernel, grid=(1,), warmup=True, **arguments)
+
+
+@contextlib.contextmanager
+def blaming_the_disk() -> Iterator[None]:
+    """Tells the faults of Triton's cache and temporary files from those of a kernel."""
+    cache = triton.knobs.cache.dir
+    try:
+        yield
+    except (OSError, PTXASError) as error:
+        for folder, variable in ((cache, "TRITON_CACHE_DIR"), (tempfile.gettempdir(), "TMPDIR")):
+            if cause := why_unwritable(Path(folder), COMPILE_BYTES):
+                cure = f"Free some space there, or set {variable} to a folder that you can write to."
+                raise DiskFault(f"Triton cannot write in {folder}: {cause}. {cure}") from error
+        raise
+    except (json.JSONDecodeError, UnicodeDecodeError, MachineCodeError) as error:
+        cure = "Move it aside, or set TRITON_CACHE_DIR to a new folder."
+        raise DiskFault(f"Triton's cache in {cache} is damaged. {cure}") from error
 
 
 def build_launcher(compiled: Any) -> None:

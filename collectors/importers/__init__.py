@@ -8,8 +8,8 @@ from typing import Any
 
 from collectors.dataset import Row
 from collectors.errors import InputError
+from collectors.files.text import read_text
 from collectors.importers import dejavu, kernel_tuner, pipeweave
-from collectors.text import read_text
 from hardware_specs import SpecError, load_gpu
 
 MOST_BYTES = 512 * 2**20

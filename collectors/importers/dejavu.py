@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from collectors.dataset import Row
+from collectors.files.tables import parse_flag
 from collectors.launch import Config, Setting
-from collectors.tables import parse_flag
 
 
 def read(document: Mapping[str, Any], stem: str) -> list[Row]:

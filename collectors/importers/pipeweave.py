@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collectors.dataset import Row
 from collectors.errors import InputError
-from collectors.tables import read_table
+from collectors.files.tables import read_table
 
 FAMILY = "fused_moe"
 """The corpus kernel that does the same work."""

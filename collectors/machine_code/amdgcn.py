@@ -2,7 +2,7 @@
 
 import re
 
-from collectors.machine_code.regions import split_regions
+from collectors.machine_code.regions import MachineCodeError, split_regions
 from perfmodel.program import CodeRegion
 
 _CLASSES = {
@@ -39,5 +39,6 @@ def read_amdgcn(assembly: str) -> tuple[int, int, tuple[CodeRegion, ...]]:
 
 
 def _number(assembly: str, key: str) -> int:
-    found = re.search(rf"\.{key}:\s*(\d+)", assembly)
-    return int(found[1]) if found else 0
+    if not (found := re.search(rf"\.{key}:\s*(\d{{1,9}})\b", assembly)):
+        raise MachineCodeError(f"the assembly does not state its {key}")
+    return int(found[1])

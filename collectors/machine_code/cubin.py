@@ -6,7 +6,7 @@ table below against `nvdisasm`.
 
 import struct
 
-from collectors.machine_code.regions import split_regions
+from collectors.machine_code.regions import MachineCodeError, split_regions
 from perfmodel.program import CodeRegion
 
 _OPCODES = {
@@ -35,8 +35,11 @@ _REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11
 
 def read_cubin(cubin: bytes, capability: int) -> tuple[int, int, tuple[CodeRegion, ...]]:
     """Return registers, spilled bytes for each thread, and the instruction mix."""
-    sections = _sections(cubin)
-    attributes = _attributes(sections.get(".nv.info", b""))
+    try:
+        sections = _sections(cubin)
+        attributes = _attributes(sections.get(".nv.info", b""))
+    except (struct.error, LookupError, ValueError, OverflowError) as error:
+        raise MachineCodeError(f"not a whole ELF file ({error})") from error
     code = max((data for name, data in sections.items() if name.startswith(".text.")), key=len, default=b"")
     words = [int.from_bytes(code[start : start + 16], "little") for start in range(0, len(code), 16)]
     words = words[: _main_path_length(words)]

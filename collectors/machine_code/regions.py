@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from perfmodel.program import CodeRegion
 
 
+class MachineCodeError(ValueError):
+    """It is not what a compiler wrote."""
+
+
 def split_regions(
     classes: Sequence[str], branches: Sequence[tuple[int, int]], **amounts: Sequence[int]
 ) -> tuple[CodeRegion, ...]:

@@ -40,7 +40,7 @@ def analyse(program: Program) -> Workload:
             return _Analysis(program).workload()
     except IRError:
         raise
-    except (LookupError, ValueError, RecursionError) as error:
+    except (ArithmeticError, LookupError, ValueError, RecursionError) as error:
         raise IRError(f"cannot follow the IR ({type(error).__name__}: {error})") from error
 
 
@@ -152,10 +152,13 @@ class _Analysis:
         )
 
     def _exchange(self, operation: Operation) -> Exchange:
+        shape, axis = operation.operands[0].type.shape, operation.integer("axis") or 0
+        if not 0 <= axis < len(shape):
+            raise IRError(f"{operation.name} runs along axis {axis} of {shape}")
         return Exchange(
-            **vars(self._site(operation, operation.operands[0].type.shape)),
+            **vars(self._site(operation, shape)),
             kind=classify.EXCHANGES[operation.name],
-            axis=operation.integer("axis") or 0,
+            axis=axis,
             operands=len(operation.results),
             combine_operations=max(1, len(list(operation.walk())) - 1),
             near_dot=operation.operands[0] in self.flow.near_dot,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from perfmodel.ir.syntax import Operation, Type
+from perfmodel.ir.syntax import IRError, Operation, Type
 
 Array = NDArray[np.int64]
 
@@ -104,6 +104,8 @@ def evaluate(operation: Operation, operands: list[Integers], corners: bool) -> I
     if name in _UNSIGNED or (name == "arith.cmpi" and operation.keyword.startswith("u")):
         bits = operation.operands[0].type.bits
         arrays = [array & (2**bits - 1) if bits < 64 else array for array in arrays]
+    if (name in _ELEMENTWISE or name == "arith.cmpi") and len(arrays) != (1 if name == "math.absi" else 2):
+        raise IRError(f"{name} has {len(arrays)} operands")  # numpy would write its result into a third.
     if name in _ELEMENTWISE:
         return derived(_ELEMENTWISE[name](*arrays), *operands)
     if name in _UNCHANGED:

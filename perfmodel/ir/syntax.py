@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+MOST_ELEMENTS, MOST_BITS = 2**24, 256
+"""Well beyond what Triton allows."""
+
 
 class IRError(ValueError):
     """The IR is not in a form that we can follow."""
@@ -18,6 +21,10 @@ class Type:
     """Such as `f16` or `i32`. For pointers and descriptors, that of the data behind them."""
     pointer: bool = False
     descriptor: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.elements <= MOST_ELEMENTS or self.bits > MOST_BITS:
+            raise IRError(f"no tile has the shape {self.shape} and the type {self.element}")
 
     @cached_property
     def bits(self) -> int:

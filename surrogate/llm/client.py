@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError, RunError
-from collectors.whole_file import write_whole
+from collectors.files.whole_file import write_whole
 from perfmodel.records import from_json, to_json
 from surrogate.llm.settings import Settings, Spend
 
@@ -39,7 +39,7 @@ class Client:
     """`ask` never raises: a failure costs a warning, and gives None."""
 
     def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
-        self._settings, self._warn, self._litellm = settings, warn, _import_litellm()
+        self.settings, self._warn, self._litellm = settings, warn, _import_litellm()
         self._model = self._with_provider(settings.model)
         self._lock, self._turns = threading.RLock(), threading.Semaphore(PARALLEL_CALLS)
         self._warned: set[str] = set()
@@ -106,7 +106,7 @@ class Client:
         return False
 
     def _reserve(self, tokens: int, usd: float) -> bool:
-        settings = self._settings
+        settings = self.settings
         with self._lock:
             limits = {
                 "--llm-calls": self.spend.calls >= settings.most_calls,
@@ -159,7 +159,7 @@ class Client:
         return reply
 
     def _complete(self, request: dict[str, Any]) -> Any:
-        settings = self._settings
+        settings = self.settings
         keyless = (
             settings.base_url and self._model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY")
         )
@@ -189,12 +189,12 @@ class Client:
 
     def _with_provider(self, name: str) -> str:
         """A server of the user's own speaks OpenAI's protocol, unless the name says otherwise."""
-        if self._settings.base_url and name.partition("/")[0] not in self._litellm.provider_list:
+        if self.settings.base_url and name.partition("/")[0] not in self._litellm.provider_list:
             return f"openai/{name}"
         return name
 
     def _place(self, request: Mapping[str, Any]) -> Path:
-        asked = json.dumps([self._model, self._settings.base_url, request], sort_keys=True)
+        asked = json.dumps([self._model, self.settings.base_url, request], sort_keys=True)
         return CACHE / f"{hashlib.sha256(asked.encode()).hexdigest()[:32]}.json"
 
     def _cached(self, request: Mapping[str, Any]) -> Reply | None:

@@ -32,8 +32,11 @@ class Forecaster:
         self._history: list[tuple[Floats, int]] = []
 
     @staticmethod
-    def for_surrogate(surrogate: str, client: Client | None) -> "Forecaster | None":
-        return Forecaster(client, surrogate == "llm") if client and surrogate != "xgboost" else None
+    def of(client: Client | None) -> "Forecaster | None":
+        """None if there is no language model, or if it only proposes."""
+        if not client or client.settings.surrogate == "xgboost":
+            return None
+        return Forecaster(client, alone=client.settings.surrogate == "llm")
 
     @property
     def weight(self) -> float:

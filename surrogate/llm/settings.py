@@ -11,6 +11,8 @@ class Settings:
     most_tokens: int = 500_000
     most_usd: float = 2.0
     timeout_s: float = 60.0
+    surrogate: str = "both"
+    """Whose forecasts steer a search: `xgboost`, `llm` or `both`."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collectors.errors import InputError
 from collectors.families import corpus
 from collectors.launch import Status
 from perfmodel.program import CodeRegion, CompilerFacts, Options
-from tuner.datasets import built_in_dataset
+from tuner.collecting.datasets import built_in_dataset
 
 
 def test_rows_come_back_as_they_were_written(tmp_path, workload):

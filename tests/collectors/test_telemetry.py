@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from collectors.telemetry import AmdSmiTelemetry, Conditions, NvmlTelemetry, open_telemetry
+from collectors.telemetry import Conditions, open_telemetry
+from collectors.telemetry.amd import AmdSmiTelemetry
+from collectors.telemetry.nvidia import NvmlTelemetry
 
 
 @dataclass

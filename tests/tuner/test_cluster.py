@@ -14,12 +14,12 @@ from pathlib import Path
 
 import pytest
 
-from collectors.cluster import Cluster
 from collectors.dataset import read_rows
-from collectors.fleet import Fleet
+from collectors.devices.cluster import Cluster
+from collectors.devices.fleet import Fleet
+from collectors.devices.outpost import Order, Parcel
+from collectors.devices.replay import Replay
 from collectors.launch import config_key
-from collectors.outpost import Order, Parcel
-from collectors.replay import Replay
 from hardware_specs import load_gpu
 from tuner.search.loop import Search
 from tuner.search.pool import Pool

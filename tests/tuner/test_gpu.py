@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from collectors.outpost import Order, Outpost, Parcel
+from collectors.devices.outpost import Order, Outpost, Parcel
 from perfmodel.records import to_json
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]

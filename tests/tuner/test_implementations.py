@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from collectors.launch import Measurement, Status
-from tuner.implementations import fast_p, settle_order, with_measurement
-from tuner.standings import Implementation
+from tuner.ranking.implementations import fast_p, settle_order, with_measurement
+from tuner.ranking.standings import Implementation
 
 REFERENCE = """
 import torch

@@ -13,7 +13,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.scripted_llm import scripted, serving
-from collectors.replay import Replay
+from collectors.devices.replay import Replay
 from hardware_specs import load_gpu
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster

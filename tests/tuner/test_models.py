@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from collectors.errors import InputError
-from collectors.hugging_face import read_transformer
-from collectors.operator_tables import Request, read_prices, read_requests
+from collectors.files.hugging_face import read_transformer
+from collectors.files.operator_tables import Request, read_prices, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.transformer import Shard
 from tuner.sizing.batch import Batch

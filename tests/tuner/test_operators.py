@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from collectors.errors import InputError
-from collectors.operator_tables import read_operators
+from collectors.files.operator_tables import read_operators
 from hardware_specs import list_gpus, load_gpu
 from perfmodel.operators.operator import SIZES, Operator
 from surrogate.storage import shipped_operator_model

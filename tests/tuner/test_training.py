@@ -10,7 +10,7 @@ from collectors.errors import RunError
 from hardware_specs import load_gpu
 from surrogate.forecast import Basis
 from surrogate.storage import shipped_model
-from tuner.calibrate import write_spec
+from tuner.collecting.calibrate import write_spec
 
 FAMILIES = ("adam", "router", "max_pool", "cross_entropy")
 FIGURES = {"clock_mhz": 1980.0, "dram_efficiency": 0.894, "l2_latency_clocks": 284.71}

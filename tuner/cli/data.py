@@ -9,18 +9,11 @@ from typing import Annotated
 
 import typer
 
-from collectors.errors import InputError, RunError
+from collectors.errors import RunError
+from collectors.files.whole_file import check_writable
 from perfmodel.records import to_json
 from surrogate.llm.settings import Settings
-from tuner.cli.llm_options import (
-    Llm,
-    LlmBase,
-    LlmCalls,
-    LlmTimeout,
-    LlmTokens,
-    LlmUsd,
-    llm_settings,
-)
+from tuner.cli.llm_options import with_llm_options
 from tuner.cli.options import (
     Arguments,
     Devices,
@@ -70,11 +63,12 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Sweep a script, or the built-in corpus, into a dataset."""
-    from tuner import collect as collecting
-    from tuner.collect_on_cluster import collect_on_cluster
+    from tuner.collecting import collect as collecting
+    from tuner.collecting.on_cluster import collect_on_cluster
+    from tuner.collecting.request import Request
     from tuner.search.overrides import parse_overrides
 
-    request = collecting.Request(
+    request = Request(
         out=out,
         script=script,
         arguments=tuple(arguments or ()),
@@ -104,7 +98,7 @@ def import_files(
     as_json: Json = False,
 ) -> None:
     """Add other tools' measurements to a dataset."""
-    from tuner import datasets
+    from tuner.collecting import datasets
 
     imported = datasets.import_files(files, out, gpu, tell)
     for each in imported:
@@ -128,15 +122,14 @@ def train(
 ) -> None:
     """Build a model from datasets. The same rows give the same file."""
     from surrogate import storage, training
-    from tuner.datasets import load_samples
+    from tuner.collecting.datasets import load_samples
 
     if llm:
         from tuner.cli import language_model
 
         samples = partial(load_samples, datasets or (), corpus, specs or ())
         return language_model.train(llm, samples, (supervised, reinforced, questions), out, as_json)
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"--out is {out}. Give a file, in a folder that exists.")
+    check_writable(out, "--out")
     model = training.train(load_samples(datasets or (), corpus, specs or ()), tell)
     storage.save_model(model, out)
     gpus = [each.name for each in model.reach.measured]
@@ -144,6 +137,7 @@ def train(
     finish({"model": str(out), "gpus": gpus} if as_json else None, True)
 
 
+@with_llm_options(without="surrogate")
 def evaluate(
     datasets: Datasets = None,
     corpus: WithCorpus = True,
@@ -151,25 +145,20 @@ def evaluate(
     folds: Annotated[
         int | None, typer.Option(min=2, help="Leave kernel families out in so many groups, which is quicker.")
     ] = None,
-    llm: Llm = None,
-    llm_base: LlmBase = None,
-    llm_calls: LlmCalls = Settings.most_calls,
-    llm_tokens: LlmTokens = Settings.most_tokens,
-    llm_usd: LlmUsd = Settings.most_usd,
-    llm_timeout: LlmTimeout = Settings.timeout_s,
+    llm: Settings | None = None,
     questions: Questions = 240,
     as_json: Json = False,
 ) -> None:
     """Score the surrogate, or a language model, on kernel families and GPUs left out of its fit."""
     from surrogate import evaluation
     from tuner.cli.display_models import show_evaluation
-    from tuner.datasets import load_samples
+    from tuner.collecting.datasets import load_samples
 
     samples = partial(load_samples, datasets or (), corpus, specs or ())
-    if settings := llm_settings(llm, llm_base, None, llm_calls, llm_tokens, llm_usd, llm_timeout):
+    if llm:
         from tuner.cli import language_model
 
-        return language_model.evaluate(settings, samples, questions, as_json)
+        return language_model.evaluate(llm, samples, questions, as_json)
     result = evaluation.evaluate(samples(), folds or 0, tell)
     show_evaluation(result, open_console(as_json))
     finish(to_json(result) if as_json else None, True)
@@ -183,7 +172,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Measure this machine's GPU, and write a spec file that others can predict with."""
-    from tuner import calibrate as calibrating
+    from tuner.collecting import calibrate as calibrating
 
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     result = calibrating.calibrate(out, time_limit, tell)

@@ -98,9 +98,9 @@ COMMANDS: dict[str, Callable[..., None]] = {"exec": execute, "show": show, "expo
 
 
 def _chosen(results: Path | None, kernel: str | None, gpu: str | None) -> "list[Winner]":
-    from hardware_specs import load_gpu
+    from collectors.files.specs import read_gpu
     from tuner.deploy.export import read_winners
 
     winners = [each for each in read_winners(results) if kernel in (None, each.kernel)]
-    name = gpu if gpu is None or any(each.gpu == gpu for each in winners) else load_gpu(gpu).name
+    name = gpu if gpu is None or any(each.gpu == gpu for each in winners) else read_gpu(gpu).name
     return [each for each in winners if name in (None, each.gpu)]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.table import Table
 
-from collectors.launch import Config, Status
+from collectors.launch import Status
 from collectors.winner import Winner
 from surrogate.forecast import Basis
-from tuner.deploy.export import triton_config, without_unset
-from tuner.results import Choice, Cover, KernelResult, RunResult, Trial
+from tuner.formatting import format_config, format_cost, format_time, triton_config
+from tuner.results import Choice, Cover, KernelResult, RunResult
 
 BASES = {
     Basis.GPU: "this GPU measured",
@@ -31,19 +31,6 @@ def show_table(console: Console, title: str, table: Table, notes: Sequence[str])
     console.print(table, soft_wrap=False)
     for note in dict.fromkeys(notes):
         console.print(note)
-
-
-def format_time(time_us: float | None) -> str:
-    return "unknown" if time_us is None else f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
-
-
-def format_cost(result: Trial | Choice) -> str:
-    time = format_time(result.time_us)
-    return f"{result.energy_uj / 1000:.4g} mJ in {time}" if result.energy_uj else time
-
-
-def format_config(config: Config) -> str:
-    return " ".join(f"{name}={value}" for name, value in without_unset(config).items())
 
 
 def show_winners(winners: Sequence[Winner], console: Console) -> None:

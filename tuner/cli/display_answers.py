@@ -7,10 +7,11 @@ from rich.console import Console
 
 from collectors.launch import Status
 from hardware_specs import GpuSpec
-from tuner.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking, ScriptAnswer
-from tuner.cli.display import BASES, format_config, format_time, plain_table, show_table
+from tuner.cli.display import BASES, plain_table, show_table
 from tuner.cli.display_sizing import show_operators
-from tuner.standings import Standings
+from tuner.formatting import format_config, format_time
+from tuner.predicting.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking, ScriptAnswer
+from tuner.ranking.standings import Standings
 
 BAR_WIDTH = 30
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from tuner.cli.display import BASES, format_time, plain_table, show_table
+from tuner.cli.display import BASES, plain_table, show_table
+from tuner.formatting import format_time
 from tuner.sizing.compare import Comparison, Offer
 from tuner.sizing.inference import Inference
 from tuner.sizing.operators import Headroom, OperatorPrediction

@@ -1,13 +1,18 @@
-"""The options that choose a language model and limit it."""
+"""The options that choose a language model and limit it. Several commands share them."""
 
+import inspect
 import math
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
 from collectors.errors import InputError
 from surrogate.llm.settings import Settings
+
+Command = Callable[..., None]
 
 
 class Surrogate(StrEnum):
@@ -16,31 +21,55 @@ class Surrogate(StrEnum):
     BOTH = "both"
 
 
-Llm = Annotated[
-    str | None,
-    typer.Option(metavar="MODEL", help="A language model, as litellm names it. It is sent your code."),
-]
-LlmBase = Annotated[str | None, typer.Option(metavar="URL", help="Its server, if that is your own.")]
-LlmCalls = Annotated[int, typer.Option(min=1, help="The most calls to it.")]
-LlmTokens = Annotated[int, typer.Option(min=1, help="The most tokens, sent and received.")]
-LlmUsd = Annotated[float, typer.Option(min=0, help="The most to spend, at litellm's prices.")]
-LlmTimeout = Annotated[
-    float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="For each try of a call.")
-]
-SurrogateOption = Annotated[Surrogate | None, typer.Option(help="Whose forecasts count. With --llm: both.")]
-
-
-def llm_settings(
-    model: str | None, base_url: str | None, surrogate: Surrogate | None, *limits: float
+def _settings(
+    llm: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="A language model, as litellm names it. It is sent your code."),
+    ] = None,
+    llm_base: Annotated[
+        str | None, typer.Option(metavar="URL", help="Its server, if that is your own.")
+    ] = None,
+    surrogate: Annotated[
+        Surrogate | None, typer.Option(help="Whose forecasts count. With --llm: both.")
+    ] = None,
+    llm_calls: Annotated[int, typer.Option(min=1, help="The most calls to it.")] = Settings.most_calls,
+    llm_tokens: Annotated[
+        int, typer.Option(min=1, help="The most tokens, sent and received.")
+    ] = Settings.most_tokens,
+    llm_usd: Annotated[
+        float, typer.Option(min=0, help="The most to spend, at litellm's prices.")
+    ] = Settings.most_usd,
+    llm_timeout: Annotated[
+        float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="For each try of a call.")
+    ] = Settings.timeout_s,
 ) -> Settings | None:
-    """The limits are on calls, tokens, dollars and seconds."""
-    calls, tokens, usd, timeout_s = limits
-    if not model:
-        if base_url or surrogate in (Surrogate.LLM, Surrogate.BOTH):
+    if not llm:
+        if llm_base or surrogate in (Surrogate.LLM, Surrogate.BOTH):
             raise InputError("--llm-base and --surrogate need a language model. Name one with --llm.")
         return None
-    if base_url and not base_url.startswith(("http://", "https://")):
+    if llm_base and not llm_base.startswith(("http://", "https://")):
         raise InputError("--llm-base is not a URL. Write it as http://127.0.0.1:8000/v1.")
-    if math.isnan(usd + timeout_s):
+    if math.isnan(llm_usd + llm_timeout):
         raise InputError("--llm-usd and --llm-timeout must be numbers.")
-    return Settings(model, base_url, int(calls), int(tokens), usd, timeout_s)
+    return Settings(llm, llm_base, llm_calls, llm_tokens, llm_usd, llm_timeout, surrogate or Surrogate.BOTH)
+
+
+def with_llm_options(without: str = "") -> Callable[[Command], Command]:
+    """On the command line, the options above stand in for a command's `llm`, which gets their `Settings`."""
+    options = {
+        name: each for name, each in inspect.signature(_settings).parameters.items() if name != without
+    }
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathering(**given: Any) -> None:
+            settings = _settings(**{name: given.pop(name) for name in options})
+            command(llm=settings, **given)
+
+        own = inspect.signature(command).parameters.values()
+        shown = [each for one in own for each in (options.values() if one.name == "llm" else [one])]
+        gathering.__annotations__ = {each.name: each.annotation for each in shown}
+        gathering.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+        return gathering
+
+    return decorate

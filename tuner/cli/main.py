@@ -1,48 +1,19 @@
 """The command line. Anything heavy is imported inside a command, so that `--help` is instant."""
 
-import json
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import takewhile
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from collectors.errors import InputError, RunError
-from hardware_specs import SpecError, list_gpus
+from hardware_specs import SpecError
 from perfmodel.records import to_json
-from surrogate.llm.settings import Settings
-from tuner.cli import data, deploying, sizing, tuning
-from tuner.cli.llm_options import (
-    Llm,
-    LlmBase,
-    LlmCalls,
-    LlmTimeout,
-    LlmTokens,
-    LlmUsd,
-    SurrogateOption,
-    llm_settings,
-)
+from tuner.cli import data, deploying, predicting, sizing, tuning
 from tuner.cli.options import (
-    Arguments,
-    Changes,
-    Gpu,
-    Gpus,
     Json,
-    Kernel,
-    ModelFile,
-    Script,
     finish,
     open_console,
-    split_gpus,
-    tell,
 )
-
-if TYPE_CHECKING:
-    from tuner.answers import Answer
 
 app = typer.Typer(
     help="Tune Triton kernels with few measurements, and predict them on GPUs that you do not have.",
@@ -53,142 +24,6 @@ app = typer.Typer(
 )
 
 
-app.command("run")(tuning.run)
-
-
-@app.command()
-def predict(
-    script: Script,
-    gpu: Gpus,
-    arguments: Arguments = None,
-    kernel: Kernel = None,
-    config: Changes = None,
-    results: Annotated[
-        Path | None,
-        typer.Option("--from", metavar="RESULTS", help="Anchor on a .tuner folder, or the JSON of a run."),
-    ] = None,
-    model: ModelFile = None,
-    as_json: Json = False,
-) -> None:
-    """Predict a script's kernels and operators on one or more GPUs."""
-    from tuner import api
-    from tuner.cli import display_answers
-
-    options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
-    answers = [api.predict(script, each, results=results, model=model, **options) for each in split_gpus(gpu)]
-    display_answers.show_predictions(answers, open_console(as_json))
-    timed = (each.time_us for answer in answers for each in answer.kernels or answer.operators)
-    finish(_document(answers, as_json), any(timed))
-
-
-@app.command()
-def rank(
-    script: Script,
-    gpu: Gpu,
-    arguments: Arguments = None,
-    kernel: Kernel = None,
-    candidates: Annotated[
-        Path | None, typer.Option(metavar="CONFIGS.csv", help="Default: the inferred space.")
-    ] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many to show. JSON has them all.")] = 10,
-    compile_s: Annotated[
-        float, typer.Option("--compile-seconds", min=0, help="Of one core, to compile beyond the first few.")
-    ] = 40,
-    budget: Annotated[int, typer.Option(min=0, help="Of several scripts, the most to measure.")] = 0,
-    reference: Annotated[Path | None, typer.Option(metavar="FILE", help="What they must agree with.")] = None,
-    model: ModelFile = None,
-    llm: Llm = None,
-    llm_base: LlmBase = None,
-    surrogate: SurrogateOption = None,
-    llm_calls: LlmCalls = Settings.most_calls,
-    llm_tokens: LlmTokens = Settings.most_tokens,
-    llm_usd: LlmUsd = Settings.most_usd,
-    llm_timeout: LlmTimeout = Settings.timeout_s,
-    as_json: Json = False,
-) -> None:
-    """Order a script's configurations, or several scripts, by their predicted time."""
-    from tuner import api
-    from tuner.cli import display_answers
-
-    settings = llm_settings(llm, llm_base, surrogate, llm_calls, llm_tokens, llm_usd, llm_timeout)
-    rivals, own = _split_rivals(arguments or [])
-    if rivals or reference or budget:
-        if kernel or candidates:
-            raise InputError("--kernel and --candidates rank configurations of one script. Drop them.")
-        from surrogate.llm.client import Client
-        from surrogate.llm.forecaster import Forecaster
-        from tuner.implementations import rank_implementations
-
-        client = Client(settings, tell) if settings else None
-        forecaster = Forecaster.for_surrogate(surrogate or "both", client)
-        standings = rank_implementations([script, *rivals], gpu, own, reference, budget, model, forecaster)
-        standings = replace(standings, llm=client.spend if client else None)
-        display_answers.show_standings(standings, open_console(as_json))
-        return finish(to_json(standings) if as_json else None, standings.implementations[0].status == "ok")
-    if settings:
-        raise InputError("--llm ranks whole scripts. For one script's configurations, use `tuner run --llm`.")
-    answer = api.rank(
-        script,
-        gpu,
-        arguments=arguments or (),
-        kernel=kernel,
-        candidates=candidates,
-        compile_s=compile_s,
-        model=model,
-    )
-    display_answers.show_ranking(answer, open_console(as_json), top)
-    finish(_document([answer], as_json), True)
-
-
-@app.command()
-def explain(
-    script: Script,
-    gpu: Gpu,
-    arguments: Arguments = None,
-    kernel: Kernel = None,
-    config: Changes = None,
-    profile: Annotated[
-        bool, typer.Option("--profile", help="Also read this machine's counters, with Nsight Compute.")
-    ] = False,
-    model: ModelFile = None,
-    as_json: Json = False,
-) -> None:
-    """Say what limits each kernel, which lines cost most, and what to change."""
-    from tuner import api
-    from tuner.cli import display_answers
-
-    options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
-    answer = api.explain(script, gpu, profile=profile, model=model, **options)
-    display_answers.show_explanation(answer, open_console(as_json))
-    finish(_document([answer], as_json), any(each.time_us for each in answer.kernels))
-
-
-@app.command()
-def check(
-    script: Script, gpu: Gpus, arguments: Arguments = None, kernel: Kernel = None, as_json: Json = False
-) -> None:
-    """Exit with 1 if a configuration in the script does not compile or fit on a GPU."""
-    from tuner import api
-    from tuner.cli import display_answers
-
-    answers = [api.check(script, each, arguments=arguments or (), kernel=kernel) for each in split_gpus(gpu)]
-    display_answers.show_check(answers, open_console(as_json))
-    statuses = {each.status for answer in answers for entry in answer.kernels for each in entry.candidates}
-    finish(_document(answers, as_json), statuses == {"ok"})
-
-
-@app.command()
-def gpus(as_json: Json = False) -> None:
-    """List the GPUs that have a spec file."""
-    from tuner.cli.display_answers import show_gpus
-
-    if as_json:
-        print(json.dumps({"gpus": to_json(list_gpus())}))
-    else:
-        show_gpus(list_gpus(), open_console(as_json))
-
-
-@app.command()
 def doctor(as_json: Json = False) -> None:
     """Report versions, the GPU, and what is missing."""
     from tuner.cli.display import plain_table
@@ -201,32 +36,9 @@ def doctor(as_json: Json = False) -> None:
     finish(as_json and {"findings": to_json(findings)}, all(each.found for each in findings if each.required))
 
 
-for _name, _command in (sizing.COMMANDS | deploying.COMMANDS | data.COMMANDS).items():
+_COMMANDS = predicting.COMMANDS | sizing.COMMANDS | deploying.COMMANDS | data.COMMANDS
+for _name, _command in {"run": tuning.run, **_COMMANDS, "doctor": doctor}.items():
     app.command(_name)(_command)
-
-
-def _split_rivals(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
-    """The parser gives further scripts and what follows `--` as one list."""
-    following = len(sys.argv) - 1 - sys.argv.index("--") if "--" in sys.argv else 0
-    rivals = list(takewhile(lambda word: word.lower().endswith(".py"), words[: len(words) - following]))
-    return list(map(Path, rivals)), tuple(words[len(rivals) :])
-
-
-def _settings(options: Sequence[str] | None) -> dict[str, str]:
-    pairs = [option.partition("=") for option in options or ()]
-    for name, _, value in pairs:
-        if not name.strip() or not value.strip():
-            raise InputError(f"--config {name!r} has no value. Write it as NAME=VALUE.")
-    return {name.strip(): value.strip() for name, _, value in pairs}
-
-
-def _document(answers: "Sequence[Answer[Any]]", as_json: bool) -> Any:
-    """Print the warnings, and return the JSON: the first GPU's answer, with all under `gpus` if several."""
-    for warning in dict.fromkeys(warning for answer in answers for warning in answer.warnings):
-        typer.echo(warning, err=True)
-    if not as_json:
-        return None
-    return to_json(answers[0]) | ({"gpus": to_json(answers)} if len(answers) > 1 else {})
 
 
 def _single_threaded_blas() -> None:
@@ -251,7 +63,16 @@ def main() -> None:
     if sys.argv[1:2] == ["run"] and "--help" not in sys.argv:
         _single_threaded_blas()
     try:
-        app(_with_module_as_script(sys.argv[1:]), prog_name="tuner")
+        try:
+            app(_with_module_as_script(sys.argv[1:]), prog_name="tuner")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would try what is left there again.
+        place = error.filename or "the output, or a temporary file"
+        cure = "Check the permissions and the free space there."
+        typer.echo(f"tuner: cannot use {place}: {error.strerror or error}. {cure}", err=True)
+        sys.exit(1)
     except (InputError, SpecError, RunError) as error:
         typer.echo(f"tuner: {error}", err=True)
         sys.exit(1 if isinstance(error, RunError) else 2)

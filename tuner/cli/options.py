@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from collectors.errors import InputError
-from collectors.whole_file import write_whole
-from hardware_specs import load_gpu
+from collectors.files.whole_file import write_whole
+from hardware_specs import GpuSpec
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -43,13 +43,19 @@ def parse_devices(text: str | None) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
+def named_gpu(name: str) -> GpuSpec:
+    from collectors.files.specs import read_gpu
+
+    return read_gpu(name)
+
+
 def split_gpus(options: Sequence[str]) -> list[str]:
     """Refuses an unknown name before any work is done."""
     names = [
         name.strip() for each in options for name in ([each] if os.path.isfile(each) else each.split(","))
     ]
     for name in names:
-        load_gpu(name)
+        named_gpu(name)
     return list(dict.fromkeys(names))
 
 

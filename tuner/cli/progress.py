@@ -3,23 +3,24 @@
 import json
 import math
 from collections.abc import Sequence
-from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
 from collectors.launch import Launch
-from tuner.cli.display import format_config, format_cost
-from tuner.job import Observer
+from tuner.formatting import format_config, format_cost
 from tuner.results import Decision, Trial
+from tuner.tuning.setting import Observer
 
 
 class Progress(Observer):
     """Writes to standard error, but for the headline, which goes where the results do."""
 
-    def __init__(self, results: Console, decisions: TextIO | None) -> None:
-        self._results, self._decisions = results, decisions
+    def __init__(self, results: Console, keep_decisions: bool) -> None:
+        self._results, self._keep_decisions = results, keep_decisions
+        self.decisions: list[str] = []
+        """Lines of JSON."""
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         text = TextColumn("{task.description}", markup=False)
         self._bars = Bars(
@@ -64,9 +65,9 @@ class Progress(Observer):
             self._console.print(f"  {spent:3}/{self._budget} {outcome:>16}  {format_config(trial.config)}")
 
     def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None:
-        for each in decisions if self._decisions else ():
+        for each in decisions if self._keep_decisions else ():
             line = {"kernel": launch.kernel, "signature": launch.signature, **vars(each)}
-            print(json.dumps(line), file=self._decisions)
+            self.decisions.append(f"{json.dumps(line)}\n")
 
     def close(self) -> None:
         if self._console.is_terminal:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from collectors.errors import InputError
-from collectors.whole_file import write_whole
-from hardware_specs import list_gpus, load_gpu
+from collectors.files.whole_file import write_whole
+from hardware_specs import list_gpus
 from perfmodel.records import to_json
-from tuner.cli.options import GPU_HELP, Gpu, Json, finish, open_console, split_gpus
+from tuner.cli.options import GPU_HELP, Gpu, Json, finish, named_gpu, open_console, split_gpus
 from tuner.sizing.host import Host
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def ops(table: Annotated[Path, typer.Argument(metavar="OPS.csv")], gpu: Gpu, as_
     from tuner.cli.display_sizing import show_operators
     from tuner.sizing.operators import predict_operators
 
-    predictions = predict_operators(table, spec := load_gpu(gpu))
+    predictions = predict_operators(table, spec := named_gpu(gpu))
     if not as_json:
         show_operators(predictions, spec.name, open_console(as_json))
     finish(as_json and {"gpu": spec.name, "timing": "graph", "ops": to_json(predictions)}, True)
@@ -67,7 +67,7 @@ def headroom(
     from tuner.cli.display_sizing import show_headroom
     from tuner.sizing.operators import find_headroom
 
-    found = find_headroom(table, spec := load_gpu(gpu))
+    found = find_headroom(table, spec := named_gpu(gpu))
     show_headroom(found[:top], spec.name, open_console(as_json))
     finish(as_json and {"gpu": spec.name, "ops": to_json(found)}, True)
 
@@ -91,7 +91,7 @@ def model(
     from tuner.sizing.inference import infer
 
     transformer, batch = _read(config, workload, weights, kv_dtype)
-    [inference] = infer([Shard(transformer, tp, pp)], batch, load_gpu(gpu), Host(graphs, launch_us, step_us))
+    [inference] = infer([Shard(transformer, tp, pp)], batch, named_gpu(gpu), Host(graphs, launch_us, step_us))
     show_inference(inference, open_console(as_json))
     finish(as_json and to_json(inference), True)
 
@@ -118,14 +118,14 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Find the cheapest GPU and parallelism that meet limits on a model's latency."""
-    from collectors.operator_tables import read_prices
+    from collectors.files.operator_tables import read_prices
     from tuner.cli.display_sizing import show_comparison
     from tuner.sizing import compare as comparing
 
     if plot and (not prices or plot.suffix.lower() not in PLOT_KINDS):
         raise InputError(f"--plot needs --prices, and a name that ends in {' or '.join(PLOT_KINDS)}.")
     priced = read_prices(prices) if prices else {}
-    gpus = list(map(load_gpu, split_gpus(gpu or ()))) or list(priced) or list_gpus()
+    gpus = list(map(named_gpu, split_gpus(gpu or ()))) or list(priced) or list_gpus()
     comparison = comparing.compare(
         *_read(config, workload, weights, kv_dtype),
         {each: priced.get(each) for each in gpus},
@@ -144,8 +144,8 @@ def compare(
 def _read(
     config: Path, workload: Path, weights: str | None, kv_dtype: str | None
 ) -> "tuple[Transformer, Batch]":
-    from collectors.hugging_face import read_transformer
-    from collectors.operator_tables import DTYPE_NAMES, read_requests
+    from collectors.files.hugging_face import read_transformer
+    from collectors.files.operator_tables import DTYPE_NAMES, read_requests
     from perfmodel.operators.transformer import WEIGHT_FORMATS
     from tuner.sizing.batch import Batch
 

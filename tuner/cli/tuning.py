@@ -2,26 +2,18 @@
 
 import math
 import shlex
-from contextlib import ExitStack, closing
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 
 from collectors.errors import InputError, RunError
+from collectors.files.whole_file import check_writable
 from perfmodel.records import to_json
 from surrogate.llm.settings import Settings
-from tuner.cli.llm_options import (
-    Llm,
-    LlmBase,
-    LlmCalls,
-    LlmTimeout,
-    LlmTokens,
-    LlmUsd,
-    SurrogateOption,
-    llm_settings,
-)
+from tuner.cli.llm_options import with_llm_options
 from tuner.cli.options import (
     GPU_HELP,
     Arguments,
@@ -37,7 +29,7 @@ from tuner.cli.options import (
     parse_devices,
     write_text,
 )
-from tuner.request import Request
+from tuner.tuning.request import Request
 
 
 class Objective(StrEnum):
@@ -51,6 +43,7 @@ class Timing(StrEnum):
     GRAPH = "graph"
 
 
+@with_llm_options()
 def run(
     script: Script,
     arguments: Arguments = None,
@@ -90,20 +83,14 @@ def run(
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page with charts.")] = None,
     seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
     model: ModelFile = None,
-    llm: Llm = None,
-    llm_base: LlmBase = None,
-    surrogate: SurrogateOption = None,
-    llm_calls: LlmCalls = Settings.most_calls,
-    llm_tokens: LlmTokens = Settings.most_tokens,
-    llm_usd: LlmUsd = Settings.most_usd,
-    llm_timeout: LlmTimeout = Settings.timeout_s,
+    llm: Settings | None = None,
     as_json: Json = False,
 ) -> None:
     """Find the fastest configuration of each kernel that a script launches."""
-    from tuner import run as running
     from tuner.cli.display import show_run
     from tuner.cli.progress import Progress
     from tuner.search.overrides import parse_overrides
+    from tuner.tuning import run as running
 
     request = Request(
         script=script,
@@ -124,24 +111,26 @@ def run(
         replay=tuple(replay or ()),
         model=model,
         earlier=tuple(earlier or ()),
-        llm=llm_settings(llm, llm_base, surrogate, llm_calls, llm_tokens, llm_usd, llm_timeout),
-        surrogate=surrogate or "both",
+        llm=llm,
     )
-    if report and (report.is_dir() or not report.parent.is_dir()):
-        raise InputError(f"--report is {report}. Give a file in a folder that exists.")
+    for path, flag in ((report, "--report"), (decisions, "--decisions")):
+        if path:
+            check_writable(path, flag)
     console = open_console(as_json)
-    with ExitStack() as stack:
-        log = stack.enter_context(_create(decisions)) if decisions else None
+    with closing(Progress(console, keep_decisions=bool(decisions))) as progress:
         try:
-            result = running.run(request, stack.enter_context(closing(Progress(console, log))))
+            result = running.run(request, progress)
         except KeyboardInterrupt:
             raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
     show_run(result, console)
+    finish(to_json(result) if as_json else None, True)  # First, so that a failure to write cannot cost it.
+    if decisions:
+        write_text(decisions, "".join(progress.decisions))
     if report:
         from tuner.report.page import render
 
         write_text(report, render(result))
-    finish(to_json(result) if as_json else None, any(each.best for each in result.kernels))
+    finish(None, any(each.best for each in result.kernels))
 
 
 def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
@@ -150,10 +139,3 @@ def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[s
         return tuple(dict.fromkeys((*shlex.split(each), *common) for each in shapes or [""]))
     except ValueError as error:
         raise InputError(f"cannot split --args: {error}. Quote it as a shell would.") from None
-
-
-def _create(path: Path) -> TextIO:
-    try:
-        return path.open("w", encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. Choose another file.") from None

@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
 from collectors.errors import InputError
 from collectors.launch import Script
 from collectors.winner import Winner
 from tuner.deploy.export import as_json, read_winners
+from tuner.imports import ROOT, import_ours
 
 FALLBACKS = ("script", "predicted")
 
@@ -27,8 +27,8 @@ def apply(results: str | os.PathLike[str] | None = None, *, fallback: str = "scr
     if fallback not in FALLBACKS:
         raise InputError(f"fallback is {fallback!r}. Give one of: {', '.join(FALLBACKS)}.")
     winners = _servable(results, fallback)
-    choose = import_module("tuner.deploy.choosing").by_forecast if fallback == "predicted" else None
-    import_module("collectors.child.serving").serve(winners, choose)
+    choose = import_ours("tuner.deploy.choosing").by_forecast if fallback == "predicted" else None
+    import_ours("collectors.child.serving").serve(winners, choose)
     return len(winners)
 
 
@@ -37,7 +37,7 @@ def execute(script: Script, results: Path | None, fallback: str) -> int:
     winners = _servable(results, fallback)
     with tempfile.TemporaryDirectory() as folder:
         (snapshot := Path(folder, "winners.json")).write_text(as_json(winners))
-        settings = {"root": str(Path(__file__).parents[2]), "results": str(snapshot), "fallback": fallback}
+        settings = {"root": str(ROOT), "results": str(snapshot), "fallback": fallback}
         paths = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = {**os.environ, "TUNER_EXEC": json.dumps(settings), "PYTHONPATH": os.pathsep.join(paths)}
         command = [sys.executable, *["-m"] * script.module, script.path, *script.arguments]

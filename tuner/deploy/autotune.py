@@ -9,7 +9,7 @@ import triton
 
 from collectors.child import triton_api
 from collectors.child.serving import call_of
-from collectors.device import Uncheckable
+from collectors.devices.device import Uncheckable
 from collectors.errors import InputError
 from tuner.deploy.choosing import by_forecast, by_search
 

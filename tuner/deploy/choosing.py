@@ -16,7 +16,7 @@ from tuner.search.finals import settle
 from tuner.search.loop import Search
 from tuner.search.pool import Candidate, Pool
 from tuner.search.prediction import best_compiled
-from tuner.search.space import space_of_rows
+from tuner.search.space import own_configs, space_of_rows
 from tuner.target import local_spec
 
 
@@ -45,10 +45,8 @@ def _pool(call: Call) -> tuple[Pool, list[Candidate]]:
     compiler = OwnCompiler(call, _gpu())
     launch = compiler.launch
     names = list(dict.fromkeys(name for each in launch.listed for name in each))
-    configs = [{name: {**launch.settable, **each}[name] for name in names} for each in launch.listed]
-    pool = Pool(launch, space_of_rows(configs, names), compiler, _gpu())
-    for each in pool.add(configs):
-        each.suspicion = None  # What the script itself lists is right by definition.
+    pool = Pool(launch, space_of_rows(configs := own_configs(launch, names), names), compiler, _gpu())
+    pool.add_listed(configs)
     return pool, pool.candidates
 
 

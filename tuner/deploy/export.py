@@ -3,14 +3,16 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 from collectors.errors import InputError
-from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
-from collectors.text import read_text
+from collectors.files.text import read_text
 from collectors.winner import Winner
 from perfmodel.records import from_json, to_json
+from tuner.formatting import triton_config
 from tuner.store import DEFAULT_PATH, locate, stored_winners
 
 FORMAT = 1
@@ -32,15 +34,18 @@ def read_winners(results: Path | None, optional: bool = False) -> list[Winner]:
     text = read_text(path, "winners", MOST_BYTES)
     try:
         document = json.loads(text)
-        newer, winners = (
-            document["format"] > FORMAT,
-            [from_json(Winner, each) for each in document["winners"]],
-        )
+        if document["format"] <= FORMAT:
+            return [_checked(from_json(Winner, each)) for each in document["winners"]]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is not the output of `tuner export --format json`.") from None
-    if newer:
-        raise InputError(f"{path} comes from a newer tuner. Upgrade.")
-    return winners
+    raise InputError(f"{path} comes from a newer tuner. Upgrade.")
+
+
+def _checked(winner: Winner) -> Winner:
+    texts = [getattr(winner, each.name) for each in fields(Winner) if each.type is str]
+    if not all(isinstance(each, str) for each in texts) or min(winner.time_us, winner.baseline_us or 1) <= 0:
+        raise ValueError(winner)
+    return winner
 
 
 def as_json(winners: Sequence[Winner]) -> str:
@@ -60,7 +65,7 @@ def as_csv(winners: Sequence[Winner]) -> str:
 
 def _inert(cell: object) -> object:
     """A spreadsheet would take it for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell
 
 
 def as_configs(winners: Sequence[Winner]) -> str:
@@ -70,17 +75,3 @@ def as_configs(winners: Sequence[Winner]) -> str:
         own = dict.fromkeys(triton_config(each.config) for each in winners if each.kernel == name)
         lines += [f"    {json.dumps(name)}: [", *(f"        {each}," for each in own), "    ],"]
     return "\n".join([*lines, "}", ""])
-
-
-def triton_config(config: Config) -> str:
-    """Python source to paste into an autotuner's list."""
-    config = without_unset(config)
-    constants = (
-        f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in CONFIG_KEYWORDS
-    )
-    keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in CONFIG_KEYWORDS)
-    return f"triton.Config({{{', '.join(constants)}}}{keywords})"
-
-
-def without_unset(config: Config) -> Config:
-    return {name: value for name, value in config.items() if UNSET_OPTIONS.get(name) != value}

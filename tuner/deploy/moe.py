@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from collectors.errors import InputError
 from collectors.winner import Winner
 from hardware_specs import load_gpu
-from tuner.deploy.export import without_unset
+from tuner.formatting import without_unset
 
 _REQUIRED = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M")
 _OPTIONS = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "kpack")

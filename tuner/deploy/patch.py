@@ -2,7 +2,6 @@
 
 import ast
 import difflib
-import hashlib
 import io
 import os
 import re
@@ -10,8 +9,8 @@ import tokenize
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from collectors.winner import Winner
-from tuner.deploy.export import triton_config, without_unset
+from collectors.winner import Winner, digest_of
+from tuner.formatting import triton_config, without_unset
 
 _Edit = tuple[ast.expr | ast.keyword, str, bool]
 """A node, and the text that replaces it, or with True that follows it."""
@@ -19,14 +18,6 @@ _Edit = tuple[ast.expr | ast.keyword, str, bool]
 
 class _Unpatchable(Exception):
     pass
-
-
-def digest_of(source: str) -> str:
-    """`source` is `file:line`. Empty if the file cannot be read."""
-    try:
-        return hashlib.sha256(Path(source.rpartition(":")[0]).read_bytes()).hexdigest()[:24]
-    except OSError:
-        return ""
 
 
 def as_patch(winners: Sequence[Winner], warn: Callable[[str], None]) -> str:

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from tuner.cli.display import format_config, format_cost
-from tuner.deploy.export import triton_config
+from tuner.formatting import format_config, format_cost, triton_config
 from tuner.report.charts import charts_of
 from tuner.results import RunResult
 

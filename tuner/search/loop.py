@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from collectors.device import Device
+from collectors.devices.device import Device
 from collectors.launch import Config, Measurement
 from surrogate.online import Prior
 from tuner.results import Decision, Ending, Trial

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from collectors.errors import InputError
+from collectors.files.tables import parse_flag
 from collectors.launch import Launch, Setting
-from collectors.tables import parse_flag
 from tuner.search.space import MOST_VALUES
 
 

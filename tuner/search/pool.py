@@ -83,6 +83,11 @@ class Pool:
         """Forecast those that are new, and return a candidate for each."""
         return self._admit(configs, proposer, math.inf)
 
+    def add_listed(self, configs: Sequence[Config]) -> None:
+        """What the script itself lists is right by definition, whatever memory it touches."""
+        for candidate in self.add(configs):
+            candidate.suspicion = None
+
     def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
         return self._admit(configs, proposer, self.deadline)
 

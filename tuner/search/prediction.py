@@ -3,19 +3,40 @@
 import time
 from collections.abc import Sequence
 
-from collectors.launch import Config
-from tuner.answers import Prediction
+from collectors.compiler import Compiler
+from collectors.launch import Config, Launch
+from hardware_specs import GpuSpec
+from surrogate.model import Model
 from tuner.results import Choice
 from tuner.search.advisor import Advisor
 from tuner.search.finals import Verdict
 from tuner.search.pool import Candidate, Pool
 from tuner.search.proposers import Proposer
+from tuner.search.space import script_configs, space_of_rows
 
 BATCH = 4
 """Fixed, rather than the number of cores, so that every machine gives the same order."""
 MOST_BATCHES = 4
 CONTENDERS = 8
 COMPILE_S = 40.0
+
+
+def script_pool(
+    launch: Launch, changes: Config, compiler: Compiler, gpu: GpuSpec, model: Model, method: str = "cold"
+) -> Pool:
+    """The configurations that the script lists, with `changes` made to each."""
+    configs = script_configs(launch, changes)
+    pool = Pool(launch, space_of_rows(configs, configs[0]), compiler, gpu, model, method)
+    if changes:
+        pool.add(configs)
+    else:
+        pool.add_listed(configs)
+    return pool
+
+
+def expected_pick(pool: Pool) -> Candidate:
+    """What an autotuner with this list would choose, or its first if none compiles."""
+    return best_compiled(pool, pool.candidates) or pool.candidates[0]
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -86,6 +107,7 @@ def _inside(pool: Pool) -> list[Candidate]:
 def _choice(candidate: Candidate | None) -> Choice | None:
     if candidate is None:
         return None
-    predicted = Prediction.of(candidate)
+    if not (forecast := candidate.estimate):
+        return Choice(candidate.config, None, False)
     energy_uj = candidate.cost if candidate.power_w else None
-    return Choice(candidate.config, predicted.time_us, False, predicted.low_us, predicted.high_us, energy_uj)
+    return Choice(candidate.config, forecast.time_us, False, forecast.low_us, forecast.high_us, energy_uj)

@@ -3,12 +3,12 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from collectors.launch import Config, Launch, Setting, config_key
+from collectors.launch import Config, Launch, Setting, config_key, without_zero_cap
 from tuner.search.constraints import Constraint
 
 OPTIONS = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack", "num_ctas")
@@ -89,11 +89,10 @@ class Space:
         return all(each.holds(config) for each in self.constraints if each.names <= config.keys())
 
     def launchable(self, record: Configured) -> Configured:
-        """Triton refuses a `maxnreg` of 0, so a record for the user leaves it out, unless they wrote it."""
+        """A record for the user has no `maxnreg` of 0, unless they wrote it."""
         if "maxnreg" in self.overridden or record.config.get("maxnreg") != 0:
             return record
-        config = {name: value for name, value in record.config.items() if name != "maxnreg"}
-        return replace(record, config=config)
+        return replace(record, config=without_zero_cap(record.config))
 
     def coordinates(self, config: Config) -> list[float]:
         return [each for name, axis in self._axes.items() for each in axis(config[name])]
@@ -151,14 +150,14 @@ def space_of_rows(configs: Sequence[Config], names: Iterable[str]) -> Space:
     return Space(values, overridden=frozenset(values))
 
 
-def own_configs(launch: Launch, space: Space) -> list[Config]:
-    """The script's configurations, in the space's parameters."""
+def own_configs(launch: Launch, names: Collection[str]) -> list[Config]:
+    """The script's configurations, in these parameters."""
     return distinct(
-        {name: {**launch.settable, **each}[name] for name in space.values} for each in launch.listed or [{}]
+        {name: {**launch.settable, **each}[name] for name in names} for each in launch.listed or [{}]
     )
 
 
 def script_configs(launch: Launch, changes: Config) -> list[Config]:
     """The same, in the parameters that describe the script's choice, with `changes` made to each."""
     names = [name for name in launch.settable if name in changes or name in launch.chosen_by_script]
-    return [{**each, **changes} for each in own_configs(launch, Space(dict.fromkeys(names, ())))]
+    return [{**each, **changes} for each in own_configs(launch, names)]

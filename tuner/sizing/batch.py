@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from collectors.operator_tables import Request
+from collectors.files.operator_tables import Request
 from perfmodel.operators.transformer import Step
 
 CHUNK_TOKENS = 16384

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from collectors.operator_tables import read_operators
+from collectors.files.operator_tables import read_operators
 from hardware_specs import GpuSpec
 from surrogate.forecast import Basis
 from surrogate.operators.model import OperatorForecast

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from collectors.capture import Machine
-from collectors.device import Device, DeviceLost
-from collectors.fleet import Fleet
+from collectors.devices.device import Device, DeviceLost
+from collectors.devices.fleet import Fleet
 from collectors.launch import Measurement, Status
 from hardware_specs import load_gpu
 from tuner.deploy.export import triton_config

@@ -1,0 +1,153 @@
+"""The local GPU, behind a worker process that is replaced whenever a candidate damages it."""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from collectors.compiler import COMPILE_TIMEOUT_S
+from collectors.devices.device import Device, Uncheckable
+from collectors.errors import RunError
+from collectors.launch import Config, Launch, Measurement, Status
+from collectors.processes import Worker, WorkerDied, WorkerTimeout, as_failure
+from perfmodel.records import from_json, to_json
+from perfmodel.workload import Workload
+
+SHORTEST_TIMEOUT_S = 10.0
+TIMEOUT_IN_BASELINES = 500
+RELEASE_TIMEOUT_S = 20.0
+
+_TURNS: dict[int | None, threading.Lock] = {}
+
+
+class Station:
+    """The one process that uses a GPU. It can hold several launches at once."""
+
+    def __init__(self, nursery: Worker, gpu_index: int | None = None) -> None:
+        self._nursery, self._gpu_index = nursery, gpu_index
+        self.turn = _TURNS.setdefault(gpu_index, threading.Lock())
+        """Stations that were given the same GPU take turns on it."""
+        self._worker: Worker | None = None
+        self._opening: tuple[Launch, Workload | None] | None = None
+        self._reused = False
+        self._baselines_us: dict[str, float] = {}
+
+    def start(self, launch: Launch, workload: Workload | None) -> None:
+        """Have the script run up to the launch, without waiting for it."""
+        self._finish_opening()
+        if launch.fingerprint not in self._baselines_us:
+            self._reused, self._opening = bool(self._worker), (launch, workload)
+            self._worker = self._worker or self._nursery.fork_for(self._gpu_index)
+            roles = to_json(workload.footprint) if workload else None
+            roundings = workload.roundings if workload else ()
+            self._worker.send("open_bench", launch=to_json(launch), footprint=roles, roundings=roundings)
+
+    def ready(self, launch: Launch, workload: Workload | None) -> tuple[Worker, float]:
+        """Return the worker, once it holds the launch, and the time of the script's own configuration."""
+        self.start(launch, workload)
+        self._finish_opening()
+        assert self._worker
+        return self._worker, self._baselines_us[launch.fingerprint]
+
+    def release(self) -> None:
+        """Free the memory of all launches. A sound process is kept, with the libraries that it imported."""
+        with contextlib.suppress(RunError):
+            self._finish_opening()
+            if self._worker:
+                self._worker.call("release", RELEASE_TIMEOUT_S)
+            return self._baselines_us.clear()
+        self.close()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker, self._opening, self._baselines_us = None, None, {}
+
+    def _finish_opening(self) -> None:
+        if not self._opening or not self._worker:
+            return
+        (launch, workload), self._opening = self._opening, None
+        try:
+            opened = self._worker.receive()
+        except RunError as error:
+            self.close()
+            if not self._reused:
+                raise RunError(f"the script did not reach {launch.kernel} again: {error}") from None
+            self.start(launch, workload)  # Some scripts cannot run twice in one process.
+            return self._finish_opening()
+        if opened["damaged"]:
+            self.close()
+        if opened["refusal"]:
+            raise Uncheckable(opened["refusal"])
+        self._baselines_us[launch.fingerprint] = opened["time_us"]
+
+
+class LocalGpu(Device):
+    """Starts the script at once, so that it reaches the launch while the caller does other work."""
+
+    def __init__(
+        self, station: Station, launch: Launch, workload: Workload | None, method: str = "cold"
+    ) -> None:
+        self._station, self._launch, self._workload, self._method = station, launch, workload, method
+        station.start(launch, workload)
+
+    def measure(self, config: Config) -> Measurement:
+        [measurement] = self.survey(config, (self._method,), brief=False)
+        if self._method == "power" and measurement.time_us and not measurement.power_w:
+            raise RunError(
+                "this GPU does not report its power. On AMD, install the `amd` extra; or tune for time."
+            )
+        return measurement
+
+    def compile(self, config: Config) -> Measurement:
+        """For a machine with no compilers of its own, so that a slow compile is not taken for a hang."""
+        worker, _ = self._station.ready(self._launch, self._workload)
+        try:
+            reply = worker.call(
+                "compile", COMPILE_TIMEOUT_S, fingerprint=self._launch.fingerprint, config=config
+            )
+        except (WorkerDied, WorkerTimeout) as error:
+            self.close()
+            return Measurement(Status.COMPILE_ERROR, f"the compiler failed: {error}")
+        return from_json(Measurement, reply)
+
+    def survey(self, config: Config, methods: Sequence[str], brief: bool) -> list[Measurement]:
+        """Check once, then time by each method: `cold`, `warm`, `graph` or `power`. A failure comes alone."""
+        return self._attempt("measure", config, methods=methods, brief=brief)
+
+    def confirm(self, config: Config) -> Measurement:
+        return self._attempt("confirm", config)[0]
+
+    def compare(self, configs: Sequence[Config]) -> list[list[Measurement]]:
+        try:
+            rounds = self._call("compare", len(configs), configs=to_json(configs), timing=self._method)
+        except (WorkerDied, WorkerTimeout) as error:
+            raise RunError(f"re-timing the finalists of {self._launch.kernel} failed: {error}") from None
+        return [[from_json(Measurement, each) for each in own] for own in rounds]
+
+    def baseline_us(self) -> float:
+        return self._station.ready(self._launch, self._workload)[1]
+
+    def release(self) -> None:
+        self._station.release()
+
+    def close(self) -> None:
+        self._station.close()
+
+    def _call(self, method: str, patience: int, **arguments: Any) -> Any:
+        worker, baseline_us = self._station.ready(self._launch, self._workload)
+        timeout_s = max(SHORTEST_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
+        with self._station.turn:
+            return worker.call(
+                method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments
+            )
+
+    def _attempt(self, method: str, config: Config, **arguments: Any) -> list[Measurement]:
+        try:
+            reply = self._call(method, 1, config=dict(config), **arguments)
+        except (WorkerDied, WorkerTimeout) as error:
+            self.close()
+            return [as_failure(error)]
+        if reply["damaged"]:
+            self.close()
+        return [from_json(Measurement, each) for each in reply["measurements"]]

@@ -1,0 +1,35 @@
+"""What programs may rely on. A name or an argument may be added here, and never taken away."""
+
+import inspect
+
+import pytest
+
+import hardware_specs
+import tuner
+
+SCRIPT = "script gpu * arguments kernel"
+ARGUMENTS = {
+    "predict": f"{SCRIPT} config results model",
+    "explain": f"{SCRIPT} config profile model",
+    "rank": f"{SCRIPT} candidates compile_s model",
+    "check": SCRIPT,
+    "apply": "results * fallback",
+    "autotune": "configs key arguments * budget options",
+    "param": "name values * default",
+    "Tuning": "space * constraints cost_model history maximize least_gain seed",
+    "OptunaSampler": "* constraints cost_model history seed",
+}
+
+
+def test_the_names():
+    assert set(tuner.__all__) == {*ARGUMENTS, "InputError", "RunError", "SpecError"}
+    assert set(hardware_specs.__all__) == {"GpuSpec", "SpecError", "list_gpus", "load_gpu"}
+    assert tuner.SpecError is hardware_specs.SpecError
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_the_arguments(name):
+    parameters = inspect.signature(getattr(tuner, name)).parameters.values()
+    positional = [each.name for each in parameters if each.kind < each.KEYWORD_ONLY]
+    keywords = [each.name for each in parameters if each.kind >= each.KEYWORD_ONLY]
+    assert [*positional, "*", *keywords] == ARGUMENTS[name].split()

@@ -1,0 +1,1 @@
+"""The commands that make datasets and specs: `collect`, `import` and `calibrate`."""

@@ -1,0 +1,33 @@
+"""Times and configurations as text."""
+
+import json
+
+from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
+from tuner.results import Choice, Trial
+
+
+def format_time(time_us: float | None) -> str:
+    return "unknown" if time_us is None else f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
+
+
+def format_cost(result: Trial | Choice) -> str:
+    time = format_time(result.time_us)
+    return f"{result.energy_uj / 1000:.4g} mJ in {time}" if result.energy_uj else time
+
+
+def format_config(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in without_unset(config).items())
+
+
+def triton_config(config: Config) -> str:
+    """Python source to paste into an autotuner's list."""
+    config = without_unset(config)
+    constants = (
+        f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in CONFIG_KEYWORDS
+    )
+    keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in CONFIG_KEYWORDS)
+    return f"triton.Config({{{', '.join(constants)}}}{keywords})"
+
+
+def without_unset(config: Config) -> Config:
+    return {name: value for name, value in config.items() if UNSET_OPTIONS.get(name) != value}

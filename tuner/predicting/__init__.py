@@ -1,0 +1,1 @@
+"""`tuner predict`, `explain`, `rank` and `check`, for the kernels of one script."""

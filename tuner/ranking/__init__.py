@@ -1,0 +1,1 @@
+"""`tuner rank` for whole implementations of one job."""

@@ -1,0 +1,1 @@
+"""`tuner run`. Start reading at `run.py`."""
