@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+
+
+@pytest.mark.parametrize("name", ["1-tuning", "2-predicting", "3-dataset"])
+def test_a_notebook_runs_without_a_gpu_and_draws_its_plots(name, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": FOLDER}}).execute()
+    outputs = [each for cell in notebook.cells for each in cell.get("outputs", ())]
+    assert sum("image/png" in each.get("data", ()) for each in outputs) >= 2
