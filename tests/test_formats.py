@@ -10,6 +10,7 @@ from collectors.dataset import read_rows
 from hardware_specs import load_gpu
 from surrogate.storage import load_model
 from tuner.deploy.export import read_winners
+from tuner.earlier import read_results
 from tuner.store import Context, Store, stored_winners
 
 SAMPLES = Path(__file__).with_name("formats")
@@ -26,6 +27,11 @@ def test_store_2_and_winners_1(tmp_path):
     [winner] = read_winners(SAMPLES / "winners-1.json")
     assert (winner.config, winner.site, winner.baseline_us) == (CONFIG, "kernel:0123", 7.5)
     assert stored_winners(path) == [winner]
+
+
+def test_run_1():
+    times_us = {each.config["BLOCK"]: each.time_us for each in read_results(SAMPLES / "run-1.json")}
+    assert (times_us[32], times_us[128]) == (9, 7)
 
 
 def test_spec_1():

@@ -1,5 +1,6 @@
 """Starts the nursery, or says why the installed torch and Triton cannot serve."""
 
+import gc
 import json
 import os
 import re
@@ -13,6 +14,7 @@ _TESTED = " to ".join(".".join(map(str, each)) for each in TESTED_VERSIONS)
 
 def main(argument: str) -> None:
     descriptor, version = int(argument), ""
+    gc.disable()  # Importing makes many objects and no garbage, and forked children need not sift them.
     try:
         import triton
 
@@ -36,4 +38,6 @@ def main(argument: str) -> None:
         while connection.poll(None) and os.read(descriptor, 4096):  # Until the parent has read it and left.
             pass
     else:
+        gc.freeze()
+        gc.enable()
         server.serve(descriptor)

@@ -1,6 +1,8 @@
 """The real litellm against a scripted server on loopback."""
 
+import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +55,9 @@ def test_log_probabilities_are_used_and_a_reply_is_cached(talk):
     for path in CACHE.iterdir():
         path.write_text("{damaged")
     assert (forecast(client), len(requests)) == ({"H": 0.75, "J": 0.25}, 2)
+    for path in CACHE.iterdir():
+        shutil.copy(Path(__file__).parents[1] / "formats/reply-1.json", path)
+    assert (forecast(client), len(requests)) == ({"C": 0.75, "D": 0.25}, 2)
 
 
 def test_without_them_json_is_asked_for_with_a_schema_if_the_server_takes_one(talk):

@@ -102,7 +102,8 @@ def test_earlier_results_steer_a_search_but_are_measured_again(tuner):
 
 def test_several_argument_lists_are_taken_by_what_they_could_save(tuner):
     shapes = ("--args", "64 512", "--args", "8192 4096", "--args", "64  512")
-    done = tuner(tuner.script("row_norm"), *shapes, "--timing", "graph", "--space", "num_warps=4", "--json")
+    space = ("--space=num_warps=4", "--space=ROWS=1,4", "--space=COLUMNS=512")
+    done = tuner(tuner.script("row_norm"), *shapes, *space, "--timing", "graph", "--json")
     result = json.loads(done.stdout)
     assert [each["arguments"] for each in result["kernels"]] == [["64", "512"], ["8192", "4096"]]
     assert done.stderr.index("[8192, 4096]") < done.stderr.index("[64, 512]")

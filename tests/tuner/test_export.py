@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import runpy
 import subprocess
 from dataclasses import replace
@@ -65,11 +66,6 @@ def test_every_format_from_a_run(tuner, replayed):
     assert "no such winner" in tuner.refusal("export", "--gpu", "B200")
 
 
-def test_no_cell_starts_a_formula():
-    row = next(csv.DictReader(as_csv([replace(WINNER, config={"MODE": "=1+1", "SHIFT": -1})]).splitlines()))
-    assert (row["MODE"], row["SHIFT"]) == ("'=1+1", "-1")
-
-
 @pytest.mark.parametrize(
     ("text", "message"), [("[]", "not the output"), (as_json([]).replace("1", "2"), "newer")]
 )
@@ -99,3 +95,14 @@ def test_moe_files_have_the_names_and_keys_that_the_engines_look_up():
     ]
     with pytest.raises(InputError, match="no winner is of a fused-MoE kernel"):
         as_moe_files([WINNER], "vllm")
+
+
+@pytest.mark.parametrize("text", ["=1+1", " @SUM(A1)", "\t-2", "a;=1+1", "a\r+1", 'a;"=1"'])
+def test_no_cell_starts_a_formula_whatever_a_spreadsheet_splits_on(text):
+    exported = as_csv([replace(WINNER, kernel=text, scalars=text, config={text: text})])
+    assert not re.search(r"""(^|[,;\t\r\n])[\s"]*[=+@-]""", exported)
+    assert exported.count("'") >= 4
+
+
+def test_a_negative_number_stays_a_number():
+    assert next(csv.DictReader(as_csv([replace(WINNER, config={"SHIFT": -1})]).splitlines()))["SHIFT"] == "-1"

@@ -80,7 +80,7 @@ def test_a_bad_compile_cache_is_named_and_no_configuration_is_blamed(tuner, capt
     with pytest.raises(RunError, match=r"cannot write in .*cache: Not a directory.*TRITON_CACHE_DIR"):
         build(1)
     cache.unlink()
-    for warps, pattern in ((2, "*.cubin"), (8, "__grp*")):
+    for warps, pattern in ((2, "*.cubin"), (8, "scale.json")):
         assert found.compiler.build(found.launches[0], [{"num_warps": warps, "num_ctas": 1}])[0].facts
         for path in cache.rglob(pattern):
             path.write_bytes(path.read_bytes()[:100])
@@ -186,6 +186,7 @@ def test_a_script_may_fill_most_of_the_gpu_and_one_that_leaves_no_room_is_told(t
         source.replace("n = 4_000_000", f"n, weights = 4_000_000, {large}")
     )
     assert tuner.kernels("beside.py", "--budget", 3)[0]["best"]["measured"]
+    source = source.replace("BLOCK=32", "BLOCK=64")  # Another launch, so that nothing is resumed.
     (tuner.folder / "within.py").write_text(source.replace("print(", f"x = {large}[:n]\nprint("))
     [kernel] = tuner.document("run", "within.py", status=1)["kernels"]
     assert (kernel["trials"], "no room for copies" in kernel["notes"][0]) == ([], True)

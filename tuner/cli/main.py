@@ -1,5 +1,6 @@
 """The command line. Anything heavy is imported inside a command, so that `--help` is instant."""
 
+import gc
 import os
 import sys
 
@@ -60,6 +61,7 @@ def _with_module_as_script(words: list[str]) -> list[str]:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # A short command would otherwise keep sifting all that it imports.
     if sys.argv[1:2] == ["run"] and "--help" not in sys.argv:
         _single_threaded_blas()
     try:

@@ -64,8 +64,8 @@ def as_csv(winners: Sequence[Winner]) -> str:
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would take it for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell
+    """A spreadsheet would take it for a formula, even after what it alone takes for the end of a cell."""
+    return re.sub(r"""(^|[;\t\r\n])(?=[\s"]*[=+@-])""", r"\1'", cell) if isinstance(cell, str) else cell
 
 
 def as_configs(winners: Sequence[Winner]) -> str:

@@ -25,7 +25,7 @@ def candidate_configs(candidates: Candidates, launch: Launch) -> list[Config]:
     if isinstance(candidates, str | PathLike):
         table = read_table(str(candidates), [*settable, *RESULT_COLUMNS], MOST_CANDIDATES)
         names = [name for name in table.columns if name not in RESULT_COLUMNS]
-        launch.check_parameters(names, f"in {candidates}")
+        launch.check_parameters(names, f"in {candidates}; start a column's name with _ to skip it")
         given: Sequence[Config] = [
             {name: table.setting(row, name, settable[name]) for name in names} for row in table.rows
         ]
