@@ -17,7 +17,7 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
-from collectors.errors import InputError, RunError
+from collectors.errors import DiskFault, InputError, RunError
 from collectors.launch import Measurement, Status
 
 FAREWELL_S = 20.0
@@ -64,7 +64,7 @@ class Worker:
         except (EOFError, OSError):
             raise WorkerDied(f"the process {self.close()}") from None
         if kind != "ok":
-            raise (InputError if kind == "input" else RunError)(reply)
+            raise {"input": InputError, "disk": DiskFault}.get(kind, RunError)(reply)
         return reply
 
     def call(self, method: str, timeout_s: float | None = None, **arguments: Any) -> Any:

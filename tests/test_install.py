@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,10 @@ def test_it_tunes_and_predicts_without_extras_beside_the_users_own_modules(user,
     (tmp_path / "tuner.py").unlink()
     shutil.copy(ROOT / "examples/operators.csv", tmp_path)
     assert json.loads(user("tuner", "ops", "operators.csv", "--gpu=L40S", "--json", ahead=[tmp_path]))["ops"]
+    assert (
+        user("tuner", "--version").strip()
+        == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    )
     assert "tuner[llm]" in user("tuner", "evaluate", "--llm=any", status=2)
 
 

@@ -28,7 +28,7 @@ class Finding:
 def examine() -> list[Finding]:
     findings = [
         Finding("python", platform.python_version()),
-        Finding("tuner", _version("tuner") or "not installed, so its packages are not checked"),
+        Finding("tuner", own_version()),
         *_folders(),
         *_packages(),
     ]
@@ -37,6 +37,10 @@ def examine() -> list[Finding]:
             return [*findings, *_hardware(workshop.machine())]
     except RunError as error:
         return [*findings, Finding("compiler", None, str(error), required=True)]
+
+
+def own_version() -> str:
+    return _version("tuner") or "not installed, so its packages are not checked"
 
 
 def _folders() -> list[Finding]:
@@ -65,12 +69,11 @@ def _packages() -> list[Finding]:
             re.search(r"""extra == ['"]([\w-]+)""", requirement),
         )
         found = next(filter(None, map(_version, (name, name.removesuffix("-cpu"), f"{name}-rocm"))), None)
+        install = f"pip install '{requirement.partition(';')[0].strip()}'"
         if not extra:
-            findings.append(Finding(name, found, "" if found else f"Run: pip install {name}", required=True))
+            findings.append(Finding(name, found, "" if found else f"Run: {install}", required=True))
         elif extra[1] in _EXTRAS:
-            findings.append(
-                Finding(name, found, "" if found else f"For {_EXTRAS[extra[1]]}: pip install {name}")
-            )
+            findings.append(Finding(name, found, "" if found else f"For {_EXTRAS[extra[1]]}: {install}"))
     return findings
 
 

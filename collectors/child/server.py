@@ -24,7 +24,7 @@ from collectors.child.machine import describe_machine
 from collectors.child.recorder import Recorder, Recording
 from collectors.child.sandbox import Sandbox
 from collectors.child.script import run_script, sources_beside, summarise
-from collectors.errors import InputError, RunError
+from collectors.errors import DiskFault, InputError, RunError
 from collectors.launch import Config, Launch, Script
 from collectors.params import listen
 from hardware_specs import GpuSpec
@@ -63,6 +63,8 @@ class Server:
                     kind, reply = "ok", getattr(self, method)(**arguments)
                 except InputError as error:
                     kind, reply = "input", str(error)
+                except DiskFault as error:
+                    kind, reply = "disk", str(error)
                 except torch.OutOfMemoryError:
                     kind, reply = "failed", gpu_memory.EXHAUSTED
                 except Exception as error:

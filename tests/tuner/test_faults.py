@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from collectors.capture import Workshop, find_script
-from collectors.errors import InputError, RunError
+from collectors.errors import DiskFault, InputError, RunError
 from collectors.files.whole_file import write_whole
 from hardware_specs import load_gpu
 from tuner.store import Context, Store, Trial, read_times
@@ -77,14 +77,14 @@ def test_a_bad_compile_cache_is_named_and_no_configuration_is_blamed(tuner, capt
         return found.compiler.build(found.launches[0], [{"num_warps": warps}])
 
     cache.touch()
-    with pytest.raises(RunError, match=r"cannot write in .*cache: Not a directory.*TRITON_CACHE_DIR"):
+    with pytest.raises(DiskFault, match=r"cannot write in .*cache: Not a directory.*TRITON_CACHE_DIR"):
         build(1)
     cache.unlink()
     for warps, pattern in ((2, "*.cubin"), (8, "scale.json")):
         assert found.compiler.build(found.launches[0], [{"num_warps": warps, "num_ctas": 1}])[0].facts
         for path in cache.rglob(pattern):
             path.write_bytes(path.read_bytes()[:100])
-        with pytest.raises(RunError, match=r"cache is damaged\. Move it aside"):
+        with pytest.raises(DiskFault, match=r"cache is damaged\. Move it aside"):
             build(warps)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from collectors.capture import JUDGE_TIMEOUT_S, Capture, Workshop, find_script
 from collectors.devices.device import Uncheckable
 from collectors.devices.gpu import LocalGpu, Station
-from collectors.errors import InputError, RunError
+from collectors.errors import DiskFault, InputError, RunError
 from collectors.files.specs import read_gpu
 from collectors.launch import Measurement, Script, Status
 from hardware_specs import GpuSpec
@@ -150,6 +150,8 @@ def _forecast(name: str, script: Script, workshop: Workshop, gpu: GpuSpec, model
             if script.task and capture.failure:
                 return Implementation(name, Status.CRASH, capture.failure)
             return _total(name, capture, gpu, model, "cold" if script.task else "graph")
+    except DiskFault:
+        raise
     except (InputError, RunError) as error:
         cause = str(error).replace(script.path, "it")
         return Implementation(name, Status.CRASH, re.split(r"\. (?:Check|Raise|It must)", cause)[0])
