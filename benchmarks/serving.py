@@ -35,22 +35,12 @@ def main():
     inner.__name__, configs = "inner", [triton.Config({"BLOCK": each}) for each in (64, 128)]
     tuned = triton.autotune(configs, ["rows"], do_bench=lambda *_, **__: [1.0])(inner)
     hit, miss = ((*(torch.empty(rows, 64) for _ in range(6)), rows, 64, 64, 0.5) for rows in (64, 128))
-    where = (
-        GPU.name,
-        GPU.aliases[0],
-        triton_api.VERSION,
-        "cold",
-        {"BLOCK": 512, "num_warps": 8},
-        1,
-        1,
-        {},
-        "",
-        "",
-    )
+    where = (GPU.name, GPU.aliases[0], triton_api.VERSION, "cold", {"BLOCK": 512, "num_warps": 8})
+    rest = {"time_us": 1, "baseline_us": 2, "constants": {}, "source": "", "source_digest": ""}
     calls = (("kernel", kernel, {"BLOCK": 64}), ("inner", tuned, {}))
     sites = {name: site_of(each, hit, {"grid": grid, "warmup": False, **more}) for name, each, more in calls}
     originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
-    serving.serve([Winner(name, site, "", "", *where) for name, site in sites.items()])
+    serving.serve([Winner(name, site, "", "", *where, **rest) for name, site in sites.items()])
     hooks = {kind: kind.run for kind in originals}
 
     def time_us(launch, runs):
