@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
-from collectors.files.whole_file import check_writable, whole_file
+from collectors.files.whole_file import check_folder, whole_file
 from collectors.launch import Config, Status
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.records import from_json, to_json
@@ -103,7 +103,7 @@ def make_folder(folder: Path) -> Path:
         raise InputError(
             f"cannot make the folder {folder}: {error.strerror}. Choose another --out."
         ) from None
-    check_writable(folder / ".rows", "--out")
+    check_folder(folder, "--out")
     return folder
 
 

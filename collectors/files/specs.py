@@ -15,7 +15,7 @@ from hardware_specs.spec import TENSOR_DTYPES
 
 MOST_ROWS = 1000
 _KINDS = {**FIELD_TYPES, "extends": str, "format": int, "scale": dict}
-_LISTS = ("aliases", "sources", "estimated", "measured")
+_LISTS = [name for name, kind in FIELD_TYPES.items() if kind == tuple[str, ...]]
 _RATES = [f"tensor_flops_per_clock.{each}" for each in TENSOR_DTYPES]
 _COLUMNS = ["field", "value", *_KINDS, *_RATES, *(f"scale.{each}" for each in (*FIELD_TYPES, *_RATES))]
 

@@ -32,7 +32,7 @@ def whole_file(path: Path, cure: str) -> Iterator[Path]:
             partial.unlink()
 
 
-def write_whole(path: Path, content: bytes, cure: str) -> None:
+def write_whole(path: Path, content: bytes, cure: str = "Choose another place.") -> None:
     with whole_file(path, cure) as partial:
         partial.write_bytes(content)
 
@@ -41,8 +41,13 @@ def check_writable(path: Path, flag: str) -> None:
     """Refuse a place for a file before the work that leads to it is done."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{flag} is {path}. Give a file, in a folder that exists.")
-    if not _is_stream(path) and (cause := why_unwritable(path.parent)):
-        raise InputError(f"cannot write in {path.parent.resolve()}: {cause}. Choose another {flag}.")
+    if not _is_stream(path):
+        check_folder(path.parent, flag)
+
+
+def check_folder(folder: Path, flag: str) -> None:
+    if cause := why_unwritable(folder):
+        raise InputError(f"cannot write in {folder.resolve()}: {cause}. Choose another {flag}.")
 
 
 def why_unwritable(folder: Path, size_bytes: int = 4096) -> str | None:

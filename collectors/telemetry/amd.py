@@ -4,13 +4,7 @@ import math
 import time
 from typing import Any
 
-from collectors.telemetry.readings import (
-    Clock,
-    Conditions,
-    VendorTelemetry,
-    ask,
-    number,
-)
+from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry, ask, number
 
 
 class AmdSmiTelemetry(VendorTelemetry):

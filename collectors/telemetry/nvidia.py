@@ -3,13 +3,7 @@
 import time
 from typing import Any
 
-from collectors.telemetry.readings import (
-    Clock,
-    Conditions,
-    VendorTelemetry,
-    ask,
-    number,
-)
+from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry, ask, number
 
 
 class NvmlTelemetry(VendorTelemetry):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from collectors.errors import InputError
-from collectors.files.whole_file import check_writable
+from collectors.files.whole_file import check_folder
 from perfmodel.records import to_json
 from surrogate.llm.client import Client
 from surrogate.llm.evaluation import report
@@ -24,7 +24,7 @@ Samples = Callable[[], Sequence[Sample]]
 def train(name: str, samples: Samples, counts: tuple[int, int, int], out: Path, as_json: bool) -> None:
     if not out.parent.is_dir() or out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise InputError(f"--out is {out}. Give a new or empty folder, inside one that exists.")
-    check_writable(out.parent / ".model", "--out")
+    check_folder(out.parent, "--out")
     try:
         from surrogate.llm import training
     except ImportError as error:

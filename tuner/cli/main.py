@@ -11,11 +11,7 @@ from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
 from perfmodel.records import to_json
 from tuner.cli import data, deploying, predicting, sizing, tuning
-from tuner.cli.options import (
-    Json,
-    finish,
-    open_console,
-)
+from tuner.cli.options import Json, finish, open_console
 
 app = typer.Typer(
     help="Tune Triton kernels with few measurements, and predict them on GPUs that you do not have.",

@@ -77,4 +77,4 @@ def tell(line: str) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_whole(path, text.encode(), "Choose another place.")
+    write_whole(path, text.encode())

@@ -137,7 +137,7 @@ def compare(
     if plot and any(each.price_per_hour for each in comparison.offers):
         from tuner.sizing.plot import plot as draw
 
-        write_whole(plot, draw(comparison, plot.suffix[1:].lower()), "Choose another place.")
+        write_whole(plot, draw(comparison, plot.suffix[1:].lower()))
     finish(as_json and to_json(comparison), any(each.meets_limits for each in comparison.offers))
 
 

@@ -11,24 +11,12 @@ from perfmodel.explain import demand_totals, line_costs, speed_of_light_us
 from surrogate.anchor import anchored
 from tuner.earlier import read_results
 from tuner.predicting.anchors import Anchors
-from tuner.predicting.answers import (
-    Answer,
-    Explanation,
-    KernelPrediction,
-    Prediction,
-    Ranking,
-    ScriptAnswer,
-)
+from tuner.predicting.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking, ScriptAnswer
 from tuner.predicting.candidates import Candidates, candidate_configs, check_candidates
 from tuner.predicting.study import File, Study, studied
 from tuner.search.inference import infer_space
 from tuner.search.pool import Candidate, Pool
-from tuner.search.prediction import (
-    COMPILE_S,
-    compile_contenders,
-    compile_down_the_ranking,
-    ranked,
-)
+from tuner.search.prediction import COMPILE_S, compile_contenders, compile_down_the_ranking, ranked
 from tuner.search.proposers import Neighbours, Sampler
 from tuner.search.space import space_of_rows
 from tuner.sizing.operators import OperatorPrediction

@@ -12,16 +12,10 @@ from collectors.launch import Config, Launch
 from hardware_specs import GpuSpec
 from surrogate.model import Model
 from surrogate.storage import choose_model
-from tuner.predicting.answers import (
-    Answer,
-    Kernel,
-)
+from tuner.predicting.answers import Answer, Kernel
 from tuner.search.overrides import check_overrides, typed_overrides
 from tuner.search.pool import Candidate, Pool
-from tuner.search.prediction import (
-    expected_pick,
-    script_pool,
-)
+from tuner.search.prediction import expected_pick, script_pool
 from tuner.search.space import Space
 
 File = str | PathLike[str]
