@@ -14,14 +14,14 @@ import sys
 
 import numpy as np
 
-from collectors.capture import Workshop, find_script
-from collectors.families import CORPUS
+from collectors.dataset.families import CORPUS
+from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
 from perfmodel.explain import speed_of_light_us
-from surrogate.scores import score
+from surrogate.evaluation.scores import score
 from tuner.search.pool import Pool
 from tuner.search.prediction import best_compiled
-from tuner.search.space import space_of_rows
+from tuner.space.space import space_of_rows
 
 SHAPES = 40
 SPACE = {
@@ -34,13 +34,13 @@ SPACE = {
 CONFIGS = [dict(zip(SPACE, values, strict=True)) for values in itertools.product(*SPACE.values())]
 
 
-def predict(workshop, gpu, row):
+def predict(workers, gpu, row):
     """The time, its interval, and the speed of light."""
     script = find_script(CORPUS / "linear_bias_act.py", (row["M"], row["N"], row["K"]))
-    capture = workshop.capture(script, gpu, on_gpu=False)
+    capture = workers.capture(script, gpu, on_gpu=False)
     pool = Pool(capture.launches[0], space_of_rows(CONFIGS, SPACE), capture.compiler, gpu)
     best = best_compiled(pool, pool.add(CONFIGS))
-    workshop.release()
+    workers.release()
     [forecast] = pool.model.forecast([pool.case(best)], gpu, "graph")
     return forecast.time_us, forecast.low_us, forecast.high_us, speed_of_light_us(pool.plan(best))
 
@@ -48,12 +48,12 @@ def predict(workshop, gpu, row):
 def main():
     with gzip.open(sys.argv[1], "rt") as file:
         rows = [row for row in csv.DictReader(file) if row["gfx"] == "gfx950" and float(row["us"]) > 0]
-    with Workshop() as workshop:
+    with WorkerPool() as workers:
         for title, triton in (("Triton won", True), ("another kernel won", False)):
             chosen = random.Random(0).sample(
                 [row for row in rows if (row["libtype"] == "triton") == triton], SHAPES
             )
-            logs = np.log([predict(workshop, load_gpu("MI355X"), row) for row in chosen])
+            logs = np.log([predict(workers, load_gpu("MI355X"), row) for row in chosen])
             truth, tables = np.log([float(row["us"]) for row in chosen]), np.arange(SHAPES)
             ours, roofline = score(truth, logs[:, :3], tables), score(truth, logs[:, 3], tables)
             print(

@@ -8,20 +8,20 @@ import json
 from dataclasses import fields, replace
 
 import numpy as np
+from msgspec import to_builtins
 from scipy.optimize import least_squares
 
 from perfmodel import calibration
 from perfmodel.calibration import Calibration
-from perfmodel.records import to_json
 from perfmodel.timing import time_demand
-from surrogate.compiler_fit import refit_compilers
-from surrogate.examples import batches
-from surrogate.samples import log_times, table_numbers, thinned, timed
-from surrogate.scores import score
-from tuner.collecting.datasets import load_samples
+from surrogate.evaluation.scores import score
+from surrogate.training.compiler_fit import refit_compilers
+from surrogate.training.examples import batches
+from surrogate.training.samples import log_times, table_numbers, thinned, timed
+from tuner.commands.collect.datasets import load_samples
 
 ROWS_PER_TABLE = 12
-BOUNDED = [each for each in fields(Calibration) if "bounds" in each.metadata]
+BOUNDED = [field for field in fields(Calibration) if "bounds" in field.metadata]
 PULL_TO_START = 0.3
 WITHIN_TABLE_WEIGHT = 1.5
 """Errors that differ within a table cost more than a shared offset, because they spoil the ranking."""
@@ -44,12 +44,12 @@ def fit_timing(samples, constants, tiers):
     truth, tables = log_times(samples), table_numbers(samples)
     best = np.array([truth[tables == table].min() for table in range(tables.max() + 1)])[tables]
     weights = 1 / (1 + 0.7 * (truth - best))  # Contenders matter most.
-    start = np.log([each.default for each in BOUNDED])
-    low, high = np.log([each.metadata["bounds"] for each in BOUNDED]).T
+    start = np.log([field.default for field in BOUNDED])
+    low, high = np.log([field.metadata["bounds"] for field in BOUNDED]).T
 
     def with_values(logs):
         values = zip(BOUNDED, np.exp(logs), strict=True)
-        return replace(constants, **{each.name: float(value) for each, value in values})
+        return replace(constants, **{field.name: float(value) for field, value in values})
 
     def residuals(logs):
         parts = [PULL_TO_START * (logs - start)]
@@ -61,16 +61,18 @@ def fit_timing(samples, constants, tiers):
 
     solution = least_squares(residuals, start, bounds=(low, high), loss="soft_l1", f_scale=0.1, max_nfev=14)
     values = zip(BOUNDED, np.exp(solution.x), strict=True)
-    return replace(constants, **{each.name: float(f"{value:.4g}") for each, value in values})
+    return replace(constants, **{field.name: float(f"{value:.4g}") for field, value in values})
 
 
 def report(samples, estimates):
     truth, tables = log_times(samples), table_numbers(samples)
-    families = np.array([each.row.family for each in samples])
+    families = np.array([sample.row.family for sample in samples])
     print(f"{'':20} error, tau and bias: from the IR | compiled")
     for family in [*sorted(set(families)), "all"]:
         own = (families == family) | (family == "all")
-        scores = [(score(truth[own], each[own], tables[own]), (each - truth)[own]) for each in estimates]
+        scores = [
+            (score(truth[own], estimate[own], tables[own]), (estimate - truth)[own]) for estimate in estimates
+        ]
         cells = [f"{s.error_pct:5.1f}% {s.tau or 0:5.2f} {np.median(errors):+.2f}" for s, errors in scores]
         print(f"{family:20}", " | ".join(cells))
 
@@ -85,7 +87,7 @@ def main():
     tiers = [timer(samples, constants, real_facts) for real_facts in (False, True)]
     constants = fit_timing(samples, constants, tiers)
     if options.write:
-        document = {"format": calibration.FORMAT, "constants": to_json(constants)}
+        document = {"format": calibration.FORMAT, "constants": to_builtins(constants)}
         calibration.PATH.write_text(json.dumps(document, indent=1) + "\n")
     report(samples, [tier(constants) for tier in tiers])
 

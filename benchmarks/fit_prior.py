@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/fit_prior.py
 
-Prints values for `surrogate/online.py`. Check them with `benchmarks/search.py`, since the searches that
+Prints values for `surrogate/model/gaussian_process.py`.
+Check them with `benchmarks/search.py`, since the searches that
 they are fitted on were run with the present ones. The shipped values lie between two such fits.
 """
 
@@ -15,10 +16,10 @@ from scipy.optimize import minimize
 from search import full_search, load_tables
 
 from collectors.launch import config_key
-from surrogate.online import Belief, Prior, Recollection
+from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Prior
 from tuner.search.loop import Strategy
-from tuner.search.memory import Memory
 from tuner.search.policy import Policy
+from tuner.search.warm_start import WarmStart
 
 MARGINS = (-0.02, 0.0, 0.03)
 RIVALS = 70
@@ -31,25 +32,26 @@ def moment(table, budget, memory):
     search = full_search(table, strategy=Strategy(least_gain=0), memory=memory, budget=budget)
     tried = search.pool.add([trial.config for trial in search.trials])
     rivals = sorted(
-        (each for each in search.pool.candidates if each not in tried), key=lambda each: each.cost
+        (candidate for candidate in search.pool.candidates if candidate not in tried),
+        key=lambda candidate: candidate.cost,
     )
     policy = Policy(search.pool, memory, Prior())
-    policy.outlook({})
+    policy.acquisition({})
     candidates = [*tried, *rivals[:RIVALS]]
     return (
         policy.points(candidates),
         len(tried),
-        np.log([table.times_us[config_key(each.config)] for each in candidates]),
+        np.log([table.times_us[config_key(candidate.config)] for candidate in candidates]),
     )
 
 
 def memory_of(table, other):
     space, trials = full_search(table, budget=1).pool.space, full_search(other).trials
-    coordinates = np.array([space.coordinates(each.config) for each in trials])
-    return Memory(
+    coordinates = np.array([space.coordinates(trial.config) for trial in trials])
+    return WarmStart(
         (
-            Recollection(
-                coordinates, *np.log([(each.time_us, each.forecast_us) for each in trials]).T, Prior()
+            PastSearch(
+                coordinates, *np.log([(trial.time_us, trial.forecast_us) for trial in trials]).T, Prior()
             ),
         )
     )
@@ -64,11 +66,13 @@ def fit(prior, names, moments):
     def loss(logs):
         losses = []
         for points, tried, truth in moments:
-            belief = Belief(points, {row: math.exp(truth[row]) for row in range(tried)}, with_values(logs))
+            posterior = GaussianProcess(
+                points, {row: math.exp(truth[row]) for row in range(tried)}, with_values(logs)
+            )
             for margin in MARGINS:
-                chances = belief.chances(margin)[tried:].clip(1e-3, 1 - 1e-3)
+                chances = posterior.chances(margin)[tried:].clip(1e-3, 1 - 1e-3)
                 losses.append(
-                    -np.log(np.where(truth[tried:] < belief.best + margin, chances, 1 - chances)).mean()
+                    -np.log(np.where(truth[tried:] < posterior.best + margin, chances, 1 - chances)).mean()
                 )
         return np.mean(losses) + PULL_TO_START * ((logs - start) ** 2).sum()
 
@@ -82,7 +86,9 @@ def fit(prior, names, moments):
 def main(tables):
     budgets = [(2, 6, 20) if at % 2 else (3, 10) for at in range(len(tables))]
     plain = [
-        moment(table, budget, Memory()) for table, own in zip(tables, budgets, strict=True) for budget in own
+        moment(table, budget, WarmStart())
+        for table, own in zip(tables, budgets, strict=True)
+        for budget in own
     ]
     prior = fit(Prior(), (*SHAPE, "traits", "uncompiled", "slope", "trait_distance"), plain)
     pairs = [

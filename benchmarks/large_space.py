@@ -15,15 +15,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from collectors.capture import Workshop, find_script
 from collectors.devices.device import Device
 from collectors.launch import Measurement
+from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
-from tuner.search.inference import infer_space
 from tuner.search.loop import Search
 from tuner.search.pool import Pool
 from tuner.search.proposers import Neighbours, Sampler
-from tuner.search.space import combinations, own_configs
+from tuner.space.infer import infer_space
+from tuner.space.space import combinations, own_configs
 
 BLOCKS = (16, 32, 64, 128, 256)
 COMMON = {
@@ -51,8 +51,8 @@ class MadeUp(Device):
 
 def search_once(budget, name):
     start, gpu = time.monotonic(), load_gpu("H100")
-    with Workshop() as workshop:
-        capture = workshop.capture(
+    with WorkerPool() as workers:
+        capture = workers.capture(
             find_script(Path(__file__).parents[1] / "examples/matmul.py"), gpu, on_gpu=False
         )
         launch = capture.launches[0]
@@ -71,10 +71,10 @@ def search_once(budget, name):
 if __name__ == "__main__":
     if sys.argv[2:]:
         sys.exit(search_once(*sys.argv[1:]))
-    for each in SPACES:
+    for space_name in SPACES:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(
-                [sys.executable, __file__, sys.argv[1], each],
+                [sys.executable, __file__, sys.argv[1], space_name],
                 env=os.environ | {"TRITON_CACHE_DIR": folder},
                 check=True,
             )

@@ -9,9 +9,11 @@ import optuna
 def optuna_search(configs, time_of, sampler, budget, first=()):
     """Return the configurations tried. A proposal moves to the nearest row not yet tried."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    values = {name: sorted({each[name] for each in configs}) for name in configs[0]}
-    axes = {name: optuna.distributions.IntDistribution(0, len(each) - 1) for name, each in values.items()}
-    places = np.array([[values[name].index(each[name]) for name in axes] for each in configs], dtype=float)
+    values = {name: sorted({config[name] for config in configs}) for name in configs[0]}
+    axes = {name: optuna.distributions.IntDistribution(0, len(value) - 1) for name, value in values.items()}
+    places = np.array(
+        [[values[name].index(config[name]) for name in axes] for config in configs], dtype=float
+    )
     study, tried = optuna.create_study(sampler=sampler), []
     for config in first:
         study.enqueue_trial({name: values[name].index(config[name]) for name in axes})

@@ -9,17 +9,17 @@ import sys
 from collections import defaultdict
 from dataclasses import replace
 
-from collectors.capture import Workshop
-from collectors.dataset import files_of, read_rows, write_rows
-from collectors.families import corpus
+from collectors.dataset.families import corpus
+from collectors.dataset.rows import files_of, read_rows, write_rows
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
-from tuner.collecting.datasets import built_in_dataset
-from tuner.search.space import tiling_of
+from tuner.commands.collect.datasets import built_in_dataset
+from tuner.space.space import tiling_of
 
 
-def refreshed(rows, family, workshop):
+def refreshed(rows, family, workers):
     """`rows` are of one family and one GPU."""
-    capture = workshop.capture_all([*family.shapes, *family.ragged], load_gpu(rows[0].gpu), on_gpu=False)
+    capture = workers.capture_all([*family.shapes, *family.ragged], load_gpu(rows[0].gpu), on_gpu=False)
     by_launch, fresh = defaultdict(list), {}
     for row in rows:
         by_launch[row.kernel, row.shape].append(row)
@@ -29,19 +29,19 @@ def refreshed(rows, family, workshop):
         builds = capture.compiler.build(launch, [row.config for row in own])
         for row, analysis, build in zip(own, analyses, builds, strict=True):
             fresh[id(row)] = replace(row, workload=analysis.workload, facts=build.facts or row.facts)
-    workshop.release()
+    workers.release()
     return fresh
 
 
 def main():
-    families = {each.name: each for each in corpus(sys.argv[1:])}
-    with Workshop() as workshop:
-        version = workshop.machine(probe_gpu=False).triton_version
+    families = {family.name: family for family in corpus(sys.argv[1:])}
+    with WorkerPool() as workers:
+        version = workers.machine(probe_gpu=False).triton_version
         for path in files_of(built_in_dataset()):
             rows, fresh = read_rows([path]), {}
             for name in sorted({row.family for row in rows} & families.keys()):
                 own = [row for row in rows if row.family == name and row.triton_version == version]
-                fresh |= refreshed(own, families[name], workshop) if own else {}
+                fresh |= refreshed(own, families[name], workers) if own else {}
             if fresh:
                 write_rows(path, [fresh.get(id(row), row) for row in rows], compression_level=19)
                 print(f"{path.name}: {len(fresh)} rows", flush=True)

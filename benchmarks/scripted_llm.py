@@ -80,7 +80,7 @@ def scripted(kind, table):
         chance = random.Random(prompt)
         if "The leader is" in prompt:
             ranking = sorted(times_us, key=times_us.get if kind == "knowing" else lambda _: chance.random())
-            return json.dumps({"configs": [dict(zip(names, each, strict=True)) for each in ranking[:3]]})
+            return json.dumps({"configs": [dict(zip(names, row, strict=True)) for row in ranking[:3]]})
         if kind == "useless" or not (found := re.search(r"Reference:(.*?);.*\nCandidate:(.*?);", prompt)):
             return {chance.choice(LETTERS): 1.0}
         candidate_us = time_us(*found.groups())

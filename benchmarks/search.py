@@ -17,21 +17,21 @@ from peers import optuna_search
 from collectors.devices.device import Device
 from collectors.launch import Analysis, Build, Measurement, config_key
 from perfmodel.calibration import shipped
-from surrogate.conformal import CrossFit
-from surrogate.examples import Examples
-from surrogate.model import Tiers
-from surrogate.samples import thinned, timed
-from surrogate.storage import choose_model
-from tuner.collecting.datasets import load_samples
+from surrogate.model.kernel_model import Tiers
+from surrogate.model.storage import choose_model
+from surrogate.training.conformal import CrossFit
+from surrogate.training.examples import Examples
+from surrogate.training.samples import thinned, timed
+from tuner.commands.collect.datasets import load_samples
 from tuner.search.ask_tell import Tuning
 from tuner.search.loop import Search, Strategy
-from tuner.search.memory import Memory
 from tuner.search.pool import Candidate, Pool
-from tuner.search.space import space_of_rows
+from tuner.search.warm_start import WarmStart
+from tuner.space.space import space_of_rows
 
 BUDGET = 50
 SHOWN = (1, 2, 5, 10, 25, 50)
-FEWEST_ROWS = 100
+MIN_ROWS = 100
 FIT_ROWS_PER_TABLE = 16
 
 
@@ -49,7 +49,7 @@ class Table(Device):
 
     def regrets(self, tried):
         """In log time, after each measurement."""
-        times = np.minimum.accumulate([self.times_us[config_key(each)] for each in tried[:BUDGET]])
+        times = np.minimum.accumulate([self.times_us[config_key(config)] for config in tried[:BUDGET]])
         return np.log(np.pad(times, (0, BUDGET - len(times)), "edge") / min(self.times_us.values()))
 
 
@@ -61,19 +61,20 @@ class RecordedPool(Pool):
     def __init__(self, table, model):
         self.space, self.compiler = space_of_rows(table.configs, table.configs[0]), self
         rough, self._exact = (
-            dict(zip(map(config_key, table.configs), each, strict=True)) for each in table.forecasts[model]
+            dict(zip(map(config_key, table.configs), column, strict=True))
+            for column in table.forecasts[model]
         )
         self._candidates = {
-            (key := config_key(each)): Candidate(each, Analysis(), estimate=rough[key])
-            for each in table.configs
+            (key := config_key(config)): Candidate(config, Analysis(), estimate=rough[key])
+            for config in table.configs
         }
 
     def add(self, configs, proposer=""):
-        return [self._candidates[config_key(each)] for each in configs]
+        return [self._candidates[config_key(config)] for config in configs]
 
     def compile(self, candidates, ahead=()):
-        for each in candidates:
-            each.build, each.estimate = Build(), self._exact[config_key(each.config)]
+        for candidate in candidates:
+            candidate.build, candidate.estimate = Build(), self._exact[config_key(candidate.config)]
 
     def abandon(self):
         pass
@@ -81,20 +82,26 @@ class RecordedPool(Pool):
 
 def load_tables(most, folds):
     samples = [
-        each for each in timed(load_samples([], with_corpus=True, specs=[])) if each.row.method == "cold"
+        sample
+        for sample in timed(load_samples([], with_corpus=True, specs=[]))
+        if sample.row.method == "cold"
     ]
     groups = defaultdict(dict)
-    for each in samples:
-        groups[each.table][config_key(each.row.config)] = each
+    for sample in samples:
+        groups[sample.table][config_key(sample.row.config)] = sample
     by_family = defaultdict(list)
-    for members in (list(each.values()) for each in groups.values() if len(each) >= FEWEST_ROWS):
+    for members in (list(group.values()) for group in groups.values() if len(group) >= MIN_ROWS):
         by_family[members[0].row.family].append(members)
-    fitted = [Examples.of(thinned(samples, FIT_ROWS_PER_TABLE), shipped(), each) for each in (True, False)]
+    fitted = [
+        Examples.of(thinned(samples, FIT_ROWS_PER_TABLE), shipped(), compiled) for compiled in (True, False)
+    ]
     tables, analytical = [], choose_model("analytical")
     for fold in fitted[0].folds(folds):
-        rests = [each.take(~fold) for each in fitted]
-        learned = replace(analytical, tiers=Tiers(*(CrossFit(each, each.folds(3)).tier() for each in rests)))
-        for family in sorted({each.row.family for each in fitted[0].take(fold).samples} & by_family.keys()):
+        rests = [examples.take(~fold) for examples in fitted]
+        learned = replace(analytical, tiers=Tiers(*(CrossFit(rest, rest.folds(3)).tier() for rest in rests)))
+        for family in sorted(
+            {sample.row.family for sample in fitted[0].take(fold).samples} & by_family.keys()
+        ):
             for members in random.Random(0).sample(by_family[family], min(most, len(by_family[family]))):
                 tables.append(_table(members, {"analytical": analytical, "learned": learned}))
     return tables
@@ -102,13 +109,13 @@ def load_tables(most, folds):
 
 def _table(members, models):
     tiers = [
-        [(each.row.workload, each.row.options, each.row.facts if known else None) for each in members]
+        [(member.row.workload, member.row.options, member.row.facts if known else None) for member in members]
         for known in (0, 1)
     ]
     return Table(
         members[0].row.family,
-        [each.row.config for each in members],
-        {config_key(each.row.config): each.row.time_us for each in members},
+        [member.row.config for member in members],
+        {config_key(member.row.config): member.row.time_us for member in members},
         {name: [model.forecast(cases, members[0].gpu) for cases in tiers] for name, model in models.items()},
     )
 
@@ -118,16 +125,16 @@ def baseline(table):
     return random.Random(len(table.configs)).choice(table.configs)
 
 
-def full_search(table, model="learned", strategy=Strategy(), memory=Memory(), budget=BUDGET):  # noqa: B008
+def full_search(table, model="learned", strategy=Strategy(), memory=WarmStart(), budget=BUDGET):  # noqa: B008
     search = Search(RecordedPool(table, model), [], table, lambda trial: None, True, memory, strategy)
     search.run([baseline(table)], budget)
     return search
 
 
 def by_forecast(table, model):
-    times_us = [each.time_us for each in table.forecasts[model][0]]
+    times_us = [forecast.time_us for forecast in table.forecasts[model][0]]
     ranking = (table.configs[row] for row in np.argsort(times_us))
-    return [baseline(table), *(each for each in ranking if each != baseline(table))]
+    return [baseline(table), *(config for config in ranking if config != baseline(table))]
 
 
 def without_a_model(table):
@@ -151,9 +158,9 @@ SEARCHES = {
     "analytical ranking": lambda table: by_forecast(table, "analytical"),
     "+ XGBoost": lambda table: by_forecast(table, "learned"),
     "analytical + online update": lambda table: [
-        each.config for each in full_search(table, "analytical").trials
+        trial.config for trial in full_search(table, "analytical").trials
     ],
-    "tuner: all three": lambda table: [each.config for each in full_search(table).trials],
+    "tuner: all three": lambda table: [trial.config for trial in full_search(table).trials],
 }
 
 
@@ -161,7 +168,7 @@ def report_calibration(tables):
     searches = [full_search(table) for table in tables]
     outcomes = np.array(
         [
-            (trial.chance, trial.time_us < min(each.time_us for each in search.trials[:at]))
+            (trial.chance, trial.time_us < min(trial.time_us for trial in search.trials[:at]))
             for search in searches
             for at, trial in enumerate(search.trials)
             if trial.chance is not None
@@ -171,10 +178,10 @@ def report_calibration(tables):
         chance, won = outcomes[(own := (low <= outcomes[:, 0]) & (outcomes[:, 0] < high))].mean(0)
         print(f"{own.sum():5} trials given a mean chance of {chance:.0%}: {won:.0%} beat the best")
     left = [
-        table.regrets([each.config for each in search.trials])[-1]
+        table.regrets([trial.config for trial in search.trials])[-1]
         for table, search in zip(tables, searches, strict=True)
     ]
-    predicted, used = np.mean([(search.outlook().gain_left, search.spent) for search in searches], axis=0)
+    predicted, used = np.mean([(search.acquisition().gain_left, search.spent) for search in searches], axis=0)
     print(f"stopped after {used:.1f}, with {predicted:.2%} predicted to be left and {np.mean(left):.2%} left")
 
 
@@ -213,7 +220,9 @@ def main():
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     tables, curves = load_tables(options.tables, options.folds), {}
-    print(f"{len(tables)} tables of {len({each.family for each in tables})} families; % slower after {SHOWN}")
+    print(
+        f"{len(tables)} tables of {len({table.family for table in tables})} families; % slower after {SHOWN}"
+    )
     for name, search in SEARCHES.items():
         curves[name] = 100 * np.expm1(np.mean([table.regrets(search(table)) for table in tables], axis=0))
         print(f"{name:28}", *(f"{curves[name][budget - 1]:7.2f}" for budget in SHOWN), flush=True)

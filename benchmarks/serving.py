@@ -10,8 +10,9 @@ import torch
 import triton
 import triton.language as tl
 
-from collectors.child import serving, stand_in, triton_api
-from collectors.child.site import site_of
+from collectors.fake_gpu import fake_cuda
+from collectors.runtime import serving, triton_api
+from collectors.runtime.call_key import site_of
 from collectors.winner import Winner
 from hardware_specs import load_gpu
 
@@ -29,16 +30,18 @@ def grid(meta):
 
 
 def main():
-    stand_in.answer_device_queries(GPU)
-    triton_api.use_stand_in(GPU)
+    fake_cuda.answer_device_queries(GPU)
+    triton_api.use_fake_driver(GPU)
     inner = triton.jit(kernel.fn)
-    inner.__name__, configs = "inner", [triton.Config({"BLOCK": each}) for each in (64, 128)]
+    inner.__name__, configs = "inner", [triton.Config({"BLOCK": block}) for block in (64, 128)]
     tuned = triton.autotune(configs, ["rows"], do_bench=lambda *_, **__: [1.0])(inner)
     hit, miss = ((*(torch.empty(rows, 64) for _ in range(6)), rows, 64, 64, 0.5) for rows in (64, 128))
     where = (GPU.name, GPU.aliases[0], triton_api.VERSION, "cold", {"BLOCK": 512, "num_warps": 8})
     rest = {"time_us": 1, "baseline_us": 2, "constants": {}, "source": "", "source_digest": ""}
     calls = (("kernel", kernel, {"BLOCK": 64}), ("inner", tuned, {}))
-    sites = {name: site_of(each, hit, {"grid": grid, "warmup": False, **more}) for name, each, more in calls}
+    sites = {
+        name: site_of(wrapper, hit, {"grid": grid, "warmup": False, **more}) for name, wrapper, more in calls
+    }
     originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
     serving.serve([Winner(name, site, "", "", *where, **rest) for name, site in sites.items()])
     hooks = {kind: kind.run for kind in originals}
@@ -54,7 +57,7 @@ def main():
         "an autotuned kernel with a winner": lambda: tuned[grid](*hit),
     }.items():
         plain_us, served_us = np.min(
-            [[time_us(launch, each) for each in (originals, hooks)] for _ in range(400)], 0
+            [[time_us(launch, methods) for methods in (originals, hooks)] for _ in range(400)], 0
         )
         print(f"{name}: {plain_us:.1f} us, and {served_us - plain_us:+.1f} us when served")
     assert tuned.best_config.num_warps == 8

@@ -34,7 +34,7 @@ def tree_bytes(pid):
     with suppress(OSError, TypeError):
         own = 1024 * int(re.search(r"Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
         lists = Path(f"/proc/{pid}/task").glob("*/children")
-        return own + sum(tree_bytes(child) for each in lists for child in each.read_text().split())
+        return own + sum(tree_bytes(child) for listing in lists for child in listing.read_text().split())
     return 0
 
 

@@ -16,7 +16,7 @@ import optuna
 from peers import optuna_search
 
 import tuner
-from collectors.importers.kernel_tuner import read_cache
+from collectors.dataset.importers.kernel_tuner import read_cache
 from collectors.launch import config_key
 
 BUDGET = 50
@@ -28,7 +28,7 @@ def load(path):
 
 
 def ours(space, table, history, seed):
-    results = [[(dict(key), time_us) for key, time_us in each.items()] for each in history]
+    results = [[(dict(key), time_us) for key, time_us in search.items()] for search in history]
     inside = [lambda config: config_key(config) in table]
     tuning = tuner.Tuning(space, constraints=inside, history=results, seed=seed)
     for _ in range(BUDGET):
@@ -39,12 +39,14 @@ def ours(space, table, history, seed):
 
 def tpe(space, table, history, seed):
     """With `history`, it starts from the three best configurations of each other GPU."""
-    first = [dict(key) for each in history for key in sorted(each, key=lambda key: each[key] or math.inf)[:3]]
+    first = [
+        dict(key) for search in history for key in sorted(search, key=lambda key: search[key] or math.inf)[:3]
+    ]
     sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True)
     tried = optuna_search(
-        list(map(dict, table)), lambda each: table[config_key(each)], sampler, BUDGET, first
+        list(map(dict, table)), lambda config: table[config_key(config)], sampler, BUDGET, first
     )
-    return min(table[config_key(each)] or math.inf for each in tried)
+    return min(table[config_key(config)] or math.inf for config in tried)
 
 
 def main():
@@ -64,10 +66,10 @@ def main():
     ):
         means = []
         for name, table in tables.items():
-            history = [each for other, each in tables.items() if other != name] * seeded
+            history = [table for other, table in tables.items() if other != name] * seeded
             found = [search(space, table, history, seed) for seed in range(options.seeds)]
             means.append(100 * (np.mean(found) / min(filter(None, table.values())) - 1))
-        print(f"{label:16}", *(f"{each:6.1f}" for each in (*means, np.mean(means))), flush=True)
+        print(f"{label:16}", *(f"{mean:6.1f}" for mean in (*means, np.mean(means))), flush=True)
 
 
 if __name__ == "__main__":

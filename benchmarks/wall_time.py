@@ -29,7 +29,7 @@ def read_configs(table):
 
 
 def values_of(configs):
-    return {name: sorted({each[name] for each in configs}) for name in configs[0]}
+    return {name: sorted({config[name] for config in configs}) for name in configs[0]}
 
 
 def as_autotune(script, configs):
@@ -37,10 +37,10 @@ def as_autotune(script, configs):
 
     listed = [
         triton.Config(
-            {name: each[name] for name in each if name not in OPTIONS},
-            **{name: each[name] for name in OPTIONS},
+            {name: config[name] for name in config if name not in OPTIONS},
+            **{name: config[name] for name in OPTIONS},
         )
-        for each in configs
+        for config in configs
     ]
     original, made = triton.autotune, []
     triton.autotune = lambda configs, **rest: (
@@ -62,13 +62,13 @@ def as_helion(script, configs):
         def with_config(config):
             def launch(*given):
                 autotuner.fn[grid](*given, **keywords, **{name: config[name] for name in configs[0]})
-                return [each for each in given if torch.is_tensor(each)][-1]
+                return [value for value in given if torch.is_tensor(value)][-1]
 
             return launch
 
         own = autotuner.configs[0].all_kwargs()
         fragments = {
-            name: EnumFragment((own[name], *(each for each in values if each != own[name])))
+            name: EnumFragment((own[name], *(value for value in values if value != own[name])))
             if name == "num_stages"
             else PowerOfTwoFragment(values[0], values[-1], own[name])
             for name, values in values_of(configs).items()
@@ -101,15 +101,17 @@ def timed(*command, patience_s=None):
 
 
 def retime(script, configs):
-    from collectors.capture import Workshop, find_script
-    from collectors.devices.gpu import LocalGpu, Station
+    from collectors.devices.gpu import GpuWorker, LocalGpu
+    from collectors.process.worker_pool import WorkerPool, find_script
     from hardware_specs import load_gpu
 
-    with Workshop() as workshop:
-        gpu = load_gpu(workshop.machine().gpu_name)
-        launch = workshop.capture(find_script(script), gpu, on_gpu=False).launches[0]
-        with closing(LocalGpu(Station(workshop.nursery), launch, None)) as device:
-            return [statistics.median(each.time_us for each in rounds) for rounds in device.compare(configs)]
+    with WorkerPool() as workers:
+        gpu = load_gpu(workers.machine().gpu_name)
+        launch = workers.capture(find_script(script), gpu, on_gpu=False).launches[0]
+        with closing(LocalGpu(GpuWorker(workers.fork_server), launch, None)) as device:
+            return [
+                statistics.median(result.time_us for result in rounds) for rounds in device.compare(configs)
+            ]
 
 
 def main():
@@ -127,7 +129,9 @@ def main():
         )
     flags = [f"--space={name}={','.join(map(str, values))}" for name, values in values_of(configs).items()]
     results = {}
-    timed("-c", "import torch, triton, xgboost, tuner.tuning.run; print(0)")  # None pays for a cold disk.
+    timed(
+        "-c", "import torch, triton, xgboost, tuner.commands.run.run; print(0)"
+    )  # None pays for a cold disk.
     for name, own in (("tuner", flags), ("tuner, inferred space", [])):
         wall_s, document = timed("-m", "tuner", "run", "--budget=50", "--json", options.script, *own)
         results[name] = wall_s, document["kernels"][0]["best"]["config"]

@@ -17,9 +17,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from collectors.capture import Workshop, find_script
-from collectors.devices.gpu import LocalGpu, Station
+from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.devices.replay import Replay
+from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
 from tuner.formatting import format_config
 
@@ -35,17 +35,18 @@ def tune(script, folder):
     return json.loads(done.stdout)["kernels"][0], time.monotonic() - start
 
 
-def retime(workshop, gpu, script, table, winner):
+def retime(workers, gpu, script, table, winner):
     """Return the times of the winner and of the table's best, taken in turn."""
-    capture = workshop.capture(find_script(script), gpu, on_gpu=False)
+    capture = workers.capture(find_script(script), gpu, on_gpu=False)
     launch = capture.launches[0]
     replay = Replay(table, launch)
     best = min(replay.configs, key=lambda config: replay.measure(config).time_us or float("inf"))
     workload = capture.compiler.analyse(launch, [{}])[0].workload
-    with closing(LocalGpu(Station(workshop.nursery), launch, workload)) as device:
+    with closing(LocalGpu(GpuWorker(workers.fork_server), launch, workload)) as device:
         capture.compiler.build(launch, [winner, best])
         return [
-            statistics.median(each.time_us for each in rounds) for rounds in device.compare([winner, best])
+            statistics.median(result.time_us for result in rounds)
+            for rounds in device.compare([winner, best])
         ]
 
 
@@ -56,8 +57,8 @@ def main():
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     root, results = options.index.resolve().parent, []
-    with Workshop() as workshop:
-        gpu = load_gpu(workshop.machine().gpu_name)
+    with WorkerPool() as workers:
+        gpu = load_gpu(workers.machine().gpu_name)
         index = {
             f"{Path(case['script']).stem}={'x'.join(case['args'])}": case
             for case in json.loads(options.index.read_text())
@@ -67,8 +68,8 @@ def main():
             script, table = root / index[name]["script"], root / index[name]["table"]
             with tempfile.TemporaryDirectory() as folder:
                 kernel, wall_s = tune(script, folder)
-            ours_us, theirs_us = retime(workshop, gpu, script, table, kernel["best"]["config"])
-            workshop.release()
+            ours_us, theirs_us = retime(workers, gpu, script, table, kernel["best"]["config"])
+            workers.release()
             results.append(kernel)
             baseline, best = kernel["baseline"], kernel["best"]
             print(

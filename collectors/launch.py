@@ -17,7 +17,7 @@ CONFIG_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 """What `triton.Config` takes as keywords, and not in its dictionary."""
 UNSET_OPTIONS = {"num_ctas": 1, "maxnreg": 0, "waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
 """The value that leaves each to the compiler. Triton itself writes None for no `maxnreg`."""
-MOST_CANDIDATES = 100_000
+MAX_CANDIDATES = 100_000
 """In a list to rank, or in a table to replay."""
 
 
@@ -83,7 +83,7 @@ class Launch:
     prunes: bool = False
     """Whether its autotuner has an `early_config_prune`."""
     site: str = ""
-    """Names the call for serving a winner: see `collectors.child.site`."""
+    """Names the call for serving a winner: see `collectors.runtime.call_key`."""
     source: str = ""
     """`file:line` of the kernel."""
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
@@ -110,7 +110,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Step:
+class HostStep:
     workload: Workload
     options: Options
 
@@ -124,7 +124,7 @@ class Analysis:
     workload: Workload | None = None
     options: Config = field(default_factory=dict)
     """Compiler options that heuristics set for this tiling."""
-    further: tuple[Step, ...] = ()
+    further: tuple[HostStep, ...] = ()
     """A host function's launches after the first."""
 
 

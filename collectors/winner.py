@@ -11,7 +11,7 @@ from collectors.launch import Config
 class Winner:
     kernel: str
     site: str
-    """See `collectors.child.site`."""
+    """See `collectors.runtime.call_key`."""
     signature: str
     scalars: str
     gpu: str

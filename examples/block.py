@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 qkv, up, down = (
-    nn.Linear(*each).to("cuda", torch.bfloat16) for each in ((2048, 6144), (2048, 8192), (8192, 2048))
+    nn.Linear(*shape).to("cuda", torch.bfloat16) for shape in ((2048, 6144), (2048, 8192), (8192, 2048))
 )
 x = torch.randn(4, 2048, 2048, device="cuda", dtype=torch.bfloat16)
 with torch.no_grad():

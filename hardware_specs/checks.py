@@ -25,8 +25,8 @@ _ZERO_MEANS_NONE = (
 )
 _TARGET_FORMS = {"nvidia": (r"sm_\d{2,3}", "sm_90"), "amd": (r"gfx[0-9a-f]{3,4}", "gfx942")}
 # Far above any real quantity, and low enough that products of fields stay finite.
-_LARGEST_NUMBER = 1e18
-_LARGEST_CORRECTION = 5
+_MAX_NUMBER = 1e18
+_MAX_CORRECTION = 5
 
 
 def check_key(key: str, known: Collection[str], place: str = "") -> None:
@@ -78,9 +78,9 @@ def checked_number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise SpecError(f"{name} is {value!r}. Give a number, without quotes or a unit.")
     zero_allowed = name in _ZERO_MEANS_NONE
-    if not (0 < value < _LARGEST_NUMBER or (value == 0 and zero_allowed)):
+    if not (0 < value < _MAX_NUMBER or (value == 0 and zero_allowed)):
         lowest = "of 0 or more" if zero_allowed else "above 0"
-        raise SpecError(f"{name} is {value!r}. Give a finite number {lowest}, below {_LARGEST_NUMBER:g}.")
+        raise SpecError(f"{name} is {value!r}. Give a finite number {lowest}, below {_MAX_NUMBER:g}.")
     return value
 
 
@@ -99,9 +99,9 @@ def _checked_correction(value: object) -> dict[str, float]:
         raise SpecError(f"correction is {value!r}, not a table. {cure}")
     for term, weight in value.items():
         check_key(term, CORRECTION_TERMS, "[correction]")
-        if type(weight) not in (int, float) or not abs(weight) <= _LARGEST_CORRECTION:
+        if type(weight) not in (int, float) or not abs(weight) <= _MAX_CORRECTION:
             raise SpecError(
-                f"correction.{term} is {weight!r}, not a number within ±{_LARGEST_CORRECTION}. {cure}"
+                f"correction.{term} is {weight!r}, not a number within ±{_MAX_CORRECTION}. {cure}"
             )
     return value
 

@@ -1,10 +1,10 @@
 """Reading one spec file into a table, whichever editor wrote it."""
 
-import codecs
 import tomllib
 from pathlib import Path
 from typing import Any
 
+from hardware_specs.encoding import decode_text
 from hardware_specs.spec import SpecError
 
 FORMAT = 1
@@ -45,19 +45,7 @@ def _read_text(path: Path) -> str:
         raise SpecError(f"cannot be read ({reason}). Give the path of a TOML spec file.") from error
     if len(content) > MAX_FILE_BYTES:
         raise SpecError("is over 1 MB, too large for a spec. Check that this is the right file.")
-    try:
-        return content.decode(_encoding(content)).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        raise NotToml("is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
-
-
-def _encoding(content: bytes) -> str:
-    # Without a byte-order mark, UTF-16 still shows: TOML starts with an ASCII character.
-    if content.startswith(codecs.BOM_UTF16_LE) or content[1:2] == b"\0":
-        return "utf-16-le"
-    if content.startswith((codecs.BOM_UTF16_BE, b"\0")):
-        return "utf-16-be"
-    return "utf-8"
+    return decode_text(content)
 
 
 def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:

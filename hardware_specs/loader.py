@@ -1,6 +1,7 @@
 """Finding a spec file by name or path, and following its `extends` chain."""
 
 import os
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +16,7 @@ from hardware_specs.spec import GpuSpec, SpecError
 
 _GPU_FOLDER = Path(__file__).parent / "gpus"
 _ARCHITECTURE_FOLDER = Path(__file__).parent / "architectures"
+_FOLDERS = (_GPU_FOLDER, _ARCHITECTURE_FOLDER)
 _MAX_CHAIN_FILES = 32
 
 Reader = Callable[[Path], dict[str, Any]]
@@ -36,12 +38,16 @@ def list_gpus() -> list[GpuSpec]:
     return [load_gpu(_GPU_FOLDER / f"{name}.toml") for name in _aliases_by_name()]
 
 
+def _read_built_in(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text("utf-8"))
+
+
 @cache
 def _aliases_by_name() -> dict[str, tuple[str, ...]]:
     aliases = {}
     for path in sorted(_GPU_FOLDER.glob("*.toml"), key=lambda path: path.stem):
         with _naming(path):
-            aliases[path.stem] = tuple(read_toml(path).get("aliases", ()))
+            aliases[path.stem] = tuple(_read_built_in(path).get("aliases", ()))
     return aliases
 
 
@@ -67,7 +73,7 @@ def _resolve(path: Path, descendants: tuple[Path, ...], read: Reader) -> dict[st
     """Return the fields that `path` sets or inherits. `descendants` are the files that led to it."""
     parent = None
     with _naming(path):
-        table = without_format(read(path))
+        table = without_format((_read_built_in if path.parent in _FOLDERS else read)(path))
         chain = (*descendants, path)
         if any(path.samefile(descendant) for descendant in descendants):
             cycle = " -> ".join(link.name for link in chain)

@@ -41,7 +41,7 @@ def _on_resources(plan: Plan, estimate: Estimate) -> Iterator[str]:
 
 def _on_sites(plan: Plan) -> Iterator[str]:
     accesses = plan.workload.accesses
-    total_bytes = sum(each.count * each.elements * each.element_bytes for each in accesses)
+    total_bytes = sum(access.count * access.elements * access.element_bytes for access in accesses)
     for access, vector in zip(accesses, plan.vectors, strict=True):
         if access.count * access.elements * access.element_bytes < NOTABLE_SHARE * total_bytes:
             continue

@@ -11,8 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from msgspec import convert
+
 from hardware_specs import GpuSpec
-from perfmodel.records import from_json
 
 FORMAT = 1
 PATH = Path(__file__).with_name("calibration.json")
@@ -152,7 +153,7 @@ def compiler_kind(gpu: GpuSpec) -> str:
 
 @cache
 def shipped() -> Calibration:
-    return from_json(Calibration, json.loads(PATH.read_text())["constants"])
+    return convert(json.loads(PATH.read_text())["constants"], Calibration)
 
 
 def weigh(weights: Mapping[str, float], terms: Mapping[str, float]) -> float:

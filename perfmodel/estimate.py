@@ -63,7 +63,7 @@ class Batch:
 
     def __init__(self, codes: Sequence[Code], calibration: Calibration, method: str = "cold") -> None:
         self.codes, self.method, self.gpu = codes, method, codes[0].plan.gpu
-        self.demand: Demand = stack([lower(each.plan, each.terms, each.facts, each.mix) for each in codes])
+        self.demand: Demand = stack([lower(code.plan, code.terms, code.facts, code.mix) for code in codes])
         self.timing = time_demand(self.demand, self.gpu, calibration, method)
 
     def tensor_us(self) -> Amount:

@@ -46,7 +46,7 @@ def arithmetic(batch: Batch) -> tuple[float, float]:
 
 def _filled(workload: Workload) -> float:
     """The share of the dots' tiles that holds data rather than padding."""
-    return min((each.active_share for each in workload.accesses if each.feeds_dot), default=1.0)
+    return min((access.active_share for access in workload.accesses if access.feeds_dot), default=1.0)
 
 
 def demand_totals(batch: Batch) -> dict[str, float]:
@@ -55,10 +55,10 @@ def demand_totals(batch: Batch) -> dict[str, float]:
     phases, busy_us = (demand.steady, demand.rest), batch.timing.time_us - limits_us["launch"]
     totals = {
         "device_time_us": busy_us,
-        "instructions": demand.programs * sum(each.instructions for each in phases),
+        "instructions": demand.programs * sum(phase.instructions for phase in phases),
         "tensor_pct": 100 * batch.tensor_us() / busy_us,
         "occupancy_pct": 100 * programs_on_sm(demand, gpu) * demand.warps / gpu.max_warps_per_sm,
-        "l2_bytes": demand.programs * sum(each.l2_read_bytes + each.l2_write_bytes for each in phases),
+        "l2_bytes": demand.programs * sum(phase.l2_read_bytes + phase.l2_write_bytes for phase in phases),
         "dram_bytes": limits_us["dram"] * 1e3 * gpu.dram_bandwidth_gb_s * gpu.dram_efficiency,
     }
     return {name: float(amounts[0]) for name, amounts in totals.items()}
@@ -73,11 +73,14 @@ def line_costs(plan: Plan) -> list[LineCost]:
     for dot, matrix in plan.matrices:
         on_lanes = matrix.instructions_per_warp * per_instruction
         clocks[dot.line]["tensor"] += dot.count * (matrix.flops / matrix.flops_per_clock or on_lanes)
-    for each in workload.arithmetic:
-        cost, amount = COSTS[each.kind], each.count * plan.place(each.shape, each.near_dot)[1]
-        amount /= max(plan.vectors, default=1) if each.addressing else 1
+    for arithmetic in workload.arithmetic:
+        cost, amount = (
+            COSTS[arithmetic.kind],
+            arithmetic.count * plan.place(arithmetic.shape, arithmetic.near_dot)[1],
+        )
+        amount /= max(plan.vectors, default=1) if arithmetic.addressing else 1
         special = cost.special_lanes * plan.threads / gpu.special_lanes_per_clock
-        clocks[each.line]["arithmetic"] += amount * max(sum(cost) * per_instruction, special)
+        clocks[arithmetic.line]["arithmetic"] += amount * max(sum(cost) * per_instruction, special)
     for exchange in workload.exchanges:
         steps = plan.place(exchange.shape, exchange.near_dot)[1] * exchange.combine_operations
         clocks[exchange.line]["arithmetic"] += exchange.count * steps * per_instruction

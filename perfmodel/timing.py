@@ -37,7 +37,7 @@ def stack(records: Sequence[Any]) -> Any:
     """Turn a sequence of demands into one demand of arrays."""
     if isinstance(records[0], Demand | Phase):
         columns = {
-            each.name: [getattr(record, each.name) for record in records] for each in fields(records[0])
+            field.name: [getattr(record, field.name) for record in records] for field in fields(records[0])
         }
         return type(records[0])(**{name: stack(column) for name, column in columns.items()})
     return np.array(records, dtype=float)
@@ -223,8 +223,8 @@ class _Launch:
         l2_bytes = demand.programs * sum(map(self._l2_bytes, self.phases))
         l2_bytes -= constants.merged_read_share * np.maximum(0.0, self.requested_bytes - unshared_bytes)
         sectors = sum(
-            each.atomic_sectors + each.atomic_instructions * constants.atomic_request_sectors
-            for each in self.phases
+            phase.atomic_sectors + phase.atomic_instructions * constants.atomic_request_sectors
+            for phase in self.phases
         )
         atomics = demand.programs * sectors / gpu.atomic_sectors_per_clock / constants.atomic_efficiency
         dram_gb_s = gpu.dram_bandwidth_gb_s * gpu.dram_efficiency

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from collectors.capture import Workshop, find_script
+from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
 
 ROOT = Path(__file__).parents[1]
@@ -75,25 +75,25 @@ def corpus_files():
 
 
 @pytest.fixture(scope="session")
-def workshop():
-    with Workshop() as opened:
+def workers():
+    with WorkerPool() as opened:
         yield opened
 
 
 @pytest.fixture(scope="session")
-def machine(workshop):
-    return workshop.machine()
+def machine(workers):
+    return workers.machine()
 
 
 @pytest.fixture(scope="session")
-def capture(workshop):
+def capture(workers):
     """Capture a script on a stand-in GPU, once for the whole test run."""
     captured = {}
 
     def capture_once(name, *arguments, gpu="H100"):
         if (name, arguments, gpu) not in captured:
             script = find_script(name if isinstance(name, Path) else locate(name), tuple(map(str, arguments)))
-            captured[name, arguments, gpu] = workshop.capture(script, load_gpu(gpu), on_gpu=False)
+            captured[name, arguments, gpu] = workers.capture(script, load_gpu(gpu), on_gpu=False)
         return captured[name, arguments, gpu]
 
     return capture_once
@@ -103,7 +103,7 @@ def capture(workshop):
 def workload(capture):
     def analyse(name, *arguments, kernel=None, gpu="H100", **tiling):
         found = capture(name, *arguments, gpu=gpu)
-        launch = next(each for each in found.launches if kernel in (None, each.kernel))
+        launch = next(launch for launch in found.launches if kernel in (None, launch.kernel))
         analysis = found.compiler.analyse(launch, [tiling])[0]
         assert analysis.workload, analysis.detail
         return analysis.workload

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from collectors.dataset import read_rows
+from collectors.dataset.rows import read_rows
 from hardware_specs import load_gpu
-from surrogate.storage import load_model
-from tuner.deploy.export import read_winners
-from tuner.earlier import read_results
-from tuner.store import Context, Store, stored_winners
+from surrogate.model.storage import load_model
+from tuner.export.formats import read_winners
+from tuner.store.database import Store, TrialKey, stored_winners
+from tuner.store.history import read_results
 
 SAMPLES = Path(__file__).with_name("formats")
 CONFIG = {"BLOCK": 512, "num_warps": 2}
@@ -21,7 +21,7 @@ def test_store_2_and_winners_1(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "results.sqlite")) as database:
         database.executescript((SAMPLES / "store-2.sql").read_text())
     [trial] = Store(path).load(
-        Context("scale", "f1", "float32[4096]", "n=4096", "H100", "3.6.0", "cold", "gpu")
+        TrialKey("scale", "f1", "float32[4096]", "n=4096", "H100", "3.6.0", "cold", "gpu")
     )
     assert (trial.config, trial.time_us, trial.proposer) == (CONFIG, 5.0, "llm")
     [winner] = read_winners(SAMPLES / "winners-1.json")
@@ -30,7 +30,7 @@ def test_store_2_and_winners_1(tmp_path):
 
 
 def test_run_1():
-    times_us = {each.config["BLOCK"]: each.time_us for each in read_results(SAMPLES / "run-1.json")}
+    times_us = {result.config["BLOCK"]: result.time_us for result in read_results(SAMPLES / "run-1.json")}
     assert (times_us[32], times_us[128]) == (9, 7)
 
 
@@ -43,8 +43,8 @@ def test_spec_1():
 def test_dataset_1_and_model_1():
     """The sample model doubles every analytical time."""
     rows, model = read_rows([SAMPLES / "dataset-1.parquet"]), load_model(SAMPLES / "model-1.zip")
-    assert [(each.family, each.gpu) for each in rows] == [("swiglu", "H100")] * 2
-    forecasts = model.forecast([(each.workload, each.options, each.facts) for each in rows], load_gpu("H100"))
+    assert [(row.family, row.gpu) for row in rows] == [("swiglu", "H100")] * 2
+    forecasts = model.forecast([(row.workload, row.options, row.facts) for row in rows], load_gpu("H100"))
     for row, forecast in zip(rows, forecasts, strict=True):
         assert forecast.time_us == pytest.approx(2 * forecast.analytical_us, rel=1e-3)
         assert forecast.analytical_us == pytest.approx(row.time_us, rel=0.5)

@@ -13,9 +13,9 @@ import pytest
 import triton
 from triton.backends.compiler import GPUTarget
 
-from collectors.machine_code.amdgcn import read_amdgcn
-from collectors.machine_code.cubin import read_cubin
-from collectors.machine_code.regions import MachineCodeError
+from collectors.disasm.amdgcn import read_amdgcn
+from collectors.disasm.cubin import read_cubin
+from collectors.disasm.regions import MachineCodeError
 from hardware_specs import load_gpu
 from perfmodel.analysis.analyse import analyse
 from perfmodel.estimate import estimate
@@ -44,8 +44,8 @@ def compiled(request, pytestconfig):
     while not isinstance(kernel, triton.JITFunction):
         kernel = kernel.fn
     kinds = {
-        each: "constexpr" if each in constants else pointer if at < pointers else "i32"
-        for at, each in enumerate(kernel.arg_names)
+        name: "constexpr" if name in constants else pointer if at < pointers else "i32"
+        for at, name in enumerate(kernel.arg_names)
     }
     source = triton.compiler.ASTSource(kernel, kinds, constants)
     targets = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
@@ -62,7 +62,7 @@ def mutated_text(text, chance):
         lines[at] = chance.choice(
             [
                 *("", line[:cut], line[cut:], lines[other], f"{line}\n{line}"),
-                *(line.replace(own, each, 1) for each in ("", chance.choice(words), own * 2)),
+                *(line.replace(own, word, 1) for word in ("", chance.choice(words), own * 2)),
                 re.sub(r"(?<![\w%#])\d+", number, line, count=chance.randint(0, 2)),
             ]
         )
@@ -95,7 +95,9 @@ def outcomes(read, mutate, original, refusal):
 
 def test_ir(compiled):
     parameters = parse(text := compiled[0]["ttir"]).body().arguments
-    arguments = tuple(Pointer(at) if each.type.pointer else 256 for at, each in enumerate(parameters))
+    arguments = tuple(
+        Pointer(at) if parameter.type.pointer else 256 for at, parameter in enumerate(parameters)
+    )
     program = Program(text, (16, 1, 1), arguments, tuple(Buffer(name, 2**18) for name in "abc"))
 
     def forecast(ir):
@@ -108,7 +110,7 @@ def test_ir(compiled):
 
 def test_cubin(compiled):
     def read(cubin):
-        assert all(min(each.counts.values(), default=1) > 0 for each in read_cubin(cubin, 90)[2])
+        assert all(min(region.counts.values(), default=1) > 0 for region in read_cubin(cubin, 90)[2])
 
     assert outcomes(read, mutated_bytes, compiled[0]["cubin"], MachineCodeError) == {"read", "refused"}
 

@@ -52,7 +52,7 @@ def test_the_wheel_has_every_file_and_the_corpus(installed):
         found = (path for folder in folders for path in (root / folder).rglob("*.*") if path.suffix != ".pyc")
         return {path.relative_to(root) for path in found}
 
-    corpus = {"collectors/corpus/rows" / each for each in files(ROOT / "datasets/corpus", "")}
+    corpus = {"collectors/corpus/rows" / file for file in files(ROOT / "datasets/corpus", "")}
     assert files(installed, *PACKAGES) == files(ROOT, *PACKAGES) | corpus
 
 

@@ -12,5 +12,5 @@ def test_a_notebook_runs_without_a_gpu_and_draws_its_plots(name, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
     NotebookClient(notebook, resources={"metadata": {"path": FOLDER}}).execute()
-    outputs = [each for cell in notebook.cells for each in cell.get("outputs", ())]
-    assert sum("image/png" in each.get("data", ()) for each in outputs) >= 2
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) >= 2

@@ -30,6 +30,6 @@ def test_the_names():
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_the_arguments(name):
     parameters = inspect.signature(getattr(tuner, name)).parameters.values()
-    positional = [each.name for each in parameters if each.kind < each.KEYWORD_ONLY]
-    keywords = [each.name for each in parameters if each.kind >= each.KEYWORD_ONLY]
+    positional = [parameter.name for parameter in parameters if parameter.kind < parameter.KEYWORD_ONLY]
+    keywords = [parameter.name for parameter in parameters if parameter.kind >= parameter.KEYWORD_ONLY]
     assert [*positional, "*", *keywords] == ARGUMENTS[name].split()

@@ -6,23 +6,23 @@ from tuner.imports import import_ours
 
 if TYPE_CHECKING:
     from collectors.errors import InputError, RunError
-    from collectors.params import param
+    from collectors.runtime.params import param
     from hardware_specs import SpecError
-    from tuner.deploy.apply import apply
-    from tuner.deploy.autotune import autotune
-    from tuner.predicting.commands import check, explain, predict, rank
+    from tuner.commands.predict.api import check, explain, predict, rank
     from tuner.search.ask_tell import Tuning
     from tuner.search.optuna_sampler import OptunaSampler
+    from tuner.serving.apply import apply
+    from tuner.serving.autotune import autotune
 
 __all__ = ["InputError", "OptunaSampler", "RunError", "SpecError", "Tuning"]
 __all__ += ["apply", "autotune", "check", "explain", "param", "predict", "rank"]
 _HOMES = {
     **dict.fromkeys(("InputError", "RunError"), "collectors.errors"),
-    **dict.fromkeys(("check", "explain", "predict", "rank"), "tuner.predicting.commands"),
+    **dict.fromkeys(("check", "explain", "predict", "rank"), "tuner.commands.predict.api"),
     "SpecError": "hardware_specs",
-    "param": "collectors.params",
-    "apply": "tuner.deploy.apply",
-    "autotune": "tuner.deploy.autotune",
+    "param": "collectors.runtime.params",
+    "apply": "tuner.serving.apply",
+    "autotune": "tuner.serving.autotune",
     "Tuning": "tuner.search.ask_tell",
     "OptunaSampler": "tuner.search.optuna_sampler",
 }

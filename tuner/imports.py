@@ -17,7 +17,7 @@ _set_aside: dict[str, ModuleType] = {}
 
 def import_ours(name: str) -> ModuleType:
     """The user's own `collectors` stays theirs, whether they import it before this or after."""
-    contested = [each for each in SIBLINGS if _is_theirs(each)]
+    contested = [sibling for sibling in SIBLINGS if _is_theirs(sibling)]
     if not contested:
         return import_module(name)
     theirs = _take(contested)

@@ -1,4 +1,4 @@
-"""What a run found. `to_json` of these records is the output of `--json`."""
+"""What a run found. These records, as JSON, are the output of `--json`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

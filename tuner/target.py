@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from collectors.capture import Machine
 from collectors.errors import InputError
+from collectors.process.worker_pool import Machine
 from hardware_specs import GpuSpec, SpecError, list_gpus, load_gpu
 
 DEFAULT_GPU = "H100"
@@ -41,12 +41,12 @@ def local_spec(machine: Machine, asked: GpuSpec | None = None) -> GpuSpec | None
     except SpecError:
         if asked and asked.target == machine.target and asked not in list_gpus():
             return asked
-    relatives = [each for each in list_gpus() if each.target == machine.target]
+    relatives = [gpu for gpu in list_gpus() if gpu.target == machine.target]
     if not relatives:
         raise InputError(
             f"no spec fits the {machine.gpu_name} ({machine.target}). Pass a spec file with --gpu."
         )
-    closest = min(relatives, key=lambda each: abs(each.sm_count - machine.sm_count))
+    closest = min(relatives, key=lambda gpu: abs(gpu.sm_count - machine.sm_count))
     return replace(
         closest, name=machine.gpu_name, aliases=(), based_on=closest.name, sm_count=machine.sm_count
     )

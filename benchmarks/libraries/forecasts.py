@@ -41,14 +41,14 @@ def main():
                 sep="\n",
             )
         kernels = json.loads(done.stdout or "{}").get("kernels", [])
-        for each in kernels:
-            if not each["time_us"] or each["notes"]:
-                print(f"  {each['name']}: {each['status']} {each['detail']}", *each["notes"])
-        forecast = [each for each in kernels if each["time_us"]]
+        for kernel in kernels:
+            if not kernel["time_us"] or kernel["notes"]:
+                print(f"  {kernel['name']}: {kernel['status']} {kernel['detail']}", *kernel["notes"])
+        forecast = [kernel for kernel in kernels if kernel["time_us"]]
         print(
             f"{library}: {outcomes.count('ran')} of {len(outcomes)} operations ran;",
             f"{len(forecast)} of {len(kernels)} launches have a forecast,",
-            f"{sum(bool(each['notes']) for each in forecast)} of them with a guess in it",
+            f"{sum(bool(kernel['notes']) for kernel in forecast)} of them with a guess in it",
         )
 
 

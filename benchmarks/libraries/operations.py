@@ -150,9 +150,9 @@ def run(operation):
     """Forward and backward. Return the outputs, and then the gradients."""
     LEAVES.clear()
     results = list(filter(torch.is_tensor, tree_leaves(operation())))
-    tracked = [each for each in results if each.requires_grad]
+    tracked = [result for result in results if result.requires_grad]
     torch.autograd.backward(tracked, list(map(torch.randn_like, tracked)))
-    return [*results, *(each.grad for each in LEAVES if each.grad is not None)]
+    return [*results, *(leaf.grad for leaf in LEAVES if leaf.grad is not None)]
 
 
 if __name__ == "__main__":

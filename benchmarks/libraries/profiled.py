@@ -19,7 +19,7 @@ PASSES = 9
 
 def one_pass(operations):
     torch.manual_seed(0)
-    return [result for each in operations for result in run(each)]
+    return [result for operation in operations for result in run(operation)]
 
 
 def times_us(operations):
@@ -35,6 +35,6 @@ if __name__ == "__main__":
     path, library, *names = sys.argv[1:]
     operations = list(map(LIBRARIES[library]().get, names))
     one_pass(operations)
-    np.savez(path, *(each.detach().flatten()[::7].float().cpu() for each in one_pass(operations)))
+    np.savez(path, *(tensor.detach().flatten()[::7].float().cpu() for tensor in one_pass(operations)))
     passes = [times_us(operations) for _ in range(PASSES)]
-    print(json.dumps({name: statistics.median(each[name] for each in passes) for name in passes[0]}))
+    print(json.dumps({name: statistics.median(outputs[name] for outputs in passes) for name in passes[0]}))

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from collectors.capture import Workshop, find_script
-from collectors.devices.gpu import LocalGpu, Station
+from collectors.devices.gpu import GpuWorker, LocalGpu
+from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
 
 HERE = Path(__file__).resolve().parent
@@ -46,19 +46,21 @@ def tune(folder, script, arguments, flags):
     began = time.monotonic()
     document = python(folder, *TUNER, "run", HERE / script, "--json", *flags, "--", *arguments)
     Path(folder, "run.json").write_text(json.dumps(document))
-    trials = [trial for each in document["kernels"] for trial in each["trials"]]
+    trials = [trial for kernel in document["kernels"] for trial in kernel["trials"]]
     print(f"{len(document['kernels'])} launches tuned in {time.monotonic() - began:.0f} s;", end=" ")
-    print(dict(Counter(each["status"] for each in trials)))
-    return [each for each in document["kernels"] if each["best"]]
+    print(dict(Counter(trial["status"] for trial in trials)))
+    return [kernel for kernel in document["kernels"] if kernel["best"]]
 
 
 def forecast_error(kernel):
-    timed = [each for each in kernel["trials"] if each["time_us"] and each["forecast_us"]]
-    return statistics.mean([abs(each["forecast_us"] / each["time_us"] - 1) for each in timed] or [np.nan])
+    timed = [trial for trial in kernel["trials"] if trial["time_us"] and trial["forecast_us"]]
+    return statistics.mean([abs(trial["forecast_us"] / trial["time_us"] - 1) for trial in timed] or [np.nan])
 
 
 def row(kernels):
-    cold = [sum(each["calls"] * each[side]["time_us"] for each in kernels) for side in ("baseline", "best")]
+    cold = [
+        sum(kernel["calls"] * kernel[side]["time_us"] for kernel in kernels) for side in ("baseline", "best")
+    ]
     error = statistics.mean(map(forecast_error, kernels))
     return f"{kernels[0]['name'][:60]:60} forecast off by {error:4.0%}; tuned {cold[0] / cold[1]:.2f}x"
 
@@ -68,23 +70,23 @@ def operations(folder, case, flags):
     kernels = tune(folder, "operations.py", arguments, flags + FAULTING.split() * (case == "faults"))
     own = python(folder, HERE / "profiled.py", "own.npz", *arguments)
     served = python(folder, *TUNER, "exec", HERE / "profiled.py", "--", "served.npz", *arguments)
-    for name in dict.fromkeys(each["name"] for each in kernels):
+    for name in dict.fromkeys(kernel["name"] for kernel in kernels):
         again = f"again {own[name]:.1f} -> {served[name]:.1f} us, {own[name] / served[name]:.2f}x"
-        print(f"{row([each for each in kernels if each['name'] == name])}; {again}")
+        print(f"{row([kernel for kernel in kernels if kernel['name'] == name])}; {again}")
     paths = [Path(folder, f"{side}.npz") for side in ("own", "served")]
-    pairs = zip(*(np.load(each).values() for each in paths), strict=True)
+    pairs = zip(*(np.load(path).values() for path in paths), strict=True)
     errors = [np.linalg.norm(got - want) / (np.linalg.norm(want) or 1) for want, got in pairs]
     print(f"the {len(errors)} outputs and gradients differ by at most {np.max(errors):.1e}")
-    for each in paths:
-        each.unlink()
+    for stale in paths:
+        stale.unlink()
 
 
 def force_the_fault():
     """The search passes over the faulting configuration, since it is forecast to be slow."""
     script, gpu = find_script(HERE / "operations.py", ("fla", "chunk_simple_gla")), load_gpu("H100")
-    with Workshop() as workshop:
-        capture = workshop.capture(script, gpu, on_gpu=False, kernel="chunk_fwd_kernel_o")
-        device = LocalGpu(Station(workshop.nursery), capture.launches[0], None)
+    with WorkerPool() as workers:
+        capture = workers.capture(script, gpu, on_gpu=False, kernel="chunk_fwd_kernel_o")
+        device = LocalGpu(GpuWorker(workers.fork_server), capture.launches[0], None)
         for config in ({"BK": 128, "BV": 16, "num_warps": 4}, {}):
             outcome = device.measure(config)
             print(config or "then the library's own", outcome.status, outcome.detail)

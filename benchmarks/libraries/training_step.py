@@ -69,6 +69,6 @@ if __name__ == "__main__":
         loss.backward()
         optimiser.step()
         events[-1][1].record()
-    gradient = sum(each.grad.float().square().sum() for each in model.parameters()).sqrt().item()
+    gradient = sum(parameter.grad.float().square().sum() for parameter in model.parameters()).sqrt().item()
     step_ms = statistics.median(start.elapsed_time(end) for start, end in events[steps // 2 :])
     print(json.dumps({"loss": loss.item(), "gradient": gradient, "step_ms": step_ms}))

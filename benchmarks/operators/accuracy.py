@@ -19,15 +19,15 @@ import pandas as pd
 import sources
 from fit import leave_each_family_out
 
-from collectors.files.hugging_face import read_transformer
-from collectors.files.operator_tables import Request, read_requests
+from collectors.io.hugging_face import read_transformer
+from collectors.io.operator_tables import InferenceRequest, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.operator import Operator
 from perfmodel.operators.transformer import Shard
-from surrogate.storage import shipped_operator_model
-from tuner.sizing.batch import Batch
-from tuner.sizing.host import Host
-from tuner.sizing.inference import infer
+from surrogate.model.storage import shipped_operator_model
+from tuner.inference.batch import RequestBatch
+from tuner.inference.host import Host
+from tuner.inference.whole_model import infer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -44,7 +44,7 @@ def served_models(folder):
         )
         real = 1e3 * runs[runs.run_name == f"{case.Model}-{case.Workload}"].median(numeric_only=True)
         shard = Shard(read_transformer(folder / f"config/{case.Model}.json"), case.TP)
-        batch = Batch.of(read_requests(folder / f"workload/{case.Workload}.csv"), 0)
+        batch = RequestBatch.of(read_requests(folder / f"workload/{case.Workload}.csv"), 0)
         [ours] = infer([shard], batch, sources.gpu_named(case.Hardware), Host())
         rows.append(
             {"gpu": ours.gpu, "tp": case.TP, "prefill": ours.prefill_ms / real.prefill_latency}
@@ -73,7 +73,7 @@ def own_transformers(path, scratch):
     for case in measured["steps"]:
         (scratch / "config.json").write_text(json.dumps(case["config"]))
         decodes = case["phase"] == "decode"
-        batch = Batch.of([Request(case["context"] - decodes, 2)] * case["batch"], 0)
+        batch = RequestBatch.of([InferenceRequest(case["context"] - decodes, 2)] * case["batch"], 0)
         [ours] = infer(
             [Shard(read_transformer(scratch))], batch, gpu, Host(case["graphs"], measured["launch_us"], 0)
         )
@@ -83,7 +83,7 @@ def own_transformers(path, scratch):
         rows.append(case | {"predicted_ms": time_ms, "predicted_w": power_w})
     table = pd.DataFrame(rows).drop(columns="config")
     print(f"\nTransformers on the {gpu.name}\n", table.round(2).to_string())
-    constant = min(error(each, table.power_w).zfill(6) for each in table.power_w).lstrip("0")
+    constant = min(error(power_w, table.power_w).zfill(6) for power_w in table.power_w).lstrip("0")
     print(
         "time",
         error(table.predicted_ms, table.time_ms),

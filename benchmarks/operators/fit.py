@@ -10,23 +10,25 @@ from pathlib import Path
 import numpy as np
 from sources import read_all
 
+from surrogate.model.storage import SHIPPED_OPERATORS, save_model, shipped_model
 from surrogate.operators.training import train
-from surrogate.storage import SHIPPED_OPERATORS, save_model, shipped_model
-from surrogate.training import PowerExamples
-from tuner.collecting.datasets import load_samples
+from surrogate.training.train import PowerExamples
+from tuner.commands.collect.datasets import load_samples
 
 
 def scores(outcomes):
     """Over all rows of the series, of which the outcomes are samples."""
     rows = [
         (
-            np.abs(each.time_us / each.sample.times_us - 1).mean(),
-            ((each.low_us <= each.sample.times_us) & (each.sample.times_us <= each.high_us)).mean(),
-            np.median(each.high_us / each.low_us),
+            np.abs(outcome.time_us / outcome.sample.times_us - 1).mean(),
+            (
+                (outcome.low_us <= outcome.sample.times_us) & (outcome.sample.times_us <= outcome.high_us)
+            ).mean(),
+            np.median(outcome.high_us / outcome.low_us),
         )
-        for each in outcomes
+        for outcome in outcomes
     ]
-    return np.average(rows, 0, [len(each.sample.series.times_us) for each in outcomes])
+    return np.average(rows, 0, [len(outcome.sample.series.times_us) for outcome in outcomes])
 
 
 def leave_each_family_out(folder, write):
@@ -36,13 +38,13 @@ def leave_each_family_out(folder, write):
     if write:
         save_model(model, SHIPPED_OPERATORS)
     tables = defaultdict(lambda: defaultdict(list))
-    for each in outcomes:
-        tables[each.sample.series.table][each.sample.series.gpu.family].append(each)
+    for outcome in outcomes:
+        tables[outcome.sample.series.table][outcome.sample.series.gpu.family].append(outcome)
     print("| table | mean error | coverage | width | by family |")
     for table, families in sorted(tables.items()):
-        error, coverage, width = scores([each for own in families.values() for each in own])
-        each = ", ".join(f"{family} {scores(own)[0]:.0%}" for family, own in families.items())
-        print(f"| {table} | {error:.1%} | {coverage:.0%} | {width:.1f} | {each} |")
+        error, coverage, width = scores([outcome for own in families.values() for outcome in own])
+        outcome = ", ".join(f"{family} {scores(own)[0]:.0%}" for family, own in families.items())
+        print(f"| {table} | {error:.1%} | {coverage:.0%} | {width:.1f} | {outcome} |")
 
 
 if __name__ == "__main__":

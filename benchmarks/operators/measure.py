@@ -12,7 +12,7 @@ from functools import partial
 import torch
 import transformer
 
-from collectors.child import stopwatch
+from collectors.measure import timing
 
 KEYS = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 SIZES = {"0.5B": (24, 896, 4864, 14, 2), "3B": (28, 3072, 8192, 24, 8), "13B": (40, 5120, 17408, 40, 8)}
@@ -44,7 +44,7 @@ def sustained(step):
         ends[-1].record()
         ends[max(0, len(ends) - 2)].synchronize()
 
-    power_w = stopwatch.telemetry().mean_power_w(keep_busy, 0.6, 0.9)
+    power_w = timing.telemetry().mean_power_w(keep_busy, 0.6, 0.9)
     return {"time_ms": timed_ms(step, 3 * count if count > 1 else 1), "power_w": power_w}
 
 
@@ -82,11 +82,11 @@ def products():
         x, weights = transformer.random(m, k), [transformer.random(n, k) for _ in range(6)]
 
         def launch(x=x, weights=weights):
-            for each in weights:
-                torch.nn.functional.linear(x, each)
+            for weight in weights:
+                torch.nn.functional.linear(x, weight)
 
         launch()
-        timed = stopwatch.measure(launch, lambda: None, "graph", stopwatch.THOROUGH, 100.0)
+        timed = timing.measure(launch, lambda: None, "graph", timing.THOROUGH, 100.0)
         yield {"m": m, "n": n, "k": k, "time_us": timed.time_us / len(weights)}
 
 

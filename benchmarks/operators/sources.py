@@ -49,7 +49,9 @@ def gpu_named(name):
 
 
 def series(table, gpu, times_us, op, eager=False, **fields):
-    columns = {name: each.to_numpy() if hasattr(each, "to_numpy") else each for name, each in fields.items()}
+    columns = {
+        name: field.to_numpy() if hasattr(field, "to_numpy") else field for name, field in fields.items()
+    }
     return Series(
         table, gpu_named(gpu), Operator(op, **columns).as_arrays(), np.asarray(times_us, float), eager
     )
@@ -61,25 +63,25 @@ def library_of(source, usual):
 
 def attention(rows, phase, gpu, table="aiconfigurator attention"):
     usual = rows.kernel_source.mode()[0]
-    for (source, dtype, stored), each in rows.groupby(["kernel_source", "attn_dtype", "kv_cache_dtype"]):
+    for (source, dtype, stored), group in rows.groupby(["kernel_source", "attn_dtype", "kv_cache_dtype"]):
         yield (
-            each,
+            group,
             series(
                 *(
                     table,
                     gpu,
-                    1e3 * each.latency,
+                    1e3 * group.latency,
                     "attention_prefill" if phase == "context" else "attention_decode",
                 ),
                 dtype=dtype_of(dtype),
                 stored_dtype=dtype_of(stored) if stored != dtype else "",
                 library=library_of(source, usual),
-                batch=each.batch_size,
-                tokens=each.isl + each.step,
-                heads=each.num_heads,
-                kv_heads=each.num_key_value_heads,
-                head_dim=each.head_dim,
-                window=each.window_size.fillna(0) if "window_size" in each else 0,
+                batch=group.batch_size,
+                tokens=group.isl + group.step,
+                heads=group.num_heads,
+                kv_heads=group.num_key_value_heads,
+                head_dim=group.head_dim,
+                window=group.window_size.fillna(0) if "window_size" in group else 0,
             ),
         )
 
@@ -88,16 +90,16 @@ def expert_layers(rows, gpu):
     """Those on one rank's share of every expert, with the mildest skew."""
     rows = rows[(rows.moe_ep_size == 1) & (rows.distribution == "power_law_1.01")]
     usual = rows.groupby("moe_dtype").kernel_source.agg(lambda sources: sources.mode()[0])
-    for (source, name), each in rows.groupby(["kernel_source", "moe_dtype"]):
+    for (source, name), group in rows.groupby(["kernel_source", "moe_dtype"]):
         dtype, stored = MIXED.get(name, (dtype_of(name), ""))
         yield (
-            each,
+            group,
             series(
-                *("aiconfigurator MoE", gpu, 1e3 * each.latency, "moe"),
+                *("aiconfigurator MoE", gpu, 1e3 * group.latency, "moe"),
                 **{"dtype": dtype, "stored_dtype": stored, "quantize": dtype != "bf16"},
                 library=library_of(source, usual[name]),
-                **{"tokens": each.num_tokens, "experts": each.num_experts, "top_k": each.topk},
-                **{"hidden": each.hidden_size, "width": each.inter_size / each.moe_tp_size},
+                **{"tokens": group.num_tokens, "experts": group.num_experts, "top_k": group.topk},
+                **{"hidden": group.hidden_size, "width": group.inter_size / group.moe_tp_size},
             ),
         )
 
@@ -108,35 +110,35 @@ def aiconfigurator(folder):
         def read(name, system=system):
             return pd.read_parquet(folder / system / f"{name}_perf.parquet")
 
-        for name, each in read("gemm").groupby("gemm_dtype"):
-            dtype, sizes = dtype_of(name), {"m": each.m, "n": each.n, "k": each.k}
+        for name, group in read("gemm").groupby("gemm_dtype"):
+            dtype, sizes = dtype_of(name), {"m": group.m, "n": group.n, "k": group.k}
             table = f"aiconfigurator {'bf16' if dtype == 'bf16' else 'quantised'} GEMM"
             yield series(
-                table, gpu, 1e3 * each.latency, "gemm", dtype=dtype, quantize=dtype != "bf16", **sizes
+                table, gpu, 1e3 * group.latency, "gemm", dtype=dtype, quantize=dtype != "bf16", **sizes
             )
         for phase in ("context", "generation"):
-            yield from (each for _, each in attention(read(f"{phase}_attention"), phase, gpu))
-        yield from (each for _, each in expert_layers(read("moe"), gpu))
-        for (op, dtype), each in read("nccl").groupby(["op_name", "nccl_dtype"]):
+            yield from (group for _, group in attention(read(f"{phase}_attention"), phase, gpu))
+        yield from (group for _, group in expert_layers(read("moe"), gpu))
+        for (op, dtype), group in read("nccl").groupby(["op_name", "nccl_dtype"]):
             yield series(
-                *("aiconfigurator NCCL", gpu, 1e3 * each.latency, COLLECTIVES.get(op, op)),
-                **{"dtype": dtype_of(dtype), "n": each.message_size, "gpus": each.num_gpus},
+                *("aiconfigurator NCCL", gpu, 1e3 * group.latency, COLLECTIVES.get(op, op)),
+                **{"dtype": dtype_of(dtype), "n": group.message_size, "gpus": group.num_gpus},
             )
 
 
 def pipeweave(folder):
     for path in sorted(folder.glob("moe/*.csv.gz")):
-        each = pd.read_csv(path).sort_values(["H", "N", "E", "topk", "M"])
-        yield first_product(each, path.name.removesuffix(".csv.gz"))
-    for gpu, each in pd.concat(map(pd.read_csv, sorted(folder.glob("gemm_fp8/*")))).groupby("hardware"):
-        sizes = {"m": each.M, "n": each.N, "k": each.K}
-        yield series("pipeweave fp8 GEMM", gpu, each.avg_duration, "gemm", dtype="fp8_block", **sizes)
+        group = pd.read_csv(path).sort_values(["H", "N", "E", "topk", "M"])
+        yield first_product(group, path.name.removesuffix(".csv.gz"))
+    for gpu, group in pd.concat(map(pd.read_csv, sorted(folder.glob("gemm_fp8/*")))).groupby("hardware"):
+        sizes = {"m": group.M, "n": group.N, "k": group.K}
+        yield series("pipeweave fp8 GEMM", gpu, group.avg_duration, "gemm", dtype="fp8_block", **sizes)
     for path in sorted(folder.glob("collective/*/*.csv.gz")):
-        each, op = pd.read_csv(path), path.name.removesuffix(".csv.gz")
+        group, op = pd.read_csv(path), path.name.removesuffix(".csv.gz")
         yield series(
-            *("pipeweave collectives", path.parent.name, 1e3 * each[f"time_stats.{op}.median"]),
+            *("pipeweave collectives", path.parent.name, 1e3 * group[f"time_stats.{op}.median"]),
             *(COLLECTIVES.get(op, op), op == "all_reduce"),
-            **{"dtype": "fp16", "n": each["size"] / 2, "gpus": each.num_workers},
+            **{"dtype": "fp16", "n": group["size"] / 2, "gpus": group.num_workers},
         )
 
 
@@ -146,17 +148,17 @@ def first_product(rows, gpu):
 
 
 def neusight(folder):
-    rows = pd.concat(pd.read_csv(each, low_memory=False) for each in sorted(folder.glob("*/*.csv.gz")))
-    for (gpu, name), each in rows.groupby(["Device", "OPName"]):
+    rows = pd.concat(pd.read_csv(path, low_memory=False) for path in sorted(folder.glob("*/*.csv.gz")))
+    for (gpu, name), group in rows.groupby(["Device", "OPName"]):
         if name in ("linear", "bmm"):
-            op, sizes = "gemm" if name == "linear" else "bmm", {"n": each.K, "k": each.N}
-            sizes |= {"m": each.B * each.M} if name == "linear" else {"m": each.M, "batch": each.B}
+            op, sizes = "gemm" if name == "linear" else "bmm", {"n": group.K, "k": group.N}
+            sizes |= {"m": group.B * group.M} if name == "linear" else {"m": group.M, "batch": group.B}
         else:
             op = {"ln": "layer_norm", "softmax": "softmax"}.get(name, "elementwise")
-            sizes = {"m": each.B, "n": each.H, "library": "torch"}
+            sizes = {"m": group.B, "n": group.H, "library": "torch"}
             sizes["inputs"] = 2 if name in ("add", "mul", "div", "pow") else 1
         table = f"neusight {name if name in ('linear', 'bmm') else 'vector'}"
-        yield series(table, gpu, 1e3 * each.Latency, op, True, dtype="fp32", **sizes)
+        yield series(table, gpu, 1e3 * group.Latency, op, True, dtype="fp32", **sizes)
 
 
 def aiter(folder):
@@ -164,20 +166,20 @@ def aiter(folder):
     for name, dtype in (files | {"a8w8_bpreshuffle_gemm": None, "a8w8_gemm": None}).items():
         rows = pd.read_csv(folder / f"{name}.csv.gz").query("us > 0")
         rows = rows.assign(kind=dtype or rows.q_dtype_w.map(dtype_of))
-        for (units, kind), each in rows.groupby(["cu_num", "kind"]):
+        for (units, kind), group in rows.groupby(["cu_num", "kind"]):
             yield series(
-                *(f"aiter {'fp8' if kind == 'fp8_block' else 'other'} GEMM", AMD[units], each.us, "gemm"),
+                *(f"aiter {'fp8' if kind == 'fp8_block' else 'other'} GEMM", AMD[units], group.us, "gemm"),
                 **{"dtype": kind, "library": "other" * (name == "a8w8_gemm" and kind == "fp8")},
-                **{"m": each.M, "n": each.N, "k": each.K},
+                **{"m": group.M, "n": group.N, "k": group.K},
             )
     rows = pd.read_csv(folder / "fmoe.csv.gz").query("us > 0 and not flat > 2")
-    for (units, *names), each in rows.groupby(["cu_num", "q_dtype_a", "q_dtype_w"]):
+    for (units, *names), group in rows.groupby(["cu_num", "q_dtype_a", "q_dtype_w"]):
         dtype, stored = map(dtype_of, names)
         yield series(
-            *("aiter MoE", AMD[units], each.us, "moe"),
+            *("aiter MoE", AMD[units], group.us, "moe"),
             **{"dtype": dtype, "stored_dtype": stored * (stored != dtype), "quantize": dtype != "bf16"},
-            **{"tokens": each.token, "experts": each.expert, "top_k": each.topk},
-            **{"hidden": each.model_dim, "width": each.inter_dim},
+            **{"tokens": group.token, "experts": group.expert, "top_k": group.topk},
+            **{"hidden": group.model_dim, "width": group.inter_dim},
         )
 
 
@@ -200,4 +202,4 @@ def vidur(folder):
 
 def read_all(folder):
     readers = (aiconfigurator, pipeweave, neusight, aiter, vidur)
-    return [each for reader in readers for each in reader(folder / reader.__name__)]
+    return [series for reader in readers for series in reader(folder / reader.__name__)]

@@ -48,7 +48,7 @@ class Transformer:
             *((self.hidden, self.hidden), (2 * self.width, self.hidden), (self.hidden, self.width)),
         )
         self.layers = [
-            [random(*each, scale=each[1] ** -0.5) for each in shapes]
+            [random(*shape, scale=shape[1] ** -0.5) for shape in shapes]
             for _ in range(config["num_hidden_layers"])
         ]
         self.embedding, self.scale = random(config["vocab_size"], self.hidden), random(self.hidden)
@@ -70,7 +70,7 @@ class Transformer:
             qkv = qkv.view(batch, length, -1, self.head_dim)
             kept[:, :, -length:] = qkv[:, :, self.heads :].unflatten(2, (2, -1)).movedim(2, 0)
             mixed = functional.scaled_dot_product_attention(
-                *(each.transpose(1, 2) for each in (qkv[:, :, : self.heads], *kept)),
+                *(tensor.transpose(1, 2) for tensor in (qkv[:, :, : self.heads], *kept)),
                 is_causal=length > 1,
                 enable_gqa=True,
             )

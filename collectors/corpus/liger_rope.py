@@ -17,7 +17,7 @@ def main(batch: int = 2, length: int = 2048, heads: int = 32, kv_heads: int = 8,
     last = q[-1, -1].float()
     expected = last * cos[0, -1] + torch.cat([-last[:, dim // 2 :], last[:, : dim // 2]], 1) * sin[0, -1]
     turned = LigerRopeFunction.apply(q.transpose(1, 2), k.transpose(1, 2), cos, sin)
-    torch.autograd.backward(turned, [torch.randn_like(each) for each in turned])
+    torch.autograd.backward(turned, [torch.randn_like(tensor) for tensor in turned])
     torch.testing.assert_close(turned[0][-1, :, -1].float(), expected, atol=2e-2, rtol=2e-2)
 
 

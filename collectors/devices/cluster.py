@@ -8,14 +8,15 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from collectors.capture import Machine
+from msgspec import convert, to_builtins
+
 from collectors.devices.device import Device, DeviceLost
-from collectors.devices.outpost import REFUSALS, Order, Outpost
+from collectors.devices.ray_worker import REFUSALS, DeviceSpec, RayWorker
 from collectors.errors import InputError, RunError
 from collectors.launch import Config, Measurement
-from perfmodel.records import from_json, to_json
+from collectors.process.worker_pool import Machine
 
-MOST_WORKERS = 16
+MAX_WORKERS = 16
 RESTARTS, CONNECT_TRIES = 3, 5
 START_PATIENCE_S = 120.0
 PATIENCE_S = 600.0
@@ -30,7 +31,7 @@ class Cluster:
         self._quiet = contextlib.ExitStack()  # Ray prints its news, and standard output may be for JSON.
         self._quiet.enter_context(contextlib.redirect_stdout(sys.stderr))
         resource = "GPU" if on_gpus else "CPU"
-        self.size = min(int(self._ray.available_resources().get(resource, 0)), MOST_WORKERS)
+        self.size = min(int(self._ray.available_resources().get(resource, 0)), MAX_WORKERS)
         if not self.size:
             self.close()
             raise RunError(
@@ -42,12 +43,13 @@ class Cluster:
     def machines(self) -> list[Machine]:
         """Of each worker."""
         asked = [actor.answer.remote("machine") for actor in self._workers()]
-        return [from_json(Machine, _receive(self._ray, each, START_PATIENCE_S)) for each in asked]
+        return [convert(_receive(self._ray, promise, START_PATIENCE_S), Machine) for promise in asked]
 
-    def devices(self, order: Order) -> list["RemoteDevice"]:
-        document = self._ray.put(to_json(order))
+    def devices(self, order: DeviceSpec) -> list["RemoteDevice"]:
+        document = self._ray.put(to_builtins(order))
         return [
-            RemoteDevice(self._ray, each, document, not order.table, self._actors) for each in self._workers()
+            RemoteDevice(self._ray, worker, document, not order.table, self._actors)
+            for worker in self._workers()
         ]
 
     def run_all(self, function: Callable[[Any], Any], jobs: Iterator[Any]) -> Iterator[Any]:
@@ -68,7 +70,9 @@ class Cluster:
 
     def _workers(self) -> list[Any]:
         if not self._actors:
-            kind = self._ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **self._needs)(Outpost)
+            kind = self._ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **self._needs)(
+                RayWorker
+            )
             self._actors = [kind.remote() for _ in range(self.size)]
         return self._actors
 
@@ -84,23 +88,23 @@ class RemoteDevice(Device):
         return int(self._ask("open", None))
 
     def measure(self, config: Config) -> Measurement:
-        return from_json(Measurement, self._ask("measure", config))
+        return convert(self._ask("measure", config), Measurement)
 
     def confirm(self, config: Config) -> Measurement:
-        return from_json(Measurement, self._ask("confirm", config))
+        return convert(self._ask("confirm", config), Measurement)
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]] | None:
-        return from_json(list[list[Measurement]], self._ask("compare", configs))
+        return convert(self._ask("compare", configs), list[list[Measurement]] | None)
 
     def close(self) -> None:
         self._actor.answer.remote("close")
 
     def _ask(self, request: str, argument: Any) -> Any:
-        promise = self._actor.answer.remote(request, self._order, to_json(argument))
+        promise = self._actor.answer.remote(request, self._order, to_builtins(argument))
         try:
             return _receive(self._ray, promise, PATIENCE_S)
         except DeviceLost:
-            self._alive[:] = [each for each in self._alive if each is not self._actor]
+            self._alive[:] = [actor for actor in self._alive if actor is not self._actor]
             raise
 
 

@@ -5,26 +5,27 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from collectors.compiler import COMPILE_TIMEOUT_S
+from msgspec import convert
+
+from collectors.compile.parallel import COMPILE_TIMEOUT_S
 from collectors.devices.device import Device, Uncheckable
 from collectors.errors import RunError
 from collectors.launch import Config, Launch, Measurement, Status
-from collectors.processes import Worker, WorkerDied, WorkerTimeout, as_failure
-from perfmodel.records import from_json, to_json
+from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
 from perfmodel.workload import Workload
 
-SHORTEST_TIMEOUT_S = 10.0
+MIN_TIMEOUT_S = 10.0
 TIMEOUT_IN_BASELINES = 500
 RELEASE_TIMEOUT_S = 20.0
 
 _TURNS: dict[int | None, threading.Lock] = {}
 
 
-class Station:
+class GpuWorker:
     """The one process that uses a GPU. It can hold several launches at once."""
 
-    def __init__(self, nursery: Worker, gpu_index: int | None = None) -> None:
-        self._nursery, self._gpu_index = nursery, gpu_index
+    def __init__(self, fork_server: Worker, gpu_index: int | None = None) -> None:
+        self._fork_server, self._gpu_index = fork_server, gpu_index
         self.turn = _TURNS.setdefault(gpu_index, threading.Lock())
         """Stations that were given the same GPU take turns on it."""
         self._worker: Worker | None = None
@@ -37,10 +38,10 @@ class Station:
         self._finish_opening()
         if launch.fingerprint not in self._baselines_us:
             self._reused, self._opening = bool(self._worker), (launch, workload)
-            self._worker = self._worker or self._nursery.fork_for(self._gpu_index)
-            roles = to_json(workload.footprint) if workload else None
+            self._worker = self._worker or self._fork_server.fork_for(self._gpu_index)
+            roles = workload.footprint if workload else None
             roundings = workload.roundings if workload else ()
-            self._worker.send("open_bench", launch=to_json(launch), footprint=roles, roundings=roundings)
+            self._worker.send("open_runner", launch=launch, footprint=roles, roundings=roundings)
 
     def ready(self, launch: Launch, workload: Workload | None) -> tuple[Worker, float]:
         """Return the worker, once it holds the launch, and the time of the script's own configuration."""
@@ -86,10 +87,10 @@ class LocalGpu(Device):
     """Starts the script at once, so that it reaches the launch while the caller does other work."""
 
     def __init__(
-        self, station: Station, launch: Launch, workload: Workload | None, method: str = "cold"
+        self, gpu_worker: GpuWorker, launch: Launch, workload: Workload | None, method: str = "cold"
     ) -> None:
-        self._station, self._launch, self._workload, self._method = station, launch, workload, method
-        station.start(launch, workload)
+        self._gpu_worker, self._launch, self._workload, self._method = gpu_worker, launch, workload, method
+        gpu_worker.start(launch, workload)
 
     def measure(self, config: Config) -> Measurement:
         [measurement] = self.survey(config, (self._method,), brief=False)
@@ -101,7 +102,7 @@ class LocalGpu(Device):
 
     def compile(self, config: Config) -> Measurement:
         """For a machine with no compilers of its own, so that a slow compile is not taken for a hang."""
-        worker, _ = self._station.ready(self._launch, self._workload)
+        worker, _ = self._gpu_worker.ready(self._launch, self._workload)
         try:
             reply = worker.call(
                 "compile", COMPILE_TIMEOUT_S, fingerprint=self._launch.fingerprint, config=config
@@ -109,7 +110,7 @@ class LocalGpu(Device):
         except (WorkerDied, WorkerTimeout) as error:
             self.close()
             return Measurement(Status.COMPILE_ERROR, f"the compiler failed: {error}")
-        return from_json(Measurement, reply)
+        return convert(reply, Measurement)
 
     def survey(self, config: Config, methods: Sequence[str], brief: bool) -> list[Measurement]:
         """Check once, then time by each method: `cold`, `warm`, `graph` or `power`. A failure comes alone."""
@@ -120,24 +121,24 @@ class LocalGpu(Device):
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]]:
         try:
-            rounds = self._call("compare", len(configs), configs=to_json(configs), timing=self._method)
+            rounds = self._call("compare", len(configs), configs=configs, timing=self._method)
         except (WorkerDied, WorkerTimeout) as error:
             raise RunError(f"re-timing the finalists of {self._launch.kernel} failed: {error}") from None
-        return [[from_json(Measurement, each) for each in own] for own in rounds]
+        return [[convert(result, Measurement) for result in own] for own in rounds]
 
     def baseline_us(self) -> float:
-        return self._station.ready(self._launch, self._workload)[1]
+        return self._gpu_worker.ready(self._launch, self._workload)[1]
 
     def release(self) -> None:
-        self._station.release()
+        self._gpu_worker.release()
 
     def close(self) -> None:
-        self._station.close()
+        self._gpu_worker.close()
 
     def _call(self, method: str, patience: int, **arguments: Any) -> Any:
-        worker, baseline_us = self._station.ready(self._launch, self._workload)
-        timeout_s = max(SHORTEST_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
-        with self._station.turn:
+        worker, baseline_us = self._gpu_worker.ready(self._launch, self._workload)
+        timeout_s = max(MIN_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
+        with self._gpu_worker.turn:
             return worker.call(
                 method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments
             )
@@ -150,4 +151,4 @@ class LocalGpu(Device):
             return [as_failure(error)]
         if reply["damaged"]:
             self.close()
-        return [from_json(Measurement, each) for each in reply["measurements"]]
+        return [convert(measurement, Measurement) for measurement in reply["measurements"]]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from collectors.devices.device import Device
 from collectors.errors import InputError
-from collectors.files.tables import Row, Table, read_table
-from collectors.launch import MOST_CANDIDATES, Config, ConfigKey, Launch, Measurement, Status, config_key
+from collectors.io.tables import Table, TableRow, read_table
+from collectors.launch import MAX_CANDIDATES, Config, ConfigKey, Launch, Measurement, Status, config_key
 
 RESULT_COLUMNS = ("status", "time_us", "power_w")
 
@@ -20,7 +20,7 @@ class Replay(Device):
 
     def __init__(self, path: str | Path, launch: Launch, method: str = "cold") -> None:
         self.path, settable = os.path.abspath(path), launch.settable
-        table = read_table(path, [*settable, *RESULT_COLUMNS], MOST_CANDIDATES)
+        table = read_table(path, [*settable, *RESULT_COLUMNS], MAX_CANDIDATES)
         self.parameters = [name for name in table.columns if name not in RESULT_COLUMNS]
         if "time_us" not in table.columns or not self.parameters:
             raise InputError(f"{path} needs a column for each parameter, and one named time_us.")
@@ -40,7 +40,7 @@ class Replay(Device):
         return self._results[config_key(config)]
 
 
-def _result(table: Table, row: Row, with_power: bool) -> Measurement:
+def _result(table: Table, row: TableRow, with_power: bool) -> Measurement:
     try:
         status = Status(re.sub(r"[\s-]+", "_", row.cells.get("status", "ok").lower()))
     except ValueError:

@@ -35,7 +35,7 @@ class NvmlTelemetry(VendorTelemetry):
 
     def driver_version(self) -> str:
         version = ask(lambda: self._nvml.nvmlSystemGetDriverVersion()) or ""
-        return version.decode() if isinstance(version, bytes) else str(version)
+        return str(version)
 
     def _clock_mhz(self) -> float | None:
         return number(lambda: self._nvml.nvmlDeviceGetClockInfo(self._device, self._nvml.NVML_CLOCK_SM))
@@ -52,7 +52,7 @@ class NvmlTelemetry(VendorTelemetry):
         # Entries are counted because their process ids mean nothing inside a container or virtual machine.
         compute = ask(lambda: nvml.nvmlDeviceGetComputeRunningProcesses(device)) or []
         graphics = ask(lambda: nvml.nvmlDeviceGetGraphicsRunningProcesses(device)) or []
-        graphics_only = {each.pid for each in graphics} - {each.pid for each in compute}
+        graphics_only = {graphic.pid for graphic in graphics} - {process.pid for process in compute}
         return Conditions(
             memory_clock_mhz=number(lambda: nvml.nvmlDeviceGetClockInfo(device, nvml.NVML_CLOCK_MEM)),
             temperature_c=number(lambda: nvml.nvmlDeviceGetTemperature(device, nvml.NVML_TEMPERATURE_GPU)),

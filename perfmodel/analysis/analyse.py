@@ -10,7 +10,7 @@ from perfmodel.analysis.dots import describe_dot, matrices, staged_value
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.interpreter import Interpreter
 from perfmodel.analysis.scatter import spread_over
-from perfmodel.analysis.survey import Sample, SurveyObserver
+from perfmodel.analysis.survey import ProgramSample, SurveyObserver
 from perfmodel.analysis.tiles import TileObserver
 from perfmodel.ir.dataflow import ACCESSES, DOTS, LOOPS, POINTER_ACCESSES, Dataflow, enclosing_loop, mask_of
 from perfmodel.ir.parser import parse
@@ -48,7 +48,7 @@ class _Analysis:
     def __init__(self, program: Program) -> None:
         kernel = parse(program.ir)
         self.program, self.flow = program, Dataflow(kernel)
-        self.sample = Sample.of(program.grid)
+        self.sample = ProgramSample.of(program.grid)
         survey = SurveyObserver(len(self.sample.ids))
         self.grid = Interpreter(program, self.flow, self.sample.ids, True, survey)
         self.grid.run(kernel)
@@ -58,9 +58,9 @@ class _Analysis:
             for block, weights in self.grid.executions.items()
             for operation in block.operations
         }
-        self.operations = [each for each in self.flow.operations if self._runs(each)]
-        self.loops = [each for each in self.operations if each.name in LOOPS]
-        self.accesses = [each for each in self.operations if each in self.reaches]
+        self.operations = [operation for operation in self.flow.operations if self._runs(operation)]
+        self.loops = [operation for operation in self.operations if operation.name in LOOPS]
+        self.accesses = [operation for operation in self.operations if operation in self.reaches]
         self.layouts = self._layouts()
         self.work = self._work()
         self.close_up = self._choose_close_up()
@@ -69,27 +69,39 @@ class _Analysis:
         self.tiles = tiles.totals
 
     def workload(self) -> Workload:
-        dots = [each for each in self.operations if each.name in DOTS]
+        dots = [operation for operation in self.operations if operation.name in DOTS]
         operands = [value for dot in dots for value in matrices(dot)]
         staged = {value for value in map(staged_value, operands) if value.producer in self.reaches}
         carried_bytes, live_bytes = self.flow.register_bytes(staged)
         feeding = self.flow.upstream(operands, lambda value: value not in self.flow.steering)
-        accesses = [self._access(each, not feeding.isdisjoint(each.results)) for each in self.accesses]
-        kinds = {each: kind for each in self.operations if (kind := classify.arithmetic_kind(each))}
+        accesses = [
+            self._access(operation, not feeding.isdisjoint(operation.results)) for operation in self.accesses
+        ]
+        kinds = {
+            operation: kind for operation in self.operations if (kind := classify.arithmetic_kind(operation))
+        }
         unknown = {
-            classify.describe_unknown(each) for each, kind in kinds.items() if kind == classify.UNKNOWN
+            classify.describe_unknown(operation)
+            for operation, kind in kinds.items()
+            if kind == classify.UNKNOWN
         }
         work = self.work[self.sample.spread] / self.work[self.sample.spread].mean()
         return Workload(
             grid=self.program.grid,
             loops=tuple(map(self._loop, self.loops)),
-            arithmetic=tuple(self._arithmetic(each, kind) for each, kind in kinds.items()),
+            arithmetic=tuple(self._arithmetic(operation, kind) for operation, kind in kinds.items()),
             exchanges=tuple(
-                self._exchange(each) for each in self.operations if each.name in classify.EXCHANGES
+                self._exchange(operation)
+                for operation in self.operations
+                if operation.name in classify.EXCHANGES
             ),
-            dots=tuple(describe_dot(each, self._site(each), self.flow, self.accesses) for each in dots),
+            dots=tuple(
+                describe_dot(operation, self._site(operation), self.flow, self.accesses) for operation in dots
+            ),
             accesses=tuple(accesses),
-            barriers=sum(self._count(each) for each in self.operations if each.name in classify.BARRIERS),
+            barriers=sum(
+                self._count(operation) for operation in self.operations if operation.name in classify.BARRIERS
+            ),
             carried_bytes=carried_bytes,
             live_bytes=live_bytes,
             longest_program=float(work.max()),
@@ -109,10 +121,10 @@ class _Analysis:
         return self._mean(self.executions[operation])
 
     def _layouts(self) -> dict[Operation, AccessLayout]:
-        plain = [each for each in self.flow.operations if each.name in POINTER_ACCESSES]
+        plain = [operation for operation in self.flow.operations if operation.name in POINTER_ACCESSES]
         known = len(plain) == len(self.program.layouts)
         given = dict(zip(plain, self.program.layouts, strict=True)) if known else {}
-        return {each: given.get(each) or AccessLayout(-1, 16) for each in self.accesses}
+        return {operation: given.get(operation) or AccessLayout(-1, 16) for operation in self.accesses}
 
     def _work(self) -> NDArray[np.float64]:
         """A rough size of each sampled program, good enough to tell long ones from short ones."""
@@ -215,8 +227,8 @@ class _Analysis:
         while loop in self.loops and loop is not None:
             nest.insert(0, self._loop(loop))
             loop = enclosing_loop(loop)
-        still = [each for depth, each in enumerate(nest) if depth not in self.reaches[access].moving_loops]
-        return math.prod(max(1.0, each.iterations / max(each.entries, 1e-9)) for each in still)
+        still = [loop for depth, loop in enumerate(nest) if depth not in self.reaches[access].moving_loops]
+        return math.prod(max(1.0, loop.iterations / max(loop.entries, 1e-9)) for loop in still)
 
     def _rereads(self, access: Operation) -> bool:
         return any(
@@ -241,7 +253,9 @@ class _Analysis:
             )
             side = extents[access.kind != "load"]
             side[access.buffer] = footprint.merge(side.get(access.buffer), extent)
-        starts = [(ACCESSES[each.name] == "load", self.reaches[each].first) for each in self.accesses]
+        starts = [
+            (ACCESSES[operation.name] == "load", self.reaches[operation].first) for operation in self.accesses
+        ]
         return Footprint(
             sizes={buffer.name: buffer.size_bytes for buffer in self.program.buffers},
             reads=extents[False],
@@ -271,5 +285,5 @@ class _Analysis:
         for access in self.accesses:
             if self.reaches[access].guessed:
                 notes[access] = "an address depends on unknown data: its pattern is a guess"
-        ran = [(each, note) for each, note in notes.items() if self._runs(each)]
-        return tuple(dict.fromkeys(f"{each.line.rpartition('/')[2]}: {note}" for each, note in ran))
+        ran = [(operation, note) for operation, note in notes.items() if self._runs(operation)]
+        return tuple(dict.fromkeys(f"{operation.line.rpartition('/')[2]}: {note}" for operation, note in ran))

@@ -57,10 +57,10 @@ def _precision(dot: Operation, left: Value) -> tuple[str, int]:
 
 
 def _operand(value: Value, flow: Dataflow, accesses: list[Operation]) -> Operand:
-    def computed(each: Value) -> bool:
-        return each.producer is not None and each.producer.name not in (*ACCESSES, *DOTS)
+    def computed(value: Value) -> bool:
+        return value.producer is not None and value.producer.name not in (*ACCESSES, *DOTS)
 
-    producers = {each.producer for each in flow.upstream([value], computed)}
+    producers = {source.producer for source in flow.upstream([value], computed)}
     loads = [access for access in accesses if access in producers]
     from_dot = any(producer and producer.name in DOTS for producer in producers)
     largest = max(loads, key=lambda load: load.results[0].type.elements, default=None)

@@ -23,8 +23,8 @@ Weights = NDArray[np.float64]
 State = list[Integers | Descriptor | None]
 
 ASSUMED_ITERATIONS = 8
-MOST_STEPPED_ITERATIONS = 40
-MOST_ITERATIONS = 2**24
+MAX_STEPPED_ITERATIONS = 40
+MAX_ITERATIONS = 2**24
 
 
 @dataclass(frozen=True)
@@ -185,18 +185,18 @@ class Interpreter:
             final = self._sample(iterate, initial, self._assume_trips(loop), weights)
         elif _same(iterate(zero, second, idle), _extrapolate(initial, second, zero + 2)):
             trips = _first_false(lambda index: test(_extrapolate(initial, second, index))[0].data)
-            if (trips[weights > 0] if len(trips) > 1 else trips).max(initial=0) >= MOST_ITERATIONS:
+            if (trips[weights > 0] if len(trips) > 1 else trips).max(initial=0) >= MAX_ITERATIONS:
                 trips = self._assume_trips(loop)
             final = self._sample(iterate, initial, trips, weights)
         else:
             final, running = initial, np.ones(self._size, dtype=bool)
-            for _ in range(MOST_STEPPED_ITERATIONS):
+            for _ in range(MAX_STEPPED_ITERATIONS):
                 running = running & (test(final)[0].data != 0)
                 if not running.any():
                     break
                 final = _choose(running, iterate(zero, final, weights * running), final)
             else:
-                self.assumptions[loop] = f"a loop was followed for only {MOST_STEPPED_ITERATIONS} iterations"
+                self.assumptions[loop] = f"a loop was followed for only {MAX_STEPPED_ITERATIONS} iterations"
         return test(final, weights)[1]
 
     def _assume_trips(self, loop: Operation) -> Array:
@@ -272,7 +272,7 @@ def _same(first: State, second: State) -> bool:
 
 def _first_false(holds: Callable[[Array], Array]) -> Array:
     """For each program, the first index at which a condition fails, given that it then stays false."""
-    low, high = np.zeros(1, dtype=np.int64), np.full(1, MOST_ITERATIONS)
+    low, high = np.zeros(1, dtype=np.int64), np.full(1, MAX_ITERATIONS)
     while (low < high).any():
         middle = (low + high) // 2
         going = (holds(middle) != 0) & (low < high)

@@ -17,7 +17,7 @@ _FAR = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Sample:
+class ProgramSample:
     """Program ids: first a run of neighbours in launch order, a spread over the grid, and its far edges."""
 
     ids: Array
@@ -25,20 +25,20 @@ class Sample:
     spread: slice
 
     @staticmethod
-    def of(grid: tuple[int, ...]) -> "Sample":
+    def of(grid: tuple[int, ...]) -> "ProgramSample":
         programs = math.prod(grid)
         if programs <= NEIGHBOURS:
-            return Sample(np.arange(programs), programs, slice(None))
+            return ProgramSample(np.arange(programs), programs, slice(None))
         edges = np.arange(SPREAD + 1) * programs // SPREAD
         spread = np.random.default_rng(0).integers(edges[:-1], edges[1:])
         # Any program on a far edge may be the one that reaches the end of a buffer.
         edge = [np.arange(min(size, EDGE)) * math.prod(grid[:axis]) for axis, size in enumerate(grid)]
         ids = np.concatenate([np.arange(NEIGHBOURS), spread, programs - 1 - np.concatenate(edge)[::-1]])
-        return Sample(ids, NEIGHBOURS, slice(NEIGHBOURS, NEIGHBOURS + SPREAD))
+        return ProgramSample(ids, NEIGHBOURS, slice(NEIGHBOURS, NEIGHBOURS + SPREAD))
 
 
 @dataclass
-class Reach:
+class AddressRange:
     """For one memory operation, arrays with an entry for each sampled program."""
 
     first: Array
@@ -73,7 +73,7 @@ def _windows(values: Array) -> list[Array]:
 class SurveyObserver:
     def __init__(self, programs: int) -> None:
         self._programs = programs
-        self.reaches: dict[Operation, Reach] = {}
+        self.reaches: dict[Operation, AddressRange] = {}
 
     def __call__(self, touch: Touch) -> None:
         mask = touch.mask.data != 0 if touch.mask.known else np.True_
@@ -86,7 +86,7 @@ class SurveyObserver:
         if touch.operation not in self.reaches:
             zeros = np.zeros(self._programs)
             low, high = np.full(self._programs, _FAR), np.zeros(self._programs, dtype=np.int64)
-            self.reaches[touch.operation] = Reach(addresses[:, 0], low, high, zeros, zeros.copy())
+            self.reaches[touch.operation] = AddressRange(addresses[:, 0], low, high, zeros, zeros.copy())
         reach = self.reaches[touch.operation]
         active = mask & running[:, None]
         size = touch.operation.operands[0].type.element_bytes

@@ -183,9 +183,9 @@ def _peak(block: Block, live_after: set[Value], size: Callable[[Value], int]) ->
         if operation.name.startswith("scf.") and operation.regions:
             blocks = [inner for region in operation.regions for inner in region]
             inside = list(operation.walk())
-            local = {value for each in inside for value in each.results}
-            local |= {v for each in (operation, *inside) for r in each.regions for v in r[0].arguments}
-            live |= {value for each in inside for value in each.operands} - local
+            local = {value for operation in inside for value in operation.results}
+            local |= {v for nested in (operation, *inside) for r in nested.regions for v in r[0].arguments}
+            live |= {value for operation in inside for value in operation.operands} - local
             peak = max(peak, *(_peak(inner, live, size) for inner in blocks))
         live |= set(operation.operands)
     return peak

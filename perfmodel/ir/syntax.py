@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-MOST_ELEMENTS, MOST_BITS = 2**24, 256
+MAX_ELEMENTS, MAX_BITS = 2**24, 256
 """Well beyond what Triton allows."""
 
 
@@ -23,7 +23,7 @@ class Type:
     descriptor: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 < self.elements <= MOST_ELEMENTS or self.bits > MOST_BITS:
+        if not 0 < self.elements <= MAX_ELEMENTS or self.bits > MAX_BITS:
             raise IRError(f"no tile has the shape {self.shape} and the type {self.element}")
 
     @cached_property

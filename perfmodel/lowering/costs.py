@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Cost(NamedTuple):
+class InstructionCost(NamedTuple):
     float_lanes: float = 0.0
     integer_lanes: float = 0.0
     """Comparisons, selections and packing run on these too."""
@@ -11,20 +11,20 @@ class Cost(NamedTuple):
 
 
 COSTS = {
-    "add": Cost(1),
-    "multiply": Cost(1),
-    "fused": Cost(),  # An addition that rides on the multiplication before it.
-    "compare": Cost(0, 1),
-    "convert": Cost(0, 0.6),
-    "round": Cost(0, 0.5, 0.5),
-    "divide": Cost(2, 0.5, 0.5),
-    "exp": Cost(2.5, 1, 1),
-    "special": Cost(0.5, 0.2, 1),
-    "polynomial": Cost(13, 9, 0.7),
-    "transcendental": Cost(22, 14, 1),
-    "integer": Cost(0, 1),
-    "constant_divide": Cost(0, 4),
-    "integer_divide": Cost(0, 12, 1),
-    "describe": Cost(0, 60),
-    "unknown": Cost(4, 4, 0.5),
+    "add": InstructionCost(1),
+    "multiply": InstructionCost(1),
+    "fused": InstructionCost(),  # An addition that rides on the multiplication before it.
+    "compare": InstructionCost(0, 1),
+    "convert": InstructionCost(0, 0.6),
+    "round": InstructionCost(0, 0.5, 0.5),
+    "divide": InstructionCost(2, 0.5, 0.5),
+    "exp": InstructionCost(2.5, 1, 1),
+    "special": InstructionCost(0.5, 0.2, 1),
+    "polynomial": InstructionCost(13, 9, 0.7),
+    "transcendental": InstructionCost(22, 14, 1),
+    "integer": InstructionCost(0, 1),
+    "constant_divide": InstructionCost(0, 4),
+    "integer_divide": InstructionCost(0, 12, 1),
+    "describe": InstructionCost(0, 60),
+    "unknown": InstructionCost(4, 4, 0.5),
 }

@@ -30,7 +30,7 @@ CLASSES = [
 ]
 SCHEDULE = ["stall_clocks", "load_waits", "tensor_waits", "shared_bytes"]
 """The fields of a `CodeRegion` that a mix holds beside its classes."""
-LARGEST_UNROLLED = 24
+MAX_UNROLLED = 24
 """`ptxas` overlaps the iterations of a plain loop whose body has at most so many instructions."""
 
 
@@ -150,9 +150,9 @@ def forecast_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: 
 def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
     body = sum(tally[name] for name in (*CLASSES, "data", "conversions", "index"))
     plain = not (
-        tally["barrier"] or tally["tensor"] or any(each.parent == loop for each in plan.workload.loops)
+        tally["barrier"] or tally["tensor"] or any(child.parent == loop for child in plan.workload.loops)
     )
-    if plain and body <= LARGEST_UNROLLED * tally["iterations"]:
+    if plain and body <= MAX_UNROLLED * tally["iterations"]:
         return {"unrolled_levels": tally["load_levels"], "unrolled_loads": tally["plain_loads"]}
     if loop in plan.prefetching_loops and tally["plain_loads"] <= tally["iterations"]:
         return {"stray_loads": tally["plain_loads"]}
@@ -166,9 +166,9 @@ def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
 def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> Tallies:
     """Weight each region of machine code by how often the IR says that it runs."""
     loops, mix = plan.workload.loops, new_tallies()
-    inner = [index for index in range(len(loops)) if all(each.parent != index for each in loops)]
+    inner = [index for index in range(len(loops)) if all(loop.parent != index for loop in loops)]
     outer = [index for index in range(len(loops)) if index not in inner]
-    bodies = [each for each in regions if each.depth and each.innermost and _works(each)]
+    bodies = [region for region in regions if region.depth and region.innermost and _works(region)]
     # Loops pair off unless the compiler split or removed some. Then they are weighted as one.
     if len(bodies) == len(inner):
         groups = [([loop], [body]) for loop, body in zip(inner, bodies, strict=True)]
@@ -208,7 +208,7 @@ def _unrolling(terms: list[Tally], code: list[CodeRegion], iterations: float) ->
 
 def _discount_remainders(mix: Tallies, terms: Tallies, telling: tuple[str, ...]) -> None:
     """An unrolled loop leaves copies of its body outside it, which mostly do not run."""
-    counted, real = (sum(each[TOP_LEVEL][name] for name in telling) for each in (mix, terms))
+    counted, real = (sum(counts[TOP_LEVEL][name] for name in telling) for counts in (mix, terms))
     if counted > 1.5 * real + 1:
         share = max((real + 2) / (counted + 2), 0.5 * ("tensor" in telling))
         for name in mix[TOP_LEVEL]:

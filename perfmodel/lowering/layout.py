@@ -29,9 +29,9 @@ class Layout:
 def register_bits(layout: Layout, axis: int, vector: int) -> list[set[int]]:
     """For each axis of a `blocked` layout, the bits of an index that pick one of a thread's own elements."""
     bits = []
-    for each, length in enumerate(layout.shape):
-        width = vector if each == axis else 1
-        spread = width * layout.lanes[each] * layout.warps[each]
+    for dimension, length in enumerate(layout.shape):
+        width = vector if dimension == axis else 1
+        spread = width * layout.lanes[dimension] * layout.warps[dimension]
         bits.append(
             {*range(width.bit_length() - 1), *range(spread.bit_length() - 1, length.bit_length() - 1)}
         )
@@ -42,12 +42,12 @@ def blocked(shape: tuple[int, ...], axis: int, vector: int, num_warps: int, warp
     """Triton's coalesced layout: a vector for each thread, then lanes, then warps, along `axis` first."""
     lanes, warps, per_thread = ([1] * len(shape) for _ in range(3))
     lanes_left, warps_left = warp_size, num_warps
-    for each in sorted(range(len(shape)), key=lambda other: (other != axis, -other)):
-        width = vector if each == axis else 1
-        lanes[each] = max(1, min(lanes_left, shape[each] // width))
-        warps[each] = max(1, min(warps_left, shape[each] // (width * lanes[each])))
-        per_thread[each] = max(1, shape[each] // (lanes[each] * warps[each]))
-        lanes_left, warps_left = lanes_left // lanes[each], warps_left // warps[each]
+    for index in sorted(range(len(shape)), key=lambda other: (other != axis, -other)):
+        width = vector if index == axis else 1
+        lanes[index] = max(1, min(lanes_left, shape[index] // width))
+        warps[index] = max(1, min(warps_left, shape[index] // (width * lanes[index])))
+        per_thread[index] = max(1, shape[index] // (lanes[index] * warps[index]))
+        lanes_left, warps_left = lanes_left // lanes[index], warps_left // warps[index]
     return Layout(shape, tuple(lanes), tuple(warps), tuple(per_thread))
 
 

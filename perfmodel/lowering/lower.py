@@ -20,7 +20,9 @@ def instruction_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibratio
     """Counted where `facts` hold machine code. What that does not tell, as on AMD, is forecast."""
     mix = forecast_mix(plan, terms, facts, calibration)
     # The code of `sin` and its like is mostly slow paths for huge arguments, which a count would charge for.
-    if not facts.regions or any(each.kind == "transcendental" for each in plan.workload.arithmetic):
+    if not facts.regions or any(
+        arithmetic.kind == "transcendental" for arithmetic in plan.workload.arithmetic
+    ):
         return mix
     counted = counted_mix(plan, terms, facts.regions)
     for name in SCHEDULE:

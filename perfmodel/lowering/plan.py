@@ -60,7 +60,7 @@ class Plan:
         if (
             access.kind != "load"
             or access.loop == TOP_LEVEL
-            or any(each.parent == access.loop for each in loops)
+            or any(loop.parent == access.loop for loop in loops)
         ):
             return 1
         asked = loops[access.loop].num_stages

@@ -20,8 +20,8 @@ def converted_stores(plan: Plan) -> list[int]:
     found = []
     for index, store in enumerate(plan.workload.accesses):
         if store.kind != "load" and len(store.shape) > 1:
-            sources = [plan.workload.accesses[each] for each in _loads_like(plan, store)]
-            crosswise = sources and all(each.axis != _axis_before(store) for each in sources)
+            sources = [plan.workload.accesses[load] for load in _loads_like(plan, store)]
+            crosswise = sources and all(access.axis != _axis_before(store) for access in sources)
             if plan.gpu.vendor == "nvidia" if plan.matrices else crosswise:
                 found.append(index)
     return found
@@ -30,7 +30,7 @@ def converted_stores(plan: Plan) -> list[int]:
 def _loads_like(plan: Plan, store: Access) -> list[int]:
     shape = store.shape[::-1] if store.transposed else store.shape
     accesses = enumerate(plan.workload.accesses)
-    return [index for index, each in accesses if each.kind == "load" and each.shape == shape]
+    return [index for index, access in accesses if access.kind == "load" and access.shape == shape]
 
 
 def _axis_before(store: Access) -> int:
@@ -45,15 +45,18 @@ def _scratch_bytes(plan: Plan, index: int) -> int:
     if plan.matrices:
         return min(tile_bytes, EPILOGUE_SCRATCH_BYTES)
     before, after = (
-        register_bits(plan.layouts[each], accesses[each].axis, plan.vectors[each])
-        for each in (_loads_like(plan, store)[0], index)
+        register_bits(plan.layouts[load], accesses[load].axis, plan.vectors[load])
+        for load in (_loads_like(plan, store)[0], index)
     )
     pairs = zip(before, after[::-1] if store.transposed else after, strict=True)
     return tile_bytes >> sum(len(first & second) for first, second in pairs)
 
 
 def _loop_bytes(plan: Plan, loop: int) -> int:
-    accesses, matrices = plan.workload.accesses, [each for each in plan.matrices if each[0].loop == loop]
+    accesses, matrices = (
+        plan.workload.accesses,
+        [matrix for matrix in plan.matrices if matrix[0].loop == loop],
+    )
     buffers = {
         index: plan.prefetch_distance(index) * access.elements * access.element_bytes
         for index, access in enumerate(accesses)
@@ -66,7 +69,7 @@ def _loop_bytes(plan: Plan, loop: int) -> int:
             index, operand_bytes = operand.access, elements * dot.bits // 8
             if index is None and operand is dot.left:
                 # A dot's result stays in registers only if every warp holds whole rows.
-                split = not matrix.asynchronous and any(each.layout.warps[-1] > 1 for _, each in matrices)
+                split = not matrix.asynchronous and any(matrix.layout.warps[-1] > 1 for _, matrix in matrices)
                 staged[-1] += operand_bytes * (operand.from_dot and split)
             elif index is not None and accesses[index].loop != loop:
                 buffers[index] = operand_bytes
@@ -81,7 +84,7 @@ def _loop_bytes(plan: Plan, loop: int) -> int:
 def _loop_bytes_on_amd(plan: Plan, loop: int) -> int:
     """Only whole words that go straight to a dot are buffered. Other operands pass through one by one."""
     accesses, buffers, passing = plan.workload.accesses, {}, 0
-    for dot in (each for each in plan.workload.dots if each.loop == loop):
+    for dot in (dot for dot in plan.workload.dots if dot.loop == loop):
         for operand, elements in zip((dot.left, dot.right), _operand_elements(dot), strict=True):
             index, operand_bytes = operand.access, elements * dot.bits // 8
             if index is None or accesses[index].loop != loop:

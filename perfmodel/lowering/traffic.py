@@ -32,7 +32,7 @@ def _among_busy(curve: tuple[float, ...], programs: float, busy_share: float, gr
 
 def _window_bytes(access: Access, programs: float, plan: Plan) -> float:
     """The distinct bytes that an access touches in so many neighbouring busy programs."""
-    each = (
+    tile_bytes = (
         access.count / plan.busy_share * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
     )
     busy_share = access.tiles_by_window[0] if plan.busy_share < 1 else 1.0
@@ -41,7 +41,7 @@ def _window_bytes(access: Access, programs: float, plan: Plan) -> float:
         for curve in (access.tiles_by_window, access.span_bytes_by_window)
     )
     # The span comes from the corners of tiles, and falls short where the far ones are masked.
-    return min(each * max(tiles, 1), max(span, access.sectors * SECTOR_BYTES) if span else math.inf)
+    return min(tile_bytes * max(tiles, 1), max(span, access.sectors * SECTOR_BYTES) if span else math.inf)
 
 
 def free_l1_bytes(gpu: GpuSpec, facts: CompilerFacts, resident: int) -> int:
@@ -53,7 +53,9 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
     workload, gpu, tallies = plan.workload, plan.gpu, new_tallies()
     on_sm = min(resident, math.ceil(workload.programs * plan.busy_share / gpu.sm_count))
     l1_bytes = free_l1_bytes(gpu, facts, resident)
-    own_bytes = sum(each.count * each.distinct_bytes for each in workload.accesses if not each.rereads)
+    own_bytes = sum(
+        access.count * access.distinct_bytes for access in workload.accesses if not access.rereads
+    )
     kept = 1 / (1 + (on_sm * own_bytes / l1_bytes) ** 2)
     waited: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for index, access in enumerate(workload.accesses):
@@ -155,5 +157,5 @@ def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
         totals["refetch_bytes"] += max(0.0, min(once, by_wave[key]) * programs / wave - once)
     names = "first_read written unfilled refetch wave reread reread_distance scattered_read scattered_write"
     return {
-        name: totals[name] for name in ("contended_atomics", *(f"{each}_bytes" for each in names.split()))
+        name: totals[name] for name in ("contended_atomics", *(f"{part}_bytes" for part in names.split()))
     }

@@ -4,7 +4,7 @@ import numpy as np
 
 from hardware_specs import GpuSpec
 from perfmodel.operators.kernel import (
-    Kernel,
+    LibraryKernel,
     alignment,
     demand_of,
     flops_per_clock,
@@ -19,10 +19,10 @@ KEY_TILE = 128
 PORTABLE_KEY_TILE, PORTABLE_SPLITS, PORTABLE_FLOPS_PER_CLOCK = 32, 8, 1024
 """An engine's Triton kernels are written for any GPU, and make little use of wide tensor cores."""
 FLOAT_INSTRUCTIONS_PER_SCORE = 4
-MOST_SPLITS, FEWEST_SPLIT_KEYS = 64, 256
+MAX_SPLITS, MIN_SPLIT_KEYS = 64, 256
 
 
-def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
+def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
     """The product, merging a decode's splits, storing the new keys and values, and narrowing queries."""
     batch, tokens, heads, width = operator.batch, operator.tokens, operator.heads, operator.head_dim
     decodes = operator.op == "attention_decode"
@@ -38,12 +38,12 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
     # The heads that share their keys share a tile.
     rows = np.clip(2 ** np.ceil(np.log2(queries * group)), 16, np.where(width > 192, 64, 128))
     tiles = batch * kv_heads * np.ceil(queries * group / rows)
-    most_keys: Amount = np.where(window > 0, np.minimum(tokens, window), tokens)
-    keys = seen_keys = most_keys
+    max_keys: Amount = np.where(window > 0, np.minimum(tokens, window), tokens)
+    keys = seen_keys = max_keys
     if operator.causal and not decodes:
-        seen_keys = most_keys * (1 - most_keys / tokens / 2)
+        seen_keys = max_keys * (1 - max_keys / tokens / 2)
         keys = np.minimum(tokens, seen_keys + KEY_TILE / 2)
-    splits = np.clip(np.minimum(2 * gpu.sm_count // tiles, keys // FEWEST_SPLIT_KEYS), 1, MOST_SPLITS)
+    splits = np.clip(np.minimum(2 * gpu.sm_count // tiles, keys // MIN_SPLIT_KEYS), 1, MAX_SPLITS)
     splits = np.minimum(splits, PORTABLE_SPLITS) if portable else splits
     key_tile = PORTABLE_KEY_TILE if portable else KEY_TILE
     splits = splits if decodes else np.ones_like(splits)
@@ -52,7 +52,7 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
     read_bytes = 2 * keys / splits * width * key_bytes
     all_query_elements = batch * queries * heads * width
     result_bytes = all_query_elements * np.where(splits > 1, 4 * splits, max(2, query_bytes))
-    head_bytes = 2 * (most_keys if decodes else tokens) * width * key_bytes
+    head_bytes = 2 * (max_keys if decodes else tokens) * width * key_bytes
     unused = max(1.0, flops_per_clock(gpu, operator.unit) / PORTABLE_FLOPS_PER_CLOCK) if portable else 1.0
     work = multiplying(gpu, operator.unit, 4 * scores * width * unused)
     softmax = scores * FLOAT_INSTRUCTIONS_PER_SCORE / gpu.warp_size
@@ -76,7 +76,7 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
         ),
         prefetch_distance=1.0 if portable else 2.0,
         programs=programs,
-        longest_program=np.maximum(1.0, most_keys / keys),
+        longest_program=np.maximum(1.0, max_keys / keys),
         warps=np.where(rows > 64, 8.0, 4.0),
         resident_programs=np.where(rows > 64, 1.0, 2.0),
         first_read_bytes=batch * kv_heads * head_bytes + all_query_elements * query_bytes,
@@ -86,7 +86,7 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
         **{"group": group, "head_dim": width, "keys": keys, "tokens": tokens, "rows": rows, "splits": splits},
         **{"batch": batch, "kv_heads": kv_heads, "heads": heads},
         "row_fill": batch * queries * heads / (tiles * rows),
-        "seen_share": most_keys / tokens,
+        "seen_share": max_keys / tokens,
         "windowed": 1.0 * (operator.window > 0),
         "tiles_per_sm": tiles / gpu.sm_count,
         "unshared_tiles_per_sm": batch * heads * np.ceil(queries / 128) / gpu.sm_count,
@@ -94,8 +94,10 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
     }
     new_elements = 2 * batch * queries * kv_heads * width
     return [
-        Kernel(demand, 1.0, 4 * all_query_elements * seen_keys, traits),
-        Kernel(stream(gpu, result_bytes, 2 * all_query_elements).demand, 1.0 * (splits > 1)),
+        LibraryKernel(demand, 1.0, 4 * all_query_elements * seen_keys, traits),
+        LibraryKernel(stream(gpu, result_bytes, 2 * all_query_elements).demand, 1.0 * (splits > 1)),
         stream(gpu, 2 * new_elements, cached_bytes * new_elements),
-        Kernel(stream(gpu, 2 * all_query_elements, all_query_elements).demand, 1.0 * (query_bytes < 2)),
+        LibraryKernel(
+            stream(gpu, 2 * all_query_elements, all_query_elements).demand, 1.0 * (query_bytes < 2)
+        ),
     ]

@@ -9,7 +9,7 @@ import numpy as np
 from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration
 from perfmodel.operators.attention import attention_kernels
-from perfmodel.operators.kernel import Kernel, stream
+from perfmodel.operators.kernel import LibraryKernel, stream
 from perfmodel.operators.operator import BYTES, COLLECTIVES, ROW_OPERATORS, STORED_BYTES, Operator
 from perfmodel.operators.product import Product, product_kernels
 from perfmodel.timing import Amount, Timing, time_demand
@@ -30,12 +30,12 @@ HOP_US = 1.5
 
 
 @dataclass(frozen=True)
-class Cost:
+class OperatorCost:
     """Of operators that differ only in size. All amounts are arrays."""
 
     operator: Operator
     gpu: GpuSpec
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[LibraryKernel, ...]
     """The costliest kind comes first."""
     timings: tuple[Timing, ...]
     time_us: Amount
@@ -45,7 +45,7 @@ class Cost:
     def floor_us(self) -> Amount:
         """What the data sheet allows."""
         operator, gpu = self.operator, self.gpu
-        flops = sum(each.flops for each in self.kernels)
+        flops = sum(kernel.flops for kernel in self.kernels)
         tensor_us = flops / gpu.peak_tflops(operator.unit) / 1e6 if operator.multiplies else 0.0
         kept_bytes = (operator.cached or not operator.multiplies) * (
             gpu.l2_bytes + gpu.last_level_cache_bytes
@@ -54,19 +54,19 @@ class Cost:
         return np.maximum(tensor_us, np.maximum(missed_bytes, 0.0) / gpu.dram_bandwidth_gb_s / 1e3)
 
 
-def cost_of(operator: Operator, gpu: GpuSpec, constants: Calibration) -> Cost:
+def cost_of(operator: Operator, gpu: GpuSpec, constants: Calibration) -> OperatorCost:
     """In a graph."""
     operator = operator.as_arrays()
     constants = replace(constants, **SPECIALISED_WARPS) if operator.multiplies else constants
     kernels, zeros = kernels_of(operator, gpu), np.zeros_like(operator.m)
     sets = 1e3 if not operator.cached else ROTATED_SETS if operator.op == "gemm" else 1
     timings = [
-        time_demand(each.demand, gpu, constants, "graph", sets if each.reads_operands else 1)
-        for each in kernels
+        time_demand(kernel.demand, gpu, constants, "graph", sets if kernel.reads_operands else 1)
+        for kernel in kernels
     ]
     pairs = list(zip(kernels, timings, strict=True))
     limits_us = {
-        name: sum((each.launches * timing.limits_us[name] for each, timing in pairs), zeros)
+        name: sum((kernel.launches * timing.limits_us[name] for kernel, timing in pairs), zeros)
         for name in timings[0].limits_us
     }
     hops, sent_share = _route(operator)
@@ -74,9 +74,9 @@ def cost_of(operator: Operator, gpu: GpuSpec, constants: Calibration) -> Cost:
     limits_us["link"] = (
         sent_share * operator.m * operator.n * BYTES[operator.dtype] / gpu.interconnect_gb_s / 1e3
     )
-    busy_us = sum(each.launches * (timing.time_us - timing.limits_us["launch"]) for each, timing in pairs)
+    busy_us = sum(kernel.launches * (timing.time_us - timing.limits_us["launch"]) for kernel, timing in pairs)
     time_us = limits_us["launch"] + np.maximum(busy_us, limits_us["link"])
-    return Cost(operator, gpu, tuple(kernels), tuple(timings), time_us, limits_us)
+    return OperatorCost(operator, gpu, tuple(kernels), tuple(timings), time_us, limits_us)
 
 
 def _route(operator: Operator) -> tuple[Amount, Amount]:
@@ -90,7 +90,7 @@ def _route(operator: Operator) -> tuple[Amount, Amount]:
     return 1 + passes * others, passes * others / operator.gpus
 
 
-def kernels_of(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
+def kernels_of(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
     size_bytes = operator.m * operator.n * BYTES[operator.dtype]
     if operator.op in ("gemm", "bmm"):
         product = _product(operator, operator.batch, operator.m, operator.n, operator.k)
@@ -123,11 +123,11 @@ def _product(operator: Operator, *sizes: Amount) -> Product:
     )
 
 
-def _quantizing(operator: Operator, gpu: GpuSpec, elements: Amount) -> list[Kernel]:
+def _quantizing(operator: Operator, gpu: GpuSpec, elements: Amount) -> list[LibraryKernel]:
     return [stream(gpu, 2 * elements, BYTES[operator.dtype] * elements)] if operator.quantize else []
 
 
-def _by_expert(operator: Operator, gpu: GpuSpec, n: Amount, k: Amount) -> list[Kernel]:
+def _by_expert(operator: Operator, gpu: GpuSpec, n: Amount, k: Amount) -> list[LibraryKernel]:
     """A grouped product deals its tokens out evenly, and a layer's router at random."""
     pairs, experts = operator.tokens * operator.top_k, operator.experts
     if operator.op == "moe":
@@ -142,7 +142,7 @@ def _by_expert(operator: Operator, gpu: GpuSpec, n: Amount, k: Amount) -> list[K
     return [replace(kernel, traits={**kernel.traits, **traits, "top_k": operator.top_k})]
 
 
-def _expert_layer(operator: Operator, gpu: GpuSpec) -> list[Kernel]:
+def _expert_layer(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
     tokens, hidden, width = operator.tokens, operator.hidden, operator.width
     pairs = tokens * operator.top_k
     return [

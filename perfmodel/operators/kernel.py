@@ -19,7 +19,7 @@ _NO_DEMAND = Demand(Phase(), Phase(), *[0.0] * (len(fields(Demand)) - 2))
 
 
 @dataclass(frozen=True)
-class Kernel:
+class LibraryKernel:
     demand: Demand
     launches: Amount = 1.0
     """Zero for the sizes that do without it."""
@@ -73,7 +73,7 @@ def multiplying(gpu: GpuSpec, unit: str, flops: Amount) -> dict[str, Amount]:
 
 def stream(
     gpu: GpuSpec, read_bytes: Amount, written_bytes: Amount, rows: Amount = None, reductions: int = 0
-) -> Kernel:
+) -> LibraryKernel:
     """Reads and writes everything once. With `rows`, a program takes one, and may reduce along it."""
     programs = np.ceil(np.maximum(read_bytes, written_bytes) / STREAM_TILE_BYTES) if rows is None else rows
     programs = np.maximum(programs, 1.0)
@@ -96,7 +96,7 @@ def stream(
         first_read_bytes=read_bytes,
         written_bytes=written_bytes,
     )
-    return Kernel(demand, traits={"tile_bytes": tile_bytes, "reductions": reductions})
+    return LibraryKernel(demand, traits={"tile_bytes": tile_bytes, "reductions": reductions})
 
 
 def alignment(size: Amount) -> Amount:

@@ -90,21 +90,21 @@ class Operator:
 
     def as_arrays(self) -> "Operator":
         sizes: Sequence[Amount] = np.broadcast_arrays(
-            *(np.atleast_1d(each).astype(float) for each in _sizes(self))
+            *(np.atleast_1d(size).astype(float) for size in _sizes(self))
         )
         return replace(self, **dict(zip(SIZE_FIELDS, sizes, strict=True)))
 
 
-SIZE_FIELDS = tuple(each.name for each in fields(Operator) if each.type is Amount)
+SIZE_FIELDS = tuple(field.name for field in fields(Operator) if field.type is Amount)
 _sizes = attrgetter(*SIZE_FIELDS)
-_kind = attrgetter(*(each.name for each in fields(Operator) if each.type is not Amount))
+_kind = attrgetter(*(field.name for field in fields(Operator) if field.type is not Amount))
 
 
 def grouped(operators: Sequence[Operator]) -> Iterator[tuple[list[int], Operator]]:
     """The places of those that differ only in size, and one operator of arrays for them."""
     groups: dict[Any, list[int]] = {}
-    for at, each in enumerate(operators):
-        groups.setdefault(_kind(each), []).append(at)
+    for at, operator in enumerate(operators):
+        groups.setdefault(_kind(operator), []).append(at)
     for places in groups.values():
         sizes = np.array([_sizes(operators[at]) for at in places], dtype=float).T
         yield places, replace(operators[places[0]], **dict(zip(SIZE_FIELDS, sizes, strict=True)))

@@ -7,7 +7,7 @@ import numpy as np
 from hardware_specs import GpuSpec
 from perfmodel.calibration import compiler_kind
 from perfmodel.operators.kernel import (
-    Kernel,
+    LibraryKernel,
     alignment,
     demand_of,
     flops_per_clock,
@@ -53,11 +53,11 @@ class Product:
 
 def best_tiling(product: Product, gpu: GpuSpec) -> tuple[Amount, Amount, Amount]:
     """Rows, columns and splits of k."""
-    most_elements = gpu.registers_per_sm / (2 if product.unit in gpu.tensor_flops_per_clock else 4)
-    fitting = TILINGS[TILINGS[:, 0] * TILINGS[:, 1] <= min(most_elements, 128 * 256)].astype(np.float32)
+    max_elements = gpu.registers_per_sm / (2 if product.unit in gpu.tensor_flops_per_clock else 4)
+    fitting = TILINGS[TILINGS[:, 0] * TILINGS[:, 1] <= min(max_elements, 128 * 256)].astype(np.float32)
     rows, columns, splits = fitting.T
     batch, m, n, k = (
-        np.asarray(each, np.float32)[..., None] for each in (product.batch, product.m, product.n, product.k)
+        np.asarray(size, np.float32)[..., None] for size in (product.batch, product.m, product.n, product.k)
     )
     port = min(gpu.l2_bytes_per_clock_per_sm, 1e3 * gpu.l2_bandwidth_gb_s / gpu.clock_mhz / gpu.sm_count)
     step_clocks = np.maximum(
@@ -76,7 +76,7 @@ def _read_share(gpu: GpuSpec) -> float:
 
 def product_kernels(
     product: Product, gpu: GpuSpec, tiling: tuple[Amount, Amount, Amount] | None = None
-) -> list[Kernel]:
+) -> list[LibraryKernel]:
     rows, columns, splits = tiling or best_tiling(product, gpu)
     batch, m, n, k = product.batch, product.m, product.n, product.k
     down, across = np.ceil(m / rows), np.ceil(n / columns)
@@ -128,4 +128,7 @@ def product_kernels(
         **{f"{name}_alignment": alignment(size) for name, size in zip("mnk", (m, n, k), strict=True)},
     }
     adding = stream(gpu, result_bytes, batch * m * n * product.result_bytes)
-    return [Kernel(demand, 1.0, 2 * batch * m * n * k, traits), Kernel(adding.demand, 1.0 * (splits > 1))]
+    return [
+        LibraryKernel(demand, 1.0, 2 * batch * m * n * k, traits),
+        LibraryKernel(adding.demand, 1.0 * (splits > 1)),
+    ]

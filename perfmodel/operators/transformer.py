@@ -40,7 +40,7 @@ class Transformer:
 
 
 @dataclass(frozen=True)
-class Step:
+class EngineStep:
     """One pass through the model. Lengths are means over the requests, so they need not be whole."""
 
     decodes: bool
@@ -72,7 +72,7 @@ class Shard:
     def kv_heads(self) -> int:
         return math.ceil(self.model.kv_heads / self.tp)
 
-    def operators(self, step: Step) -> Iterator[tuple[str, Operator, int]]:
+    def operators(self, step: EngineStep) -> Iterator[tuple[str, Operator, int]]:
         """Of all stages: a name, an operator, and how often it runs."""
         model, tokens, plain = (
             self.model,
@@ -133,7 +133,7 @@ class Shard:
             * BYTES[model.kv_dtype or model.dtype]
         )
 
-    def activation_bytes(self, step: Step) -> float:
+    def activation_bytes(self, step: EngineStep) -> float:
         model = self.model
         widest = max(
             3 * model.width / self.tp, model.top_k * (3 * model.expert_width / self.tp + model.hidden)
@@ -178,7 +178,7 @@ class Shard:
             yield "activation", Operator("elementwise", model.dtype, m=tokens, n=width, inputs=inputs), layers
             yield "feed-forward", self._product(tokens, model.hidden, width), layers
 
-    def _attention(self, step: Step, window: int) -> Operator:
+    def _attention(self, step: EngineStep, window: int) -> Operator:
         model = self.model
         return Operator(
             *("attention_decode" if step.decodes else "attention_prefill", model.dtype, model.kv_dtype),

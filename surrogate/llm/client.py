@@ -14,17 +14,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import convert
+
 from collectors.errors import InputError, RunError
-from collectors.files.whole_file import write_whole
-from perfmodel.records import from_json, to_json
-from surrogate.llm.settings import Settings, Spend
+from collectors.io.atomic_write import write_atomically
+from collectors.io.json_text import to_json
+from surrogate.llm.settings import LlmSettings, Spend
 
 FORMAT = 1
 CACHE = Path(".tuner", "llm")
-PARALLEL_CALLS, RETRIES, MOST_FAILURES = 4, 1, 4
+PARALLEL_CALLS, RETRIES, MAX_FAILURES = 4, 1, 4
 CHARACTERS_PER_TOKEN, TEMPLATE_TOKENS = 2, 40
 """On the safe side, so that what is set aside for a call is enough."""
-TOP_LOGPROBS, MOST_REPLY_CHARACTERS = 20, 20_000
+TOP_LOGPROBS, MAX_REPLY_CHARACTERS = 20, 20_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Reply:
 class Client:
     """`ask` never raises: a failure costs a warning, and gives None."""
 
-    def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
+    def __init__(self, settings: LlmSettings, warn: Callable[[str], None]) -> None:
         self.settings, self._warn, self._litellm = settings, warn, _import_litellm()
         self._model = self._with_provider(settings.model)
         self._lock, self._turns = threading.RLock(), threading.Semaphore(PARALLEL_CALLS)
@@ -51,15 +53,15 @@ class Client:
         self.has_logprobs = self._greet()
 
     def ask(
-        self, system: str, prompt: str, most_tokens: int, schema: Mapping[str, Any] | None = None
+        self, system: str, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None = None
     ) -> "Future[Reply | None]":
         """With no schema for the reply, the probabilities of its first token are asked for."""
-        request = _request(system, prompt, most_tokens, schema, logprobs=self.has_logprobs and not schema)
+        request = _request(system, prompt, max_tokens, schema, logprobs=self.has_logprobs and not schema)
         future, prompt_tokens = (
             Future[Reply | None](),
             len(system + prompt) // CHARACTERS_PER_TOKEN + TEMPLATE_TOKENS,
         )
-        tokens, usd = prompt_tokens + most_tokens, self._price(prompt_tokens, most_tokens) or 0.0
+        tokens, usd = prompt_tokens + max_tokens, self._price(prompt_tokens, max_tokens) or 0.0
         cached = self._cached(request)
         if not self._reserve(tokens, 0.0 if cached else usd):
             future.set_result(None)
@@ -109,9 +111,9 @@ class Client:
         settings = self.settings
         with self._lock:
             limits = {
-                "--llm-calls": self.spend.calls >= settings.most_calls,
-                "--llm-tokens": self.spend.tokens + self._held_tokens + tokens > settings.most_tokens,
-                "--llm-usd": (self.spend.usd or 0.0) + self._held_usd + usd > settings.most_usd,
+                "--llm-calls": self.spend.calls >= settings.max_calls,
+                "--llm-tokens": self.spend.tokens + self._held_tokens + tokens > settings.max_tokens,
+                "--llm-usd": (self.spend.usd or 0.0) + self._held_usd + usd > settings.max_usd,
             }
             if reached := next((flag for flag, over in limits.items() if over), None):
                 self.warn(f"The language model has reached {reached}. The run goes on without it.")
@@ -121,7 +123,7 @@ class Client:
         return True
 
     def _fetch_or_warn(self, request: dict[str, Any]) -> Reply | None:
-        if self._failures >= MOST_FAILURES:
+        if self._failures >= MAX_FAILURES:
             return None
         try:
             reply, self._failures = self._fetch(request), 0
@@ -139,7 +141,7 @@ class Client:
         errors, structured = self._litellm.exceptions, "response_format" in request and self._takes_schemas
         try:
             response = self._complete(
-                {name: each for name, each in request.items() if structured or name != "response_format"}
+                {name: value for name, value in request.items() if structured or name != "response_format"}
             )
         except (errors.BadRequestError, errors.UnprocessableEntityError):
             if not structured:
@@ -150,10 +152,10 @@ class Client:
         tokens = usage.total_tokens or len(json.dumps(request["messages"])) // CHARACTERS_PER_TOKEN
         self._add(tokens=tokens, usd=self._price(usage.prompt_tokens, usage.completion_tokens) or 0.0)
         reply = Reply(
-            scrubbed((choice.message.content or "")[:MOST_REPLY_CHARACTERS]), tokens, _first_token(choice)
+            scrubbed((choice.message.content or "")[:MAX_REPLY_CHARACTERS]), tokens, _first_token(choice)
         )
         try:
-            write_whole(self._place(request), json.dumps({"format": FORMAT, **to_json(reply)}).encode(), "")
+            write_atomically(self._place(request), to_json({"format": FORMAT, **vars(reply)}).encode(), "")
         except RunError as error:
             self.warn(f"The language model's replies are not cached: {str(error).rpartition(': ')[2]}")
         return reply
@@ -200,15 +202,15 @@ class Client:
     def _cached(self, request: Mapping[str, Any]) -> Reply | None:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             if (stored := json.loads(self._place(request).read_bytes()))["format"] == FORMAT:
-                return from_json(Reply, dict(stored))
+                return convert(stored, Reply)
         return None
 
 
 def _request(
-    system: str, prompt: str, most_tokens: int, schema: Mapping[str, Any] | None, logprobs: bool
+    system: str, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None, logprobs: bool
 ) -> dict[str, Any]:
     messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
-    request: dict[str, Any] = {"messages": messages, "max_tokens": most_tokens, "temperature": 0}
+    request: dict[str, Any] = {"messages": messages, "max_tokens": max_tokens, "temperature": 0}
     if schema:
         request["response_format"] = {
             "type": "json_schema",
@@ -220,13 +222,15 @@ def _request(
 def _first_token(choice: Any) -> dict[str, float]:
     content = getattr(getattr(choice, "logprobs", None), "content", None)
     return (
-        {each.token: math.exp(min(each.logprob, 0.0)) for each in content[0].top_logprobs} if content else {}
+        {logprob.token: math.exp(min(logprob.logprob, 0.0)) for logprob in content[0].top_logprobs}
+        if content
+        else {}
     )
 
 
 def json_in(text: str) -> Any:
     """The first object in a reply, which may have prose or a code fence round it."""
-    for start in [each.start() for each in re.finditer("{", text)][:8]:
+    for start in [match.start() for match in re.finditer("{", text)][:8]:
         with contextlib.suppress(ValueError, RecursionError):
             return json.JSONDecoder().raw_decode(text, start)[0]
     return {}

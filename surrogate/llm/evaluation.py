@@ -7,14 +7,14 @@ import numpy as np
 
 from surrogate.arrays import Floats
 from surrogate.llm.outcomes import LETTERS, Recalibration
-from surrogate.llm.questions import Exam, Question
+from surrogate.llm.questions import Question, QuestionSet
 
 COVERAGES_PCT = (20, 40, 60, 80, 100)
 CONFIDENCE_BINS = 10
 
 
 @dataclass(frozen=True)
-class Marks:
+class ForecasterScores:
     accuracy_pct: float
     within_one_pct: float
     """The likeliest outcome is the true bin, or the next."""
@@ -26,18 +26,18 @@ class Marks:
 
 
 @dataclass(frozen=True)
-class Report:
+class ForecasterReport:
     questions: int
     families: tuple[str, ...]
-    forecasters: Mapping[str, Marks]
+    forecasters: Mapping[str, ForecasterScores]
 
 
-def mark(probabilities: Floats, outcomes: Sequence[int]) -> Marks:
+def mark(probabilities: Floats, outcomes: Sequence[int]) -> ForecasterScores:
     truth, answers, confidences = np.array(outcomes), probabilities.argmax(1), probabilities.max(1)
     right, bins = answers == truth, np.minimum(confidences * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
     near = right | ((np.abs(answers - truth) == 1) & (answers * truth > 0))
     surest = ~right[np.argsort(-confidences, kind="stable")]
-    return Marks(
+    return ForecasterScores(
         accuracy_pct=100 * float(right.mean()),
         within_one_pct=100 * float(near.mean()),
         calibration_error_pct=100 * float(np.abs(np.bincount(bins, confidences - right)).sum()) / len(truth),
@@ -48,16 +48,20 @@ def mark(probabilities: Floats, outcomes: Sequence[int]) -> Marks:
     )
 
 
-def report(exam: Exam, questions: Sequence[Question], answers: Mapping[str, Floats]) -> Report:
+def report(
+    exam: QuestionSet, questions: Sequence[Question], answers: Mapping[str, Floats]
+) -> ForecasterReport:
     """The last forecaster is also scored after recalibration, each half of the families on the other's."""
-    outcomes, (name, raw) = [each.outcome for each in questions], list(answers.items())[-1]
-    halves = [exam.left_out.index(each.family) % 2 for each in questions]
+    outcomes, (name, raw) = [question.outcome for question in questions], list(answers.items())[-1]
+    halves = [exam.left_out.index(question.family) % 2 for question in questions]
     fits = [
         Recalibration.fit([(raw[at], outcomes[at]) for at, own in enumerate(halves) if own != half])
         for half in (0, 1)
     ]
-    mended = np.array([fits[half].apply(each) for half, each in zip(halves, raw, strict=True)])
+    mended = np.array([fits[half].apply(forecast) for half, forecast in zip(halves, raw, strict=True)])
     every = {**answers, f"{name}, recalibrated": mended, **exam.baselines(questions)}
-    return Report(
-        len(questions), tuple(exam.left_out), {name: mark(each, outcomes) for name, each in every.items()}
+    return ForecasterReport(
+        len(questions),
+        tuple(exam.left_out),
+        {name: mark(forecasts, outcomes) for name, forecasts in every.items()},
     )

@@ -15,12 +15,12 @@ from surrogate.llm.client import Client, Reply, json_in
 from surrogate.llm.outcomes import FAILURE, LETTERS, Recalibration, log_score, moments
 from surrogate.llm.prompts import FOR_A_LETTER, FOR_PROBABILITIES, SYSTEM
 
-FIRST_WEIGHT, MOST_LEAD, MOST_STEP = 0.15, 4.0, 2.0
+FIRST_WEIGHT, MAX_LEAD, MAX_STEP = 0.15, 4.0, 2.0
 """The lead over the other forecast is in log odds. Its bounds let a model lose, or win back, its weight."""
 SURE_DEVIATION = 0.3
 """In log time. A wider forecast leaves the question to the GPU."""
-LEAST_LETTER_SHARE, JSON_TOKENS, REMEMBERED = 0.05, 200, 60
-_SCHEMA = {"type": "object", "properties": {each: {"type": "number"} for each in LETTERS}}
+MIN_LETTER_SHARE, JSON_TOKENS, REMEMBERED = 0.05, 200, 60
+_SCHEMA = {"type": "object", "properties": {letter: {"type": "number"} for letter in LETTERS}}
 
 
 class Forecaster:
@@ -61,7 +61,7 @@ class Forecaster:
             return None
         lone = re.fullmatch(r"\W*([A-Z])\W*", reply.text)
         for given in (reply.first_token, json_in(reply.text), {lone[1]: 1.0} if lone else {}):
-            if (shares := _by_letter(given)).sum() >= LEAST_LETTER_SHARE:
+            if (shares := _by_letter(given)).sum() >= MIN_LETTER_SHARE:
                 return np.asarray(shares / shares.sum())
         self._client.warn(
             "The language model declined to forecast, or was malformed. Those replies are ignored."
@@ -85,9 +85,7 @@ class Forecaster:
     def learn(self, raw: Floats, rival: Floats, outcome: int) -> None:
         """Both forecasts were made before the outcome was known."""
         gained = log_score(self._recalibration.apply(raw), outcome) - log_score(rival, outcome)
-        self._lead = float(
-            np.clip(self._lead + np.clip(gained, -MOST_STEP, MOST_STEP), -MOST_LEAD, MOST_LEAD)
-        )
+        self._lead = float(np.clip(self._lead + np.clip(gained, -MAX_STEP, MAX_STEP), -MAX_LEAD, MAX_LEAD))
         self._history.append((raw, outcome))
         self._recalibration = Recalibration.fit(self._history[-REMEMBERED:])
 

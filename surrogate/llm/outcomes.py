@@ -61,7 +61,7 @@ class Recalibration:
         def merit(option: Recalibration) -> float:
             pairs = zip(vars(option).values(), vars(Recalibration()).values(), strict=True)
             doubt = sum(math.log(ours / usual) ** 2 for ours, usual in pairs) / 2
-            return sum(log_score(option.apply(each), outcome) for each, outcome in history) - doubt
+            return sum(log_score(option.apply(forecast), outcome) for forecast, outcome in history) - doubt
 
         grid = itertools.product((0.6, 1.0, 1.6, 3.0), (0.02, 0.1, 0.5), (0.01, 0.03, 0.3, 0.9))
         return max(itertools.starmap(Recalibration, grid), key=merit)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from collectors.launch import Config
-from surrogate.forecast import Forecast
 from surrogate.llm.outcomes import EDGES, LETTERS, outcome_of
+from surrogate.model.forecast import Forecast
 
-MOST_NEIGHBOURS = 2
-MOST_SOURCE_CHARACTERS = 6000
+MAX_NEIGHBOURS = 2
+MAX_SOURCE_CHARACTERS = 6000
 _LEGEND = ", ".join(
     [
         f"{LETTERS[0]} fails",
@@ -24,7 +24,7 @@ FOR_PROBABILITIES = (
 
 
 @dataclass(frozen=True)
-class Case:
+class ConfigSummary:
     """A configuration, what the analytical model says of it, and its time if it has been measured."""
 
     config: Config
@@ -32,22 +32,24 @@ class Case:
     time_us: float | None = None
 
 
-def about_config(gpu: str, reference: Case, candidate: Case, measured: Sequence[Case]) -> str:
+def about_config(
+    gpu: str, reference: ConfigSummary, candidate: ConfigSummary, measured: Sequence[ConfigSummary]
+) -> str:
     """Those of `measured` that are most like the candidate are shown."""
     assert reference.time_us
 
-    def guess(case: Case) -> str:
+    def guess(case: ConfigSummary) -> str:
         return LETTERS[outcome_of(reference.forecast.analytical_us / case.forecast.analytical_us)]
 
-    others = (each for each in measured if each.config not in (reference.config, candidate.config))
-    nearest = sorted(others, key=lambda each: len(_changes(each, candidate)))[:MOST_NEIGHBOURS]
+    others = (case for case in measured if case.config not in (reference.config, candidate.config))
+    nearest = sorted(others, key=lambda case: len(_changes(case, candidate)))[:MAX_NEIGHBOURS]
     lines = [
         f"{gpu}. Reference:{_spelled(reference.config)}; {_breakdown(reference.forecast)}",
         f"Candidate:{_spelled(_changes(candidate, reference))}; {_breakdown(candidate.forecast)}",
         *(
-            f"With{_spelled(_changes(each, candidate))}: model {guess(each)}, "
-            f"measured {LETTERS[outcome_of(each.time_us and reference.time_us / each.time_us)]}"
-            for each in nearest
+            f"With{_spelled(_changes(case, candidate))}: model {guess(case)}, "
+            f"measured {LETTERS[outcome_of(case.time_us and reference.time_us / case.time_us)]}"
+            for case in nearest
         ),
         f"For the candidate: model {guess(candidate)}",
     ]
@@ -58,13 +60,13 @@ def about_scripts(gpu: str, sources: Sequence[str], times_us: Sequence[float | N
     """Each has the reference first, and then the candidate. The times are forecasts."""
     parts = (
         f"{title}, which a model puts at {f'{time_us:.1f} us' if time_us else 'an unknown time'}:\n"
-        f"```python\n{source[:MOST_SOURCE_CHARACTERS]}\n```"
+        f"```python\n{source[:MAX_SOURCE_CHARACTERS]}\n```"
         for title, source, time_us in zip(("Reference", "Candidate"), sources, times_us, strict=True)
     )
     return "\n".join([f"{gpu}. A wrong result is a failure.", *parts])
 
 
-def _changes(case: Case, base: Case) -> Config:
+def _changes(case: ConfigSummary, base: ConfigSummary) -> Config:
     return {name: value for name, value in case.config.items() if base.config.get(name) != value}
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Settings:
+class LlmSettings:
     model: str
     base_url: str | None = None
-    most_calls: int = 300
-    most_tokens: int = 500_000
-    most_usd: float = 2.0
+    max_calls: int = 300
+    max_tokens: int = 500_000
+    max_usd: float = 2.0
     timeout_s: float = 60.0
     surrogate: str = "both"
     """Whose forecasts steer a search: `xgboost`, `llm` or `both`."""

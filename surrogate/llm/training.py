@@ -13,12 +13,12 @@ import transformers
 
 from collectors.errors import InputError
 from surrogate.arrays import Floats
-from surrogate.llm.evaluation import Report, report
+from surrogate.llm.evaluation import ForecasterReport, report
 from surrogate.llm.outcomes import FAILURE, LETTERS
 from surrogate.llm.prompts import FOR_A_LETTER, SYSTEM
-from surrogate.llm.questions import Exam, Question
+from surrogate.llm.questions import Question, QuestionSet
 
-MOST_TOKENS, BATCH, ROLLOUTS = 300, 6, 64
+MAX_TOKENS, BATCH, ROLLOUTS = 300, 6, 64
 RANK, TUNED_SHARE = 16, 0.4
 """Only the last layers get adapters, so the backward pass stops early."""
 SUPERVISED_RATE, REINFORCED_RATE = 1e-3, 1e-4
@@ -29,14 +29,14 @@ Loss = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     supervised: int
     reinforced: int
     scored: int
     """Numbers of questions."""
 
 
-class Student:
+class TrainableModel:
     def __init__(self, name: str) -> None:
         try:
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -48,13 +48,13 @@ class Student:
             raise InputError(
                 f"cannot load {name}: {cause} Give a Hugging Face model's name or folder."
             ) from None
-        spellings = [self.tokenizer.encode(each, add_special_tokens=False) for each in LETTERS]
+        spellings = [self.tokenizer.encode(letter, add_special_tokens=False) for letter in LETTERS]
         if not self.tokenizer.chat_template or max(map(len, spellings)) > 1:
             raise InputError(
                 f"{name} has no chat template, or no token for each letter. Use an instruct model."
             )
         torch.manual_seed(0)
-        layers, self._letters = base.config.num_hidden_layers, [each for (each,) in spellings]
+        layers, self._letters = base.config.num_hidden_layers, [token for (token,) in spellings]
         tuned = "|".join(map(str, range(int(layers * (1 - TUNED_SHARE)), layers)))
         adapters = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=rf".*\.({tuned})\..*_proj")
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -72,33 +72,33 @@ class Student:
     def log_probabilities(self, questions: Sequence[Question]) -> Any:
         """Of the letters, among all tokens. What the prompts have in common goes through the model once."""
         prompts = list(map(self.tokens, questions))
-        columns = zip(*(each[:-1] for each in prompts), strict=False)
+        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
         shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        rests, body = [torch.tensor(each[shared:]) for each in prompts], self.model.get_decoder()
+        rests, body = [torch.tensor(prompt[shared:]) for prompt in prompts], self.model.get_decoder()
         cache = body(torch.tensor([prompts[0][:shared]], device=self._device), use_cache=True).cache
         cache.batch_repeat_interleave(len(rests))
         padded = torch.nn.utils.rnn.pad_sequence(rests, batch_first=True).to(self._device)
         states = body(padded, cache=cache).last_hidden_state
-        last = states[range(len(rests)), [len(each) - 1 for each in rests]]
+        last = states[range(len(rests)), [len(rest) - 1 for rest in rests]]
         return self.model.get_output_embeddings()(last).log_softmax(-1)[:, self._letters]
 
     def answer(self, questions: Sequence[Question]) -> Floats:
         with torch.no_grad():
-            parts = [self.log_probabilities(each).softmax(-1) for each in _batches(questions)]
+            parts = [self.log_probabilities(batch).softmax(-1) for batch in _batches(questions)]
         return np.asarray(torch.cat(parts).cpu(), dtype=float)
 
     def learn(
         self, questions: Sequence[Question], loss: Loss, rate: float, tell: Callable[[str], None]
     ) -> None:
         weights, batches = (
-            [each for each in self.model.parameters() if each.requires_grad],
+            [parameter for parameter in self.model.parameters() if parameter.requires_grad],
             _batches(questions),
         )
         optimiser, losses = torch.optim.AdamW(weights, rate), []
         warming = min(WARM_UP_STEPS, len(batches) / 4)
         for step, batch in enumerate(batches):
             optimiser.param_groups[0]["lr"] = rate * min((step + 1) / warming, 1 - step / len(batches))
-            outcomes = torch.tensor([each.outcome for each in batch], device=self._device)
+            outcomes = torch.tensor([question.outcome for question in batch], device=self._device)
             loss(answers := self.log_probabilities(batch), outcomes).backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             optimiser.step()
@@ -134,12 +134,16 @@ def reinforced_loss(log_probabilities: Any, outcomes: Any) -> Any:
     return -((rewards - rewards.mean(1, keepdim=True)) * policy.gather(1, drawn)).mean()
 
 
-def train(student: Student, exam: Exam, plan: Plan, out: Path, tell: Callable[[str], None]) -> Report:
+def train(
+    student: TrainableModel, exam: QuestionSet, plan: TrainingPlan, out: Path, tell: Callable[[str], None]
+) -> ForecasterReport:
     """Write the tuned model to a folder, and score it after each stage."""
 
     def short(count: int, left_out: bool, seed: int) -> list[Question]:
         return [
-            each for each in exam.questions(count, left_out, seed) if len(student.tokens(each)) <= MOST_TOKENS
+            question
+            for question in exam.questions(count, left_out, seed)
+            if len(student.tokens(question)) <= MAX_TOKENS
         ]
 
     scored = short(plan.scored, True, 0)

@@ -8,14 +8,14 @@ import numpy as np
 
 from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration, compiler_kind
-from perfmodel.operators.cost import Cost, cost_of
+from perfmodel.operators.cost import OperatorCost, cost_of
 from perfmodel.operators.operator import BYTES, SIZES, STORED_BYTES, Operator, grouped
 from surrogate.arrays import Floats
-from surrogate.features import demand_features
-from surrogate.forecast import Basis
+from surrogate.model.features import demand_features
+from surrogate.model.forecast import Basis
+from surrogate.model.power import activities
+from surrogate.model.trees import Columns, Trees
 from surrogate.operators.rates import RESOURCES, Parts, Rates, group_of, power_shortage
-from surrogate.power import activities
-from surrogate.trees import Columns, Trees
 
 SOFTWARE_DOUBT = 0.05
 UNSEEN_DOUBT = 0.25
@@ -29,7 +29,7 @@ _OF_DEMAND = (
 
 
 @dataclass(frozen=True)
-class Correction:
+class OperatorCorrection:
     """For one group of operators. All amounts are in log time."""
 
     residual: Trees
@@ -62,7 +62,7 @@ class OperatorForecast:
 class OperatorModel:
     calibration: Calibration
     rates: Rates
-    corrections: Mapping[str, Correction]
+    corrections: Mapping[str, OperatorCorrection]
     """By `group_of`."""
     power_weights: Mapping[str, float]
     """Those of a `PowerModel`."""
@@ -71,7 +71,7 @@ class OperatorModel:
         distinct, found = list(dict.fromkeys(operators)), dict[Operator, OperatorForecast]()
         for places, alike in grouped(distinct):
             found.update(zip((distinct[at] for at in places), self.forecast_alike(alike, gpu), strict=True))
-        return [found[each] for each in operators]
+        return [found[operator] for operator in operators]
 
     def forecast_alike(self, operator: Operator, gpu: GpuSpec) -> list[OperatorForecast]:
         """For an operator whose sizes are arrays."""
@@ -94,9 +94,9 @@ class OperatorModel:
             *(np.clip(base_us * np.exp(best), floor_us, time_us), floor_us, self._power_w(cost, time_us)),
         )
         bounds = [RESOURCES[at] for at in shares.argmax(1)]
-        return list(map(OperatorForecast, *(each.tolist() for each in amounts), bounds, repeat(basis)))
+        return list(map(OperatorForecast, *(amount.tolist() for amount in amounts), bounds, repeat(basis)))
 
-    def _power_w(self, cost: Cost, time_us: Floats) -> Floats:
+    def _power_w(self, cost: OperatorCost, time_us: Floats) -> Floats:
         weights, standing = dict(self.power_weights), ("idle", "busy_sms")
         share = np.full_like(time_us, sum(map(weights.pop, standing)))
         for kernel, timing in zip(cost.kernels, cost.timings, strict=True):
@@ -105,7 +105,7 @@ class OperatorModel:
         return share * cost.gpu.power_limit_w
 
 
-def operator_features(cost: Cost, shares: Floats, eager: bool) -> Columns:
+def operator_features(cost: OperatorCost, shares: Floats, eager: bool) -> Columns:
     """Those of the costliest kernel, and what kind of call it belongs to."""
     operator, gpu, kernel = cost.operator, cost.gpu, cost.kernels[0]
     own = {
@@ -125,7 +125,7 @@ def operator_features(cost: Cost, shares: Floats, eager: bool) -> Columns:
         "generation": ("amd", "mma", "wgmma", "tcgen05").index(compiler_kind(gpu))
         * (operator.unit != "fp32"),
         "over_floor": cost.floor_us() / cost.time_us,
-        **{f"own_{name}": each for name, each in kernel.traits.items()},
+        **{f"own_{name}": trait for name, trait in kernel.traits.items()},
     }
     columns = demand_features(kernel.demand, cost.timings[0], gpu, own)
     names = (*_OF_DEMAND, *own)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfmodel.operators.cost import Cost
+from perfmodel.operators.cost import OperatorCost
 from perfmodel.operators.operator import COLLECTIVES
 from surrogate.arrays import Floats
 
@@ -43,7 +43,7 @@ _THROTTLING_TFLOPS_PER_W = {"fp16": (0.7, 1.5), "fp32": (0.09, 0.3)}
 """At the data sheet's peak: where throttling begins, and beyond which chips are also more frugal."""
 
 
-def group_of(cost: Cost) -> str:
+def group_of(cost: OperatorCost) -> str:
     """Operators of one group share their trees."""
     op = cost.operator.op
     if not cost.operator.multiplies:
@@ -60,7 +60,7 @@ class Parts:
     """A column for each of `RESOURCES`, scaled so that with no factors they combine to that time."""
 
     @staticmethod
-    def of(cost: Cost, eager: bool = False) -> "Parts":
+    def of(cost: OperatorCost, eager: bool = False) -> "Parts":
         limits_us = dict(cost.limits_us)
         limits_us["lanes"] = np.max([limits_us[name] for name in _LANES], axis=0)
         chain_us = limits_us["latency"] - np.maximum(limits_us["tensor"], limits_us["lanes"])
@@ -87,7 +87,7 @@ def _combined(limits_us: Floats) -> Floats:
     return np.asarray((limits_us**SHARPNESS).sum(1) ** (1 / SHARPNESS))
 
 
-def _labels(cost: Cost, eager: bool) -> dict[str, float]:
+def _labels(cost: OperatorCost, eager: bool) -> dict[str, float]:
     operator, gpu, group = cost.operator, cost.gpu, group_of(cost)
     width = "16" if operator.dtype in ("fp16", "bf16") else operator.dtype
     library = f"{group} {operator.library}"
@@ -109,7 +109,7 @@ def _labels(cost: Cost, eager: bool) -> dict[str, float]:
     return labels
 
 
-def power_shortage(cost: Cost) -> float:
+def power_shortage(cost: OperatorCost) -> float:
     """From 0 to 1. The more operations a watt must feed, the further the clock falls under load."""
     unit = "fp32" if cost.operator.unit == "fp32" else "fp16"
     per_watt = cost.gpu.peak_tflops(unit) / max(cost.gpu.power_limit_w - STANDING_W, 1.0)

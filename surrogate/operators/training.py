@@ -11,19 +11,21 @@ from perfmodel.calibration import Calibration
 from perfmodel.operators.cost import cost_of
 from perfmodel.operators.operator import SIZE_FIELDS, Operator
 from surrogate.arrays import Floats
-from surrogate.conformal import ERROR_PADDING, shortest_reaches
-from surrogate.operators.model import Correction, OperatorModel, operator_features
+from surrogate.model.power import fit_weights
+from surrogate.model.trees import Columns, Trees, TreeSettings
+from surrogate.operators.model import OperatorCorrection, OperatorModel, operator_features
 from surrogate.operators.rates import RESOURCES, Parts, Rates, group_of
-from surrogate.power import fit_weights
-from surrogate.training import PowerExamples
-from surrogate.trees import Columns, Settings, Trees
+from surrogate.training.conformal import ERROR_PADDING, shortest_reaches
+from surrogate.training.train import PowerExamples
 
-MOST_ROWS, MOST_FITTED_ROWS = 4000, 1800
+MAX_ROWS, MAX_FITTED_ROWS = 4000, 1800
 """Of one series."""
 HELD_BACK_EVERY = 8
 """One in so many shapes is fitted on no GPU, and sets the interval for GPUs that were measured."""
-RESIDUAL = Settings(rounds=220, depth=8, rate=0.08, smallest_leaf=10, column_share=0.25, caution=2.0)
-SPREAD = Settings(rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3)
+RESIDUAL = TreeSettings(rounds=220, depth=8, rate=0.08, smallest_leaf=10, column_share=0.25, caution=2.0)
+SPREAD = TreeSettings(
+    rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3
+)
 CEILING_SHARE = 0.1
 _POWERED = ("idle", "busy_sms", "tensor", "l2", "dram")
 _COARSE = (*(f"share_{name}" for name in RESOURCES), "in_launches", "kind", "element_bytes", "usual_library")
@@ -42,17 +44,17 @@ class Series:
     """Whether they include the host's time for the call."""
 
 
-class Sample:
+class OperatorSample:
     """A series, cut down and analysed."""
 
     def __init__(self, series: Series, calibration: Calibration) -> None:
-        rows = np.random.default_rng(0).permutation(len(series.times_us))[:MOST_ROWS]
+        rows = np.random.default_rng(0).permutation(len(series.times_us))[:MAX_ROWS]
         self.series, self.times_us, operator = series, series.times_us[rows], series.operator.take(rows)
         self.cost = cost_of(operator, series.gpu, calibration)
         self.parts, self.group = Parts.of(self.cost, series.eager), group_of(self.cost)
         shapes = np.column_stack([getattr(operator, name) for name in SIZE_FIELDS]).astype(int).tolist()
-        self.held_back = np.array([hash(tuple(each)) % HELD_BACK_EVERY == 0 for each in shapes])
-        self.fitted = ~self.held_back & (np.cumsum(~self.held_back) <= MOST_FITTED_ROWS)
+        self.held_back = np.array([hash(tuple(shape)) % HELD_BACK_EVERY == 0 for shape in shapes])
+        self.fitted = ~self.held_back & (np.cumsum(~self.held_back) <= MAX_FITTED_ROWS)
         self.weight = min(1.0, len(rows) / 500) ** 0.5
 
 
@@ -60,7 +62,7 @@ class Sample:
 class Outcome:
     """A sample's forecasts, from a fit that never saw its family of GPUs."""
 
-    sample: Sample
+    sample: OperatorSample
     time_us: Floats
     low_us: Floats
     high_us: Floats
@@ -69,28 +71,28 @@ class Outcome:
 class _Table:
     """The samples of one group as rows, after some `Rates`."""
 
-    def __init__(self, samples: Sequence[Sample], rates: Rates) -> None:
-        applied = [rates.apply(each.parts) for each in samples]
+    def __init__(self, samples: Sequence[OperatorSample], rates: Rates) -> None:
+        applied = [rates.apply(sample.parts) for sample in samples]
         every = [
-            operator_features(each.cost, shares, each.series.eager)
-            for each, (_, shares) in zip(samples, applied, strict=True)
+            operator_features(sample.cost, shares, sample.series.eager)
+            for sample, (_, shares) in zip(samples, applied, strict=True)
         ]
-        self.columns, sizes = Columns.stacked(every), [len(each.times_us) for each in samples]
-        self.truth = np.log(np.concatenate([each.times_us for each in samples]))
+        self.columns, sizes = Columns.stacked(every), [len(sample.times_us) for sample in samples]
+        self.truth = np.log(np.concatenate([sample.times_us for sample in samples]))
         self.base = np.log(np.concatenate([time_us for time_us, _ in applied]))
-        self.families = np.repeat([each.series.gpu.family for each in samples], sizes)
-        self.weights = np.repeat([each.weight / len(each.times_us) for each in samples], sizes)
-        self.held_back = np.concatenate([each.held_back for each in samples])
-        self.fitted = np.concatenate([each.fitted for each in samples])
+        self.families = np.repeat([sample.series.gpu.family for sample in samples], sizes)
+        self.weights = np.repeat([sample.weight / len(sample.times_us) for sample in samples], sizes)
+        self.held_back = np.concatenate([sample.held_back for sample in samples])
+        self.fitted = np.concatenate([sample.fitted for sample in samples])
         self.ends = np.cumsum(sizes)[:-1]
 
-    def fit(self, rows: Any, targets: Floats, settings: Settings) -> Trees:
+    def fit(self, rows: Any, targets: Floats, settings: TreeSettings) -> Trees:
         rows = rows & self.fitted
         return Trees.fit(self.columns.take(rows), targets[rows], self.weights[rows], settings)
 
 
-def _rates(samples: Sequence[Sample]) -> Rates:
-    return Rates.fit([(each.parts, each.times_us, each.weight) for each in samples])
+def _rates(samples: Sequence[OperatorSample]) -> Rates:
+    return Rates.fit([(sample.parts, sample.times_us, sample.weight) for sample in samples])
 
 
 def train(
@@ -101,22 +103,22 @@ def train(
     `power` is of Triton kernels. Only the activities that an operator's demand also states are weighed.
     """
     weights = fit_weights(Columns(_POWERED, power.activity.select(_POWERED)), power.shares)
-    samples = [Sample(each, calibration) for each in series]
+    samples = [OperatorSample(group, calibration) for group in series]
     without = {
-        family: _rates([each for each in samples if each.series.gpu.family != family])
-        for family in {each.gpu.family for each in series}
+        family: _rates([sample for sample in samples if sample.series.gpu.family != family])
+        for family in {group.gpu.family for group in series}
     }
     rates, corrections, outcomes = _rates(samples), {}, []
-    for group in sorted({each.group for each in samples}):
-        own = [each for each in samples if each.group == group]
+    for group in sorted({sample.group for sample in samples}):
+        own = [sample for sample in samples if sample.group == group]
         corrections[group], forecasts = _correct(own, rates, without)
-        outcomes += [Outcome(each, *np.exp(rows).T) for each, rows in zip(own, forecasts, strict=True)]
+        outcomes += [Outcome(sample, *np.exp(rows).T) for sample, rows in zip(own, forecasts, strict=True)]
     return OperatorModel(calibration, rates, corrections, weights), outcomes
 
 
 def _correct(
-    samples: Sequence[Sample], rates: Rates, without: dict[str, Rates]
-) -> tuple[Correction, list[Floats]]:
+    samples: Sequence[OperatorSample], rates: Rates, without: dict[str, Rates]
+) -> tuple[OperatorCorrection, list[Floats]]:
     """Also return each sample's log time and interval, with its family left out of every step."""
     table = _Table(samples, rates)
     folds = {family: table.families == family for family in np.unique(table.families)}
@@ -144,7 +146,7 @@ def _correct(
     unseen = table.columns.take(rows)
     near_scores = (residuals[rows] - residual.predict(unseen)) / np.exp(spread.predict(unseen))
     coarse = Columns(_COARSE, table.columns.select(_COARSE)).take(table.fitted)
-    correction = Correction(
+    correction = OperatorCorrection(
         *(residual, spread, Trees.fit_quantile(coarse, residuals[table.fitted], CEILING_SHARE)),
         near=shortest_reaches(near_scores, table.weights[rows]),
         far=shortest_reaches(errors / spreads, table.weights),

@@ -1,12 +1,12 @@
 import pytest
 
-from collectors.compiler import Compiler
+from collectors.compile.parallel import Compiler
 from collectors.launch import Status
 
 
 def test_launches_are_found_below_wrappers_and_in_backward(capture):
     found = capture("wrapped")
-    seen = [(each.kernel, each.signature.split(",")[0], each.calls) for each in found.launches]
+    seen = [(launch.kernel, launch.signature.split(",")[0], launch.calls) for launch in found.launches]
     assert seen == [
         ("double", "float32[640]", 2),
         ("double", "float32[6400]", 1),

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
-from collectors.machine_code.cubin import read_cubin
+from collectors.disasm.cubin import read_cubin
 
 MNEMONICS = {
     "tensor": "HMMA HGMMA",

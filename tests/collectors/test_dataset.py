@@ -1,12 +1,12 @@
 import pyarrow.parquet as pq
 import pytest
 
-from collectors.dataset import Row, read_rows, write_rows
+from collectors.dataset.families import corpus
+from collectors.dataset.rows import Row, read_rows, write_rows
 from collectors.errors import InputError
-from collectors.families import corpus
 from collectors.launch import Status
 from perfmodel.program import CodeRegion, CompilerFacts, Options
-from tuner.collecting.datasets import built_in_dataset
+from tuner.commands.collect.datasets import built_in_dataset
 
 
 def test_rows_come_back_as_they_were_written(tmp_path, workload):
@@ -32,5 +32,5 @@ def test_a_newer_or_foreign_file_is_named(tmp_path):
 def test_the_built_in_dataset_holds_only_sweeps_of_the_corpus():
     rows = read_rows([built_in_dataset()], without=("workload", "facts"))
     assert {row.source for row in rows} == {"collect"}
-    assert {row.family for row in rows} == {each.name for each in corpus()}
+    assert {row.family for row in rows} == {family.name for family in corpus()}
     assert sum(path.stat().st_size for path in built_in_dataset().iterdir()) < 20e6

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from collectors.dataset import read_rows
+from collectors.dataset.importers import import_file
+from collectors.dataset.rows import read_rows
 from collectors.errors import InputError
-from collectors.importers import import_file
 from collectors.launch import Status
 
 CACHE = {

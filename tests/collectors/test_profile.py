@@ -1,7 +1,7 @@
 import pytest
 
 from collectors.errors import RunError
-from collectors.profile import read_counters
+from collectors.measure.profile import read_counters
 
 LOG = """==PROF== Connected to process 7
 "ID","Kernel Name","Metric Name","Metric Unit","Metric Value"

@@ -36,7 +36,7 @@ def replay(capture, tmp_path):
 def test_tables_as_people_save_them(replay, content):
     table = replay(content)
     assert table.configs == [{"BLOCK": 64, "num_warps": 4}, {"BLOCK": 128, "num_warps": 4}]
-    assert [(each.status, each.time_us) for each in map(table.measure, table.configs)] == [
+    assert [(result.status, result.time_us) for result in map(table.measure, table.configs)] == [
         (Status.OK, 1250.5),
         (Status.OUT_OF_RESOURCES, None),
     ]

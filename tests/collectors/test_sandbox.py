@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from collectors.child.call import Call
-from collectors.child.comparison import error_between, tolerance
-from collectors.child.sandbox import Sandbox
+from collectors.measure.comparison import difference_between, tolerance
+from collectors.measure.sandbox import Sandbox
+from collectors.runtime.call import Call
 from perfmodel.workload import Extent, Footprint
 
 
@@ -87,20 +87,20 @@ def test_a_kernel_with_no_output_or_a_random_one_cannot_be_checked():
 def test_rounding_passes_and_a_lost_term_fails(dtype):
     terms = torch.randn(2000, 32, generator=torch.Generator().manual_seed(0))
     want, reordered, short = (
-        each.to(dtype) for each in (terms.sum(1), terms.cumsum(1)[:, -1], terms[:, 1:].sum(1))
+        total.to(dtype) for total in (terms.sum(1), terms.cumsum(1)[:, -1], terms[:, 1:].sum(1))
     )
-    assert error_between(reordered.contiguous(), want).within(tolerance(dtype, ()))
-    assert not error_between(short, want).within(tolerance(dtype, ()))
+    assert difference_between(reordered.contiguous(), want).within(tolerance(dtype, ()))
+    assert not difference_between(short, want).within(tolerance(dtype, ()))
 
 
 def test_a_huge_filler_does_not_hide_errors_elsewhere():
     want = torch.tensor([-1e30, 1.0, 2.0, 3.0] * 100)
     got = want.clone()
     got[5] = 7.0
-    assert not error_between(got, want).within(tolerance(torch.float32, ()))
+    assert not difference_between(got, want).within(tolerance(torch.float32, ()))
 
 
 def test_integers_must_be_equal():
-    assert not error_between(torch.tensor([10**9]), torch.tensor([10**9 + 1])).within(
+    assert not difference_between(torch.tensor([10**9]), torch.tensor([10**9 + 1])).within(
         tolerance(torch.int64, ())
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from collectors.files.specs import read_gpu
+from collectors.io.specs import read_gpu
 from hardware_specs import SpecError, load_gpu
 
 H100 = load_gpu("H100")

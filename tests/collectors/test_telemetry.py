@@ -50,8 +50,8 @@ def fake_nvml(*boards):
         nvmlSystemGetDriverVersion=lambda: "1.2.3",
         nvmlDeviceGetCount=lambda: len(boards),
         nvmlDeviceGetHandleByIndex=boards.__getitem__,
-        nvmlDeviceGetHandleByUUID={f"GPU-{index}": each for index, each in enumerate(boards)}.__getitem__,
-        nvmlDeviceGetHandleByPciBusId=lambda text: {each.address: each for each in boards}[
+        nvmlDeviceGetHandleByUUID={f"GPU-{index}": board for index, board in enumerate(boards)}.__getitem__,
+        nvmlDeviceGetHandleByPciBusId=lambda text: {board.address: board for board in boards}[
             text.lower()[-12:]
         ],
         nvmlDeviceGetClockInfo=lambda board, domain: {1: board.clock_mhz, 2: 2619}[domain],

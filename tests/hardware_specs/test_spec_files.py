@@ -90,6 +90,11 @@ def test_any_editors_encoding_and_key_case_are_read(tmp_path, encoding, byte_ord
     assert (gpu.name, gpu.sm_count) == ("Größe", 264)
 
 
+def test_windows_1252_is_read(tmp_path):
+    (path := tmp_path / "mine.toml").write_bytes('extends = "h100"\nname = "café"'.encode("cp1252"))
+    assert load_gpu(str(path)).name == "café"
+
+
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
@@ -144,7 +149,7 @@ def test_a_fault_names_the_file_and_the_cure(write, line, advice):
         (b'extends = "absent.toml"', "not a file"),
         (b"extends = 100", "Give some text"),
         (b'extends = "mine.toml"', "cycle"),
-        (b'name = "caf\xe9"', "Save it as UTF-8"),
+        (b"\x81\x8d\x8f", "not valid TOML"),
         pytest.param(b"#" * 1_000_001, "over 1 MB", id="too large"),
         pytest.param(b"sources = " + b"[" * 5000, "not valid TOML", id="too deep"),
     ],

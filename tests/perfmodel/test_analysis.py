@@ -1,10 +1,10 @@
 """Counts that can be worked out by hand, on IR from the real compiler."""
 
 import pytest
+from msgspec import convert, to_builtins
 
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError
-from perfmodel.records import from_json, to_json
 from perfmodel.workload import Workload
 
 
@@ -15,9 +15,9 @@ def test_a_matrix_product(workload):
     assert (left.sectors, left.lines, left.vector_elements) == (128 * 2, 128, 8)
     assert (right.sectors, right.lines) == (32 * 4, 32)
     assert (dot.dtype, dot.accumulates_only, out.kind) == ("fp16", True, "store")
-    assert {name: each.end_byte for name, each in found.footprint.reads.items()} == {"a": 2**22, "b": 2**21}
+    assert {name: read.end_byte for name, read in found.footprint.reads.items()} == {"a": 2**22, "b": 2**21}
     assert dot.line.endswith("matmul.py:" + dot.line.rpartition(":")[2])
-    assert from_json(Workload, to_json(found)) == found
+    assert convert(to_builtins(found), Workload) == found
 
 
 def test_an_odd_stride_loses_vector_loads(workload):
@@ -26,8 +26,8 @@ def test_an_odd_stride_loses_vector_loads(workload):
 
 def test_group_order_changes_what_neighbours_share(workload):
     rows, groups = (workload("matmul", GROUP_M=size).accesses for size in (1, 8))
-    assert [each.tiles_by_window[6] for each in rows[:2]] == [1, 64]
-    assert [each.tiles_by_window[6] for each in groups[:2]] == [8, 8]
+    assert [row.tiles_by_window[6] for row in rows[:2]] == [1, 64]
+    assert [group.tiles_by_window[6] for group in groups[:2]] == [8, 8]
 
 
 def test_uneven_programs_and_a_moving_pointer(workload):
@@ -62,7 +62,7 @@ def test_a_host_descriptor(workload):
 
 def test_descriptors_made_in_the_kernel(workload):
     found = workload("descriptor_gemm", 1024, 512, 256)
-    assert sorted(each.end_byte for each in found.footprint.reads.values()) == [2 * 512 * 256, 2 * 1024 * 256]
+    assert sorted(read.end_byte for read in found.footprint.reads.values()) == [2 * 512 * 256, 2 * 1024 * 256]
     assert found.programs * found.dots[0].count * found.dots[0].elements == 1024 * 512 * 256
 
 
@@ -71,7 +71,7 @@ def test_padding(workload):
 
 
 def test_a_second_pass_is_a_reread(workload):
-    assert [each.rereads for each in workload("row_norm", 64, 96).accesses] == [False, True, False]
+    assert [access.rereads for access in workload("row_norm", 64, 96).accesses] == [False, True, False]
 
 
 def test_what_is_unknown_is_reported(workload):

@@ -52,24 +52,25 @@ def test_less_work_in_each_program_is_never_slower(workload, gpu, chosen, name, 
     demand = Batch([Code.of(Plan(workload(name), chosen, gpu), None, shipped())], shipped()).demand
 
     def scaled(record, names):
-        return replace(record, **{each: share * getattr(record, each) for each in names})
+        return replace(record, **{name: share * getattr(record, name) for name in names})
 
-    amounts = [each.name for each in fields(Phase) if each.name != "background_share"]
+    amounts = [field.name for field in fields(Phase) if field.name != "background_share"]
     smaller = replace(
         scaled(
-            demand, [each.name for each in fields(demand) if "bytes" in each.name and each.name != "l1_bytes"]
+            demand,
+            [field.name for field in fields(demand) if "bytes" in field.name and field.name != "l1_bytes"],
         ),
         steady=scaled(demand.steady, amounts),
         rest=scaled(demand.rest, amounts),
     )
     for method in ("cold", "graph"):
-        less, more = (time_demand(each, gpu, shipped(), method).time_us for each in (smaller, demand))
+        less, more = (time_demand(variant, gpu, shipped(), method).time_us for variant in (smaller, demand))
         assert less <= more * (1 + 1e-9)
 
 
 def test_a_graph_is_quicker_only_for_data_that_stays_in_l2(workload):
     def speedup(found):
-        cold, graph = (estimate([(found, Options(8), None)], H100, each)[0] for each in ("cold", "graph"))
+        cold, graph = (estimate([(found, Options(8), None)], H100, method)[0] for method in ("cold", "graph"))
         return (cold.time_us - cold.limits_us["launch"]) / (graph.time_us - graph.limits_us["launch"])
 
     assert speedup(workload("row_norm", 256, 4096, ROWS=1, COLUMNS=4096)) > 1.3
@@ -107,7 +108,7 @@ def test_an_unrolled_loop_is_not_counted_several_times(capture, workload, num_st
     found = capture("fused_moe", *shape)
     facts = found.compiler.build(found.launches[0], [{**tiling, "num_stages": num_stages}])[0].facts
     plan = Plan(workload("fused_moe", *shape, **tiling), Options(4, num_stages), H100)
-    counted, forecast = (Code.of(plan, each, shipped()).mix[0]["tensor"] for each in (facts, None))
+    counted, forecast = (Code.of(plan, known, shipped()).mix[0]["tensor"] for known in (facts, None))
     assert counted == pytest.approx(forecast, rel=0.05)
 
 
@@ -131,8 +132,8 @@ def test_forecast_resources_are_close_to_the_compiler(capture, workload, chosen)
 
 
 def test_every_fitted_constant_is_within_its_physical_range():
-    bounded = [each for each in fields(shipped()) if each.metadata]
+    bounded = [field for field in fields(shipped()) if field.metadata]
     assert bounded
-    for each in bounded:
-        low, high = each.metadata["bounds"]
-        assert low * 0.999 <= getattr(shipped(), each.name) <= high * 1.001, each.name
+    for constant in bounded:
+        low, high = constant.metadata["bounds"]
+        assert low * 0.999 <= getattr(shipped(), constant.name) <= high * 1.001, constant.name

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 
-@triton.autotune([triton.Config({"BLOCK": each}) for each in (128, 1024)], ["n"])
+@triton.autotune([triton.Config({"BLOCK": block}) for block in (128, 1024)], ["n"])
 @triton.jit
 def scaled(x, y, n, FACTOR: tl.constexpr, BLOCK: tl.constexpr):
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -20,4 +20,4 @@ def loss(x):
 
 x = torch.randn(2048, 1000, device="cuda", requires_grad=True)
 got, want = torch.compile(loss, dynamic=True)(x), (x.sin() * 3 * x.detach()).logsumexp(-1)
-torch.testing.assert_close(*[(each, *torch.autograd.grad(each.sum(), x)) for each in (got, want)])
+torch.testing.assert_close(*[(out, *torch.autograd.grad(out.sum(), x)) for out in (got, want)])

@@ -6,7 +6,11 @@ import triton.language as tl
 
 
 def prune(configs, named, **keywords):
-    return [each for each in configs if 32 * each.num_warps <= each.kwargs["BLOCK"] <= keywords["n"] // 1000]
+    return [
+        config
+        for config in configs
+        if 32 * config.num_warps <= config.kwargs["BLOCK"] <= keywords["n"] // 1000
+    ]
 
 
 def clear(arguments, reset_only=False):

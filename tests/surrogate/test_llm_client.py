@@ -9,10 +9,10 @@ import pytest
 
 from benchmarks.scripted_llm import serving
 from collectors.errors import InputError
-from surrogate.llm.client import CACHE, MOST_FAILURES, Client
+from surrogate.llm.client import CACHE, MAX_FAILURES, Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.outcomes import LETTERS, binned
-from surrogate.llm.settings import Settings
+from surrogate.llm.settings import LlmSettings
 
 pytestmark = pytest.mark.xdist_group("litellm")
 KEY = "hunter2-hunter2"
@@ -36,7 +36,7 @@ def talk(tmp_path, monkeypatch):
         def connect(answer, greeting=None, model="scripted", **limits):
             script.update(answer=answer, greeting=greeting or {"A": 1.0})
             warnings = []
-            return Client(Settings(model, url, **limits), warnings.append), requests, warnings
+            return Client(LlmSettings(model, url, **limits), warnings.append), requests, warnings
 
         yield connect
 
@@ -50,7 +50,7 @@ def forecast(client, prompt="?"):
 def test_log_probabilities_are_used_and_a_reply_is_cached(talk):
     client, requests, warnings = talk(lambda _: {"H": 0.45, " H": 0.15, "J": 0.2, "The": 0.2})
     assert forecast(client) == forecast(client) == {"H": 0.75, "J": 0.25}
-    assert [(each["max_tokens"], each["logprobs"]) for each in requests] == [(1, True)]
+    assert [(request["max_tokens"], request["logprobs"]) for request in requests] == [(1, True)]
     assert (client.spend.calls, client.spend.cached_calls, client.spend.tokens, warnings) == (3, 1, 330, [])
     for path in CACHE.iterdir():
         path.write_text("{damaged")
@@ -70,7 +70,7 @@ def test_without_them_json_is_asked_for_with_a_schema_if_the_server_takes_one(ta
 
     client, requests, _ = talk(answer, greeting="A")
     assert forecast(client) == forecast(client, "again") == {"B": 0.25, "C": 0.75}
-    assert [each.get("response_format", {}).get("type") for each in requests] == [
+    assert [request.get("response_format", {}).get("type") for request in requests] == [
         "json_schema",
         None,
         None,
@@ -92,7 +92,7 @@ def test_without_them_json_is_asked_for_with_a_schema_if_the_server_takes_one(ta
 def test_a_fault_costs_a_warning(talk, answer, cause, tries):
     client, requests, warnings = talk(answer, timeout_s=1.0 if cause == "Timeout" else 60)
     assert (forecast(client), len(requests)) == (None, tries)
-    assert any(cause in each for each in warnings)
+    assert any(cause in warning for warning in warnings)
     assert KEY not in repr(warnings)
 
 
@@ -103,8 +103,8 @@ def test_a_model_that_cannot_write_json_is_asked_for_a_letter(talk):
 
 def test_a_server_that_keeps_failing_is_left_alone(talk):
     client, requests, warnings = talk(lambda _: (400, "too long"))
-    assert [forecast(client, str(each)) for each in range(9)] == [None] * 9
-    assert (len(requests), len(warnings)) == (MOST_FAILURES, 1)
+    assert [forecast(client, str(index)) for index in range(9)] == [None] * 9
+    assert (len(requests), len(warnings)) == (MAX_FAILURES, 1)
 
 
 @pytest.mark.parametrize("status", [400, 401, 404])
@@ -117,13 +117,13 @@ def test_a_wrong_name_or_key_is_reported_at_the_start(talk, status):
 def test_a_key_in_a_reply_is_not_stored(talk):
     client, _, _ = talk(lambda request: request["authorization"])
     forecast(client)
-    assert [KEY in each.read_text() for each in CACHE.iterdir()] == [False, False]
+    assert [KEY in path.read_text() for path in CACHE.iterdir()] == [False, False]
 
 
 @pytest.mark.parametrize(("limit", "value"), [("calls", 3), ("tokens", 400), ("usd", 0.001)])
 def test_each_limit_holds(talk, limit, value):
-    client, requests, warnings = talk(lambda _: "H", model="openai/gpt-4o", **{f"most_{limit}": value})
-    answers = [forecast(client, str(each)) for each in range(6)]
+    client, requests, warnings = talk(lambda _: "H", model="openai/gpt-4o", **{f"max_{limit}": value})
+    answers = [forecast(client, str(index)) for index in range(6)]
     assert (answers[0], answers[-1], len(requests) < 4) == ({"H": 1}, None, True)
     assert 0 < getattr(client.spend, limit) <= value
     assert f"--llm-{limit}" in warnings[0]

@@ -7,7 +7,7 @@ from surrogate.llm.outcomes import LETTERS, Recalibration, binned, moments, outc
 
 
 def test_bins_hold_a_speed_up_and_give_it_back():
-    assert [LETTERS[outcome_of(each)] for each in (None, 0.01, 0.97, 1, 1.03, 50)] == list("ABGHIM")
+    assert [LETTERS[outcome_of(speed_up)] for speed_up in (None, 0.01, 0.97, 1, 1.03, 50)] == list("ABGHIM")
     probabilities = binned(0.05, 0.04, 0.1)
     assert (probabilities.sum(), probabilities[0]) == pytest.approx((1, 0.1))
     assert moments(probabilities) == pytest.approx((0.05, 0.04), abs=0.025)

@@ -13,8 +13,8 @@ from perfmodel.estimate import estimate
 from perfmodel.explain import speed_of_light_us
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
-from surrogate.forecast import Basis
-from surrogate.storage import SHIPPED, choose_model, load_model, save_model, shipped_model
+from surrogate.model.forecast import Basis
+from surrogate.model.storage import SHIPPED, choose_model, load_model, save_model, shipped_model
 
 H100 = load_gpu("H100")
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -48,7 +48,12 @@ def test_a_spec_with_more_bandwidth_is_never_slower(workload, gpu, chosen, name,
 def test_intervals_widen_with_distance_and_with_doubt(workload):
     found, model = workload("row_norm"), choose_model("analytical")
     forecasts = [one(found, load_gpu(name), model=model) for name in ("H100", "H800", "A100", "MI300X")]
-    assert [each.basis for each in forecasts] == [Basis.GPU, Basis.ARCHITECTURE, Basis.SPEC, Basis.SPEC]
+    assert [forecast.basis for forecast in forecasts] == [
+        Basis.GPU,
+        Basis.ARCHITECTURE,
+        Basis.SPEC,
+        Basis.SPEC,
+    ]
     assert list(map(width, forecasts)) == sorted(set(map(width, forecasts)))
     assert width(one(replace(found, unknown_operations=("x.y",)))) > 1.2 * width(one(found))
 
@@ -68,7 +73,7 @@ def test_the_shipped_model_was_trained_on_the_current_constants():
 
 
 def test_a_busy_kernel_draws_more_power_than_an_idle_one(workload):
-    cases = [(each, Options(), None) for each in (workload("matmul"), workload("row_norm", 64, 96))]
+    cases = [(found, Options(), None) for found in (workload("matmul"), workload("row_norm", 64, 96))]
     busy_w, idle_w = shipped_model().power_w(cases, H100)
     assert 100 < idle_w < 250 < 550 < busy_w <= 700
 

@@ -3,20 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from surrogate.online import Belief, Points, Prior, Recollection
+from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Points, Prior
 
 LINE, NONE = np.arange(12.0)[:, None], np.zeros(12)
 POINTS = Points(LINE, NONE + np.log(100), NONE + 0.15, NONE, NONE[:, None], np.zeros((12, 0)))
 
 
 def believe(costs, points=POINTS):
-    return Belief(points, costs, Prior())
+    return GaussianProcess(points, costs, Prior())
 
 
 def test_one_measurement_corrects_every_forecast_and_its_neighbours_most_surely():
-    belief = believe({0: 130.0})
-    assert np.exp(belief.mean) == pytest.approx(130, rel=0.005)
-    assert (np.diff(belief.deviation) > 0).all()
+    posterior = believe({0: 130.0})
+    assert np.exp(posterior.mean) == pytest.approx(130, rel=0.005)
+    assert (np.diff(posterior.deviation) > 0).all()
 
 
 def test_a_trend_that_the_model_missed_is_learned():
@@ -37,13 +37,13 @@ def test_a_wider_interval_gives_a_slower_forecast_more_chance():
 
 
 def test_the_gain_left_lies_between_the_best_single_gain_and_their_sum():
-    belief, rows = believe({0: 100.0, 6: 101.0}), [*range(1, 6), *range(7, 12)]
-    assert belief.gains[rows].max() < belief.gain_left(rows, NONE + 1) < belief.gains[rows].sum()
-    assert belief.gain_left(rows, NONE) == 0
+    posterior, rows = believe({0: 100.0, 6: 101.0}), [*range(1, 6), *range(7, 12)]
+    assert posterior.gains[rows].max() < posterior.gain_left(rows, NONE + 1) < posterior.gains[rows].sum()
+    assert posterior.gain_left(rows, NONE) == 0
 
 
 def test_a_memory_is_followed_until_measurements_contradict_it():
-    falling = Recollection(LINE[::2], -0.05 * LINE[::2, 0], NONE[::2], Prior())
+    falling = PastSearch(LINE[::2], -0.05 * LINE[::2, 0], NONE[::2], Prior())
     points = replace(POINTS, memories=falling.errors(LINE)[:, None])
     followed = believe({0: 100.0}, points).mean
     assert followed[9] < followed[5] < followed[1]

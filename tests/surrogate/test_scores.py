@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from surrogate.conformal import needed_widening, quantile
-from surrogate.scores import score
+from surrogate.evaluation.scores import score
+from surrogate.training.conformal import needed_widening, quantile
 
 
 def test_tables_count_equally():

@@ -14,17 +14,17 @@ from pathlib import Path
 
 import pytest
 
-from collectors.dataset import read_rows
+from collectors.dataset.rows import read_rows
 from collectors.devices.cluster import Cluster
-from collectors.devices.fleet import Fleet
-from collectors.devices.outpost import Order, Parcel
+from collectors.devices.group import DeviceGroup
+from collectors.devices.ray_worker import DeviceSpec, FileBundle
 from collectors.devices.replay import Replay
 from collectors.launch import config_key
 from hardware_specs import load_gpu
 from tuner.search.loop import Search
 from tuner.search.pool import Pool
 from tuner.search.proposers import Listed
-from tuner.search.space import space_of_rows
+from tuner.space.space import space_of_rows
 
 pytestmark = pytest.mark.xdist_group("ray")
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -100,13 +100,13 @@ def test_a_client_with_no_gpu_drives_the_same_search_as_two_local_devices(tuner,
 def test_nothing_is_lost_when_a_worker_is_killed_in_mid_run(addresses, table, capture):
     found = capture("in_place")
     launch = found.launches[0]
-    replay, parcel, killed = Replay(table, launch), Parcel.of([table]), []
+    replay, bundle, killed = Replay(table, launch), FileBundle.of([table]), []
 
     def trials(devices, on_trial):
         pool = Pool(
             launch, space_of_rows(replay.configs, replay.parameters), found.compiler, load_gpu("H100")
         )
-        search = Search(pool, [Listed(replay.configs, "table")], Fleet(devices, print), on_trial, True)
+        search = Search(pool, [Listed(replay.configs, "table")], DeviceGroup(devices, print), on_trial, True)
         search.run([{"BLOCK": 32, "num_warps": 4}], budget=9)
         return search.trials
 
@@ -117,10 +117,10 @@ def test_nothing_is_lost_when_a_worker_is_killed_in_mid_run(addresses, table, ca
 
     table.unlink()  # The workers have only what was sent.
     with closing(Cluster(addresses[0], on_gpus=False)) as cluster:
-        devices = cluster.devices(Order(launch, None, "cold", str(table), parcel))
+        devices = cluster.devices(DeviceSpec(launch, None, "cold", str(table), bundle))
         survived = trials(devices, kill)
         assert len(killed) == 2
-        assert not {each.process_id() for each in devices} & set(killed)
+        assert not {device.process_id() for device in devices} & set(killed)
     assert survived == trials([replay, replay], lambda trial: None)
 
 

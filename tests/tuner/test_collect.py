@@ -2,7 +2,7 @@
 
 import pytest
 
-from collectors.dataset import read_rows
+from collectors.dataset.rows import read_rows
 from collectors.launch import Status, config_key
 
 FOUR_WARPS = ("--space", "num_warps=4", "--space", "num_stages=3")
@@ -23,7 +23,7 @@ def test_it_keeps_failures_and_resumes(tuner):
 def test_a_time_limit_cuts_a_sweep_short_and_the_next_goes_on(tuner):
     command = ("collect", "--family", "embedding", "--out", "d", "--compile-for", "H100", "--time-limit", 1)
     results = [tuner.document(*command) for _ in range(2)]
-    assert all(each["rows"] and not each["complete"] for each in results)
+    assert all(result["rows"] and not result["complete"] for result in results)
     keys = [(row.launch, config_key(row.config)) for row in read_rows([tuner.folder / "d"])]
     assert len(keys) == len(set(keys))
 

@@ -79,8 +79,8 @@ def test_energy_has_its_own_winner_and_every_decision_is_written(tuner):
     assert (kernel["best"]["config"]["BLOCK"], kernel["best"]["energy_uj"]) == (1024, 8400)
     assert (kernel["dropped"], kernel["gain_left_pct"]) == ({"it is outside the space": 1}, 0)
     decisions = list(map(json.loads, (tuner.folder / "why.jsonl").read_text().splitlines()))
-    assert [each["config"] for each in decisions if each["action"] == "measured"] == [
-        each["config"] for each in kernel["trials"]
+    assert [decision["config"] for decision in decisions if decision["action"] == "measured"] == [
+        trial["config"] for trial in kernel["trials"]
     ]
 
 
@@ -105,7 +105,7 @@ def test_several_argument_lists_are_taken_by_what_they_could_save(tuner):
     space = ("--space=num_warps=4", "--space=ROWS=1,4", "--space=COLUMNS=512")
     done = tuner(tuner.script("row_norm"), *shapes, *space, "--timing", "graph", "--json")
     result = json.loads(done.stdout)
-    assert [each["arguments"] for each in result["kernels"]] == [["64", "512"], ["8192", "4096"]]
+    assert [kernel["arguments"] for kernel in result["kernels"]] == [["64", "512"], ["8192", "4096"]]
     assert done.stderr.index("[8192, 4096]") < done.stderr.index("[64, 512]")
     assert result["kernels"][0]["best"]["time_us"] < 3.5  # Below the floor of a cold timing.
 
@@ -120,12 +120,12 @@ def test_shapes_share_a_budget_their_results_and_a_cover(tuner):
         command += ["--args", size, "--replay", table]
     result = tuner.document("run", *command)
     small, large, _ = kernels = result["kernels"]
-    assert sum(each["measurements"] for each in kernels) <= 20
+    assert sum(kernel["measurements"] for kernel in kernels) <= 20
     assert small["budget"] < large["budget"]
     assert "seeded" in small["notes"][-1]
     [share] = result["covers"][0]["configs"]
     assert share["kernels"] == [0, 1, 2]
-    assert all(share["config"] in [trial["config"] for trial in each["trials"]] for each in kernels)
+    assert all(share["config"] in [trial["config"] for trial in kernel["trials"]] for kernel in kernels)
     assert "one --replay for each" in tuner.refusal("run", *command, "--args", 64)
 
 
@@ -200,6 +200,6 @@ def test_help_imports_nothing_heavy():
 
 
 def test_doctor_reports_versions_and_a_missing_gpu_without_failing(tuner, machine):
-    findings = {each["name"]: each for each in tuner.document("doctor")["findings"]}
+    findings = {finding["name"]: finding for finding in tuner.document("doctor")["findings"]}
     assert findings["triton"]["found"].startswith(machine.triton_version)
     assert (findings["GPU"]["found"], "Predictions work" in findings["GPU"]["cure"]) == (None, True)

@@ -9,8 +9,8 @@ import pytest
 
 from collectors.errors import InputError
 from collectors.winner import Winner
-from tuner.deploy.export import as_csv, as_json, read_winners
-from tuner.deploy.moe import as_moe_files
+from tuner.export.formats import as_csv, as_json, read_winners
+from tuner.export.moe import as_moe_files
 
 BLOCKS = {"BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4, "num_stages": 3}
 WINNER = Winner(
@@ -59,7 +59,8 @@ def test_every_format_from_a_run(tuner, replayed):
     subprocess.run(["git", "apply", "out/patch"], cwd=tuner.folder, check=True)
     kernels = tuner.document("predict", replayed, "--gpu", "H100", "--", 2**20)["kernels"]
     chosen = {
-        each["name"]: (each["config"]["BLOCK"], each["config"]["num_warps"]) for each in reversed(kernels)
+        kernel["name"]: (kernel["config"]["BLOCK"], kernel["config"]["num_warps"])
+        for kernel in reversed(kernels)
     }
     assert chosen == {"plain": (512, 2), "guessed": (128, 4), "listed": (512, 2)}
     assert "has changed or moved" in tuner.refusal("export", "--format", "patch", status=1)

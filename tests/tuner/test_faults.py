@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from collectors.capture import Workshop, find_script
 from collectors.errors import DiskFault, InputError, RunError
-from collectors.files.whole_file import write_whole
+from collectors.io.atomic_write import write_atomically
+from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
-from tuner.store import Context, Store, Trial, read_times
+from tuner.store.database import Store, Trial, TrialKey, read_times
 
 STARTS_OTHERS = """
 import os, subprocess, sys, time
@@ -49,11 +49,11 @@ def test_nothing_that_a_script_started_outlives_the_command(tuner, ending):
 
 def test_a_script_may_fork_and_exit_but_one_that_vanishes_is_reported(tuner, capfd):
     script, launching = tuner.folder / "script.py", tuner.script("host_grid").read_text()
-    with Workshop() as workshop:
+    with WorkerPool() as workers:
 
         def capture(source):
             script.write_text(source)
-            return workshop.capture(find_script(script), load_gpu("H100"), on_gpu=False)
+            return workers.capture(find_script(script), load_gpu("H100"), on_gpu=False)
 
         assert not capture(f"{STARTS_OTHERS}{launching}\nos.fork()\nsys.exit(0)").warnings
         assert "it exited with 3" in capture(f"{launching}\nraise SystemExit(3)").warnings[0]
@@ -106,21 +106,21 @@ def full_disk():
 
 def test_a_full_disk_leaves_files_and_the_store_as_they_were(tmp_path, full_disk):
     (path := tmp_path / "winners.json").write_text("before")
-    full_disk(10, lambda: write_whole(path, bytes(100), "Free some space."), "cannot write .*Free some")
+    full_disk(10, lambda: write_atomically(path, bytes(100), "Free some space."), "cannot write .*Free some")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "before")
-    store, context = Store(tmp_path / "results.sqlite"), Context(*"abcdefgh")
+    store, context = Store(tmp_path / "results.sqlite"), TrialKey(*"abcdefgh")
     store.save(context, Trial({"A": 1}, "ok", 1.5))
     large = Trial({"A": 2}, "ok", 2.5, detail="x" * 100_000)
     full_disk(store.path.stat().st_size, lambda: store.save(context, large), "with free space")
-    assert [each.time_us for each in store.load(context)] == [1.5]
+    assert [trial.time_us for trial in store.load(context)] == [1.5]
 
 
 def test_a_link_and_a_device_are_written_through(tmp_path):
     (tmp_path / "link").symlink_to("real")
-    write_whole(tmp_path / "link", b"new", "")
+    write_atomically(tmp_path / "link", b"new", "")
     assert ((tmp_path / "link").is_symlink(), (tmp_path / "real").read_text()) == (True, "new")
     with pytest.raises(RunError, match="No space left"):
-        write_whole(Path("/dev/full"), b"new", "")
+        write_atomically(Path("/dev/full"), b"new", "")
 
 
 def test_output_that_cannot_be_written_is_reported(tuner):
@@ -159,7 +159,7 @@ def test_too_many_launches_are_refused(tuner, capture):
 
 
 def test_a_damaged_row_or_a_newer_store_is_refused_by_readers_and_writers(tuner):
-    store, context = Store(tuner.folder / ".tuner/results.sqlite"), Context(*"abcdefgh")
+    store, context = Store(tuner.folder / ".tuner/results.sqlite"), TrialKey(*"abcdefgh")
     store.save(context, Trial({"A": 1}, "ok", 1.5))
     with closing(sqlite3.connect(store.path)) as database, database:
         database.execute("UPDATE trials SET config = '{'")

@@ -5,9 +5,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from msgspec import to_builtins
 
-from collectors.devices.outpost import Order, Outpost, Parcel
-from perfmodel.records import to_json
+from collectors.devices.ray_worker import DeviceSpec, FileBundle, RayWorker
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
@@ -102,11 +102,11 @@ def test_shapes_share_a_budget_their_results_and_a_cover(tuner):
         "run", tuner.script("row_norm"), *shapes, "--total-budget", 24, "--cover", 10, "--timing", "graph"
     )
     small, _, large = kernels = result["kernels"]
-    assert sum(each["measurements"] for each in kernels) <= 24
+    assert sum(kernel["measurements"] for kernel in kernels) <= 24
     assert small["budget"] < large["budget"]
     assert small["best"]["time_us"] < 3.5
     assert any("seeded" in note for note in small["notes"])
-    assert not any(trial["resumed"] for each in kernels for trial in each["trials"])
+    assert not any(trial["resumed"] for kernel in kernels for trial in kernel["trials"])
     shares = [share for cover in result["covers"] for share in cover["configs"]]
     assert sorted(at for share in shares for at in share["kernels"]) == [0, 1, 2]
     for share in shares:
@@ -120,7 +120,7 @@ def test_two_workers_on_one_gpu_honour_the_scripts_pruning_and_hook(tuner):
     (kernel,) = tuner.kernels(tuner.script("pruned"), "--devices", "0,0", "--budget", 9, "--timing", "warm")
     assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
     assert all(
-        32 * each["config"]["num_warps"] <= each["config"]["BLOCK"] <= 1024 for each in kernel["trials"]
+        32 * trial["config"]["num_warps"] <= trial["config"]["BLOCK"] <= 1024 for trial in kernel["trials"]
     )
     assert kernel["best"]["time_us"] < kernel["baseline"]["time_us"]
 
@@ -135,11 +135,11 @@ def test_a_cluster_worker_rebuilds_a_launch_from_the_files_that_it_is_sent(tuner
     (script := tuner.folder / "script.py").write_text("import helper")
     (tuner.folder / "helper.py").write_text(tuner.script("hazards").read_text())
     found = capture(script)
-    order = to_json(Order(found.launches[0], None, "cold", None, Parcel.of(found.sources)))
-    for each in tuner.folder.glob("*.py"):
-        each.unlink()
-    outpost = Outpost()
+    order = to_builtins(DeviceSpec(found.launches[0], None, "cold", None, FileBundle.of(found.sources)))
+    for path in tuner.folder.glob("*.py"):
+        path.unlink()
+    outpost = RayWorker()
     replies = [outpost.answer("measure", order, {"MODE": mode})[1] for mode in (3, 1, 0)]
-    assert [each["status"] for each in replies] == ["compile_error", "crash", "ok"]
+    assert [reply["status"] for reply in replies] == ["compile_error", "crash", "ok"]
     assert outpost.answer("compare", order, [{"MODE": 0}])[1][0][0]["time_us"] > 0
     outpost.answer("close")

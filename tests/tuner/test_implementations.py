@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from collectors.launch import Measurement, Status
-from tuner.ranking.implementations import fast_p, settle_order, with_measurement
-from tuner.ranking.standings import Implementation
+from tuner.commands.rank.implementations import fast_p, settle_order, with_measurement
+from tuner.commands.rank.results import Implementation
 
 REFERENCE = """
 import torch
@@ -67,9 +67,9 @@ def test_models_are_ordered_by_forecast_and_the_broken_come_last(tuner):
     )
     result = tuner.document("rank", *files, "--gpu", "H100")
     ranked = result["implementations"]
-    assert [each["script"][:-3] for each in ranked] == ["good", "eager", "tiny", "raises", "refused"]
+    assert [entry["script"][:-3] for entry in ranked] == ["good", "eager", "tiny", "raises", "refused"]
     assert ranked[1]["time_us"] == result["reference"]["time_us"]
-    assert not any(each["measured"] for each in ranked)
+    assert not any(entry["measured"] for entry in ranked)
     assert "ZeroDivisionError" in ranked[3]["detail"]
     assert ranked[4]["status"] == "compile_error"
     assert "has no H100" in tuner.refusal("rank", *files, "--gpu", "H100", "--budget", 1)
@@ -89,7 +89,7 @@ def test_plain_scripts_get_their_arguments(tuner):
     assert "SyntaxError" in lines[2]
 
 
-def test_the_judge_names_each_kind_of_wrong_output(tuner):
+def test_the_reference_check_names_each_kind_of_wrong_output(tuner):
     bodies = {
         "right": "(x + self.bias).clamp(min=0) * 2",
         "off": "x * 2",
@@ -101,12 +101,12 @@ def test_the_judge_names_each_kind_of_wrong_output(tuner):
         (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(9)\ny = {factor} * x")
     code = f"""
 import json
-from collectors.child.judge import judge
+from collectors.measure.reference_check import check_against_reference as check
 from collectors.launch import Script
 reference = Script("reference.py", task="reference.py", model="Model")
-outcomes = [judge(Script(name + ".py", task="reference.py"), reference, "cpu") for name in {list(bodies)}]
-outcomes += [judge(Script(name), Script("plain.py"), "cpu") for name in ("plain.py", "other.py")]
-print(json.dumps([each.detail.split(" by ")[0] for each in outcomes]))
+outcomes = [check(Script(name + ".py", task="reference.py"), reference, "cpu") for name in {list(bodies)}]
+outcomes += [check(Script(name), Script("plain.py"), "cpu") for name in ("plain.py", "other.py")]
+print(json.dumps([outcome.detail.split(" by ")[0] for outcome in outcomes]))
 """
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=tuner.folder, env=tuner.environment, capture_output=True
@@ -126,13 +126,13 @@ def test_only_the_leader_and_those_in_doubt_are_measured():
     outcomes = {"wrong": Measurement(Status.WRONG_RESULT), "cheat": Measurement(time_us=1.0)}
     outcomes |= {"a": Measurement(time_us=110.0), "b": Measurement(time_us=90.0)}
     entries = [
-        Implementation(name, Status.OK, "", each, each / 1.2, each * 1.2)
-        for name, each in forecasts_us.items()
+        Implementation(name, Status.OK, "", forecast_us, forecast_us / 1.2, forecast_us * 1.2)
+        for name, forecast_us in forecasts_us.items()
     ]
     settled = settle_order(
-        entries, lambda each: with_measurement(each, outcomes[each.script], True, 5.0), budget=9
+        entries, lambda entry: with_measurement(entry, outcomes[entry.script], True, 5.0), budget=9
     )
-    assert [(each.script, each.measured) for each in settled] == [
+    assert [(entry.script, entry.measured) for entry in settled] == [
         *(("b", True), ("a", True), ("far", False), ("cheat", True), ("wrong", True))
     ]
     assert "speed of light" in settled[3].flags[0]
@@ -144,7 +144,10 @@ def test_only_the_leader_and_those_in_doubt_are_measured():
 def test_on_a_gpu_a_wrong_leader_is_found_out(tuner, machine):
     files = write(tuner, 16384, good="launch(x, self.bias, 1024)", wrong="launch(x, x, 1024)")
     result = tuner.document("rank", *files, "--gpu", machine.gpu_name, "--budget", 2)
-    assert [each["status"] for each in result["implementations"]] == ["ok", "wrong_result"]
+    assert [implementation["status"] for implementation in result["implementations"]] == [
+        "ok",
+        "wrong_result",
+    ]
     assert (result["implementations"][0]["checked"], result["fast_p"]["1"]) == (True, 0.5)
     script = tuner.script("row_norm")
     [plain] = tuner.document("rank", script, "--reference", script, "--gpu", machine.gpu_name, "--budget", 1)[

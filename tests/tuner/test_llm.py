@@ -17,13 +17,13 @@ from collectors.devices.replay import Replay
 from hardware_specs import load_gpu
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
-from surrogate.llm.settings import Settings
-from tuner.search.advisor import Advisor
+from surrogate.llm.settings import LlmSettings
+from tuner.search.llm_guide import LlmGuide
 from tuner.search.llm_proposer import validated
 from tuner.search.loop import Search
 from tuner.search.pool import Pool
 from tuner.search.proposers import Listed
-from tuner.search.space import Space, space_of_rows
+from tuner.space.space import Space, space_of_rows
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -69,7 +69,7 @@ def test_a_live_search_goes_on_measuring_while_the_model_thinks(tuner, replay, c
         return knowing(request)
 
     with serving(answer) as url:
-        client = Client(Settings("knowing", url), pytest.fail)
+        client = Client(LlmSettings("knowing", url), pytest.fail)
         search = Search(
             *(
                 pool,
@@ -78,7 +78,7 @@ def test_a_live_search_goes_on_measuring_while_the_model_thinks(tuner, replay, c
                 lambda _: search.spent > 1 and released.set(),
                 False,
             ),
-            advisor=Advisor(pool, client, Forecaster(client, alone=True), table.configs),
+            llm_guide=LlmGuide(pool, client, Forecaster(client, alone=True), table.configs),
         )
         search.run([{"BLOCK": 64, "num_warps": 4}], 4)
     assert (held_over, search.best()[0].time_us) == ([True], 20)
@@ -96,7 +96,7 @@ def test_a_proposal_outside_the_inferred_range_joins_the_candidates(tuner):
     with serving(answer) as url:
         [kernel] = tuner.kernels(*flags, "--llm", "any", "--llm-base", url)
     assert (kernel["best"]["config"]["BLOCK"], max(kernel["space"]["BLOCK"])) == (32768, 16384)
-    assert all(each in prompts[-1] for each in ("def accumulate(", "H100", "limits at"))
+    assert all(text in prompts[-1] for text in ("def accumulate(", "H100", "limits at"))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_proposal_outside_the_inferred_range_joins_the_candidates(tuner):
         ({"DIM": 32}, False),
         ({"unknown": 1}, False),
         ({"num_stages": 4}, False),
-        *(({"BLOCK": each}, False) for each in (True, 32.0, "32", [32], None, 0, 2**40)),
+        *(({"BLOCK": value}, False) for value in (True, 32.0, "32", [32], None, 0, 2**40)),
         ({"num_warps": 3}, False),
         ([], False),
     ],
@@ -117,7 +117,7 @@ def test_proposals_are_validated_as_data(capture, given, sound):
     launch = replace(launch, constants={"BLOCK": 32, "DIM": 64})
     values = {"BLOCK": (1, 32), "num_warps": (4,), "num_stages": (2, 3)}
     config = validated(given, leader, launch, Space(values, {"DIM": "frozen"}, frozenset({"num_stages"})))
-    assert config == ({name: given.get(name, each) for name, each in leader.items()} if sound else None)
+    assert config == ({name: given.get(name, value) for name, value in leader.items()} if sound else None)
 
 
 def test_a_forecast_of_whole_scripts_can_change_their_order(tuner):
@@ -184,11 +184,11 @@ def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, replay):
             document = tuner.document("run", *replay, "--budget", 2, *flags)
         finally:
             server.terminate()
-    replies = [json.loads(each.read_text()) for each in (tuner.folder / ".tuner" / "llm").iterdir()]
-    assert [bool(each["text"]) for each in replies] == [
+    replies = [json.loads(path.read_text()) for path in (tuner.folder / ".tuner" / "llm").iterdir()]
+    assert [bool(reply["text"]) for reply in replies] == [
         True
     ] * 4  # A greeting, proposals, a probe, a forecast.
-    assert document["llm"]["tokens"] == sum(each["tokens"] for each in replies)
+    assert document["llm"]["tokens"] == sum(reply["tokens"] for reply in replies)
     assert document["kernels"][0]["measurements"] == 2
 
 

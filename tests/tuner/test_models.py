@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from collectors.errors import InputError
-from collectors.files.hugging_face import read_transformer
-from collectors.files.operator_tables import Request, read_prices, read_requests
+from collectors.io.hugging_face import read_transformer
+from collectors.io.operator_tables import InferenceRequest, read_prices, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.transformer import Shard
-from tuner.sizing.batch import Batch
-from tuner.sizing.host import Host
-from tuner.sizing.inference import infer
+from tuner.inference.batch import RequestBatch
+from tuner.inference.host import Host
+from tuner.inference.whole_model import infer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CONFIG, WORKLOAD = EXAMPLES / "llama-8b.json", ("--workload", EXAMPLES / "requests.csv")
@@ -47,7 +47,7 @@ def read(tmp_path):
 
 def run(model=None, requests=((2000, 100),) * 16, gpu="H100", host=Host(), **split):  # noqa: B008
     model = model or read_transformer(CONFIG)
-    batch = Batch.of([Request(*each) for each in requests], model.window)
+    batch = RequestBatch.of([InferenceRequest(*request) for request in requests], model.window)
     return infer([Shard(model, **split)], batch, load_gpu(gpu), host)[0]
 
 
@@ -56,7 +56,7 @@ def test_the_parts_of_a_prediction_add_up(tuner):
     assert (found["gpu"], found["decode_steps"], found["measured"]) == ("H100", 299, False)
     total_ms = pytest.approx(found["total_ms"])
     assert found["prefill_ms"] + 299 * found["decode_step_ms"] == total_ms
-    assert sum(each["prefill_ms"] + each["decode_ms"] for each in found["breakdown"]) == total_ms
+    assert sum(part["prefill_ms"] + part["decode_ms"] for part in found["breakdown"]) == total_ms
     assert found["low_ms"] < found["total_ms"] < found["high_ms"]
     assert 150 < found["decode_power_w"] < found["power_w"] < found["prefill_power_w"] <= 700
     assert 1422 * found["energy_j_per_token"] == pytest.approx(2 * found["power_w"] * found["total_ms"] / 1e3)
@@ -78,14 +78,15 @@ def test_sampled_steps_stand_for_every_token():
     chance = random.Random(0)
     for _ in range(30):
         requests = [
-            Request(chance.randint(1, 9000), chance.randint(1, 900)) for _ in range(chance.randint(1, 60))
+            InferenceRequest(chance.randint(1, 9000), chance.randint(1, 900))
+            for _ in range(chance.randint(1, 60))
         ]
-        batch, longest = Batch.of(requests, 0), max(each.output_tokens for each in requests)
+        batch, longest = RequestBatch.of(requests, 0), max(request.output_tokens for request in requests)
         assert batch.decode_steps == longest - 1
         decoded = sum(step.requests * count for step, count in batch.decodes) + len(requests)
         assert decoded == pytest.approx(batch.output_tokens, rel=0.05)
         assert batch.chunks * batch.chunk.tokens == pytest.approx(
-            sum(each.prompt_tokens for each in requests)
+            sum(request.prompt_tokens for request in requests)
         )
 
 
@@ -145,10 +146,10 @@ def test_a_bad_config_is_refused_by_name(read, config, cause):
     [("512 3.000", [512, 3000]), ("4,096 3,000", [4096, 3000]), ("3.000 2.000", None), ("#DIV/0! 7", None)],
 )
 def test_a_count_is_never_guessed_or_dropped(tmp_path, cells, expected):
-    rows = "".join(f"{each};1\n" for each in cells.split())
+    rows = "".join(f"{part};1\n" for part in cells.split())
     (path := tmp_path / "r.csv").write_text(f"prompt_tokens;output_tokens\n{rows}")
     with nullcontext() if expected else pytest.raises(InputError, match="line 2"):
-        assert [each.prompt_tokens for each in read_requests(path)] == expected
+        assert [request.prompt_tokens for request in read_requests(path)] == expected
 
 
 def test_prices_read_as_people_write_them(tmp_path):

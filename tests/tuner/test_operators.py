@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from collectors.errors import InputError
-from collectors.files.operator_tables import read_operators
+from collectors.io.operator_tables import read_operators
 from hardware_specs import list_gpus, load_gpu
 from perfmodel.operators.operator import SIZES, Operator
-from surrogate.storage import shipped_operator_model
+from surrogate.model.storage import shipped_operator_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 H100 = load_gpu("H100")
@@ -30,7 +30,7 @@ def test_rows_come_back_in_order_each_with_an_interval(tuner):
     (tuner.folder / "ops.csv").write_text("\n".join(["op,m,n,k,dtype", *rows]))
     document = tuner.document("ops", "ops.csv", "--gpu", "H100")
     square, tiny, thin, narrow = document["ops"]
-    assert all(each["low_us"] < each["time_us"] < each["high_us"] for each in document["ops"])
+    assert all(op["low_us"] < op["time_us"] < op["high_us"] for op in document["ops"])
     assert 550 < 2 * 8192**3 / square["time_us"] / 1e6 < 850  # TFLOP/s
     assert 2200 < 2 * 8192**2 / thin["time_us"] / 1e3 < 3352  # GB/s
     assert (square["bound"], tiny["bound"], thin["bound"]) == ("tensor", "launch", "dram")
@@ -46,9 +46,9 @@ def test_any_size_on_any_gpu_gets_an_ordered_forecast_above_the_speed_of_light(o
     sizes |= {"top_k": np.ceil(sizes["experts"] ** 0.3)} if "top_k" in sizes else {}
     sizes |= {"gpus": chance.choice([2, 4, 8], 12)} if "gpus" in sizes else {}
     for gpu in list_gpus()[::3]:
-        for each in shipped_operator_model().forecast_alike(Operator(op, "fp16", **sizes), gpu):
-            assert each.floor_us <= each.low_us <= each.time_us < each.high_us < np.inf
-            assert each.floor_us <= each.ceiling_us <= each.time_us
+        for forecast in shipped_operator_model().forecast_alike(Operator(op, "fp16", **sizes), gpu):
+            assert forecast.floor_us <= forecast.low_us <= forecast.time_us < forecast.high_us < np.inf
+            assert forecast.floor_us <= forecast.ceiling_us <= forecast.time_us
 
 
 def test_less_work_and_faster_links_take_less_time():
@@ -64,14 +64,14 @@ def test_less_work_and_faster_links_take_less_time():
     assert time_us(**thin, stored_dtype="int4") < 0.5 * time_us(**thin)
     layer = {"op": "moe", "experts": 128, "top_k": 2, "hidden": 4096, "width": 2048}
     assert 10 * time_us(**layer, tokens=1) < time_us(**layer, tokens=512)
-    links = [time_us(load_gpu(each), op="all_reduce", n=2**27, gpus=4) for each in ("B200", "A100", "L40S")]
+    links = [time_us(load_gpu(name), op="all_reduce", n=2**27, gpus=4) for name in ("B200", "A100", "L40S")]
     assert all(1.5 * faster < slower for faster, slower in itertools.pairwise(links))
 
 
 def test_an_interval_is_wider_where_less_was_measured():
     product = [Operator("gemm", m=2048, n=4096, k=4096)]
     seen, unseen = (
-        shipped_operator_model().forecast(product, load_gpu(each))[0] for each in ("H100", "W7800")
+        shipped_operator_model().forecast(product, load_gpu(name))[0] for name in ("H100", "W7800")
     )
     assert (seen.basis, unseen.basis) == ("gpu_measured", "spec_only")
     assert seen.high_us / seen.low_us < unseen.high_us / unseen.low_us
@@ -118,12 +118,12 @@ def test_headroom_puts_the_slow_operator_first(tuner):
 
 def test_predict_covers_a_script_with_no_triton_kernel(tuner):
     document = tuner.document("predict", EXAMPLES / "block.py", "--gpu", "H100")
-    calls = [(each["name"].partition("(")[0], each["calls"]) for each in document["operators"]]
+    calls = [(operator["name"].partition("(")[0], operator["calls"]) for operator in document["operators"]]
     assert sorted(calls) == [
         *(("add", 2), ("addmm", 1), ("addmm", 1), ("addmm", 1), ("attention", 1), ("gelu", 1)),
         *(("native_layer_norm", 1), ("rms_norm", 1)),
     ]
-    parts_us = sum(each["calls"] * each["time_us"] for each in document["operators"])
+    parts_us = sum(operator["calls"] * operator["time_us"] for operator in document["operators"])
     assert (document["total"]["time_us"], document["unmodelled"]) == (pytest.approx(parts_us), [])
 
 
@@ -139,9 +139,9 @@ a[0].sort()
 """
     )
     document = tuner.document("predict", "mixed.py", "--gpu", "H100")
-    products = [each for each in document["operators"] if each["name"].startswith("mm(")]
-    assert {each["name"] for each in products} == {"mm(bfloat16[4096, 4096], bfloat16[4096, 4096])"}
-    assert (sum(each["calls"] for each in products), document["unmodelled"]) == (3, ["1 x sort"])
+    products = [operator for operator in document["operators"] if operator["name"].startswith("mm(")]
+    assert {product["name"] for product in products} == {"mm(bfloat16[4096, 4096], bfloat16[4096, 4096])"}
+    assert (sum(product["calls"] for product in products), document["unmodelled"]) == (3, ["1 x sort"])
     assert document["total"]["time_us"] > sum(
-        each["calls"] * each["time_us"] for each in document["operators"]
+        operator["calls"] * operator["time_us"] for operator in document["operators"]
     )

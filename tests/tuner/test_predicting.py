@@ -11,7 +11,7 @@ def test_predict_compares_gpus_and_takes_a_spec_file(tuner):
     (tuner.folder / "wide.toml").write_text('extends = "A100"\n[scale]\ndram_bandwidth_gb_s = 2')
     flags = ("--gpu", "A100,wide.toml", "--config", "BLOCK=1024")
     result = tuner.document("predict", tuner.script("in_place"), *flags)
-    plain, wide = (each["kernels"][0] for each in result["gpus"])
+    plain, wide = (answer["kernels"][0] for answer in result["gpus"])
     assert (result["gpu"], result["kernels"]) == ("A100", [plain])
     assert (plain["config"]["BLOCK"], plain["bound"], plain["measured"]) == (1024, "dram", False)
     assert plain["low_us"] < plain["time_us"] < plain["high_us"]
@@ -21,7 +21,10 @@ def test_predict_compares_gpus_and_takes_a_spec_file(tuner):
 def test_rank_lists_each_candidate_once_with_failures_last(tuner):
     (tuner.folder / "c.csv").write_text("block;num_warps\n100;4\n32;4\n1024;64\n1024;4\n32;4")
     result = tuner.document("rank", tuner.script("in_place"), "--gpu", "H100", "--candidates", "c.csv")
-    order = [(*each["config"].values(), each["status"]) for each in result["kernels"][0]["candidates"]]
+    order = [
+        (*candidate["config"].values(), candidate["status"])
+        for candidate in result["kernels"][0]["candidates"]
+    ]
     assert order[:2] == [(1024, 4, "ok"), (32, 4, "ok")]
     assert sorted(order[2:]) == [(100, 4, "compile_error"), (1024, 64, "out_of_resources")]
 
@@ -48,27 +51,27 @@ def test_check_names_what_does_not_fit(tuner):
 
 
 def test_gpus(tuner):
-    assert {"H100", "MI300X"} <= {each["name"] for each in tuner.document("gpus")["gpus"]}
+    assert {"H100", "MI300X"} <= {gpu["name"] for gpu in tuner.document("gpus")["gpus"]}
 
 
 def test_the_api(tuner):
     answer = api.rank(tuner.script("row_norm"), "H100", candidates=[{"COLUMNS": 16}, {"COLUMNS": 1024}])
-    assert [each.config["COLUMNS"] for each in answer.kernels[0].candidates] == [1024, 16]
+    assert [candidate.config["COLUMNS"] for candidate in answer.kernels[0].candidates] == [1024, 16]
     with pytest.raises(api.InputError, match="does not exist"):
         api.predict("missing.py", "H100")
 
 
 def test_predict_says_what_its_interval_rests_on(tuner):
     result = tuner.document("predict", tuner.script("in_place"), "--gpu", "H100,H20,MI300X")
-    kernels = [each["kernels"][0] for each in result["gpus"]]
-    assert [each["basis"] for each in kernels] == ["gpu_measured", "architecture_measured", "spec_only"]
+    kernels = [answer["kernels"][0] for answer in result["gpus"]]
+    assert [kernel["basis"] for kernel in kernels] == ["gpu_measured", "architecture_measured", "spec_only"]
     assert 100 < kernels[0]["power_w"] <= 700
 
 
 def test_a_measurement_on_one_gpu_anchors_another(tuner):
     script = tuner.script("in_place")
     plain, other = (
-        each["kernels"][0] for each in tuner.document("predict", script, "--gpu", "H100,H20")["gpus"]
+        answer["kernels"][0] for answer in tuner.document("predict", script, "--gpu", "H100,H20")["gpus"]
     )
     (tuner.folder / "t.csv").write_text(f"BLOCK,time_us\n32,{2 * plain['time_us']}")
     (tuner.folder / "run.json").write_text(json.dumps(tuner.document("run", script, "--replay", "t.csv")))

@@ -38,8 +38,8 @@ def test_the_page_stands_alone_fits_a_phone_and_keeps_names_as_text(tuner, page)
     assert "3.00x" in page.inner_text("#summary")
     assert MARKUP in page.inner_text("pre")
     assert "crash" in page.inner_text(".failures")
-    assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth > 0)") == [True] * 4
-    assert [each for each in fetched if not each.startswith("data:")] == [url]
+    assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 4
+    assert [url for url in fetched if not url.startswith("data:")] == [url]
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     page.click("summary")
     assert "90.00 us" in page.inner_text("details")

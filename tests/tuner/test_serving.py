@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from collectors.winner import Winner
-from tuner.deploy.export import as_json, read_winners
+from tuner.export.formats import as_json, read_winners
 
 PRELUDE = """
 import json, triton
-from collectors.child import stand_in, triton_api
+from collectors.fake_gpu import fake_cuda
+from collectors.runtime import triton_api
 from hardware_specs import load_gpu
 
 def noting(driver, source, metadata):
@@ -18,9 +19,9 @@ def noting(driver, source, metadata):
     block, warps = constants.get("BLOCK"), metadata.num_warps
     return lambda programs, *_: print("launch", json.dumps([source.name, programs, block, warps]))
 
-triton_api.StandInDriver.launcher_cls = noting
-triton_api.StandInDriver.get_benchmarker = lambda _: lambda call, **__: print("timed") or [1.0] * 3
-stand_in.pretend_gpu(load_gpu("{gpu}"))
+triton_api.FakeDriver.launcher_cls = noting
+triton_api.FakeDriver.get_benchmarker = lambda _: lambda call, **__: print("timed") or [1.0] * 3
+fake_cuda.install_fake_gpu(load_gpu("{gpu}"))
 import runpy
 runpy.run_path("{script}", run_name="__main__")
 """
@@ -46,8 +47,8 @@ def winners(capture, machine):
         "",
     )
     return [
-        replace(blank, kernel=each.kernel, site=each.site, config={"BLOCK": 512, "num_warps": 2})
-        for each in capture("callers", 4096).launches
+        replace(blank, kernel=launch.kernel, site=launch.site, config={"BLOCK": 512, "num_warps": 2})
+        for launch in capture("callers", 4096).launches
     ]
 
 
@@ -67,12 +68,12 @@ def launches(tuner):
 
 def test_capture_counts_direct_launches_and_sees_through_a_pointer_like_object(capture):
     found = capture("callers", 4096).launches
-    assert [(each.kernel, each.calls, each.site.partition(":")[0]) for each in found] == [
+    assert [(launch.kernel, launch.calls, launch.site.partition(":")[0]) for launch in found] == [
         ("plain", 3, "kernel"),
         ("guessed", 1, "heuristics"),
         ("listed", 1, "autotuner"),
     ]
-    assert not any(each.fixed_grid for each in found)
+    assert not any(launch.fixed_grid for launch in found)
 
 
 def test_every_kind_of_caller_gets_its_winner_and_no_autotuner_times_anything(launches, winners):
@@ -91,7 +92,7 @@ def test_anything_else_gets_the_scripts_own_choice(launches, winners, tuner, cha
     )
     stored = {"triton": {"triton_version": "3.0.0"}, "replay": {"device_name": ""}}.get(change, {})
     made, timed = launches(
-        [replace(each, **stored) for each in winners],
+        [replace(winner, **stored) for winner in winners],
         8192 if change == "shape" else 4096,
         gpu="H200" if change == "gpu" else "H100",
         script=edited if change == "source" else None,
@@ -155,13 +156,13 @@ assert (x[:-8] == 2).all()
 def test_a_kernel_of_torch_compile_is_tuned_and_served(tuner, launches, capture):
     found = capture("generated", 4096)
     [launch] = found.launches
-    [workload] = (each.workload for each in found.compiler.analyse(launch, [{"XBLOCK": 512}]))
+    [workload] = (analysis.workload for analysis in found.compiler.analyse(launch, [{"XBLOCK": 512}]))
     assert (launch.calls, launch.constants, workload.grid) == (2, {"BLOCK": 2, "XBLOCK": 64}, (8, 1, 1))
     assert set(launch.options) == {"num_warps", "num_stages", "num_ctas"}
 
     (tuner.folder / "t.csv").write_text("XBLOCK,num_warps,time_us\n64,1,9\n512,2,3")
     tuner.kernels(script := tuner.script("generated"), "--replay", "t.csv", "--", 4096)
-    checked = [replace(each, device_name="NVIDIA H100 80GB HBM3") for each in read_winners(tuner.folder)]
+    checked = [replace(winner, device_name="NVIDIA H100 80GB HBM3") for winner in read_winners(tuner.folder)]
     assert launches(checked, 4096, script=script)[0] == [("doubled", 8, 2, 2)] * 2
     assert launches(checked, 8192, script=script)[0] == [("doubled", 128, 2, 1)] * 2
 
@@ -170,10 +171,10 @@ def test_a_kernel_of_torch_compile_is_tuned_and_served(tuner, launches, capture)
 @pytest.mark.xdist_group("gpu")
 def test_on_a_gpu_torch_compile_is_tuned_and_served(tuner):
     kernels = tuner.kernels(tuner.script("compiled"), "--budget", 4)
-    assert "scaled" in [each["name"] for each in kernels]
+    assert "scaled" in [kernel["name"] for kernel in kernels]
     assert len(kernels) >= 3
-    assert all(each["best"]["measured"] and each["best"]["time_us"] for each in kernels)
-    assert any("XBLOCK" in each["space"] for each in kernels)
+    assert all(kernel["best"]["measured"] and kernel["best"]["time_us"] for kernel in kernels)
+    assert any("XBLOCK" in kernel["space"] for kernel in kernels)
     done = tuner(tuner.script("compiled"), verb="exec")
     assert done.returncode == 0, done.stderr
 
@@ -185,11 +186,11 @@ def test_a_host_function_is_tuned_whole_and_its_winner_is_served(tuner, launches
     assert (host["name"], host["calls"]) == ("total", 2)
     assert host["space"] == {"BLOCK": [32, 100, 4096], "WARPS": [4, 8]}
     assert host["best"]["config"]["BLOCK"] == 4096
-    assert host["baseline"]["time_us"] > sum(each["baseline"]["time_us"] for each in kernels) - 8
+    assert host["baseline"]["time_us"] > sum(kernel["baseline"]["time_us"] for kernel in kernels) - 8
 
     (tuner.folder / "t.csv").write_text("BLOCK,WARPS,time_us\n32,4,9\n4096,8,3")
     tuner.kernels(script, "--kernel", "total", "--replay", "t.csv", "--", 2**14)
-    checked = [replace(each, device_name="NVIDIA H100 80GB HBM3") for each in read_winners(tuner.folder)]
+    checked = [replace(winner, device_name="NVIDIA H100 80GB HBM3") for winner in read_winners(tuner.folder)]
     assert launches(checked, 2**14, script=script)[0][:2] == [
         ("partial_sums", 4, 4096, 8),
         ("partial_sums", 1, 4, 4),

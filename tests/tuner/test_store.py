@@ -10,9 +10,9 @@ import pytest
 from collectors.errors import RunError
 from collectors.launch import Status
 from tuner.results import Trial
-from tuner.store import Context, Store, read_times
+from tuner.store.database import Store, TrialKey, read_times
 
-CONTEXT = Context("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
+CONTEXT = TrialKey("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
 ROOT = Path(__file__).parents[2]
 
 
@@ -51,19 +51,19 @@ def test_other_contexts_are_offered_as_memory_but_replays_and_failures_are_not(s
     for at, change in enumerate(changes):
         store.save(replace(CONTEXT, **change), Trial({"A": at}, Status.OK, 1.0))
         store.save(replace(CONTEXT, **change), Trial({"A": -1}, Status.CRASH))
-    assert [each.config["A"] for each in store.others(CONTEXT)] == [1, 2, 3]
+    assert [other.config["A"] for other in store.others(CONTEXT)] == [1, 2, 3]
 
 
 def test_one_run_does_not_clear_what_another_found_wrong(store):
     for status in (Status.OK, Status.WRONG_RESULT, Status.OK):
         store.save(CONTEXT, Trial({"A": 1}, status))
-    assert [each.status for each in store.load(CONTEXT)] == [Status.WRONG_RESULT]
+    assert [trial.status for trial in store.load(CONTEXT)] == [Status.WRONG_RESULT]
 
 
 def test_processes_that_start_together_share_a_store(tmp_path):
     code = f"""
 import pathlib, sys
-from tuner.store import Context, Status, Store, Trial
+from tuner.store.database import TrialKey, Status, Store, Trial
 sys.stdin.read()
 store = Store(pathlib.Path(sys.argv[1]))
 for at in range(30):
@@ -74,9 +74,9 @@ for at in range(30):
         subprocess.Popen([sys.executable, "-c", code, path, name], cwd=ROOT, stdin=subprocess.PIPE)
         for name in "xyz"
     ]
-    for each in writers:
-        each.stdin.close()
-    assert [each.wait() for each in writers] == [0, 0, 0]
+    for writer in writers:
+        writer.stdin.close()
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert len(Store(path).load(CONTEXT)) == 15 + 3 * 15
 
 
@@ -84,5 +84,5 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     path = tmp_path / "results.sqlite"
     with closing(sqlite3.connect(path)) as database:
         database.executescript((ROOT / "tests/formats/store-1.sql").read_text())
-    assert [each.time_us for each in read_times(path)] == [1.5]
+    assert [time.time_us for time in read_times(path)] == [1.5]
     assert Store(path).load(CONTEXT) == [Trial({"A": 1}, Status.OK, 1.5, 0.1, "", 2.0, resumed=True)]

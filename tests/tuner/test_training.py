@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from collectors.capture import Machine
-from collectors.dataset import read_rows, write_rows
+from collectors.dataset.rows import read_rows, write_rows
 from collectors.errors import RunError
+from collectors.process.worker_pool import Machine
 from hardware_specs import load_gpu
-from surrogate.forecast import Basis
-from surrogate.storage import shipped_model
-from tuner.collecting.calibrate import write_spec
+from surrogate.model.forecast import Basis
+from surrogate.model.storage import shipped_model
+from tuner.commands.collect.calibrate import write_spec
 
 FAMILIES = ("adam", "router", "max_pool", "cross_entropy")
 FIGURES = {"clock_mhz": 1980.0, "dram_efficiency": 0.894, "l2_latency_clocks": 284.71}
@@ -56,7 +56,7 @@ def test_evaluation_never_sees_what_it_scores(tuner, rows):
         tuner.folder / "d.parquet", [*others, *slowed(odd, 10), *slowed(others, 30, gpu="A100", source="x")]
     )
     result = tuner.document("evaluate", "d.parquet", "--no-corpus")
-    families = {each["name"]: each["scores"] for each in result["families"]}
+    families = {family["name"]: family["scores"] for family in result["families"]}
     assert set(families) == set(FAMILIES)
     assert set(families["adam"]) == {"surrogate", "uncompiled", "analytical", "roofline", "forest"}
     assert families["adam"]["surrogate"]["error_pct"] > 80
@@ -74,7 +74,7 @@ def test_a_calibrated_spec_corrects_predictions(tmp_path, rows):
     spec = load_gpu(tmp_path / "m.toml")
     assert (spec.l2_latency_clocks, "l2_latency_clocks" in spec.measured) == (284.7, True)
     cases = [(rows[0].workload, rows[0].options, rows[0].facts)]
-    plain, corrected = (shipped_model().forecast(cases, each)[0] for each in (load_gpu("H100"), spec))
+    plain, corrected = (shipped_model().forecast(cases, gpu)[0] for gpu in (load_gpu("H100"), spec))
     assert corrected.time_us / plain.time_us == pytest.approx(1.5, rel=0.1)
     assert corrected.basis == Basis.GPU
     (tmp_path / "wide.toml").write_text('extends = "m.toml"\nsm_count = 200')

@@ -10,17 +10,16 @@ from typing import Annotated
 import typer
 
 from collectors.errors import RunError
-from collectors.files.whole_file import check_writable
-from perfmodel.records import to_json
-from surrogate.llm.settings import Settings
+from collectors.io.atomic_write import check_writable
+from surrogate.llm.settings import LlmSettings
 from tuner.cli.llm_options import with_llm_options
 from tuner.cli.options import (
     Arguments,
     Devices,
     Json,
-    Kernel,
+    KernelName,
     Ray,
-    Values,
+    SpaceValues,
     finish,
     open_console,
     parse_devices,
@@ -45,8 +44,8 @@ def collect(
         Path | None, typer.Argument(help="It is executed. Default: the built-in corpus.")
     ] = None,
     arguments: Arguments = None,
-    kernel: Kernel = None,
-    space: Values = None,
+    kernel: KernelName = None,
+    space: SpaceValues = None,
     family: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this part of the corpus.")
     ] = None,
@@ -63,12 +62,12 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Sweep a script, or the built-in corpus, into a dataset."""
-    from tuner.collecting import collect as collecting
-    from tuner.collecting.on_cluster import collect_on_cluster
-    from tuner.collecting.request import Request
-    from tuner.search.overrides import parse_overrides
+    from tuner.commands.collect import collect as collecting
+    from tuner.commands.collect.on_cluster import collect_on_cluster
+    from tuner.commands.collect.request import CollectRequest
+    from tuner.space.overrides import parse_overrides
 
-    request = Request(
+    request = CollectRequest(
         out=out,
         script=script,
         arguments=tuple(arguments or ()),
@@ -88,7 +87,7 @@ def collect(
         raise RunError("interrupted. What was measured is saved; the same command resumes.") from None
     rest = "" if result.complete else " The same command adds more."
     open_console(as_json).print(f"Added {result.rows:,} rows to the {result.earlier_rows:,} in {out}.{rest}")
-    finish(to_json(result) if as_json else None, bool(result.rows or result.earlier_rows))
+    finish(result if as_json else None, bool(result.rows or result.earlier_rows))
 
 
 def import_files(
@@ -98,13 +97,15 @@ def import_files(
     as_json: Json = False,
 ) -> None:
     """Add other tools' measurements to a dataset."""
-    from tuner.collecting import datasets
+    from tuner.commands.collect import datasets
 
     imported = datasets.import_files(files, out, gpu, tell)
-    for each in imported:
-        usable = f"{each.with_model_inputs:,} of which a model can read"
-        open_console(as_json).print(f"{each.file}: {each.rows:,} rows from the {each.gpu}, {usable}.")
-    finish({"dataset": str(out), "files": to_json(imported)} if as_json else None, True)
+    for summary in imported:
+        usable = f"{summary.with_model_inputs:,} of which a model can read"
+        open_console(as_json).print(
+            f"{summary.file}: {summary.rows:,} rows from the {summary.gpu}, {usable}."
+        )
+    finish({"dataset": str(out), "files": imported} if as_json else None, True)
 
 
 def train(
@@ -121,8 +122,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Build a model from datasets. The same rows give the same file."""
-    from surrogate import storage, training
-    from tuner.collecting.datasets import load_samples
+    from surrogate.model import storage
+    from surrogate.training.train import train as train_model
+    from tuner.commands.collect.datasets import load_samples
 
     if llm:
         from tuner.cli import language_model
@@ -130,9 +132,9 @@ def train(
         samples = partial(load_samples, datasets or (), corpus, specs or ())
         return language_model.train(llm, samples, (supervised, reinforced, questions), out, as_json)
     check_writable(out, "--out")
-    model = training.train(load_samples(datasets or (), corpus, specs or ()), tell)
+    model = train_model(load_samples(datasets or (), corpus, specs or ()), tell)
     storage.save_model(model, out)
-    gpus = [each.name for each in model.reach.measured]
+    gpus = [measured_gpu.name for measured_gpu in model.reach.measured]
     open_console(as_json).print(f"Wrote {out}, from measurements on: {', '.join(gpus)}.")
     finish({"model": str(out), "gpus": gpus} if as_json else None, True)
 
@@ -145,23 +147,23 @@ def evaluate(
     folds: Annotated[
         int | None, typer.Option(min=2, help="Leave kernel families out in so many groups, which is quicker.")
     ] = None,
-    llm: Settings | None = None,
+    llm: LlmSettings | None = None,
     questions: Questions = 240,
     as_json: Json = False,
 ) -> None:
     """Score the surrogate, or a language model, on kernel families and GPUs left out of its fit."""
-    from surrogate import evaluation
+    from surrogate.evaluation import cross_validation
     from tuner.cli.display_models import show_evaluation
-    from tuner.collecting.datasets import load_samples
+    from tuner.commands.collect.datasets import load_samples
 
     samples = partial(load_samples, datasets or (), corpus, specs or ())
     if llm:
         from tuner.cli import language_model
 
         return language_model.evaluate(llm, samples, questions, as_json)
-    result = evaluation.evaluate(samples(), folds or 0, tell)
+    result = cross_validation.evaluate(samples(), folds or 0, tell)
     show_evaluation(result, open_console(as_json))
-    finish(to_json(result) if as_json else None, True)
+    finish(result if as_json else None, True)
 
 
 def calibrate(
@@ -172,7 +174,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Measure this machine's GPU, and write a spec file that others can predict with."""
-    from tuner.collecting import calibrate as calibrating
+    from tuner.commands.collect import calibrate as calibrating
 
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     result = calibrating.calibrate(out, time_limit, tell)
@@ -181,7 +183,7 @@ def calibrate(
         f"Wrote {out}, which extends the {result.extends}. "
         f"On {result.rows:,} timings, its correction takes the error from {before:.1f}% to {after:.1f}%."
     )
-    finish(to_json(result) if as_json else None, True)
+    finish(result if as_json else None, True)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from collectors.launch import Status
 from collectors.winner import Winner
-from surrogate.forecast import Basis
+from surrogate.model.forecast import Basis
 from tuner.formatting import format_config, format_cost, format_time, triton_config
 from tuner.results import Choice, Cover, KernelResult, RunResult
 
@@ -34,13 +34,13 @@ def show_table(console: Console, title: str, table: Table, notes: Sequence[str])
 
 
 def show_winners(winners: Sequence[Winner], console: Console) -> None:
-    for each in winners:
-        speedup = f", {each.baseline_us / each.time_us:.2f}x the baseline" if each.baseline_us else ""
-        how = "measured" if each.device_name else "replayed, and never served"
-        console.print(f"{each.kernel}({each.signature})", style="bold")
-        where = f"{each.gpu}, Triton {each.triton_version}, {each.timing}"
-        console.print(f"  {where}: {format_time(each.time_us)}{speedup} ({how})")
-        console.print(f"  {format_config(each.config)}")
+    for winner in winners:
+        speedup = f", {winner.baseline_us / winner.time_us:.2f}x the baseline" if winner.baseline_us else ""
+        how = "measured" if winner.device_name else "replayed, and never served"
+        console.print(f"{winner.kernel}({winner.signature})", style="bold")
+        where = f"{winner.gpu}, Triton {winner.triton_version}, {winner.timing}"
+        console.print(f"  {where}: {format_time(winner.time_us)}{speedup} ({how})")
+        console.print(f"  {format_config(winner.config)}")
     if not winners:
         console.print("No winner is stored.")
 

@@ -8,10 +8,17 @@ from rich.console import Console
 from collectors.launch import Status
 from hardware_specs import GpuSpec
 from tuner.cli.display import BASES, plain_table, show_table
-from tuner.cli.display_sizing import show_operators
+from tuner.cli.display_inference import show_operators
+from tuner.commands.predict.answers import (
+    Answer,
+    Explanation,
+    KernelPrediction,
+    Prediction,
+    Ranking,
+    ScriptAnswer,
+)
+from tuner.commands.rank.results import ImplementationRanking
 from tuner.formatting import format_config, format_time
-from tuner.predicting.answers import Answer, Explanation, KernelPrediction, Prediction, Ranking, ScriptAnswer
-from tuner.ranking.standings import Standings
 
 BAR_WIDTH = 30
 
@@ -26,15 +33,23 @@ def _basis(prediction: Prediction) -> str:
     return BASES[prediction.basis] if prediction.basis else ""
 
 
-def show_standings(standings: Standings, console: Console) -> None:
+def show_standings(standings: ImplementationRanking, console: Console) -> None:
     table = plain_table("implementation", "time", "")
-    for each in (*standings.implementations, *filter(None, [standings.reference])):
-        how = "measured and checked" if each.checked else "measured"
-        if each.time_us and not each.measured:
-            how = f"predicted ({each.low_us:.1f} to {each.high_us:.1f})"
-        outcome = f"{format_time(each.time_us)} {how}" if each.time_us else each.status
-        name = f"{each.script} (the reference)" if each is standings.reference else each.script
-        table.add_row(name, outcome, "; ".join(filter(None, [each.detail, *each.flags])))
+    for implementation in (*standings.implementations, *filter(None, [standings.reference])):
+        how = "measured and checked" if implementation.checked else "measured"
+        if implementation.time_us and not implementation.measured:
+            how = f"predicted ({implementation.low_us:.1f} to {implementation.high_us:.1f})"
+        outcome = (
+            f"{format_time(implementation.time_us)} {how}"
+            if implementation.time_us
+            else implementation.status
+        )
+        name = (
+            f"{implementation.script} (the reference)"
+            if implementation is standings.reference
+            else implementation.script
+        )
+        table.add_row(name, outcome, "; ".join(filter(None, [implementation.detail, *implementation.flags])))
     shares = (f"fast_{p} = {share:.2f}" for p, share in (standings.fast_p or {}).items())
     show_table(console, f"On the {standings.gpu}", table, [*shares, *map(str, filter(None, [standings.llm]))])
 
@@ -43,7 +58,7 @@ def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
     """One table for each launch, with the GPUs side by side."""
     rows: dict[tuple[str, int], list[tuple[str, KernelPrediction]]] = {}
     for answer in answers:
-        titles = [f"{each.name}({each.signature})" for each in answer.kernels]
+        titles = [f"{prediction.name}({prediction.signature})" for prediction in answer.kernels]
         for at, (title, kernel) in enumerate(zip(titles, answer.kernels, strict=True)):
             rows.setdefault((title, titles[:at].count(title)), []).append((answer.gpu, kernel))
     for (title, _), entries in rows.items():
@@ -67,10 +82,12 @@ def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
 def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
     for kernel in answer.kernels:
         table = plain_table("", f"predicted for the {answer.gpu}", "bound", "resources", "configuration")
-        for place, each in enumerate(kernel.candidates[:top], 1):
-            source = "compiled" if each.compiled else "forecast"
-            table.add_row(str(place), _time(each), each.bound, source, format_config(each.config))
-        failing = sum(each.status != Status.OK for each in kernel.candidates)
+        for place, prediction in enumerate(kernel.candidates[:top], 1):
+            source = "compiled" if prediction.compiled else "forecast"
+            table.add_row(
+                str(place), _time(prediction), prediction.bound, source, format_config(prediction.config)
+            )
+        failing = sum(prediction.status != Status.OK for prediction in kernel.candidates)
         basis = f" Basis: {_basis(kernel.candidates[0])}." if kernel.candidates[0].basis else ""
         count = f"{len(kernel.candidates)} candidates, of which {failing} are not expected to work."
         show_table(console, f"{kernel.name}({kernel.signature})", table, [count + basis, *kernel.notes])
@@ -106,20 +123,21 @@ def show_explanation(answer: Answer[Explanation], console: Console) -> None:
             table = plain_table("", "model", "measured")
             for name, count in kernel.counters.items():
                 table.add_row(
-                    name, *(f"{each:,.{0 if each >= 100 else 1}f}" for each in (kernel.demand[name], count))
+                    name,
+                    *(f"{amount:,.{0 if amount >= 100 else 1}f}" for amount in (kernel.demand[name], count)),
                 )
             show_table(console, "Nsight Compute", table, [])
 
 
 def show_check(answers: Sequence[Answer[Ranking]], console: Console) -> None:
     for answer in answers:
-        listed = [(kernel, each) for kernel in answer.kernels for each in kernel.candidates]
-        failing = [(kernel, each) for kernel, each in listed if each.status != Status.OK]
+        listed = [(kernel, prediction) for kernel in answer.kernels for prediction in kernel.candidates]
+        failing = [(kernel, prediction) for kernel, prediction in listed if prediction.status != Status.OK]
         console.print(
             f"{answer.gpu}: {len(listed) - len(failing)} of {len(listed)} configurations compile and fit."
         )
-        for kernel, each in failing:
-            console.print(f"  {kernel.name} {format_config(each.config)}: {_time(each)}", style="red")
+        for kernel, failure in failing:
+            console.print(f"  {kernel.name} {format_config(failure.config)}: {_time(failure)}", style="red")
 
 
 def show_gpus(gpus: Sequence[GpuSpec], console: Console) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from surrogate.evaluation import Evaluation, Group
-from surrogate.llm.evaluation import COVERAGES_PCT, Report
-from surrogate.scores import Score
+from surrogate.evaluation.cross_validation import Evaluation, Group
+from surrogate.evaluation.scores import Score
+from surrogate.llm.evaluation import COVERAGES_PCT, ForecasterReport
 from tuner.cli.display import plain_table, show_table
 
 
@@ -42,12 +42,16 @@ def show_evaluation(evaluation: Evaluation, console: Console) -> None:
         )
 
 
-def show_report(report: Report, console: Console) -> None:
+def show_report(report: ForecasterReport, console: Console) -> None:
     table = plain_table("forecaster", "right", "near", "miscalibrated", "Brier", "risk")
-    for name, each in report.forecasters.items():
-        shares = (each.accuracy_pct, each.within_one_pct, each.calibration_error_pct)
-        risks = " ".join(f"{pct:2.0f}" for pct in each.risk_pct.values())
-        table.add_row(name, *(f"{pct:.1f}%" for pct in shares), f"{each.brier:.3f}", risks)
+    for name, forecaster_scores in report.forecasters.items():
+        shares = (
+            forecaster_scores.accuracy_pct,
+            forecaster_scores.within_one_pct,
+            forecaster_scores.calibration_error_pct,
+        )
+        risks = " ".join(f"{pct:2.0f}" for pct in forecaster_scores.risk_pct.values())
+        table.add_row(name, *(f"{pct:.1f}%" for pct in shares), f"{forecaster_scores.brier:.3f}", risks)
     key = f"Near is within a bin. Risk is the percentage wrong among the surest {COVERAGES_PCT} percent."
     show_table(
         console, f"{report.questions} questions on {len(report.families)} families left out", table, [key]

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from collectors.errors import InputError
-from collectors.files.whole_file import check_folder
-from perfmodel.records import to_json
+from collectors.io.atomic_write import check_folder
 from surrogate.llm.client import Client
 from surrogate.llm.evaluation import report
 from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.outcomes import LETTERS
-from surrogate.llm.questions import Exam
-from surrogate.llm.settings import Settings
-from surrogate.samples import Sample
+from surrogate.llm.questions import QuestionSet
+from surrogate.llm.settings import LlmSettings
+from surrogate.training.samples import Sample
 from tuner.cli.display_models import show_report
 from tuner.cli.options import finish, open_console, tell
 
@@ -29,24 +28,26 @@ def train(name: str, samples: Samples, counts: tuple[int, int, int], out: Path, 
         from surrogate.llm import training
     except ImportError as error:
         raise InputError(f"{error.name} is not installed. Run: pip install 'tuner[llm-training]'") from None
-    student = training.Student(name)
-    result = training.train(student, Exam(samples()), training.Plan(*counts), out, tell)
+    student = training.TrainableModel(name)
+    result = training.train(student, QuestionSet(samples()), training.TrainingPlan(*counts), out, tell)
     show_report(result, open_console(as_json))
-    finish(as_json and {"model": str(out), **to_json(result)}, True)
+    finish(as_json and {"model": str(out), **vars(result)}, True)
 
 
-def evaluate(settings: Settings, samples: Samples, count: int, as_json: bool) -> None:
+def evaluate(settings: LlmSettings, samples: Samples, count: int, as_json: bool) -> None:
     """A question that gets no usable answer counts as an even guess."""
     client = Client(settings, tell)
-    exam, forecaster = Exam(samples()), Forecaster(client)
+    exam, forecaster = QuestionSet(samples()), Forecaster(client)
     questions = exam.questions(count, left_out=True)
     tell(f"Asking {len(questions)} questions.")
-    replies = [forecaster.ask(each.prompt) for each in questions]
-    answers = [forecaster.read(each.result()) for each in replies]
-    guess, answered = np.full(len(LETTERS), 1 / len(LETTERS)), sum(each is not None for each in answers)
+    replies = [forecaster.ask(question.prompt) for question in questions]
+    answers = [forecaster.read(reply.result()) for reply in replies]
+    guess, answered = np.full(len(LETTERS), 1 / len(LETTERS)), sum(answer is not None for answer in answers)
     result = report(
-        exam, questions, {settings.model: np.array([guess if each is None else each for each in answers])}
+        exam,
+        questions,
+        {settings.model: np.array([guess if answer is None else answer for answer in answers])},
     )
     show_report(result, console := open_console(as_json))
     console.print(f"It answered {answered} of them; the others count as even guesses. {client.spend}")
-    finish(as_json and {**to_json(result), "answered": answered, "llm": to_json(client.spend)}, answered > 0)
+    finish(as_json and {**vars(result), "answered": answered, "llm": client.spend}, answered > 0)

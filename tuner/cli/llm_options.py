@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from collectors.errors import InputError
-from surrogate.llm.settings import Settings
+from surrogate.llm.settings import LlmSettings
 
 Command = Callable[..., None]
 
@@ -32,17 +32,17 @@ def _settings(
     surrogate: Annotated[
         Surrogate | None, typer.Option(help="Whose forecasts count. With --llm: both.")
     ] = None,
-    llm_calls: Annotated[int, typer.Option(min=1, help="The most calls to it.")] = Settings.most_calls,
+    llm_calls: Annotated[int, typer.Option(min=1, help="The most calls to it.")] = LlmSettings.max_calls,
     llm_tokens: Annotated[
         int, typer.Option(min=1, help="The most tokens, sent and received.")
-    ] = Settings.most_tokens,
+    ] = LlmSettings.max_tokens,
     llm_usd: Annotated[
         float, typer.Option(min=0, help="The most to spend, at litellm's prices.")
-    ] = Settings.most_usd,
+    ] = LlmSettings.max_usd,
     llm_timeout: Annotated[
         float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="For each try of a call.")
-    ] = Settings.timeout_s,
-) -> Settings | None:
+    ] = LlmSettings.timeout_s,
+) -> LlmSettings | None:
     if not llm:
         if llm_base or surrogate in (Surrogate.LLM, Surrogate.BOTH):
             raise InputError("--llm-base and --surrogate need a language model. Name one with --llm.")
@@ -51,13 +51,17 @@ def _settings(
         raise InputError("--llm-base is not a URL. Write it as http://127.0.0.1:8000/v1.")
     if math.isnan(llm_usd + llm_timeout):
         raise InputError("--llm-usd and --llm-timeout must be numbers.")
-    return Settings(llm, llm_base, llm_calls, llm_tokens, llm_usd, llm_timeout, surrogate or Surrogate.BOTH)
+    return LlmSettings(
+        llm, llm_base, llm_calls, llm_tokens, llm_usd, llm_timeout, surrogate or Surrogate.BOTH
+    )
 
 
 def with_llm_options(without: str = "") -> Callable[[Command], Command]:
-    """On the command line, the options above stand in for a command's `llm`, which gets their `Settings`."""
+    """Replace a command's `llm` parameter with the options above, and pass it their `LlmSettings`."""
     options = {
-        name: each for name, each in inspect.signature(_settings).parameters.items() if name != without
+        name: parameter
+        for name, parameter in inspect.signature(_settings).parameters.items()
+        if name != without
     }
 
     def decorate(command: Command) -> Command:
@@ -67,8 +71,8 @@ def with_llm_options(without: str = "") -> Callable[[Command], Command]:
             command(llm=settings, **given)
 
         own = inspect.signature(command).parameters.values()
-        shown = [each for one in own for each in (options.values() if one.name == "llm" else [one])]
-        gathering.__annotations__ = {each.name: each.annotation for each in shown}
+        shown = [parameter for one in own for parameter in (options.values() if one.name == "llm" else [one])]
+        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
         gathering.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
         return gathering
 

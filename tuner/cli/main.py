@@ -9,8 +9,7 @@ import typer
 
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
-from perfmodel.records import to_json
-from tuner.cli import data, deploying, predicting, sizing, tuning
+from tuner.cli import data, inference, predict, run, winners
 from tuner.cli.options import Json, finish, open_console
 
 app = typer.Typer(
@@ -24,7 +23,7 @@ app = typer.Typer(
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from tuner.doctor import own_version
+        from tuner.commands.doctor import own_version
 
         print(own_version())
         raise typer.Exit
@@ -42,17 +41,17 @@ def _options(
 def doctor(as_json: Json = False) -> None:
     """Report versions, the GPU, and what is missing."""
     from tuner.cli.display import plain_table
-    from tuner.doctor import examine
+    from tuner.commands.doctor import examine
 
     findings, table = examine(), plain_table("", "", "")
-    for each in findings:
-        table.add_row(each.name, each.found or "missing", each.cure)
+    for finding in findings:
+        table.add_row(finding.name, finding.found or "missing", finding.cure)
     open_console(as_json).print(table, soft_wrap=False)
-    finish(as_json and {"findings": to_json(findings)}, all(each.found for each in findings if each.required))
+    finish(as_json and {"findings": findings}, all(finding.found for finding in findings if finding.required))
 
 
-_COMMANDS = predicting.COMMANDS | sizing.COMMANDS | deploying.COMMANDS | data.COMMANDS
-for _name, _command in {"run": tuning.run, **_COMMANDS, "doctor": doctor}.items():
+_COMMANDS = predict.COMMANDS | inference.COMMANDS | winners.COMMANDS | data.COMMANDS
+for _name, _command in {"run": run.run, **_COMMANDS, "doctor": doctor}.items():
     app.command(_name)(_command)
 
 

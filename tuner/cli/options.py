@@ -1,6 +1,5 @@
 """What the commands share: their common options, and how they print and end."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,22 +8,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from collectors.errors import InputError
-from collectors.files.whole_file import write_whole
+from collectors.io.atomic_write import write_atomically
+from collectors.io.json_text import to_json
 from hardware_specs import GpuSpec
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-Script = Annotated[
+ScriptPath = Annotated[
     Path, typer.Argument(help="A script that launches Triton kernels, or -m MODULE. It is executed.")
 ]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
-Kernel = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
+KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
 GPU_HELP = "A short name, a driver's name or a spec file."
 Gpu = Annotated[str, typer.Option(help=GPU_HELP)]
 Gpus = Annotated[list[str], typer.Option(metavar="A,B", help=f"{GPU_HELP} May be several.")]
 Changes = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")]
-Values = Annotated[
+SpaceValues = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values, or A..B:STEP.")
 ]
 Devices = Annotated[str | None, typer.Option(metavar="0,1", help="Measure on these GPUs of this machine.")]
@@ -44,7 +44,7 @@ def parse_devices(text: str | None) -> tuple[int, ...]:
 
 
 def named_gpu(name: str) -> GpuSpec:
-    from collectors.files.specs import read_gpu
+    from collectors.io.specs import read_gpu
 
     return read_gpu(name)
 
@@ -52,7 +52,9 @@ def named_gpu(name: str) -> GpuSpec:
 def split_gpus(options: Sequence[str]) -> list[str]:
     """Refuses an unknown name before any work is done."""
     names = [
-        name.strip() for each in options for name in ([each] if os.path.isfile(each) else each.split(","))
+        name.strip()
+        for option in options
+        for name in ([option] if os.path.isfile(option) else option.split(","))
     ]
     for name in names:
         named_gpu(name)
@@ -67,7 +69,7 @@ def open_console(as_json: bool) -> "Console":
 
 def finish(document: Any, succeeded: bool) -> None:
     if document:
-        print(json.dumps(document))
+        print(to_json(document))
     if not succeeded:
         raise typer.Exit(1)
 
@@ -77,4 +79,4 @@ def tell(line: str) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_whole(path, text.encode())
+    write_atomically(path, text.encode())

@@ -9,9 +9,9 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
 from collectors.launch import Launch
+from tuner.commands.run.context import Observer
 from tuner.formatting import format_config, format_cost
 from tuner.results import Decision, Trial
-from tuner.tuning.setting import Observer
 
 
 class Progress(Observer):
@@ -55,8 +55,8 @@ class Progress(Observer):
 
     def trial(self, trial: Trial) -> None:
         self._trials[format_config(trial.config)] = trial
-        spent = sum(each.status.ran for each in self._trials.values())
-        best = min(self._trials.values(), key=lambda each: each.cost or math.inf)
+        spent = sum(trial.status.ran for trial in self._trials.values())
+        best = min(self._trials.values(), key=lambda trial: trial.cost or math.inf)
         self._bars.update(
             self._task, completed=spent, description=f"{spent} measured, best {format_cost(best)}"
         )
@@ -65,8 +65,8 @@ class Progress(Observer):
             self._console.print(f"  {spent:3}/{self._budget} {outcome:>16}  {format_config(trial.config)}")
 
     def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None:
-        for each in decisions if self._keep_decisions else ():
-            line = {"kernel": launch.kernel, "signature": launch.signature, **vars(each)}
+        for decision in decisions if self._keep_decisions else ():
+            line = {"kernel": launch.kernel, "signature": launch.signature, **vars(decision)}
             self.decisions.append(f"{json.dumps(line)}\n")
 
     def close(self) -> None:

@@ -18,11 +18,11 @@ _PIPELINES_SHOWN = 7
 
 def charts_of(kernel: KernelResult) -> dict[str, str]:
     """A data URL for each caption."""
-    timed = [each for each in kernel.trials if each.time_us]
+    timed = [trial for trial in kernel.trials if trial.time_us]
     load = kernel.load and kernel.best and kernel.best.time_us and kernel.load
     wanted = {
         "The search": timed and _progress,
-        "Forecast against measurement, with 90% intervals": any(each.forecast_low_us for each in timed)
+        "Forecast against measurement, with 90% intervals": any(trial.forecast_low_us for trial in timed)
         and _forecasts,
         "Predicted load of the best configuration": load and _pipelines,
         "Roofline, with the model's counts": load and load.flops and load.distinct_bytes and _roofline,
@@ -39,12 +39,12 @@ def _image(draw: Callable[[Any, KernelResult], None], kernel: KernelResult) -> s
 
 
 def _progress(axes: Any, kernel: KernelResult) -> None:
-    ran = [each for each in kernel.trials if each.status.ran]
-    costs, steps = np.array([each.cost or np.nan for each in ran]), np.arange(1, len(ran) + 1)
+    ran = [trial for trial in kernel.trials if trial.status.ran]
+    costs, steps = np.array([trial.cost or np.nan for trial in ran]), np.arange(1, len(ran) + 1)
     axes.plot(steps, costs, "o", color=_FAINT, markersize=4, label="measured")
     axes.step(steps, np.fmin.accumulate(costs), where="post", color=_ACCENT, label="best so far")
     axes.set(
-        xlabel="measurement", ylabel="energy (uJ)" if any(each.energy_uj for each in ran) else "time (us)"
+        xlabel="measurement", ylabel="energy (uJ)" if any(trial.energy_uj for trial in ran) else "time (us)"
     )
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
@@ -52,8 +52,8 @@ def _progress(axes: Any, kernel: KernelResult) -> None:
 
 def _forecasts(axes: Any, kernel: KernelResult) -> None:
     rows = [
-        (each.time_us, each.forecast_us, each.forecast_low_us, each.forecast_high_us)
-        for each in kernel.trials
+        (trial.time_us, trial.forecast_us, trial.forecast_low_us, trial.forecast_high_us)
+        for trial in kernel.trials
     ]
     measured, forecast, low, high = np.array([row for row in rows if all(row)]).T
     reaches = np.abs([forecast - low, high - forecast])
@@ -67,7 +67,7 @@ def _forecasts(axes: Any, kernel: KernelResult) -> None:
 
 def _pipelines(axes: Any, kernel: KernelResult) -> None:
     assert kernel.load
-    busiest = sorted(kernel.load.limits_us.items(), key=lambda each: each[1])[-_PIPELINES_SHOWN:]
+    busiest = sorted(kernel.load.limits_us.items(), key=lambda pair: pair[1])[-_PIPELINES_SHOWN:]
     axes.barh(*zip(*busiest, strict=True), color=[_FAINT] * (len(busiest) - 1) + [_ACCENT])
     axes.set(xlabel="what each would take alone (us)")
 

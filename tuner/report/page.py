@@ -8,7 +8,7 @@ from tuner.formatting import format_config, format_cost, triton_config
 from tuner.report.charts import charts_of
 from tuner.results import RunResult
 
-MOST_CHARTED = 40
+MAX_CHARTED = 40
 """Launches beyond these, the shortest in all, get their tables alone."""
 
 
@@ -17,7 +17,7 @@ def render(result: RunResult) -> str:
         kernel = result.kernels[at]
         return kernel.calls * (kernel.best.time_us or 0.0) if kernel.best else 0.0
 
-    charted = sorted(range(len(result.kernels)), key=total_us, reverse=True)[:MOST_CHARTED]
+    charted = sorted(range(len(result.kernels)), key=total_us, reverse=True)[:MAX_CHARTED]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"config": format_config, "cost": format_cost, "triton": triton_config}
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))

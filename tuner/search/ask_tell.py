@@ -10,20 +10,22 @@ import numpy as np
 from collectors.errors import InputError
 from collectors.launch import Config, ConfigKey, Setting, config_key
 from surrogate.arrays import Floats
-from surrogate.online import Belief, Points, Prior, Recollection
-from tuner.search.constraints import Constraint, parse_constraint
+from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Points, Prior
 from tuner.search.proposers import search_forecast
-from tuner.search.space import MOST_VALUES, Space, combinations
+from tuner.space.constraints import Constraint, parse_constraint
+from tuner.space.space import MAX_VALUES, Space, combinations
 
-MOST_LISTED = 12_000
+MAX_LISTED = 12_000
 SAMPLED = 2000
 OPTUNA_PROPOSALS = 160
 LEADERS = 3
 RANDOM_STARTS = 4
-FEWEST_TO_STOP = 20
+MIN_TO_STOP = 20
 MODELLED_DEVIATION, UNMODELLED_DEVIATION = 0.25, 0.6
 """In log cost: how far off a user's cost model is taken to be, and how far apart costs lie without one."""
-UNMODELLED = Prior(grain=0.0, joint=1.0, single=0.4, own=0.2, slow_noise=0.1, doublings=3.2, memory_doubt=0.4)
+UNMODELLED = Prior(
+    nugget=0.0, joint=1.0, single=0.4, own=0.2, slow_noise=0.1, doublings=3.2, memory_doubt=0.4
+)
 
 Result = tuple[Mapping[str, Setting], float | None]
 
@@ -60,13 +62,13 @@ class Tuning:
         self._columns: list[Floats] = []
         self._told: dict[int, float | None] = {}
         self._pending: set[int] = set()
-        searches = [usable for each in history if len(usable := self._usable(each)) > 1]
-        self._recollections = list(map(self._recollect, searches))
+        searches = [usable for results in history if len(usable := self._usable(results)) > 1]
+        self._past_searches = list(map(self._recollect, searches))
         for search in searches:
             self._admit(
                 [
                     config
-                    for config, _ in sorted(search, key=lambda each: self._sign * each[1])[: SAMPLED // 10]
+                    for config, _ in sorted(search, key=lambda pair: self._sign * pair[1])[: SAMPLED // 10]
                 ]
             )
         self._start()
@@ -79,7 +81,7 @@ class Tuning:
     @property
     def gain_left(self) -> float:
         """The share of the best value that trying every other candidate is predicted to gain."""
-        return self._gain_left(self._belief())
+        return self._gain_left(self._posterior())
 
     def ask(self) -> dict[str, Setting] | None:
         """Asking again before telling gives another, so several can be measured at once."""
@@ -87,12 +89,12 @@ class Tuning:
         self._admit([near for leader in leaders for near in self._space.neighbours(leader)])
         if not self._open():
             self._admit(self._space.some(self._space.values, SAMPLED, f"{self._seed} {len(self._configs)}"))
-        belief, rows = self._belief(), self._open()
-        if not rows or (len(self._ranked()) >= FEWEST_TO_STOP and self._gain_left(belief) < self._least_gain):
+        posterior, rows = self._posterior(), self._open()
+        if not rows or (len(self._ranked()) >= MIN_TO_STOP and self._gain_left(posterior) < self._least_gain):
             return None
         ties = np.random.default_rng([self._seed % 2**32, len(self._told)]).random(len(rows))
-        blind = not (self._cost_model or self._recollections) and len(self._told) < RANDOM_STARTS
-        row = rows[int(np.argmax(ties if blind else np.log(belief.gains[rows]) + 1e-6 * ties))]
+        blind = not (self._cost_model or self._past_searches) and len(self._told) < RANDOM_STARTS
+        row = rows[int(np.argmax(ties if blind else np.log(posterior.gains[rows]) + 1e-6 * ties))]
         self._pending.add(row)
         return dict(self._configs[row])
 
@@ -111,36 +113,36 @@ class Tuning:
 
     def _ranked(self) -> list[tuple[int, float]]:
         working = ((row, value) for row, value in self._told.items() if value is not None)
-        return sorted(working, key=lambda each: self._sign * each[1])
+        return sorted(working, key=lambda pair: self._sign * pair[1])
 
     def _open(self) -> list[int]:
         return [
             row for row in range(len(self._configs)) if row not in self._told and row not in self._pending
         ]
 
-    def _gain_left(self, belief: Belief) -> float:
-        return -math.expm1(-belief.gain_left(self._open(), np.ones(len(self._configs))))
+    def _gain_left(self, posterior: GaussianProcess) -> float:
+        return -math.expm1(-posterior.gain_left(self._open(), np.ones(len(self._configs))))
 
     def _start(self) -> None:
         space, seed = self._space, str(self._seed)
-        listed = combinations(space.values) <= 8 * MOST_LISTED
-        self._admit(space.some(space.values, MOST_LISTED if listed else SAMPLED, seed))
+        listed = combinations(space.values) <= 8 * MAX_LISTED
+        self._admit(space.some(space.values, MAX_LISTED if listed else SAMPLED, seed))
         if not self._configs:
             raise InputError("no configuration was found that meets the constraints. Loosen them.")
         if self._cost_model and not listed:
 
             def forecasts(batch: Sequence[Config]) -> list[float]:
-                self._admit([each for each in batch if space.allows(each)])
-                return [self._log_forecast(each) if space.allows(each) else math.inf for each in batch]
+                self._admit([config for config in batch if space.allows(config)])
+                return [self._log_forecast(config) if space.allows(config) else math.inf for config in batch]
 
             first = sorted(self._configs, key=self._log_forecast)[:: len(self._configs) // 40 + 1]
             search_forecast(space.values, first, forecasts, OPTUNA_PROPOSALS, self._seed)
 
     def _admit(self, configs: Sequence[Config]) -> None:
-        new = {key: each for each in configs if (key := config_key(each)) not in self._rows}
+        new = {key: config for config in configs if (key := config_key(config)) not in self._rows}
         if new:
-            coordinates = np.array([self._space.coordinates(each) for each in new.values()])
-            memories = [each.errors(coordinates) for each in self._recollections]
+            coordinates = np.array([self._space.coordinates(config) for config in new.values()])
+            memories = [past.errors(coordinates) for past in self._past_searches]
             self._columns.append(
                 np.column_stack([list(map(self._log_forecast, new.values())), coordinates, *memories])
             )
@@ -175,20 +177,20 @@ class Tuning:
         )
         return [(config, value) for config, value in known if self._space.holds(config)]
 
-    def _recollect(self, results: Sequence[tuple[Config, float]]) -> Recollection:
+    def _recollect(self, results: Sequence[tuple[Config, float]]) -> PastSearch:
         configs, values = zip(*results, strict=True)
         coordinates, forecasts = (
             np.array(list(map(self._space.coordinates, configs))),
             list(map(self._log_forecast, configs)),
         )
-        return Recollection(coordinates, self._log_costs(values), np.array(forecasts), self._prior)
+        return PastSearch(coordinates, self._log_costs(values), np.array(forecasts), self._prior)
 
-    def _belief(self) -> Belief:
+    def _posterior(self) -> GaussianProcess:
         columns, parameters = (
             np.concatenate(self._columns),
-            self._columns[0].shape[1] - len(self._recollections),
+            self._columns[0].shape[1] - len(self._past_searches),
         )
-        deviation = MODELLED_DEVIATION if self._cost_model or self._recollections else UNMODELLED_DEVIATION
+        deviation = MODELLED_DEVIATION if self._cost_model or self._past_searches else UNMODELLED_DEVIATION
         zeros = np.zeros(len(columns))
         points = Points(
             columns[:, 1:parameters],
@@ -199,16 +201,16 @@ class Tuning:
             columns[:, parameters:],
         )
         if not (ranked := self._ranked()):
-            return Belief(points, {}, self._prior)
+            return GaussianProcess(points, {}, self._prior)
         logs = self._log_costs([value for _, value in ranked])
         costs = dict(zip((row for row, _ in ranked), np.exp(logs - logs[0]).tolist(), strict=True))
         costs |= {row: 1.2 * max(costs.values()) for row, value in self._told.items() if value is None}
-        belief = Belief(points, costs, self._prior)
+        posterior = GaussianProcess(points, costs, self._prior)
         if self._pending:
-            return Belief(
-                points, costs | {row: math.exp(belief.mean[row]) for row in self._pending}, self._prior
+            return GaussianProcess(
+                points, costs | {row: math.exp(posterior.mean[row]) for row in self._pending}, self._prior
             )
-        return belief
+        return posterior
 
 
 def _space_of(
@@ -216,18 +218,18 @@ def _space_of(
 ) -> Space:
     values = {}
     for name, given in space.items():
-        listed = [] if isinstance(given, str) else list(itertools.islice(given, MOST_VALUES + 1))
-        if not 0 < len(listed) <= MOST_VALUES:
-            raise InputError(f"{name} must have a list of between 1 and {MOST_VALUES:,} values.")
-        own = dict.fromkeys(_plain(name, each) for each in listed)
-        values[name] = tuple(own if any(isinstance(each, str) for each in own) else sorted(own))
+        listed = [] if isinstance(given, str) else list(itertools.islice(given, MAX_VALUES + 1))
+        if not 0 < len(listed) <= MAX_VALUES:
+            raise InputError(f"{name} must have a list of between 1 and {MAX_VALUES:,} values.")
+        own = dict.fromkeys(_plain(name, value) for value in listed)
+        values[name] = tuple(own if any(isinstance(value, str) for value in own) else sorted(own))
     if not values:
         raise InputError("the space is empty. Give it as {'NAME': [1, 2, 4]}.")
     checks = [
-        parse_constraint(each) if isinstance(each, str) else Constraint(frozenset(values), each)
-        for each in ([constraints] if isinstance(constraints, str) else constraints)
+        parse_constraint(given) if isinstance(given, str) else Constraint(frozenset(values), given)
+        for given in ([constraints] if isinstance(constraints, str) else constraints)
     ]
-    if unknown := sorted({name for each in checks for name in each.names} - values.keys()):
+    if unknown := sorted({name for constraint in checks for name in constraint.names} - values.keys()):
         raise InputError(f"a constraint names {unknown[0]!r}, but the space has: {', '.join(values)}.")
     return Space(values, constraints=tuple(checks))
 

@@ -10,9 +10,9 @@ import numpy as np
 from collectors.launch import ConfigKey, Status, config_key
 from tuner.results import Share
 from tuner.search.loop import Search
-from tuner.search.space import distinct
+from tuner.space.space import distinct
 
-LEAST_HOPE = 0.2
+MIN_HOPE = 0.2
 """The chance of being within the loss at which a configuration is tried on a shape."""
 LEADERS = 4
 HOPEFUL_ROUNDS = 8
@@ -25,14 +25,17 @@ def find_cover(
     searches: Mapping[int, Search], budgets: Mapping[int, int], loss: float, deadline: float
 ) -> list[Share]:
     """Plan on the forecasts, measure what the plan relies on, and plan again. The result is all measured."""
-    leaders = distinct(trial.config for each in searches.values() for trial in each.best()[:LEADERS])
+    leaders = distinct(trial.config for search in searches.values() for trial in search.best()[:LEADERS])
     for search in searches.values():
-        search.pool.offer([each for each in leaders if search.pool.space.holds(each)], "another shape")
+        search.pool.offer([config for config in leaders if search.pool.space.holds(config)], "another shape")
     confirmed: set[tuple[int, ConfigKey]] = set()
     for number in itertools.count():
         hopeful = number < HOPEFUL_ROUNDS and time.monotonic() < deadline
         plan = smallest_cover(
-            {at: _doubts(each, loss, hopeful and each.spent < budgets[at]) for at, each in searches.items()}
+            {
+                at: _doubts(search, loss, hopeful and search.spent < budgets[at])
+                for at, search in searches.items()
+            }
         )
         if not (unsure := sorted(set(plan.items()) - confirmed)):
             break
@@ -70,7 +73,7 @@ def smallest_cover(shapes: Shapes) -> dict[int, ConfigKey]:
 
 
 def _losses(search: Search) -> dict[ConfigKey, float]:
-    costs = {config_key(each.config): each.cost or math.inf for each in search.best()}
+    costs = {config_key(trial.config): trial.cost or math.inf for trial in search.best()}
     return {key: cost / min(costs.values()) - 1 for key, cost in costs.items()}
 
 
@@ -78,11 +81,11 @@ def _doubts(search: Search, loss: float, hopeful: bool) -> dict[ConfigKey, float
     """Among the measured, a smaller loss counts as a slightly smaller doubt."""
     doubts = {key: 0.1 * own / (loss or 1) for key, own in _losses(search).items() if own <= loss}
     if hopeful and doubts:
-        chances = search.outlook().chance_within(math.log1p(loss))
+        chances = search.acquisition().chance_within(math.log1p(loss))
         doubts |= {
-            config_key(each.config): 1 - 0.9 * chance
-            for each, chance in chances.items()
-            if chance >= LEAST_HOPE
+            config_key(candidate.config): 1 - 0.9 * chance
+            for candidate, chance in chances.items()
+            if chance >= MIN_HOPE
         }
     return doubts
 

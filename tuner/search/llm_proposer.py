@@ -12,14 +12,14 @@ from typing import Any
 from collectors.launch import Config, Launch, Setting
 from perfmodel.advice import advise
 from surrogate.llm.client import Client, Reply, json_in
-from surrogate.llm.prompts import MOST_SOURCE_CHARACTERS
+from surrogate.llm.prompts import MAX_SOURCE_CHARACTERS
 from tuner.results import Trial
 from tuner.search.pool import LLM, Candidate, Pool
-from tuner.search.space import OPTIONS, Space
+from tuner.space.space import OPTIONS, Space
 
 PROPOSALS, TOKENS_PER_VALUE, SHOWN_TRIALS = 6, 12, 5
-TRIALS_BETWEEN_ROUNDS, MOST_ROUNDS = 5, 4
-LARGEST_VALUE, MOST_STAGES = 65536, 12
+TRIALS_BETWEEN_ROUNDS, MAX_ROUNDS = 5, 4
+MAX_VALUE, MAX_STAGES = 65536, 12
 SYSTEM = (
     f"You tune Triton kernels. Propose up to {PROPOSALS} untried configurations that may be faster. "
     'Answer only with JSON on one line: {"configs": [{"NAME": VALUE, ...}, ...]}.'
@@ -38,7 +38,7 @@ class LlmProposer:
     def ask(self, leader: Candidate, trials: Sequence[Trial]) -> None:
         """Begin a round, if one is due."""
         due = not self._rounds or len(trials) >= self._asked_at + TRIALS_BETWEEN_ROUNDS
-        if due and not self.pending and self._rounds < MOST_ROUNDS:
+        if due and not self.pending and self._rounds < MAX_ROUNDS:
             self._rounds, self._asked_at = self._rounds + 1, len(trials)
             prompt, tokens = (
                 _prompt(self._pool, leader, trials),
@@ -53,17 +53,20 @@ class LlmProposer:
         reply, self.pending = self.pending.result(), None
         # Each flat object by itself, so that a reply that was cut short keeps its whole ones.
         given = [
-            each for text in re.findall(r"{[^{}]*}", reply.text if reply else "") if (each := json_in(text))
+            config
+            for text in re.findall(r"{[^{}]*}", reply.text if reply else "")
+            if (config := json_in(text))
         ]
         if reply and not given:
             self._client.warn(
                 "The language model declined to propose, or was malformed. Those replies are ignored."
             )
         checked = (
-            validated(each, leader.config, self._pool.launch, self._pool.space) for each in given[:PROPOSALS]
+            validated(proposal, leader.config, self._pool.launch, self._pool.space)
+            for proposal in given[:PROPOSALS]
         )
         return self._pool.offer(
-            [each for each in checked if each and (self._rows is None or each in self._rows)], LLM
+            [config for config in checked if config and (self._rows is None or config in self._rows)], LLM
         )
 
 
@@ -72,13 +75,13 @@ def validated(given: Any, leader: Config, launch: Launch, space: Space) -> Confi
     if not isinstance(given, dict):
         return None
     if any(
-        name not in space.values and launch.settable.get(name, object()) != each
-        for name, each in given.items()
+        name not in space.values and launch.settable.get(name, object()) != value
+        for name, value in given.items()
     ):
         return None
     config = {name: given.get(name, leader[name]) for name in space.values}
-    sound = all(each == leader[name] or _sound(name, each, space) for name, each in config.items())
-    alike = all(type(each) is type(leader[name]) for name, each in config.items())
+    sound = all(value == leader[name] or _sound(name, value, space) for name, value in config.items())
+    alike = all(type(value) is type(leader[name]) for name, value in config.items())
     return config if alike and sound and space.allows(config) and space.plausible(config) else None
 
 
@@ -89,7 +92,7 @@ def _sound(name: str, value: Setting, space: Space) -> bool:
         return False
     if name == "num_warps":
         return value in (1, 2, 4, 8, 16, 32)
-    return 1 <= value <= (MOST_STAGES if name == "num_stages" else 0 if name in OPTIONS else LARGEST_VALUE)
+    return 1 <= value <= (MAX_STAGES if name == "num_stages" else 0 if name in OPTIONS else MAX_VALUE)
 
 
 def _schema(space: Space) -> dict[str, Any]:
@@ -104,21 +107,23 @@ def _schema(space: Space) -> dict[str, Any]:
 
 def _prompt(pool: Pool, leader: Candidate, trials: Sequence[Trial]) -> str:
     gpu, launch, space = pool.gpu, pool.launch, pool.space
-    best = sorted((each for each in trials if each.time_us), key=lambda each: each.cost or 0)[:SHOWN_TRIALS]
-    failed = [each for each in trials if not each.time_us][-SHOWN_TRIALS:]
+    best = sorted((trial for trial in trials if trial.time_us), key=lambda trial: trial.cost or 0)[
+        :SHOWN_TRIALS
+    ]
+    failed = [trial for trial in trials if not trial.time_us][-SHOWN_TRIALS:]
     lines = [
         f"GPU: {gpu.name}, {gpu.target}, {gpu.sm_count} SMs, {gpu.max_shared_bytes_per_block} shared bytes.",
         f"```python\n{_source(launch)}\n```",
         f"Arguments: {launch.signature}; {launch.scalars}",
         *(
-            f"{name}: {'only' if name in space.overridden else 'usually'} {_range(each)}"
-            for name, each in space.values.items()
+            f"{name}: {'only' if name in space.overridden else 'usually'} {_range(value)}"
+            for name, value in space.values.items()
         ),
         f"Fixed: {', '.join(space.frozen) or 'nothing'}.",
         f"The leader is {json.dumps(leader.config)}.",
         *_explanation(pool, leader),
-        *(f"Measured {each.time_us:.3g} us: {json.dumps(each.config)}" for each in best),
-        *(f"Failed with {each.status}: {json.dumps(each.config)}" for each in failed),
+        *(f"Measured {trial.time_us:.3g} us: {json.dumps(trial.config)}" for trial in best),
+        *(f"Failed with {trial.status}: {json.dumps(trial.config)}" for trial in failed),
     ]
     return "\n".join(lines)
 
@@ -138,6 +143,6 @@ def _explanation(pool: Pool, leader: Candidate) -> list[str]:
 def _source(launch: Launch) -> str:
     path, _, line = launch.source.rpartition(":")
     try:
-        return "".join(inspect.getblock(linecache.getlines(path)[int(line) - 1 :]))[:MOST_SOURCE_CHARACTERS]
+        return "".join(inspect.getblock(linecache.getlines(path)[int(line) - 1 :]))[:MAX_SOURCE_CHARACTERS]
     except (ValueError, SyntaxError, tokenize.TokenError):  # The file has changed.
         return ""

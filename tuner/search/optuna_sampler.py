@@ -38,7 +38,7 @@ class OptunaSampler(BaseSampler):
         self._options: dict[str, Any] = {
             "constraints": list(constraints),
             "cost_model": cost_model,
-            "history": [list(each) for each in history],
+            "history": [list(results) for results in history],
             "seed": seed,
         }
         self._random, self._lock = RandomSampler(seed % 2**32), threading.Lock()
@@ -58,14 +58,14 @@ class OptunaSampler(BaseSampler):
             return {}
         with self._lock:
             if not self._tuning or self._tuning[0] != search_space:
-                space = {name: _values(each) for name, each in search_space.items()}
+                space = {name: _values(base_distribution) for name, base_distribution in search_space.items()}
                 maximize = study.direction == StudyDirection.MAXIMIZE
                 self._tuning = search_space, Tuning(space, maximize=maximize, least_gain=0.0, **self._options)
             tuning = self._tuning[1]
-            for each in study.get_trials(deepcopy=False, states=_FINISHED):
-                if search_space.keys() <= each.params.keys():
-                    config = {name: _setting(each.params[name]) for name in search_space}
-                    tuning.tell(config, each.value if each.state == TrialState.COMPLETE else None)
+            for other in study.get_trials(deepcopy=False, states=_FINISHED):
+                if search_space.keys() <= other.params.keys():
+                    config = {name: _setting(other.params[name]) for name in search_space}
+                    tuning.tell(config, other.value if other.state == TrialState.COMPLETE else None)
             return {name: _choice(search_space[name], value) for name, value in (tuning.ask() or {}).items()}
 
     def sample_independent(
@@ -92,4 +92,4 @@ def _setting(choice: object) -> Setting:
 
 def _choice(distribution: BaseDistribution, value: Setting) -> Any:
     choices = distribution.choices if isinstance(distribution, CategoricalDistribution) else ()
-    return next((each for each in choices if _setting(each) == value), value)
+    return next((choice for choice in choices if _setting(choice) == value), value)

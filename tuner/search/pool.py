@@ -4,17 +4,27 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from collectors.compiler import Compiler
-from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, Step, config_key, options_of
+from collectors.compile.parallel import Compiler
+from collectors.launch import (
+    Analysis,
+    Build,
+    Config,
+    ConfigKey,
+    HostStep,
+    Launch,
+    Status,
+    config_key,
+    options_of,
+)
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
 from perfmodel.estimate import Case
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
-from surrogate.forecast import Forecast
-from surrogate.model import Model
-from surrogate.storage import shipped_model
-from tuner.search.space import Space, tiling_of
+from surrogate.model.forecast import Forecast
+from surrogate.model.kernel_model import Model
+from surrogate.model.storage import shipped_model
+from tuner.space.space import Space, tiling_of
 
 LLM = "llm"
 """The one proposer whose values may lie outside the inferred ranges."""
@@ -25,7 +35,7 @@ class Candidate:
     config: Config
     analysis: Analysis
     proposer: str = "script"
-    suspicion: str | None = None
+    footprint_mismatch: str | None = None
     """How its addresses differ from those of the script's own configuration."""
     pruned: bool = False
     """By the script's `early_config_prune`."""
@@ -40,7 +50,10 @@ class Candidate:
     @property
     def rejection(self) -> Analysis | Build | None:
         """The compiler's refusal, from either tier."""
-        return next((each for each in (self.analysis, self.build) if each and each.status != Status.OK), None)
+        return next(
+            (outcome for outcome in (self.analysis, self.build) if outcome and outcome.status != Status.OK),
+            None,
+        )
 
     @property
     def cost(self) -> float:
@@ -86,7 +99,7 @@ class Pool:
     def add_listed(self, configs: Sequence[Config]) -> None:
         """What the script itself lists is right by definition, whatever memory it touches."""
         for candidate in self.add(configs):
-            candidate.suspicion = None
+            candidate.footprint_mismatch = None
 
     def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
         return self._admit(configs, proposer, self.deadline)
@@ -96,7 +109,7 @@ class Pool:
 
     def compile(self, candidates: Sequence[Candidate], ahead: Sequence[Candidate] = ()) -> None:
         """Replace forecast registers, shared memory and instructions with the compiler's own."""
-        configs, later = ([each.config for each in some] for some in (candidates, ahead))
+        configs, later = ([candidate.config for candidate in some] for some in (candidates, ahead))
         builds = self.compiler.build_until(self.launch, configs, self.deadline, later)
         for candidate in candidates:
             candidate.build = builds.get(config_key(candidate.config))
@@ -108,8 +121,8 @@ class Pool:
         for key, elapsed_s in self.compiler.building(self.launch).items():
             if key in self._candidates:
                 self._candidates[key].compiling_s = elapsed_s
-        ready = [each for config in configs if (each := self._candidates.get(config_key(config)))]
-        self.compile(new := [each for each in ready if not each.build])
+        ready = [candidate for config in configs if (candidate := self._candidates.get(config_key(config)))]
+        self.compile(new := [candidate for candidate in ready if not candidate.build])
         return new
 
     def in_space(self, candidate: Candidate) -> bool:
@@ -142,19 +155,21 @@ class Pool:
         missing = [dict(tiling) for tiling in dict.fromkeys(tilings.values()) if tiling not in self._analyses]
         missing.sort(key=self._doublings_from_own)  # A deadline then cuts off the least likely.
         for tiling, analysis in self.compiler.analyse_until(self.launch, missing, deadline).items():
-            self._analyses[tiling] = analysis, self._suspicion(analysis)
+            self._analyses[tiling] = analysis, self._footprint_mismatch(analysis)
         admitted = []
         for key, config in new.items():
             if tilings[key] in self._analyses:
-                analysis, suspicion = self._analyses[tilings[key]]
+                analysis, footprint_mismatch = self._analyses[tilings[key]]
                 ordered = {name: config[name] for name in self.space.values}
                 admitted.append(
-                    self._candidates.setdefault(key, Candidate(ordered, analysis, proposer, suspicion))
+                    self._candidates.setdefault(
+                        key, Candidate(ordered, analysis, proposer, footprint_mismatch)
+                    )
                 )
         if self.launch.prunes and admitted and proposer not in ("script", "table"):
-            verdicts = self.compiler.pruned(self.launch, [each.config for each in admitted])
-            for each, verdict in zip(admitted, verdicts, strict=True):
-                each.pruned = verdict
+            verdicts = self.compiler.pruned(self.launch, [candidate.config for candidate in admitted])
+            for other, verdict in zip(admitted, verdicts, strict=True):
+                other.pruned = verdict
         self._estimate(admitted)
         return [self._candidates[key] for key in keys if key in self._candidates]
 
@@ -166,29 +181,30 @@ class Pool:
     def _options(self, candidate: Candidate) -> Options:
         return options_of({**self.launch.options, **candidate.analysis.options, **candidate.config})
 
-    def _suspicion(self, analysis: Analysis) -> str | None:
+    def _footprint_mismatch(self, analysis: Analysis) -> str | None:
         if self.base is None or analysis.workload is None or self.launch.choices:
             return None
         return difference(self.base.footprint, analysis.workload.footprint)
 
     def _estimate(self, candidates: Sequence[Candidate]) -> None:
-        known = [each for each in candidates if each.analysis.workload]
+        known = [candidate for candidate in candidates if candidate.analysis.workload]
         cases, energy = list(map(self.case, known)), self.method == "power"
         forecasts = self.model.forecast(cases, self.gpu, "graph" if energy else self.method)
         powers_w = self.model.power_w(cases, self.gpu) if energy and cases else None
-        for at, (each, forecast) in enumerate(zip(known, forecasts, strict=True)):
-            forecast = self._with_further_steps(forecast, each.analysis.further)
-            each.estimate, each.power_w = forecast, powers_w[at] if powers_w else None
-            each.forecast_misfit |= bool(forecast.exceeded) and not forecast.compiled
+        for at, (other, forecast) in enumerate(zip(known, forecasts, strict=True)):
+            forecast = self._with_further_steps(forecast, other.analysis.further)
+            other.estimate, other.power_w = forecast, powers_w[at] if powers_w else None
+            other.forecast_misfit |= bool(forecast.exceeded) and not forecast.compiled
 
-    def _with_further_steps(self, first: Forecast, steps: Sequence[Step]) -> Forecast:
+    def _with_further_steps(self, first: Forecast, steps: Sequence[HostStep]) -> Forecast:
         if not steps:
             return first
         parts = [
             first,
-            *self.model.forecast([(each.workload, each.options, None) for each in steps], self.gpu, "graph"),
+            *self.model.forecast([(step.workload, step.options, None) for step in steps], self.gpu, "graph"),
         ]
         time_us, low_us, high_us = map(
-            sum, zip(*((each.time_us, each.low_us, each.high_us) for each in parts), strict=True)
+            sum,
+            zip(*((forecast.time_us, forecast.low_us, forecast.high_us) for forecast in parts), strict=True),
         )
         return replace(first, time_us=time_us, low_us=low_us, high_us=high_us)

@@ -3,20 +3,20 @@
 import time
 from collections.abc import Sequence
 
-from collectors.compiler import Compiler
+from collectors.compile.parallel import Compiler
 from collectors.launch import Config, Launch
 from hardware_specs import GpuSpec
-from surrogate.model import Model
+from surrogate.model.kernel_model import Model
 from tuner.results import Choice
-from tuner.search.advisor import Advisor
-from tuner.search.finals import Verdict
+from tuner.search.final_selection import Selection
+from tuner.search.llm_guide import LlmGuide
 from tuner.search.pool import Candidate, Pool
 from tuner.search.proposers import Proposer
-from tuner.search.space import script_configs, space_of_rows
+from tuner.space.space import script_configs, space_of_rows
 
 BATCH = 4
 """Fixed, rather than the number of cores, so that every machine gives the same order."""
-MOST_BATCHES = 4
+MAX_BATCHES = 4
 CONTENDERS = 8
 COMPILE_S = 40.0
 
@@ -44,39 +44,43 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 
     def order(candidate: Candidate) -> tuple[bool, bool, bool, float]:
         misfit = bool(candidate.estimate and candidate.estimate.exceeded)
-        return bool(candidate.rejection), bool(candidate.suspicion), misfit, candidate.cost
+        return bool(candidate.rejection), bool(candidate.footprint_mismatch), misfit, candidate.cost
 
     return sorted(candidates, key=order)
 
 
 def compile_contenders(pool: Pool, proposers: Sequence[Proposer]) -> None:
     """Compile the leaders, whose forecasts then change, until the leaders are all compiled."""
-    for _ in range(MOST_BATCHES):
+    for _ in range(MAX_BATCHES):
         if time.monotonic() > pool.deadline:
             return
         for proposer in proposers:
             proposer.follow(pool, ranked(_inside(pool))[:1])
-        pool.compile([each for each in ranked(_inside(pool))[:CONTENDERS] if not each.build][:BATCH])
+        pool.compile(
+            [candidate for candidate in ranked(_inside(pool))[:CONTENDERS] if not candidate.build][:BATCH]
+        )
 
 
 def compile_down_the_ranking(pool: Pool, allowance_s: float) -> None:
     """The allowance is of one core's time, by forecast, so that every machine compiles the same ones."""
     chosen = []
-    for each in ranked(_inside(pool)):
-        if each.estimate and not (each.build or each.suspicion or each.estimate.exceeded):
-            allowance_s -= each.compile_s
+    for candidate in ranked(_inside(pool)):
+        if candidate.estimate and not (
+            candidate.build or candidate.footprint_mismatch or candidate.estimate.exceeded
+        ):
+            allowance_s -= candidate.compile_s
             if allowance_s < 0:
                 break
-            chosen.append(each)
+            chosen.append(candidate)
     pool.compile(chosen)
 
 
 def best_compiled(pool: Pool, candidates: Sequence[Candidate]) -> Candidate | None:
     """The fastest that the compiler accepts. If there is none yet, compile down the ranking to find one."""
-    usable = [each for each in ranked(candidates) if not each.rejection]
+    usable = [candidate for candidate in ranked(candidates) if not candidate.rejection]
     for start in range(0, len(usable), BATCH):
         pool.compile(usable[start : start + BATCH])
-        if accepted := [each for each in candidates if each.build and not each.rejection]:
+        if accepted := [candidate for candidate in candidates if candidate.build and not candidate.rejection]:
             return ranked(accepted)[0]
     return None
 
@@ -86,22 +90,22 @@ def predict_best(
     proposers: Sequence[Proposer],
     own: Sequence[Config],
     deadline: float,
-    advisor: Advisor | None = None,
-) -> Verdict:
+    llm_guide: LlmGuide | None = None,
+) -> Selection:
     baseline = best_compiled(pool, pool.add(own))
     pool.deadline = deadline
     for proposer in proposers:
         proposer.start(pool)
-    if advisor:
-        advisor.consult({}, pool.add(own), patient=True)
+    if llm_guide:
+        llm_guide.consult({}, pool.add(own), patient=True)
     compile_contenders(pool, proposers)
-    safe = [each for each in _inside(pool) if not each.suspicion]
+    safe = [candidate for candidate in _inside(pool) if not candidate.footprint_mismatch]
     best = best_compiled(pool, [*filter(None, [baseline]), *safe])
-    return Verdict(_choice(baseline), _choice(best), "" if best else "No configuration compiles and fits.")
+    return Selection(_choice(baseline), _choice(best), "" if best else "No configuration compiles and fits.")
 
 
 def _inside(pool: Pool) -> list[Candidate]:
-    return [each for each in pool.candidates if pool.in_space(each) and not each.pruned]
+    return [candidate for candidate in pool.candidates if pool.in_space(candidate) and not candidate.pruned]
 
 
 def _choice(candidate: Candidate | None) -> Choice | None:

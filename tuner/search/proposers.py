@@ -7,7 +7,7 @@ from dataclasses import replace
 from collectors.launch import Config, config_key
 from perfmodel.lowering.resources import resident_programs
 from tuner.search.pool import Candidate, Pool
-from tuner.search.space import MOST_VALUES, SHORT_LIST, Values, tiling_of
+from tuner.space.space import MAX_VALUES, SHORT_LIST, Values, tiling_of
 
 SAMPLED_TILINGS = 176
 RANDOM_TILINGS = 48
@@ -45,18 +45,22 @@ class Neighbours(Proposer):
 
     def follow(self, pool: Pool, leaders: Sequence[Candidate]) -> None:
         space = pool.space
-        new = [each for each in leaders if (each, bool(each.build)) not in self._followed]
-        self._followed |= {(each, bool(each.build)) for each in new}
-        inside = [tiling for each in new if space.holds(tiling := tiling_of(each.config))]
+        new = [candidate for candidate in leaders if (candidate, bool(candidate.build)) not in self._followed]
+        self._followed |= {(candidate, bool(candidate.build)) for candidate in new}
+        inside = [tiling for candidate in new if space.holds(tiling := tiling_of(candidate.config))]
         steps = [near for tiling in inside for near in space.neighbours(tiling, SHORT_LIST)]
         pool.offer_tilings([*inside, *steps], "neighbour")
         nearby = [
             near
-            for each in new
-            for near in space.neighbours(each.config, MOST_VALUES if each is leaders[0] else SHORT_LIST)
-            if _keeps_cap(each, near)
+            for candidate in new
+            for near in space.neighbours(
+                candidate.config, MAX_VALUES if candidate is leaders[0] else SHORT_LIST
+            )
+            if _keeps_cap(candidate, near)
         ]
-        pool.offer([*nearby, *(capped for each in new for capped in _capped(pool, each))], "neighbour")
+        pool.offer(
+            [*nearby, *(capped for candidate in new for capped in _capped(pool, candidate))], "neighbour"
+        )
 
 
 def _keeps_cap(leader: Candidate, config: Config) -> bool:
@@ -75,7 +79,7 @@ def _capped(pool: Pool, leader: Candidate) -> list[Config]:
         if TIGHTEST_CAP * facts.registers <= cap < facts.registers
         and resident < resident_programs(replace(facts, registers=cap), plan.warps, pool.gpu)
     )
-    return [each for each in capped if pool.space.holds(each)][-2:]
+    return [config for config in capped if pool.space.holds(config)][-2:]
 
 
 class Sampler(Proposer):
@@ -91,13 +95,15 @@ class Sampler(Proposer):
             return
 
         def forecasts(batch: Sequence[Config]) -> list[float]:
-            wanted = [each for each in batch if space.allows(each) and space.plausible(each)]
+            wanted = [config for config in batch if space.allows(config) and space.plausible(config)]
             best = dict.fromkeys(map(config_key, batch), math.inf)
-            for each in pool.offer_tilings(wanted, "optuna"):
-                if each.estimate and not (each.suspicion or each.pruned or each.estimate.exceeded):
-                    key = config_key(tiling_of(each.config))
-                    best[key] = min(best[key], each.cost)
-            return [best[config_key(each)] for each in batch]
+            for candidate in pool.offer_tilings(wanted, "optuna"):
+                if candidate.estimate and not (
+                    candidate.footprint_mismatch or candidate.pruned or candidate.estimate.exceeded
+                ):
+                    key = config_key(tiling_of(candidate.config))
+                    best[key] = min(best[key], candidate.cost)
+            return [best[config_key(config)] for config in batch]
 
         first = space.tilings(RANDOM_TILINGS, str(self._seed))
         search_forecast(space.tiling_values, first, forecasts, SAMPLED_TILINGS, self._seed)
@@ -114,7 +120,7 @@ def search_forecast(
     import optuna
 
     axes: dict[str, optuna.distributions.BaseDistribution] = {
-        name: optuna.distributions.IntDistribution(0, len(each) - 1) for name, each in values.items()
+        name: optuna.distributions.IntDistribution(0, len(value) - 1) for name, value in values.items()
     }
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -7,7 +7,7 @@ import pytest
 
 import tuner
 
-POWERS = [2**each for each in range(11)]
+POWERS = [2**index for index in range(11)]
 SPACE = {"x": POWERS, "y": POWERS, "mode": ["plain", "shared"]}
 IDEAL = {"x": 32, "y": 4, "mode": "shared"}
 
@@ -33,7 +33,7 @@ def test_it_finds_the_least_stops_by_itself_and_repeats():
     tuning = tuner.Tuning(SPACE)
     asked = drive(tuning, bowl, 200)
     assert tuning.best == (IDEAL, 10)
-    assert len({str(each) for each in asked}) == len(asked) < 100
+    assert len({str(config) for config in asked}) == len(asked) < 100
     assert tuning.gain_left < 0.002
     assert asked == drive(tuner.Tuning(SPACE), bowl, 200)
 
@@ -44,17 +44,21 @@ def test_a_rough_cost_model_or_an_earlier_search_saves_measurements():
 
     every = [{"x": x, "y": y, "mode": mode} for x in POWERS for y in POWERS for mode in SPACE["mode"]]
     hints = (
-        {"cost_model": lambda each: 50 * rugged(each) ** 0.7},
-        {"history": [[(each, rugged(each) / 9) for each in every]]},
+        {"cost_model": lambda config: 50 * rugged(config) ** 0.7},
+        {"history": [[(config, rugged(config) / 9) for config in every]]},
     )
     best = min(every, key=rugged)
-    assert all(best in drive(tuner.Tuning(SPACE, **each), rugged, 2) for each in hints)
+    assert all(best in drive(tuner.Tuning(SPACE, **hint), rugged, 2) for hint in hints)
     assert best not in drive(tuner.Tuning(SPACE), rugged, 2)
 
 
 def test_failures_negative_values_and_maximising():
     tuning = tuner.Tuning(SPACE, maximize=True)
-    drive(tuning, lambda each: None if each["x"] > 128 else math.nan if each["y"] > 256 else -bowl(each), 60)
+    drive(
+        tuning,
+        lambda config: None if config["x"] > 128 else math.nan if config["y"] > 256 else -bowl(config),
+        60,
+    )
     assert tuning.best == (IDEAL, -10)
 
 
@@ -72,10 +76,10 @@ def test_a_billion_combinations_are_not_listed():
 
     tuning = tuner.Tuning(
         dict.fromkeys("abc", range(1, 1001)),
-        constraints=["a % 2 == 0", lambda each: each["b"] >= each["c"]],
-        cost_model=lambda each: seen.append(each) or cost(each),
+        constraints=["a % 2 == 0", lambda config: config["b"] >= config["c"]],
+        cost_model=lambda config: seen.append(config) or cost(config),
     )
-    assert all(each["a"] % 2 == 0 and each["b"] >= each["c"] for each in drive(tuning, cost, 20))
+    assert all(config["a"] % 2 == 0 and config["b"] >= config["c"] for config in drive(tuning, cost, 20))
     assert len(seen) < 5000
     assert tuning.best[1] < 1.02
 
@@ -89,7 +93,7 @@ def test_a_billion_combinations_are_not_listed():
         ({"x": [(1, 2)]}, {}, "numbers, flags or words"),
         ({"x": [1]}, {"constraints": ["z > 1"]}, "names 'z'"),
         ({"x": [1]}, {"constraints": ["x > 1"]}, "Loosen them"),
-        ({"x": [1]}, {"cost_model": lambda each: 0}, "positive number"),
+        ({"x": [1]}, {"cost_model": lambda config: 0}, "positive number"),
     ],
 )
 def test_bad_input(space, options, message):

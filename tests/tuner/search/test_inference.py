@@ -4,10 +4,10 @@ import statistics
 import pytest
 
 from hardware_specs import load_gpu
-from tuner.search.inference import infer_space
 from tuner.search.pool import Pool
 from tuner.search.proposers import BATCH, SAMPLED_TILINGS, Sampler
-from tuner.search.space import combinations, tiling_of
+from tuner.space.infer import infer_space
+from tuner.space.space import combinations, tiling_of
 
 H100 = load_gpu("H100")
 
@@ -16,7 +16,7 @@ H100 = load_gpu("H100")
 def pool(capture):
     def build(name, kernel=None, **overrides):
         found = capture(name)
-        launch = next(each for each in found.launches if kernel in (None, each.kernel))
+        launch = next(launch for launch in found.launches if kernel in (None, launch.kernel))
         return Pool(launch, infer_space(launch, found.compiler, H100, overrides), found.compiler, H100)
 
     return build
@@ -63,17 +63,24 @@ def test_an_override_thaws_a_frozen_parameter(pool):
 )
 def test_sizes_that_need_the_missing_mask_are_suspect(pool, kernel, cause):
     found = pool("missing_mask", kernel).offer_tilings([{"BLOCK": 1024}, {"BLOCK": 2048}], "")
-    assert {each.config["BLOCK"]: each.suspicion for each in found} == {1024: None, 2048: cause}
+    assert {candidate.config["BLOCK"]: candidate.footprint_mismatch for candidate in found} == {
+        1024: None,
+        2048: cause,
+    }
 
 
 def test_a_large_space_is_sampled_repeatably_towards_fast_forecasts(pool):
     first, second = pool("matmul"), pool("matmul")
-    for each in (first, second):
-        Sampler(seed=3).start(each)
-    assert [each.config for each in first.candidates] == [each.config for each in second.candidates]
+    for sampled in (first, second):
+        Sampler(seed=3).start(sampled)
+    assert [candidate.config for candidate in first.candidates] == [
+        candidate.config for candidate in second.candidates
+    ]
     tilings = len(first.candidates) / len(first.space.expand({}))
     assert SAMPLED_TILINGS / 2 < tilings < combinations(first.space.tiling_values) / 2
-    groups = itertools.groupby(first.candidates, lambda each: tiling_of(each.config))
-    times = [min(each.estimate.time_us for each in group if each.estimate) for _, group in groups]
+    groups = itertools.groupby(first.candidates, lambda candidate: tiling_of(candidate.config))
+    times = [
+        min(candidate.estimate.time_us for candidate in group if candidate.estimate) for _, group in groups
+    ]
     at_random, guided = times[: 2 * BATCH], times[3 * BATCH :]
     assert statistics.median(guided) < 0.9 * statistics.median(at_random)

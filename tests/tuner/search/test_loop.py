@@ -6,25 +6,25 @@ import time
 
 import pytest
 
-from collectors.capture import Machine
 from collectors.devices.device import Device, DeviceLost
-from collectors.devices.fleet import Fleet
+from collectors.devices.group import DeviceGroup
 from collectors.launch import Measurement, Status
+from collectors.process.worker_pool import Machine
 from hardware_specs import load_gpu
-from tuner.deploy.export import triton_config
-from tuner.search.allotment import budget_for
+from tuner.export.formats import triton_config
+from tuner.search.budget_split import budget_for
 from tuner.search.cover import find_cover, smallest_cover
-from tuner.search.finals import beats, settle
+from tuner.search.final_selection import beats, select_winner
 from tuner.search.loop import Search
-from tuner.search.memory import remember
 from tuner.search.pool import Pool
 from tuner.search.proposers import Sampler
-from tuner.search.space import Space
-from tuner.store import Context, Store, Timed
+from tuner.search.warm_start import warm_start_from
+from tuner.space.space import Space
+from tuner.store.database import Store, StoredTime, TrialKey
 from tuner.target import choose_target
 
 OWN = [{"BLOCK": 32, "num_warps": 4}]
-CONTEXT = Context("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
+CONTEXT = TrialKey("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
 
 
 class Scripted(Device):
@@ -93,7 +93,7 @@ def test_a_forecast_of_not_fitting_is_confirmed_twice_and_then_trusted(capture):
 def test_a_finalist_that_races_loses_and_is_saved_as_wrong(search, store):
     finished = search(Scripted(racy=2048), store)
     finished.run(OWN, budget=50)
-    assert settle(finished, OWN).best.config["BLOCK"] < 2048
+    assert select_winner(finished, OWN).best.config["BLOCK"] < 2048
     assert {trial.status for trial in store.load(CONTEXT) if trial.config["BLOCK"] == 2048} - {
         Status.OUT_OF_RESOURCES
     } == {Status.WRONG_RESULT}
@@ -111,15 +111,15 @@ def test_a_gain_must_stand_out_of_the_noise(gain, noise, wins):
 def test_every_candidate_ends_measured_or_dropped_with_a_reason(search, store):
     finished = search(Scripted(), store)
     finished.run(OWN, budget=50)
-    fates = [each for each in finished.decisions() if each.action != "compiled"]
-    assert sorted(str(each.config) for each in fates) == sorted(
-        str(each.config) for each in finished.pool.candidates
+    fates = [decision for decision in finished.decisions() if decision.action != "compiled"]
+    assert sorted(str(fate.config) for fate in fates) == sorted(
+        str(candidate.config) for candidate in finished.pool.candidates
     )
-    assert {each.action for each in fates} == {"measured", "dropped"}
-    assert all(each.reason for each in finished.decisions())
+    assert {fate.action for fate in fates} == {"measured", "dropped"}
+    assert all(decision.reason for decision in finished.decisions())
     assert all(0 < trial.chance <= 1 for trial in finished.trials[1:] if trial.status.ran)
     assert finished.ending == "settled"
-    assert finished.outlook().gain_left < 0.005
+    assert finished.acquisition().gain_left < 0.005
 
 
 def test_past_its_deadline_a_search_measures_the_baseline_alone(search, store):
@@ -130,13 +130,13 @@ def test_past_its_deadline_a_search_measures_the_baseline_alone(search, store):
 
 def test_a_fleet_goes_on_without_a_lost_device_and_compares_on_one(search, store):
     devices, warnings = [Scripted(lasts=2), Scripted(), Scripted()], []
-    finished = search(Fleet(devices, warnings.append), store)
+    finished = search(DeviceGroup(devices, warnings.append), store)
     finished.run(OWN, budget=9)
-    asked = [str(config) for each in devices for config in each.asked]
+    asked = [str(config) for device in devices for config in device.asked]
     assert sorted(asked) == sorted(str(trial.config) for trial in finished.trials if trial.status.ran)
-    assert all(each.asked for each in devices)
-    assert settle(finished, OWN).best.config["BLOCK"] == 2048
-    assert [each.compared for each in devices] == [0, 1, 0]
+    assert all(device.asked for device in devices)
+    assert select_winner(finished, OWN).best.config["BLOCK"] == 2048
+    assert [device.compared for device in devices] == [0, 1, 0]
     assert warnings == ["gone. The other 2 go on."]
 
 
@@ -147,17 +147,17 @@ def test_a_remembered_winner_that_the_model_dislikes_is_measured_early(capture):
     def second_trial(remembering):
         pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
         earlier = [
-            Timed(
+            StoredTime(
                 "A100",
                 "accumulate",
                 "float32[8]",
-                each.config,
-                10.0 if each.config == odd else 40.0,
-                each.cost,
+                tiling.config,
+                10.0 if tiling.config == odd else 40.0,
+                tiling.cost,
             )
-            for each in pool.offer_tilings(space.tilings(9), "")
+            for tiling in pool.offer_tilings(space.tilings(9), "")
         ]
-        memory = remember(earlier * remembering, found.launches[0], space, "H100", 50.0)
+        memory = warm_start_from(earlier * remembering, found.launches[0], space, "H100", 50.0)
         finished = Search(pool, [], Scripted(), lambda trial: None, True, memory)
         finished.run(OWN, budget=2)
         return finished.trials[1]
@@ -178,7 +178,7 @@ def test_a_cover_tries_winners_across_shapes_and_keeps_the_fewest(capture):
             searches[at] = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=True)
             searches[at].run([{"BLOCK": ideal, "num_warps": 4}], budget=1)
         shares = find_cover(searches, dict.fromkeys(searches, 4), loss, math.inf)
-        return {each.config["BLOCK"]: (each.kernels, each.worst_loss_pct) for each in shares}
+        return {share.config["BLOCK"]: (share.kernels, share.worst_loss_pct) for share in shares}
 
     assert cover(0.05) == {512: ((0, 1, 2), 4.0)}
     assert cover(0.01) == {256: ((0,), 0.0), 1024: ((1, 2), 0.0)}

@@ -4,12 +4,12 @@ from hypothesis import strategies as st
 
 from collectors.errors import InputError
 from hardware_specs import load_gpu
-from tuner.search.constraints import parse_constraint
-from tuner.search.inference import infer_space
-from tuner.search.overrides import parse_overrides
 from tuner.search.pool import Pool
 from tuner.search.proposers import Neighbours, Sampler
-from tuner.search.space import SAMPLED_VARIANTS, Space
+from tuner.space.constraints import parse_constraint
+from tuner.space.infer import infer_space
+from tuner.space.overrides import parse_overrides
+from tuner.space.space import SAMPLED_VARIANTS, Space
 
 THOUSAND = tuple(range(1, 1001))
 
@@ -53,14 +53,14 @@ def test_a_billion_combinations_are_sampled_within_a_tight_constraint(seed):
     space = Space(dict.fromkeys("ABC", THOUSAND), constraints=(parse_constraint("A + B + C == 1000"),))
     drawn = space.tilings(20, seed)
     assert len(drawn) == 20
-    assert {sum(each.values()) for each in drawn} == {1000}
+    assert {sum(config.values()) for config in drawn} == {1000}
     assert drawn == space.tilings(20, seed)
 
 
 def test_many_options_are_sampled_and_long_lists_have_long_steps():
     space = Space({"A": (1,), "maxnreg": THOUSAND, "num_stages": THOUSAND})
     assert len(space.expand({"A": 1})) == SAMPLED_VARIANTS
-    assert [each["maxnreg"] - 500 for each in space.neighbours({"maxnreg": 500})] == [
+    assert [neighbour["maxnreg"] - 500 for neighbour in space.neighbours({"maxnreg": 500})] == [
         -125,
         -15,
         -1,
@@ -85,7 +85,7 @@ def test_rare_options_are_offered_where_they_apply_and_compile(capture, script, 
     space = infer_space(launch, found.compiler, load_gpu(gpu), {})
     assert set(space.resting) == options
     changes = [{**space.resting, name: space.values[name][-1]} for name in options]
-    assert all(each.status == "ok" for each in found.compiler.build(launch, changes))
+    assert all(build.status == "ok" for build in found.compiler.build(launch, changes))
 
 
 def test_a_cap_on_registers_is_proposed_where_it_frees_room_for_another_program(capture):
@@ -98,7 +98,7 @@ def test_a_cap_on_registers_is_proposed_where_it_frees_room_for_another_program(
     pool.compile(leaders := pool.add([own]))
     Neighbours().follow(pool, leaders)
     pool.compile(pool.candidates)
-    free, capped = (each.build.facts.registers for each in pool.candidates)
+    free, capped = (candidate.build.facts.registers for candidate in pool.candidates)
     assert free > 128 >= capped
 
 
@@ -107,6 +107,9 @@ def test_what_the_script_prunes_is_marked_and_its_hook_sees_each_candidate(captu
     space = Space({"BLOCK": (64, 256, 1024, 4096), "num_warps": (2, 8)})
     pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
     Sampler(0).start(pool)
-    kept = [tuple(each.config.values()) for each in pool.candidates if not each.pruned]
+    kept = [tuple(candidate.config.values()) for candidate in pool.candidates if not candidate.pruned]
     assert kept == [(64, 2), (256, 2), (256, 8), (1024, 2), (1024, 8)]
-    assert {each.analysis.detail for each in pool.candidates} == {"", "ValueError: the hook saw 4096"}
+    assert {candidate.analysis.detail for candidate in pool.candidates} == {
+        "",
+        "ValueError: the hook saw 4096",
+    }

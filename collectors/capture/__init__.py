@@ -1,0 +1,1 @@
+"""Runs a script and records its launches. Start reading at `recorder.py`."""

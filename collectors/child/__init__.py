@@ -1,1 +1,0 @@
-"""Code that runs only in child processes, beside the script. It alone imports torch and Triton."""

@@ -1,0 +1,1 @@
+"""Turns a configuration into IR for analysis, and into a binary. Start reading at `compiler.py`."""

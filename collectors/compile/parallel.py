@@ -1,0 +1,155 @@
+"""Analyses and compiles configurations on all cores."""
+
+import math
+import os
+import time
+from collections.abc import Iterable, Sequence
+from multiprocessing.connection import wait
+from typing import Any
+
+from msgspec import convert
+
+from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, config_key
+from collectors.process.worker import Worker, WorkerDied, WorkerTimeout
+
+COMPILE_TIMEOUT_S = 90.0
+
+_Job = tuple[str, tuple[str, ...], ConfigKey]
+"""A request, the launches that it is for, and a configuration."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class Compiler:
+    """A pool of children forked from the one that captured the launches. Every answer is remembered.
+
+    A compiler that crashes or hangs costs one child and yields a `compile_error`.
+    """
+
+    def __init__(self, host: Worker, workers: int, timeout_s: float = COMPILE_TIMEOUT_S) -> None:
+        self.host, self.workers, self.timeout_s = host, workers, timeout_s
+        self._idle: list[Worker] = []
+        self._busy: dict[_Job, tuple[Worker, float]] = {}
+        self._done: dict[_Job, Any] = {}
+
+    def analyse(self, launch: Launch, tilings: Sequence[Config]) -> list[Analysis]:
+        return [analyses[0] for analyses in self.analyse_across([launch], tilings)]
+
+    def analyse_until(
+        self, launch: Launch, tilings: Sequence[Config], deadline: float
+    ) -> dict[ConfigKey, Analysis]:
+        """Those that are ready by the deadline."""
+        done = self._finish(_jobs("analyse", [launch], tilings), deadline=deadline)
+        return {job[2]: convert(reply[0], Analysis) for job, reply in done.items()}
+
+    def analyse_across(self, launches: Sequence[Launch], tilings: Sequence[Config]) -> list[list[Analysis]]:
+        """For each tiling, an analysis for each launch."""
+        done = self._finish(jobs := _jobs("analyse", launches, tilings))
+        return [[convert(reply, Analysis) for reply in done[job]] for job in jobs]
+
+    def build(self, launch: Launch, configs: Sequence[Config]) -> list[Build]:
+        builds = self.build_until(launch, configs, math.inf)
+        return [builds[config_key(config)] for config in configs]
+
+    def build_until(
+        self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
+    ) -> dict[ConfigKey, Build]:
+        """Those ready by the deadline. Spare cores start on `ahead`, and go on after this returns."""
+        done = self._finish(_jobs("build", [launch], configs), _jobs("build", [launch], ahead), deadline)
+        return {job[2]: convert(reply[0], Build) for job, reply in done.items()}
+
+    def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
+        """Whether the script's `early_config_prune` drops each. One that crashes or hangs drops none."""
+        worker = self._worker()
+        try:
+            verdicts = worker.call("pruned", self.timeout_s, fingerprint=launch.fingerprint, configs=configs)
+        except (WorkerDied, WorkerTimeout):
+            return [False] * len(configs)
+        self._idle.append(worker)
+        return list(verdicts)
+
+    def start_across(self, launches: Sequence[Launch], config: Config) -> None:
+        """Begin to compile once a core is free. Launches that specialise alike share one compile."""
+        [job] = _jobs("build", launches, [config])
+        while len(self._busy) >= self.workers:
+            self._collect(1.0)
+        if job not in self._done and job not in self._busy:
+            self._start(job)
+
+    def gather_across(self, launches: Sequence[Launch], config: Config, deadline: float) -> list[Build]:
+        """What `start_across` began: a build for each launch, or none if it is not ready by the deadline."""
+        [job] = _jobs("build", launches, [config])
+        self._collect(0)
+        while job in self._busy and (left_s := deadline - time.monotonic()) > 0:
+            self._collect(min(1.0, left_s))
+        return [convert(reply, Build) for reply in self._done.get(job, ())]
+
+    def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
+        """The configurations for which `build` would not have to wait, after one more compile has ended."""
+        self._collect(patience_s if self._busy else 0.0)
+        return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.fingerprint,))]
+
+    def building(self, launch: Launch) -> dict[ConfigKey, float]:
+        """The seconds for which each compile in progress has run."""
+        return {
+            job[2]: time.monotonic() - (deadline - self.timeout_s)
+            for job, (_, deadline) in self._busy.items()
+            if job[:2] == ("build", (launch.fingerprint,))
+        }
+
+    def abandon(self) -> None:
+        """Stop what is being compiled."""
+        while self._busy:
+            self._busy.popitem()[1][0].close()
+
+    def close(self) -> None:
+        self.abandon()
+        while self._idle:
+            self._idle.pop().close()
+
+    def _finish(
+        self, needed: list[_Job], ahead: Sequence[_Job] = (), deadline: float = math.inf
+    ) -> dict[_Job, Any]:
+        waiting = [job for job in dict.fromkeys([*needed, *ahead]) if job not in self._busy]
+        self._collect(0)
+        waiting = [job for job in reversed(waiting) if job not in self._done]
+        missing = set(needed)
+        while True:
+            while waiting and len(self._busy) < self.workers:
+                self._start(waiting.pop())
+            missing = {job for job in missing if job not in self._done}
+            if not missing or (left_s := deadline - time.monotonic()) <= 0:
+                return {job: self._done[job] for job in needed if job not in missing}
+            self._collect(min(1.0, left_s))
+
+    def _worker(self) -> Worker:
+        if not self._idle:
+            self._idle.append(self.host.fork())
+            self._idle[-1].call("become_compiler")
+        return self._idle.pop()
+
+    def _start(self, job: _Job) -> None:
+        worker = self._worker()
+        worker.send(job[0], fingerprints=job[1], config=dict(job[2]))
+        self._busy[job] = worker, time.monotonic() + self.timeout_s
+
+    def _collect(self, patience_s: float) -> None:
+        ready = wait([worker.connection for worker, _ in self._busy.values()], patience_s)
+        for job, (worker, deadline) in list(self._busy.items()):
+            if worker.connection not in ready and time.monotonic() < deadline:
+                continue
+            del self._busy[job]
+            try:
+                self._done[job] = worker.receive(0)
+                self._idle.append(worker)
+            except (WorkerDied, WorkerTimeout) as error:
+                cause = f"took over {self.timeout_s:.0f} s" if isinstance(error, WorkerTimeout) else error
+                failure = {"status": Status.COMPILE_ERROR, "detail": f"the compiler failed: {cause}"}
+                self._done[job] = [failure] * len(job[1])
+
+
+def _jobs(method: str, launches: Sequence[Launch], configs: Iterable[Config]) -> list[_Job]:
+    fingerprints = tuple(launch.fingerprint for launch in launches)
+    return [(method, fingerprints, config_key(config)) for config in configs]

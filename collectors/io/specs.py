@@ -1,0 +1,104 @@
+"""A user's spec file: TOML, a spreadsheet, or lines typed by hand that TOML would refuse."""
+
+import contextlib
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from collectors.errors import InputError
+from collectors.io.tables import MAX_TITLE_LINES, Table, TableRow, check_table, fold, read_table
+from hardware_specs import GpuSpec, SpecError, load_gpu
+from hardware_specs.checks import FIELD_TYPES, check_key
+from hardware_specs.files import NotToml, read_toml
+from hardware_specs.spec import TENSOR_DTYPES
+
+MAX_ROWS = 1000
+_KINDS = {**FIELD_TYPES, "extends": str, "format": int, "scale": dict}
+_LISTS = [name for name, kind in FIELD_TYPES.items() if kind == tuple[str, ...]]
+_RATES = [f"tensor_flops_per_clock.{dtype}" for dtype in TENSOR_DTYPES]
+_COLUMNS = ["field", "value", *_KINDS, *_RATES, *(f"scale.{name}" for name in (*FIELD_TYPES, *_RATES))]
+
+
+def read_gpu(name_or_path: str | Path) -> GpuSpec:
+    """Like `load_gpu`, for whatever a user names."""
+    return load_gpu(name_or_path, _read)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return read_toml(path)
+    except NotToml as refusal:
+        try:
+            cells = _typed_cells(path) or (path.suffix.lower() != ".toml" and _sheet_cells(path))
+            if not cells:
+                raise refusal
+            return _nested(cells)
+        except InputError as error:
+            raise SpecError(str(error)) from None
+
+
+def _sheet_cells(path: Path) -> list[TableRow]:
+    """A row for each field under `field` and `value`, or a column for each above one row."""
+    table = read_table(path, _COLUMNS, MAX_ROWS)
+    if {"field", "value"} <= set(table.columns):
+        return [
+            TableRow(row.path, row.line, {_key(row.cells["field"]): row.cells["value"]}) for row in table.rows
+        ]
+    row, *others = table.rows
+    if others:
+        raise InputError(
+            f"{others[0].where}: a spec is of one GPU. Keep one row, or use the columns field and value."
+        )
+    return [TableRow(row.path, row.line, {_key(name): text}) for name, text in row.cells.items()]
+
+
+def _typed_cells(path: Path) -> list[TableRow]:
+    """Lines such as `SM count = 1.024`, below any title. None of them if another line is in the way."""
+    cells, prefix = list[TableRow](), ""
+    for number, line in enumerate(check_table(path, MAX_ROWS), 1):
+        line = re.sub(r"""("[^"]*"|'[^']*')|#.*""", lambda found: found[1] or "", line).strip()
+        pair = re.fullmatch(r"(\w[\w .-]*?)\s*[=:]\s*(.+)", line)
+        if heading := re.fullmatch(r"\[([\w .]+)\]", line):
+            prefix = f"{heading[1]}."
+        elif pair and (cells or prefix or "=" in line or _key(pair[1]) in _KINDS):
+            cells.append(TableRow(str(path), number, {_key(prefix + pair[1]): pair[2]}))
+        elif line and (cells or number > MAX_TITLE_LINES):
+            return []
+    return cells
+
+
+def _key(text: str) -> str:
+    return ".".join(map(fold, text.split(".")))
+
+
+def _nested(cells: list[TableRow]) -> dict[str, Any]:
+    """Each row has one cell, named by its dotted key."""
+    numbers, nested = Table.of((), cells), dict[str, Any]()
+    for row in cells:
+        [key] = row.cells
+        if row.is_blank(key):
+            continue
+        *parents, last = parts = key.split(".")
+        check_key(parts[0], _KINDS)
+        place = nested
+        for parent in parents:
+            place = place.setdefault(parent, {}) if isinstance(place, dict) else place
+        if not isinstance(place, dict) or last in place:
+            raise InputError(f"{row.where}: {key} is given twice. Keep one.")
+        place[last] = _value(numbers, row, key)
+    return nested
+
+
+def _value(numbers: Table, row: TableRow, key: str) -> Any:
+    text = row.cells[key]
+    if key in _LISTS or _KINDS.get(key) is str:
+        with contextlib.suppress(ValueError, RecursionError):
+            if text.startswith(("[", '"', "'")):
+                return tomllib.loads(f"value = {text}")["value"]
+        return [part.strip() for part in re.split("[,;]", text)] if key in _LISTS else text
+    if _KINDS.get(key) is int:
+        return numbers.count(row, key)
+    if numbers.decimal_comma is None and re.fullmatch(r"[1-9]\.\d{3}", text) and "." not in key:
+        raise row.refuse(key, "written without the point, which could mark decimals or thousands")
+    return numbers.number(row, key)

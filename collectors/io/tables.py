@@ -1,0 +1,174 @@
+"""The one reader of users' tables. It takes CSV as spreadsheets and people really write it."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from collectors.errors import InputError
+from collectors.io.text import read_text
+from collectors.launch import Setting
+
+MAX_BYTES = 32 * 2**20
+MAX_TITLE_LINES = 20
+_SEPARATORS = ",;\t|"
+_COMMENT = r"#(?!N/A|NAME\?|[A-Z/0]+!)"
+"""A spreadsheet's errors start that way too."""
+_BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
+
+
+@dataclass(frozen=True)
+class TableRow:
+    path: str
+    line: int
+    cells: dict[str, str]
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def is_blank(self, column: str) -> bool:
+        return self.cells[column].lower() in _BLANKS
+
+    def refuse(self, column: str, expected: str) -> InputError:
+        return InputError(f"{self.where}: {column} is {self.cells[column][:40]!r}, but must be {expected}.")
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: tuple[str, ...]
+    rows: tuple[TableRow, ...]
+    decimal_comma: bool | None
+    """None if no cell tells."""
+
+    @staticmethod
+    def of(columns: Sequence[str], rows: Sequence[TableRow]) -> "Table":
+        return Table(tuple(columns), tuple(rows), _decimal_comma(rows))
+
+    def number(self, row: TableRow, column: str) -> float:
+        text = re.sub(r"[\s']", "", row.cells[column])
+        if self.decimal_comma is None and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise row.refuse(column, "written without the comma, which could mark decimals or thousands")
+        grouped = r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?" if self.decimal_comma else r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
+        if re.fullmatch(grouped, text):
+            text = text.replace("." if self.decimal_comma else ",", "")
+        try:
+            value = float(text.replace(",", "."))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise row.refuse(column, "a number")
+        return value
+
+    def setting(self, row: TableRow, column: str, like: Setting) -> Setting:
+        """Read a cell as the same kind of value as `like`."""
+        if isinstance(like, str):
+            return row.cells[column]
+        if isinstance(like, bool):
+            if (flag := parse_flag(row.cells[column])) is None:
+                raise row.refuse(column, "True or False")
+            return flag
+        return self.count(row, column) if isinstance(like, int) else self.number(row, column)
+
+    def count(self, row: TableRow, column: str) -> int:
+        """A whole number has no decimals, so a mark before each three digits groups thousands.
+
+        Only `3.000` might be a 3, and is so if every cell of its column is written that way.
+        """
+        if re.fullmatch(r"\d{1,18}|[1-9]\d{0,2}([.,]\d{3}){1,5}", text := row.cells[column], re.ASCII):
+            if text.isdigit() or column not in self._padded_columns:
+                return int(text.replace(",", "").replace(".", ""))
+            if self.decimal_comma is None:
+                raise row.refuse(column, "written without the mark, which could be for decimals or thousands")
+        if not (value := self.number(row, column)).is_integer():
+            raise row.refuse(column, "a whole number")
+        return int(value)
+
+    @cached_property
+    def _padded_columns(self) -> set[str]:
+        return {
+            column
+            for column in self.columns
+            if all(
+                row.is_blank(column) or re.fullmatch(r"\d+[.,]000", row.cells[column]) for row in self.rows
+            )
+        }
+
+
+def parse_flag(text: str) -> bool | None:
+    return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower())
+
+
+def check_table(path: str | Path, max_rows: float) -> list[str]:
+    """Return its lines. This refuses a file that is missing or too large, before its columns are known."""
+    lines = read_text(Path(path), "table", MAX_BYTES).splitlines()
+    if sum(bool(line.strip(f'{_SEPARATORS} "')) for line in lines) > max_rows + MAX_TITLE_LINES:
+        raise _too_long(path, max_rows)
+    return lines
+
+
+def read_table(path: str | Path, known: Collection[str], max_rows: float = math.inf) -> Table:
+    """Read a table whose header has at least one of the `known` names, in any letter case.
+
+    Those names are respelled as given. Columns that are unnamed or start with `_` are dropped.
+    """
+    all_lines, spellings = check_table(path, max_rows), {fold(name): name for name in known}
+    lines = all_lines[:MAX_TITLE_LINES]
+
+    def recognised(option: tuple[int, str]) -> int:
+        return sum(fold(cell) in spellings for cell in lines[option[0]].split(option[1]))
+
+    options = [(index, separator) for index in range(len(lines)) for separator in _SEPARATORS]
+    if not options or not recognised(best := max(options, key=recognised)):
+        raise InputError(f"{path} has no header row. It must name columns such as {', '.join(known)}.")
+    body = "\n".join(all_lines[best[0] :])
+    reader = csv.reader(io.StringIO(body), delimiter=best[1], skipinitialspace=True)
+    try:
+        names = [cell.strip() for cell in next(reader)]
+        records = [(best[0] + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {best[0] + reader.line_num}: {error}. Save it as plain CSV."
+        ) from None
+    header = [name if name in known or name[:1] == "_" else spellings.get(fold(name), name) for name in names]
+    columns = tuple(name for name in header if name and not name.startswith("_"))
+    if repeated := [name for name in columns if columns.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
+    rows = []
+    for line, cells in records:
+        if not any(cells) or cells == names or re.match(_COMMENT, cells[0]):
+            continue
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under {len(header)} column names. "
+                f"Put quotes round any cell that holds {best[1]!r}."
+            )
+        padded = dict(zip(header, cells + [""] * len(header), strict=False))
+        rows.append(TableRow(str(path), line, {name: padded[name] for name in columns}))
+    if not rows:
+        raise InputError(f"{path} has a header but no rows.")
+    if len(rows) > max_rows:
+        raise _too_long(path, max_rows)
+    return Table.of(columns, rows)
+
+
+def _too_long(path: str | Path, max_rows: float) -> InputError:
+    return InputError(f"{path} has more than the limit of {max_rows:,} rows. Split it.")
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').strip().lower())
+
+
+def _decimal_comma(rows: Sequence[TableRow]) -> bool | None:
+    for cell in (cell for row in rows for cell in row.cells.values()):
+        if millions := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})+", cell):
+            return millions[1] == "."
+        found = re.fullmatch(r"[\d.,\s']*([.,])\d+", cell)
+        if found and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+|[1-9]\d{0,2}(\.\d{3})+", cell):
+            return found[1] == ","
+    return None

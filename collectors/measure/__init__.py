@@ -1,0 +1,1 @@
+"""Checks and times configurations, in the process that holds the GPU. Start reading at `runner.py`."""

@@ -1,0 +1,1 @@
+"""Child processes: the fork server, its workers and their messages. Start reading at `worker_pool.py`."""

@@ -1,0 +1,127 @@
+"""Child processes that answer JSON requests.
+
+One `ForkServer` imports torch and Triton, which takes seconds. Every other child is forked from it, or from a
+child that already holds a script's launches, and so starts at once. No child outlives its parent.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import Any
+
+from collectors.errors import DiskFault, InputError, RunError
+from collectors.io.json_text import to_json
+from collectors.launch import Measurement, Status
+
+SHUTDOWN_TIMEOUT_S = 20.0
+
+
+def child_command(module: str, argument: str) -> list[str]:
+    """Runs `main(argument)` from a module of `collectors`, with a clean `sys.path`."""
+    code = (
+        "import sys; sys.path.insert(0, sys.argv[1]); import collectors, hardware_specs, perfmodel; "
+        f"del sys.path[0]; from collectors.{module} import main; main(sys.argv[2])"
+    )
+    return [sys.executable, "-u", "-P", "-c", code, str(Path(__file__).resolve().parents[2]), argument]
+
+
+class WorkerDied(RunError):
+    """A child ended without answering."""
+
+
+class WorkerTimeout(RunError):
+    """A child did not answer in time, and was killed."""
+
+
+def as_failure(error: WorkerDied | WorkerTimeout) -> Measurement:
+    return Measurement(Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error))
+
+
+class Worker:
+    """The parent's end of one child. Requests are methods of `collectors.process.server.Server`."""
+
+    def __init__(self, connection: Connection, pid: int, parent: "Worker | None") -> None:
+        self.connection, self.pid, self._parent = connection, pid, parent
+        self._turn = threading.RLock()
+
+    def send(self, method: str, **arguments: Any) -> None:
+        with contextlib.suppress(OSError):  # A dead child is reported by `receive`.
+            self.connection.send_bytes(to_json([method, arguments]).encode())
+
+    def receive(self, timeout_s: float | None = None) -> Any:
+        try:
+            if not self.connection.poll(timeout_s):
+                self.close()
+                raise WorkerTimeout(f"no answer after {timeout_s:.0f} s")
+            kind, reply = json.loads(self.connection.recv_bytes())
+        except (EOFError, OSError):
+            raise WorkerDied(f"the process {self.close()}") from None
+        if kind != "ok":
+            raise {"input": InputError, "disk": DiskFault}.get(kind, RunError)(reply)
+        return reply
+
+    def call(self, method: str, timeout_s: float | None = None, **arguments: Any) -> Any:
+        with self._turn:
+            self.send(method, **arguments)
+            return self.receive(timeout_s)
+
+    def fork(self) -> "Worker":
+        ours, theirs = socket.socketpair()
+        with self._turn, theirs:
+            self.send("fork")
+            with contextlib.suppress(OSError):
+                send_handle(self.connection, theirs.fileno(), self.pid)
+            return Worker(Connection(ours.detach()), self.receive(), self)
+
+    def fork_for(self, gpu_index: int | None) -> "Worker":
+        """A child that sees only that GPU. With None, it sees all."""
+        child = self.fork()
+        if gpu_index is not None:
+            child.call("use_gpu", index=gpu_index)
+        return child
+
+    def close(self) -> str:
+        """Kill the child and what it started, wait until it has let go of the GPU, and say how it ended."""
+        if self.connection.closed:
+            return "ended"
+        self.connection.close()
+        code = self._end()
+        return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+
+    def _end(self) -> int:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        with contextlib.suppress(RunError):
+            return int(self._parent.call("reap", pid=self.pid)) if self._parent else 0
+        return -signal.SIGKILL
+
+
+class ForkServer(Worker):
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                child_command("process.start", str(theirs.fileno())),
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                process_group=0,
+            )
+        super().__init__(Connection(ours.detach()), self._process.pid, None)
+
+    def _end(self) -> int:
+        """It ends its descendants first: see `collectors.process.descendants`."""
+        self._process.terminate()
+        try:
+            return self._process.wait(SHUTDOWN_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            return self._process.wait()

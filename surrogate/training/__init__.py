@@ -1,0 +1,1 @@
+"""Fits the model to a dataset. Start reading at `train.py`."""

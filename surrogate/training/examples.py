@@ -1,0 +1,68 @@
+"""Timed samples as arrays, ready to be fitted and scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfmodel.calibration import Calibration
+from perfmodel.estimate import Batch, Code
+from surrogate.arrays import Floats, Mask
+from surrogate.model.features import features
+from surrogate.model.kernel_model import doubt_of
+from surrogate.model.trees import Columns
+from surrogate.training.samples import Sample, family_weights, log_times, numbered
+
+
+@dataclass(frozen=True)
+class Examples:
+    samples: Sequence[Sample]
+    columns: Columns
+    analytical: Floats
+    truth: Floats
+    """Both in log time."""
+    weights: Floats
+    doubts: Floats
+
+    @staticmethod
+    def of(samples: Sequence[Sample], calibration: Calibration, compiled: bool) -> "Examples":
+        """Unless `compiled`, the compiler's facts are withheld and forecast."""
+        groups = batches(samples, calibration, compiled)
+        order = np.argsort(np.concatenate([places for places, _ in groups]))
+        return Examples(
+            samples,
+            Columns.stacked([features(batch) for _, batch in groups]).take(order),
+            np.log(np.concatenate([batch.timing.time_us for _, batch in groups]))[order],
+            log_times(samples),
+            family_weights(samples),
+            np.array([doubt_of(sample.plan.workload) for sample in samples]),
+        )
+
+    @property
+    def residuals(self) -> Floats:
+        return self.truth - self.analytical
+
+    def take(self, chosen: Mask) -> "Examples":
+        samples = [sample for sample, kept in zip(self.samples, chosen, strict=True) if kept]
+        arrays = (self.analytical, self.truth, self.weights, self.doubts)
+        return Examples(samples, self.columns.take(chosen), *(array[chosen] for array in arrays))
+
+    def folds(self, most: int) -> list[Mask]:
+        """Whole kernel families, dealt out in turn. With `most` at 0, each is a fold of its own."""
+        families = numbered(self.samples, lambda sample: sample.row.family)
+        count = min(most or len(families), int(families.max()) + 1)
+        return [families % count == fold for fold in range(count)]
+
+
+def batches(
+    samples: Sequence[Sample], calibration: Calibration, compiled: bool
+) -> list[tuple[list[int], Batch]]:
+    """A batch for each GPU and method, with the places of its samples."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for place, sample in enumerate(samples):
+        groups.setdefault((sample.gpu.name, sample.row.method), []).append(place)
+    codes = [Code.of(sample.plan, sample.row.facts if compiled else None, calibration) for sample in samples]
+    return [
+        (places, Batch([codes[place] for place in places], calibration, method))
+        for (_, method), places in groups.items()
+    ]

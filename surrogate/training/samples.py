@@ -1,0 +1,115 @@
+"""Dataset rows as the models see them: clean, grouped into tables, and thinned to a fair share each."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from collectors.dataset.rows import Row
+from collectors.launch import Status, config_key, disturbed
+from hardware_specs import GpuSpec, load_gpu
+from perfmodel.lowering.plan import Plan
+from perfmodel.program import CompilerFacts
+from surrogate.arrays import Floats, Numbers
+
+
+@dataclass(frozen=True)
+class Sample:
+    row: Row
+    gpu: GpuSpec
+
+    @cached_property
+    def plan(self) -> Plan:
+        assert self.row.workload and self.row.options
+        return Plan(self.row.workload, self.row.options, self.gpu)
+
+    @property
+    def facts(self) -> CompilerFacts:
+        assert self.row.facts
+        return self.row.facts
+
+    @property
+    def swept(self) -> bool:
+        """Whether `tuner collect` made it, rather than an importer."""
+        return self.row.source == "collect"
+
+    @property
+    def table(self) -> Hashable:
+        """Rows of one table are rivals: the same problem on the same GPU, timed alike."""
+        row = self.row
+        return row.gpu, row.source, row.family, row.kernel, row.shape, row.method
+
+
+def samples_of(rows: Iterable[Row], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
+    """The rows that the analytical model can read, in an order that does not depend on their files."""
+    usable = sorted((row for row in rows if row.workload and row.options), key=_order)
+    gpus = {spec.name: spec for spec in specs}
+    gpus |= {name: load_gpu(name) for name in {row.gpu for row in usable} - gpus.keys()}
+    return [Sample(row, gpus[row.gpu]) for row in usable]
+
+
+def _order(row: Row) -> tuple[str | float, ...]:
+    config = repr(config_key(row.config))
+    return row.family, row.kernel, row.gpu, row.shape, row.method, config, row.time_us or 0.0
+
+
+def timed(samples: Iterable[Sample]) -> list[Sample]:
+    """Leaves out disturbed rows, and sustained runs, which are held back by power."""
+    return [
+        sample
+        for sample in samples
+        if sample.row.status == Status.OK
+        and sample.row.time_us
+        and not (
+            sample.row.shared
+            or sample.row.power_w
+            or disturbed(sample.row.time_us, sample.row.spread_us or 0.0)
+        )
+    ]
+
+
+def compiled(samples: Iterable[Sample]) -> list[Sample]:
+    """One sample for each binary, including those too large for their GPU."""
+    found: dict[Hashable, Sample] = {}
+    for sample in samples:
+        row, facts = sample.row, sample.row.facts
+        if facts:
+            key = (row.family, row.kernel, sample.gpu.target, config_key(row.config))
+            found.setdefault((key, facts.registers, facts.spill_bytes, facts.shared_bytes), sample)
+    return list(found.values())
+
+
+def thinned(samples: Sequence[Sample], max_per_table: int) -> list[Sample]:
+    tables: Mapping[Hashable, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        tables[sample.table].append(sample)
+    return [
+        sample
+        for table, members in tables.items()
+        for sample in random.Random(repr(table)).sample(members, min(len(members), max_per_table))
+    ]
+
+
+def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Numbers:
+    """Equal keys get equal numbers, counted from zero."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key(sample), len(numbers)) for sample in samples], dtype=np.int64)
+
+
+def table_numbers(samples: Sequence[Sample]) -> Numbers:
+    return numbered(samples, lambda sample: sample.table)
+
+
+def family_weights(samples: Sequence[Sample]) -> Floats:
+    """Halfway between counting every row and counting every family equally."""
+    families = numbered(samples, lambda sample: (sample.row.family, sample.gpu.target))
+    weights: Floats = 1 / np.sqrt(np.bincount(families)[families] + 20)
+    return weights
+
+
+def log_times(samples: Sequence[Sample]) -> Floats:
+    return np.array([math.log(sample.row.time_us or math.nan) for sample in samples])

@@ -1,0 +1,140 @@
+"""The command that tunes. Anything heavy is imported inside it."""
+
+import math
+import shlex
+from contextlib import closing
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from collectors.errors import InputError, RunError
+from collectors.io.atomic_write import check_writable
+from surrogate.llm.settings import LlmSettings
+from tuner.cli.llm_options import with_llm_options
+from tuner.cli.options import (
+    GPU_HELP,
+    Arguments,
+    Devices,
+    Json,
+    KernelName,
+    ModelFile,
+    Ray,
+    ScriptPath,
+    SpaceValues,
+    finish,
+    open_console,
+    parse_devices,
+    write_text,
+)
+from tuner.commands.run.request import RunRequest
+
+
+class Objective(StrEnum):
+    TIME = "time"
+    ENERGY = "energy"
+
+
+class TimingMethod(StrEnum):
+    COLD = "cold"
+    WARM = "warm"
+    GRAPH = "graph"
+
+
+@with_llm_options()
+def run(
+    script: ScriptPath,
+    arguments: Arguments = None,
+    budget: Annotated[int, typer.Option(min=0, help="The most configurations to run, for each launch.")] = 50,
+    total_budget: Annotated[int | None, typer.Option(min=1, help="The most over all launches.")] = None,
+    time_limit: Annotated[
+        float | None, typer.Option(min=1, metavar="SECONDS", help="For the whole run.")
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option("--args", metavar="'A B'", help="A list of arguments; may be repeated."),
+    ] = None,
+    kernel: KernelName = None,
+    space: SpaceValues = None,
+    constraint: Annotated[
+        list[str] | None, typer.Option(metavar="'A*B<=4096'", help="On the parameters.")
+    ] = None,
+    objective: Annotated[Objective, typer.Option(help="What to minimise.")] = Objective.TIME,
+    timing: Annotated[TimingMethod | None, typer.Option(help="Default: cold, with L2 flushed.")] = None,
+    cover: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="PERCENT", help="Find the fewest that lose at most this on all shapes."),
+    ] = None,
+    gpu: Annotated[str | None, typer.Option(help=GPU_HELP)] = None,
+    devices: Devices = None,
+    ray: Ray = None,
+    replay: Annotated[
+        list[Path] | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
+    ] = None,
+    earlier: Annotated[
+        list[Path] | None,
+        typer.Option("--from", metavar="RESULTS", help="Seed with a .tuner folder, or a run's JSON."),
+    ] = None,
+    decisions: Annotated[
+        Path | None, typer.Option(metavar="FILE.jsonl", help="Write each candidate's fate.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page with charts.")] = None,
+    seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
+    model: ModelFile = None,
+    llm: LlmSettings | None = None,
+    as_json: Json = False,
+) -> None:
+    """Find the fastest configuration of each kernel that a script launches."""
+    from tuner.cli.display import show_run
+    from tuner.cli.progress import Progress
+    from tuner.commands.run import run as running
+    from tuner.space.overrides import parse_overrides
+
+    request = RunRequest(
+        script=script,
+        argument_lists=_argument_lists(shapes or [], tuple(arguments or ())),
+        kernel=kernel,
+        seed=seed,
+        overrides=parse_overrides(space or ()),
+        constraints=tuple(constraint or ()),
+        objective=objective.value,
+        timing=timing.value if timing else None,
+        cover_pct=cover,
+        budget=budget,
+        total_budget=total_budget,
+        time_limit_s=time_limit or math.inf,
+        gpu=gpu,
+        devices=parse_devices(devices),
+        ray=ray,
+        replay=tuple(replay or ()),
+        model=model,
+        earlier=tuple(earlier or ()),
+        llm=llm,
+    )
+    for path, flag in ((report, "--report"), (decisions, "--decisions")):
+        if path:
+            check_writable(path, flag)
+    console = open_console(as_json)
+    with closing(Progress(console, keep_decisions=bool(decisions))) as progress:
+        try:
+            result = running.run(request, progress)
+        except KeyboardInterrupt:
+            raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
+    show_run(result, console)
+    finish(result if as_json else None, True)  # First, so that a failure to write cannot cost it.
+    if decisions:
+        write_text(decisions, "".join(progress.decisions))
+    if report:
+        from tuner.report.page import render
+
+        write_text(report, render(result))
+    finish(None, any(kernel.best for kernel in result.kernels))
+
+
+def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    """What follows `--` is added to each."""
+    try:
+        return tuple(dict.fromkeys((*shlex.split(shape), *common) for shape in shapes or [""]))
+    except ValueError as error:
+        raise InputError(f"cannot split --args: {error}. Quote it as a shell would.") from None

@@ -1,0 +1,51 @@
+"""`tuner collect`: sweeps a script, or the built-in corpus, into a dataset."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from collectors.dataset.families import Family, corpus
+from collectors.dataset.rows import Row, make_folder, read_rows
+from collectors.devices.factory import DeviceFactory
+from collectors.errors import InputError, RunError
+from collectors.process.worker_pool import WorkerPool, find_script
+from hardware_specs import load_gpu
+from tuner.commands.collect.request import Collected, CollectRequest
+from tuner.commands.collect.scheduler import SweepScheduler
+from tuner.target import local_spec
+
+
+def collect(
+    request: CollectRequest, report: Callable[[str], None], earlier: Sequence[Row] | None = None
+) -> Collected:
+    """What `earlier` has, or else the dataset, is not repeated."""
+    deadline = time.monotonic() + request.time_limit_s
+    families = families_of(request)
+    asked = load_gpu(request.compile_for) if request.compile_for else None
+    earlier = earlier_rows(request.out) if earlier is None else earlier
+    with WorkerPool(request.devices[0] if request.devices else None) as workers:
+        device_factory = DeviceFactory(workers, request.devices)
+        machine = workers.machine(probe_gpu=False) if asked else device_factory.machine()
+        if not (gpu := asked or local_spec(machine)):
+            raise RunError(
+                "there is no GPU to measure on. `--compile-for GPU` collects compiler facts alone."
+            )
+        report(f"Compiling for the {gpu.name}." if asked else f"Measuring on the {machine.gpu_name}.")
+        return SweepScheduler(request, device_factory, machine, gpu, earlier, deadline, report).run(families)
+
+
+def earlier_rows(out: Path) -> list[Row]:
+    return read_rows([make_folder(out)], without=("options", "facts", "workload"))
+
+
+def families_of(request: CollectRequest) -> list[Family]:
+    if request.script and request.families:
+        raise InputError("--family picks from the built-in corpus. Give either that or a script.")
+    if request.script:
+        scripts = (find_script(request.script, request.arguments, request.seed),)
+        return [Family(request.script.stem, scripts)]
+    if request.overrides or request.kernel:
+        raise InputError("--space and --kernel apply to a script. Use --family to narrow the corpus.")
+    # Small spaces go first, and leave the time that they do not need to the large ones.
+    return sorted(corpus(request.families), key=lambda family: math.prod(map(len, family.space.values())))

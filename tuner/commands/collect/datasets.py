@@ -1,0 +1,58 @@
+"""The datasets behind `tuner train`, `evaluate` and `import`."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from collectors.dataset.families import CORPUS
+from collectors.dataset.importers import import_file
+from collectors.dataset.importers.cross_compile import restage
+from collectors.dataset.rows import make_folder, read_rows, write_rows
+from collectors.errors import InputError
+from collectors.io.specs import read_gpu
+from hardware_specs import SpecError
+from surrogate.training.samples import Sample, samples_of
+
+
+@dataclass(frozen=True)
+class Imported:
+    file: str
+    source: str
+    gpu: str
+    rows: int
+    with_model_inputs: int
+    """The rows that `train` and `evaluate` can use."""
+
+
+def built_in_dataset() -> Path:
+    """A wheel carries it beside the corpus. A checkout has it in datasets/."""
+    return CORPUS / "rows" if (CORPUS / "rows").is_dir() else CORPUS.parents[1] / "datasets" / "corpus"
+
+
+def load_samples(datasets: Sequence[Path], with_corpus: bool, specs: Sequence[str]) -> list[Sample]:
+    paths = {path.resolve(): path for path in [*[built_in_dataset()] * with_corpus, *datasets]}
+    gpus = list(map(read_gpu, specs))
+    try:
+        return samples_of(read_rows(paths.values()), gpus)
+    except SpecError as error:
+        raise InputError(
+            f"a dataset's GPU has no spec. Pass a file of that name with --gpu. {error}"
+        ) from None
+
+
+def import_files(
+    files: Sequence[Path], out: Path, gpu: str | None, report: Callable[[str], None]
+) -> list[Imported]:
+    """Every file is read before any is written. Importing the same rows again replaces them."""
+    tables, summaries = [import_file(path, gpu) for path in files], []
+    make_folder(out)
+    for path, table in zip(files, tables, strict=True):
+        first, digest = table[0], hashlib.sha256(repr(table).encode()).hexdigest()[:8]
+        rows, name = restage(table, report), re.sub(r"[^\w-]", "_", f"{first.source}-{first.gpu}")[:100]
+        write_rows(out / f"{name}-{digest}.parquet", rows)
+        summaries.append(
+            Imported(str(path), first.source, first.gpu, len(rows), sum(bool(row.workload) for row in rows))
+        )
+    return summaries

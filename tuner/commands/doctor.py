@@ -1,0 +1,99 @@
+"""`tuner doctor`: what is installed, which GPU there is, and what is missing."""
+
+import os
+import platform
+import re
+import shutil
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from collectors.errors import InputError, RunError
+from collectors.io.atomic_write import why_unwritable
+from collectors.process.worker_pool import Machine, WorkerPool
+from tuner.store.database import DEFAULT_PATH
+from tuner.target import local_spec
+
+_EXTRAS = {"llm": "--llm", "llm-training": "train --llm", "ray": "--ray", "amd": "power on AMD GPUs"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    found: str | None
+    cure: str = ""
+    required: bool = False
+
+
+def examine() -> list[Finding]:
+    findings = [
+        Finding("python", platform.python_version()),
+        Finding("tuner", own_version()),
+        *_folders(),
+        *_packages(),
+    ]
+    try:
+        with WorkerPool() as workers:
+            return [*findings, *_hardware(workers.machine())]
+    except RunError as error:
+        return [*findings, Finding("compiler", None, str(error), required=True)]
+
+
+def own_version() -> str:
+    return _version("tuner") or "not installed, so its packages are not checked"
+
+
+def _folders() -> list[Finding]:
+    cache = os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME", "~"), ".triton", "cache")
+    places = {"results": (DEFAULT_PATH.parent, "Run elsewhere"), "compiles": (cache, "Set TRITON_CACHE_DIR")}
+    findings = []
+    for name, (folder, cure) in places.items():
+        cause = why_unwritable(path := Path(folder).expanduser().absolute())
+        findings.append(Finding(name, str(path), f"{cause}. {cure}." if cause else ""))
+    return findings
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _packages() -> list[Finding]:
+    """XGBoost and torch's Triton come under more than one name."""
+    findings = []
+    for requirement in (_version("tuner") and metadata.requires("tuner")) or ():
+        name, extra = (
+            re.split(r"[^\w-]", requirement)[0],
+            re.search(r"""extra == ['"]([\w-]+)""", requirement),
+        )
+        found = next(filter(None, map(_version, (name, name.removesuffix("-cpu"), f"{name}-rocm"))), None)
+        install = f"pip install '{requirement.partition(';')[0].strip()}'"
+        if not extra:
+            findings.append(Finding(name, found, "" if found else f"Run: {install}", required=True))
+        elif extra[1] in _EXTRAS:
+            findings.append(Finding(name, found, "" if found else f"For {_EXTRAS[extra[1]]}: {install}"))
+    return findings
+
+
+def _hardware(machine: Machine) -> list[Finding]:
+    if not machine.gpu_name:
+        cause = (
+            "This torch is built for the CPU alone" if "+cpu" in machine.torch_version else "torch finds none"
+        )
+        return [Finding("GPU", None, f"{cause}. Predictions work, and measurements do not.")]
+    try:
+        known = local_spec(machine)
+        borrowed = (
+            "It is borrowed. `tuner calibrate` writes one for this GPU." if known and known.based_on else ""
+        )
+        spec = Finding("spec", (known.based_on or known.name) if known else None, borrowed)
+    except InputError as error:
+        spec = Finding("spec", None, str(error))
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return [
+        Finding("GPU", f"{machine.gpu_name}, {machine.target}, driver {machine.driver_version or 'unknown'}"),
+        spec,
+        Finding("C compiler", compiler, "" if compiler else "Triton needs one: install gcc.", required=True),
+    ]

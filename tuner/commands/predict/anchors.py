@@ -1,0 +1,87 @@
+"""`predict --from`: sets each earlier result beside its own forecast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from collectors.errors import InputError
+from collectors.io.specs import read_gpu
+from collectors.launch import Config, Launch
+from collectors.process.worker_pool import Capture, WorkerPool
+from hardware_specs import GpuSpec, SpecError
+from surrogate.model.anchor import Anchor
+from surrogate.model.kernel_model import Model
+from tuner.search.pool import Pool
+from tuner.space.space import space_of_rows
+from tuner.store.database import StoredTime
+
+MAX_ANCHORS = 5
+
+
+@dataclass
+class Anchors:
+    """A forecast for the GPU that was measured needs the script captured for that GPU."""
+
+    results: Sequence[StoredTime]
+    workers: WorkerPool
+    model: Model
+
+    def __post_init__(self) -> None:
+        self._captures: dict[str, Capture] = {}
+
+    def find(self, launch: Launch, config: Config) -> list[Anchor]:
+        identity = (launch.kernel, launch.signature)
+        cold = (result for result in self.results if result.timing == "cold")
+        own = [result for result in cold if (result.kernel, result.signature) == identity]
+        return [
+            anchor
+            for name in sorted({result.gpu for result in own})
+            for anchor in self._on_gpu(
+                _spec(name), launch, config, [result for result in own if result.gpu == name]
+            )
+        ]
+
+    def _on_gpu(
+        self, gpu: GpuSpec, launch: Launch, config: Config, results: list[StoredTime]
+    ) -> list[Anchor]:
+        if gpu.name not in self._captures:
+            self._captures[gpu.name] = self.workers.capture(launch.script, gpu, on_gpu=False)
+        capture, wanted = self._captures[gpu.name], {**launch.settable, **config}
+        twins = [
+            other
+            for other in capture.launches
+            if (other.kernel, other.signature) == (launch.kernel, launch.signature)
+        ]
+
+        def differences(result: StoredTime) -> int:
+            return sum(wanted[name] != value for name, value in result.config.items())
+
+        usable = [
+            result
+            for result in results
+            if twins and result.config.keys() <= wanted.keys() & twins[0].settable
+        ]
+        anchors = []
+        for result in sorted(usable, key=lambda result: (differences(result), result.time_us))[:MAX_ANCHORS]:
+            space = space_of_rows([result.config], result.config)
+            pool = Pool(twins[0], space, capture.compiler, gpu, self.model)
+            pool.compile([candidate := pool.add([result.config])[0]])
+            if candidate.estimate and not candidate.rejection:
+                anchors.append(
+                    Anchor(gpu, candidate.estimate.time_us, result.time_us, not differences(result))
+                )
+                if anchors[-1].same_config:
+                    break
+        return anchors
+
+
+def _spec(name: str) -> GpuSpec:
+    try:
+        return read_gpu(name)
+    except SpecError:
+        try:
+            return read_gpu(f"{name}.toml")
+        except SpecError:
+            raise InputError(
+                f"the results come from the {name}, which has no spec. Run `tuner calibrate` there, "
+                f"and put its file here as {name}.toml."
+            ) from None

@@ -1,0 +1,185 @@
+"""Predictions for a GPU that need not be present. The script is executed, in a child process."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from collectors.errors import InputError
+from collectors.launch import Launch, Setting
+from collectors.measure import profile as profiler
+from perfmodel.advice import advise
+from perfmodel.explain import demand_totals, line_costs, speed_of_light_us
+from surrogate.model.anchor import anchored
+from tuner.commands.predict.anchors import Anchors
+from tuner.commands.predict.answers import (
+    Answer,
+    Explanation,
+    KernelPrediction,
+    Prediction,
+    Ranking,
+    ScriptAnswer,
+)
+from tuner.commands.predict.candidates import Candidates, candidate_configs, check_candidates
+from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
+from tuner.inference.operators import OperatorPrediction
+from tuner.inference.script import Total, predict_calls
+from tuner.search.pool import Candidate, Pool
+from tuner.search.prediction import COMPILE_S, compile_contenders, compile_down_the_ranking, ranked
+from tuner.search.proposers import Neighbours, Sampler
+from tuner.space.infer import infer_space
+from tuner.space.space import space_of_rows
+from tuner.store.history import read_results
+
+COSTLIEST_LINES = 5
+
+
+def predict(
+    script: File,
+    gpu: File,
+    *,
+    arguments: Sequence[str] = (),
+    kernel: str | None = None,
+    config: Mapping[str, Setting] | None = None,
+    results: File | None = None,
+    model: File | None = None,
+) -> ScriptAnswer:
+    """Predict each launch, with any values in `config` replaced, and each of PyTorch's own operators.
+
+    `results` are measurements of the same script, from any GPU, to anchor the prediction on.
+    """
+    measured = read_results(Path(results)) if results else []
+    with capture_script(
+        script, gpu, arguments, kernel, config or {}, model, operators=not kernel
+    ) as captured:
+        anchors = Anchors(measured, captured.workers, captured.model) if results else None
+        chosen = [captured.chosen(launch, config or {}) for launch in captured.capture.launches]
+        known = (
+            captured.gpu.name,
+            tuple(_prediction(*pair, anchors) for pair in chosen),
+            captured.capture.warnings,
+        )
+        return ScriptAnswer(*known) if kernel else ScriptAnswer(*known, *_whole(captured, chosen))
+
+
+def _whole(
+    captured: CapturedScript, chosen: Sequence[tuple[Pool, Candidate]]
+) -> tuple[tuple[OperatorPrediction, ...], Total, tuple[str, ...]]:
+    operators, unmodelled = predict_calls(captured.capture, captured.gpu)
+    parts = [
+        (prediction.calls, prediction.time_us, prediction.low_us, prediction.high_us)
+        for prediction in operators
+    ]
+    for pool, candidate in chosen:
+        if candidate.estimate and not candidate.rejection:
+            [forecast] = captured.model.forecast([pool.case(candidate)], captured.gpu, "graph")
+            parts.append((pool.launch.calls, forecast.time_us, forecast.low_us, forecast.high_us))
+        else:
+            unmodelled.append(f"{pool.launch.calls} x {pool.launch.kernel}")
+    return tuple(operators), Total.of(parts), tuple(unmodelled)
+
+
+def explain(
+    script: File,
+    gpu: File,
+    *,
+    arguments: Sequence[str] = (),
+    kernel: str | None = None,
+    config: Mapping[str, Setting] | None = None,
+    profile: bool = False,
+    model: File | None = None,
+) -> Answer[Explanation]:
+    """Like `predict`, and say what limits each launch and what to change. `profile` runs it on this GPU."""
+
+    def work(launch: Launch) -> Explanation:
+        pool, chosen = captured.chosen(launch, config or {})
+        known = vars(_prediction(pool, chosen, None))
+        plan, estimate = pool.plan(chosen), chosen.estimate
+        if not plan or not estimate or chosen.rejection:
+            return Explanation(**known)
+        return Explanation(
+            **known,
+            limits_us=estimate.limits_us,
+            speed_of_light_us=speed_of_light_us(plan),
+            lines=tuple(line_costs(plan)[:COSTLIEST_LINES]),
+            advice=tuple(advise(plan, estimate)),
+            demand=demand_totals(captured.model.batch([pool.case(chosen)], captured.gpu)),
+            counters=profiler.profile(launch, chosen.config) if profile else {},
+        )
+
+    if profile:
+        profiler.find_profiler()
+    with capture_script(script, gpu, arguments, kernel, config or {}, model) as captured:
+        if profile and (local := captured.workers.machine()).target != captured.gpu.target:
+            raise InputError(
+                f"--profile measures on this machine, which has {local.gpu_name or 'no GPU'}. "
+                f"Run it on a GPU like the {captured.gpu.name}, or drop the flag."
+            )
+        return captured.answer(work)
+
+
+def rank(
+    script: File,
+    gpu: File,
+    *,
+    arguments: Sequence[str] = (),
+    kernel: str | None = None,
+    candidates: Candidates | None = None,
+    compile_s: float = COMPILE_S,
+    model: File | None = None,
+) -> Answer[Ranking]:
+    """Order configurations, best first: those of a table or a list, or else those of the inferred space."""
+
+    def work(launch: Launch) -> Ranking:
+        if candidates is None:
+            pool = captured.pool(launch, infer_space(launch, captured.capture.compiler, captured.gpu, {}))
+            Sampler(seed=0).start(pool)
+            compile_contenders(pool, [Neighbours()])
+        else:
+            configs = candidate_configs(candidates, launch)
+            pool = captured.pool(launch, space_of_rows(configs, configs[0]))
+            pool.add(configs)
+        compile_down_the_ranking(pool, compile_s)
+        compile_contenders(pool, [])
+        predictions = tuple(
+            pool.space.launchable(Prediction.of(candidate)) for candidate in ranked(pool.candidates)
+        )
+        return Ranking(launch.kernel, launch.signature, predictions, pool.doubts())
+
+    if candidates is not None:
+        check_candidates(candidates)
+    with capture_script(script, gpu, arguments, kernel, {}, model) as captured:
+        return captured.answer(work)
+
+
+def check(
+    script: File, gpu: File, *, arguments: Sequence[str] = (), kernel: str | None = None
+) -> Answer[Ranking]:
+    """Compile every configuration that the script lists. One whose status is not `ok` cannot run there."""
+
+    def work(launch: Launch) -> Ranking:
+        pool = captured.own_pool(launch, {})
+        pool.compile(own := pool.candidates)
+        return Ranking(launch.kernel, launch.signature, tuple(map(Prediction.of, ranked(own))), ())
+
+    with capture_script(script, gpu, arguments, kernel, {}, None) as captured:
+        return captured.answer(work)
+
+
+def _prediction(pool: Pool, chosen: Candidate, anchors: Anchors | None) -> KernelPrediction:
+    launch, notes, powers_w, found = pool.launch, pool.doubts(), None, []
+    if chosen.estimate and not chosen.rejection:
+        powers_w = pool.model.power_w([pool.case(chosen)], pool.gpu)
+        if anchors and (found := anchors.find(launch, chosen.config)):
+            chosen.estimate = anchored(chosen.estimate, pool.gpu, found, pool.model.reach)
+    gpus = tuple(dict.fromkeys(anchor.gpu.name for anchor in found))
+    if anchors:
+        missing = "Not anchored: the results have no time for this kernel with these tensors."
+        notes += (f"Anchored on measurements from the {', '.join(gpus)}." if gpus else missing,)
+    return KernelPrediction(
+        **vars(Prediction.of(chosen)),
+        name=launch.kernel,
+        signature=launch.signature,
+        notes=notes,
+        calls=launch.calls,
+        power_w=powers_w[0] if powers_w else None,
+        anchored_on=gpus,
+    )

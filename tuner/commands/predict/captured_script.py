@@ -1,0 +1,72 @@
+"""A script, captured for one GPU that need not be present."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+
+from collectors.errors import InputError
+from collectors.io.specs import read_gpu
+from collectors.launch import Config, Launch
+from collectors.process.worker_pool import Capture, WorkerPool, find_script
+from hardware_specs import GpuSpec
+from surrogate.model.kernel_model import Model
+from surrogate.model.storage import choose_model
+from tuner.commands.predict.answers import Answer, KernelEntry
+from tuner.search.pool import Candidate, Pool
+from tuner.search.prediction import expected_pick, script_pool
+from tuner.space.overrides import check_overrides, typed_overrides
+from tuner.space.space import Space
+
+File = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class CapturedScript:
+    workers: WorkerPool
+    capture: Capture
+    gpu: GpuSpec
+    model: Model
+
+    def pool(self, launch: Launch, space: Space) -> Pool:
+        return Pool(launch, space, self.capture.compiler, self.gpu, self.model)
+
+    def own_pool(self, launch: Launch, config: Config) -> Pool:
+        """What the script lists, with the values of `config` that concern this launch."""
+        changes = {name: values[0] for name, values in typed_overrides(_as_overrides(config), launch).items()}
+        return script_pool(launch, changes, self.capture.compiler, self.gpu, self.model)
+
+    def chosen(self, launch: Launch, config: Config) -> tuple[Pool, Candidate]:
+        pool = self.own_pool(launch, config)
+        return pool, expected_pick(pool)
+
+    def answer(self, work: Callable[[Launch], KernelEntry]) -> Answer[KernelEntry]:
+        return Answer(self.gpu.name, tuple(map(work, self.capture.launches)), self.capture.warnings)
+
+
+@contextmanager
+def capture_script(
+    script: File,
+    gpu: File,
+    arguments: Sequence[str],
+    kernel: str | None,
+    config: Config,
+    model: File | None,
+    operators: bool = False,
+) -> Iterator[CapturedScript]:
+    recipe, spec = find_script(str(script), tuple(map(str, arguments))), read_gpu(str(gpu))
+    chosen = choose_model(model)
+    with WorkerPool() as workers:
+        chosen.warm_up()  # While the first child imports torch.
+        capture = workers.capture(recipe, spec, on_gpu=False, kernel=kernel, operators=operators)
+        if not capture.launches and (config or not operators):
+            raise InputError(
+                f"{script} launches no Triton kernel. `tuner predict` with no --config covers its operators."
+            )
+        if config:
+            check_overrides(_as_overrides(config), capture.launches)
+        yield CapturedScript(workers, capture, spec, chosen)
+
+
+def _as_overrides(config: Config) -> dict[str, list[str]]:
+    return {name: [str(value)] for name, value in config.items()}

@@ -1,0 +1,34 @@
+"""What `tuner rank a.py b.py` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from collectors.launch import Status
+from surrogate.llm.settings import Spend
+
+
+@dataclass(frozen=True)
+class Implementation:
+    script: str
+    status: Status = Status.OK
+    detail: str = ""
+    time_us: float | None = None
+    low_us: float | None = None
+    high_us: float | None = None
+    measured: bool = False
+    checked: bool = False
+    """Against a reference."""
+    flags: tuple[str, ...] = ()
+    speed_of_light_us: float = 0.0
+    llm_probabilities: Mapping[str, float] | None = None
+    """Of each outcome, as a language model gave them."""
+
+
+@dataclass(frozen=True)
+class ImplementationRanking:
+    gpu: str
+    implementations: tuple[Implementation, ...]
+    reference: Implementation | None = None
+    fast_p: dict[str, float] | None = None
+    """Of those that ran or are broken, the share that is right and over p times as fast as the reference."""
+    llm: Spend | None = None

@@ -1,0 +1,50 @@
+"""What the launches of one run share, and how its progress is heard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from collectors.devices.factory import DeviceFactory
+from collectors.launch import Launch
+from collectors.process.worker_pool import Capture, Machine
+from hardware_specs import GpuSpec
+from surrogate.llm.client import Client
+from surrogate.llm.forecaster import Forecaster
+from surrogate.model.kernel_model import Model
+from tuner.commands.run.request import RunRequest
+from tuner.results import Decision, Trial
+from tuner.store.database import Store, StoredTime
+
+
+class Observer:
+    """Hears how a run is going. Every hook does nothing by default."""
+
+    def begin(self, headline: str) -> None: ...
+
+    def kernel(self, launch: Launch, budget: int) -> None: ...
+
+    def stage(self, description: str) -> None: ...
+
+    def resumed(self, trials: Sequence[Trial]) -> None: ...
+
+    def trial(self, trial: Trial) -> None: ...
+
+    def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None: ...
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What all launches of one run share. With no `store`, nothing is measured."""
+
+    request: RunRequest
+    gpu: GpuSpec
+    model: Model
+    capture: Capture
+    device_factory: DeviceFactory
+    machine: Machine
+    store: Store | None
+    earlier: list[StoredTime]
+    """Results to start from. A replay adds its own, since it does not read the store."""
+    observer: Observer
+    warnings: list[str]
+    client: Client | None
+    forecaster: Forecaster | None

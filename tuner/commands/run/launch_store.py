@@ -1,0 +1,71 @@
+"""One launch's dealings with the store: what it remembers, resumes, records and crowns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from collectors.devices.replay import Replay
+from collectors.launch import Config, without_zero_cap
+from collectors.winner import Winner, digest_of
+from tuner.commands.run.context import RunContext
+from tuner.results import Trial
+from tuner.search.final_selection import Selection
+from tuner.search.llm_proposer import validated
+from tuner.search.pool import LLM, Pool
+from tuner.search.warm_start import WarmStart, warm_start_from
+from tuner.store.database import Store, StoredTime, TrialKey
+
+
+class LaunchStore:
+    """A replay repeats exactly, so it neither resumes nor reads what else is in the store."""
+
+    def __init__(self, store: Store, context: RunContext, pool: Pool, replay: Replay | None) -> None:
+        self._store, self._context, self._pool, self._replay = store, context, pool, replay
+        launch = pool.launch
+        self._key = TrialKey(
+            *(launch.kernel, launch.fingerprint, launch.signature, launch.scalars, context.gpu.name),
+            *(context.machine.triton_version, pool.method, f"replay:{replay.digest}" if replay else "gpu"),
+        )
+
+    def memory(self, own: Sequence[Config]) -> WarmStart:
+        pool = self._pool
+        time_us = next(
+            (candidate.estimate.time_us for candidate in pool.add(own[:1]) if candidate.estimate), 1.0
+        )
+        earlier = [*self._context.earlier, *(() if self._replay else self._store.others(self._key))]
+        return warm_start_from(earlier, pool.launch, pool.space, pool.gpu.name, time_us)
+
+    def resumable(self, own: Sequence[Config]) -> list[Trial]:
+        """The saved trials that this search could have made, with the script's own first."""
+        launch, space = self._pool.launch, self._pool.space
+        saved = [] if self._replay else self._store.load(self._key)
+        usable = [
+            trial
+            for trial in (replace(trial, config={**space.resting, **trial.config}) for trial in saved)
+            if trial.config in own
+            or (set(trial.config) == set(space.values) and space.holds(trial.config))
+            or (trial.proposer == LLM and validated(trial.config, own[0], launch, space))
+        ]
+        return sorted(usable, key=lambda trial: trial.config not in own[:1])
+
+    def record(self, trial: Trial) -> None:
+        self._store.save(self._key, trial)
+        self._context.observer.trial(trial)
+        if self._replay and trial.time_us:
+            where = (self._key.gpu, self._key.kernel, self._key.signature)
+            self._context.earlier.append(StoredTime(*where, trial.config, trial.time_us, trial.forecast_us))
+
+    def save_winner(self, verdict: Selection) -> None:
+        launch, machine, best = self._pool.launch, self._context.machine, verdict.best
+        if not (launch.site and best and best.time_us):
+            return
+        winner = Winner(
+            *(launch.kernel, launch.site, launch.signature, launch.scalars),
+            *(self._key.gpu, machine.gpu_name or "", machine.triton_version, self._pool.method),
+            config=without_zero_cap({**next(iter(launch.listed), {}), **best.config}),
+            time_us=best.time_us,
+            baseline_us=verdict.baseline.time_us if verdict.baseline else None,
+            constants=launch.constants,
+            source=launch.source,
+            source_digest=digest_of(launch.source),
+        )
+        self._store.save_winner(winner)

@@ -1,0 +1,133 @@
+"""`tuner run`: from a script to a result for each of its launches."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from collectors.devices.cluster import Cluster
+from collectors.devices.factory import DeviceFactory
+from collectors.errors import InputError
+from collectors.io.specs import read_gpu
+from collectors.io.tables import check_table
+from collectors.launch import MAX_CANDIDATES, Launch
+from collectors.process.worker_pool import WorkerPool, find_script
+from surrogate.llm.client import Client
+from surrogate.llm.forecaster import Forecaster
+from surrogate.model.storage import choose_model
+from tuner.commands.run.context import Observer, RunContext
+from tuner.commands.run.job import Job
+from tuner.commands.run.request import RunRequest
+from tuner.results import Cover, RunResult
+from tuner.search.budget_split import budget_for, deadline_for
+from tuner.search.cover import find_cover
+from tuner.space.constraints import parse_constraint
+from tuner.space.overrides import check_overrides
+from tuner.store.database import Store
+from tuner.store.history import read_results
+from tuner.target import choose_target
+
+COVER_SHARE = 0.25
+"""Of each budget, and of the time, is kept for trying configurations across shapes."""
+
+
+def run(request: RunRequest, observer: Observer) -> RunResult:
+    deadline = time.monotonic() + request.time_limit_s
+    scripts = [find_script(request.script, arguments, request.seed) for arguments in request.argument_lists]
+    asked = read_gpu(request.gpu) if request.gpu else None
+    constrained = [name for text in request.constraints for name in parse_constraint(text).names]
+    for table in request.replay:
+        check_table(table, MAX_CANDIDATES)
+    earlier = [result for path in request.earlier for result in read_results(path)]
+    warnings: list[str] = []
+    with ExitStack() as stack:
+        workers = stack.enter_context(WorkerPool(request.devices[0] if request.devices else None, deadline))
+        client = Client(request.llm, warnings.append) if request.llm else None
+        forecaster = Forecaster.of(client)
+        model = choose_model(request.model)
+        model.warm_up()  # While the first child imports torch.
+        cluster = (
+            stack.enter_context(closing(Cluster(request.ray, not request.replay))) if request.ray else None
+        )
+        device_factory = DeviceFactory(workers, request.devices, cluster, bool(request.replay))
+        machine = device_factory.machine()
+        target = choose_target(machine, asked, request.budget, bool(request.replay))
+        observer.begin(target.headline)
+        store = None if target.mode == "predicted" else Store()
+        on_gpu = target.mode == "measured" and not cluster
+        capture = workers.capture_all(scripts, target.gpu, on_gpu, request.kernel, hosts=True)
+        _check_request(request, constrained, capture.launches)
+        context = RunContext(
+            request,
+            target.gpu,
+            model,
+            capture,
+            device_factory,
+            machine,
+            store,
+            earlier,
+            observer,
+            warnings,
+            client,
+            forecaster,
+        )
+        jobs = [Job(launch, context) for launch in capture.launches]
+        covers = _work_through(jobs, request, deadline)
+        kernels = tuple(job.result() for job in jobs)
+    timing = "graph" if request.method == "power" else request.method
+    return RunResult(
+        *(target.gpu.name, target.mode, timing, request.budget, kernels, (*capture.warnings, *warnings)),
+        objective=request.objective,
+        covers=covers,
+        llm=client.spend if client else None,
+        llm_weight=forecaster.weight if forecaster and store else None,
+    )
+
+
+def _check_request(request: RunRequest, constrained: Sequence[str], launches: Sequence[Launch]) -> None:
+    if not launches:
+        raise InputError(
+            f"the model in {request.script} launches no Triton kernel, so there is nothing to tune."
+        )
+    check_overrides(request.overrides, launches)
+    unknown = [name for name in constrained if all(name not in launch.settable for launch in launches)]
+    launches[0].check_parameters(unknown, "in a constraint")
+    for arguments in request.tables:
+        if len(own := [launch for launch in launches if launch.script.arguments == arguments]) > 1:
+            found = "; ".join(f"{launch.kernel}({launch.signature})" for launch in own[:4])
+            raise InputError(f"a table records one launch, but there are {len(own)}: {found}. Use --kernel.")
+
+
+def _work_through(jobs: Sequence[Job], request: RunRequest, deadline: float) -> tuple[Cover, ...]:
+    """The launches that could save the most time go first."""
+    queue = sorted(jobs, key=lambda job: -job.saving_us)
+    kept = COVER_SHARE if request.cover_pct is not None else 0.0
+    searches_end = time.monotonic() + (1 - kept) * (deadline - time.monotonic())
+    left = request.total_budget
+    for at, job in enumerate(queue):
+        savings_us = [job.saving_us for job in queue[at:]]
+        budget = request.budget if left is None else budget_for(savings_us, left, request.budget)
+        held_back = (
+            int(kept * budget) if any(other is not job and other.name == job.name for other in jobs) else 0
+        )
+        job.tune(budget, held_back, deadline_for(savings_us, searches_end))
+        left = None if left is None else left - min(budget, job.spent + held_back)
+    return () if request.cover_pct is None else _covers(jobs, request.cover_pct, deadline)
+
+
+def _covers(jobs: Sequence[Job], loss_pct: float, deadline: float) -> tuple[Cover, ...]:
+    groups: dict[tuple[str, ...], dict[int, Job]] = {}
+    for at, job in enumerate(jobs):
+        if job.search and job.search.best():
+            groups.setdefault((job.name, *job.search.pool.space.values), {})[at] = job
+    covers = []
+    for (name, *_), members in groups.items():
+        searches = {at: job.search for at, job in members.items() if job.search}
+        shares = find_cover(
+            searches, {at: job.budget for at, job in members.items()}, loss_pct / 100, deadline
+        )
+        covers.append(
+            Cover(name, loss_pct, tuple(map(next(iter(searches.values())).pool.space.launchable, shares)))
+        )
+        for job in members.values():
+            job.select_winner()
+    return tuple(covers)

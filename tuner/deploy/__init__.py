@@ -1,1 +1,0 @@
-"""Gets winners into production: serving them, and exporting them."""

@@ -1,0 +1,1 @@
+"""Winners in formats that other tools read. Start reading at `formats.py`."""

@@ -1,0 +1,1 @@
+"""Uses winners in production: `tuner exec`, `tuner.apply` and `@tuner.autotune`."""

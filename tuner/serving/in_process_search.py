@@ -1,0 +1,57 @@
+"""Picks from an autotuner's list inside the user's own process, by forecast or by a short search."""
+
+from functools import cache
+
+import torch
+from msgspec import convert
+
+from collectors.compile.in_process import InProcessCompiler, InProcessGpu
+from collectors.launch import Config
+from collectors.measure.machine import describe_machine
+from collectors.process.worker_pool import Machine
+from collectors.runtime import triton_api
+from collectors.runtime.call import Call
+from hardware_specs import GpuSpec
+from tuner.search.final_selection import select_winner
+from tuner.search.loop import Search
+from tuner.search.pool import Candidate, Pool
+from tuner.search.prediction import best_compiled
+from tuner.space.space import own_configs, space_of_rows
+from tuner.target import local_spec
+
+
+def by_forecast(call: Call) -> Config | None:
+    """None if nothing on the list compiles."""
+    pool, listed = _pool(call)
+    best = best_compiled(pool, listed)
+    return best.config if best else None
+
+
+def by_search(call: Call, budget: int) -> Config | None:
+    """The model's pick is the reference for the others' outputs."""
+    pool, listed = _pool(call)
+    if not (first := best_compiled(pool, listed)):
+        return None
+    reference = triton_api.changed_config(call.listed[0], first.config)
+    with torch.no_grad():
+        device = InProcessGpu(call.starting_with(reference), first.analysis.workload)
+        search = Search(pool, [], device, lambda trial: None, repeatable=True)
+        search.run([first.config], budget)
+        best = select_winner(search, [first.config]).best
+    return best.config if best else None
+
+
+def _pool(call: Call) -> tuple[Pool, list[Candidate]]:
+    compiler = InProcessCompiler(call, _gpu())
+    launch = compiler.launch
+    names = list(dict.fromkeys(name for config in launch.listed for name in config))
+    pool = Pool(launch, space_of_rows(configs := own_configs(launch, names), names), compiler, _gpu())
+    pool.add_listed(configs)
+    return pool, pool.candidates
+
+
+@cache
+def _gpu() -> GpuSpec:
+    gpu = local_spec(convert(describe_machine(probe_gpu=True), Machine))
+    assert gpu
+    return gpu

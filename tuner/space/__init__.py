@@ -1,0 +1,1 @@
+"""Which configurations a search may try: inferred from the IR, or given by the user."""

@@ -1,0 +1,1 @@
+"""Measurements and winners on disk. Start reading at `database.py`."""

@@ -1,0 +1,203 @@
+"""Keeps every measurement, in SQLite, from the moment it is made. Several runs may share a store."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+
+from msgspec import convert
+
+from collectors.errors import InputError, RunError
+from collectors.io.json_text import to_json
+from collectors.launch import Config, Status
+from collectors.winner import Winner
+from tuner.results import Trial
+
+DEFAULT_PATH = Path(".tuner/results.sqlite")
+_MIGRATIONS = (
+    (
+        """CREATE TABLE trials (
+            id INTEGER PRIMARY KEY,
+            kernel TEXT NOT NULL, fingerprint TEXT NOT NULL, signature TEXT NOT NULL, scalars TEXT NOT NULL,
+            gpu TEXT NOT NULL, triton_version TEXT NOT NULL, timing TEXT NOT NULL, source TEXT NOT NULL,
+            config TEXT NOT NULL, status TEXT NOT NULL, time_us REAL, spread_us REAL, detail TEXT NOT NULL,
+            forecast_us REAL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+            UNIQUE (kernel, fingerprint, signature, scalars, gpu, triton_version, timing, source, config)
+        )""",
+    ),
+    (
+        "ALTER TABLE trials ADD COLUMN energy_uj REAL",
+        "ALTER TABLE trials ADD COLUMN proposer TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE trials ADD COLUMN reason TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE trials ADD COLUMN chance REAL",
+        """CREATE TABLE winners (
+            site TEXT NOT NULL, gpu TEXT NOT NULL, device_name TEXT NOT NULL, triton_version TEXT NOT NULL,
+            winner TEXT NOT NULL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+            PRIMARY KEY (site, gpu, device_name, triton_version)
+        )""",
+    ),
+)
+"""The statements that lead to each format from the one before."""
+FORMAT = len(_MIGRATIONS)
+_DAMAGE = (sqlite3.Error, ValueError, TypeError, AttributeError)
+"""SQLite does not notice damage within a row."""
+
+
+@dataclass(frozen=True)
+class TrialKey:
+    """All that a time depends on, but for the configuration."""
+
+    kernel: str
+    fingerprint: str
+    signature: str
+    scalars: str
+    gpu: str
+    triton_version: str
+    timing: str
+    """A method, or `power` for a search for energy."""
+    source: str
+    """`gpu`, or `replay:` and a digest of the table."""
+
+
+_CONTEXT = [field.name for field in fields(TrialKey)]
+_OUTCOME = ["time_us", "spread_us", "detail", "forecast_us", "energy_uj", "proposer", "reason", "chance"]
+
+
+@dataclass(frozen=True)
+class StoredTime:
+    """A measurement, as another run or command needs it."""
+
+    gpu: str
+    kernel: str
+    signature: str
+    config: Config
+    time_us: float
+    forecast_us: float | None = None
+    timing: str = "cold"
+    search: str = ""
+    """Tells apart searches of one kernel on one GPU with the same tensors."""
+
+
+def locate(path: Path) -> Path:
+    """The store in a `.tuner` folder or in the folder above it. A file stands for itself."""
+    if not path.is_dir():
+        return path
+    return path / (DEFAULT_PATH.name if (path / DEFAULT_PATH.name).exists() else DEFAULT_PATH)
+
+
+def read_times(path: Path) -> list[StoredTime]:
+    with _reading(path) as database:
+        return _times(database, "TRUE")
+
+
+def stored_winners(path: Path) -> list[Winner]:
+    with _reading(path) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'winners'").fetchone():
+            return []
+        rows = database.execute("SELECT winner FROM winners ORDER BY rowid")
+        return [convert(json.loads(text), Winner) for (text,) in rows]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Leaves the store untouched, in whatever format it is."""
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=30)) as database:
+            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+                raise InputError(f"{path} comes from a newer tuner. Upgrade.")
+            yield database
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is damaged, or is not a result store ({error}). Give a .tuner folder."
+        ) from None
+
+
+def _times(database: sqlite3.Connection, condition: str, *values: str) -> list[StoredTime]:
+    rows = database.execute(
+        "SELECT gpu, kernel, signature, config, time_us, forecast_us, timing, "
+        "fingerprint || scalars || triton_version || timing || source "
+        f"FROM trials WHERE status = 'ok' AND time_us > 0 AND {condition} ORDER BY id",
+        values,
+    )
+    return [
+        StoredTime(gpu, kernel, signature, json.loads(config), *rest)
+        for gpu, kernel, signature, config, *rest in rows
+    ]
+
+
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+_SAME_CONTEXT = f"({', '.join(_CONTEXT)}) = ({_marks(len(_CONTEXT))})"
+
+
+class Store:
+    def __init__(self, path: Path = DEFAULT_PATH) -> None:
+        self.path = path
+        with self._transaction() as database:
+            database.execute("BEGIN IMMEDIATE")  # Two runs that start together must not both migrate.
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise RunError(f"{path} has format {version}, from a newer tuner. Upgrade, or move it aside.")
+            for statement in (statement for step in _MIGRATIONS[version:] for statement in step):
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def save(self, context: TrialKey, trial: Trial) -> None:
+        """A configuration that is saved again keeps its place in the order, and a wrong result stays."""
+        key = (*astuple(context), json.dumps(dict(trial.config), sort_keys=True))
+        outcome = (trial.status, *(getattr(trial, name) for name in _OUTCOME))
+        keys, outcomes = ", ".join([*_CONTEXT, "config"]), ", ".join(["status", *_OUTCOME])
+        with self._transaction() as database:
+            database.execute(
+                f"INSERT INTO trials ({keys}, {outcomes}) VALUES ({_marks(len(key) + len(outcome))}) "
+                f"ON CONFLICT ({keys}) DO UPDATE SET ({outcomes}) = ({_marks(len(outcome))}) "
+                "WHERE status != 'wrong_result'",
+                (*key, *outcome, *outcome),
+            )
+
+    def save_winner(self, winner: Winner) -> None:
+        """It replaces the last winner for the same call on the same GPU, however that was timed."""
+        key = (winner.site, winner.gpu, winner.device_name, winner.triton_version)
+        with self._transaction() as database:
+            database.execute(
+                "INSERT OR REPLACE INTO winners (site, gpu, device_name, triton_version, winner) "
+                "VALUES (?, ?, ?, ?, ?)",
+                (*key, to_json(winner)),
+            )
+
+    def load(self, context: TrialKey) -> list[Trial]:
+        with self._transaction() as database:
+            query = (
+                f"SELECT config, status, {', '.join(_OUTCOME)} FROM trials WHERE {_SAME_CONTEXT} ORDER BY id"
+            )
+            rows = database.execute(query, astuple(context))
+            return [
+                Trial(
+                    json.loads(config), Status(status), resumed=True, **dict(zip(_OUTCOME, rest, strict=True))
+                )
+                for config, status, *rest in rows
+            ]
+
+    def others(self, context: TrialKey) -> list[StoredTime]:
+        """What a GPU measured for a kernel of this name, in any other context."""
+        with self._transaction() as database:
+            condition = f"kernel = ? AND source = 'gpu' AND NOT {_SAME_CONTEXT}"
+            return _times(database, condition, context.kernel, *astuple(context))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+                yield database
+        except (*_DAMAGE, OSError) as error:
+            raise RunError(
+                f"cannot use the result store {self.path}: {error}. Run from a folder that you can write to, "
+                "with free space; if the file is damaged, move it aside."
+            ) from None
