@@ -14,8 +14,9 @@ import sys
 
 import numpy as np
 
+from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from perfmodel.explain import speed_of_light_us
 from surrogate.evaluation.scores import score

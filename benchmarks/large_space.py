@@ -15,9 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from collectors.capture.find_script import find_script
 from collectors.devices.device import Device
 from collectors.launch import Measurement
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.search.loop import Search
 from tuner.search.pool import Pool

@@ -1,4 +1,4 @@
-"""The host time that serving a winner adds to a launch. It needs no GPU: the driver is a stand-in.
+"""The host time that serving a winner adds to a launch. It needs no GPU: the driver is a fake.
 
 Usage: python benchmarks/serving.py
 """
@@ -11,8 +11,10 @@ import triton
 import triton.language as tl
 
 from collectors.fake_gpu import fake_cuda
+from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.runtime import serving, triton_api
-from collectors.runtime.call_key import site_of
+from collectors.runtime.call import Call
+from collectors.runtime.identify import key_of
 from collectors.winner import Winner
 from hardware_specs import load_gpu
 
@@ -31,7 +33,7 @@ def grid(meta):
 
 def main():
     fake_cuda.answer_device_queries(GPU)
-    triton_api.use_fake_driver(GPU)
+    triton_api.set_driver(FakeDriver(GPU))
     inner = triton.jit(kernel.fn)
     inner.__name__, configs = "inner", [triton.Config({"BLOCK": block}) for block in (64, 128)]
     tuned = triton.autotune(configs, ["rows"], do_bench=lambda *_, **__: [1.0])(inner)
@@ -40,7 +42,7 @@ def main():
     rest = {"time_us": 1, "baseline_us": 2, "constants": {}, "source": "", "source_digest": ""}
     calls = (("kernel", kernel, {"BLOCK": 64}), ("inner", tuned, {}))
     sites = {
-        name: site_of(wrapper, hit, {"grid": grid, "warmup": False, **more}) for name, wrapper, more in calls
+        name: key_of(Call.of(wrapper, hit, {"grid": grid, **more})).digest for name, wrapper, more in calls
     }
     originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
     serving.serve([Winner(name, site, "", "", *where, **rest) for name, site in sites.items()])

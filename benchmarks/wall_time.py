@@ -101,8 +101,9 @@ def timed(*command, patience_s=None):
 
 
 def retime(script, configs):
+    from collectors.capture.find_script import find_script
     from collectors.devices.gpu import GpuWorker, LocalGpu
-    from collectors.process.worker_pool import WorkerPool, find_script
+    from collectors.process.worker_pool import WorkerPool
     from hardware_specs import load_gpu
 
     with WorkerPool() as workers:

@@ -17,9 +17,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from collectors.capture.find_script import find_script
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.devices.replay import Replay
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.formatting import format_config
 

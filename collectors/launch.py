@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from collectors.call_key import CallKey
 from collectors.errors import InputError
 from collectors.telemetry import Conditions
 from perfmodel.program import CompilerFacts, Options
@@ -13,6 +14,8 @@ Setting = bool | int | float | str
 Config = Mapping[str, Setting]
 """Flat: a kernel's constants beside `num_warps`, `num_stages` and other compiler options."""
 ConfigKey = tuple[tuple[str, Setting], ...]
+TensorShapes = tuple[tuple[str, tuple[int, ...]], ...]
+"""The dtype and the shape of each tensor."""
 CONFIG_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 """What `triton.Config` takes as keywords, and not in its dictionary."""
 UNSET_OPTIONS = {"num_ctas": 1, "maxnreg": 0, "waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
@@ -23,6 +26,10 @@ MAX_CANDIDATES = 100_000
 
 def config_key(config: Config) -> ConfigKey:
     return tuple(sorted(config.items()))
+
+
+def format_shapes(tensors: TensorShapes) -> str:
+    return ", ".join(f"{dtype}{list(shape)}" for dtype, shape in tensors)
 
 
 def without_zero_cap(config: Config) -> dict[str, Setting]:
@@ -57,37 +64,56 @@ class Script:
 
 
 @dataclass(frozen=True)
+class Machine:
+    triton_version: str
+    gpu_name: str | None = None
+    """As its driver gives it. None if there is no usable GPU."""
+    target: str = ""
+    sm_count: int = 0
+    l2_bytes: int = 0
+    dram_bytes: int = 0
+    torch_version: str = ""
+    driver_version: str = ""
+
+
+@dataclass(frozen=True)
 class Launch:
-    """A recipe for one distinct launch: run `script` until a launch with this `fingerprint` comes."""
+    """A recipe for one distinct launch: run `script` until a call with this `key` comes."""
 
     script: Script
-    fingerprint: str
-    """A digest of the kernel's source and of the layouts, constants and grid that it is called with."""
+    key: CallKey
     kernel: str
-    signature: str
-    """The tensors' dtypes and shapes, for people."""
+    tensors: TensorShapes
     scalars: str
-    """The values of the other run-time arguments."""
-    calls: int
-    constants: Config
+    """The values of the other run-time arguments, for people."""
+    source: str
+    """`file:line` of the kernel."""
+    legacy_key: str
+    """What a winner with a `key_version` of 1 is stored under. A new winner replaces it."""
+    calls: int = 1
+    constants: Config = field(default_factory=dict)
     """The kernel's `tl.constexpr` arguments that are plain values, as the script launched it."""
-    options: Config
-    backend_options: tuple[str, ...]
+    options: Config = field(default_factory=dict)
+    backend_options: tuple[str, ...] = ()
     """The integer options that the target's compiler takes."""
-    listed: tuple[Config, ...]
-    """The configurations of the script's autotuner that survive its pruning."""
-    derived: tuple[str, ...]
+    listed: tuple[Config, ...] = ()
+    """The autotuner's configurations that survive its pruning, starting with the one that ran."""
+    derived: tuple[str, ...] = ()
     """Constants and options that `triton.heuristics` computes."""
-    fixed_grid: bool
-    """Whether the host computed the grid, rather than passing a function."""
     prunes: bool = False
     """Whether its autotuner has an `early_config_prune`."""
-    site: str = ""
-    """Names the call for serving a winner: see `collectors.runtime.call_key`."""
-    source: str = ""
-    """`file:line` of the kernel."""
+    servable: bool = True
+    """False for the direct launch of a binary that a library kept."""
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
     """What `tuner.param` offers. If there are any, this is a call of a host function, not a kernel."""
+
+    @property
+    def fingerprint(self) -> str:
+        return self.key.digest
+
+    @property
+    def signature(self) -> str:
+        return format_shapes(self.tensors)
 
     @property
     def settable(self) -> Config:
@@ -117,7 +143,7 @@ class HostStep:
 
 @dataclass(frozen=True)
 class Analysis:
-    """The cheap look at a tiling. There is no `workload` after a failure, or if the IR is too strange."""
+    """What a tiling's IR shows. There is no `workload` after a failure, or if the IR cannot be followed."""
 
     status: Status = Status.OK
     detail: str = ""
@@ -155,7 +181,7 @@ class Measurement:
 
 
 def disturbed(time_us: float, spread_us: float) -> bool:
-    """Whether launches differed so much that the host must have left the GPU waiting."""
+    """Whether timed launches differed so much that the host must have left the GPU waiting."""
     return spread_us > max(1.0, 0.12 * time_us)
 
 

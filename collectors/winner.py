@@ -1,17 +1,25 @@
 """A configuration that was measured and checked, with the call that it is for."""
 
 import hashlib
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated, Any
 
-from collectors.launch import Config
+from msgspec import Meta, convert
+
+from collectors.launch import Config, TensorShapes
+
+KEY_VERSION = 2
+_Positive = Annotated[float, Meta(gt=0)]
 
 
 @dataclass(frozen=True)
 class Winner:
     kernel: str
     site: str
-    """See `collectors.runtime.call_key`."""
+    """The digest of the call's `CallKey`, or with a `key_version` of 1, its `legacy_digest`."""
     signature: str
     scalars: str
     gpu: str
@@ -20,19 +28,40 @@ class Winner:
     triton_version: str
     timing: str
     config: Config
-    time_us: float
-    baseline_us: float | None
+    time_us: _Positive
+    baseline_us: _Positive | None
     constants: Config
     """All of the kernel's, as the script launched it."""
     source: str
     """`file:line`."""
     source_digest: str
     """Of that whole file."""
+    baseline_config: Config | None = None
+    tensors: TensorShapes = ()
+    key_version: int = 1
+
+    @staticmethod
+    def from_json(value: Any) -> "Winner":
+        """Raises ValueError if a field is missing or of the wrong type."""
+        winner = convert(value, Winner)
+        if winner.key_version > 1 or winner.tensors:
+            return winner
+        shapes = re.findall(r"(\w+)(\[[\d, ]*\])", winner.signature)  # They were stored nowhere else.
+        return replace(winner, tensors=tuple((dtype, tuple(json.loads(shape))) for dtype, shape in shapes))
+
+    @property
+    def kind(self) -> str:
+        """See `CallKey.kind`."""
+        return self.site.partition(":")[0]
+
+    @property
+    def source_file(self) -> str:
+        return self.source.rpartition(":")[0]
 
 
-def digest_of(source: str) -> str:
-    """`source` is `file:line`. Empty if the file cannot be read."""
+def file_digest(path: str) -> str:
+    """Empty if the file cannot be read."""
     try:
-        return hashlib.sha256(Path(source.rpartition(":")[0]).read_bytes()).hexdigest()[:24]
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
     except OSError:
         return ""

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.capture.find_script import find_script
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 ROOT = Path(__file__).parents[1]

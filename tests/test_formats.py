@@ -9,9 +9,9 @@ import pytest
 from collectors.dataset.rows import read_rows
 from hardware_specs import load_gpu
 from surrogate.model.storage import load_model
-from tuner.export.formats import read_winners
 from tuner.store.database import Store, TrialKey, stored_winners
 from tuner.store.history import read_results
+from tuner.store.winners import read_winners
 
 SAMPLES = Path(__file__).with_name("formats")
 CONFIG = {"BLOCK": 512, "num_warps": 2}

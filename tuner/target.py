@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from collectors.errors import InputError
-from collectors.process.worker_pool import Machine
+from collectors.launch import Machine
 from hardware_specs import GpuSpec, SpecError, list_gpus, load_gpu
 
 DEFAULT_GPU = "H100"

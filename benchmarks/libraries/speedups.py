@@ -17,8 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
+from collectors.capture.find_script import find_script
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 HERE = Path(__file__).resolve().parent

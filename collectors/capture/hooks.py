@@ -1,9 +1,8 @@
-"""Intercepts every Triton launch, below whatever wrappers the script has."""
+"""Intercepts every Triton launch, at the autotuner, the heuristics or the kernel that the script calls."""
 
 import contextlib
-import operator
-import threading
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial, partialmethod
 from types import SimpleNamespace
@@ -12,79 +11,44 @@ from typing import Any
 from collectors.runtime import inductor, triton_api
 from collectors.runtime.binary import Binary
 from collectors.runtime.call import Call
-from collectors.runtime.call_key import as_tensor, site_of
+from collectors.runtime.launcher import Args, Kwargs, Launcher, finish_tuning
 
 Handler = Callable[[Call, Callable[[], Any]], Any]
-"""Receives a launch and a function that really makes it."""
-
-
-class _Wrappers(threading.local):
-    """What the wrappers above the launch in progress have contributed, as fields of a `Call`."""
-
-    def __init__(self) -> None:
-        self.fields: dict[str, Any] = {}
-
-    @contextlib.contextmanager
-    def adding(self, **fields: Any) -> Iterator[None]:
-        outer, self.fields = self.fields, {**self.fields, **fields}
-        try:
-            yield
-        finally:
-            self.fields = outer
-
+"""Receives a call and a function that really makes it."""
 
 _latest = SimpleNamespace(handler=None)
 """A library keeps its binaries from one run of a script to the next."""
+derived_above: dict[int, set[str]] = defaultdict(set)
+"""By the `id` of a kernel, what heuristics above its `Call` compute. They never see a configuration."""
 
 
 def intercept_launches(handler: Handler) -> None:
     """Send launches to `handler`. Autotuners stop timing: they take their first configuration that works."""
-    above, _latest.handler = _Wrappers(), handler
-    generated = cache(inductor.Generated)
-    working: dict[tuple[int, str], Any] = {}
+    _latest.handler, generated = handler, cache(inductor.Generated)
+    choices: dict[Any, dict[Any, Any]] = defaultdict(dict)
 
-    def kernel_run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
-        bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
-        bound.apply_defaults()
-        site = partial(site_of, kernel, args, {**kwargs, "grid": grid, "warmup": warmup})
-        call = Call(
-            kernel,
-            _with_tensors(bound.arguments) | options,
-            grid,
-            keywords=tuple(kwargs),
-            **{"site": site, **above.fields},
-        )
-        launch = partial(triton_api.run_kernel, kernel, *args, grid=grid, warmup=warmup, **kwargs)
-        return _binary(call, launch() if warmup else handler(call, launch))
+    def intercept(call: Call, args: Args, kwargs: Kwargs, listed: Any = None) -> Any:
+        launch = partial(Launcher(call, {}, listed), args, kwargs)
+        if not call.reaches_kernel:  # The call is seen again further down.
+            derived_above[id(triton_api.innermost(call.kernel))].update(call.heuristics)
+            return launch()
+        return _binary(call, launch() if kwargs.get("warmup") else handler(call, launch))
 
-    def heuristics_run(wrapper: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        heuristics = {**above.fields.get("heuristics", {}), **wrapper.values}
-        with above.adding(
-            heuristics=heuristics,
-            site=above.fields.get("site") or partial(site_of, wrapper, args, dict(kwargs)),
-        ):
-            return original(wrapper, *args, **kwargs)
+    def plain_run(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return intercept(Call.of(wrapper, args, kwargs), args, kwargs)
 
     def autotuner_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        configs = triton_api.pruned_configs(autotuner, args, kwargs)
-        named = triton_api.named_arguments(autotuner, args, kwargs)
-        shape = id(autotuner), repr([named.get(name) for name in autotuner.keys])
-        first = next((at for at, config in enumerate(configs) if config is working.get(shape)), 0)
-        configs = configs[first:] + configs[:first]
-        # Heuristics above an autotuner never see its configurations, so their results stay as they are.
-        heuristics = {name: operator.itemgetter(name) for name in above.fields.get("heuristics", ())}
-        site = partial(site_of, autotuner, args, kwargs)
-        for position, config in enumerate(configs):
-            if len(autotuner.configs) > 1 and shape not in working:  # As Triton does after its timings.
-                autotuner.pre_hook(named | config.all_kwargs(), reset_only=True)
-            working[shape], listed = config, (*configs[position:], *configs[:position])
-            try:
-                with above.adding(heuristics=heuristics, listed=listed, autotuner=autotuner, site=site):
-                    return triton_api.run_with(autotuner, config, args, kwargs)
-            except triton_api.REJECTIONS:
-                if position == len(configs) - 1:
-                    raise
+        call, configs = Call.of(autotuner, args, kwargs), triton_api.pruned_configs(autotuner, args, kwargs)
+        key, working = triton_api.tuning_key(autotuner, call.arguments), choices[autotuner]
+        first = next((index for index, config in enumerate(configs) if config is working.get(key)), 0)
+        finish_tuning(call, {}, working)
+        for turn in range(len(configs)):
+            start = (first + turn) % len(configs)
+            working[key] = autotuner.best_config = configs[start]
+            with contextlib.suppress(*triton_api.REJECTIONS * (turn < len(configs) - 1)):
+                return intercept(
+                    call.listing(configs[start:] + configs[:start]), args, kwargs, configs[start]
+                )
 
     def inductor_run(theirs: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("benchmark_run"):
@@ -92,31 +56,24 @@ def intercept_launches(handler: Handler) -> None:
         return generated(theirs).autotuner.run(**generated(theirs).keywords(args))
 
     inductor.replace_run(lambda original: partialmethod(inductor_run, original))
-    triton_api.replace_runs(
-        lambda _: kernel_run,
-        lambda original: partialmethod(heuristics_run, original),
-        lambda _: autotuner_run,
-    )
-
-
-def _with_tensors(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: as_tensor(value) for name, value in arguments.items()}
+    triton_api.replace_runs(lambda _: plain_run, lambda _: plain_run, lambda _: autotuner_run)
 
 
 def _binary(call: Call, compiled: Any) -> Binary:
     """It keeps no tensor alive. Without a GPU, it is compiled only if the script asks about it."""
-    names, outline = call.kernel.arg_names, call.without_tensors()
-    real = cache(lambda: compiled or triton_api.compile_kernel(outline.kernel, outline.arguments))
+    outline = replace(call.on_meta(), direct=True)
+    kernel, given = outline.kernel, outline.arguments.keys() - triton_api.constexpr_names(outline.kernel)
+    real = cache(lambda: compiled or triton_api.compile_kernel(kernel, Launcher(outline, {}).resolve()[0]))
 
-    def relaunch(grid: Any, values: tuple[Any, ...]) -> None:
+    def relaunch(grid: Any, values: Args) -> None:
+        named = triton_api.named_arguments(kernel, values, {})
         again = replace(
-            outline, arguments=outline.arguments | _with_tensors(dict(zip(names, values, strict=False)))
+            outline, arguments=outline.arguments | {name: named[name] for name in given & {*named}}
         )
         try:
-            follows = again.grid_for(again.arguments) == (*grid, 1, 1)[:3]
+            follows = Launcher(again, {}).resolve(with_hook=False)[1] == (*grid, 1, 1)[:3]
         except RuntimeError:  # The grid function reads a tensor.
             follows = False
-        again = again if follows else replace(again, grid=grid)
-        _latest.handler(again, lambda: real()[grid](*values))
+        _latest.handler(again if follows else replace(again, grid=grid), lambda: real()[grid](*values))
 
     return Binary(real, relaunch)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
+
+from collectors.runtime.torch_api import tree_map
 
 
 class Problem:

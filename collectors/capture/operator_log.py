@@ -1,4 +1,4 @@
-"""Describes the PyTorch operators that a script would run on the GPU. It sits above the stand-in."""
+"""Describes the PyTorch operators that a script would run on the GPU. It sits above the fake GPU."""
 
 import contextlib
 import math
@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from collectors.fake_gpu import fake_cuda
 from collectors.io.operator_tables import DTYPE_NAMES
-from collectors.runtime.call import signature_of
+from collectors.launch import format_shapes
+from collectors.runtime.arguments import shapes_of
+from collectors.runtime.torch_api import DispatchMode, nested_tensors, schema_of
 from perfmodel.operators.operator import Operator
 
 ATTENTION_BACKWARD_PASSES = 2.5
@@ -45,7 +45,7 @@ _NO_WORK = (
 """Allocating, reading a number, and drawing the random data that sets a script up."""
 
 
-class OperatorLog(TorchDispatchMode):
+class OperatorLog(DispatchMode):
     """Every tensor is on the CPU here, so those that the script sent to the GPU are marked."""
 
     def __init__(self) -> None:
@@ -53,10 +53,6 @@ class OperatorLog(TorchDispatchMode):
         self.operators: Counter[tuple[str, Operator]] = Counter()
         self.unmodelled: Counter[str] = Counter()
         self.quiet = self.asked_for_gpu = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def forget(self) -> None:
         self.operators.clear()
@@ -70,7 +66,7 @@ class OperatorLog(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = function(*args, **(kwargs or {})), function.overloadpacket.__name__.rstrip("_")
         name = "attention" + "_backward" * ("backward" in name) if "flash_attention" in name else name
-        inputs, outputs = _tensors((args, kwargs)), _tensors(result)
+        inputs, outputs = nested_tensors((args, kwargs)), nested_tensors(result)
         if not (any(map(_on_gpu, inputs)) or (not inputs and self.asked_for_gpu)):
             return result
         mark_on_gpu(outputs)
@@ -81,7 +77,9 @@ class OperatorLog(TorchDispatchMode):
             except (LookupError, ArithmeticError, ValueError):  # A form that we do not know.
                 described = None
             if described:
-                self.operators.update({(f"{name}({signature_of(inputs[:3])})", described[0]): described[1]})
+                self.operators.update(
+                    {(f"{name}({format_shapes(shapes_of(inputs[:3]))})", described[0]): described[1]}
+                )
             else:
                 self.unmodelled[name] += 1
         return result
@@ -96,17 +94,19 @@ class _Placement(TorchFunctionMode):
         log, kwargs, name = self._log, kwargs or {}, getattr(function, "__name__", "")
         places = [*args[1:], kwargs.get("device")] if name == "to" else [kwargs.get("device")]
         sent = name == "cuda" or any(map(_names_gpu, places))
-        sent |= not kwargs.get("device") and not _tensors(args) and fake_cuda.DEFAULTS.on_gpu
+        sent |= not kwargs.get("device") and not nested_tensors(args) and fake_cuda.DEFAULTS.on_gpu
         # On the CPU it is several operators.
         fused = name == "rms_norm" and bool(args) and _on_gpu(args[0]) and args[0].numel() > 0
         if fused and not log.quiet:
-            log.operators[f"{name}({signature_of(args[:1])})", _rows(name, args[0], args[0].shape[-1])] += 1
+            log.operators[
+                f"{name}({format_shapes(shapes_of(args[:1]))})", _rows(name, args[0], args[0].shape[-1])
+            ] += 1
         before, log.quiet, log.asked_for_gpu = (log.quiet, log.asked_for_gpu), log.quiet or fused, sent
         try:
             result = function(*args, **kwargs)
         finally:
             log.quiet, log.asked_for_gpu = before
-        mark_on_gpu(_tensors(result) if sent else ())
+        mark_on_gpu(nested_tensors(result) if sent else ())
         return result
 
 
@@ -114,10 +114,6 @@ def _names_gpu(place: Any) -> bool:
     if isinstance(place, torch.Tensor):
         return _on_gpu(place)
     return type(place) is int or (isinstance(place, str | torch.device) and str(place).startswith("cuda"))
-
-
-def _tensors(value: Any) -> list[Any]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def _on_gpu(tensor: Any) -> bool:
@@ -184,7 +180,9 @@ def _convolution(name: str, args: Any, outputs: list[Any]) -> tuple[Operator, fl
 def _attention(
     function: Any, backward: bool, args: Any, kwargs: dict[str, Any]
 ) -> tuple[Operator, float] | None:
-    named = dict(zip((argument.name for argument in function._schema.arguments), args, strict=False)) | kwargs
+    named = (
+        dict(zip((argument.name for argument in schema_of(function).arguments), args, strict=False)) | kwargs
+    )
     (batch, heads, queries, width), (_, kv_heads, keys, _) = named["query"].shape, named["key"].shape
     if not (dtype := _dtype(named["query"])):
         return None

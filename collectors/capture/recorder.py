@@ -1,168 +1,146 @@
 """Keeps a script's distinct launches, without keeping their tensors alive."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import replace
+from types import FrameType
 from typing import Any
 
-import torch
-
+from collectors.call_key import CallKey
 from collectors.capture.operator_log import OperatorLog, mark_on_gpu
-from collectors.capture.script import run_script
-from collectors.errors import InputError
-from collectors.launch import Config, Launch, Script
+from collectors.capture.recording import Recording, record
+from collectors.capture.script import ScriptFailed, run_script
+from collectors.errors import InputError, ScriptError
+from collectors.launch import Launch, Script, Setting
 from collectors.runtime import triton_api
-from collectors.runtime.call import Call, meta_twin, tensors_in
-from collectors.runtime.host import HostCall, HostLog
-from collectors.runtime.triton_api import TensorDescriptor, TensorWrapper
-from perfmodel.program import Buffer, Pointer, Program
+from collectors.runtime.arguments import plain, shapes_of, tensors_in, to_meta
+from collectors.runtime.call import Call
+from collectors.runtime.host import HostCall
+from collectors.runtime.identify import key_of
+from collectors.runtime.launcher import Launcher
+from collectors.runtime.legacy_key import legacy_digest
+from collectors.runtime.torch_api import without_modes
 
 MAX_LAUNCHES = 2000
-MAX_INTEGER_BYTES = 64 * 2**20
-"""Integer buffers above this size are taken for data, and their contents are not kept."""
+MAX_INTEGER_VARIANTS = 32
+"""Of launches that differ only in run-time integers. A loop over positions would otherwise make thousands."""
 
 
 class TooManyLaunches(BaseException):
     """Not an `Exception`, so that a script's own handlers let it pass."""
 
 
-@dataclass(frozen=True)
-class Recording:
-    """A call whose tensors are on the meta device, and the buffers that they stood in."""
-
-    call: Call
-    buffers: tuple[Buffer, ...]
-    pointers: dict[int, Pointer]
-    """By the `id` of each tensor in `call`."""
-    site: str
-
-    def program(self, config: Config) -> Program:
-        arguments, grid = self.call.configured(config)
-        ir, values, layouts = triton_api.lower(self.call.kernel, arguments)
-        flat: list[Any] = []
-        for value in values:
-            if isinstance(value, TensorDescriptor):
-                flat += [self.pointers[id(value.base)], *value.shape, *value.strides]
-            else:
-                flat.append(
-                    self.pointers.get(id(value.base if isinstance(value, TensorWrapper) else value), value)
-                )
-        return Program(ir, grid, tuple(flat), self.buffers, layouts)
-
-
 class Recorder:
-    """A handler for `intercept_launches`. Without a GPU it skips each launch."""
+    """A handler for `intercept_launches`. Without a GPU it skips each launch. Keys here are digests."""
+
+    _script: Script
 
     def __init__(self, on_gpu: bool, with_operators: bool) -> None:
         self._on_gpu, self._with_operators, self.log = on_gpu, with_operators, OperatorLog()
         self.recordings: dict[str, Recording] = {}
-        self.calls: Counter[str] = Counter()
         self.hosts: dict[str, HostCall] = {}
-        self._host_calls: Counter[str] = Counter()
-        self.listener = HostLog(self._note_host)
+        self.warnings: dict[str, None] = {}
+        self._variants: dict[str, list[Recording]] = defaultdict(list)
+        self._host_launches: dict[str, Launch] = {}
+        self._calls: Counter[str] = Counter()
+        self._host: tuple[object, str, set[str]] = None, "", set()
 
-    def follow(self, script: Script) -> tuple[list[Launch], str | None]:
-        """Run a script. Return the launches not seen before, and why it stopped early, if it did."""
-        known, calls_before = len(self.recordings), self.calls.total()
-        known_hosts = len(self.hosts)
+    def launches(self) -> list[Launch]:
+        found = [*(recording.launch for recording in self.recordings.values()), *self._host_launches.values()]
+        return [replace(launch, calls=self._calls[launch.fingerprint]) for launch in found]
+
+    def follow(self, script: Script) -> str:
+        """Run a script, and return why it stopped early, if so. Raises ScriptError if it has no launch."""
+        self._script, calls_before, failure = script, sum(map(self._calls.__getitem__, self.recordings)), ""
         try:
             with self.log.listening() if self._with_operators else nullcontext():
-                failure = run_script(script, self.log.forget)
+                run_script(script, self.log.forget)
+        except ScriptFailed as error:
+            failure = str(error)
         except TooManyLaunches:
-            raise InputError(
-                f"the script makes over {MAX_LAUNCHES} distinct launches. Run it with fewer shapes."
-            ) from None
-        if self.calls.total() == calls_before and (failure or not (script.task or self.log.operators)):
+            cause = f"makes over {MAX_LAUNCHES} distinct launches"
+            raise ScriptError(script.path, cause, "Run it with fewer shapes.") from None
+        idle = calls_before == sum(map(self._calls.__getitem__, self.recordings))
+        if idle and (failure or not (script.task or self.log.operators)):
             cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
             aside = "" if failure else " Launches in processes that it starts are not seen."
             aside += "" if failure or self._on_gpu else " `torch.compile` generates kernels only on a GPU."
-            raise InputError(
-                f"{script.path} {cause.rstrip('.')}. {cure}; its arguments go after `--`.{aside}"
+            raise ScriptError(script.path, cause.rstrip("."), f"{cure}; its arguments go after `--`.{aside}")
+        if failure:
+            aside = " Kernels do not run here, so a check of their results is bound to fail." * (
+                not self._on_gpu
             )
-        new = list(self.recordings.items())[known:]
-        launches = [
-            recording.call.describe(script, key, self.calls[key], recording.site) for key, recording in new
-        ]
-        launches += [
-            host_call.describe(
-                script, self.listener.choices[site], self.listener.defaults[site], self._host_calls[site]
-            )
-            for site, host_call in list(self.hosts.items())[known_hosts:]
-            if site in self.listener.choices
-        ]
-        return launches, failure
-
-    def _note_host(self, call: HostCall, site: str) -> None:
-        self._host_calls[site] += 1
-        if site not in self.hosts:
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-                self.hosts[site] = call.with_tensors(meta_twin)
+            self.warnings[f"The script stopped after its launches began: {failure}.{aside}"] = None
+        return failure
 
     def __call__(self, call: Call, launch: Callable[[], Any]) -> Any:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            mark_on_gpu(call.tensors() if self._with_operators else ())
-            if min(call.grid_for(call.arguments)) < 1:
+        with without_modes():
+            key, tensors = key_of(call), tensors_in(*call.arguments.values())
+            mark_on_gpu(tensors if self._with_operators else ())
+            known = self.recordings.get(key.digest) or self._variant_for(key)
+            if not known and min(Launcher(call, {}).resolve(with_hook=False)[1]) < 1:
                 return launch() if self._on_gpu else None
-            fingerprint = call.fingerprint()
-            recording = self.recordings.get(fingerprint) or record(call.with_shared_kernel())
+            recording = known or record(call, key, self._script)
             if not self._on_gpu:
-                if len(call.listed) > 1 and fingerprint not in self.recordings:
+                if len(call.listed) > 1 and not known:
                     recording.program({})  # Raises if a static assertion rules this configuration out.
-                for tensor in call.tensors():
+                for tensor in tensors:
                     tensor.untyped_storage().passed_to_skipped_launch = True
         with triton_api.detect_disk_faults():
             result = launch() if self._on_gpu else None
-        self.recordings[fingerprint] = recording
-        self.calls[fingerprint] += 1
-        if len(self.recordings) > MAX_LAUNCHES:
+        self._calls[recording.launch.fingerprint] += 1
+        if not known:
+            self.recordings[key.digest] = recording
+            self._variants[key.without_integers().digest].append(recording)
+        if len(self._variants) > MAX_LAUNCHES:
             raise TooManyLaunches
         return result
 
+    def _variant_for(self, key: CallKey) -> Recording | None:
+        """The recorded launch with other integers under which this call is counted, if any."""
+        variants = self._variants.get(key.without_integers().digest, [])
+        alike = next((variant for variant in variants if variant.stands_for(key)), None)
+        if alike or len(variants) < MAX_INTEGER_VARIANTS:
+            return alike
+        warning = f"{variants[0].launch.kernel} is called with over {MAX_INTEGER_VARIANTS} sets of integers"
+        self.warnings[f"{warning} on like tensors. Each further one is counted with the nearest."] = None
 
-def record(call: Call, with_contents: bool = True) -> Recording:
-    storages = name_storages(call)
-    buffers = [_buffer(name, tensor, with_contents) for name, tensor in storages.values()]
-    order = list(storages)
-    pointers: dict[int, Pointer] = {}
+        def distance(variant: Recording) -> int:
+            return sum(abs(value - key.integers[name]) for name, value in variant.launch.key.integers.items())
 
-    def hollow(tensor: Any) -> Any:
-        twin = meta_twin(tensor)
-        offset_bytes = tensor.storage_offset() * tensor.element_size()
-        pointers[id(twin)] = Pointer(order.index(storage_key(tensor)), offset_bytes)
-        return twin
+        return min(variants, key=distance)
 
-    return Recording(call.without_tensors(hollow, with_contents), tuple(buffers), pointers, call.site())
+    def on_param(self, frame: FrameType, name: str, values: Iterable[Setting], default: Setting) -> Setting:
+        """A listener for `tuner.param`. It notes each distinct call's parameters, and gives the default."""
+        choices = {*values, default}
+        if len(set(map(type, choices))) > 1 or not plain({name: default}):
+            raise InputError(
+                f"the values of `tuner.param({name!r})` must be numbers, flags or words, of one kind."
+            )
+        if (caller := (id(frame), id(frame.f_code))) != self._host[0] or name in self._host[2]:
+            with without_modes():
+                self._host = caller, self._note_host(HostCall.of(frame)), set()
+        _, digest, asked = self._host
+        asked.add(name)
+        launch = self._host_launches[digest]
+        self._host_launches[digest] = replace(
+            launch,
+            constants={**launch.constants, name: default},
+            choices={**launch.choices, name: tuple(sorted(choices))},
+        )
+        return default
 
-
-def storage_key(tensor: Any) -> int:
-    """Its address, or on the meta device, where all are zero, its identity."""
-    storage = tensor.untyped_storage()
-    return int(storage._cdata if storage.device.type == "meta" else storage.data_ptr())
-
-
-def name_storages(call: Call | HostCall) -> dict[int, tuple[str, Any]]:
-    """For each storage, by address: the name of the first argument in it, and that argument's tensor."""
-    found: dict[int, tuple[str, Any]] = {}
-    for name, value in call.arguments.items():
-        for position, tensor in enumerate(tensors_in(value)):
-            label = f"{name}[{position}]" if isinstance(value, tuple) else name
-            found.setdefault(storage_key(tensor), (label, tensor))
-    return found
-
-
-def storage_bytes(tensor: Any) -> Any:
-    """The whole storage behind a tensor, as a tensor of bytes."""
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-
-
-def _buffer(name: str, tensor: Any, with_contents: bool) -> Buffer:
-    storage = tensor.untyped_storage()
-    size_bytes = storage.nbytes()
-    data = tensor.is_floating_point() or size_bytes > MAX_INTEGER_BYTES
-    if data or not with_contents or hasattr(storage, "not_computed"):
-        return Buffer(name, size_bytes)
-    contents = storage_bytes(tensor).cpu().numpy().copy()
-    never_filled = hasattr(storage, "passed_to_skipped_launch") and not contents.any()
-    return Buffer(name, size_bytes, None if never_filled else contents)
+    def _note_host(self, call: HostCall) -> str:
+        key, code = key_of(call), call.function.__code__
+        self._calls[key.digest] += 1
+        if key.digest not in self.hosts:
+            self.hosts[key.digest] = call.with_tensors(to_meta())
+            self._host_launches[key.digest] = Launch(
+                *(self._script, key, call.name, shapes_of(tensors_in(*call.arguments.values()))),
+                scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
+                legacy_key=legacy_digest(call),
+                source=f"{code.co_filename}:{code.co_firstlineno}",
+            )
+        return key.digest

@@ -13,14 +13,18 @@ import numpy as np
 import torch
 
 from collectors.capture.kernelbench import Problem
-from collectors.errors import DiskFault
+from collectors.errors import DiskFault, RunError
 from collectors.launch import Script
+from collectors.logs import OUR_PACKAGES
+from collectors.runtime.failures import is_our_bug, summarise
 
-OUR_PACKAGES = ("collectors", "hardware_specs", "perfmodel", "surrogate", "tuner")
+
+class ScriptFailed(RunError):
+    """The message says where and why. The script's own exception is the cause."""
 
 
-def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> str | None:
-    """Run it to its end. If it fails, return where and why. `on_start` is called once a task is set up."""
+def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> None:
+    """Run it to its end, or raise ScriptFailed. `on_start` is called once a task is set up."""
     path = Path(script.path)
     # We have imported all that we need. Forgetting our modules lets the user's own take their names.
     for name in [name for name in sys.modules if name.partition(".")[0] in OUR_PACKAGES]:
@@ -44,15 +48,17 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> s
         else:
             exec(compile(path.read_bytes(), script.path, "exec"), vars(module))
     except SystemExit as leaving:
-        return None if leaving.code in (None, 0) else f"it exited with {leaving.code!r}"
-    except DiskFault:
-        raise
+        if leaving.code not in (None, 0):
+            raise ScriptFailed(f"it exited with {leaving.code!r}") from None
     except Exception as error:
-        frames = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script.path
+        if isinstance(error, DiskFault) or is_our_bug(error):
+            raise
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == script.path
         ]
-        return f"{f'line {frames[-1].lineno}' if frames else 'it'} raised {summarise(error)}"
-    return None
+        raise ScriptFailed(f"{f'line {lines[-1]}' if lines else 'it'} raised {summarise(error)}") from error
 
 
 def sources_beside(script: Script) -> list[str]:
@@ -68,13 +74,3 @@ def sources_beside(script: Script) -> list[str]:
         if str(file).startswith(str(folder / name.partition(".")[0])) and str(file).endswith(".py")
     )
     return [] if script.module else sorted({script.path, *map(str, own)})
-
-
-def summarise(error: BaseException) -> str:
-    """An error in one line. Triton nests its errors, and the innermost has the cause."""
-    while error.__cause__ and type(error).__module__.startswith("triton"):
-        error = error.__cause__
-    text = getattr(error, "error_message", None) or str(error)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    telling = [line for line in lines if line.startswith("ptxas") and "fatal" in line]
-    return ": ".join([type(error).__name__, *(telling or lines)[:1]])[:300]

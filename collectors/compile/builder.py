@@ -1,21 +1,23 @@
-"""The two tiers of compiling: IR for a cheap analysis, and a binary for the compiler's facts."""
+"""The two tiers of compiling a Triton kernel: IR for a cheap analysis, and a binary for its resources."""
 
+import os
 from functools import lru_cache
 from typing import Any
 
-import torch
-
 from collectors.capture.hooks import intercept_launches
-from collectors.capture.recorder import Recording, record
-from collectors.capture.script import summarise
+from collectors.capture.recording import Recording, record
 from collectors.disasm.amdgcn import read_amdgcn
 from collectors.disasm.cubin import read_cubin
-from collectors.errors import DiskFault
 from collectors.fake_gpu.fake_cuda import CudaOnMeta
-from collectors.launch import Analysis, Build, Config, HostStep, Status, options_of
+from collectors.launch import Analysis, Build, Config, HostStep, Script, Status, options_of
 from collectors.runtime import triton_api
-from collectors.runtime.call import Call, plain
+from collectors.runtime.arguments import plain
+from collectors.runtime.call import Call
+from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.host import HostCall
+from collectors.runtime.identify import key_of
+from collectors.runtime.launcher import Launcher
+from collectors.runtime.torch_api import without_function_modes
 from hardware_specs import GpuSpec
 from perfmodel.analysis.analyse import analyse
 from perfmodel.ir.syntax import IRError
@@ -27,12 +29,11 @@ from perfmodel.program import CompilerFacts
 def analyse_tiling(recording: Recording, config: Config) -> Analysis:
     call = recording.call
     try:
-        program = recording.program(config)
-        arguments, _ = call.configured(config)
-    except Exception as error:  # Triton, and the script's heuristics and grid function, may raise anything.
-        return Analysis(Status.COMPILE_ERROR, summarise(error))
-    derived = [name for name in call.heuristics if name not in call.kernel.arg_names]
-    options = plain({name: arguments[name] for name in derived})
+        with failing_as(Status.COMPILE_ERROR):
+            program, (arguments, _) = recording.program(config), Launcher(call, config).resolve()
+    except CandidateFailed as failure:
+        return Analysis(failure.status, str(failure))
+    options = plain({name: arguments[name] for name in call.heuristics if name not in call.kernel.arg_names})
     try:
         return Analysis(workload=analyse(program), options=options)
     except IRError as error:
@@ -43,55 +44,48 @@ def analyse_host(host: HostCall, config: Config) -> Analysis:
     """A function that cannot run without its data still gets measured, with no forecast."""
     try:
         recordings = _launches_of(host, config)
-    except Exception as error:
-        return Analysis(detail=f"it does not run on empty tensors ({summarise(error)})")
-    analyses = [
-        (
-            analyse_tiling(recording, {}),
-            options_of(triton_api.default_options() | plain(recording.call.arguments)),
-        )
-        for recording in recordings
-    ]
-    lacking = [analysis for analysis, _ in analyses if not analysis.workload]
-    if lacking or not analyses:
-        return lacking[0] if lacking else Analysis(detail="it launches no kernel")
-    first, *rest = (
-        HostStep(analysis.workload, options) for analysis, options in analyses if analysis.workload
+    except CandidateFailed as failure:
+        return Analysis(detail=f"it does not run on empty tensors ({failure})")
+    steps = []
+    for recording in recordings:
+        if not (analysis := analyse_tiling(recording, {})).workload:
+            return analysis
+        steps.append(HostStep(analysis.workload, options_of(recording.launch.options)))
+    if not steps:
+        return Analysis(detail="it launches no kernel")
+    return Analysis(
+        workload=steps[0].workload, options=plain(vars(steps[0].options)), further=tuple(steps[1:])
     )
-    return Analysis(workload=first.workload, options=plain(vars(first.options)), further=tuple(rest))
 
 
 def build_host(host: HostCall, config: Config, gpu: GpuSpec) -> Build:
     try:
         builds = [build(recording, {}, gpu) for recording in _launches_of(host, config)]
-    except DiskFault:
-        raise
-    except Exception:
+    except CandidateFailed:  # As in `analyse_host`, the GPU will tell.
         return Build()
-    return next((build for build in builds if build.status != Status.OK), Build())
+    return next((built for built in builds if built.status != Status.OK), Build())
 
 
 def _launches_of(host: HostCall, config: Config) -> list[Recording]:
     recordings: list[Recording] = []
 
     def note(call: Call, _: Any) -> None:
-        with torch._C.DisableTorchFunction():
-            recordings.append(record(call, with_contents=False))
+        with without_function_modes():
+            recordings.append(record(call, key_of(call), Script(os.devnull), with_contents=False))
 
     intercept_launches(note)
-    with CudaOnMeta():
+    with failing_as(Status.CRASH), CudaOnMeta():
         host.run(config)
     return recordings
 
 
 def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
     try:
-        arguments, grid = recording.call.configured(config)
-        compiled = triton_api.compile_kernel(recording.call.kernel, arguments)
-    except DiskFault:
-        raise
-    except Exception as error:
-        return Build(Status.COMPILE_ERROR, summarise(error))
+        with failing_as(Status.COMPILE_ERROR):
+            arguments, grid = Launcher(recording.call, config).resolve()
+            compiled = triton_api.compile_kernel(recording.call.kernel, arguments)
+    except CandidateFailed as failure:
+        return Build(failure.status, str(failure))
     if not config:
         triton_api.build_launcher(compiled)
     with triton_api.detect_disk_faults():

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import convert
 
+from collectors.compile.compiler import Compiler
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, config_key
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout
 
@@ -22,7 +23,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-class Compiler:
+class ParallelCompiler(Compiler):
     """A pool of children forked from the one that captured the launches. Every answer is remembered.
 
     A compiler that crashes or hangs costs one child and yields a `compile_error`.
@@ -34,13 +35,9 @@ class Compiler:
         self._busy: dict[_Job, tuple[Worker, float]] = {}
         self._done: dict[_Job, Any] = {}
 
-    def analyse(self, launch: Launch, tilings: Sequence[Config]) -> list[Analysis]:
-        return [analyses[0] for analyses in self.analyse_across([launch], tilings)]
-
     def analyse_until(
         self, launch: Launch, tilings: Sequence[Config], deadline: float
     ) -> dict[ConfigKey, Analysis]:
-        """Those that are ready by the deadline."""
         done = self._finish(_jobs("analyse", [launch], tilings), deadline=deadline)
         return {job[2]: convert(reply[0], Analysis) for job, reply in done.items()}
 
@@ -49,19 +46,14 @@ class Compiler:
         done = self._finish(jobs := _jobs("analyse", launches, tilings))
         return [[convert(reply, Analysis) for reply in done[job]] for job in jobs]
 
-    def build(self, launch: Launch, configs: Sequence[Config]) -> list[Build]:
-        builds = self.build_until(launch, configs, math.inf)
-        return [builds[config_key(config)] for config in configs]
-
     def build_until(
         self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
     ) -> dict[ConfigKey, Build]:
-        """Those ready by the deadline. Spare cores start on `ahead`, and go on after this returns."""
         done = self._finish(_jobs("build", [launch], configs), _jobs("build", [launch], ahead), deadline)
         return {job[2]: convert(reply[0], Build) for job, reply in done.items()}
 
     def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
-        """Whether the script's `early_config_prune` drops each. One that crashes or hangs drops none."""
+        """An `early_config_prune` that crashes or hangs drops nothing."""
         worker = self._worker()
         try:
             verdicts = worker.call("pruned", self.timeout_s, fingerprint=launch.fingerprint, configs=configs)
@@ -87,12 +79,10 @@ class Compiler:
         return [convert(reply, Build) for reply in self._done.get(job, ())]
 
     def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
-        """The configurations for which `build` would not have to wait, after one more compile has ended."""
         self._collect(patience_s if self._busy else 0.0)
         return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.fingerprint,))]
 
     def building(self, launch: Launch) -> dict[ConfigKey, float]:
-        """The seconds for which each compile in progress has run."""
         return {
             job[2]: time.monotonic() - (deadline - self.timeout_s)
             for job, (_, deadline) in self._busy.items()
@@ -100,7 +90,6 @@ class Compiler:
         }
 
     def abandon(self) -> None:
-        """Stop what is being compiled."""
         while self._busy:
             self._busy.popitem()[1][0].close()
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import socket
 import sys
@@ -11,10 +12,9 @@ from typing import Any
 from msgspec import convert, to_builtins
 
 from collectors.devices.device import Device, DeviceLost
-from collectors.devices.ray_worker import REFUSALS, DeviceSpec, RayWorker
-from collectors.errors import InputError, RunError
-from collectors.launch import Config, Measurement
-from collectors.process.worker_pool import Machine
+from collectors.devices.ray_worker import DeviceSpec, RayWorker
+from collectors.errors import InputError, RunError, result_of
+from collectors.launch import Config, Machine, Measurement
 
 MAX_WORKERS = 16
 RESTARTS, CONNECT_TRIES = 3, 5
@@ -45,10 +45,10 @@ class Cluster:
         asked = [actor.answer.remote("machine") for actor in self._workers()]
         return [convert(_receive(self._ray, promise, START_PATIENCE_S), Machine) for promise in asked]
 
-    def devices(self, order: DeviceSpec) -> list["RemoteDevice"]:
-        document = self._ray.put(to_builtins(order))
+    def devices(self, spec: DeviceSpec) -> list["RemoteDevice"]:
+        document = self._ray.put(to_builtins(spec))
         return [
-            RemoteDevice(self._ray, worker, document, not order.table, self._actors)
+            RemoteDevice(self._ray, worker, document, not spec.table, self._actors)
             for worker in self._workers()
         ]
 
@@ -78,11 +78,11 @@ class Cluster:
 
 
 class RemoteDevice(Device):
-    def __init__(self, ray: Any, actor: Any, order: Any, needs_binary: bool, alive: list[Any]) -> None:
+    def __init__(self, ray: Any, actor: Any, spec: Any, needs_binary: bool, alive: list[Any]) -> None:
         """A worker that is lost is taken out of `alive`, so that later launches do not wait for it."""
         self._alive = alive
-        self._ray, self._actor, self._order, self.needs_binary = ray, actor, order, needs_binary
-        actor.answer.remote("open", order)
+        self._ray, self._actor, self._spec, self.needs_binary = ray, actor, spec, needs_binary
+        actor.answer.remote("open", spec)
 
     def process_id(self) -> int:
         return int(self._ask("open", None))
@@ -100,7 +100,7 @@ class RemoteDevice(Device):
         self._actor.answer.remote("close")
 
     def _ask(self, request: str, argument: Any) -> Any:
-        promise = self._actor.answer.remote(request, self._order, to_builtins(argument))
+        promise = self._actor.answer.remote(request, self._spec, to_builtins(argument))
         try:
             return _receive(self._ray, promise, PATIENCE_S)
         except DeviceLost:
@@ -110,15 +110,10 @@ class RemoteDevice(Device):
 
 def _receive(ray: Any, promise: Any, patience_s: float) -> Any:
     try:
-        kind, reply = ray.get(promise, timeout=patience_s)
+        return result_of(ray.get(promise, timeout=patience_s))
     except ray.exceptions.RayError as error:
-        cause = [line.strip() for line in str(error).splitlines() if line.strip()]
-        if "ModuleNotFoundError" in str(error):
-            raise RunError(f"a Ray worker cannot start ({cause[-1]}). Install tuner on every node.") from None
-        raise DeviceLost(f"A Ray worker was lost ({type(error).__name__}: {cause[-1][:120]})") from None
-    if kind != "ok":
-        raise REFUSALS[kind](reply)
-    return reply
+        cause = f"{type(error).__name__}: {str(error).strip().rpartition(os.linesep)[2].strip()[:120]}"
+        raise DeviceLost(f"A Ray worker was lost, or tuner is not installed on its node ({cause})") from None
 
 
 def _connect(address: str) -> Any:

@@ -7,16 +7,15 @@ from collectors.errors import RunError
 from collectors.launch import Config, Measurement
 
 
-class Uncheckable(RunError):
-    """No candidate's output can be checked on this launch, so none may win."""
-
-
 class DeviceLost(RunError):
     """The machine or the worker went away. That says nothing about the configuration."""
 
 
 class Device(ABC):
-    """Runs the configurations of one launch. A configuration's failure is a result, never an exception."""
+    """Runs the configurations of one launch. A configuration's failure is a result, never an exception.
+
+    Any method may raise Uncheckable, DeviceLost or another RunError. One thread uses a device at a time.
+    """
 
     needs_binary = True
     """Whether a refusal by the local compiler settles the matter. A recording knows better."""
@@ -29,7 +28,7 @@ class Device(ABC):
         """Check a configuration's output against the script's own, then time it."""
 
     def measure_all(self, configs: Sequence[Config]) -> Iterator[Measurement]:
-        """In the order given."""
+        """Measure several, at once if it can, and yield the results in the order given."""
         return map(self.measure, configs)
 
     def confirm(self, config: Config) -> Measurement:

@@ -11,8 +11,8 @@ from collectors.devices.group import DeviceGroup
 from collectors.devices.ray_worker import DeviceSpec, FileBundle
 from collectors.devices.replay import Replay
 from collectors.errors import InputError
-from collectors.launch import Launch
-from collectors.process.worker_pool import Machine, WorkerPool
+from collectors.launch import Launch, Machine
+from collectors.process.worker_pool import WorkerPool
 from perfmodel.workload import Workload
 
 
@@ -57,7 +57,7 @@ class DeviceFactory:
         sources: Sequence[str],
         warn: Callable[[str], None],
     ) -> Device:
-        """It starts on the script at once. Closed, it starts again when it is next used."""
+        """A device for one launch. It starts the script at once, and again if it is used after closing."""
         devices: Sequence[Device]
         table = replay.path if replay else None
         if self.cluster:

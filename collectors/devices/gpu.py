@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import convert
 
 from collectors.compile.parallel import COMPILE_TIMEOUT_S
-from collectors.devices.device import Device, Uncheckable
-from collectors.errors import RunError
+from collectors.devices.device import Device
+from collectors.errors import RunError, Uncheckable
 from collectors.launch import Config, Launch, Measurement, Status
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
 from perfmodel.workload import Workload
@@ -18,7 +18,7 @@ MIN_TIMEOUT_S = 10.0
 TIMEOUT_IN_BASELINES = 500
 RELEASE_TIMEOUT_S = 20.0
 
-_TURNS: dict[int | None, threading.Lock] = {}
+_GPU_LOCKS: dict[int | None, threading.Lock] = {}
 
 
 class GpuWorker:
@@ -26,8 +26,8 @@ class GpuWorker:
 
     def __init__(self, fork_server: Worker, gpu_index: int | None = None) -> None:
         self._fork_server, self._gpu_index = fork_server, gpu_index
-        self.turn = _TURNS.setdefault(gpu_index, threading.Lock())
-        """Stations that were given the same GPU take turns on it."""
+        self.lock = _GPU_LOCKS.setdefault(gpu_index, threading.Lock())
+        """Workers that were given the same GPU take turns on it."""
         self._worker: Worker | None = None
         self._opening: tuple[Launch, Workload | None] | None = None
         self._reused = False
@@ -39,9 +39,9 @@ class GpuWorker:
         if launch.fingerprint not in self._baselines_us:
             self._reused, self._opening = bool(self._worker), (launch, workload)
             self._worker = self._worker or self._fork_server.fork_for(self._gpu_index)
-            roles = workload.footprint if workload else None
+            footprint = workload.footprint if workload else None
             roundings = workload.roundings if workload else ()
-            self._worker.send("open_runner", launch=launch, footprint=roles, roundings=roundings)
+            self._worker.send("open_runner", launch=launch, footprint=footprint, roundings=roundings)
 
     def ready(self, launch: Launch, workload: Workload | None) -> tuple[Worker, float]:
         """Return the worker, once it holds the launch, and the time of the script's own configuration."""
@@ -124,7 +124,7 @@ class LocalGpu(Device):
             rounds = self._call("compare", len(configs), configs=configs, timing=self._method)
         except (WorkerDied, WorkerTimeout) as error:
             raise RunError(f"re-timing the finalists of {self._launch.kernel} failed: {error}") from None
-        return [[convert(result, Measurement) for result in own] for own in rounds]
+        return convert(rounds, list[list[Measurement]])
 
     def baseline_us(self) -> float:
         return self._gpu_worker.ready(self._launch, self._workload)[1]
@@ -138,7 +138,7 @@ class LocalGpu(Device):
     def _call(self, method: str, patience: int, **arguments: Any) -> Any:
         worker, baseline_us = self._gpu_worker.ready(self._launch, self._workload)
         timeout_s = max(MIN_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
-        with self._gpu_worker.turn:
+        with self._gpu_worker.lock:
             return worker.call(
                 method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments
             )
@@ -149,6 +149,7 @@ class LocalGpu(Device):
         except (WorkerDied, WorkerTimeout) as error:
             self.close()
             return [as_failure(error)]
-        if reply["damaged"]:
+        measurements, damaged = convert(reply, tuple[list[Measurement], bool])
+        if damaged:
             self.close()
-        return [convert(measurement, Measurement) for measurement in reply["measurements"]]
+        return measurements

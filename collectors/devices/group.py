@@ -1,4 +1,4 @@
-"""Several devices as one."""
+"""Several devices of one kind, used as one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

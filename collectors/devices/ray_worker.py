@@ -6,25 +6,22 @@ Every request holds all that is needed to answer it, so a worker that was restar
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from msgspec import convert, to_builtins
 
-from collectors.devices.device import Device, Uncheckable
+from collectors.devices.device import Device
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.devices.replay import Replay
-from collectors.errors import InputError, RunError
+from collectors.errors import InputError, answered
 from collectors.launch import Launch, Status
 from collectors.process.worker_pool import WorkerPool
 from perfmodel.workload import Workload
 
 MAX_BUNDLE_BYTES = 64 * 2**20
-REFUSALS: Mapping[str, type[Exception]] = {
-    kind.__name__: kind for kind in (Uncheckable, InputError, RunError)
-}
 
 
 @dataclass(frozen=True)
@@ -65,29 +62,21 @@ class DeviceSpec:
     bundle: FileBundle
 
 
-def answered(work: Callable[[], Any]) -> tuple[str, Any]:
-    """Return `ok` and the reply, or the name of a refusal and its message."""
-    try:
-        return "ok", work()
-    except (InputError, RunError) as error:
-        return next(name for name, kind in REFUSALS.items() if isinstance(error, kind)), str(error)
-
-
 class RayWorker:
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._workers: WorkerPool | None = None
         self._open: tuple[Any, Device] | None = None
 
-    def answer(self, request: str, order: Any = None, argument: Any = None) -> tuple[str, Any]:
-        return answered(lambda: to_builtins(self._answer(request, order, argument)))
+    def answer(self, request: str, spec: Any = None, argument: Any = None) -> tuple[str, Any]:
+        return answered(lambda: to_builtins(self._answer(request, spec, argument)))
 
-    def _answer(self, request: str, order: Any, argument: Any) -> Any:
+    def _answer(self, request: str, spec: Any, argument: Any) -> Any:
         if request == "machine":
             return self._processes().machine()
         if request == "close":
             return self._close()
-        device = self._device(order)
+        device = self._device(spec)
         if request == "open":
             return os.getpid()
         if isinstance(device, LocalGpu):
@@ -103,17 +92,15 @@ class RayWorker:
     def _device(self, document: Any) -> Device:
         if not self._open or self._open[0] != document:
             self._close()
-            order = convert(document, DeviceSpec)
+            spec = convert(document, DeviceSpec)
             device: Device
-            if order.table:
-                device = Replay(
-                    order.bundle.unpack(self._folder.name, order.table), order.launch, order.method
-                )
+            if spec.table:
+                device = Replay(spec.bundle.unpack(self._folder.name, spec.table), spec.launch, spec.method)
             else:
-                path = order.bundle.unpack(self._folder.name, order.launch.script.path)
-                launch = replace(order.launch, script=replace(order.launch.script, path=path))
+                path = spec.bundle.unpack(self._folder.name, spec.launch.script.path)
+                launch = replace(spec.launch, script=replace(spec.launch.script, path=path))
                 device = LocalGpu(
-                    GpuWorker(self._processes().fork_server), launch, order.workload, order.method
+                    GpuWorker(self._processes().fork_server), launch, spec.workload, spec.method
                 )
             self._open = document, device
         return self._open[1]

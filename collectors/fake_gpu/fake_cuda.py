@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.fake_gpu.lazy_tensors import LazyArithmetic
-from collectors.runtime import triton_api
+from collectors.runtime import torch_api, triton_api
 from hardware_specs import GpuSpec
 
 DEFAULTS = SimpleNamespace(on_gpu=False)
 """Whether the script has made the GPU its default device."""
 
 
-class _Inert(contextlib.nullcontext[Any]):
+class _NoOp(contextlib.nullcontext[Any]):
     """A stream, an event or a device guard that does nothing."""
 
     cuda_stream = 0
@@ -67,7 +68,7 @@ def answer_device_queries(gpu: GpuSpec) -> None:
     for function, answer in answers.items():
         setattr(torch.cuda, function, lambda *_, answer=answer, **__: answer)
     for function in ("Event", "Stream", "stream", "device", "current_stream", "default_stream"):
-        setattr(torch.cuda, function, _Inert)
+        setattr(torch.cuda, function, _NoOp)
 
 
 def _answer_for_the_vendors_tool(gpu: GpuSpec) -> None:
@@ -124,9 +125,9 @@ def install_fake_gpu(gpu: GpuSpec) -> None:
     """For the rest of this process, let a script that needs `gpu` run as far as its launches."""
     answer_device_queries(gpu)
     _answer_for_the_vendors_tool(gpu)
-    triton_api.use_fake_driver(gpu)
+    triton_api.set_driver(FakeDriver(gpu))
     torch.version.hip = None if gpu.vendor == "nvidia" else "7.0"
-    torch.cuda._lazy_init = lambda: None
+    torch_api.skip_cuda_init()
     make_generator, set_default_device = torch.Generator, torch.set_default_device
     torch.Generator = type(
         "Generator", (make_generator,), {"__new__": lambda _, device=None: make_generator()}
@@ -146,12 +147,6 @@ def install_fake_gpu(gpu: GpuSpec) -> None:
     # Kernels are skipped, so a script's checks would fail and hide the launches after them.
     torch.testing.assert_close = lambda *_, **__: None
     torch.allclose = torch.equal = torch.Tensor.allclose = lambda *_, **__: True
-    mode, run_backward = _CudaOnCpu(), torch.autograd._engine_run_backward
-
-    def run_backward_in_mode(*args: Any, **kwargs: Any) -> Any:
-        with _CudaOnCpu():  # A mode is off while it handles `backward()`, but custom functions need it.
-            return run_backward(*args, **kwargs)
-
-    torch.autograd._engine_run_backward = run_backward_in_mode
-    mode.__enter__()
+    torch_api.run_backward_in(_CudaOnCpu)
+    _CudaOnCpu().__enter__()
     LazyArithmetic().__enter__()

@@ -7,8 +7,8 @@ import mmap
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+
+from collectors.runtime.torch_api import DispatchMode, nested_tensors, schema_of, tree_map
 
 LARGE_ELEMENTS = 2**22
 LARGE_PRODUCT_ELEMENTS = 2**15
@@ -16,11 +16,7 @@ _PRODUCTS = ("mm", "convolution", "scaled_dot_product")
 _FILLS = ("randn", "rand", "zeros", "ones", "full", "empty", "empty_strided")
 
 
-class LazyArithmetic(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise the first operation imports torch._dynamo, which takes seconds.
-
+class LazyArithmetic(DispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, function.overloadpacket.__name__
         if function.is_view or not _is_large(name, args, kwargs):
@@ -35,7 +31,7 @@ class LazyArithmetic(TorchDispatchMode):
             shapes = function(*tree_map(_to_meta, args), **tree_map(_to_meta, placed))
         except (NotImplementedError, RuntimeError):  # The result's shape depends on the data.
             return function(*args, **kwargs)
-        if function._schema.is_mutable:
+        if schema_of(function).is_mutable:
             return kwargs["out"] if "out" in kwargs else function(*args, **kwargs)
         return tree_map(_lazy_tensor, shapes)
 
@@ -48,7 +44,7 @@ def _is_large(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
         return large and str(kwargs.get("device")) != "meta"
     product = any(word in name for word in _PRODUCTS)
     limit = LARGE_PRODUCT_ELEMENTS if product else LARGE_ELEMENTS
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = nested_tensors((args, kwargs))
     return not any(tensor.is_meta for tensor in tensors) and any(
         tensor.numel() > (limit if tensor.is_floating_point() or product else 4 * limit) for tensor in tensors
     )

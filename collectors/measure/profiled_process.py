@@ -9,10 +9,11 @@ import torch
 from msgspec import convert
 
 from collectors.capture.hooks import intercept_launches
-from collectors.capture.script import run_script
-from collectors.launch import Launch
-from collectors.runtime import triton_api
+from collectors.capture.recording import makes
+from collectors.capture.script import ScriptFailed, run_script
+from collectors.launch import Config, Launch
 from collectors.runtime.call import Call
+from collectors.runtime.launcher import Launcher
 
 
 class _Done(BaseException):
@@ -20,23 +21,23 @@ class _Done(BaseException):
 
 
 def main(request: str) -> None:
-    launch, config = json.loads(request)
-    wanted = convert(launch, Launch)
+    wanted, config = convert(json.loads(request), tuple[Launch, Config])
 
     def profile_launch(call: Call, proceed: Callable[[], Any]) -> Any:
-        if not call.makes(wanted):
+        if not makes(call := call.starting_with(*wanted.listed[:1]), wanted):
             return proceed()
-        start = triton_api.prepare_launch(call.kernel, *call.configured(config))
+        launch, _ = Launcher(call, config).prepare()
         torch.cuda.synchronize()
         with torch.cuda.profiler.profile():
-            start()
+            launch()
             torch.cuda.synchronize()
         raise _Done
 
     intercept_launches(profile_launch)
     try:
-        sys.exit(
-            run_script(wanted.script) or f"the script did not launch {wanted.kernel} as it did without a GPU"
-        )
+        run_script(wanted.script)
     except _Done:
         return
+    except ScriptFailed as failure:
+        sys.exit(str(failure))
+    sys.exit(f"the script did not launch {wanted.kernel} as it did without a GPU")

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from collectors.capture.kernelbench import Problem
-from collectors.capture.script import run_script, summarise
+from collectors.capture.script import ScriptFailed, run_script
 from collectors.launch import Measurement, Script, Status
 from collectors.measure import timing
 from collectors.measure.comparison import difference_between, tolerance
+from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.runtime.torch_api import nested_tensors
 
 TIMED_CALLS = 15
 
@@ -26,26 +27,31 @@ Outputs = Callable[[int], Mapping[str, Any]]
 def check_against_reference(candidate: Script, reference: Script | None, device: str = "cuda") -> Measurement:
     """A model is also timed, with L2 flushed. A plain script's launches are timed one by one, elsewhere."""
     try:
-        if not candidate.task:
-            return _check_script(candidate, reference)
-        ours = _problem(candidate, device)
-        if reference and (fault := find_fault(_returns_of(ours), _returns_of(_problem(reference, device)))):
-            return Measurement(Status.WRONG_RESULT, fault)
-        return Measurement(time_us=_time_us(ours) if device == "cuda" else None)
-    except Exception as error:
-        return Measurement(Status.CRASH, summarise(error))
+        with failing_as(Status.CRASH):
+            return (_check_model if candidate.task else _check_script)(candidate, reference, device)
+    except CandidateFailed as failure:
+        return Measurement(Status.CRASH, str(failure))
 
 
-def _check_script(candidate: Script, reference: Script | None) -> Measurement:
-    if reference:
-        fault = find_fault(_globals_of(candidate), _globals_of(reference))
-        return Measurement(Status.WRONG_RESULT, fault) if fault else Measurement()
-    failure = run_script(candidate)
-    return Measurement(Status.CRASH, failure) if failure else Measurement()
+def _check_model(candidate: Script, reference: Script | None, device: str) -> Measurement:
+    ours = _problem(candidate, device)
+    if reference and (fault := find_fault(_returns_of(ours), _returns_of(_problem(reference, device)))):
+        return Measurement(Status.WRONG_RESULT, fault)
+    return Measurement(time_us=_time_us(ours) if device == "cuda" else None)
+
+
+def _check_script(candidate: Script, reference: Script | None, _: str) -> Measurement:
+    try:
+        if not reference:
+            run_script(candidate)
+        fault = reference and find_fault(_globals_of(candidate), _globals_of(reference))
+    except ScriptFailed as failure:
+        return Measurement(Status.CRASH, str(failure))
+    return Measurement(Status.WRONG_RESULT, fault) if fault else Measurement()
 
 
 def find_fault(ours: Outputs, theirs: Outputs) -> str | None:
-    """Ours go first, so that they cannot find the answer in memory that the reference has freed."""
+    """The candidate runs first, so that it cannot find the answer in memory that the reference has freed."""
     got, want = ([outputs(seed) for seed in (1, 2)] for outputs in (ours, theirs))
     if not (names := [name for name in want[0] if name in got[0]]):
         return "it has no tensor in common with the reference, so nothing can be checked"
@@ -73,7 +79,7 @@ def _problem(script: Script, device: str) -> Problem:
 def _returns_of(problem: Problem) -> Outputs:
     def outputs(seed: int) -> dict[str, Any]:
         with torch.no_grad():
-            returned = filter(torch.is_tensor, tree_leaves(problem.model(*problem.inputs(seed))))
+            returned = nested_tensors(problem.model(*problem.inputs(seed)))
         return {f"output {at}": tensor.clone() for at, tensor in enumerate(returned, 1)}
 
     return outputs
@@ -81,8 +87,10 @@ def _returns_of(problem: Problem) -> Outputs:
 
 def _globals_of(script: Script) -> Outputs:
     def outputs(seed: int) -> dict[str, Any]:
-        if failure := run_script(replace(script, seed=seed)):
-            raise RuntimeError(f"{Path(script.path).name}: {failure}")
+        try:
+            run_script(replace(script, seed=seed))
+        except ScriptFailed as failure:
+            raise ScriptFailed(f"{Path(script.path).name}: {failure}") from None
         return {
             name: var.detach() for name, var in vars(sys.modules["__main__"]).items() if torch.is_tensor(var)
         }

@@ -1,4 +1,4 @@
-"""Gives candidates their own copies of a launch's tensors, and judges what they leave there."""
+"""Gives candidates their own copies of a launch's tensors, and checks what they leave there."""
 
 import itertools
 import math
@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from collectors.capture.recorder import name_storages, storage_bytes, storage_key
 from collectors.measure.comparison import (
     EXACT,
     NOISE_MARGIN,
@@ -16,8 +15,10 @@ from collectors.measure.comparison import (
     difference_between,
     tolerance,
 )
+from collectors.runtime.arguments import name_storages, storage_bytes
 from collectors.runtime.call import Call
 from collectors.runtime.host import HostCall
+from collectors.runtime.torch_api import storage_id
 from perfmodel.workload import Footprint
 
 GUARD_BYTES = 2**20
@@ -77,7 +78,7 @@ class Sandbox:
         self._roundings = roundings
         self._copies: dict[int, _Copy] = {}
         output_guards = itertools.cycle(OUTPUT_GUARDS)
-        for address, (name, tensor) in name_storages(call).items():
+        for address, (name, tensor) in name_storages(call.arguments).items():
             written = footprint is None or name in footprint.writes
             read = footprint is None or name in footprint.reads or name in footprint.accumulated
             guard = next(output_guards) if written else INPUT_GUARD
@@ -87,7 +88,7 @@ class Sandbox:
         self.call = call.with_tensors(self._relocate)
 
     def _relocate(self, tensor: Any) -> Any:
-        padded = self._copies[storage_key(tensor)].padded.view(tensor.dtype)
+        padded = self._copies[storage_id(tensor)].padded.view(tensor.dtype)
         offset = GUARD_BYTES // tensor.element_size() + tensor.storage_offset()
         return padded.as_strided(tensor.shape, tensor.stride(), offset)
 

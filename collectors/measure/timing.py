@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from collectors.launch import Measurement, disturbed
+from collectors.runtime.torch_api import spin_gpu
 from collectors.telemetry import Telemetry, open_telemetry
 
 FLUSH_BYTES = 256 * 2**20
@@ -26,13 +27,13 @@ class TimingEffort:
     """How many launches to time: as many as fit in an allowance, within limits."""
 
     allowance_us: float
-    fewest: int
-    most: int
+    min_launches: int
+    max_launches: int
     power_settle_s: float
     power_window_s: float
 
     def launches(self, time_us: float) -> int:
-        return min(max(int(self.allowance_us / max(time_us, 1.0)), self.fewest), self.most)
+        return min(max(int(self.allowance_us / max(time_us, 1.0)), self.min_launches), self.max_launches)
 
 
 THOROUGH = TimingEffort(6000.0, 3, 21, 0.3, 0.45)
@@ -83,7 +84,7 @@ def _measure_once(
         graph, launches = _graph(launch, rough_us)
         times = [time_us / launches for time_us in _timed(graph.replay, GRAPH_REPLAYS + 1, _nothing)[1:]]
     elif method == "warm":
-        torch.cuda._sleep(HEAD_START_CLOCKS * effort.launches(rough_us))
+        spin_gpu(HEAD_START_CLOCKS * effort.launches(rough_us))
         times = _timed(launch, effort.launches(rough_us) + 1, restore)[1:]
     else:
         times = cold_times_us(launch, restore, effort.launches(rough_us))

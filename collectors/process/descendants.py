@@ -22,7 +22,7 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-def leave() -> NoReturn:
+def leave(status: int = 0) -> NoReturn:
     """Kill this process's children, then those that it inherits from them, and exit."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with contextlib.suppress(OSError):
@@ -31,7 +31,7 @@ def leave() -> NoReturn:
                 os.kill(pid, signal.SIGKILL)
             for pid in children:
                 os.waitpid(pid, 0)
-    os._exit(0)
+    os._exit(status)
 
 
 def _children() -> list[int]:

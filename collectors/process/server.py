@@ -5,33 +5,38 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 import torch
 from msgspec import convert
 
 from collectors.capture.hooks import intercept_launches
-from collectors.capture.recorder import Recorder, Recording
-from collectors.capture.script import run_script, sources_beside, summarise
+from collectors.capture.recorder import Recorder
+from collectors.capture.recording import makes
+from collectors.capture.script import ScriptFailed, run_script, sources_beside
 from collectors.compile import builder
-from collectors.errors import DiskFault, InputError, RunError
+from collectors.errors import RunError, answered
 from collectors.fake_gpu import fake_cuda
 from collectors.io.json_text import to_json
-from collectors.launch import Config, Launch, Script
+from collectors.launch import Analysis, Build, Config, Launch, Machine, Measurement, Script, Setting, Status
 from collectors.measure import gpu_memory, timing
 from collectors.measure.machine import describe_machine
 from collectors.measure.reference_check import check_against_reference
 from collectors.measure.runner import RACE_CHECKS, Runner
 from collectors.measure.sandbox import Sandbox
 from collectors.process import descendants
-from collectors.runtime import triton_api
+from collectors.runtime import torch_api, triton_api
 from collectors.runtime.call import Call
-from collectors.runtime.host import HostCall, HostLog
+from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.runtime.host import HostCall
+from collectors.runtime.identify import key_of
+from collectors.runtime.launcher import is_pruned
 from collectors.runtime.params import listen
 from hardware_specs import GpuSpec
 from perfmodel.workload import Footprint
@@ -42,11 +47,13 @@ class _Released(BaseException):
 
 
 class Server:
-    """Each public method is a request. A process is a fork_server, a capture host, a compiler or a bench."""
+    """Each public method is a request, whose JSON arguments are converted to their annotated types.
+
+    A process takes one role: the fork server, a capture host, a compiler or a GPU worker.
+    """
 
     _gpu: GpuSpec
-    _recordings: dict[str, Recording]
-    _hosts: dict[str, HostCall]
+    _recorder: Recorder
 
     def __init__(self, descriptor: int) -> None:
         self._attach(descriptor)
@@ -63,27 +70,27 @@ class Server:
         pid = os.getpid()
         try:
             while True:
-                method, arguments = json.loads(self._connection.recv_bytes())
-                try:
-                    kind, reply = "ok", getattr(self, method)(**arguments)
-                except InputError as error:
-                    kind, reply = "input", str(error)
-                except DiskFault as error:
-                    kind, reply = "disk", str(error)
-                except torch.OutOfMemoryError:
-                    kind, reply = "failed", gpu_memory.EXHAUSTED
-                except Exception as error:
-                    kind, reply = "failed", str(error) if isinstance(error, RunError) else summarise(error)
+                answer = answered(partial(self._handle, *json.loads(self._connection.recv_bytes())))
                 if os.getpid() != pid:  # The script forked, and its child has come to the end.
                     os._exit(0)
-                self._reply(kind, reply)
+                self._connection.send_bytes(to_json(answer).encode())
         except _Released:
             raise
-        except BaseException:
+        except (EOFError, OSError):
             descendants.leave()
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+            descendants.leave(status=1)
 
-    def _reply(self, kind: str, reply: Any) -> None:
-        self._connection.send_bytes(to_json([kind, reply]).encode())
+    def _handle(self, request: str, arguments: dict[str, Any]) -> Any:
+        method = getattr(self, request)
+        typed = {name: convert(value, method.__annotations__[name]) for name, value in arguments.items()}
+        try:
+            return method(**typed)
+        except torch.OutOfMemoryError:
+            raise RunError(gpu_memory.EXHAUSTED) from None
+
+    # Any role.
 
     def fork(self) -> int:
         descriptor = recv_handle(self._connection)
@@ -105,46 +112,41 @@ class Server:
         chosen = str(index) if visible is None else "".join(visible[index : index + 1])
         os.environ.update(dict.fromkeys(names, chosen))
 
-    def machine(self, probe_gpu: bool) -> dict[str, Any]:
+    def machine(self, probe_gpu: bool) -> Machine:
         return describe_machine(probe_gpu)
 
-    def microbenchmarks(self, gpu: dict[str, Any]) -> dict[str, float]:
+    def microbenchmarks(self, gpu: GpuSpec) -> dict[str, float]:
         from collectors.measure.microbenchmarks import measure_all  # Compiling kernels of our own is rare.
 
-        return measure_all(convert(gpu, GpuSpec))
+        return measure_all(gpu)
 
-    def capture(
-        self, scripts: list[dict[str, Any]], gpu: dict[str, Any], on_gpu: bool, operators: bool
-    ) -> dict[str, Any]:
-        self._gpu, recorder = convert(gpu, GpuSpec), Recorder(on_gpu, operators)
-        self._recordings, self._hosts = recorder.recordings, recorder.hosts
-        listen(recorder.listener)
+    def check_reference(self, candidate: Script, reference: Script | None) -> Measurement:
+        return check_against_reference(candidate, reference)
+
+    # A capture host.
+
+    def capture(self, scripts: list[Script], gpu: GpuSpec, on_gpu: bool, operators: bool) -> dict[str, Any]:
+        """Return the fields of a `Capture`."""
+        self._gpu, self._recorder = gpu, (recorder := Recorder(on_gpu, operators))
+        listen(recorder.on_param)
         intercept_launches(recorder)
         if not on_gpu:
-            fake_cuda.install_fake_gpu(self._gpu)
-        launches, warnings, failure = [], [], None
-        for script in scripts:
-            found, failure = recorder.follow(convert(script, Script))
-            launches += found
-            expected = (
-                "" if on_gpu else " Kernels do not run here, so a check of their results is bound to fail."
-            )
-            warnings += [f"The script stopped after its launches began: {failure}.{expected}"] * bool(failure)
+            fake_cuda.install_fake_gpu(gpu)
+        failures = [recorder.follow(script) for script in scripts]
         triton_api.pin_target()
         if on_gpu:
             gpu_memory.release_large_tensors()
         gc.freeze()
         return {
-            "launches": launches,
-            "warnings": warnings,
-            "failure": failure or "",
-            "operators": list(recorder.log.operators.items()),
-            "unmodelled": recorder.log.unmodelled,
-            "sources": sources_beside(convert(scripts[0], Script)),
+            "launches": recorder.launches(),
+            "warnings": list(recorder.warnings),
+            "failure": failures[-1],
+            "operators": [(*operator, calls) for operator, calls in recorder.log.operators.items()],
+            "unmodelled": dict(recorder.log.unmodelled),
+            "sources": sources_beside(scripts[0]),
         }
 
-    def check_against_reference(self, candidate: dict[str, Any], reference: dict[str, Any] | None) -> Any:
-        return check_against_reference(convert(candidate, Script), convert(reference, Script | None))
+    # A compiler, forked from a capture host.
 
     def become_compiler(self) -> None:
         os.nice(10)
@@ -153,61 +155,69 @@ class Server:
         os.dup2(silence, 2)
         fake_cuda.answer_device_queries(self._gpu)
         triton_api.detach_from_gpu()
-        # The script's tensors are gone, and so is the need for these.
-        while torch._C._len_torch_function_stack():
-            torch._C._pop_torch_function_stack()
+        torch_api.drop_function_modes()  # The script's tensors are gone, and so is the need for these.
 
-    def analyse(self, fingerprints: list[str], config: Config) -> Any:
+    def analyse(self, fingerprints: list[str], config: Config) -> list[Analysis]:
         return self._on_each(fingerprints, builder.analyse_tiling, builder.analyse_host, config)
 
-    def build(self, fingerprints: list[str], config: Config) -> Any:
+    def build(self, fingerprints: list[str], config: Config) -> list[Build]:
         return self._on_each(fingerprints, builder.build, builder.build_host, config, self._gpu)
 
     def _on_each(self, fingerprints: list[str], on_launch: Any, on_host: Any, *arguments: Any) -> list[Any]:
-        with torch._C._DisableTorchDispatch():
+        hosts, recordings = self._recorder.hosts, self._recorder.recordings
+        with torch_api.without_dispatch_modes():
             return [
-                on_host(self._hosts[fingerprint], *arguments)
-                if fingerprint in self._hosts
-                else on_launch(self._recordings[fingerprint], *arguments)
-                for fingerprint in fingerprints
+                on_host(hosts[key], *arguments) if key in hosts else on_launch(recordings[key], *arguments)
+                for key in fingerprints
             ]
 
     def pruned(self, fingerprint: str, configs: list[Config]) -> list[bool]:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return list(map(self._recordings[fingerprint].call.pruned, configs))
+        """A pruning function that fails, for want of the tensors' contents perhaps, drops nothing."""
+        verdicts = [False] * len(configs)
+        for index, config in enumerate(configs):
+            with suppress(CandidateFailed), failing_as(Status.CRASH), torch_api.without_modes():
+                verdicts[index] = is_pruned(self._recorder.recordings[fingerprint].call, config)
+        return verdicts
 
-    def open_runner(
-        self, launch: dict[str, Any], footprint: dict[str, Any] | None, roundings: list[str]
-    ) -> None:
+    # A GPU worker.
+
+    def open_runner(self, launch: Launch, footprint: Footprint | None, roundings: tuple[str, ...]) -> None:
         """Run the script up to the launch, and serve from there, with its tensors as they then are.
 
         A further launch is opened from inside this one. `release` leaves them all, and the first answers it.
         """
-        wanted, outermost = convert(launch, Launch), not self._runners
+        outermost = not self._runners
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The user has seen the script's output once already.
 
-        def stop_at_launch(call: Call, proceed: Callable[[], Any]) -> Any:
-            return stop(call) if call.makes(wanted) else proceed()
+        def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
+            if makes(own := call.starting_with(*launch.listed[:1]), launch):
+                stop(own)
+            return proceed()
+
+        def on_param(frame: FrameType, name: str, values: Iterable[Setting], default: Setting) -> Setting:
+            if launch.choices and key_of(call := HostCall.of(frame)) == launch.key:
+                stop(call)
+            return default
 
         def stop(call: Call | HostCall) -> NoReturn:
-            with torch.no_grad(), torch._C._DisableTorchDispatch() if wanted.script.task else nullcontext():
-                self._reply(
-                    "ok", self._open(wanted, call, convert(footprint, Footprint | None), tuple(roundings))
-                )
+            with torch.no_grad(), torch_api.without_dispatch_modes() if launch.script.task else nullcontext():
+                answer = answered(partial(self._open, launch, call, footprint, roundings))
+                self._connection.send_bytes(to_json(answer).encode())
                 self._answer_requests()
 
-        intercept_launches(stop_at_launch)
-        listen(HostLog(lambda call, site: stop(call) if site == wanted.fingerprint else None))
+        intercept_launches(on_launch)
+        listen(on_param)
         try:
             with torch.enable_grad():
-                failure = run_script(wanted.script)
+                run_script(launch.script)
+            raise ScriptFailed("it came to its end")
+        except ScriptFailed as failure:
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                raise RunError(gpu_memory.EXHAUSTED) from None
+            raise RunError(f"{failure}. It must make the same launches on every run.") from None
         except _Released:
             if not outermost:
                 raise
-        else:
-            if "OutOfMemoryError" in str(failure):
-                raise RunError(gpu_memory.EXHAUSTED)
-            raise RunError(f"{failure or 'it came to its end'}. It must make the same launches on every run.")
         self._runners.clear()
         sys.modules["__main__"] = ModuleType("__main__")
         gc.collect()
@@ -218,39 +228,38 @@ class Server:
     ) -> dict[str, Any]:
         self._runners[launch.fingerprint] = None
         try:
-            if isinstance(call, HostCall):
-                bench = Runner(Sandbox(call.with_room_for_results(), None, roundings))
-            else:
-                bench = Runner(Sandbox(call.with_shared_kernel(), footprint, roundings))
-            refusal, time_us = bench.learn_baseline()
-        except torch.OutOfMemoryError:
-            return {"refusal": gpu_memory.NO_ROOM, "damaged": False}
-        except Exception as error:
-            return {"refusal": f"its own configuration fails: {summarise(error)}", "damaged": True}
-        self._runners[launch.fingerprint] = bench
+            with failing_as(Status.CRASH):
+                if isinstance(call, HostCall):
+                    call, footprint = call.with_room_for_results(), None
+                runner = Runner(Sandbox(call, footprint, roundings))
+                refusal, time_us = runner.learn_baseline()
+        except CandidateFailed as failure:
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                return {"refusal": gpu_memory.NO_ROOM, "damaged": False}
+            return {"refusal": f"its own configuration fails: {failure}", "damaged": True}
+        self._runners[launch.fingerprint] = runner
         return {"refusal": refusal, "time_us": time_us, "damaged": False}
 
     def release(self) -> None:
         if self._runners:
             raise _Released
 
-    def measure(self, fingerprint: str, config: Config, methods: list[str], brief: bool) -> dict[str, Any]:
-        effort = timing.BRIEF if brief else timing.THOROUGH
-        measurements, damaged = self._runners[fingerprint].attempt(config, 1, methods, effort)
-        return {"measurements": measurements, "damaged": damaged}
+    def measure(self, fingerprint: str, config: Config, methods: list[str], brief: bool) -> Any:
+        return self._runners[fingerprint].attempt(
+            config, 1, methods, timing.BRIEF if brief else timing.THOROUGH
+        )
+
+    def confirm(self, fingerprint: str, config: Config) -> Any:
+        return self._runners[fingerprint].attempt(config, RACE_CHECKS)
 
     def compile(self, fingerprint: str, config: Config) -> Any:
         return self._runners[fingerprint].compile(config)
-
-    def confirm(self, fingerprint: str, config: Config) -> dict[str, Any]:
-        measurements, damaged = self._runners[fingerprint].attempt(config, RACE_CHECKS)
-        return {"measurements": measurements, "damaged": damaged}
 
     def compare(self, fingerprint: str, configs: list[Config], timing: str) -> Any:
         return self._runners[fingerprint].compare(configs, timing)
 
 
-def serve(descriptor: int) -> None:
+def serve_requests(descriptor: int) -> None:
     descendants.adopt_orphans()
     triton_api.pin_cache_folder()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Our own process group may still write to the terminal.

@@ -1,4 +1,4 @@
-"""Starts the fork_server, or says why the installed torch and Triton cannot serve."""
+"""Starts the fork server, or says why the installed torch and Triton cannot serve."""
 
 import gc
 import json
@@ -7,6 +7,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
+from collectors.errors import RunError
+from collectors.logs import configure_logging
+
 TESTED_VERSIONS = ((3, 6), (3, 9))
 """The oldest and the newest Triton."""
 _TESTED = " to ".join(".".join(map(str, version)) for version in TESTED_VERSIONS)
@@ -14,6 +17,7 @@ _TESTED = " to ".join(".".join(map(str, version)) for version in TESTED_VERSIONS
 
 def main(argument: str) -> None:
     descriptor, version = int(argument), ""
+    configure_logging()
     gc.disable()  # Importing makes many objects and no garbage, and forked children need not sift them.
     try:
         import triton
@@ -24,8 +28,8 @@ def main(argument: str) -> None:
                 f"tuner: Triton {version} is untested. If anything fails, install a version from {_TESTED}."
             )
         # Every compile needs a hash of Triton's own files. It takes about as long as importing torch.
-        with ThreadPoolExecutor(1) as beside:
-            hashing = beside.submit(triton.runtime.cache.triton_key)
+        with ThreadPoolExecutor(1) as thread:
+            hashing = thread.submit(triton.runtime.cache.triton_key)
             from collectors.process import server
 
             hashing.result()
@@ -34,10 +38,10 @@ def main(argument: str) -> None:
         message = f"{cause} ({type(error).__name__}: {error}). Install torch, and a Triton from {_TESTED}."
         connection = Connection(descriptor)
         connection.recv_bytes()
-        connection.send_bytes(json.dumps(["failed", message]).encode())
+        connection.send_bytes(json.dumps([RunError.__name__, [message]]).encode())
         while connection.poll(None) and os.read(descriptor, 4096):  # Until the parent has read it and left.
             pass
     else:
         gc.freeze()
         gc.enable()
-        server.serve(descriptor)
+        server.serve_requests(descriptor)

@@ -6,6 +6,7 @@ child that already holds a script's launches, and so starts at once. No child ou
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import socket
@@ -17,11 +18,12 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
-from collectors.errors import DiskFault, InputError, RunError
+from collectors.errors import RunError, result_of
 from collectors.io.json_text import to_json
 from collectors.launch import Measurement, Status
 
 SHUTDOWN_TIMEOUT_S = 20.0
+_log = logging.getLogger(__name__)
 
 
 def child_command(module: str, argument: str) -> list[str]:
@@ -50,32 +52,33 @@ class Worker:
 
     def __init__(self, connection: Connection, pid: int, parent: "Worker | None") -> None:
         self.connection, self.pid, self._parent = connection, pid, parent
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def send(self, method: str, **arguments: Any) -> None:
+        _log.debug("asking process %d to %s %s", self.pid, method, arguments.get("config", ""))
         with contextlib.suppress(OSError):  # A dead child is reported by `receive`.
             self.connection.send_bytes(to_json([method, arguments]).encode())
 
     def receive(self, timeout_s: float | None = None) -> Any:
+        """The answer as JSON values. Raises the child's error, WorkerDied or WorkerTimeout."""
         try:
             if not self.connection.poll(timeout_s):
                 self.close()
                 raise WorkerTimeout(f"no answer after {timeout_s:.0f} s")
-            kind, reply = json.loads(self.connection.recv_bytes())
+            answer = json.loads(self.connection.recv_bytes())
         except (EOFError, OSError):
             raise WorkerDied(f"the process {self.close()}") from None
-        if kind != "ok":
-            raise {"input": InputError, "disk": DiskFault}.get(kind, RunError)(reply)
-        return reply
+        _log.debug("process %d answered %s", self.pid, answer[0])
+        return result_of(answer)
 
     def call(self, method: str, timeout_s: float | None = None, **arguments: Any) -> Any:
-        with self._turn:
+        with self._lock:
             self.send(method, **arguments)
             return self.receive(timeout_s)
 
     def fork(self) -> "Worker":
         ours, theirs = socket.socketpair()
-        with self._turn, theirs:
+        with self._lock, theirs:
             self.send("fork")
             with contextlib.suppress(OSError):
                 send_handle(self.connection, theirs.fileno(), self.pid)

@@ -1,4 +1,4 @@
-"""Remembers a decision for each distinct call of one kernel, and finds it again in about two microseconds."""
+"""Remembers a decision for each distinct call of one kernel, and finds it again in a few microseconds."""
 
 from collections.abc import Callable, Collection, Sequence
 from operator import itemgetter
@@ -6,73 +6,86 @@ from typing import Any
 
 import torch
 
-from collectors.runtime.call_key import traits
+from collectors.runtime.arguments import tensors_in
+from collectors.runtime.identify import ALIGNMENT_BYTES, shared_storage, traits
+from collectors.runtime.launcher import Args, Kwargs
+from collectors.runtime.torch_api import layout_guard
 
-MAX_CALLS = 4096
+MAX_ENTRIES = 2**14
 """An argument that counts steps would otherwise fill the memory."""
 _PLAIN = (int, bool, str, type(None))
-
-Decide = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+_address = torch.Tensor.data_ptr
 
 
 class CallCache:
-    """Tells apart all that `site_of` does. `decide` gets the wrapper, the arguments and the keywords."""
+    """Tells apart all the arguments that a `CallKey` does, without building one.
 
-    def __init__(self, wrapper: Any, constants: Collection[str], decide: Decide) -> None:
-        self._wrapper, self._constants, self._decide = wrapper, constants, decide
-        self._forms: dict[tuple[Any, ...], tuple[Any, Any, Any, dict[Any, list[tuple[Any, Any]]]]] = {}
-        self._calls = 0
+    `names` are those of the positional arguments. `decide` may be asked about one call more than once.
+    """
 
-    def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __init__(
+        self, names: Sequence[str], constants: Collection[str], decide: Callable[[Args, Kwargs], Any]
+    ) -> None:
+        self._names, self._constants, self._decide = names, constants, decide
+        self._forms: dict[Args, tuple[Any, Any, Any, dict[Any, list[tuple[Any, dict[Any, Any]]]]]] = {}
+        self._entries = 0
+
+    def find(self, args: Args, kwargs: Kwargs) -> Any:
         values = (*args, *kwargs.values())
         form = (*map(type, values), *kwargs)
         plain, tensors_of, others, known = self._forms.get(form) or self._learn(form, args, kwargs)
         tensors = tensors_of(values)
-        key = plain(values), tensors and tensors[0].shape, others and traits(others(values))
-        for matches, decision in known.get(key, ()):
+        key = plain(values), tensors and tensors[0].shape, others and others(values)
+        for matches, decisions in known.get(key, ()):  # noqa: B007
             if matches(*tensors):
-                return decision
-        decision = self._decide(self._wrapper, args, kwargs)
-        known.setdefault(key, []).append((_matcher(tensors), decision))
-        self._calls += 1
-        if self._calls % MAX_CALLS == 0:
+                break
+        else:
+            known.setdefault(key, []).append((_matcher(tensors), decisions := {}))
+        # An allocator hands out the same addresses again, and they settle alignment and overlap.
+        if (addresses := (*map(_address, tensors),)) in decisions:
+            return decisions[addresses]
+        placement = shared_storage(tensors), *(address % ALIGNMENT_BYTES == 0 for address in addresses)
+        if placement not in decisions:
+            decisions[placement] = self._decide(args, kwargs)
+        self._entries += 1
+        if self._entries % MAX_ENTRIES == 0:
             self._forms.clear()
-        return decision
+        return decisions.setdefault(addresses, decisions[placement])
 
-    def _learn(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Sort the places of calls with these types and keywords by how their values are compared."""
-        plain, tensors, others = list[int](), list[int](), list[int]()
-        names = (*self._wrapper.arg_names[: len(args)], *kwargs)
-        for at, (name, value) in enumerate(zip(names, (*args, *kwargs.values()), strict=False)):
-            if type(value) in _PLAIN or (type(value) is float and name in self._constants):
-                plain.append(at)
+    def _learn(self, form: Args, args: Args, kwargs: Kwargs) -> Any:
+        """Sort the positions of calls with these types and keywords by how their values are compared."""
+        plain, tensors, others = list[int](), list[int](), dict[int, bool]()
+        names = (*self._names[: len(args)], *kwargs)
+        for index, (name, value) in enumerate(zip(names, (*args, *kwargs.values()), strict=False)):
+            kind, constant = type(value), name in self._constants
+            if kind in _PLAIN or (kind is float and constant) or (kind is tuple and name == "grid"):
+                plain.append(index)
             elif isinstance(value, torch.Tensor):
-                tensors.append(at)
-            elif type(value) is not float and not (name == "grid" and callable(value)):
-                others.append(at)
-        return self._forms.setdefault(
-            form, (_getter(plain), _getter(tensors), _getter(others) if others else None, {})
-        )
+                tensors.append(index)
+            elif kind is not float and not (name == "grid" and callable(value)):
+                others[index] = constant
+
+        def describe_others(values: Args) -> Any:
+            described = tuple([traits(values[index], constant) for index, constant in others.items()])
+            nested = tensors_in(*map(values.__getitem__, others))
+            return described, shared_storage(tensors_in(*values)) if nested else ()
+
+        getters = _getter(plain), _getter(tensors), describe_others if others else None
+        return self._forms.setdefault(form, (*getters, {}))
 
 
-def _matcher(tensors: tuple[Any, ...]) -> Any:
-    """Uses what `torch.compile` checks its inputs with: dtypes, devices, shapes and strides, all in C++.
-
-    That refuses a tensor that is given twice, so repeats go to a check of their own.
-    """
-    firsts = sorted({id(tensor): at for at, tensor in enumerate(tensors)}.values())
+def _matcher(tensors: Args) -> Any:
+    """A `layout_guard`, in which a tensor that is given twice gets a guard of its own."""
+    firsts = sorted({id(tensor): index for index, tensor in enumerate(tensors)}.values())
     if len(firsts) == len(tensors):
-        sizes = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
-        return torch._C._dynamo.guards.TensorGuards(*tensors, **sizes).check
-    some, others = _getter(firsts), _getter([at for at in range(len(tensors)) if at not in firsts])
+        return layout_guard(tensors)
+    some, others = _getter(firsts), _getter([index for index in range(len(tensors)) if index not in firsts])
     some_match, others_match = _matcher(some(tensors)), _matcher(others(tensors))
     return lambda *given: some_match(*some(given)) and others_match(*others(given))
 
 
-def _getter(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    """`itemgetter` gives a tuple only for two places or more, or for a slice."""
-    return (
-        itemgetter(*places)
-        if len(places) > 1
-        else itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
-    )
+def _getter(indices: Sequence[int]) -> Callable[[Args], Args]:
+    """`itemgetter` gives a tuple only for two indices or more, or for a slice."""
+    if len(indices) > 1:
+        return itemgetter(*indices)
+    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from collectors.launch import Config
 from collectors.runtime import triton_api
-from collectors.runtime.call import plain
+from collectors.runtime.arguments import plain
 from collectors.runtime.triton_api import Autotuner, Hook, JITFunction, KernelInterface
 
 _SCALAR_TYPES = ("i32", "i64", "fp32", "fp64")
@@ -34,11 +33,11 @@ def replace_run(replacement: Hook) -> None:
 class _Kernel(JITFunction):
     """Compiles with Inductor's options, which are no part of a configuration."""
 
-    options: dict[str, Any]
+    inductor_options: dict[str, Any]
 
     def _pack_args(self, backend: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
         known = vars(backend.parse_options({}))
-        own = {name: value for name, value in self.options.items() if name in known}
+        own = {name: value for name, value in self.inductor_options.items() if name in known}
         return super()._pack_args(backend, kwargs | own, *rest)
 
 
@@ -48,7 +47,7 @@ class Generated:
     def __init__(self, original: Any) -> None:
         self._original = original
         self._configs = original.configs or [result.config for result in original.compile_results]
-        names, constants = original.fn.arg_names, triton_api.constant_names(original.fn)
+        names, constants = original.fn.arg_names, triton_api.constexpr_names(original.fn)
         self._constants = {
             name: value for name, value in original.triton_meta["constants"].items() if name in constants
         }
@@ -75,20 +74,20 @@ class Generated:
         fixed = meta["grid_type"] == "FixedGrid"
         return given | constants | {"grid": grid(given) if fixed else grid, "warmup": False}
 
-    def settled_on(self, config: Config) -> Any:
-        """A copy of the original that has only this configuration, and looks for no other."""
-        settled = object.__new__(type(self._original))
-        vars(settled).update(
+    def fixed_to(self, listed: Any) -> Any:
+        """A copy of the original that has only this `triton.Config`, and looks for no other."""
+        fixed = object.__new__(type(self._original))
+        vars(fixed).update(
             vars(self._original),
             fn=self._loaded(),
-            configs=[triton_api.listed_config(self.autotuner, config)],
+            configs=[listed],
             inductor_meta=self._meta | dict.fromkeys(_OWN_SEARCHES),
             compile_results=[],
             launchers=[],
             lock=threading.Lock(),
             _cached_launcher=None,
         )
-        return settled
+        return fixed
 
     def _loaded(self) -> Any:
         """A kernel that comes from a cache, or from another process, has lost its Python function."""
@@ -108,7 +107,9 @@ class Generated:
         ]
         kernel, first = _Kernel(function, do_not_specialize=general), self._configs[0]
         options = original._create_compile_options(first, original._create_compile_meta(first))
-        kernel.options = {name: value for name, value in options.items() if name not in first.all_kwargs()}
+        kernel.inductor_options = {
+            name: value for name, value in options.items() if name not in first.all_kwargs()
+        }
         return kernel
 
 

@@ -7,16 +7,16 @@ from typing import TypeVar, cast
 
 from collectors.launch import Setting
 
-Value = TypeVar("Value", bound=Setting)
+_Choice = TypeVar("_Choice", bound=Setting)
 Listener = Callable[[FrameType, str, Iterable[Setting], Setting], Setting]
 _LISTENER = "tuner_param_listener"
 """On `sys`, because a user's script imports its own copy of this module."""
 
 
-def param(name: str, values: Iterable[Value], *, default: Value) -> Value:
+def param(name: str, values: Iterable[_Choice], *, default: _Choice) -> _Choice:
     """Return `default`, unless the calling function is being tuned or has a winner that is being served."""
     listener = getattr(sys, _LISTENER, None)
-    return cast(Value, listener(sys._getframe(1), name, values, default)) if listener else default
+    return cast(_Choice, listener(sys._getframe(1), name, values, default)) if listener else default
 
 
 def listen(listener: Listener | None) -> Listener | None:

@@ -1,14 +1,14 @@
 """All our use of Triton's private API."""
 
 import contextlib
-import copy
 import json
 import os
 import re
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,22 +17,19 @@ from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.language import constexpr
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.errors import OutOfResources, PTXASError
-from triton.runtime.jit import JITFunction, KernelInterface, TensorWrapper
+from triton.runtime.jit import JITCallable, JITFunction, KernelInterface, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from collectors.disasm.cubin import read_cubin
 from collectors.disasm.regions import MachineCodeError
 from collectors.errors import DiskFault
 from collectors.io.atomic_write import why_unwritable
-from collectors.launch import CONFIG_KEYWORDS, Config
-from hardware_specs import GpuSpec
-from perfmodel.lowering.matrix import capability
 from perfmodel.program import AccessLayout
 
-__all__ = ["Autotuner", "Heuristics", "JITFunction", "KernelInterface"]
-__all__ += ["OutOfResources", "TensorDescriptor", "TensorWrapper"]
+__all__ = ["Autotuner", "GPUTarget", "Heuristics", "JITCallable", "JITFunction", "KernelInterface"]
+__all__ += ["OutOfResources", "TensorDescriptor", "TensorWrapper", "constexpr"]
 
 VERSION: str = triton.__version__
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -40,72 +37,16 @@ REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 COMPILE_BYTES = 4 * 2**20
 """About the most that one compile writes."""
 _ORIGINAL = "run_before_tuner"
-run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
+_first_defined: dict[str, Any] = {}
+_run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
 """Whatever hooks are installed, even by another copy of this module."""
 
 Hook = Callable[[Any], Any]
 """Takes a class's original `run`, and gives the method to put in its place."""
 
 
-class FakeDriver:
-    """Enough of a driver to compile for a GPU that is absent."""
-
-    def __init__(self, gpu: GpuSpec) -> None:
-        nvidia = gpu.vendor == "nvidia"
-        architecture = capability(gpu) if nvidia else gpu.target
-        self._target = GPUTarget("cuda" if nvidia else "hip", architecture, gpu.warp_size)
-        properties = {
-            "max_shared_mem": gpu.max_shared_bytes_per_block,
-            "max_num_regs": gpu.registers_per_sm,
-            "multiprocessor_count": gpu.sm_count,
-            "warpSize": gpu.warp_size,
-            "sm_clock_rate": int(gpu.clock_mhz * 1000),
-            "max_threads_per_sm": gpu.max_warps_per_sm * gpu.warp_size,
-            "arch": gpu.target,
-        }
-        self.utils = SimpleNamespace(
-            get_device_properties=lambda device=0: properties,
-            load_binary=lambda name, binary, *_: (1, 1, *_registers(binary, gpu), gpu.max_threads_per_block),
-        )
-
-    def launcher_cls(self, *_: Any) -> Callable[..., None]:
-        return lambda *_: None
-
-    def get_current_target(self) -> Any:
-        return self._target
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: int = 0) -> int:
-        return 0
-
-    def get_active_torch_device(self) -> Any:
-        return torch.device("cuda", 0)
-
-    def get_device_interface(self) -> Any:
-        return torch.cuda
-
-    def get_benchmarker(self) -> Any:
-        return triton.testing.do_bench
-
-    def get_empty_cache_for_benchmark(self) -> None:
-        pass
-
-    def clear_cache(self, cache: None) -> None:
-        pass
-
-
-def _registers(binary: bytes, gpu: GpuSpec) -> tuple[int, int]:
-    """In use, and spilled. An AMD binary is not read, and is said to use half of the most."""
-    if gpu.vendor != "nvidia":
-        return gpu.max_registers_per_thread // 2, 0
-    registers, spill_bytes, _ = read_cubin(binary, capability(gpu))
-    return registers, spill_bytes // 4
-
-
-def use_fake_driver(gpu: GpuSpec) -> None:
-    triton.runtime.driver.set_active(FakeDriver(gpu))
+def set_driver(driver: Any) -> None:
+    triton.runtime.driver.set_active(driver)
 
 
 def detach_from_gpu() -> None:
@@ -133,16 +74,16 @@ def pin_target() -> None:
 def replace_runs(on_kernel: Hook, on_heuristics: Hook, on_autotuner: Hook) -> None:
     """Libraries subclass the autotuner and override `run`, so present and future subclasses are hooked."""
     replace_run(JITFunction, on_kernel)
-    replace_run(Heuristics, on_heuristics)
+    replace_run(Heuristics, on_heuristics, with_subclasses=False)
     replace_run(Autotuner, on_autotuner)
     Autotuner.__init_subclass__ = classmethod(lambda subclass, **_: replace_run(subclass, on_autotuner))
 
 
-def replace_run(kind: Any, replacement: Hook) -> None:
+def replace_run(kind: Any, replacement: Hook, with_subclasses: bool = True) -> None:
     if "run" in vars(kind):
         setattr(kind, _ORIGINAL, original := vars(kind).get(_ORIGINAL, kind.run))
         kind.run = replacement(original)
-    for subclass in kind.__subclasses__():
+    for subclass in kind.__subclasses__() if with_subclasses else ():
         replace_run(subclass, replacement)
 
 
@@ -155,51 +96,69 @@ def named_arguments(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     return {**dict(zip(wrapper.arg_names, args, strict=False)), **kwargs}
 
 
-def run_with(autotuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Launch as an autotuner does once it has chosen."""
-    autotuner.best_config, settings = config, config.all_kwargs()
-    if config.pre_hook:
-        config.pre_hook(named_arguments(autotuner, args, kwargs) | settings)
-    return autotuner.fn.run(*args, **kwargs, **settings)
+def unwrap(wrapper: Any) -> tuple[Any, dict[str, Any]]:
+    """What lies below a wrapper and any `triton.heuristics` under it, and all their functions in order."""
+    if isinstance(wrapper, JITFunction):
+        return wrapper, {}
+    heuristics, inner = dict(wrapper.values if isinstance(wrapper, Heuristics) else {}), wrapper.fn
+    while isinstance(inner, Heuristics) and type(inner).run is Heuristics.run:
+        heuristics, inner = heuristics | inner.values, inner.fn
+    return inner, heuristics
+
+
+def kind_of(wrapper: Any) -> str:
+    kinds = {"autotuner": Autotuner, "heuristics": Heuristics, "kernel": object}
+    return next(name for name, kind in kinds.items() if isinstance(wrapper, kind))
+
+
+def unhooked_run(kernel: Any) -> Any:
+    """A kernel's own `run`. A library's wrapper keeps its hooks, so that the call below it is seen."""
+    return partial(_run_kernel, kernel) if isinstance(kernel, JITFunction) else kernel.run
+
+
+def bind(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A kernel's arguments in order, with defaults, and then the compiler's options. Raises TypeError."""
+    options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
+    bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
+    bound.apply_defaults()
+    return {**bound.arguments, **options}
 
 
 def pruned_configs(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     if len(autotuner.configs) == 1:
         return list(autotuner.configs)
     autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
-    return list(autotuner.prune_configs(kwargs))
+    configs, autotuner.nargs = list(autotuner.prune_configs(kwargs)), None
+    return configs
 
 
-def listed_config(autotuner: Any, config: Config) -> Any:
-    """A `triton.Config` with these values, and the hook of the listed one that is most like it."""
-
-    def differences(listed: Any) -> int:
-        return sum(config.get(name, value) != value for name, value in listed.all_kwargs().items())
-
-    return changed_config(min(autotuner.configs, key=differences), {"maxnreg": 0, **config})
-
-
-def changed_config(listed: Any, config: Config) -> Any:
-    """A copy of a `triton.Config`, with other values."""
-    changed = copy.copy(listed)
-    changed.kwargs = dict(listed.kwargs)
-    for name, value in config.items():
-        if name in CONFIG_KEYWORDS:
-            setattr(changed, name, (value or None) if name == "maxnreg" else value)
-        else:
-            changed.kwargs[name] = value
-    return changed
+def tuning_key(autotuner: Any, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What an autotuner keeps its choice under."""
+    keys = autotuner.keys if len(autotuner.configs) > 1 else ()
+    given = {name: value for name, value in arguments.items() if name in autotuner.arg_names}
+    dtypes = (str(value.dtype) for value in given.values() if hasattr(value, "dtype"))
+    return (*(given[name] for name in keys if name in given), *dtypes)
 
 
-def source_digest(kernel: Any) -> str:
+def choices_of(autotuner: Any) -> Any:
+    """Its `triton.Config` for each `tuning_key`. A subclass's cache of another kind is left alone."""
+    return autotuner.cache if type(autotuner.cache) is dict else vars(autotuner).setdefault("tuner_cache", {})
+
+
+def cache_key(kernel: Any) -> str:
+    """Triton's own digest of a kernel's source, which includes line numbers."""
     return str(kernel.cache_key)
 
 
-def source_place(kernel: Any) -> str:
-    return f"{kernel.fn.__code__.co_filename}:{kernel.fn.__code__.co_firstlineno}"
+def specialisation(kernel: Any) -> str:
+    """What decides a kernel's binaries, beside its source and its arguments."""
+    flags = [
+        (own.annotation, own.do_not_specialize, own.do_not_specialize_on_alignment) for own in kernel.params
+    ]
+    return repr((flags, kernel.debug))
 
 
-def constant_names(kernel: Any) -> list[str]:
+def constexpr_names(kernel: Any) -> list[str]:
     return [parameter.name for parameter in kernel.params if parameter.is_constexpr]
 
 
@@ -214,13 +173,16 @@ def backend_options() -> tuple[str, ...]:
 
 
 def compile_kernel(kernel: Any, arguments: dict[str, Any]) -> Any:
+    """Each run of a script defines its kernels anew. The first stands for all, so a binary is kept once."""
+    identity = repr((cache_key(kernel), specialisation(kernel), getattr(kernel, "inductor_options", None)))
+    kernel = _first_defined.setdefault(identity, kernel)
     with detect_disk_faults():
-        return run_kernel(kernel, grid=(1,), warmup=True, **arguments)
+        return _run_kernel(kernel, grid=(1,), warmup=True, **arguments)
 
 
 @contextlib.contextmanager
 def detect_disk_faults() -> Iterator[None]:
-    """Tells the faults of Triton's cache and temporary files from those of a kernel."""
+    """Raise DiskFault for a failure of Triton's cache or temporary files, which is not the kernel's."""
     cache = triton.knobs.cache.dir
     try:
         yield
@@ -238,19 +200,13 @@ def detect_disk_faults() -> Iterator[None]:
 def build_launcher(compiled: Any) -> None:
     """Triton may compile a C launcher at a kernel's first launch. Have it in the cache by then."""
     if torch.version.cuda and current_target().backend == "cuda":
-        with contextlib.suppress(Exception):  # There may be no driver to link with.
+        # There may be no C compiler, or no driver to link with, which Triton reports by an assertion.
+        with contextlib.suppress(OSError, RuntimeError, AssertionError, subprocess.SubprocessError):
             triton.backends.nvidia.driver.CudaLauncher(compiled.src, compiled.metadata)
 
 
-def prepare_launch(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...]) -> Callable[[], None]:
-    """Load the binary and return a launcher with little host work, so that the host stays ahead."""
-    runner = compile_kernel(kernel, arguments)[grid]
-    values = [arguments[name] for name in kernel.arg_names]
-    return lambda: runner(*values)
-
-
 def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple[AccessLayout | None, ...]]:
-    """Return a kernel's Triton IR, the arguments that it still takes, and the layouts of its accesses."""
+    """A kernel's Triton IR, the names and values of its parameters, and the layouts of its accesses."""
     _, _, target, backend, binder = kernel.device_caches[triton.runtime.driver.active.get_current_device()]
     bound, specialization, options = binder(**arguments)
     options, signature, constants, attributes = kernel._pack_args(
@@ -278,7 +234,8 @@ def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple
     passes.ttir.add_convert_to_ttgpuir(manager, "cuda:80", 1, 32, 1)
     passes.ttgpuir.add_coalesce(manager)
     manager.run(module, "tuner_coalesce")
-    return text, _remaining(tuple(signature.values()), tuple(bound.values())), _layouts(str(module))
+    values = [(name, item) for name in bound for item in _remaining(signature[name], bound[name])]
+    return text, values, _layouts(str(module))
 
 
 def _remaining(kinds: Any, values: Any) -> list[Any]:

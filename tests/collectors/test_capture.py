@@ -1,6 +1,6 @@
 import pytest
 
-from collectors.compile.parallel import Compiler
+from collectors.compile.parallel import ParallelCompiler
 from collectors.launch import Status
 
 
@@ -64,7 +64,7 @@ def test_a_compiler_that_dies_or_hangs_costs_one_candidate(capture, tuner):
     script = tuner.folder / "fatal.py"
     script.write_text("import os, time\n" + source)
     found = capture(script)
-    compiler = Compiler(found.compiler.host, workers=2, timeout_s=8)
+    compiler = ParallelCompiler(found.compiler.host, workers=2, timeout_s=8)
     died, hung, fine = compiler.build(found.launches[0], [{"BLOCK": 1}, {"BLOCK": 2}, {"BLOCK": 64}])
     compiler.close()
     assert (died.status, hung.status, fine.status) == (Status.COMPILE_ERROR, Status.COMPILE_ERROR, Status.OK)

@@ -9,8 +9,9 @@ import pytest
 
 from collectors.errors import InputError
 from collectors.winner import Winner
-from tuner.export.formats import as_csv, as_json, read_winners
+from tuner.export.lists import as_csv
 from tuner.export.moe import as_moe_files
+from tuner.store.winners import as_json, read_winners
 
 BLOCKS = {"BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4, "num_stages": 3}
 WINNER = Winner(

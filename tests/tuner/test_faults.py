@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from collectors.capture.find_script import find_script
 from collectors.errors import DiskFault, InputError, RunError
 from collectors.io.atomic_write import write_atomically
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.store.database import Store, Trial, TrialKey, read_times
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from collectors.winner import Winner
-from tuner.export.formats import as_json, read_winners
+from tuner.store.winners import as_json, read_winners
 
 PRELUDE = """
 import json, triton
 from collectors.fake_gpu import fake_cuda
-from collectors.runtime import triton_api
+from collectors.fake_gpu.fake_driver import FakeDriver
 from hardware_specs import load_gpu
 
 def noting(driver, source, metadata):
@@ -19,8 +19,8 @@ def noting(driver, source, metadata):
     block, warps = constants.get("BLOCK"), metadata.num_warps
     return lambda programs, *_: print("launch", json.dumps([source.name, programs, block, warps]))
 
-triton_api.FakeDriver.launcher_cls = noting
-triton_api.FakeDriver.get_benchmarker = lambda _: lambda call, **__: print("timed") or [1.0] * 3
+FakeDriver.launcher_cls = noting
+FakeDriver.get_benchmarker = lambda _: lambda call, **__: print("timed") or [1.0] * 3
 fake_cuda.install_fake_gpu(load_gpu("{gpu}"))
 import runpy
 runpy.run_path("{script}", run_name="__main__")
@@ -47,7 +47,7 @@ def winners(capture, machine):
         "",
     )
     return [
-        replace(blank, kernel=launch.kernel, site=launch.site, config={"BLOCK": 512, "num_warps": 2})
+        replace(blank, kernel=launch.kernel, site=launch.fingerprint, config={"BLOCK": 512, "num_warps": 2})
         for launch in capture("callers", 4096).launches
     ]
 
@@ -68,12 +68,12 @@ def launches(tuner):
 
 def test_capture_counts_direct_launches_and_sees_through_a_pointer_like_object(capture):
     found = capture("callers", 4096).launches
-    assert [(launch.kernel, launch.calls, launch.site.partition(":")[0]) for launch in found] == [
+    assert [(launch.kernel, launch.calls, launch.key.kind) for launch in found] == [
         ("plain", 3, "kernel"),
         ("guessed", 1, "heuristics"),
         ("listed", 1, "autotuner"),
     ]
-    assert not any(launch.fixed_grid for launch in found)
+    assert not any(launch.key.fixed_grid for launch in found)
 
 
 def test_every_kind_of_caller_gets_its_winner_and_no_autotuner_times_anything(launches, winners):

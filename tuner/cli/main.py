@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from collectors import logs
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
 from tuner.cli import data, inference, predict, run, winners
@@ -34,8 +35,13 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Log each step. Every command takes it.")
+    ] = False,
 ) -> None:
-    pass
+    if verbose:
+        os.environ[logs.VARIABLE] = "1"
+    logs.configure_logging()
 
 
 def doctor(as_json: Json = False) -> None:
@@ -73,13 +79,19 @@ def _with_module_as_script(words: list[str]) -> list[str]:
     return [*words[:at], *words[at + 2 : end], "--", f"-m {words[at + 1]}", *words[end + 1 :]]
 
 
+def _verbose_first(words: list[str]) -> list[str]:
+    """Moves `--verbose` ahead of the command's name, where the option is declared."""
+    end = words.index("--") if "--" in words else len(words)
+    return [*sorted(words[:end], key="--verbose".__ne__), *words[end:]]
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # A short command would otherwise keep sifting all that it imports.
     if sys.argv[1:2] == ["run"] and "--help" not in sys.argv:
         _single_threaded_blas()
     try:
         try:
-            app(_with_module_as_script(sys.argv[1:]), prog_name="tuner")
+            app(_verbose_first(_with_module_as_script(sys.argv[1:])), prog_name="tuner")
         finally:
             sys.stdout.flush()
     except OSError as error:

@@ -4,15 +4,15 @@ import sys
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from collectors.errors import InputError, RunError
+from collectors.errors import InputError
+from collectors.winner import Winner
 from tuner.cli.options import Arguments, Json, KernelName, ScriptPath, open_console, tell, write_text
-
-if TYPE_CHECKING:
-    from collectors.winner import Winner
+from tuner.export.formats import FORMATS
+from tuner.store.winners import read_winners
 
 Results = Annotated[
     Path | None,
@@ -26,13 +26,7 @@ class Fallback(StrEnum):
     PREDICTED = "predicted"
 
 
-class Format(StrEnum):
-    CONFIGS = "configs"
-    PATCH = "patch"
-    JSON = "json"
-    CSV = "csv"
-    VLLM = "vllm"
-    SGLANG = "sglang"
+Format = StrEnum("Format", list(FORMATS))  # type: ignore[misc]
 
 
 def execute(
@@ -42,7 +36,7 @@ def execute(
     fallback: Annotated[Fallback, typer.Option(help="For an autotuner with no winner.")] = Fallback.SCRIPT,
 ) -> None:
     """Run a script with the stored winners."""
-    from collectors.process.worker_pool import find_script
+    from collectors.capture.find_script import find_script
     from tuner.serving import apply
 
     raise typer.Exit(apply.execute(find_script(script, tuple(arguments or ())), results, fallback.value))
@@ -53,44 +47,31 @@ def show(
 ) -> None:
     """List the stored winners."""
     from tuner.cli.display import show_winners
-    from tuner.export import formats as exporting
 
     winners = _chosen(results, kernel, gpu)
     if as_json:
-        print(exporting.as_json(winners), end="")
+        print(FORMATS["json"](winners, tell), end="")
     else:
         show_winners(winners, open_console(as_json))
 
 
 def export(
-    kind: Annotated[Format, typer.Option("--format")] = Format.CONFIGS,
+    kind: Annotated[Format, typer.Option("--format")] = Format["configs"],
     out: Annotated[Path | None, typer.Option(help="A file, or for vllm and sglang a folder.")] = None,
     results: Results = None,
     kernel: KernelName = None,
     gpu: OneGpu = None,
 ) -> None:
     """Write the stored winners for use elsewhere."""
-    from tuner.export import formats as exporting
-    from tuner.export.moe import as_moe_files
-    from tuner.export.patch import as_patch
-
     if not (winners := _chosen(results, kernel, gpu)):
         raise InputError("there is no such winner to export. `tuner show` lists those that are stored.")
     if replayed := sum(not winner.device_name for winner in winners):
         tell(f"{replayed} of these winners come from a replay, and were not checked on a GPU.")
-    if kind in (Format.VLLM, Format.SGLANG):
-        for name, text in as_moe_files(winners, kind.value).items():
-            write_text(path := (out or Path()) / name, text)
+    if not isinstance(text := FORMATS[kind](winners, tell), str):
+        for name, content in text.items():
+            write_text(path := (out or Path()) / name, content)
             print(path)
-        return
-    writers = {
-        Format.CONFIGS: exporting.as_configs,
-        Format.JSON: exporting.as_json,
-        Format.CSV: exporting.as_csv,
-    }
-    if not (text := writers[kind](winners) if kind in writers else as_patch(winners, tell)):
-        raise RunError("there is nothing to patch.")
-    if out:
+    elif out:
         write_text(out, text)
     else:
         sys.stdout.buffer.write(text.encode())
@@ -99,9 +80,8 @@ def export(
 COMMANDS: dict[str, Callable[..., None]] = {"exec": execute, "show": show, "export": export}
 
 
-def _chosen(results: Path | None, kernel: str | None, gpu: str | None) -> "list[Winner]":
+def _chosen(results: Path | None, kernel: str | None, gpu: str | None) -> list[Winner]:
     from collectors.io.specs import read_gpu
-    from tuner.export.formats import read_winners
 
     winners = [winner for winner in read_winners(results) if kernel in (None, winner.kernel)]
     name = gpu if gpu is None or any(winner.gpu == gpu for winner in winners) else read_gpu(gpu).name

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import why_unwritable
-from collectors.process.worker_pool import Machine, WorkerPool
+from collectors.launch import Machine
+from collectors.process.worker_pool import WorkerPool
 from tuner.store.database import DEFAULT_PATH
 from tuner.target import local_spec
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from collectors.errors import InputError
+from collectors.launch import TensorShapes
 from collectors.winner import Winner
 from hardware_specs import load_gpu
 from tuner.formatting import without_unset
@@ -16,7 +17,7 @@ _OPTIONS = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "
 def as_moe_files(winners: Sequence[Winner], engine: str) -> dict[str, str]:
     """By relative path. A layer's two products share one entry, which is that of the first."""
     layers = [(winner, operands) for winner in winners if (operands := _operands(winner))]
-    weights = {tuple(shape) for _, (_, (_, shape)) in layers}
+    weights = {shape for _, (_, (_, shape)) in layers}
     files: dict[str, dict[int, dict[str, object]]] = {}
     for winner, ((dtype, (tokens, _)), (weight_dtype, (experts, width, hidden))) in layers:
         if (experts, 2 * hidden, width) in weights:
@@ -45,15 +46,10 @@ def as_moe_files(winners: Sequence[Winner], engine: str) -> dict[str, str]:
     return {name: json.dumps(dict(sorted(file.items())), indent=4) + "\n" for name, file in files.items()}
 
 
-def _operands(winner: Winner) -> list[tuple[str, list[int]]] | None:
-    found = [
-        (dtype, json.loads(shape)) for dtype, shape in re.findall(r"(\w+)(\[[\d, ]*\])", winner.signature)[:2]
-    ]
-    shapes = [shape for _, shape in found]
+def _operands(winner: Winner) -> TensorShapes | None:
+    shapes = [shape for _, shape in winner.tensors[:2]]
     fits = list(map(len, shapes)) == [2, 3] and shapes[0][1] == shapes[1][2]
-    return (
-        found if fits and all(name in {**winner.constants, **winner.config} for name in _REQUIRED) else None
-    )
+    return winner.tensors[:2] if fits and {*winner.constants, *winner.config} >= {*_REQUIRED} else None
 
 
 def _dtype_part(tokens: str, weights: str) -> str:

@@ -9,7 +9,8 @@ import tokenize
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from collectors.winner import Winner, digest_of
+from collectors.errors import RunError
+from collectors.winner import Winner, file_digest
 from tuner.formatting import triton_config, without_unset
 
 _Edit = tuple[ast.expr | ast.keyword, str, bool]
@@ -24,15 +25,18 @@ def as_patch(winners: Sequence[Winner], warn: Callable[[str], None]) -> str:
     current = [
         winner
         for winner in winners
-        if winner.source_digest and winner.source_digest == digest_of(winner.source)
+        if winner.source_digest and winner.source_digest == file_digest(winner.source_file)
     ]
     for name in {winner.kernel for winner in winners} - {winner.kernel for winner in current}:
         warn(f"{name} is left out: its file has changed or moved since it was tuned.")
-    files = dict.fromkeys(winner.source.rpartition(":")[0] for winner in current)
-    return "".join(
-        _patch_file(file, [winner for winner in current if winner.source.rpartition(":")[0] == file], warn)
+    files = dict.fromkeys(winner.source_file for winner in current)
+    patch = "".join(
+        _patch_file(file, [winner for winner in current if winner.source_file == file], warn)
         for file in files
     )
+    if not patch:
+        raise RunError("there is nothing to patch.")
+    return patch
 
 
 def _patch_file(file: str, winners: Sequence[Winner], warn: Callable[[str], None]) -> str:
@@ -72,7 +76,7 @@ def _patch_file(file: str, winners: Sequence[Winner], warn: Callable[[str], None
 
 
 def _edits(tree: ast.Module, name: str, winners: Sequence[Winner]) -> list[_Edit]:
-    if winners[0].site.startswith("host"):
+    if winners[0].kind == "host":
         raise _Unpatchable("its values are the defaults of `tuner.param`, which are for you to change")
     launches = [
         node
@@ -88,7 +92,7 @@ def _edits(tree: ast.Module, name: str, winners: Sequence[Winner]) -> list[_Edit
     positional = {
         argument.arg for call in launches for argument in definitions[0].args.args[: len(call.args)]
     }
-    if winners[0].site.startswith("autotuner"):
+    if winners[0].kind == "autotuner":
         return [_list_edit(definitions[0], winners, given | positional)]
     configs = {tuple(without_unset(winner.config).items()) for winner in winners}
     if len(launches) != 1 or len(configs) != 1 or None in given:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from collectors.compile.parallel import Compiler
+from collectors.compile.compiler import Compiler
 from collectors.launch import (
     Analysis,
     Build,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from collectors.compile.parallel import Compiler
+from collectors.compile.compiler import Compiler
 from collectors.launch import Config, Launch
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model

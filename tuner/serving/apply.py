@@ -11,9 +11,10 @@ from pathlib import Path
 
 from collectors.errors import InputError
 from collectors.launch import Script
+from collectors.logs import configure_logging
 from collectors.winner import Winner
-from tuner.export.formats import as_json, read_winners
 from tuner.imports import ROOT, import_ours
+from tuner.store.winners import as_json, read_winners
 
 FALLBACKS = ("script", "predicted")
 
@@ -26,6 +27,7 @@ def apply(results: str | os.PathLike[str] | None = None, *, fallback: str = "scr
     """
     if fallback not in FALLBACKS:
         raise InputError(f"fallback is {fallback!r}. Give one of: {', '.join(FALLBACKS)}.")
+    configure_logging()
     winners = _servable(results, fallback)
     choose = import_ours("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
     import_ours("collectors.runtime.serving").serve(winners, choose)

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 import triton
 
-from collectors.devices.device import Uncheckable
-from collectors.errors import InputError
+from collectors.errors import InputError, Uncheckable
+from collectors.launch import Config
 from collectors.runtime import triton_api
-from collectors.runtime.serving import call_of
+from collectors.runtime.call import Call
+from collectors.runtime.launcher import Launcher, finish_tuning
 from tuner.serving.in_process_search import by_forecast, by_search
 
 
@@ -23,7 +24,7 @@ def autotune(
 
     def decorate(kernel: Any) -> Any:
         autotuner = triton.autotune(configs, key, *arguments, **options)(kernel)
-        autotuner.__class__, autotuner.budget = _Budgeted, budget
+        autotuner.__class__, autotuner.budget, autotuner.launchers = _Budgeted, budget, {}
         return autotuner
 
     return decorate
@@ -31,28 +32,20 @@ def autotune(
 
 class _Budgeted(triton_api.Autotuner):  # type: ignore[misc]
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        if len(self.configs) < 2:
+        call = Call.of(self, args, kwargs)
+        if len(self.configs) < 2 or not call.reaches_kernel:
             return super().run(*args, **kwargs)
-        named = triton_api.named_arguments(self, args, kwargs)
-        key = (
-            *map(named.get, self.keys),
-            *(str(value.dtype) for value in named.values() if hasattr(value, "dtype")),
-        )
-        if key not in self.cache:
-            self.cache[key] = self._choose(args, kwargs)
-            self.pre_hook(named | self.cache[key].all_kwargs(), reset_only=True)
-        return triton_api.run_with(self, self.cache[key], args, kwargs)
+        if (key := triton_api.tuning_key(self, call.arguments)) not in self.cache:
+            config = self._choose(call.listing(triton_api.pruned_configs(self, args, kwargs)), kwargs)
+            finish_tuning(call, config or {}, self.cache)
+        if (form := (id(self.cache[key]), len(args))) not in self.launchers:
+            self.launchers[form] = Launcher(call.on_meta(), {}, self.cache[key])
+        return self.launchers[form](args, kwargs)
 
-    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = call_of(self, args, kwargs)
+    def _choose(self, call: Call, kwargs: dict[str, Any]) -> Config | None:
         try:
-            measurable = (
-                self.budget and not kwargs.get("warmup") and not torch.cuda.is_current_stream_capturing()
-            )
-            config = by_search(call, self.budget) if measurable else by_forecast(call)
+            if self.budget and not kwargs.get("warmup") and not torch.cuda.is_current_stream_capturing():
+                return by_search(call, self.budget)
         except Uncheckable as refusal:
-            warnings.warn(
-                f"{call.kernel.__name__} gets a predicted configuration, because {refusal}.", stacklevel=4
-            )
-            config = by_forecast(call)
-        return call.listed[0] if config is None else triton_api.listed_config(self, config)
+            warnings.warn(f"{call.name} gets a predicted configuration, because {refusal}.", stacklevel=4)
+        return by_forecast(call)

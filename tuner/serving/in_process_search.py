@@ -3,13 +3,11 @@
 from functools import cache
 
 import torch
-from msgspec import convert
 
-from collectors.compile.in_process import InProcessCompiler, InProcessGpu
+from collectors.compile.in_process import InProcessCompiler
+from collectors.devices.in_process import InProcessGpu
 from collectors.launch import Config
 from collectors.measure.machine import describe_machine
-from collectors.process.worker_pool import Machine
-from collectors.runtime import triton_api
 from collectors.runtime.call import Call
 from hardware_specs import GpuSpec
 from tuner.search.final_selection import select_winner
@@ -21,20 +19,19 @@ from tuner.target import local_spec
 
 
 def by_forecast(call: Call) -> Config | None:
-    """None if nothing on the list compiles."""
+    """The listed configuration that is forecast to be fastest, or None if none compiles."""
     pool, listed = _pool(call)
     best = best_compiled(pool, listed)
     return best.config if best else None
 
 
 def by_search(call: Call, budget: int) -> Config | None:
-    """The model's pick is the reference for the others' outputs."""
+    """The fastest of at most `budget` measured ones. The model's pick is the reference for their outputs."""
     pool, listed = _pool(call)
     if not (first := best_compiled(pool, listed)):
         return None
-    reference = triton_api.changed_config(call.listed[0], first.config)
     with torch.no_grad():
-        device = InProcessGpu(call.starting_with(reference), first.analysis.workload)
+        device = InProcessGpu(call.starting_with(first.config), first.analysis.workload)
         search = Search(pool, [], device, lambda trial: None, repeatable=True)
         search.run([first.config], budget)
         best = select_winner(search, [first.config]).best
@@ -52,6 +49,6 @@ def _pool(call: Call) -> tuple[Pool, list[Candidate]]:
 
 @cache
 def _gpu() -> GpuSpec:
-    gpu = local_spec(convert(describe_machine(probe_gpu=True), Machine))
+    gpu = local_spec(describe_machine(probe_gpu=True))
     assert gpu
     return gpu

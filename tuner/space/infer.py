@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from collectors.compile.parallel import Compiler
+from collectors.compile.compiler import Compiler
 from collectors.launch import UNSET_OPTIONS, Config, Launch, Setting
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
@@ -110,12 +110,14 @@ def _why_frozen(
         if nearest.grid != base.grid:
             return f"it sizes a buffer or changes the answer: {change} it {problem}"
         grid = (
-            "the host's grid, or a size that it must cover," if launch.fixed_grid else "the shape of the data"
+            "the host's grid, or a size that it must cover,"
+            if launch.key.fixed_grid
+            else "the shape of the data"
         )
         return f"{grid} is tied to it: {change} it {problem}"
     if (
         not probe.half
-        and launch.fixed_grid
+        and launch.key.fixed_grid
         and _tiles(nearest) != _tiles(base)
         and nearest.loops == base.loops
     ):

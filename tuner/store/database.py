@@ -7,8 +7,6 @@ from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
-from msgspec import convert
-
 from collectors.errors import InputError, RunError
 from collectors.io.json_text import to_json
 from collectors.launch import Config, Status
@@ -61,8 +59,17 @@ class TrialKey:
     """`gpu`, or `replay:` and a digest of the table."""
 
 
-_CONTEXT = [field.name for field in fields(TrialKey)]
-_OUTCOME = ["time_us", "spread_us", "detail", "forecast_us", "energy_uj", "proposer", "reason", "chance"]
+_KEY_COLUMNS = [field.name for field in fields(TrialKey)]
+_OUTCOME_COLUMNS = [
+    "time_us",
+    "spread_us",
+    "detail",
+    "forecast_us",
+    "energy_uj",
+    "proposer",
+    "reason",
+    "chance",
+]
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,7 @@ def stored_winners(path: Path) -> list[Winner]:
         if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'winners'").fetchone():
             return []
         rows = database.execute("SELECT winner FROM winners ORDER BY rowid")
-        return [convert(json.loads(text), Winner) for (text,) in rows]
+        return [Winner.from_json(json.loads(text)) for (text,) in rows]
 
 
 @contextmanager
@@ -129,11 +136,11 @@ def _times(database: sqlite3.Connection, condition: str, *values: str) -> list[S
     ]
 
 
-def _marks(count: int) -> str:
+def _placeholders(count: int) -> str:
     return ", ".join("?" * count)
 
 
-_SAME_CONTEXT = f"({', '.join(_CONTEXT)}) = ({_marks(len(_CONTEXT))})"
+_SAME_KEY = f"({', '.join(_KEY_COLUMNS)}) = ({_placeholders(len(_KEY_COLUMNS))})"
 
 
 class Store:
@@ -148,47 +155,53 @@ class Store:
                 database.execute(statement)
             database.execute(f"PRAGMA user_version = {FORMAT}")
 
-    def save(self, context: TrialKey, trial: Trial) -> None:
+    def save(self, key: TrialKey, trial: Trial) -> None:
         """A configuration that is saved again keeps its place in the order, and a wrong result stays."""
-        key = (*astuple(context), json.dumps(dict(trial.config), sort_keys=True))
-        outcome = (trial.status, *(getattr(trial, name) for name in _OUTCOME))
-        keys, outcomes = ", ".join([*_CONTEXT, "config"]), ", ".join(["status", *_OUTCOME])
+        row = (*astuple(key), json.dumps(dict(trial.config), sort_keys=True))
+        outcome = (trial.status, *(getattr(trial, name) for name in _OUTCOME_COLUMNS))
+        keys, outcomes = ", ".join([*_KEY_COLUMNS, "config"]), ", ".join(["status", *_OUTCOME_COLUMNS])
         with self._transaction() as database:
             database.execute(
-                f"INSERT INTO trials ({keys}, {outcomes}) VALUES ({_marks(len(key) + len(outcome))}) "
-                f"ON CONFLICT ({keys}) DO UPDATE SET ({outcomes}) = ({_marks(len(outcome))}) "
+                f"INSERT INTO trials ({keys}, {outcomes}) VALUES ({_placeholders(len(row) + len(outcome))}) "
+                f"ON CONFLICT ({keys}) DO UPDATE SET ({outcomes}) = ({_placeholders(len(outcome))}) "
                 "WHERE status != 'wrong_result'",
-                (*key, *outcome, *outcome),
+                (*row, *outcome, *outcome),
             )
 
-    def save_winner(self, winner: Winner) -> None:
-        """It replaces the last winner for the same call on the same GPU, however that was timed."""
+    def save_winner(self, winner: Winner, legacy_key: str = "") -> None:
+        """It replaces this call's last winner on this GPU, under either key and any timing."""
         key = (winner.site, winner.gpu, winner.device_name, winner.triton_version)
         with self._transaction() as database:
+            database.execute(
+                "DELETE FROM winners WHERE (site, gpu, device_name, triton_version) = (?, ?, ?, ?)",
+                (legacy_key, *key[1:]),
+            )
             database.execute(
                 "INSERT OR REPLACE INTO winners (site, gpu, device_name, triton_version, winner) "
                 "VALUES (?, ?, ?, ?, ?)",
                 (*key, to_json(winner)),
             )
 
-    def load(self, context: TrialKey) -> list[Trial]:
+    def load(self, key: TrialKey) -> list[Trial]:
         with self._transaction() as database:
-            query = (
-                f"SELECT config, status, {', '.join(_OUTCOME)} FROM trials WHERE {_SAME_CONTEXT} ORDER BY id"
-            )
-            rows = database.execute(query, astuple(context))
+            columns = ", ".join(_OUTCOME_COLUMNS)
+            query = f"SELECT config, status, {columns} FROM trials WHERE {_SAME_KEY} ORDER BY id"
+            rows = database.execute(query, astuple(key))
             return [
                 Trial(
-                    json.loads(config), Status(status), resumed=True, **dict(zip(_OUTCOME, rest, strict=True))
+                    json.loads(config),
+                    Status(status),
+                    resumed=True,
+                    **dict(zip(_OUTCOME_COLUMNS, rest, strict=True)),
                 )
                 for config, status, *rest in rows
             ]
 
-    def others(self, context: TrialKey) -> list[StoredTime]:
-        """What a GPU measured for a kernel of this name, in any other context."""
+    def others(self, key: TrialKey) -> list[StoredTime]:
+        """What a GPU measured for a kernel of this name, under any other key."""
         with self._transaction() as database:
-            condition = f"kernel = ? AND source = 'gpu' AND NOT {_SAME_CONTEXT}"
-            return _times(database, condition, context.kernel, *astuple(context))
+            condition = f"kernel = ? AND source = 'gpu' AND NOT {_SAME_KEY}"
+            return _times(database, condition, key.kernel, *astuple(key))
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

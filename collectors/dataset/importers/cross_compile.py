@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from collectors.compile.parallel import Compiler
+from collectors.compile.parallel import ParallelCompiler
 from collectors.dataset.families import CORPUS
 from collectors.dataset.importers import pipeweave
 from collectors.dataset.rows import Row
@@ -34,7 +34,7 @@ def restage(rows: Sequence[Row], report: Callable[[str], None]) -> list[Row]:
     return [*done, *(row for left in by_script.values() for row in left)]
 
 
-def _with_model_inputs(rows: Sequence[Row], launch: Launch, compiler: Compiler) -> list[Row]:
+def _with_model_inputs(rows: Sequence[Row], launch: Launch, compiler: ParallelCompiler) -> list[Row]:
     configs = [row.config for row in rows]
     return [
         replace(

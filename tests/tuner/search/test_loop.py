@@ -8,8 +8,7 @@ import pytest
 
 from collectors.devices.device import Device, DeviceLost
 from collectors.devices.group import DeviceGroup
-from collectors.launch import Measurement, Status
-from collectors.process.worker_pool import Machine
+from collectors.launch import Machine, Measurement, Status
 from hardware_specs import load_gpu
 from tuner.export.formats import triton_config
 from tuner.search.budget_split import budget_for

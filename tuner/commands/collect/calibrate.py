@@ -10,7 +10,8 @@ from pathlib import Path
 from collectors.dataset.rows import Row, read_rows
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import check_writable, write_atomically
-from collectors.process.worker_pool import Machine, WorkerPool
+from collectors.launch import Machine
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import GpuSpec, load_gpu
 from hardware_specs.files import FORMAT
 from surrogate.model.storage import shipped_model

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from collectors.capture.find_script import find_script
 from collectors.dataset.families import Family, corpus
 from collectors.dataset.rows import Row, make_folder, read_rows
 from collectors.devices.factory import DeviceFactory
 from collectors.errors import InputError, RunError
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.commands.collect.request import Collected, CollectRequest
 from tuner.commands.collect.scheduler import SweepScheduler

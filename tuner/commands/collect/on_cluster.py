@@ -13,8 +13,8 @@ from typing import Any
 from collectors.dataset.families import Family
 from collectors.dataset.rows import Row
 from collectors.devices.cluster import Cluster
-from collectors.devices.ray_worker import FileBundle, answered
-from collectors.errors import InputError
+from collectors.devices.ray_worker import FileBundle
+from collectors.errors import InputError, answered
 from collectors.io.atomic_write import write_atomically
 from collectors.io.specs import read_gpu
 from collectors.process.worker_pool import WorkerPool

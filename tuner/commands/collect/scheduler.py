@@ -17,8 +17,8 @@ from collectors.dataset.rows import Row, write_rows
 from collectors.devices.factory import DeviceFactory
 from collectors.devices.gpu import GpuWorker
 from collectors.errors import InputError, RunError
-from collectors.launch import Config, Launch, Status, config_key
-from collectors.process.worker_pool import Capture, Machine
+from collectors.launch import Config, Launch, Machine, Status, config_key
+from collectors.process.worker_pool import Capture
 from hardware_specs import GpuSpec
 from tuner.commands.collect.request import Collected, CollectRequest
 from tuner.commands.collect.sweep import Sweep, sample

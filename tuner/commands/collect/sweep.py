@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from collectors.compile.parallel import Compiler
+from collectors.compile.parallel import ParallelCompiler
 from collectors.dataset.rows import Row
-from collectors.devices.device import Uncheckable
 from collectors.devices.gpu import GpuWorker, LocalGpu
+from collectors.errors import Uncheckable
 from collectors.launch import Config, ConfigKey, Launch, Measurement, Status, config_key, options_of
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
@@ -51,7 +51,7 @@ class Sweep:
     """Launches of one kernel. `blank` has the columns that all their rows share."""
 
     launches: Sequence[Launch]
-    compiler: Compiler
+    compiler: ParallelCompiler
     gpu: GpuSpec
     blank: Row
     vouched: bool

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 
+from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from collectors.launch import Config, Launch
-from collectors.process.worker_pool import Capture, WorkerPool, find_script
+from collectors.process.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model

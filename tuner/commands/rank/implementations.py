@@ -1,19 +1,19 @@
 """`tuner rank a.py b.py`: orders whole implementations of one job. Each is executed, in a child process."""
 
 import math
-import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from collectors.devices.device import Uncheckable
+from collectors.capture.find_script import find_script
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.errors import DiskFault, InputError, RunError
+from collectors.errors import InputError, ScriptError, Uncheckable
 from collectors.io.specs import read_gpu
 from collectors.launch import Measurement, Script, Status
-from collectors.process.worker_pool import REFERENCE_CHECK_TIMEOUT_S, Capture, WorkerPool, find_script
+from collectors.process.worker import WorkerTimeout
+from collectors.process.worker_pool import REFERENCE_CHECK_TIMEOUT_S, Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.kernel_model import Model
@@ -169,11 +169,10 @@ def _forecast(name: str, script: Script, workers: WorkerPool, gpu: GpuSpec, mode
             if script.task and capture.failure:
                 return Implementation(name, Status.CRASH, capture.failure)
             return _total(name, capture, gpu, model, "cold" if script.task else "graph")
-    except DiskFault:
-        raise
-    except (InputError, RunError) as error:
-        cause = str(error).replace(script.path, "it")
-        return Implementation(name, Status.CRASH, re.split(r"\. (?:Check|Raise|It must)", cause)[0])
+    except ScriptError as error:
+        return Implementation(name, Status.CRASH, f"it {error.args[1]}")
+    except WorkerTimeout:
+        return Implementation(name, Status.CRASH, "the time was up before it had run")
 
 
 def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str) -> Implementation:
@@ -209,7 +208,7 @@ def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str)
 
 
 def _measure(script: Script, reference: Script | None, workers: WorkerPool, gpu: GpuSpec) -> Measurement:
-    outcome = workers.judge(script, reference)
+    outcome = workers.check_reference(script, reference)
     workers.deadline = math.inf
     if script.task or outcome.status != Status.OK:
         return outcome

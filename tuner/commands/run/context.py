@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from collectors.devices.factory import DeviceFactory
-from collectors.launch import Launch
-from collectors.process.worker_pool import Capture, Machine
+from collectors.launch import Launch, Machine
+from collectors.process.worker_pool import Capture
 from hardware_specs import GpuSpec
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster

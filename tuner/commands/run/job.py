@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from collectors.devices.device import Device, Uncheckable
+from collectors.devices.device import Device
 from collectors.devices.replay import Replay
+from collectors.errors import Uncheckable
 from collectors.launch import Config, Launch, Status
 from perfmodel.explain import arithmetic
 from tuner.commands.run.context import RunContext

@@ -1,11 +1,11 @@
-"""One launch's dealings with the store: what it remembers, resumes, records and crowns."""
+"""One launch's use of the store: earlier results to start from, trials to resume, and what is saved."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.devices.replay import Replay
 from collectors.launch import Config, without_zero_cap
-from collectors.winner import Winner, digest_of
+from collectors.winner import KEY_VERSION, Winner, file_digest
 from tuner.commands.run.context import RunContext
 from tuner.results import Trial
 from tuner.search.final_selection import Selection
@@ -56,16 +56,25 @@ class LaunchStore:
 
     def save_winner(self, verdict: Selection) -> None:
         launch, machine, best = self._pool.launch, self._context.machine, verdict.best
-        if not (launch.site and best and best.time_us):
+        if not (launch.servable and best and best.time_us):
             return
+
+        def complete(config: Config) -> Config:
+            """With the values that were in force when it was checked, which serving does not know."""
+            config = {**next(iter(launch.listed), {}), **config}
+            return config if launch.options.get("maxnreg") else without_zero_cap(config)
+
         winner = Winner(
-            *(launch.kernel, launch.site, launch.signature, launch.scalars),
+            *(launch.kernel, launch.fingerprint, launch.signature, launch.scalars),
             *(self._key.gpu, machine.gpu_name or "", machine.triton_version, self._pool.method),
-            config=without_zero_cap({**next(iter(launch.listed), {}), **best.config}),
+            config=complete(best.config),
             time_us=best.time_us,
             baseline_us=verdict.baseline.time_us if verdict.baseline else None,
             constants=launch.constants,
             source=launch.source,
-            source_digest=digest_of(launch.source),
+            source_digest=file_digest(launch.source.rpartition(":")[0]),
+            baseline_config=complete(verdict.baseline.config) if verdict.baseline else None,
+            tensors=launch.tensors,
+            key_version=KEY_VERSION,
         )
-        self._store.save_winner(winner)
+        self._store.save_winner(winner, launch.legacy_key)

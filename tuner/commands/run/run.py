@@ -4,13 +4,14 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
+from collectors.capture.find_script import find_script
 from collectors.devices.cluster import Cluster
 from collectors.devices.factory import DeviceFactory
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from collectors.io.tables import check_table
 from collectors.launch import MAX_CANDIDATES, Launch
-from collectors.process.worker_pool import WorkerPool, find_script
+from collectors.process.worker_pool import WorkerPool
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.storage import choose_model

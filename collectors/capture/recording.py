@@ -1,0 +1,131 @@
+"""One launch, kept without its tensors: its description, and the IR for any configuration."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from collectors.call_key import CallKey
+from collectors.capture.hooks import derived_above
+from collectors.launch import Config, Launch, Script, Status
+from collectors.runtime import triton_api
+from collectors.runtime.arguments import name_storages, plain, shapes_of, storage_bytes, tensors_in
+from collectors.runtime.call import Call
+from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.runtime.identify import key_of
+from collectors.runtime.launcher import Launcher
+from collectors.runtime.legacy_key import legacy_digest
+from collectors.runtime.torch_api import storage_id
+from collectors.runtime.triton_api import TensorDescriptor
+from perfmodel.ir.dataflow import Dataflow
+from perfmodel.ir.parser import parse
+from perfmodel.ir.syntax import IRError
+from perfmodel.program import Buffer, Pointer, Program
+
+MAX_INTEGER_BYTES = 64 * 2**20
+"""Integer buffers above this size are taken for data, and their contents are not kept."""
+MIN_ADDRESS = 2**40
+
+
+@dataclass(frozen=True)
+class Recording:
+    launch: Launch
+    call: Call
+    """With its tensors on the meta device."""
+    buffers: dict[int, Buffer]
+    """By the `storage_id` of those tensors."""
+
+    def program(self, config: Config) -> Program:
+        """Raises whatever Triton's front end and the script's hooks do."""
+        arguments, grid = Launcher(self.call, config).resolve()
+        ir, values, layouts = triton_api.lower(self.call.kernel, arguments)
+        buffers = {
+            storage: self.buffers.get(storage) or _buffer(name, tensor, with_contents=False)
+            for storage, (name, tensor) in name_storages(arguments).items()
+        }
+        flat: list[Any] = []
+        for _, value in values:
+            for tensor in (tensors := tensors_in(value)):
+                offset_bytes = tensor.storage_offset() * tensor.element_size()
+                flat.append(Pointer(list(buffers).index(storage_id(tensor)), offset_bytes))
+            flat += [*value.shape, *value.strides] if isinstance(value, TensorDescriptor) else []
+            flat += [] if tensors else [value]
+        return Program(ir, grid, tuple(flat), tuple(buffers.values()), layouts)
+
+    def stands_for(self, other: CallKey) -> bool:
+        """Whether a call differs only in integers that cannot change its time: seeds, and raw addresses."""
+        key = self.launch.key
+        return key.without_integers() == other.without_integers() and all(
+            own == theirs or min(own, theirs) >= MIN_ADDRESS or name in self._data_integers
+            for (name, own), theirs in zip(key.integers.items(), other.integers.values(), strict=True)
+        )
+
+    @cached_property
+    def _data_integers(self) -> set[str]:
+        """The run-time integers that steer no address, mask, loop or branch."""
+        ones = {name: 3 for name, value in self.launch.key.integers.items() if value == 1}  # 1 is folded in.
+        try:
+            with failing_as(Status.COMPILE_ERROR):
+                ir, values, _ = triton_api.lower(
+                    self.call.kernel, Launcher(self.call, {}).resolve()[0] | ones
+                )
+            steering = Dataflow(kernel := parse(ir)).steering
+        except (CandidateFailed, IRError):
+            return set()
+        width = {
+            name: 1 + 2 * len(value.shape) for name, value in values if isinstance(value, TensorDescriptor)
+        }
+        names = [name for name, _ in values for _ in range(width.get(name, 1))]
+        parameters = zip(names, kernel.body().arguments, strict=False)
+        return {name for name, parameter in parameters if parameter not in steering}
+
+
+def record(call: Call, key: CallKey, script: Script, with_contents: bool = True) -> Recording:
+    """`with_contents` copies integer tensors from the GPU, since they may steer addresses and loops."""
+    outline = call.on_meta(with_contents)
+    pairs = zip(name_storages(outline.arguments), name_storages(call.arguments).values(), strict=False)
+    buffers = {storage: _buffer(name, tensor, with_contents) for storage, (name, tensor) in pairs}
+    return Recording(_describe(call, key, script), outline, buffers)
+
+
+def makes(call: Call, launch: Launch) -> bool:
+    """Whether a call is this launch. A seed or a raw address may differ between runs of a script."""
+    if (
+        call.name != launch.kernel
+        or (key := key_of(call)).without_integers() != launch.key.without_integers()
+    ):
+        return False
+    return key == launch.key or record(call, key, launch.script, with_contents=False).stands_for(launch.key)
+
+
+def _describe(call: Call, key: CallKey, script: Script) -> Launch:
+    kernel, (arguments, _) = call.kernel, Launcher(call, {}).resolve(with_hook=False)
+    values, constants = plain(arguments), triton_api.constexpr_names(kernel)
+    parameters = {name: values.pop(name) for name in kernel.arg_names if name in values}
+    tunable = {*constants, *(name for config in call.listed for name in config)}
+    return Launch(
+        script=script,
+        key=key,
+        kernel=kernel.__name__,
+        tensors=shapes_of(tensors_in(*arguments.values())),
+        scalars=", ".join(f"{name}={value}" for name, value in parameters.items() if name not in constants),
+        constants={name: value for name, value in parameters.items() if name in tunable},
+        options=triton_api.default_options() | values,
+        backend_options=triton_api.backend_options(),
+        listed=call.listed,
+        derived=(*sorted(derived_above[id(kernel)] & call.arguments.keys()), *call.heuristics),
+        prunes=bool(call.autotuner and call.autotuner.early_config_prune),
+        servable=not call.direct,
+        legacy_key=legacy_digest(call),
+        source=f"{kernel.fn.__code__.co_filename}:{kernel.fn.__code__.co_firstlineno}",
+    )
+
+
+def _buffer(name: str, tensor: Any, with_contents: bool) -> Buffer:
+    storage = tensor.untyped_storage()
+    size_bytes = storage.nbytes()
+    data = tensor.is_floating_point() or size_bytes > MAX_INTEGER_BYTES
+    if data or not with_contents or hasattr(storage, "not_computed"):
+        return Buffer(name, size_bytes)
+    contents = storage_bytes(tensor).cpu().numpy().copy()
+    never_filled = hasattr(storage, "passed_to_skipped_launch") and not contents.any()
+    return Buffer(name, size_bytes, None if never_filled else contents)

@@ -1,0 +1,54 @@
+"""What the search needs of a kernel language's compiler."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, config_key
+
+
+class Compiler(ABC):
+    """Analyses and compiles the configurations of captured launches. It never uses a GPU.
+
+    A value that a configuration lacks is the script's own. A refusal, a crash or a hang of the compiler is
+    a result with a status. Only DiskFault, and bugs, are raised. A deadline is a time on `time.monotonic`,
+    and may be ignored. One thread uses a compiler at a time.
+    """
+
+    workers = 1
+    """How many configurations it can work on at once."""
+
+    @abstractmethod
+    def analyse_until(
+        self, launch: Launch, tilings: Sequence[Config], deadline: float
+    ) -> dict[ConfigKey, Analysis]:
+        """The cheap tier: a `Workload` from the front end's IR, for each tiling that is done in time."""
+
+    @abstractmethod
+    def build_until(
+        self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
+    ) -> dict[ConfigKey, Build]:
+        """The full compile, for each configuration that is done in time. Spare cores may start on `ahead`."""
+
+    def analyse(self, launch: Launch, tilings: Sequence[Config]) -> list[Analysis]:
+        analyses = self.analyse_until(launch, tilings, math.inf)
+        return [analyses[config_key(tiling)] for tiling in tilings]
+
+    def build(self, launch: Launch, configs: Sequence[Config]) -> list[Build]:
+        builds = self.build_until(launch, configs, math.inf)
+        return [builds[config_key(config)] for config in configs]
+
+    def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
+        """Whether the script's own pruning drops each configuration."""
+        return [False] * len(configs)
+
+    def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
+        """The configurations whose builds are ready, after waiting up to `patience_s` for one more."""
+        return []
+
+    def building(self, launch: Launch) -> dict[ConfigKey, float]:
+        """The seconds for which each compile in progress has run."""
+        return {}
+
+    def abandon(self) -> None:  # noqa: B027
+        """Stop the compiles in progress."""
