@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any
 
-from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry, ask, number
+from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry
 
 
 class AmdSmiTelemetry(VendorTelemetry):
@@ -18,7 +18,7 @@ class AmdSmiTelemetry(VendorTelemetry):
     )
 
     def __init__(self, smi: Any, pci_bus_id: str | None = None, clock: Clock = time.monotonic) -> None:
-        super().__init__(clock)
+        super().__init__(smi, clock)
         smi.amdsmi_init()
         self._smi = smi
         self._device = self._find(pci_bus_id)
@@ -29,40 +29,39 @@ class AmdSmiTelemetry(VendorTelemetry):
         if len(devices) == 1:
             return devices[0]
         for device in devices:
-            if pci_bus_id and _bus_address(self._smi.amdsmi_get_gpu_device_bdf(device)) == _bus_address(
-                pci_bus_id
-            ):
+            address = self._smi.amdsmi_get_gpu_device_bdf(device)
+            if pci_bus_id and _bus_address(address) == _bus_address(pci_bus_id):
                 return device
         raise LookupError("amdsmi cannot tell which GPU is meant.")
 
     def driver_version(self) -> str:
-        version = ask(lambda: self._smi.amdsmi_get_gpu_driver_info(self._device)["driver_version"])
+        version = self._query(lambda: self._smi.amdsmi_get_gpu_driver_info(self._device)["driver_version"])
         return "" if version in (None, "N/A") else str(version)
 
     def _domain_mhz(self, domain: str) -> float | None:
         smi = self._smi
-        return number(lambda: smi.amdsmi_get_clock_info(self._device, smi.AmdSmiClkType[domain])["clk"])
+        return self._number(lambda: smi.amdsmi_get_clock_info(self._device, smi.AmdSmiClkType[domain])["clk"])
 
     def _clock_mhz(self) -> float | None:
         return self._domain_mhz("GFX")
 
     def _throttled(self) -> bool:
         """From MI300 on there is no status, only time spent at each limit, which rises between calls."""
-        metrics = ask(lambda: self._smi.amdsmi_get_gpu_metrics_info(self._device)) or {}
+        metrics = self._query(lambda: self._smi.amdsmi_get_gpu_metrics_info(self._device)) or {}
         counts = [count for name in self._RESIDENCIES if isinstance(count := metrics.get(name), int)]
         before, self._residency = self._residency, sum(counts) if counts else math.inf
-        return bool(number(lambda: metrics["throttle_status"])) or sum(counts) > before
+        return bool(self._number(lambda: metrics["throttle_status"])) or sum(counts) > before
 
     def _temperature_c(self, sensor: str) -> float | None:
         smi = self._smi
-        return number(
+        return self._number(
             lambda: smi.amdsmi_get_temp_metric(
                 self._device, smi.AmdSmiTemperatureType[sensor], smi.AmdSmiTemperatureMetric["CURRENT"]
             )
         )
 
     def _slow_conditions(self) -> Conditions:
-        processes = ask(lambda: self._smi.amdsmi_get_gpu_process_list(self._device)) or []
+        processes = self._query(lambda: self._smi.amdsmi_get_gpu_process_list(self._device)) or []
         return Conditions(
             memory_clock_mhz=self._domain_mhz("MEM"),
             temperature_c=self._temperature_c("HOTSPOT") or self._temperature_c("EDGE"),
@@ -70,15 +69,16 @@ class AmdSmiTelemetry(VendorTelemetry):
         )
 
     def _energy_j(self) -> float | None:
-        count = ask(lambda: self._smi.amdsmi_get_energy_count(self._device)) or {}
+        count = self._query(lambda: self._smi.amdsmi_get_energy_count(self._device)) or {}
         # Older releases call the accumulator "power". The resolution is in microjoules.
-        ticks = count.get("energy_accumulator", count.get("power"))
-        return number(lambda: ticks * count["counter_resolution"] / 1e6)
+        ticks = self._number(lambda: count.get("energy_accumulator", count.get("power")))
+        tick_uj = self._number(lambda: count["counter_resolution"])
+        return None if ticks is None or tick_uj is None else ticks * tick_uj / 1e6
 
     def _power_w(self) -> float | None:
-        power = ask(lambda: self._smi.amdsmi_get_power_info(self._device)) or {}
-        current_w = number(lambda: power["current_socket_power"])
-        return current_w or number(lambda: power["average_socket_power"])
+        power = self._query(lambda: self._smi.amdsmi_get_power_info(self._device)) or {}
+        current_w = self._number(lambda: power["current_socket_power"])
+        return current_w or self._number(lambda: power["average_socket_power"])
 
 
 def _bus_address(text: str) -> list[int]:

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry, ask, number
+from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry
 
 
 class NvmlTelemetry(VendorTelemetry):
@@ -15,52 +15,50 @@ class NvmlTelemetry(VendorTelemetry):
     def __init__(
         self, nvml: Any, pci_bus_id: str | None = None, uuid: str | None = None, clock: Clock = time.monotonic
     ) -> None:
-        super().__init__(clock)
+        super().__init__(nvml, clock)
         nvml.nvmlInit()
         self._nvml = nvml
         self._device = self._find(pci_bus_id, uuid)
 
     def _find(self, pci_bus_id: str | None, uuid: str | None) -> Any:
-        nvml = self._nvml
+        nvml, device = self._nvml, None
         if uuid:
-            # torch leaves out the prefix.
-            name = uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"
-            if (device := ask(lambda: nvml.nvmlDeviceGetHandleByUUID(name))) is not None:
-                return device
-        if pci_bus_id and (device := ask(lambda: nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id))) is not None:
+            name = uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"  # torch omits the prefix.
+            device = self._query(lambda: nvml.nvmlDeviceGetHandleByUUID(name))
+        if device is None and pci_bus_id:
+            device = self._query(lambda: nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id))
+        if device is not None:
             return device
         if nvml.nvmlDeviceGetCount() != 1:
             raise LookupError("NVML cannot tell which GPU is meant.")
         return nvml.nvmlDeviceGetHandleByIndex(0)
 
     def driver_version(self) -> str:
-        version = ask(lambda: self._nvml.nvmlSystemGetDriverVersion()) or ""
-        return str(version)
+        return str(self._query(lambda: self._nvml.nvmlSystemGetDriverVersion()) or "")
 
     def _clock_mhz(self) -> float | None:
-        return number(lambda: self._nvml.nvmlDeviceGetClockInfo(self._device, self._nvml.NVML_CLOCK_SM))
+        return self._number(lambda: self._nvml.nvmlDeviceGetClockInfo(self._device, self._nvml.NVML_CLOCK_SM))
 
     def _throttled(self) -> bool:
         # Drivers before 535 have only the second name.
-        reasons = ask(lambda: self._nvml.nvmlDeviceGetCurrentClocksEventReasons(self._device))
+        reasons = self._query(lambda: self._nvml.nvmlDeviceGetCurrentClocksEventReasons(self._device))
         if reasons is None:
-            reasons = ask(lambda: self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._device))
+            reasons = self._query(lambda: self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._device))
         return bool((reasons or 0) & self._THROTTLE_REASONS)
 
     def _slow_conditions(self) -> Conditions:
         nvml, device = self._nvml, self._device
         # Entries are counted because their process ids mean nothing inside a container or virtual machine.
-        compute = ask(lambda: nvml.nvmlDeviceGetComputeRunningProcesses(device)) or []
-        graphics = ask(lambda: nvml.nvmlDeviceGetGraphicsRunningProcesses(device)) or []
-        graphics_only = {graphic.pid for graphic in graphics} - {process.pid for process in compute}
-        return Conditions(
-            memory_clock_mhz=number(lambda: nvml.nvmlDeviceGetClockInfo(device, nvml.NVML_CLOCK_MEM)),
-            temperature_c=number(lambda: nvml.nvmlDeviceGetTemperature(device, nvml.NVML_TEMPERATURE_GPU)),
-            shared=len(compute) + len(graphics_only) > 1,
-        )
+        compute = self._query(lambda: nvml.nvmlDeviceGetComputeRunningProcesses(device)) or []
+        graphics = self._query(lambda: nvml.nvmlDeviceGetGraphicsRunningProcesses(device)) or []
+        graphics_only = {process.pid for process in graphics} - {process.pid for process in compute}
+        memory_mhz = self._number(lambda: nvml.nvmlDeviceGetClockInfo(device, nvml.NVML_CLOCK_MEM))
+        celsius = self._number(lambda: nvml.nvmlDeviceGetTemperature(device, nvml.NVML_TEMPERATURE_GPU))
+        shared = len(compute) + len(graphics_only) > 1
+        return Conditions(memory_clock_mhz=memory_mhz, temperature_c=celsius, shared=shared)
 
     def _energy_j(self) -> float | None:
-        return number(lambda: self._nvml.nvmlDeviceGetTotalEnergyConsumption(self._device) / 1e3)
+        return self._number(lambda: self._nvml.nvmlDeviceGetTotalEnergyConsumption(self._device), 1e3)
 
     def _power_w(self) -> float | None:
-        return number(lambda: self._nvml.nvmlDeviceGetPowerUsage(self._device) / 1e3)
+        return self._number(lambda: self._nvml.nvmlDeviceGetPowerUsage(self._device), 1e3)

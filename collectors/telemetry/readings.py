@@ -1,5 +1,6 @@
 """What the vendors' libraries have in common: the record, the cache, and power from an energy counter."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,12 +8,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, TypeVar
 
+logger = logging.getLogger(__name__)
+
 Clock = Callable[[], float]
-Answer = TypeVar("Answer")
+_Reading = TypeVar("_Reading")
 
 SLOW_QUERY_LIFETIME_S = 0.5
-# Energy counters step every 20 to 100 ms. One that rests for this long is not counting.
-COUNTER_PATIENCE_S = 0.3
+# Energy counters step every 20 to 100 ms. One that stays put for this long is not counting.
+COUNTER_TIMEOUT_S = 0.3
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Conditions:
 
 
 class Telemetry(ABC):
-    """Reads one GPU and changes nothing on it. A query that fails is unknown, and never raises."""
+    """Reads one GPU and changes nothing on it. A reading that the library refuses or lacks is unknown."""
 
     @abstractmethod
     def conditions(self) -> Conditions:
@@ -70,8 +73,8 @@ class NoTelemetry(Telemetry):
 class VendorTelemetry(Telemetry):
     """Caching and power measurement, over the readings that each vendor supplies."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, library: Any, clock: Clock) -> None:
+        self._clock, self._expected_errors = clock, expected_errors(library)
         self._slow = Conditions()
         self._slow_expires_s = -math.inf
 
@@ -108,6 +111,17 @@ class VendorTelemetry(Telemetry):
         counted_w = self._counted_power_w(keep_busy, window_s)
         return self._sampled_power_w(keep_busy, window_s) if counted_w is None else counted_w
 
+    def _query(self, read: Callable[[], _Reading]) -> _Reading | None:
+        try:
+            return read()
+        except self._expected_errors as error:
+            logger.debug("a telemetry query failed: %r", error)
+            return None
+
+    def _number(self, read: Callable[[], Any], divisor: float = 1.0) -> float | None:
+        value = self._query(read)
+        return None if value is None or value == "N/A" else float(value) / divisor
+
     def _counted_power_w(self, keep_busy: Callable[[], None], window_s: float) -> float | None:
         """Measure from one step of the counter to a later one, since between steps its value is stale."""
         first = self._next_step(keep_busy, self._energy_j())
@@ -125,7 +139,7 @@ class VendorTelemetry(Telemetry):
         """The time and energy at the counter's next rise. None if it is absent, stuck or has been reset."""
         if from_j is None:
             return None
-        deadline_s = self._clock() + COUNTER_PATIENCE_S
+        deadline_s = self._clock() + COUNTER_TIMEOUT_S
         while self._clock() < deadline_s:
             keep_busy()
             energy_j = self._energy_j()
@@ -145,14 +159,8 @@ class VendorTelemetry(Telemetry):
         return fmean(known_w) if known_w else None
 
 
-def ask(query: Callable[[], Answer]) -> Answer | None:
-    # Besides their own errors, the libraries raise AttributeError, KeyError and OSError across versions.
-    try:
-        return query()
-    except Exception:
-        return None
-
-
-def number(query: Callable[[], Any]) -> float | None:
-    """The answer, or None if the query fails or gives "N/A"."""
-    return ask(lambda: float(query()))
+def expected_errors(library: Any) -> tuple[type[Exception], ...]:
+    """A library's own errors, and those for a function, key, device or shared object that is missing."""
+    names = ("NVMLError", "NVMLLibraryMismatchError", "AmdSmiException")
+    declared = [getattr(library, name) for name in names if hasattr(library, name)]
+    return (*declared, ImportError, AttributeError, LookupError, OSError)

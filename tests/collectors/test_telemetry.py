@@ -10,6 +10,10 @@ from collectors.telemetry.amd import AmdSmiTelemetry
 from collectors.telemetry.nvidia import NvmlTelemetry
 
 
+class LibraryError(Exception):
+    pass
+
+
 @dataclass
 class Board:
     """A GPU in simulated time, which draws 100 W until `warm_s` and 400 W from then on."""
@@ -30,7 +34,7 @@ class Board:
 
     def energy_j(self):
         if self.counter == "absent":
-            raise RuntimeError("not supported")
+            raise LibraryError("not supported")
         time_s = min(self.now_s, {"stuck": 0, "stops": 0.35}.get(self.counter, math.inf))
         stepped_s = time_s // self.step_s * self.step_s
         earlier_j = 0 if self.counter == "resets" and self.now_s > 0.35 else 1e6
@@ -43,6 +47,7 @@ class Board:
 
 def fake_nvml(*boards):
     return SimpleNamespace(
+        NVMLError=LibraryError,
         NVML_CLOCK_SM=1,
         NVML_CLOCK_MEM=2,
         NVML_TEMPERATURE_GPU=0,
@@ -66,6 +71,7 @@ def fake_nvml(*boards):
 
 def fake_amdsmi(*boards):
     return SimpleNamespace(
+        AmdSmiException=LibraryError,
         AmdSmiClkType={"GFX": 0, "MEM": 4},
         AmdSmiTemperatureType={"EDGE": 0, "HOTSPOT": 1},
         AmdSmiTemperatureMetric={"CURRENT": 0},
@@ -164,6 +170,12 @@ def test_failing_queries_are_unknown(vendor):
     telemetry = vendor.telemetry(library)
     vars(library).clear()
     assert_knows_nothing(telemetry)
+
+
+def test_an_error_that_is_not_the_library_s_surfaces(vendor):
+    board = Board(step_s=0)
+    with pytest.raises(ZeroDivisionError):
+        vendor.watch(board).mean_power_w(board.keep_busy)
 
 
 def test_one_of_several_gpus_is_found_by_address_and_never_guessed(vendor, monkeypatch):
