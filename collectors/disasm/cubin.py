@@ -44,7 +44,9 @@ def read_cubin(cubin: bytes, capability: int) -> tuple[int, int, tuple[CodeRegio
     words = [int.from_bytes(code[start : start + 16], "little") for start in range(0, len(code), 16)]
     words = words[: _main_path_length(words)]
     branches = [
-        (at, at + 1 + _jump(word, capability)) for at, word in enumerate(words) if word & 0x1FF == _BRANCH
+        (index, index + 1 + _jump(word, capability))
+        for index, word in enumerate(words)
+        if word & 0x1FF == _BRANCH
     ]
     amounts: dict[str, list[int]] = {
         "stall_clocks": [word >> _STALL & 15 for word in words],
@@ -58,14 +60,14 @@ def read_cubin(cubin: bytes, capability: int) -> tuple[int, int, tuple[CodeRegio
 
 
 def _main_path_length(words: list[int]) -> int:
-    """What follows is padding and rarely taken slow paths.
+    """The number of instructions before the padding and the rarely taken slow paths.
 
     A kernel that ends in a loop exits on a condition, and jumps back after that.
     """
-    last_exit = max((at for at, word in enumerate(words) if word & 0x1FF == _EXIT), default=len(words))
+    last_exit = max((index for index, word in enumerate(words) if word & 0x1FF == _EXIT), default=len(words))
     ends = (
-        at + 1
-        for at, word in enumerate(words[last_exit:], last_exit)
+        index + 1
+        for index, word in enumerate(words[last_exit:], last_exit)
         if word & 0x1FF in (_EXIT, _BRANCH) and word >> _PREDICATE & 15 == _ALWAYS
     )
     return next(ends, len(words))

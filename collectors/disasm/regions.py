@@ -7,7 +7,7 @@ from perfmodel.program import CodeRegion
 
 
 class MachineCodeError(ValueError):
-    """It is not what a compiler wrote."""
+    """The binary or the assembly is truncated or malformed."""
 
 
 def split_regions(

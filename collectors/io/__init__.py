@@ -1,1 +1,1 @@
-"""Users' files, read as people really save them, and written whole or not at all."""
+"""Reads users' files in the forms that people save them in, and writes files atomically."""

@@ -38,7 +38,7 @@ def write_atomically(path: Path, content: bytes, cure: str = "Choose another pla
 
 
 def check_writable(path: Path, flag: str) -> None:
-    """Refuse a place for a file before the work that leads to it is done."""
+    """Raises InputError, naming `flag`, if the file could not be written. Call it before the work."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{flag} is {path}. Give a file, in a folder that exists.")
     if not _is_stream(path):
@@ -51,7 +51,7 @@ def check_folder(folder: Path, flag: str) -> None:
 
 
 def why_unwritable(folder: Path, size_bytes: int = 4096) -> str | None:
-    """A folder that does not exist yet is judged by the one that it would be made in."""
+    """The reason that a write in `folder`, or in its nearest existing parent, fails. None if it works."""
     try:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         with tempfile.TemporaryFile(dir=nearest) as probe:

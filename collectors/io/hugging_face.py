@@ -14,21 +14,15 @@ MAX_BYTES, MAX_SIZE = 4 * 2**20, 10**7
 _GEMMA: dict[str, Any] = {"tied": True, "norms": 4}
 _UNGATED: dict[str, Any] = {"gated": False, "tied": True}
 ARCHITECTURES: dict[str, dict[str, Any]] = {
-    **{
-        name: {}
-        for name in ("llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "phi3", "granite", "smollm3")
-    },
+    **{name: {} for name in ("llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "phi3", "granite")},
+    "smollm3": {},
     **{name: {"normed_heads": True} for name in ("qwen3", "qwen3_moe", "olmo2", "olmoe", "glm4_moe")},
     **{"gemma": {"tied": True}, "gemma2": _GEMMA, "gemma3_text": _GEMMA | {"normed_heads": True}},
-    **{
-        "gpt2": _UNGATED,
-        "opt": _UNGATED,
-        "starcoder2": _UNGATED,
-        "gpt_neox": {"gated": False},
-        "gpt_oss": {},
-    },
+    **dict.fromkeys(("gpt2", "opt", "starcoder2"), _UNGATED),
+    "gpt_neox": {"gated": False},
+    "gpt_oss": {},
 }
-"""By `model_type`, with what its file leaves unsaid."""
+"""For each `model_type`, the fields of `Transformer` that its config.json does not state."""
 _FULL_LAYER_EVERY = {"gemma2": 2, "gemma3_text": 6}
 
 
@@ -37,7 +31,7 @@ class _Config:
         self.path, self.values = path, {name: value for name, value in values.items() if value is not None}
 
     def size(self, *names: str, default: int | None = None) -> int:
-        """The first that is given. Architectures call one thing by several names."""
+        """The value of the first of `names` that is present. Architectures name one size differently."""
         name = next((name for name in names if name in self.values), names[0])
         value = self.values.get(name, default)
         if value is None:
@@ -48,15 +42,16 @@ class _Config:
 
 
 def read_transformer(path: Path) -> Transformer:
-    """`path` may be the model's folder. Of a model that also sees images, the language part is read."""
+    """Read a config.json, or the one in a folder. For a multimodal model, read the language part."""
     path = path / "config.json" if path.is_dir() else path
+    text = read_text(path, "model config", MAX_BYTES)
     try:
-        whole = json.loads(read_text(path, "model config", MAX_BYTES))
-        config = _Config(path, whole | (whole.get("text_config") or {}))
+        document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). Give a Hugging Face config.json.") from None
-    except (TypeError, AttributeError):
-        raise InputError(f"{path} is not a JSON object. Give a Hugging Face config.json.") from None
+    if not isinstance(document, dict) or not isinstance(language := document.get("text_config") or {}, dict):
+        raise InputError(f"{path} is not a JSON object. Give a Hugging Face config.json.")
+    config = _Config(path, document | language)
     kind = str(config.values.get("model_type", "(no model_type)")).strip().lower()
     if kind not in ARCHITECTURES:
         raise InputError(
@@ -91,9 +86,8 @@ def _with_windows(model: Transformer, config: _Config, kind: str) -> Transformer
     if isinstance(kinds, list):
         windowed = min(model.layers, kinds.count("sliding_attention"))
     elif kind in _FULL_LAYER_EVERY:
-        windowed = model.layers - model.layers // config.size(
-            "sliding_window_pattern", default=_FULL_LAYER_EVERY[kind]
-        )
+        period = config.size("sliding_window_pattern", default=_FULL_LAYER_EVERY[kind])
+        windowed = model.layers - model.layers // period
     elif config.values.get("use_sliding_window", not kind.startswith("qwen")):
         windowed = max(0, model.layers - config.size("max_window_layers", default=0))
     else:
@@ -106,10 +100,8 @@ def _with_experts(model: Transformer, config: _Config) -> Transformer:
         return model
     if (top_k := config.size("num_experts_per_tok", "experts_per_token")) > experts:
         raise InputError(f"{config.path}: a token cannot visit {top_k} of {experts} experts. Correct one.")
-    width, listed = (
-        config.size("moe_intermediate_size", "intermediate_size"),
-        config.values.get("mlp_only_layers"),
-    )
+    width = config.size("moe_intermediate_size", "intermediate_size")
+    listed = config.values.get("mlp_only_layers")
     dense = config.size("first_k_dense_replace", default=0) + (len(listed) if isinstance(listed, list) else 0)
     shared = config.size("shared_expert_intermediate_size", default=0)
     return replace(
@@ -123,14 +115,12 @@ def _with_experts(model: Transformer, config: _Config) -> Transformer:
 
 
 def _with_formats(model: Transformer, config: _Config) -> Transformer:
-    """Engines serve a checkpoint of 32-bit floats in 16."""
+    """Set the dtypes. A checkpoint of 32-bit floats counts as fp16, since engines serve it so."""
     stated = str(config.values.get("dtype", config.values.get("torch_dtype", "bf16")))
     if stated not in DTYPE_NAMES:
         raise InputError(f"{config.path}: the dtype {stated:.40} is not modelled. Use bfloat16 or float16.")
-    dtype, scheme = (
-        "bf16" if DTYPE_NAMES[stated] == "bf16" else "fp16",
-        config.values.get("quantization_config"),
-    )
+    dtype = "bf16" if DTYPE_NAMES[stated] == "bf16" else "fp16"
+    scheme = config.values.get("quantization_config")
     if not isinstance(scheme, dict):
         return replace(model, dtype=dtype, weights=dtype)
     method = str(scheme.get("quant_method"))

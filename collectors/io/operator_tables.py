@@ -22,12 +22,7 @@ DTYPE_NAMES = {
 _OP_NAMES = {
     **{name: name for name in SIZES},
     **{"matmul": "gemm", "linear": "gemm", "batched_gemm": "bmm", "fused_moe": "moe", "rmsnorm": "rms_norm"},
-    **{
-        "layernorm": "layer_norm",
-        "allreduce": "all_reduce",
-        "allgather": "all_gather",
-        "alltoall": "all_to_all",
-    },
+    **{name.replace("_", ""): name for name in ("layer_norm", "all_reduce", "all_gather", "all_to_all")},
 }
 _FLAGS = ("causal", "quantize", "cached")
 _PROMPTS = ("prompt_tokens", "num_prefill_tokens")
@@ -57,7 +52,7 @@ def read_operators(path: Path, gpu: GpuSpec, measured: bool = False) -> list[Ope
             _operator(table, row, gpu),
             row.line,
             _positive(table, row, "time_us") if measured else None,
-            _whole(table, row, "calls") if measured and _given(row, "calls") else 1,
+            _integer(table, row, "calls") if measured and _given(row, "calls") else 1,
         )
         for row in table.rows
     ]
@@ -68,13 +63,13 @@ def read_requests(path: Path) -> list[InferenceRequest]:
     prompt = next((name for name in table.columns if name in _PROMPTS), _PROMPTS[0])
     _require(path, table, [prompt])
     return [
-        InferenceRequest(_whole(table, row, prompt), _whole(table, row, "output_tokens"))
+        InferenceRequest(_integer(table, row, prompt), _integer(table, row, "output_tokens"))
         for row in table.rows
     ]
 
 
 def read_prices(path: Path) -> dict[GpuSpec, float]:
-    """For one GPU and one hour, in any one currency. Of several offers, the lowest counts."""
+    """The price of each GPU for one hour, in any one currency. Of several rows, the lowest counts."""
     table, prices = _read(path, ["gpu", "price_per_hour"], ["gpu", "price_per_hour"]), dict[GpuSpec, float]()
     for row in table.rows:
         try:
@@ -108,7 +103,7 @@ def _positive(table: Table, row: TableRow, column: str) -> float:
     return value
 
 
-def _whole(table: Table, row: TableRow, column: str) -> int:
+def _integer(table: Table, row: TableRow, column: str) -> int:
     value = table.count(row, column)
     if not (column not in _MAY_BE_ZERO) <= value <= MAX_SIZE:
         raise row.refuse(column, "between 1 and 2^40")
@@ -124,7 +119,7 @@ def _word(row: TableRow, column: str, names: Mapping[str, str], offered: Collect
 
 def _operator(table: Table, row: TableRow, gpu: GpuSpec) -> Operator:
     op = _word(row, "op", _OP_NAMES, SIZES)
-    given: dict[str, Any] = {name: _whole(table, row, name) for name in SIZE_FIELDS if _given(row, name)}
+    given: dict[str, Any] = {name: _integer(table, row, name) for name in SIZE_FIELDS if _given(row, name)}
     if missing := [name for name in SIZES[op] if name not in given]:
         raise InputError(f"{row.where}: {op} needs {', '.join(SIZES[op])}, but {missing[0]} is not given.")
     given |= {name: table.setting(row, name, True) for name in _FLAGS if _given(row, name)}
@@ -133,9 +128,8 @@ def _operator(table: Table, row: TableRow, gpu: GpuSpec) -> Operator:
     if _given(row, "library"):
         given["library"] = row.cells["library"].lower()
         if given["library"] != LIBRARIES.get(op):
-            raise row.refuse(
-                "library", " or ".join(filter(None, [LIBRARIES.get(op), "empty"])) + f" for {op}"
-            )
+            allowed = " or ".join(filter(None, [LIBRARIES.get(op), "empty"]))
+            raise row.refuse("library", f"{allowed} for {op}")
     if math.prod(given.get(name, 1) for name in SIZE_FIELDS) > MAX_PRODUCT:
         raise InputError(f"{row.where}: its sizes multiply to over 2^80. Are they in the right columns?")
     operator = Operator(op, **given)

@@ -21,25 +21,25 @@ _COLUMNS = ["field", "value", *_KINDS, *_RATES, *(f"scale.{name}" for name in (*
 
 
 def read_gpu(name_or_path: str | Path) -> GpuSpec:
-    """Like `load_gpu`, for whatever a user names."""
+    """Like `load_gpu`, but a spec file may also be a spreadsheet or loose text. Raises SpecError."""
     return load_gpu(name_or_path, _read)
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
         return read_toml(path)
-    except NotToml as refusal:
+    except NotToml as not_toml:
         try:
             cells = _typed_cells(path) or (path.suffix.lower() != ".toml" and _sheet_cells(path))
             if not cells:
-                raise refusal
+                raise not_toml
             return _nested(cells)
         except InputError as error:
             raise SpecError(str(error)) from None
 
 
 def _sheet_cells(path: Path) -> list[TableRow]:
-    """A row for each field under `field` and `value`, or a column for each above one row."""
+    """Read a spreadsheet that has the columns `field` and `value`, or a column for each field."""
     table = read_table(path, _COLUMNS, MAX_ROWS)
     if {"field", "value"} <= set(table.columns):
         return [
@@ -54,7 +54,7 @@ def _sheet_cells(path: Path) -> list[TableRow]:
 
 
 def _typed_cells(path: Path) -> list[TableRow]:
-    """Lines such as `SM count = 1.024`, below any title. None of them if another line is in the way."""
+    """Parse lines such as `SM count = 1.024`, below any title. Empty if another kind of line follows."""
     cells, prefix = list[TableRow](), ""
     for number, line in enumerate(check_table(path, MAX_ROWS), 1):
         line = re.sub(r"""("[^"]*"|'[^']*')|#.*""", lambda found: found[1] or "", line).strip()
@@ -73,7 +73,7 @@ def _key(text: str) -> str:
 
 
 def _nested(cells: list[TableRow]) -> dict[str, Any]:
-    """Each row has one cell, named by its dotted key."""
+    """Build nested tables from rows that each have one cell, named by its dotted key."""
     numbers, nested = Table.of((), cells), dict[str, Any]()
     for row in cells:
         [key] = row.cells
@@ -81,12 +81,12 @@ def _nested(cells: list[TableRow]) -> dict[str, Any]:
             continue
         *parents, last = parts = key.split(".")
         check_key(parts[0], _KINDS)
-        place = nested
+        table = nested
         for parent in parents:
-            place = place.setdefault(parent, {}) if isinstance(place, dict) else place
-        if not isinstance(place, dict) or last in place:
+            table = table.setdefault(parent, {}) if isinstance(table, dict) else table
+        if not isinstance(table, dict) or last in table:
             raise InputError(f"{row.where}: {key} is given twice. Keep one.")
-        place[last] = _value(numbers, row, key)
+        table[last] = _value(numbers, row, key)
     return nested
 
 

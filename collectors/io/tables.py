@@ -17,7 +17,7 @@ MAX_BYTES = 32 * 2**20
 MAX_TITLE_LINES = 20
 _SEPARATORS = ",;\t|"
 _COMMENT = r"#(?!N/A|NAME\?|[A-Z/0]+!)"
-"""A spreadsheet's errors start that way too."""
+"""Matches a comment, but not a spreadsheet's error such as #N/A."""
 _BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
 
 
@@ -43,7 +43,7 @@ class Table:
     columns: tuple[str, ...]
     rows: tuple[TableRow, ...]
     decimal_comma: bool | None
-    """None if no cell tells."""
+    """Whether a comma marks decimals. None if no cell shows it either way."""
 
     @staticmethod
     def of(columns: Sequence[str], rows: Sequence[TableRow]) -> "Table":
@@ -90,13 +90,10 @@ class Table:
 
     @cached_property
     def _padded_columns(self) -> set[str]:
-        return {
-            column
-            for column in self.columns
-            if all(
-                row.is_blank(column) or re.fullmatch(r"\d+[.,]000", row.cells[column]) for row in self.rows
-            )
-        }
+        def padded(row: TableRow, column: str) -> bool:
+            return row.is_blank(column) or bool(re.fullmatch(r"\d+[.,]000", row.cells[column]))
+
+        return {column for column in self.columns if all(padded(row, column) for row in self.rows)}
 
 
 def parse_flag(text: str) -> bool | None:
@@ -104,7 +101,7 @@ def parse_flag(text: str) -> bool | None:
 
 
 def check_table(path: str | Path, max_rows: float) -> list[str]:
-    """Return its lines. This refuses a file that is missing or too large, before its columns are known."""
+    """Return a table's lines. Raises InputError if the file is missing or too large."""
     lines = read_text(Path(path), "table", MAX_BYTES).splitlines()
     if sum(bool(line.strip(f'{_SEPARATORS} "')) for line in lines) > max_rows + MAX_TITLE_LINES:
         raise _too_long(path, max_rows)
@@ -125,14 +122,15 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
     options = [(index, separator) for index in range(len(lines)) for separator in _SEPARATORS]
     if not options or not recognised(best := max(options, key=recognised)):
         raise InputError(f"{path} has no header row. It must name columns such as {', '.join(known)}.")
-    body = "\n".join(all_lines[best[0] :])
-    reader = csv.reader(io.StringIO(body), delimiter=best[1], skipinitialspace=True)
+    skipped, separator = best
+    body = "\n".join(all_lines[skipped:])
+    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
     try:
         names = [cell.strip() for cell in next(reader)]
-        records = [(best[0] + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        records = [(skipped + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {best[0] + reader.line_num}: {error}. Save it as plain CSV."
+            f"{path}, line {skipped + reader.line_num}: {error}. Save it as plain CSV."
         ) from None
     header = [name if name in known or name[:1] == "_" else spellings.get(fold(name), name) for name in names]
     columns = tuple(name for name in header if name and not name.startswith("_"))
@@ -145,7 +143,7 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells under {len(header)} column names. "
-                f"Put quotes round any cell that holds {best[1]!r}."
+                f"Put quotes round any cell that holds {separator!r}."
             )
         padded = dict(zip(header, cells + [""] * len(header), strict=False))
         rows.append(TableRow(str(path), line, {name: padded[name] for name in columns}))

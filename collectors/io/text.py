@@ -11,7 +11,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 def read_text(path: Path, noun: str, max_bytes: int) -> str:
-    """`noun` says what the file should be, for messages. The limit holds after unpacking too."""
+    """Raises InputError, which calls the file a `noun`. `max_bytes` also limits its unpacked size."""
     try:
         with path.open("rb") as file:
             packed = file.peek(2)[:2] == _GZIP_MAGIC

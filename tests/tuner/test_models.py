@@ -67,6 +67,11 @@ def test_weights_are_as_many_as_published(read, config, parameters):
     assert Shard(read(config)).weight_bytes() == pytest.approx(2 * parameters, rel=0.01)
 
 
+def test_a_missing_config_is_not_called_invalid_json(tmp_path):
+    with pytest.raises(InputError, match=r"^cannot read the model config"):
+        read_transformer(tmp_path)
+
+
 def test_the_cache_is_counted_at_its_peak_and_a_window_bounds_it(read):
     requests = [(1000, 1), (1000, 24)]
     assert run(requests=requests).memory.kv_cache_gib == 2002 * 2**17 / 2**30
