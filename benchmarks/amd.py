@@ -19,7 +19,7 @@ from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
 from perfmodel.explain import speed_of_light_us
 from surrogate.evaluation.scores import score
-from tuner.search.pool import Pool
+from tuner.search.pool import CandidatePool
 from tuner.search.prediction import best_compiled
 from tuner.space.space import space_of_rows
 
@@ -38,7 +38,7 @@ def predict(workers, gpu, row):
     """The time, its interval, and the speed of light."""
     script = find_script(CORPUS / "linear_bias_act.py", (row["M"], row["N"], row["K"]))
     capture = workers.capture(script, gpu, on_gpu=False)
-    pool = Pool(capture.launches[0], space_of_rows(CONFIGS, SPACE), capture.compiler, gpu)
+    pool = CandidatePool(capture.launches[0], space_of_rows(CONFIGS, SPACE), capture.compiler, gpu)
     best = best_compiled(pool, pool.add(CONFIGS))
     workers.release()
     [forecast] = pool.model.forecast([pool.case(best)], gpu, "graph")

@@ -20,10 +20,10 @@ from collectors.launch import Measurement
 from collectors.process.worker_pool import WorkerPool, find_script
 from hardware_specs import load_gpu
 from tuner.search.loop import Search
-from tuner.search.pool import Pool
+from tuner.search.pool import CandidatePool
 from tuner.search.proposers import Neighbours, Sampler
 from tuner.space.infer import infer_space
-from tuner.space.space import combinations, own_configs
+from tuner.space.space import combinations, listed_configs
 
 BLOCKS = (16, 32, 64, 128, 256)
 COMMON = {
@@ -57,9 +57,9 @@ def search_once(budget, name):
         )
         launch = capture.launches[0]
         space = infer_space(launch, capture.compiler, gpu, COMMON | SPACES[name])
-        pool = Pool(launch, space, capture.compiler, gpu)
+        pool = CandidatePool(launch, space, capture.compiler, gpu)
         search = Search(pool, [Sampler(0), Neighbours()], MadeUp(pool), lambda trial: None, repeatable=False)
-        search.run(own_configs(launch, space.values), int(budget))
+        search.run(listed_configs(launch, space.values), int(budget))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
         f"10^{math.log10(combinations(space.values)):.0f}: {time.monotonic() - start:.0f} s,",

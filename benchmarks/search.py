@@ -25,7 +25,7 @@ from surrogate.training.samples import thinned, timed
 from tuner.commands.collect.datasets import load_samples
 from tuner.search.ask_tell import Tuning
 from tuner.search.loop import Search, Strategy
-from tuner.search.pool import Candidate, Pool
+from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.warm_start import WarmStart
 from tuner.space.space import space_of_rows
 
@@ -36,7 +36,7 @@ FIT_ROWS_PER_TABLE = 16
 
 
 @dataclass
-class Table(Device):
+class RecordedTable(Device):
     """One shape's times, and each model's forecasts before and after compiling."""
 
     family: str
@@ -53,7 +53,7 @@ class Table(Device):
         return np.log(np.pad(times, (0, BUDGET - len(times)), "edge") / min(self.times_us.values()))
 
 
-class RecordedPool(Pool):
+class RecordedPool(CandidatePool):
     """Compiles nothing: the table holds both tiers."""
 
     workers, method = 1, "cold"
@@ -80,7 +80,7 @@ class RecordedPool(Pool):
         pass
 
 
-def load_tables(most, folds):
+def load_tables(limit, folds):
     samples = [
         sample
         for sample in timed(load_samples([], with_corpus=True, specs=[]))
@@ -102,7 +102,7 @@ def load_tables(most, folds):
         for family in sorted(
             {sample.row.family for sample in fitted[0].take(fold).samples} & by_family.keys()
         ):
-            for members in random.Random(0).sample(by_family[family], min(most, len(by_family[family]))):
+            for members in random.Random(0).sample(by_family[family], min(limit, len(by_family[family]))):
                 tables.append(_table(members, {"analytical": analytical, "learned": learned}))
     return tables
 
@@ -112,7 +112,7 @@ def _table(members, models):
         [(member.row.workload, member.row.options, member.row.facts if known else None) for member in members]
         for known in (0, 1)
     ]
-    return Table(
+    return RecordedTable(
         members[0].row.family,
         [member.row.config for member in members],
         {config_key(member.row.config): member.row.time_us for member in members},
@@ -125,8 +125,8 @@ def baseline(table):
     return random.Random(len(table.configs)).choice(table.configs)
 
 
-def full_search(table, model="learned", strategy=Strategy(), memory=WarmStart(), budget=BUDGET):  # noqa: B008
-    search = Search(RecordedPool(table, model), [], table, lambda trial: None, True, memory, strategy)
+def full_search(table, model="learned", strategy=Strategy(), warm_start=WarmStart(), budget=BUDGET):  # noqa: B008
+    search = Search(RecordedPool(table, model), [], table, lambda trial: None, True, warm_start, strategy)
     search.run([baseline(table)], budget)
     return search
 
@@ -168,15 +168,15 @@ def report_calibration(tables):
     searches = [full_search(table) for table in tables]
     outcomes = np.array(
         [
-            (trial.chance, trial.time_us < min(trial.time_us for trial in search.trials[:at]))
+            (trial.chance, trial.time_us < min(trial.time_us for trial in search.trials[:index]))
             for search in searches
-            for at, trial in enumerate(search.trials)
+            for index, trial in enumerate(search.trials)
             if trial.chance is not None
         ]
     )
     for low, high in ((0, 0.05), (0.05, 0.2), (0.2, 0.5), (0.5, 1.01)):
-        chance, won = outcomes[(own := (low <= outcomes[:, 0]) & (outcomes[:, 0] < high))].mean(0)
-        print(f"{own.sum():5} trials given a mean chance of {chance:.0%}: {won:.0%} beat the best")
+        chance, won = outcomes[(in_bin := (low <= outcomes[:, 0]) & (outcomes[:, 0] < high))].mean(0)
+        print(f"{in_bin.sum():5} trials given a mean chance of {chance:.0%}: {won:.0%} beat the best")
     left = [
         table.regrets([trial.config for trial in search.trials])[-1]
         for table, search in zip(tables, searches, strict=True)
@@ -189,8 +189,11 @@ def plot(curves, path):
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
-    for at, (name, curve) in enumerate(curves.items()):
-        style = {"linestyle": "--" if at < 3 else "-", "linewidth": 2.6 if name.startswith("tuner") else 1.4}
+    for index, (name, curve) in enumerate(curves.items()):
+        style = {
+            "linestyle": "--" if index < 3 else "-",
+            "linewidth": 2.6 if name.startswith("tuner") else 1.4,
+        }
         axes.loglog(
             range(1, BUDGET + 1),
             np.maximum(curve, 0.01),

@@ -8,7 +8,7 @@ from collectors.launch import Config, Setting, Status
 from surrogate.llm.settings import Spend
 
 FORMAT = 1
-"""Of a run's JSON, which `--from` reads."""
+"""The version of a run's JSON, which `--from` reads."""
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,17 @@ class Trial:
     resumed: bool = False
     """Whether it was measured by an earlier run of the same command."""
     energy_uj: float | None = None
-    """Only in a search for energy."""
+    """Set only when the objective is energy."""
     proposer: str = ""
     reason: str = ""
     chance: float | None = None
-    """That it would beat the best before it."""
+    """The predicted probability of beating the best trial before it."""
     forecast_low_us: float | None = None
     forecast_high_us: float | None = None
 
     @property
     def cost(self) -> float | None:
-        """What the search minimises."""
+        """What the search minimises: the energy in uJ if it was measured, or else the time in us."""
         return self.energy_uj or self.time_us
 
 
@@ -81,7 +81,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Load:
-    """What the model says of a configuration. Rates are the data sheet's."""
+    """The model's demand and per-pipeline times for a configuration, with the data sheet's peak rates."""
 
     limits_us: Mapping[str, float]
     flops: float
@@ -98,10 +98,10 @@ class KernelResult:
     space: Mapping[str, tuple[Setting, ...]]
     frozen: Mapping[str, str]
     arguments: tuple[str, ...] = ()
-    """Of the script."""
+    """The script's command-line arguments."""
     baseline: Choice | None = None
     best: Choice | None = None
-    """None if nothing worked."""
+    """None if no configuration worked."""
     trials: tuple[Trial, ...] = ()
     candidates: int = 0
     """How many configurations were forecast."""
@@ -113,9 +113,9 @@ class KernelResult:
     """What measuring every other candidate is predicted to gain."""
     compiled: int = 0
     dropped: Mapping[str, int] = field(default_factory=dict)
-    """How many candidates, for each reason."""
+    """The number of candidates that were not measured, by reason."""
     load: Load | None = None
-    """Of the best."""
+    """The model's view of the best configuration."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -127,12 +127,12 @@ class KernelResult:
 
 
 @dataclass(frozen=True)
-class Share:
+class CoverConfig:
     """One configuration of a cover, and the launches that it serves."""
 
     config: Config
     kernels: tuple[int, ...]
-    """Places in `RunResult.kernels`."""
+    """Indices into `RunResult.kernels`."""
     worst_loss_pct: float
 
 
@@ -142,7 +142,7 @@ class Cover:
 
     name: str
     loss_pct: float
-    configs: tuple[Share, ...]
+    configs: tuple[CoverConfig, ...]
 
 
 @dataclass(frozen=True)
@@ -158,5 +158,5 @@ class RunResult:
     covers: tuple[Cover, ...] = ()
     llm: Spend | None = None
     llm_weight: float | None = None
-    """What its forecasts had earned by the end, from 0 to 1."""
+    """The final weight of the language model's forecasts, from 0 to 1."""
     format: int = FORMAT

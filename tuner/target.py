@@ -17,9 +17,9 @@ class Target:
     """The first line that the user sees."""
 
 
-def choose_target(machine: Machine, asked: GpuSpec | None, budget: int, replaying: bool) -> Target:
-    local = None if replaying else local_spec(machine, asked)
-    gpu = asked or local or load_gpu(DEFAULT_GPU)
+def choose_target(machine: Machine, requested: GpuSpec | None, budget: int, replaying: bool) -> Target:
+    local = None if replaying else local_spec(machine, requested)
+    gpu = requested or local or load_gpu(DEFAULT_GPU)
     predicting = f"predicting for the {gpu.name}. Nothing is measured."
     if replaying and budget:
         return Target(gpu, "replayed", f"Replaying a recorded table, with forecasts for the {gpu.name}.")
@@ -32,21 +32,21 @@ def choose_target(machine: Machine, asked: GpuSpec | None, budget: int, replayin
     return Target(gpu, "measured", f"Measuring on the {machine.gpu_name}.")
 
 
-def local_spec(machine: Machine, asked: GpuSpec | None = None) -> GpuSpec | None:
-    """A GPU that we have no file for borrows the closest one, which the measurements then correct."""
+def local_spec(machine: Machine, requested: GpuSpec | None = None) -> GpuSpec | None:
+    """The local GPU's spec, or None with no GPU. An unknown GPU borrows the closest with its target."""
     if machine.gpu_name is None:
         return None
     try:
         return load_gpu(machine.gpu_name)
     except SpecError:
-        if asked and asked.target == machine.target and asked not in list_gpus():
-            return asked
-    relatives = [gpu for gpu in list_gpus() if gpu.target == machine.target]
-    if not relatives:
+        if requested and requested.target == machine.target and requested not in list_gpus():
+            return requested
+    same_target = [gpu for gpu in list_gpus() if gpu.target == machine.target]
+    if not same_target:
         raise InputError(
             f"no spec fits the {machine.gpu_name} ({machine.target}). Pass a spec file with --gpu."
         )
-    closest = min(relatives, key=lambda gpu: abs(gpu.sm_count - machine.sm_count))
+    closest = min(same_target, key=lambda gpu: abs(gpu.sm_count - machine.sm_count))
     return replace(
         closest, name=machine.gpu_name, aliases=(), based_on=closest.name, sm_count=machine.sm_count
     )

@@ -55,7 +55,7 @@ class Row:
     options: Options | None = None
     facts: CompilerFacts | None = None
     workload: Workload | None = None
-    """With `options` and `facts`, all that the model reads."""
+    """With `options` and `facts`, this is the whole input of the performance model."""
 
 
 _RECORDS: dict[str, Any] = {"config": dict, "options": Options, "facts": CompilerFacts, "workload": Workload}
@@ -73,9 +73,8 @@ def write_rows(path: Path, rows: Sequence[Row], compression_level: int = 3) -> N
         if column.name in _RECORDS:
             columns[column.name] = _encoded(values)
         else:
-            kind = (
-                pa.bool_() if column.type is bool else pa.float32() if column.default is None else pa.string()
-            )
+            optional = column.default is None
+            kind = pa.bool_() if column.type is bool else pa.float32() if optional else pa.string()
             columns[column.name] = pa.array(values, kind)
     with atomic_path(path, "Free some space, or choose another place.") as partial:
         pq.write_table(
@@ -90,14 +89,14 @@ def write_rows(path: Path, rows: Sequence[Row], compression_level: int = 3) -> N
 def _encoded(records: Sequence[Any]) -> Any:
     import pyarrow as pa
 
-    places: dict[str, int] = {}
+    positions: dict[str, int] = {}
     known: dict[int, int | None] = {id(None): None}
     for record in records:
         if id(record) not in known:
             text = to_json(record, separators=(",", ":"))
-            known[id(record)] = places.setdefault(text, len(places))
+            known[id(record)] = positions.setdefault(text, len(positions))
     indices = pa.array([known[id(record)] for record in records], pa.int32())
-    return pa.DictionaryArray.from_arrays(indices, pa.array(list(places), pa.string()))
+    return pa.DictionaryArray.from_arrays(indices, pa.array(list(positions), pa.string()))
 
 
 def make_folder(folder: Path) -> Path:
@@ -139,8 +138,8 @@ def _read_file(path: Path, without: Sequence[str]) -> list[Row]:
         ]
     except InputError:
         raise
-    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is damaged, or is not a tuner dataset. Move it away.") from None
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not a tuner dataset. Move it away.") from error
 
 
 def _decoded(name: str, column: Any) -> list[Any]:

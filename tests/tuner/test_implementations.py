@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from collectors.launch import Measurement, Status
-from tuner.commands.rank.implementations import fast_p, settle_order, with_measurement
+from tuner.commands.rank.implementations import fast_p, measure_uncertain, with_measurement
 from tuner.commands.rank.results import Implementation
 
 REFERENCE = """
@@ -129,7 +129,7 @@ def test_only_the_leader_and_those_in_doubt_are_measured():
         Implementation(name, Status.OK, "", forecast_us, forecast_us / 1.2, forecast_us * 1.2)
         for name, forecast_us in forecasts_us.items()
     ]
-    settled = settle_order(
+    settled = measure_uncertain(
         entries, lambda entry: with_measurement(entry, outcomes[entry.script], True, 5.0), budget=9
     )
     assert [(entry.script, entry.measured) for entry in settled] == [

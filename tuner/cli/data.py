@@ -100,11 +100,10 @@ def import_files(
     from tuner.commands.collect import datasets
 
     imported = datasets.import_files(files, out, gpu, tell)
+    console = open_console(as_json)
     for summary in imported:
         usable = f"{summary.with_model_inputs:,} of which a model can read"
-        open_console(as_json).print(
-            f"{summary.file}: {summary.rows:,} rows from the {summary.gpu}, {usable}."
-        )
+        console.print(f"{summary.file}: {summary.rows:,} rows from the {summary.gpu}, {usable}.")
     finish({"dataset": str(out), "files": imported} if as_json else None, True)
 
 
@@ -134,7 +133,7 @@ def train(
     check_writable(out, "--out")
     model = train_model(load_samples(datasets or (), corpus, specs or ()), tell)
     storage.save_model(model, out)
-    gpus = [measured_gpu.name for measured_gpu in model.reach.measured]
+    gpus = [gpu.name for gpu in model.reach.measured]
     open_console(as_json).print(f"Wrote {out}, from measurements on: {', '.join(gpus)}.")
     finish({"model": str(out), "gpus": gpus} if as_json else None, True)
 

@@ -58,23 +58,18 @@ def show_run(result: RunResult, console: Console) -> None:
     for cover in result.covers:
         _show_cover(cover, result, console)
     if result.llm:
-        earned = (
-            ""
-            if result.llm_weight is None
-            else f" Its forecasts ended with a weight of {result.llm_weight:.2f}."
-        )
-        console.print(f"\n{result.llm}{earned}")
+        weight = result.llm_weight
+        suffix = "" if weight is None else f" Its forecasts ended with a weight of {weight:.2f}."
+        console.print(f"\n{result.llm}{suffix}")
 
 
 def _show_cover(cover: Cover, result: RunResult, console: Console) -> None:
-    console.print(
-        f"\n{cover.name}: {len(cover.configs)} to stay within {cover.loss_pct:g}% on every shape",
-        style="bold",
-    )
-    for share in cover.configs:
-        console.print(triton_config(share.config), style="green")
-        shapes = "; ".join(result.kernels[at].signature for at in share.kernels)
-        console.print(f"  at worst {share.worst_loss_pct:.1f}% off, for {shapes}")
+    title = f"{cover.name}: {len(cover.configs)} to stay within {cover.loss_pct:g}% on every shape"
+    console.print(f"\n{title}", style="bold")
+    for chosen in cover.configs:
+        console.print(triton_config(chosen.config), style="green")
+        shapes = "; ".join(result.kernels[index].signature for index in chosen.kernels)
+        console.print(f"  at worst {chosen.worst_loss_pct:.1f}% off, for {shapes}")
 
 
 def _summary(kernel: KernelResult, result: RunResult) -> Table:
@@ -87,9 +82,8 @@ def _summary(kernel: KernelResult, result: RunResult) -> Table:
         label = "speed-up" if result.objective == "time" else "less energy"
         table.add_row(label, f"{kernel.gain:.2f}x ({result.mode})")
     used = "none" if result.mode == "predicted" else f"{kernel.measurements} of {kernel.budget}"
-    table.add_row(
-        "measurements", f"{used}, from {kernel.candidates} candidates forecast and {kernel.compiled} compiled"
-    )
+    considered = f"{kernel.candidates} candidates forecast and {kernel.compiled} compiled"
+    table.add_row("measurements", f"{used}, from {considered}")
     if kernel.ending and kernel.gain_left_pct is not None:
         left = f"measuring all others would gain a predicted {kernel.gain_left_pct:.1f}%"
         table.add_row("stopped", f"{kernel.ending.reason}: {left}")

@@ -33,25 +33,17 @@ def _basis(prediction: Prediction) -> str:
     return BASES[prediction.basis] if prediction.basis else ""
 
 
-def show_standings(standings: ImplementationRanking, console: Console) -> None:
+def show_implementations(ranking: ImplementationRanking, console: Console) -> None:
     table = plain_table("implementation", "time", "")
-    for implementation in (*standings.implementations, *filter(None, [standings.reference])):
-        how = "measured and checked" if implementation.checked else "measured"
-        if implementation.time_us and not implementation.measured:
-            how = f"predicted ({implementation.low_us:.1f} to {implementation.high_us:.1f})"
-        outcome = (
-            f"{format_time(implementation.time_us)} {how}"
-            if implementation.time_us
-            else implementation.status
-        )
-        name = (
-            f"{implementation.script} (the reference)"
-            if implementation is standings.reference
-            else implementation.script
-        )
-        table.add_row(name, outcome, "; ".join(filter(None, [implementation.detail, *implementation.flags])))
-    shares = (f"fast_{p} = {share:.2f}" for p, share in (standings.fast_p or {}).items())
-    show_table(console, f"On the {standings.gpu}", table, [*shares, *map(str, filter(None, [standings.llm]))])
+    for candidate in (*ranking.implementations, *filter(None, [ranking.reference])):
+        how = "measured and checked" if candidate.checked else "measured"
+        if candidate.time_us and not candidate.measured:
+            how = f"predicted ({candidate.low_us:.1f} to {candidate.high_us:.1f})"
+        outcome = f"{format_time(candidate.time_us)} {how}" if candidate.time_us else candidate.status
+        name = f"{candidate.script} (the reference)" if candidate is ranking.reference else candidate.script
+        table.add_row(name, outcome, "; ".join(filter(None, [candidate.detail, *candidate.flags])))
+    shares = (f"fast_{p} = {share:.2f}" for p, share in (ranking.fast_p or {}).items())
+    show_table(console, f"On the {ranking.gpu}", table, [*shares, *map(str, filter(None, [ranking.llm]))])
 
 
 def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
@@ -59,15 +51,14 @@ def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
     rows: dict[tuple[str, int], list[tuple[str, KernelPrediction]]] = {}
     for answer in answers:
         titles = [f"{prediction.name}({prediction.signature})" for prediction in answer.kernels]
-        for at, (title, kernel) in enumerate(zip(titles, answer.kernels, strict=True)):
-            rows.setdefault((title, titles[:at].count(title)), []).append((answer.gpu, kernel))
+        for index, (title, kernel) in enumerate(zip(titles, answer.kernels, strict=True)):
+            rows.setdefault((title, titles[:index].count(title)), []).append((answer.gpu, kernel))
     for (title, _), entries in rows.items():
         table = plain_table("GPU", "predicted (90% interval)", "power", "bound", "basis", "configuration")
         for gpu, kernel in entries:
             power = f"{kernel.power_w:.0f} W" if kernel.power_w else ""
-            table.add_row(
-                gpu, _time(kernel), power, kernel.bound, _basis(kernel), format_config(kernel.config)
-            )
+            config = format_config(kernel.config)
+            table.add_row(gpu, _time(kernel), power, kernel.bound, _basis(kernel), config)
         show_table(console, title, table, [note for _, kernel in entries for note in kernel.notes])
     for answer in answers:
         if answer.operators:
@@ -84,9 +75,8 @@ def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
         table = plain_table("", f"predicted for the {answer.gpu}", "bound", "resources", "configuration")
         for place, prediction in enumerate(kernel.candidates[:top], 1):
             source = "compiled" if prediction.compiled else "forecast"
-            table.add_row(
-                str(place), _time(prediction), prediction.bound, source, format_config(prediction.config)
-            )
+            config = format_config(prediction.config)
+            table.add_row(str(place), _time(prediction), prediction.bound, source, config)
         failing = sum(prediction.status != Status.OK for prediction in kernel.candidates)
         basis = f" Basis: {_basis(kernel.candidates[0])}." if kernel.candidates[0].basis else ""
         count = f"{len(kernel.candidates)} candidates, of which {failing} are not expected to work."
@@ -99,21 +89,16 @@ def show_explanation(answer: Answer[Explanation], console: Console) -> None:
         table.add_row("configuration", format_config(kernel.config))
         table.add_row(f"predicted, {answer.gpu}", _time(kernel))
         if kernel.time_us and kernel.speed_of_light_us:
-            reached = kernel.speed_of_light_us / kernel.time_us
-            table.add_row(
-                "speed of light",
-                f"{format_time(kernel.speed_of_light_us)}, of which it reaches {reached:.0%}",
-            )
+            reached = f"of which it reaches {kernel.speed_of_light_us / kernel.time_us:.0%}"
+            table.add_row("speed of light", f"{format_time(kernel.speed_of_light_us)}, {reached}")
             resources = f"{kernel.registers} registers, {kernel.spill_bytes} bytes spilled"
             table.add_row("compiled", f"{resources}, {kernel.shared_bytes} bytes of shared memory")
             table.add_row("basis", _basis(kernel))
             table.add_row("bound by", kernel.bound)
         for name, time_us in sorted(kernel.limits_us.items(), key=lambda item: -item[1]):
             if (share := time_us / (kernel.time_us or time_us or 1)) >= 0.02:
-                table.add_row(
-                    f"  {name}",
-                    f"{'#' * round(BAR_WIDTH * min(share, 1)):{BAR_WIDTH}} {format_time(time_us)}",
-                )
+                bar = "#" * round(BAR_WIDTH * min(share, 1))
+                table.add_row(f"  {name}", f"{bar:{BAR_WIDTH}} {format_time(time_us)}")
         for cost in kernel.lines:
             path, _, number = cost.line.rpartition(":")
             text = linecache.getline(path, int(number)).strip()
@@ -122,10 +107,8 @@ def show_explanation(answer: Answer[Explanation], console: Console) -> None:
         if kernel.counters:
             table = plain_table("", "model", "measured")
             for name, count in kernel.counters.items():
-                table.add_row(
-                    name,
-                    *(f"{amount:,.{0 if amount >= 100 else 1}f}" for amount in (kernel.demand[name], count)),
-                )
+                amounts = (kernel.demand[name], count)
+                table.add_row(name, *(f"{amount:,.{0 if amount >= 100 else 1}f}" for amount in amounts))
             show_table(console, "Nsight Compute", table, [])
 
 
@@ -133,9 +116,8 @@ def show_check(answers: Sequence[Answer[Ranking]], console: Console) -> None:
     for answer in answers:
         listed = [(kernel, prediction) for kernel in answer.kernels for prediction in kernel.candidates]
         failing = [(kernel, prediction) for kernel, prediction in listed if prediction.status != Status.OK]
-        console.print(
-            f"{answer.gpu}: {len(listed) - len(failing)} of {len(listed)} configurations compile and fit."
-        )
+        passing = len(listed) - len(failing)
+        console.print(f"{answer.gpu}: {passing} of {len(listed)} configurations compile and fit.")
         for kernel, failure in failing:
             console.print(f"  {kernel.name} {format_config(failure.config)}: {_time(failure)}", style="red")
 

@@ -29,27 +29,20 @@ def show_headroom(found: Sequence[Headroom], gpu: str, console: Console) -> None
     table = plain_table("line", "operator", "your time", "predicted ceiling", "reached", "to save")
     for headroom in found:
         times = map(format_time, (headroom.measured_us, headroom.ceiling_us))
-        table.add_row(
-            str(headroom.line),
-            headroom.name,
-            *times,
-            f"{headroom.reached_pct:.0f}%",
-            format_time(headroom.saving_us),
-        )
+        reached, saving = f"{headroom.reached_pct:.0f}%", format_time(headroom.saving_us)
+        table.add_row(str(headroom.line), headroom.name, *times, reached, saving)
     show_table(console, f"Furthest below the ceiling on the {gpu}", table, [])
 
 
-def _split(inference: Inference) -> str:
+def _parallelism(inference: Inference) -> str:
     return f"{inference.gpu}, tp {inference.tp}, pp {inference.pp}"
 
 
-def show_inference(inference: Inference, console: Console) -> None:
-    result, memory, table = inference, inference.memory, plain_table("", "")
+def show_inference(result: Inference, console: Console) -> None:
+    memory, table = result.memory, plain_table("", "")
     table.add_row("prefill", f"{result.prefill_ms:,.1f} ms, at {result.prefill_power_w:.0f} W")
-    table.add_row(
-        "decode step",
-        f"{result.decode_step_ms:,.2f} ms, at {result.decode_power_w:.0f} W, {result.decode_steps} times",
-    )
+    step = f"{result.decode_step_ms:,.2f} ms, at {result.decode_power_w:.0f} W"
+    table.add_row("decode step", f"{step}, {result.decode_steps} times")
     table.add_row("total", f"{result.total_ms:,.0f} ms ({result.low_ms:,.0f} to {result.high_ms:,.0f})")
     table.add_row("output", f"{result.tokens_per_s:,.0f} tokens/s, {result.energy_j_per_token:.3g} J a token")
     table.add_row("mean power", f"{result.power_w:.0f} W on each GPU")
@@ -59,7 +52,7 @@ def show_inference(inference: Inference, console: Console) -> None:
         f"{memory.weights_gib:.1f}, KV cache {memory.kv_cache_gib:.1f}, work {memory.activations_gib:.1f}",
     )
     table.add_row("basis", BASES[result.basis])
-    show_table(console, f"Predicted for the {_split(result)}", table, [])
+    show_table(console, f"Predicted for the {_parallelism(result)}", table, [])
     table = plain_table("", "prefill, ms", "decode, ms", "share")
     for part in result.breakdown:
         share = (part.prefill_ms + part.decode_ms) / result.total_ms
@@ -71,27 +64,19 @@ def show_comparison(comparison: Comparison, console: Console) -> None:
     table = plain_table(
         "GPU", "tp", "pp", "prefill ms", "step ms", "total ms", "J/token", "cost/M tokens", "limits"
     )
-    firsts: dict[str, Offer] = {}
+    best_by_gpu: dict[str, Offer] = {}
     for offer in comparison.offers:
-        held = firsts.setdefault(offer.gpu, offer)
-        if not held.meets_limits and offer.total_ms < held.total_ms:
-            firsts[offer.gpu] = offer
-    for first in firsts.values():
-        table.add_row(
-            *(
-                first.gpu,
-                str(first.tp),
-                str(first.pp),
-                f"{first.prefill_ms:,.0f}",
-                f"{first.decode_step_ms:,.1f}",
-            ),
-            *(f"{first.total_ms:,.0f}", f"{first.energy_j_per_token:.3g}"),
-            f"{first.cost_per_million_tokens:,.2f}" if first.cost_per_million_tokens else "-",
-            "at risk" if first.at_risk else "met" if first.meets_limits else "missed",
-        )
+        best = best_by_gpu.setdefault(offer.gpu, offer)
+        if not best.meets_limits and offer.total_ms < best.total_ms:
+            best_by_gpu[offer.gpu] = offer
+    for best in best_by_gpu.values():
+        cells = [best.gpu, str(best.tp), str(best.pp), f"{best.prefill_ms:,.0f}"]
+        cells += [f"{best.decode_step_ms:,.1f}", f"{best.total_ms:,.0f}", f"{best.energy_j_per_token:.3g}"]
+        cost = f"{best.cost_per_million_tokens:,.2f}" if best.cost_per_million_tokens else "-"
+        table.add_row(*cells, cost, "at risk" if best.at_risk else "met" if best.meets_limits else "missed")
     notes = [f"{gpu}: {reason}" for gpu, reason in comparison.refused.items()]
     if comparison.cheapest:
-        notes.append(f"Predicted to be cheapest: {_split(comparison.cheapest)}.")
+        notes.append(f"Predicted to be cheapest: {_parallelism(comparison.cheapest)}.")
     elif not any(offer.meets_limits for offer in comparison.offers):
         notes.append("None is predicted to meet the limits.")
     show_table(console, "Predicted, with each GPU's best split", table, notes)

@@ -19,9 +19,8 @@ def _cell(score: Score) -> str:
 
 def _show(console: Console, title: str, groups: Sequence[Group], with_basis: bool) -> None:
     models = list(groups[0].scores)
-    table = plain_table(
-        "left out", *["basis"] * with_basis, "rows", *(name.replace("_", " ") for name in models)
-    )
+    headers = [name.replace("_", " ") for name in models]
+    table = plain_table("left out", *["basis"] * with_basis, "rows", *headers)
     for group in groups:
         rows = f"{group.scores[models[0]].rows:,}"
         table.add_row(group.name, *[str(group.basis)] * with_basis, rows, *map(_cell, group.scores.values()))
@@ -44,15 +43,10 @@ def show_evaluation(evaluation: Evaluation, console: Console) -> None:
 
 def show_report(report: ForecasterReport, console: Console) -> None:
     table = plain_table("forecaster", "right", "near", "miscalibrated", "Brier", "risk")
-    for name, forecaster_scores in report.forecasters.items():
-        shares = (
-            forecaster_scores.accuracy_pct,
-            forecaster_scores.within_one_pct,
-            forecaster_scores.calibration_error_pct,
-        )
-        risks = " ".join(f"{pct:2.0f}" for pct in forecaster_scores.risk_pct.values())
-        table.add_row(name, *(f"{pct:.1f}%" for pct in shares), f"{forecaster_scores.brier:.3f}", risks)
+    for name, scores in report.forecasters.items():
+        shares = (scores.accuracy_pct, scores.within_one_pct, scores.calibration_error_pct)
+        risks = " ".join(f"{pct:2.0f}" for pct in scores.risk_pct.values())
+        table.add_row(name, *(f"{pct:.1f}%" for pct in shares), f"{scores.brier:.3f}", risks)
     key = f"Near is within a bin. Risk is the percentage wrong among the surest {COVERAGES_PCT} percent."
-    show_table(
-        console, f"{report.questions} questions on {len(report.families)} families left out", table, [key]
-    )
+    title = f"{report.questions} questions on {len(report.families)} families left out"
+    show_table(console, title, table, [key])

@@ -25,11 +25,13 @@ def _finite(value: float | None) -> float | None:
     return value
 
 
-Config = Annotated[Path, typer.Argument(metavar="CONFIG.json", help="A Hugging Face model's, or its folder.")]
-Workload = Annotated[
+ConfigArgument = Annotated[
+    Path, typer.Argument(metavar="CONFIG.json", help="From Hugging Face, or its folder.")
+]
+WorkloadOption = Annotated[
     Path, typer.Option(metavar="REQUESTS.csv", help="One batch, with prompt_tokens and output_tokens.")
 ]
-Weights = Annotated[
+WeightsOption = Annotated[
     str | None,
     typer.Option(
         metavar="DTYPE", help="bf16, fp16, fp8, fp8_block, int8, fp4 or int4. Default: the config's."
@@ -41,7 +43,7 @@ LaunchUs = Annotated[
     float, typer.Option(min=0, callback=_finite, help="The host's time for a kernel, with --no-graphs.")
 ]
 StepUs = Annotated[float, typer.Option(min=0, callback=_finite, help="The engine's own time between steps.")]
-Limit = Annotated[float | None, typer.Option(min=1e-6, metavar="MS", callback=_finite)]
+LimitOption = Annotated[float | None, typer.Option(min=1e-6, metavar="MS", callback=_finite)]
 PLOT_KINDS = (".png", ".svg", ".pdf")
 
 
@@ -72,12 +74,12 @@ def headroom(
 
 
 def model(
-    config: Config,
+    config: ConfigArgument,
     gpu: Gpu,
-    workload: Workload,
+    workload: WorkloadOption,
     tp: Annotated[int, typer.Option(min=1, help="GPUs that split each layer.")] = 1,
     pp: Annotated[int, typer.Option(min=1, help="Stages that split the layers.")] = 1,
-    weights: Weights = None,
+    weights: WeightsOption = None,
     kv_dtype: KvDtype = None,
     graphs: Graphs = True,
     launch_us: LaunchUs = Host.launch_us,
@@ -96,20 +98,20 @@ def model(
 
 
 def compare(
-    config: Config,
-    workload: Workload,
+    config: ConfigArgument,
+    workload: WorkloadOption,
     prices: Annotated[
         Path | None, typer.Option(metavar="PRICES.csv", help="With gpu and price_per_hour.")
     ] = None,
     gpu: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help=f"{GPU_HELP} Default: those with a price, or all.")
     ] = None,
-    max_total_ms: Limit = None,
-    max_prefill_ms: Limit = None,
-    max_step_ms: Limit = None,
+    max_total_ms: LimitOption = None,
+    max_prefill_ms: LimitOption = None,
+    max_step_ms: LimitOption = None,
     max_gpus: Annotated[int, typer.Option(min=1, max=16, help="In one machine.")] = 8,
     plot: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Also .svg or .pdf.")] = None,
-    weights: Weights = None,
+    weights: WeightsOption = None,
     kv_dtype: KvDtype = None,
     graphs: Graphs = True,
     launch_us: LaunchUs = Host.launch_us,

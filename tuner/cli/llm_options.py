@@ -51,29 +51,25 @@ def _settings(
         raise InputError("--llm-base is not a URL. Write it as http://127.0.0.1:8000/v1.")
     if math.isnan(llm_usd + llm_timeout):
         raise InputError("--llm-usd and --llm-timeout must be numbers.")
-    return LlmSettings(
-        llm, llm_base, llm_calls, llm_tokens, llm_usd, llm_timeout, surrogate or Surrogate.BOTH
-    )
+    surrogate = surrogate or Surrogate.BOTH
+    return LlmSettings(llm, llm_base, llm_calls, llm_tokens, llm_usd, llm_timeout, surrogate)
 
 
 def with_llm_options(without: str = "") -> Callable[[Command], Command]:
     """Replace a command's `llm` parameter with the options above, and pass it their `LlmSettings`."""
-    options = {
-        name: parameter
-        for name, parameter in inspect.signature(_settings).parameters.items()
-        if name != without
-    }
+    options = dict(inspect.signature(_settings).parameters)
+    options.pop(without, None)
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def gathering(**given: Any) -> None:
+        def wrapper(**given: Any) -> None:
             settings = _settings(**{name: given.pop(name) for name in options})
             command(llm=settings, **given)
 
-        own = inspect.signature(command).parameters.values()
-        shown = [parameter for one in own for parameter in (options.values() if one.name == "llm" else [one])]
-        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
-        gathering.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
-        return gathering
+        declared = inspect.signature(command).parameters.values()
+        shown = [new for old in declared for new in (options.values() if old.name == "llm" else [old])]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+        wrapper.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+        return wrapper
 
     return decorate

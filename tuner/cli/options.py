@@ -50,12 +50,10 @@ def named_gpu(name: str) -> GpuSpec:
 
 
 def split_gpus(options: Sequence[str]) -> list[str]:
-    """Refuses an unknown name before any work is done."""
-    names = [
-        name.strip()
-        for option in options
-        for name in ([option] if os.path.isfile(option) else option.split(","))
-    ]
+    """The distinct names in comma-separated `--gpu` values. Raises SpecError for an unknown one."""
+    names = []
+    for option in options:
+        names += [name.strip() for name in ([option] if os.path.isfile(option) else option.split(","))]
     for name in names:
         named_gpu(name)
     return list(dict.fromkeys(names))
@@ -68,6 +66,7 @@ def open_console(as_json: bool) -> "Console":
 
 
 def finish(document: Any, succeeded: bool) -> None:
+    """Print `document` as JSON unless it is false, and exit with status 1 unless `succeeded`."""
     if document:
         print(to_json(document))
     if not succeeded:

@@ -80,8 +80,8 @@ def rank(
     from tuner.cli import display_answers
     from tuner.commands.predict import api
 
-    rivals, own = _split_rivals(arguments or [])
-    if rivals or reference or budget:
+    others, script_arguments = _split_scripts(arguments or [])
+    if others or reference or budget:
         if kernel or candidates:
             raise InputError("--kernel and --candidates rank configurations of one script. Drop them.")
         from surrogate.llm.client import Client
@@ -90,21 +90,15 @@ def rank(
 
         client = Client(llm, tell) if llm else None
         forecaster = Forecaster.of(client)
-        standings = rank_implementations([script, *rivals], gpu, own, reference, budget, model, forecaster)
-        standings = replace(standings, llm=client.spend if client else None)
-        display_answers.show_standings(standings, open_console(as_json))
-        return finish(standings if as_json else None, standings.implementations[0].status == "ok")
+        scripts = [script, *others]
+        ranking = rank_implementations(scripts, gpu, script_arguments, reference, budget, model, forecaster)
+        ranking = replace(ranking, llm=client.spend if client else None)
+        display_answers.show_implementations(ranking, open_console(as_json))
+        return finish(ranking if as_json else None, ranking.implementations[0].status == "ok")
     if llm:
         raise InputError("--llm ranks whole scripts. For one script's configurations, use `tuner run --llm`.")
-    answer = api.rank(
-        script,
-        gpu,
-        arguments=arguments or (),
-        kernel=kernel,
-        candidates=candidates,
-        compile_s=compile_s,
-        model=model,
-    )
+    options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "candidates": candidates}
+    answer = api.rank(script, gpu, compile_s=compile_s, model=model, **options)
     display_answers.show_ranking(answer, open_console(as_json), top)
     finish(_document([answer], as_json), True)
 
@@ -144,9 +138,8 @@ def check(
 
     answers = [api.check(script, name, arguments=arguments or (), kernel=kernel) for name in split_gpus(gpu)]
     display_answers.show_check(answers, open_console(as_json))
-    statuses = {
-        prediction.status for answer in answers for entry in answer.kernels for prediction in entry.candidates
-    }
+    kernels = [ranking for answer in answers for ranking in answer.kernels]
+    statuses = {prediction.status for ranking in kernels for prediction in ranking.candidates}
     finish(_document(answers, as_json), statuses == {"ok"})
 
 
@@ -169,11 +162,11 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-def _split_rivals(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
-    """The parser gives further scripts and what follows `--` as one list."""
+def _split_scripts(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
+    """Separate further scripts from the arguments after `--`, which the parser gives as one list."""
     following = len(sys.argv) - 1 - sys.argv.index("--") if "--" in sys.argv else 0
-    rivals = list(takewhile(lambda word: word.lower().endswith(".py"), words[: len(words) - following]))
-    return list(map(Path, rivals)), tuple(words[len(rivals) :])
+    others = list(takewhile(lambda word: word.lower().endswith(".py"), words[: len(words) - following]))
+    return list(map(Path, others)), tuple(words[len(others) :])
 
 
 def _settings(options: Sequence[str] | None) -> dict[str, str]:

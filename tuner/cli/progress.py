@@ -8,19 +8,19 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
-from collectors.launch import Launch
+from collectors.launch import ConfigKey, Launch, config_key
 from tuner.commands.run.context import Observer
 from tuner.formatting import format_config, format_cost
 from tuner.results import Decision, Trial
 
 
 class Progress(Observer):
-    """Writes to standard error, but for the headline, which goes where the results do."""
+    """Writes progress to standard error. Only the headline goes to the `results` console."""
 
     def __init__(self, results: Console, keep_decisions: bool) -> None:
         self._results, self._keep_decisions = results, keep_decisions
         self.decisions: list[str] = []
-        """Lines of JSON."""
+        """The lines of JSON for `--decisions`."""
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         text = TextColumn("{task.description}", markup=False)
         self._bars = Bars(
@@ -33,7 +33,7 @@ class Progress(Observer):
         )
         self._task = self._bars.add_task("", total=None)
         self._budget = 0
-        self._trials: dict[str, Trial] = {}
+        self._trials: dict[ConfigKey, Trial] = {}
 
     def begin(self, headline: str) -> None:
         self._results.print(headline, style="bold")
@@ -49,17 +49,16 @@ class Progress(Observer):
         self._bars.update(self._task, description=description)
 
     def resumed(self, trials: Sequence[Trial]) -> None:
-        self._trials = {format_config(trial.config): trial for trial in trials}
+        self._trials = {config_key(trial.config): trial for trial in trials}
         if trials:
             self._console.print(f"  resuming after {len(trials)} saved trials")
 
     def trial(self, trial: Trial) -> None:
-        self._trials[format_config(trial.config)] = trial
+        self._trials[config_key(trial.config)] = trial
         spent = sum(trial.status.ran for trial in self._trials.values())
         best = min(self._trials.values(), key=lambda trial: trial.cost or math.inf)
-        self._bars.update(
-            self._task, completed=spent, description=f"{spent} measured, best {format_cost(best)}"
-        )
+        self._bars.update(self._task, completed=spent)
+        self.stage(f"{spent} measured, best {format_cost(best)}")
         if not self._console.is_terminal or trial is best:
             outcome = format_cost(trial) if trial.time_us else trial.status
             self._console.print(f"  {spent:3}/{self._budget} {outcome:>16}  {format_config(trial.config)}")

@@ -77,7 +77,7 @@ def run(
         typer.Option("--from", metavar="RESULTS", help="Seed with a .tuner folder, or a run's JSON."),
     ] = None,
     decisions: Annotated[
-        Path | None, typer.Option(metavar="FILE.jsonl", help="Write each candidate's fate.")
+        Path | None, typer.Option(metavar="FILE.jsonl", help="Log each decision and why.")
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page with charts.")] = None,
     seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
@@ -133,7 +133,7 @@ def run(
 
 
 def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
-    """What follows `--` is added to each."""
+    """Split each `--args`, and append the `common` arguments that follow `--`."""
     try:
         return tuple(dict.fromkeys((*shlex.split(shape), *common) for shape in shapes or [""]))
     except ValueError as error:

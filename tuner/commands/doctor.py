@@ -26,12 +26,8 @@ class Finding:
 
 
 def examine() -> list[Finding]:
-    findings = [
-        Finding("python", platform.python_version()),
-        Finding("tuner", own_version()),
-        *_folders(),
-        *_packages(),
-    ]
+    findings = [Finding("python", platform.python_version()), Finding("tuner", own_version())]
+    findings += _folders() + _packages()
     try:
         with WorkerPool() as workers:
             return [*findings, *_hardware(workers.machine())]
@@ -61,13 +57,11 @@ def _version(package: str) -> str | None:
 
 
 def _packages() -> list[Finding]:
-    """XGBoost and torch's Triton come under more than one name."""
+    """A finding for each requirement. XGBoost and torch's Triton are installed under several names."""
     findings = []
     for requirement in (_version("tuner") and metadata.requires("tuner")) or ():
-        name, extra = (
-            re.split(r"[^\w-]", requirement)[0],
-            re.search(r"""extra == ['"]([\w-]+)""", requirement),
-        )
+        name = re.split(r"[^\w-]", requirement)[0]
+        extra = re.search(r"""extra == ['"]([\w-]+)""", requirement)
         found = next(filter(None, map(_version, (name, name.removesuffix("-cpu"), f"{name}-rocm"))), None)
         install = f"pip install '{requirement.partition(';')[0].strip()}'"
         if not extra:
@@ -79,16 +73,14 @@ def _packages() -> list[Finding]:
 
 def _hardware(machine: Machine) -> list[Finding]:
     if not machine.gpu_name:
-        cause = (
-            "This torch is built for the CPU alone" if "+cpu" in machine.torch_version else "torch finds none"
-        )
+        cpu_only = "+cpu" in machine.torch_version
+        cause = "This torch is built for the CPU alone" if cpu_only else "torch finds none"
         return [Finding("GPU", None, f"{cause}. Predictions work, and measurements do not.")]
     try:
         known = local_spec(machine)
-        borrowed = (
-            "It is borrowed. `tuner calibrate` writes one for this GPU." if known and known.based_on else ""
-        )
-        spec = Finding("spec", (known.based_on or known.name) if known else None, borrowed)
+        borrowed = known.based_on if known else None
+        cure = "It is borrowed. `tuner calibrate` writes one for this GPU." if borrowed else ""
+        spec = Finding("spec", borrowed or (known.name if known else None), cure)
     except InputError as error:
         spec = Finding("spec", None, str(error))
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")

@@ -1,4 +1,4 @@
-"""The charts of one launch, as images to embed. No name of the user's goes into them."""
+"""The charts of one launch, as images to embed. They hold no text from the user, so need no escaping."""
 
 import base64
 import io
@@ -17,17 +17,17 @@ _PIPELINES_SHOWN = 7
 
 
 def charts_of(kernel: KernelResult) -> dict[str, str]:
-    """A data URL for each caption."""
-    timed = [trial for trial in kernel.trials if trial.time_us]
-    load = kernel.load and kernel.best and kernel.best.time_us and kernel.load
-    wanted = {
-        "The search": timed and _progress,
-        "Forecast against measurement, with 90% intervals": any(trial.forecast_low_us for trial in timed)
-        and _forecasts,
-        "Predicted load of the best configuration": load and _pipelines,
-        "Roofline, with the model's counts": load and load.flops and load.distinct_bytes and _roofline,
-    }
-    return {caption: _image(draw, kernel) for caption, draw in wanted.items() if callable(draw)}
+    """The charts that this launch has data for, as data URLs keyed by caption."""
+    timed, charts = [trial for trial in kernel.trials if trial.time_us], {}
+    if timed:
+        charts["The search"] = _image(_progress, kernel)
+    if any(trial.forecast_low_us for trial in timed):
+        charts["Forecast against measurement, with 90% intervals"] = _image(_forecasts, kernel)
+    if kernel.load and kernel.best and kernel.best.time_us:
+        charts["Predicted load of the best configuration"] = _image(_pipelines, kernel)
+        if kernel.load.flops and kernel.load.distinct_bytes:
+            charts["Roofline, with the model's counts"] = _image(_roofline, kernel)
+    return charts
 
 
 def _image(draw: Callable[[Any, KernelResult], None], kernel: KernelResult) -> str:
@@ -43,9 +43,8 @@ def _progress(axes: Any, kernel: KernelResult) -> None:
     costs, steps = np.array([trial.cost or np.nan for trial in ran]), np.arange(1, len(ran) + 1)
     axes.plot(steps, costs, "o", color=_FAINT, markersize=4, label="measured")
     axes.step(steps, np.fmin.accumulate(costs), where="post", color=_ACCENT, label="best so far")
-    axes.set(
-        xlabel="measurement", ylabel="energy (uJ)" if any(trial.energy_uj for trial in ran) else "time (us)"
-    )
+    energy = any(trial.energy_uj for trial in ran)
+    axes.set(xlabel="measurement", ylabel="energy (uJ)" if energy else "time (us)")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
 
@@ -56,9 +55,9 @@ def _forecasts(axes: Any, kernel: KernelResult) -> None:
         for trial in kernel.trials
     ]
     measured, forecast, low, high = np.array([row for row in rows if all(row)]).T
-    reaches = np.abs([forecast - low, high - forecast])
+    errors = np.abs([forecast - low, high - forecast])
     axes.errorbar(
-        measured, forecast, reaches, fmt="o", color=_ACCENT, ecolor=_FAINT, markersize=4, elinewidth=1
+        measured, forecast, errors, fmt="o", color=_ACCENT, ecolor=_FAINT, markersize=4, elinewidth=1
     )
     ends = [0.97 * measured.min(), 1.03 * measured.max()]
     axes.plot(ends, ends, color=_INK, linewidth=0.8)

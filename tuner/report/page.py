@@ -9,16 +9,16 @@ from tuner.report.charts import charts_of
 from tuner.results import RunResult
 
 MAX_CHARTED = 40
-"""Launches beyond these, the shortest in all, get their tables alone."""
+"""Only this many launches, those with the most total time, get charts as well as tables."""
 
 
 def render(result: RunResult) -> str:
-    def total_us(at: int) -> float:
-        kernel = result.kernels[at]
+    def total_us(index: int) -> float:
+        kernel = result.kernels[index]
         return kernel.calls * (kernel.best.time_us or 0.0) if kernel.best else 0.0
 
     charted = sorted(range(len(result.kernels)), key=total_us, reverse=True)[:MAX_CHARTED]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"config": format_config, "cost": format_cost, "triton": triton_config}
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return template.render(run=result, charts={at: charts_of(result.kernels[at]) for at in charted})
+    return template.render(run=result, charts={index: charts_of(result.kernels[index]) for index in charted})

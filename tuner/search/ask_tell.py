@@ -22,16 +22,16 @@ LEADERS = 3
 RANDOM_STARTS = 4
 MIN_TO_STOP = 20
 MODELLED_DEVIATION, UNMODELLED_DEVIATION = 0.25, 0.6
-"""In log cost: how far off a user's cost model is taken to be, and how far apart costs lie without one."""
+"""The standard deviation of log cost: about a user's cost model, and with no model at all."""
 UNMODELLED = Prior(
     nugget=0.0, joint=1.0, single=0.4, own=0.2, slow_noise=0.1, doublings=3.2, memory_doubt=0.4
 )
 
-Result = tuple[Mapping[str, Setting], float | None]
+ToldResult = tuple[Mapping[str, Setting], float | None]
 
 
 class Tuning:
-    """Ask for a configuration, measure it, and tell the result. The same results give the same questions.
+    """Ask for a configuration, measure it, and tell the result. The same results give the same sequence.
 
     `cost_model` gives any positive number that is roughly in proportion to the value to minimise.
     Each entry of `history` holds the results of one earlier search, such as on another GPU.
@@ -44,33 +44,25 @@ class Tuning:
         *,
         constraints: Iterable[str | Callable[[Config], bool]] = (),
         cost_model: Callable[[Config], float] | None = None,
-        history: Iterable[Iterable[Result]] = (),
+        history: Iterable[Iterable[ToldResult]] = (),
         maximize: bool = False,
         least_gain: float = 0.002,
         seed: int = 0,
     ) -> None:
         self._space = _space_of(space, constraints)
-        self._cost_model, self._maximize, self._least_gain, self._seed = (
-            cost_model,
-            maximize,
-            least_gain,
-            seed,
-        )
+        self._cost_model, self._least_gain, self._seed = cost_model, least_gain, seed
+        self._sign = -1 if maximize else 1
         self._prior = Prior() if cost_model else UNMODELLED
         self._configs: list[Config] = []
         self._rows: dict[ConfigKey, int] = {}
         self._columns: list[Floats] = []
-        self._told: dict[int, float | None] = {}
+        self._values: dict[int, float | None] = {}
         self._pending: set[int] = set()
         searches = [usable for results in history if len(usable := self._usable(results)) > 1]
-        self._past_searches = list(map(self._recollect, searches))
+        self._past_searches = list(map(self._past_search, searches))
         for search in searches:
-            self._admit(
-                [
-                    config
-                    for config, _ in sorted(search, key=lambda pair: self._sign * pair[1])[: SAMPLED // 10]
-                ]
-            )
+            best_first = sorted(search, key=lambda pair: self._sign * pair[1])
+            self._add([config for config, _ in best_first[: SAMPLED // 10]])
         self._start()
 
     @property
@@ -84,68 +76,61 @@ class Tuning:
         return self._gain_left(self._posterior())
 
     def ask(self) -> dict[str, Setting] | None:
-        """Asking again before telling gives another, so several can be measured at once."""
+        """The next configuration to measure, or None when done. Ask again before telling to run several."""
         leaders = [self._configs[row] for row, _ in self._ranked()[:LEADERS]]
-        self._admit([near for leader in leaders for near in self._space.neighbours(leader)])
-        if not self._open():
-            self._admit(self._space.some(self._space.values, SAMPLED, f"{self._seed} {len(self._configs)}"))
-        posterior, rows = self._posterior(), self._open()
+        self._add([near for leader in leaders for near in self._space.neighbours(leader)])
+        if not self._untried_rows():
+            self._add(self._space.sample(self._space.values, SAMPLED, f"{self._seed} {len(self._configs)}"))
+        posterior, rows = self._posterior(), self._untried_rows()
         if not rows or (len(self._ranked()) >= MIN_TO_STOP and self._gain_left(posterior) < self._least_gain):
             return None
-        ties = np.random.default_rng([self._seed % 2**32, len(self._told)]).random(len(rows))
-        blind = not (self._cost_model or self._past_searches) and len(self._told) < RANDOM_STARTS
-        row = rows[int(np.argmax(ties if blind else np.log(posterior.gains[rows]) + 1e-6 * ties))]
+        ties = np.random.default_rng([self._seed % 2**32, len(self._values)]).random(len(rows))
+        at_random = not (self._cost_model or self._past_searches) and len(self._values) < RANDOM_STARTS
+        row = rows[int(np.argmax(ties if at_random else np.log(posterior.gains[rows]) + 1e-6 * ties))]
         self._pending.add(row)
         return dict(self._configs[row])
 
     def tell(self, config: Mapping[str, Setting], value: float | None) -> None:
-        """None, an infinity or NaN means that it failed. It need not have been asked for."""
+        """Record the value of any configuration, asked for or not. None, an infinity or NaN is a failure."""
         if config.keys() != self._space.values.keys():
             raise InputError(f"the configuration must name exactly: {', '.join(self._space.values)}.")
-        self._admit([config := {name: _plain(name, config[name]) for name in self._space.values}])
+        self._add([config := {name: _plain(name, config[name]) for name in self._space.values}])
         row = self._rows[config_key(config)]
         self._pending.discard(row)
-        self._told[row] = float(value) if value is not None and math.isfinite(value) else None
-
-    @property
-    def _sign(self) -> int:
-        return -1 if self._maximize else 1
+        self._values[row] = float(value) if value is not None and math.isfinite(value) else None
 
     def _ranked(self) -> list[tuple[int, float]]:
-        working = ((row, value) for row, value in self._told.items() if value is not None)
+        working = ((row, value) for row, value in self._values.items() if value is not None)
         return sorted(working, key=lambda pair: self._sign * pair[1])
 
-    def _open(self) -> list[int]:
-        return [
-            row for row in range(len(self._configs)) if row not in self._told and row not in self._pending
-        ]
+    def _untried_rows(self) -> list[int]:
+        return sorted(set(range(len(self._configs))) - self._values.keys() - self._pending)
 
     def _gain_left(self, posterior: GaussianProcess) -> float:
-        return -math.expm1(-posterior.gain_left(self._open(), np.ones(len(self._configs))))
+        return -math.expm1(-posterior.gain_left(self._untried_rows(), np.ones(len(self._configs))))
 
     def _start(self) -> None:
         space, seed = self._space, str(self._seed)
         listed = combinations(space.values) <= 8 * MAX_LISTED
-        self._admit(space.some(space.values, MAX_LISTED if listed else SAMPLED, seed))
+        self._add(space.sample(space.values, MAX_LISTED if listed else SAMPLED, seed))
         if not self._configs:
             raise InputError("no configuration was found that meets the constraints. Loosen them.")
         if self._cost_model and not listed:
 
             def forecasts(batch: Sequence[Config]) -> list[float]:
-                self._admit([config for config in batch if space.allows(config)])
+                self._add([config for config in batch if space.allows(config)])
                 return [self._log_forecast(config) if space.allows(config) else math.inf for config in batch]
 
             first = sorted(self._configs, key=self._log_forecast)[:: len(self._configs) // 40 + 1]
             search_forecast(space.values, first, forecasts, OPTUNA_PROPOSALS, self._seed)
 
-    def _admit(self, configs: Sequence[Config]) -> None:
+    def _add(self, configs: Sequence[Config]) -> None:
         new = {key: config for config in configs if (key := config_key(config)) not in self._rows}
         if new:
             coordinates = np.array([self._space.coordinates(config) for config in new.values()])
-            memories = [past.errors(coordinates) for past in self._past_searches]
-            self._columns.append(
-                np.column_stack([list(map(self._log_forecast, new.values())), coordinates, *memories])
-            )
+            past_errors = [past.errors(coordinates) for past in self._past_searches]
+            log_forecasts = list(map(self._log_forecast, new.values()))
+            self._columns.append(np.column_stack([log_forecasts, coordinates, *past_errors]))
             self._rows.update(zip(new, range(len(self._rows), len(self._rows) + len(new)), strict=True))
             self._configs += new.values()
 
@@ -160,57 +145,41 @@ class Tuning:
     def _log_costs(self, values: Sequence[float]) -> Floats:
         """Positive values are compared by ratio, and others by difference."""
         array = np.array(values)
-        logs = (
-            np.log(array)
-            if array.min() > 0
-            else UNMODELLED_DEVIATION * (array - array.mean()) / (array.std() or 1)
-        )
-        return np.asarray(self._sign * logs, dtype=float)
+        if array.min() > 0:
+            return np.asarray(self._sign * np.log(array))
+        return np.asarray(self._sign * UNMODELLED_DEVIATION * (array - array.mean()) / (array.std() or 1))
 
-    def _usable(self, results: Iterable[Result]) -> list[tuple[Config, float]]:
+    def _usable(self, results: Iterable[ToldResult]) -> list[tuple[Config, float]]:
         names = self._space.values.keys()
-        working = ((config, value) for config, value in results if value is not None and math.isfinite(value))
-        known = (
+        known = [
             ({name: config[name] for name in names}, value)
-            for config, value in working
-            if names <= config.keys()
-        )
-        return [(config, value) for config, value in known if self._space.holds(config)]
+            for config, value in results
+            if value is not None and math.isfinite(value) and names <= config.keys()
+        ]
+        return [(config, value) for config, value in known if self._space.contains(config)]
 
-    def _recollect(self, results: Sequence[tuple[Config, float]]) -> PastSearch:
+    def _past_search(self, results: Sequence[tuple[Config, float]]) -> PastSearch:
         configs, values = zip(*results, strict=True)
-        coordinates, forecasts = (
-            np.array(list(map(self._space.coordinates, configs))),
-            list(map(self._log_forecast, configs)),
-        )
+        coordinates = np.array(list(map(self._space.coordinates, configs)))
+        forecasts = list(map(self._log_forecast, configs))
         return PastSearch(coordinates, self._log_costs(values), np.array(forecasts), self._prior)
 
     def _posterior(self) -> GaussianProcess:
-        columns, parameters = (
-            np.concatenate(self._columns),
-            self._columns[0].shape[1] - len(self._past_searches),
+        columns = np.concatenate(self._columns)
+        forecasts, coordinates, past_errors = np.hsplit(
+            columns, [1, columns.shape[1] - len(self._past_searches)]
         )
         deviation = MODELLED_DEVIATION if self._cost_model or self._past_searches else UNMODELLED_DEVIATION
         zeros = np.zeros(len(columns))
-        points = Points(
-            columns[:, 1:parameters],
-            columns[:, 0],
-            zeros + deviation,
-            zeros,
-            zeros[:, None],
-            columns[:, parameters:],
-        )
+        points = Points(coordinates, forecasts[:, 0], zeros + deviation, zeros, zeros[:, None], past_errors)
         if not (ranked := self._ranked()):
             return GaussianProcess(points, {}, self._prior)
         logs = self._log_costs([value for _, value in ranked])
         costs = dict(zip((row for row, _ in ranked), np.exp(logs - logs[0]).tolist(), strict=True))
-        costs |= {row: 1.2 * max(costs.values()) for row, value in self._told.items() if value is None}
+        costs |= {row: 1.2 * max(costs.values()) for row, value in self._values.items() if value is None}
         posterior = GaussianProcess(points, costs, self._prior)
-        if self._pending:
-            return GaussianProcess(
-                points, costs | {row: math.exp(posterior.mean[row]) for row in self._pending}, self._prior
-            )
-        return posterior
+        expected = {row: math.exp(posterior.mean[row]) for row in self._pending}
+        return GaussianProcess(points, costs | expected, self._prior) if expected else posterior
 
 
 def _space_of(
@@ -221,8 +190,8 @@ def _space_of(
         listed = [] if isinstance(given, str) else list(itertools.islice(given, MAX_VALUES + 1))
         if not 0 < len(listed) <= MAX_VALUES:
             raise InputError(f"{name} must have a list of between 1 and {MAX_VALUES:,} values.")
-        own = dict.fromkeys(_plain(name, value) for value in listed)
-        values[name] = tuple(own if any(isinstance(value, str) for value in own) else sorted(own))
+        unique = dict.fromkeys(_plain(name, value) for value in listed)
+        values[name] = tuple(unique if any(isinstance(value, str) for value in unique) else sorted(unique))
     if not values:
         raise InputError("the space is empty. Give it as {'NAME': [1, 2, 4]}.")
     checks = [

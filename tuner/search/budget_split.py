@@ -12,13 +12,13 @@ from perfmodel.workload import Workload
 from surrogate.model.kernel_model import Model
 
 MIN_SAVING = 0.03
-"""Of a launch's time, however close to the speed of light it is forecast."""
+"""The share of its time that any launch is assumed able to save, even at the speed of light."""
 MIN_BUDGET = 2
 MIN_TURN_S = 8.0
 
 
 def saving_us(launch: Launch, workload: Workload | None, gpu: GpuSpec, model: Model) -> float:
-    """Over all its calls, if it ran at the speed of light. One that has no forecast comes last."""
+    """The time that all of a launch's calls would save at the speed of light. 0 if it has no forecast."""
     if workload is None:
         return 0.0
     options = options_of(launch.options)
@@ -27,15 +27,15 @@ def saving_us(launch: Launch, workload: Workload | None, gpu: GpuSpec, model: Mo
     return launch.calls * max(forecast.time_us - floor_us, MIN_SAVING * forecast.time_us)
 
 
-def budget_for(savings_us: Sequence[float], left: int, most: int) -> int:
-    """For the first of the launches that remain. What it does not use passes to the others."""
+def budget_for(savings_us: Sequence[float], left: int, limit: int) -> int:
+    """The budget of the first of the remaining launches, whose possible savings are `savings_us`."""
     share = max(MIN_BUDGET, round(left * _share(savings_us)))
     kept = min(MIN_BUDGET * (len(savings_us) - 1), left // 3)
-    return min(share, most, left - kept)
+    return min(share, limit, left - kept)
 
 
 def deadline_for(savings_us: Sequence[float], deadline: float) -> float:
-    """Much of a turn is fixed cost, so time is divided more evenly than measurements."""
+    """The deadline of the first remaining launch. Its costs are largely fixed, so shares are flatter."""
     now = time.monotonic()
     turn_s = (deadline - now) * _share([math.sqrt(saving_us) for saving_us in savings_us])
     return min(deadline, now + max(turn_s, MIN_TURN_S))

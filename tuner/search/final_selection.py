@@ -1,4 +1,4 @@
-"""Settles the winner: checks the finalists for races, and re-times them against the baseline."""
+"""Selects the winner: checks the best trials for races, and re-times them against the baseline."""
 
 import math
 import statistics
@@ -9,7 +9,7 @@ from collectors.launch import Config, Measurement, Status
 from tuner.results import Choice, Trial
 from tuner.search.loop import Search
 from tuner.search.policy import measure_s
-from tuner.search.pool import Pool
+from tuner.search.pool import CandidatePool
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.05
@@ -24,53 +24,46 @@ class Selection:
     note: str = ""
 
 
-def selection_time_s(pool: Pool, own: Sequence[Config]) -> float:
+def selection_time_s(pool: CandidatePool, listed: Sequence[Config]) -> float:
     """A forecast of how long `select_winner` takes."""
-    each_s = min((measure_s(candidate, pool.method) for candidate in pool.add(own[:1])), default=0.0)
-    return 4 * (FINALISTS + 1) * each_s
+    one_s = min((measure_s(candidate, pool.method) for candidate in pool.add(listed[:1])), default=0.0)
+    return 4 * (FINALISTS + 1) * one_s
 
 
-def select_winner(search: Search, own: Sequence[Config]) -> Selection:
-    baselines = _confirmed(search, own, 2)
+def select_winner(search: Search, listed: Sequence[Config]) -> Selection:
+    """The baseline is the best of `listed`, and stays the winner unless a finalist beats it beyond noise."""
+    baselines = _confirmed(search, listed, 2)
     finalists = [trial for trial in _confirmed(search, None, FINALISTS) if trial not in baselines]
-    entrants = [*baselines, *finalists]
-    if not entrants:
+    trials = [*baselines, *finalists]
+    if not trials:
         return Selection(None, None, "No configuration that was tried works.")
-    results: list[Sequence[Trial | Measurement]] = [[trial] for trial in entrants]
-    results[:] = search.device.compare([trial.config for trial in entrants]) or results
-    rounds = [[result.energy_uj or result.time_us or 0.0 for result in own] for own in results]
-    choices = [_choice(trial.config, own) for trial, own in zip(entrants, results, strict=True)]
-
-    def fastest(count: int) -> int:
-        return min(range(count), key=lambda index: statistics.median(rounds[index]))
-
-    winner = fastest(len(entrants))
+    retimed = search.device.compare([trial.config for trial in trials])
+    results: Sequence[Sequence[Trial | Measurement]] = retimed if retimed else [[trial] for trial in trials]
+    costs = [[result.energy_uj or result.time_us or 0.0 for result in rounds] for rounds in results]
+    choices = [_choice(trial.config, rounds) for trial, rounds in zip(trials, results, strict=True)]
+    medians = [statistics.median(rounds) for rounds in costs]
+    winner = medians.index(min(medians))
     if not baselines:
         return Selection(None, choices[winner])
-    baseline = fastest(len(baselines))
+    baseline = medians.index(min(medians[: len(baselines)]))
+    kept = choices[baseline]
     if winner == baseline:
-        return Selection(choices[baseline], choices[baseline], "Nothing beat the baseline, so it is kept.")
-    if not beats(rounds[winner], rounds[baseline]):
-        return Selection(
-            choices[baseline], choices[baseline], "The best gain is within noise, so the baseline is kept."
-        )
-    return Selection(choices[baseline], choices[winner])
+        return Selection(kept, kept, "Nothing beat the baseline, so it is kept.")
+    if not beats(costs[winner], costs[baseline]):
+        return Selection(kept, kept, "The best gain is within noise, so the baseline is kept.")
+    return Selection(kept, choices[winner])
 
 
 def _choice(config: Config, rounds: Sequence[Trial | Measurement]) -> Choice:
     time_us = statistics.median(result.time_us or 0.0 for result in rounds)
-    return Choice(
-        config,
-        time_us,
-        True,
-        energy_uj=statistics.median(result.energy_uj or 0.0 for result in rounds) or None,
-    )
+    energy_uj = statistics.median(result.energy_uj or 0.0 for result in rounds)
+    return Choice(config, time_us, True, energy_uj=energy_uj or None)
 
 
 def beats(challenger: Sequence[float], baseline: Sequence[float]) -> bool:
-    """Compare costs from the same rounds. A recording has one round and no noise."""
+    """Whether the median gain over paired rounds exceeds noise, estimated by median absolute deviation."""
     gains = [math.log(theirs / ours) for ours, theirs in zip(challenger, baseline, strict=True)]
-    if len(gains) == 1:
+    if len(gains) == 1:  # A replay has one round and no noise.
         return gains[0] > 0
     middle = statistics.median(gains)
     deviation = 1.4826 * statistics.median(abs(gain - middle) for gain in gains)
@@ -78,7 +71,7 @@ def beats(challenger: Sequence[float], baseline: Sequence[float]) -> bool:
 
 
 def _confirmed(search: Search, among: Sequence[Config] | None, count: int) -> list[Trial]:
-    """The best few that pass repeated checks."""
+    """Up to `count` of the best trials that pass repeated output checks. Failures are recorded."""
     passed: list[Trial] = []
     for trial in search.best(among):
         if len(passed) == count or (passed and (trial.cost or 0) > FINALIST_MARGIN * (passed[0].cost or 0)):
@@ -87,5 +80,5 @@ def _confirmed(search: Search, among: Sequence[Config] | None, count: int) -> li
         if outcome.status == Status.OK:
             passed.append(trial)
         else:
-            search.amend(trial, outcome)
+            search.mark_failed(trial, outcome)
     return passed

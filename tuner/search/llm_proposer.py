@@ -14,7 +14,7 @@ from perfmodel.advice import advise
 from surrogate.llm.client import Client, Reply, json_in
 from surrogate.llm.prompts import MAX_SOURCE_CHARACTERS
 from tuner.results import Trial
-from tuner.search.pool import LLM, Candidate, Pool
+from tuner.search.pool import LLM, Candidate, PoolView
 from tuner.space.space import OPTIONS, Space
 
 PROPOSALS, TOKENS_PER_VALUE, SHOWN_TRIALS = 6, 12, 5
@@ -28,9 +28,9 @@ _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
 class LlmProposer:
-    """With `rows`, only those configurations can be measured."""
+    """Asks for proposals in rounds. If `rows` is given, as in a replay, others are ignored."""
 
-    def __init__(self, client: Client, pool: Pool, rows: Sequence[Config] | None) -> None:
+    def __init__(self, client: Client, pool: PoolView, rows: Sequence[Config] | None) -> None:
         self._client, self._pool, self._rows = client, pool, rows
         self._rounds = self._asked_at = 0
         self.pending: Future[Reply | None] | None = None
@@ -40,10 +40,8 @@ class LlmProposer:
         due = not self._rounds or len(trials) >= self._asked_at + TRIALS_BETWEEN_ROUNDS
         if due and not self.pending and self._rounds < MAX_ROUNDS:
             self._rounds, self._asked_at = self._rounds + 1, len(trials)
-            prompt, tokens = (
-                _prompt(self._pool, leader, trials),
-                TOKENS_PER_VALUE * (PROPOSALS * len(leader.config) + 2),
-            )
+            prompt = _prompt(self._pool, leader, trials)
+            tokens = TOKENS_PER_VALUE * (PROPOSALS * len(leader.config) + 2)
             self.pending = self._client.ask(SYSTEM, prompt, tokens, _schema(self._pool.space))
 
     def collect(self, leader: Candidate) -> list[Candidate]:
@@ -51,41 +49,34 @@ class LlmProposer:
         if not (self.pending and self.pending.done()):
             return []
         reply, self.pending = self.pending.result(), None
-        # Each flat object by itself, so that a reply that was cut short keeps its whole ones.
-        given = [
-            config
-            for text in re.findall(r"{[^{}]*}", reply.text if reply else "")
-            if (config := json_in(text))
-        ]
+        # Parse each innermost object separately, so that a truncated reply keeps its complete ones.
+        given = list(filter(None, map(json_in, re.findall(r"{[^{}]*}", reply.text if reply else ""))))
         if reply and not given:
             self._client.warn(
                 "The language model declined to propose, or was malformed. Those replies are ignored."
             )
-        checked = (
-            validated(proposal, leader.config, self._pool.launch, self._pool.space)
-            for proposal in given[:PROPOSALS]
-        )
-        return self._pool.offer(
-            [config for config in checked if config and (self._rows is None or config in self._rows)], LLM
-        )
+        pool = self._pool
+        checked = (validated(config, leader.config, pool.launch, pool.space) for config in given[:PROPOSALS])
+        usable = [config for config in checked if config and (self._rows is None or config in self._rows)]
+        return pool.offer(usable, LLM)
 
 
 def validated(given: Any, leader: Config, launch: Launch, space: Space) -> Config | None:
-    """Values may lie outside the inferred ranges, but not outside those that the user gave."""
+    """A proposal as a full configuration, or None. It may exceed inferred ranges, but not the user's."""
     if not isinstance(given, dict):
         return None
-    if any(
-        name not in space.values and launch.settable.get(name, object()) != value
-        for name, value in given.items()
-    ):
+    untuned = given.keys() - space.values.keys()
+    if any(launch.settable.get(name, object()) != given[name] for name in untuned):
         return None
     config = {name: given.get(name, leader[name]) for name in space.values}
-    sound = all(value == leader[name] or _sound(name, value, space) for name, value in config.items())
-    alike = all(type(value) is type(leader[name]) for name, value in config.items())
-    return config if alike and sound and space.allows(config) and space.plausible(config) else None
+    acceptable = all(
+        value == leader[name] or _acceptable(name, value, space) for name, value in config.items()
+    )
+    same_types = all(type(value) is type(leader[name]) for name, value in config.items())
+    return config if same_types and acceptable and space.allows(config) and space.plausible(config) else None
 
 
-def _sound(name: str, value: Setting, space: Space) -> bool:
+def _acceptable(name: str, value: Setting, space: Space) -> bool:
     if value in space.values[name]:
         return True
     if name in space.overridden or type(value) is not int:
@@ -105,19 +96,18 @@ def _schema(space: Space) -> dict[str, Any]:
     }
 
 
-def _prompt(pool: Pool, leader: Candidate, trials: Sequence[Trial]) -> str:
+def _prompt(pool: PoolView, leader: Candidate, trials: Sequence[Trial]) -> str:
     gpu, launch, space = pool.gpu, pool.launch, pool.space
-    best = sorted((trial for trial in trials if trial.time_us), key=lambda trial: trial.cost or 0)[
-        :SHOWN_TRIALS
-    ]
+    timed = [trial for trial in trials if trial.time_us]
+    best = sorted(timed, key=lambda trial: trial.cost or 0)[:SHOWN_TRIALS]
     failed = [trial for trial in trials if not trial.time_us][-SHOWN_TRIALS:]
     lines = [
         f"GPU: {gpu.name}, {gpu.target}, {gpu.sm_count} SMs, {gpu.max_shared_bytes_per_block} shared bytes.",
         f"```python\n{_source(launch)}\n```",
         f"Arguments: {launch.signature}; {launch.scalars}",
         *(
-            f"{name}: {'only' if name in space.overridden else 'usually'} {_range(value)}"
-            for name, value in space.values.items()
+            f"{name}: {'only' if name in space.overridden else 'usually'} {_range(values)}"
+            for name, values in space.values.items()
         ),
         f"Fixed: {', '.join(space.frozen) or 'nothing'}.",
         f"The leader is {json.dumps(leader.config)}.",
@@ -132,7 +122,7 @@ def _range(values: Sequence[Setting]) -> str:
     return str(list(values)) if len(values) <= 16 else f"{values[0]}, {values[1]}, ..., {values[-1]}"
 
 
-def _explanation(pool: Pool, leader: Candidate) -> list[str]:
+def _explanation(pool: PoolView, leader: Candidate) -> list[str]:
     if not ((plan := pool.plan(leader)) and (estimate := leader.estimate)):
         return []
     limits = sorted(estimate.limits_us.items(), key=lambda item: -item[1])[:4]

@@ -1,4 +1,4 @@
-"""Our search as a sampler in an ordinary Optuna study."""
+"""`Tuning` as a sampler for an ordinary Optuna study."""
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,25 +14,22 @@ from optuna.trial import FrozenTrial, TrialState
 
 from collectors.errors import InputError
 from collectors.launch import Config, Setting
-from tuner.search.ask_tell import Result, Tuning
+from tuner.search.ask_tell import ToldResult, Tuning
 
 GRID_POINTS = 129
-"""For a range that is continuous, or has more steps."""
+"""The number of values searched in a range that is continuous or has more steps than this."""
 _FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 
 
 class OptunaSampler(BaseSampler):
-    """The arguments are `Tuning`'s. The first trial shows the space, and so is random.
-
-    So is a parameter that only some trials ask for.
-    """
+    """Takes `Tuning`'s arguments. The first trial, and parameters that only some trials use, are random."""
 
     def __init__(
         self,
         *,
         constraints: Iterable[str | Callable[[Config], bool]] = (),
         cost_model: Callable[[Config], float] | None = None,
-        history: Iterable[Iterable[Result]] = (),
+        history: Iterable[Iterable[ToldResult]] = (),
         seed: int = 0,
     ) -> None:
         self._options: dict[str, Any] = {
@@ -58,14 +55,14 @@ class OptunaSampler(BaseSampler):
             return {}
         with self._lock:
             if not self._tuning or self._tuning[0] != search_space:
-                space = {name: _values(base_distribution) for name, base_distribution in search_space.items()}
+                space = {name: _values(distribution) for name, distribution in search_space.items()}
                 maximize = study.direction == StudyDirection.MAXIMIZE
                 self._tuning = search_space, Tuning(space, maximize=maximize, least_gain=0.0, **self._options)
             tuning = self._tuning[1]
-            for other in study.get_trials(deepcopy=False, states=_FINISHED):
-                if search_space.keys() <= other.params.keys():
-                    config = {name: _setting(other.params[name]) for name in search_space}
-                    tuning.tell(config, other.value if other.state == TrialState.COMPLETE else None)
+            for finished in study.get_trials(deepcopy=False, states=_FINISHED):
+                if search_space.keys() <= finished.params.keys():
+                    config = {name: _setting(finished.params[name]) for name in search_space}
+                    tuning.tell(config, finished.value if finished.state == TrialState.COMPLETE else None)
             return {name: _choice(search_space[name], value) for name, value in (tuning.ask() or {}).items()}
 
     def sample_independent(

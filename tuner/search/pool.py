@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from collectors.compile.parallel import Compiler
 from collectors.launch import (
@@ -27,49 +28,74 @@ from surrogate.model.storage import shipped_model
 from tuner.space.space import Space, tiling_of
 
 LLM = "llm"
-"""The one proposer whose values may lie outside the inferred ranges."""
+"""The name of the only proposer whose values may lie outside the inferred ranges."""
 
 
 @dataclass(eq=False)
 class Candidate:
+    """One configuration and what is known of it. Equal only to itself, and changed only by its pool."""
+
     config: Config
     analysis: Analysis
     proposer: str = "script"
     footprint_mismatch: str | None = None
     """How its addresses differ from those of the script's own configuration."""
     pruned: bool = False
-    """By the script's `early_config_prune`."""
+    """Whether the script's `early_config_prune` drops it."""
     build: Build | None = None
     estimate: Forecast | None = None
     power_w: float | None = None
-    """Forecast, if the search is for energy."""
+    """The forecast power, set only when the objective is energy."""
     compiling_s: float = 0.0
-    forecast_misfit: bool = False
-    """Whether it was expected not to fit the GPU before it was compiled."""
+    forecast_over_limits: bool = False
+    """Whether it was forecast, before compiling, to exceed the GPU's resource limits."""
 
     @property
     def rejection(self) -> Analysis | Build | None:
-        """The compiler's refusal, from either tier."""
-        return next(
-            (outcome for outcome in (self.analysis, self.build) if outcome and outcome.status != Status.OK),
-            None,
-        )
+        """The failed analysis or build, if the compiler refused the configuration."""
+        steps = (self.analysis, self.build)
+        return next((step for step in steps if step and step.status != Status.OK), None)
 
     @property
     def cost(self) -> float:
-        """The forecast of what the search minimises."""
+        """The forecast time in us, or energy in uJ. Infinite if there is no forecast."""
         return self.estimate.time_us * (self.power_w or 1.0) if self.estimate else math.inf
 
     @property
     def compile_s(self) -> float:
-        """A forecast, for one core. A compile that is already slow may be very slow."""
+        """The forecast compile time on one core. It grows while a compile in progress drags on."""
         size = self.estimate
         forecast_s = 0.08 + 0.0006 * size.code_instructions + 0.002 * size.facts.spill_bytes if size else 0.5
         return max(forecast_s, self.compiling_s**2)
 
 
-class Pool:
-    """`method` is a timing method, or `power` in a search for energy."""
+class PoolView(Protocol):
+    """All that a proposer may use of a `CandidatePool`. It never changes these fields, nor a candidate."""
+
+    launch: Launch
+    space: Space
+    gpu: GpuSpec
+
+    def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
+        """Analyse and forecast configurations, each naming every parameter of `space`. Return them in order.
+
+        Offering is idempotent: a known configuration gives the same candidate, under its first proposer.
+        One whose analysis misses the pool's deadline is left out, and may be offered again. One that the
+        compiler refuses, or that lies outside the space, is still returned: that is not an error.
+        """
+
+    def offer_tilings(self, tilings: Iterable[Config], proposer: str) -> list[Candidate]:
+        """Like `offer`, for each tiling combined with compiler options by `Space.expand`."""
+
+    def plan(self, candidate: Candidate) -> Plan | None:
+        """How the candidate maps onto the GPU, or None if its IR could not be analysed."""
+
+
+class CandidatePool(PoolView):
+    """Owns the candidates of one launch, and never removes one. It is not thread-safe.
+
+    `method` is a timing method, or `power` when the objective is energy.
+    """
 
     def __init__(
         self,
@@ -84,7 +110,7 @@ class Pool:
         self.model, self.method = model or shipped_model(), method
         self.base = compiler.analyse(launch, [{}])[0].workload
         self.deadline = math.inf
-        """After it, `offer` and `compile` leave undone what they have not finished."""
+        """The `time.monotonic()` at which `offer` and `compile` stop waiting for the compiler."""
         self._candidates: dict[ConfigKey, Candidate] = {}
         self._analyses: dict[ConfigKey, tuple[Analysis, str | None]] = {}
 
@@ -93,31 +119,35 @@ class Pool:
         return list(self._candidates.values())
 
     def add(self, configs: Sequence[Config], proposer: str = "script") -> list[Candidate]:
-        """Forecast those that are new, and return a candidate for each."""
-        return self._admit(configs, proposer, math.inf)
+        """Like `offer`, but ignores the deadline, so there is a candidate for every configuration."""
+        return self._insert(configs, proposer, math.inf)
 
     def add_listed(self, configs: Sequence[Config]) -> None:
-        """What the script itself lists is right by definition, whatever memory it touches."""
+        """Add the script's own configurations, which count as correct whatever memory they touch."""
         for candidate in self.add(configs):
             candidate.footprint_mismatch = None
 
     def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
-        return self._admit(configs, proposer, self.deadline)
+        return self._insert(configs, proposer, self.deadline)
 
     def offer_tilings(self, tilings: Iterable[Config], proposer: str) -> list[Candidate]:
         return self.offer([config for tiling in tilings for config in self.space.expand(tiling)], proposer)
 
     def compile(self, candidates: Sequence[Candidate], ahead: Sequence[Candidate] = ()) -> None:
-        """Replace forecast registers, shared memory and instructions with the compiler's own."""
-        configs, later = ([candidate.config for candidate in some] for some in (candidates, ahead))
+        """Set each `build` and forecast again from it. A build that misses the deadline stays None.
+
+        Spare cores start on `ahead`, and `collect_compiled` picks those up later.
+        """
+        configs = [candidate.config for candidate in candidates]
+        later = [candidate.config for candidate in ahead]
         builds = self.compiler.build_until(self.launch, configs, self.deadline, later)
         for candidate in candidates:
             candidate.build = builds.get(config_key(candidate.config))
         self._estimate(candidates)
 
-    def collect_compiled(self, patience_s: float = 0.0) -> list[Candidate]:
-        """Take in what was compiled ahead. When that is depends on the machine, so a replay never asks."""
-        configs = self.compiler.built(self.launch, patience_s)
+    def collect_compiled(self, wait_s: float = 0.0) -> list[Candidate]:
+        """Return the candidates newly built in the background. Timing decides, so replays never call it."""
+        configs = self.compiler.built(self.launch, wait_s)
         for key, elapsed_s in self.compiler.building(self.launch).items():
             if key in self._candidates:
                 self._candidates[key].compiling_s = elapsed_s
@@ -126,57 +156,52 @@ class Pool:
         return new
 
     def in_space(self, candidate: Candidate) -> bool:
-        return self.space.holds(candidate.config) or candidate.proposer == LLM
+        return self.space.contains(candidate.config) or candidate.proposer == LLM
 
     def plan(self, candidate: Candidate) -> Plan | None:
         workload = candidate.analysis.workload
         return Plan(workload, self._options(candidate), self.gpu) if workload else None
 
     def case(self, candidate: Candidate) -> Case:
-        """What the models read. The candidate must have a workload."""
+        """The models' input for a candidate, which must have a workload."""
         assert candidate.analysis.workload
         facts = candidate.build.facts if candidate.build else None
         return candidate.analysis.workload, self._options(candidate), facts
 
-    def doubts(self) -> tuple[str, ...]:
-        """What the model had to guess about this kernel."""
+    def model_caveats(self) -> tuple[str, ...]:
+        """Sentences for the user on what the model had to guess about this kernel."""
         if self.base is None:
             return ()
         unknown = self.base.unknown_operations
-        return (
-            *(f"The model does not know {name}, and guesses its cost." for name in unknown),
-            *self.base.assumptions,
-        )
+        guesses = [f"The model does not know {name}, and guesses its cost." for name in unknown]
+        return (*guesses, *self.base.assumptions)
 
-    def _admit(self, configs: Sequence[Config], proposer: str, deadline: float) -> list[Candidate]:
+    def _insert(self, configs: Sequence[Config], proposer: str, deadline: float) -> list[Candidate]:
         keys = list(map(config_key, configs))
         new = {key: config for key, config in zip(keys, configs, strict=True) if key not in self._candidates}
         tilings = {key: config_key(tiling_of(config)) for key, config in new.items()}
         missing = [dict(tiling) for tiling in dict.fromkeys(tilings.values()) if tiling not in self._analyses]
-        missing.sort(key=self._doublings_from_own)  # A deadline then cuts off the least likely.
+        missing.sort(key=self._doublings_from_script)  # A deadline then cuts off the least likely.
         for tiling, analysis in self.compiler.analyse_until(self.launch, missing, deadline).items():
             self._analyses[tiling] = analysis, self._footprint_mismatch(analysis)
-        admitted = []
+        added = []
         for key, config in new.items():
             if tilings[key] in self._analyses:
-                analysis, footprint_mismatch = self._analyses[tilings[key]]
+                analysis, mismatch = self._analyses[tilings[key]]
                 ordered = {name: config[name] for name in self.space.values}
-                admitted.append(
-                    self._candidates.setdefault(
-                        key, Candidate(ordered, analysis, proposer, footprint_mismatch)
-                    )
-                )
-        if self.launch.prunes and admitted and proposer not in ("script", "table"):
-            verdicts = self.compiler.pruned(self.launch, [candidate.config for candidate in admitted])
-            for other, verdict in zip(admitted, verdicts, strict=True):
-                other.pruned = verdict
-        self._estimate(admitted)
+                self._candidates[key] = Candidate(ordered, analysis, proposer, mismatch)
+                added.append(self._candidates[key])
+        if self.launch.prunes and added and proposer not in ("script", "table"):
+            flags = self.compiler.pruned(self.launch, [candidate.config for candidate in added])
+            for candidate, pruned in zip(added, flags, strict=True):
+                candidate.pruned = pruned
+        self._estimate(added)
         return [self._candidates[key] for key in keys if key in self._candidates]
 
-    def _doublings_from_own(self, tiling: Config) -> float:
+    def _doublings_from_script(self, tiling: Config) -> float:
         pairs = ((value, self.launch.constants.get(name)) for name, value in tiling.items())
-        numbers = ((ours, own) for ours, own in pairs if type(ours) is int and type(own) is int)
-        return sum(abs(ours.bit_length() - own.bit_length()) for ours, own in numbers)
+        numbers = ((new, old) for new, old in pairs if type(new) is int and type(old) is int)
+        return sum(abs(new.bit_length() - old.bit_length()) for new, old in numbers)
 
     def _options(self, candidate: Candidate) -> Options:
         return options_of({**self.launch.options, **candidate.analysis.options, **candidate.config})
@@ -191,20 +216,15 @@ class Pool:
         cases, energy = list(map(self.case, known)), self.method == "power"
         forecasts = self.model.forecast(cases, self.gpu, "graph" if energy else self.method)
         powers_w = self.model.power_w(cases, self.gpu) if energy and cases else None
-        for at, (other, forecast) in enumerate(zip(known, forecasts, strict=True)):
-            forecast = self._with_further_steps(forecast, other.analysis.further)
-            other.estimate, other.power_w = forecast, powers_w[at] if powers_w else None
-            other.forecast_misfit |= bool(forecast.exceeded) and not forecast.compiled
+        for index, (candidate, forecast) in enumerate(zip(known, forecasts, strict=True)):
+            forecast = self._with_further_steps(forecast, candidate.analysis.further)
+            candidate.estimate, candidate.power_w = forecast, powers_w[index] if powers_w else None
+            candidate.forecast_over_limits |= bool(forecast.exceeded) and not forecast.compiled
 
     def _with_further_steps(self, first: Forecast, steps: Sequence[HostStep]) -> Forecast:
         if not steps:
             return first
-        parts = [
-            first,
-            *self.model.forecast([(step.workload, step.options, None) for step in steps], self.gpu, "graph"),
-        ]
-        time_us, low_us, high_us = map(
-            sum,
-            zip(*((forecast.time_us, forecast.low_us, forecast.high_us) for forecast in parts), strict=True),
-        )
-        return replace(first, time_us=time_us, low_us=low_us, high_us=high_us)
+        cases: list[Case] = [(step.workload, step.options, None) for step in steps]
+        parts = [first, *self.model.forecast(cases, self.gpu, "graph")]
+        low_us, high_us = sum(part.low_us for part in parts), sum(part.high_us for part in parts)
+        return replace(first, time_us=sum(part.time_us for part in parts), low_us=low_us, high_us=high_us)

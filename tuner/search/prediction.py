@@ -10,7 +10,7 @@ from surrogate.model.kernel_model import Model
 from tuner.results import Choice
 from tuner.search.final_selection import Selection
 from tuner.search.llm_guide import LlmGuide
-from tuner.search.pool import Candidate, Pool
+from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.proposers import Proposer
 from tuner.space.space import script_configs, space_of_rows
 
@@ -23,10 +23,10 @@ COMPILE_S = 40.0
 
 def script_pool(
     launch: Launch, changes: Config, compiler: Compiler, gpu: GpuSpec, model: Model, method: str = "cold"
-) -> Pool:
-    """The configurations that the script lists, with `changes` made to each."""
+) -> CandidatePool:
+    """A pool of the configurations that the script lists, with `changes` made to each."""
     configs = script_configs(launch, changes)
-    pool = Pool(launch, space_of_rows(configs, configs[0]), compiler, gpu, model, method)
+    pool = CandidatePool(launch, space_of_rows(configs, configs[0]), compiler, gpu, model, method)
     if changes:
         pool.add(configs)
     else:
@@ -34,49 +34,47 @@ def script_pool(
     return pool
 
 
-def expected_pick(pool: Pool) -> Candidate:
-    """What an autotuner with this list would choose, or its first if none compiles."""
+def expected_pick(pool: CandidatePool) -> Candidate:
+    """The candidate that an autotuner is forecast to choose, or the first if none compiles."""
     return best_compiled(pool, pool.candidates) or pool.candidates[0]
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Fastest first. Those that are not expected to work come last."""
+    """The candidates by forecast, fastest first. Those that are not expected to work come last."""
 
     def order(candidate: Candidate) -> tuple[bool, bool, bool, float]:
-        misfit = bool(candidate.estimate and candidate.estimate.exceeded)
-        return bool(candidate.rejection), bool(candidate.footprint_mismatch), misfit, candidate.cost
+        over_limits = bool(candidate.estimate and candidate.estimate.exceeded)
+        return bool(candidate.rejection), bool(candidate.footprint_mismatch), over_limits, candidate.cost
 
     return sorted(candidates, key=order)
 
 
-def compile_contenders(pool: Pool, proposers: Sequence[Proposer]) -> None:
+def compile_contenders(pool: CandidatePool, proposers: Sequence[Proposer]) -> None:
     """Compile the leaders, whose forecasts then change, until the leaders are all compiled."""
     for _ in range(MAX_BATCHES):
         if time.monotonic() > pool.deadline:
             return
         for proposer in proposers:
-            proposer.follow(pool, ranked(_inside(pool))[:1])
-        pool.compile(
-            [candidate for candidate in ranked(_inside(pool))[:CONTENDERS] if not candidate.build][:BATCH]
-        )
+            proposer.follow(pool, ranked(_allowed(pool))[:1])
+        contenders = ranked(_allowed(pool))[:CONTENDERS]
+        pool.compile([candidate for candidate in contenders if not candidate.build][:BATCH])
 
 
-def compile_down_the_ranking(pool: Pool, allowance_s: float) -> None:
-    """The allowance is of one core's time, by forecast, so that every machine compiles the same ones."""
+def compile_down_the_ranking(pool: CandidatePool, budget_s: float) -> None:
+    """Compile for `budget_s` of one core's forecast time, so that every machine compiles the same ones."""
     chosen = []
-    for candidate in ranked(_inside(pool)):
-        if candidate.estimate and not (
-            candidate.build or candidate.footprint_mismatch or candidate.estimate.exceeded
-        ):
-            allowance_s -= candidate.compile_s
-            if allowance_s < 0:
+    for candidate in ranked(_allowed(pool)):
+        forecast = candidate.estimate
+        if forecast and not (candidate.build or candidate.footprint_mismatch or forecast.exceeded):
+            budget_s -= candidate.compile_s
+            if budget_s < 0:
                 break
             chosen.append(candidate)
     pool.compile(chosen)
 
 
-def best_compiled(pool: Pool, candidates: Sequence[Candidate]) -> Candidate | None:
-    """The fastest that the compiler accepts. If there is none yet, compile down the ranking to find one."""
+def best_compiled(pool: CandidatePool, candidates: Sequence[Candidate]) -> Candidate | None:
+    """The fastest candidate that the compiler accepts, compiling down the ranking to find one, or None."""
     usable = [candidate for candidate in ranked(candidates) if not candidate.rejection]
     for start in range(0, len(usable), BATCH):
         pool.compile(usable[start : start + BATCH])
@@ -86,25 +84,25 @@ def best_compiled(pool: Pool, candidates: Sequence[Candidate]) -> Candidate | No
 
 
 def predict_best(
-    pool: Pool,
+    pool: CandidatePool,
     proposers: Sequence[Proposer],
-    own: Sequence[Config],
+    listed: Sequence[Config],
     deadline: float,
     llm_guide: LlmGuide | None = None,
 ) -> Selection:
-    baseline = best_compiled(pool, pool.add(own))
+    baseline = best_compiled(pool, pool.add(listed))
     pool.deadline = deadline
     for proposer in proposers:
         proposer.start(pool)
     if llm_guide:
-        llm_guide.consult({}, pool.add(own), patient=True)
+        llm_guide.update({}, pool.add(listed), block=True)
     compile_contenders(pool, proposers)
-    safe = [candidate for candidate in _inside(pool) if not candidate.footprint_mismatch]
+    safe = [candidate for candidate in _allowed(pool) if not candidate.footprint_mismatch]
     best = best_compiled(pool, [*filter(None, [baseline]), *safe])
     return Selection(_choice(baseline), _choice(best), "" if best else "No configuration compiles and fits.")
 
 
-def _inside(pool: Pool) -> list[Candidate]:
+def _allowed(pool: CandidatePool) -> list[Candidate]:
     return [candidate for candidate in pool.candidates if pool.in_space(candidate) and not candidate.pruned]
 
 

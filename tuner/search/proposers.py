@@ -6,69 +6,74 @@ from dataclasses import replace
 
 from collectors.launch import Config, config_key
 from perfmodel.lowering.resources import resident_programs
-from tuner.search.pool import Candidate, Pool
+from tuner.search.pool import Candidate, PoolView
 from tuner.space.space import MAX_VALUES, SHORT_LIST, Values, tiling_of
 
 SAMPLED_TILINGS = 176
 RANDOM_TILINGS = 48
 BATCH = 16
-"""Fixed, rather than the number of cores, so that a seed means the same on every machine."""
+"""Fixed, rather than the number of cores, so that a seed gives the same candidates on every machine."""
 TIGHTEST_CAP = 0.7
-"""A cap on registers below this share of what the compiler wants only makes it spill."""
+"""A register cap below this share of the uncapped count only causes spills."""
 
 
 class Proposer:
-    """Offers candidates to a pool. Both hooks do nothing by default."""
+    """Offers candidates to a pool. Add a new one to `default_proposers`. Both hooks default to nothing.
 
-    def start(self, pool: Pool) -> None:
+    What it offers must follow from its seed and its arguments alone, never from timing or the core count.
+    """
+
+    def start(self, pool: PoolView) -> None:
         """Called once, before any measurement."""
 
-    def follow(self, pool: Pool, leaders: Sequence[Candidate]) -> None:
+    def follow(self, pool: PoolView, leaders: Sequence[Candidate]) -> None:
         """Called before each choice, with the best measured and the most promising candidates."""
 
 
+def default_proposers(seed: int) -> list[Proposer]:
+    """The proposers that `run` and `rank` call, in this order. A replay uses only its table's rows."""
+    return [Sampler(seed), Neighbours()]
+
+
 class Listed(Proposer):
-    """A given list, such as a replay table's."""
+    """Offers a fixed list of configurations, such as the rows of a replay table."""
 
     def __init__(self, configs: Sequence[Config], name: str) -> None:
         self._configs, self._name = configs, name
 
-    def start(self, pool: Pool) -> None:
+    def start(self, pool: PoolView) -> None:
         pool.offer(self._configs, self._name)
 
 
 class Neighbours(Proposer):
-    """Steps from the leaders to the configurations next to them, which sampling may have missed."""
+    """Local search: offers the configurations next to the leaders, which sampling may have missed."""
 
     def __init__(self) -> None:
         self._followed: set[tuple[Candidate, bool]] = set()
 
-    def follow(self, pool: Pool, leaders: Sequence[Candidate]) -> None:
+    def follow(self, pool: PoolView, leaders: Sequence[Candidate]) -> None:
         space = pool.space
         new = [candidate for candidate in leaders if (candidate, bool(candidate.build)) not in self._followed]
         self._followed |= {(candidate, bool(candidate.build)) for candidate in new}
-        inside = [tiling for candidate in new if space.holds(tiling := tiling_of(candidate.config))]
+        inside = [tiling for candidate in new if space.contains(tiling := tiling_of(candidate.config))]
         steps = [near for tiling in inside for near in space.neighbours(tiling, SHORT_LIST)]
         pool.offer_tilings([*inside, *steps], "neighbour")
-        nearby = [
-            near
-            for candidate in new
-            for near in space.neighbours(
-                candidate.config, MAX_VALUES if candidate is leaders[0] else SHORT_LIST
-            )
-            if _keeps_cap(candidate, near)
-        ]
-        pool.offer(
-            [*nearby, *(capped for candidate in new for capped in _capped(pool, candidate))], "neighbour"
-        )
+        nearby: list[Config] = []
+        for leader in new:
+            max_values = MAX_VALUES if leader is leaders[0] else SHORT_LIST
+            nearby += [
+                near for near in space.neighbours(leader.config, max_values) if _keeps_cap(leader, near)
+            ]
+        capped = [config for leader in new for config in _capped(pool, leader)]
+        pool.offer([*nearby, *capped], "neighbour")
 
 
 def _keeps_cap(leader: Candidate, config: Config) -> bool:
     return config.get("maxnreg") == leader.config.get("maxnreg") or bool(leader.config.get("maxnreg"))
 
 
-def _capped(pool: Pool, leader: Candidate) -> list[Config]:
-    """The leader with each cap on registers that lets more programs share an SM."""
+def _capped(pool: PoolView, leader: Candidate) -> list[Config]:
+    """The leader with each of the two loosest register caps that raise its occupancy."""
     facts, plan = leader.build and leader.build.facts, pool.plan(leader)
     if not facts or not plan:
         return []
@@ -79,16 +84,16 @@ def _capped(pool: Pool, leader: Candidate) -> list[Config]:
         if TIGHTEST_CAP * facts.registers <= cap < facts.registers
         and resident < resident_programs(replace(facts, registers=cap), plan.warps, pool.gpu)
     )
-    return [config for config in capped if pool.space.holds(config)][-2:]
+    return [config for config in capped if pool.space.contains(config)][-2:]
 
 
 class Sampler(Proposer):
-    """Lists a small space. In a large one, Optuna searches the forecast, which costs no GPU time."""
+    """Offers all of a small space. In a large one, Optuna's TPE minimises the forecast, with no GPU time."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
 
-    def start(self, pool: Pool) -> None:
+    def start(self, pool: PoolView) -> None:
         space = pool.space
         if len(tilings := space.tilings(SAMPLED_TILINGS + 1, str(self._seed))) < SAMPLED_TILINGS * 0.9:
             pool.offer_tilings(tilings, "sample")
@@ -98,9 +103,8 @@ class Sampler(Proposer):
             wanted = [config for config in batch if space.allows(config) and space.plausible(config)]
             best = dict.fromkeys(map(config_key, batch), math.inf)
             for candidate in pool.offer_tilings(wanted, "optuna"):
-                if candidate.estimate and not (
-                    candidate.footprint_mismatch or candidate.pruned or candidate.estimate.exceeded
-                ):
+                unusable = candidate.footprint_mismatch or candidate.pruned
+                if candidate.estimate and not (unusable or candidate.estimate.exceeded):
                     key = config_key(tiling_of(candidate.config))
                     best[key] = min(best[key], candidate.cost)
             return [best[config_key(config)] for config in batch]
@@ -120,19 +124,19 @@ def search_forecast(
     import optuna
 
     axes: dict[str, optuna.distributions.BaseDistribution] = {
-        name: optuna.distributions.IntDistribution(0, len(value) - 1) for name, value in values.items()
+        name: optuna.distributions.IntDistribution(0, len(choices) - 1) for name, choices in values.items()
     }
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % 2**32))
     optuna.logging.set_verbosity(verbosity)
     for config, cost in zip(first, forecasts(first), strict=True):
-        places = {name: values[name].index(value) for name, value in config.items()}
-        study.add_trial(optuna.trial.create_trial(params=places, distributions=axes, value=cost))
+        indices = {name: values[name].index(value) for name, value in config.items()}
+        study.add_trial(optuna.trial.create_trial(params=indices, distributions=axes, value=cost))
     seen = set(map(config_key, first))
     for _ in range(3 * count // 2 // BATCH):  # TPE repeats itself, so some batches add little.
         trials = [study.ask(axes) for _ in range(BATCH)]
-        batch = [{name: values[name][at] for name, at in trial.params.items()} for trial in trials]
+        batch = [{name: values[name][index] for name, index in trial.params.items()} for trial in trials]
         for trial, config, cost in zip(trials, batch, forecasts(batch), strict=True):
             study.tell(trial, cost)
             seen |= {config_key(config)} if cost < math.inf else set()

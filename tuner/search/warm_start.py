@@ -12,7 +12,7 @@ from tuner.space.space import Space, distinct
 from tuner.store.database import StoredTime
 
 MAX_SEARCHES = 4
-WINNERS_EACH = 3
+WINNERS_PER_SEARCH = 3
 
 
 @dataclass(frozen=True)
@@ -20,31 +20,31 @@ class WarmStart:
     past_searches: tuple[PastSearch, ...] = ()
     winners: tuple[Config, ...] = ()
     sources: tuple[str, ...] = ()
-    """For people."""
+    """A description of each earlier search, for the user."""
 
 
 def warm_start_from(
     results: Sequence[StoredTime], launch: Launch, space: Space, gpu: str, time_us: float
 ) -> WarmStart:
-    """Use the searches most like this one, whose own configuration is forecast to take `time_us`."""
+    """Start from the searches most like this launch, whose baseline is forecast to take `time_us`."""
     searches: dict[tuple[str, str, str], list[StoredTime]] = {}
     for stored in results:
-        if stored.kernel == launch.kernel and _fits(stored.config, launch, space):
+        if stored.kernel == launch.kernel and _compatible(stored.config, launch, space):
             searches.setdefault((stored.gpu, stored.signature, stored.search), []).append(stored)
 
-    def unlikeness(search: Sequence[StoredTime]) -> float:
+    def distance(search: Sequence[StoredTime]) -> float:
         apart = abs(math.log(min(result.time_us for result in search) / time_us))
         return (search[0].signature != launch.signature) * (1 + apart) + (search[0].gpu != gpu)
 
-    chosen = sorted(reversed(searches.values()), key=unlikeness)[:MAX_SEARCHES]
-    own = {name: launch.settable[name] for name in space.values}
+    chosen = sorted(reversed(searches.values()), key=distance)[:MAX_SEARCHES]
+    defaults = {name: launch.settable[name] for name in space.values}
 
-    def here(result: StoredTime) -> Config:
-        return {name: result.config.get(name, value) for name, value in own.items()}
+    def in_this_space(result: StoredTime) -> Config:
+        return {name: result.config.get(name, value) for name, value in defaults.items()}
 
     past_searches = [
         PastSearch(
-            np.array([space.coordinates(here(result)) for result in known]),
+            np.array([space.coordinates(in_this_space(result)) for result in known]),
             np.log([result.time_us for result in known]),
             np.log([result.forecast_us or 0.0 for result in known]),
             Prior(),
@@ -52,13 +52,14 @@ def warm_start_from(
         for search in chosen
         if len(known := [result for result in search if result.forecast_us]) > 1
     ]
-    fastest = (sorted(search, key=lambda result: result.time_us)[:WINNERS_EACH] for search in chosen)
-    winners = distinct(here(result) for search in fastest for result in search if space.holds(here(result)))
+    fastest = (sorted(search, key=lambda result: result.time_us)[:WINNERS_PER_SEARCH] for search in chosen)
+    configs = (in_this_space(result) for search in fastest for result in search)
+    winners = distinct(filter(space.contains, configs))
     sources = dict.fromkeys(f"({search[0].signature}) on the {search[0].gpu}" for search in chosen)
     return WarmStart(tuple(past_searches), tuple(winners), tuple(sources))
 
 
-def _fits(config: Config, launch: Launch, space: Space) -> bool:
-    """An edit may have added parameters, removed some, or changed their kind."""
+def _compatible(config: Config, launch: Launch, space: Space) -> bool:
+    """Whether a stored configuration still applies, after edits that may have changed the parameters."""
     shared = [name for name in space.values if name in config]
     return bool(shared) and all(type(config[name]) is type(launch.settable[name]) for name in shared)

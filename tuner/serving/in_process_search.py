@@ -14,9 +14,9 @@ from collectors.runtime.call import Call
 from hardware_specs import GpuSpec
 from tuner.search.final_selection import select_winner
 from tuner.search.loop import Search
-from tuner.search.pool import Candidate, Pool
+from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import best_compiled
-from tuner.space.space import own_configs, space_of_rows
+from tuner.space.space import listed_configs, space_of_rows
 from tuner.target import local_spec
 
 
@@ -41,11 +41,12 @@ def by_search(call: Call, budget: int) -> Config | None:
     return best.config if best else None
 
 
-def _pool(call: Call) -> tuple[Pool, list[Candidate]]:
+def _pool(call: Call) -> tuple[CandidatePool, list[Candidate]]:
     compiler = InProcessCompiler(call, _gpu())
     launch = compiler.launch
     names = list(dict.fromkeys(name for config in launch.listed for name in config))
-    pool = Pool(launch, space_of_rows(configs := own_configs(launch, names), names), compiler, _gpu())
+    configs = listed_configs(launch, names)
+    pool = CandidatePool(launch, space_of_rows(configs, names), compiler, _gpu())
     pool.add_listed(configs)
     return pool, pool.candidates
 

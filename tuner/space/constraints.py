@@ -35,12 +35,12 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 @dataclass(frozen=True)
 class Constraint:
     names: frozenset[str]
-    """The parameters that it reads."""
+    """The tuned parameters that the condition reads."""
     holds: Callable[[Config], bool]
 
 
 def parse_constraint(text: str, constants: Config | None = None) -> Constraint:
-    """`constants` give the values of names that are not tuned."""
+    """Raises InputError if the text is not a condition. `constants` gives values to untuned names."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a constraint has over {MAX_CHARACTERS} characters. Split it into several.")
     try:
@@ -75,10 +75,8 @@ def _term(node: ast.expr, constants: Config) -> _Term:
         case ast.Name(id=name):
             return (lambda config: constants[name]) if name in constants else operator.itemgetter(name)
         case ast.UnaryOp(op=ast.Not() | ast.USub() as sign):
-            [operand], apply = (
-                terms(node.operand),
-                operator.not_ if isinstance(sign, ast.Not) else operator.neg,
-            )
+            operand = _term(node.operand, constants)
+            apply = operator.not_ if isinstance(sign, ast.Not) else operator.neg
             return lambda config: apply(operand(config))
         case ast.BinOp(op=sign) if type(sign) in _ARITHMETIC:
             left, right = terms(node.left, node.right)
@@ -93,4 +91,4 @@ def _term(node: ast.expr, constants: Config) -> _Term:
         case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, *_], keywords=[]):
             parts, pick = terms(*node.args), min if name == "min" else max
             return lambda config: pick(part(config) for part in parts)
-    raise ValueError
+    raise SyntaxError(f"{type(node).__name__} is not allowed")

@@ -1,9 +1,10 @@
 """Works out which of a kernel's constants can be tuned, from what halving and doubling them does to its IR.
 
 A constant is tuned if it changes how the work is divided and leaves the memory touched as it was. Names
-play no part. The check of each candidate's output on the GPU has the last word.
+play no part. Each candidate's output is still checked on the GPU.
 """
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,17 +17,22 @@ from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
 from tuner.space.space import OPTIONS, Space
 
+logger = logging.getLogger(__name__)
+
 DOT_BLOCKS = (16, 256)
 OTHER_BLOCKS = (1, 16384)
 COUNTS = (1, 32)
-"""For splits, groups and steps, which size no tile."""
+"""The range of a constant that sizes no tile, such as a number of splits, groups or steps."""
 TILE_ELEMENTS = (32, 65536)
 STAGES = (1, 2, 3, 4, 5, 6)
 REGISTER_CAPS = (0, 64, 80, 96, 128, 168)
+_DERIVED = "`triton.heuristics` computes it"
 
 
 @dataclass(frozen=True)
 class _Probe:
+    """A constant's value, and the kernel's workload at half and at twice that value, where it compiles."""
+
     value: int
     half: Workload | None
     double: Workload | None
@@ -49,7 +55,7 @@ def infer_space(
         if name in overrides:
             values[name] = overrides[name]
         elif base and reason is None:
-            values[name] = tuple(sorted({value, *listed, *_widen(base, probes[name])}))
+            values[name] = tuple(sorted({value, *listed, *_value_range(base, probes[name])}))
         elif len(listed) > 1:
             values[name] = tuple(sorted(listed))
         else:
@@ -63,17 +69,17 @@ def infer_space(
     prefetches = not base or (any(loop.num_stages is None for loop in base.loops) and bool(base.dots))
     stages_matter = prefetches or "num_stages" in overrides or "num_stages" in frozen
     sizes = _TileSizes(base, {name: probe for name, probe in probes.items() if name in values})
+    logger.debug("space of %s: tuned %s, frozen %s", launch.kernel, values, frozen)
     return Space(
         values,
         frozen,
         frozenset(overrides),
-        inert={} if stages_matter else {"num_stages": launch.options["num_stages"]},
-        resting={name: launch.settable[name] for name in rare if name in values and name not in overrides},
+        ineffective_options={} if stages_matter else {"num_stages": launch.options["num_stages"]},
+        rare_defaults={
+            name: launch.settable[name] for name in rare if name in values and name not in overrides
+        },
         plausible=(lambda tiling: True) if set(overrides) - set(OPTIONS) else sizes.plausible,
     )
-
-
-_DERIVED = "`triton.heuristics` computes it"
 
 
 def _probe(launch: Launch, compiler: Compiler) -> dict[str, _Probe]:
@@ -82,9 +88,7 @@ def _probe(launch: Launch, compiler: Compiler) -> dict[str, _Probe]:
         for name, value in launch.constants.items()
         if type(value) is int and value > 0 and name not in launch.derived
     }
-    tilings = [
-        {name: changed} for name, value in numbers.items() for changed in (max(1, value // 2), 2 * value)
-    ]
+    tilings = [{name: new} for name, value in numbers.items() for new in (max(1, value // 2), 2 * value)]
     found = iter(compiler.analyse(launch, tilings))
     pairs = [(next(found).workload, next(found).workload) for _ in numbers]
     return {
@@ -109,23 +113,19 @@ def _why_frozen(
     if problem := difference(base.footprint, nearest.footprint):
         if nearest.grid != base.grid:
             return f"it sizes a buffer or changes the answer: {change} it {problem}"
-        grid = (
-            "the host's grid, or a size that it must cover," if launch.fixed_grid else "the shape of the data"
+        tied = "the host's grid, or a size that it must cover,"
+        return (
+            f"{tied if launch.fixed_grid else 'the shape of the data'} is tied to it: {change} it {problem}"
         )
-        return f"{grid} is tied to it: {change} it {problem}"
-    if (
-        not probe.half
-        and launch.fixed_grid
-        and _tiles(nearest) != _tiles(base)
-        and nearest.loops == base.loops
-    ):
+    only_pads = _tile_shapes(nearest) != _tile_shapes(base) and nearest.loops == base.loops
+    if not probe.half and launch.fixed_grid and only_pads:
         return "the host's grid is tied to it: doubling it only adds padding"
     if not listed and not any(_divides_work(base, workload) for workload in probe.workloads):
         return "it does not change how the work is divided, so it may change the answer"
     return None
 
 
-def _tiles(workload: Workload) -> set[tuple[int, ...]]:
+def _tile_shapes(workload: Workload) -> set[tuple[int, ...]]:
     return {site.shape for site in (*workload.accesses, *workload.dots)}
 
 
@@ -137,21 +137,21 @@ def _sets_stages(base: Workload, other: Workload) -> bool:
 def _divides_work(base: Workload, other: Workload) -> bool:
     before, after = base.footprint, other.footprint
     reorders = before.read_order != after.read_order and before.write_order != after.write_order
-    return _tiles(other) != _tiles(base) or other.grid != base.grid or reorders or _sets_stages(base, other)
+    retiles = _tile_shapes(other) != _tile_shapes(base)
+    return retiles or other.grid != base.grid or reorders or _sets_stages(base, other)
 
 
-def _widen(base: Workload, probe: _Probe) -> list[int]:
+def _value_range(base: Workload, probe: _Probe) -> list[int]:
     other = probe.workloads[0]
     if _sets_stages(base, other):
         return list(STAGES)
     if {dot.shape for dot in other.dots} != {dot.shape for dot in base.dots}:
         low, high = DOT_BLOCKS
     else:
-        low, high = OTHER_BLOCKS if _tiles(other) != _tiles(base) else COUNTS
+        low, high = OTHER_BLOCKS if _tile_shapes(other) != _tile_shapes(base) else COUNTS
     steps = (probe.value * 2.0**power for power in range(-14, 15))
-    return [
-        int(step) for step in steps if step.is_integer() and (low <= step <= high or step == probe.value / 2)
-    ]
+    half = probe.value / 2
+    return [int(step) for step in steps if step.is_integer() and (low <= step <= high or step == half)]
 
 
 def _option_values(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[str, tuple[Setting, ...]]:
@@ -164,11 +164,11 @@ def _option_values(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[
         used = {value, *(config.get(name, UNSET_OPTIONS.get(name, value)) for config in launch.listed)}
         if name in OPTIONS and (name in values or len(used) > 1):
             values.setdefault(name, set()).update(used)
-    return {name: tuple(sorted(value)) for name, value in values.items()}
+    return {name: tuple(sorted(choices)) for name, choices in values.items()}
 
 
 def _rare_options(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[str, tuple[Setting, ...]]:
-    """Each where it can matter."""
+    """The values of the compiler options that seldom help, where they can affect this kernel."""
     if base is None:
         return {}
     values: dict[str, tuple[Setting, ...]] = {}
@@ -181,7 +181,7 @@ def _rare_options(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[s
         values["maxnreg"] = REGISTER_CAPS
         if capability(gpu) // 10 in (9, 10) and any(access.descriptor for access in base.accesses):
             values["num_ctas"] = (1, 2)  # A cluster gains by sharing the copies that descriptors make.
-    return {name: tuple(sorted({*value, launch.settable[name]})) for name, value in values.items()}
+    return {name: tuple(sorted({*choices, launch.settable[name]})) for name, choices in values.items()}
 
 
 class _TileSizes:
@@ -192,21 +192,14 @@ class _TileSizes:
         self._scaled: dict[str, tuple[int, list[bool]]] = {}
         for name, probe in probes.items():
             if probe.workloads and len(accesses := probe.workloads[0].accesses) == len(self._elements):
-                changed = [
-                    access.elements != size for access, size in zip(accesses, self._elements, strict=True)
-                ]
+                changed = [new.elements != old for new, old in zip(accesses, self._elements, strict=True)]
                 self._scaled[name] = probe.value, changed
 
     def plausible(self, tiling: Config) -> bool:
-        largest = max(
-            (
-                size
-                * math.prod(
-                    float(tiling[name]) / value for name, (value, by) in self._scaled.items() if by[at]
-                )
-                for at, size in enumerate(self._elements)
-            ),
-            default=1,
+        ratios = [(float(tiling[name]) / value, changed) for name, (value, changed) in self._scaled.items()]
+        sizes = (
+            size * math.prod(ratio for ratio, changed in ratios if changed[index])
+            for index, size in enumerate(self._elements)
         )
-        own = max(self._elements, default=1)
-        return min(TILE_ELEMENTS[0], own) <= largest <= max(TILE_ELEMENTS[1], own)
+        largest, original = max(sizes, default=1), max(self._elements, default=1)
+        return min(TILE_ELEMENTS[0], original) <= largest <= max(TILE_ELEMENTS[1], original)

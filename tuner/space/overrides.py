@@ -14,14 +14,16 @@ def parse_overrides(texts: Iterable[str]) -> dict[str, list[str]]:
     overrides: dict[str, list[str]] = {}
     for text in texts:
         name, _, listed = (part.strip() for part in text.partition("="))
-        values = [value for part in listed.split(",") if part.strip() for value in _spelled_out(part.strip())]
+        values = [
+            value for part in listed.split(",") if part.strip() for value in _expand_range(part.strip())
+        ]
         if not name or not values:
             raise InputError(f"--space {text!r} names no values. Write it as NAME=1,2,4.")
         overrides.setdefault(name, []).extend(values)
     return overrides
 
 
-def _spelled_out(text: str) -> list[str]:
+def _expand_range(text: str) -> list[str]:
     """`A..B` and `A..B:STEP` are ranges of integers, which include both ends."""
     if not (match := re.fullmatch(r"(\d{1,18})\.\.(\d{1,18})(?::([1-9]\d{0,17}))?", text)):
         return [text]
@@ -32,7 +34,7 @@ def _spelled_out(text: str) -> list[str]:
 
 
 def check_overrides(overrides: Mapping[str, Sequence[str]], launches: Sequence[Launch]) -> None:
-    """Refuse a name that no launch has, or a value of the wrong kind."""
+    """Raises InputError for a name that no launch has, or a value of the wrong type."""
     unknown = [name for name in overrides if all(name not in launch.settable for launch in launches)]
     launches[0].check_parameters(unknown, "on the command line")
     for launch in launches:
@@ -40,7 +42,7 @@ def check_overrides(overrides: Mapping[str, Sequence[str]], launches: Sequence[L
 
 
 def typed_overrides(overrides: Mapping[str, Sequence[str]], launch: Launch) -> dict[str, tuple[Setting, ...]]:
-    """Those of the overrides that concern this launch."""
+    """The overrides of this launch's parameters, converted to the types of the script's values."""
     return {
         name: tuple(sorted({_typed(name, text, launch.settable[name]) for text in texts}))
         for name, texts in overrides.items()

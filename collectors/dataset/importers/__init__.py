@@ -20,11 +20,11 @@ _JSON_READERS = {
     "results": kernel_tuner.read_t4,
     "timings": dejavu.read,
 }
-"""By a key that only that format has."""
+"""The reader of each JSON format, by a top-level key that only that format has."""
 
 
 def import_file(path: Path, gpu: str | None = None) -> list[Row]:
-    """`gpu` overrides what the file, its name or its folder says."""
+    """Read one file's rows, or raise InputError. `gpu` overrides what the file or its path says."""
     text = read_text(path, "file", MAX_BYTES).strip()
     rows = _read_json(path, text) if text.startswith("{") else pipeweave.read(path)
     if not rows:
@@ -41,7 +41,7 @@ def _read_json(path: Path, text: str) -> list[Row]:
     try:
         return read(document, path.name.partition(".")[0])
     except (LookupError, TypeError, ValueError, AttributeError, SyntaxError, ArithmeticError) as error:
-        raise InputError(f"{path} has a malformed entry ({error!r:.100}). Export it again.") from None
+        raise InputError(f"{path} has a malformed entry ({error!r:.100}). Export it again.") from error
 
 
 def _parse(path: Path, text: str) -> Any:

@@ -1,4 +1,4 @@
-"""Gives imported rows what the model reads, by cross-compiling the corpus kernel in their place."""
+"""Adds the model's inputs to imported rows, by cross-compiling the corpus kernel that does the same work."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,8 +15,8 @@ from hardware_specs import load_gpu
 SCRIPTS_PER_CAPTURE = 64
 
 
-def restage(rows: Sequence[Row], report: Callable[[str], None]) -> list[Row]:
-    """Rows of one file. Those with no counterpart in the corpus come back unchanged."""
+def add_model_inputs(rows: Sequence[Row], report: Callable[[str], None]) -> list[Row]:
+    """Takes the rows of one file. Those with no counterpart in the corpus come back unchanged."""
     if rows[0].source != "pipeweave":
         return list(rows)
     by_script: dict[Script, list[Row]] = defaultdict(list)
@@ -36,15 +36,9 @@ def restage(rows: Sequence[Row], report: Callable[[str], None]) -> list[Row]:
 
 def _with_model_inputs(rows: Sequence[Row], launch: Launch, compiler: Compiler) -> list[Row]:
     configs = [row.config for row in rows]
+    analyses, builds = compiler.analyse(launch, configs), compiler.build(launch, configs)
+    rows = [replace(row, signature=launch.signature, options=options_of(row.config)) for row in rows]
     return [
-        replace(
-            row,
-            signature=launch.signature,
-            options=options_of(row.config),
-            workload=analysis.workload,
-            facts=build.facts,
-        )
-        for row, analysis, build in zip(
-            rows, compiler.analyse(launch, configs), compiler.build(launch, configs), strict=True
-        )
+        replace(row, workload=analysis.workload, facts=build.facts)
+        for row, analysis, build in zip(rows, analyses, builds, strict=True)
     ]

@@ -19,7 +19,7 @@ _FAILURES = {
     "timeout": Status.TIMEOUT,
 }
 _US_PER_UNIT = {"mil": 1e3, "ms": 1e3, "mic": 1.0, "us": 1.0, "sec": 1e6, "s": 1e6, "nan": 1e-3, "ns": 1e-3}
-"""By the first three letters, since files spell it `miliseconds` too."""
+"""Microseconds in a time unit, keyed by its first three letters because files misspell `miliseconds`."""
 _FAILED_TIME = 1e19
 """Older versions store a huge time in place of a failure."""
 
@@ -28,10 +28,10 @@ def read_cache(document: Mapping[str, Any], stem: str) -> list[Row]:
     kernel, size = str(document.get("kernel_name") or stem), document.get("problem_size", "")
     shape = " ".join(map(str, size)) if isinstance(size, list) else str(size)
     gpu = str(document.get("device_name") or "").strip()
-    blank = Row(source="kernel_tuner", family=kernel, kernel=kernel, shape=shape, gpu=gpu, method="warm")
+    template = Row(source="kernel_tuner", family=kernel, kernel=kernel, shape=shape, gpu=gpu, method="warm")
     return [
         _outcome(
-            replace(blank, config=_config({name: entry[name] for name in document["tune_params_keys"]})),
+            replace(template, config=_config({name: entry[name] for name in document["tune_params_keys"]})),
             entry.get("time", entry.get("__error__")),
             entry.get("times") or (),
             _US_PER_UNIT["ms"],
@@ -42,16 +42,16 @@ def read_cache(document: Mapping[str, Any], stem: str) -> list[Row]:
 
 def read_t4(document: Mapping[str, Any], stem: str) -> list[Row]:
     us_per_unit = _US_PER_UNIT[document.get("metadata", {}).get("timeunit", "ms").lower()[:3]]
-    blank = Row(source="t4", family=stem, kernel=stem, shape="", gpu="", method="warm")
+    template = Row(source="t4", family=stem, kernel=stem, shape="", gpu="", method="warm")
     rows = []
     for entry in document["results"]:
         runs = entry.get("times", {}).get("runtimes") or ()
-        stated = [
-            measured["value"] for measured in entry.get("measurements", ()) if measured["name"] == "time"
-        ]
-        verdict = entry.get("invalidity", "correct")
-        time = verdict if verdict != "correct" else stated[0] if stated else statistics.mean(runs)
-        rows.append(_outcome(replace(blank, config=_config(entry["configuration"])), time, runs, us_per_unit))
+        stated = [metric["value"] for metric in entry.get("measurements", ()) if metric["name"] == "time"]
+        invalidity = entry.get("invalidity", "correct")
+        time = invalidity if invalidity != "correct" else stated[0] if stated else statistics.mean(runs)
+        rows.append(
+            _outcome(replace(template, config=_config(entry["configuration"])), time, runs, us_per_unit)
+        )
     return rows
 
 

@@ -53,5 +53,5 @@ def read(path: Path) -> list[Row]:
 
 
 def arguments(row: Row) -> tuple[str, ...]:
-    """For the corpus script. The source models routing as round-robin."""
+    """The corpus script's arguments for a row. PipeWeave models routing as round-robin."""
     return (*row.shape.split(), str(row.config["BLOCK_SIZE_M"]), "0")

@@ -4,7 +4,7 @@ import statistics
 import pytest
 
 from hardware_specs import load_gpu
-from tuner.search.pool import Pool
+from tuner.search.pool import CandidatePool
 from tuner.search.proposers import BATCH, SAMPLED_TILINGS, Sampler
 from tuner.space.infer import infer_space
 from tuner.space.space import combinations, tiling_of
@@ -17,7 +17,9 @@ def pool(capture):
     def build(name, kernel=None, **overrides):
         found = capture(name)
         launch = next(launch for launch in found.launches if kernel in (None, launch.kernel))
-        return Pool(launch, infer_space(launch, found.compiler, H100, overrides), found.compiler, H100)
+        return CandidatePool(
+            launch, infer_space(launch, found.compiler, H100, overrides), found.compiler, H100
+        )
 
     return build
 

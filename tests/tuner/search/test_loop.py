@@ -1,4 +1,4 @@
-"""The search and its finals, on real candidates with a scripted device."""
+"""The search and its final selection, on real candidates with a scripted device."""
 
 import math
 import random
@@ -16,7 +16,7 @@ from tuner.search.budget_split import budget_for
 from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.final_selection import beats, select_winner
 from tuner.search.loop import Search
-from tuner.search.pool import Pool
+from tuner.search.pool import CandidatePool
 from tuner.search.proposers import Sampler
 from tuner.search.warm_start import warm_start_from
 from tuner.space.space import Space
@@ -52,7 +52,7 @@ def search(capture):
     def build(device, store):
         found = capture("in_place")
         space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8, 64)})
-        pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+        pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
         return Search(pool, [Sampler(0)], device, lambda trial: store.save(CONTEXT, trial), repeatable=True)
 
     return build
@@ -84,7 +84,7 @@ def test_hopeless_and_rejected_candidates_never_reach_the_device(search, store):
 def test_a_forecast_of_not_fitting_is_confirmed_twice_and_then_trusted(capture):
     found = capture("in_place")
     space = Space({"BLOCK": (32, 512, 1024, 2048, 4096, 8192), "num_warps": (64,)})
-    pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
     finished = Search(pool, [Sampler(0)], Scripted(), lambda trial: None, repeatable=True)
     finished.run(OWN, budget=50)
     assert [trial.status for trial in finished.trials] == ["ok", "out_of_resources", "out_of_resources"]
@@ -145,7 +145,7 @@ def test_a_remembered_winner_that_the_model_dislikes_is_measured_early(capture):
     space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8)})
 
     def second_trial(remembering):
-        pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+        pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
         earlier = [
             StoredTime(
                 "A100",
@@ -157,8 +157,8 @@ def test_a_remembered_winner_that_the_model_dislikes_is_measured_early(capture):
             )
             for tiling in pool.offer_tilings(space.tilings(9), "")
         ]
-        memory = warm_start_from(earlier * remembering, found.launches[0], space, "H100", 50.0)
-        finished = Search(pool, [], Scripted(), lambda trial: None, True, memory)
+        warm_start = warm_start_from(earlier * remembering, found.launches[0], space, "H100", 50.0)
+        finished = Search(pool, [], Scripted(), lambda trial: None, True, warm_start)
         finished.run(OWN, budget=2)
         return finished.trials[1]
 
@@ -172,7 +172,7 @@ def test_a_cover_tries_winners_across_shapes_and_keeps_the_fewest(capture):
     def cover(loss):
         searches = {}
         for at, ideal in enumerate((256, 1024, 1024)):
-            pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+            pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
             device = Scripted()
             device.time_us = lambda config, ideal=ideal: 100 + 4 * math.log2(config["BLOCK"] / ideal) ** 2
             searches[at] = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=True)
@@ -195,7 +195,7 @@ def test_the_smallest_cover_is_exact_where_greed_takes_three():
     [((90, 10), 40, 36), ((99, 1), 80, 50), ((1, 1, 98), 20, 2), ((0, 0), 1, 1)],
 )
 def test_a_total_budget_follows_what_could_be_saved(savings_us, left, expected):
-    assert budget_for(savings_us, left, most=50) == expected
+    assert budget_for(savings_us, left, limit=50) == expected
 
 
 @pytest.mark.parametrize(

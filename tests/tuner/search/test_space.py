@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from collectors.errors import InputError
 from hardware_specs import load_gpu
-from tuner.search.pool import Pool
+from tuner.search.pool import CandidatePool
 from tuner.search.proposers import Neighbours, Sampler
 from tuner.space.constraints import parse_constraint
 from tuner.space.infer import infer_space
@@ -83,8 +83,8 @@ def test_rare_options_are_offered_where_they_apply_and_compile(capture, script, 
     found = capture(script, gpu=gpu)
     launch = found.launches[0]
     space = infer_space(launch, found.compiler, load_gpu(gpu), {})
-    assert set(space.resting) == options
-    changes = [{**space.resting, name: space.values[name][-1]} for name in options]
+    assert set(space.rare_defaults) == options
+    changes = [{**space.rare_defaults, name: space.values[name][-1]} for name in options]
     assert all(build.status == "ok" for build in found.compiler.build(launch, changes))
 
 
@@ -92,9 +92,10 @@ def test_a_cap_on_registers_is_proposed_where_it_frees_room_for_another_program(
     found = capture("matmul")
     own = {"BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 32, "num_warps": 4, "num_stages": 2, "maxnreg": 0}
     space = Space(
-        {**{name: (value,) for name, value in own.items()}, "maxnreg": (0, 64, 128)}, resting={"maxnreg": 0}
+        {**{name: (value,) for name, value in own.items()}, "maxnreg": (0, 64, 128)},
+        rare_defaults={"maxnreg": 0},
     )
-    pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
     pool.compile(leaders := pool.add([own]))
     Neighbours().follow(pool, leaders)
     pool.compile(pool.candidates)
@@ -105,7 +106,7 @@ def test_a_cap_on_registers_is_proposed_where_it_frees_room_for_another_program(
 def test_what_the_script_prunes_is_marked_and_its_hook_sees_each_candidate(capture):
     found = capture("pruned")
     space = Space({"BLOCK": (64, 256, 1024, 4096), "num_warps": (2, 8)})
-    pool = Pool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
     Sampler(0).start(pool)
     kept = [tuple(candidate.config.values()) for candidate in pool.candidates if not candidate.pruned]
     assert kept == [(64, 2), (256, 2), (256, 8), (1024, 2), (1024, 8)]

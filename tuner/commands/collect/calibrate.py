@@ -83,14 +83,8 @@ def write_spec(
     correction = fit_correction(samples, shipped_model())
     versions = f"driver {machine.driver_version}, Triton {machine.triton_version}"
     origin = f"tuner calibrate on {machine.gpu_name}, {versions}"
-    fields = {
-        "format": FORMAT,
-        "extends": base.name,
-        **measured,
-        "measured": list(measured),
-        "sources": [origin],
-    }
-    tables = ({**fields, "calibration_rows": len(samples)}, correction.weights)
+    fields = {"format": FORMAT, "extends": base.name, **measured, "measured": list(measured)}
+    tables = ({**fields, "sources": [origin], "calibration_rows": len(samples)}, correction.weights)
     texts = ("".join(f"{name} = {json.dumps(value)}\n" for name, value in table.items()) for table in tables)
     write_atomically(out, "\n[correction]\n".join(texts).encode(), "Choose another --out.")
     return Calibrated(str(out), str(machine.gpu_name), base.name, measured, len(samples), correction)
@@ -101,14 +95,13 @@ def _measured_fields(
 ) -> dict[str, float]:
     fields = {name: figures[name] for name in _COPIED if figures.get(name, 0) > 0}
     fields["tensor_clock_mhz"] = base.tensor_clock_mhz * figures["clock_mhz"] / base.clock_mhz
-    if gpu.based_on or figures["dram_efficiency"] > 1:  # The data sheet is another part's.
-        fields["dram_bandwidth_gb_s"] = (
-            gpu.dram_bandwidth_gb_s * figures["dram_efficiency"] / base.dram_efficiency
-        )
+    efficiency = figures["dram_efficiency"]
+    if gpu.based_on or efficiency > 1:  # The data sheet's bandwidth is that of another part.
+        fields["dram_bandwidth_gb_s"] = gpu.dram_bandwidth_gb_s * efficiency / base.dram_efficiency
     else:
-        fields["dram_efficiency"] = figures["dram_efficiency"]
-    counts = {"sm_count": machine.sm_count, "l2_bytes": machine.l2_bytes, "dram_bytes": machine.dram_bytes}
-    differing = {
-        name: count for name, count in counts.items() if count and (gpu.based_on or name == "sm_count")
-    }
-    return {**{name: float(f"{value:.4g}") for name, value in fields.items()}, **differing}
+        fields["dram_efficiency"] = efficiency
+    counts = {"sm_count": machine.sm_count}
+    if gpu.based_on:
+        counts |= {"l2_bytes": machine.l2_bytes, "dram_bytes": machine.dram_bytes}
+    rounded = {name: float(f"{value:.4g}") for name, value in fields.items()}
+    return rounded | {name: count for name, count in counts.items() if count}

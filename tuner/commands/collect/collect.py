@@ -17,25 +17,31 @@ from tuner.target import local_spec
 
 
 def collect(
-    request: CollectRequest, report: Callable[[str], None], earlier: Sequence[Row] | None = None
+    request: CollectRequest,
+    report: Callable[[str], None],
+    existing: Sequence[Row] | None = None,
+    headline: bool = True,
 ) -> Collected:
-    """What `earlier` has, or else the dataset, is not repeated."""
+    """Skips the rows in `existing`, by default the dataset's. With `headline`, first reports the GPU."""
     deadline = time.monotonic() + request.time_limit_s
     families = families_of(request)
-    asked = load_gpu(request.compile_for) if request.compile_for else None
-    earlier = earlier_rows(request.out) if earlier is None else earlier
+    compile_for = load_gpu(request.compile_for) if request.compile_for else None
+    existing = existing_rows(request.out) if existing is None else existing
     with WorkerPool(request.devices[0] if request.devices else None) as workers:
         device_factory = DeviceFactory(workers, request.devices)
-        machine = workers.machine(probe_gpu=False) if asked else device_factory.machine()
-        if not (gpu := asked or local_spec(machine)):
+        machine = workers.machine(probe_gpu=False) if compile_for else device_factory.machine()
+        if not (gpu := compile_for or local_spec(machine)):
             raise RunError(
                 "there is no GPU to measure on. `--compile-for GPU` collects compiler facts alone."
             )
-        report(f"Compiling for the {gpu.name}." if asked else f"Measuring on the {machine.gpu_name}.")
-        return SweepScheduler(request, device_factory, machine, gpu, earlier, deadline, report).run(families)
+        if headline:
+            report(
+                f"Compiling for the {gpu.name}." if compile_for else f"Measuring on the {machine.gpu_name}."
+            )
+        return SweepScheduler(request, device_factory, machine, gpu, existing, deadline, report).run(families)
 
 
-def earlier_rows(out: Path) -> list[Row]:
+def existing_rows(out: Path) -> list[Row]:
     return read_rows([make_folder(out)], without=("options", "facts", "workload"))
 
 

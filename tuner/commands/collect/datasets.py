@@ -8,7 +8,7 @@ from pathlib import Path
 
 from collectors.dataset.families import CORPUS
 from collectors.dataset.importers import import_file
-from collectors.dataset.importers.cross_compile import restage
+from collectors.dataset.importers.cross_compile import add_model_inputs
 from collectors.dataset.rows import make_folder, read_rows, write_rows
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
@@ -27,7 +27,7 @@ class Imported:
 
 
 def built_in_dataset() -> Path:
-    """A wheel carries it beside the corpus. A checkout has it in datasets/."""
+    """The folder of the corpus's rows: beside the corpus in a wheel, and in datasets/ in a checkout."""
     return CORPUS / "rows" if (CORPUS / "rows").is_dir() else CORPUS.parents[1] / "datasets" / "corpus"
 
 
@@ -50,9 +50,11 @@ def import_files(
     make_folder(out)
     for path, table in zip(files, tables, strict=True):
         first, digest = table[0], hashlib.sha256(repr(table).encode()).hexdigest()[:8]
-        rows, name = restage(table, report), re.sub(r"[^\w-]", "_", f"{first.source}-{first.gpu}")[:100]
-        write_rows(out / f"{name}-{digest}.parquet", rows)
-        summaries.append(
-            Imported(str(path), first.source, first.gpu, len(rows), sum(bool(row.workload) for row in rows))
+        rows, name = (
+            add_model_inputs(table, report),
+            re.sub(r"[^\w-]", "_", f"{first.source}-{first.gpu}")[:100],
         )
+        write_rows(out / f"{name}-{digest}.parquet", rows)
+        usable = sum(bool(row.workload) for row in rows)
+        summaries.append(Imported(str(path), first.source, first.gpu, len(rows), usable))
     return summaries

@@ -18,18 +18,18 @@ from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
 from collectors.io.specs import read_gpu
 from collectors.process.worker_pool import WorkerPool
-from tuner.commands.collect.collect import collect, earlier_rows, families_of
+from tuner.commands.collect.collect import collect, existing_rows, families_of
 from tuner.commands.collect.request import Collected, CollectRequest
 from tuner.target import DEFAULT_GPU
 
 FAMILIES_PER_PART = 3
-"""Enough for a worker to compile one while it measures another, and little to repeat if it dies."""
+"""Enough for a worker to compile one family while it measures another, and few to repeat if it dies."""
 
 
 @dataclass(frozen=True)
 class _Part:
     request: CollectRequest
-    earlier: Sequence[Row]
+    existing: Sequence[Row]
     bundle: FileBundle
 
 
@@ -37,24 +37,19 @@ def collect_on_cluster(request: CollectRequest, address: str, report: Callable[[
     deadline = time.monotonic() + request.time_limit_s
     if request.devices:
         raise InputError("--devices picks GPUs of this machine, and --ray a cluster's. Give one of them.")
-    families, earlier = families_of(request), earlier_rows(request.out)
+    families, existing = families_of(request), existing_rows(request.out)
     bundle = FileBundle.of(_sources(request, families[0]) if request.script else ())
     with closing(Cluster(address, on_gpus=not request.compile_for)) as cluster:
         requests = _divide(request, families, cluster.size)
         report(f"Sweeping {len(requests)} parts on {cluster.size} workers.")
 
         def parts() -> Iterator[_Part]:
-            for at, collect_request in enumerate(requests):
-                if (left_s := deadline - time.monotonic()) > 0 or not at:
-                    turns = math.ceil((len(requests) - at) / cluster.size)
-                    known = [
-                        row
-                        for row in earlier
-                        if row.family in (collect_request.families or [families[0].name])
-                    ]
-                    yield _Part(
-                        replace(collect_request, time_limit_s=max(1.0, left_s / turns)), known, bundle
-                    )
+            for index, part in enumerate(requests):
+                if (left_s := deadline - time.monotonic()) > 0 or not index:
+                    turns = math.ceil((len(requests) - index) / cluster.size)
+                    names = part.families or [families[0].name]
+                    known = [row for row in existing if row.family in names]
+                    yield _Part(replace(part, time_limit_s=max(1.0, left_s / turns)), known, bundle)
 
         results = []
         for result, lines, files in cluster.run_all(_sweep, parts()):
@@ -68,7 +63,7 @@ def collect_on_cluster(request: CollectRequest, address: str, report: Callable[[
         str(request.out),
         ", ".join(sorted({result.gpu for result in results})),
         statuses.total(),
-        len(earlier),
+        len(existing),
         dict(statuses),
         len(results) == len(requests) and all(result.complete for result in results),
         tuple(dict.fromkeys(warning for result in results for warning in result.warnings)),
@@ -82,18 +77,13 @@ def _sources(request: CollectRequest, family: Family) -> Sequence[str]:
 
 
 def _divide(request: CollectRequest, families: Sequence[Family], workers: int) -> list[CollectRequest]:
-    """By family, and where there are too few of those, by configuration."""
+    """Split the sweep by family, and also by configuration if there are more workers than families."""
     shards = max(1, workers // len(families))
     count = max(min(workers, len(families)), len(families) // FAMILIES_PER_PART)
-    names = [
-        () if request.script else tuple(family.name for family in families[at::count]) for at in range(count)
-    ]
+    names = [] if request.script else [family.name for family in families]
     script = request.script if families[0].shapes[0].module else request.script and request.script.resolve()
-    return [
-        replace(request, script=script, families=own, shard=(at, shards))
-        for own in names
-        for at in range(shards)
-    ]
+    parts = [replace(request, script=script, families=tuple(names[index::count])) for index in range(count)]
+    return [replace(part, shard=(index, shards)) for part in parts for index in range(shards)]
 
 
 def _sweep(part: _Part) -> tuple[str, Any]:
@@ -103,7 +93,7 @@ def _sweep(part: _Part) -> tuple[str, Any]:
             request.out.mkdir()
             if part.bundle.files:
                 request = replace(request, script=Path(part.bundle.unpack(folder, str(request.script))))
-            result = collect(request, lines.append, part.earlier)
-            return result, lines[1:], {path.name: path.read_bytes() for path in request.out.iterdir()}
+            result = collect(request, lines.append, part.existing, headline=False)
+            return result, lines, {path.name: path.read_bytes() for path in request.out.iterdir()}
 
     return answered(work)

@@ -1,4 +1,4 @@
-"""What a user asks of `tuner collect`, and what it answers."""
+"""The request and the result of `tuner collect`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ class CollectRequest:
     seed: int = 0
     devices: tuple[int, ...] = ()
     shard: tuple[int, int] = (0, 1)
-    """Which of how many parts of each sample to sweep."""
+    """(index, count): sweep every `count`th sampled configuration, starting at `index`."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Collected:
     dataset: str
     gpu: str
     rows: int
-    """Added by this run."""
+    """The number of rows that this run added."""
     earlier_rows: int
     statuses: Mapping[str, int]
     complete: bool
-    """False if the time limit or an error cut a sweep short. The same command then goes on."""
+    """False if the time limit or an error cut a sweep short. The same command then resumes it."""
     warnings: tuple[str, ...]

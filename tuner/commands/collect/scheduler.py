@@ -1,4 +1,4 @@
-"""Shares out the cores, the GPUs and the time. Families compile side by side, and take turns to measure."""
+"""Divides the cores, GPUs and time of a sweep. Families compile in parallel, and take turns to measure."""
 
 import itertools
 import math
@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 from collectors.compile.parallel import usable_cores
 from collectors.dataset.families import Family
@@ -26,18 +27,24 @@ from tuner.space.infer import infer_space
 from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
 
-CORES_PER_LANE = 4
+CORES_PER_THREAD = 4
 COMPILE_TIMEOUT_S = 25.0
 MIN_TURN_S = 20.0
 """A family takes seconds to start. Under a tight limit, a few get a useful turn and the rest wait."""
 MIN_GPU_TURN_S = 6.0
 STRAGGLER_S = 3.0
 RAGGED_SHARE = 0.25
-"""Of the configurations, and of the time."""
+"""The configurations and time given to ragged shapes, relative to the regular ones."""
+
+
+class _KernelSweep(NamedTuple):
+    sweep: Sweep
+    configs: list[Config]
+    weight: float
 
 
 class SweepScheduler:
-    """Each turn adds a file to the dataset."""
+    """Sweeps each family on a thread, and adds one file to the dataset for each."""
 
     def __init__(
         self,
@@ -45,7 +52,7 @@ class SweepScheduler:
         device_factory: DeviceFactory,
         machine: Machine,
         gpu: GpuSpec,
-        earlier: Sequence[Row],
+        existing: Sequence[Row],
         deadline: float,
         report: Callable[[str], None],
     ) -> None:
@@ -54,8 +61,8 @@ class SweepScheduler:
         self._free: queue.SimpleQueue[GpuWorker] = queue.SimpleQueue()
         for gpu_worker in () if request.compile_for else device_factory.gpu_workers:
             self._free.put(gpu_worker)
-        self._gpu_workers = self._free.qsize()
-        self._blank = Row(
+        self._gpu_count = self._free.qsize()
+        self._template = Row(
             family="",
             kernel="",
             shape="",
@@ -65,41 +72,39 @@ class SweepScheduler:
             triton_version=machine.triton_version,
             torch_version=machine.torch_version,
         )
-        self._earlier = earlier
+        self._existing = existing
         self._done = {
             (row.launch, config_key(row.config))
-            for row in self._earlier
+            for row in self._existing
             if (row.gpu, row.triton_version) == (gpu.name, machine.triton_version)
             and (request.compile_for or row.method or row.status != Status.OK)
         }
         self._statuses: list[Status] = []
         self._warnings: list[str] = []
         self._complete = True
-        self._lanes = self._to_compile = self._to_measure = 1
+        self._threads = self._to_compile = self._to_measure = 1
         self._turns = itertools.count()
 
     def run(self, families: Sequence[Family]) -> Collected:
         for module in sorted({str(family.requires) for family in families if not family.available}):
             self._warn(f"The families that need {module} are skipped. Install it to sweep them.")
-        begun = {row.family for row in self._earlier if row.gpu == self._gpu.name}
-        families = sorted(
-            (family for family in families if family.available), key=lambda family: family.name in begun
-        )
-        self._lanes = max(
-            1, min(len(families), max(1, usable_cores() // CORES_PER_LANE) + max(1, self._gpu_workers))
-        )
+        begun = {row.family for row in self._existing if row.gpu == self._gpu.name}
+        available = [family for family in families if family.available]
+        families = sorted(available, key=lambda family: family.name in begun)
+        compiling = max(1, usable_cores() // CORES_PER_THREAD)
+        self._threads = max(1, min(len(families), compiling + max(1, self._gpu_count)))
         self._to_compile = self._to_measure = len(families)
-        lanes = ThreadPoolExecutor(self._lanes)
+        threads = ThreadPoolExecutor(self._threads)
         try:
-            list(lanes.map(self._sweep_family, families))
+            list(threads.map(self._sweep_family, families))
         finally:  # After an interruption, the turn in progress still saves what it has.
             self._deadline = 0.0
-            lanes.shutdown(wait=False, cancel_futures=True)
+            threads.shutdown(wait=False, cancel_futures=True)
         return Collected(
             str(self._request.out),
             self._gpu.name,
             len(self._statuses),
-            len(self._earlier),
+            len(self._existing),
             dict(Counter(self._statuses)),
             self._complete,
             tuple(self._warnings),
@@ -114,13 +119,13 @@ class SweepScheduler:
         return max(left_s / max(families_left, 1), min(shortest_s, left_s / 2))
 
     def _sweep_family(self, family: Family) -> None:
-        if next(self._turns) >= self._lanes and time.monotonic() + MIN_TURN_S > self._deadline:
+        if next(self._turns) >= self._threads and time.monotonic() + MIN_TURN_S > self._deadline:
             self._complete = False
             return
         began, rows = time.monotonic(), list[Row]()
-        # While measuring, a lane is on each GPU, and the last families need time there after compiling.
-        lanes = max(1, self._lanes - self._gpu_workers)
-        compile_s = self._slice_s(self._to_compile / lanes + 0.8 * bool(self._gpu_workers), MIN_TURN_S)
+        # One thread measures on each GPU, and the last families need time there after compiling.
+        threads = max(1, self._threads - self._gpu_count)
+        compile_s = self._slice_s(self._to_compile / threads + 0.8 * bool(self._gpu_count), MIN_TURN_S)
         self._to_compile -= 1
         try:
             capture = self._capture(family)
@@ -144,18 +149,18 @@ class SweepScheduler:
         self._report(f"{family.name}: {len(rows)} rows, {failed} failures ({times})")
 
     def _capture(self, family: Family) -> Capture:
-        # A user's script may steer by its own results. The corpus does not, and leaves the GPU to the timing.
-        on_gpu = bool(self._gpu_workers) and not family.space
+        # A user's script may branch on its kernels' results. The corpus does not, so it needs no GPU here.
+        on_gpu = bool(self._gpu_count) and not family.space
         scripts = [*family.shapes, *family.ragged]
         capture = self._workers.capture_all(scripts, self._gpu, on_gpu, self._request.kernel)
         if not capture.launches:
             raise InputError(f"{family.name} launches no Triton kernel, so there is nothing to sweep.")
         check_overrides(self._request.overrides, capture.launches)
-        capture.compiler.workers = math.ceil(usable_cores() / math.sqrt(self._lanes))
+        capture.compiler.workers = math.ceil(usable_cores() / math.sqrt(self._threads))
         capture.compiler.timeout_s = COMPILE_TIMEOUT_S
         return capture
 
-    def _plans(self, family: Family, capture: Capture) -> list[tuple[Sweep, list[Config], float]]:
+    def _plans(self, family: Family, capture: Capture) -> list[_KernelSweep]:
         """For each group of launches that share binaries: the configurations to try, and its weight."""
         groups: dict[tuple[str, bool], list[Launch]] = {}
         for launch in capture.launches:
@@ -164,26 +169,23 @@ class SweepScheduler:
         plans = []
         for (name, ragged), launches in sorted(groups.items(), key=lambda group: not group[0][1]):
             overrides = typed_overrides(self._request.overrides, launches[0])
-            space = (
-                Space(family.space)
-                if family.space
-                else infer_space(launches[0], capture.compiler, self._gpu, overrides)
-            )
+            if family.space:
+                space = Space(family.space)
+            else:
+                space = infer_space(launches[0], capture.compiler, self._gpu, overrides)
             weight = RAGGED_SHARE if ragged else 1.0
             order = sample(space, f"{name} {ragged} {self._request.seed}")
             configs = list(itertools.islice(order, math.ceil(weight * self._request.configs)))
             configs = configs[self._request.shard[0] :: self._request.shard[1]]
-            blank = replace(self._blank, family=family.name)
-            sweep = Sweep(launches, capture.compiler, self._gpu, blank, vouched=bool(family.space))
-            plans.append((sweep, sweep.untried(configs, self._done), weight))
-        return [plan for plan in plans if plan[1]]
+            template = replace(self._template, family=family.name)
+            sweep = Sweep(launches, capture.compiler, self._gpu, template, known_correct=bool(family.space))
+            plans.append(_KernelSweep(sweep, sweep.untried(configs, self._done), weight))
+        return [plan for plan in plans if plan.configs]
 
-    def _compile(
-        self, plans: Sequence[tuple[Sweep, list[Config], float]], end: float
-    ) -> list[list[list[Row]]]:
+    def _compile(self, plans: Sequence[_KernelSweep], end: float) -> list[list[list[Row]]]:
         begun = []
-        for at, (sweep, configs, _) in enumerate(plans):
-            deadline = _share_of(end, [weight for _, _, weight in plans[at:]])
+        for index, (sweep, configs, _) in enumerate(plans):
+            deadline = _first_deadline(end, plans[index:])
             begun.append((sweep, sweep.start(configs, deadline)))
             self._complete &= time.monotonic() < deadline
         trials = [list(sweep.gather(configs, end + STRAGGLER_S)) for sweep, configs in begun]
@@ -191,23 +193,20 @@ class SweepScheduler:
         return trials
 
     def _measure(
-        self,
-        plans: Sequence[tuple[Sweep, list[Config], float]],
-        trials: Sequence[list[list[Row]]],
-        rows: list[Row],
+        self, plans: Sequence[_KernelSweep], trials: Sequence[list[list[Row]]], rows: list[Row]
     ) -> None:
-        if not self._gpu_workers:
+        if not self._gpu_count:
             rows += [row for sweep in trials for trial in sweep for row in trial]
             return
         gpu_worker = self._free.get()
         try:
-            turn_s = 1.2 * self._slice_s(self._to_measure / self._gpu_workers, MIN_GPU_TURN_S)
+            turn_s = 1.2 * self._slice_s(self._to_measure / self._gpu_count, MIN_GPU_TURN_S)
             end = min(self._deadline, time.monotonic() + turn_s)
             self._to_measure -= 1
-            for at, (sweep, _, _) in enumerate(plans):
-                deadline = _share_of(end, [weight for _, _, weight in plans[at:]])
+            for index, (sweep, _, _) in enumerate(plans):
+                deadline = _first_deadline(end, plans[index:])
                 try:
-                    for row in sweep.measure(trials[at], gpu_worker, deadline, self._warn):
+                    for row in sweep.measure(trials[index], gpu_worker, deadline, self._warn):
                         rows.append(row)
                 finally:
                     gpu_worker.release()
@@ -222,7 +221,7 @@ class SweepScheduler:
             self._statuses += [row.status for row in rows]
 
 
-def _share_of(end: float, weights: Sequence[float]) -> float:
-    """When the first of several jobs must stop, if they divide the time until `end` by these weights."""
+def _first_deadline(end: float, plans: Sequence[_KernelSweep]) -> float:
+    """When the first of the sweeps must stop, if they divide the time until `end` by their weights."""
     now = time.monotonic()
-    return now + (end - now) * weights[0] / sum(weights)
+    return now + (end - now) * plans[0].weight / sum(plan.weight for plan in plans)

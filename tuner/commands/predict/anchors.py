@@ -1,4 +1,4 @@
-"""`predict --from`: sets each earlier result beside its own forecast."""
+"""`predict --from`: pairs earlier measurements with their forecasts, to correct a new forecast."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from collectors.process.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec, SpecError
 from surrogate.model.anchor import Anchor
 from surrogate.model.kernel_model import Model
-from tuner.search.pool import Pool
+from tuner.search.pool import CandidatePool
 from tuner.space.space import space_of_rows
 from tuner.store.database import StoredTime
 
@@ -19,7 +19,7 @@ MAX_ANCHORS = 5
 
 @dataclass
 class Anchors:
-    """A forecast for the GPU that was measured needs the script captured for that GPU."""
+    """Finds the anchors of a launch. It captures the script once for each GPU that was measured."""
 
     results: Sequence[StoredTime]
     workers: WorkerPool
@@ -31,14 +31,12 @@ class Anchors:
     def find(self, launch: Launch, config: Config) -> list[Anchor]:
         identity = (launch.kernel, launch.signature)
         cold = (result for result in self.results if result.timing == "cold")
-        own = [result for result in cold if (result.kernel, result.signature) == identity]
-        return [
-            anchor
-            for name in sorted({result.gpu for result in own})
-            for anchor in self._on_gpu(
-                _spec(name), launch, config, [result for result in own if result.gpu == name]
-            )
-        ]
+        matching = [result for result in cold if (result.kernel, result.signature) == identity]
+        anchors = []
+        for name in sorted({result.gpu for result in matching}):
+            results = [result for result in matching if result.gpu == name]
+            anchors += self._on_gpu(_spec(name), launch, config, results)
+        return anchors
 
     def _on_gpu(
         self, gpu: GpuSpec, launch: Launch, config: Config, results: list[StoredTime]
@@ -46,30 +44,23 @@ class Anchors:
         if gpu.name not in self._captures:
             self._captures[gpu.name] = self.workers.capture(launch.script, gpu, on_gpu=False)
         capture, wanted = self._captures[gpu.name], {**launch.settable, **config}
-        twins = [
-            other
-            for other in capture.launches
-            if (other.kernel, other.signature) == (launch.kernel, launch.signature)
-        ]
+        launches = (other for other in capture.launches if other.kernel == launch.kernel)
+        if not (same := next((other for other in launches if other.signature == launch.signature), None)):
+            return []
 
         def differences(result: StoredTime) -> int:
             return sum(wanted[name] != value for name, value in result.config.items())
 
-        usable = [
-            result
-            for result in results
-            if twins and result.config.keys() <= wanted.keys() & twins[0].settable
-        ]
+        usable = [result for result in results if result.config.keys() <= wanted.keys() & same.settable]
         anchors = []
         for result in sorted(usable, key=lambda result: (differences(result), result.time_us))[:MAX_ANCHORS]:
             space = space_of_rows([result.config], result.config)
-            pool = Pool(twins[0], space, capture.compiler, gpu, self.model)
+            pool = CandidatePool(same, space, capture.compiler, gpu, self.model)
             pool.compile([candidate := pool.add([result.config])[0]])
             if candidate.estimate and not candidate.rejection:
-                anchors.append(
-                    Anchor(gpu, candidate.estimate.time_us, result.time_us, not differences(result))
-                )
-                if anchors[-1].same_config:
+                same_config = not differences(result)
+                anchors.append(Anchor(gpu, candidate.estimate.time_us, result.time_us, same_config))
+                if same_config:
                     break
         return anchors
 

@@ -33,19 +33,17 @@ class Prediction:
 
     @staticmethod
     def of(candidate: Candidate) -> "Prediction":
-        estimate, refusal = candidate.estimate, candidate.rejection
+        config, estimate, refusal = candidate.config, candidate.estimate, candidate.rejection
         compiled = bool(candidate.build or refusal)
         if refusal:
-            return Prediction(candidate.config, refusal.status, refusal.detail, compiled)
+            return Prediction(config, refusal.status, refusal.detail, compiled)
         if not estimate:
-            return Prediction(
-                candidate.config, Status.OK, f"no forecast: {candidate.analysis.detail}", compiled
-            )
+            return Prediction(config, Status.OK, f"no forecast: {candidate.analysis.detail}", compiled)
         if estimate.exceeded:
-            return Prediction(candidate.config, Status.OUT_OF_RESOURCES, estimate.exceeded, compiled)
+            return Prediction(config, Status.OUT_OF_RESOURCES, estimate.exceeded, compiled)
         facts = estimate.facts
         return Prediction(
-            candidate.config,
+            config,
             Status.WRONG_RESULT if candidate.footprint_mismatch else Status.OK,
             f"it {candidate.footprint_mismatch}" if candidate.footprint_mismatch else "",
             compiled,
@@ -62,21 +60,21 @@ class KernelPrediction(Prediction):
     notes: tuple[str, ...]
     calls: int = 1
     power_w: float | None = None
-    """If the launch is repeated without a pause."""
+    """The power drawn if the launch repeats without a pause."""
     anchored_on: tuple[str, ...] = ()
-    """The GPUs whose measurements of this launch were at hand."""
+    """The GPUs whose measurements of this launch corrected the prediction."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation(KernelPrediction):
     limits_us: Mapping[str, float] = field(default_factory=dict)
-    """What each pipeline would take alone."""
+    """The time that each pipeline would take if it alone limited the kernel."""
     speed_of_light_us: float | None = None
     lines: tuple[LineCost, ...] = ()
     advice: tuple[str, ...] = ()
     demand: Mapping[str, float] = field(default_factory=dict)
     counters: Mapping[str, float] = field(default_factory=dict)
-    """Measured, under the same names as `demand`."""
+    """Nsight Compute's measurements, under the same names as `demand`."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Answer(Generic[KernelEntry]):
-    """For one GPU, with an entry for each distinct launch."""
+    """A command's result for one GPU, with an entry for each distinct launch."""
 
     gpu: str
     kernels: tuple[KernelEntry, ...]
@@ -98,9 +96,9 @@ class Answer(Generic[KernelEntry]):
 
 @dataclass(frozen=True)
 class ScriptAnswer(Answer[KernelPrediction]):
-    """With PyTorch's own operators. If one kernel was asked for, it has none of these."""
+    """Adds PyTorch's own operators and the script's total, which are empty if one kernel was asked for."""
 
     operators: tuple[OperatorPrediction, ...] = ()
     total: Total | None = None
     unmodelled: tuple[str, ...] = ()
-    """What the total leaves out."""
+    """The calls that have no forecast, and so are left out of `total`."""

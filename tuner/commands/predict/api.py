@@ -1,6 +1,7 @@
 """Predictions for a GPU that need not be present. The script is executed, in a child process."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from collectors.errors import InputError
@@ -18,13 +19,12 @@ from tuner.commands.predict.answers import (
     Ranking,
     ScriptAnswer,
 )
-from tuner.commands.predict.candidates import Candidates, candidate_configs, check_candidates
+from tuner.commands.predict.candidates import CandidateSource, candidate_configs, check_candidates
 from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
-from tuner.inference.operators import OperatorPrediction
 from tuner.inference.script import Total, predict_calls
-from tuner.search.pool import Candidate, Pool
+from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import COMPILE_S, compile_contenders, compile_down_the_ranking, ranked
-from tuner.search.proposers import Neighbours, Sampler
+from tuner.search.proposers import default_proposers
 from tuner.space.infer import infer_space
 from tuner.space.space import space_of_rows
 from tuner.store.history import read_results
@@ -46,35 +46,27 @@ def predict(
 
     `results` are measurements of the same script, from any GPU, to anchor the prediction on.
     """
-    measured = read_results(Path(results)) if results else []
-    with capture_script(
-        script, gpu, arguments, kernel, config or {}, model, operators=not kernel
-    ) as captured:
+    measured, config = read_results(Path(results)) if results else [], config or {}
+    with capture_script(script, gpu, arguments, kernel, config, model, operators=not kernel) as captured:
         anchors = Anchors(measured, captured.workers, captured.model) if results else None
-        chosen = [captured.chosen(launch, config or {}) for launch in captured.capture.launches]
-        known = (
-            captured.gpu.name,
-            tuple(_prediction(*pair, anchors) for pair in chosen),
-            captured.capture.warnings,
-        )
-        return ScriptAnswer(*known) if kernel else ScriptAnswer(*known, *_whole(captured, chosen))
+        chosen = [captured.chosen(launch, config) for launch in captured.capture.launches]
+        kernels = tuple(_prediction(pool, candidate, anchors) for pool, candidate in chosen)
+        answer = ScriptAnswer(captured.gpu.name, kernels, captured.capture.warnings)
+        return answer if kernel else _with_total(answer, captured, chosen)
 
 
-def _whole(
-    captured: CapturedScript, chosen: Sequence[tuple[Pool, Candidate]]
-) -> tuple[tuple[OperatorPrediction, ...], Total, tuple[str, ...]]:
+def _with_total(
+    answer: ScriptAnswer, captured: CapturedScript, chosen: Sequence[tuple[CandidatePool, Candidate]]
+) -> ScriptAnswer:
     operators, unmodelled = predict_calls(captured.capture, captured.gpu)
-    parts = [
-        (prediction.calls, prediction.time_us, prediction.low_us, prediction.high_us)
-        for prediction in operators
-    ]
+    parts = [(op.calls, op.time_us, op.low_us, op.high_us) for op in operators]
     for pool, candidate in chosen:
         if candidate.estimate and not candidate.rejection:
             [forecast] = captured.model.forecast([pool.case(candidate)], captured.gpu, "graph")
             parts.append((pool.launch.calls, forecast.time_us, forecast.low_us, forecast.high_us))
         else:
             unmodelled.append(f"{pool.launch.calls} x {pool.launch.kernel}")
-    return tuple(operators), Total.of(parts), tuple(unmodelled)
+    return replace(answer, operators=tuple(operators), total=Total.of(parts), unmodelled=tuple(unmodelled))
 
 
 def explain(
@@ -89,7 +81,7 @@ def explain(
 ) -> Answer[Explanation]:
     """Like `predict`, and say what limits each launch and what to change. `profile` runs it on this GPU."""
 
-    def work(launch: Launch) -> Explanation:
+    def describe(launch: Launch) -> Explanation:
         pool, chosen = captured.chosen(launch, config or {})
         known = vars(_prediction(pool, chosen, None))
         plan, estimate = pool.plan(chosen), chosen.estimate
@@ -113,7 +105,7 @@ def explain(
                 f"--profile measures on this machine, which has {local.gpu_name or 'no GPU'}. "
                 f"Run it on a GPU like the {captured.gpu.name}, or drop the flag."
             )
-        return captured.answer(work)
+        return captured.answer(describe)
 
 
 def rank(
@@ -122,32 +114,31 @@ def rank(
     *,
     arguments: Sequence[str] = (),
     kernel: str | None = None,
-    candidates: Candidates | None = None,
+    candidates: CandidateSource | None = None,
     compile_s: float = COMPILE_S,
     model: File | None = None,
 ) -> Answer[Ranking]:
     """Order configurations, best first: those of a table or a list, or else those of the inferred space."""
 
-    def work(launch: Launch) -> Ranking:
+    def describe(launch: Launch) -> Ranking:
         if candidates is None:
             pool = captured.pool(launch, infer_space(launch, captured.capture.compiler, captured.gpu, {}))
-            Sampler(seed=0).start(pool)
-            compile_contenders(pool, [Neighbours()])
+            for proposer in (proposers := default_proposers(seed=0)):
+                proposer.start(pool)
+            compile_contenders(pool, proposers)
         else:
             configs = candidate_configs(candidates, launch)
             pool = captured.pool(launch, space_of_rows(configs, configs[0]))
             pool.add(configs)
         compile_down_the_ranking(pool, compile_s)
         compile_contenders(pool, [])
-        predictions = tuple(
-            pool.space.launchable(Prediction.of(candidate)) for candidate in ranked(pool.candidates)
-        )
-        return Ranking(launch.kernel, launch.signature, predictions, pool.doubts())
+        predictions = tuple(map(pool.space.launchable, map(Prediction.of, ranked(pool.candidates))))
+        return Ranking(launch.kernel, launch.signature, predictions, pool.model_caveats())
 
     if candidates is not None:
         check_candidates(candidates)
     with capture_script(script, gpu, arguments, kernel, {}, model) as captured:
-        return captured.answer(work)
+        return captured.answer(describe)
 
 
 def check(
@@ -155,17 +146,17 @@ def check(
 ) -> Answer[Ranking]:
     """Compile every configuration that the script lists. One whose status is not `ok` cannot run there."""
 
-    def work(launch: Launch) -> Ranking:
-        pool = captured.own_pool(launch, {})
-        pool.compile(own := pool.candidates)
-        return Ranking(launch.kernel, launch.signature, tuple(map(Prediction.of, ranked(own))), ())
+    def describe(launch: Launch) -> Ranking:
+        pool = captured.listed_pool(launch, {})
+        pool.compile(listed := pool.candidates)
+        return Ranking(launch.kernel, launch.signature, tuple(map(Prediction.of, ranked(listed))), ())
 
     with capture_script(script, gpu, arguments, kernel, {}, None) as captured:
-        return captured.answer(work)
+        return captured.answer(describe)
 
 
-def _prediction(pool: Pool, chosen: Candidate, anchors: Anchors | None) -> KernelPrediction:
-    launch, notes, powers_w, found = pool.launch, pool.doubts(), None, []
+def _prediction(pool: CandidatePool, chosen: Candidate, anchors: Anchors | None) -> KernelPrediction:
+    launch, notes, powers_w, found = pool.launch, pool.model_caveats(), None, []
     if chosen.estimate and not chosen.rejection:
         powers_w = pool.model.power_w([pool.case(chosen)], pool.gpu)
         if anchors and (found := anchors.find(launch, chosen.config)):

@@ -8,19 +8,19 @@ from collectors.errors import InputError
 from collectors.io.tables import check_table, read_table
 from collectors.launch import MAX_CANDIDATES, Config, Launch, config_key
 
-Candidates = str | PathLike[str] | Sequence[Config]
+CandidateSource = str | PathLike[str] | Sequence[Config]
 
 
-def check_candidates(candidates: Candidates) -> None:
-    """Refuse what can be refused before the script has run."""
+def check_candidates(candidates: CandidateSource) -> None:
+    """Raises InputError for a missing table or too many candidates, before the script has run."""
     if isinstance(candidates, str | PathLike):
         check_table(str(candidates), MAX_CANDIDATES)
     elif not 0 < len(candidates) <= MAX_CANDIDATES:
         raise InputError(f"there must be between 1 and {MAX_CANDIDATES:,} candidates.")
 
 
-def candidate_configs(candidates: Candidates, launch: Launch) -> list[Config]:
-    """Each once, in an order of their own. A value that one lacks is the script's."""
+def candidate_configs(candidates: CandidateSource, launch: Launch) -> list[Config]:
+    """The distinct configurations, sorted. A parameter that one omits takes the script's value."""
     settable = launch.settable
     if isinstance(candidates, str | PathLike):
         table = read_table(str(candidates), [*settable, *RESULT_COLUMNS], MAX_CANDIDATES)

@@ -13,7 +13,7 @@ from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
 from tuner.commands.predict.answers import Answer, KernelEntry
-from tuner.search.pool import Candidate, Pool
+from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import expected_pick, script_pool
 from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
@@ -28,20 +28,20 @@ class CapturedScript:
     gpu: GpuSpec
     model: Model
 
-    def pool(self, launch: Launch, space: Space) -> Pool:
-        return Pool(launch, space, self.capture.compiler, self.gpu, self.model)
+    def pool(self, launch: Launch, space: Space) -> CandidatePool:
+        return CandidatePool(launch, space, self.capture.compiler, self.gpu, self.model)
 
-    def own_pool(self, launch: Launch, config: Config) -> Pool:
-        """What the script lists, with the values of `config` that concern this launch."""
+    def listed_pool(self, launch: Launch, config: Config) -> CandidatePool:
+        """A pool of the script's configurations, with the values of `config` that apply to this launch."""
         changes = {name: values[0] for name, values in typed_overrides(_as_overrides(config), launch).items()}
         return script_pool(launch, changes, self.capture.compiler, self.gpu, self.model)
 
-    def chosen(self, launch: Launch, config: Config) -> tuple[Pool, Candidate]:
-        pool = self.own_pool(launch, config)
+    def chosen(self, launch: Launch, config: Config) -> tuple[CandidatePool, Candidate]:
+        pool = self.listed_pool(launch, config)
         return pool, expected_pick(pool)
 
-    def answer(self, work: Callable[[Launch], KernelEntry]) -> Answer[KernelEntry]:
-        return Answer(self.gpu.name, tuple(map(work, self.capture.launches)), self.capture.warnings)
+    def answer(self, describe: Callable[[Launch], KernelEntry]) -> Answer[KernelEntry]:
+        return Answer(self.gpu.name, tuple(map(describe, self.capture.launches)), self.capture.warnings)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -37,80 +37,75 @@ def rank_implementations(
     forecaster: Forecaster | None = None,
 ) -> ImplementationRanking:
     spec, chosen = read_gpu(gpu), choose_model(model)
-    original = _as_reference(find_script(reference, arguments)) if reference else None
-    task = original.task if original else ""
+    reference_script = _as_reference(find_script(reference, arguments)) if reference else None
+    task = reference_script.task if reference_script else ""
     scripts = {str(path): find_script(path, arguments, task=task) for path in paths}
-    if original and not task and any(script.task for script in scripts.values()):
+    if reference_script and not task and any(script.task for script in scripts.values()):
         raise InputError(f"{reference} has no `Model` and `get_inputs`, which the candidates' format needs.")
     with WorkerPool() as workers:
         if budget and choose_target(workers.machine(), spec, budget, False).mode != "measured":
             raise InputError(
                 f"--budget measures on this machine, which has no {spec.name}. Drop the flag to predict."
             )
-        entries = [_forecast(name, script, workers, spec, chosen) for name, script in scripts.items()]
-        standard = _forecast(str(reference), original, workers, spec, chosen) if original and task else None
-        if standard and standard.status != Status.OK:
-            raise InputError(f"the reference {reference} is broken: {standard.detail}")
-        anchor = standard or _ordered(entries)[0]
-        opinion = forecaster and LlmBlend(forecaster, spec.name, entries, anchor)
-        revise = opinion.revised if opinion else _unchanged
+        candidates = [_forecast(name, script, workers, spec, chosen) for name, script in scripts.items()]
+        baseline = None
+        if reference_script and task:
+            baseline = _forecast(str(reference), reference_script, workers, spec, chosen)
+        if baseline and baseline.status != Status.OK:
+            raise InputError(f"the reference {reference} is broken: {baseline.detail}")
+        anchor = baseline or _ordered(candidates)[0]
+        llm_blend = forecaster and LlmBlend(forecaster, spec.name, candidates, anchor)
+        revise = llm_blend.revised if llm_blend else _unchanged
         if not budget:
-            return ImplementationRanking(spec.name, _ordered(list(map(revise, entries))), standard)
+            return ImplementationRanking(spec.name, _ordered(map(revise, candidates)), baseline)
 
-        def measure(entry: Implementation, script: Script | None = None) -> Implementation:
-            against = None if script else original
-            outcome = _measure(script or scripts[entry.script], against, workers, spec)
-            result = with_measurement(entry, outcome, bool(against), (standard or entry).speed_of_light_us)
-            if opinion:
-                opinion.learn(result)
+        def measure(candidate: Implementation, script: Script | None = None) -> Implementation:
+            against = None if script else reference_script
+            outcome = _measure(script or scripts[candidate.script], against, workers, spec)
+            result = with_measurement(
+                candidate, outcome, bool(against), (baseline or candidate).speed_of_light_us
+            )
+            if llm_blend:
+                llm_blend.learn(result)
             return result
 
-        standard = standard and measure(standard, original)
-        entries = settle_order(entries, measure, budget, revise)
-    return ImplementationRanking(spec.name, _ordered(entries), standard, fast_p(entries, standard))
+        baseline = baseline and measure(baseline, reference_script)
+        candidates = measure_uncertain(candidates, measure, budget, revise)
+    return ImplementationRanking(spec.name, _ordered(candidates), baseline, fast_p(candidates, baseline))
 
 
-def _unchanged(entry: Implementation) -> Implementation:
-    return entry
+def _unchanged(candidate: Implementation) -> Implementation:
+    return candidate
 
 
-def settle_order(
-    entries: Sequence[Implementation],
+def measure_uncertain(
+    candidates: Sequence[Implementation],
     measure: Callable[[Implementation], Implementation],
     budget: int,
     revise: Callable[[Implementation], Implementation] = _unchanged,
 ) -> list[Implementation]:
-    """Measure the leader, and then from the top those whose intervals overlap another's."""
-    current = list(_ordered(list(map(revise, entries))))
+    """Measure up to `budget`: the fastest candidate, then those whose intervals overlap another's."""
+    current = _ordered(map(revise, candidates))
     for _ in range(budget):
-        working = [implementation for implementation in current if implementation.status == Status.OK]
-        doubtful = (
-            implementation
-            for implementation in working
-            if not implementation.measured
-            and (
-                implementation is working[0]
-                or any(other is not implementation and _overlap(implementation, other) for other in working)
-            )
-        )
-        if not (chosen := next(doubtful, None)):
+        working = [candidate for candidate in current if candidate.status == Status.OK]
+        uncertain = (candidate for candidate in working if _is_uncertain(candidate, working))
+        if not (chosen := next(uncertain, None)):
             break
-        current = [
-            measure(implementation) if implementation is chosen else implementation
-            for implementation in current
-        ]
-        current = list(_ordered(list(map(revise, current))))
-    return current
+        measured = measure(chosen)
+        current = _ordered(revise(measured if candidate is chosen else candidate) for candidate in current)
+    return list(current)
 
 
 def with_measurement(
-    entry: Implementation, outcome: Measurement, checked: bool, floor_us: float
+    candidate: Implementation, outcome: Measurement, checked: bool, floor_us: float
 ) -> Implementation:
     if not (time_us := outcome.time_us):
-        return Implementation(entry.script, outcome.status, outcome.detail, measured=True, checked=checked)
+        return Implementation(
+            candidate.script, outcome.status, outcome.detail, measured=True, checked=checked
+        )
     flags = (f"it is faster than the speed of light, {floor_us:.1f} us",) * (time_us < floor_us)
     return replace(
-        entry,
+        candidate,
         detail="",
         time_us=time_us,
         low_us=time_us,
@@ -121,41 +116,31 @@ def with_measurement(
     )
 
 
-def fast_p(entries: Sequence[Implementation], reference: Implementation | None) -> dict[str, float] | None:
-    known = [
-        implementation
-        for implementation in entries
-        if implementation.measured or implementation.status != Status.OK
-    ]
+def fast_p(candidates: Sequence[Implementation], reference: Implementation | None) -> dict[str, float] | None:
+    """KernelBench's metric, over the implementations that were measured or are broken."""
+    known = [candidate for candidate in candidates if candidate.measured or candidate.status != Status.OK]
     if not (known and reference and reference.time_us):
         return None
-    speed_ups = [
-        reference.time_us / implementation.time_us
-        for implementation in known
-        if implementation.time_us and not implementation.flags
-    ]
-    return {str(p): sum(up > p for up in speed_ups) / len(known) for p in SPEED_UPS}
+    times_us = [candidate.time_us for candidate in known if candidate.time_us and not candidate.flags]
+    speed_ups = [reference.time_us / time_us for time_us in times_us]
+    return {str(p): sum(speed_up > p for speed_up in speed_ups) / len(known) for p in SPEED_UPS}
 
 
-def _ordered(entries: Sequence[Implementation]) -> tuple[Implementation, ...]:
-    return tuple(
-        sorted(
-            entries,
-            key=lambda implementation: (
-                implementation.status != Status.OK,
-                bool(implementation.flags),
-                implementation.time_us or math.inf,
-            ),
-        )
-    )
+def _ordered(candidates: Iterable[Implementation]) -> tuple[Implementation, ...]:
+    def order(candidate: Implementation) -> tuple[bool, bool, float]:
+        return candidate.status != Status.OK, bool(candidate.flags), candidate.time_us or math.inf
+
+    return tuple(sorted(candidates, key=order))
+
+
+def _is_uncertain(candidate: Implementation, ranking: Sequence[Implementation]) -> bool:
+    overlaps = any(other is not candidate and _overlap(candidate, other) for other in ranking)
+    return not candidate.measured and (candidate is ranking[0] or overlaps)
 
 
 def _overlap(first: Implementation, second: Implementation) -> bool:
-    lows, highs = (
-        (first.low_us or 0.0, second.low_us or 0.0),
-        (first.high_us or math.inf, second.high_us or math.inf),
-    )
-    return max(lows) <= min(highs)
+    low_us = max(first.low_us or 0.0, second.low_us or 0.0)
+    return low_us <= min(first.high_us or math.inf, second.high_us or math.inf)
 
 
 def _as_reference(script: Script) -> Script:
@@ -178,20 +163,11 @@ def _forecast(name: str, script: Script, workers: WorkerPool, gpu: GpuSpec, mode
 
 def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str) -> Implementation:
     operators, unmodelled = predict_calls(capture, gpu)
-    parts = [
-        (
-            prediction.calls,
-            prediction.time_us,
-            prediction.low_us,
-            prediction.high_us,
-            prediction.speed_of_light_us,
-        )
-        for prediction in operators
-    ]
+    parts = [(op.calls, op.time_us, op.low_us, op.high_us, op.speed_of_light_us) for op in operators]
     for launch in capture.launches:
         best = expected_pick(pool := script_pool(launch, {}, capture.compiler, gpu, model, method))
-        if refusal := best.rejection:
-            return Implementation(name, refusal.status, f"{launch.kernel}: {refusal.detail}")
+        if error := best.rejection:
+            return Implementation(name, error.status, f"{launch.kernel}: {error.detail}")
         if not (forecast := best.estimate):
             return Implementation(name, detail=f"{launch.kernel} has no forecast: {best.analysis.detail}")
         floor_us = float(model.batch([pool.case(best)], gpu, method).floor_us()[0])
@@ -203,9 +179,8 @@ def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str)
     # Fusing can spare all but the costliest step, and half of that may stay in a cache.
     floor_us = max(calls * least_us for calls, *_, least_us in parts) / 2
     left_out = f"the forecast leaves out {', '.join(unmodelled)}" if unmodelled else ""
-    return Implementation(
-        name, Status.OK, capture.failure or left_out, **vars(Total.of(parts)), speed_of_light_us=floor_us
-    )
+    detail, total = capture.failure or left_out, Total.of(parts)
+    return Implementation(name, Status.OK, detail, **vars(total), speed_of_light_us=floor_us)
 
 
 def _measure(script: Script, reference: Script | None, workers: WorkerPool, gpu: GpuSpec) -> Measurement:
@@ -220,8 +195,8 @@ def _measure(script: Script, reference: Script | None, workers: WorkerPool, gpu:
             with closing(LocalGpu(GpuWorker(workers.fork_server), launch, workload, "graph")) as device:
                 try:
                     tried = [device.measure(config) for config in launch.listed or [{}]]
-                except Uncheckable as refusal:
-                    return Measurement(Status.WRONG_RESULT, f"{launch.kernel}: {refusal}")
+                except Uncheckable as error:
+                    return Measurement(Status.WRONG_RESULT, f"{launch.kernel}: {error}")
             if not (best := min(tried, key=lambda measurement: measurement.time_us or math.inf)).time_us:
                 return best
             total_us += launch.calls * best.time_us

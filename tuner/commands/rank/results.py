@@ -17,11 +17,11 @@ class Implementation:
     high_us: float | None = None
     measured: bool = False
     checked: bool = False
-    """Against a reference."""
+    """Whether its output was compared with a reference's."""
     flags: tuple[str, ...] = ()
     speed_of_light_us: float = 0.0
     llm_probabilities: Mapping[str, float] | None = None
-    """Of each outcome, as a language model gave them."""
+    """The probability that a language model gave to each outcome."""
 
 
 @dataclass(frozen=True)
@@ -30,5 +30,5 @@ class ImplementationRanking:
     implementations: tuple[Implementation, ...]
     reference: Implementation | None = None
     fast_p: dict[str, float] | None = None
-    """Of those that ran or are broken, the share that is right and over p times as fast as the reference."""
+    """For each p, the share that is correct and over p times as fast as the reference."""
     llm: Spend | None = None

@@ -1,4 +1,4 @@
-"""What the launches of one run share, and how its progress is heard."""
+"""The state that the launches of one run share, and the hooks that report its progress."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tuner.store.database import Store, StoredTime
 
 
 class Observer:
-    """Hears how a run is going. Every hook does nothing by default."""
+    """Receives a run's progress. Every hook does nothing by default."""
 
     def begin(self, headline: str) -> None: ...
 
@@ -42,8 +42,8 @@ class RunContext:
     device_factory: DeviceFactory
     machine: Machine
     store: Store | None
-    earlier: list[StoredTime]
-    """Results to start from. A replay adds its own, since it does not read the store."""
+    history: list[StoredTime]
+    """Earlier results for warm starts. A replay appends its own, since it does not read the store."""
     observer: Observer
     warnings: list[str]
     client: Client | None

@@ -10,7 +10,7 @@ from tuner.commands.run.context import RunContext
 from tuner.results import Trial
 from tuner.search.final_selection import Selection
 from tuner.search.llm_proposer import validated
-from tuner.search.pool import LLM, Pool
+from tuner.search.pool import LLM, CandidatePool
 from tuner.search.warm_start import WarmStart, warm_start_from
 from tuner.store.database import Store, StoredTime, TrialKey
 
@@ -18,7 +18,7 @@ from tuner.store.database import Store, StoredTime, TrialKey
 class LaunchStore:
     """A replay repeats exactly, so it neither resumes nor reads what else is in the store."""
 
-    def __init__(self, store: Store, context: RunContext, pool: Pool, replay: Replay | None) -> None:
+    def __init__(self, store: Store, context: RunContext, pool: CandidatePool, replay: Replay | None) -> None:
         self._store, self._context, self._pool, self._replay = store, context, pool, replay
         launch = pool.launch
         self._key = TrialKey(
@@ -31,7 +31,7 @@ class LaunchStore:
         time_us = next(
             (candidate.estimate.time_us for candidate in pool.add(own[:1]) if candidate.estimate), 1.0
         )
-        earlier = [*self._context.earlier, *(() if self._replay else self._store.others(self._key))]
+        earlier = [*self._context.history, *(() if self._replay else self._store.others(self._key))]
         return warm_start_from(earlier, pool.launch, pool.space, pool.gpu.name, time_us)
 
     def resumable(self, own: Sequence[Config]) -> list[Trial]:
@@ -40,9 +40,9 @@ class LaunchStore:
         saved = [] if self._replay else self._store.load(self._key)
         usable = [
             trial
-            for trial in (replace(trial, config={**space.resting, **trial.config}) for trial in saved)
+            for trial in (replace(trial, config={**space.rare_defaults, **trial.config}) for trial in saved)
             if trial.config in own
-            or (set(trial.config) == set(space.values) and space.holds(trial.config))
+            or (set(trial.config) == set(space.values) and space.contains(trial.config))
             or (trial.proposer == LLM and validated(trial.config, own[0], launch, space))
         ]
         return sorted(usable, key=lambda trial: trial.config not in own[:1])
@@ -52,7 +52,7 @@ class LaunchStore:
         self._context.observer.trial(trial)
         if self._replay and trial.time_us:
             where = (self._key.gpu, self._key.kernel, self._key.signature)
-            self._context.earlier.append(StoredTime(*where, trial.config, trial.time_us, trial.forecast_us))
+            self._context.history.append(StoredTime(*where, trial.config, trial.time_us, trial.forecast_us))
 
     def save_winner(self, verdict: Selection) -> None:
         launch, machine, best = self._pool.launch, self._context.machine, verdict.best

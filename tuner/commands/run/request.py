@@ -58,5 +58,5 @@ class RunRequest:
 
     @property
     def method(self) -> str:
-        """As `Device`s and the store name it."""
+        """The timing method, or `power` for energy, as devices and the store name it."""
         return "power" if self.objective == "energy" else self.timing or "cold"

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from collectors.devices.cluster import Cluster
 from collectors.devices.factory import DeviceFactory
@@ -27,17 +27,17 @@ from tuner.store.history import read_results
 from tuner.target import choose_target
 
 COVER_SHARE = 0.25
-"""Of each budget, and of the time, is kept for trying configurations across shapes."""
+"""The share of each budget, and of the time, reserved for trying configurations across shapes."""
 
 
 def run(request: RunRequest, observer: Observer) -> RunResult:
     deadline = time.monotonic() + request.time_limit_s
     scripts = [find_script(request.script, arguments, request.seed) for arguments in request.argument_lists]
-    asked = read_gpu(request.gpu) if request.gpu else None
+    requested_gpu = read_gpu(request.gpu) if request.gpu else None
     constrained = [name for text in request.constraints for name in parse_constraint(text).names]
     for table in request.replay:
         check_table(table, MAX_CANDIDATES)
-    earlier = [result for path in request.earlier for result in read_results(path)]
+    history = [result for path in request.earlier for result in read_results(path)]
     warnings: list[str] = []
     with ExitStack() as stack:
         workers = stack.enter_context(WorkerPool(request.devices[0] if request.devices else None, deadline))
@@ -45,12 +45,12 @@ def run(request: RunRequest, observer: Observer) -> RunResult:
         forecaster = Forecaster.of(client)
         model = choose_model(request.model)
         model.warm_up()  # While the first child imports torch.
-        cluster = (
-            stack.enter_context(closing(Cluster(request.ray, not request.replay))) if request.ray else None
-        )
+        cluster = Cluster(request.ray, not request.replay) if request.ray else None
+        if cluster:
+            stack.callback(cluster.close)
         device_factory = DeviceFactory(workers, request.devices, cluster, bool(request.replay))
         machine = device_factory.machine()
-        target = choose_target(machine, asked, request.budget, bool(request.replay))
+        target = choose_target(machine, requested_gpu, request.budget, bool(request.replay))
         observer.begin(target.headline)
         store = None if target.mode == "predicted" else Store()
         on_gpu = target.mode == "measured" and not cluster
@@ -64,14 +64,14 @@ def run(request: RunRequest, observer: Observer) -> RunResult:
             device_factory,
             machine,
             store,
-            earlier,
+            history,
             observer,
             warnings,
             client,
             forecaster,
         )
         jobs = [Job(launch, context) for launch in capture.launches]
-        covers = _work_through(jobs, request, deadline)
+        covers = _tune_all(jobs, request, deadline)
         kernels = tuple(job.result() for job in jobs)
     timing = "graph" if request.method == "power" else request.method
     return RunResult(
@@ -92,42 +92,41 @@ def _check_request(request: RunRequest, constrained: Sequence[str], launches: Se
     unknown = [name for name in constrained if all(name not in launch.settable for launch in launches)]
     launches[0].check_parameters(unknown, "in a constraint")
     for arguments in request.tables:
-        if len(own := [launch for launch in launches if launch.script.arguments == arguments]) > 1:
-            found = "; ".join(f"{launch.kernel}({launch.signature})" for launch in own[:4])
-            raise InputError(f"a table records one launch, but there are {len(own)}: {found}. Use --kernel.")
+        if len(matching := [launch for launch in launches if launch.script.arguments == arguments]) > 1:
+            found = "; ".join(f"{launch.kernel}({launch.signature})" for launch in matching[:4])
+            raise InputError(
+                f"a table records one launch, but there are {len(matching)}: {found}. Use --kernel."
+            )
 
 
-def _work_through(jobs: Sequence[Job], request: RunRequest, deadline: float) -> tuple[Cover, ...]:
-    """The launches that could save the most time go first."""
+def _tune_all(jobs: Sequence[Job], request: RunRequest, deadline: float) -> tuple[Cover, ...]:
+    """Tune the launches that could save the most time first, then find any covers that were asked for."""
     queue = sorted(jobs, key=lambda job: -job.saving_us)
-    kept = COVER_SHARE if request.cover_pct is not None else 0.0
-    searches_end = time.monotonic() + (1 - kept) * (deadline - time.monotonic())
+    cover_share = COVER_SHARE if request.cover_pct is not None else 0.0
+    searches_end = time.monotonic() + (1 - cover_share) * (deadline - time.monotonic())
     left = request.total_budget
-    for at, job in enumerate(queue):
-        savings_us = [job.saving_us for job in queue[at:]]
+    for index, job in enumerate(queue):
+        savings_us = [job.saving_us for job in queue[index:]]
         budget = request.budget if left is None else budget_for(savings_us, left, request.budget)
-        held_back = (
-            int(kept * budget) if any(other is not job and other.name == job.name for other in jobs) else 0
-        )
-        job.tune(budget, held_back, deadline_for(savings_us, searches_end))
-        left = None if left is None else left - min(budget, job.spent + held_back)
+        has_other_shapes = any(other is not job and other.name == job.name for other in jobs)
+        reserved = int(cover_share * budget) if has_other_shapes else 0
+        job.tune(budget, reserved, deadline_for(savings_us, searches_end))
+        left = None if left is None else left - min(budget, job.spent + reserved)
     return () if request.cover_pct is None else _covers(jobs, request.cover_pct, deadline)
 
 
 def _covers(jobs: Sequence[Job], loss_pct: float, deadline: float) -> tuple[Cover, ...]:
     groups: dict[tuple[str, ...], dict[int, Job]] = {}
-    for at, job in enumerate(jobs):
+    for index, job in enumerate(jobs):
         if job.search and job.search.best():
-            groups.setdefault((job.name, *job.search.pool.space.values), {})[at] = job
+            groups.setdefault((job.name, *job.search.pool.space.values), {})[index] = job
     covers = []
     for (name, *_), members in groups.items():
-        searches = {at: job.search for at, job in members.items() if job.search}
-        shares = find_cover(
-            searches, {at: job.budget for at, job in members.items()}, loss_pct / 100, deadline
-        )
-        covers.append(
-            Cover(name, loss_pct, tuple(map(next(iter(searches.values())).pool.space.launchable, shares)))
-        )
+        searches = {index: job.search for index, job in members.items() if job.search}
+        budgets = {index: job.budget for index, job in members.items()}
+        configs = find_cover(searches, budgets, loss_pct / 100, deadline)
+        space = next(iter(searches.values())).pool.space
+        covers.append(Cover(name, loss_pct, tuple(map(space.launchable, configs))))
         for job in members.values():
             job.select_winner()
     return tuple(covers)
