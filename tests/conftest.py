@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import pytest
 
@@ -19,26 +20,42 @@ def locate(name):
     return next(path for folder in folders if (path := ROOT / folder / f"{name}.py").exists())
 
 
+def command_environment(hide_gpu):
+    paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""} if hide_gpu else {}
+    return {**os.environ, **hidden, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+
+
 class Command:
-    """The real `tuner`, in a folder of its own."""
+    """The real `tuner`, in a folder of its own. With no GPU, it is forked from `preloaded.py`."""
 
     script = staticmethod(locate)
 
-    def __init__(self, folder, hide_gpu):
-        self.folder = folder
-        paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
-        hidden = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""} if hide_gpu else {}
-        self.environment = {**os.environ, **hidden, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+    def __init__(self, folder, preloaded):
+        self.folder, self.preloaded = folder, preloaded
+        self.environment = command_environment(hide_gpu=bool(preloaded))
 
     def start(self, *arguments, verb="run"):
+        """In a new interpreter, as a user starts it."""
         command = [sys.executable, "-P", "-m", "tuner", verb, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes)
 
+    def python(self, *arguments):
+        arguments = list(map(str, arguments))
+        if not self.preloaded:
+            place = {"cwd": self.folder, "env": self.environment}
+            return subprocess.run([sys.executable, "-P", *arguments], capture_output=True, text=True, **place)
+        with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as errors:
+            request = {"arguments": arguments, "folder": str(self.folder), "outputs": [out.name, errors.name]}
+            print(
+                json.dumps(request | {"environment": self.environment}), file=self.preloaded.stdin, flush=True
+            )
+            status = int(self.preloaded.stdout.readline())
+            return subprocess.CompletedProcess(arguments, status, out.read(), errors.read())
+
     def __call__(self, *arguments, verb="run"):
-        process = self.start(*arguments, verb=verb)
-        out, errors = process.communicate()
-        return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
+        return self.python("-m", "tuner", verb, *arguments)
 
     def document(self, verb, *arguments, status=0):
         done = self("--json", *arguments, verb=verb)
@@ -60,7 +77,15 @@ def tuner(request, tmp_path):
     on_gpu = request.node.get_closest_marker("gpu")
     if on_gpu and not request.getfixturevalue("machine").gpu_name:
         pytest.skip("no GPU")
-    return Command(tmp_path, hide_gpu=not on_gpu)
+    return Command(tmp_path, None if on_gpu else request.getfixturevalue("preloaded"))
+
+
+@pytest.fixture(scope="session")
+def preloaded():
+    command = [sys.executable, "-P", ROOT / "tests/preloaded.py"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=command_environment(hide_gpu=True), **pipes) as process:
+        yield process
 
 
 @pytest.fixture(scope="session")
@@ -88,7 +113,7 @@ def machine(workers):
 
 @pytest.fixture(scope="session")
 def capture(workers):
-    """Capture a script on a stand-in GPU, once for the whole test run."""
+    """Capture a script on a fake GPU, once for the whole test run."""
     captured = {}
 
     def capture_once(name, *arguments, gpu="H100"):

@@ -39,7 +39,7 @@ def key_of(call: Call | HostCall) -> CallKey:
     # Where a configuration's hook sets the descriptors' blocks, they hold whatever the last launch left.
     blocks = not (first and any(listed.pre_hook for listed in call.autotuner.configs))
     kernel, constants = call.kernel, constant_names(call.wrapper) | (arguments.keys() - call.kernel.arg_names)
-    source = _digest([_source_digest(kernel), triton_api.specialisation(kernel)])
+    source = _digest([call.name, _source_digest(kernel), triton_api.specialisation(kernel)])
     key = _key(triton_api.kind_of(call.wrapper), source, arguments, constants, blocks)
     # Inductor shortens its list once it has tuned, and its grid functions see nothing but the arguments.
     grid = () if callable(call.grid) and hasattr(kernel, "inductor_options") else grid

@@ -1,69 +1,84 @@
-"""Serving winners, on a stand-in driver that compiles for real and only notes each launch."""
+"""Serving winners, on a fake driver that compiles for real and only notes each launch."""
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from collectors.winner import Winner
+from collectors.winner import KEY_VERSION, Winner
 from tuner.store.winners import as_json, read_winners
 
 PRELUDE = """
-import json, triton
+import json, runpy, tuner
 from collectors.fake_gpu import fake_cuda
 from collectors.fake_gpu.fake_driver import FakeDriver
 from hardware_specs import load_gpu
 
 def noting(driver, source, metadata):
-    constants = {source.fn.arg_names[path[0]]: value for path, value in source.constants.items()}
+    constants = {{source.fn.arg_names[path[0]]: value for path, value in source.constants.items()}}
     block, warps = constants.get("BLOCK"), metadata.num_warps
     return lambda programs, *_: print("launch", json.dumps([source.name, programs, block, warps]))
 
 FakeDriver.launcher_cls = noting
 FakeDriver.get_benchmarker = lambda _: lambda call, **__: print("timed") or [1.0] * 3
-fake_cuda.install_fake_gpu(load_gpu("{gpu}"))
-import runpy
-runpy.run_path("{script}", run_name="__main__")
+fake_cuda.install_fake_gpu(load_gpu({gpu!r}))
+{apply}
+runpy.run_path({script!r}, run_name="__main__")
 """
+DEVICE_NAME = "NVIDIA H100 80GB HBM3"
+TUNED = {"BLOCK": 512, "num_warps": 2}
 
 
 @pytest.fixture
-def winners(capture, machine):
+def winner_for(machine):
+    def winner(launch, config=TUNED, **fields):
+        where = ("H100", DEVICE_NAME, machine.triton_version, "cold")
+        call = (launch.kernel, launch.fingerprint, launch.signature, launch.scalars)
+        return Winner(*call, *where, config, 1.0, 2.0, {}, "", "", key_version=KEY_VERSION, **fields)
+
+    return winner
+
+
+@pytest.fixture
+def winners(capture, winner_for):
     """As if BLOCK=512 with two warps had won every launch."""
-    blank = Winner(
-        "",
-        "",
-        "",
-        "",
-        "H100",
-        "NVIDIA H100 80GB HBM3",
-        machine.triton_version,
-        "cold",
-        {},
-        1.0,
-        2.0,
-        {},
-        "",
-        "",
-    )
-    return [
-        replace(blank, kernel=launch.kernel, site=launch.fingerprint, config={"BLOCK": 512, "num_warps": 2})
-        for launch in capture("callers", 4096).launches
-    ]
+    return list(map(winner_for, capture("callers", 4096).launches))
 
 
 @pytest.fixture
-def launches(tuner):
-    def run(winners, *arguments, gpu="H100", script=None, flags=()):
+def served(tuner):
+    """The lines that a script prints under `tuner.apply`, or under `tuner exec` with these flags."""
+
+    def run(winners, *arguments, gpu="H100", script=None, exec_flags=None):
         (tuner.folder / "winners.json").write_text(as_json(winners))
-        text = PRELUDE.replace("{gpu}", gpu).replace("{script}", str(script or tuner.script("callers")))
-        (tuner.folder / "main.py").write_text(text)
-        done = tuner("main.py", "--from", "winners.json", *flags, "--", *arguments, verb="exec")
+        apply = "tuner.apply('winners.json')" * (exec_flags is None)
+        script = str(script or tuner.script("callers"))
+        (tuner.folder / "main.py").write_text(PRELUDE.format(gpu=gpu, apply=apply, script=script))
+        if apply:
+            done = tuner.python("main.py", *arguments)
+        else:
+            done = tuner("main.py", "--from", "winners.json", *exec_flags, "--", *arguments, verb="exec")
         assert done.returncode == 0, done.stderr
         lines = done.stdout.splitlines()
-        return [tuple(json.loads(line[7:])) for line in lines if line.startswith("launch")], "timed" in lines
+        return [tuple(json.loads(line[7:])) if line.startswith("launch") else line for line in lines]
 
     return run
+
+
+@pytest.fixture
+def launches(served):
+    """The launches among those lines, and whether an autotuner timed anything."""
+
+    def run(*arguments, **options):
+        lines = served(*arguments, **options)
+        return [line for line in lines if isinstance(line, tuple)], "timed" in lines
+
+    return run
+
+
+def replayed_winners(tuner):
+    return [replace(winner, device_name=DEVICE_NAME) for winner in read_winners(tuner.folder)]
 
 
 def test_capture_counts_direct_launches_and_sees_through_a_pointer_like_object(capture):
@@ -78,7 +93,7 @@ def test_capture_counts_direct_launches_and_sees_through_a_pointer_like_object(c
 
 def test_every_kind_of_caller_gets_its_winner_and_no_autotuner_times_anything(launches, winners):
     served = [(name, 8, 512, 2) for name in ("plain", "plain", "plain", "guessed", "listed")]
-    assert launches(winners, 4096) == (served, False)
+    assert launches(winners, 4096, exec_flags=()) == (served, False)
 
 
 def test_a_kept_binary_is_the_scripts_own_again_for_other_tensors(launches, winners):
@@ -101,8 +116,61 @@ def test_anything_else_gets_the_scripts_own_choice(launches, winners, tuner, cha
     assert {warps for *_, warps in made} == {4}
 
 
+def test_a_comment_above_a_kernel_keeps_its_winner(launches, winners, tuner):
+    source = tuner.script("callers").read_text().replace("    plain(x", "    # As before.\n    plain(x")
+    (edited := tuner.folder / "edited.py").write_text(f"# A licence.\n\n{source}")
+    assert launches(winners, 4096, script=edited) == launches(winners, 4096)
+
+
+def test_winners_under_the_old_key_are_served_to_the_first_call_that_has_it(launches, tuner, machine):
+    stored = read_winners(Path(__file__).parents[1] / "formats/winners-1-served.json")
+    if machine.triton_version not in {winner.triton_version for winner in stored}:
+        pytest.skip("a winner is for one version of Triton")
+    script = Path(__file__).parents[1] / "formats/winners-1-served.py"
+    made, timed = launches(stored, script=script)
+    assert [(name, block) for name, _, block, _ in made] == [
+        *(("copy", 512), ("copy", 128)),  # The second is in place, which was never checked.
+        *(("guessed", 512), ("listed", 512), ("copy", 256)),
+    ]
+    assert not timed
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "programs"), [("aliased", "reverse", 64), ("misaligned", "negate", 128)]
+)
+def test_a_winner_is_kept_from_a_call_that_differs_only_in_its_addresses(
+    launches, capture, winner_for, tuner, name, kernel, programs
+):
+    first, _ = capture(name, 64).launches
+    made, _ = launches([winner_for(first, {"num_warps": 8})], 64, script=tuner.script(name))
+    assert made == [(kernel, programs, first.constants["BLOCK"], warps) for warps in (8, 1, 8, 1)]
+
+
+def test_reset_to_zero_applies_to_the_first_call_of_a_key_alone(served, capture, winner_for, tuner):
+    script, first = tuner.script("reset_to_zero"), capture("reset_to_zero", 4096).launches[0]
+    winner = winner_for(first, baseline_config={"BLOCK": 256})
+    tuned, listed = ("add_up", 8, 512, 2), ("add_up", 16, 256, 4)
+    # Launches do nothing here, so each number is what the kernel would have started from.
+    assert served([winner], 4096, script=script) == [tuned, "0", tuned, "7", listed, "7"]
+
+
+@pytest.mark.parametrize(
+    "space",
+    ["BLOCK,num_stages\n64,2,9\n256,3", "BLOCK,num_stages,EVEN,maxnreg\n64,2,true,64,9\n256,3,false,0"],
+)
+def test_a_winner_has_the_nearest_hook_and_the_scripts_other_values(served, tuner, space):
+    header, rows = space.split("\n", 1)
+    (tuner.folder / "t.csv").write_text(f"{header},time_us\n{rows},1")
+    tuner.kernels(script := tuner.script("hooked"), "--replay", "t.csv")
+    lines = served(replayed_winners(tuner), "shrink", script=script)
+    even, cap = ("False", None) if "EVEN" in header else ("True", 64)
+    assert lines[:3] == ["hook of 256", f"compiled with {even} {cap} 2", ("scale", 4, 256, 2)]
+    assert lines[3:5] == ["hook of 256", ("scale", 4, 256, 2)]
+    assert lines[-1] == ("scale", 8, 64, 2)  # The grid now reads another size: the script's choice runs.
+
+
 def test_on_request_the_model_picks_with_no_warm_up(launches):
-    made, timed = launches([], 2**22, flags=("--fallback", "predicted"))
+    made, timed = launches([], 2**22, exec_flags=("--fallback", "predicted"))
     assert (made[-1], timed) == (("listed", 2**12, 1024, 4), False)
 
 
@@ -144,7 +212,7 @@ x, grid, listed = torch.zeros(2**22, device="cuda"), script["grid"], script["lis
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
     listed[grid](x, len(x))
 graph.replay()
-assert (x == 1).all() and not listed.cache
+assert (x == 1).all() and not hasattr(listed, "bench_time")
 print(listed.best_config.kwargs["BLOCK"])
 tuner.autotune(listed.configs, ["n"], budget=3)(listed.fn)[grid](x[:-8], len(x) - 8)
 assert (x[:-8] == 2).all()
@@ -162,7 +230,7 @@ def test_a_kernel_of_torch_compile_is_tuned_and_served(tuner, launches, capture)
 
     (tuner.folder / "t.csv").write_text("XBLOCK,num_warps,time_us\n64,1,9\n512,2,3")
     tuner.kernels(script := tuner.script("generated"), "--replay", "t.csv", "--", 4096)
-    checked = [replace(winner, device_name="NVIDIA H100 80GB HBM3") for winner in read_winners(tuner.folder)]
+    checked = replayed_winners(tuner)
     assert launches(checked, 4096, script=script)[0] == [("doubled", 8, 2, 2)] * 2
     assert launches(checked, 8192, script=script)[0] == [("doubled", 128, 2, 1)] * 2
 
@@ -175,8 +243,21 @@ def test_on_a_gpu_torch_compile_is_tuned_and_served(tuner):
     assert len(kernels) >= 3
     assert all(kernel["best"]["measured"] and kernel["best"]["time_us"] for kernel in kernels)
     assert any("XBLOCK" in kernel["space"] for kernel in kernels)
-    done = tuner(tuner.script("compiled"), verb="exec")
-    assert done.returncode == 0, done.stderr
+    # Inductor would not pick sixteen warps for all of them by itself.
+    odd = [replace(won, config={**won.config, "num_warps": 16}) for won in read_winners(tuner.folder)]
+    (tuner.folder / "odd.json").write_text(as_json(odd))
+    (tuner.folder / "main.py").write_text(f"""
+import json, runpy, torch
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    runpy.run_path({str(tuner.script("compiled"))!r}, run_name="__main__")
+profile.export_chrome_trace("trace.json")
+""")
+    for results in (".tuner", "odd.json"):
+        done = tuner("main.py", "--from", results, verb="exec")
+        assert done.returncode == 0, done.stderr
+    events = json.loads((tuner.folder / "trace.json").read_text())["traceEvents"]
+    threads = {(event["name"], event["args"]["block"][0]) for event in events if event.get("cat") == "kernel"}
+    assert {(kernel["name"], 16 * 32) for kernel in kernels} <= threads
 
 
 def test_a_host_function_is_tuned_whole_and_its_winner_is_served(tuner, launches):
@@ -190,7 +271,7 @@ def test_a_host_function_is_tuned_whole_and_its_winner_is_served(tuner, launches
 
     (tuner.folder / "t.csv").write_text("BLOCK,WARPS,time_us\n32,4,9\n4096,8,3")
     tuner.kernels(script, "--kernel", "total", "--replay", "t.csv", "--", 2**14)
-    checked = [replace(winner, device_name="NVIDIA H100 80GB HBM3") for winner in read_winners(tuner.folder)]
+    checked = replayed_winners(tuner)
     assert launches(checked, 2**14, script=script)[0][:2] == [
         ("partial_sums", 4, 4096, 8),
         ("partial_sums", 1, 4, 4),
@@ -201,9 +282,43 @@ def test_a_host_function_is_tuned_whole_and_its_winner_is_served(tuner, launches
 @pytest.mark.gpu
 @pytest.mark.xdist_group("gpu")
 def test_on_a_gpu_a_host_function_is_checked_by_what_it_returns(tuner):
-    (host,) = tuner.kernels(
-        tuner.script("host_param"), "--kernel", "total", "--space", "BLOCK=32,4096,32768", "--", 2**22 + 4096
-    )
-    outcomes = {trial["config"]["BLOCK"]: trial["status"] for trial in host["trials"]}
-    assert outcomes.get(32768, "wrong_result") == "wrong_result"
-    assert (host["best"]["config"]["BLOCK"], host["best"]["measured"]) == (4096, True)
+    def tune(blocks):
+        flags = ("--kernel", "total", "--space", f"BLOCK={blocks}", "--space", "WARPS=4")
+        [host] = tuner.kernels(tuner.script("host_param"), *flags, "--", 2**22 + 4096)
+        return host["best"], {trial["config"]["BLOCK"]: trial["status"] for trial in host["trials"]}
+
+    best, outcomes = tune("32,32768")
+    assert (best["config"]["BLOCK"], outcomes) == (32, {32: "ok", 32768: "wrong_result"})
+    best, _ = tune("32,4096,32768")
+    assert (best["config"]["BLOCK"], best["measured"]) == (4096, True)
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+@pytest.mark.parametrize(
+    ("name", "size", "distinct"),
+    [("aliased", 2048, 2), ("misaligned", 2**16, 2), ("reset_to_zero", 2**23, 2)],
+)
+def test_on_a_gpu_a_script_that_checks_itself_passes_when_served(tuner, name, size, distinct):
+    kernels = tuner.kernels(tuner.script(name), "--budget", 12, "--", size)
+    assert [kernel["best"]["measured"] for kernel in kernels] == [True] * distinct
+    done = tuner(tuner.script(name), "--verbose", "--", size, "check", verb="exec")
+    assert (done.returncode, done.stderr.count(": serving ")) == (0, distinct), done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+def test_on_a_gpu_the_drop_in_calls_the_autotuners_hooks_around_each_trial(tuner):
+    (tuner.folder / "main.py").write_text(f"""
+import runpy, torch, tuner
+script, log = runpy.run_path({str(tuner.script("callers"))!r}), []
+hooks = dict(
+    pre_hook=lambda _, reset_only=False: log.append("r" if reset_only else "("),
+    post_hook=lambda _, exception: log.append(")"),
+)
+listed, x = script["listed"], torch.zeros(2**20, device="cuda")
+tuner.autotune(listed.configs, ["n"], budget=3, **hooks)(listed.fn)[script["grid"]](x, len(x))
+print(*log, sep="")
+""")
+    done = tuner.python("main.py", 4096)
+    assert done.stdout.replace("()", "") == "r\n" != done.stdout, done.stderr

@@ -10,7 +10,7 @@ from tuner.commands.run.context import RunContext
 from tuner.results import Trial
 from tuner.search.final_selection import Selection
 from tuner.search.llm_proposer import validated
-from tuner.search.pool import LLM, Pool
+from tuner.search.pool import LLM, CandidatePool
 from tuner.search.warm_start import WarmStart, warm_start_from
 from tuner.store.database import Store, StoredTime, TrialKey
 
@@ -18,7 +18,7 @@ from tuner.store.database import Store, StoredTime, TrialKey
 class LaunchStore:
     """A replay repeats exactly, so it neither resumes nor reads what else is in the store."""
 
-    def __init__(self, store: Store, context: RunContext, pool: Pool, replay: Replay | None) -> None:
+    def __init__(self, store: Store, context: RunContext, pool: CandidatePool, replay: Replay | None) -> None:
         self._store, self._context, self._pool, self._replay = store, context, pool, replay
         launch = pool.launch
         self._key = TrialKey(
@@ -26,12 +26,12 @@ class LaunchStore:
             *(context.machine.triton_version, pool.method, f"replay:{replay.digest}" if replay else "gpu"),
         )
 
-    def memory(self, own: Sequence[Config]) -> WarmStart:
+    def warm_start(self, own: Sequence[Config]) -> WarmStart:
         pool = self._pool
         time_us = next(
             (candidate.estimate.time_us for candidate in pool.add(own[:1]) if candidate.estimate), 1.0
         )
-        earlier = [*self._context.earlier, *(() if self._replay else self._store.others(self._key))]
+        earlier = [*self._context.history, *(() if self._replay else self._store.others(self._key))]
         return warm_start_from(earlier, pool.launch, pool.space, pool.gpu.name, time_us)
 
     def resumable(self, own: Sequence[Config]) -> list[Trial]:
@@ -40,9 +40,9 @@ class LaunchStore:
         saved = [] if self._replay else self._store.load(self._key)
         usable = [
             trial
-            for trial in (replace(trial, config={**space.resting, **trial.config}) for trial in saved)
+            for trial in (replace(trial, config={**space.rare_defaults, **trial.config}) for trial in saved)
             if trial.config in own
-            or (set(trial.config) == set(space.values) and space.holds(trial.config))
+            or (set(trial.config) == set(space.values) and space.contains(trial.config))
             or (trial.proposer == LLM and validated(trial.config, own[0], launch, space))
         ]
         return sorted(usable, key=lambda trial: trial.config not in own[:1])
@@ -52,10 +52,10 @@ class LaunchStore:
         self._context.observer.trial(trial)
         if self._replay and trial.time_us:
             where = (self._key.gpu, self._key.kernel, self._key.signature)
-            self._context.earlier.append(StoredTime(*where, trial.config, trial.time_us, trial.forecast_us))
+            self._context.history.append(StoredTime(*where, trial.config, trial.time_us, trial.forecast_us))
 
-    def save_winner(self, verdict: Selection) -> None:
-        launch, machine, best = self._pool.launch, self._context.machine, verdict.best
+    def save_winner(self, selection: Selection) -> None:
+        launch, machine, best = self._pool.launch, self._context.machine, selection.best
         if not (launch.servable and best and best.time_us):
             return
 
@@ -69,11 +69,11 @@ class LaunchStore:
             *(self._key.gpu, machine.gpu_name or "", machine.triton_version, self._pool.method),
             config=complete(best.config),
             time_us=best.time_us,
-            baseline_us=verdict.baseline.time_us if verdict.baseline else None,
+            baseline_us=selection.baseline.time_us if selection.baseline else None,
             constants=launch.constants,
             source=launch.source,
             source_digest=file_digest(launch.source.rpartition(":")[0]),
-            baseline_config=complete(verdict.baseline.config) if verdict.baseline else None,
+            baseline_config=complete(selection.baseline.config) if selection.baseline else None,
             tensors=launch.tensors,
             key_version=KEY_VERSION,
         )
