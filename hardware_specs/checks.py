@@ -1,4 +1,4 @@
-"""The rules for a valid spec. Each message gives the cause and the cure; the caller names the file."""
+"""Validates spec fields. Each message gives the cause and the fix, and the caller adds the file's name."""
 
 import difflib
 import re
@@ -9,7 +9,7 @@ from typing import Any
 from hardware_specs.spec import CORRECTION_TERMS, TENSOR_DTYPES, GpuSpec, SpecError
 
 TENSOR_RATES = "tensor_flops_per_clock"
-MARKS = ("estimated", "measured")
+PROVENANCE_FIELDS = ("estimated", "measured")
 FIELD_TYPES = {field.name: field.type for field in fields(GpuSpec) if field.name != "based_on"}
 NUMERIC_FIELDS = tuple(name for name, kind in FIELD_TYPES.items() if kind in (int, float))
 
@@ -30,7 +30,7 @@ _MAX_CORRECTION = 5
 
 
 def check_key(key: str, known: Collection[str], place: str = "") -> None:
-    """Refuse a key that is not among `known`."""
+    """Raise SpecError, with a suggestion, if `key` is not in `known`. `place` names the enclosing table."""
     if key in known:
         return
     if near := difflib.get_close_matches(key, known, n=1):
@@ -59,7 +59,7 @@ def checked_field(name: str, value: object) -> Any:
     if not isinstance(value, list):
         raise SpecError(f'{name} is {value!r}. Give a list of text, as in {name} = ["..."].')
     items = tuple(checked_text(f"an item of {name}", item) for item in value)
-    if name in MARKS:
+    if name in PROVENANCE_FIELDS:
         items = tuple(item.lower() for item in items)
         for item in items:
             check_key(item, FIELD_TYPES, name)
@@ -107,7 +107,7 @@ def _checked_correction(value: object) -> dict[str, float]:
 
 
 def checked_spec(values: Mapping[str, Any]) -> GpuSpec:
-    """Return the spec that checked fields make, if none is missing and they agree with each other."""
+    """Build a spec from checked fields. Raises SpecError if one is missing or they contradict each other."""
     if missing := [name for name in _REQUIRED_FIELDS if name not in values]:
         raise SpecError(
             f'missing {", ".join(missing)}. Set each, or start from a similar GPU with `extends = "H100"`.'

@@ -1,4 +1,4 @@
-"""The one place where the bytes of a user's file become text."""
+"""Decodes the bytes of a user's file, whatever its encoding."""
 
 import json
 

@@ -12,7 +12,7 @@ MAX_FILE_BYTES = 1_000_000
 
 
 class NotToml(SpecError):
-    """The file was read, and is something else."""
+    """The file is readable but is not valid TOML."""
 
 
 def read_toml(path: Path) -> dict[str, Any]:

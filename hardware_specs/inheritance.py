@@ -1,12 +1,12 @@
-"""How a spec file changes the one that it extends."""
+"""Merges a spec file into the spec that it extends."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from hardware_specs.checks import (
     FIELD_TYPES,
-    MARKS,
     NUMERIC_FIELDS,
+    PROVENANCE_FIELDS,
     TENSOR_RATES,
     check_key,
     checked_field,
@@ -35,9 +35,9 @@ def inherit(parent: Mapping[str, Any], table: Mapping[str, Any]) -> dict[str, An
     if both := sorted(set(own.get("estimated", ())) & set(own.get("measured", ()))):
         raise SpecError(f"{both[0]} is listed as both estimated and measured. Keep one.")
     restated = {*own, *multipliers, *own.get("estimated", ()), *own.get("measured", ())}
-    for mark in MARKS:
-        marked = (set(parent.get(mark, ())) - restated) | set(own.get(mark, ()))
-        values[mark] = tuple(name for name in FIELD_TYPES if name in marked)
+    for provenance in PROVENANCE_FIELDS:
+        listed = (set(parent.get(provenance, ())) - restated) | set(own.get(provenance, ()))
+        values[provenance] = tuple(name for name in FIELD_TYPES if name in listed)
     return values
 
 

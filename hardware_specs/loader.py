@@ -29,7 +29,7 @@ def load_gpu(name_or_path: str | Path, read: Reader = read_toml) -> GpuSpec:
     """
     path = name_or_path if isinstance(name_or_path, Path) else _locate(name_or_path, Path())
     values = _resolve(path, (), read)
-    with _naming(path):
+    with _errors_prefixed_with(path):
         return checked_spec({"name": path.stem} | values)
 
 
@@ -46,7 +46,7 @@ def _read_built_in(path: Path) -> dict[str, Any]:
 def _aliases_by_name() -> dict[str, tuple[str, ...]]:
     aliases = {}
     for path in sorted(_GPU_FOLDER.glob("*.toml"), key=lambda path: path.stem):
-        with _naming(path):
+        with _errors_prefixed_with(path):
             aliases[path.stem] = tuple(_read_built_in(path).get("aliases", ()))
     return aliases
 
@@ -72,7 +72,7 @@ def _locate_parent(text: str, child: Path) -> Path:
 def _resolve(path: Path, descendants: tuple[Path, ...], read: Reader) -> dict[str, Any]:
     """Return the fields that `path` sets or inherits. `descendants` are the files that led to it."""
     parent = None
-    with _naming(path):
+    with _errors_prefixed_with(path):
         table = without_format((_read_built_in if path.parent in _FOLDERS else read)(path))
         chain = (*descendants, path)
         if any(path.samefile(descendant) for descendant in descendants):
@@ -87,12 +87,12 @@ def _resolve(path: Path, descendants: tuple[Path, ...], read: Reader) -> dict[st
     inherited = _resolve(parent, chain, read) if parent else {}
     if parent and parent.parent == _GPU_FOLDER and path.parent != _GPU_FOLDER:
         inherited["based_on"] = parent.stem
-    with _naming(path):
+    with _errors_prefixed_with(path):
         return inherit(inherited, table)
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_prefixed_with(path: Path) -> Iterator[None]:
     try:
         yield
     except SpecError as error:

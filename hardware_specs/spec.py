@@ -80,10 +80,10 @@ class GpuSpec:
     measured: tuple[str, ...] = ()
 
     based_on: str = ""
-    """For a user's file, the built-in GPU that it extends."""
+    """For a user's spec file, the name of the built-in GPU that it extends."""
     calibration_rows: int = 0
     correction: Mapping[str, float] = field(default_factory=dict, hash=False)
-    """`tuner calibrate` fits it on so many rows: a weight in log time for each of `CORRECTION_TERMS`."""
+    """A weight in log time for each of `CORRECTION_TERMS`, fitted by `tuner calibrate`."""
 
     def __post_init__(self) -> None:
         # JSON and TOML give lists, and the caller's table must not be able to change a frozen record.
