@@ -1,4 +1,4 @@
-"""What a kernel's author could change, from what the model sees."""
+"""Suggests changes to a kernel's source or configuration, from its estimate."""
 
 from collections.abc import Iterator
 
@@ -22,8 +22,8 @@ _BY_BOUND = {
 
 
 def advise(plan: Plan, estimate: Estimate) -> list[str]:
-    general = _BY_BOUND.get(estimate.bound)
-    return list(dict.fromkeys([*_on_resources(plan, estimate), *_on_sites(plan), *filter(None, [general])]))
+    remarks = [*_on_resources(plan, estimate), *_on_sites(plan), _BY_BOUND.get(estimate.bound)]
+    return list(dict.fromkeys(filter(None, remarks)))
 
 
 def _on_resources(plan: Plan, estimate: Estimate) -> Iterator[str]:
@@ -41,29 +41,27 @@ def _on_resources(plan: Plan, estimate: Estimate) -> Iterator[str]:
 
 def _on_sites(plan: Plan) -> Iterator[str]:
     accesses = plan.workload.accesses
-    total_bytes = sum(access.count * access.elements * access.element_bytes for access in accesses)
+    total_bytes = sum(access.total_bytes for access in accesses)
     for access, vector in zip(accesses, plan.vectors, strict=True):
-        if access.count * access.elements * access.element_bytes < NOTABLE_SHARE * total_bytes:
+        if access.total_bytes < NOTABLE_SHARE * total_bytes:
             continue
         used = access.distinct_bytes / max(access.sectors * SECTOR_BYTES, 1)
+        narrow = vector * access.element_bytes < 8 and not access.descriptor
         if access.active_share < 0.6:
-            yield _at(access, f"{1 - access.active_share:.0%} of the tile is masked: use a smaller block.")
-        elif used < 0.6 and access.elements > 1:
-            yield _at(
-                access, f"only {used:.0%} of each sector is used: widen the tile along the contiguous axis."
+            yield _with_line(
+                access, f"{1 - access.active_share:.0%} of the tile is masked: use a smaller block."
             )
-        elif (
-            vector * access.element_bytes < 8
-            and access.elements >= 4 * plan.threads
-            and not access.descriptor
-        ):
-            yield _at(access, "the access is not vectorised: make sizes and strides multiples of 16.")
+        elif used < 0.6 and access.elements > 1:
+            cure = "widen the tile along the contiguous axis"
+            yield _with_line(access, f"only {used:.0%} of each sector is used: {cure}.")
+        elif narrow and access.elements >= 4 * plan.threads:
+            yield _with_line(access, "the access is not vectorised: make sizes and strides multiples of 16.")
     for dot, matrix in plan.matrices:
         if matrix.instruction == "fma":
-            yield _at(dot, f"this {dot.dtype} dot uses no tensor cores on the {plan.gpu.name}.")
+            yield _with_line(dot, f"this {dot.dtype} dot uses no tensor cores on the {plan.gpu.name}.")
         elif matrix.instruction == "mma" and plan.gpu.target == "sm_90" and dot.shape[1] >= 32:
-            yield _at(dot, "the faster wgmma instruction needs 64 rows and a multiple of 4 warps.")
+            yield _with_line(dot, "the faster wgmma instruction needs 64 rows and a multiple of 4 warps.")
 
 
-def _at(site: Site, remark: str) -> str:
+def _with_line(site: Site, remark: str) -> str:
     return f"{site.line.rpartition('/')[2]}: {remark}"

@@ -29,17 +29,17 @@ def _weights(**start: float) -> Any:
 
 @dataclass(frozen=True)
 class CompilerWeights:
-    """Linear forecasts of what the compiler will do for one kind of GPU: a weight for each term."""
+    """Weights of the linear models that forecast the compiler's output for one kind of GPU."""
 
     registers: Mapping[str, float] = _weights(base=24, dot_base=24, live=1, accumulators=1)
     needed_registers: Mapping[str, float] = _weights(live=0.5, accumulators=1.2)
-    """What the compiler cannot do without when registers are short. The excess spills."""
+    """Predicts the fewest registers that the kernel needs. Any excess over the limit spills."""
     integer_instructions: Mapping[str, float] = _weights(data=1, index=0.5)
     other_instructions: Mapping[str, float] = _weights(scalar=1, entry=10)
     stall_clocks: Mapping[str, float] = _weights(float=2, integer=2, other=2, special=8, tensor=4, load=4)
     load_waits: Mapping[str, float] = _weights(levels=1, unrolled_levels=0.5, loads=0.04)
     spill_instructions: float = 2.0
-    """For each register over the limit, in each iteration."""
+    """Spill instructions per register over the limit, per loop iteration."""
 
 
 @dataclass(frozen=True)
@@ -47,47 +47,47 @@ class Calibration:
     compilers: Mapping[str, CompilerWeights] = field(
         default_factory=lambda: dict.fromkeys(("mma", "wgmma", "tcgen05", "amd"), CompilerWeights())
     )
-    """By `compiler_kind`."""
+    """Keyed by `compiler_kind`."""
 
     # The launch.
     cold_floor_us: float = _between(3.3, 4.2, 6.0)
     warm_floor_us: float = _between(2.5, 4.2, 6.0)
     graph_floor_us: float = _between(0.6, 1.0, 2.0)
     dispatch_clocks: float = _between(0.5, 1.2, 3)
-    """For each program. One unit hands them to all SMs."""
+    """Clocks to dispatch one program. A single unit serves all SMs."""
     start_clocks: float = _between(20, 200, 800)
     start_clocks_per_warp: float = _between(0.5, 8, 40)
     idle_program_clocks: float = _between(30, 200, 800)
     code_fetch_clocks: float = _between(0.01, 1, 10)
-    """For each instruction of the binary, which a cold launch fetches from DRAM."""
+    """Clocks per instruction of the binary, which a cold launch fetches from DRAM."""
 
     # Sustained shares of peak rates.
     async_tensor_efficiency: float = _between(0.7, 0.85, 1.0)
     legacy_tensor_efficiency: float = _between(0.4, 0.62, 0.8)
-    """Of `mma.sync` on a GPU whose peak needs a newer instruction."""
+    """The efficiency of `mma.sync` on a GPU whose peak needs a newer instruction."""
     tensor_efficiency: float = _between(0.85, 0.9, 0.95)
     issue_efficiency: float = _between(0.6, 0.9, 1.0)
     shared_efficiency: float = _between(0.5, 0.9, 1.0)
     port_efficiency: float = _between(0.4, 0.95, 1.0)
     l2_efficiency: float = _between(0.6, 1.0, 1.1)
     integer_share: float = _between(0.3, 0.6, 1.0)
-    """Of integer instructions, those that cannot borrow the float lanes."""
+    """The share of integer instructions that cannot run on the float lanes."""
     atomic_efficiency: float = _between(0.2, 0.7, 2.0)
 
     # Memory.
     line_clocks: float = _between(0.3, 1, 5)
     request_clocks: float = _between(0.1, 1, 5)
     l2_line_bytes: float = _between(1, 10, 128)
-    """What a request for a line costs beyond its sectors."""
+    """The overhead of one L2 line request, in bytes beyond its sectors."""
     merged_read_share: float = _between(0.05, 0.5, 0.95)
-    """Of the reads that SMs running together have in common, those merged on the way to L2."""
+    """The share of reads common to concurrent SMs that are merged on the way to L2."""
     l2_write_cost: float = _between(1, 1.5, 4)
     partial_write_bytes: float = _between(1, 32, 300)
     straddled_sector_bytes: float = _between(8, 32, 48)
     atomic_request_sectors: float = _between(0.01, 0.5, 4)
     contended_atomic_clocks: float = _between(0.5, 4, 40)
     one_way_saving: float = _between(0.3, 0.55, 0.8)
-    """Of the bandwidth that a copy loses, what pure reading or writing keeps."""
+    """The share of a copy's bandwidth loss that read-only or write-only traffic avoids."""
     unfilled_cost: float = _between(0.5, 2, 8)
     dirty_eviction_share: float = _between(0.01, 0.2, 1)
     """The flush leaves L2 full of dirty lines, which a kernel's first reads must push out."""
@@ -99,7 +99,7 @@ class Calibration:
     shared_miss_share: float = _between(0.05, 0.5, 1)
     """How often a tile that other programs read too is still on its way from DRAM."""
     spill_l2_share: float = _between(0.01, 0.3, 0.9)
-    """Of spill traffic, what reaches L2 even when the spilled registers fit in L1."""
+    """The share of spill traffic that reaches L2 even when the spilled registers fit in L1."""
     spill_l1_share: float = _between(0.2, 0.8, 3)
     spill_traffic_scale: float = _between(0.5, 1.2, 3)
     """One spill instruction may move several registers."""
@@ -136,10 +136,10 @@ class Calibration:
     first_wave_sharpness: float = _between(1.1, 2, 8)
     steady_sharpness: float = _between(1.5, 4, 12)
     memory_overlap: float = _between(0.8, 1, 2.5)
-    """Multiplies those two, between an SM's own limits and the memory system's."""
+    """Multiplies the two exponents above when an SM's limits are combined with the memory system's."""
     own_pipe_share: float = _between(0.05, 0.7, 1)
     lockstep_waves: float = _between(0.5, 4, 40)
-    """The waves after which programs have drifted apart."""
+    """The number of waves after which programs no longer run in lockstep."""
     drain_share: float = _between(0.05, 0.5, 1)
     uneven_tail_share: float = _between(0.01, 0.5, 1.5)
 

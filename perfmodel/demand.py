@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Phase:
-    """Part of the mean program. Instructions are counted once for each warp that issues them."""
+    """Work in one part of the average program. Instructions are counted once per warp that issues them."""
 
     instructions: float = 0.0
     float_instructions: float = 0.0
@@ -21,7 +21,7 @@ class Phase:
     async_tensor_clocks: float = 0.0
     legacy_tensor_clocks: float = 0.0
     background_share: float = 0.0
-    """The share of those that runs behind the program's other work."""
+    """The share of tensor clocks that overlaps with the program's other work."""
 
     shared_bytes: float = 0.0
     l1_lines: float = 0.0
@@ -37,7 +37,7 @@ class Phase:
     round_trips: float = 0.0
     cached_round_trips: float = 0.0
     stall_clocks: float = 0.0
-    """What one warp alone needs to issue its instructions."""
+    """Clocks that one warp, running alone, needs to issue its instructions."""
     tensor_waits: float = 0.0
     awaited_atomics: float = 0.0
     prefetches: float = 0.0
@@ -52,18 +52,18 @@ class Demand:
     """The loops whose loads are prefetched."""
     rest: Phase
     prefetch_distance: float
-    """In iterations."""
+    """How many iterations ahead loads are prefetched."""
 
     programs: float
     idle_programs: float
-    """Further ones, which leave at once."""
+    """Additional programs that exit immediately."""
     longest_program: float
     warps: float
     resident_programs: float
-    """How many fit on one SM."""
+    """How many programs fit on one SM."""
     code_instructions: float
     l1_bytes: float
-    """What shared memory leaves of an SM's L1."""
+    """The L1 capacity of an SM that is left after shared memory."""
     spill_bytes_per_sm: float
 
     # For the whole launch.
@@ -73,10 +73,10 @@ class Demand:
     unfilled_bytes: float
     """The rest of sectors that are only partly written, which must be read first."""
     refetch_bytes: float
-    """Read again in a later wave of programs: from L2, if `wave_bytes` fit there."""
+    """Bytes read again by a later wave of programs. They hit L2 if `wave_bytes` fit there."""
     wave_bytes: float
     reread_bytes: float
-    """Read again by the same program: from L2, if `reread_distance_bytes` fit there."""
+    """Bytes read again by the same program. They hit L2 if `reread_distance_bytes` fit there."""
     reread_distance_bytes: float
     scattered_read_bytes: float
     scattered_write_bytes: float

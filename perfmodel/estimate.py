@@ -1,4 +1,4 @@
-"""The analytical model's front door."""
+"""The analytical model's entry point: `estimate` predicts the times of a kernel's configurations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ Case = tuple[Workload, Options, CompilerFacts | None]
 @dataclass(frozen=True)
 class Estimate:
     time_us: float
-    """A prediction."""
+    """The predicted time of one launch."""
     limits_us: Mapping[str, float]
     facts: CompilerFacts
     compiled: bool
@@ -33,18 +33,18 @@ class Estimate:
     resident_programs: int
     code_instructions: float
     exceeded: str | None
-    """The limit of the GPU that those facts break."""
+    """A description of the GPU limit that `facts` exceed, if any."""
 
     @property
     def bound(self) -> str:
-        """A program's chain includes its own work, so latency is blamed only if no pipeline comes close."""
+        """The bottleneck. Latency includes a program's own work, so it wins only if no pipeline is close."""
         limits = {**self.limits_us, "latency": BUSY_SHARE * self.limits_us["latency"]}
         return max(limits, key=limits.__getitem__)
 
 
 @dataclass(frozen=True)
 class Code:
-    """What a configuration compiles to, in fact or by forecast."""
+    """The resources and instruction mix of a configuration, either from the compiler or forecast."""
 
     plan: Plan
     terms: Tallies
@@ -67,13 +67,13 @@ class Batch:
         self.timing = time_demand(self.demand, self.gpu, calibration, method)
 
     def tensor_us(self) -> Amount:
-        """With every SM's tensor cores at their peak."""
+        """The time of the matrix instructions with every SM's tensor cores at their peak."""
         demand, kinds = self.demand, ("tensor_clocks", "async_tensor_clocks", "legacy_tensor_clocks")
         clocks = sum(getattr(phase, kind) for phase in (demand.steady, demand.rest) for kind in kinds)
         return clocks * demand.programs / self.gpu.sm_count / self.gpu.tensor_clock_mhz
 
     def floor_us(self) -> Amount:
-        """What the data sheet allows, or the analytical time where a cache lets that be less."""
+        """The roofline time from the data sheet, or the analytical time where caching makes that lower."""
         demand, gpu = self.demand, self.gpu
         memory_us = (demand.first_read_bytes + demand.written_bytes) / gpu.dram_bandwidth_gb_s / 1e3
         return np.minimum(np.maximum(self.tensor_us(), memory_us), self.timing.time_us)

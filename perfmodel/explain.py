@@ -1,4 +1,4 @@
-"""The speed of light of a workload, and the source lines that keep a configuration from it."""
+"""A workload's speed of light (its roofline time), and the source lines that cost the most."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class LineCost:
     """`file:line`."""
     share: float
     pipeline: str
-    """Where most of its cost falls: tensor, memory or arithmetic."""
+    """The pipeline with most of the line's cost: tensor, memory or arithmetic."""
 
 
 def speed_of_light_us(plan: Plan) -> float:
@@ -35,7 +35,7 @@ def speed_of_light_us(plan: Plan) -> float:
 
 
 def arithmetic(batch: Batch) -> tuple[float, float]:
-    """The operations of a batch of one, and the data sheet's TFLOP/s for them: dots, or else float lanes."""
+    """The FLOPs of a batch of one and their peak TFLOP/s, counting dots, or else float instructions."""
     gpu, workload, demand = batch.gpu, batch.codes[0].plan.workload, batch.demand
     if workload.dots:
         flops = sum(2 * workload.programs * dot.count * dot.elements for dot in workload.dots)
@@ -50,7 +50,7 @@ def _filled(workload: Workload) -> float:
 
 
 def demand_totals(batch: Batch) -> dict[str, float]:
-    """What a profiler would count, for a batch of one."""
+    """Predicted profiler counters for a batch of one configuration."""
     demand, gpu, limits_us = batch.demand, batch.gpu, batch.timing.limits_us
     phases, busy_us = (demand.steady, demand.rest), batch.timing.time_us - limits_us["launch"]
     totals = {
@@ -74,10 +74,8 @@ def line_costs(plan: Plan) -> list[LineCost]:
         on_lanes = matrix.instructions_per_warp * per_instruction
         clocks[dot.line]["tensor"] += dot.count * (matrix.flops / matrix.flops_per_clock or on_lanes)
     for arithmetic in workload.arithmetic:
-        cost, amount = (
-            COSTS[arithmetic.kind],
-            arithmetic.count * plan.place(arithmetic.shape, arithmetic.near_dot)[1],
-        )
+        cost = COSTS[arithmetic.kind]
+        amount = arithmetic.count * plan.place(arithmetic.shape, arithmetic.near_dot)[1]
         amount /= max(plan.vectors, default=1) if arithmetic.addressing else 1
         special = cost.special_lanes * plan.threads / gpu.special_lanes_per_clock
         clocks[arithmetic.line]["arithmetic"] += amount * max(sum(cost) * per_instruction, special)

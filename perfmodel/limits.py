@@ -17,7 +17,7 @@ def exceeded_limit(facts: CompilerFacts, num_warps: int, grid: tuple[int, ...], 
     ]
     if gpu.vendor == "nvidia":
         needs += [(f"programs along axis {axis}", size, _NVIDIA_GRID[axis]) for axis, size in enumerate(grid)]
-    broken = (
-        f"needs {need} {what}, and the {gpu.name} allows {most}" for what, need, most in needs if need > most
-    )
-    return next(broken, None)
+    for resource, needed, limit in needs:
+        if needed > limit:
+            return f"needs {needed} {resource}, and the {gpu.name} allows {limit}"
+    return None

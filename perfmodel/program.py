@@ -1,4 +1,4 @@
-"""What the model is given: one configuration of one launch."""
+"""The model's input: one configuration of one launch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -67,25 +67,25 @@ class CodeRegion:
     """Instructions by class: float, integer, special, double, tensor, load, store, shared, shuffle, spill,
     barrier and other."""
     stall_clocks: int | None = None
-    """What one warp alone needs to issue them, by the compiler's own schedule."""
+    """Clocks that one warp, running alone, needs to issue them, by the compiler's own schedule."""
     load_waits: int | None = None
     """The round trips to memory that it waits for, one after another."""
     copies: int | None = None
-    """Those of its loads that go straight to shared memory, without being waited for."""
+    """How many of its loads are asynchronous copies to shared memory."""
     tensor_waits: int | None = None
-    """How often it waits for asynchronous matrix instructions."""
+    """How often the region waits for asynchronous matrix instructions."""
     shared_bytes: int | None = None
-    """What one thread's instructions move to and from shared memory."""
+    """Bytes per thread moved to and from shared memory."""
 
 
 @dataclass(frozen=True)
 class CompilerFacts:
-    """What a full compile for the target revealed."""
+    """Resource use and machine code statistics from a full compile for the target."""
 
     registers: int
     spill_bytes: int
-    """For each thread."""
+    """Spilled bytes per thread."""
     shared_bytes: int
     tensor_memory_columns: int = 0
     regions: tuple[CodeRegion, ...] = ()
-    """In program order. Empty if the machine code could not be read."""
+    """The machine code's regions in program order, or empty if it could not be read."""

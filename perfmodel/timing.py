@@ -28,7 +28,7 @@ _DISPATCH_SHARPNESS = 12
 class Timing:
     time_us: Amount
     limits_us: dict[str, Amount]
-    """What each pipeline, the latency chain and the launch would take alone."""
+    """The time that each pipeline, the latency chain and the launch would take alone."""
     chain_shares: dict[str, Amount]
     """What a lone program spends its time on. The parts overlap, and may add up to more than one."""
 
@@ -36,10 +36,8 @@ class Timing:
 def stack(records: Sequence[Any]) -> Any:
     """Turn a sequence of demands into one demand of arrays."""
     if isinstance(records[0], Demand | Phase):
-        columns = {
-            field.name: [getattr(record, field.name) for record in records] for field in fields(records[0])
-        }
-        return type(records[0])(**{name: stack(column) for name, column in columns.items()})
+        names = [field.name for field in fields(records[0])]
+        return type(records[0])(**{name: stack([getattr(row, name) for row in records]) for name in names})
     return np.array(records, dtype=float)
 
 
@@ -50,12 +48,12 @@ def smooth_maximum(sharpness: Amount, *amounts: Amount) -> Amount:
 def time_demand(
     demand: Demand, gpu: GpuSpec, constants: Calibration, method: str = "cold", operand_sets: float = 1
 ) -> Timing:
-    """Under `warm` and `graph`, launches take their operands from so many sets, and may find them in L2."""
+    """Time a demand. Under `warm` and `graph`, launches rotate through `operand_sets`, which may fit L2."""
     return _Launch(demand, gpu, constants, method, operand_sets).timing()
 
 
 def programs_on_sm(demand: Demand, gpu: GpuSpec) -> Amount:
-    """How many run at once on the busiest SM."""
+    """How many programs run at once on the busiest SM."""
     return np.minimum(demand.resident_programs, np.ceil(demand.programs / gpu.sm_count))
 
 
@@ -75,9 +73,8 @@ class _Launch:
         footprint_bytes = sets * demand.first_read_bytes + demand.written_bytes
         repeated = _overflow(footprint_bytes / (self.cache_bytes * constants.l2_lasting_share), 4)
         self.absent_share = 1.0 if self.cold else repeated
-        self.spill_miss_share = constants.spill_l2_share + (1 - constants.spill_l2_share) * _overflow(
-            demand.spill_bytes_per_sm / (demand.l1_bytes * constants.spill_l1_share), 2
-        )
+        l1_miss_share = _overflow(demand.spill_bytes_per_sm / (demand.l1_bytes * constants.spill_l1_share), 2)
+        self.spill_miss_share = constants.spill_l2_share + (1 - constants.spill_l2_share) * l1_miss_share
         self.requested_bytes = demand.programs * sum(phase.l2_read_bytes for phase in self.phases)
 
     def timing(self) -> Timing:
@@ -87,10 +84,10 @@ class _Launch:
         shared = self._shared_clocks()
         chain, chain_parts = self._chain_clocks(steady, rest)
         queued = smooth_maximum(constants.queued_sharpness, *(pipes[name] for name in _QUEUED))
-        lanes = smooth_maximum(
-            constants.pipe_sharpness, *(pipes[name] for name in pipes if name not in _QUEUED)
+        unqueued = [pipes[name] for name in pipes if name not in _QUEUED]
+        on_sm = smooth_maximum(
+            constants.sm_sharpness, queued, smooth_maximum(constants.pipe_sharpness, *unqueued)
         )
-        on_sm = smooth_maximum(constants.sm_sharpness, queued, lanes)
         on_memory = smooth_maximum(constants.memory_sharpness, *shared.values()) / demand.programs
         dispatch = (demand.programs + demand.idle_programs) * constants.dispatch_clocks
         clocks = self._schedule(chain, on_sm, on_memory)
@@ -101,17 +98,15 @@ class _Launch:
         on_busiest = np.ceil(demand.programs / gpu.sm_count)
         limits = {name: amount * on_busiest for name, amount in pipes.items()}
         limits["l2"] = np.maximum(limits.pop("port"), shared.pop("l2"))
-        limits |= shared | {
-            "dispatch": dispatch,
-            "latency": chain * np.ceil(on_busiest / demand.resident_programs),
-        }
+        latency = chain * np.ceil(on_busiest / demand.resident_programs)
+        limits |= shared | {"dispatch": dispatch, "latency": latency}
         limits_us = {name: amount / gpu.clock_mhz for name, amount in limits.items()}
         limits_us["launch"] = self.floor_us + 0 * clocks
         shares = {name: amount / chain for name, amount in chain_parts.items()}
         return Timing(limits_us["launch"] + clocks / gpu.clock_mhz, limits_us, shares)
 
     def _schedule(self, chain: Amount, on_sm: Amount, on_memory: Amount) -> Amount:
-        """Programs start in lockstep, wave by wave, and drift apart into a steady flow."""
+        """The clocks for all waves. Programs start in lockstep, and drift apart into a steady flow."""
         demand, gpu, constants = self.demand, self.gpu, self.constants
         slots = demand.resident_programs * gpu.sm_count
         full_waves, left_over = np.divmod(demand.programs, slots)
@@ -128,9 +123,8 @@ class _Launch:
         lockstep = full_waves * wave(slots) + (left_over > 0) * wave(np.maximum(left_over, 1))
         fluid = demand.programs / slots * wave(slots) + constants.drain_share * wave(1)
         clocks = lockstep * (1 - drift) + fluid * drift
-        clocks = clocks + constants.uneven_tail_share * (demand.longest_program - 1) * wave(1) * np.minimum(
-            1.0, demand.programs / slots
-        )
+        tail = constants.uneven_tail_share * (demand.longest_program - 1) * wave(1)
+        clocks = clocks + tail * np.minimum(1.0, demand.programs / slots)
         return np.maximum(clocks, wave(1, demand.longest_program))
 
     def _pipe_clocks(self, phase: Phase) -> dict[str, Amount]:
@@ -202,7 +196,7 @@ class _Launch:
         return self.absent_share * data_bytes + self.cold * evicted_bytes + spill_bytes
 
     def _last_level_bytes(self) -> Amount:
-        """What misses L2. Its partitions share nothing, so several fetch the same tile."""
+        """The bytes that miss L2. Its partitions share nothing, so several fetch the same tile."""
         demand, gpu = self.demand, self.gpu
         usable_bytes = gpu.l2_bytes * self.constants.l2_usable_share
         read_bytes = (
@@ -215,7 +209,7 @@ class _Launch:
         return read_bytes * np.minimum(sharers, gpu.l2_partitions**0.5) + demand.written_bytes
 
     def _shared_clocks(self) -> dict[str, Amount]:
-        """The clocks for which the whole launch occupies what all SMs share."""
+        """The clocks for which the whole launch occupies DRAM, L2 and the atomic units."""
         demand, gpu, constants = self.demand, self.gpu, self.constants
         clocks_per_byte_at_1_gb_s = gpu.clock_mhz / 1000
         # What would still be read if programs that run together fetched each tile only once.
@@ -278,15 +272,12 @@ class _Launch:
         constants, warps = self.constants, self.demand.warps
         idle_schedulers = np.maximum(1.0, self.gpu.schedulers_per_sm / warps)
         spill_clocks = constants.spill_clocks + constants.missed_spill_clocks * self.spill_miss_share
-        one_warp = (
-            phase.stall_clocks * constants.stall_scale
-            + (
-                phase.memory_instructions * constants.memory_instruction_clocks
-                + phase.special_instructions * constants.special_instruction_clocks
-                + phase.spill_instructions * spill_clocks
-            )
-            / warps
+        slow_instruction_clocks = (
+            phase.memory_instructions * constants.memory_instruction_clocks
+            + phase.special_instructions * constants.special_instruction_clocks
+            + phase.spill_instructions * spill_clocks
         )
+        one_warp = phase.stall_clocks * constants.stall_scale + slow_instruction_clocks / warps
         lanes = [pipes[name] * idle_schedulers for name in ("issue", "fma", "special")]
         scalar = (
             smooth_maximum(constants.chain_sharpness, one_warp, *lanes)

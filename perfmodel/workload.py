@@ -18,7 +18,7 @@ class Loop:
     parent: int
     entries: float
     iterations: float
-    """Summed over all entries."""
+    """The iterations per program, summed over all entries into the loop."""
     num_stages: int | None
     """The loop's own `tl.range(num_stages=...)`."""
 
@@ -81,7 +81,7 @@ class Dot(Site):
     """The key of its rate in a GPU's spec, such as `bf16` or `tf32`."""
     bits: int
     passes: int
-    """Products for each one asked for: 3 for `tf32x3`."""
+    """Hardware products per logical product: 3 for `tf32x3`."""
     left: Operand
     right: Operand
     feeds_dot: bool
@@ -125,6 +125,16 @@ class Access(Site):
     awaited: bool = False
     """Whether a thread waits for an atomic, because it orders memory or its result is used."""
 
+    @property
+    def total_bytes(self) -> float:
+        """The bytes of all executions in one program, masked elements included."""
+        return self.count * self.elements * self.element_bytes
+
+    @property
+    def run_bytes(self) -> int:
+        """The tile's extent along its contiguous axis, or 0 for a scalar."""
+        return self.shape[self.axis] * self.element_bytes if self.shape else 0
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -133,14 +143,14 @@ class Extent:
     first_byte: int
     end_byte: int
     total_bytes: float
-    """Estimated from a sample of programs, repeats included."""
+    """The bytes moved, repeats included, estimated from a sample of programs."""
     exact: bool
     """Whether the ends rest on known values alone. Indices loaded from memory make them a sample."""
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """The evidence that two tilings do, or do not do, the same job."""
+    """The buffer ranges that a launch reads and writes, for checking that two tilings do the same job."""
 
     sizes: Mapping[str, int]
     reads: Mapping[str, Extent]
@@ -166,7 +176,7 @@ class Workload:
     live_bytes: int
     """The most data that is in registers at once."""
     longest_program: float
-    """The most work of any program, relative to the mean."""
+    """The work of the longest program, relative to the mean."""
     footprint: Footprint
     roundings: tuple[str, ...]
     """The float types that intermediate results are rounded to."""

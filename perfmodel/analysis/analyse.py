@@ -1,6 +1,7 @@
-"""Builds a `Workload` from two runs of the interpreter: a survey of the grid and a close look at tiles."""
+"""Builds a `Workload` in two passes: tile corners in many programs, then whole tiles in a few."""
 
 import math
+from collections.abc import Container
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,56 +53,42 @@ class _Analysis:
         survey = SurveyObserver(len(self.sample.ids))
         self.grid = Interpreter(program, self.flow, self.sample.ids, True, survey)
         self.grid.run(kernel)
-        self.reaches = survey.reaches
+        self.ranges = survey.ranges
         self.executions = {
             operation: weights
             for block, weights in self.grid.executions.items()
             for operation in block.operations
         }
         self.operations = [operation for operation in self.flow.operations if self._runs(operation)]
-        self.loops = [operation for operation in self.operations if operation.name in LOOPS]
-        self.accesses = [operation for operation in self.operations if operation in self.reaches]
+        self.loops = self._named(LOOPS)
+        self.accesses = [operation for operation in self.operations if operation in self.ranges]
         self.layouts = self._layouts()
         self.work = self._work()
-        self.close_up = self._choose_close_up()
+        self.detailed = self._choose_detailed()
         tiles = TileObserver(self.layouts)
-        Interpreter(program, self.flow, self.sample.ids[self.close_up], False, tiles).run(kernel)
+        Interpreter(program, self.flow, self.sample.ids[self.detailed], False, tiles).run(kernel)
         self.tiles = tiles.totals
 
     def workload(self) -> Workload:
-        dots = [operation for operation in self.operations if operation.name in DOTS]
+        dots = self._named(DOTS)
         operands = [value for dot in dots for value in matrices(dot)]
-        staged = {value for value in map(staged_value, operands) if value.producer in self.reaches}
+        staged = {value for value in map(staged_value, operands) if value.producer in self.ranges}
         carried_bytes, live_bytes = self.flow.register_bytes(staged)
-        feeding = self.flow.upstream(operands, lambda value: value not in self.flow.steering)
+        feeding = self.flow.upstream(operands, lambda value: value not in self.flow.address_inputs)
         accesses = [
             self._access(operation, not feeding.isdisjoint(operation.results)) for operation in self.accesses
         ]
-        kinds = {
-            operation: kind for operation in self.operations if (kind := classify.arithmetic_kind(operation))
-        }
-        unknown = {
-            classify.describe_unknown(operation)
-            for operation, kind in kinds.items()
-            if kind == classify.UNKNOWN
-        }
+        kinds = {op: kind for op in self.operations if (kind := classify.arithmetic_kind(op))}
+        unknown = {classify.describe_unknown(op) for op, kind in kinds.items() if kind == classify.UNKNOWN}
         work = self.work[self.sample.spread] / self.work[self.sample.spread].mean()
         return Workload(
             grid=self.program.grid,
             loops=tuple(map(self._loop, self.loops)),
             arithmetic=tuple(self._arithmetic(operation, kind) for operation, kind in kinds.items()),
-            exchanges=tuple(
-                self._exchange(operation)
-                for operation in self.operations
-                if operation.name in classify.EXCHANGES
-            ),
-            dots=tuple(
-                describe_dot(operation, self._site(operation), self.flow, self.accesses) for operation in dots
-            ),
+            exchanges=tuple(map(self._exchange, self._named(classify.EXCHANGES))),
+            dots=tuple(describe_dot(dot, self._site(dot), self.flow, self.accesses) for dot in dots),
             accesses=tuple(accesses),
-            barriers=sum(
-                self._count(operation) for operation in self.operations if operation.name in classify.BARRIERS
-            ),
+            barriers=sum(map(self._count, self._named(classify.BARRIERS))),
             carried_bytes=carried_bytes,
             live_bytes=live_bytes,
             longest_program=float(work.max()),
@@ -110,6 +97,9 @@ class _Analysis:
             unknown_operations=tuple(sorted(unknown)),
             assumptions=self._assumptions(),
         )
+
+    def _named(self, names: Container[str]) -> list[Operation]:
+        return [operation for operation in self.operations if operation.name in names]
 
     def _runs(self, operation: Operation) -> bool:
         return operation in self.executions and bool(self.executions[operation].any())
@@ -129,16 +119,15 @@ class _Analysis:
     def _work(self) -> NDArray[np.float64]:
         """A rough size of each sampled program, good enough to tell long ones from short ones."""
         work = np.ones(len(self.sample.ids))
-        for operation in self.operations:
-            if operation.name in ACCESSES or operation.name in DOTS:
-                work += self.executions[operation] * operation.operands[0].type.elements
+        for operation in self._named((*ACCESSES, *DOTS)):
+            work += self.executions[operation] * operation.operands[0].type.elements
         return work
 
-    def _choose_close_up(self) -> Array:
-        """Positions in the sample: typical programs, then those that reach the ends of each buffer."""
+    def _choose_detailed(self) -> Array:
+        """Indices into the sample for the second pass: typical programs, and those at each buffer's ends."""
         busy = np.flatnonzero(self.work >= 0.1 * self.work.mean())
         typical = busy[(np.arange(TYPICAL_PROGRAMS) * 0.382 + 0.09).dot(len(busy)).astype(int)]
-        ends = [end for reach in self.reaches.values() for end in (reach.low.argmin(), reach.high.argmax())]
+        ends = [end for span in self.ranges.values() for end in (span.low.argmin(), span.high.argmax())]
         return np.array(list(dict.fromkeys([*typical, len(self.work) - 1, *ends]))[:8])
 
     def _site(self, operation: Operation, shape: tuple[int, ...] = ()) -> Site:
@@ -159,7 +148,8 @@ class _Analysis:
             **vars(self._site(operation, self.flow.varying_shape(result) if result else ())),
             kind=kind,
             bits=max((64 if value.type.pointer else value.type.bits for value in values), default=32),
-            addressing=result in self.flow.steering and not any(value.type.is_float for value in values),
+            addressing=result in self.flow.address_inputs
+            and not any(value.type.is_float for value in values),
             near_dot=result in self.flow.near_dot,
         )
 
@@ -177,11 +167,12 @@ class _Analysis:
         )
 
     def _buffer(self, access: Operation) -> int | None:
-        return memory.buffer_at(int(self.reaches[access].first[0]), self.program.buffers)
+        return memory.buffer_at(int(self.ranges[access].first[0]), self.program.buffers)
 
     def _access(self, operation: Operation, feeds_dot: bool) -> Access:
         kind, layout = operation.operands[0].type, self.layouts[operation]
-        reach, totals, buffer = self.reaches[operation], self.tiles[operation], self._buffer(operation)
+        address_range, totals = self.ranges[operation], self.tiles[operation]
+        buffer = self._buffer(operation)
         share = self._active_share(operation)
         scale = share * kind.elements / totals.active_elements if totals.active_elements else 0.0
         access = Access(
@@ -202,20 +193,20 @@ class _Analysis:
             rereads=self._rereads(operation),
             depth=self.flow.load_depth(operation),
             feeds_dot=feeds_dot,
-            tiles_by_window=reach.tiles_by_window(self.sample.neighbours),
-            span_bytes_by_window=reach.span_bytes_by_window(self.sample.neighbours),
+            tiles_by_window=address_range.tiles_by_window(self.sample.neighbours),
+            span_bytes_by_window=address_range.span_bytes_by_window(self.sample.neighbours),
             transposed=self.flow.stores_transposed(operation),
             awaited=classify.is_awaited_atomic(operation),
         )
-        if reach.guessed and buffer is not None:
+        if address_range.guessed and buffer is not None:
             return spread_over(access, self.program.buffers[buffer].size_bytes)
         return access
 
     def _active_share(self, access: Operation) -> float:
-        """The survey counts the full tiles, and the close look tells how full the others are."""
-        reach, totals = self.reaches[access], self.tiles[access]
-        full = self._mean(reach.full_tiles) / max(self._mean(reach.executions), 1e-9)
-        full_seen = reach.full_tiles[self.close_up].sum()
+        """The unmasked share of elements. The first pass counts full tiles, the second measures the rest."""
+        address_range, totals = self.ranges[access], self.tiles[access]
+        full = self._mean(address_range.full_tiles) / max(self._mean(address_range.executions), 1e-9)
+        full_seen = address_range.full_tiles[self.detailed].sum()
         partial_seen = totals.weight - full_seen
         active_tiles = totals.active_elements / access.operands[0].type.elements
         fill = np.clip((active_tiles - full_seen) / partial_seen, 0, 1) if partial_seen > 1e-6 else 0.5
@@ -227,35 +218,33 @@ class _Analysis:
         while loop in self.loops and loop is not None:
             nest.insert(0, self._loop(loop))
             loop = enclosing_loop(loop)
-        still = [loop for depth, loop in enumerate(nest) if depth not in self.reaches[access].moving_loops]
+        still = [loop for depth, loop in enumerate(nest) if depth not in self.ranges[access].moving_loops]
         return math.prod(max(1.0, loop.iterations / max(loop.entries, 1e-9)) for loop in still)
 
     def _rereads(self, access: Operation) -> bool:
         return any(
             ACCESSES[earlier.name] == ACCESSES[access.name] == "load"
             and enclosing_loop(earlier) is not enclosing_loop(access)
-            and np.array_equal(self.reaches[earlier].first, self.reaches[access].first)
+            and np.array_equal(self.ranges[earlier].first, self.ranges[access].first)
             for earlier in self.accesses[: self.accesses.index(access)]
         )
 
     def _footprint(self, accesses: list[Access]) -> Footprint:
         extents: dict[bool, dict[str, Extent]] = {False: {}, True: {}}
         for operation, access in zip(self.accesses, accesses, strict=True):
-            reach, totals, buffer = self.reaches[operation], self.tiles[operation], self._buffer(operation)
-            if buffer is None or not (reach.high.any() or totals.high):
+            address_range, totals = self.ranges[operation], self.tiles[operation]
+            buffer = self._buffer(operation)
+            if buffer is None or not (address_range.high.any() or totals.high):
                 continue
             base = memory.address_of(Pointer(buffer))
-            low = min(int(reach.low.min()), totals.low or 2**63)
-            high = max(int(reach.high.max()), totals.high or 0)
+            low = min(int(address_range.low.min()), totals.low or 2**63)
+            high = max(int(address_range.high.max()), totals.high or 0)
             moved = math.prod(self.program.grid) * access.count * access.distinct_bytes
-            extent = Extent(
-                low - base, high - base, max(moved, 1.0), reach.exact and not self.grid.assumptions
-            )
+            exact = address_range.exact and not self.grid.assumptions
+            extent = Extent(low - base, high - base, max(moved, 1.0), exact)
             side = extents[access.kind != "load"]
             side[access.buffer] = footprint.merge(side.get(access.buffer), extent)
-        starts = [
-            (ACCESSES[operation.name] == "load", self.reaches[operation].first) for operation in self.accesses
-        ]
+        starts = [(ACCESSES[access.name] == "load", self.ranges[access].first) for access in self.accesses]
         return Footprint(
             sizes={buffer.name: buffer.size_bytes for buffer in self.program.buffers},
             reads=extents[False],
@@ -266,7 +255,7 @@ class _Analysis:
         )
 
     def _roundings(self) -> tuple[str, ...]:
-        """Float types narrower than 32 bits whose values are computed and then computed with."""
+        """The float types, other than f64, that intermediate results are rounded to."""
         found = set()
         for operation in self.operations:
             if operation.name in DOTS:
@@ -283,7 +272,7 @@ class _Analysis:
     def _assumptions(self) -> tuple[str, ...]:
         notes = dict(self.grid.assumptions)
         for access in self.accesses:
-            if self.reaches[access].guessed:
+            if self.ranges[access].guessed:
                 notes[access] = "an address depends on unknown data: its pattern is a guess"
         ran = [(operation, note) for operation, note in notes.items() if self._runs(operation)]
         return tuple(dict.fromkeys(f"{operation.line.rpartition('/')[2]}: {note}" for operation, note in ran))

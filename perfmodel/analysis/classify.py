@@ -42,17 +42,13 @@ _KIND_OF = {word: kind for kind, words in _KINDS.items() for word in words.split
 
 
 def arithmetic_kind(operation: Operation) -> str | None:
-    """The kind of an elementwise operation, `UNKNOWN`, or None if it is no arithmetic."""
+    """The kind of an elementwise operation, `UNKNOWN`, or None if it is not arithmetic."""
     if operation.name in _NO_INSTRUCTIONS or operation.name in _COSTED_ELSEWHERE:
         return None
     if operation.name == "tt.extern_elementwise":
         word = operation.word("symbol").removeprefix("__nv_").removeprefix("__ocml_")
-        stems = (
-            word,
-            word.removesuffix("f"),
-            word.partition("_")[0],
-            word.partition("_")[0].removesuffix("f"),
-        )
+        prefix = word.partition("_")[0]
+        stems = (word, word.removesuffix("f"), prefix, prefix.removesuffix("f"))
         return next((_KIND_OF[stem] for stem in stems if stem in _KIND_OF), UNKNOWN)
     kind = _KIND_OF.get(operation.name.partition(".")[2], UNKNOWN)
     if kind == "integer_divide" and _is_constant(operation.operands[1]):

@@ -22,7 +22,7 @@ def describe_dot(dot: Operation, site: Site, flow: Dataflow, accesses: list[Oper
     dtype, passes = _precision(dot, left)
     depth = left.type.shape[-1] * (2 if dot.word("lhs") == "e2m1" else 1)
     later = flow.downstream([result], lambda value: value.producer is not None)
-    loop = enclosing_loop(dot)
+    other_dots = [operation for operation in flow.operations if operation.name in DOTS]
     return Dot(
         site.line,
         site.loop,
@@ -33,10 +33,8 @@ def describe_dot(dot: Operation, site: Site, flow: Dataflow, accesses: list[Oper
         passes=passes,
         left=_operand(left, flow, accesses),
         right=_operand(right, flow, accesses),
-        feeds_dot=any(
-            not later.isdisjoint(matrices(other)) for other in flow.operations if other.name in DOTS
-        ),
-        accumulates_only=loop is not None and all(user.name == "scf.yield" for user in result.users),
+        feeds_dot=any(not later.isdisjoint(matrices(other)) for other in other_dots),
+        accumulates_only=bool(enclosing_loop(dot)) and all(user.name == "scf.yield" for user in result.users),
     )
 
 
@@ -65,6 +63,5 @@ def _operand(value: Value, flow: Dataflow, accesses: list[Operation]) -> Operand
     from_dot = any(producer and producer.name in DOTS for producer in producers)
     largest = max(loads, key=lambda load: load.results[0].type.elements, default=None)
     index = accesses.index(largest) if largest and not from_dot else None
-    return Operand(
-        index, direct=largest is not None and staged_value(value).producer is largest, from_dot=from_dot
-    )
+    direct = largest is not None and staged_value(value).producer is largest
+    return Operand(index, direct, from_dot)

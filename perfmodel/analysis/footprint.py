@@ -26,11 +26,9 @@ def digest(arrays: Iterable[Array]) -> str:
 
 
 def difference(baseline: Footprint, candidate: Footprint) -> str | None:
-    """Say how `candidate` does another job than `baseline`, as a verb phrase, or return None."""
-    for verb, before, after in (
-        ("write", baseline.writes, candidate.writes),
-        ("read", baseline.reads, candidate.reads),
-    ):
+    """Describe, as a verb phrase, how `candidate` touches other bytes than `baseline`, or return None."""
+    sides = ("write", baseline.writes, candidate.writes), ("read", baseline.reads, candidate.reads)
+    for verb, before, after in sides:
         for name, size in baseline.sizes.items():
             if found := _compare(verb, name, size, before, after):
                 return found

@@ -18,7 +18,7 @@ from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, Dataflow, mask_
 from perfmodel.ir.syntax import Block, IRError, Operation, Value
 from perfmodel.program import Pointer, Program
 
-Weights = NDArray[np.float64]
+ExecutionCounts = NDArray[np.float64]
 """For each program, how many executions the current one stands for."""
 State = list[Integers | Descriptor | None]
 
@@ -28,27 +28,32 @@ MAX_ITERATIONS = 2**24
 
 
 @dataclass(frozen=True)
-class Touch:
+class MemoryEvent:
     """One execution of a memory operation."""
 
     operation: Operation
     addresses: Integers
     mask: Integers
-    weights: Weights
+    weights: ExecutionCounts
     iteration: tuple[int, ...]
     """For each enclosing loop, which of its sampled iterations this is."""
 
 
 class Interpreter:
     def __init__(
-        self, program: Program, flow: Dataflow, ids: Array, corners: bool, observe: Callable[[Touch], None]
+        self,
+        program: Program,
+        flow: Dataflow,
+        ids: Array,
+        corners: bool,
+        observe: Callable[[MemoryEvent], None],
     ) -> None:
         self._program, self._flow, self._corners, self._observe = program, flow, corners, observe
         self._ids = np.unravel_index(ids, program.grid, order="F")
         self._values: dict[Value, Integers | Descriptor | None] = {}
         self._iteration: tuple[int, ...] = ()
         self._size = len(ids)
-        self.executions: dict[Block, Weights] = defaultdict(lambda: np.zeros(self._size))
+        self.executions: dict[Block, ExecutionCounts] = defaultdict(lambda: np.zeros(self._size))
         self.assumptions: dict[Operation, str] = {}
 
     def run(self, kernel: Operation) -> None:
@@ -67,7 +72,7 @@ class Interpreter:
                 state[position] = _descriptor(given[position:], len(parameter.type.shape))
         self._function(kernel.regions[0], state, np.ones(self._size))
 
-    def _function(self, blocks: list[Block], arguments: State, weights: Weights) -> State:
+    def _function(self, blocks: list[Block], arguments: State, weights: ExecutionCounts) -> State:
         """Run blocks that are joined by forward branches, which is what an early `return` becomes."""
         arrivals = {blocks[0].label: (arguments, weights)}
         returned: State = []
@@ -77,7 +82,7 @@ class Interpreter:
             arguments, weights = arrivals[block.label]
             returned = self._block(block, arguments, weights)
             end = block.operations[-1]
-            taken = self._chance(end) if end.name == "cf.cond_br" else np.ones(1)
+            taken = self._taken_probability(end) if end.name == "cf.cond_br" else np.ones(1)
             for (label, passed), share in zip(end.successors, (taken, 1 - taken), strict=False):
                 state, arriving = self._state(passed), weights * share
                 if label in arrivals:
@@ -86,7 +91,7 @@ class Interpreter:
                 arrivals[label] = state, arriving
         return returned
 
-    def _block(self, block: Block, arguments: State, weights: Weights) -> State:
+    def _block(self, block: Block, arguments: State, weights: ExecutionCounts) -> State:
         """Run a block and return the operands of its last operation."""
         self._values.update(zip(block.arguments, arguments, strict=False))
         self.executions[block] += weights
@@ -94,7 +99,7 @@ class Interpreter:
             self._values.update(zip(operation.results, self._step(operation, weights), strict=False))
         return self._state(block.operations[-1].operands) if block.operations else []
 
-    def _step(self, operation: Operation, weights: Weights) -> State:
+    def _step(self, operation: Operation, weights: ExecutionCounts) -> State:
         name = operation.name
         if name in ACCESSES:
             return [self._access(operation, weights)]
@@ -107,7 +112,7 @@ class Interpreter:
                 return self._if(operation, weights)
             case "tt.call" if operation.regions:
                 return self._function(operation.regions[0], self._state(operation.operands), weights)
-        if not operation.results or operation.results[0] not in self._flow.steering:
+        if not operation.results or operation.results[0] not in self._flow.address_inputs:
             return []
         operands = [self._integers(value) for value in operation.operands]
         match name:
@@ -121,7 +126,7 @@ class Interpreter:
             return []
         return [integers.evaluate(operation, operands, self._corners)]
 
-    def _access(self, operation: Operation, weights: Weights) -> Integers | None:
+    def _access(self, operation: Operation, weights: ExecutionCounts) -> Integers | None:
         target = self._values.get(operation.operands[0])
         if operation.name in DESCRIPTOR_ACCESSES and isinstance(target, Descriptor):
             starts = [self._integers(value) for value in operation.operands[1 : 1 + len(target.sizes)]]
@@ -130,9 +135,9 @@ class Interpreter:
             addresses, guard = self._integers(operation.operands[0]), mask_of(operation)
             mask = self._integers(guard) if guard else derived(np.ones((1,) * addresses.data.ndim))
         if weights.any():
-            self._observe(Touch(operation, addresses, mask, weights, self._iteration))
+            self._observe(MemoryEvent(operation, addresses, mask, weights, self._iteration))
         result = operation.results[0] if operation.results else None
-        if result not in self._flow.steering or result is None or result.type.is_float:
+        if result not in self._flow.address_inputs or result is None or result.type.is_float:
             return None
         if not addresses.known or operation.name != "tt.load":
             return placeholder(result.type)
@@ -140,42 +145,42 @@ class Interpreter:
         other = self._integers(operation.operands[2]).data if len(operation.operands) > 2 else 0
         return derived(np.where(mask.data, loaded.data, other), loaded, mask)
 
-    def _if(self, operation: Operation, weights: Weights) -> State:
-        taken = self._chance(operation)
+    def _if(self, operation: Operation, weights: ExecutionCounts) -> State:
+        taken = self._taken_probability(operation)
         then = self._block(operation.body(), [], weights * taken)
         if len(operation.regions) == 1:
             return []
         otherwise = self._block(operation.body(1), [], weights * (1 - taken))
         chosen = _choose(taken > 0, then, otherwise)
-        return chosen if operation not in self.assumptions else _forget(chosen)
+        return chosen if operation not in self.assumptions else _as_unknown(chosen)
 
-    def _chance(self, branch: Operation) -> Weights:
+    def _taken_probability(self, branch: Operation) -> ExecutionCounts:
         condition = self._integers(branch.operands[0])
         if condition.known:
             return np.where(condition.data, 1.0, 0.0)
         self.assumptions[branch] = "a branch depends on unknown data: assumed taken half the time"
         return np.full(1, 0.5)
 
-    def _for(self, loop: Operation, weights: Weights) -> State:
+    def _for(self, loop: Operation, weights: ExecutionCounts) -> State:
         start, stop, step = (self._integers(value) for value in loop.operands[:3])
         trips = np.maximum(0, -((start.data - stop.data) // np.where(step.data == 0, 1, step.data)))
         if not (start.known and stop.known and step.known):
             trips = self._assume_trips(loop)
 
-        def iterate(index: Array, state: State, share: Weights) -> State:
+        def iterate(index: Array, state: State, share: ExecutionCounts) -> State:
             counter = derived(start.data + index * step.data, start, step)
             return self._block(loop.body(), [counter, *state], share)[: len(state)]
 
         return self._sample(iterate, self._state(loop.operands[3:]), trips, weights)
 
-    def _while(self, loop: Operation, weights: Weights) -> State:
+    def _while(self, loop: Operation, weights: ExecutionCounts) -> State:
         idle = np.zeros(self._size)
 
-        def test(state: State, share: Weights = idle) -> tuple[Integers, State]:
+        def test(state: State, share: ExecutionCounts = idle) -> tuple[Integers, State]:
             passed = self._block(loop.body(), state, share)[1:]
             return self._integers(loop.yielded()[0]), passed
 
-        def iterate(_: Array, state: State, share: Weights) -> State:
+        def iterate(_: Array, state: State, share: ExecutionCounts) -> State:
             return self._block(loop.body(1), test(state, share)[1], share)
 
         zero = np.zeros(1, dtype=np.int64)
@@ -205,10 +210,10 @@ class Interpreter:
 
     def _sample(
         self,
-        iterate: Callable[[Array, State, Weights], State],
+        iterate: Callable[[Array, State, ExecutionCounts], State],
         initial: State,
         trips: Array,
-        weights: Weights,
+        weights: ExecutionCounts,
     ) -> State:
         """Run a loop's first, middle and last iteration, and return the state that it ends in."""
         outer = self._iteration
@@ -221,7 +226,7 @@ class Interpreter:
             if share.any():
                 self._iteration = (*outer, position)
                 state = _extrapolate(initial, second, index)
-                after = iterate(index, state if steady else _forget(state), weights * share)
+                after = iterate(index, state if steady else _as_unknown(state), weights * share)
                 steady = steady and _same(after, _extrapolate(initial, second, index + 1))
                 final = _choose(share > 0, after, final)
         self._iteration = outer
@@ -258,7 +263,7 @@ def _extrapolate(initial: State, second: State, steps: Array) -> State:
     return _combine(initial, second, lambda one, other: one + (other - one) * per_program(steps, one))
 
 
-def _forget(state: State) -> State:
+def _as_unknown(state: State) -> State:
     return [Integers(item.data, known=False) if isinstance(item, Integers) else item for item in state]
 
 

@@ -1,4 +1,4 @@
-"""A pretend address space, in which an address tells which buffer it belongs to."""
+"""A synthetic address space, in which an address's high bits identify its buffer."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Addresses computed from floats, as in a histogram. The analysis has no floats, so they all coincide."""
+"""Models accesses whose addresses come from floats, as in a histogram. The interpreter has no floats."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A glance at thousands of programs: which of them share tiles, and how far the whole grid reaches."""
+"""The first pass, over thousands of programs: which share tiles, and what addresses the grid covers."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfmodel.analysis.integers import Array
-from perfmodel.analysis.interpreter import Touch
+from perfmodel.analysis.interpreter import MemoryEvent
 from perfmodel.ir.syntax import Operation
 
 NEIGHBOURS = 4096
 SPREAD = 1024
 EDGE = 256
-_FAR = np.iinfo(np.int64).max
+_NO_ADDRESS = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ProgramSample:
             return ProgramSample(np.arange(programs), programs, slice(None))
         edges = np.arange(SPREAD + 1) * programs // SPREAD
         spread = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-        # Any program on a far edge may be the one that reaches the end of a buffer.
+        # Any program on a far edge may be the one that touches the end of a buffer.
         edge = [np.arange(min(size, EDGE)) * math.prod(grid[:axis]) for axis, size in enumerate(grid)]
         ids = np.concatenate([np.arange(NEIGHBOURS), spread, programs - 1 - np.concatenate(edge)[::-1]])
         return ProgramSample(ids, NEIGHBOURS, slice(NEIGHBOURS, NEIGHBOURS + SPREAD))
@@ -39,7 +39,7 @@ class ProgramSample:
 
 @dataclass
 class AddressRange:
-    """For one memory operation, arrays with an entry for each sampled program."""
+    """The addresses that one memory operation touches, as arrays with an entry for each sampled program."""
 
     first: Array
     """The address at which its first tile starts."""
@@ -55,9 +55,9 @@ class AddressRange:
 
     def tiles_by_window(self, neighbours: int) -> tuple[float, ...]:
         idle = self.executions[:neighbours] == 0
-        ordered = (np.sort(rows) for rows in _windows(np.where(idle, _FAR, self.first[:neighbours])))
-        counts = [((np.diff(rows) != 0).sum(1) + (rows[:, -1] != _FAR)).mean() for rows in ordered]
-        return tuple(float(count) for count in counts)
+        ordered = (np.sort(rows) for rows in _windows(np.where(idle, _NO_ADDRESS, self.first[:neighbours])))
+        counts = (((np.diff(rows) != 0).sum(1) + (rows[:, -1] != _NO_ADDRESS)).mean() for rows in ordered)
+        return tuple(map(float, counts))
 
     def span_bytes_by_window(self, neighbours: int) -> tuple[float, ...]:
         pairs = zip(_windows(self.low[:neighbours]), _windows(self.high[:neighbours]), strict=True)
@@ -73,29 +73,29 @@ def _windows(values: Array) -> list[Array]:
 class SurveyObserver:
     def __init__(self, programs: int) -> None:
         self._programs = programs
-        self.reaches: dict[Operation, AddressRange] = {}
+        self.ranges: dict[Operation, AddressRange] = {}
 
-    def __call__(self, touch: Touch) -> None:
-        mask = touch.mask.data != 0 if touch.mask.known else np.True_
-        addresses, mask = np.broadcast_arrays(touch.addresses.data, mask)
+    def __call__(self, event: MemoryEvent) -> None:
+        mask = event.mask.data != 0 if event.mask.known else np.True_
+        addresses, mask = np.broadcast_arrays(event.addresses.data, mask)
         addresses, mask = (
             np.broadcast_to(part.reshape(len(part), -1), (self._programs, part[0].size))
             for part in (addresses, mask)
         )
-        running = touch.weights > 0
-        if touch.operation not in self.reaches:
+        running = event.weights > 0
+        if event.operation not in self.ranges:
             zeros = np.zeros(self._programs)
-            low, high = np.full(self._programs, _FAR), np.zeros(self._programs, dtype=np.int64)
-            self.reaches[touch.operation] = AddressRange(addresses[:, 0], low, high, zeros, zeros.copy())
-        reach = self.reaches[touch.operation]
+            low, high = np.full(self._programs, _NO_ADDRESS), np.zeros(self._programs, dtype=np.int64)
+            self.ranges[event.operation] = AddressRange(addresses[:, 0], low, high, zeros, zeros.copy())
+        address_range = self.ranges[event.operation]
         active = mask & running[:, None]
-        size = touch.operation.operands[0].type.element_bytes
-        reach.low = np.minimum(reach.low, np.where(active, addresses, _FAR).min(1))
-        reach.high = np.maximum(reach.high, np.where(active, addresses + size, 0).max(1))
-        reach.executions += touch.weights
-        reach.full_tiles += touch.weights * mask.all(1)
-        reach.exact &= all(part.known and not part.loaded for part in (touch.addresses, touch.mask))
-        reach.guessed |= not touch.addresses.known
-        advanced = np.flatnonzero(touch.iteration)
-        if len(advanced) == 1 and (addresses[:, 0] != reach.first)[running].any():
-            reach.moving_loops.add(int(advanced[0]))
+        size = event.operation.operands[0].type.element_bytes
+        address_range.low = np.minimum(address_range.low, np.where(active, addresses, _NO_ADDRESS).min(1))
+        address_range.high = np.maximum(address_range.high, np.where(active, addresses + size, 0).max(1))
+        address_range.executions += event.weights
+        address_range.full_tiles += event.weights * mask.all(1)
+        address_range.exact &= all(part.known and not part.loaded for part in (event.addresses, event.mask))
+        address_range.guessed |= not event.addresses.known
+        advanced = np.flatnonzero(event.iteration)
+        if len(advanced) == 1 and (addresses[:, 0] != address_range.first)[running].any():
+            address_range.moving_loops.add(int(advanced[0]))

@@ -1,4 +1,4 @@
-"""A close look at a few programs: the sectors, lines and bytes that each memory operation touches."""
+"""The second pass, over a few programs: the sectors, lines and bytes that each memory operation touches."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfmodel.analysis.integers import Array
-from perfmodel.analysis.interpreter import Touch
+from perfmodel.analysis.interpreter import MemoryEvent
 from perfmodel.ir.dataflow import ACCESSES, enclosing_loop
 from perfmodel.ir.syntax import Operation
 from perfmodel.program import AccessLayout
@@ -36,18 +36,18 @@ class TileObserver:
         self._seen: dict[tuple[object, ...], Array] = {}
         self.totals: dict[Operation, TileTotals] = defaultdict(TileTotals)
 
-    def __call__(self, touch: Touch) -> None:
-        kind = touch.operation.operands[0].type
-        axis = self._layouts[touch.operation].axis
-        for program in np.flatnonzero(touch.weights):
-            address = touch.addresses.data[program % len(touch.addresses.data)]
-            mask = touch.mask.data[program % len(touch.mask.data)] != 0 if touch.mask.known else np.True_
+    def __call__(self, event: MemoryEvent) -> None:
+        kind = event.operation.operands[0].type
+        axis = self._layouts[event.operation].axis
+        for program in np.flatnonzero(event.weights):
+            address = event.addresses.data[program % len(event.addresses.data)]
+            mask = event.mask.data[program % len(event.mask.data)] != 0 if event.mask.known else np.True_
             address, mask = (np.atleast_1d(part) for part in np.broadcast_arrays(address, mask))
             address, mask = np.moveaxis(address, axis, -1), np.moveaxis(mask, axis, -1)
-            self._add(touch, int(program), address, address[mask], kind.element_bytes)
+            self._add(event, int(program), address, address[mask], kind.element_bytes)
 
-    def _add(self, touch: Touch, program: int, tile: Array, active: Array, element_bytes: int) -> None:
-        operation, weight = touch.operation, float(touch.weights[program])
+    def _add(self, event: MemoryEvent, program: int, tile: Array, active: Array, element_bytes: int) -> None:
+        operation, weight = event.operation, float(event.weights[program])
         totals = self.totals[operation]
         totals.weight += weight
         if not active.size:
@@ -62,7 +62,7 @@ class TileObserver:
         totals.distinct_elements += weight * min(active.size, len(sectors) * SECTOR_BYTES / element_bytes)
         totals.sectors += weight * len(sectors)
         totals.lines += weight * len(_distinct(sectors // (LINE_BYTES // SECTOR_BYTES)))
-        group = (ACCESSES[operation.name], enclosing_loop(operation), touch.iteration, program, low >> 48)
+        group = (ACCESSES[operation.name], enclosing_loop(operation), event.iteration, program, low >> 48)
         earlier = self._seen.get(group, sectors[:0])
         self._seen[group] = _distinct(np.concatenate([earlier, sectors])) if earlier.size else sectors
         totals.fresh_sectors += weight * max(len(self._seen[group]) - len(earlier), 0)

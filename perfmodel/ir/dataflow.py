@@ -1,5 +1,6 @@
-"""What the IR's graph alone says: where values come from, where they go and how long they live."""
+"""Dataflow analysis of the IR: where values come from, where they go and how long they live."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -59,16 +60,16 @@ class Dataflow:
         for target, sources in self._sources.items():
             for source in sources:
                 self._targets[source].append(target)
-        self.steering = self.upstream(self._steering_roots(), lambda value: not value.type.is_float)
+        self.address_inputs = self.upstream(self._address_roots(), lambda value: not value.type.is_float)
         """Values that addresses, masks and control flow depend on."""
         dot_results = [result for dot in self.operations if dot.name in DOTS for result in dot.results]
         self.near_dot = self.downstream(dot_results)
 
     def upstream(self, values: Iterable[Value], through: Callable[[Value], bool] = bool) -> set[Value]:
-        return _reach(values, self._sources, through)
+        return _reachable(values, self._sources, through)
 
     def downstream(self, values: Iterable[Value], through: Callable[[Value], bool] = bool) -> set[Value]:
-        return _reach(values, self._targets, through)
+        return _reachable(values, self._targets, through)
 
     def varying_shape(self, value: Value) -> tuple[int, ...]:
         """The value's shape, with 1 for each axis along which it is a broadcast."""
@@ -93,22 +94,19 @@ class Dataflow:
         return any(value.producer and value.producer.name == "tt.trans" for value in behind)
 
     def register_bytes(self, in_shared_memory: set[Value]) -> tuple[int, int]:
-        """Return the data carried round a loop, and the most data that is live at once."""
+        """Return the bytes carried across loop iterations, and the peak bytes that are live at once."""
 
         def size(value: Value) -> int:
             view = value.producer and value.producer.name in (*VIEWS, "arith.constant")
-            if view or value in in_shared_memory or value in self.steering or value.type.bits == 1:
+            if view or value in in_shared_memory or value in self.address_inputs or value.type.bits == 1:
                 return 0
-            elements = 1
-            for length in self.varying_shape(value):
-                elements *= length
-            return elements * max(2, value.type.element_bytes)
+            return math.prod(self.varying_shape(value)) * max(2, value.type.element_bytes)
 
         loops = [operation for operation in self.operations if operation.name in LOOPS]
         carried = max((sum(map(size, loop.body().arguments)) for loop in loops), default=0)
-        return carried, max(_peak(block, set(), size) for block in self._kernel.regions[0])
+        return carried, max(_peak_live_bytes(block, set(), size) for block in self._kernel.regions[0])
 
-    def _steering_roots(self) -> Iterable[Value]:
+    def _address_roots(self) -> Iterable[Value]:
         for operation in self.operations:
             if operation.name in ACCESSES:
                 yield from address_operands(operation)
@@ -162,7 +160,7 @@ class Dataflow:
         return tuple(map(max, zip(*shapes, strict=True))) if elementwise and shapes else shape
 
 
-def _reach(
+def _reachable(
     start: Iterable[Value], edges: dict[Value, list[Value]], through: Callable[[Value], bool]
 ) -> set[Value]:
     """The values reachable from `start`. Those for which `through` is false are reached but not passed."""
@@ -175,7 +173,7 @@ def _reach(
     return seen
 
 
-def _peak(block: Block, live_after: set[Value], size: Callable[[Value], int]) -> int:
+def _peak_live_bytes(block: Block, live_after: set[Value], size: Callable[[Value], int]) -> int:
     live, peak = set(live_after), 0
     for operation in reversed(block.operations):
         peak = max(peak, sum(map(size, live)))
@@ -183,9 +181,10 @@ def _peak(block: Block, live_after: set[Value], size: Callable[[Value], int]) ->
         if operation.name.startswith("scf.") and operation.regions:
             blocks = [inner for region in operation.regions for inner in region]
             inside = list(operation.walk())
-            local = {value for operation in inside for value in operation.results}
-            local |= {v for nested in (operation, *inside) for r in nested.regions for v in r[0].arguments}
-            live |= {value for operation in inside for value in operation.operands} - local
-            peak = max(peak, *(_peak(inner, live, size) for inner in blocks))
+            local = {value for nested in inside for value in nested.results}
+            regions = [region for nested in (operation, *inside) for region in nested.regions]
+            local |= {value for region in regions for value in region[0].arguments}
+            live |= {value for nested in inside for value in nested.operands} - local
+            peak = max(peak, *(_peak_live_bytes(inner, live, size) for inner in blocks))
         live |= set(operation.operands)
     return peak

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 MAX_ELEMENTS, MAX_BITS = 2**24, 256
-"""Well beyond what Triton allows."""
+"""Sanity limits on a tile, well beyond what Triton allows."""
 
 
 class IRError(ValueError):
@@ -18,7 +18,7 @@ class IRError(ValueError):
 class Type:
     shape: tuple[int, ...]
     element: str
-    """Such as `f16` or `i32`. For pointers and descriptors, that of the data behind them."""
+    """The element type, such as `f16` or `i32`. For pointers and descriptors, the type pointed to."""
     pointer: bool = False
     descriptor: bool = False
 
@@ -62,7 +62,7 @@ class Block:
 class Operation:
     name: str
     text: str
-    """All that follows the name, for attributes."""
+    """The text after the operation's name, from which attributes are read."""
     line: str = ""
     operands: list[Value] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class InstructionCost(NamedTuple):
     float_lanes: float = 0.0
     integer_lanes: float = 0.0
-    """Comparisons, selections and packing run on these too."""
+    """Also counts comparisons, selections and packing, which run on the integer lanes."""
     special_lanes: float = 0.0
 
 

@@ -12,26 +12,16 @@ from perfmodel.workload import TOP_LEVEL, Arithmetic, Exchange
 
 Tally = defaultdict[str, float]
 Tallies = defaultdict[int, Tally]
-"""By loop."""
+"""A tally for each loop index."""
 
 CLASSES = [
-    "float",
-    "integer",
-    "special",
-    "double",
-    "tensor",
-    "load",
-    "store",
-    "shared",
-    "shuffle",
-    "spill",
-    "barrier",
-    "other",
+    *("float", "integer", "special", "double", "tensor"),
+    *("load", "store", "shared", "shuffle", "spill", "barrier", "other"),
 ]
 SCHEDULE = ["stall_clocks", "load_waits", "tensor_waits", "shared_bytes"]
 """The fields of a `CodeRegion` that a mix holds beside its classes."""
 MAX_UNROLLED = 24
-"""`ptxas` overlaps the iterations of a plain loop whose body has at most so many instructions."""
+"""`ptxas` overlaps the iterations of a plain loop whose body has at most this many instructions."""
 
 
 def new_tallies() -> Tallies:
@@ -39,7 +29,7 @@ def new_tallies() -> Tallies:
 
 
 def tally_ir(plan: Plan) -> Tallies:
-    """Counts by class, beside the terms from which integer and other instructions are forecast."""
+    """Count instructions by class, along with the terms that forecast integer and other instructions."""
     workload, tallies = plan.workload, new_tallies()
     tallies[TOP_LEVEL]["entry"] = plan.busy_share
     tallies[TOP_LEVEL]["dot_entry"] = plan.busy_share * bool(workload.dots)
@@ -149,9 +139,8 @@ def forecast_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: 
 
 def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
     body = sum(tally[name] for name in (*CLASSES, "data", "conversions", "index"))
-    plain = not (
-        tally["barrier"] or tally["tensor"] or any(child.parent == loop for child in plan.workload.loops)
-    )
+    has_inner_loop = any(child.parent == loop for child in plan.workload.loops)
+    plain = not (tally["barrier"] or tally["tensor"] or has_inner_loop)
     if plain and body <= MAX_UNROLLED * tally["iterations"]:
         return {"unrolled_levels": tally["load_levels"], "unrolled_loads": tally["plain_loads"]}
     if loop in plan.prefetching_loops and tally["plain_loads"] <= tally["iterations"]:
@@ -168,7 +157,7 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
     loops, mix = plan.workload.loops, new_tallies()
     inner = [index for index in range(len(loops)) if all(loop.parent != index for loop in loops)]
     outer = [index for index in range(len(loops)) if index not in inner]
-    bodies = [region for region in regions if region.depth and region.innermost and _works(region)]
+    bodies = [region for region in regions if region.depth and region.innermost and _does_work(region)]
     # Loops pair off unless the compiler split or removed some. Then they are weighted as one.
     if len(bodies) == len(inner):
         groups = [([loop], [body]) for loop, body in zip(inner, bodies, strict=True)]
@@ -206,15 +195,15 @@ def _unrolling(terms: list[Tally], code: list[CodeRegion], iterations: float) ->
     return ratio("load", "store")
 
 
-def _discount_remainders(mix: Tallies, terms: Tallies, telling: tuple[str, ...]) -> None:
-    """An unrolled loop leaves copies of its body outside it, which mostly do not run."""
-    counted, real = (sum(counts[TOP_LEVEL][name] for name in telling) for counts in (mix, terms))
+def _discount_remainders(mix: Tallies, terms: Tallies, key_classes: tuple[str, ...]) -> None:
+    """Scale down top-level counts that include an unrolled loop's remainder, which rarely runs."""
+    counted, real = (sum(counts[TOP_LEVEL][name] for name in key_classes) for counts in (mix, terms))
     if counted > 1.5 * real + 1:
-        share = max((real + 2) / (counted + 2), 0.5 * ("tensor" in telling))
+        share = max((real + 2) / (counted + 2), 0.5 * ("tensor" in key_classes))
         for name in mix[TOP_LEVEL]:
             mix[TOP_LEVEL][name] *= share if name == "load_waits" else math.sqrt(share)
 
 
-def _works(region: CodeRegion) -> bool:
-    """False for a loop that only waits."""
+def _does_work(region: CodeRegion) -> bool:
+    """Whether a region computes or accesses memory, unlike a loop that only waits."""
     return any(region.counts.get(name) for name in ("load", "store", "tensor", "float", "double"))

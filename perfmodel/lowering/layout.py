@@ -8,7 +8,7 @@ from perfmodel.workload import Access
 
 @dataclass(frozen=True)
 class Layout:
-    """For each axis. Where the threads outnumber the elements, they hold copies."""
+    """How a tile maps to lanes, warps and registers along each axis. Spare threads hold copies."""
 
     shape: tuple[int, ...]
     lanes: tuple[int, ...]
@@ -16,11 +16,9 @@ class Layout:
     per_thread: tuple[int, ...]
 
     def elements_per_thread(self, shape: tuple[int, ...]) -> float | None:
-        """For the tile itself or a row or column of it. None for an unrelated shape."""
+        """Elements per thread of the tile, or of a row or column of it. None for an unrelated shape."""
         if len(shape) == len(self.shape) and all(a in (1, b) for a, b in zip(shape, self.shape, strict=True)):
-            return math.prod(
-                count for count, length in zip(self.per_thread, shape, strict=True) if length > 1
-            )
+            return math.prod(count for count, size in zip(self.per_thread, shape, strict=True) if size > 1)
         if len(shape) == 1 and shape[0] in self.shape:
             return self.per_thread[self.shape.index(shape[0])]
         return None
@@ -32,9 +30,8 @@ def register_bits(layout: Layout, axis: int, vector: int) -> list[set[int]]:
     for dimension, length in enumerate(layout.shape):
         width = vector if dimension == axis else 1
         spread = width * layout.lanes[dimension] * layout.warps[dimension]
-        bits.append(
-            {*range(width.bit_length() - 1), *range(spread.bit_length() - 1, length.bit_length() - 1)}
-        )
+        in_vector = range(width.bit_length() - 1)
+        bits.append({*in_vector, *range(spread.bit_length() - 1, length.bit_length() - 1)})
     return bits
 
 

@@ -1,4 +1,4 @@
-"""Puts the passes of this package together."""
+"""Combines instruction counts, traffic and occupancy into a `Demand`."""
 
 import math
 from collections import defaultdict
@@ -17,12 +17,11 @@ SHUFFLE_BYTES_PER_LANE = 4
 
 
 def instruction_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
-    """Counted where `facts` hold machine code. What that does not tell, as on AMD, is forecast."""
+    """Count instructions in the machine code of `facts`, and forecast whatever that does not show."""
     mix = forecast_mix(plan, terms, facts, calibration)
     # The code of `sin` and its like is mostly slow paths for huge arguments, which a count would charge for.
-    if not facts.regions or any(
-        arithmetic.kind == "transcendental" for arithmetic in plan.workload.arithmetic
-    ):
+    has_slow_paths = any(operation.kind == "transcendental" for operation in plan.workload.arithmetic)
+    if not facts.regions or has_slow_paths:
         return mix
     counted = counted_mix(plan, terms, facts.regions)
     for name in SCHEDULE:
@@ -33,7 +32,7 @@ def instruction_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibratio
 
 
 def lower(plan: Plan, terms: Tallies, facts: CompilerFacts, mix: Tallies) -> Demand:
-    """`terms` come from `tally_ir`. `facts` and `mix` may be real or forecast."""
+    """Build the demand. `terms` come from `tally_ir`, and `facts` and `mix` may be real or forecast."""
     workload, gpu, busy = plan.workload, plan.gpu, plan.busy_share
     resident = resident_programs(facts, plan.warps, gpu)
     loads = program_traffic(plan, facts, resident, mix)
@@ -67,9 +66,8 @@ def _add_instructions(loads: Tallies, plan: Plan, terms: Tallies, mix: Tallies) 
         for name in ("float", "integer", "special", "double", "spill"):
             tally[f"{name}_instructions"] += plan.warps * counts[name]
         tally["memory_instructions"] += plan.warps * (counts["load"] + counts["store"] + counts["shared"])
-        tally["shared_bytes"] += plan.threads * (
-            counts["shuffle"] * SHUFFLE_BYTES_PER_LANE + counts["shared_bytes"]
-        )
+        thread_bytes = counts["shuffle"] * SHUFFLE_BYTES_PER_LANE + counts["shared_bytes"]
+        tally["shared_bytes"] += plan.threads * thread_bytes
         tally["stall_clocks"] += counts["stall_clocks"]
         tally["tensor_waits"] += counts["tensor_waits"]
         tally["barriers"] += counts["barrier"]
@@ -78,7 +76,7 @@ def _add_instructions(loads: Tallies, plan: Plan, terms: Tallies, mix: Tallies) 
         loads[loop]["prefetches"] += counts["prefetches"]
     for access, stages in zip(plan.workload.accesses, plan.stages, strict=True):
         if stages > 1 or access.descriptor:  # Copied to shared memory without passing through registers.
-            loads[access.loop]["shared_bytes"] += access.count * access.elements * access.element_bytes
+            loads[access.loop]["shared_bytes"] += access.total_bytes
 
 
 def _add_matrices(loads: Tallies, plan: Plan) -> None:

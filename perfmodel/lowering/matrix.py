@@ -12,18 +12,18 @@ ASYNCHRONOUS = ("wgmma", "tcgen05")
 
 @dataclass(frozen=True)
 class MatrixPlan:
-    """Amounts are for one execution of the dot."""
+    """How one dot is lowered. Amounts are for one execution of it."""
 
     instruction: str
     """wgmma, tcgen05, mma, mfma, wmma, or fma where no tensor core is used."""
     layout: Layout
     flops: float
-    """With the work that spare warps duplicate."""
+    """Includes the work that spare warps duplicate."""
     flops_per_clock: float
     instructions_per_warp: float
     shared_read_bytes: float
     fragment_registers: float
-    """For each thread, to hold operands."""
+    """Registers per thread that hold operands."""
 
     @property
     def asynchronous(self) -> bool:
@@ -31,25 +31,23 @@ class MatrixPlan:
 
 
 def capability(gpu: GpuSpec) -> int:
-    """NVIDIA's compute capability times ten, or 0."""
+    """NVIDIA's compute capability times ten, or 0 on AMD."""
     return int(gpu.target.removeprefix("sm_")) if gpu.vendor == "nvidia" else 0
 
 
 def plan_matrix(dot: Dot, num_warps: int, gpu: GpuSpec) -> MatrixPlan:
     batch, rows, columns, depth = dot.shape
     rates = gpu.tensor_flops_per_clock
-    rate = rates.get(dot.dtype) or rates.get(
-        "fp32" if dot.bits == 32 else "fp16" if dot.bits <= 16 else "", 0
-    )
+    fallback_dtype = "fp32" if dot.bits == 32 else "fp16" if dot.bits <= 16 else ""
+    rate = rates.get(dot.dtype) or rates.get(fallback_dtype, 0)
     instruction = _instruction(dot, num_warps, gpu) if rate else "fma"
     element_bytes = dot.bits / 8
     if instruction == "fma":
         layout = blocked((rows, columns), 1, 4, num_warps, gpu.warp_size)
         tall, wide = layout.per_thread
         read_bytes = batch * num_warps * (tall + wide) * depth * element_bytes * gpu.warp_size / 4
-        return MatrixPlan(
-            instruction, layout, 0, 1, batch * tall * wide * depth, read_bytes, 4 * (tall + wide)
-        )
+        instructions = batch * tall * wide * depth
+        return MatrixPlan(instruction, layout, 0, 1, instructions, read_bytes, 4 * (tall + wide))
     down, across = _warp_grid(instruction, dot, num_warps)
     tall, wide = max(16, rows // down), max(8 if gpu.vendor == "nvidia" else 16, columns // across)
     flops = 2.0 * batch * num_warps * tall * wide * depth * dot.passes
@@ -79,9 +77,7 @@ def _instruction(dot: Dot, num_warps: int, gpu: GpuSpec) -> str:
         return "mfma" if gpu.warp_size == 64 else "wmma"
     if capability(gpu) < 80 or dot.dtype == "fp32":
         return "fma"
-    whole_groups = (
-        batch == 1 and rows % 64 == 0 and columns % 8 == 0 and num_warps % 4 == 0 and dot.bits <= 32
-    )
+    whole_groups = batch == 1 and rows % 64 == columns % 8 == num_warps % 4 == 0 and dot.bits <= 32
     if whole_groups and capability(gpu) == 90:
         return "wgmma"
     if whole_groups and gpu.tensor_memory_columns and num_warps <= 8 and dot.dtype != "int8":

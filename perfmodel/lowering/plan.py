@@ -21,13 +21,13 @@ class Plan:
             for access, vector in zip(workload.accesses, self.vectors, strict=True)
         ]
         self.stages = [self._stages(*pair) for pair in zip(workload.accesses, self.vectors, strict=True)]
-        """For each access. Above 1, it is prefetched."""
+        """The pipeline stages of each access. An access with more than one is prefetched."""
         self.prefetching_loops = {
             access.loop for access, stages in zip(workload.accesses, self.stages, strict=True) if stages > 1
         }
         writes = [access.count for access in workload.accesses if access.kind != "load"]
         self.busy_share = min(1.0, max(*writes, 1 / workload.longest_program, 0.0))
-        """Of the programs. The others leave at once, like those that only pad a grid."""
+        """The share of programs that do work. The others exit at once, like those that only pad a grid."""
         self._by_size = sorted(self.layouts, key=lambda layout: -math.prod(layout.shape))
         self._found: dict[tuple[tuple[int, ...], bool], tuple[Layout, float]] = {}
 
@@ -38,13 +38,13 @@ class Plan:
         return self._found[shape, near_dot]
 
     def instructions_per_thread(self, index: int) -> float:
-        """For one execution of an access."""
+        """Instructions per thread for one execution of the access at `index`."""
         if self.workload.accesses[index].descriptor and capability(self.gpu) >= 90:
             return 1.0
         return max(1.0, math.prod(self.layouts[index].per_thread) / self.vectors[index])
 
     def prefetch_distance(self, index: int) -> int:
-        """In iterations. The loads that lead to an address share the stages with it."""
+        """How many iterations ahead an access is fetched. Loads that feed its address share its stages."""
         return max(1, (self.stages[index] - 1) // self.workload.accesses[index].depth)
 
     def _place(self, shape: tuple[int, ...], near_dot: bool) -> tuple[Layout, float]:
@@ -57,17 +57,12 @@ class Plan:
 
     def _stages(self, access: Access, vector: int) -> int:
         loops = self.workload.loops
-        if (
-            access.kind != "load"
-            or access.loop == TOP_LEVEL
-            or any(loop.parent == access.loop for loop in loops)
-        ):
+        in_innermost_loop = access.loop != TOP_LEVEL and all(loop.parent != access.loop for loop in loops)
+        if access.kind != "load" or not in_innermost_loop:
             return 1
         asked = loops[access.loop].num_stages
         beside_dot = any(dot.loop == access.loop for dot in self.workload.dots)
-        copies_whole_words = (
-            vector * access.element_bytes >= 4 or access.descriptor or self.gpu.vendor == "amd"
-        )
-        if not copies_whole_words or not (asked or (access.feeds_dot and beside_dot)):
+        whole_words = vector * access.element_bytes >= 4 or access.descriptor or self.gpu.vendor == "amd"
+        if not whole_words or not (asked or (access.feeds_dot and beside_dot)):
             return 1
         return max(1, asked or self.options.num_stages)

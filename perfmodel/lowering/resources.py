@@ -1,4 +1,4 @@
-"""Forecasts registers and shared memory without compiling, and works out occupancy from either."""
+"""Forecasts registers and shared memory without compiling, and computes occupancy."""
 
 import math
 from collections import Counter
@@ -12,11 +12,8 @@ from perfmodel.workload import TOP_LEVEL
 
 
 def forecast_facts(plan: Plan, calibration: Calibration) -> CompilerFacts:
-    terms, limit, weights = (
-        register_terms(plan),
-        register_limit(plan),
-        calibration.compilers[compiler_kind(plan.gpu)],
-    )
+    terms, limit = register_terms(plan), register_limit(plan)
+    weights = calibration.compilers[compiler_kind(plan.gpu)]
     registers = min(math.ceil(weigh(weights.registers, terms)), limit)
     spilled = max(0, round(weigh(weights.needed_registers, terms)) - limit)
     columns: Counter[int] = Counter()
@@ -28,13 +25,12 @@ def forecast_facts(plan: Plan, calibration: Calibration) -> CompilerFacts:
 def register_limit(plan: Plan) -> int:
     gpu, options = plan.gpu, plan.options
     threads = max(plan.threads, options.waves_per_eu * gpu.schedulers_per_sm * gpu.warp_size)
-    return max(
-        1, min(gpu.max_registers_per_thread, gpu.registers_per_sm // threads, options.maxnreg or 2**16)
-    )
+    hardware_limit = min(gpu.max_registers_per_thread, gpu.registers_per_sm // threads)
+    return max(1, min(hardware_limit, options.maxnreg or 2**16))
 
 
 def register_terms(plan: Plan) -> dict[str, float]:
-    """What a thread holds at its busiest, in registers, by purpose."""
+    """The features of the register forecast: a thread's peak number of registers, by purpose."""
     workload = plan.workload
     products: Counter[int] = Counter()
     in_registers: Counter[int] = Counter()

@@ -16,7 +16,7 @@ def shared_bytes(plan: Plan) -> int:
 
 
 def converted_stores(plan: Plan) -> list[int]:
-    """The stores whose data is in another layout: an NVIDIA dot's, or that of a load along another axis."""
+    """Indices of the stores that change layout: from an NVIDIA dot's, or a load's along another axis."""
     found = []
     for index, store in enumerate(plan.workload.accesses):
         if store.kind != "load" and len(store.shape) > 1:
@@ -38,7 +38,7 @@ def _axis_before(store: Access) -> int:
 
 
 def _scratch_bytes(plan: Plan, index: int) -> int:
-    """Elements that stay in one thread under both layouts go through in separate rounds."""
+    """Shared memory for one store's layout change. Elements that stay in a thread go in separate rounds."""
     accesses = plan.workload.accesses
     store = accesses[index]
     tile_bytes = store.elements * store.element_bytes
@@ -53,10 +53,8 @@ def _scratch_bytes(plan: Plan, index: int) -> int:
 
 
 def _loop_bytes(plan: Plan, loop: int) -> int:
-    accesses, matrices = (
-        plan.workload.accesses,
-        [matrix for matrix in plan.matrices if matrix[0].loop == loop],
-    )
+    accesses = plan.workload.accesses
+    matrices = [(dot, matrix) for dot, matrix in plan.matrices if dot.loop == loop]
     buffers = {
         index: plan.prefetch_distance(index) * access.elements * access.element_bytes
         for index, access in enumerate(accesses)

@@ -22,7 +22,7 @@ def _at_window(curve: tuple[float, ...], programs: float, grid_programs: int) ->
 
 
 def _among_busy(curve: tuple[float, ...], programs: float, busy_share: float, grid_programs: int) -> float:
-    """A curve's points are means that count idle programs as zero. `busy_share` is of its own sample."""
+    """Like `_at_window`, for busy programs only. The curve's points count idle programs as zero."""
     if busy_share > 0.999:
         return _at_window(curve, programs, grid_programs)
     sampled = max(1.0, busy_share * min(2 ** (len(curve) - 1), grid_programs))
@@ -31,10 +31,9 @@ def _among_busy(curve: tuple[float, ...], programs: float, busy_share: float, gr
 
 
 def _window_bytes(access: Access, programs: float, plan: Plan) -> float:
-    """The distinct bytes that an access touches in so many neighbouring busy programs."""
-    tile_bytes = (
-        access.count / plan.busy_share * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
-    )
+    """The distinct bytes that an access touches in a window of `programs` neighbouring busy programs."""
+    executions = access.count / plan.busy_share
+    tile_bytes = executions * access.sectors * SECTOR_BYTES * access.fresh_share / access.repeats
     busy_share = access.tiles_by_window[0] if plan.busy_share < 1 else 1.0
     tiles, span = (
         _among_busy(curve, programs, busy_share, plan.workload.programs)
@@ -53,9 +52,8 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
     workload, gpu, tallies = plan.workload, plan.gpu, new_tallies()
     on_sm = min(resident, math.ceil(workload.programs * plan.busy_share / gpu.sm_count))
     l1_bytes = free_l1_bytes(gpu, facts, resident)
-    own_bytes = sum(
-        access.count * access.distinct_bytes for access in workload.accesses if not access.rereads
-    )
+    first_accesses = [access for access in workload.accesses if not access.rereads]
+    own_bytes = sum(access.count * access.distinct_bytes for access in first_accesses)
     kept = 1 / (1 + (on_sm * own_bytes / l1_bytes) ** 2)
     waited: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for index, access in enumerate(workload.accesses):
@@ -93,22 +91,21 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
 
 
 def _straddled_sectors(access: Access) -> float:
-    """Of a tile whose rows start in the middle of a sector, the sectors that two copies both fetch."""
-    run_bytes = access.shape[access.axis] * access.element_bytes if access.shape else 0
-    if run_bytes < SECTOR_BYTES:
+    """The sectors that two async copies both fetch, because the tile's rows start in mid-sector."""
+    if access.run_bytes < SECTOR_BYTES:
         return 0.0
     wanted = access.elements * access.active_share * access.element_bytes / SECTOR_BYTES
-    return min(max(0.0, access.sectors - wanted) * run_bytes / SECTOR_BYTES, access.sectors)
+    return min(max(0.0, access.sectors - wanted) * access.run_bytes / SECTOR_BYTES, access.sectors)
 
 
 def _missing_waits(waits: float, loads: list[tuple[float, float]]) -> float:
-    """Of a loop's waits, those with a load that misses L1. `loads` are instructions and their miss share."""
+    """How many of a loop's waits miss L1. `loads` holds pairs of an instruction count and a miss share."""
     missing = sum(issued * miss for issued, miss in loads) if loads else waits
     return min(waits, missing)
 
 
 def _atomic_sectors(plan: Plan, index: int) -> float:
-    """Updates of one sector merge within a warp's instruction, but not between instructions."""
+    """Sector updates per execution. They merge within a warp's instruction, but not between instructions."""
     access = plan.workload.accesses[index]
     active = access.elements * access.active_share
     if access.distinct_bytes > 0.7 * active * access.element_bytes:
@@ -133,29 +130,29 @@ def launch_traffic(plan: Plan, resident: int) -> dict[str, float]:
             totals["reread_bytes"] += in_wave * programs / wave
             totals["reread_distance_bytes"] = max(totals["reread_distance_bytes"], in_wave)
             continue
-        key, whole = (access.buffer, access.kind == "load"), _window_bytes(access, programs, plan)
+        is_load = access.kind == "load"
+        key, whole = (access.buffer, is_load), _window_bytes(access, programs, plan)
         by_wave[key] += round(in_wave)
         distinct[key] += round(whole)
-        run_bytes = access.shape[access.axis] * access.element_bytes if access.shape else access.element_bytes
         tile_span = access.span_bytes_by_window[0] / max(access.count, 1)
         if tile_span > 2 * access.elements * access.element_bytes or access.count > 1:
-            shortness = LINE_BYTES / (LINE_BYTES + run_bytes)
-            totals["scattered_read_bytes" if key[1] else "scattered_write_bytes"] += whole * shortness
+            shortness = LINE_BYTES / (LINE_BYTES + (access.run_bytes or access.element_bytes))
+            totals["scattered_read_bytes" if is_load else "scattered_write_bytes"] += whole * shortness
         if access.kind == "atomic":
             updates = workload.programs * access.count * _atomic_sectors(plan, index)
             totals["contended_atomics"] += updates / max(1.0, whole / LINE_BYTES)
         if access.kind == "store":
             stored[access.buffer] += round(workload.programs * access.count * access.distinct_bytes)
-    for key, amount in distinct.items():
-        extent = (workload.footprint.reads if key[1] else workload.footprint.writes).get(key[0])
+    for (buffer, is_load), amount in distinct.items():
+        extent = (workload.footprint.reads if is_load else workload.footprint.writes).get(buffer)
         once = min(amount, extent.end_byte - extent.first_byte) if extent and extent.exact else amount
-        once = min(once, workload.footprint.sizes.get(key[0], once))
-        totals["first_read_bytes" if key[1] else "written_bytes"] += once
-        if not key[1] and key[0] in stored:
-            totals["unfilled_bytes"] += max(0.0, once - stored[key[0]])
-        totals["wave_bytes"] += min(once, by_wave[key])
-        totals["refetch_bytes"] += max(0.0, min(once, by_wave[key]) * programs / wave - once)
-    names = "first_read written unfilled refetch wave reread reread_distance scattered_read scattered_write"
-    return {
-        name: totals[name] for name in ("contended_atomics", *(f"{part}_bytes" for part in names.split()))
-    }
+        once = min(once, workload.footprint.sizes.get(buffer, once))
+        totals["first_read_bytes" if is_load else "written_bytes"] += once
+        if not is_load and buffer in stored:
+            totals["unfilled_bytes"] += max(0.0, once - stored[buffer])
+        wave_bytes = min(once, by_wave[buffer, is_load])
+        totals["wave_bytes"] += wave_bytes
+        totals["refetch_bytes"] += max(0.0, wave_bytes * programs / wave - once)
+    parts = "first_read written unfilled refetch wave reread reread_distance scattered_read scattered_write"
+    names = ["contended_atomics", *(f"{part}_bytes" for part in parts.split())]
+    return {name: totals[name] for name in names}

@@ -1,4 +1,4 @@
-"""Flash attention. A program takes a tile of queries through the keys that they may see."""
+"""The cost of FlashAttention, in which a program takes a tile of queries through the keys they attend to."""
 
 import numpy as np
 
@@ -23,16 +23,15 @@ MAX_SPLITS, MIN_SPLIT_KEYS = 64, 256
 
 
 def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
-    """The product, merging a decode's splits, storing the new keys and values, and narrowing queries."""
+    """Four kernels: attention, merging a decode's splits, storing new keys and values, quantizing queries."""
     batch, tokens, heads, width = operator.batch, operator.tokens, operator.heads, operator.head_dim
     decodes = operator.op == "attention_decode"
     kv_heads: Amount = np.where(operator.kv_heads > 0, operator.kv_heads, heads)
     query_bytes, key_bytes = BYTES[operator.dtype], STORED_BYTES[operator.stored_dtype or operator.dtype]
     queries, group, window = 1.0 if decodes else tokens, heads / kv_heads, operator.window
     portable, cached_bytes = operator.library == "triton", key_bytes
-    if (
-        not decodes
-    ):  # It reads the new keys where they are. A portable kernel masks a window, and skips nothing.
+    # A prefill reads the new keys in place. A portable kernel masks a window, and skips nothing.
+    if not decodes:
         key_bytes, window = query_bytes, window * (not portable)
 
     # The heads that share their keys share a tile.
@@ -51,6 +50,7 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
 
     read_bytes = 2 * keys / splits * width * key_bytes
     all_query_elements = batch * queries * heads * width
+    query_tile_bytes = all_query_elements * query_bytes / tiles
     result_bytes = all_query_elements * np.where(splits > 1, 4 * splits, max(2, query_bytes))
     head_bytes = 2 * (max_keys if decodes else tokens) * width * key_bytes
     unused = max(1.0, flops_per_clock(gpu, operator.unit) / PORTABLE_FLOPS_PER_CLOCK) if portable else 1.0
@@ -67,13 +67,7 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
             special_instructions=scores / gpu.warp_size,
             **work,
         ),
-        rest=traffic(
-            gpu,
-            all_query_elements * query_bytes / tiles,
-            result_bytes / programs,
-            round_trips=2.0,
-            barriers=4.0,
-        ),
+        rest=traffic(gpu, query_tile_bytes, result_bytes / programs, round_trips=2.0, barriers=4.0),
         prefetch_distance=1.0 if portable else 2.0,
         programs=programs,
         longest_program=np.maximum(1.0, max_keys / keys),
@@ -82,7 +76,7 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
         first_read_bytes=batch * kv_heads * head_bytes + all_query_elements * query_bytes,
         written_bytes=result_bytes,
     )
-    traits = {
+    features = {
         **{"group": group, "head_dim": width, "keys": keys, "tokens": tokens, "rows": rows, "splits": splits},
         **{"batch": batch, "kv_heads": kv_heads, "heads": heads},
         "row_fill": batch * queries * heads / (tiles * rows),
@@ -94,10 +88,8 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
     }
     new_elements = 2 * batch * queries * kv_heads * width
     return [
-        LibraryKernel(demand, 1.0, 4 * all_query_elements * seen_keys, traits),
-        LibraryKernel(stream(gpu, result_bytes, 2 * all_query_elements).demand, 1.0 * (splits > 1)),
+        LibraryKernel(demand, 1.0, 4 * all_query_elements * seen_keys, features),
+        stream(gpu, result_bytes, 2 * all_query_elements, launches=1.0 * (splits > 1)),
         stream(gpu, 2 * new_elements, cached_bytes * new_elements),
-        LibraryKernel(
-            stream(gpu, 2 * all_query_elements, all_query_elements).demand, 1.0 * (query_bytes < 2)
-        ),
+        stream(gpu, 2 * all_query_elements, all_query_elements, launches=1.0 * (query_bytes < 2)),
     ]

@@ -15,47 +15,46 @@ from perfmodel.operators.product import Product, product_kernels
 from perfmodel.timing import Amount, Timing, time_demand
 
 ROTATED_SETS = 6
-"""A benchmark of products takes its operands in turn from a few sets."""
+"""GEMM benchmarks rotate through this many sets of operands."""
 ROUTING_KERNELS = 3
-"""Choosing the experts, counting their tokens, and sorting those."""
+"""An MoE layer's routing launches: choosing the experts, counting their tokens, and sorting the tokens."""
 SPECIALISED_WARPS: dict[str, Any] = {
     **{"first_wave_sharpness": 2, "steady_sharpness": 3, "prefetch_sharpness": 6},
     **{"pipelined_latency_scale": 1.0, "late_prefetch_share": 0.05, "async_overlap": 0.9},
 }
-"""A library overlaps its loads and its arithmetic better than the Triton kernels behind the constants."""
+"""Overrides of the calibration: libraries overlap loads and arithmetic better than Triton kernels do."""
 LAUNCH_CLOCK_MHZ = 1980
-"""At which the floor of a launch was calibrated."""
+"""The clock at which the launch floor was calibrated."""
 HOP_US = 1.5
-"""Of a collective, for each step from one GPU to the next."""
+"""The latency of each GPU-to-GPU step of a collective."""
 
 
 @dataclass(frozen=True)
 class OperatorCost:
-    """Of operators that differ only in size. All amounts are arrays."""
+    """The analytical cost of operators that differ only in size. All amounts are arrays."""
 
     operator: Operator
     gpu: GpuSpec
     kernels: tuple[LibraryKernel, ...]
-    """The costliest kind comes first."""
+    """The main kernel comes first."""
     timings: tuple[Timing, ...]
     time_us: Amount
     limits_us: Mapping[str, Amount]
     """Summed over the kernels, with `link` for what crosses between GPUs."""
 
     def floor_us(self) -> Amount:
-        """What the data sheet allows."""
+        """The roofline time, from the data sheet's rates."""
         operator, gpu = self.operator, self.gpu
         flops = sum(kernel.flops for kernel in self.kernels)
         tensor_us = flops / gpu.peak_tflops(operator.unit) / 1e6 if operator.multiplies else 0.0
-        kept_bytes = (operator.cached or not operator.multiplies) * (
-            gpu.l2_bytes + gpu.last_level_cache_bytes
-        )
+        stays_cached = operator.cached or not operator.multiplies
+        kept_bytes = stays_cached * (gpu.l2_bytes + gpu.last_level_cache_bytes)
         missed_bytes = self.kernels[0].demand.first_read_bytes - kept_bytes
         return np.maximum(tensor_us, np.maximum(missed_bytes, 0.0) / gpu.dram_bandwidth_gb_s / 1e3)
 
 
 def cost_of(operator: Operator, gpu: GpuSpec, constants: Calibration) -> OperatorCost:
-    """In a graph."""
+    """The analytical cost of an operator that is launched from a CUDA graph."""
     operator = operator.as_arrays()
     constants = replace(constants, **SPECIALISED_WARPS) if operator.multiplies else constants
     kernels, zeros = kernels_of(operator, gpu), np.zeros_like(operator.m)
@@ -71,9 +70,8 @@ def cost_of(operator: Operator, gpu: GpuSpec, constants: Calibration) -> Operato
     }
     hops, sent_share = _route(operator)
     limits_us["launch"] = limits_us["launch"] * LAUNCH_CLOCK_MHZ / gpu.clock_mhz + HOP_US * hops
-    limits_us["link"] = (
-        sent_share * operator.m * operator.n * BYTES[operator.dtype] / gpu.interconnect_gb_s / 1e3
-    )
+    sent_bytes = sent_share * operator.m * operator.n * BYTES[operator.dtype]
+    limits_us["link"] = sent_bytes / gpu.interconnect_gb_s / 1e3
     busy_us = sum(kernel.launches * (timing.time_us - timing.limits_us["launch"]) for kernel, timing in pairs)
     time_us = limits_us["launch"] + np.maximum(busy_us, limits_us["link"])
     return OperatorCost(operator, gpu, tuple(kernels), tuple(timings), time_us, limits_us)
@@ -94,19 +92,16 @@ def kernels_of(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
     size_bytes = operator.m * operator.n * BYTES[operator.dtype]
     if operator.op in ("gemm", "bmm"):
         product = _product(operator, operator.batch, operator.m, operator.n, operator.k)
-        return [
-            *product_kernels(product, gpu),
-            *_quantizing(operator, gpu, operator.batch * operator.m * operator.k),
-        ]
+        left_elements = operator.batch * operator.m * operator.k
+        return [*product_kernels(product, gpu), *_quantizing(operator, gpu, left_elements)]
     if operator.op == "grouped_gemm":
         return _by_expert(operator, gpu, operator.n, operator.k)
     if operator.op == "moe":
         return _expert_layer(operator, gpu)
     if operator.op in ROW_OPERATORS:
         reductions = 1 if operator.op == "rms_norm" else 2
-        return [
-            stream(gpu, operator.inputs * size_bytes, operator.inputs * size_bytes, operator.m, reductions)
-        ]
+        moved_bytes = operator.inputs * size_bytes
+        return [stream(gpu, moved_bytes, moved_bytes, operator.m, reductions)]
     if operator.multiplies:
         return attention_kernels(operator, gpu)
     return [stream(gpu, operator.inputs * size_bytes, size_bytes)]
@@ -114,13 +109,8 @@ def kernels_of(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
 
 def _product(operator: Operator, *sizes: Amount) -> Product:
     own_bytes = BYTES[operator.dtype]
-    return Product(
-        operator.unit,
-        own_bytes,
-        STORED_BYTES[operator.stored_dtype or operator.dtype],
-        max(2, own_bytes),
-        *sizes,
-    )
+    weight_bytes = STORED_BYTES[operator.stored_dtype or operator.dtype]
+    return Product(operator.unit, own_bytes, weight_bytes, max(2, own_bytes), *sizes)
 
 
 def _quantizing(operator: Operator, gpu: GpuSpec, elements: Amount) -> list[LibraryKernel]:
@@ -128,7 +118,7 @@ def _quantizing(operator: Operator, gpu: GpuSpec, elements: Amount) -> list[Libr
 
 
 def _by_expert(operator: Operator, gpu: GpuSpec, n: Amount, k: Amount) -> list[LibraryKernel]:
-    """A grouped product deals its tokens out evenly, and a layer's router at random."""
+    """The GEMM over all experts. `grouped_gemm` spreads tokens evenly, and `moe` routes them at random."""
     pairs, experts = operator.tokens * operator.top_k, operator.experts
     if operator.op == "moe":
         active = experts * (1 - (1 - operator.top_k / experts) ** operator.tokens)
@@ -138,8 +128,8 @@ def _by_expert(operator: Operator, gpu: GpuSpec, n: Amount, k: Amount) -> list[L
     rows = np.where(operator.tokens <= experts, 16.0, np.where(m > 128, 128.0, 64.0))
     tiling = rows, np.where(rows > 16, 128.0, 64.0), np.ones_like(m)
     [kernel, _] = product_kernels(_product(operator, active, m, n, k), gpu, tiling)
-    traits = {"tokens_per_expert": operator.tokens / experts, "active_share": active / experts}
-    return [replace(kernel, traits={**kernel.traits, **traits, "top_k": operator.top_k})]
+    features = {"tokens_per_expert": operator.tokens / experts, "active_share": active / experts}
+    return [replace(kernel, features={**kernel.features, **features, "top_k": operator.top_k})]
 
 
 def _expert_layer(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
@@ -148,7 +138,7 @@ def _expert_layer(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
     return [
         *_by_expert(operator, gpu, 2 * width, hidden),
         *_by_expert(operator, gpu, hidden, width),
-        replace(stream(gpu, 4 * tokens * operator.experts, 8 * pairs), launches=ROUTING_KERNELS),
+        stream(gpu, 4 * tokens * operator.experts, 8 * pairs, launches=ROUTING_KERNELS),
         stream(gpu, 4 * pairs * width, 2 * pairs * width),
         stream(gpu, 2 * pairs * hidden, 2 * tokens * hidden),
         *_quantizing(operator, gpu, tokens * hidden),

@@ -1,4 +1,4 @@
-"""What the kernels of all operators have in common, and the simplest one: a pass over memory."""
+"""Building blocks for library kernels, and the simplest kernel: one pass over memory."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -13,7 +13,7 @@ from perfmodel.workload import LINE_BYTES
 
 VECTOR_BYTES = 16
 INSTRUCTIONS_PER_OPERATION = 1.3
-"""With the loads from shared memory and the addressing that go with it."""
+"""Instructions issued per arithmetic operation, counting its shared-memory loads and addressing."""
 STREAM_TILE_BYTES, STREAM_WARPS = 4096, 4
 _NO_DEMAND = Demand(Phase(), Phase(), *[0.0] * (len(fields(Demand)) - 2))
 
@@ -22,10 +22,10 @@ _NO_DEMAND = Demand(Phase(), Phase(), *[0.0] * (len(fields(Demand)) - 2))
 class LibraryKernel:
     demand: Demand
     launches: Amount = 1.0
-    """Zero for the sizes that do without it."""
+    """How often the kernel runs. Zero for the sizes that do not need it."""
     flops: Amount = 0.0
-    """Of matrix products, without any padding."""
-    traits: Mapping[str, Amount] = field(default_factory=dict)
+    """The FLOPs of its matrix products, without padding."""
+    features: Mapping[str, Amount] = field(default_factory=dict)
     """Ratios that describe the problem and its tiling, for a learned correction."""
 
     @property
@@ -35,18 +35,13 @@ class LibraryKernel:
 
 
 def demand_of(gpu: GpuSpec, **amounts: Amount) -> Demand:
-    """A library's kernel neither spills nor scatters, and has one program on each SM unless it says so."""
-    usual: dict[str, Amount] = {
-        "prefetch_distance": 3,
-        "longest_program": 1,
-        "resident_programs": 1,
-        "l1_bytes": gpu.l1_bytes,
-    }
-    return replace(_NO_DEMAND, **(usual | amounts))
+    """Build a library kernel's demand. By default it has no spills, no scatter and one program per SM."""
+    defaults = {"prefetch_distance": 3, "longest_program": 1, "resident_programs": 1}
+    return replace(_NO_DEMAND, **{**defaults, "l1_bytes": gpu.l1_bytes, **amounts})
 
 
 def traffic(gpu: GpuSpec, read_bytes: Amount, written_bytes: Amount = 0.0, **others: Amount) -> Phase:
-    """A phase with the instructions that move so much in whole vectors, and with `others` added."""
+    """A phase that moves these bytes in whole vectors. `others` sets further fields of the phase."""
     moves = (read_bytes + written_bytes) / (VECTOR_BYTES * gpu.warp_size)
     arithmetic = others.get("float_instructions", 0.0) + others.get("special_instructions", 0.0)
     return Phase(
@@ -64,7 +59,7 @@ def flops_per_clock(gpu: GpuSpec, unit: str) -> float:
 
 
 def multiplying(gpu: GpuSpec, unit: str, flops: Amount) -> dict[str, Amount]:
-    """The fields of a `Phase` that does so many operations."""
+    """The fields of a `Phase` that does `flops` of matrix multiplication in the data type `unit`."""
     if unit not in gpu.tensor_flops_per_clock:
         return {"float_instructions": flops / 2 / gpu.warp_size}
     kind = "async_tensor_clocks" if compiler_kind(gpu) in ("wgmma", "tcgen05") else "tensor_clocks"
@@ -72,16 +67,22 @@ def multiplying(gpu: GpuSpec, unit: str, flops: Amount) -> dict[str, Amount]:
 
 
 def stream(
-    gpu: GpuSpec, read_bytes: Amount, written_bytes: Amount, rows: Amount = None, reductions: int = 0
+    gpu: GpuSpec,
+    read_bytes: Amount,
+    written_bytes: Amount,
+    rows: Amount = None,
+    reductions: int = 0,
+    launches: Amount = 1.0,
 ) -> LibraryKernel:
-    """Reads and writes everything once. With `rows`, a program takes one, and may reduce along it."""
+    """A kernel that reads and writes each byte once. With `rows`, each program takes and may reduce one."""
     programs = np.ceil(np.maximum(read_bytes, written_bytes) / STREAM_TILE_BYTES) if rows is None else rows
     programs = np.maximum(programs, 1.0)
     tile_bytes = np.maximum(read_bytes, written_bytes) / programs
     warps = np.clip(2 ** np.ceil(np.log2(tile_bytes / STREAM_TILE_BYTES * STREAM_WARPS / 2 + 1e-9)), 1, 16)
     rest = traffic(
         gpu,
-        *(read_bytes / programs, written_bytes / programs),
+        read_bytes / programs,
+        written_bytes / programs,
         float_instructions=(1 + reductions) * tile_bytes / gpu.warp_size,
         round_trips=np.ceil(tile_bytes / (warps * gpu.warp_size * 8 * VECTOR_BYTES)),
         barriers=2.0 * reductions,
@@ -96,10 +97,10 @@ def stream(
         first_read_bytes=read_bytes,
         written_bytes=written_bytes,
     )
-    return LibraryKernel(demand, traits={"tile_bytes": tile_bytes, "reductions": reductions})
+    return LibraryKernel(demand, launches, features={"tile_bytes": tile_bytes, "reductions": reductions})
 
 
 def alignment(size: Amount) -> Amount:
-    """The power of two that divides a size, up to 256."""
+    """The base-2 logarithm of the largest power of two, up to 256, that divides `size`."""
     whole = np.asarray(size).astype(np.int64) | 256
     return np.log2(whole & -whole)

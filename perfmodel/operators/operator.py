@@ -25,23 +25,23 @@ SIZES = {
 }
 """The sizes that each operator must be given."""
 BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "fp8_block": 1, "int8": 1, "fp4": 0.5625}
-"""Of an element. Four-bit formats share a scale among a few elements."""
+"""Bytes per element. Four-bit formats include a scale that a few elements share."""
 STORED_BYTES = BYTES | {"int4": 0.53}
 LIBRARIES = {
     **dict.fromkeys(("attention_prefill", "attention_decode", "moe"), "triton"),
     **dict.fromkeys((*ROW_OPERATORS, "elementwise"), "torch"),
 }
-"""The one that an operator may name, beside the usual."""
+"""The alternative `library` that each operator accepts."""
 
 
 @dataclass(frozen=True)
 class Operator:
-    """docs/operators.md defines the fields. Each size may be an array, for many calls that are else alike."""
+    """An operator call; docs/operators.md defines the fields. Sizes may be arrays, to describe many calls."""
 
     op: str
     dtype: str = "bf16"
     stored_dtype: str = ""
-    """Of the weights or the KV cache, where that is narrower."""
+    """The data type of the weights or the KV cache, if it is narrower than `dtype`."""
     library: str = ""
     """Empty for the kernels that serving engines use."""
     causal: bool = True
@@ -89,9 +89,7 @@ class Operator:
         return replace(self, **{name: getattr(self, name)[rows] for name in SIZE_FIELDS})
 
     def as_arrays(self) -> "Operator":
-        sizes: Sequence[Amount] = np.broadcast_arrays(
-            *(np.atleast_1d(size).astype(float) for size in _sizes(self))
-        )
+        sizes: Any = np.broadcast_arrays(*(np.atleast_1d(size).astype(float) for size in _sizes(self)))
         return replace(self, **dict(zip(SIZE_FIELDS, sizes, strict=True)))
 
 
@@ -101,10 +99,10 @@ _kind = attrgetter(*(field.name for field in fields(Operator) if field.type is n
 
 
 def grouped(operators: Sequence[Operator]) -> Iterator[tuple[list[int], Operator]]:
-    """The places of those that differ only in size, and one operator of arrays for them."""
+    """Group operators that differ only in size. Yield each group's indices, and one operator of arrays."""
     groups: dict[Any, list[int]] = {}
-    for at, operator in enumerate(operators):
-        groups.setdefault(_kind(operator), []).append(at)
-    for places in groups.values():
-        sizes = np.array([_sizes(operators[at]) for at in places], dtype=float).T
-        yield places, replace(operators[places[0]], **dict(zip(SIZE_FIELDS, sizes, strict=True)))
+    for index, operator in enumerate(operators):
+        groups.setdefault(_kind(operator), []).append(index)
+    for indices in groups.values():
+        sizes = np.array([_sizes(operators[index]) for index in indices], dtype=float).T
+        yield indices, replace(operators[indices[0]], **dict(zip(SIZE_FIELDS, sizes, strict=True)))

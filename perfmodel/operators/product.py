@@ -30,9 +30,9 @@ TILINGS = np.array(
     dtype=float,
 )
 STEP_BYTES = 128
-"""Along k, in each iteration."""
+"""Bytes along k that each iteration consumes."""
 CLUSTER_READ_SHARES = {"wgmma": 2 / 3, "tcgen05": 0.4}
-"""What is left of the reads once a cluster of programs shares its tiles."""
+"""The share of reads that remains when a cluster of programs shares its tiles."""
 TILE_CLOCKS, SPLIT_CLOCKS = 1200, 4000
 """What the heuristic charges for starting a tile, and for the kernel that adds up a split's parts."""
 
@@ -52,13 +52,12 @@ class Product:
 
 
 def best_tiling(product: Product, gpu: GpuSpec) -> tuple[Amount, Amount, Amount]:
-    """Rows, columns and splits of k."""
+    """The tile rows, tile columns and split-k factor with the least estimated time."""
     max_elements = gpu.registers_per_sm / (2 if product.unit in gpu.tensor_flops_per_clock else 4)
     fitting = TILINGS[TILINGS[:, 0] * TILINGS[:, 1] <= min(max_elements, 128 * 256)].astype(np.float32)
     rows, columns, splits = fitting.T
-    batch, m, n, k = (
-        np.asarray(size, np.float32)[..., None] for size in (product.batch, product.m, product.n, product.k)
-    )
+    sizes = product.batch, product.m, product.n, product.k
+    batch, m, n, k = (np.asarray(size, np.float32)[..., None] for size in sizes)
     port = min(gpu.l2_bytes_per_clock_per_sm, 1e3 * gpu.l2_bandwidth_gb_s / gpu.clock_mhz / gpu.sm_count)
     step_clocks = np.maximum(
         2 * rows * columns / flops_per_clock(gpu, product.unit) * (1 + 16 / rows + 16 / columns),
@@ -94,19 +93,13 @@ def product_kernels(
     wave_down = np.clip(np.sqrt(together * columns / rows), together / across, down)
     wave_bytes = (wave_down * left_tile_bytes + together / wave_down * right_tile_bytes) * splits
     distinct_bytes = batch * k * (m * product.left_bytes + n * product.right_bytes)
+    work = multiplying(gpu, product.unit, flops)
+    stages = gpu.shared_bytes_per_sm / resident / ((rows + columns) * STEP_BYTES)
     demand = demand_of(
         gpu,
-        steady=traffic(
-            gpu,
-            read_bytes,
-            prefetches=steps,
-            shared_bytes=read_bytes,
-            **multiplying(gpu, product.unit, flops),
-        ),
+        steady=traffic(gpu, read_bytes, prefetches=steps, shared_bytes=read_bytes, **work),
         rest=traffic(gpu, 0.0, result_bytes / programs, round_trips=1.0, barriers=2.0),
-        prefetch_distance=np.clip(
-            gpu.shared_bytes_per_sm / resident / ((rows + columns) * STEP_BYTES) - 1, 1.5, 6
-        ),
+        prefetch_distance=np.clip(stages - 1, 1.5, 6),
         programs=programs,
         warps=np.where(resident > 1, 4.0, 8.0),
         resident_programs=resident,
@@ -115,7 +108,7 @@ def product_kernels(
         refetch_bytes=np.maximum(batch * down * across / together * wave_bytes - distinct_bytes, 0.0),
         wave_bytes=wave_bytes,
     )
-    traits = {
+    features = {
         **{"m": m, "n": n, "k": k, "batch": batch, "rows": rows, "columns": columns, "splits": splits},
         "steps": steps,
         "row_bytes": k * product.left_bytes,
@@ -127,8 +120,5 @@ def product_kernels(
         "square_tiles_per_sm": batch * np.ceil(m / 128) * np.ceil(n / 128) / gpu.sm_count,
         **{f"{name}_alignment": alignment(size) for name, size in zip("mnk", (m, n, k), strict=True)},
     }
-    adding = stream(gpu, result_bytes, batch * m * n * product.result_bytes)
-    return [
-        LibraryKernel(demand, 1.0, 2 * batch * m * n * k, traits),
-        LibraryKernel(adding.demand, 1.0 * (splits > 1)),
-    ]
+    add_splits = stream(gpu, result_bytes, batch * m * n * product.result_bytes, launches=1.0 * (splits > 1))
+    return [LibraryKernel(demand, 1.0, 2 * batch * m * n * k, features), add_splits]

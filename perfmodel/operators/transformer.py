@@ -17,7 +17,7 @@ class Transformer:
     kv_heads: int
     head_dim: int
     width: int
-    """Of a dense feed-forward block."""
+    """The intermediate size of a dense feed-forward block."""
     vocabulary: int
     dtype: str = "bf16"
     weights: str = "bf16"
@@ -26,7 +26,7 @@ class Transformer:
     gated: bool = True
     tied: bool = False
     norms: int = 2
-    """In each layer."""
+    """Normalisations per layer."""
     normed_heads: bool = False
     window: int = 0
     windowed_layers: int = 0
@@ -35,7 +35,7 @@ class Transformer:
     top_k: int = 0
     expert_width: int = 0
     shared_width: int = 0
-    """Of the experts that every token visits."""
+    """The intermediate size of the shared experts, which every token visits."""
     only_experts_quantized: bool = False
 
 
@@ -47,9 +47,9 @@ class EngineStep:
     requests: float
     context: float
     windowed_context: float
-    """What a decoding layer with a window reads."""
+    """The context length that a sliding-window layer reads when decoding."""
     sampled: float
-    """The requests that get a token."""
+    """The number of requests that sample a token."""
 
     @property
     def tokens(self) -> float:
@@ -58,7 +58,7 @@ class EngineStep:
 
 @dataclass(frozen=True)
 class Shard:
-    """What one GPU has of a model, under tensor and pipeline parallelism."""
+    """One GPU's part of a model, under tensor and pipeline parallelism."""
 
     model: Transformer
     tp: int = 1
@@ -73,20 +73,21 @@ class Shard:
         return math.ceil(self.model.kv_heads / self.tp)
 
     def operators(self, step: EngineStep) -> Iterator[tuple[str, Operator, int]]:
-        """Of all stages: a name, an operator, and how often it runs."""
-        model, tokens, plain = (
-            self.model,
-            max(1, round(step.tokens)),
-            Operator("elementwise", self.model.dtype),
-        )
+        """Yield a name, an operator and a call count for one step, over all pipeline stages."""
+        model, tokens = self.model, max(1, round(step.tokens))
+        plain = Operator("elementwise", model.dtype)
         rows, layers = replace(plain, m=tokens), model.layers
-        turned = (self.heads + self.kv_heads) * model.head_dim
+        rotary_width = (self.heads + self.kv_heads) * model.head_dim
         yield "embedding", replace(rows, n=model.hidden), 1
         yield "norm", replace(rows, op="rms_norm", n=model.hidden, inputs=2), model.norms * layers + 1
-        yield "qkv", self._product(tokens, turned + self.kv_heads * model.head_dim, model.hidden), layers
+        yield (
+            "qkv",
+            self._product(tokens, rotary_width + self.kv_heads * model.head_dim, model.hidden),
+            layers,
+        )
         for heads in (self.heads, self.kv_heads):
             yield "norm", replace(rows, n=heads * model.head_dim), layers * model.normed_heads
-        yield "rope", replace(rows, n=turned), layers
+        yield "rope", replace(rows, n=rotary_width), layers
         yield "attention", self._attention(step, 0), layers - model.windowed_layers
         yield "attention", self._attention(step, model.window), model.windowed_layers
         yield "attention output", self._product(tokens, model.hidden, self.heads * model.head_dim), layers
@@ -99,16 +100,13 @@ class Shard:
         yield "all-reduce", collective, (2 * layers + 1) * (self.tp > 1)
         yield "pipeline", replace(collective, op="send", gpus=2), self.pp - 1
         logits = replace(plain, m=max(1, round(step.sampled)), n=model.vocabulary)
-        yield (
-            "head",
-            replace(logits, op="gemm", n=self._share(model.vocabulary), k=model.hidden, cached=False),
-            1,
-        )
+        head = replace(logits, op="gemm", n=self._share(model.vocabulary), k=model.hidden, cached=False)
+        yield "head", head, 1
         yield "all-gather", replace(logits, op="all_gather", gpus=self.tp), int(self.tp > 1)
         yield "sampling", logits, 2
 
     def weight_bytes(self) -> float:
-        """Of the fullest stage."""
+        """The bytes of weights on one GPU of the largest pipeline stage."""
         model, projections = self.model, 3 if self.model.gated else 2
         attention = 2 * (self.heads + self.kv_heads) * model.head_dim * model.layers
         widths = model.width * (model.layers - model.expert_layers) + model.shared_width * model.expert_layers
@@ -117,31 +115,20 @@ class Shard:
         columns_bytes = (attention + projections * widths / self.tp) * dense_bytes
         columns_bytes += experts * STORED_BYTES[model.weights] + 2 * model.experts * model.expert_layers
         tables = 1 if model.tied or self.pp > 1 else 2
-        return model.hidden * (
-            columns_bytes * self._stage_share + tables * self._share(model.vocabulary) * BYTES[model.dtype]
-        )
+        tables_bytes = tables * self._share(model.vocabulary) * BYTES[model.dtype]
+        return model.hidden * (columns_bytes * self._stage_share + tables_bytes)
 
     def cache_bytes(self, tokens: float, windowed_tokens: float) -> float:
         model = self.model
         kept = tokens * (model.layers - model.windowed_layers) + windowed_tokens * model.windowed_layers
-        return (
-            2
-            * kept
-            * self._stage_share
-            * self.kv_heads
-            * model.head_dim
-            * BYTES[model.kv_dtype or model.dtype]
-        )
+        elements = 2 * kept * self._stage_share * self.kv_heads * model.head_dim
+        return elements * BYTES[model.kv_dtype or model.dtype]
 
     def activation_bytes(self, step: EngineStep) -> float:
         model = self.model
-        widest = max(
-            3 * model.width / self.tp, model.top_k * (3 * model.expert_width / self.tp + model.hidden)
-        )
-        return (
-            step.tokens * (4 * model.hidden + widest) * BYTES[model.dtype]
-            + 6 * step.sampled * model.vocabulary
-        )
+        experts_width = model.top_k * (3 * model.expert_width / self.tp + model.hidden)
+        width = 4 * model.hidden + max(3 * model.width / self.tp, experts_width)
+        return step.tokens * width * BYTES[model.dtype] + 6 * step.sampled * model.vocabulary
 
     @property
     def _stage_share(self) -> float:
@@ -161,15 +148,9 @@ class Shard:
         return replace(self._weighted("gemm", not self.model.only_experts_quantized), m=m, n=n, k=k)
 
     def _experts(self, tokens: int) -> Operator:
-        model = self.model
-        return replace(
-            self._weighted("moe"),
-            tokens=tokens,
-            experts=model.experts,
-            top_k=model.top_k,
-            hidden=model.hidden,
-            width=self._share(model.expert_width),
-        )
+        model, width = self.model, self._share(self.model.expert_width)
+        moe = replace(self._weighted("moe"), experts=model.experts, top_k=model.top_k)
+        return replace(moe, tokens=tokens, hidden=model.hidden, width=width)
 
     def _feed_forward(self, tokens: int, width: int, layers: int) -> Iterator[tuple[str, Operator, int]]:
         model, width, inputs = self.model, self._share(width), 2 if self.model.gated else 1

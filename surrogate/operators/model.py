@@ -125,7 +125,7 @@ def operator_features(cost: OperatorCost, shares: Floats, eager: bool) -> Column
         "generation": ("amd", "mma", "wgmma", "tcgen05").index(compiler_kind(gpu))
         * (operator.unit != "fp32"),
         "over_floor": cost.floor_us() / cost.time_us,
-        **{f"own_{name}": trait for name, trait in kernel.traits.items()},
+        **{f"own_{name}": trait for name, trait in kernel.features.items()},
     }
     columns = demand_features(kernel.demand, cost.timings[0], gpu, own)
     names = (*_OF_DEMAND, *own)
