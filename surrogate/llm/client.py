@@ -1,4 +1,4 @@
-"""Talks to a language model through litellm, within limits. All use of litellm is here."""
+"""Calls a language model through litellm, with a cache and spending limits. All use of litellm is here."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ from typing import Any
 from msgspec import convert
 
 from collectors.errors import InputError, RunError
-from collectors.io.atomic_write import write_atomically
+from collectors.io.atomic_write import why_unwritable, write_atomically
 from collectors.io.json_text import to_json
 from surrogate.llm.settings import LlmSettings, Spend
 
@@ -25,8 +25,13 @@ FORMAT = 1
 CACHE = Path(".tuner", "llm")
 PARALLEL_CALLS, RETRIES, MAX_FAILURES = 4, 1, 4
 CHARACTERS_PER_TOKEN, TEMPLATE_TOKENS = 2, 40
-"""On the safe side, so that what is set aside for a call is enough."""
+"""Overestimates a prompt's tokens, so that the budget reserved for a call is enough."""
 TOP_LOGPROBS, MAX_REPLY_CHARACTERS = 20, 20_000
+_log = logging.getLogger(__name__)
+
+
+class MalformedResponse(Exception):
+    """The provider's response lacks a choice, its text or the token counts."""
 
 
 @dataclass(frozen=True)
@@ -34,47 +39,48 @@ class Reply:
     text: str
     tokens: int
     first_token: Mapping[str, float] = field(default_factory=dict)
-    """The probabilities of the likeliest, if they were asked for and the provider has them."""
+    """The probabilities of the likeliest first tokens, if they were requested and the provider has them."""
 
 
 class Client:
-    """`ask` never raises: a failure costs a warning, and gives None."""
+    """A provider's failure or a spending limit gives a warning and a reply of None. Other errors raise."""
 
     def __init__(self, settings: LlmSettings, warn: Callable[[str], None]) -> None:
         self.settings, self._warn, self._litellm = settings, warn, _import_litellm()
+        self._provider_errors = (*self._litellm.exceptions.LITELLM_EXCEPTION_TYPES, MalformedResponse)
         self._model = self._with_provider(settings.model)
-        self._lock, self._turns = threading.RLock(), threading.Semaphore(PARALLEL_CALLS)
+        self._lock, self._call_slots = threading.RLock(), threading.Semaphore(PARALLEL_CALLS)
         self._warned: set[str] = set()
         self._failures, self._takes_schemas = 0, True
         self._held_tokens, self._held_usd = 0, 0.0
         self.spend = Spend(settings.model, usd=None if self._price(1, 1) is None else 0.0)
         if self.spend.usd is None and not settings.base_url:
             self.warn(f"litellm has no price for {settings.model}, so only calls and tokens are limited.")
-        self.has_logprobs = self._greet()
+        self.has_logprobs = self._probe()
 
     def ask(
         self, system: str, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None = None
     ) -> "Future[Reply | None]":
-        """With no schema for the reply, the probabilities of its first token are asked for."""
+        """Start a call in the background. Without a `schema`, it requests the first token's probabilities."""
         request = _request(system, prompt, max_tokens, schema, logprobs=self.has_logprobs and not schema)
-        future, prompt_tokens = (
-            Future[Reply | None](),
-            len(system + prompt) // CHARACTERS_PER_TOKEN + TEMPLATE_TOKENS,
-        )
-        tokens, usd = prompt_tokens + max_tokens, self._price(prompt_tokens, max_tokens) or 0.0
-        cached = self._cached(request)
-        if not self._reserve(tokens, 0.0 if cached else usd):
+        future = Future[Reply | None]()
+        prompt_tokens = len(system + prompt) // CHARACTERS_PER_TOKEN + TEMPLATE_TOKENS
+        tokens, cached = prompt_tokens + max_tokens, self._cached(request)
+        usd = 0.0 if cached else self._price(prompt_tokens, max_tokens) or 0.0
+        if not self._reserve(tokens, usd):
             future.set_result(None)
             return future
 
         def work() -> None:
-            with self._turns:
-                reply = cached or self._fetch_or_warn(request)
+            try:
+                with self._call_slots:
+                    reply = cached or self._fetch_or_warn(request)
+            except Exception as error:  # A bug: `future.result()` raises it in the caller's thread.
+                future.set_exception(error)
+                return
             with self._lock:
-                self._held_tokens, self._held_usd = (
-                    self._held_tokens - tokens,
-                    self._held_usd - (0.0 if cached else usd),
-                )
+                self._held_tokens -= tokens
+                self._held_usd -= usd
                 self._add(cached_calls=bool(cached), tokens=cached.tokens if cached else 0)
             future.set_result(reply)
 
@@ -87,8 +93,8 @@ class Client:
                 self._warned.add(message)
                 self._warn(message)
 
-    def _greet(self) -> bool:
-        """Find a wrong name or key now, and learn whether the provider has log-probabilities."""
+    def _probe(self) -> bool:
+        """Return whether the provider has log-probabilities. Raises InputError for a wrong model or key."""
         errors = self._litellm.exceptions
         wrong = (errors.AuthenticationError, errors.PermissionDeniedError, errors.NotFoundError)
         refused = (errors.BadRequestError, errors.UnprocessableEntityError)
@@ -97,7 +103,8 @@ class Client:
             self._add(calls=1)
             try:
                 return bool(self._fetch(request).first_token)
-            except Exception as error:
+            except self._provider_errors as error:
+                # litellm has no exception type for a missing key.
                 keyless = re.search(r"api[_ ]key|credentials", str(error), re.IGNORECASE)
                 if isinstance(error, wrong) or keyless or (isinstance(error, refused) and not logprobs):
                     cure = "Check --llm, --llm-base, and the provider's key in the environment."
@@ -127,7 +134,7 @@ class Client:
             return None
         try:
             reply, self._failures = self._fetch(request), 0
-        except Exception as error:
+        except self._provider_errors as error:
             self._note_failure(error)
             return None
         return reply
@@ -140,36 +147,36 @@ class Client:
     def _fetch(self, request: dict[str, Any]) -> Reply:
         errors, structured = self._litellm.exceptions, "response_format" in request and self._takes_schemas
         try:
-            response = self._complete(
-                {name: value for name, value in request.items() if structured or name != "response_format"}
-            )
+            sent = {name: value for name, value in request.items() if structured or name != "response_format"}
+            response = self._complete(sent)
         except (errors.BadRequestError, errors.UnprocessableEntityError):
             if not structured:
                 raise
             self._takes_schemas = False
             return self._fetch(request)
-        choice, usage = response.choices[0], response.usage
-        tokens = usage.total_tokens or len(json.dumps(request["messages"])) // CHARACTERS_PER_TOKEN
-        self._add(tokens=tokens, usd=self._price(usage.prompt_tokens, usage.completion_tokens) or 0.0)
-        reply = Reply(
-            scrubbed((choice.message.content or "")[:MAX_REPLY_CHARACTERS]), tokens, _first_token(choice)
-        )
         try:
-            write_atomically(self._place(request), to_json({"format": FORMAT, **vars(reply)}).encode(), "")
+            choice, usage = response.choices[0], response.usage
+            text, first_token = (choice.message.content or "")[:MAX_REPLY_CHARACTERS], _first_token(choice)
+            tokens = usage.total_tokens or len(json.dumps(request["messages"])) // CHARACTERS_PER_TOKEN
+        except (AttributeError, IndexError, TypeError) as error:
+            raise MalformedResponse(error) from error
+        self._add(tokens=tokens, usd=self._price(usage.prompt_tokens, usage.completion_tokens) or 0.0)
+        reply = Reply(scrubbed(text), tokens, first_token)
+        try:
+            write_atomically(
+                self._cache_path(request), to_json({"format": FORMAT, **vars(reply)}).encode(), ""
+            )
         except RunError as error:
-            self.warn(f"The language model's replies are not cached: {str(error).rpartition(': ')[2]}")
+            self.warn(f"The language model's replies are not cached: {why_unwritable(CACHE) or error}")
         return reply
 
     def _complete(self, request: dict[str, Any]) -> Any:
-        settings = self.settings
-        keyless = (
-            settings.base_url and self._model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY")
-        )
+        own_server = self.settings.base_url and self._model.startswith("openai/")
         return self._litellm.completion(
             self._model,
-            api_base=settings.base_url,
-            api_key="none" if keyless else None,
-            timeout=settings.timeout_s,
+            api_base=self.settings.base_url,
+            api_key="none" if own_server and not os.environ.get("OPENAI_API_KEY") else None,
+            timeout=self.settings.timeout_s,
             max_retries=RETRIES,
             drop_params=True,
             **request,
@@ -177,33 +184,35 @@ class Client:
 
     def _add(self, **amounts: Any) -> None:
         with self._lock:
-            known = {
-                name: total + amounts[name]
-                for name, total in vars(self.spend).items()
-                if name in amounts and total is not None
-            }
-            self.spend = replace(self.spend, **known)
+            totals = {name: getattr(self.spend, name) for name in amounts}
+            sums = {name: total + amounts[name] for name, total in totals.items() if total is not None}
+            self.spend = replace(self.spend, **sums)
 
     def _price(self, prompt_tokens: int, reply_tokens: int) -> float | None:
-        with contextlib.suppress(Exception):  # litellm raises a bare one for a model that it does not know.
-            return float(sum(self._litellm.cost_per_token(self._model, prompt_tokens, reply_tokens))) or None
-        return None
+        try:
+            costs = self._litellm.cost_per_token(self._model, prompt_tokens, reply_tokens)
+        except Exception as error:  # litellm raises a bare Exception for a model that it does not know.
+            _log.debug("No price for %s: %s", self._model, _summary(error))
+            return None
+        return float(sum(costs)) or None
 
     def _with_provider(self, name: str) -> str:
-        """A server of the user's own speaks OpenAI's protocol, unless the name says otherwise."""
+        """Add litellm's provider prefix. A user's own server is assumed to speak OpenAI's protocol."""
         if self.settings.base_url and name.partition("/")[0] not in self._litellm.provider_list:
             return f"openai/{name}"
         return name
 
-    def _place(self, request: Mapping[str, Any]) -> Path:
+    def _cache_path(self, request: Mapping[str, Any]) -> Path:
         asked = json.dumps([self._model, self.settings.base_url, request], sort_keys=True)
         return CACHE / f"{hashlib.sha256(asked.encode()).hexdigest()[:32]}.json"
 
     def _cached(self, request: Mapping[str, Any]) -> Reply | None:
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            if (stored := json.loads(self._place(request).read_bytes()))["format"] == FORMAT:
-                return convert(stored, Reply)
-        return None
+        try:
+            stored = json.loads(self._cache_path(request).read_bytes())
+            return convert(stored, Reply) if stored["format"] == FORMAT else None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            _log.debug("No usable cached reply: %r", error)
+            return None
 
 
 def _request(
@@ -212,24 +221,19 @@ def _request(
     messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
     request: dict[str, Any] = {"messages": messages, "max_tokens": max_tokens, "temperature": 0}
     if schema:
-        request["response_format"] = {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "schema": schema},
-        }
+        json_schema = {"name": "answer", "schema": schema}
+        request["response_format"] = {"type": "json_schema", "json_schema": json_schema}
     return request | ({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if logprobs else {})
 
 
 def _first_token(choice: Any) -> dict[str, float]:
     content = getattr(getattr(choice, "logprobs", None), "content", None)
-    return (
-        {logprob.token: math.exp(min(logprob.logprob, 0.0)) for logprob in content[0].top_logprobs}
-        if content
-        else {}
-    )
+    likeliest = content[0].top_logprobs if content else []
+    return {entry.token: math.exp(min(entry.logprob, 0.0)) for entry in likeliest}
 
 
 def json_in(text: str) -> Any:
-    """The first object in a reply, which may have prose or a code fence round it."""
+    """The first JSON object in a reply, which may have prose or a code fence round it, or else `{}`."""
     for start in [match.start() for match in re.finditer("{", text)][:8]:
         with contextlib.suppress(ValueError, RecursionError):
             return json.JSONDecoder().raw_decode(text, start)[0]
@@ -237,7 +241,7 @@ def json_in(text: str) -> Any:
 
 
 def scrubbed(text: str) -> str:
-    """Without the environment's secrets, what looks like a key, or a URL's password and query."""
+    """Mask the environment's secrets, anything that looks like an API key, and credentials in URLs."""
     for name, value in os.environ.items():
         if re.search("KEY|TOKEN|SECRET|PASSWORD", name) and len(value) >= 8:
             text = text.replace(value, "***")
@@ -252,7 +256,7 @@ def _summary(error: Exception) -> str:
 
 
 def _import_litellm() -> Any:
-    """Left alone, it would fetch a price list, read `.env`, and print advice to standard output."""
+    """Import litellm without letting it fetch a price list, read `.env` or print to standard output."""
     before = dict(os.environ)
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
     try:

@@ -3,6 +3,7 @@
 import shutil
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,7 +45,7 @@ def talk(tmp_path, monkeypatch):
 def forecast(client, prompt="?"):
     forecaster = Forecaster(client)
     shares = forecaster.read(forecaster.ask(prompt).result())
-    return None if shares is None else {LETTERS[at]: round(shares[at], 3) for at in np.flatnonzero(shares)}
+    return None if shares is None else {LETTERS[i]: round(shares[i], 3) for i in np.flatnonzero(shares)}
 
 
 def test_log_probabilities_are_used_and_a_reply_is_cached(talk):
@@ -94,6 +95,28 @@ def test_a_fault_costs_a_warning(talk, answer, cause, tries):
     assert (forecast(client), len(requests)) == (None, tries)
     assert any(cause in warning for warning in warnings)
     assert KEY not in repr(warnings)
+
+
+def test_a_response_without_a_choice_costs_a_warning(talk, monkeypatch):
+    client, _, warnings = talk(lambda _: "H")
+    monkeypatch.setattr(client, "_complete", lambda _: SimpleNamespace(choices=[]))
+    assert forecast(client) is None
+    assert "MalformedResponse" in warnings[0]
+
+
+def test_a_bug_of_ours_is_raised_and_not_blamed_on_the_provider(talk, monkeypatch):
+    client, _, warnings = talk(lambda _: "H")
+    monkeypatch.setattr("surrogate.llm.client.to_json", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        client.ask("", "?", 1).result(timeout=30)
+    assert warnings == []
+
+
+def test_a_cache_that_cannot_be_written_costs_one_warning(talk):
+    CACHE.parent.touch()
+    client, _, warnings = talk(lambda _: "H")
+    assert forecast(client) == forecast(client, "again") == {"H": 1}
+    assert warnings == ["The language model's replies are not cached: Not a directory"]
 
 
 def test_a_model_that_cannot_write_json_is_asked_for_a_letter(talk):
