@@ -17,7 +17,7 @@ from perfmodel.timing import time_demand
 from surrogate.evaluation.scores import score
 from surrogate.training.compiler_fit import refit_compilers
 from surrogate.training.examples import batches
-from surrogate.training.samples import log_times, table_numbers, thinned, timed
+from surrogate.training.samples import log_times, subsampled, table_numbers, timed
 from tuner.commands.collect.datasets import load_samples
 
 ROWS_PER_TABLE = 12
@@ -83,7 +83,7 @@ def main():
     options = parser.parse_args()
     samples = load_samples([], with_corpus=True, specs=[])
     constants = refit_compilers(Calibration(), samples)
-    samples = thinned(timed(samples), ROWS_PER_TABLE)
+    samples = subsampled(timed(samples), ROWS_PER_TABLE)
     tiers = [timer(samples, constants, real_facts) for real_facts in (False, True)]
     constants = fit_timing(samples, constants, tiers)
     if options.write:

@@ -22,22 +22,22 @@ from tuner.search.policy import Policy
 from tuner.search.warm_start import WarmStart
 
 MARGINS = (-0.02, 0.0, 0.03)
-RIVALS = 70
+MAX_UNTRIED = 70
 PULL_TO_START = 3e-4
 SHAPE = ("joint", "single", "own", "slow_noise", "doublings")
 
 
-def moment(table, budget, memory):
+def snapshot(table, budget, memory):
     """A search after `budget` measurements: its points, those tried first, and their true log times."""
     search = full_search(table, strategy=Strategy(least_gain=0), memory=memory, budget=budget)
     tried = search.pool.add([trial.config for trial in search.trials])
-    rivals = sorted(
+    untried = sorted(
         (candidate for candidate in search.pool.candidates if candidate not in tried),
         key=lambda candidate: candidate.cost,
     )
     policy = Policy(search.pool, memory, Prior())
     policy.acquisition({})
-    candidates = [*tried, *rivals[:RIVALS]]
+    candidates = [*tried, *untried[:MAX_UNTRIED]]
     return (
         policy.points(candidates),
         len(tried),
@@ -45,7 +45,7 @@ def moment(table, budget, memory):
     )
 
 
-def memory_of(table, other):
+def warm_start_from(table, other):
     space, trials = full_search(table, budget=1).pool.space, full_search(other).trials
     coordinates = np.array([space.coordinates(trial.config) for trial in trials])
     return WarmStart(
@@ -57,7 +57,7 @@ def memory_of(table, other):
     )
 
 
-def fit(prior, names, moments):
+def fit(prior, names, snapshots):
     start = np.log([getattr(prior, name) for name in names])
 
     def with_values(logs):
@@ -65,7 +65,7 @@ def fit(prior, names, moments):
 
     def loss(logs):
         losses = []
-        for points, tried, truth in moments:
+        for points, tried, truth in snapshots:
             posterior = GaussianProcess(
                 points, {row: math.exp(truth[row]) for row in range(tried)}, with_values(logs)
             )
@@ -84,22 +84,24 @@ def fit(prior, names, moments):
 
 
 def main(tables):
-    budgets = [(2, 6, 20) if at % 2 else (3, 10) for at in range(len(tables))]
+    budgets = [(2, 6, 20) if index % 2 else (3, 10) for index in range(len(tables))]
     plain = [
-        moment(table, budget, WarmStart())
+        snapshot(table, budget, WarmStart())
         for table, own in zip(tables, budgets, strict=True)
         for budget in own
     ]
-    prior = fit(Prior(), (*SHAPE, "traits", "uncompiled", "slope", "trait_distance"), plain)
+    prior = fit(Prior(), (*SHAPE, "features", "uncompiled", "slope", "feature_distance"), plain)
     pairs = [
         (a, b)
         for a, b in pairwise(tables)
         if a.family == b.family and a.configs[0].keys() == b.configs[0].keys()
     ]
     seeded = [
-        moment(table, budget, memory_of(table, other)) for table, other in pairs for budget in (1, 3, 8)
+        snapshot(table, budget, warm_start_from(table, other))
+        for table, other in pairs
+        for budget in (1, 3, 8)
     ]
-    fit(prior, ("memory_share", "memory_doubt", "memory_distance"), seeded)
+    fit(prior, ("history_share", "history_deviation", "history_distance"), seeded)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from surrogate.model.kernel_model import Tiers
 from surrogate.model.storage import choose_model
 from surrogate.training.conformal import CrossFit
 from surrogate.training.examples import Examples
-from surrogate.training.samples import thinned, timed
+from surrogate.training.samples import subsampled, timed
 from tuner.commands.collect.datasets import load_samples
 from tuner.search.ask_tell import Tuning
 from tuner.search.loop import Search, Strategy
@@ -93,7 +93,8 @@ def load_tables(most, folds):
     for members in (list(group.values()) for group in groups.values() if len(group) >= MIN_ROWS):
         by_family[members[0].row.family].append(members)
     fitted = [
-        Examples.of(thinned(samples, FIT_ROWS_PER_TABLE), shipped(), compiled) for compiled in (True, False)
+        Examples.of(subsampled(samples, FIT_ROWS_PER_TABLE), shipped(), compiled)
+        for compiled in (True, False)
     ]
     tables, analytical = [], choose_model("analytical")
     for fold in fitted[0].folds(folds):

@@ -1,4 +1,4 @@
-"""What the surrogate is compared with. Each gives log times."""
+"""Baselines that the surrogate is compared with. Each returns log times."""
 
 from collections.abc import Sequence
 
@@ -15,18 +15,16 @@ _SLOTS = 6
 
 
 def roofline(samples: Sequence[Sample]) -> Floats:
-    """The speed of light, plus the least time of a launch."""
-    floors_us = {"cold": shipped().cold_floor_us}
-    return np.log(
-        [
-            speed_of_light_us(sample.plan) + floors_us.get(sample.row.method, shipped().graph_floor_us)
-            for sample in samples
-        ]
-    )
+    """The roofline time (the speed of light), plus the launch floor."""
+    constants = shipped()
+    cold = [sample.row.method == "cold" for sample in samples]
+    times_us: Floats = np.where(cold, constants.cold_floor_us, constants.graph_floor_us)
+    times_us += [speed_of_light_us(sample.plan) for sample in samples]
+    return np.log(times_us)
 
 
 def raw_parameters(samples: Sequence[Sample]) -> Columns:
-    """The configuration, the buffers' sizes and the data sheet. Kernels differ, so values go by size."""
+    """Features from the configuration, buffer sizes and data sheet, sorted by value since names differ."""
 
     def slots(values: list[float]) -> list[float]:
         return [*sorted(values, reverse=True), *[0.0] * _SLOTS][:_SLOTS]

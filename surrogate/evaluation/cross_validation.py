@@ -22,7 +22,7 @@ from surrogate.training.train import LeftOutGpu, PowerExamples, left_out_gpus, s
 
 @dataclass(frozen=True)
 class Group:
-    """Rows that were left out together."""
+    """The scores on rows that were held out together: a kernel family or a GPU."""
 
     name: str
     scores: Mapping[str, Score]
@@ -35,7 +35,7 @@ class PowerScore:
     rows: int
     median_error_pct: float
     constant_error_pct: float
-    """The same for always guessing the median."""
+    """The median error of always predicting the median power."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,15 @@ def evaluate(samples: Sequence[Sample], max_folds: int, report: Callable[[str], 
         "forest": forest,
     }
     names = np.array([sample.row.family for sample in swept])
-    families = tuple(
-        Group(name, _scores(compiled, forecasts, names == name)) for name in sorted(set(names.tolist()))
-    )
+    families = [
+        Group(name, _scores(compiled, forecasts, names == name)) for name in np.unique(names).tolist()
+    ]
     report("Leaving out each GPU family.")
     tier = cross_fit.tier()
     gpus = left_out_gpus(samples, compiled, tier, shipped())
     power = PowerExamples.of(samples, shipped(), tier)
     return Evaluation(
-        families,
+        tuple(families),
         Group("all", _scores(compiled, forecasts, names != "")),
         tuple(_gpu_group(left_out_gpu, gpus) for left_out_gpu in gpus),
         _power_score(power, max_folds) if power else None,
@@ -78,31 +78,22 @@ def evaluate(samples: Sequence[Sample], max_folds: int, report: Callable[[str], 
 
 
 def _with_intervals(examples: Examples, applied: Floats, widened: float) -> Floats:
-    return with_interval(examples.analytical + applied[:, 0], applied[:, 1:], examples.doubts, widened)
+    return with_interval(examples.analytical + applied[:, 0], applied[:, 1:], examples.guess_widths, widened)
 
 
 def _scores(examples: Examples, forecasts: Mapping[str, Floats], chosen: Mask | slice) -> dict[str, Score]:
-    tables = table_numbers(examples.samples)[chosen]
-    return {
-        name: score(examples.truth[chosen], forecast[chosen], tables) for name, forecast in forecasts.items()
-    }
+    tables, truth = table_numbers(examples.samples)[chosen], examples.truth[chosen]
+    return {name: score(truth, forecast[chosen], tables) for name, forecast in forecasts.items()}
 
 
 def _gpu_group(own: LeftOutGpu, gpus: Sequence[LeftOutGpu]) -> Group:
     examples, first = own.examples, own.examples.samples[0]
-    strangers = [
-        left_out_gpu
-        for left_out_gpu in gpus
-        if left_out_gpu.examples.samples[0].gpu.family != first.gpu.family
-    ]
-    widened = widening(strangers) * own.reach.distance(first.gpu)
+    other_families = [other for other in gpus if other.gpu.family != own.gpu.family]
+    widened = widening(other_families) * own.gpu_distance.distance(own.gpu)
     # The roofline's scale comes from the same source on other GPUs, where there are any.
-    alike = [
-        left_out_gpu.examples
-        for left_out_gpu in gpus
-        if left_out_gpu is not own and left_out_gpu.examples.samples[0].row.source == first.row.source
-    ]
-    gaps = [examples.truth - roofline(examples.samples) for examples in alike or [own.trained_on]]
+    others = [other.examples for other in gpus if other is not own]
+    same_source = [other for other in others if other.samples[0].row.source == first.row.source]
+    gaps = [other.truth - roofline(other.samples) for other in same_source or [own.trained_on]]
     bound = roofline(examples.samples)
     forecasts = {
         "surrogate": _with_intervals(examples, own.applied, widened),
@@ -111,8 +102,8 @@ def _gpu_group(own: LeftOutGpu, gpus: Sequence[LeftOutGpu]) -> Group:
         "scaled_roofline": bound + np.median(np.concatenate(gaps)),
         "forest": random_forest(own.trained_on, examples.samples),
     }
-    name = first.gpu.name if first.swept else f"{first.gpu.name} ({first.row.source})"
-    return Group(name, _scores(examples, forecasts, slice(None)), own.reach.basis(first.gpu))
+    name = own.gpu.name if first.swept else f"{own.gpu.name} ({first.row.source})"
+    return Group(name, _scores(examples, forecasts, slice(None)), own.gpu_distance.basis(own.gpu))
 
 
 def _power_score(power: PowerExamples, max_folds: int) -> PowerScore | None:
@@ -120,10 +111,8 @@ def _power_score(power: PowerExamples, max_folds: int) -> PowerScore | None:
     if len(folds) < 2:
         return None
     for fold in folds:
-        forecasts[0, fold] = power.fit(~fold).shares(
-            power.activity.take(fold), power.examples.columns.take(fold)
-        )
+        model = power.fit(~fold)
+        forecasts[0, fold] = model.shares(power.activity.take(fold), power.examples.columns.take(fold))
         forecasts[1, fold] = np.median(power.shares[~fold])
-    return PowerScore(
-        len(power.shares), *(100 * np.median(np.abs(forecasts / power.shares - 1), axis=1)).tolist()
-    )
+    errors_pct = 100 * np.median(np.abs(forecasts / power.shares - 1), axis=1)
+    return PowerScore(len(power.shares), *errors_pct.tolist())

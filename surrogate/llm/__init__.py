@@ -1,1 +1,1 @@
-"""A language model as a forecaster: asking it, scoring it and tuning it."""
+"""A language model as a forecaster: its client, prompts, evaluation and fine-tuning."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -17,12 +18,12 @@ CONFIDENCE_BINS = 10
 class ForecasterScores:
     accuracy_pct: float
     within_one_pct: float
-    """The likeliest outcome is the true bin, or the next."""
+    """How often the likeliest outcome is the true bin or a neighbour of it."""
     calibration_error_pct: float
-    """How far the confidence in the likeliest outcome is from its accuracy, on average."""
+    """The expected calibration error: the mean gap between confidence and accuracy, in confidence bins."""
     brier: float
     risk_pct: Mapping[str, float]
-    """The share of wrong answers among those so many percent of the questions on which it is surest."""
+    """The risk-coverage curve: the error rate on the most confident answers, by percentage kept."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class ForecasterReport:
     forecasters: Mapping[str, ForecasterScores]
 
 
-def mark(probabilities: Floats, outcomes: Sequence[int]) -> ForecasterScores:
+def score_forecasts(probabilities: Floats, outcomes: Sequence[int]) -> ForecasterScores:
     truth, answers, confidences = np.array(outcomes), probabilities.argmax(1), probabilities.max(1)
     right, bins = answers == truth, np.minimum(confidences * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
     near = right | ((np.abs(answers - truth) == 1) & (answers * truth > 0))
@@ -49,19 +50,14 @@ def mark(probabilities: Floats, outcomes: Sequence[int]) -> ForecasterScores:
 
 
 def report(
-    exam: QuestionSet, questions: Sequence[Question], answers: Mapping[str, Floats]
+    question_set: QuestionSet, questions: Sequence[Question], answers: Mapping[str, Floats]
 ) -> ForecasterReport:
-    """The last forecaster is also scored after recalibration, each half of the families on the other's."""
+    """Score forecasters and baselines. The last forecaster is also recalibrated, in two folds of families."""
     outcomes, (name, raw) = [question.outcome for question in questions], list(answers.items())[-1]
-    halves = [exam.left_out.index(question.family) % 2 for question in questions]
-    fits = [
-        Recalibration.fit([(raw[at], outcomes[at]) for at, own in enumerate(halves) if own != half])
-        for half in (0, 1)
-    ]
-    mended = np.array([fits[half].apply(forecast) for half, forecast in zip(halves, raw, strict=True)])
-    every = {**answers, f"{name}, recalibrated": mended, **exam.baselines(questions)}
-    return ForecasterReport(
-        len(questions),
-        tuple(exam.left_out),
-        {name: mark(forecasts, outcomes) for name, forecasts in every.items()},
-    )
+    halves = [question_set.left_out.index(question.family) % 2 for question in questions]
+    history = list(zip(raw, outcomes, strict=True))
+    fits = [Recalibration.fit(list(compress(history, np.not_equal(halves, half)))) for half in (0, 1)]
+    recalibrated = np.array([fits[half].apply(forecast) for half, forecast in zip(halves, raw, strict=True)])
+    every = {**answers, f"{name}, recalibrated": recalibrated, **question_set.baselines(questions)}
+    scores = {name: score_forecasts(forecasts, outcomes) for name, forecasts in every.items()}
+    return ForecasterReport(len(questions), tuple(question_set.left_out), scores)

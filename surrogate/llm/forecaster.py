@@ -1,4 +1,4 @@
-"""A language model's forecasts, and how far they have earned trust."""
+"""Gets forecasts from a language model, and weights them by their accuracy so far."""
 
 import math
 import re
@@ -15,32 +15,32 @@ from surrogate.llm.client import Client, Reply, json_in
 from surrogate.llm.outcomes import FAILURE, LETTERS, Recalibration, log_score, moments
 from surrogate.llm.prompts import FOR_A_LETTER, FOR_PROBABILITIES, SYSTEM
 
-FIRST_WEIGHT, MAX_LEAD, MAX_STEP = 0.15, 4.0, 2.0
-"""The lead over the other forecast is in log odds. Its bounds let a model lose, or win back, its weight."""
-SURE_DEVIATION = 0.3
-"""In log time. A wider forecast leaves the question to the GPU."""
-MIN_LETTER_SHARE, JSON_TOKENS, REMEMBERED = 0.05, 200, 60
+INITIAL_WEIGHT, MAX_LOG_ODDS, MAX_STEP = 0.15, 4.0, 2.0
+"""The weight is kept as log odds, which are bounded so that a model can lose or regain it quickly."""
+MAX_DEVIATION = 0.3
+"""A forecast with a larger standard deviation, in log time, is ignored."""
+MIN_LETTER_SHARE, JSON_TOKENS, MAX_HISTORY = 0.05, 200, 60
 _SCHEMA = {"type": "object", "properties": {letter: {"type": "number"} for letter in LETTERS}}
 
 
 class Forecaster:
-    """If `alone`, its forecasts replace the others', whatever its score."""
+    """Blends a language model's forecasts into the search's. With `alone`, its weight is always 1."""
 
     def __init__(self, client: Client, alone: bool = False) -> None:
         self._client, self._alone = client, alone
-        self._lead, self._recalibration = float(logit(FIRST_WEIGHT)), Recalibration()
+        self._log_odds, self._recalibration = float(logit(INITIAL_WEIGHT)), Recalibration()
         self._history: list[tuple[Floats, int]] = []
 
     @staticmethod
     def of(client: Client | None) -> "Forecaster | None":
-        """None if there is no language model, or if it only proposes."""
+        """Return None if there is no language model, or if it only proposes configurations."""
         if not client or client.settings.surrogate == "xgboost":
             return None
         return Forecaster(client, alone=client.settings.surrogate == "llm")
 
     @property
     def weight(self) -> float:
-        return 1.0 if self._alone else float(expit(self._lead))
+        return 1.0 if self._alone else float(expit(self._log_odds))
 
     def ask(self, prompt: str) -> "Future[Reply | None]":
         if self._writes_probabilities:
@@ -49,45 +49,45 @@ class Forecaster:
 
     @cached_property
     def _writes_probabilities(self) -> bool:
-        """Where there are no log-probabilities. A model that is too small for that gives a bare letter."""
+        """Whether to ask for JSON: the provider has no log-probabilities, and the model can write JSON."""
         if self._client.has_logprobs:
             return False
         reply = self._client.ask(f"{SYSTEM} {FOR_PROBABILITIES}", "They are alike.", 24, _SCHEMA).result()
         return not reply or bool(re.search(r'"[A-Z]": ?\d', reply.text))
 
     def read(self, reply: Reply | None) -> Floats | None:
-        """The probabilities as the model gave them."""
+        """The uncalibrated probability of each outcome, or None if the reply is missing or unusable."""
         if reply is None:
             return None
         lone = re.fullmatch(r"\W*([A-Z])\W*", reply.text)
         for given in (reply.first_token, json_in(reply.text), {lone[1]: 1.0} if lone else {}):
             if (shares := _by_letter(given)).sum() >= MIN_LETTER_SHARE:
                 return np.asarray(shares / shares.sum())
-        self._client.warn(
-            "The language model declined to forecast, or was malformed. Those replies are ignored."
-        )
+        warning = "The language model declined to forecast, or was malformed. Those replies are ignored."
+        self._client.warn(warning)
         return None
 
     def blend(self, raw: Floats, mean: float, deviation: float) -> tuple[float, float, float]:
-        """Mix it into another forecast of the log speed-up. Return the mean, deviation and chance of working.
+        """Mix `raw` into a forecast of the log speed-up. Return the mean, deviation and chance of success.
 
         Where the two disagree the deviation grows, which sends the candidate to the GPU.
         """
         probabilities = self._recalibration.apply(raw)
-        ours, spread = moments(probabilities - self._recalibration.ignorance / len(LETTERS))
-        weight = self.weight * (1 - self._recalibration.ignorance) * (spread <= SURE_DEVIATION)
-        mixed = mean + weight * (ours - mean)
-        variance = weight * (spread**2 + (ours - mixed) ** 2) + (1 - weight) * (
-            deviation**2 + (mean - mixed) ** 2
-        )
+        llm_mean, spread = moments(probabilities - self._recalibration.uniform_share / len(LETTERS))
+        weight = self.weight * (1 - self._recalibration.uniform_share) * (spread <= MAX_DEVIATION)
+        mixed = mean + weight * (llm_mean - mean)
+        llm_variance = spread**2 + (llm_mean - mixed) ** 2
+        variance = weight * llm_variance + (1 - weight) * (deviation**2 + (mean - mixed) ** 2)
         return mixed, math.sqrt(variance), 1 - min(self.weight, 0.9) * float(probabilities[FAILURE])
 
-    def learn(self, raw: Floats, rival: Floats, outcome: int) -> None:
-        """Both forecasts were made before the outcome was known."""
-        gained = log_score(self._recalibration.apply(raw), outcome) - log_score(rival, outcome)
-        self._lead = float(np.clip(self._lead + np.clip(gained, -MAX_STEP, MAX_STEP), -MAX_LEAD, MAX_LEAD))
+    def learn(self, raw: Floats, baseline: Floats, outcome: int) -> None:
+        """Update the weight and the recalibration from two forecasts that were made before the outcome."""
+        gained = log_score(self._recalibration.apply(raw), outcome) - log_score(baseline, outcome)
+        self._log_odds = float(
+            np.clip(self._log_odds + np.clip(gained, -MAX_STEP, MAX_STEP), -MAX_LOG_ODDS, MAX_LOG_ODDS)
+        )
         self._history.append((raw, outcome))
-        self._recalibration = Recalibration.fit(self._history[-REMEMBERED:])
+        self._recalibration = Recalibration.fit(self._history[-MAX_HISTORY:])
 
 
 def _by_letter(given: Mapping[str, Any]) -> Floats:

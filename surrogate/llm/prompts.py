@@ -1,4 +1,4 @@
-"""What a forecaster is asked. The part that never changes comes first, so that it can be cached."""
+"""The forecaster's prompts. The part that never changes comes first, so that providers can cache it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,8 @@ from surrogate.model.forecast import Forecast
 
 MAX_NEIGHBOURS = 2
 MAX_SOURCE_CHARACTERS = 6000
-_LEGEND = ", ".join(
-    [
-        f"{LETTERS[0]} fails",
-        *(f"{letter} <{edge}".replace("<0.", "<.") for letter, edge in zip(LETTERS[1:], EDGES, strict=False)),
-        f"{LETTERS[-1]} more",
-    ]
-)
+_BINS = [f"{letter} <{edge}".replace("<0.", "<.") for letter, edge in zip(LETTERS[1:], EDGES, strict=False)]
+_LEGEND = ", ".join([f"{LETTERS[0]} fails", *_BINS, f"{LETTERS[-1]} more"])
 SYSTEM = f"Forecast a GPU kernel's speed-up over a reference: {_LEGEND}."
 FOR_A_LETTER = "Answer with one letter."
 FOR_PROBABILITIES = (
@@ -35,7 +30,7 @@ class ConfigSummary:
 def about_config(
     gpu: str, reference: ConfigSummary, candidate: ConfigSummary, measured: Sequence[ConfigSummary]
 ) -> str:
-    """Those of `measured` that are most like the candidate are shown."""
+    """The prompt that compares a candidate with a reference, showing the most similar of `measured`."""
     assert reference.time_us
 
     def guess(case: ConfigSummary) -> str:
@@ -44,10 +39,10 @@ def about_config(
     others = (case for case in measured if case.config not in (reference.config, candidate.config))
     nearest = sorted(others, key=lambda case: len(_changes(case, candidate)))[:MAX_NEIGHBOURS]
     lines = [
-        f"{gpu}. Reference:{_spelled(reference.config)}; {_breakdown(reference.forecast)}",
-        f"Candidate:{_spelled(_changes(candidate, reference))}; {_breakdown(candidate.forecast)}",
+        f"{gpu}. Reference:{_format_config(reference.config)}; {_breakdown(reference.forecast)}",
+        f"Candidate:{_format_config(_changes(candidate, reference))}; {_breakdown(candidate.forecast)}",
         *(
-            f"With{_spelled(_changes(case, candidate))}: model {guess(case)}, "
+            f"With{_format_config(_changes(case, candidate))}: model {guess(case)}, "
             f"measured {LETTERS[outcome_of(case.time_us and reference.time_us / case.time_us)]}"
             for case in nearest
         ),
@@ -57,7 +52,7 @@ def about_config(
 
 
 def about_scripts(gpu: str, sources: Sequence[str], times_us: Sequence[float | None]) -> str:
-    """Each has the reference first, and then the candidate. The times are forecasts."""
+    """The prompt comparing two scripts. `sources` and the forecast `times_us` list the reference first."""
     parts = (
         f"{title}, which a model puts at {f'{time_us:.1f} us' if time_us else 'an unknown time'}:\n"
         f"```python\n{source[:MAX_SOURCE_CHARACTERS]}\n```"
@@ -70,7 +65,7 @@ def _changes(case: ConfigSummary, base: ConfigSummary) -> Config:
     return {name: value for name, value in case.config.items() if base.config.get(name) != value}
 
 
-def _spelled(config: Config) -> str:
+def _format_config(config: Config) -> str:
     return "".join(f" {name.removeprefix('num_').lower()}={value}" for name, value in config.items())
 
 

@@ -1,4 +1,4 @@
-"""Which language model to use, what it may spend, and what it has."""
+"""Which language model to use, its spending limits, and what it has spent."""
 
 from dataclasses import dataclass
 
@@ -20,13 +20,12 @@ class Spend:
     model: str
     calls: int = 0
     cached_calls: int = 0
-    """They count towards the limits on calls and tokens, so that a run repeats, but cost nothing."""
+    """Cached calls are free, but count towards the call and token limits so that a run is repeatable."""
     tokens: int = 0
     usd: float | None = 0.0
     """None if litellm knows no price for the model."""
 
     def __str__(self) -> str:
         money = "at an unknown price" if self.usd is None else f"for ${self.usd:.4f}"
-        return (
-            f"{self.model}: {self.calls} calls ({self.cached_calls} cached), {self.tokens:,} tokens, {money}."
-        )
+        calls = f"{self.calls} calls ({self.cached_calls} cached)"
+        return f"{self.model}: {calls}, {self.tokens:,} tokens, {money}."

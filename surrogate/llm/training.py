@@ -1,4 +1,4 @@
-"""Tunes a small open model to forecast, with LoRA: supervised first, then by reinforcement learning."""
+"""Fine-tunes a small open model as a forecaster with LoRA: supervised first, then with REINFORCE."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,10 +30,11 @@ Loss = Callable[[Any, Any], Any]
 
 @dataclass(frozen=True)
 class TrainingPlan:
+    """The number of questions in each stage."""
+
     supervised: int
     reinforced: int
     scored: int
-    """Numbers of questions."""
 
 
 class TrainableModel:
@@ -44,15 +45,12 @@ class TrainableModel:
                 name, dtype=torch.float32, use_safetensors=True
             )
         except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(
-                f"cannot load {name}: {cause} Give a Hugging Face model's name or folder."
-            ) from None
+            cause, cure = str(error).splitlines()[0], "Give a Hugging Face model's name or folder."
+            raise InputError(f"cannot load {name}: {cause} {cure}") from None
         spellings = [self.tokenizer.encode(letter, add_special_tokens=False) for letter in LETTERS]
         if not self.tokenizer.chat_template or max(map(len, spellings)) > 1:
-            raise InputError(
-                f"{name} has no chat template, or no token for each letter. Use an instruct model."
-            )
+            cure = "Use an instruct model."
+            raise InputError(f"{name} has no chat template, or no token for each letter. {cure}")
         torch.manual_seed(0)
         layers, self._letters = base.config.num_hidden_layers, [token for (token,) in spellings]
         tuned = "|".join(map(str, range(int(layers * (1 - TUNED_SHARE)), layers)))
@@ -65,12 +63,11 @@ class TrainableModel:
             {"role": "system", "content": f"{SYSTEM} {FOR_A_LETTER}"},
             {"role": "user", "content": question.prompt},
         ]
-        return list(
-            self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
-        )
+        tokens = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+        return list(tokens)
 
     def log_probabilities(self, questions: Sequence[Question]) -> Any:
-        """Of the letters, among all tokens. What the prompts have in common goes through the model once."""
+        """Each letter's log-probability as the next token. The prompts' common prefix is computed once."""
         prompts = list(map(self.tokens, questions))
         columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
         shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
@@ -88,12 +85,10 @@ class TrainableModel:
         return np.asarray(torch.cat(parts).cpu(), dtype=float)
 
     def learn(
-        self, questions: Sequence[Question], loss: Loss, rate: float, tell: Callable[[str], None]
+        self, questions: Sequence[Question], loss: Loss, rate: float, progress: Callable[[str], None]
     ) -> None:
-        weights, batches = (
-            [parameter for parameter in self.model.parameters() if parameter.requires_grad],
-            _batches(questions),
-        )
+        weights = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        batches = _batches(questions)
         optimiser, losses = torch.optim.AdamW(weights, rate), []
         warming = min(WARM_UP_STEPS, len(batches) / 4)
         for step, batch in enumerate(batches):
@@ -105,11 +100,11 @@ class TrainableModel:
             optimiser.zero_grad()
             losses.append(supervised_loss(answers, outcomes).item())
             if (step + 1) % 20 == 0:
-                tell(f"  {step + 1} of {len(batches)} steps, log loss {np.mean(losses[-20:]):.2f}")
+                progress(f"  {step + 1} of {len(batches)} steps, log loss {np.mean(losses[-20:]):.2f}")
 
 
 def _batches(questions: Sequence[Question]) -> list[Sequence[Question]]:
-    return [questions[at : at + BATCH] for at in range(0, len(questions), BATCH)]
+    return [questions[start : start + BATCH] for start in range(0, len(questions), BATCH)]
 
 
 def supervised_loss(log_probabilities: Any, outcomes: Any) -> Any:
@@ -117,15 +112,15 @@ def supervised_loss(log_probabilities: Any, outcomes: Any) -> Any:
 
 
 def distance(first: Any, second: Any) -> Any:
-    """Its energy score adds the Brier score and the ranked probability score, so it is strictly proper."""
+    """A distance whose energy score is Brier plus ranked probability score, and so strictly proper."""
     either_fails = (first == FAILURE) != (second == FAILURE)
     return (first != second) / 2 + torch.where(either_fails, len(LETTERS) / 2, (first - second).abs()) / 4
 
 
 def reinforced_loss(log_probabilities: Any, outcomes: Any) -> Any:
-    """REINFORCE, with each rollout set against the mean of its group.
+    """REINFORCE, with the mean reward of a question's rollouts as the baseline.
 
-    A rollout earns its part of the energy score: it gains by being near the truth and far from the others.
+    A rollout's reward is its term of the energy score: higher near the truth and far from other rollouts.
     """
     policy = log_probabilities.log_softmax(-1)
     drawn = torch.multinomial(policy.exp(), ROLLOUTS, replacement=True)
@@ -135,28 +130,30 @@ def reinforced_loss(log_probabilities: Any, outcomes: Any) -> Any:
 
 
 def train(
-    student: TrainableModel, exam: QuestionSet, plan: TrainingPlan, out: Path, tell: Callable[[str], None]
+    trainee: TrainableModel,
+    question_set: QuestionSet,
+    plan: TrainingPlan,
+    out: Path,
+    progress: Callable[[str], None],
 ) -> ForecasterReport:
-    """Write the tuned model to a folder, and score it after each stage."""
+    """Fine-tune the model, score it after each stage, and write it to the folder `out`."""
 
     def short(count: int, left_out: bool, seed: int) -> list[Question]:
-        return [
-            question
-            for question in exam.questions(count, left_out, seed)
-            if len(student.tokens(question)) <= MAX_TOKENS
-        ]
+        drawn = question_set.questions(count, left_out, seed)
+        return [question for question in drawn if len(trainee.tokens(question)) <= MAX_TOKENS]
 
     scored = short(plan.scored, True, 0)
-    tell(f"Scoring it on {len(scored)} questions about {len(exam.left_out)} families that are left out.")
-    answers = {"before training": student.answer(scored)}
+    families = len(question_set.left_out)
+    progress(f"Scoring it on {len(scored)} questions about {families} families that are left out.")
+    answers = {"before training": trainee.answer(scored)}
     stages = (
         ("supervised", plan.supervised, supervised_loss, SUPERVISED_RATE),
         ("reinforced", plan.reinforced, reinforced_loss, REINFORCED_RATE),
     )
     for seed, (stage, count, loss, rate) in enumerate(stages, 1):
-        tell(f"The {stage} stage, on {len(questions := short(count, False, seed))} questions.")
-        student.learn(questions, loss, rate, tell)
-        answers[stage] = student.answer(scored)
-    student.model.merge_and_unload().save_pretrained(out)
-    student.tokenizer.save_pretrained(out)
-    return report(exam, scored, answers)
+        progress(f"The {stage} stage, on {len(questions := short(count, False, seed))} questions.")
+        trainee.learn(questions, loss, rate, progress)
+        answers[stage] = trainee.answer(scored)
+    trainee.model.merge_and_unload().save_pretrained(out)
+    trainee.tokenizer.save_pretrained(out)
+    return report(question_set, scored, answers)

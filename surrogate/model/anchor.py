@@ -1,4 +1,4 @@
-"""Moves a forecast by what the same launch measured, on this GPU or another."""
+"""Adjusts a forecast with measurements of the same launch, on this GPU or another."""
 
 import math
 import statistics
@@ -21,8 +21,10 @@ class Anchor:
     same_config: bool
 
 
-def anchored(forecast: Forecast, gpu: GpuSpec, anchors: Sequence[Anchor], reach: GpuDistance) -> Forecast:
-    """The model's errors on two GPUs are alike as far as the GPUs are. The most alike anchors are used."""
+def anchored(
+    forecast: Forecast, gpu: GpuSpec, anchors: Sequence[Anchor], gpu_distance: GpuDistance
+) -> Forecast:
+    """Shift a forecast by the error of the most similar anchors, in proportion to their similarity."""
 
     def distance(anchor: Anchor) -> float:
         return MeasuredGpu.of(gpu).distance(MeasuredGpu.of(anchor.gpu))
@@ -34,8 +36,8 @@ def anchored(forecast: Forecast, gpu: GpuSpec, anchors: Sequence[Anchor], reach:
     closest = [anchor for anchor in anchors if correlation_of(anchor) == correlation]
     error = statistics.median(math.log(anchor.measured_us / anchor.forecast_us) for anchor in closest)
     time_us = forecast.time_us * math.exp(correlation * error)
-    before = reach.widening * reach.distance(gpu)
-    after = min(before, reach.widening * distance(closest[0]))
+    before = gpu_distance.widening * gpu_distance.distance(gpu)
+    after = min(before, gpu_distance.widening * distance(closest[0]))
 
     def factor(end_us: float) -> float:
         own_variance = max(0.0, math.log(end_us / forecast.time_us) ** 2 - before**2)

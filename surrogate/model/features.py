@@ -1,4 +1,4 @@
-"""What the learned models see of a configuration.
+"""The features of a configuration that the learned models read.
 
 Each feature is a ratio or a count of the kernel's own, never a name or a GPU's absolute rate. That is what
 lets a correction move between kernels and between GPUs.
@@ -21,13 +21,12 @@ from surrogate.model.trees import Columns
 def features(batch: Batch) -> Columns:
     own = Columns.of_rows([_own_features(code) for code in batch.codes])
     method = {"cold": batch.method == "cold", "graph": batch.method == "graph"}
-    return demand_features(
-        batch.demand, batch.timing, batch.gpu, dict(zip(own.names, own.values.T, strict=True)) | method
-    )
+    own_columns = dict(zip(own.names, own.values.T, strict=True))
+    return demand_features(batch.demand, batch.timing, batch.gpu, own_columns | method)
 
 
 def demand_features(demand: Demand, timing: Timing, gpu: GpuSpec, own: Mapping[str, Any]) -> Columns:
-    """`own` holds what only one kind of kernel has."""
+    """Features common to Triton kernels and library operators, plus the caller's own in `own`."""
 
     def total(name: str) -> Any:
         return getattr(demand.steady, name) + getattr(demand.rest, name)
@@ -86,20 +85,22 @@ def demand_features(demand: Demand, timing: Timing, gpu: GpuSpec, own: Mapping[s
 
 
 def correction_terms(columns: Columns) -> Columns:
-    """What the `correction` of a calibrated spec weighs: a constant, and the shares of some limits."""
+    """The terms of a calibrated spec's `correction`: a constant, and the shares of some limits."""
     shares = columns.select([f"limit_{name}" for name in CORRECTION_TERMS[1:]])
     return Columns(CORRECTION_TERMS, np.column_stack([np.ones(len(shares)), shares]))
 
 
 def _own_features(code: Code) -> dict[str, float]:
     plan, workload = code.plan, code.plan.workload
-    sizes = [access.count * access.elements * access.element_bytes for access in workload.accesses]
+    sizes = [access.total_bytes for access in workload.accesses]
 
     def mean(values: list[float]) -> float:
         return sum(size * value for size, value in zip(sizes, values, strict=True)) / (sum(sizes) or 1)
 
     accesses, matrices = workload.accesses, [matrix for _, matrix in plan.matrices]
     useful_flops = sum(2 * dot.elements for dot in workload.dots)
+    vectors = zip(plan.vectors, accesses, strict=True)
+    sector_fills = [access.distinct_bytes / (access.sectors * SECTOR_BYTES or 1) for access in accesses]
     return {
         "registers": code.facts.registers,
         "spill_bytes": code.facts.spill_bytes,
@@ -108,16 +109,10 @@ def _own_features(code: Code) -> dict[str, float]:
         "dots": len(matrices),
         "duplicated_flops": sum(matrix.flops for matrix in matrices) / (useful_flops or 1),
         "warp_tile_elements": max((math.prod(matrix.layout.per_thread) for matrix in matrices), default=0),
-        "vector_bytes": mean(
-            [v * access.element_bytes for v, access in zip(plan.vectors, accesses, strict=True)]
-        ),
-        "run_bytes": mean(
-            [access.shape[access.axis] * access.element_bytes if access.shape else 0 for access in accesses]
-        ),
+        "vector_bytes": mean([vector * access.element_bytes for vector, access in vectors]),
+        "run_bytes": mean([access.run_bytes for access in accesses]),
         "active_share": mean([access.active_share for access in accesses]),
-        "sector_fill": mean(
-            [access.distinct_bytes / (access.sectors * SECTOR_BYTES or 1) for access in accesses]
-        ),
+        "sector_fill": mean(sector_fills),
         "duplicate_threads": mean([min(1, access.elements / plan.threads) for access in accesses]),
         "indirection": mean([access.depth for access in accesses]),
     }

@@ -7,7 +7,7 @@ from perfmodel.estimate import Estimate
 
 
 class Basis(StrEnum):
-    """How close the measurements behind a model come to a GPU."""
+    """Whether a model was trained on this GPU, only on its architecture, or on neither."""
 
     GPU = "gpu_measured"
     ARCHITECTURE = "architecture_measured"
@@ -16,11 +16,11 @@ class Basis(StrEnum):
 
 @dataclass(frozen=True)
 class Forecast(Estimate):
-    """`time_us` is corrected, and `limits_us` stay the analytical model's."""
+    """An estimate whose `time_us` has the learned correction. `limits_us` stay the analytical model's."""
 
     low_us: float
     high_us: float
-    """A 90% interval."""
+    """The ends of a 90% interval."""
     basis: Basis
     analytical_us: float
-    """The time before its correction."""
+    """The analytical time, before the correction."""

@@ -8,19 +8,19 @@ from hardware_specs import GpuSpec
 from surrogate.model.forecast import Basis
 
 MIN_WIDENING = 0.25
-"""A judgement. Public timings for other GPUs are all winners, which are easier to predict than the rest."""
+"""A floor that was chosen, not fitted: public timings are all winners, which are easier to predict."""
 _OTHER_PART, _OTHER_ARCHITECTURE, _OTHER_VENDOR = 0.2, 0.5, 1.5
 
 
 @dataclass(frozen=True)
 class MeasuredGpu:
-    """What a model remembers of a GPU."""
+    """The description of a training GPU that is stored in a model."""
 
     name: str
     vendor: str
     target: str
     proportions: tuple[float, ...]
-    """Logarithms of its size, and of what an SM gets in each clock."""
+    """Logarithms of its total SM clocks, and of its bandwidth, FLOPs and caches per SM."""
 
     @staticmethod
     def of(gpu: GpuSpec) -> "MeasuredGpu":
@@ -32,9 +32,8 @@ class MeasuredGpu:
             gpu.l2_bytes / gpu.sm_count,
             gpu.shared_bytes_per_sm,
         )
-        return MeasuredGpu(
-            gpu.name, gpu.vendor, gpu.target, tuple(round(math.log(amount), 3) for amount in amounts)
-        )
+        proportions = tuple(round(math.log(amount), 3) for amount in amounts)
+        return MeasuredGpu(gpu.name, gpu.vendor, gpu.target, proportions)
 
     def distance(self, other: "MeasuredGpu") -> float:
         if self == other:
@@ -62,8 +61,5 @@ class GpuDistance:
     def basis(self, gpu: GpuSpec) -> Basis:
         if not self.distance(gpu):
             return Basis.GPU
-        return (
-            Basis.ARCHITECTURE
-            if any(measured_gpu.target == gpu.target for measured_gpu in self.measured)
-            else Basis.SPEC
-        )
+        same_target = any(measured_gpu.target == gpu.target for measured_gpu in self.measured)
+        return Basis.ARCHITECTURE if same_target else Basis.SPEC

@@ -19,12 +19,12 @@ from surrogate.model.gpu_distance import GpuDistance
 from surrogate.model.power import PowerModel, activities
 from surrogate.model.trees import Columns, Trees
 
-LOG_HALF_WIDTH_PER_DOUBT = 0.4
-"""For each unknown operation, and each assumption about unknown data."""
+LOG_HALF_WIDTH_PER_GUESS = 0.4
+"""Widens the interval, in quadrature, for each unknown operation and each assumption about unknown data."""
 
-MAX_REACHES = (1.0, 2.7)
-"""Below and above, in log time. These hold nine in ten of the corpus's least certain rows, the heavy spills.
-Beyond that corpus, the trees would give intervals that start below the speed of light."""
+MAX_HALF_WIDTHS = (1.0, 2.7)
+"""Caps on the interval below and above, in log time. They cover 90% of the corpus's least certain rows, the
+heavy spills. Outside the corpus, the trees would otherwise give intervals below the speed of light."""
 
 _built_in_gpu = cache(load_gpu)
 
@@ -35,13 +35,13 @@ class Tier:
 
     below: float
     above: float
-    """How far the interval reaches, in spreads."""
+    """The interval's half-widths, as multiples of the predicted spread."""
     residual: Trees | None = None
     spread: Trees | None = None
     """The logarithm of the error to expect on a kernel that the fit has not seen."""
 
     def apply(self, columns: Columns) -> Floats:
-        """A row for each example: the shift, and the interval's reach below and above."""
+        """A row for each example: the shift, and the interval's half-widths below and above."""
         zeros = np.zeros(len(columns.values))
         shifts = self.residual.predict(columns) if self.residual else zeros
         spreads = np.exp(self.spread.predict(columns) if self.spread else zeros)
@@ -62,16 +62,18 @@ class Model:
     analytical_tiers: Tiers
     """Intervals for the analytical model alone."""
     reach: GpuDistance
+    """The GPUs that the model was trained on, and how intervals widen away from them."""
     power: PowerModel | None
 
     def forecast(self, cases: Sequence[Case], gpu: GpuSpec, method: str = "cold") -> list[Forecast]:
-        """Where a case has no compiler facts, they are forecast."""
+        """Forecast each case with a 90% interval. Where a case has no compiler facts, they are forecast."""
         if not cases:
             return []
         batch = self.batch(cases, gpu, method)
-        corrected, doubts = self._corrected(cases, batch), np.array([doubt_of(case[0]) for case in cases])
+        corrected = self._corrected(cases, batch)
+        guess_widths = np.array([guess_half_width(workload) for workload, _, _ in cases])
         widened = self.reach.widening * self.reach.distance(gpu)
-        times_us = np.exp(with_interval(corrected[:, 0], corrected[:, 1:], doubts, widened))
+        times_us = np.exp(with_interval(corrected[:, 0], corrected[:, 1:], guess_widths, widened))
         basis = self.reach.basis(gpu)
         return [
             Forecast(
@@ -91,7 +93,7 @@ class Model:
                 trees.predict(Columns(trees.features, np.zeros((1, len(trees.features)))))
 
     def power_w(self, cases: Sequence[Case], gpu: GpuSpec) -> list[float] | None:
-        """If each launch is repeated without a pause. None from a model that has seen no power."""
+        """The power of each case when launched back to back, or None if the model has no power data."""
         if not self.power:
             return None
         batch = self.batch(cases, gpu, "graph")
@@ -119,11 +121,13 @@ class Model:
         return result
 
 
-def with_interval(log_times: Floats, reaches: Floats, doubts: Floats, widened: float) -> Floats:
-    """A row for each log time: itself, and the two ends of its interval."""
-    below, above = np.hypot(np.minimum(reaches, MAX_REACHES), np.hypot(doubts, widened)[:, None]).T
+def with_interval(log_times: Floats, half_widths: Floats, guess_widths: Floats, widened: float) -> Floats:
+    """A row for each log time: the time itself, and the two ends of its interval."""
+    below, above = np.hypot(
+        np.minimum(half_widths, MAX_HALF_WIDTHS), np.hypot(guess_widths, widened)[:, None]
+    ).T
     return np.column_stack([log_times, log_times - below, log_times + above])
 
 
-def doubt_of(workload: Workload) -> float:
-    return LOG_HALF_WIDTH_PER_DOUBT * math.sqrt(len(workload.unknown_operations) + len(workload.assumptions))
+def guess_half_width(workload: Workload) -> float:
+    return LOG_HALF_WIDTH_PER_GUESS * math.sqrt(len(workload.unknown_operations) + len(workload.assumptions))

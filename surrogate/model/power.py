@@ -35,7 +35,7 @@ def activities(demand: Demand, timing: Timing, gpu: GpuSpec, time_us: Floats) ->
 
 @dataclass(frozen=True)
 class PowerModel:
-    """Works in shares of a GPU's power limit."""
+    """Predicts power as a share of a GPU's limit: non-negative least squares, corrected by trees."""
 
     weights: dict[str, float]
     residual: Trees
@@ -44,9 +44,8 @@ class PowerModel:
     def fit(activity: Columns, features: Columns, shares: Floats) -> "PowerModel":
         weights = fit_weights(activity, shares)
         linear, columns = _linear(weights, activity, features)
-        return PowerModel(
-            weights, Trees.fit(columns, np.log(shares / linear), np.ones(len(shares)), SETTINGS)
-        )
+        residual = Trees.fit(columns, np.log(shares / linear), np.ones(len(shares)), SETTINGS)
+        return PowerModel(weights, residual)
 
     def shares(self, activity: Columns, features: Columns) -> Floats:
         linear, columns = _linear(self.weights, activity, features)
@@ -64,6 +63,5 @@ def fit_weights(activity: Columns, shares: Floats) -> dict[str, float]:
 def _linear(weights: dict[str, float], activity: Columns, features: Columns) -> tuple[Floats, Columns]:
     wanted = activity.select(list(weights)) @ list(weights.values())
     names = (*features.names, *(f"activity_{name}" for name in activity.names), "wanted_power")
-    return np.clip(wanted, 0.01, 1.0), Columns(
-        names, np.column_stack([features.values, activity.values, wanted])
-    )
+    columns = Columns(names, np.column_stack([features.values, activity.values, wanted]))
+    return np.clip(wanted, 0.01, 1.0), columns

@@ -27,7 +27,7 @@ _Model = TypeVar("_Model", Model, OperatorModel)
 
 
 def choose_model(name: str | os.PathLike[str] | None) -> Model:
-    """The shipped model, the same without its learned correction, or the one in a file."""
+    """Load the shipped model (None), its analytical part (`analytical`) or a file. Raises InputError."""
     if name == ANALYTICAL:
         return replace(shipped_model(), tiers=shipped_model().analytical_tiers)
     return load_model(Path(name)) if name else shipped_model()
@@ -44,7 +44,7 @@ def shipped_operator_model() -> OperatorModel:
 
 
 def save_model(model: Model | OperatorModel, path: Path) -> None:
-    """The same model gives the same bytes. The file appears whole or not at all."""
+    """Write a model atomically. The same model always gives the same bytes."""
     members: dict[str, bytes] = {}
 
     def set_aside(trees: bytes) -> str:
@@ -80,5 +80,13 @@ def _load(path: Path, kind: type[_Model]) -> _Model:
         return convert(manifest["model"], kind)
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, OSError, LookupError, TypeError, ValueError, AttributeError):
-        raise InputError(f"{path} is damaged, or is not a tuner model. `tuner train` makes one.") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        OSError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+    ) as error:
+        raise InputError(f"{path} is damaged, or is not a tuner model. `tuner train` makes one.") from error

@@ -34,7 +34,7 @@ class Columns:
         return Columns(self.names, self.values[rows])
 
     def select(self, names: Sequence[str]) -> Floats:
-        """A stored model names the features that it reads, and so survives the addition of others."""
+        """The named columns. Stored models select by name, so adding a feature does not break them."""
         return self.values[:, [self.names.index(name) for name in names]]
 
 
@@ -47,26 +47,26 @@ class TreeSettings:
     """Errors beyond this count linearly, so that the forecast is close to a median."""
     smallest_leaf: float = 5.0
     column_share: float = 0.4
-    caution: float = 0.0
-    """At 1, logarithms are fitted for the least error in percent, which punishes overshooting more."""
+    overshoot_penalty: float = 0.0
+    """Weights overestimates more. At 1, a fit to logarithms minimises the percentage error."""
 
 
 @dataclass(frozen=True)
 class Trees:
     features: tuple[str, ...]
     booster: bytes = field(repr=False)
-    """In XGBoost's binary JSON, which its later versions read."""
+    """The trees in XGBoost's binary JSON (UBJSON), which its later versions can read."""
 
     @staticmethod
     def fit(columns: Columns, targets: Floats, weights: Floats, settings: TreeSettings) -> "Trees":
-        """The same input gives the same trees."""
+        """Fit with a pseudo-Huber loss, by iterative reweighting. The same input gives the same trees."""
         weights = weights / weights.mean()
 
         def huber(forecasts: Floats, _: Any) -> tuple[Floats, Floats]:
             errors = forecasts - targets
-            trust = weights / np.sqrt(1 + (errors / settings.outlier_distance) ** 2)
-            trust *= np.exp(settings.caution * np.clip(errors, -1.5, 1.5))
-            return errors * trust, trust
+            robust_weights = weights / np.sqrt(1 + (errors / settings.outlier_distance) ** 2)
+            robust_weights *= np.exp(settings.overshoot_penalty * np.clip(errors, -1.5, 1.5))
+            return errors * robust_weights, robust_weights
 
         parameters = {
             "max_depth": settings.depth,
@@ -83,7 +83,7 @@ class Trees:
 
     @staticmethod
     def fit_quantile(columns: Columns, targets: Floats, share: float) -> "Trees":
-        """What that share of the targets lie below."""
+        """Fit the `share` quantile of the targets."""
         parameters = {"objective": "reg:quantileerror", "quantile_alpha": share, "min_child_weight": 200}
         return _train(columns, targets, {**parameters, "max_depth": 4}, num_boost_round=30)
 
@@ -96,22 +96,17 @@ class Trees:
 
         try:
             return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.booster))
-        except xgboost.core.XGBoostError:
-            raise InputError("the model's trees are damaged. `tuner train` makes a new model.") from None
+        except xgboost.core.XGBoostError as error:
+            raise InputError("the model's trees are damaged. `tuner train` makes a new model.") from error
 
 
 def _train(columns: Columns, targets: Floats, parameters: Mapping[str, Any], **options: Any) -> Trees:
     import xgboost
 
-    # One thread adds in one order, whatever the machine.
-    common = {
-        "subsample": 0.7,
-        "max_bin": 64,
-        "base_score": float(np.median(targets)),
-        "seed": 0,
-        "nthread": 1,
-    }
+    # A single thread sums in a fixed order, so that the trees are the same on every machine.
+    common = {"subsample": 0.7, "max_bin": 64, "seed": 0, "nthread": 1}
+    data = xgboost.DMatrix(columns.values, targets, nthread=1)
     booster = xgboost.train(
-        {**common, **parameters}, xgboost.DMatrix(columns.values, targets, nthread=1), **options
+        {**common, "base_score": float(np.median(targets)), **parameters}, data, **options
     )
     return Trees(columns.names, bytes(booster.save_raw("ubj")))

@@ -17,29 +17,29 @@ from surrogate.model.power import activities
 from surrogate.model.trees import Columns, Trees
 from surrogate.operators.rates import RESOURCES, Parts, Rates, group_of, power_shortage
 
-SOFTWARE_DOUBT = 0.05
-UNSEEN_DOUBT = 0.25
-"""Judgements, in log time: for another version of a library, and for a kernel that no table times."""
-_FARNESS = {Basis.GPU: 0.0, Basis.ARCHITECTURE: 0.5, Basis.SPEC: 1.0}
+SOFTWARE_HALF_WIDTH = 0.05
+UNSEEN_HALF_WIDTH = 0.25
+"""Extra log half-widths, chosen rather than fitted: for other library versions, and for unseen kernels."""
+_FAR_WEIGHT = {Basis.GPU: 0.0, Basis.ARCHITECTURE: 0.5, Basis.SPEC: 1.0}
 _OF_DEMAND = (
     *("programs_per_sm", "programs_on_sm", "waves", "wave_fill", "longest_program", "written_share"),
     *("footprint_in_l2", "wave_in_l2"),
 )
-"""The other features of a demand would only tell the few GPUs apart."""
+"""The demand features that operators use. The others would only identify the few training GPUs."""
 
 
 @dataclass(frozen=True)
 class OperatorCorrection:
-    """For one group of operators. All amounts are in log time."""
+    """The learned correction for one group of operators. All amounts are in log time."""
 
     residual: Trees
     spread: Trees
     """The logarithm of the error to expect on a family of GPUs that the fit has not seen."""
     ceiling: Trees
-    """The residual that the quickest tenth of similar calls reach."""
+    """The residual that the fastest tenth of similar calls achieve."""
     near: tuple[float, ...]
     far: tuple[float, ...]
-    """How far the interval reaches below and above, in spreads: on a GPU that was measured, and on others."""
+    """Half-widths below and above, in spreads: `near` for GPUs that were measured, `far` for others."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ class OperatorForecast:
     low_us: float
     high_us: float
     ceiling_us: float
-    """What a well-tuned kernel would take."""
+    """The time that a well-tuned kernel would take."""
     floor_us: float
     wanted_power_w: float
-    """It may exceed the GPU's limit, which holds only on average."""
+    """The unthrottled power. It may exceed the GPU's limit, which holds only on average."""
     bound: str
     basis: Basis
 
@@ -63,37 +63,40 @@ class OperatorModel:
     calibration: Calibration
     rates: Rates
     corrections: Mapping[str, OperatorCorrection]
-    """By `group_of`."""
+    """Keyed by `group_of`."""
     power_weights: Mapping[str, float]
-    """Those of a `PowerModel`."""
+    """The weight of each pipeline's activity, as in `PowerModel`."""
 
     def forecast(self, operators: Sequence[Operator], gpu: GpuSpec) -> list[OperatorForecast]:
         distinct, found = list(dict.fromkeys(operators)), dict[Operator, OperatorForecast]()
-        for places, alike in grouped(distinct):
-            found.update(zip((distinct[at] for at in places), self.forecast_alike(alike, gpu), strict=True))
+        for indices, alike in grouped(distinct):
+            found.update(zip((distinct[i] for i in indices), self.forecast_alike(alike, gpu), strict=True))
         return [found[operator] for operator in operators]
 
     def forecast_alike(self, operator: Operator, gpu: GpuSpec) -> list[OperatorForecast]:
-        """For an operator whose sizes are arrays."""
+        """Forecast an operator whose sizes are arrays, with one result for each element."""
         cost = cost_of(operator, gpu, self.calibration)
         parts, floor_us = Parts.of(cost), cost.floor_us()
         base_us, shares = self.rates.apply(parts)
         known = {name.partition(":")[0] for name in parts.labels if name in self.rates.effects}
         basis = Basis.GPU if "run" in known else Basis.ARCHITECTURE if "tuned_for" in known else Basis.SPEC
-        shift, best, reaches = np.zeros_like(base_us), np.zeros_like(base_us), np.zeros((len(base_us), 2))
+        shift, best, half_widths = np.zeros_like(base_us), np.zeros_like(base_us), np.zeros((len(base_us), 2))
         if "library" in known:
             correction, columns = self.corrections[group_of(cost)], operator_features(cost, shares, False)
             shift, best = correction.residual.predict(columns), correction.ceiling.predict(columns)
-            reach = np.average([correction.near, correction.far], 0, (1 - _FARNESS[basis], _FARNESS[basis]))
-            reaches = np.exp(correction.spread.predict(columns))[:, None] * reach
-        doubts = [SOFTWARE_DOUBT, *(UNSEEN_DOUBT for kind in ("kernel", "sold_by") if kind not in known)]
-        below, above = np.hypot(reaches, np.linalg.norm(doubts)).T
+            far_weight = _FAR_WEIGHT[basis]
+            in_spreads = np.average([correction.near, correction.far], 0, (1 - far_weight, far_weight))
+            half_widths = np.exp(correction.spread.predict(columns))[:, None] * in_spreads
+        margins = [
+            SOFTWARE_HALF_WIDTH,
+            *(UNSEEN_HALF_WIDTH for kind in ("kernel", "sold_by") if kind not in known),
+        ]
+        below, above = np.hypot(half_widths, np.linalg.norm(margins)).T
         time_us = np.maximum(base_us * np.exp(shift), floor_us)
-        amounts = (
-            *(time_us, np.maximum(time_us * np.exp(-below), floor_us), time_us * np.exp(above)),
-            *(np.clip(base_us * np.exp(best), floor_us, time_us), floor_us, self._power_w(cost, time_us)),
-        )
-        bounds = [RESOURCES[at] for at in shares.argmax(1)]
+        low_us, high_us = np.maximum(time_us * np.exp(-below), floor_us), time_us * np.exp(above)
+        ceiling_us = np.clip(base_us * np.exp(best), floor_us, time_us)
+        amounts = time_us, low_us, high_us, ceiling_us, floor_us, self._power_w(cost, time_us)
+        bounds = [RESOURCES[index] for index in shares.argmax(1)]
         return list(map(OperatorForecast, *(amount.tolist() for amount in amounts), bounds, repeat(basis)))
 
     def _power_w(self, cost: OperatorCost, time_us: Floats) -> Floats:
@@ -106,7 +109,7 @@ class OperatorModel:
 
 
 def operator_features(cost: OperatorCost, shares: Floats, eager: bool) -> Columns:
-    """Those of the costliest kernel, and what kind of call it belongs to."""
+    """Features of the operator's main kernel, and of the kind of call."""
     operator, gpu, kernel = cost.operator, cost.gpu, cost.kernels[0]
     own = {
         **{f"share_{name}": share for name, share in zip(RESOURCES, shares.T, strict=True)},
@@ -125,7 +128,7 @@ def operator_features(cost: OperatorCost, shares: Floats, eager: bool) -> Column
         "generation": ("amd", "mma", "wgmma", "tcgen05").index(compiler_kind(gpu))
         * (operator.unit != "fp32"),
         "over_floor": cost.floor_us() / cost.time_us,
-        **{f"own_{name}": trait for name, trait in kernel.features.items()},
+        **{f"own_{name}": value for name, value in kernel.features.items()},
     }
     columns = demand_features(kernel.demand, cost.timings[0], gpu, own)
     names = (*_OF_DEMAND, *own)

@@ -1,7 +1,7 @@
 """How much of each resource a kernel really gets: a factor on its analytical limit.
 
 The logarithm of a factor is a sum over labels, such as the operator, the architecture and the GPU. A label
-with few rows stays near zero, and one never seen is zero. So a new GPU starts from its nearest kin, and what
+with few rows stays near zero, and one never seen is zero. So a new GPU starts from similar ones, and what
 one operator shows of a GPU carries over to the others.
 """
 
@@ -19,32 +19,25 @@ OVERLAPPING = ("tensor", "lanes", "l2", "dram", "waiting", "link")
 RESOURCES = (*OVERLAPPING, "starting", "launch", "host")
 SHARPNESS = 3
 HOST_US = 20.0
-"""Where the host starts from, in timings that include its share of one call."""
+"""The initial host time per call, for timings that include it."""
 START_CLOCKS = {"product": 300, "experts": 300, "attention_prefill": 2000, "attention_decode": 5000}
-"""For each tile: finding its pages, filling the pipeline, and writing it out."""
+"""Start-up clocks per tile: finding its pages, filling the pipeline, and writing it out."""
 NOISE, CORRELATION, STEPS = 0.045, 0.95, 8
 OUTLIER_DISTANCE = 0.15
 SPREADS = {
-    **{
-        "group": 0.6,
-        "kernel": 0.12,
-        "library": 0.25,
-        "eager": 0.3,
-        "per_watt": 1.0,
-        "interconnect": 0.2,
-        "sold_by": 0.35,
-    },
+    **{"group": 0.6, "kernel": 0.12, "library": 0.25, "eager": 0.3},
+    **{"per_watt": 1.0, "interconnect": 0.2, "sold_by": 0.35},
     **{"vendor": 0.06, "architecture": 0.04, "family": 0.06, "gpu": 0.1, "tuned_for": 0.07, "run": 0.05},
 }
-"""How far, in log time, each kind of label is expected to move a factor."""
+"""The prior standard deviation, in log time, of each kind of label's effect."""
 _LANES = ("issue", "fma", "integer", "special", "shared", "l1")
 STANDING_W = 45.0
 _THROTTLING_TFLOPS_PER_W = {"fp16": (0.7, 1.5), "fp32": (0.09, 0.3)}
-"""At the data sheet's peak: where throttling begins, and beyond which chips are also more frugal."""
+"""Peak TFLOP/s per watt at which throttling begins, and at which it stops growing."""
 
 
 def group_of(cost: OperatorCost) -> str:
-    """Operators of one group share their trees."""
+    """The name of the operator's group. Operators of one group share their trees."""
     op = cost.operator.op
     if not cost.operator.multiplies:
         return "collective" if op in COLLECTIVES else "vector"
@@ -93,12 +86,8 @@ def _labels(cost: OperatorCost, eager: bool) -> dict[str, float]:
     library = f"{group} {operator.library}"
     kernel = f"{operator.op} {operator.library} {width * operator.multiplies} {operator.stored_dtype}"
     names = {"library": library, "kernel": kernel, "tuned_for": f"{gpu.target} {kernel}"}
-    names |= {
-        "sold_by": f"{gpu.vendor} {kernel}",
-        "vendor": gpu.vendor,
-        "architecture": gpu.target,
-        "family": gpu.family,
-    }
+    names |= {"sold_by": f"{gpu.vendor} {kernel}", "vendor": gpu.vendor}
+    names |= {"architecture": gpu.target, "family": gpu.family}
     names |= {"gpu": gpu.based_on or gpu.name, "run": f"{gpu.based_on or gpu.name} {kernel} {eager}"}
     names |= {"eager": f"{gpu.vendor} {group}"} if eager else {}
     names |= {"group": group} if group != "vector" else {}  # Those of a good library are like the corpus's.
@@ -110,7 +99,7 @@ def _labels(cost: OperatorCost, eager: bool) -> dict[str, float]:
 
 
 def power_shortage(cost: OperatorCost) -> float:
-    """From 0 to 1. The more operations a watt must feed, the further the clock falls under load."""
+    """How much the power limit throttles the clock under load, from 0 to 1, by peak FLOPs per watt."""
     unit = "fp32" if cost.operator.unit == "fp32" else "fp16"
     per_watt = cost.gpu.peak_tflops(unit) / max(cost.gpu.power_limit_w - STANDING_W, 1.0)
     free, worst = _THROTTLING_TFLOPS_PER_W[unit]
@@ -120,16 +109,16 @@ def power_shortage(cost: OperatorCost) -> float:
 @dataclass(frozen=True)
 class Rates:
     effects: Mapping[str, tuple[float, ...]]
-    """For each label, an amount for each of `RESOURCES`."""
+    """For each label, its effect on the log factor of each of `RESOURCES`."""
 
     def apply(self, parts: Parts) -> tuple[Floats, Floats]:
-        """Like `Parts.times`."""
+        """Return `Parts.times` with the summed effects of the parts' labels."""
         known = (x * np.array(self.effects[name]) for name, x in parts.labels.items() if name in self.effects)
         return parts.times(sum(known, np.zeros(len(RESOURCES))))
 
     @staticmethod
     def fit(series: Sequence[tuple[Parts, Floats, float]]) -> "Rates":
-        """Robust Gauss-Newton steps. Each entry has parts, measured times and a weight."""
+        """Fit by robust Gauss-Newton steps. Each entry holds parts, measured times and a weight."""
         from scipy.sparse import block_diag, csr_array, kron
         from scipy.sparse.linalg import spsolve
 
@@ -150,8 +139,8 @@ def _derivatives(entry: tuple[Parts, Floats, float], log_factors: Floats) -> tup
     parts, measured_us, weight = entry
     time_us, shares = parts.times(log_factors)
     errors = np.log(measured_us / time_us)
-    trusted = shares.T * weight / NOISE**2 / len(errors) / np.hypot(1, errors / OUTLIER_DISTANCE)
-    return trusted @ shares, trusted @ errors
+    weighted = shares.T * weight / NOISE**2 / len(errors) / np.hypot(1, errors / OUTLIER_DISTANCE)
+    return weighted @ shares, weighted @ errors
 
 
 def _prior(kind: str) -> Floats:

@@ -15,21 +15,23 @@ from surrogate.model.power import fit_weights
 from surrogate.model.trees import Columns, Trees, TreeSettings
 from surrogate.operators.model import OperatorCorrection, OperatorModel, operator_features
 from surrogate.operators.rates import RESOURCES, Parts, Rates, group_of
-from surrogate.training.conformal import ERROR_PADDING, shortest_reaches
+from surrogate.training.conformal import ERROR_PADDING, shortest_interval
 from surrogate.training.train import PowerExamples
 
 MAX_ROWS, MAX_FITTED_ROWS = 4000, 1800
-"""Of one series."""
+"""The most rows of one series that are analysed, and that are fitted."""
 HELD_BACK_EVERY = 8
-"""One in so many shapes is fitted on no GPU, and sets the interval for GPUs that were measured."""
-RESIDUAL = TreeSettings(rounds=220, depth=8, rate=0.08, smallest_leaf=10, column_share=0.25, caution=2.0)
+"""One shape in this many is held out on every GPU, to calibrate the interval for measured GPUs."""
+RESIDUAL = TreeSettings(
+    rounds=220, depth=8, rate=0.08, smallest_leaf=10, column_share=0.25, overshoot_penalty=2.0
+)
 SPREAD = TreeSettings(
     rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3
 )
 CEILING_SHARE = 0.1
 _POWERED = ("idle", "busy_sms", "tensor", "l2", "dram")
 _COARSE = (*(f"share_{name}" for name in RESOURCES), "in_launches", "kind", "element_bytes", "usual_library")
-"""The ceiling sees none of the features that would excuse a poor tiling."""
+"""The ceiling's features. They leave out the tiling, so that a poor one does not raise the ceiling."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Series:
 
 
 class OperatorSample:
-    """A series, cut down and analysed."""
+    """A random subsample of a series, with its analytical cost."""
 
     def __init__(self, series: Series, calibration: Calibration) -> None:
         rows = np.random.default_rng(0).permutation(len(series.times_us))[:MAX_ROWS]
@@ -69,7 +71,7 @@ class Outcome:
 
 
 class _Table:
-    """The samples of one group as rows, after some `Rates`."""
+    """The samples of one group as rows of features and log times, with `rates` applied."""
 
     def __init__(self, samples: Sequence[OperatorSample], rates: Rates) -> None:
         applied = [rates.apply(sample.parts) for sample in samples]
@@ -98,15 +100,15 @@ def _rates(samples: Sequence[OperatorSample]) -> Rates:
 def train(
     series: Sequence[Series], calibration: Calibration, power: PowerExamples
 ) -> tuple[OperatorModel, list[Outcome]]:
-    """Every group of operators must have been timed on at least two families of GPUs.
+    """Fit the model, and cross-validate it by GPU family. Each group needs timings on two families.
 
-    `power` is of Triton kernels. Only the activities that an operator's demand also states are weighed.
+    `power` comes from Triton kernels. Only the activities that an operator's demand also has are used.
     """
     weights = fit_weights(Columns(_POWERED, power.activity.select(_POWERED)), power.shares)
-    samples = [OperatorSample(group, calibration) for group in series]
+    samples = [OperatorSample(timings, calibration) for timings in series]
     without = {
         family: _rates([sample for sample in samples if sample.series.gpu.family != family])
-        for family in {group.gpu.family for group in series}
+        for family in {timings.gpu.family for timings in series}
     }
     rates, corrections, outcomes = _rates(samples), {}, []
     for group in sorted({sample.group for sample in samples}):
@@ -119,27 +121,23 @@ def train(
 def _correct(
     samples: Sequence[OperatorSample], rates: Rates, without: dict[str, Rates]
 ) -> tuple[OperatorCorrection, list[Floats]]:
-    """Also return each sample's log time and interval, with its family left out of every step."""
+    """Fit one group's correction. Also return each sample's log times and intervals, out of fold."""
     table = _Table(samples, rates)
     folds = {family: table.families == family for family in np.unique(table.families)}
-    forecasts, spreads, reaches = (
-        np.empty_like(table.truth),
-        np.empty_like(table.truth),
-        np.empty((len(table.truth), 2)),
-    )
+    forecasts, spreads = np.empty_like(table.truth), np.empty_like(table.truth)
+    half_widths = np.empty((len(table.truth), 2))
     for family, fold in folds.items():
-        blind = _Table(samples, without[family])
-        trees = blind.fit(~fold, blind.truth - blind.base, RESIDUAL)
-        forecasts[fold] = blind.base[fold] + trees.predict(blind.columns.take(fold))
+        fold_table = _Table(samples, without[family])
+        trees = fold_table.fit(~fold, fold_table.truth - fold_table.base, RESIDUAL)
+        forecasts[fold] = fold_table.base[fold] + trees.predict(fold_table.columns.take(fold))
     errors = table.truth - forecasts
     log_errors = np.log(np.abs(errors) + ERROR_PADDING)
     for fold in folds.values():
         spreads[fold] = np.exp(table.fit(~fold, log_errors, SPREAD).predict(table.columns.take(fold)))
     for fold in folds.values():
-        reaches[fold] = shortest_reaches((errors / spreads)[~fold], table.weights[~fold])
-    left_out = forecasts[:, None] + spreads[:, None] * np.column_stack(
-        [0 * errors, -reaches[:, 0], reaches[:, 1]]
-    )
+        half_widths[fold] = shortest_interval((errors / spreads)[~fold], table.weights[~fold])
+    offsets = np.column_stack([0 * errors, -half_widths[:, 0], half_widths[:, 1]])
+    left_out = forecasts[:, None] + spreads[:, None] * offsets
 
     residuals, rows = table.truth - table.base, table.held_back
     residual, spread = table.fit(True, residuals, RESIDUAL), table.fit(True, log_errors, SPREAD)
@@ -148,7 +146,7 @@ def _correct(
     coarse = Columns(_COARSE, table.columns.select(_COARSE)).take(table.fitted)
     correction = OperatorCorrection(
         *(residual, spread, Trees.fit_quantile(coarse, residuals[table.fitted], CEILING_SHARE)),
-        near=shortest_reaches(near_scores, table.weights[rows]),
-        far=shortest_reaches(errors / spreads, table.weights),
+        near=shortest_interval(near_scores, table.weights[rows]),
+        far=shortest_interval(errors / spreads, table.weights),
     )
     return correction, np.split(left_out, table.ends)

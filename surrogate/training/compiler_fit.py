@@ -17,27 +17,17 @@ MIN_BINARIES = 200
 RIDGE = 0.05
 """Keeps a term that the corpus hardly exercises from getting a wild weight."""
 
-_CONTROL = (
-    "entry",
-    "dot_entry",
-    "iterations",
-    "prefetches",
-    "scalar",
-    "accesses",
-    "masked_accesses",
-    "copies",
-)
-_OTHER_TERMS = (*_CONTROL, "async_tensor", "barrier")
-_INTEGER_TERMS = (
-    *_CONTROL,
-    *("data", "conversions", "index", "index_division", "narrow_accesses", "masked_words", "shuffle"),
-)
+_ACCESS_TERMS = ("accesses", "masked_accesses", "copies")
+_COMMON_TERMS = ("entry", "dot_entry", "iterations", "prefetches", "scalar", *_ACCESS_TERMS)
+_OTHER_TERMS = (*_COMMON_TERMS, "async_tensor", "barrier")
+_DATA_TERMS = ("data", "conversions", "narrow_accesses", "masked_words", "shuffle")
+_INTEGER_TERMS = (*_COMMON_TERMS, *_DATA_TERMS, "index", "index_division")
 
 Terms = Mapping[str, float]
 
 
 def refit_compilers(calibration: Calibration, samples: Sequence[Sample]) -> Calibration:
-    """A kind of GPU with too few binaries keeps the weights that it has."""
+    """Refit the compiler forecasts. A kind of GPU with too few binaries keeps its present weights."""
     compilers, binaries = dict(calibration.compilers), compiled(samples)
     for kind, weights in calibration.compilers.items():
         own = [sample for sample in binaries if compiler_kind(sample.gpu) == kind and sample.facts.regions]
@@ -49,17 +39,17 @@ def refit_compilers(calibration: Calibration, samples: Sequence[Sample]) -> Cali
 def _linear_fit(
     terms: Sequence[Terms], targets: Sequence[float], scales: Sequence[float]
 ) -> dict[str, float]:
-    """Weights of at least zero that minimise the error relative to `scales`, discounting outliers."""
+    """Non-negative ridge regression on errors relative to `scales`, reweighted to discount outliers."""
     from scipy.optimize import nnls
 
     names = sorted({name for term in terms for name in term})
     matrix = np.array([[term.get(name, 0.0) for name in names] for term in terms], dtype=float)
     matrix, wanted = matrix / np.array(scales)[:, None], np.divide(targets, scales)
-    trust = np.ones(len(terms))
+    robust_weights = np.ones(len(terms))
     for _ in range(5):
-        rows = np.vstack([matrix * trust[:, None], RIDGE * np.eye(len(names))])
-        weights = nnls(rows, np.append(wanted * trust, np.zeros(len(names))))[0]
-        trust = 1 / np.sqrt(0.1 + np.abs(matrix @ weights - wanted))
+        rows = np.vstack([matrix * robust_weights[:, None], RIDGE * np.eye(len(names))])
+        weights = nnls(rows, np.append(wanted * robust_weights, np.zeros(len(names))))[0]
+        robust_weights = 1 / np.sqrt(0.1 + np.abs(matrix @ weights - wanted))
     return {name: round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
 
 
@@ -76,9 +66,9 @@ def _fit_registers(weights: CompilerWeights, samples: Sequence[Sample]) -> Compi
     evidence = {id(sample): sample for sample in full if sample.facts.spill_bytes}
     for _ in range(4):
         needed = _register_weights(list(evidence.values()), weights.needed_registers)
-        for other in clean:  # It only shows that it needs no more than it has.
-            if weigh(needed, register_terms(other.plan)) > register_limit(other.plan):
-                evidence[id(other)] = other
+        for sample in clean:  # A binary without spills only bounds the need from above.
+            if weigh(needed, register_terms(sample.plan)) > register_limit(sample.plan):
+                evidence[id(sample)] = sample
     roomy = [sample for sample in clean if register_limit(sample.plan) > 128]
     return replace(weights, registers=_register_weights(roomy, weights.registers), needed_registers=needed)
 
@@ -90,9 +80,8 @@ def _fit_instructions(weights: CompilerWeights, samples: Sequence[Sample]) -> Co
         counted = counted_mix(sample.plan, forecast, sample.facts.regions)
         if sample.facts.spill_bytes:
             repeats = max(1.0, *(tally["iterations"] for tally in forecast.values()))
-            spills.append(
-                sum(mix["spill"] for mix in counted.values()) * 4 / sample.facts.spill_bytes / repeats
-            )
+            spill_instructions = sum(mix["spill"] for mix in counted.values())
+            spills.append(spill_instructions * 4 / sample.facts.spill_bytes / repeats)
         elif set(counted) == set(forecast):
             terms += [forecast[loop] for loop in counted]
             waits += [wait_terms(loop, forecast[loop], sample.plan) for loop in counted]

@@ -1,4 +1,4 @@
-"""Fits a tier: the residual, the size of its errors on unseen kernels, and the interval that covers them."""
+"""Fits a `Tier`: the residual, its spread, and a conformal interval from normalised out-of-fold errors."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,9 @@ from surrogate.model.trees import Columns, Trees, TreeSettings
 from surrogate.training.examples import Examples
 
 COVERAGE = 0.9
-RESIDUAL = TreeSettings(rounds=250, depth=7, rate=0.05, smallest_leaf=20, column_share=0.1, caution=1.0)
+RESIDUAL = TreeSettings(
+    rounds=250, depth=7, rate=0.05, smallest_leaf=20, column_share=0.1, overshoot_penalty=1.0
+)
 SPREAD = TreeSettings(
     rounds=150, depth=7, rate=0.08, outlier_distance=10.0, smallest_leaf=60, column_share=0.1
 )
@@ -24,8 +26,8 @@ def quantile(values: Floats, weights: Floats, share: float) -> float:
     return float(values[order][min(place, len(values) - 1)])
 
 
-def shortest_reaches(scores: Floats, weights: Floats) -> tuple[float, float]:
-    """How far the shortest interval goes below and above. Each side takes at least a fifth of the misses."""
+def shortest_interval(scores: Floats, weights: Floats) -> tuple[float, float]:
+    """Half-widths of the shortest interval with `COVERAGE`. Each side has at least a fifth of misses."""
     pairs = (
         (-quantile(scores, weights, missed), quantile(scores, weights, missed + COVERAGE))
         for missed in (1 - COVERAGE) * np.linspace(0.2, 0.8, 7)
@@ -35,8 +37,8 @@ def shortest_reaches(scores: Floats, weights: Floats) -> tuple[float, float]:
 
 
 def _calibration_weights(examples: Examples) -> Floats:
-    """A forecast that rests on a guess is widened for that anyway."""
-    return examples.weights * np.where(examples.doubts > 0, 1e-6, 1.0)
+    """Weights that all but ignore examples with guesses, whose intervals are widened separately."""
+    return examples.weights * np.where(examples.guess_widths > 0, 1e-6, 1.0)
 
 
 def _left_out(
@@ -63,27 +65,27 @@ class CrossFit:
         self._weights = _calibration_weights(examples)
 
     def tier(self) -> Tier:
-        """Fitted on everything, with the interval that covered the families left out."""
+        """Fit on all examples, with the interval that covered the held-out families."""
         columns, weights = self._examples.columns, self._examples.weights
         return Tier(
-            *shortest_reaches(self._scores, self._weights),
+            *shortest_interval(self._scores, self._weights),
             residual=Trees.fit(columns, self._examples.residuals, weights, RESIDUAL),
             spread=Trees.fit(columns, self._log_errors, weights, SPREAD),
         )
 
     def applied(self) -> Floats:
-        """Like `Tier.apply`. A fold's interval is calibrated on the other folds."""
-        reaches = np.empty((len(self.shifts), 2))
+        """Out-of-fold results, like those of `Tier.apply`. A fold's interval is calibrated on the others."""
+        half_widths = np.empty((len(self.shifts), 2))
         for fold in self._folds:
-            reaches[fold] = shortest_reaches(self._scores[~fold], self._weights[~fold])
-        return np.column_stack([self.shifts, reaches * self._spreads[:, None]])
+            half_widths[fold] = shortest_interval(self._scores[~fold], self._weights[~fold])
+        return np.column_stack([self.shifts, half_widths * self._spreads[:, None]])
 
 
 def analytical_tier(examples: Examples) -> Tier:
-    return Tier(*shortest_reaches(examples.residuals, _calibration_weights(examples)))
+    return Tier(*shortest_interval(examples.residuals, _calibration_weights(examples)))
 
 
-def needed_widening(errors: Floats, reaches: Floats, distance: float, weights: Floats) -> float:
-    """The least `Reach.widening` with which intervals cover GPUs that were left out of the fit."""
-    own = np.where(errors < 0, reaches[:, 0], reaches[:, 1])
+def needed_widening(errors: Floats, half_widths: Floats, distance: float, weights: Floats) -> float:
+    """The least `GpuDistance.widening` with which intervals cover GPUs that were left out of the fit."""
+    own = np.where(errors < 0, half_widths[:, 0], half_widths[:, 1])
     return round(quantile(np.sqrt(np.maximum(errors**2 - own**2, 0.0)) / distance, weights, COVERAGE), 4)

@@ -9,7 +9,7 @@ from perfmodel.calibration import Calibration
 from perfmodel.estimate import Batch, Code
 from surrogate.arrays import Floats, Mask
 from surrogate.model.features import features
-from surrogate.model.kernel_model import doubt_of
+from surrogate.model.kernel_model import guess_half_width
 from surrogate.model.trees import Columns
 from surrogate.training.samples import Sample, family_weights, log_times, numbered
 
@@ -20,22 +20,22 @@ class Examples:
     columns: Columns
     analytical: Floats
     truth: Floats
-    """Both in log time."""
+    """The analytical and the measured log times."""
     weights: Floats
-    doubts: Floats
+    guess_widths: Floats
 
     @staticmethod
     def of(samples: Sequence[Sample], calibration: Calibration, compiled: bool) -> "Examples":
-        """Unless `compiled`, the compiler's facts are withheld and forecast."""
+        """Build the arrays. Unless `compiled`, the compiler's facts are withheld and forecast instead."""
         groups = batches(samples, calibration, compiled)
-        order = np.argsort(np.concatenate([places for places, _ in groups]))
+        order = np.argsort(np.concatenate([indices for indices, _ in groups]))
         return Examples(
             samples,
             Columns.stacked([features(batch) for _, batch in groups]).take(order),
             np.log(np.concatenate([batch.timing.time_us for _, batch in groups]))[order],
             log_times(samples),
             family_weights(samples),
-            np.array([doubt_of(sample.plan.workload) for sample in samples]),
+            np.array([guess_half_width(sample.plan.workload) for sample in samples]),
         )
 
     @property
@@ -44,25 +44,25 @@ class Examples:
 
     def take(self, chosen: Mask) -> "Examples":
         samples = [sample for sample, kept in zip(self.samples, chosen, strict=True) if kept]
-        arrays = (self.analytical, self.truth, self.weights, self.doubts)
+        arrays = (self.analytical, self.truth, self.weights, self.guess_widths)
         return Examples(samples, self.columns.take(chosen), *(array[chosen] for array in arrays))
 
-    def folds(self, most: int) -> list[Mask]:
-        """Whole kernel families, dealt out in turn. With `most` at 0, each is a fold of its own."""
+    def folds(self, max_folds: int) -> list[Mask]:
+        """Assign whole kernel families to folds, round-robin. With `max_folds` 0, each has its own fold."""
         families = numbered(self.samples, lambda sample: sample.row.family)
-        count = min(most or len(families), int(families.max()) + 1)
+        count = min(max_folds or len(families), int(families.max()) + 1)
         return [families % count == fold for fold in range(count)]
 
 
 def batches(
     samples: Sequence[Sample], calibration: Calibration, compiled: bool
 ) -> list[tuple[list[int], Batch]]:
-    """A batch for each GPU and method, with the places of its samples."""
+    """A batch for each GPU and timing method, with the indices of its samples."""
     groups: dict[tuple[str, str], list[int]] = {}
-    for place, sample in enumerate(samples):
-        groups.setdefault((sample.gpu.name, sample.row.method), []).append(place)
+    for index, sample in enumerate(samples):
+        groups.setdefault((sample.gpu.name, sample.row.method), []).append(index)
     codes = [Code.of(sample.plan, sample.row.facts if compiled else None, calibration) for sample in samples]
     return [
-        (places, Batch([codes[place] for place in places], calibration, method))
-        for (_, method), places in groups.items()
+        (indices, Batch([codes[index] for index in indices], calibration, method))
+        for (_, method), indices in groups.items()
     ]

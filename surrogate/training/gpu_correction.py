@@ -21,26 +21,21 @@ class GpuCorrection:
     weights: dict[str, float]
     error_before_pct: float
     error_after_pct: float
-    """Each family is corrected by a fit on the others."""
+    """The cross-validated error, with each family corrected by a fit on the others."""
 
 
 def fit_correction(samples: Sequence[Sample], model: Model) -> GpuCorrection:
-    """`samples` are timed cold, on one GPU whose spec has no correction yet."""
+    """Fit a spec's `correction` to cold timings from one GPU whose spec has none yet."""
     examples, gpu = Examples.of(samples, model.calibration, compiled=True), samples[0].gpu
-    forecasts = model.forecast(
-        [(sample.plan.workload, sample.plan.options, sample.facts) for sample in samples], gpu
-    )
+    cases = [(sample.plan.workload, sample.plan.options, sample.facts) for sample in samples]
+    forecasts = model.forecast(cases, gpu)
     before, terms = np.log([forecast.time_us for forecast in forecasts]), correction_terms(examples.columns)
     errors, after = examples.truth - before, before.copy()
     for fold in examples.folds(0):
         if not fold.all():
-            after[fold] += terms.values[fold] @ _solve(
-                terms.values[~fold], errors[~fold], examples.weights[~fold]
-            )
-    weights, tables = (
-        _solve(terms.values, errors, examples.weights),
-        table_numbers(samples),
-    )
+            fold_weights = _solve(terms.values[~fold], errors[~fold], examples.weights[~fold])
+            after[fold] += terms.values[fold] @ fold_weights
+    weights, tables = _solve(terms.values, errors, examples.weights), table_numbers(samples)
     return GpuCorrection(
         dict(zip(terms.names, np.round(weights, 4).tolist(), strict=True)),
         *(score(examples.truth, forecasts, tables).error_pct for forecasts in (before, after)),
@@ -48,10 +43,10 @@ def fit_correction(samples: Sequence[Sample], model: Model) -> GpuCorrection:
 
 
 def _solve(terms: Floats, errors: Floats, weights: Floats) -> Floats:
-    """Robust least squares. All but the constant are pulled toward zero."""
-    penalty, trust = RIDGE * np.diag([1e-3, *[1.0] * (terms.shape[1] - 1)]), weights
+    """Ridge regression, reweighted to discount outliers. The constant term is hardly penalised."""
+    penalty, robust_weights = RIDGE * np.diag([1e-3, *[1.0] * (terms.shape[1] - 1)]), weights
     for _ in range(8):
-        weighted = terms.T * trust / trust.sum()
+        weighted = terms.T * robust_weights / robust_weights.sum()
         solution: Floats = np.linalg.solve(weighted @ terms + penalty, weighted @ errors)
-        trust = weights / np.hypot(1, (terms @ solution - errors) / OUTLIER_DISTANCE)
+        robust_weights = weights / np.hypot(1, (terms @ solution - errors) / OUTLIER_DISTANCE)
     return solution

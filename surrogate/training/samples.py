@@ -1,4 +1,4 @@
-"""Dataset rows as the models see them: clean, grouped into tables, and thinned to a fair share each."""
+"""Filters dataset rows for training, groups them into tables, and subsamples each table."""
 
 import math
 import random
@@ -14,7 +14,7 @@ from collectors.launch import Status, config_key, disturbed
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import CompilerFacts
-from surrogate.arrays import Floats, Numbers
+from surrogate.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Sample:
 
     @property
     def table(self) -> Hashable:
-        """Rows of one table are rivals: the same problem on the same GPU, timed alike."""
+        """The key shared by comparable rows: the same problem, GPU and timing method."""
         row = self.row
         return row.gpu, row.source, row.family, row.kernel, row.shape, row.method
 
@@ -58,18 +58,14 @@ def _order(row: Row) -> tuple[str | float, ...]:
 
 
 def timed(samples: Iterable[Sample]) -> list[Sample]:
-    """Leaves out disturbed rows, and sustained runs, which are held back by power."""
-    return [
-        sample
-        for sample in samples
-        if sample.row.status == Status.OK
-        and sample.row.time_us
-        and not (
-            sample.row.shared
-            or sample.row.power_w
-            or disturbed(sample.row.time_us, sample.row.spread_us or 0.0)
-        )
-    ]
+    """The samples with a reliable time: not on a shared GPU, disturbed, or throttled by a sustained run."""
+    return [sample for sample in samples if _has_reliable_time(sample.row)]
+
+
+def _has_reliable_time(row: Row) -> bool:
+    if row.status != Status.OK or not row.time_us:
+        return False
+    return not (row.shared or row.power_w or disturbed(row.time_us, row.spread_us or 0.0))
 
 
 def compiled(samples: Iterable[Sample]) -> list[Sample]:
@@ -83,7 +79,7 @@ def compiled(samples: Iterable[Sample]) -> list[Sample]:
     return list(found.values())
 
 
-def thinned(samples: Sequence[Sample], max_per_table: int) -> list[Sample]:
+def subsampled(samples: Sequence[Sample], max_per_table: int) -> list[Sample]:
     tables: Mapping[Hashable, list[Sample]] = defaultdict(list)
     for sample in samples:
         tables[sample.table].append(sample)
@@ -94,18 +90,18 @@ def thinned(samples: Sequence[Sample], max_per_table: int) -> list[Sample]:
     ]
 
 
-def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Numbers:
-    """Equal keys get equal numbers, counted from zero."""
+def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Ints:
+    """Label-encode the samples by `key`, from zero in order of first appearance."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key(sample), len(numbers)) for sample in samples], dtype=np.int64)
 
 
-def table_numbers(samples: Sequence[Sample]) -> Numbers:
+def table_numbers(samples: Sequence[Sample]) -> Ints:
     return numbered(samples, lambda sample: sample.table)
 
 
 def family_weights(samples: Sequence[Sample]) -> Floats:
-    """Halfway between counting every row and counting every family equally."""
+    """Sample weights halfway between counting every row and counting every family equally."""
     families = numbered(samples, lambda sample: (sample.row.family, sample.gpu.target))
     weights: Floats = 1 / np.sqrt(np.bincount(families)[families] + 20)
     return weights

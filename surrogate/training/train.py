@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from collectors.errors import InputError
+from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration, shipped
 from surrogate.arrays import Floats, Mask
 from surrogate.model.features import features
@@ -16,7 +17,7 @@ from surrogate.model.trees import Columns
 from surrogate.training.compiler_fit import refit_compilers
 from surrogate.training.conformal import CrossFit, analytical_tier, needed_widening
 from surrogate.training.examples import Examples, batches
-from surrogate.training.samples import Sample, table_numbers, thinned, timed
+from surrogate.training.samples import Sample, subsampled, table_numbers, timed
 
 ROWS_PER_TABLE = 28
 FOLDS = 8
@@ -25,7 +26,7 @@ MIN_POWER_ROWS = 30
 
 
 def train(samples: Sequence[Sample], report: Callable[[str], None]) -> Model:
-    """Imported rows are mostly winners, and would bias the fit. They only calibrate the intervals."""
+    """Fit a model on swept rows. Imported rows are mostly winners, so they only calibrate the intervals."""
     swept = swept_rows(samples)
     report(f"Fitting {len(swept):,} timed rows of {len({sample.row.family for sample in swept})} families.")
     calibration = refit_compilers(shipped(), [sample for sample in samples if sample.swept])
@@ -33,15 +34,14 @@ def train(samples: Sequence[Sample], report: Callable[[str], None]) -> Model:
     tiers = Tiers(*(CrossFit(example, example.folds(FOLDS)).tier() for example in examples))
     report("Calibrating on GPUs left out, and fitting power.")
     others = left_out_gpus(samples, examples[0], tiers.compiled, calibration)
-    reach = replace(GpuDistance.of([sample.gpu for sample in swept]), widening=widening(others))
+    gpu_distance = replace(GpuDistance.of([sample.gpu for sample in swept]), widening=widening(others))
     power = PowerExamples.of(samples, calibration, tiers.compiled)
-    return Model(
-        calibration, tiers, Tiers(*map(analytical_tier, examples)), reach, power.fit() if power else None
-    )
+    analytical_tiers = Tiers(*map(analytical_tier, examples))
+    return Model(calibration, tiers, analytical_tiers, gpu_distance, power.fit() if power else None)
 
 
 def swept_rows(samples: Sequence[Sample]) -> list[Sample]:
-    swept = thinned([sample for sample in timed(samples) if sample.swept], ROWS_PER_TABLE)
+    swept = subsampled([sample for sample in timed(samples) if sample.swept], ROWS_PER_TABLE)
     if len({sample.row.family for sample in swept}) < MIN_FAMILIES:
         raise InputError(
             f"intervals need timed rows of at least {MIN_FAMILIES} kernel families from `tuner collect`. "
@@ -54,18 +54,19 @@ def swept_rows(samples: Sequence[Sample]) -> list[Sample]:
 class LeftOutGpu:
     """One GPU's rows, forecast by a fit without them."""
 
+    gpu: GpuSpec
     examples: Examples
     trained_on: Examples
     applied: Floats
-    """As from `Tier.apply`."""
-    reach: GpuDistance
+    """The result of `Tier.apply` on `examples`."""
+    gpu_distance: GpuDistance
 
 
 def left_out_gpus(
     samples: Sequence[Sample], swept: Examples, full: Tier, calibration: Calibration
 ) -> list[LeftOutGpu]:
-    """A GPU's whole family is left out. If no other family was swept, only the GPU itself is."""
-    imported = thinned([sample for sample in timed(samples) if not sample.swept], ROWS_PER_TABLE)
+    """Forecast each GPU with its family left out of the fit, or only itself if no other family was swept."""
+    imported = subsampled([sample for sample in timed(samples) if not sample.swept], ROWS_PER_TABLE)
     sources = [swept, *([Examples.of(imported, calibration, True)] if imported else [])]
     found = []
     for examples in sources:
@@ -76,19 +77,22 @@ def left_out_gpus(
             if len({sample.row.family for sample in rest.samples}) >= MIN_FAMILIES:
                 tier = full if kept.all() else CrossFit(rest, rest.folds(FOLDS // 2)).tier()
                 own = examples.take(np.array([sample.gpu == gpu for sample in examples.samples]))
-                reach = GpuDistance.of([sample.gpu for sample in rest.samples])
-                found.append(LeftOutGpu(own, rest, tier.apply(own.columns), reach))
+                gpu_distance = GpuDistance.of([sample.gpu for sample in rest.samples])
+                found.append(LeftOutGpu(gpu, own, rest, tier.apply(own.columns), gpu_distance))
     return found
 
 
 def widening(gpus: Sequence[LeftOutGpu]) -> float:
-    """Enough for the worst of these GPUs."""
+    """The `GpuDistance.widening` that covers the worst of these GPUs."""
     needs = [MIN_WIDENING]
-    for left_out_gpu in gpus:
-        examples, tables = left_out_gpu.examples, table_numbers(left_out_gpu.examples.samples)
-        if distance := left_out_gpu.reach.distance(examples.samples[0].gpu):
-            errors, weights = examples.residuals - left_out_gpu.applied[:, 0], 1 / np.bincount(tables)[tables]
-            needs.append(needed_widening(errors, left_out_gpu.applied[:, 1:], distance, weights))
+    for left_out in gpus:
+        if distance := left_out.gpu_distance.distance(left_out.gpu):
+            tables = table_numbers(left_out.examples.samples)
+            errors, weights = (
+                left_out.examples.residuals - left_out.applied[:, 0],
+                1 / np.bincount(tables)[tables],
+            )
+            needs.append(needed_widening(errors, left_out.applied[:, 1:], distance, weights))
     return max(needs)
 
 
@@ -97,31 +101,24 @@ class PowerExamples:
     examples: Examples
     activity: Columns
     shares: Floats
-    """Of the power limit."""
+    """The measured power, as a share of the power limit."""
 
     @staticmethod
     def of(samples: Sequence[Sample], calibration: Calibration, tier: Tier) -> "PowerExamples | None":
-        """Activity is taken at the forecast time, since that is all that a prediction has."""
-        powered = [
-            sample
-            for sample in samples
-            if sample.row.power_w and sample.row.time_us and not sample.row.shared
-        ]
+        """Return None if too few rows have power. Activity uses the forecast time, as a prediction must."""
+        unshared = [sample for sample in samples if not sample.row.shared]
+        powered = [sample for sample in unshared if sample.row.power_w and sample.row.time_us]
         if len(powered) < MIN_POWER_ROWS:
             return None
         groups = batches(powered, calibration, True)
-        powered = [powered[place] for places, _ in groups for place in places]
-        parts = [
-            activities(
-                *(batch.demand, batch.timing, batch.gpu),
-                batch.timing.time_us * np.exp(tier.apply(features(batch))[:, 0]),
-            )
-            for _, batch in groups
-        ]
+        powered = [powered[index] for indices, _ in groups for index in indices]
+        parts = []
+        for _, batch in groups:
+            time_us = batch.timing.time_us * np.exp(tier.apply(features(batch))[:, 0])
+            parts.append(activities(batch.demand, batch.timing, batch.gpu, time_us))
         shares = np.array([(sample.row.power_w or 0.0) / sample.gpu.power_limit_w for sample in powered])
         return PowerExamples(Examples.of(powered, calibration, True), Columns.stacked(parts), shares)
 
     def fit(self, chosen: slice | Mask = slice(None)) -> PowerModel:
-        return PowerModel.fit(
-            self.activity.take(chosen), self.examples.columns.take(chosen), self.shares[chosen]
-        )
+        activity, columns = self.activity.take(chosen), self.examples.columns.take(chosen)
+        return PowerModel.fit(activity, columns, self.shares[chosen])

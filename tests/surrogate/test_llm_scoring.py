@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from surrogate.llm.evaluation import mark
+from surrogate.llm.evaluation import score_forecasts
 from surrogate.llm.outcomes import LETTERS, Recalibration, binned, moments, outcome_of
 
 
@@ -16,11 +16,11 @@ def test_bins_hold_a_speed_up_and_give_it_back():
 def test_marks_by_hand():
     probabilities = np.zeros((5, len(LETTERS)))
     probabilities[:, 3], probabilities[:, 4] = [1, 0.8, 0.8, 0.6, 0.6], [0, 0.2, 0.2, 0.4, 0.4]
-    marks = mark(probabilities, [3, 3, 4, 4, 9])
-    assert (marks.accuracy_pct, marks.within_one_pct) == (40, 80)
-    assert marks.calibration_error_pct == pytest.approx(100 * (0.6 + 1.2) / 5)
-    assert marks.brier == pytest.approx((0 + 0.08 + 1.28 + 0.72 + 1.52) / 5)
-    assert list(marks.risk_pct.values()) == pytest.approx([0, 0, 100 / 3, 50, 60])
+    scores = score_forecasts(probabilities, [3, 3, 4, 4, 9])
+    assert (scores.accuracy_pct, scores.within_one_pct) == (40, 80)
+    assert scores.calibration_error_pct == pytest.approx(100 * (0.6 + 1.2) / 5)
+    assert scores.brier == pytest.approx((0 + 0.08 + 1.28 + 0.72 + 1.52) / 5)
+    assert list(scores.risk_pct.values()) == pytest.approx([0, 0, 100 / 3, 50, 60])
 
 
 def test_recalibration_doubts_a_model_that_is_sure_and_wrong():

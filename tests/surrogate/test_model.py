@@ -45,7 +45,7 @@ def test_a_spec_with_more_bandwidth_is_never_slower(workload, gpu, chosen, name,
     assert one(workload(name), wider, chosen).time_us <= one(workload(name), gpu, chosen).time_us
 
 
-def test_intervals_widen_with_distance_and_with_doubt(workload):
+def test_intervals_widen_with_distance_and_with_unknown_operations(workload):
     found, model = workload("row_norm"), choose_model("analytical")
     forecasts = [one(found, load_gpu(name), model=model) for name in ("H100", "H800", "A100", "MI300X")]
     assert [forecast.basis for forecast in forecasts] == [

@@ -24,7 +24,7 @@ MIN_TO_STOP = 20
 MODELLED_DEVIATION, UNMODELLED_DEVIATION = 0.25, 0.6
 """In log cost: how far off a user's cost model is taken to be, and how far apart costs lie without one."""
 UNMODELLED = Prior(
-    nugget=0.0, joint=1.0, single=0.4, own=0.2, slow_noise=0.1, doublings=3.2, memory_doubt=0.4
+    nugget=0.0, joint=1.0, single=0.4, own=0.2, slow_noise=0.1, doublings=3.2, history_deviation=0.4
 )
 
 Result = tuple[Mapping[str, Setting], float | None]
