@@ -1,4 +1,4 @@
-"""One batch of requests as steps: the prompts in chunks, and then a token for each request until it ends."""
+"""Splits a batch of requests into engine steps: prefill chunks, then decode steps until all have ended."""
 
 import math
 from collections.abc import Sequence
@@ -19,10 +19,10 @@ class RequestBatch:
     chunk: EngineStep
     chunks: int
     decodes: tuple[tuple[EngineStep, int], ...]
-    """Each stands for so many. The first token of a request comes from its prefill."""
+    """Sampled decode steps, each with the number of steps it stands for. Prefill gives the first token."""
     output_tokens: int
     kept_tokens: tuple[float, float]
-    """The most in the KV cache of one layer, without a window and with one."""
+    """The peak number of tokens in one layer's KV cache, without a sliding window and with one."""
 
     @property
     def decode_steps(self) -> int:
@@ -30,9 +30,8 @@ class RequestBatch:
 
     @staticmethod
     def of(requests: Sequence[InferenceRequest], window: int) -> "RequestBatch":
-        prompts, outputs = np.array(
-            [(request.prompt_tokens, request.output_tokens) for request in requests], float
-        ).T
+        lengths = [(request.prompt_tokens, request.output_tokens) for request in requests]
+        prompts, outputs = np.array(lengths, float).T
         total, window_tokens = float(prompts.sum()), window or math.inf
         chunks = math.ceil(total / CHUNK_TOKENS)
         # Prompts of this one length need as many tokens, and as many scores, as the real ones.

@@ -21,16 +21,15 @@ class Limits:
     decode_step_ms: float | None = None
 
     def used_share(self, inference: Inference) -> float:
-        """Of the tightest."""
-        return max(
-            (getattr(inference, name) / limit for name, limit in vars(self).items() if limit), default=0.0
-        )
+        """The largest ratio of a predicted latency to its limit, or 0 if no limit is set."""
+        shares = [getattr(inference, name) / limit for name, limit in vars(self).items() if limit]
+        return max(shares, default=0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Offer(Inference):
     price_per_hour: float | None
-    """Of all its GPUs."""
+    """The price of all the offer's GPUs together."""
     cost_per_million_tokens: float | None
     meets_limits: bool
     at_risk: bool
@@ -40,11 +39,11 @@ class Offer(Inference):
 @dataclass(frozen=True)
 class Comparison:
     cheapest: Offer | None
-    """Of those that have a price and meet the limits."""
+    """The cheapest of the offers that have a price and meet the limits."""
     offers: tuple[Offer, ...]
-    """Those that meet the limits come first, by cost."""
+    """All offers: first those that meet the limits, each group by cost."""
     refused: Mapping[str, str]
-    """Why each of the other GPUs cannot serve."""
+    """For each GPU without an offer, why it cannot serve the model."""
     limits: Limits
 
 
@@ -59,11 +58,11 @@ def compare(
     splits = [Shard(model, tp, pp) for tp in DEGREES for pp in DEGREES if tp * pp <= max_gpus]
     offers, refused = list[Offer](), {}
     for gpu, price in prices.items():
-        faults = {shard: _fault(shard, batch, gpu) for shard in splits}
-        if fitting := [shard for shard in splits if not faults[shard]]:
+        refusals = {shard: _refusal(shard, batch, gpu) for shard in splits}
+        if fitting := [shard for shard in splits if not refusals[shard]]:
             offers += [_offer(inference, price, limits) for inference in infer(fitting, batch, gpu, host)]
         else:
-            refused[gpu.name] = faults[max(splits, key=lambda shard: shard.pp)]
+            refused[gpu.name] = refusals[max(splits, key=lambda shard: shard.pp)]
     offers.sort(
         key=lambda offer: (not offer.meets_limits, offer.cost_per_million_tokens or math.inf, offer.total_ms)
     )
@@ -71,7 +70,7 @@ def compare(
     return Comparison(cheapest, tuple(offers), refused, limits)
 
 
-def _fault(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> str:
+def _refusal(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> str:
     try:
         check_fit(shard, batch, gpu)
     except (InputError, SpecError) as error:

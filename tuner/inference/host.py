@@ -1,4 +1,4 @@
-"""What the machine that drives the GPUs adds to each step."""
+"""The host's overhead in each step of an inference engine."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,6 @@ from dataclasses import dataclass
 class Host:
     graphs: bool = True
     launch_us: float = 10.0
-    """Without graphs, for each kernel."""
+    """The time to launch each kernel when CUDA graphs are off."""
     step_us: float = 500.0
     """The engine's own work between two steps, during which the GPU waits."""

@@ -12,7 +12,7 @@ from surrogate.operators.model import OperatorForecast
 
 @dataclass(frozen=True)
 class OperatorPrediction:
-    """Of one call."""
+    """The predicted time and power of one call of an operator."""
 
     name: str
     time_us: float
@@ -39,10 +39,10 @@ class Headroom:
     line: int
     measured_us: float
     ceiling_us: float
-    """A prediction."""
+    """The predicted time of a well-tuned kernel."""
     reached_pct: float
     saving_us: float
-    """Over all its calls, if it reached the ceiling."""
+    """The time saved over all calls if the operator reached its ceiling."""
 
 
 def predict_operators(path: Path, gpu: GpuSpec) -> list[OperatorPrediction]:
@@ -52,16 +52,13 @@ def predict_operators(path: Path, gpu: GpuSpec) -> list[OperatorPrediction]:
 
 
 def find_headroom(path: Path, gpu: GpuSpec) -> list[Headroom]:
-    """Those furthest below the ceiling come first."""
+    """Compare a table's measured times with their ceilings, listing the largest shortfall first."""
     rows, found = read_operators(path, gpu, measured=True), []
     tuned = [replace(row.operator, library="") for row in rows]
     for row, forecast in zip(rows, shipped_operator_model().forecast(tuned, gpu), strict=True):
         assert row.measured_us
         saving_us = row.calls * max(0.0, row.measured_us - forecast.ceiling_us)
         reached_pct = 100 * forecast.ceiling_us / row.measured_us
-        found.append(
-            Headroom(
-                str(row.operator), row.line, row.measured_us, forecast.ceiling_us, reached_pct, saving_us
-            )
-        )
+        name = str(row.operator)
+        found.append(Headroom(name, row.line, row.measured_us, forecast.ceiling_us, reached_pct, saving_us))
     return sorted(found, key=lambda headroom: headroom.reached_pct)

@@ -1,4 +1,4 @@
-"""A comparison as a picture: cost against time."""
+"""Plots the offers of `tuner compare`, as cost against time."""
 
 import io
 
@@ -11,7 +11,7 @@ MEETS, MISSES, CHEAPEST = "#1f6fb2", "#a8a8a8", "#d1495b"
 
 
 def plot(comparison: Comparison, kind: str) -> bytes:
-    """`kind` is a file's suffix, without the dot. Each GPU's first offer is named."""
+    """Return an image in the format `kind`, such as `png`. Each GPU's first offer is labelled."""
     figure = Figure(figsize=(9, 6), dpi=120, layout="constrained")
     axes, named = figure.add_subplot(xscale="log", yscale="log"), set()
     for offer in comparison.offers:
@@ -22,14 +22,8 @@ def plot(comparison: Comparison, kind: str) -> bytes:
             if first:
                 axes.hlines(cost, offer.low_ms, offer.high_ms, color=colour, linewidth=0.8)
                 name = f"{offer.gpu} tp{offer.tp}" + f" pp{offer.pp}" * (offer.pp > 1)
-                axes.annotate(
-                    name,
-                    (offer.total_ms, cost),
-                    (5, 4),
-                    textcoords="offset points",
-                    fontsize=8,
-                    parse_math=False,
-                )
+                point = offer.total_ms, cost
+                axes.annotate(name, point, (5, 4), textcoords="offset points", fontsize=8, parse_math=False)
             named.add(offer.gpu)
     if comparison.limits.total_ms:
         axes.axvline(comparison.limits.total_ms, color="black", linestyle=":", linewidth=1)

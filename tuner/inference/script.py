@@ -1,4 +1,4 @@
-"""What a script's PyTorch operators take, beside its Triton kernels."""
+"""Predicts the time of the PyTorch operators that a script runs beside its Triton kernels."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from tuner.inference.operators import OperatorPrediction
 
 @dataclass(frozen=True)
 class Total:
-    """The predicted device time of all calls, in a graph. Errors are taken to go together."""
+    """The predicted device time of all calls, in a graph. Errors are assumed to be fully correlated."""
 
     time_us: float
     low_us: float
@@ -19,9 +19,9 @@ class Total:
 
     @staticmethod
     def of(parts: Iterable[Sequence[float]]) -> "Total":
-        """Each part is a count, a time, and the ends of its interval."""
+        """Sum parts that each hold a call count, a time, and the two ends of its interval."""
         parts = list(parts)
-        return Total(*(sum(part[0] * part[at] for part in parts) for at in (1, 2, 3)))
+        return Total(*(sum(part[0] * part[column] for part in parts) for column in (1, 2, 3)))
 
 
 def predict_calls(capture: Capture, gpu: GpuSpec) -> tuple[list[OperatorPrediction], list[str]]:

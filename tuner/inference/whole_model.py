@@ -16,14 +16,14 @@ from tuner.inference.batch import RequestBatch
 from tuner.inference.host import Host
 
 USABLE_SHARE, RUNTIME_BYTES = 0.97, 2**30
-"""Of a GPU's memory, what its driver offers; and what the libraries take for themselves."""
+"""The share of a GPU's memory that its driver offers, and the bytes that the libraries take themselves."""
 _LAUNCHES = {"attention": 2, "experts": 6}
 _GIB = 2**30
 
 
 @dataclass(frozen=True)
 class MemoryUse:
-    """On the fullest GPU."""
+    """The memory use of the fullest GPU."""
 
     weights_gib: float
     kv_cache_gib: float
@@ -37,12 +37,12 @@ class Part:
     name: str
     prefill_ms: float
     decode_ms: float
-    """Over all steps."""
+    """The time summed over all decode steps."""
 
 
 @dataclass(frozen=True)
 class Inference:
-    """All of it is predicted. Power is the mean of one GPU, and energy is that of all."""
+    """The prediction for one batch. Power is the mean of one GPU, and energy is the total of all GPUs."""
 
     gpu: str
     tp: int
@@ -62,12 +62,12 @@ class Inference:
     memory: MemoryUse
     breakdown: tuple[Part, ...]
     basis: Basis
-    """Of the operator that takes longest."""
+    """The basis of the operator that takes longest."""
     measured: bool = False
 
 
 def check_fit(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> MemoryUse:
-    """Refuses what cannot be split so, what the GPU cannot compute, and what it has no room for."""
+    """Return the memory use. Raises InputError for a bad split or no room, SpecError for a missing dtype."""
     model = shard.model
     if model.heads % shard.tp or (model.kv_heads % shard.tp and shard.tp % model.kv_heads):
         raise InputError(
@@ -78,9 +78,8 @@ def check_fit(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> MemoryUse:
     for _, operator, _ in shard.operators(batch.chunk):
         operator.check_on(gpu)
     activation_bytes = max(map(shard.activation_bytes, (batch.chunk, batch.decodes[0][0])))
-    weights, cache, rest = (
-        np.array([shard.weight_bytes(), shard.cache_bytes(*batch.kept_tokens), activation_bytes]) / _GIB
-    )
+    sizes_bytes = [shard.weight_bytes(), shard.cache_bytes(*batch.kept_tokens), activation_bytes]
+    weights, cache, rest = np.array(sizes_bytes) / _GIB
     needed, available = weights + cache + rest + RUNTIME_BYTES / _GIB, USABLE_SHARE * gpu.dram_bytes / _GIB
     if needed > available:
         raise InputError(
@@ -92,62 +91,53 @@ def check_fit(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> MemoryUse:
 
 
 def infer(shards: Sequence[Shard], batch: RequestBatch, gpu: GpuSpec, host: Host) -> list[Inference]:
-    """Several ways to split a model are forecast together, which is quicker."""
-    memories = [check_fit(shard, batch, gpu) for shard in shards]
+    """Predict the batch for each way to split the model. One call for all is quicker than one for each."""
+    memory_uses = [check_fit(shard, batch, gpu) for shard in shards]
     steps = [batch.chunk, *(step for step, _ in batch.decodes)]
     passes = _Passes([(shard, step) for shard in shards for step in steps], gpu, host)
-    return [_inference(shard, memory, batch, passes) for shard, memory in zip(shards, memories, strict=True)]
+    return [
+        _inference(shard, memory, batch, passes) for shard, memory in zip(shards, memory_uses, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
 class _Pass:
     parts_us: Counter[str]
     ends_us: Floats
-    """The time, and the ends of its interval. Errors are taken to go together."""
+    """The time, and the ends of its interval. Errors are assumed to be fully correlated."""
     work_uj: float
-    """Above idling, on one GPU of each stage."""
+    """The energy above idle, on one GPU of each pipeline stage."""
     basis: Basis
 
 
 class _Passes:
     def __init__(self, wanted: Sequence[tuple[Shard, EngineStep]], gpu: GpuSpec, host: Host) -> None:
         model, self.gpu, self._host = shipped_operator_model(), gpu, host
-        self._calls = {
-            (shard, step): [operator for operator in shard.operators(step) if operator[2]]
-            for shard, step in wanted
-        }
-        operators = [operator for calls in self._calls.values() for _, operator, _ in calls]
+        self._calls = {(shard, step): list(shard.operators(step)) for shard, step in wanted}
+        operators = [operator for calls in self._calls.values() for _, operator, count in calls if count]
         self._forecasts = dict(zip(operators, model.forecast(operators, gpu), strict=True))
         self.idle_w = model.power_weights["idle"] * gpu.power_limit_w
 
     def of(self, shard: Shard, step: EngineStep) -> _Pass:
-        calls = [
-            (name, self._forecasts[operator], count) for name, operator, count in self._calls[shard, step]
-        ]
-        parts_us = Counter[str]()
-        for name, forecast, count in calls:
-            parts_us.update({name: count * forecast.time_us})
-        device_us = np.sum(
-            [
-                count * np.array([forecast.time_us, forecast.low_us, forecast.high_us])
-                for _, forecast, count in calls
-            ],
-            0,
-        )
-        launches = 0 if self._host.graphs else sum(count * _LAUNCHES.get(name, 1) for name, _, count in calls)
+        parts_us, device_us = Counter[str](), np.zeros(3)
+        launches, work_uj, calls = 0, 0.0, []
+        for name, operator, count in self._calls[shard, step]:
+            if count:
+                forecast = self._forecasts[operator]
+                parts_us.update({name: count * forecast.time_us})
+                device_us += count * np.array([forecast.time_us, forecast.low_us, forecast.high_us])
+                launches += 0 if self._host.graphs else count * _LAUNCHES.get(name, 1)
+                work_uj += count * forecast.time_us * (forecast.wanted_power_w - self.idle_w)
+                calls.append((count * forecast.time_us, forecast.basis))
         ends_us = np.maximum(device_us, launches * self._host.launch_us) + self._host.step_us
         parts_us.update({"host": ends_us[0] - device_us[0]})
-        work_uj = sum(
-            count * forecast.time_us * (forecast.wanted_power_w - self.idle_w) for _, forecast, count in calls
-        )
         work_uj = min(work_uj, device_us[0] * (self.gpu.power_limit_w - self.idle_w))
-        return _Pass(
-            parts_us, ends_us, work_uj, max(calls, key=lambda call: call[1].time_us * call[2])[1].basis
-        )
+        _, basis = max(calls, key=lambda call: call[0])
+        return _Pass(parts_us, ends_us, work_uj, basis)
 
 
 def _inference(shard: Shard, memory: MemoryUse, batch: RequestBatch, passes: _Passes) -> Inference:
-    """Chunks follow each other through the stages. A decode step crosses them all before the next begins."""
+    """Sum the steps. Prefill chunks are pipelined, but a decode step crosses all stages before the next."""
     chunk, turns = passes.of(shard, batch.chunk), (batch.chunks + shard.pp - 1) / shard.pp
     decodes = [(passes.of(shard, step), count) for step, count in batch.decodes]
     weights = [count or 1 for _, count in decodes]
