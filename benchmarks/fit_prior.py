@@ -22,7 +22,7 @@ from tuner.search.policy import Policy
 from tuner.search.warm_start import WarmStart
 
 MARGINS = (-0.02, 0.0, 0.03)
-UNTRIED = 70
+MAX_UNTRIED = 70
 PULL_TO_START = 3e-4
 SHAPE = ("joint", "single", "own", "slow_noise", "doublings")
 
@@ -37,7 +37,7 @@ def snapshot(table, budget, warm_start):
     )
     policy = Policy(search.pool, warm_start, Prior())
     policy.acquisition({})
-    candidates = [*tried, *untried[:UNTRIED]]
+    candidates = [*tried, *untried[:MAX_UNTRIED]]
     return (
         policy.points(candidates),
         len(tried),
@@ -90,7 +90,7 @@ def main(tables):
         for table, table_budgets in zip(tables, budgets, strict=True)
         for budget in table_budgets
     ]
-    prior = fit(Prior(), (*SHAPE, "traits", "uncompiled", "slope", "trait_distance"), plain)
+    prior = fit(Prior(), (*SHAPE, "features", "uncompiled", "slope", "feature_distance"), plain)
     pairs = [
         (a, b)
         for a, b in pairwise(tables)
@@ -99,7 +99,7 @@ def main(tables):
     seeded = [
         snapshot(table, budget, warm_start_of(table, other)) for table, other in pairs for budget in (1, 3, 8)
     ]
-    fit(prior, ("memory_share", "memory_doubt", "memory_distance"), seeded)
+    fit(prior, ("history_share", "history_deviation", "history_distance"), seeded)
 
 
 if __name__ == "__main__":
