@@ -68,7 +68,7 @@ class Recording:
                 ir, values, _ = triton_api.lower(
                     self.call.kernel, Launcher(self.call, {}).resolve()[0] | ones
                 )
-            steering = Dataflow(kernel := parse(ir)).steering
+            steering = Dataflow(kernel := parse(ir)).address_inputs
         except (CandidateFailed, IRError):
             return set()
         width = {
