@@ -71,7 +71,7 @@ def _binary(call: Call, compiled: Any) -> Binary:
             outline, arguments=outline.arguments | {name: named[name] for name in given & {*named}}
         )
         try:
-            follows = Launcher(again, {}).resolve(with_hook=False)[1] == (*grid, 1, 1)[:3]
+            follows = Launcher(again, {}).resolve(with_hooks=False)[1] == (*grid, 1, 1)[:3]
         except RuntimeError:  # The grid function reads a tensor.
             follows = False
         _latest.handler(again if follows else replace(again, grid=grid), lambda: real()[grid](*values))

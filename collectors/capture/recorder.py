@@ -80,7 +80,7 @@ class Recorder:
             key, tensors = key_of(call), tensors_in(*call.arguments.values())
             mark_on_gpu(tensors if self._with_operators else ())
             known = self.recordings.get(key.digest) or self._variant_for(key)
-            if not known and min(Launcher(call, {}).resolve(with_hook=False)[1]) < 1:
+            if not known and min(Launcher(call, {}).resolve(with_hooks=False)[1]) < 1:
                 return launch() if self._on_gpu else None
             recording = known or record(call, key, self._script)
             if not self._on_gpu:

@@ -98,7 +98,7 @@ def makes(call: Call, launch: Launch) -> bool:
 
 
 def _describe(call: Call, key: CallKey, script: Script) -> Launch:
-    kernel, (arguments, _) = call.kernel, Launcher(call, {}).resolve(with_hook=False)
+    kernel, (arguments, _) = call.kernel, Launcher(call, {}).resolve(with_hooks=False)
     values, constants = plain(arguments), triton_api.constexpr_names(kernel)
     parameters = {name: values.pop(name) for name in kernel.arg_names if name in values}
     tunable = {*constants, *(name for config in call.listed for name in config)}

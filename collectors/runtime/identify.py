@@ -32,7 +32,7 @@ def key_of(call: Call | HostCall) -> CallKey:
         source = f"{_file_digest(call.function.__code__)} {call.function.__qualname__}"
         return _key("host", source, call.arguments, ())
     first = call.autotuner and call.autotuner.configs[0]
-    arguments, grid = Launcher(call, {}, first).resolve(with_hook=False)
+    arguments, grid = Launcher(call, {}, first).resolve(with_hooks=False)
     if first:
         chosen = first.all_kwargs().keys() - call.heuristics.keys()
         arguments = {name: value for name, value in arguments.items() if name not in chosen}

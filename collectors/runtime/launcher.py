@@ -58,12 +58,15 @@ class Launcher:
         args, kwargs = self.apply(args, kwargs)
         return self.run(*args, **kwargs)
 
-    def resolve(self, with_hook: bool = True) -> tuple[Kwargs, tuple[int, ...]]:
+    def resolve(self, with_hooks: bool = True) -> tuple[Kwargs, tuple[int, ...]]:
         """The kernel's arguments by name, with defaults and compiler options, and its grid. Nothing runs."""
         launcher, (args, kwargs) = copy.copy(self), self._call.split()
-        if with_hook:  # It may change a descriptor, so it gets copies.
+        if with_hooks:  # A hook may change a descriptor, so it gets copies.
             args, values = map_tensors((args, tuple(kwargs.values())), lambda tensor: tensor)
             kwargs = dict(zip(kwargs, values, strict=True))
+            if self.listed and self._call.wrapper.user_defined_pre_hook:  # As on a key's first call.
+                named = triton_api.named_arguments(self._kernel, args, kwargs)
+                self._call.wrapper.pre_hook(named | self.listed.all_kwargs(), reset_only=True)
         else:
             launcher.pre_hook = None
         args, kwargs = launcher.apply(args, kwargs)
@@ -122,10 +125,11 @@ def is_pruned(call: Call, config: Config) -> bool:
     return all(plain(listed.all_kwargs()) != wanted for listed in kept)
 
 
-def finish_tuning(call: Call, config: Config, choices: dict[Any, Any]) -> None:
+def finish_tuning(call: Call, config: Config, choices: dict[Any, Any], winner: Config | None = None) -> None:
     """On a key's first call, do what Triton does after its timings: choose, and apply `reset_to_zero`.
 
-    The choice is the listed configuration nearest to `config`, and is noted in `choices`.
+    The choice is the listed configuration nearest to `config`, and is noted in `choices` for later calls
+    that have no `winner` of their own.
     """
     autotuner = call.autotuner
     if (
@@ -133,7 +137,8 @@ def finish_tuning(call: Call, config: Config, choices: dict[Any, Any]) -> None:
         and (key := triton_api.tuning_key(autotuner, call.arguments)) not in choices
     ):
         choices[key] = _nearest(call, config, triton_api.pruned_configs(autotuner, *call.split()))
-        autotuner.pre_hook(call.arguments | choices[key].all_kwargs(), reset_only=True)
+        launched = listed_config(call, winner) if winner else choices[key]
+        autotuner.pre_hook(call.arguments | launched.all_kwargs(), reset_only=True)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def serve(winners: Sequence[Winner], choose: Chooser | None = None) -> None:
                 config = choose(call.listing(triton_api.pruned_configs(wrapper, args, kwargs)))
                 found = None if config is None else (config, config)
             if found and call.autotuner:
-                finish_tuning(call, found[1], triton_api.choices_of(wrapper))
+                finish_tuning(call, found[1], triton_api.choices_of(wrapper), found[0])
             return found and _ServedCall(call, found[0], partial(original, wrapper))
 
         def register(wrapper: Any) -> tuple[Any, Any]:

@@ -105,6 +105,7 @@ def test_an_unusable_triton_is_named(tuner):
     (tuner.folder / "old").mkdir()
     (tuner.folder / "old" / "triton.py").write_text('__version__ = "2.1.0"')
     tuner.environment["PYTHONPATH"] = f"{tuner.folder / 'old'}:{tuner.environment['PYTHONPATH']}"
+    tuner.preloaded = None
     message = tuner.refusal("predict", tuner.script("in_place"), "--gpu", "H100", status=1)
     assert "Triton 2.1.0 is untested" in message
     assert "cannot work with torch and Triton 2.1.0" in message

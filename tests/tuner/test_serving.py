@@ -1,6 +1,7 @@
 """Serving winners, on a fake driver that compiles for real and only notes each launch."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -321,4 +322,4 @@ tuner.autotune(listed.configs, ["n"], budget=3, **hooks)(listed.fn)[script["grid
 print(*log, sep="")
 """)
     done = tuner.python("main.py", 4096)
-    assert done.stdout.replace("()", "") == "r\n" != done.stdout, done.stderr
+    assert re.fullmatch(r"(r*\(r+\))+r\n", done.stdout), done.stdout + done.stderr

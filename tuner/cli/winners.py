@@ -4,15 +4,15 @@ import sys
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from collectors.errors import InputError
-from collectors.winner import Winner
 from tuner.cli.options import Arguments, Json, KernelName, ScriptPath, open_console, tell, write_text
-from tuner.export.formats import FORMATS
-from tuner.store.winners import read_winners
+
+if TYPE_CHECKING:
+    from collectors.winner import Winner
 
 Results = Annotated[
     Path | None,
@@ -24,9 +24,6 @@ OneGpu = Annotated[str | None, typer.Option(help="Keep only this GPU's winners."
 class Fallback(StrEnum):
     SCRIPT = "script"
     PREDICTED = "predicted"
-
-
-Format = StrEnum("Format", list(FORMATS))  # type: ignore[misc]
 
 
 def execute(
@@ -47,6 +44,7 @@ def show(
 ) -> None:
     """List the stored winners."""
     from tuner.cli.display import show_winners
+    from tuner.export.formats import FORMATS
 
     winners = _chosen(results, kernel, gpu)
     if as_json:
@@ -56,13 +54,19 @@ def show(
 
 
 def export(
-    kind: Annotated[Format, typer.Option("--format")] = Format["configs"],
+    kind: Annotated[
+        str, typer.Option("--format", help="configs, patch, json, csv, vllm or sglang.")
+    ] = "configs",
     out: Annotated[Path | None, typer.Option(help="A file, or for vllm and sglang a folder.")] = None,
     results: Results = None,
     kernel: KernelName = None,
     gpu: OneGpu = None,
 ) -> None:
     """Write the stored winners for use elsewhere."""
+    from tuner.export.formats import FORMATS
+
+    if kind not in FORMATS:
+        raise InputError(f"--format is {kind!r}. Give one of: {', '.join(FORMATS)}.")
     if not (winners := _chosen(results, kernel, gpu)):
         raise InputError("there is no such winner to export. `tuner show` lists those that are stored.")
     if replayed := sum(not winner.device_name for winner in winners):
@@ -80,8 +84,9 @@ def export(
 COMMANDS: dict[str, Callable[..., None]] = {"exec": execute, "show": show, "export": export}
 
 
-def _chosen(results: Path | None, kernel: str | None, gpu: str | None) -> list[Winner]:
+def _chosen(results: Path | None, kernel: str | None, gpu: str | None) -> "list[Winner]":
     from collectors.io.specs import read_gpu
+    from tuner.store.winners import read_winners
 
     winners = [winner for winner in read_winners(results) if kernel in (None, winner.kernel)]
     name = gpu if gpu is None or any(winner.gpu == gpu for winner in winners) else read_gpu(gpu).name

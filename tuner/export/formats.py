@@ -1,4 +1,4 @@
-"""The formats of `tuner export`. To add one, write its function and give it a line in `FORMATS`."""
+"""The formats of `tuner export`. Each is a function with a line in `FORMATS`."""
 
 from collections.abc import Callable, Mapping, Sequence
 

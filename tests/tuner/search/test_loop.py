@@ -10,7 +10,7 @@ from collectors.devices.device import Device, DeviceLost
 from collectors.devices.group import DeviceGroup
 from collectors.launch import Machine, Measurement, Status
 from hardware_specs import load_gpu
-from tuner.export.formats import triton_config
+from tuner.formatting import triton_config
 from tuner.search.budget_split import budget_for
 from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.final_selection import beats, select_winner
