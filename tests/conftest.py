@@ -1,7 +1,9 @@
 import json
 import os
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -39,7 +41,11 @@ class Command:
         """In a new interpreter, as a user starts it."""
         command = [sys.executable, "-P", "-m", "tuner", verb, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes)
+        # A shell's background job ignores Ctrl-C, and so would the command.
+        interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(
+            command, cwd=self.folder, env=self.environment, preexec_fn=interruptible, **pipes
+        )
 
     def python(self, *arguments):
         arguments = list(map(str, arguments))

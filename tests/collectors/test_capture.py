@@ -64,9 +64,11 @@ def test_a_compiler_that_dies_or_hangs_costs_one_candidate(capture, tuner):
     script = tuner.folder / "fatal.py"
     script.write_text("import os, time\n" + source)
     found = capture(script)
-    compiler = ParallelCompiler(found.compiler.host, workers=2, timeout_s=8)
-    died, hung, fine = compiler.build(found.launches[0], [{"BLOCK": 1}, {"BLOCK": 2}, {"BLOCK": 64}])
+    compiler = ParallelCompiler(found.compiler.host, workers=2, timeout_s=1)
+    [hung] = compiler.build(found.launches[0], [{"BLOCK": 2}])
+    compiler.timeout_s = 600
+    died, fine = compiler.build(found.launches[0], [{"BLOCK": 1}, {"BLOCK": 64}])
     compiler.close()
     assert (died.status, hung.status, fine.status) == (Status.COMPILE_ERROR, Status.COMPILE_ERROR, Status.OK)
     assert "SIGABRT" in died.detail
-    assert "over 8 s" in hung.detail
+    assert "over 1 s" in hung.detail

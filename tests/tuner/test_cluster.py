@@ -66,6 +66,7 @@ def addresses():
             "HOME": home,
             "PYTHONPATH": os.pathsep.join(paths),
             "PYTHONUNBUFFERED": "1",
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # Its handlers can kill the server that Ray forks for a client.
         }
         with subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True

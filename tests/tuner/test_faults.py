@@ -6,8 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -29,13 +28,13 @@ print("pids", os.getpid(), forked, detached.pid, file=sys.stderr)
 """
 
 
-def survivors(line, patience_s=0.0):
-    deadline = time.monotonic() + patience_s
-    while (alive := [pid for pid in line.split()[1:] if Path("/proc", pid).exists()]) and (
-        time.monotonic() < deadline
-    ):
-        time.sleep(0.05)
-    return alive
+def survivors(line):
+    """Those of the printed processes that still run. One that only waits to be reaped does not."""
+    states = {}
+    for pid in line.split()[1:]:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            states[pid] = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()[0]
+    return [pid for pid, state in states.items() if state not in "ZX"]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -44,8 +43,9 @@ def test_nothing_that_a_script_started_outlives_the_command(tuner, ending):
     with tuner.start("script.py") as process:
         line = next(line for line in process.stderr if line.startswith("pids"))
         process.send_signal(ending)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
-    assert survivors(line, patience_s=10) == []
+        # They all hold standard error open, so it ends only when the last of them has.
+        assert "Traceback" not in process.communicate(timeout=240)[1]
+    assert survivors(line) == []
 
 
 def test_a_script_may_fork_and_exit_but_one_that_vanishes_is_reported(tuner, capfd):

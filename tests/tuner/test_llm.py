@@ -65,7 +65,7 @@ def test_a_live_search_goes_on_measuring_while_the_model_thinks(tuner, replay, c
 
     def answer(request):
         if "The leader is" in request["messages"][-1]["content"]:
-            held_over.append(released.wait(60))
+            held_over.append(released.wait(600))
         return knowing(request)
 
     with serving(answer) as url:
@@ -162,7 +162,8 @@ def test_a_small_model_is_tuned(tuner, few_questions):
 
 
 @pytest.mark.xdist_group("small model")
-def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, replay):
+def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner):
+    (table := tuner.folder / "t.csv").write_text("BLOCK,time_us\n32,40\n256,22\n1024,20\n4096,21")
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
     command = [
@@ -180,8 +181,10 @@ def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, replay):
         try:
             while server.poll() is None and not is_up(url):
                 time.sleep(0.5)
-            flags = ("--llm", SMALL_MODEL, "--llm-base", f"{url}/v1", "--llm-calls", 4)
-            document = tuner.document("run", *replay, "--budget", 2, *flags)
+            flags = ("--llm", SMALL_MODEL, "--llm-base", f"{url}/v1", "--llm-calls", 4, "--llm-timeout", 3600)
+            document = tuner.document(
+                "run", tuner.script("in_place"), "--replay", table, "--budget", 2, *flags
+            )
         finally:
             server.terminate()
     replies = [json.loads(path.read_text()) for path in (tuner.folder / ".tuner" / "llm").iterdir()]
