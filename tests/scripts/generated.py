@@ -11,7 +11,7 @@ from torch._inductor.runtime import triton_helpers
 from torch._inductor.runtime.hints import DeviceProperties, HeuristicType
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-# Left alone, it would go around a stand-in driver.
+# Left alone, it would go around a fake driver.
 config.use_static_triton_launcher = False
 triton_helpers.set_driver_to_gpu = lambda: None
 CachingAutotuner.get_device_interface = lambda _: CpuInterface

@@ -135,11 +135,11 @@ def test_a_cluster_worker_rebuilds_a_launch_from_the_files_that_it_is_sent(tuner
     (script := tuner.folder / "script.py").write_text("import helper")
     (tuner.folder / "helper.py").write_text(tuner.script("hazards").read_text())
     found = capture(script)
-    order = to_builtins(DeviceSpec(found.launches[0], None, "cold", None, FileBundle.of(found.sources)))
+    spec = to_builtins(DeviceSpec(found.launches[0], None, "cold", None, FileBundle.of(found.sources)))
     for path in tuner.folder.glob("*.py"):
         path.unlink()
-    outpost = RayWorker()
-    replies = [outpost.answer("measure", order, {"MODE": mode})[1] for mode in (3, 1, 0)]
+    worker = RayWorker()
+    replies = [worker.answer("measure", spec, {"MODE": mode})[1] for mode in (3, 1, 0)]
     assert [reply["status"] for reply in replies] == ["compile_error", "crash", "ok"]
-    assert outpost.answer("compare", order, [{"MODE": 0}])[1][0][0]["time_us"] > 0
-    outpost.answer("close")
+    assert worker.answer("compare", spec, [{"MODE": 0}])[1][0][0]["time_us"] > 0
+    worker.answer("close")

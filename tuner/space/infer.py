@@ -125,7 +125,7 @@ def _why_frozen(
 
 
 def _tile_shapes(workload: Workload) -> set[tuple[int, ...]]:
-    return {site.shape for site in (*workload.accesses, *workload.dots)}
+    return {operation.shape for operation in (*workload.accesses, *workload.dots)}
 
 
 def _sets_stages(base: Workload, other: Workload) -> bool:
