@@ -22,7 +22,7 @@ from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.search.loop import Search
 from tuner.search.pool import CandidatePool
-from tuner.search.proposers import Neighbours, Sampler
+from tuner.search.proposers import default_proposers
 from tuner.space.infer import infer_space
 from tuner.space.space import combinations, listed_configs
 
@@ -59,7 +59,7 @@ def search_once(budget, name):
         launch = capture.launches[0]
         space = infer_space(launch, capture.compiler, gpu, COMMON | SPACES[name])
         pool = CandidatePool(launch, space, capture.compiler, gpu)
-        search = Search(pool, [Sampler(0), Neighbours()], MadeUp(pool), lambda trial: None, repeatable=False)
+        search = Search(pool, default_proposers(0), MadeUp(pool), lambda trial: None, repeatable=False)
         search.run(listed_configs(launch, space.values), int(budget))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(

@@ -1,4 +1,4 @@
-"""What the search needs of a kernel language's compiler."""
+"""What the search needs of compiling. Subclasses differ in where `builder.py` runs, not in the language."""
 
 import math
 from abc import ABC, abstractmethod

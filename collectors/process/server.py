@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import torch
 from msgspec import convert
 
+from collectors import logs
 from collectors.capture.hooks import intercept_launches
 from collectors.capture.recorder import Recorder
 from collectors.capture.recording import makes
@@ -150,9 +151,8 @@ class Server:
 
     def become_compiler(self) -> None:
         os.nice(10)
-        silence = os.open(os.devnull, os.O_WRONLY)  # A failing compiler prints its whole input.
-        os.dup2(silence, 1)
-        os.dup2(silence, 2)
+        for stream in (1,) if logs.VARIABLE in os.environ else (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)  # A failing compiler prints its whole input.
         fake_cuda.answer_device_queries(self._gpu)
         triton_api.detach_from_gpu()
         torch_api.drop_function_modes()  # The script's tensors are gone, and so is the need for these.

@@ -45,7 +45,7 @@ def replayed(tuner):
     return script
 
 
-def test_every_format_from_a_run(tuner, replayed):
+def test_the_one_file_formats_from_a_run(tuner, replayed):
     assert "3.00x the baseline (replayed, and never served)" in tuner(verb="show").stdout
     for kind in ("configs", "json", "csv", "patch"):
         assert tuner("--format", kind, "--out", f"out/{kind}", verb="export").returncode == 0

@@ -12,12 +12,18 @@ from pathlib import Path
 import pytest
 
 from collectors.capture.find_script import find_script
-from collectors.errors import DiskFault, InputError, RunError
+from collectors.errors import DiskFault, InputError, RunError, WorkerBug
 from collectors.io.atomic_write import write_atomically
 from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.store.database import Store, Trial, TrialKey, read_times
 
+BREAKS_THE_BUILDER = """
+import traceback
+for frame, _ in traceback.walk_stack(None):
+    if "builder" in frame.f_globals:
+        frame.f_globals["builder"]._facts = None
+"""
 STARTS_OTHERS = """
 import os, subprocess, sys, time
 forked = os.fork()
@@ -150,6 +156,23 @@ def test_too_many_candidates_are_refused_before_the_script_runs(tuner, command):
     (tuner.folder / "slow.py").write_text("import time; time.sleep(600)")
     (tuner.folder / "many.csv").write_text("BLOCK,time_us\r" + "1,1\r" * 100_100)
     assert "limit of 100,000 rows" in tuner.refusal(*command, "many.csv", "slow.py")
+
+
+def test_our_own_bug_in_a_worker_surfaces_with_its_traceback_and_blames_no_candidate(tuner, capture):
+    (script := tuner.folder / "script.py").write_text(
+        BREAKS_THE_BUILDER + tuner.script("in_place").read_text()
+    )
+    found = capture(script)
+    with pytest.raises(WorkerBug, match=r"(?s)builder.py.*TypeError"):
+        found.compiler.build(found.launches[0], [{}])
+
+
+def test_verbose_logs_from_the_command_and_its_children(tuner):
+    command = (tuner.script("in_place"), "--gpu", "H100", "--config", "BLOCK=3")
+    quiet, verbose = (tuner(*command, *flag, verb="predict").stderr for flag in ((), ("--verbose",)))
+    assert "collectors.process.worker: asking process" in verbose
+    assert "collectors.runtime.failures: a candidate failed as compile_error" in verbose
+    assert "collectors." not in quiet
 
 
 def test_too_many_launches_are_refused(tuner, capture):
