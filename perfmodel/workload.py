@@ -21,6 +21,7 @@ class Loop:
     """The iterations per program, summed over all entries into the loop."""
     num_stages: int | None
     """The loop's own `tl.range(num_stages=...)`."""
+    warp_specialized: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,22 @@
 """Keeps a script's distinct launches, without keeping their tensors alive."""
 
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+import torch
+
 from collectors.call_key import CallKey
 from collectors.capture.operator_log import OperatorLog, mark_on_gpu
+from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.errors import InputError, ScriptError
+from collectors.fake_gpu.fake_libraries import USED
 from collectors.launch import Launch, Script, Setting
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import plain, shapes_of, tensors_in, to_meta
@@ -20,7 +25,7 @@ from collectors.runtime.host import HostCall
 from collectors.runtime.identify import key_of
 from collectors.runtime.launcher import Launcher
 from collectors.runtime.legacy_key import legacy_digest
-from collectors.runtime.torch_api import without_modes
+from collectors.runtime.torch_api import run_threads_in, without_modes
 
 MAX_LAUNCHES = 2000
 MAX_INTEGER_VARIANTS = 32
@@ -45,6 +50,9 @@ class Recorder:
         self._host_launches: dict[str, Launch] = {}
         self._calls: Counter[str] = Counter()
         self._host: tuple[object, str, set[str]] = None, "", set()
+        self._lock = threading.RLock()
+        if with_operators:
+            run_threads_in(self.log.listening)
 
     def launches(self) -> list[Launch]:
         found = [*(recording.launch for recording in self.recordings.values()), *self._host_launches.values()]
@@ -53,11 +61,13 @@ class Recorder:
     def follow(self, script: Script) -> str:
         """Run a script, and return why it stopped early, if so. Raises ScriptError if it has no launch."""
         self._script, calls_before, failure = script, sum(map(self._calls.__getitem__, self.recordings)), ""
+        checking = False
+        run_ranks_here(self._on_gpu, self._later_rank)
         try:
             with self.log.listening() if self._with_operators else nullcontext():
                 run_script(script, self.log.forget)
         except ScriptFailed as error:
-            failure = str(error)
+            failure, checking = str(error), isinstance(error.__cause__, AssertionError)
         except TooManyLaunches:
             cause = f"makes over {MAX_LAUNCHES} distinct launches"
             raise ScriptError(script.path, cause, "Run it with fewer shapes.") from None
@@ -65,24 +75,47 @@ class Recorder:
         if idle and (failure or not (script.task or self.log.operators)):
             cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
             cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
-            aside = "" if failure else " Launches in processes that it starts are not seen."
+            aside = (
+                "" if failure else " Launches in a pool of processes, or in another program, are not seen."
+            )
             aside += "" if failure or self._on_gpu else " `torch.compile` generates kernels only on a GPU."
             raise ScriptError(script.path, cause.rstrip("."), f"{cure}; its arguments go after `--`.{aside}")
         if failure:
-            aside = " Kernels do not run here, so a check of their results is bound to fail." * (
-                not self._on_gpu
-            )
-            self.warnings[f"The script stopped after its launches began: {failure}.{aside}"] = None
+            aside = " Kernels do not run here, so a check of their results fails." * (checking > self._on_gpu)
+            stopped = f"The script stopped early, so any later launches are missing: {failure.rstrip('.')}."
+            self.warnings[stopped + aside] = None
+        if RANKS.without_peers:
+            self.warnings["Ranks ran one at a time, and their collectives exchanged nothing."] = None
+        if USED.compile:
+            eager = "With no GPU, `torch.compile` runs eagerly, so the kernels that it generates are missing."
+            self.warnings[eager] = None
         return failure
 
+    @contextmanager
+    def _later_rank(self) -> Iterator[None]:
+        """Ranks run side by side, so a call counts as often as the busiest rank makes it."""
+        counters: list[Counter[Any]] = [self._calls, self.log.operators, self.log.unmodelled]
+        before = [counter.copy() for counter in counters]
+        for counter in counters:
+            counter.clear()
+        try:
+            yield
+        finally:
+            for counter, earlier in zip(counters, before, strict=True):
+                counter |= earlier
+
     def __call__(self, call: Call, launch: Callable[[], Any]) -> Any:
+        with self._lock:
+            return self._record(call, launch)
+
+    def _record(self, call: Call, launch: Callable[[], Any]) -> Any:
         with without_modes():
             key, tensors = key_of(call), tensors_in(*call.arguments.values())
             mark_on_gpu(tensors if self._with_operators else ())
             known = self.recordings.get(key.digest) or self._variant_for(key)
             if not known and min(Launcher(call, {}).resolve(with_hooks=False)[1]) < 1:
                 return launch() if self._on_gpu else None
-            recording = known or record(call, key, self._script)
+            recording = known or record(call, key, self._script, not torch.cuda.is_current_stream_capturing())
             if not self._on_gpu:
                 if len(call.listed) > 1 and not known:
                     recording.program({})  # Raises if a static assertion rules this configuration out.

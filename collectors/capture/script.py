@@ -13,6 +13,8 @@ import numpy as np
 import torch
 
 from collectors.capture.kernelbench import Problem
+from collectors.capture.ranks import leave_group
+from collectors.capture.standard_input import rewind_standard_input
 from collectors.errors import DiskFault, RunError
 from collectors.launch import Script
 from collectors.logs import OUR_PACKAGES
@@ -31,6 +33,8 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
         del sys.modules[name]
     sys.path.insert(0, os.getcwd() if script.module else str(path.parent))
     sys.argv = [script.path, *script.arguments]
+    rewind_standard_input()
+    leave_group()
     random.seed(script.seed)
     np.random.seed(script.seed % 2**32)
     torch.manual_seed(script.seed % 2**63)

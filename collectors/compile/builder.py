@@ -20,6 +20,7 @@ from collectors.runtime.launcher import Launcher
 from collectors.runtime.torch_api import without_function_modes
 from hardware_specs import GpuSpec
 from perfmodel.analysis.analyse import analyse
+from perfmodel.emulation.agreement import Agreement, agreement
 from perfmodel.ir.syntax import IRError
 from perfmodel.limits import exceeded_limit
 from perfmodel.lowering.matrix import capability
@@ -38,6 +39,15 @@ def analyse_tiling(recording: Recording, config: Config) -> Analysis:
         return Analysis(workload=analyse(program), options=options)
     except IRError as error:
         return Analysis(detail=str(error), options=options)
+
+
+def emulate(recording: Recording, tiling: Config) -> Agreement:
+    try:
+        with failing_as(Status.COMPILE_ERROR):
+            programs = recording.program({}), recording.program(tiling)
+    except CandidateFailed as failure:
+        return Agreement(detail=f"does not compile ({failure})")
+    return agreement(*programs)
 
 
 def analyse_host(host: HostCall, config: Config) -> Analysis:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, config_key
+from perfmodel.emulation.agreement import Agreement, Verdict
 
 
 class Compiler(ABC):
@@ -37,6 +38,10 @@ class Compiler(ABC):
     def build(self, launch: Launch, configs: Sequence[Config]) -> list[Build]:
         builds = self.build_until(launch, configs, math.inf)
         return [builds[config_key(config)] for config in configs]
+
+    def agreements(self, launch: Launch, tilings: Sequence[Config]) -> list[Agreement]:
+        """Whether each tiling computes what the script's own does, as far as the CPU can tell."""
+        return [Agreement(Verdict.UNKNOWN, "cannot be followed on the CPU")] * len(tilings)
 
     def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
         """Whether the script's own pruning drops each configuration."""

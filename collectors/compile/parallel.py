@@ -12,6 +12,7 @@ from msgspec import convert
 from collectors.compile.compiler import Compiler
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, config_key
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout
+from perfmodel.emulation.agreement import Agreement
 
 COMPILE_TIMEOUT_S = 90.0
 
@@ -45,6 +46,10 @@ class ParallelCompiler(Compiler):
         """For each tiling, an analysis for each launch."""
         done = self._finish(jobs := _jobs("analyse", launches, tilings))
         return [[convert(reply, Analysis) for reply in done[job]] for job in jobs]
+
+    def agreements(self, launch: Launch, tilings: Sequence[Config]) -> list[Agreement]:
+        done = self._finish(jobs := _jobs("emulate", [launch], tilings))
+        return [convert(done[job][0], Agreement) for job in jobs]
 
     def build_until(
         self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()

@@ -3,24 +3,28 @@
 import contextlib
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.data import get_worker_info
 
 from collectors.fake_gpu.fake_driver import FakeDriver
+from collectors.fake_gpu.fake_libraries import fake_libraries
 from collectors.fake_gpu.lazy_tensors import LazyArithmetic
 from collectors.runtime import torch_api, triton_api
 from hardware_specs import GpuSpec
 
 DEFAULTS = SimpleNamespace(on_gpu=False)
 """Whether the script has made the GPU its default device."""
+_entered = contextlib.ExitStack()
+"""It is never left."""
 
 
 class _NoOp(contextlib.nullcontext[Any]):
-    """A stream, an event or a device guard that does nothing."""
+    """A stream, an event, a graph or a device guard that does nothing."""
 
     cuda_stream = 0
 
@@ -63,12 +67,18 @@ def answer_device_queries(gpu: GpuSpec) -> None:
         "is_current_stream_capturing": False,
         "mem_get_info": (gpu.dram_bytes, gpu.dram_bytes),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
+        **dict.fromkeys(("max_memory_reserved", "graph_pool_handle"), 0),
         **dict.fromkeys(("init", "synchronize", "set_device", "empty_cache", "reset_peak_memory_stats")),
     }
     for function, answer in answers.items():
         setattr(torch.cuda, function, lambda *_, answer=answer, **__: answer)
     for function in ("Event", "Stream", "stream", "device", "current_stream", "default_stream"):
         setattr(torch.cuda, function, _NoOp)
+    for function in ("CUDAGraph", "graph", "cudart", "set_stream"):
+        setattr(torch.cuda, function, _NoOp)
+    for function in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        setattr(torch.cuda.nvtx, function, _NoOp)
+    torch.cuda.profiler.start = torch.cuda.profiler.stop = torch.accelerator.synchronize = _NoOp
 
 
 def _answer_for_the_vendors_tool(gpu: GpuSpec) -> None:
@@ -93,6 +103,8 @@ class _CudaOnCpu(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
+        if get_worker_info():  # A data loader's worker uses only the CPU.
+            return function(*args, **kwargs)
         if name == "__get__":
             attribute = getattr(function.__self__, "__name__", "")
             if attribute in ("is_cuda", "device") and not args[0].is_meta:
@@ -143,10 +155,13 @@ def install_fake_gpu(gpu: GpuSpec) -> None:
         start_autocast(self, _on_cpu(device_type), dtype or usual, *rest, **options)
 
     torch.set_default_device, torch.autocast.__init__ = default_to, autocast_here
-    torch.compile = lambda model=None, **_: (lambda same: same) if model is None else model
-    # Kernels are skipped, so a script's checks would fail and hide the launches after them.
-    torch.testing.assert_close = lambda *_, **__: None
-    torch.allclose = torch.equal = torch.Tensor.allclose = lambda *_, **__: True
+    fake_libraries()
     torch_api.run_backward_in(_CudaOnCpu)
-    _CudaOnCpu().__enter__()
-    LazyArithmetic().__enter__()
+    torch_api.run_threads_in(_modes)
+    _entered.enter_context(_modes())
+
+
+@contextlib.contextmanager
+def _modes() -> Iterator[None]:
+    with _CudaOnCpu(), LazyArithmetic(_modes):
+        yield

@@ -4,11 +4,13 @@ A skipped result is backed by address space that is never touched, so it takes n
 """
 
 import mmap
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
-from collectors.runtime.torch_api import DispatchMode, nested_tensors, schema_of, tree_map
+from collectors.runtime.torch_api import DispatchMode, nested_tensors, python_kernel, schema_of, tree_map
 
 LARGE_ELEMENTS = 2**22
 LARGE_PRODUCT_ELEMENTS = 2**15
@@ -17,8 +19,16 @@ _FILLS = ("randn", "rand", "zeros", "ones", "full", "empty", "empty_strided")
 
 
 class LazyArithmetic(DispatchMode):
+    def __init__(self, modes: Callable[[], AbstractContextManager[None]]) -> None:
+        """`modes` are those of the fake GPU. Torch turns them off inside an operator, which may launch kernels."""
+        super().__init__()
+        self._modes = modes
+
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, function.overloadpacket.__name__
+        if kernel := python_kernel(function):
+            with self._modes():
+                return kernel(*args, **kwargs)
         if function.is_view or not _is_large(name, args, kwargs):
             result = function(*args, **kwargs)
             if "empty" in name and not result.is_meta:

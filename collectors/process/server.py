@@ -40,6 +40,7 @@ from collectors.runtime.identify import key_of
 from collectors.runtime.launcher import is_pruned
 from collectors.runtime.params import listen
 from hardware_specs import GpuSpec
+from perfmodel.emulation.agreement import Agreement
 from perfmodel.workload import Footprint
 
 
@@ -128,11 +129,11 @@ class Server:
 
     def capture(self, scripts: list[Script], gpu: GpuSpec, on_gpu: bool, operators: bool) -> dict[str, Any]:
         """Return the fields of a `Capture`."""
+        if not on_gpu:
+            fake_cuda.install_fake_gpu(gpu)
         self._gpu, self._recorder = gpu, (recorder := Recorder(on_gpu, operators))
         listen(recorder.on_param)
         intercept_launches(recorder)
-        if not on_gpu:
-            fake_cuda.install_fake_gpu(gpu)
         failures = [recorder.follow(script) for script in scripts]
         triton_api.pin_target()
         if on_gpu:
@@ -162,6 +163,9 @@ class Server:
 
     def build(self, fingerprints: list[str], config: Config) -> list[Build]:
         return self._on_each(fingerprints, builder.build, builder.build_host, config, self._gpu)
+
+    def emulate(self, fingerprints: list[str], config: Config) -> list[Agreement]:
+        return self._on_each(fingerprints, builder.emulate, lambda *_: Agreement(), config)
 
     def _on_each(self, fingerprints: list[str], on_launch: Any, on_host: Any, *arguments: Any) -> list[Any]:
         hosts, recordings = self._recorder.hosts, self._recorder.recordings

@@ -114,7 +114,7 @@ class ForkServer(Worker):
             self._process = subprocess.Popen(
                 child_command("process.start", str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if os.isatty(0) else None,
                 stdout=2,
                 process_group=0,
             )

@@ -96,8 +96,8 @@ def _freeze_function(function: Any, change: TensorMap) -> Any:
     """Copy a grid function with the variables that it sees now, since the script may go on to rebind them."""
     if not isinstance(function, types.FunctionType):
         return map_tensors(function, change)
-    names = dict(function.__globals__)
-    names |= {name: map_tensors(names[name], change) for name in function.__code__.co_names if name in names}
+    used = {"__builtins__", *_names_in(function.__code__)} & function.__globals__.keys()
+    names = {name: map_tensors(function.__globals__[name], change) for name in used}
     cells = []
     for cell in function.__closure__ or ():
         try:
@@ -107,3 +107,8 @@ def _freeze_function(function: Any, change: TensorMap) -> Any:
     frozen = types.FunctionType(function.__code__, names, None, function.__defaults__, tuple(cells))
     frozen.__kwdefaults__ = function.__kwdefaults__
     return frozen
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return set(code.co_names).union(*map(_names_in, inner))

@@ -1,7 +1,9 @@
 """All our use of torch's private API. Inductor's is in `inductor.py`."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,6 +49,62 @@ def run_backward_in(mode: Callable[[], AbstractContextManager[Any]]) -> None:
             return run_backward(*args, **kwargs)
 
     torch.autograd._engine_run_backward = run_in_mode
+
+
+def run_threads_in(modes: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Modes belong to one thread. Each that starts from now on enters these, above those of earlier calls."""
+    start = threading.Thread.start
+
+    def start_in_modes(thread: Any) -> None:
+        run = thread.run
+
+        def run_in_modes() -> None:
+            with modes():
+                run()
+
+        thread.run = run_in_modes
+        start(thread)
+
+    threading.Thread.start = start_in_modes  # type: ignore[method-assign,assignment]
+
+
+def python_kernel(operator: Any) -> Callable[..., Any] | None:
+    """What a script or a library registered in Python for this operator on a GPU, if anything."""
+    if operator.namespace in ("aten", "prims"):
+        return None
+    for key in ("CUDA", "CompositeExplicitAutograd"):
+        if f"{operator.name().replace('::', '/')}/{key}" in torch.library._impls:
+            kernel = torch.library.get_kernel(operator, key if key == "CUDA" else "CPU")
+            return partial(
+                _with_function_modes, kernel.call_boxed, torch.DispatchKeySet(torch.DispatchKey.CPU)
+            )
+    return None
+
+
+def _with_function_modes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with torch._C._EnableTorchFunction():
+        return function(*args, **kwargs)
+
+
+def backend_without_peers() -> str:
+    """The name of a `torch.distributed` backend whose collectives return at once."""
+    import torch.testing._internal.distributed.fake_pg  # noqa: F401
+
+    return "fake"
+
+
+def replace_group_setup(join: Callable[..., None]) -> None:
+    """Replace `init_process_group` wherever torch names it. Further groups take the first one's backend."""
+    c10d = torch.distributed.distributed_c10d
+    torch.distributed.init_process_group = c10d.init_process_group = join
+    torch.distributed.device_mesh.init_process_group = join
+    new_group = c10d._new_process_group_helper
+
+    def like_the_first(size: int, rank: int, ranks: Any, backend: Any, *rest: Any, **options: Any) -> Any:
+        backend = c10d.get_backend() if c10d.is_initialized() else backend
+        return new_group(size, rank, ranks, backend, *rest, **options)
+
+    c10d._new_process_group_helper = like_the_first
 
 
 def nested_tensors(value: Any) -> list[Any]:

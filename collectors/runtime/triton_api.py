@@ -15,7 +15,6 @@ import torch
 import triton
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.language import constexpr
 from triton.runtime.autotuner import Autotuner, Heuristics
@@ -215,9 +214,19 @@ def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
-    module = ASTSource(kernel, signature, constants, attributes).make_ir(
+    module = kernel.ASTSource(kernel, signature, constants, attributes).make_ir(
         target, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
     )
+    values = [(name, item) for name in bound for item in _remaining(signature[name], bound[name])]
+    if kernel.is_gluon():  # Its source has chosen the layouts.
+        passes.gluon.add_inliner(manager := ir.pass_manager(context))
+        passes.gluon.add_infer_coalesced_encodings(manager)
+        passes.gluon.add_resolve_auto_encodings(manager)
+        passes.gluon.add_canonicalizer(manager)
+        passes.common.add_cse(manager)
+        passes.common.add_symbol_dce(manager)
+        manager.run(module, "tuner_gluon")
+        return str(module), values, _layouts(str(module))
     # Not the backend's own list of passes: that would unroll loops and expand descriptors on some targets.
     manager = ir.pass_manager(context)
     passes.common.add_inliner(manager)
@@ -234,7 +243,6 @@ def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple
     passes.ttir.add_convert_to_ttgpuir(manager, "cuda:80", 1, 32, 1)
     passes.ttgpuir.add_coalesce(manager)
     manager.run(module, "tuner_coalesce")
-    values = [(name, item) for name in bound for item in _remaining(signature[name], bound[name])]
     return text, values, _layouts(str(module))
 
 

@@ -13,7 +13,16 @@ from perfmodel.analysis.interpreter import Interpreter
 from perfmodel.analysis.scatter import spread_over
 from perfmodel.analysis.survey import ProgramSample, SurveyObserver
 from perfmodel.analysis.tiles import TileObserver
-from perfmodel.ir.dataflow import ACCESSES, DOTS, LOOPS, POINTER_ACCESSES, Dataflow, enclosing_loop, mask_of
+from perfmodel.ir.dataflow import (
+    ACCESSES,
+    DOTS,
+    LOOPS,
+    POINTER_ACCESSES,
+    Dataflow,
+    address_operands,
+    enclosing_loop,
+    mask_of,
+)
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError, Operation
 from perfmodel.program import AccessLayout, Pointer, Program
@@ -139,7 +148,8 @@ class _Analysis:
 
     def _loop(self, loop: Operation) -> Loop:
         iterations = self._mean(self.grid.executions[loop.regions[-1][0]])
-        return Loop(self._loop_index(loop), self._count(loop), iterations, loop.integer("tt.num_stages"))
+        attributes = loop.integer("tt.num_stages"), "tt.warp_specialize" in loop.text
+        return Loop(self._loop_index(loop), self._count(loop), iterations, *attributes)
 
     def _arithmetic(self, operation: Operation, kind: str) -> Arithmetic:
         values = [*operation.results, *operation.operands]
@@ -231,6 +241,7 @@ class _Analysis:
 
     def _footprint(self, accesses: list[Access]) -> Footprint:
         extents: dict[bool, dict[str, Extent]] = {False: {}, True: {}}
+        after_guesses = self._steered_by_assumed_loops()
         for operation, access in zip(self.accesses, accesses, strict=True):
             address_range, totals = self.ranges[operation], self.tiles[operation]
             buffer = self._buffer(operation)
@@ -240,7 +251,7 @@ class _Analysis:
             low = min(int(address_range.low.min()), totals.low or 2**63)
             high = max(int(address_range.high.max()), totals.high or 0)
             moved = math.prod(self.program.grid) * access.count * access.distinct_bytes
-            exact = address_range.exact and not self.grid.assumptions
+            exact = address_range.exact and operation not in after_guesses
             extent = Extent(low - base, high - base, max(moved, 1.0), exact)
             side = extents[access.kind != "load"]
             side[access.buffer] = footprint.merge(side.get(access.buffer), extent)
@@ -253,6 +264,13 @@ class _Analysis:
             read_order=footprint.digest(first for load, first in starts if load),
             write_order=footprint.digest(first for load, first in starts if not load),
         )
+
+    def _steered_by_assumed_loops(self) -> set[Operation]:
+        """Operations in a loop whose length was assumed, or that use its results. Branches were all taken."""
+        loops = [operation for operation in self.grid.assumptions if operation.name in LOOPS]
+        results = self.flow.downstream(result for loop in loops for result in loop.results)
+        steered = {access for access in self.accesses if not results.isdisjoint(address_operands(access))}
+        return steered.union(*(loop.walk() for loop in loops))
 
     def _roundings(self) -> tuple[str, ...]:
         """The float types, other than f64, that intermediate results are rounded to."""

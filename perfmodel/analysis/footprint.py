@@ -1,7 +1,7 @@
 """Which bytes of which buffers a grid reads and writes, and whether two tilings agree on that."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from perfmodel.analysis.integers import Array
 from perfmodel.workload import Extent, Footprint
@@ -25,19 +25,41 @@ def digest(arrays: Iterable[Array]) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
 
 
-def difference(baseline: Footprint, candidate: Footprint) -> str | None:
-    """Describe, as a verb phrase, how `candidate` touches other bytes than `baseline`, or return None."""
+def less_read(baseline: Footprint, candidate: Footprint) -> set[str]:
+    """The buffers of which `candidate` leaves a part unread."""
+    pairs = ((name, old, candidate.reads.get(name)) for name, old in baseline.reads.items())
+    return {name for name, old, new in pairs if new and old.exact and new.exact and _falls_short(old, new)}
+
+
+def difference(baseline: Footprint, candidate: Footprint, overread: Container[str] = ()) -> str | None:
+    """Describe, as a verb phrase, how `candidate` touches other bytes than `baseline`, or return None.
+
+    It may read less of the buffers in `overread`.
+    """
     sides = ("write", baseline.writes, candidate.writes), ("read", baseline.reads, candidate.reads)
     for verb, before, after in sides:
         for name, size in baseline.sizes.items():
             if found := _compare(verb, name, size, before, after):
                 return found
-    for name, extent in baseline.writes.items():
-        ratio = candidate.writes[name].total_bytes / extent.total_bytes if name in candidate.writes else 1
-        once = extent.total_bytes < COVERAGE_TOLERANCE * (extent.end_byte - extent.first_byte)
-        if extent.exact and once and name not in baseline.accumulated and ratio < 1 / COVERAGE_TOLERANCE:
-            return f"leaves part of `{name}` unwritten"
-    return None
+    if unread := sorted(name for name in less_read(baseline, candidate) if name not in overread):
+        return f"leaves part of `{unread[0]}` unread"
+    thinned = (name for name in less_written(baseline, candidate) if baseline.writes[name].exact)
+    return next((f"leaves part of `{name}` unwritten" for name in thinned), None)
+
+
+def less_written(baseline: Footprint, candidate: Footprint) -> list[str]:
+    """The buffers that `baseline` writes once over, and to which `candidate` writes far fewer bytes."""
+    return [
+        name
+        for name, old in baseline.writes.items()
+        if name in candidate.writes and name not in baseline.accumulated
+        if old.total_bytes < COVERAGE_TOLERANCE * (old.end_byte - old.first_byte)
+        if candidate.writes[name].total_bytes < old.total_bytes / COVERAGE_TOLERANCE
+    ]
+
+
+def _falls_short(old: Extent, new: Extent) -> bool:
+    return new.end_byte < old.end_byte or new.first_byte > old.first_byte
 
 
 def _compare(
@@ -48,8 +70,8 @@ def _compare(
         return None
     if new.end_byte > max(size, old.end_byte) or new.first_byte < min(0, old.first_byte):
         return f"{verb}s outside `{name}`"
-    if new.end_byte < old.end_byte or new.first_byte > old.first_byte:
-        return f"leaves part of `{name}` {'unwritten' if verb == 'write' else 'unread'}"
+    if verb == "write" and _falls_short(old, new):
+        return f"leaves part of `{name}` unwritten"
     if verb == "write" and (new.first_byte, new.end_byte) != (old.first_byte, old.end_byte):
         return f"writes more of `{name}`"
     return None

@@ -78,7 +78,7 @@ _UNCHANGED = (
     *("arith.extsi", "arith.extui", "arith.trunci", "arith.index_cast", "arith.bitcast"),
     *("tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int", "tt.broadcast"),
 )
-_COMPARISONS: dict[str, Callable[..., Any]] = {
+COMPARISONS: dict[str, Callable[..., Any]] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -114,7 +114,7 @@ def evaluate(operation: Operation, operands: list[Integers], corners: bool) -> I
         case "arith.constant":
             return _constant(operation.text, kind)
         case "arith.cmpi":
-            return derived(_COMPARISONS[operation.keyword[-2:]](*arrays), *operands)
+            return derived(COMPARISONS[operation.keyword[-2:]](*arrays), *operands)
         case "arith.select":
             condition = per_program(arrays[0], arrays[1]) if arrays[0].ndim == 1 else arrays[0]
             return derived(np.where(condition, arrays[1], arrays[2]), *operands)

@@ -69,7 +69,7 @@ class Interpreter:
         state: State = list(given)
         for position, parameter in enumerate(parameters):
             if parameter.type.descriptor:
-                state[position] = _descriptor(given[position:], len(parameter.type.shape))
+                state[position] = Descriptor.of(given[position:], len(parameter.type.shape))
         self._function(kernel.regions[0], state, np.ones(self._size))
 
     def _function(self, blocks: list[Block], arguments: State, weights: ExecutionCounts) -> State:
@@ -121,7 +121,7 @@ class Interpreter:
             case "tt.get_num_programs":
                 return [scalar(self._program.grid["xyz".index(operation.keyword)])]
             case "tt.make_tensor_descriptor":
-                return [_descriptor(operands, len(operation.results[0].type.shape))]
+                return [Descriptor.of(operands, len(operation.results[0].type.shape))]
         if operation.results[0].type.is_float:
             return []
         return [integers.evaluate(operation, operands, self._corners)]
@@ -238,10 +238,6 @@ class Interpreter:
     def _integers(self, value: Value) -> Integers:
         found = self._values.get(value)
         return found if isinstance(found, Integers) else placeholder(value.type)
-
-
-def _descriptor(parts: list[Integers], rank: int) -> Descriptor:
-    return Descriptor(parts[0], tuple(parts[1 : 1 + rank]), tuple(parts[1 + rank : 1 + 2 * rank]))
 
 
 def _combine(first: State, second: State, merge: Callable[[Array, Array], Array]) -> State:

@@ -1,5 +1,6 @@
 """A synthetic address space, in which an address's high bits identify its buffer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,10 @@ class Descriptor:
     base: Integers
     sizes: tuple[Integers, ...]
     strides: tuple[Integers, ...]
+
+    @staticmethod
+    def of(parts: Sequence[Integers], rank: int) -> "Descriptor":
+        return Descriptor(parts[0], tuple(parts[1 : 1 + rank]), tuple(parts[1 + rank : 1 + 2 * rank]))
 
     def tile(self, kind: Type, starts: list[Integers], corners: bool) -> tuple[Integers, Integers]:
         """Return the addresses and the mask of the block at `starts`. A gather gives rows for axis 0."""

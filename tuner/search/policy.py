@@ -1,7 +1,6 @@
 """Scores each candidate by its expected improvement on the best so far, and by the seconds it would cost."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +8,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from collectors.launch import Config, Status
+from collectors.launch import Status
 from surrogate.model.gaussian_process import GaussianProcess, Points, Prior
 from tuner.results import Trial
+from tuner.search.failure_model import FailureModel
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.warm_start import WarmStart
@@ -23,7 +23,6 @@ OVER_LIMITS_FIT_CHANCE = 0.05
 REJECTIONS_TO_CONFIRM = 2
 MISMATCH_CORRECT_CHANCE = 0.05
 """The probability that a candidate is correct although it touches other addresses than the script's."""
-SURVIVAL_PER_FAILURE = 0.25
 MAX_SCORED = 1500
 """Beyond this many candidates, those with the worst forecasts are dropped unscored."""
 DEVIATIONS_IN_INTERVAL = 3.29
@@ -133,7 +132,7 @@ class Acquisition:
         self._untried_rows = [row for row, candidate in enumerate(candidates) if candidate not in taken]
         if not candidates:
             return
-        points, failures = policy.points(candidates), _FailureModel(list(tried.values()))
+        points, failures = policy.points(candidates), FailureModel(list(tried.values()), policy.pool.space)
         costs = {row: trial.cost for row, trial in enumerate(tried.values()) if trial.cost}
         self._posterior = GaussianProcess(points, costs, policy.prior)
         if pending and costs:
@@ -200,30 +199,3 @@ def _chance_of_running(candidate: Candidate) -> float:
     """The prior probability of a correct run. A known rejection is not counted, since trying it is free."""
     fits = OVER_LIMITS_FIT_CHANCE if candidate.forecast_over_limits and not candidate.build else 1.0
     return fits * (MISMATCH_CORRECT_CHANCE if candidate.footprint_mismatch else 1.0)
-
-
-class _FailureModel:
-    """Learns from wrong results, crashes and hangs which values to distrust."""
-
-    def __init__(self, trials: Sequence[Trial]) -> None:
-        self._working: dict[str, set[object]] = {}
-        for trial in trials:
-            for name, value in trial.config.items() if trial.status == Status.OK else ():
-                self._working.setdefault(name, set()).add(value)
-        self._by_value: Counter[tuple[str, object]] = Counter()
-        self._by_name: Counter[str] = Counter()
-        for trial in trials:
-            if trial.status.ran and trial.status != Status.OK:
-                self._by_value.update(unproven := self._unproven(trial.config))
-                # A parameter that has only ever worked at one value may be part of the answer.
-                self._by_name.update(name for name, _ in unproven if len(self._working.get(name, ())) == 1)
-
-    def _unproven(self, config: Config) -> list[tuple[str, object]]:
-        return [(name, value) for name, value in config.items() if value not in self._working.get(name, ())]
-
-    def survival(self, config: Config) -> float:
-        if not self._by_value:
-            return 1.0
-        unproven = self._unproven(config)
-        failures = sum(self._by_value[name, value] + self._by_name[name] for name, value in unproven)
-        return SURVIVAL_PER_FAILURE ** min(failures, 20)

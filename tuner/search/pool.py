@@ -209,7 +209,7 @@ class CandidatePool(PoolView):
     def _footprint_mismatch(self, analysis: Analysis) -> str | None:
         if self.base is None or analysis.workload is None or self.launch.choices:
             return None
-        return difference(self.base.footprint, analysis.workload.footprint)
+        return difference(self.base.footprint, analysis.workload.footprint, self.space.overread)
 
     def _estimate(self, candidates: Sequence[Candidate]) -> None:
         known = [candidate for candidate in candidates if candidate.analysis.workload]

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from collectors.compile.compiler import Compiler
 from collectors.launch import Config, Launch
 from hardware_specs import GpuSpec
+from perfmodel.emulation.agreement import Verdict
 from surrogate.model.kernel_model import Model
 from tuner.results import Choice
 from tuner.search.final_selection import Selection
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.proposers import Proposer
-from tuner.space.space import script_configs, space_of_rows
+from tuner.space.space import script_configs, space_of_rows, tiling_of
 
 BATCH = 4
 """Fixed, rather than the number of cores, so that every machine gives the same order."""
 MAX_BATCHES = 4
 CONTENDERS = 8
 COMPILE_S = 40.0
+MAX_EMULATIONS = 6
 
 
 def script_pool(
@@ -55,15 +57,15 @@ def compile_contenders(pool: CandidatePool, proposers: Sequence[Proposer]) -> No
         if time.monotonic() > pool.deadline:
             return
         for proposer in proposers:
-            proposer.follow(pool, ranked(_allowed(pool))[:1])
-        contenders = ranked(_allowed(pool))[:CONTENDERS]
+            proposer.follow(pool, ranked(allowed(pool))[:1])
+        contenders = ranked(allowed(pool))[:CONTENDERS]
         pool.compile([candidate for candidate in contenders if not candidate.build][:BATCH])
 
 
 def compile_down_the_ranking(pool: CandidatePool, budget_s: float) -> None:
     """Compile for `budget_s` of one core's forecast time, so that every machine compiles the same ones."""
     chosen = []
-    for candidate in ranked(_allowed(pool)):
+    for candidate in ranked(allowed(pool)):
         forecast = candidate.estimate
         if forecast and not (candidate.build or candidate.footprint_mismatch or forecast.exceeded):
             budget_s -= candidate.compile_s
@@ -97,12 +99,29 @@ def predict_best(
     if llm_guide:
         llm_guide.update({}, pool.add(listed), block=True)
     compile_contenders(pool, proposers)
-    safe = [candidate for candidate in _allowed(pool) if not candidate.footprint_mismatch]
-    best = best_compiled(pool, [*filter(None, [baseline]), *safe])
+    safe = [candidate for candidate in allowed(pool) if not candidate.footprint_mismatch]
+    best = _best_agreeing(pool, safe, pool.add(listed)) or baseline
+    best = best and ranked([*filter(None, [baseline]), best])[0]
     return Selection(_choice(baseline), _choice(best), "" if best else "No configuration compiles and fits.")
 
 
-def _allowed(pool: CandidatePool) -> list[Candidate]:
+def _best_agreeing(
+    pool: CandidatePool, candidates: Sequence[Candidate], listed: Sequence[Candidate]
+) -> Candidate | None:
+    """Like `best_compiled`, less tilings that change the answer on the CPU. Probes took only one step."""
+    for _ in range(MAX_EMULATIONS):
+        best = best_compiled(pool, candidates)
+        if not best or best in listed or pool.space.overridden & set(pool.space.tiling_values):
+            return best
+        tiling = tiling_of(best.config)
+        own = tiling.items() <= pool.launch.constants.items()
+        if own or pool.compiler.agreements(pool.launch, [tiling])[0].verdict != Verdict.DIFFERENT:
+            return best
+        candidates = [candidate for candidate in candidates if tiling_of(candidate.config) != tiling]
+    return None
+
+
+def allowed(pool: CandidatePool) -> list[Candidate]:
     return [candidate for candidate in pool.candidates if pool.in_space(candidate) and not candidate.pruned]
 
 

@@ -105,7 +105,7 @@ class Sampler(Proposer):
             for candidate in pool.offer_tilings(wanted, "optuna"):
                 unusable = candidate.footprint_mismatch or candidate.pruned
                 if candidate.estimate and not (unusable or candidate.estimate.exceeded):
-                    key = config_key(tiling_of(candidate.config))
+                    key = config_key({name: candidate.config[name] for name in batch[0]})
                     best[key] = min(best[key], candidate.cost)
             return [best[config_key(config)] for config in batch]
 

@@ -1,20 +1,18 @@
-"""Works out which of a kernel's constants can be tuned, from what halving and doubling them does to its IR.
+"""Works out a launch's space: which constants are tuned and over what values, and the compiler's options.
 
-A constant is tuned if it changes how the work is divided and leaves the memory touched as it was. Names
-play no part. Each candidate's output is still checked on the GPU.
+Names play no part. `probes.py` tells what each constant does.
 """
 
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from collectors.compile.compiler import Compiler
 from collectors.launch import UNSET_OPTIONS, Config, Launch, Setting
 from hardware_specs import GpuSpec
-from perfmodel.analysis.footprint import difference
 from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
+from tuner.space.probes import DERIVED, Probe, probe_constants, sets_stages, tile_shapes, warp_specialising
 from tuner.space.space import OPTIONS, Space
 
 logger = logging.getLogger(__name__)
@@ -26,49 +24,42 @@ COUNTS = (1, 32)
 TILE_ELEMENTS = (32, 65536)
 STAGES = (1, 2, 3, 4, 5, 6)
 REGISTER_CAPS = (0, 64, 80, 96, 128, 168)
-_DERIVED = "`triton.heuristics` computes it"
-
-
-@dataclass(frozen=True)
-class _Probe:
-    """A constant's value, and the kernel's workload at half and at twice that value, where it compiles."""
-
-    value: int
-    half: Workload | None
-    double: Workload | None
-
-    @property
-    def workloads(self) -> list[Workload]:
-        return [workload for workload in (self.half, self.double) if workload]
 
 
 def infer_space(
-    launch: Launch, compiler: Compiler, gpu: GpuSpec, overrides: Mapping[str, tuple[Setting, ...]]
+    launch: Launch,
+    compiler: Compiler,
+    gpu: GpuSpec,
+    overrides: Mapping[str, tuple[Setting, ...]],
+    checked: bool = False,
 ) -> Space:
+    """Unless outputs will be `checked` on a GPU, a constant varies only where that is shown to be safe."""
     base = compiler.analyse(launch, [{}])[0].workload
-    probes = _probe(launch, compiler) if base else {}
+    probes = probe_constants(launch, compiler, base, checked)
+    switches = warp_specialising(launch, compiler, base, gpu)
     values: dict[str, tuple[Setting, ...]] = {}
-    frozen = {}
+    frozen, rare = {}, _rare_options(launch, base, gpu)
     for name, value in launch.constants.items():
-        listed = {config[name] for config in launch.listed if name in config}
-        reason = _why_frozen(name, launch, base, probes.get(name), bool(listed))
+        listed, probe = {config[name] for config in launch.listed if name in config}, probes[name]
         if name in overrides:
             values[name] = overrides[name]
-        elif base and reason is None:
-            values[name] = tuple(sorted({value, *listed, *_value_range(base, probes[name])}))
+        elif base and not probe.frozen:
+            values[name] = tuple(sorted({value, *listed, *filter(probe.allows, _value_range(base, probe))}))
         elif len(listed) > 1:
             values[name] = tuple(sorted(listed))
+        elif name in switches:
+            rare[name] = switches[name]
         else:
-            frozen[name] = reason or ""
+            frozen[name] = probe.frozen
     options = _option_values(launch, base, gpu)
-    rare = {name: option for name, option in _rare_options(launch, base, gpu).items() if name not in options}
+    rare = {name: option for name, option in rare.items() if name not in options}
     options |= rare
-    frozen |= {name: _DERIVED for name in options if name in launch.derived and name not in overrides}
+    frozen |= {name: DERIVED for name in options if name in launch.derived and name not in overrides}
     values |= {name: option for name, option in options.items() if name not in frozen}
     values |= overrides
     prefetches = not base or (any(loop.num_stages is None for loop in base.loops) and bool(base.dots))
     stages_matter = prefetches or "num_stages" in overrides or "num_stages" in frozen
-    sizes = _TileSizes(base, {name: probe for name, probe in probes.items() if name in values})
+    tuned = {name: probe for name, probe in probes.items() if name in values}
     logger.debug("space of %s: tuned %s, frozen %s", launch.kernel, values, frozen)
     return Space(
         values,
@@ -78,76 +69,27 @@ def infer_space(
         rare_defaults={
             name: launch.settable[name] for name in rare if name in values and name not in overrides
         },
-        plausible=(lambda tiling: True) if set(overrides) - set(OPTIONS) else sizes.plausible,
+        plausible=(lambda tiling: True)
+        if set(overrides) - set(OPTIONS)
+        else _TileSizes(base, tuned).plausible,
+        overread=frozenset(name for probe in tuned.values() if not probe.frozen for name in probe.overread),
+        unproven={
+            (name, side): reason
+            for name, probe in tuned.items()
+            for side, reason in probe.unproven.items()
+            if name not in overrides
+        },
     )
 
 
-def _probe(launch: Launch, compiler: Compiler) -> dict[str, _Probe]:
-    numbers = {
-        name: value
-        for name, value in launch.constants.items()
-        if type(value) is int and value > 0 and name not in launch.derived
-    }
-    tilings = [{name: new} for name, value in numbers.items() for new in (max(1, value // 2), 2 * value)]
-    found = iter(compiler.analyse(launch, tilings))
-    pairs = [(next(found).workload, next(found).workload) for _ in numbers]
-    return {
-        name: _Probe(value, half if value > 1 else None, double)
-        for (name, value), (half, double) in zip(numbers.items(), pairs, strict=True)
-    }
-
-
-def _why_frozen(
-    name: str, launch: Launch, base: Workload | None, probe: _Probe | None, listed: bool
-) -> str | None:
-    if name in launch.derived:
-        return _DERIVED
-    if base is None:
-        return "the kernel's IR could not be analysed"
-    if probe is None:
-        return "it is not a positive integer, so it is no block size and may change the answer"
-    if not probe.workloads:
-        return "the kernel does not compile with half or twice the value"
-    # A larger block may overrun for want of a mask, which rules out only that value. A smaller must work.
-    nearest, change = probe.workloads[0], "halving" if probe.half else "doubling"
-    if problem := difference(base.footprint, nearest.footprint):
-        if nearest.grid != base.grid:
-            return f"it sizes a buffer or changes the answer: {change} it {problem}"
-        fixed = launch.key.fixed_grid
-        tied = "the host's grid, or a size that it must cover," if fixed else "the shape of the data"
-        return f"{tied} is tied to it: {change} it {problem}"
-    only_pads = _tile_shapes(nearest) != _tile_shapes(base) and nearest.loops == base.loops
-    if not probe.half and launch.key.fixed_grid and only_pads:
-        return "the host's grid is tied to it: doubling it only adds padding"
-    if not listed and not any(_divides_work(base, workload) for workload in probe.workloads):
-        return "it does not change how the work is divided, so it may change the answer"
-    return None
-
-
-def _tile_shapes(workload: Workload) -> set[tuple[int, ...]]:
-    return {operation.shape for operation in (*workload.accesses, *workload.dots)}
-
-
-def _sets_stages(base: Workload, other: Workload) -> bool:
-    before, after = ({loop.num_stages for loop in workload.loops} - {None} for workload in (base, other))
-    return before != after
-
-
-def _divides_work(base: Workload, other: Workload) -> bool:
-    before, after = base.footprint, other.footprint
-    reorders = before.read_order != after.read_order and before.write_order != after.write_order
-    retiles = _tile_shapes(other) != _tile_shapes(base)
-    return retiles or other.grid != base.grid or reorders or _sets_stages(base, other)
-
-
-def _value_range(base: Workload, probe: _Probe) -> list[int]:
+def _value_range(base: Workload, probe: Probe) -> list[int]:
     other = probe.workloads[0]
-    if _sets_stages(base, other):
+    if sets_stages(base, other):
         return list(STAGES)
     if {dot.shape for dot in other.dots} != {dot.shape for dot in base.dots}:
         low, high = DOT_BLOCKS
     else:
-        low, high = OTHER_BLOCKS if _tile_shapes(other) != _tile_shapes(base) else COUNTS
+        low, high = OTHER_BLOCKS if tile_shapes(other) != tile_shapes(base) else COUNTS
     steps = (probe.value * 2.0**power for power in range(-14, 15))
     half = probe.value / 2
     return [int(step) for step in steps if step.is_integer() and (low <= step <= high or step == half)]
@@ -186,7 +128,7 @@ def _rare_options(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[s
 class _TileSizes:
     """Predicts the largest tile of a tiling from how each probe scaled each access."""
 
-    def __init__(self, base: Workload | None, probes: Mapping[str, _Probe]) -> None:
+    def __init__(self, base: Workload | None, probes: Mapping[str, Probe]) -> None:
         self._elements = [access.elements for access in base.accesses] if base else [TILE_ELEMENTS[0]]
         self._scaled: dict[str, tuple[int, list[bool]]] = {}
         for name, probe in probes.items():

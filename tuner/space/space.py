@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from collectors.launch import Config, Launch, Setting, config_key, without_zero_cap
 from tuner.space.constraints import Constraint
@@ -22,6 +22,9 @@ _MAX_TRIES, _MAX_CATEGORIES = 1024, 16
 
 Configured = TypeVar("Configured", bound=Any)
 """A dataclass with a `config`."""
+Direction = Literal["below", "above"]
+Side = tuple[str, Direction]
+"""A parameter, and a direction from one of its values."""
 Values = Mapping[str, tuple[Setting, ...]]
 
 
@@ -39,10 +42,18 @@ class Space:
     plausible: Callable[[Config], bool] = lambda tiling: True
     """A quick test that spares analysing tiles of absurd size."""
     constraints: tuple[Constraint, ...] = ()
+    overread: frozenset[str] = frozenset()
+    """Buffers of which the script's own configuration may read more than reaches its outputs."""
+    unproven: Mapping[Side, str] = field(default_factory=dict)
+    """Sides of the script's values that were not shown to keep the answer, with the reason."""
 
     @property
     def tiling_values(self) -> Values:
-        return {name: values for name, values in self.values.items() if name not in OPTIONS}
+        return {
+            name: values
+            for name, values in self.values.items()
+            if name not in (*OPTIONS, *self.rare_defaults)
+        }
 
     def tilings(self, limit: int, seed: str = "") -> list[Config]:
         """Up to `limit` combinations of the kernel's constants, without the compiler's options."""

@@ -172,7 +172,7 @@ class SweepScheduler:
             if family.space:
                 space = Space(family.space)
             else:
-                space = infer_space(launches[0], capture.compiler, self._gpu, overrides)
+                space = infer_space(launches[0], capture.compiler, self._gpu, overrides, checked=True)
             weight = RAGGED_SHARE if ragged else 1.0
             order = sample(space, f"{name} {ragged} {self._request.seed}")
             configs = list(itertools.islice(order, math.ceil(weight * self._request.configs)))

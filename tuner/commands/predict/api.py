@@ -23,7 +23,7 @@ from tuner.commands.predict.candidates import CandidateSource, candidate_configs
 from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
 from tuner.inference.script import Total, predict_calls
 from tuner.search.pool import Candidate, CandidatePool
-from tuner.search.prediction import COMPILE_S, compile_contenders, compile_down_the_ranking, ranked
+from tuner.search.prediction import COMPILE_S, allowed, compile_contenders, compile_down_the_ranking, ranked
 from tuner.search.proposers import default_proposers
 from tuner.space.infer import infer_space
 from tuner.space.space import space_of_rows
@@ -132,7 +132,8 @@ def rank(
             pool.add(configs)
         compile_down_the_ranking(pool, compile_s)
         compile_contenders(pool, [])
-        predictions = tuple(map(pool.space.launchable, map(Prediction.of, ranked(pool.candidates))))
+        listed = pool.candidates if candidates is not None else allowed(pool)
+        predictions = tuple(map(pool.space.launchable, map(Prediction.of, ranked(listed))))
         return Ranking(launch.kernel, launch.signature, predictions, pool.model_caveats())
 
     if candidates is not None:

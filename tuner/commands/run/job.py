@@ -141,6 +141,13 @@ class Job:
         ]:
             example = skipped[0].footprint_mismatch
             notes.append(f"{len(skipped)} candidates were skipped for the memory they touch; one {example}.")
+        if self._pool and not self._context.store:
+            space = self._pool.space
+            notes += [
+                f"Values of {name} {side} {self._launch.constants[name]} need a GPU to check: {reason}."
+                for (name, side), reason in space.unproven.items()
+                if name in space.values
+            ]
         if resumed := sum(trial.resumed and trial.status == Status.OK for trial in trials):
             notes.append(f"{resumed} times come from an earlier run.")
         if self._warm_start.sources:
@@ -160,7 +167,9 @@ def _space_of(launch: Launch, context: RunContext, replay: Replay | None) -> Spa
         values = {**launch.choices, **overrides}
         space = Space(values, overridden=frozenset(values))
     else:
-        space = infer_space(launch, context.capture.compiler, context.gpu, overrides)
+        space = infer_space(
+            launch, context.capture.compiler, context.gpu, overrides, checked=bool(context.store)
+        )
     constants = {name: value for name, value in launch.settable.items() if name not in space.values}
     constraints = (parse_constraint(text, constants) for text in request.constraints)
     applicable = tuple(constraint for constraint in constraints if constraint.names <= space.values.keys())

@@ -1,0 +1,171 @@
+"""Finds what each of a kernel's constants does, by halving and doubling it.
+
+A constant is tuned if it changes how the work is divided, and changes neither the memory that is written
+nor, when a few programs are emulated on the CPU, the values written there.
+"""
+
+from dataclasses import dataclass, field
+
+from collectors.compile.compiler import Compiler
+from collectors.launch import Launch, Setting
+from hardware_specs import GpuSpec
+from perfmodel.analysis.footprint import difference, less_read, less_written
+from perfmodel.emulation.agreement import Agreement, Verdict
+from perfmodel.lowering.matrix import capability
+from perfmodel.workload import Workload
+from tuner.space.space import Direction
+
+DERIVED = "`triton.heuristics` computes it"
+_CHANGES: dict[Direction, str] = {"below": "halving", "above": "doubling"}
+
+
+@dataclass
+class Probe:
+    value: int = 0
+    steps: dict[Direction, Workload] = field(default_factory=dict)
+    """The kernel's workload at half and at twice the value, where it compiles."""
+    frozen: str = ""
+    """The reason, if it is not tuned."""
+    closed: set[Direction] = field(default_factory=set)
+    unproven: dict[Direction, str] = field(default_factory=dict)
+    overread: set[str] = field(default_factory=set)
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return list(self.steps.values())
+
+    def allows(self, value: int) -> bool:
+        return ("below" if value < self.value else "above") not in self.closed
+
+    def step(self, side: Direction) -> int:
+        return self.value // 2 if side == "below" else 2 * self.value
+
+
+def probe_constants(
+    launch: Launch, compiler: Compiler, base: Workload | None, checked: bool
+) -> dict[str, Probe]:
+    """`checked` says that a GPU will settle what the CPU cannot."""
+    probes = {name: _unprobed(name, launch, base) for name in launch.constants}
+    if base is None:
+        return probes
+    steps = [(name, side) for name, probe in probes.items() for side in _CHANGES if probe.step(side)]
+    analyses = compiler.analyse(launch, [{name: probes[name].step(side)} for name, side in steps])
+    for (name, side), analysis in zip(steps, analyses, strict=True):
+        probes[name].steps |= {side: analysis.workload} if analysis.workload else {}
+    for name, probe in probes.items():
+        probe.frozen = probe.frozen or _why_frozen(name, launch, base, probe)
+    steps = [
+        (name, side)
+        for name, probe in probes.items()
+        for side, workload in probe.steps.items()
+        if not (probe.frozen or _misplaces(base, workload))
+    ]
+    agreements = compiler.agreements(launch, [{name: probes[name].step(side)} for name, side in steps])
+    for (name, side), agreement in zip(steps, agreements, strict=True):
+        _apply(agreement, probes[name], side, launch, base, checked)
+    return probes
+
+
+def _unprobed(name: str, launch: Launch, base: Workload | None) -> Probe:
+    if name in launch.derived:
+        return Probe(frozen=DERIVED)
+    if base is None:
+        return Probe(frozen="the kernel's IR could not be analysed")
+    if type(value := launch.constants[name]) is not int or value < 1:
+        return Probe(frozen="it is not a positive integer, so it is no block size and may change the answer")
+    return Probe(value)
+
+
+def _why_frozen(name: str, launch: Launch, base: Workload, probe: Probe) -> str:
+    if not probe.steps:
+        return "the kernel does not compile with half or twice the value"
+    # A larger block may overrun for want of a mask, which rules out only that value. A smaller must work.
+    side, nearest = next(iter(probe.steps.items()))
+    if problem := _misplaces(base, nearest):
+        return _tied(launch, base, nearest, f"{_CHANGES[side]} it {problem}")
+    only_pads = tile_shapes(nearest) != tile_shapes(base) and nearest.loops == base.loops
+    if side == "above" and launch.key.fixed_grid and only_pads:
+        return "the host's grid is tied to it: doubling it only adds padding"
+    listed = any(name in config for config in launch.listed)
+    if not listed and not any(_divides_work(base, workload) for workload in probe.workloads):
+        return "it does not change how the work is divided, so it may change the answer"
+    return ""
+
+
+def _apply(
+    agreement: Agreement, probe: Probe, side: Direction, launch: Launch, base: Workload, checked: bool
+) -> None:
+    workload, nearest = probe.steps[side], side == next(iter(probe.steps))
+    if agreement.verdict == Verdict.SAME and (thinned := less_written(base.footprint, workload.footprint)):
+        verdict = Verdict.UNKNOWN if base.assumptions else Verdict.DIFFERENT
+        agreement = Agreement(verdict, f"leaves part of `{thinned[0]}` unwritten")
+    effect = f"{_CHANGES[side]} it {agreement.detail}"
+    if agreement.verdict == Verdict.DIFFERENT:
+        probe.closed.add(side)
+        if nearest and (workload.grid == base.grid or less_read(base.footprint, workload.footprint)):
+            probe.frozen = _tied(launch, base, workload, effect)
+        elif nearest:
+            probe.frozen = f"it changes the answer: {effect}"
+        return
+    probe.overread |= less_read(base.footprint, workload.footprint)
+    if agreement.verdict == Verdict.UNKNOWN:
+        # A constant that cannot safely be halved may be tied to the data, and so be unsafe to double too.
+        probe.unproven |= dict.fromkeys(_CHANGES if nearest else [side], effect)
+        if not checked:
+            probe.closed.add(side)
+            probe.frozen = probe.frozen or nearest * f"it needs a GPU to check: {effect}"
+
+
+def _misplaces(base: Workload, other: Workload) -> str | None:
+    """How it touches other memory, apart from reading less, which matters only if the outputs change."""
+    return difference(base.footprint, other.footprint, overread=base.footprint.reads)
+
+
+def _tied(launch: Launch, base: Workload, other: Workload, effect: str) -> str:
+    if other.grid != base.grid:
+        return f"it sizes a buffer or changes the answer: {effect}"
+    tied = (
+        "the host's grid, or a size that it must cover," if launch.key.fixed_grid else "the shape of the data"
+    )
+    return f"{tied} is tied to it: {effect}"
+
+
+def warp_specialising(
+    launch: Launch, compiler: Compiler, base: Workload | None, gpu: GpuSpec
+) -> dict[str, tuple[Setting, ...]]:
+    """Both values of each flag that switches `tl.range(warp_specialize=...)`, from Hopper on."""
+    if not (base and base.dots and gpu.vendor == "nvidia" and capability(gpu) >= 90):
+        return {}
+    flags = {name: value for name, value in launch.constants.items() if name not in launch.derived}
+    flips = [{name: type(value)(not value)} for name, value in flags.items() if value in (0, 1)]
+
+    def specialised(workload: Workload) -> bool:
+        return any(loop.warp_specialized for loop in workload.loops)
+
+    flips = [
+        flip
+        for flip, analysis in zip(flips, compiler.analyse(launch, flips), strict=True)
+        if analysis.workload and specialised(analysis.workload) != specialised(base)
+    ]
+    return {
+        name: tuple(sorted((value, flags[name])))
+        for flip, agreement in zip(flips, compiler.agreements(launch, flips), strict=True)
+        for name, value in flip.items()
+        if agreement.verdict != Verdict.DIFFERENT
+    }
+
+
+def tile_shapes(workload: Workload) -> set[tuple[int, ...]]:
+    return {operation.shape for operation in (*workload.accesses, *workload.dots)}
+
+
+def sets_stages(base: Workload, other: Workload) -> bool:
+    before, after = ({loop.num_stages for loop in workload.loops} - {None} for workload in (base, other))
+    return before != after
+
+
+def _divides_work(base: Workload, other: Workload) -> bool:
+    before, after = base.footprint, other.footprint
+    reorders = before.read_order != after.read_order and before.write_order != after.write_order
+    retiles = tile_shapes(other) != tile_shapes(base)
+    return retiles or other.grid != base.grid or reorders or sets_stages(base, other)
