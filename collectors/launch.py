@@ -104,6 +104,8 @@ class Launch:
     """Whether its autotuner has an `early_config_prune`."""
     servable: bool = True
     """False for the direct launch of a binary that a library kept."""
+    in_graph: bool = False
+    """Whether it is first made while a CUDA graph is being captured."""
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
     """What `tuner.param` offers. If there are any, this is a call of a host function, not a kernel."""
 
@@ -161,6 +163,8 @@ class Build:
     status: Status = Status.OK
     detail: str = ""
     facts: CompilerFacts | None = None
+    digest: str = ""
+    """Of the code and the grid. Configurations with the same one make the same launch."""
 
 
 @dataclass(frozen=True)

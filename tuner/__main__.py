@@ -1,11 +1,16 @@
-from tuner.imports import claim_siblings
+import sys
 
 
 def main() -> None:
-    claim_siblings()
-    from tuner.cli import main as command_line
+    try:
+        from tuner.imports import claim_siblings
 
-    command_line.main()
+        claim_siblings()
+        from tuner.cli import main as command_line
+
+        command_line.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

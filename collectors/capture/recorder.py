@@ -115,7 +115,7 @@ class Recorder:
             known = self.recordings.get(key.digest) or self._variant_for(key)
             if not known and min(Launcher(call, {}).resolve(with_hooks=False)[1]) < 1:
                 return launch() if self._on_gpu else None
-            recording = known or record(call, key, self._script, not torch.cuda.is_current_stream_capturing())
+            recording = known or self._new_recording(call, key)
             if not self._on_gpu:
                 if len(call.listed) > 1 and not known:
                     recording.program({})  # Raises if a static assertion rules this configuration out.
@@ -130,6 +130,11 @@ class Recorder:
         if len(self._variants) > MAX_LAUNCHES:
             raise TooManyLaunches
         return result
+
+    def _new_recording(self, call: Call, key: CallKey) -> Recording:
+        in_graph = torch.cuda.is_current_stream_capturing()  # Reading a tensor would spoil the graph.
+        recording = record(call, key, self._script, with_contents=not in_graph)
+        return replace(recording, launch=replace(recording.launch, in_graph=in_graph))
 
     def _variant_for(self, key: CallKey) -> Recording | None:
         """The recorded launch with other integers under which this call is counted, if any."""

@@ -1,5 +1,6 @@
 """The two tiers of compiling a Triton kernel: IR for a cheap analysis, and a binary for its resources."""
 
+import hashlib
 import os
 from functools import lru_cache
 from typing import Any
@@ -101,7 +102,9 @@ def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
     with triton_api.detect_disk_faults():
         facts = _facts(compiled, gpu)
     limit = exceeded_limit(facts, compiled.metadata.num_warps, grid, gpu)
-    return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts)
+    code = compiled.asm["ptx" if gpu.vendor == "nvidia" else "amdgcn"]
+    digest = hashlib.sha256(repr((code, grid, facts.shared_bytes)).encode()).hexdigest()[:16]
+    return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts, digest)
 
 
 @lru_cache(maxsize=4)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, config_key
 from perfmodel.emulation.agreement import Agreement, Verdict
@@ -55,5 +55,5 @@ class Compiler(ABC):
         """The seconds for which each compile in progress has run."""
         return {}
 
-    def abandon(self) -> None:  # noqa: B027
-        """Stop the compiles in progress."""
+    def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:  # noqa: B027
+        """Stop the compiles in progress, or those of them that are for `configs`."""

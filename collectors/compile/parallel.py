@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -94,9 +94,9 @@ class ParallelCompiler(Compiler):
             if job[:2] == ("build", (launch.fingerprint,))
         }
 
-    def abandon(self) -> None:
-        while self._busy:
-            self._busy.popitem()[1][0].close()
+    def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:
+        for job in [job for job in self._busy if configs is None or job[2] in configs]:
+            self._busy.pop(job)[0].close()
 
     def close(self) -> None:
         self.abandon()
@@ -119,10 +119,7 @@ class ParallelCompiler(Compiler):
             self._collect(min(1.0, left_s))
 
     def _worker(self) -> Worker:
-        if not self._idle:
-            self._idle.append(self.host.fork())
-            self._idle[-1].call("become_compiler")
-        return self._idle.pop()
+        return self._idle.pop() if self._idle else self.host.fork(as_compiler=True)
 
     def _start(self, job: _Job) -> None:
         worker = self._worker()

@@ -48,6 +48,11 @@ class DeviceFactory:
     def gpu_workers(self) -> list[GpuWorker]:
         return [GpuWorker(self.workers.fork_server, index) for index in self.gpu_indices or [None]]
 
+    def expect(self, launches: Sequence[Launch]) -> None:
+        """Let this machine's GPUs prepare for launches that will be opened."""
+        for worker in () if self.cluster or self.replaying else self.gpu_workers:
+            worker.expect(launches)
+
     def open(
         self,
         launch: Launch,

@@ -32,16 +32,28 @@ class GpuWorker:
         self._opening: tuple[Launch, Workload | None] | None = None
         self._reused = False
         self._baselines_us: dict[str, float] = {}
+        self._upcoming: dict[str, Launch] = {}
+        self._snapshotting = False
+
+    def expect(self, launches: Sequence[Launch]) -> None:
+        """Have one run of the script copy these launches, without waiting for it."""
+        self._upcoming = {one.fingerprint: one for one in launches if not (one.choices or one.script.task)}
+        self._started()
 
     def start(self, launch: Launch, workload: Workload | None) -> None:
         """Have the script run up to the launch, without waiting for it."""
         self._finish_opening()
         if launch.fingerprint not in self._baselines_us:
             self._reused, self._opening = bool(self._worker), (launch, workload)
-            self._worker = self._worker or self._fork_server.fork_for(self._gpu_index)
             footprint = workload.footprint if workload else None
             roundings = workload.roundings if workload else ()
-            self._worker.send("open_runner", launch=launch, footprint=footprint, roundings=roundings)
+            self._started().send(
+                "open_runner",
+                launch=launch,
+                footprint=footprint,
+                roundings=roundings,
+                self_contained=bool(workload and all(access.buffer for access in workload.accesses)),
+            )
 
     def ready(self, launch: Launch, workload: Workload | None) -> tuple[Worker, float]:
         """Return the worker, once it holds the launch, and the time of the script's own configuration."""
@@ -54,24 +66,39 @@ class GpuWorker:
         """Free the memory of all launches. A sound process is kept, with the libraries that it imported."""
         with contextlib.suppress(RunError):
             self._finish_opening()
-            if self._worker:
+            if self._worker and not self._snapshotting:
                 self._worker.call("release", RELEASE_TIMEOUT_S)
+            for fingerprint in self._baselines_us:
+                self._upcoming.pop(fingerprint, None)
             return self._baselines_us.clear()
         self.close()
 
     def close(self) -> None:
         if self._worker:
             self._worker.close()
-        self._worker, self._opening, self._baselines_us = None, None, {}
+        self._worker, self._opening, self._baselines_us, self._snapshotting = None, None, {}, False
+
+    def _started(self) -> Worker:
+        if not self._worker:
+            self._worker = self._fork_server.fork_for(self._gpu_index)
+            if self._upcoming:
+                self._worker.send("take_snapshots", launches=list(self._upcoming.values()))
+                self._snapshotting = True
+        return self._worker
 
     def _finish_opening(self) -> None:
         if not self._opening or not self._worker:
             return
         (launch, workload), self._opening = self._opening, None
         try:
+            if self._snapshotting:
+                self._reused = True
+                self._worker.receive()
+                self._snapshotting = False
             opened = self._worker.receive()
         except RunError as error:
             self.close()
+            self._upcoming = {}
             if not self._reused:
                 raise RunError(f"the script did not reach {launch.kernel} again: {error}") from None
             self.start(launch, workload)  # Some scripts cannot run twice in one process.

@@ -12,7 +12,7 @@ USED = SimpleNamespace(compile=False)
 
 def fake_libraries() -> None:
     torch.serialization.register_package(0, lambda _: None, _keep_on_cpu)
-    DataLoader.pin_memory = property(lambda _: False, lambda *_: None)  # type: ignore[assignment]
+    DataLoader.pin_memory = property(lambda _: False, lambda *_: None)
     torch.cuda.make_graphed_callables = lambda callables, *_, **__: callables
     torch.compile = _run_eagerly
     # Kernels are skipped, so a script's checks would fail and hide the launches after them.

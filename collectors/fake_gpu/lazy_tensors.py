@@ -20,7 +20,7 @@ _FILLS = ("randn", "rand", "zeros", "ones", "full", "empty", "empty_strided")
 
 class LazyArithmetic(DispatchMode):
     def __init__(self, modes: Callable[[], AbstractContextManager[None]]) -> None:
-        """`modes` are those of the fake GPU. Torch turns them off inside an operator, which may launch kernels."""
+        """`modes` are the fake GPU's. Torch turns them off inside an operator, which may launch kernels."""
         super().__init__()
         self._modes = modes
 

@@ -1,27 +1,34 @@
-"""Checks one whole implementation against a reference, on two sets of inputs."""
+"""Checks one whole implementation against a reference, on two sets of inputs.
+
+The candidate runs first, so that it cannot find the answer in memory that the reference has freed.
+"""
 
 import runpy
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from collectors.capture.hooks import intercept_launches
 from collectors.capture.kernelbench import Problem
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.launch import Measurement, Script, Status
-from collectors.measure import timing
-from collectors.measure.comparison import difference_between, tolerance
+from collectors.measure import lineage, timing
+from collectors.measure.comparison import Difference, difference_between, tolerance
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.torch_api import nested_tensors
 
 TIMED_CALLS = 15
 
-Outputs = Callable[[int], Mapping[str, Any]]
-"""For a seed, tensors by name."""
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 1e-2}
+"""KernelBench's, for the error of a whole tensor."""
+SEEDS = (1, 2)
+
+Tensors = Mapping[str, Any]
 
 
 def check_against_reference(candidate: Script, reference: Script | None, device: str = "cuda") -> Measurement:
@@ -35,8 +42,13 @@ def check_against_reference(candidate: Script, reference: Script | None, device:
 
 def _check_model(candidate: Script, reference: Script | None, device: str) -> Measurement:
     ours = _problem(candidate, device)
-    if reference and (fault := find_fault(_returns_of(ours), _returns_of(_problem(reference, device)))):
-        return Measurement(Status.WRONG_RESULT, fault)
+    if reference:
+        got, want = _returns_of(ours), _returns_of(_problem(reference, device))
+        faults = (
+            _fault(name, got, want) if name in got[0] else f"it returns no `{name}`" for name in want[0]
+        )
+        if fault := next(filter(None, faults), None):
+            return Measurement(Status.WRONG_RESULT, fault)
     return Measurement(time_us=_time_us(ours) if device == "cuda" else None)
 
 
@@ -44,26 +56,41 @@ def _check_script(candidate: Script, reference: Script | None, _: str) -> Measur
     try:
         if not reference:
             run_script(candidate)
-        fault = reference and find_fault(_globals_of(candidate), _globals_of(reference))
+        fault = reference and _script_fault(candidate, reference)
     except ScriptFailed as failure:
         return Measurement(Status.CRASH, str(failure))
     return Measurement(Status.WRONG_RESULT, fault) if fault else Measurement()
 
 
-def find_fault(ours: Outputs, theirs: Outputs) -> str | None:
-    """The candidate runs first, so that it cannot find the answer in memory that the reference has freed."""
-    got, want = ([outputs(seed) for seed in (1, 2)] for outputs in (ours, theirs))
-    if not (names := [name for name in want[0] if name in got[0]]):
-        return "it has no tensor in common with the reference, so nothing can be checked"
-    for name in names:
-        if _same(got[0][name], got[1][name]) and not _same(want[0][name], want[1][name]):
-            return f"`{name}` ignores the input"
-        for a, b in ((one[name], other[name]) for one, other in zip(got, want, strict=True)):
-            if a.shape != b.shape:
-                return f"`{name}` has the shape {list(a.shape)}, and the reference's has {list(b.shape)}"
-            error = difference_between(a.to(b.dtype).flatten(), b.flatten())
-            if not error.within(tolerance(b.dtype, ["f16"])):  # A dot of fp32 rounds to tf32.
-                return f"`{name}` is off by {error.overall:.2g} overall and {error.worst:.2g} at worst"
+def _script_fault(candidate: Script, reference: Script) -> str | None:
+    """Each result of the reference must be among the candidate's variables, under its own name or another."""
+    got = _globals_of(candidate)
+    with lineage.Lineage() as tracer:
+        intercept_launches(tracer.on_launch)
+        want = _globals_of(reference)
+    if not (results := lineage.results(want[0])):
+        return "the reference leaves no result in a global variable, so nothing can be checked"
+    computed = lineage.computed(want[0])
+    not_inputs = [name for name in got[0] if name in computed or name not in want[0]]
+    for name in computed:
+        if name in got[0] and (name in results or got[0][name].shape == want[0][name].shape):
+            if fault := _fault(name, got, want):
+                return fault
+        elif name in results and all(_fault(name, got, want, other) for other in not_inputs):
+            return f"it never computes `{name}`"
+    return None
+
+
+def _fault(name: str, got: Sequence[Tensors], want: Sequence[Tensors], own_name: str = "") -> str | None:
+    ours, theirs = [tensors[own_name or name] for tensors in got], [tensors[name] for tensors in want]
+    if _same(*ours) and not _same(*theirs):
+        return f"`{name}` ignores the input"
+    for a, b in zip(ours, theirs, strict=True):
+        if a.shape != b.shape:
+            return f"`{name}` has the shape {list(a.shape)}, and the reference's has {list(b.shape)}"
+        error = difference_between(*(side.to(b.device, b.dtype).flatten() for side in (a, b)))
+        if not error.within(tolerance(b.dtype, ()).at_least(Difference(0.0, TOLERANCES.get(b.dtype, 0.0)))):
+            return f"`{name}` is off by {error.overall:.2g} overall and {error.worst:.2g} at worst"
     return None
 
 
@@ -76,17 +103,17 @@ def _problem(script: Script, device: str) -> Problem:
     return Problem(runpy.run_path(script.path), script.task, script.model, script.seed, device)
 
 
-def _returns_of(problem: Problem) -> Outputs:
-    def outputs(seed: int) -> dict[str, Any]:
+def _returns_of(problem: Problem) -> list[Tensors]:
+    def outputs(seed: int) -> Tensors:
         with torch.no_grad():
             returned = nested_tensors(problem.model(*problem.inputs(seed)))
         return {f"output {at}": tensor.clone() for at, tensor in enumerate(returned, 1)}
 
-    return outputs
+    return list(map(outputs, SEEDS))
 
 
-def _globals_of(script: Script) -> Outputs:
-    def outputs(seed: int) -> dict[str, Any]:
+def _globals_of(script: Script) -> list[Tensors]:
+    def outputs(seed: int) -> Tensors:
         try:
             run_script(replace(script, seed=seed))
         except ScriptFailed as failure:
@@ -95,7 +122,7 @@ def _globals_of(script: Script) -> Outputs:
             name: var.detach() for name, var in vars(sys.modules["__main__"]).items() if torch.is_tensor(var)
         }
 
-    return outputs
+    return list(map(outputs, SEEDS))
 
 
 def _time_us(problem: Problem) -> float:

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -18,6 +19,7 @@ from msgspec import convert
 
 from collectors import logs
 from collectors.capture.hooks import intercept_launches
+from collectors.capture.ranks import run_ranks_here
 from collectors.capture.recorder import Recorder
 from collectors.capture.recording import makes
 from collectors.capture.script import ScriptFailed, run_script, sources_beside
@@ -31,6 +33,7 @@ from collectors.measure.machine import describe_machine
 from collectors.measure.reference_check import check_against_reference
 from collectors.measure.runner import RACE_CHECKS, Runner
 from collectors.measure.sandbox import Sandbox
+from collectors.measure.snapshots import eager_graphs, take_snapshots
 from collectors.process import descendants
 from collectors.runtime import torch_api, triton_api
 from collectors.runtime.call import Call
@@ -60,6 +63,9 @@ class Server:
     def __init__(self, descriptor: int) -> None:
         self._attach(descriptor)
         self._runners: dict[str, Any] = {}
+        self._snapshots: dict[str, Call] = {}
+        self._stopped = False
+        """Whether requests are being answered from inside a script."""
         # A script's own child that held it open would hide this process's death from the parent.
         os.register_at_fork(after_in_child=lambda: self._connection.close())
 
@@ -94,7 +100,7 @@ class Server:
 
     # Any role.
 
-    def fork(self) -> int:
+    def fork(self, as_compiler: bool) -> int:
         descriptor = recv_handle(self._connection)
         if pid := os.fork():
             os.setpgid(pid, pid)
@@ -102,6 +108,8 @@ class Server:
             return pid
         descendants.die_with_parent()
         self._attach(descriptor)
+        if as_compiler:
+            self._become_compiler()
         self._answer_requests()
 
     def reap(self, pid: int) -> int:
@@ -123,6 +131,7 @@ class Server:
         return measure_all(gpu)
 
     def check_reference(self, candidate: Script, reference: Script | None) -> Measurement:
+        run_ranks_here(on_gpu=True)
         return check_against_reference(candidate, reference)
 
     # A capture host.
@@ -150,10 +159,10 @@ class Server:
 
     # A compiler, forked from a capture host.
 
-    def become_compiler(self) -> None:
+    def _become_compiler(self) -> None:
         os.nice(10)
         for stream in (1,) if logs.VARIABLE in os.environ else (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)  # A failing compiler prints its whole input.
+            _silence(stream)  # A failing compiler prints its whole input.
         fake_cuda.answer_device_queries(self._gpu)
         triton_api.detach_from_gpu()
         torch_api.drop_function_modes()  # The script's tensors are gone, and so is the need for these.
@@ -185,18 +194,35 @@ class Server:
 
     # A GPU worker.
 
-    def open_runner(self, launch: Launch, footprint: Footprint | None, roundings: tuple[str, ...]) -> None:
+    def take_snapshots(self, launches: list[Launch]) -> None:
+        _silence(1)  # The user has seen the script's output once already.
+        run_ranks_here(on_gpu=True)
+        self._snapshots = take_snapshots(launches)
+        _forget_script()
+
+    def open_runner(
+        self, launch: Launch, footprint: Footprint | None, roundings: tuple[str, ...], self_contained: bool
+    ) -> Any:
+        """A snapshot can stand for a launch that is `self_contained`: it touches only its arguments."""
+        if self_contained and (call := self._snapshots.get(launch.fingerprint)):
+            return self._open(launch, call, footprint, roundings)
+        return self._serve_inside_script(launch, footprint, roundings)
+
+    def _serve_inside_script(
+        self, launch: Launch, footprint: Footprint | None, roundings: tuple[str, ...]
+    ) -> None:
         """Run the script up to the launch, and serve from there, with its tensors as they then are.
 
         A further launch is opened from inside this one. `release` leaves them all, and the first answers it.
         """
-        outermost = not self._runners
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The user has seen the script's output once already.
+        outermost, other_threads = not self._stopped, threading.RLock()
+        _silence(1)
 
         def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
-            if makes(own := call.starting_with(*launch.listed[:1]), launch):
-                stop(own)
-            return proceed()
+            with other_threads:
+                if makes(own := call.starting_with(*launch.listed[:1]), launch):
+                    stop(own)
+                return proceed()
 
         def on_param(frame: FrameType, name: str, values: Iterable[Setting], default: Setting) -> Setting:
             if launch.choices and key_of(call := HostCall.of(frame)) == launch.key:
@@ -204,6 +230,8 @@ class Server:
             return default
 
         def stop(call: Call | HostCall) -> NoReturn:
+            self._stopped = True
+            graphs.close()
             with torch.no_grad(), torch_api.without_dispatch_modes() if launch.script.task else nullcontext():
                 answer = answered(partial(self._open, launch, call, footprint, roundings))
                 self._connection.send_bytes(to_json(answer).encode())
@@ -211,8 +239,9 @@ class Server:
 
         intercept_launches(on_launch)
         listen(on_param)
+        run_ranks_here(on_gpu=True)
         try:
-            with torch.enable_grad():
+            with torch.enable_grad(), eager_graphs([launch]) as graphs:
                 run_script(launch.script)
             raise ScriptFailed("it came to its end")
         except ScriptFailed as failure:
@@ -222,10 +251,8 @@ class Server:
         except _Released:
             if not outermost:
                 raise
-        self._runners.clear()
-        sys.modules["__main__"] = ModuleType("__main__")
-        gc.collect()
-        torch.cuda.empty_cache()
+        self._stopped = False
+        _forget_script()
 
     def _open(
         self, launch: Launch, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
@@ -245,7 +272,10 @@ class Server:
         return {"refusal": refusal, "time_us": time_us, "damaged": False}
 
     def release(self) -> None:
-        if self._runners:
+        self._runners.clear()
+        if self._stopped and threading.current_thread() is not threading.main_thread():
+            raise RunError("a script cannot be unwound from one of its threads.")
+        if self._stopped:
             raise _Released
 
     def measure(self, fingerprint: str, config: Config, methods: list[str], brief: bool) -> Any:
@@ -261,6 +291,16 @@ class Server:
 
     def compare(self, fingerprint: str, configs: list[Config], timing: str) -> Any:
         return self._runners[fingerprint].compare(configs, timing)
+
+
+def _silence(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def _forget_script() -> None:
+    sys.modules["__main__"] = ModuleType("__main__")
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def serve_requests(descriptor: int) -> None:

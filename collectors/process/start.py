@@ -28,8 +28,10 @@ def main(argument: str) -> None:
                 f"tuner: Triton {version} is untested. If anything fails, install a version from {_TESTED}."
             )
         # Every compile needs a hash of Triton's own files. It takes about as long as importing torch.
-        with ThreadPoolExecutor(1) as thread:
-            hashing = thread.submit(triton.runtime.cache.triton_key)
+        with ThreadPoolExecutor(2) as threads:
+            hashing = threads.submit(triton.runtime.cache.triton_key)
+            if os.path.exists("/dev/nvidiactl"):  # Any failure comes again at the first launch.
+                threads.submit(triton.backends.nvidia.driver.CudaUtils)  # It runs a C compiler.
             from collectors.process import server
 
             hashing.result()

@@ -76,10 +76,10 @@ class Worker:
             self.send(method, **arguments)
             return self.receive(timeout_s)
 
-    def fork(self) -> "Worker":
+    def fork(self, as_compiler: bool = False) -> "Worker":
         ours, theirs = socket.socketpair()
         with self._lock, theirs:
-            self.send("fork")
+            self.send("fork", as_compiler=as_compiler)
             with contextlib.suppress(OSError):
                 send_handle(self.connection, theirs.fileno(), self.pid)
             return Worker(Connection(ours.detach()), self.receive(), self)

@@ -41,9 +41,11 @@ class Capture:
 class WorkerPool:
     """Owns the child processes of one command, and ends them all on leaving a `with` block."""
 
-    def __init__(self, gpu_index: int | None = None, deadline: float = math.inf) -> None:
+    def __init__(
+        self, gpu_index: int | None = None, deadline: float = math.inf, fork_server: ForkServer | None = None
+    ) -> None:
         """`deadline`, on `time.monotonic`, bounds the wait for a script."""
-        self.fork_server, self._gpu_index, self.deadline = ForkServer(), gpu_index, deadline
+        self.fork_server, self._gpu_index, self.deadline = fork_server or ForkServer(), gpu_index, deadline
         self._hosts: list[tuple[Worker, ParallelCompiler]] = []
 
     def __enter__(self) -> Self:
@@ -63,7 +65,7 @@ class WorkerPool:
     def machine(self, probe_gpu: bool = True, gpu_index: int | None = None) -> Machine:
         probe = self.fork_server.fork_for(self._gpu_index if gpu_index is None else gpu_index)
         machine = convert(probe.call("machine", probe_gpu=probe_gpu), Machine)
-        probe.close()
+        probe.connection.close()  # It leaves by itself, which takes a while with a GPU open.
         return machine
 
     def microbenchmarks(self, gpu: GpuSpec) -> dict[str, float]:

@@ -76,6 +76,10 @@ class Call:
     def with_tensors(self, change: TensorMap) -> "Call":
         return replace(self, arguments=map_arguments(self.arguments, change))
 
+    def frozen(self, change: TensorMap) -> "Call":
+        """Like `with_tensors`, and with the grid function as it stands now."""
+        return replace(self.with_tensors(change), grid=_freeze_function(self.grid, change))
+
     def on_meta(self, with_contents: bool = False) -> "Call":
         """A copy that keeps no tensor alive, with the grid function as it stands now.
 

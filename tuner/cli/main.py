@@ -61,15 +61,6 @@ for _name, _command in {"run": run.run, **_COMMANDS, "doctor": doctor}.items():
     app.command(_name)(_command)
 
 
-def _single_threaded_blas() -> None:
-    """The search's matrices are tiny, and idle BLAS threads would spin on cores that the compilers need."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        import scipy.special  # noqa: F401
-
-        del os.environ["OPENBLAS_NUM_THREADS"]  # The user's script must not inherit it.
-
-
 def _with_module_as_script(words: list[str]) -> list[str]:
     """`-m NAME` becomes the one argument that names a script, so that every command takes it."""
     end = words.index("--") if "--" in words else len(words)
@@ -87,8 +78,6 @@ def _verbose_first(words: list[str]) -> list[str]:
 
 def main() -> None:
     gc.set_threshold(50_000)  # A short command would otherwise keep sifting all that it imports.
-    if sys.argv[1:2] == ["run"] and "--help" not in sys.argv:
-        _single_threaded_blas()
     try:
         try:
             app(_verbose_first(_with_module_as_script(sys.argv[1:])), prog_name="tuner")

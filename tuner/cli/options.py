@@ -10,10 +10,26 @@ import typer
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
 from collectors.io.json_text import to_json
-from hardware_specs import GpuSpec
+from hardware_specs import GpuSpec, list_gpus
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+
+def local_gpu() -> str:
+    """The name of the spec for this machine's GPU. Raises InputError if there is no GPU."""
+    from collectors.process.worker_pool import WorkerPool
+    from tuner.target import local_spec
+
+    with WorkerPool() as workers:
+        spec = local_spec(workers.machine())
+    if spec is None:
+        raise InputError("this machine has no GPU. Name one with --gpu; `tuner gpus` lists them.")
+    if spec in list_gpus():
+        return spec.name
+    tell(f"The {spec.name} has no spec, so this is for the {spec.based_on}. `tuner calibrate` writes one.")
+    return str(spec.based_on)
+
 
 ScriptPath = Annotated[
     Path, typer.Argument(help="A script that launches Triton kernels, or -m MODULE. It is executed.")
@@ -21,8 +37,17 @@ ScriptPath = Annotated[
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
 KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
 GPU_HELP = "A short name, a driver's name or a spec file."
-Gpu = Annotated[str, typer.Option(help=GPU_HELP)]
-Gpus = Annotated[list[str], typer.Option(metavar="A,B", help=f"{GPU_HELP} May be several.")]
+_LOCAL_HELP = f"{GPU_HELP} Default: this machine's."
+Gpu = Annotated[str, typer.Option(default_factory=local_gpu, show_default=False, help=_LOCAL_HELP)]
+Gpus = Annotated[
+    list[str],
+    typer.Option(
+        default_factory=lambda: [local_gpu()],
+        show_default=False,
+        metavar="A,B",
+        help=f"{_LOCAL_HELP} May be several.",
+    ),
+]
 Changes = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")]
 SpaceValues = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values, or A..B:STEP.")

@@ -1,8 +1,10 @@
 """The command that tunes. Anything heavy is imported inside it."""
 
 import math
+import os
 import shlex
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -86,10 +88,9 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Find the fastest configuration of each kernel that a script launches."""
-    from tuner.cli.display import show_run
-    from tuner.cli.progress import Progress
-    from tuner.commands.run import run as running
-    from tuner.space.overrides import parse_overrides
+    with _single_threaded_blas():
+        from collectors.process.worker import ForkServer
+        from tuner.space.overrides import parse_overrides
 
     request = RunRequest(
         script=script,
@@ -115,12 +116,18 @@ def run(
     for path, flag in ((report, "--report"), (decisions, "--decisions")):
         if path:
             check_writable(path, flag)
-    console = open_console(as_json)
-    with closing(Progress(console, keep_decisions=bool(decisions))) as progress:
-        try:
-            result = running.run(request, progress)
-        except KeyboardInterrupt:
-            raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
+    with closing(ForkServer()) as fork_server:  # It imports torch while this process imports the rest.
+        with _single_threaded_blas():
+            from tuner.cli.display import show_run
+            from tuner.cli.progress import Progress
+            from tuner.commands.run import run as running
+
+        console = open_console(as_json)
+        with closing(Progress(console, keep_decisions=bool(decisions))) as progress:
+            try:
+                result = running.run(request, progress, fork_server)
+            except KeyboardInterrupt:
+                raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
     show_run(result, console)
     finish(result if as_json else None, True)  # First, so that a failure to write cannot cost it.
     if decisions:
@@ -130,6 +137,16 @@ def run(
 
         write_text(report, render(result))
     finish(None, any(kernel.best for kernel in result.kernels))
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    """The search's matrices are tiny, and idle BLAS threads would spin on cores that the compilers need."""
+    ours = "OPENBLAS_NUM_THREADS" not in os.environ
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    yield
+    if ours:
+        del os.environ["OPENBLAS_NUM_THREADS"]  # The user's script must not inherit it.
 
 
 def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:

@@ -14,7 +14,8 @@ from surrogate.model.kernel_model import Model
 MIN_SAVING = 0.03
 """The share of its time that any launch is assumed able to save, even at the speed of light."""
 MIN_BUDGET = 2
-MIN_TURN_S = 8.0
+MIN_TURN_S = 2.0
+MIN_PATIENCE = 0.15
 
 
 def saving_us(launch: Launch, workload: Workload | None, gpu: GpuSpec, model: Model) -> float:
@@ -39,6 +40,11 @@ def deadline_for(savings_us: Sequence[float], deadline: float) -> float:
     now = time.monotonic()
     turn_s = (deadline - now) * _share([math.sqrt(saving_us) for saving_us in savings_us])
     return min(deadline, now + max(turn_s, MIN_TURN_S))
+
+
+def patience_for(saving_us: float, savings_us: Sequence[float]) -> float:
+    """How long a launch waits for compiles, relative to one that is alone in its script."""
+    return max(MIN_PATIENCE, math.sqrt(saving_us / sum(savings_us) if saving_us else 1 / len(savings_us)))
 
 
 def _share(weights: Sequence[float]) -> float:

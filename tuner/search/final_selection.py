@@ -3,9 +3,9 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from collectors.launch import Config, Measurement, Status
+from collectors.launch import Config, Measurement, Status, config_key
 from tuner.results import Choice, Trial
 from tuner.search.loop import Search
 from tuner.search.policy import measure_s
@@ -15,6 +15,8 @@ FINALISTS = 4
 FINALIST_MARGIN = 1.05
 MIN_GAIN = 0.01
 STANDARD_ERRORS = 2.5
+MAX_LIST_RISK = 0.2
+"""The most that the untimed listed configurations' chances of beating a served winner may add up to."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Selection:
     baseline: Choice | None
     best: Choice | None
     note: str = ""
+    beats_list: bool = True
+    """False if a listed configuration that was not timed may be faster, so that `best` must not be served."""
 
 
 def selection_time_s(pool: CandidatePool, listed: Sequence[Config]) -> float:
@@ -32,8 +36,25 @@ def selection_time_s(pool: CandidatePool, listed: Sequence[Config]) -> float:
 
 def select_winner(search: Search, listed: Sequence[Config]) -> Selection:
     """The baseline is the best of `listed`, and stays the winner unless a finalist beats it beyond noise."""
-    baselines = _confirmed(search, listed, 2)
-    finalists = [trial for trial in _confirmed(search, None, FINALISTS) if trial not in baselines]
+    selection = _fastest(search, listed)
+    if not (selection.best and (untimed := search.untimed_listed())):
+        return selection
+    chances = search.acquisition().chance_within(-MIN_GAIN)
+    risk = sum(chances.get(candidate, 0.0) for candidate in untimed)
+    return replace(selection, beats_list=selection.best.config not in listed and risk <= MAX_LIST_RISK)
+
+
+def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
+    def binary(trial: Trial) -> object:
+        build = search.pool.add([trial.config])[0].build
+        return (build and build.digest) or config_key(trial.config)
+
+    baselines = _confirmed(search, search.best(listed), 2)
+    own = set(map(binary, search.best(listed)))
+    limit = FINALIST_MARGIN * (baselines[0].cost or 0) if baselines else math.inf
+    others = {binary(trial): trial for trial in reversed(search.best()) if (trial.cost or 0) <= limit}
+    distinct = [trial for trial in search.best() if others.get(binary(trial)) is trial]
+    finalists = _confirmed(search, [trial for trial in distinct if binary(trial) not in own], FINALISTS)
     trials = [*baselines, *finalists]
     if not trials:
         return Selection(None, None, "No configuration that was tried works.")
@@ -70,10 +91,10 @@ def beats(challenger: Sequence[float], baseline: Sequence[float]) -> bool:
     return middle > max(MIN_GAIN, STANDARD_ERRORS * deviation / math.sqrt(len(gains)))
 
 
-def _confirmed(search: Search, among: Sequence[Config] | None, count: int) -> list[Trial]:
-    """Up to `count` of the best trials that pass repeated output checks. Failures are recorded."""
+def _confirmed(search: Search, trials: Sequence[Trial], count: int) -> list[Trial]:
+    """Up to `count` trials, best first, that pass repeated output checks. Failures are recorded."""
     passed: list[Trial] = []
-    for trial in search.best(among):
+    for trial in trials:
         if len(passed) == count or (passed and (trial.cost or 0) > FINALIST_MARGIN * (passed[0].cost or 0)):
             break
         outcome = search.device.confirm(trial.config)

@@ -19,10 +19,12 @@ from tuner.search.warm_start import WarmStart
 logger = logging.getLogger(__name__)
 
 LISTED_SHARE = 0.2
-"""The largest share of the budget spent on the configurations that the script lists."""
+"""The largest share of the budget spent first on the script's list. The rest of it gets what is left over."""
 MAX_REJECTIONS = 200
 COMPILE_BATCH = 4
 """Fixed, rather than the number of cores, so that a replay gives the same trials on every machine."""
+STALE_COMPILE_S = 1.0
+"""A compile that has run this long is stopped once its candidate is dropped. Shorter ones are let finish."""
 AHEAD_SHARE = 0.03
 """Spare cores compile the candidates whose expected gain is at least this share of the leader's."""
 
@@ -34,6 +36,13 @@ class Strategy:
     """The search stops once all other candidates together are expected to gain less."""
     budget_value_s: float = 15.0
     """The seconds that the remaining budget is worth, so that a scarce measurement waits for compiles."""
+    patience_s: float = math.inf
+    """After this long without measuring, in all, going on takes twice the gain, growing as the square."""
+
+    @staticmethod
+    def within(patience: float, budget: int, cores: int) -> "Strategy":
+        """For a live search. With a `patience` of 1, a budget of 50 and 12 cores or more, it is 5 s."""
+        return Strategy(patience_s=patience * max(budget, 50) / 10 * max(1, 12 / cores))
 
 
 class Search:
@@ -58,7 +67,8 @@ class Search:
         self._policy = Policy(pool, warm_start, strategy.prior, llm_guide)
         self._tried: dict[Candidate, Trial] = {}
         self._decisions: list[Decision] = []
-        self._waited_s = 0.0
+        self._waited_s = self._began = self._measuring_s = 0.0
+        self._listed: list[Candidate] = []
         self.ending = Ending.BUDGET
 
     @property
@@ -73,6 +83,11 @@ class Search:
         """The trials that worked, best first."""
         working = (trial for trial in self.trials if trial.cost and (among is None or trial.config in among))
         return sorted(working, key=lambda trial: trial.cost or math.inf)
+
+    def untimed_listed(self) -> list[Candidate]:
+        """The script's own configurations that were not tried, and are not known to fail."""
+        untried = (candidate for candidate in self._listed if candidate not in self._tried)
+        return [candidate for candidate in untried if not (candidate.found_wrong or candidate.rejection)]
 
     def acquisition(self) -> Acquisition:
         return self._policy.acquisition(self._tried)
@@ -94,7 +109,8 @@ class Search:
     def run(self, listed: Sequence[Config], budget: int, deadline: float = math.inf) -> None:
         """Search until `ending` is set. `listed` has the script's configurations, the one it ran first."""
         pool = self.pool
-        candidates = pool.add(listed)
+        self._listed = candidates = pool.add(listed)
+        self._began, self._measuring_s = time.monotonic(), 0.0
         if self._llm_guide and not self._repeatable:  # Its first call overlaps the first analyses.
             self._llm_guide.update(self._tried, candidates, block=False)
         pool.deadline = time.monotonic() + (deadline - time.monotonic()) / 2
@@ -106,6 +122,7 @@ class Search:
             pass
         self.ending = ending
         logger.debug("search ended after %d measurements: %s", self.spent, ending.reason)
+        self._measure_rest_of_list(budget)
         pool.compiler.abandon()
         pool.deadline = math.inf
 
@@ -128,10 +145,20 @@ class Search:
             late = time.monotonic() > self.pool.deadline and position
             if late or len(self.best(configs)) >= max_listed or self.spent >= budget:
                 return
-            if candidate not in self._tried:
+            if candidate not in self._tried and not (candidate.found_wrong and position):
                 promising = self._to_compile(self._by_gain_per_s(self.acquisition(), budget))
                 self.pool.compile([candidate], ahead=[*queue[position:max_listed], *promising])
                 self._measure_batch([ScoredCandidate(candidate)], "the script lists it")
+
+    def _measure_rest_of_list(self, budget: int) -> None:
+        """The script's autotuner would time them all, so only then is its choice known."""
+        rest = sorted(self.untimed_listed(), key=lambda candidate: candidate.cost)
+        self.pool.abandon(set(self.pool.candidates) - set(rest) if rest else ())
+        for position, candidate in enumerate(rest):
+            if self.spent < budget and time.monotonic() < self.pool.deadline:
+                self.pool.compile([candidate], ahead=rest[position : position + budget - self.spent])
+                if candidate.build:
+                    self._measure_batch([ScoredCandidate(candidate)], "the script lists it")
 
     def _advance(self, budget: int) -> Ending | None:
         """Compile or measure one batch and return None, or return why the search is over."""
@@ -141,9 +168,12 @@ class Search:
             return Ending.TIME
         if len(self._tried) - self.spent >= MAX_REJECTIONS:
             return Ending.REJECTIONS
+        waiting_s = time.monotonic() - self._began - self._measuring_s
+        self._policy.impatience = impatience = 1 + (waiting_s / self._strategy.patience_s) ** 2
         acquisition = self._propose_and_score(budget)
+        self._abandon_dropped(acquisition)
         ranking = self._by_gain_per_s(acquisition, budget)
-        settled = not ranking or acquisition.gain_left < self._strategy.least_gain
+        settled = not ranking or acquisition.gain_left < self._strategy.least_gain * impatience
         # A search waits for a language model only if it must repeat, or before its last step.
         block = self._repeatable or settled or self.spent == budget - 1
         leaders = [score.candidate for score in ranking]
@@ -153,13 +183,18 @@ class Search:
             return Ending.SETTLED
         if ranking[0].candidate.build:
             if not self._repeatable:
-                self.pool.compile([], ahead=self._to_compile(ranking))
+                listed = self.untimed_listed()[: budget - self.spent]
+                self.pool.compile([], ahead=[*self._to_compile(ranking), *listed])
             self._measure_batch(
                 self._choose_batch(ranking[0], budget), "it has the most to gain for its seconds"
             )
         else:
             self._compile_best(ranking)
         return None
+
+    def _abandon_dropped(self, acquisition: Acquisition) -> None:
+        stale = {candidate for candidate in self.pool.candidates if candidate.compiling_s > STALE_COMPILE_S}
+        self.pool.abandon(stale - {score.candidate for score in acquisition.scored} - set(self._listed))
 
     def _propose_and_score(self, budget: int) -> Acquisition:
         acquisition, known = self.acquisition(), len(self.pool.candidates)
@@ -231,7 +266,9 @@ class Search:
         runnable = [score for score, refusal in zip(scored, refusals, strict=True) if not refusal]
         outcomes = self.device.measure_all([score.candidate.config for score in runnable])
         for score, refusal in zip(scored, refusals, strict=True):
+            began = time.monotonic()
             outcome = Measurement(refusal.status, refusal.detail) if refusal else next(outcomes)
+            self._measuring_s += time.monotonic() - began
             candidate = score.candidate
             self._tried[candidate] = trial = Trial(
                 *(candidate.config, outcome.status, outcome.time_us, outcome.spread_us, outcome.detail),

@@ -49,6 +49,8 @@ class Policy:
         self, pool: CandidatePool, warm_start: WarmStart, prior: Prior, llm_guide: LlmGuide | None = None
     ) -> None:
         self.pool, self.warm_start, self.prior, self.llm_guide = pool, warm_start, prior, llm_guide
+        self.impatience = 1.0
+        """Multiplies the gain that a second must bring."""
         self._coordinates: dict[Candidate, list[float]] = {}
         self._exclusions: dict[Candidate, str | None] = {}
         self._rows: dict[tuple[Candidate, bool], list[float]] = {}
@@ -70,7 +72,9 @@ class Policy:
         dropped, eligible = {}, []
         for candidate in (candidate for candidate in pool.candidates if candidate not in tried):
             built = candidate.build and candidate.build.status == Status.OK
-            if reason := self._exclusions[candidate]:
+            if candidate.found_wrong:
+                dropped[candidate] = "an earlier run found it wrong"
+            elif reason := self._exclusions[candidate]:
                 dropped[candidate] = reason
             elif trusted and candidate.forecast_over_limits and not built:
                 dropped[candidate] = "it is forecast not to fit the GPU"
@@ -128,6 +132,7 @@ class Acquisition:
         dropped: Mapping[Candidate, str],
     ) -> None:
         self._candidates, self._dropped, self._method = candidates, dropped, policy.pool.method
+        self._min_gain_per_s = MIN_GAIN_PER_S * policy.impatience
         taken = {*tried, *pending}
         self._untried_rows = [row for row, candidate in enumerate(candidates) if candidate not in taken]
         if not candidates:
@@ -182,7 +187,7 @@ class Acquisition:
             cost_s = measure_s(candidate, self._method) + (0.0 if candidate.build else candidate.compile_s)
             if self._has_result and chances[row] < MIN_CHANCE:
                 dropped = _UNLIKELY
-            elif self._has_result and gains[row] < MIN_GAIN_PER_S * cost_s:
+            elif self._has_result and gains[row] < self._min_gain_per_s * cost_s:
                 dropped = "its likely gain is not worth its seconds"
             chance = round(chances[row] * float(self._success_chances[row]), 4) if self._has_result else None
             scores[row] = ScoredCandidate(candidate, chance, gains[row], cost_s, dropped)

@@ -25,6 +25,7 @@ from perfmodel.program import Options
 from surrogate.model.forecast import Forecast
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import shipped_model
+from tuner.search import compile_time
 from tuner.space.space import Space, tiling_of
 
 LLM = "llm"
@@ -42,10 +43,13 @@ class Candidate:
     """How its addresses differ from those of the script's own configuration."""
     pruned: bool = False
     """Whether the script's `early_config_prune` drops it."""
+    found_wrong: bool = False
+    """Whether an earlier run, with any timing method, saw it give a wrong result."""
     build: Build | None = None
     estimate: Forecast | None = None
     power_w: float | None = None
     """The forecast power, set only when the objective is energy."""
+    forecast_compile_s: float = compile_time.UNKNOWN_S
     compiling_s: float = 0.0
     forecast_over_limits: bool = False
     """Whether it was forecast, before compiling, to exceed the GPU's resource limits."""
@@ -64,9 +68,7 @@ class Candidate:
     @property
     def compile_s(self) -> float:
         """The forecast compile time on one core. It grows while a compile in progress drags on."""
-        size = self.estimate
-        forecast_s = 0.08 + 0.0006 * size.code_instructions + 0.002 * size.facts.spill_bytes if size else 0.5
-        return max(forecast_s, self.compiling_s**2)
+        return max(self.forecast_compile_s, self.compiling_s**2)
 
 
 class PoolView(Protocol):
@@ -127,6 +129,10 @@ class CandidatePool(PoolView):
         for candidate in self.add(configs):
             candidate.footprint_mismatch = None
 
+    def add_wrong(self, configs: Sequence[Config]) -> None:
+        for candidate in self.add(configs, "memory"):
+            candidate.found_wrong = True
+
     def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
         return self._insert(configs, proposer, self.deadline)
 
@@ -154,6 +160,10 @@ class CandidatePool(PoolView):
         ready = [candidate for config in configs if (candidate := self._candidates.get(config_key(config)))]
         self.compile(new := [candidate for candidate in ready if not candidate.build])
         return new
+
+    def abandon(self, candidates: Iterable[Candidate]) -> None:
+        """Stop their compiles. How long those ran still counts in `compile_s`."""
+        self.compiler.abandon({config_key(candidate.config) for candidate in candidates})
 
     def in_space(self, candidate: Candidate) -> bool:
         return self.space.contains(candidate.config) or candidate.proposer == LLM
@@ -219,6 +229,8 @@ class CandidatePool(PoolView):
         for index, (candidate, forecast) in enumerate(zip(known, forecasts, strict=True)):
             forecast = self._with_further_steps(forecast, candidate.analysis.further)
             candidate.estimate, candidate.power_w = forecast, powers_w[index] if powers_w else None
+            threads = cases[index][1].num_warps * self.gpu.warp_size
+            candidate.forecast_compile_s = compile_time.compile_s(cases[index][0], forecast, threads)
             candidate.forecast_over_limits |= bool(forecast.exceeded) and not forecast.compiled
 
     def _with_further_steps(self, first: Forecast, steps: Sequence[HostStep]) -> Forecast:

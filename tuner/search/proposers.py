@@ -3,15 +3,22 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from collectors.launch import Config, config_key
+from collectors.launch import Config, ConfigKey, config_key
 from perfmodel.lowering.resources import resident_programs
+from perfmodel.program import Options
 from tuner.search.pool import Candidate, PoolView
-from tuner.space.space import MAX_VALUES, SHORT_LIST, Values, tiling_of
+from tuner.space.space import MAX_VALUES, SHORT_LIST, Space, Values, combinations, distinct, tiling_of
 
 SAMPLED_TILINGS = 176
-RANDOM_TILINGS = 48
-BATCH = 16
+RANDOM_TILINGS = 45
+SMALL_SPACE_TILINGS, SMALL_SPACE_SAMPLES = 5000, 90
+"""In a space of up to the first number, TPE soon repeats itself, and gives way to descent at the second."""
+DESCENT_STEPS = 3
+EXPAND_WITHIN = 1.3
+"""A tiling gets all its compiler options only if its first forecasts come this close to the best."""
+BATCH = 15
 """Fixed, rather than the number of cores, so that a seed gives the same candidates on every machine."""
 TIGHTEST_CAP = 0.7
 """A register cap below this share of the uncapped count only causes spills."""
@@ -92,25 +99,51 @@ class Sampler(Proposer):
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
+        self._costs: dict[ConfigKey, float] = {}
 
     def start(self, pool: PoolView) -> None:
-        space = pool.space
+        space, forecasts, self._costs = pool.space, partial(self._forecasts, pool), {}
         if len(tilings := space.tilings(SAMPLED_TILINGS + 1, str(self._seed))) < SAMPLED_TILINGS * 0.9:
-            pool.offer_tilings(tilings, "sample")
+            forecasts("sample", tilings)
             return
-
-        def forecasts(batch: Sequence[Config]) -> list[float]:
-            wanted = [config for config in batch if space.allows(config) and space.plausible(config)]
-            best = dict.fromkeys(map(config_key, batch), math.inf)
-            for candidate in pool.offer_tilings(wanted, "optuna"):
-                unusable = candidate.footprint_mismatch or candidate.pruned
-                if candidate.estimate and not (unusable or candidate.estimate.exceeded):
-                    key = config_key({name: candidate.config[name] for name in batch[0]})
-                    best[key] = min(best[key], candidate.cost)
-            return [best[config_key(config)] for config in batch]
-
         first = space.tilings(RANDOM_TILINGS, str(self._seed))
-        search_forecast(space.tiling_values, first, forecasts, SAMPLED_TILINGS, self._seed)
+        small = combinations(space.tiling_values) <= SMALL_SPACE_TILINGS
+        count = SMALL_SPACE_SAMPLES if small else SAMPLED_TILINGS
+        search_forecast(space.tiling_values, first, partial(forecasts, "optuna"), count, self._seed)
+        for _ in range(DESCENT_STEPS):
+            leaders = sorted(self._costs, key=self._costs.__getitem__)[:BATCH]
+            nearby = distinct(near for key in leaders for near in space.neighbours(dict(key), SHORT_LIST))
+            forecasts("neighbour", [near for near in nearby if config_key(near) not in self._costs][:BATCH])
+
+    def _forecasts(self, pool: PoolView, name: str, tilings: Sequence[Config]) -> list[float]:
+        """Each tiling's best forecast. Most are ruled out cheaply, at one depth of pipelining."""
+        space = pool.space
+        new = [tiling for tiling in distinct(tilings) if config_key(tiling) not in self._costs]
+        self._costs |= dict.fromkeys(map(config_key, new), math.inf)
+        variants = [
+            space.expand(tiling) for tiling in new if space.allows(tiling) and space.plausible(tiling)
+        ]
+        first = pool.offer([config for configs in variants for config in _at_usual_depth(configs)], name)
+        self._note(first, space)
+        limit = EXPAND_WITHIN * min(self._costs.values(), default=math.inf)
+        close = (candidate for candidate in first if candidate.cost <= limit or not candidate.estimate)
+        self._note(pool.offer_tilings(distinct(space.tiling(one.config) for one in close), name), space)
+        return [self._costs[config_key(tiling)] for tiling in tilings]
+
+    def _note(self, candidates: Sequence[Candidate], space: Space) -> None:
+        for candidate in candidates:
+            unusable = candidate.footprint_mismatch or candidate.pruned
+            if candidate.estimate and not (unusable or candidate.estimate.exceeded):
+                key = config_key(space.tiling(candidate.config))
+                self._costs[key] = min(self._costs[key], candidate.cost)
+
+
+def _at_usual_depth(configs: Sequence[Config]) -> list[Config]:
+    def distance(config: Config) -> int:
+        return abs(int(config.get("num_stages", 0)) - Options.num_stages)
+
+    least = min(map(distance, configs), default=0)
+    return [config for config in configs if distance(config) == least]
 
 
 def search_forecast(
@@ -134,7 +167,9 @@ def search_forecast(
         indices = {name: values[name].index(value) for name, value in config.items()}
         study.add_trial(optuna.trial.create_trial(params=indices, distributions=axes, value=cost))
     seen = set(map(config_key, first))
-    for _ in range(3 * count // 2 // BATCH):  # TPE repeats itself, so some batches add little.
+    for _ in range(
+        3 * (count - len(first)) // 2 // BATCH + 1
+    ):  # TPE repeats itself, so some batches add little.
         trials = [study.ask(axes) for _ in range(BATCH)]
         batch = [{name: values[name][index] for name, index in trial.params.items()} for trial in trials]
         for trial, config, cost in zip(trials, batch, forecasts(batch), strict=True):

@@ -47,13 +47,16 @@ class Space:
     unproven: Mapping[Side, str] = field(default_factory=dict)
     """Sides of the script's values that were not shown to keep the answer, with the reason."""
 
-    @property
+    @cached_property
     def tiling_values(self) -> Values:
         return {
             name: values
             for name, values in self.values.items()
             if name not in (*OPTIONS, *self.rare_defaults)
         }
+
+    def tiling(self, config: Config) -> Config:
+        return {name: config[name] for name in self.tiling_values}
 
     def tilings(self, limit: int, seed: str = "") -> list[Config]:
         """Up to `limit` combinations of the kernel's constants, without the compiler's options."""

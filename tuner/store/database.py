@@ -2,9 +2,9 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from pathlib import Path
 
 from collectors.errors import InputError, RunError
@@ -181,6 +181,23 @@ class Store:
                 "VALUES (?, ?, ?, ?, ?)",
                 (*key, to_json(winner)),
             )
+
+    def withdraw_winners(
+        self, sites: Collection[str], key: TrialKey, is_wrong: Callable[[Winner], bool]
+    ) -> None:
+        with self._transaction() as database:
+            query = f"SELECT rowid, winner FROM winners WHERE site IN ({_placeholders(len(sites))})"
+            query += " AND gpu = ? AND triton_version = ?"
+            for row, text in database.execute(query, (*sites, key.gpu, key.triton_version)).fetchall():
+                if is_wrong(Winner.from_json(json.loads(text))):
+                    database.execute("DELETE FROM winners WHERE rowid = ?", (row,))
+
+    def wrong_results(self, key: TrialKey) -> list[Trial]:
+        """Under any timing method, since the output does not depend on it."""
+        with self._transaction() as database:
+            timings = database.execute("SELECT DISTINCT timing FROM trials").fetchall()
+        trials = (trial for (timing,) in timings for trial in self.load(replace(key, timing=timing)))
+        return [trial for trial in trials if trial.status == Status.WRONG_RESULT]
 
     def load(self, key: TrialKey) -> list[Trial]:
         with self._transaction() as database:

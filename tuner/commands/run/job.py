@@ -18,7 +18,7 @@ from tuner.results import KernelResult, Load, Trial
 from tuner.search.budget_split import saving_us
 from tuner.search.final_selection import Selection, select_winner, selection_time_s
 from tuner.search.llm_guide import LlmGuide
-from tuner.search.loop import Search
+from tuner.search.loop import Search, Strategy
 from tuner.search.pool import CandidatePool
 from tuner.search.prediction import predict_best
 from tuner.search.proposers import Listed, default_proposers
@@ -46,7 +46,7 @@ class Job:
     def spent(self) -> int:
         return self.search.spent if self.search else 0
 
-    def tune(self, budget: int, reserved: int, deadline: float) -> None:
+    def tune(self, budget: int, reserved: int, deadline: float, patience: float) -> None:
         """Search, or only predict if there is no device. `reserved` measurements are left for `--cover`."""
         context, launch, request = self._context, self._launch, self._context.request
         if time.monotonic() > deadline or (context.store and not budget):
@@ -71,9 +71,12 @@ class Job:
         self._launch_store = launch_store = LaunchStore(context.store, context, pool, replay)
         self._warm_start = launch_store.warm_start(self._listed)
         proposers = proposers if replay else [Listed(self._warm_start.winners, "memory"), *proposers]
+        unhurried = replay or llm_guide
+        strategy = Strategy() if unhurried else Strategy.within(patience, budget, compiler.workers)
         self.search = search = Search(
-            pool, proposers, device, launch_store.record, bool(replay), self._warm_start, llm_guide=llm_guide
+            pool, proposers, device, launch_store.record, bool(replay), self._warm_start, strategy, llm_guide
         )
+        pool.add_wrong([trial.config for trial in launch_store.wrong_results(self._listed)])
         search.resume(launch_store.resumable(self._listed), budget)
         context.observer.resumed(search.trials)
         try:
@@ -132,9 +135,16 @@ class Job:
     def _notes(self) -> list[str]:
         notes, trials = [self._selection.note], self.search.trials if self.search else []
         tried = [trial.config for trial in trials]
-        if 0 < (count := sum(config in self._listed for config in tried)) < len(self._listed):
-            among = f"{count} of the {len(self._listed)} configurations that the script lists"
-            notes.append(f"The baseline is the best of {among}.")
+        if trials and self.search and (untimed := len(self.search.untimed_listed())):
+            among = f"{len(self._listed) - untimed} of the {len(self._listed)} configurations"
+            notes.append(
+                f"The baseline is the best of {among} that the script lists; the rest were not timed."
+            )
+        if not self._selection.beats_list and not self._context.request.replay:
+            cure = "A larger --budget or --time-limit continues this run."
+            notes.append(
+                f"One of those may be faster, so no winner is stored, and the script chooses. {cure}"
+            )
         candidates = self._pool.candidates if self._pool else []
         if skipped := [
             other for other in candidates if other.footprint_mismatch and other.config not in tried

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.devices.replay import Replay
-from collectors.launch import Config, without_zero_cap
+from collectors.launch import Config, Status, config_key, without_zero_cap
 from collectors.winner import KEY_VERSION, Winner, file_digest
 from tuner.commands.run.context import RunContext
 from tuner.results import Trial
@@ -36,27 +36,45 @@ class LaunchStore:
 
     def resumable(self, own: Sequence[Config]) -> list[Trial]:
         """The saved trials that this search could have made, with the script's own first."""
+        wrong = {config_key(trial.config): trial for trial in self.wrong_results(own)}
+        usable = self._usable([] if self._replay else self._store.load(self._key), own)
+        usable = [wrong.get(config_key(trial.config), trial) for trial in usable]
+        return sorted(usable, key=lambda trial: trial.config not in own[:1])
+
+    def wrong_results(self, own: Sequence[Config]) -> list[Trial]:
+        return self._usable([] if self._replay else self._store.wrong_results(self._key), own)
+
+    def _usable(self, saved: Sequence[Trial], own: Sequence[Config]) -> list[Trial]:
         launch, space = self._pool.launch, self._pool.space
-        saved = [] if self._replay else self._store.load(self._key)
-        usable = [
+        return [
             trial
             for trial in (replace(trial, config={**space.rare_defaults, **trial.config}) for trial in saved)
             if trial.config in own
             or (set(trial.config) == set(space.values) and space.contains(trial.config))
             or (trial.proposer == LLM and validated(trial.config, own[0], launch, space))
         ]
-        return sorted(usable, key=lambda trial: trial.config not in own[:1])
 
     def record(self, trial: Trial) -> None:
         self._store.save(self._key, trial)
+        if trial.status == Status.WRONG_RESULT and not self._replay:
+            self._withdraw(trial.config)
         self._context.observer.trial(trial)
         if self._replay and trial.time_us:
             where = (self._key.gpu, self._key.kernel, self._key.signature)
             self._context.history.append(StoredTime(*where, trial.config, trial.time_us, trial.forecast_us))
 
+    def _withdraw(self, config: Config) -> None:
+        """At once, so that it is no longer served however this run ends."""
+        launch = self._pool.launch
+
+        def is_it(winner: Winner) -> bool:
+            return {**launch.settable, **winner.config} == {**launch.settable, **config}
+
+        self._store.withdraw_winners((launch.fingerprint, launch.legacy_key), self._key, is_it)
+
     def save_winner(self, selection: Selection) -> None:
         launch, machine, best = self._pool.launch, self._context.machine, selection.best
-        if not (launch.servable and best and best.time_us):
+        if not (launch.servable and best and best.time_us and (selection.beats_list or self._replay)):
             return
 
         def complete(config: Config) -> Config:

@@ -11,6 +11,7 @@ from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from collectors.io.tables import check_table
 from collectors.launch import MAX_CANDIDATES, Launch
+from collectors.process.worker import ForkServer
 from collectors.process.worker_pool import WorkerPool
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
@@ -19,7 +20,7 @@ from tuner.commands.run.context import Observer, RunContext
 from tuner.commands.run.job import Job
 from tuner.commands.run.request import RunRequest
 from tuner.results import Cover, RunResult
-from tuner.search.budget_split import budget_for, deadline_for
+from tuner.search.budget_split import budget_for, deadline_for, patience_for
 from tuner.search.cover import find_cover
 from tuner.space.constraints import parse_constraint
 from tuner.space.overrides import check_overrides
@@ -31,7 +32,8 @@ COVER_SHARE = 0.25
 """The share of each budget, and of the time, reserved for trying configurations across shapes."""
 
 
-def run(request: RunRequest, observer: Observer) -> RunResult:
+def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None = None) -> RunResult:
+    """It ends `fork_server`, which the caller may have started ahead of its own imports."""
     deadline = time.monotonic() + request.time_limit_s
     scripts = [find_script(request.script, arguments, request.seed) for arguments in request.argument_lists]
     requested_gpu = read_gpu(request.gpu) if request.gpu else None
@@ -41,7 +43,7 @@ def run(request: RunRequest, observer: Observer) -> RunResult:
     history = [result for path in request.earlier for result in read_results(path)]
     warnings: list[str] = []
     with ExitStack() as stack:
-        workers = stack.enter_context(WorkerPool(request.devices[0] if request.devices else None, deadline))
+        workers = stack.enter_context(WorkerPool(next(iter(request.devices), None), deadline, fork_server))
         client = Client(request.llm, warnings.append) if request.llm else None
         forecaster = Forecaster.of(client)
         model = choose_model(request.model)
@@ -57,6 +59,8 @@ def run(request: RunRequest, observer: Observer) -> RunResult:
         on_gpu = target.mode == "measured" and not cluster
         capture = workers.capture_all(scripts, target.gpu, on_gpu, request.kernel, hosts=True)
         _check_request(request, constrained, capture.launches)
+        if store:
+            device_factory.expect(capture.launches)
         context = RunContext(
             request,
             target.gpu,
@@ -111,7 +115,8 @@ def _tune_all(jobs: Sequence[Job], request: RunRequest, deadline: float) -> tupl
         budget = request.budget if left is None else budget_for(savings_us, left, request.budget)
         has_other_shapes = any(other is not job and other.name == job.name for other in jobs)
         reserved = int(cover_share * budget) if has_other_shapes else 0
-        job.tune(budget, reserved, deadline_for(savings_us, searches_end))
+        patience = patience_for(job.saving_us, [other.saving_us for other in jobs])
+        job.tune(budget, reserved, deadline_for(savings_us, searches_end), patience)
         left = None if left is None else left - min(budget, job.spent + reserved)
     return () if request.cover_pct is None else _covers(jobs, request.cover_pct, deadline)
 
