@@ -66,7 +66,7 @@ def test_a_script_may_fork_and_exit_but_one_that_vanishes_is_reported(tuner, cap
         assert "it exited with 3" in capture(f"{launching}\nraise SystemExit(3)").warnings[0]
         with pytest.raises(InputError, match=r"exited with status 7.*os\._exit"):
             capture(f"{STARTS_OTHERS}os._exit(7)")
-        with pytest.raises(InputError, match="processes that it starts are not seen"):
+        with pytest.raises(InputError, match="in another program, are not seen"):
             capture(f"import os\nif os.fork():\n    os.wait()\n    raise SystemExit\n{launching}")
     lines = [line for line in capfd.readouterr().err.splitlines() if line.startswith("pids")]
     assert list(map(survivors, lines)) == [[], []]

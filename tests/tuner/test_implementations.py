@@ -97,15 +97,23 @@ def test_the_reference_check_names_each_kind_of_wrong_output(tuner):
         "cut": "x[1:]",
     }
     write(tuner, 8, **bodies)
-    for name, factor in (("plain", 2), ("other", 3)):
-        (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(9)\ny = {factor} * x")
+    plain = {
+        "plain": "y = 2 * x\nz = (y - 1).abs()\nw = x.exp()\nerror = (y - 2 * x).max()",
+        "fused": "z = (2 * x - 1).abs()\nrenamed = x.exp()",
+        "other": "y = 3 * x\nz = (2 * x - 1).abs()\nw = x.exp()",
+        "dropped": "y = 2 * x\nz = (y - 1).abs()",
+        "idle": "",
+        "coarse": "z = (2 * x - 1).abs()\nw = x.exp() * 1.0005",
+    }
+    for name, body in plain.items():
+        (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(9)\n{body}")
     code = f"""
 import json
 from collectors.measure.reference_check import check_against_reference as check
 from collectors.launch import Script
 reference = Script("reference.py", task="reference.py", model="Model")
 outcomes = [check(Script(name + ".py", task="reference.py"), reference, "cpu") for name in {list(bodies)}]
-outcomes += [check(Script(name), Script("plain.py"), "cpu") for name in ("plain.py", "other.py")]
+outcomes += [check(Script(name + ".py"), Script("plain.py"), "cpu") for name in {list(plain)}]
 print(json.dumps([outcome.detail.split(" by ")[0] for outcome in outcomes]))
 """
     done = subprocess.run(
@@ -117,7 +125,11 @@ print(json.dumps([outcome.detail.split(" by ")[0] for outcome in outcomes]))
         "`output 1` ignores the input",
         "`output 1` has the shape [7, 1024], and the reference's has [8, 1024]",
         "",
+        "",
         "`y` is off",
+        "it never computes `w`",
+        "it never computes `z`",
+        "`w` is off",
     ]
 
 

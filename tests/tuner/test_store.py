@@ -4,13 +4,20 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from collectors.errors import RunError
-from collectors.launch import Status
-from tuner.results import Trial
-from tuner.store.database import Store, TrialKey, read_times
+from collectors.launch import Machine, Status
+from hardware_specs import load_gpu
+from tuner.commands.run.context import Observer
+from tuner.commands.run.launch_store import LaunchStore
+from tuner.results import Choice, Trial
+from tuner.search.final_selection import Selection
+from tuner.search.pool import CandidatePool
+from tuner.space.space import Space
+from tuner.store.database import Store, TrialKey, read_times, stored_winners
 
 CONTEXT = TrialKey("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
 ROOT = Path(__file__).parents[2]
@@ -58,6 +65,26 @@ def test_one_run_does_not_clear_what_another_found_wrong(store):
     for status in (Status.OK, Status.WRONG_RESULT, Status.OK):
         store.save(CONTEXT, Trial({"A": 1}, status))
     assert [trial.status for trial in store.load(CONTEXT)] == [Status.WRONG_RESULT]
+
+
+def test_a_wrong_result_is_remembered_under_every_timing_and_withdraws_its_winner(capture, store):
+    found, config = capture("in_place"), {"BLOCK": 512, "num_warps": 4}
+    space, machine = Space({"BLOCK": (32, 512), "num_warps": (4,)}), Machine("3.6.0", "NVIDIA H100")
+
+    def under(timing):
+        pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"), method=timing)
+        return LaunchStore(
+            store, SimpleNamespace(gpu=pool.gpu, machine=machine, observer=Observer()), pool, None
+        )
+
+    under("cold").record(Trial(config, Status.OK, 1.0))
+    under("cold").save_winner(Selection(None, Choice(config, 1.0, True)))
+    under("warm").record(Trial(config | {"BLOCK": 32}, Status.WRONG_RESULT))
+    assert [winner.config for winner in stored_winners(store.path)] == [config]
+    under("warm").record(Trial(config, Status.WRONG_RESULT))
+    assert stored_winners(store.path) == []
+    assert [trial.status for trial in under("cold").resumable([config])] == [Status.WRONG_RESULT]
+    assert len(under("graph").wrong_results([config])) == 2
 
 
 def test_processes_that_start_together_share_a_store(tmp_path):

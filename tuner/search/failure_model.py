@@ -3,45 +3,53 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
-from collectors.launch import Config, Setting, Status
+from collectors.launch import Config, Status
 from tuner.results import Trial
 from tuner.space.space import OPTIONS, Side, Space
 
-UNPROVEN_WEIGHT, CONSTANT_WEIGHT, OPTION_WEIGHT = 1.0, 0.1, 0.02
+UNPROVEN_WEIGHT, CONSTANT_WEIGHT, OPTION_WEIGHT = 1.0, 0.1, 0.01
 """The prior odds that a step is to blame: one that the CPU could not check, one that it did, an option."""
-FURTHER, NEARER, OPPOSITE = 0.99, 0.8, 0.5
-"""If an unproven step is to blame, the chance that another fails, by where it lies from the one that did."""
-PROVEN_FURTHER, PROVEN_NEARER = 0.9, 0.2
+CONVICTING_SHARE = 0.75
+"""A suspect with this much of the blame gets it all."""
+UNPROVEN_RISK = 0.5
+"""The chance that the first step to an unproven side fails."""
+NEARER_RISK, SAME_VALUE_RISK = 0.2, 0.95
+FAILURES_TO_CLOSE = 2
 
 
 class FailureModel:
-    """The suspects of a failure are its values beyond the range that has worked. They share the blame."""
+    """The suspects of a failure are its values that have never worked. They share the blame.
+
+    Values beyond a guilty one fail too. On an unproven side, only the smallest step then gets another try.
+    """
 
     def __init__(self, trials: Sequence[Trial], space: Space) -> None:
-        self._space = space
-        self._working: dict[str, set[Setting]] = defaultdict(set)
+        self._space, self._side, self._risk = space, cache(self._find_side), cache(self._find_risk)
+        self._working: dict[str, set[Any]] = defaultdict(set)
         for trial in trials:
             for name, value in trial.config.items() if trial.status == Status.OK else ():
                 self._working[name].add(value)
         failed = (trial.config for trial in trials if trial.status.ran and trial.status != Status.OK)
         self._failures = [(config, self._blame(config)) for config in failed]
-        self._risks: dict[tuple[str, Setting, Setting], float] = {}
+        self._untested = {name for name, _ in space.unproven if len(self._working[name]) == 1}
 
     def survival(self, config: Config) -> float:
-        """The probability that it does not fail for any of the reasons that others did."""
-        return math.prod(
+        """The probability that it gives the right result."""
+        first_steps = sum(self._side(name, config[name]) in self._space.unproven for name in self._untested)
+        return (1 - UNPROVEN_RISK) ** first_steps * math.prod(
             1 - sum(share * self._risk(name, failed[name], config[name]) for name, share in blame.items())
             for failed, blame in self._failures
         )
 
-    def _side(self, name: str, value: Setting) -> Side | None:
+    def _find_side(self, name: str, value: Any) -> Side | None:
+        """Of the values that have worked. None between them, and where the user chose the values."""
         working = self._working[name]
-        if not working or isinstance(value, str):
+        if not working or name in self._space.overridden or isinstance(value, str):
             return None
-        if all(value < other for other in working):  # type: ignore[operator]
-            return name, "below"
-        return (name, "above") if all(value > other for other in working) else None  # type: ignore[operator]
+        return (name, "below") if value < min(working) else (name, "above") if value > max(working) else None
 
     def _blame(self, config: Config) -> dict[str, float]:
         def weight(name: str) -> float:
@@ -50,22 +58,19 @@ class FailureModel:
             return OPTION_WEIGHT if name in OPTIONS else CONSTANT_WEIGHT
 
         weights = {name: weight(name) for name, value in config.items() if value not in self._working[name]}
-        return {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        return {name: 1.0 for name, share in shares.items() if share >= CONVICTING_SHARE} or shares
 
-    def _risk(self, name: str, failed: Setting, value: Setting) -> float:
-        """The chance that `value` fails, given that the parameter's value `failed` was to blame."""
-        if (key := (name, failed, value)) not in self._risks:
-            blamed, side = self._side(name, failed), self._side(name, value)
-            unproven = side in self._space.unproven
-            if value == failed:
-                risk = FURTHER
-            elif not (blamed and side):
-                risk = 0.0
-            elif side != blamed:
-                risk = OPPOSITE * unproven
-            elif (float(value) > float(failed)) == (side[1] == "above"):
-                risk = FURTHER if unproven else PROVEN_FURTHER
-            else:
-                risk = NEARER if unproven else PROVEN_NEARER
-            self._risks[key] = risk
-        return self._risks[key]
+    def _find_risk(self, name: str, failed: Any, value: Any) -> float:
+        """The chance that `value` fails, given that this parameter's value `failed` was to blame."""
+        blamed, side = self._side(name, failed), self._side(name, value)
+        if not (blamed and side):
+            return SAME_VALUE_RISK * (value == failed)
+        if side == blamed and (value >= failed if side[1] == "above" else value <= failed):
+            return 1.0
+        if name not in self._untested or side not in self._space.unproven:
+            return NEARER_RISK * (side == blamed)
+        outward = [other for other in self._space.values[name] if self._side(name, other) == side]
+        smallest_step = value == (min if side[1] == "above" else max)(outward, default=None)
+        tries_left = sum(name in blame for _, blame in self._failures) < FAILURES_TO_CLOSE
+        return 0.0 if smallest_step and tries_left else 1.0

@@ -6,15 +6,18 @@ import time
 
 import pytest
 
+from collectors.compile.parallel import ParallelCompiler
 from collectors.devices.device import Device, DeviceLost
 from collectors.devices.group import DeviceGroup
-from collectors.launch import Machine, Measurement, Status
+from collectors.launch import Machine, Measurement, Status, config_key
 from hardware_specs import load_gpu
 from tuner.formatting import triton_config
+from tuner.results import Trial
 from tuner.search.budget_split import budget_for
 from tuner.search.cover import find_cover, smallest_cover
+from tuner.search.failure_model import FailureModel
 from tuner.search.final_selection import beats, select_winner
-from tuner.search.loop import Search
+from tuner.search.loop import Search, Strategy
 from tuner.search.pool import CandidatePool
 from tuner.search.proposers import Sampler
 from tuner.search.warm_start import warm_start_from
@@ -43,7 +46,9 @@ class Scripted(Device):
         return Measurement(time_us=self.time_us(config))
 
     def confirm(self, config):
-        return Measurement(Status.WRONG_RESULT, "race") if config["BLOCK"] == self.racy else Measurement()
+        return (
+            Measurement(Status.WRONG_RESULT, "race") if config.get("BLOCK", 0) == self.racy else Measurement()
+        )
 
 
 @pytest.fixture
@@ -96,6 +101,71 @@ def test_a_finalist_that_races_loses_and_is_saved_as_wrong(search, store):
     assert {trial.status for trial in store.load(CONTEXT) if trial.config["BLOCK"] == 2048} - {
         Status.OUT_OF_RESOURCES
     } == {Status.WRONG_RESULT}
+
+
+def test_after_a_wrong_result_an_unproven_side_gets_only_its_smallest_step(capture):
+    found, device = capture("in_place"), Scripted()
+    values = {"BLOCK": (32, 64, 128, 512, 1024, 2048), "num_warps": (1, 2, 4, 8)}
+    space = Space(values, unproven={("BLOCK", "above"): "it cannot be followed"})
+    right = device.measure
+    device.measure = lambda config: (
+        right(config) if config["BLOCK"] == 32 else Measurement(Status.WRONG_RESULT)
+    )
+    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    finished = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=True)
+    finished.run(OWN, budget=10)
+    wrong = [trial.config["BLOCK"] for trial in finished.trials if trial.status == Status.WRONG_RESULT]
+    assert wrong[0] >= 512
+    assert wrong[1:] == [64]
+
+
+def test_blame_moves_to_another_value_once_one_has_worked():
+    space = Space({"A": (1, 2, 4), "B": (1, 2, 4)})
+    trials = [Trial({"A": 1, "B": 1}, Status.OK), Trial({"A": 2, "B": 2}, Status.WRONG_RESULT)]
+    shared = FailureModel(trials, space)
+    settled = FailureModel([*trials, Trial({"A": 2, "B": 1}, Status.OK)], space)
+    assert 0.4 < shared.survival({"A": 4, "B": 1}) == shared.survival({"A": 1, "B": 4}) < 0.6
+    assert (settled.survival({"A": 4, "B": 1}), settled.survival({"A": 1, "B": 4}) < 0.2) == (1, True)
+
+
+def test_the_same_binary_never_wins_however_it_is_timed(capture):
+    found, device = capture("in_place"), Scripted()
+    device.time_us = lambda config: 10.0 * config["num_stages"]
+    pool = CandidatePool(found.launches[0], Space({"num_stages": (1, 3)}), found.compiler, load_gpu("H100"))
+    finished, own = Search(pool, [], device, lambda trial: None, repeatable=True), [{"num_stages": 3}]
+    finished.measure(pool.add([*own, {"num_stages": 1}]), "")
+    assert finished.best()[0].config == {"num_stages": 1}
+    assert select_winner(finished, own).best.config == own[0]
+
+
+@pytest.mark.parametrize(("budget", "untimed"), [(1, 4), (50, 0)])
+def test_spare_budget_times_the_whole_list_and_a_part_of_it_settles_nothing(search, store, budget, untimed):
+    listed = [{"BLOCK": 2048, "num_warps": warps} for warps in (1, 2, 4, 8)] + OWN
+    finished = search(Scripted(), store)
+    finished.run(listed, budget)
+    assert len(finished.untimed_listed()) == untimed
+    assert select_winner(finished, listed).beats_list == (not untimed)
+
+
+def test_a_compile_that_drags_on_is_given_up(capture, tuner):
+    grid = "lambda meta: time.sleep(600 * (meta['BLOCK'] == 2048)) or (triton.cdiv(n, meta['BLOCK']),)"
+    source = tuner.script("host_grid").read_text().replace("(triton.cdiv(n, 1024),)", grid)
+    (script := tuner.folder / "slow.py").write_text("import time\n" + source)
+    found, slow = capture(script), {"BLOCK": 2048, "num_warps": 4}
+    compiler = ParallelCompiler(found.compiler.host, workers=2, timeout_s=600)
+    analyse = compiler.analyse_until
+    compiler.analyse_until = lambda launch, tilings, deadline: {
+        config_key(tiling): analyse(launch, [{}], deadline)[()] for tiling in tilings
+    }
+    space = Space({"BLOCK": (32, 2048), "num_warps": (4,)})
+    pool = CandidatePool(found.launches[0], space, compiler, load_gpu("H100"))
+    finished = Search(
+        pool, [Sampler(0)], Scripted(), lambda trial: None, False, strategy=Strategy(patience_s=0.2)
+    )
+    finished.run(OWN, budget=50)
+    assert (finished.ending, compiler.building(pool.launch)) == ("settled", {})
+    assert slow not in [trial.config for trial in finished.trials]
+    compiler.close()
 
 
 @pytest.mark.parametrize(
