@@ -65,7 +65,7 @@ class FailureModel:
         """The chance that `value` fails, given that this parameter's value `failed` was to blame."""
         blamed, side = self._side(name, failed), self._side(name, value)
         if not (blamed and side):
-            return SAME_VALUE_RISK * (value == failed)
+            return SAME_VALUE_RISK if value == failed else 0.0
         if side == blamed and (value >= failed if side[1] == "above" else value <= failed):
             return 1.0
         if name not in self._untested or side not in self._space.unproven:
