@@ -85,7 +85,10 @@ class Sweep:
             wait_until = deadline if number else math.inf
             if builds := self.compiler.gather_across(self.launches, rows[0].config, wait_until):
                 by_launch = dict(zip((launch.fingerprint for launch in self.launches), builds, strict=True))
-                yield [replace(row, **vars(by_launch[row.launch])) for row in rows]
+                pairs = ((row, by_launch[row.launch]) for row in rows)
+                yield [
+                    replace(row, status=one.status, detail=one.detail, facts=one.facts) for row, one in pairs
+                ]
 
     def measure(
         self,
