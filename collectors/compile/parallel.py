@@ -42,6 +42,11 @@ class ParallelCompiler(Compiler):
         done = self._finish(_jobs("analyse", [launch], tilings), deadline=deadline)
         return {job[2]: convert(reply[0], Analysis) for job, reply in done.items()}
 
+    def analyse_own(self, launches: Sequence[Launch]) -> list[Analysis]:
+        """The script's own configuration of each launch, all at once."""
+        done = self._finish(jobs := [job for launch in launches for job in _jobs("analyse", [launch], [{}])])
+        return [convert(done[job][0], Analysis) for job in jobs]
+
     def analyse_across(self, launches: Sequence[Launch], tilings: Sequence[Config]) -> list[list[Analysis]]:
         """For each tiling, an analysis for each launch."""
         done = self._finish(jobs := _jobs("analyse", launches, tilings))
@@ -96,7 +101,7 @@ class ParallelCompiler(Compiler):
 
     def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:
         for job in [job for job in self._busy if configs is None or job[2] in configs]:
-            self._busy.pop(job)[0].close()
+            self._busy.pop(job)[0].kill()
 
     def close(self) -> None:
         self.abandon()
@@ -111,12 +116,16 @@ class ParallelCompiler(Compiler):
         waiting = [job for job in reversed(waiting) if job not in self._done]
         missing = set(needed)
         while True:
-            while waiting and len(self._busy) < self.workers:
+            while waiting and self._has_room(waiting[-1]):
                 self._start(waiting.pop())
             missing = {job for job in missing if job not in self._done}
             if not missing or (left_s := deadline - time.monotonic()) <= 0:
                 return {job: self._done[job] for job in needed if job not in missing}
             self._collect(min(1.0, left_s))
+
+    def _has_room(self, job: _Job) -> bool:
+        """Builds and the brief requests are counted apart, so that none of those waits for a slow build."""
+        return sum((other[0] == "build") == (job[0] == "build") for other in self._busy) < self.workers
 
     def _worker(self) -> Worker:
         return self._idle.pop() if self._idle else self.host.fork(as_compiler=True)

@@ -99,6 +99,12 @@ class Worker:
         code = self._end()
         return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
 
+    def kill(self) -> None:
+        """Like `close`, for a child that holds no GPU, with no waiting."""
+        self.connection.close()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+
     def _end(self) -> int:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)

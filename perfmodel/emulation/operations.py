@@ -27,6 +27,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "fma": lambda x, y, z: x * y + z,
 }
+_SERIAL_PRODUCT = 2**18
 _OPAQUE = ("math.", "tt.extern_elementwise", "tt.elementwise_inline_asm")
 _NUMPY_FLOATS = {"f16": np.float16, "f32": np.float32, "bf16": np.float32, "f64": np.float64}
 
@@ -88,8 +89,8 @@ def compute(operation: Operation, operands: list[Array]) -> list[Array]:
         case "tt.dot":
             left, right, total = _whole_operands(operation, operands)
             if kind.is_float:
-                return [as_bits(as_floats(left) @ as_floats(right) + as_floats(total))]
-            return [wrapped((left.astype(float) @ right.astype(float)).astype(np.int64) + total, kind)]
+                return [as_bits(_product(as_floats(left), as_floats(right)) + as_floats(total))]
+            return [wrapped(_product(left.astype(float), right.astype(float)).astype(np.int64) + total, kind)]
         case "tt.join":
             return [np.stack(_whole_operands(operation, operands), axis=-1)]
         case "tt.split":
@@ -129,6 +130,13 @@ def _made_up(operation: Operation, operands: list[Array]) -> list[Array]:
         as_bits(wave) if result.type.is_float else wrapped((40 * wave).astype(np.int64), result.type)
         for wave, result in zip(waves, operation.results, strict=True)
     ]
+
+
+def _product(left: Any, right: Any) -> Any:
+    """In strips of rows that BLAS leaves to one thread. Its threads would spin against other compilers'."""
+    rows = max(1, min(left.shape[-2], _SERIAL_PRODUCT // (right.shape[-2] * right.shape[-1])))
+    strips = np.ascontiguousarray(left).reshape(*left.shape[:-2], -1, rows, left.shape[-1])
+    return (strips @ np.ascontiguousarray(right)[..., None, :, :]).reshape(*left.shape[:-1], -1)
 
 
 def _whole_operands(operation: Operation, operands: list[Array]) -> list[Array]:

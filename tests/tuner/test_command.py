@@ -100,6 +100,17 @@ def test_earlier_results_steer_a_search_but_are_measured_again(tuner):
     assert "seeded with results for (float32[9]) on the A100" in kernel["notes"][-1]
 
 
+def test_with_no_gpu_named_and_none_here_the_flag_is_asked_for(tuner):
+    assert "Name one with --gpu" in tuner.refusal("predict", tuner.script("in_place"))
+
+
+def test_ctrl_c_among_the_first_imports_prints_no_traceback(tuner):
+    (tuner.folder / "typer.py").write_text("import os, signal\nos.kill(os.getpid(), signal.SIGINT)")
+    tuner.environment["PYTHONPATH"] = f"{tuner.folder}:{tuner.environment['PYTHONPATH']}"
+    with tuner.start(tuner.script("in_place")) as process:
+        assert (process.communicate()[1], process.returncode) == ("", 130)
+
+
 def test_several_argument_lists_are_taken_by_what_they_could_save(tuner):
     shapes = ("--args", "64 512", "--args", "8192 4096", "--args", "64  512")
     space = ("--space=num_warps=4", "--space=ROWS=1,4", "--space=COLUMNS=512")

@@ -8,6 +8,7 @@ import pytest
 from msgspec import to_builtins
 
 from collectors.devices.ray_worker import DeviceSpec, FileBundle, RayWorker
+from hardware_specs import load_gpu
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
@@ -72,6 +73,16 @@ def test_the_same_binary_does_not_replace_the_baseline(tuner):
     assert len(kernel["trials"]) > 1
     assert kernel["best"] == kernel["baseline"]
     assert "kept" in kernel["notes"][0]
+
+
+def test_the_gpu_to_predict_for_defaults_to_this_one(tuner, machine):
+    assert tuner.document("predict", tuner.script("in_place"))["gpu"] == load_gpu(machine.gpu_name).name
+
+
+def test_few_trials_go_on_a_constant_that_only_a_gpu_can_settle(tuner):
+    (kernel,) = tuner.kernels(tuner.script("opaque"), "--kernel", "sums_maxima", "--budget", 10)
+    assert 1 <= sum(trial["status"] == "wrong_result" for trial in kernel["trials"]) <= 2
+    assert kernel["best"]["config"]["A"] == 64
 
 
 def test_wrapped_launches_are_tuned(tuner):

@@ -1,6 +1,7 @@
 """The commands with a language model: a scripted one, and then a real one on this machine's CPU."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +28,7 @@ from tuner.search.proposers import Listed
 from tuner.space.space import Space, space_of_rows
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL_FILES = ["*config.json", "model.safetensors", "tokenizer.json"]
 
 
 @pytest.fixture
@@ -151,10 +154,23 @@ def test_evaluate_scores_a_model_beside_the_baselines(tuner, few_questions):
     assert list(marks) == ["gloomy", "gloomy, recalibrated", "class prior", "XGBoost"]
 
 
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """A real model's tokenizer and its first two layers of thirty, which is enough to drive every step."""
+    from huggingface_hub import snapshot_download
+
+    folder = tmp_path_factory.mktemp("model")
+    for path in Path(snapshot_download(SMALL_MODEL, allow_patterns=MODEL_FILES)).iterdir():
+        shutil.copy(path, folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    return str(folder)
+
+
 @pytest.mark.xdist_group("small model")
-def test_a_small_model_is_tuned(tuner, few_questions):
+def test_a_small_model_is_tuned(tuner, few_questions, small_model):
     counts = ("--supervised", 2, "--reinforced", 1)
-    marks = tuner.document("train", *few_questions, "--llm", SMALL_MODEL, "--out", "tuned", *counts)[
+    marks = tuner.document("train", *few_questions, "--llm", small_model, "--out", "tuned", *counts)[
         "forecasters"
     ]
     assert len({marks[stage]["brier"] for stage in ("before training", "supervised", "reinforced")}) == 3
@@ -162,7 +178,7 @@ def test_a_small_model_is_tuned(tuner, few_questions):
 
 
 @pytest.mark.xdist_group("small model")
-def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner):
+def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, small_model):
     (table := tuner.folder / "t.csv").write_text("BLOCK,time_us\n32,40\n256,22\n1024,20\n4096,21")
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
@@ -171,7 +187,7 @@ def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner):
         "-m",
         "transformers.cli.transformers",
         "serve",
-        SMALL_MODEL,
+        small_model,
         "--host",
         "127.0.0.1",
         "--port",
@@ -181,7 +197,7 @@ def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner):
         try:
             while server.poll() is None and not is_up(url):
                 time.sleep(0.5)
-            flags = ("--llm", SMALL_MODEL, "--llm-base", f"{url}/v1", "--llm-calls", 4, "--llm-timeout", 3600)
+            flags = ("--llm", small_model, "--llm-base", f"{url}/v1", "--llm-calls", 4, "--llm-timeout", 3600)
             document = tuner.document(
                 "run", tuner.script("in_place"), "--replay", table, "--budget", 2, *flags
             )

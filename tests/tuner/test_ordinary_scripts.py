@@ -69,7 +69,8 @@ from collectors.process.worker_pool import Script, WorkerPool
 from hardware_specs import load_gpu
 with WorkerPool() as workers:
     for _ in range(2):
-        found = workers.capture(Script({str(tuner.script("ordinary"))!r}, ("piped",)), load_gpu("H100"), False)
+        script = Script({str(tuner.script("ordinary"))!r}, ("piped",))
+        found = workers.capture(script, load_gpu("H100"), on_gpu=False)
         print([launch.tensors[0][1][0] for launch in found.launches])
 """
     printed = subprocess.check_output([sys.executable, "-c", code], input=b"1\n5\n", env=tuner.environment)

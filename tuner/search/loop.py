@@ -3,7 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from collectors.devices.device import Device
@@ -23,6 +24,8 @@ LISTED_SHARE = 0.2
 MAX_REJECTIONS = 200
 COMPILE_BATCH = 4
 """Fixed, rather than the number of cores, so that a replay gives the same trials on every machine."""
+MIN_ANALYSIS_S = 3.0
+"""How long even a hurried search waits for its first candidates. A huge unrolled one is then left out."""
 STALE_COMPILE_S = 1.0
 """A compile that has run this long is stopped once its candidate is dropped. Shorter ones are let finish."""
 AHEAD_SHARE = 0.03
@@ -37,7 +40,7 @@ class Strategy:
     budget_value_s: float = 15.0
     """The seconds that the remaining budget is worth, so that a scarce measurement waits for compiles."""
     patience_s: float = math.inf
-    """After this long without measuring, in all, going on takes twice the gain, growing as the square."""
+    """Each time that this much is spent on anything but measuring, compiling on takes e times the gain."""
 
     @staticmethod
     def within(patience: float, budget: int, cores: int) -> "Strategy":
@@ -68,6 +71,7 @@ class Search:
         self._tried: dict[Candidate, Trial] = {}
         self._decisions: list[Decision] = []
         self._waited_s = self._began = self._measuring_s = 0.0
+        self._analysis_s = max(strategy.patience_s, MIN_ANALYSIS_S)
         self._listed: list[Candidate] = []
         self.ending = Ending.BUDGET
 
@@ -113,10 +117,10 @@ class Search:
         self._began, self._measuring_s = time.monotonic(), 0.0
         if self._llm_guide and not self._repeatable:  # Its first call overlaps the first analyses.
             self._llm_guide.update(self._tried, candidates, block=False)
-        pool.deadline = time.monotonic() + (deadline - time.monotonic()) / 2
-        for proposer in self._proposers:
-            proposer.start(pool)
         pool.deadline = deadline
+        with self._waiting_at_most(min((deadline - self._began) / 2, self._analysis_s)):
+            for proposer in self._proposers:
+                proposer.start(pool)
         self._measure_listed(candidates, budget)
         while not (ending := self._advance(budget)):
             pass
@@ -169,20 +173,25 @@ class Search:
         if len(self._tried) - self.spent >= MAX_REJECTIONS:
             return Ending.REJECTIONS
         waiting_s = time.monotonic() - self._began - self._measuring_s
-        self._policy.impatience = impatience = 1 + (waiting_s / self._strategy.patience_s) ** 2
+        self._policy.impatience = impatience = math.exp(min(waiting_s / self._strategy.patience_s, 20))
         acquisition = self._propose_and_score(budget)
         self._abandon_dropped(acquisition)
-        ranking = self._by_gain_per_s(acquisition, budget)
-        settled = not ranking or acquisition.gain_left < self._strategy.least_gain * impatience
+        ranking = ranked = self._by_gain_per_s(acquisition, budget)
+        least_gain = self._strategy.least_gain
+        if (
+            hurried := acquisition.gain_left < least_gain * impatience
+        ):  # What is compiled costs little to try.
+            ranking = [score for score in ranking if score.candidate.build and score.gain > least_gain / 2]
+        settled = not ranking or acquisition.gain_left < least_gain
         # A search waits for a language model only if it must repeat, or before its last step.
         block = self._repeatable or settled or self.spent == budget - 1
-        leaders = [score.candidate for score in ranking]
+        leaders = [score.candidate for score in ranked]
         if self._llm_guide and self._llm_guide.update(self._tried, leaders, block):
             return None
         if settled:
             return Ending.SETTLED
         if ranking[0].candidate.build:
-            if not self._repeatable:
+            if not (self._repeatable or hurried):
                 listed = self.untimed_listed()[: budget - self.spent]
                 self.pool.compile([], ahead=[*self._to_compile(ranking), *listed])
             self._measure_batch(
@@ -191,6 +200,13 @@ class Search:
         else:
             self._compile_best(ranking)
         return None
+
+    @contextmanager
+    def _waiting_at_most(self, seconds: float) -> Iterator[None]:
+        deadline = self.pool.deadline
+        self.pool.deadline = min(deadline, time.monotonic() + seconds)
+        yield
+        self.pool.deadline = deadline
 
     def _abandon_dropped(self, acquisition: Acquisition) -> None:
         stale = {candidate for candidate in self.pool.candidates if candidate.compiling_s > STALE_COMPILE_S}
@@ -204,8 +220,9 @@ class Search:
         leaders = self.pool.add([trial.config for trial in self.best()[:2]])
         if not self._waited_s:
             leaders += [score.candidate for score in self._by_gain_per_s(acquisition, budget)[:1]]
-        for proposer in self._proposers:
-            proposer.follow(self.pool, leaders)
+        with self._waiting_at_most(self._analysis_s / 3):
+            for proposer in self._proposers:
+                proposer.follow(self.pool, leaders)
         return self.acquisition() if compiled or len(self.pool.candidates) > known else acquisition
 
     def _by_gain_per_s(self, acquisition: Acquisition, budget: int) -> list[ScoredCandidate]:

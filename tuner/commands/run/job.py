@@ -10,7 +10,7 @@ import numpy as np
 from collectors.devices.device import Device
 from collectors.devices.replay import Replay
 from collectors.errors import Uncheckable
-from collectors.launch import Config, Launch, Status
+from collectors.launch import Analysis, Config, Launch, Status
 from perfmodel.explain import arithmetic
 from tuner.commands.run.context import RunContext
 from tuner.commands.run.launch_store import LaunchStore
@@ -30,9 +30,9 @@ from tuner.space.space import Space, listed_configs, space_of_rows
 
 
 class Job:
-    def __init__(self, launch: Launch, context: RunContext) -> None:
+    def __init__(self, launch: Launch, base: Analysis, context: RunContext) -> None:
         self.name, self._launch, self._context = launch.kernel, launch, context
-        self._base = context.capture.compiler.analyse(launch, [{}])[0]
+        self._base = base
         self.saving_us = saving_us(launch, self._base.workload, context.gpu, context.model)
         self.budget = 0
         self.search: Search | None = None

@@ -75,7 +75,8 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
             client,
             forecaster,
         )
-        jobs = [Job(launch, context) for launch in capture.launches]
+        bases = capture.compiler.analyse_own(capture.launches)
+        jobs = [Job(launch, base, context) for launch, base in zip(capture.launches, bases, strict=True)]
         covers = _tune_all(jobs, request, deadline)
         kernels = tuple(job.result() for job in jobs)
     timing = "graph" if request.method == "power" else request.method
