@@ -91,6 +91,8 @@ class _Placement(TorchFunctionMode):
         self._log = log
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **(kwargs or {}))
         log, kwargs, name = self._log, kwargs or {}, getattr(function, "__name__", "")
         places = [*args[1:], kwargs.get("device")] if name == "to" else [kwargs.get("device")]
         sent = name == "cuda" or any(map(_names_gpu, places))

@@ -16,7 +16,7 @@ from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.errors import InputError, ScriptError
-from collectors.fake_gpu.fake_libraries import USED
+from collectors.fake_gpu.fake_inductor import USED
 from collectors.launch import Launch, Script, Setting
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import plain, shapes_of, tensors_in, to_meta
@@ -78,7 +78,6 @@ class Recorder:
             aside = (
                 "" if failure else " Launches in a pool of processes, or in another program, are not seen."
             )
-            aside += "" if failure or self._on_gpu else " `torch.compile` generates kernels only on a GPU."
             raise ScriptError(script.path, cause.rstrip("."), f"{cure}; its arguments go after `--`.{aside}")
         if failure:
             aside = " Kernels do not run here, so a check of their results fails." * (checking > self._on_gpu)
@@ -87,8 +86,7 @@ class Recorder:
         if RANKS.without_peers:
             self.warnings["Ranks ran one at a time, and their collectives exchanged nothing."] = None
         if USED.compile:
-            eager = "With no GPU, `torch.compile` runs eagerly, so the kernels that it generates are missing."
-            self.warnings[eager] = None
+            self.warnings["With no GPU, `torch.compile` may fuse otherwise than it would on one."] = None
         return failure
 
     @contextmanager

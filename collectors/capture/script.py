@@ -4,6 +4,7 @@ import os
 import random
 import runpy
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Callable
@@ -39,7 +40,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
     np.random.seed(script.seed % 2**32)
     torch.manual_seed(script.seed % 2**63)
     module = sys.modules["__main__"] = types.ModuleType("__main__")
-    module.__file__ = script.path
+    module.__file__, earlier_threads = script.path, set(threading.enumerate())
     try:
         if script.module:
             runpy.run_module(script.path, run_name="__main__", alter_sys=True)
@@ -51,6 +52,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
                 problem.model(*inputs)
         else:
             exec(compile(path.read_bytes(), script.path, "exec"), vars(module))
+        _wait_for(set(threading.enumerate()) - earlier_threads)
     except SystemExit as leaving:
         if leaving.code not in (None, 0):
             raise ScriptFailed(f"it exited with {leaving.code!r}") from None
@@ -63,6 +65,14 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
             if frame.filename == script.path
         ]
         raise ScriptFailed(f"{f'line {lines[-1]}' if lines else 'it'} raised {summarise(error)}") from error
+
+
+def _wait_for(threads: set[threading.Thread]) -> None:
+    """As Python does on leaving, for threads that run the script's own code. A library's may never end."""
+    for thread in threads:
+        work = getattr(thread, "_target", None) or thread
+        if not thread.daemon and getattr(work, "__module__", "") == "__main__":
+            thread.join()
 
 
 def sources_beside(script: Script) -> list[str]:

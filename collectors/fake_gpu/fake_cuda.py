@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.data import get_worker_info
 
 from collectors.fake_gpu.fake_driver import FakeDriver
+from collectors.fake_gpu.fake_inductor import fake_compile
 from collectors.fake_gpu.fake_libraries import fake_libraries
 from collectors.fake_gpu.lazy_tensors import LazyArithmetic
 from collectors.runtime import torch_api, triton_api
@@ -19,6 +21,7 @@ from hardware_specs import GpuSpec
 
 DEFAULTS = SimpleNamespace(on_gpu=False)
 """Whether the script has made the GPU its default device."""
+_STREAMS = ("Event", "Stream", "stream", "device", "current_stream", "default_stream", "set_stream")
 _entered = contextlib.ExitStack()
 """It is never left."""
 
@@ -68,17 +71,18 @@ def answer_device_queries(gpu: GpuSpec) -> None:
         "mem_get_info": (gpu.dram_bytes, gpu.dram_bytes),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
         **dict.fromkeys(("max_memory_reserved", "graph_pool_handle"), 0),
+        **dict.fromkeys(("set_rng_state", "set_rng_state_all")),
+        "get_rng_state": torch.zeros(16, dtype=torch.uint8),
+        "get_rng_state_all": [],
+        "memory_stats": Counter(),
+        "memory_summary": "",
+        **dict.fromkeys(("reset_max_memory_allocated", "ipc_collect")),
         **dict.fromkeys(("init", "synchronize", "set_device", "empty_cache", "reset_peak_memory_stats")),
     }
     for function, answer in answers.items():
         setattr(torch.cuda, function, lambda *_, answer=answer, **__: answer)
-    for function in ("Event", "Stream", "stream", "device", "current_stream", "default_stream"):
-        setattr(torch.cuda, function, _NoOp)
-    for function in ("CUDAGraph", "graph", "cudart", "set_stream"):
-        setattr(torch.cuda, function, _NoOp)
-    for function in ("range_push", "range_pop", "range_start", "range_end", "mark"):
-        setattr(torch.cuda.nvtx, function, _NoOp)
-    torch.cuda.profiler.start = torch.cuda.profiler.stop = torch.accelerator.synchronize = _NoOp
+    for function in (*_STREAMS, "CUDAGraph", "graph", "cudart"):  # Dynamo needs each to be its own object.
+        setattr(torch.cuda, function, type(function, (_NoOp,), {}))
 
 
 def _answer_for_the_vendors_tool(gpu: GpuSpec) -> None:
@@ -103,7 +107,9 @@ class _CudaOnCpu(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
-        if get_worker_info():  # A data loader's worker uses only the CPU.
+        if (
+            not torch.compiler.is_dynamo_compiling() and get_worker_info()
+        ):  # A data loader's worker uses only the CPU.
             return function(*args, **kwargs)
         if name == "__get__":
             attribute = getattr(function.__self__, "__name__", "")
@@ -156,6 +162,7 @@ def install_fake_gpu(gpu: GpuSpec) -> None:
 
     torch.set_default_device, torch.autocast.__init__ = default_to, autocast_here
     fake_libraries()
+    fake_compile(gpu)
     torch_api.run_backward_in(_CudaOnCpu)
     torch_api.run_threads_in(_modes)
     _entered.enter_context(_modes())

@@ -1,4 +1,4 @@
-"""All our use of the private API of Inductor, the compiler behind `torch.compile`.
+"""The launches of Inductor, the compiler behind `torch.compile`, through its private API.
 
 Inductor launches its kernels through an autotuner of its own, which goes around Triton's.
 """

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+import torch.utils.checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves, tree_map
 
 __all__ = ["tree_map"]
@@ -23,6 +24,10 @@ class DispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first operation imports torch._dynamo, which takes seconds.
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise `torch.compile` gives up while the mode is on.
+
 
 @contextmanager
 def without_modes() -> Iterator[None]:
@@ -36,6 +41,20 @@ def drop_function_modes() -> None:
         torch._C._pop_torch_function_stack()
 
 
+def hide_modes_from_dynamo() -> None:
+    """When eager code inside a compiled function calls an active mode, Dynamo would compile the mode."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    handlers = [mode.__torch_function__ for mode in torch.overrides._get_current_function_mode_stack()]
+    for handler in (*handlers, *(mode.__torch_dispatch__ for mode in _get_current_dispatch_mode_stack())):
+        frames.set_code_exec_strategy(handler.__code__, skip)
+
+
+def skip_recomputation_check() -> None:
+    """Activation checkpointing compares devices, which a fake GPU reports differently in the two passes."""
+    torch.utils.checkpoint._allowed_determinism_checks_to_fns["default"] = lambda tensor: None
+
+
 def skip_cuda_init() -> None:
     torch.cuda._lazy_init = lambda: None
 
@@ -45,7 +64,7 @@ def run_backward_in(mode: Callable[[], AbstractContextManager[Any]]) -> None:
     run_backward = torch.autograd._engine_run_backward
 
     def run_in_mode(*args: Any, **kwargs: Any) -> Any:
-        with mode():
+        with nullcontext() if torch._guards.CompileContext.try_get() else mode():  # Not while it is traced.
             return run_backward(*args, **kwargs)
 
     torch.autograd._engine_run_backward = run_in_mode

@@ -5,10 +5,12 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
+import torch.utils.checkpoint
 import triton
 import triton.language as tl
 from torch.utils.data import DataLoader, TensorDataset
@@ -45,8 +47,7 @@ def checkpoint():
 def threads():
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda i: double(data(1 + i % 2)), range(12)))
-    (thread := threading.Thread(target=lambda: double(data(3)))).start()
-    thread.join()
+    threading.Thread(target=lambda: time.sleep(0.1) or double(data(3))).start()
 
 
 def one_rank():
@@ -94,6 +95,12 @@ def profiler():
         profile.step()
     print(profile.key_averages().table(sort_by="cuda_time_total"))
     double(data(2))
+
+
+def recomputed():
+    x = torch.randn(1024, device=torch.accelerator.current_accelerator(), requires_grad=True)
+    torch.utils.checkpoint.checkpoint(torch.sin, x, use_reentrant=False).sum().backward()
+    double(x.grad.type(torch.cuda.FloatTensor))
 
 
 def benchmarks():

@@ -17,6 +17,7 @@ LAUNCHES = {
     "processes": {1: 1, 2: 1},
     "graph": {1: 1, 2: 1, 3: 1},
     "profiler": {1: 1, 2: 1},
+    "recomputed": {1: 1},
     "operators": {8192: 1, 1: 1, 2: 1},
 }
 """For each, the calls by the tensor's length in units of 1,024."""
@@ -86,12 +87,19 @@ def test_a_gluon_kernel_has_a_workload_with_its_own_layout(workload, tmp_path):
     ]
 
 
+def test_torch_compile_generates_its_kernels_forward_and_backward(capture):
+    found = capture("compiled")
+    own, forward, backward = (launch.kernel for launch in found.launches)
+    assert (own, "logsumexp" in forward, "cos" in backward) == ("scaled", True, True)
+    assert all(analysis.workload for analysis in found.compiler.analyse_own(found.launches))
+    assert "may fuse otherwise" in found.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("ending", "says", "omits"),
     [
         ("open('absent')", "later launches are missing: line 17 raised FileNotFoundError", "do not run here"),
-        ("assert False", "Kernels do not run here", "torch.compile"),
-        ("torch.compile(torch.sin)(x)", "the kernels that it generates are missing", "stopped"),
+        ("assert False", "Kernels do not run here", "FileNotFoundError"),
     ],
 )
 def test_a_warning_gives_the_real_cause(capture, tuner, ending, says, omits):
