@@ -1,7 +1,7 @@
 """Which bytes of which buffers a grid reads and writes, and whether two tilings agree on that."""
 
 import hashlib
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from perfmodel.analysis.integers import Array
 from perfmodel.workload import Extent, Footprint
@@ -49,13 +49,18 @@ def difference(baseline: Footprint, candidate: Footprint, overread: Container[st
 
 def less_written(baseline: Footprint, candidate: Footprint) -> list[str]:
     """The buffers that `baseline` writes once over, and to which `candidate` writes far fewer bytes."""
-    return [
-        name
-        for name, old in baseline.writes.items()
-        if name in candidate.writes and name not in baseline.accumulated
-        if old.total_bytes < COVERAGE_TOLERANCE * (old.end_byte - old.first_byte)
-        if candidate.writes[name].total_bytes < old.total_bytes / COVERAGE_TOLERANCE
-    ]
+    return [name for name, ratio in _written_ratios(baseline, candidate) if ratio < 1 / COVERAGE_TOLERANCE]
+
+
+def more_written(baseline: Footprint, candidate: Footprint) -> list[str]:
+    return [name for name, ratio in _written_ratios(baseline, candidate) if ratio > COVERAGE_TOLERANCE]
+
+
+def _written_ratios(baseline: Footprint, candidate: Footprint) -> Iterator[tuple[str, float]]:
+    for name, old in baseline.writes.items():
+        once = old.total_bytes < COVERAGE_TOLERANCE * (old.end_byte - old.first_byte)
+        if once and name in candidate.writes and name not in baseline.accumulated:
+            yield name, candidate.writes[name].total_bytes / old.total_bytes
 
 
 def _falls_short(old: Extent, new: Extent) -> bool:

@@ -31,6 +31,8 @@ Ids = tuple[int, ...]
 class Verdict(StrEnum):
     SAME = "same"
     DIFFERENT = "different"
+    SUSPECT = "suspect"
+    """They differ, but on made-up integers or functions, or before the programs had ended."""
     UNKNOWN = "unknown"
 
 
@@ -63,7 +65,7 @@ def _at_corners(baseline: Program, candidate: Program) -> Agreement:
     old, new = (_run(program, _corners(program.grid), essential=3) for program in (baseline, candidate))
     found = _compare(baseline, old, new)
     if found.verdict == Verdict.DIFFERENT and not all(run.finished and run.faithful for run in (old, new)):
-        return Agreement(Verdict.UNKNOWN, f"{found.detail} on made-up data")
+        return Agreement(Verdict.SUSPECT, found.detail)
     return found
 
 

@@ -115,7 +115,10 @@ def _best_agreeing(
             return best
         tiling = tiling_of(best.config)
         own = tiling.items() <= pool.launch.constants.items()
-        if own or pool.compiler.agreements(pool.launch, [tiling])[0].verdict != Verdict.DIFFERENT:
+        if own or pool.compiler.agreements(pool.launch, [tiling])[0].verdict in (
+            Verdict.SAME,
+            Verdict.UNKNOWN,
+        ):
             return best
         candidates = [candidate for candidate in candidates if tiling_of(candidate.config) != tiling]
     return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from collectors.compile.compiler import Compiler
 from collectors.launch import Launch, Setting
 from hardware_specs import GpuSpec
-from perfmodel.analysis.footprint import difference, less_read, less_written
+from perfmodel.analysis.footprint import difference, less_read, less_written, more_written
 from perfmodel.emulation.agreement import Agreement, Verdict
 from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
@@ -96,9 +96,7 @@ def _apply(
     agreement: Agreement, probe: Probe, side: Direction, launch: Launch, base: Workload, checked: bool
 ) -> None:
     workload, nearest = probe.steps[side], side == next(iter(probe.steps))
-    if agreement.verdict == Verdict.SAME and (thinned := less_written(base.footprint, workload.footprint)):
-        verdict = Verdict.UNKNOWN if base.assumptions else Verdict.DIFFERENT
-        agreement = Agreement(verdict, f"leaves part of `{thinned[0]}` unwritten")
+    agreement = _with_footprints(agreement, base, workload)
     effect = f"{_CHANGES[side]} it {agreement.detail}"
     if agreement.verdict == Verdict.DIFFERENT:
         probe.closed.add(side)
@@ -108,12 +106,27 @@ def _apply(
             probe.frozen = f"it changes the answer: {effect}"
         return
     probe.overread |= less_read(base.footprint, workload.footprint)
-    if agreement.verdict == Verdict.UNKNOWN:
+    if agreement.verdict != Verdict.SAME:
         # A constant that cannot safely be halved may be tied to the data, and so be unsafe to double too.
         probe.unproven |= dict.fromkeys(_CHANGES if nearest else [side], effect)
         if not checked:
             probe.closed.add(side)
             probe.frozen = probe.frozen or nearest * f"it needs a GPU to check: {effect}"
+
+
+def _with_footprints(agreement: Agreement, base: Workload, other: Workload) -> Agreement:
+    """Emulation sees a few programs, and the footprints see the whole grid."""
+    old, new = base.footprint, other.footprint
+    if agreement.verdict == Verdict.SAME and (thinned := less_written(old, new)):
+        verdict = Verdict.UNKNOWN if base.assumptions else Verdict.DIFFERENT
+        return Agreement(verdict, f"leaves part of `{thinned[0]}` unwritten")
+    if agreement.verdict == Verdict.SAME and (thickened := more_written(old, new)):
+        return Agreement(Verdict.UNKNOWN, f"writes more to `{thickened[0]}`")
+    same_steps = (other.grid, other.loops) == (base.grid, base.loops)
+    doubted = agreement.verdict == Verdict.SUSPECT or (agreement.verdict == Verdict.UNKNOWN and same_steps)
+    if doubted and (unread := less_read(old, new)):
+        return Agreement(Verdict.DIFFERENT, f"leaves part of `{min(unread)}` unread")
+    return agreement
 
 
 def _misplaces(base: Workload, other: Workload) -> str | None:
@@ -151,7 +164,7 @@ def warp_specialising(
         name: tuple(sorted((value, flags[name])))
         for flip, agreement in zip(flips, compiler.agreements(launch, flips), strict=True)
         for name, value in flip.items()
-        if agreement.verdict != Verdict.DIFFERENT
+        if agreement.verdict in (Verdict.SAME, Verdict.UNKNOWN)
     }
 
 
