@@ -12,7 +12,7 @@ from collectors.runtime import torch_api
 
 
 def fake_libraries() -> None:
-    torch.serialization.register_package(0, lambda _: None, _keep_on_cpu)
+    torch.serialization.register_package(-1, lambda _: None, _keep_on_cpu)
     DataLoader.pin_memory = property(lambda _: False, lambda *_: None)
     torch_api.skip_recomputation_check()
     torch.cuda.graphs.CUDAGraph, torch.cuda.graphs.graph = torch.cuda.CUDAGraph, torch.cuda.graph
