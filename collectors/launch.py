@@ -104,6 +104,8 @@ class Launch:
     """Whether its autotuner has an `early_config_prune`."""
     servable: bool = True
     """False for the direct launch of a binary that a library kept."""
+    explicit_layouts: bool = False
+    """Whether it is written in Gluon, whose source fixes how tiles are spread over warps."""
     in_graph: bool = False
     """Whether it is first made while a CUDA graph is being captured."""
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)

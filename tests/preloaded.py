@@ -25,6 +25,7 @@ import tuner.cli.main
 import tuner.commands.predict.api
 import tuner.commands.run.run  # noqa: F401
 from collectors.process import start, worker
+from surrogate.llm import client
 
 
 class ForkedServer(subprocess.Popen):
@@ -67,6 +68,8 @@ worker.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": ForkedServer}
 triton.runtime.cache.triton_key()
 gc.freeze()
 for line in sys.stdin:
+    if "--llm" in json.loads(line)["arguments"]:
+        client._import_litellm()
     if not (pid := os.fork()):
         status = run(**json.loads(line))
         atexit._run_exitfuncs()

@@ -18,6 +18,7 @@ from collectors.disasm.cubin import read_cubin
 from collectors.disasm.regions import MachineCodeError
 from hardware_specs import load_gpu
 from perfmodel.analysis.analyse import analyse
+from perfmodel.emulation.agreement import Verdict, agreement
 from perfmodel.estimate import estimate
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError
@@ -104,7 +105,13 @@ def test_ir(compiled):
         [found] = estimate([(analyse(replace(program, ir=ir)), Options(), None)], H100)
         assert 0 < found.time_us < float("inf")
 
+    def emulate(ir):
+        if agreement(program, replace(program, ir=ir)).verdict != Verdict.SAME:
+            raise IRError
+
     forecast(text)
+    emulate(text)
+    assert outcomes(emulate, mutated_text, text, IRError) == {"read", "refused"}
     assert outcomes(forecast, mutated_text, text, IRError) == {"read", "refused"}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from multiprocessing.process import BaseProcess
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -60,14 +60,25 @@ def _install(on_gpu: bool) -> None:
 
 
 def _rank_of(process: Any) -> Callable[[], Any] | None:
-    """What a process would run, if that is the script's own function and has no queue or lock to wait on."""
+    """What a process would run, if that uses the GPU and has no queue or lock to wait on."""
     target, args, kwargs = process._target, process._args, process._kwargs
     if getattr(target, "__module__", "") == "torch.multiprocessing.spawn":
         function, index, arguments = args[:3]
         return lambda: function(index, *arguments)
     shared = any(type(value).__module__.startswith("multiprocessing") for value in (*args, *kwargs.values()))
-    own = getattr(target, "__module__", "") == "__main__" and not (shared or process.daemon)
-    return (lambda: target(*args, **kwargs)) if own else None
+    is_rank = not (shared or process.daemon) and any(map(_names_gpu, (target, *args)))
+    return (lambda: target(*args, **kwargs)) if is_rank else None
+
+
+def _names_gpu(function: Any, seen: tuple[Any, ...] = ()) -> bool:
+    """Whether a function of the script, or one that it calls there, names CUDA or a process group."""
+    if not isinstance(function, FunctionType) or function.__module__ != "__main__" or function in seen:
+        return False
+    code = function.__code__
+    words = (word for word in (*code.co_names, *code.co_consts) if isinstance(word, str))
+    return any(word.startswith(("cuda", "init_process_group")) for word in words) or any(
+        _names_gpu(function.__globals__.get(name), (*seen, function)) for name in code.co_names
+    )
 
 
 def _run_rank(rank: Callable[[], Any]) -> None:

@@ -115,6 +115,7 @@ def _describe(call: Call, key: CallKey, script: Script) -> Launch:
         derived=(*sorted(derived_above[id(kernel)] & call.arguments.keys()), *call.heuristics),
         prunes=bool(call.autotuner and call.autotuner.early_config_prune),
         servable=not call.direct,
+        explicit_layouts=triton_api.is_gluon(kernel),
         legacy_key=legacy_digest(call),
         source=f"{kernel.fn.__code__.co_filename}:{kernel.fn.__code__.co_firstlineno}",
     )

@@ -1,6 +1,7 @@
 """Tells a script's results from its inputs and intermediates, by following what each tensor was made from."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ class Lineage(DispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = function(*args, **(kwargs or {})), function.overloadpacket.__name__
         inputs = nested_tensors((args, kwargs))
-        moves_input = name in _COPIES and not any(map(_sources, inputs))
+        moves_input = name in _COPIES and not any(_node(tensor).sources for tensor in inputs)
         if not (function.is_view or moves_input or any(part in name for part in _FILLS)):
             pairs = zip(schema_of(function).arguments, args, strict=False)
             written = [value for formal, value in pairs if formal.alias_info and formal.alias_info.is_write]
@@ -39,34 +40,42 @@ class Lineage(DispatchMode):
         return compiled
 
 
+@dataclass(eq=False)
+class _Node:
+    """Stands for a storage, without keeping it alive."""
+
+    sources: "set[_Node]" = field(default_factory=set)
+
+
 def computed(tensors: Mapping[str, Any]) -> list[str]:
     """Those that are no input. Lone numbers, such as a largest error, count only if there is nothing else."""
-    names = [name for name, tensor in tensors.items() if _sources(tensor)]
+    names = [name for name, tensor in tensors.items() if _node(tensor).sources]
     return [name for name in names if tensors[name].ndim] or names
 
 
 def results(tensors: Mapping[str, Any]) -> list[str]:
     """The computed tensors from which no other one was made."""
-    names = computed(tensors)
-    marks = {name: _mark(tensors[name]) for name in names}
-    used = {source for name in names for source in _sources(tensors[name]) if source is not marks[name]}
-    return [name for name in names if marks[name] not in used] or names
+    nodes = {name: _node(tensors[name]) for name in computed(tensors)}
+    used = {source for node in set(nodes.values()) for source in _ancestors(node) - {node}}
+    return [name for name, node in nodes.items() if node not in used] or list(nodes)
+
+
+def _ancestors(node: _Node) -> set[_Node]:
+    found, pending = set(), list(node.sources)
+    while pending:
+        if (source := pending.pop()) not in found:
+            found.add(source)
+            pending += source.sources
+    return found
 
 
 def _derive(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
-    sources = frozenset(mark for tensor in inputs for mark in (_mark(tensor), *_sources(tensor)))
+    sources = set(map(_node, inputs))
     for output in outputs:
-        _notes(output)["sources"] = sources | _sources(output)
+        _node(output).sources |= sources
 
 
-def _notes(tensor: Any) -> Any:
-    return vars(tensor.untyped_storage() if tensor.layout == torch.strided else tensor)
-
-
-def _mark(tensor: Any) -> object:
-    """Stands for its storage without keeping it alive."""
-    return _notes(tensor).setdefault("mark", object())
-
-
-def _sources(tensor: Any) -> frozenset[object]:
-    return frozenset(_notes(tensor).get("sources", ()))
+def _node(tensor: Any) -> _Node:
+    holder = tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+    node: _Node = vars(holder).setdefault("lineage", _Node())
+    return node

@@ -157,6 +157,10 @@ def specialisation(kernel: Any) -> str:
     return repr((flags, kernel.debug))
 
 
+def is_gluon(kernel: Any) -> bool:
+    return bool(kernel.is_gluon())
+
+
 def constexpr_names(kernel: Any) -> list[str]:
     return [parameter.name for parameter in kernel.params if parameter.is_constexpr]
 
@@ -218,7 +222,7 @@ def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple
         target, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
     )
     values = [(name, item) for name in bound for item in _remaining(signature[name], bound[name])]
-    if kernel.is_gluon():  # Its source has chosen the layouts.
+    if is_gluon(kernel):  # Its source has chosen the layouts.
         passes.gluon.add_inliner(manager := ir.pass_manager(context))
         passes.gluon.add_infer_coalesced_encodings(manager)
         passes.gluon.add_resolve_auto_encodings(manager)

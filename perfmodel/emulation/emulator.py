@@ -107,6 +107,8 @@ class Emulator:
                 if not name.endswith(_NO_EFFECT):
                     raise IRError(f"{name} cannot be emulated")
                 return []
+        if any(value.type.descriptor for value in operation.operands):
+            raise IRError(f"{operation.name} of a descriptor cannot be emulated")
         self.made_up_functions |= is_opaque(operation)
         return compute(operation, operands)
 

@@ -72,6 +72,8 @@ def spawned():
 
 
 def processes():
+    (helper := multiprocessing.get_context("fork").Process(target=lambda: time.sleep(3600))).start()
+    helper.kill()
     (process := multiprocessing.get_context("spawn").Process(target=rank, args=(0, 1))).start()
     process.join()
     assert process.exitcode == 0

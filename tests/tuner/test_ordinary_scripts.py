@@ -7,6 +7,7 @@ import pytest
 
 from collectors.capture.find_script import find_script
 from hardware_specs import load_gpu
+from tuner.space.infer import infer_space
 
 LAUNCHES = {
     "loader": {1: 4},
@@ -78,9 +79,10 @@ with WorkerPool() as workers:
     assert printed.decode().splitlines() == ["[1024, 5120]"] * 2
 
 
-def test_a_gluon_kernel_has_a_workload_with_its_own_layout(workload, tmp_path):
+def test_a_gluon_kernel_has_a_workload_with_its_own_layout(capture, workload, tmp_path):
     (script := tmp_path / "script.py").write_text(GLUON)
-    accesses = workload(script).accesses
+    found, accesses = capture(script), workload(script).accesses
+    assert set(infer_space(found.launches[0], found.compiler, load_gpu("H100"), {}).frozen) == {"num_warps"}
     assert [(access.kind, access.shape, access.vector_elements) for access in accesses] == [
         ("load", (512,), 4),
         ("store", (512,), 4),

@@ -54,6 +54,16 @@ def test_gpus(tuner):
     assert {"H100", "MI300X"} <= {gpu["name"] for gpu in tuner.document("gpus")["gpus"]}
 
 
+def test_with_no_gpu_rank_varies_only_what_is_safe_and_names_the_rest(tuner):
+    flags = ("--gpu", "H100", "--kernel", "sums_maxima", "--compile-seconds", 0)
+    [kernel] = tuner.document("rank", tuner.script("opaque"), *flags)["kernels"]
+    assert {name for candidate in kernel["candidates"] for name in candidate["config"]} == {
+        "num_warps",
+        "num_stages",
+    }
+    assert "Values of A below the script's need a GPU" in kernel["notes"][0]
+
+
 def test_the_api(tuner):
     answer = api.rank(tuner.script("row_norm"), "H100", candidates=[{"COLUMNS": 16}, {"COLUMNS": 1024}])
     assert [candidate.config["COLUMNS"] for candidate in answer.kernels[0].candidates] == [1024, 16]

@@ -12,7 +12,15 @@ from collectors.launch import UNSET_OPTIONS, Config, Launch, Setting
 from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
-from tuner.space.probes import DERIVED, Probe, probe_constants, sets_stages, tile_shapes, warp_specialising
+from tuner.space.probes import (
+    DERIVED,
+    Probe,
+    probe_constants,
+    sets_stages,
+    tile_shapes,
+    warp_specialising,
+    warps_are_tied,
+)
 from tuner.space.space import OPTIONS, Space
 
 logger = logging.getLogger(__name__)
@@ -55,6 +63,8 @@ def infer_space(
     rare = {name: option for name, option in rare.items() if name not in options}
     options |= rare
     frozen |= {name: DERIVED for name in options if name in launch.derived and name not in overrides}
+    if "num_warps" not in overrides and warps_are_tied(launch, compiler):
+        frozen["num_warps"] = "the kernel's layouts are written for it"
     values |= {name: option for name, option in options.items() if name not in frozen}
     values |= overrides
     prefetches = not base or (any(loop.num_stages is None for loop in base.loops) and bool(base.dots))
@@ -75,7 +85,7 @@ def infer_space(
         overread=frozenset(name for probe in tuned.values() if not probe.frozen for name in probe.overread),
         unproven={
             (name, side): reason
-            for name, probe in tuned.items()
+            for name, probe in probes.items()
             for side, reason in probe.unproven.items()
             if name not in overrides
         },

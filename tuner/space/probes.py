@@ -7,7 +7,7 @@ nor, when a few programs are emulated on the CPU, the values written there.
 from dataclasses import dataclass, field
 
 from collectors.compile.compiler import Compiler
-from collectors.launch import Launch, Setting
+from collectors.launch import Launch, Setting, Status
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference, less_read, less_written, more_written
 from perfmodel.emulation.agreement import Agreement, Verdict
@@ -166,6 +166,15 @@ def warp_specialising(
         for name, value in flip.items()
         if agreement.verdict in (Verdict.SAME, Verdict.UNKNOWN)
     }
+
+
+def warps_are_tied(launch: Launch, compiler: Compiler) -> bool:
+    """Whether a Gluon kernel compiles only with its own number of warps."""
+    if not launch.explicit_layouts or len({config.get("num_warps") for config in launch.listed}) > 1:
+        return False
+    warps = int(launch.options["num_warps"])
+    others = [{"num_warps": count} for count in (warps // 2, 2 * warps) if count]
+    return all(analysis.status != Status.OK for analysis in compiler.analyse(launch, others))
 
 
 def tile_shapes(workload: Workload) -> set[tuple[int, ...]]:

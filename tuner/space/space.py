@@ -93,6 +93,14 @@ class Space:
             found += [{**config, name: values[index]} for index in indices if 0 <= index < len(values)]
         return [config for config in found if self.contains(config) and self.plausible(config)]
 
+    def unchecked_notes(self, with_frozen: bool) -> list[str]:
+        """For the user, where there is no GPU: the values that were left out for want of one."""
+        return [
+            f"Values of {name} {side} the script's need a GPU to check: {reason}."
+            for (name, side), reason in self.unproven.items()
+            if with_frozen or name in self.values
+        ]
+
     def similarity_key(self, config: Config) -> tuple[Setting, ...]:
         return tuple(config[name] for name, values in self.values.items() if len(values) <= SHORT_LIST)
 

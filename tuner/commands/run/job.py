@@ -152,12 +152,7 @@ class Job:
             example = skipped[0].footprint_mismatch
             notes.append(f"{len(skipped)} candidates were skipped for the memory they touch; one {example}.")
         if self._pool and not self._context.store:
-            space = self._pool.space
-            notes += [
-                f"Values of {name} {side} {self._launch.constants[name]} need a GPU to check: {reason}."
-                for (name, side), reason in space.unproven.items()
-                if name in space.values
-            ]
+            notes += self._pool.space.unchecked_notes(with_frozen=False)
         if resumed := sum(trial.resumed and trial.status == Status.OK for trial in trials):
             notes.append(f"{resumed} times come from an earlier run.")
         if self._warm_start.sources:

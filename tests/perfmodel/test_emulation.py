@@ -1,0 +1,87 @@
+"""The emulator's arithmetic, against numpy's on the same made-up inputs."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from perfmodel.analysis.memory import address_of
+from perfmodel.emulation.agreement import ALLOWANCE_ELEMENTS
+from perfmodel.emulation.emulator import Emulator, OutOfWork
+from perfmodel.emulation.operations import as_floats
+from perfmodel.ir.parser import parse
+from perfmodel.ir.syntax import Type
+from perfmodel.program import Buffer, Pointer, Program
+
+IR = """
+tt.func public @k(%x: !tt.ptr<f32>, %y: !tt.ptr<f32>) {
+  %at = tt.make_range {end = 8 : i32, start = 0 : i32} : tensor<8xi32>
+  %xs = tt.splat %x : !tt.ptr<f32> -> tensor<8x!tt.ptr<f32>>
+  %ys = tt.splat %y : !tt.ptr<f32> -> tensor<8x!tt.ptr<f32>>
+  %from = tt.addptr %xs, %at : tensor<8x!tt.ptr<f32>>, tensor<8xi32>
+  %to = tt.addptr %ys, %at : tensor<8x!tt.ptr<f32>>, tensor<8xi32>
+  %v = tt.load %from : tensor<8x!tt.ptr<f32>>
+  BODY
+  tt.return
+}
+"""
+SCAN = """%r = "tt.scan"(%v) <{axis = 0 : i32, reverse = REVERSE}> ({
+  ^bb0(%a: f32, %b: f32):
+    %c = arith.addf %a, %b : f32
+    tt.scan.return %c : f32
+  }) : (tensor<8xf32>) -> tensor<8xf32>"""
+PRODUCT = """%m = tt.reshape %v : tensor<8xf32> -> tensor<4x2xf32>
+  %t = tt.trans %m {order = array<i32: 1, 0>} : tensor<4x2xf32> -> tensor<2x4xf32>
+  %one = arith.constant dense<1.000000e+00> : tensor<2x2xf32>
+  %p = tt.dot %t, %m, %one : tensor<2x4xf32> * tensor<4x2xf32> -> tensor<2x2xf32>
+  %f = tt.reshape %p : tensor<2x2xf32> -> tensor<4xf32>
+  %r = tt.cat %f, %f : tensor<4xf32> -> tensor<8xf32>"""
+OVERFLOW = """%big = arith.constant dense<1073741824> : tensor<8xi32>
+  %i = arith.muli %at, %big : tensor<8xi32>
+  %r = arith.sitofp %i : tensor<8xi32> to tensor<8xf32>"""
+STORE = "\n  tt.store %to, %r : tensor<8x!tt.ptr<f32>>"
+ADD_ALL = """%true = arith.constant dense<true> : tensor<8xi1>
+  %old = tt.atomic_rmw fadd, acq_rel, gpu, %ys, %v, %true : (tensor<8x!tt.ptr<f32>>) -> tensor<8xf32>"""
+
+
+def emulated(body, programs=1, allowance=ALLOWANCE_ELEMENTS):
+    """`x` and `y` before, and `y` after."""
+    program = Program(
+        IR.replace("BODY", body), (programs, 1, 1), (Pointer(0), Pointer(1)), (Buffer("", 32),) * 2
+    )
+    emulator = Emulator(program, parse(program.ir), allowance)
+
+    def contents(buffer):
+        return as_floats(
+            emulator.memory.load(address_of(Pointer(buffer)) + 4 * np.arange(8), Type((), "f32"))
+        )
+
+    before = contents(0), contents(1)
+    for ids in itertools.product(*map(range, program.grid)):
+        emulator.run(ids)
+    return *before, contents(1)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (SCAN.replace("REVERSE", "false"), np.cumsum),
+        (SCAN.replace("REVERSE", "true"), lambda x: np.cumsum(x[::-1])[::-1]),
+        (PRODUCT, lambda x: np.tile((x.reshape(4, 2).T @ x.reshape(4, 2) + 1).ravel(), 2)),
+        (OVERFLOW, lambda x: np.arange(8, dtype=np.int32) * np.int32(2**30)),
+    ],
+    ids=["scan", "reverse scan", "product", "overflow"],
+)
+def test_values(body, expected):
+    x, _, y = emulated(body + STORE)
+    np.testing.assert_allclose(y, expected(x))
+
+
+def test_atomics_add_up_within_a_tile_and_across_programs():
+    x, before, after = emulated(ADD_ALL, programs=3)
+    np.testing.assert_allclose(after, before + np.eye(8)[0] * 3 * x.sum())
+
+
+def test_work_is_limited():
+    with pytest.raises(OutOfWork):
+        emulated(ADD_ALL, programs=1000, allowance=10**6)
