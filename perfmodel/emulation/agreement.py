@@ -57,7 +57,7 @@ def agreement(baseline: Program, candidate: Program) -> Agreement:
             if any(ACCESSES.get(operation.name) == "atomic" for operation in parse(baseline.ir).walk()):
                 return _along_an_axis(baseline, candidate)
             return _at_corners(baseline, candidate)
-    except (ArithmeticError, LookupError, ValueError, RecursionError) as error:  # IRError is a ValueError.
+    except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
         return Agreement(Verdict.UNKNOWN, f"cannot be followed on the CPU ({error})")
 
 

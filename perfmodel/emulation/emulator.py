@@ -62,7 +62,7 @@ class Emulator:
             if not end.successors:
                 return returned
             label, passed = end.successors[end.name == "cf.cond_br" and not returned[0].item()]
-            block = next(other for other in blocks if other.label == label)
+            block = {other.label: other for other in blocks}[label]
             arguments = [self._values[value] for value in passed]
 
     def _block(self, block: Block, arguments: State) -> State:
