@@ -17,8 +17,8 @@ from search import full_search, load_tables
 
 from collectors.launch import config_key
 from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Prior
-from tuner.search.loop import Strategy
 from tuner.search.policy import Policy
+from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
 
 MARGINS = (-0.02, 0.0, 0.03)

@@ -24,8 +24,9 @@ from surrogate.training.examples import Examples
 from surrogate.training.samples import subsampled, timed
 from tuner.commands.collect.datasets import load_samples
 from tuner.search.ask_tell import Tuning
-from tuner.search.loop import Search, Strategy
+from tuner.search.loop import Search
 from tuner.search.pool import Candidate, CandidatePool
+from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
 from tuner.space.space import space_of_rows
 

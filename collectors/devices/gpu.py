@@ -96,6 +96,8 @@ class GpuWorker:
                 self._worker.receive()
                 self._snapshotting = False
             opened = self._worker.receive()
+            if opened.get("no_room") and self._reused:  # A fresh worker holds no snapshots or earlier runs.
+                raise RunError(opened["refusal"])
         except RunError as error:
             self.close()
             self._upcoming = {}

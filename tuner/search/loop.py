@@ -5,47 +5,31 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from collectors.devices.device import Device
 from collectors.launch import Config, Measurement
-from surrogate.model.gaussian_process import Prior
 from tuner.results import Decision, Ending, Trial
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.policy import Acquisition, Policy, ScoredCandidate
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.proposers import Proposer
+from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
 LISTED_SHARE = 0.2
 """The largest share of the budget spent first on the script's list. The rest of it gets what is left over."""
+WHOLE_LIST_SHARE = 0.5
+"""A list of up to this share of the budget is timed in full, except in a replay, which serves nothing."""
 MAX_REJECTIONS = 200
 COMPILE_BATCH = 4
 """Fixed, rather than the number of cores, so that a replay gives the same trials on every machine."""
-MIN_ANALYSIS_S = 3.0
-"""How long even a hurried search waits for its first candidates. A huge unrolled one is then left out."""
 STALE_COMPILE_S = 1.0
 """A compile that has run this long is stopped once its candidate is dropped. Shorter ones are let finish."""
 AHEAD_SHARE = 0.03
 """Spare cores compile the candidates whose expected gain is at least this share of the leader's."""
-
-
-@dataclass(frozen=True)
-class Strategy:
-    prior: Prior = field(default_factory=Prior)
-    least_gain: float = 0.002
-    """The search stops once all other candidates together are expected to gain less."""
-    budget_value_s: float = 15.0
-    """The seconds that the remaining budget is worth, so that a scarce measurement waits for compiles."""
-    patience_s: float = math.inf
-    """Each time that this much is spent on anything but measuring, compiling on takes e times the gain."""
-
-    @staticmethod
-    def within(patience: float, budget: int, cores: int) -> "Strategy":
-        """For a live search. With a `patience` of 1, a budget of 50 and 12 cores or more, it is 5 s."""
-        return Strategy(patience_s=patience * max(budget, 50) / 10 * max(1, 12 / cores))
 
 
 class Search:
@@ -62,7 +46,7 @@ class Search:
         on_trial: Callable[[Trial], None],
         repeatable: bool,
         warm_start: WarmStart = WarmStart(),  # noqa: B008
-        strategy: Strategy = Strategy(),
+        strategy: Strategy = Strategy(),  # noqa: B008
         llm_guide: LlmGuide | None = None,
     ) -> None:
         self.pool, self.device, self._proposers, self._on_trial = pool, device, proposers, on_trial
@@ -71,7 +55,6 @@ class Search:
         self._tried: dict[Candidate, Trial] = {}
         self._decisions: list[Decision] = []
         self._waited_s = self._began = self._measuring_s = 0.0
-        self._analysis_s = max(strategy.patience_s, MIN_ANALYSIS_S)
         self._listed: list[Candidate] = []
         self.ending = Ending.BUDGET
 
@@ -118,11 +101,12 @@ class Search:
         if self._llm_guide and not self._repeatable:  # Its first call overlaps the first analyses.
             self._llm_guide.update(self._tried, candidates, block=False)
         pool.deadline = deadline
-        with self._waiting_at_most(min((deadline - self._began) / 2, self._analysis_s)):
+        with self._waiting_at_most(min((deadline - self._began) / 2, self._strategy.analysis_s)):
             for proposer in self._proposers:
                 proposer.start(pool)
         self._measure_listed(candidates, budget)
-        while not (ending := self._advance(budget)):
+        reserving = not self._repeatable and len(candidates) <= WHOLE_LIST_SHARE * budget
+        while not (ending := self._advance(budget - reserving * len(self.untimed_listed()))):
             pass
         self.ending = ending
         logger.debug("search ended after %d measurements: %s", self.spent, ending.reason)
@@ -173,14 +157,13 @@ class Search:
         if len(self._tried) - self.spent >= MAX_REJECTIONS:
             return Ending.REJECTIONS
         waiting_s = time.monotonic() - self._began - self._measuring_s
-        self._policy.impatience = impatience = math.exp(min(waiting_s / self._strategy.patience_s, 20))
+        self._policy.impatience = impatience = self._strategy.impatience(waiting_s)
         acquisition = self._propose_and_score(budget)
         self._abandon_dropped(acquisition)
         ranking = ranked = self._by_gain_per_s(acquisition, budget)
         least_gain = self._strategy.least_gain
-        if (
-            hurried := acquisition.gain_left < least_gain * impatience
-        ):  # What is compiled costs little to try.
+        hurried = acquisition.gain_left < least_gain * impatience
+        if hurried:  # Nothing more is compiled, but what is compiled costs little to try.
             ranking = [score for score in ranking if score.candidate.build and score.gain > least_gain / 2]
         settled = not ranking or acquisition.gain_left < least_gain
         # A search waits for a language model only if it must repeat, or before its last step.
@@ -220,7 +203,7 @@ class Search:
         leaders = self.pool.add([trial.config for trial in self.best()[:2]])
         if not self._waited_s:
             leaders += [score.candidate for score in self._by_gain_per_s(acquisition, budget)[:1]]
-        with self._waiting_at_most(self._analysis_s / 3):
+        with self._waiting_at_most(self._strategy.analysis_s / 3):
             for proposer in self._proposers:
                 proposer.follow(self.pool, leaders)
         return self.acquisition() if compiled or len(self.pool.candidates) > known else acquisition

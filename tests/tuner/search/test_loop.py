@@ -17,9 +17,10 @@ from tuner.search.budget_split import budget_for
 from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.failure_model import FailureModel
 from tuner.search.final_selection import beats, select_winner
-from tuner.search.loop import Search, Strategy
+from tuner.search.loop import Search
 from tuner.search.pool import CandidatePool
 from tuner.search.proposers import Sampler
+from tuner.search.strategy import Strategy
 from tuner.search.warm_start import warm_start_from
 from tuner.space.space import Space
 from tuner.store.database import Store, StoredTime, TrialKey
@@ -145,6 +146,15 @@ def test_spare_budget_times_the_whole_list_and_a_part_of_it_settles_nothing(sear
     finished.run(listed, budget)
     assert len(finished.untimed_listed()) == untimed
     assert select_winner(finished, listed).beats_list == (not untimed)
+
+
+def test_a_live_search_keeps_budget_for_a_short_list(capture):
+    found, device = capture("in_place"), Scripted()
+    space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8)})
+    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    finished = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=False)
+    finished.run(listed := [*OWN, {"BLOCK": 32, "num_warps": 8}], budget=4)
+    assert (len(device.asked), device.asked[-1]) == (4, listed[1])
 
 
 def test_a_compile_that_drags_on_is_given_up(capture, tuner):

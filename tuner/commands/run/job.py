@@ -18,10 +18,11 @@ from tuner.results import KernelResult, Load, Trial
 from tuner.search.budget_split import saving_us
 from tuner.search.final_selection import Selection, select_winner, selection_time_s
 from tuner.search.llm_guide import LlmGuide
-from tuner.search.loop import Search, Strategy
+from tuner.search.loop import Search
 from tuner.search.pool import CandidatePool
 from tuner.search.prediction import predict_best
 from tuner.search.proposers import Listed, default_proposers
+from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
 from tuner.space.constraints import parse_constraint
 from tuner.space.infer import infer_space

@@ -1,0 +1,145 @@
+"""The requests of a GPU worker: open a launch, from a snapshot or inside its script, and measure it."""
+
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any, NoReturn
+
+import torch
+
+from collectors.capture.hooks import intercept_launches
+from collectors.capture.ranks import run_ranks_here
+from collectors.capture.recording import makes
+from collectors.capture.script import ScriptFailed, run_script
+from collectors.errors import RunError, answered
+from collectors.io.json_text import to_json
+from collectors.launch import Config, Launch, Setting, Status
+from collectors.measure import gpu_memory, timing
+from collectors.measure.runner import RACE_CHECKS, Runner
+from collectors.measure.sandbox import Sandbox
+from collectors.measure.snapshots import eager_graphs, take_snapshots
+from collectors.process.request_loop import Released, RequestLoop, silence
+from collectors.runtime import torch_api
+from collectors.runtime.call import Call
+from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.runtime.host import HostCall
+from collectors.runtime.identify import key_of
+from collectors.runtime.params import listen
+from perfmodel.workload import Footprint
+
+
+class GpuRequests(RequestLoop):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._runners: dict[str, Any] = {}
+        self._snapshots: dict[str, Call] = {}
+        self._stopped = False
+        """Whether requests are being answered from inside a script."""
+
+    def take_snapshots(self, launches: list[Launch]) -> None:
+        silence(1)  # The user has seen the script's output once already.
+        run_ranks_here(on_gpu=True)
+        self._snapshots = take_snapshots(launches)
+        _forget_script()
+
+    def open_runner(
+        self, launch: Launch, footprint: Footprint | None, roundings: tuple[str, ...], self_contained: bool
+    ) -> Any:
+        """A snapshot can stand for a launch that is `self_contained`: it touches only its arguments."""
+        if self_contained and (call := self._snapshots.get(launch.fingerprint)):
+            return self._open(launch, call, footprint, roundings)
+        return self._serve_inside_script(launch, footprint, roundings)
+
+    def _serve_inside_script(
+        self, launch: Launch, footprint: Footprint | None, roundings: tuple[str, ...]
+    ) -> None:
+        """Run the script up to the launch, and serve from there, with its tensors as they then are.
+
+        A further launch is opened from inside this one. `release` leaves them all, and the first answers it.
+        """
+        outermost, other_threads = not self._stopped, threading.RLock()
+        silence(1)
+
+        def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
+            with other_threads:
+                if makes(own := call.starting_with(*launch.listed[:1]), launch):
+                    stop(own)
+                return proceed()
+
+        def on_param(frame: FrameType, name: str, values: Iterable[Setting], default: Setting) -> Setting:
+            if launch.choices and key_of(call := HostCall.of(frame)) == launch.key:
+                stop(call)
+            return default
+
+        def stop(call: Call | HostCall) -> NoReturn:
+            self._stopped = True
+            graphs.close()
+            with torch.no_grad(), torch_api.without_dispatch_modes() if launch.script.task else nullcontext():
+                answer = answered(partial(self._open, launch, call, footprint, roundings))
+                self._connection.send_bytes(to_json(answer).encode())
+                self._answer_requests()
+
+        intercept_launches(on_launch)
+        listen(on_param)
+        run_ranks_here(on_gpu=True)
+        try:
+            with torch.enable_grad(), eager_graphs([launch]) as graphs:
+                run_script(launch.script)
+            raise ScriptFailed("it came to its end")
+        except ScriptFailed as failure:
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                raise RunError(gpu_memory.EXHAUSTED) from None
+            raise RunError(f"{failure}. It must make the same launches on every run.") from None
+        except Released:
+            if not outermost:
+                raise
+        self._stopped = False
+        _forget_script()
+
+    def _open(
+        self, launch: Launch, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
+    ) -> dict[str, Any]:
+        self._runners[launch.fingerprint] = None
+        try:
+            with failing_as(Status.CRASH):
+                if isinstance(call, HostCall):
+                    call, footprint = call.with_room_for_results(), None
+                runner = Runner(Sandbox(call, footprint, roundings))
+                refusal, time_us = runner.learn_baseline()
+        except CandidateFailed as failure:
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                return {"refusal": gpu_memory.NO_ROOM, "damaged": False, "no_room": True}
+            return {"refusal": f"its own configuration fails: {failure}", "damaged": True}
+        self._runners[launch.fingerprint] = runner
+        return {"refusal": refusal, "time_us": time_us, "damaged": False}
+
+    def release(self) -> None:
+        self._runners.clear()
+        if self._stopped and threading.current_thread() is not threading.main_thread():
+            raise RunError("a script cannot be unwound from one of its threads.")
+        if self._stopped:
+            raise Released
+
+    def measure(self, fingerprint: str, config: Config, methods: list[str], brief: bool) -> Any:
+        return self._runners[fingerprint].attempt(
+            config, 1, methods, timing.BRIEF if brief else timing.THOROUGH
+        )
+
+    def confirm(self, fingerprint: str, config: Config) -> Any:
+        return self._runners[fingerprint].attempt(config, RACE_CHECKS)
+
+    def compile(self, fingerprint: str, config: Config) -> Any:
+        return self._runners[fingerprint].compile(config)
+
+    def compare(self, fingerprint: str, configs: list[Config], timing: str) -> Any:
+        return self._runners[fingerprint].compare(configs, timing)
+
+
+def _forget_script() -> None:
+    sys.modules["__main__"] = ModuleType("__main__")
+    gc.collect()
+    torch.cuda.empty_cache()

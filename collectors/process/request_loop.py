@@ -1,0 +1,62 @@
+"""The loop in which a child answers requests. `collectors.process.worker.Worker` is the other end."""
+
+import json
+import os
+import sys
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import torch
+from msgspec import convert
+
+from collectors.errors import RunError, answered
+from collectors.io.json_text import to_json
+from collectors.measure import gpu_memory
+from collectors.process import descendants
+
+
+class Released(BaseException):
+    """Unwinds the scripts that are stopped at their launches."""
+
+
+class RequestLoop:
+    """Each public method is a request, whose JSON arguments are converted to their annotated types."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._attach(descriptor)
+        # A script's own child that held it open would hide this process's death from the parent.
+        os.register_at_fork(after_in_child=lambda: self._connection.close())
+
+    def _attach(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._connection = Connection(descriptor)
+
+    def _answer_requests(self) -> NoReturn:
+        """Ends the process when the parent goes away. Only `Released` leaves this loop."""
+        pid = os.getpid()
+        try:
+            while True:
+                answer = answered(partial(self._handle, *json.loads(self._connection.recv_bytes())))
+                if os.getpid() != pid:  # The script forked, and its child has come to the end.
+                    os._exit(0)
+                self._connection.send_bytes(to_json(answer).encode())
+        except Released:
+            raise
+        except (EOFError, OSError):
+            descendants.leave()
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+            descendants.leave(status=1)
+
+    def _handle(self, request: str, arguments: dict[str, Any]) -> Any:
+        method = getattr(self, request)
+        typed = {name: convert(value, method.__annotations__[name]) for name, value in arguments.items()}
+        try:
+            return method(**typed)
+        except torch.OutOfMemoryError:
+            raise RunError(gpu_memory.EXHAUSTED) from None
+
+
+def silence(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
