@@ -61,13 +61,14 @@ class Recorder:
     def follow(self, script: Script) -> str:
         """Run a script, and return why it stopped early, if so. Raises ScriptError if it has no launch."""
         self._script, calls_before, failure = script, sum(map(self._calls.__getitem__, self.recordings)), ""
-        checking = False
+        doomed_check = False
         run_ranks_here(self._on_gpu, self._later_rank)
         try:
             with self.log.listening() if self._with_operators else nullcontext():
                 run_script(script, self.log.forget)
         except ScriptFailed as error:
-            failure, checking = str(error), isinstance(error.__cause__, AssertionError)
+            failure = str(error)
+            doomed_check = not self._on_gpu and isinstance(error.__cause__, AssertionError)
         except TooManyLaunches:
             cause = f"makes over {MAX_LAUNCHES} distinct launches"
             raise ScriptError(script.path, cause, "Run it with fewer shapes.") from None
@@ -80,7 +81,7 @@ class Recorder:
             )
             raise ScriptError(script.path, cause.rstrip("."), f"{cure}; its arguments go after `--`.{aside}")
         if failure:
-            aside = " Kernels do not run here, so a check of their results fails." * (checking > self._on_gpu)
+            aside = " Kernels do not run here, so a check of their results fails." if doomed_check else ""
             stopped = f"The script stopped early, so any later launches are missing: {failure.rstrip('.')}."
             self.warnings[stopped + aside] = None
         if RANKS.without_peers:

@@ -107,9 +107,8 @@ class _CudaOnCpu(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
-        if (
-            not torch.compiler.is_dynamo_compiling() and get_worker_info()
-        ):  # A data loader's worker uses only the CPU.
+        # A data loader's worker uses only the CPU.
+        if not torch.compiler.is_dynamo_compiling() and get_worker_info():
             return function(*args, **kwargs)
         if name == "__get__":
             attribute = getattr(function.__self__, "__name__", "")

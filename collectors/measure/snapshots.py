@@ -11,10 +11,9 @@ from collectors.capture.hooks import intercept_launches
 from collectors.capture.recording import makes
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.launch import Launch
-from collectors.runtime.arguments import name_storages, storage_bytes
+from collectors.runtime.arguments import name_storages, storage_bytes, to_copies
 from collectors.runtime.call import Call
-from collectors.runtime.params import listen
-from collectors.runtime.torch_api import storage_id, without_modes
+from collectors.runtime.torch_api import without_modes
 
 MEMORY_SHARE = 1 / 8
 """Of the GPU's, for all snapshots. A launch that does not fit is measured inside the stopped script."""
@@ -40,13 +39,12 @@ def take_snapshots(launches: Sequence[Launch]) -> dict[str, Call]:
                 )
                 if size_bytes <= room_bytes:
                     room_bytes -= size_bytes
-                    snapshots[launch.fingerprint] = call.starting_with(*launch.listed[:1]).frozen(_copier())
+                    snapshots[launch.fingerprint] = call.starting_with(*launch.listed[:1]).frozen(to_copies())
         if not wanted and threading.current_thread() is threading.main_thread():
             raise _AllSeen
         return proceed()
 
     intercept_launches(on_launch)
-    listen(lambda frame, name, values, default: default)
     for script in dict.fromkeys(launch.script for launch in launches):
         wanted[:] = [launch for launch in launches if launch.script == script]
         try:
@@ -66,17 +64,3 @@ def eager_graphs(launches: Sequence[Launch]) -> contextlib.ExitStack:
         stack.callback(setattr, torch.cuda.CUDAGraph, method, getattr(torch.cuda.CUDAGraph, method))
         setattr(torch.cuda.CUDAGraph, method, lambda *_, **__: None)
     return stack
-
-
-def _copier() -> Callable[[Any], Any]:
-    """A function that copies tensors with their whole storages, so that those that shared one still do."""
-    storages: dict[int, Any] = {}
-
-    def copy(tensor: Any) -> Any:
-        if storage_id(tensor) not in storages:
-            storages[storage_id(tensor)] = storage_bytes(tensor).clone().untyped_storage()
-        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-        empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-        return empty.set_(storages[storage_id(tensor)], *layout)
-
-    return copy

@@ -35,7 +35,7 @@ from perfmodel.workload import Footprint
 class GpuRequests(RequestLoop):
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor)
-        self._runners: dict[str, Any] = {}
+        self._runners: dict[str, Runner] = {}
         self._snapshots: dict[str, Call] = {}
         self._stopped = False
         """Whether requests are being answered from inside a script."""
@@ -103,7 +103,6 @@ class GpuRequests(RequestLoop):
     def _open(
         self, launch: Launch, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
     ) -> dict[str, Any]:
-        self._runners[launch.fingerprint] = None
         try:
             with failing_as(Status.CRASH):
                 if isinstance(call, HostCall):

@@ -106,8 +106,7 @@ class Worker:
             os.killpg(self.pid, signal.SIGKILL)
 
     def _end(self) -> int:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, signal.SIGKILL)
+        self.kill()
         with contextlib.suppress(RunError):
             return int(self._parent.call("reap", pid=self.pid)) if self._parent else 0
         return -signal.SIGKILL

@@ -52,14 +52,24 @@ def as_tensor(value: Any) -> Any:
 
 
 def to_meta() -> TensorMap:
-    """A function that moves tensors to the meta device, keeping their offsets and which share a storage."""
+    return _onto_new_storages(
+        lambda tensor: torch.UntypedStorage(tensor.untyped_storage().nbytes(), device="meta")
+    )
+
+
+def to_copies() -> TensorMap:
+    return _onto_new_storages(lambda tensor: storage_bytes(tensor).clone().untyped_storage())
+
+
+def _onto_new_storages(storage_for: Callable[[Any], Any]) -> TensorMap:
+    """A function that moves tensors to new storages, keeping their offsets and which share a storage."""
     storages: dict[int, Any] = {}
 
     def twin(tensor: Any) -> Any:
-        storage = torch.UntypedStorage(tensor.untyped_storage().nbytes(), device="meta")
-        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-        empty = torch.empty(0, dtype=tensor.dtype, device="meta")
-        return empty.set_(storages.setdefault(storage_id(tensor), storage), *layout)
+        if (old := storage_id(tensor)) not in storages:
+            storages[old] = storage_for(tensor)
+        empty = torch.empty(0, dtype=tensor.dtype, device=storages[old].device)
+        return empty.set_(storages[old], tensor.storage_offset(), tensor.shape, tensor.stride())
 
     return twin
 

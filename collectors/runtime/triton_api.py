@@ -222,32 +222,42 @@ def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple
         target, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
     )
     values = [(name, item) for name in bound for item in _remaining(signature[name], bound[name])]
+
+    def text_after(name: str, *steps: Callable[[Any], None]) -> str:
+        manager = ir.pass_manager(context)
+        for add_pass in steps:
+            add_pass(manager)
+        manager.run(module, name)
+        return str(module)
+
     if is_gluon(kernel):  # Its source has chosen the layouts.
-        passes.gluon.add_inliner(manager := ir.pass_manager(context))
-        passes.gluon.add_infer_coalesced_encodings(manager)
-        passes.gluon.add_resolve_auto_encodings(manager)
-        passes.gluon.add_canonicalizer(manager)
-        passes.common.add_cse(manager)
-        passes.common.add_symbol_dce(manager)
-        manager.run(module, "tuner_gluon")
-        return str(module), values, _layouts(str(module))
+        text = text_after(
+            "tuner_gluon",
+            passes.gluon.add_inliner,
+            passes.gluon.add_infer_coalesced_encodings,
+            passes.gluon.add_resolve_auto_encodings,
+            passes.gluon.add_canonicalizer,
+            passes.common.add_cse,
+            passes.common.add_symbol_dce,
+        )
+        return text, values, _layouts(text)
     # Not the backend's own list of passes: that would unroll loops and expand descriptors on some targets.
-    manager = ir.pass_manager(context)
-    passes.common.add_inliner(manager)
-    if hasattr(passes.ttir, "add_rewrite_tensor_pointer"):
-        passes.ttir.add_rewrite_tensor_pointer(manager)
-    passes.common.add_canonicalizer(manager)
-    passes.ttir.add_combine(manager)
-    passes.common.add_cse(manager)
-    passes.ttir.add_triton_licm(manager)
-    passes.common.add_symbol_dce(manager)
-    manager.run(module, "tuner_ttir")
-    text = str(module)
-    manager = ir.pass_manager(context)
-    passes.ttir.add_convert_to_ttgpuir(manager, "cuda:80", 1, 32, 1)
-    passes.ttgpuir.add_coalesce(manager)
-    manager.run(module, "tuner_coalesce")
-    return text, values, _layouts(str(module))
+    text = text_after(
+        "tuner_ttir",
+        passes.common.add_inliner,
+        getattr(passes.ttir, "add_rewrite_tensor_pointer", lambda manager: None),
+        passes.common.add_canonicalizer,
+        passes.ttir.add_combine,
+        passes.common.add_cse,
+        passes.ttir.add_triton_licm,
+        passes.common.add_symbol_dce,
+    )
+    coalesced = text_after(
+        "tuner_coalesce",
+        lambda manager: passes.ttir.add_convert_to_ttgpuir(manager, "cuda:80", 1, 32, 1),
+        passes.ttgpuir.add_coalesce,
+    )
+    return text, values, _layouts(coalesced)
 
 
 def _remaining(kinds: Any, values: Any) -> list[Any]:

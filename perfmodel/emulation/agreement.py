@@ -42,6 +42,11 @@ class Agreement:
     detail: str = ""
     """A verb phrase that says how they differ, or why it is not known."""
 
+    @property
+    def differs(self) -> bool:
+        """Whether any difference was seen, even a doubtful one."""
+        return self.verdict in (Verdict.DIFFERENT, Verdict.SUSPECT)
+
 
 @dataclass(frozen=True)
 class _Run:

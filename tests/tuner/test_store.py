@@ -83,7 +83,8 @@ def test_a_wrong_result_is_remembered_under_every_timing_and_withdraws_its_winne
     assert [winner.config for winner in stored_winners(store.path)] == [config]
     under("warm").record(Trial(config, Status.WRONG_RESULT))
     assert stored_winners(store.path) == []
-    assert [trial.status for trial in under("cold").resumable([config])] == [Status.WRONG_RESULT]
+    resumed = under("cold").resumable([config], under("cold").wrong_results([config]))
+    assert [trial.status for trial in resumed] == [Status.WRONG_RESULT]
     assert len(under("graph").wrong_results([config])) == 2
 
 

@@ -30,7 +30,7 @@ def saving_us(launch: Launch, workload: Workload | None, gpu: GpuSpec, model: Mo
 
 def budget_for(savings_us: Sequence[float], left: int, limit: int) -> int:
     """The budget of the first of the remaining launches, whose possible savings are `savings_us`."""
-    share = max(MIN_BUDGET, round(left * _share(savings_us)))
+    share = max(MIN_BUDGET, round(left * _share(savings_us[0], savings_us)))
     kept = min(MIN_BUDGET * (len(savings_us) - 1), left // 3)
     return min(share, limit, left - kept)
 
@@ -38,14 +38,15 @@ def budget_for(savings_us: Sequence[float], left: int, limit: int) -> int:
 def deadline_for(savings_us: Sequence[float], deadline: float) -> float:
     """The deadline of the first remaining launch. Its costs are largely fixed, so shares are flatter."""
     now = time.monotonic()
-    turn_s = (deadline - now) * _share([math.sqrt(saving_us) for saving_us in savings_us])
+    weights = [math.sqrt(saving_us) for saving_us in savings_us]
+    turn_s = (deadline - now) * _share(weights[0], weights)
     return min(deadline, now + max(turn_s, MIN_TURN_S))
 
 
 def patience_for(saving_us: float, savings_us: Sequence[float]) -> float:
     """How long a launch waits for compiles, relative to one that is alone in its script."""
-    return max(MIN_PATIENCE, math.sqrt(saving_us / sum(savings_us) if saving_us else 1 / len(savings_us)))
+    return max(MIN_PATIENCE, math.sqrt(_share(saving_us, savings_us)))
 
 
-def _share(weights: Sequence[float]) -> float:
-    return weights[0] / sum(weights) if weights[0] else 1 / len(weights)
+def _share(weight: float, weights: Sequence[float]) -> float:
+    return weight / sum(weights) if weight else 1 / len(weights)

@@ -50,11 +50,13 @@ def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
         return (build and build.digest) or config_key(trial.config)
 
     baselines = _confirmed(search, search.best(listed), 2)
-    own = set(map(binary, search.best(listed)))
     limit = FINALIST_MARGIN * (baselines[0].cost or 0) if baselines else math.inf
-    others = {binary(trial): trial for trial in reversed(search.best()) if (trial.cost or 0) <= limit}
-    distinct = [trial for trial in search.best() if others.get(binary(trial)) is trial]
-    finalists = _confirmed(search, [trial for trial in distinct if binary(trial) not in own], FINALISTS)
+    seen, rivals = set(map(binary, search.best(listed))), []
+    for trial in search.best():
+        if (trial.cost or 0) <= limit and (digest := binary(trial)) not in seen:
+            seen.add(digest)
+            rivals.append(trial)
+    finalists = _confirmed(search, rivals, FINALISTS)
     trials = [*baselines, *finalists]
     if not trials:
         return Selection(None, None, "No configuration that was tried works.")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from collectors.compile.compiler import Compiler
 from collectors.launch import Config, Launch
 from hardware_specs import GpuSpec
-from perfmodel.emulation.agreement import Verdict
 from surrogate.model.kernel_model import Model
 from tuner.results import Choice
 from tuner.search.final_selection import Selection
@@ -115,10 +114,7 @@ def _best_agreeing(
             return best
         tiling = tiling_of(best.config)
         own = tiling.items() <= pool.launch.constants.items()
-        if own or pool.compiler.agreements(pool.launch, [tiling])[0].verdict in (
-            Verdict.SAME,
-            Verdict.UNKNOWN,
-        ):
+        if own or not pool.compiler.agreements(pool.launch, [tiling])[0].differs:
             return best
         candidates = [candidate for candidate in candidates if tiling_of(candidate.config) != tiling]
     return None

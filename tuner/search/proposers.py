@@ -167,9 +167,8 @@ def search_forecast(
         indices = {name: values[name].index(value) for name, value in config.items()}
         study.add_trial(optuna.trial.create_trial(params=indices, distributions=axes, value=cost))
     seen = set(map(config_key, first))
-    for _ in range(
-        3 * (count - len(first)) // 2 // BATCH + 1
-    ):  # TPE repeats itself, so some batches add little.
+    # TPE repeats itself, so some batches add little.
+    for _ in range(3 * (count - len(first)) // 2 // BATCH + 1):
         trials = [study.ask(axes) for _ in range(BATCH)]
         batch = [{name: values[name][index] for name, index in trial.params.items()} for trial in trials]
         for trial, config, cost in zip(trials, batch, forecasts(batch), strict=True):

@@ -164,7 +164,7 @@ def warp_specialising(
         name: tuple(sorted((value, flags[name])))
         for flip, agreement in zip(flips, compiler.agreements(launch, flips), strict=True)
         for name, value in flip.items()
-        if agreement.verdict in (Verdict.SAME, Verdict.UNKNOWN)
+        if not agreement.differs
     }
 
 

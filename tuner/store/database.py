@@ -2,9 +2,9 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from collectors.errors import InputError, RunError
@@ -194,16 +194,21 @@ class Store:
 
     def wrong_results(self, key: TrialKey) -> list[Trial]:
         """Under any timing method, since the output does not depend on it."""
-        with self._transaction() as database:
-            timings = database.execute("SELECT DISTINCT timing FROM trials").fetchall()
-        trials = (trial for (timing,) in timings for trial in self.load(replace(key, timing=timing)))
-        return [trial for trial in trials if trial.status == Status.WRONG_RESULT]
+        shared = {name: value for name, value in vars(key).items() if name != "timing"}
+        return self._trials(shared | {"status": Status.WRONG_RESULT})
 
     def load(self, key: TrialKey) -> list[Trial]:
+        return self._trials(vars(key))
+
+    def _trials(self, wanted: Mapping[str, str]) -> list[Trial]:
+        """Those with these values in these columns."""
         with self._transaction() as database:
-            columns = ", ".join(_OUTCOME_COLUMNS)
-            query = f"SELECT config, status, {columns} FROM trials WHERE {_SAME_KEY} ORDER BY id"
-            rows = database.execute(query, astuple(key))
+            columns, condition = (
+                ", ".join(_OUTCOME_COLUMNS),
+                " AND ".join(f"{name} = :{name}" for name in wanted),
+            )
+            query = f"SELECT config, status, {columns} FROM trials WHERE {condition} ORDER BY id"
+            rows = database.execute(query, wanted)
             return [
                 Trial(
                     json.loads(config),

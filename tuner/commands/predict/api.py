@@ -132,9 +132,8 @@ def rank(
             pool.add(configs)
         compile_down_the_ranking(pool, compile_s)
         compile_contenders(pool, [])
-        listed = pool.candidates if candidates is not None else allowed(pool)
         unchecked = pool.space.unchecked_notes(with_frozen=True)
-        predictions = tuple(map(pool.space.launchable, map(Prediction.of, ranked(listed))))
+        predictions = tuple(map(pool.space.launchable, map(Prediction.of, ranked(allowed(pool)))))
         return Ranking(launch.kernel, launch.signature, predictions, (*pool.model_caveats(), *unchecked))
 
     if candidates is not None:

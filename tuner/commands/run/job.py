@@ -77,8 +77,9 @@ class Job:
         self.search = search = Search(
             pool, proposers, device, launch_store.record, bool(replay), self._warm_start, strategy, llm_guide
         )
-        pool.add_wrong([trial.config for trial in launch_store.wrong_results(self._listed)])
-        search.resume(launch_store.resumable(self._listed), budget)
+        wrong_results = launch_store.wrong_results(self._listed)
+        pool.add_wrong([trial.config for trial in wrong_results])
+        search.resume(launch_store.resumable(self._listed, wrong_results), budget)
         context.observer.resumed(search.trials)
         try:
             reserve_s = min(selection_time_s(pool, self._listed), (deadline - time.monotonic()) / 2)

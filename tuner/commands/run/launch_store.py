@@ -34,9 +34,9 @@ class LaunchStore:
         earlier = [*self._context.history, *(() if self._replay else self._store.others(self._key))]
         return warm_start_from(earlier, pool.launch, pool.space, pool.gpu.name, time_us)
 
-    def resumable(self, own: Sequence[Config]) -> list[Trial]:
+    def resumable(self, own: Sequence[Config], wrong_results: Sequence[Trial]) -> list[Trial]:
         """The saved trials that this search could have made, with the script's own first."""
-        wrong = {config_key(trial.config): trial for trial in self.wrong_results(own)}
+        wrong = {config_key(trial.config): trial for trial in wrong_results}
         usable = self._usable([] if self._replay else self._store.load(self._key), own)
         usable = [wrong.get(config_key(trial.config), trial) for trial in usable]
         return sorted(usable, key=lambda trial: trial.config not in own[:1])
