@@ -15,6 +15,7 @@ from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.runtime import serving, triton_api
 from collectors.runtime.call import Call
 from collectors.runtime.identify import key_of
+from collectors.tuned import Tuned
 from collectors.winner import Winner
 from hardware_specs import load_gpu
 
@@ -45,7 +46,7 @@ def main():
         name: key_of(Call.of(wrapper, hit, {"grid": grid, **more})).digest for name, wrapper, more in calls
     }
     originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
-    serving.serve([Winner(name, site, "", "", *where, **rest) for name, site in sites.items()])
+    serving.serve(Tuned(tuple(Winner(name, site, "", "", *where, **rest) for name, site in sites.items())))
     hooks = {kind: kind.run for kind in originals}
 
     def time_us(launch, runs):

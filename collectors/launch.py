@@ -1,11 +1,12 @@
 """The records that describe a script's launches and what became of a configuration."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from collectors.call_key import CallKey
 from collectors.errors import InputError
+from collectors.sizes import GridTerm, Sizes, rule_inputs
 from collectors.telemetry import Conditions
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.workload import Workload
@@ -22,6 +23,8 @@ UNSET_OPTIONS = {"num_ctas": 1, "maxnreg": 0, "waves_per_eu": 0, "matrix_instr_n
 """The value that leaves each to the compiler. Triton itself writes None for no `maxnreg`."""
 MAX_CANDIDATES = 100_000
 """In a list to rank, or in a table to replay."""
+ALL_KEPT = 32
+"""Up to this many shapes of a kernel in one run of a script are each kept, and each tuned."""
 
 
 def config_key(config: Config) -> ConfigKey:
@@ -110,10 +113,34 @@ class Launch:
     """Whether it is first made while a CUDA graph is being captured."""
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
     """What `tuner.param` offers. If there are any, this is a call of a host function, not a kernel."""
+    family: str = ""
+    """The same for calls that differ only in `sizes`."""
+    sizes: Sizes = field(default_factory=dict)
+    """See `collectors.sizes.Sizes`."""
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    grid_inputs: Sizes = field(default_factory=dict)
+    """What the host may have computed its grid from. Empty unless another grid can be served."""
+    grid_terms: tuple[GridTerm, ...] = ()
+    stands_in: bool = False
+    """Whether `calls` includes some at nearby sizes, because the script makes too many to keep."""
+    resized: bool = False
+    """Whether the script never made it: it is the call with this `key`, changed to `sizes`."""
 
     @property
     def fingerprint(self) -> str:
         return self.key.digest
+
+    @property
+    def reference(self) -> "LaunchReference":
+        return LaunchReference(self.fingerprint, self.grid_terms, tuple(self.sizes.items()) * self.resized)
+
+    @property
+    def rule_inputs(self) -> Sizes:
+        return rule_inputs(self.sizes, self.grid_inputs, self.key.grid)
+
+    def at(self, sizes: Sizes) -> "Launch":
+        """The same call at other sizes. It can be analysed and compiled, but not run."""
+        return replace(self, sizes=sizes, resized=True)
 
     @property
     def signature(self) -> str:
@@ -137,6 +164,15 @@ class Launch:
             if name not in self.settable:
                 known = ", ".join(self.settable)
                 raise InputError(f"{self.kernel} has no parameter {name!r} (named {where}). It has: {known}.")
+
+
+@dataclass(frozen=True)
+class LaunchReference:
+    """All that the process which captured a launch needs to be told of it."""
+
+    fingerprint: str
+    grid_terms: tuple[GridTerm, ...]
+    sizes: tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, convert
 
 from collectors.launch import Config, TensorShapes
+from collectors.sizes import GridTerm, Sizes
 
 KEY_VERSION = 2
 _Positive = Annotated[float, Meta(gt=0)]
@@ -39,6 +40,10 @@ class Winner:
     baseline_config: Config | None = None
     tensors: TensorShapes = ()
     key_version: int = 1
+    family: str = ""
+    sizes: Sizes = field(default_factory=dict)
+    """Its `rule_inputs`. With `family`, what a later run needs to join this call to its own in a rule."""
+    grid_terms: tuple[GridTerm, ...] = ()
 
     @staticmethod
     def from_json(value: Any) -> "Winner":

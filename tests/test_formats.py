@@ -9,7 +9,7 @@ import pytest
 from collectors.dataset.rows import read_rows
 from hardware_specs import load_gpu
 from surrogate.model.storage import load_model
-from tuner.store.database import Store, TrialKey, stored_winners
+from tuner.store.database import Store, TrialKey
 from tuner.store.history import read_results
 from tuner.store.winners import read_winners
 
@@ -26,7 +26,7 @@ def test_store_2_and_winners_1(tmp_path):
     assert (trial.config, trial.time_us, trial.proposer) == (CONFIG, 5.0, "llm")
     [winner] = read_winners(SAMPLES / "winners-1.json")
     assert (winner.config, winner.site, winner.baseline_us) == (CONFIG, "kernel:0123", 7.5)
-    assert stored_winners(path) == [winner]
+    assert read_winners(path) == [winner]
 
 
 def test_run_1():

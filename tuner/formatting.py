@@ -1,8 +1,12 @@
 """Times and configurations as text."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 
 from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
+from collectors.rule import Bounds, Rule, Split
+from collectors.sizes import Sizes
 from tuner.results import Choice, Trial
 
 
@@ -27,6 +31,35 @@ def triton_config(config: Config) -> str:
     )
     keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in CONFIG_KEYWORDS)
     return f"triton.Config({{{', '.join(constants)}}}{keywords})"
+
+
+def format_sizes(sizes: Sizes) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def rule_lines(rule: Rule) -> list[str]:
+    """A line for each leaf: the sizes that reach it, its configuration, and what guards that."""
+
+    def lines(node: Split | int, spans: Mapping[str, Bounds]) -> list[str]:
+        if isinstance(node, Split):
+            span = spans[node.size]
+            sides = (
+                (node.below, replace(span, high=node.at_most)),
+                (node.above, replace(span, low=node.at_most + 1)),
+            )
+            return [line for side, own in sides for line in lines(side, {**spans, node.size: own})]
+        option = rule.options[node]
+        guards = f", if {_format_bounds(option.guards)}" if option.guards else ""
+        return [f"{_format_bounds(spans)}: {format_config(option.config)}{guards}"]
+
+    return lines(rule.tree, rule.axes)
+
+
+def _format_bounds(bounds: Mapping[str, Bounds]) -> str:
+    return " and ".join(
+        f"{own.low} <= {name} <= {own.high}" + f" and {name} % {own.multiple_of} == 0" * (own.multiple_of > 1)
+        for name, own in bounds.items()
+    )
 
 
 def without_unset(config: Config) -> Config:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from collectors.launch import Config, Setting, Status
+from collectors.rule import Rule
+from collectors.sizes import Sizes
+from collectors.winner import Winner
 from surrogate.llm.settings import Spend
 
 FORMAT = 1
@@ -99,6 +102,9 @@ class KernelResult:
     frozen: Mapping[str, str]
     arguments: tuple[str, ...] = ()
     """The script's command-line arguments."""
+    sizes: Sizes = field(default_factory=dict)
+    family: str = ""
+    """The same for launches that differ only in `sizes`, and for their rule."""
     baseline: Choice | None = None
     best: Choice | None = None
     """None if no configuration worked."""
@@ -159,4 +165,7 @@ class RunResult:
     llm: Spend | None = None
     llm_weight: float | None = None
     """The final weight of the language model's forecasts, from 0 to 1."""
+    winners: tuple[Winner, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    """With `winners`, what this run stored for serving."""
     format: int = FORMAT

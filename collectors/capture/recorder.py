@@ -15,21 +15,22 @@ from collectors.capture.operator_log import OperatorLog, mark_on_gpu
 from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
+from collectors.capture.shape_sample import ShapeSample
+from collectors.compile.host_builder import on_cpu
 from collectors.errors import InputError, ScriptError
 from collectors.fake_gpu.fake_inductor import USED
-from collectors.launch import Launch, Script, Setting
+from collectors.launch import ALL_KEPT, Launch, Script, Setting
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import plain, shapes_of, tensors_in, to_meta
+from collectors.runtime.arguments import plain, shapes_of, tensors_in
 from collectors.runtime.call import Call
+from collectors.runtime.call_sizes import sizes_of
 from collectors.runtime.host import HostCall
-from collectors.runtime.identify import key_of
+from collectors.runtime.identify import family_of, key_of
 from collectors.runtime.launcher import Launcher
 from collectors.runtime.legacy_key import legacy_digest
 from collectors.runtime.torch_api import run_threads_in, without_modes
 
-MAX_LAUNCHES = 2000
-MAX_INTEGER_VARIANTS = 32
-"""Of launches that differ only in run-time integers. A loop over positions would otherwise make thousands."""
+MAX_FAMILIES = 2000
 
 
 class TooManyLaunches(BaseException):
@@ -46,7 +47,7 @@ class Recorder:
         self.recordings: dict[str, Recording] = {}
         self.hosts: dict[str, HostCall] = {}
         self.warnings: dict[str, None] = {}
-        self._variants: dict[str, list[Recording]] = defaultdict(list)
+        self._families: dict[str, ShapeSample] = defaultdict(ShapeSample)
         self._host_launches: dict[str, Launch] = {}
         self._calls: Counter[str] = Counter()
         self._host: tuple[object, str, set[str]] = None, "", set()
@@ -56,7 +57,13 @@ class Recorder:
 
     def launches(self) -> list[Launch]:
         found = [*(recording.launch for recording in self.recordings.values()), *self._host_launches.values()]
-        return [replace(launch, calls=self._calls[launch.fingerprint]) for launch in found]
+        standing_in = set().union(*(sample.standing_in for sample in self._families.values()))
+        return [
+            replace(
+                launch, calls=self._calls[launch.fingerprint], stands_in=launch.fingerprint in standing_in
+            )
+            for launch in found
+        ]
 
     def follow(self, script: Script) -> str:
         """Run a script, and return why it stopped early, if so. Raises ScriptError if it has no launch."""
@@ -70,8 +77,8 @@ class Recorder:
             failure = str(error)
             doomed_check = not self._on_gpu and isinstance(error.__cause__, AssertionError)
         except TooManyLaunches:
-            cause = f"makes over {MAX_LAUNCHES} distinct launches"
-            raise ScriptError(script.path, cause, "Run it with fewer shapes.") from None
+            cause = f"makes over {MAX_FAMILIES} launches that differ in more than their sizes"
+            raise ScriptError(script.path, cause, "Run it with fewer constants and dtypes.") from None
         idle = calls_before == sum(map(self._calls.__getitem__, self.recordings))
         if idle and (failure or not (script.task or self.log.operators)):
             cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
@@ -84,6 +91,10 @@ class Recorder:
             aside = " Kernels do not run here, so a check of their results fails." if doomed_check else ""
             stopped = f"The script stopped early, so any later launches are missing: {failure.rstrip('.')}."
             self.warnings[stopped + aside] = None
+        for sample in self._families.values():
+            if sample.standing_in:
+                many = f"{sample.kernel} is called at over {ALL_KEPT} sizes"
+                self.warnings[f"{many}. Some are kept, and each other is counted with the nearest."] = None
         if RANKS.without_peers:
             self.warnings["Ranks ran one at a time, and their collectives exchanged nothing."] = None
         if USED.compile:
@@ -111,7 +122,8 @@ class Recorder:
         with without_modes():
             key, tensors = key_of(call), tensors_in(*call.arguments.values())
             mark_on_gpu(tensors if self._with_operators else ())
-            known = self.recordings.get(key.digest) or self._variant_for(key)
+            if not (known := self.recordings.get(key.digest)):
+                known = self._families[family_of(call, key)].stand_in(call, key, self._script)
             if not known and min(Launcher(call, {}).resolve(with_hooks=False)[1]) < 1:
                 return launch() if self._on_gpu else None
             recording = known or self._new_recording(call, key)
@@ -125,8 +137,8 @@ class Recorder:
         self._calls[recording.launch.fingerprint] += 1
         if not known:
             self.recordings[key.digest] = recording
-            self._variants[key.without_integers().digest].append(recording)
-        if len(self._variants) > MAX_LAUNCHES:
+            self._families[recording.launch.family].add(recording)
+        if len(self._families) > MAX_FAMILIES:
             raise TooManyLaunches
         return result
 
@@ -134,20 +146,6 @@ class Recorder:
         in_graph = torch.cuda.is_current_stream_capturing()  # Reading a tensor would spoil the graph.
         recording = record(call, key, self._script, with_contents=not in_graph)
         return replace(recording, launch=replace(recording.launch, in_graph=in_graph))
-
-    def _variant_for(self, key: CallKey) -> Recording | None:
-        """The recorded launch with other integers under which this call is counted, if any."""
-        variants = self._variants.get(key.without_integers().digest, [])
-        alike = next((variant for variant in variants if variant.stands_for(key)), None)
-        if alike or len(variants) < MAX_INTEGER_VARIANTS:
-            return alike
-        warning = f"{variants[0].launch.kernel} is called with over {MAX_INTEGER_VARIANTS} sets of integers"
-        self.warnings[f"{warning} on like tensors. Each further one is counted with the nearest."] = None
-
-        def distance(variant: Recording) -> int:
-            return sum(abs(value - key.integers[name]) for name, value in variant.launch.key.integers.items())
-
-        return min(variants, key=distance)
 
     def on_param(self, frame: FrameType, name: str, values: Iterable[Setting], default: Setting) -> Setting:
         """A listener for `tuner.param`. It notes each distinct call's parameters, and gives the default."""
@@ -173,11 +171,13 @@ class Recorder:
         key, code = key_of(call), call.function.__code__
         self._calls[key.digest] += 1
         if key.digest not in self.hosts:
-            self.hosts[key.digest] = call.with_tensors(to_meta())
+            self.hosts[key.digest] = on_cpu(call)
             self._host_launches[key.digest] = Launch(
                 *(self._script, key, call.name, shapes_of(tensors_in(*call.arguments.values()))),
                 scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
                 legacy_key=legacy_digest(call),
+                family=family_of(call, key),
+                sizes=sizes_of(call),
                 source=f"{code.co_filename}:{code.co_firstlineno}",
             )
         return key.digest

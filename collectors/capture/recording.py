@@ -1,17 +1,21 @@
 """One launch, kept without its tensors: its description, and the IR for any configuration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import torch
+
 from collectors.call_key import CallKey
 from collectors.capture.hooks import derived_above
-from collectors.launch import Config, Launch, Script, Status
+from collectors.launch import Config, Launch, LaunchReference, Script, Status
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import name_storages, plain, shapes_of, storage_bytes, tensors_in
 from collectors.runtime.call import Call
+from collectors.runtime.call_sizes import grid_inputs, resized, sizes_of
 from collectors.runtime.failures import CandidateFailed, failing_as
-from collectors.runtime.identify import key_of
+from collectors.runtime.identify import family_of, key_of
+from collectors.runtime.inductor import is_generated
 from collectors.runtime.launcher import Launcher
 from collectors.runtime.legacy_key import legacy_digest
 from collectors.runtime.torch_api import storage_id
@@ -51,17 +55,34 @@ class Recording:
             flat += [] if tensors else [value]
         return Program(ir, grid, tuple(flat), tuple(buffers.values()), layouts)
 
+    def as_referred_to(self, reference: LaunchReference) -> "Recording":
+        """At other sizes, the contents of a buffer are known only if its own size is unchanged."""
+        if not (reference.sizes or reference.grid_terms):
+            return self
+        call = replace(self.call, grid_terms=reference.grid_terms)
+        if not reference.sizes:
+            return replace(self, call=call)
+        call, old = resized(call, dict(reference.sizes)), {kept.name: kept for kept in self.buffers.values()}
+        buffers = {
+            storage: old[name]
+            for storage, (name, tensor) in name_storages(call.arguments).items()
+            if name in old and old[name].size_bytes == tensor.untyped_storage().nbytes()
+        }
+        return Recording(self.launch, call, buffers)
+
     def stands_for(self, other: CallKey) -> bool:
         """Whether a call differs only in integers that cannot change its time: seeds, and raw addresses."""
         key = self.launch.key
         return key.without_integers() == other.without_integers() and all(
-            own == theirs or min(own, theirs) >= MIN_ADDRESS or name in self._data_integers
+            own == theirs or min(own, theirs) >= MIN_ADDRESS or name in self.data_integers
             for (name, own), theirs in zip(key.integers.items(), other.integers.values(), strict=True)
         )
 
     @cached_property
-    def _data_integers(self) -> set[str]:
+    def data_integers(self) -> set[str]:
         """The run-time integers that steer no address, mask, loop or branch."""
+        if not self.launch.key.integers:
+            return set()
         ones = {name: 3 for name, value in self.launch.key.integers.items() if value == 1}  # 1 is folded in.
         try:
             with failing_as(Status.COMPILE_ERROR):
@@ -76,7 +97,24 @@ class Recording:
         }
         names = [name for name, _ in values for _ in range(width.get(name, 1))]
         parameters = zip(names, kernel.body().arguments, strict=False)
-        return {name for name, parameter in parameters if parameter not in steering}
+        unsteering = {name for name, parameter in parameters if parameter not in steering}
+        return set(filter(self._leaves_grid, unsteering & self.launch.key.integers.keys()))
+
+    def _leaves_grid(self, name: str) -> bool:
+        other = replace(
+            self.call, arguments=self.call.arguments | {name: 4096 + 3 * self.launch.key.integers[name]}
+        )
+        try:
+            with failing_as(Status.CRASH):
+                return Launcher(other, {}).resolve()[1] == Launcher(self.call, {}).resolve()[1]
+        except CandidateFailed:
+            return False
+
+    @property
+    def free_integers(self) -> set[str]:
+        """Seeds and raw addresses, on which no choice of a configuration depends."""
+        addresses = (name for name, value in self.launch.key.integers.items() if value >= MIN_ADDRESS)
+        return {*self.data_integers, *addresses}
 
 
 def record(call: Call, key: CallKey, script: Script, with_contents: bool = True) -> Recording:
@@ -117,6 +155,12 @@ def _describe(call: Call, key: CallKey, script: Script) -> Launch:
         servable=not call.direct,
         explicit_layouts=triton_api.is_gluon(kernel),
         legacy_key=legacy_digest(call),
+        family=family_of(call, key),
+        sizes=sizes_of(call),
+        dtypes={
+            name: shapes_of([value])[0][0] for name, value in call.arguments.items() if torch.is_tensor(value)
+        },
+        grid_inputs={} if callable(call.grid) or call.direct or is_generated(kernel) else grid_inputs(call),
         source=f"{kernel.fn.__code__.co_filename}:{kernel.fn.__code__.co_firstlineno}",
     )
 

@@ -35,6 +35,9 @@ class Compiler(ABC):
         analyses = self.analyse_until(launch, tilings, math.inf)
         return [analyses[config_key(tiling)] for tiling in tilings]
 
+    def analyse_each(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Analysis]:
+        return [self.analyse(launch, [tiling])[0] for launch, tiling in pairs]
+
     def build(self, launch: Launch, configs: Sequence[Config]) -> list[Build]:
         builds = self.build_until(launch, configs, math.inf)
         return [builds[config_key(config)] for config in configs]

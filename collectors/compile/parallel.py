@@ -10,13 +10,13 @@ from typing import Any
 from msgspec import convert
 
 from collectors.compile.compiler import Compiler
-from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Status, config_key
+from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, LaunchReference, Status, config_key
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout
 from perfmodel.emulation.agreement import Agreement
 
 COMPILE_TIMEOUT_S = 90.0
 
-_Job = tuple[str, tuple[str, ...], ConfigKey]
+_Job = tuple[str, tuple[LaunchReference, ...], ConfigKey]
 """A request, the launches that it is for, and a configuration."""
 
 
@@ -44,8 +44,18 @@ class ParallelCompiler(Compiler):
 
     def analyse_own(self, launches: Sequence[Launch]) -> list[Analysis]:
         """The script's own configuration of each launch, all at once."""
-        done = self._finish(jobs := [job for launch in launches for job in _jobs("analyse", [launch], [{}])])
-        return [convert(done[job][0], Analysis) for job in jobs]
+        return self.analyse_each([(launch, {}) for launch in launches])
+
+    def analyse_each(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Analysis]:
+        return [convert(reply, Analysis) for reply in self._each("analyse", pairs)]
+
+    def agreement_of_each(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Agreement]:
+        return [convert(reply, Agreement) for reply in self._each("emulate", pairs)]
+
+    def _each(self, method: str, pairs: Sequence[tuple[Launch, Config]]) -> list[Any]:
+        jobs = [job for launch, config in pairs for job in _jobs(method, [launch], [config])]
+        done = self._finish(jobs)
+        return [done[job][0] for job in jobs]
 
     def analyse_across(self, launches: Sequence[Launch], tilings: Sequence[Config]) -> list[list[Analysis]]:
         """For each tiling, an analysis for each launch."""
@@ -53,8 +63,7 @@ class ParallelCompiler(Compiler):
         return [[convert(reply, Analysis) for reply in done[job]] for job in jobs]
 
     def agreements(self, launch: Launch, tilings: Sequence[Config]) -> list[Agreement]:
-        done = self._finish(jobs := _jobs("emulate", [launch], tilings))
-        return [convert(done[job][0], Agreement) for job in jobs]
+        return self.agreement_of_each([(launch, tiling) for tiling in tilings])
 
     def build_until(
         self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
@@ -71,6 +80,11 @@ class ParallelCompiler(Compiler):
             return [False] * len(configs)
         self._idle.append(worker)
         return list(verdicts)
+
+    def free_integers(self, launches: Sequence[Launch]) -> list[list[str]]:
+        """For each launch, the arguments that are seeds or raw addresses."""
+        replies = self._each("free_integers", [(launch, {}) for launch in launches])
+        return [reply.get("names", []) for reply in replies]
 
     def start_across(self, launches: Sequence[Launch], config: Config) -> None:
         """Begin to compile once a core is free. Launches that specialise alike share one compile."""
@@ -90,13 +104,13 @@ class ParallelCompiler(Compiler):
 
     def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
         self._collect(patience_s if self._busy else 0.0)
-        return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.fingerprint,))]
+        return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.reference,))]
 
     def building(self, launch: Launch) -> dict[ConfigKey, float]:
         return {
             job[2]: time.monotonic() - (deadline - self.timeout_s)
             for job, (_, deadline) in self._busy.items()
-            if job[:2] == ("build", (launch.fingerprint,))
+            if job[:2] == ("build", (launch.reference,))
         }
 
     def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:
@@ -132,7 +146,7 @@ class ParallelCompiler(Compiler):
 
     def _start(self, job: _Job) -> None:
         worker = self._worker()
-        worker.send(job[0], fingerprints=job[1], config=dict(job[2]))
+        worker.send(job[0], launches=job[1], config=dict(job[2]))
         self._busy[job] = worker, time.monotonic() + self.timeout_s
 
     def _collect(self, patience_s: float) -> None:
@@ -151,5 +165,5 @@ class ParallelCompiler(Compiler):
 
 
 def _jobs(method: str, launches: Sequence[Launch], configs: Iterable[Config]) -> list[_Job]:
-    fingerprints = tuple(launch.fingerprint for launch in launches)
-    return [(method, fingerprints, config_key(config)) for config in configs]
+    references = tuple(launch.reference for launch in launches)
+    return [(method, references, config_key(config)) for config in configs]

@@ -126,18 +126,6 @@ class _CudaOnCpu(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-class CudaOnMeta(TorchFunctionMode):
-    """Every tensor has a shape alone, and claims to be on the GPU."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        if getattr(getattr(function, "__self__", None), "__name__", "") == "is_cuda":
-            return True
-        if "device" in kwargs and function is not torch.device:
-            kwargs["device"] = "meta"
-        return function(*args, **kwargs)
-
-
 def install_fake_gpu(gpu: GpuSpec) -> None:
     """For the rest of this process, let a script that needs `gpu` run as far as its launches."""
     answer_device_queries(gpu)
@@ -163,11 +151,12 @@ def install_fake_gpu(gpu: GpuSpec) -> None:
     fake_libraries()
     fake_compile(gpu)
     torch_api.run_backward_in(_CudaOnCpu)
-    torch_api.run_threads_in(_modes)
-    _entered.enter_context(_modes())
+    torch_api.run_threads_in(tensors_on_cpu)
+    _entered.enter_context(tensors_on_cpu())
 
 
 @contextlib.contextmanager
-def _modes() -> Iterator[None]:
-    with _CudaOnCpu(), LazyArithmetic(_modes):
+def tensors_on_cpu() -> Iterator[None]:
+    """Within it, `cuda` tensors live on the CPU, and large ones are never computed."""
+    with _CudaOnCpu(), LazyArithmetic(tensors_on_cpu):
         yield

@@ -73,9 +73,14 @@ def _lazy_tensor(shape: Any) -> Any:
     if result.numel() <= LARGE_ELEMENTS // 4 and result.is_floating_point():
         # Small results may steer something, as a router's scores do, so they must not all be equal.
         return torch.empty_like(result, device="cpu").copy_(torch.randn(result.shape))
+    storage = untouched_storage(result.untyped_storage().nbytes())
+    return torch.empty(0, dtype=result.dtype).set_(storage, 0, result.shape, result.stride())
+
+
+def untouched_storage(size_bytes: int) -> Any:
     no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve
-    space = mmap.mmap(-1, max(result.untyped_storage().nbytes(), 16), flags)
+    space = mmap.mmap(-1, max(size_bytes, 16), flags)
     storage = torch.frombuffer(space, dtype=torch.uint8).untyped_storage()
     storage.not_computed = True
-    return torch.empty(0, dtype=result.dtype).set_(storage, 0, result.shape, result.stride())
+    return storage

@@ -88,12 +88,12 @@ class Runner:
 
     def _run_once(self, config: Config, cold: bool = False) -> Action:
         """Launch on restored tensors, and return a function that launches again."""
+        self._sandbox.reset()
         if isinstance(self._call, Call):
-            self._sandbox.reset()
             launch, again = Launcher(self._call, config).prepare()
         else:
             launch, again = self._call.prepare(config)
-            self._sandbox.reset()  # After it, since preparing calls the function.
+            self._sandbox.reset()  # Again, since preparing calls the function.
         if cold:
             timing.flush_l2()
         launch()

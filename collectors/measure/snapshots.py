@@ -32,14 +32,14 @@ def take_snapshots(launches: Sequence[Launch]) -> dict[str, Call]:
     def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
         nonlocal room_bytes
         with lock, without_modes():
-            for launch in [one for one in wanted if makes(call.starting_with(*one.listed[:1]), one)]:
+            for launch in [one for one in wanted if makes(call.as_captured(one), one)]:
                 wanted.remove(launch)
                 size_bytes = sum(
                     len(storage_bytes(tensor)) for _, tensor in name_storages(call.arguments).values()
                 )
                 if size_bytes <= room_bytes:
                     room_bytes -= size_bytes
-                    snapshots[launch.fingerprint] = call.starting_with(*launch.listed[:1]).frozen(to_copies())
+                    snapshots[launch.fingerprint] = call.as_captured(launch).frozen(to_copies())
         if not wanted and threading.current_thread() is threading.main_thread():
             raise _AllSeen
         return proceed()

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
@@ -51,7 +52,7 @@ class GpuRequests(RequestLoop):
     ) -> Any:
         """A snapshot can stand for a launch that is `self_contained`: it touches only its arguments."""
         if self_contained and (call := self._snapshots.get(launch.fingerprint)):
-            return self._open(launch, call, footprint, roundings)
+            return self._open(launch, replace(call, grid_terms=launch.grid_terms), footprint, roundings)
         return self._serve_inside_script(launch, footprint, roundings)
 
     def _serve_inside_script(
@@ -66,7 +67,7 @@ class GpuRequests(RequestLoop):
 
         def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
             with other_threads:
-                if makes(own := call.starting_with(*launch.listed[:1]), launch):
+                if makes(own := call.as_captured(launch), launch):
                     stop(own)
                 return proceed()
 

@@ -14,9 +14,9 @@ from collectors.capture.hooks import intercept_launches
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.recorder import Recorder
 from collectors.capture.script import sources_beside
-from collectors.compile import builder
+from collectors.compile import builder, host_builder
 from collectors.fake_gpu import fake_cuda
-from collectors.launch import Analysis, Build, Config, Machine, Measurement, Script, Status
+from collectors.launch import Analysis, Build, Config, LaunchReference, Machine, Measurement, Script, Status
 from collectors.measure import gpu_memory
 from collectors.measure.machine import describe_machine
 from collectors.measure.reference_check import check_against_reference
@@ -104,24 +104,33 @@ class Server(GpuRequests):
             silence(stream)  # A failing compiler prints its whole input.
         fake_cuda.answer_device_queries(self._gpu)
         triton_api.detach_from_gpu()
-        torch_api.drop_function_modes()  # The script's tensors are gone, and so is the need for these.
+        torch_api.drop_modes()  # The script's tensors are gone, and so is the need for these.
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
 
-    def analyse(self, fingerprints: list[str], config: Config) -> list[Analysis]:
-        return self._on_each(fingerprints, builder.analyse_tiling, builder.analyse_host, config)
+    def analyse(self, launches: list[LaunchReference], config: Config) -> list[Analysis]:
+        return self._on_each(launches, builder.analyse_tiling, host_builder.analyse_host, config)
 
-    def build(self, fingerprints: list[str], config: Config) -> list[Build]:
-        return self._on_each(fingerprints, builder.build, builder.build_host, config, self._gpu)
+    def build(self, launches: list[LaunchReference], config: Config) -> list[Build]:
+        return self._on_each(launches, builder.build, host_builder.build_host, config, self._gpu)
 
-    def emulate(self, fingerprints: list[str], config: Config) -> list[Agreement]:
-        return self._on_each(fingerprints, builder.emulate, lambda *_: Agreement(), config)
+    def emulate(self, launches: list[LaunchReference], config: Config) -> list[Agreement]:
+        return self._on_each(launches, builder.emulate, lambda *_: Agreement(), config)
 
-    def _on_each(self, fingerprints: list[str], on_launch: Any, on_host: Any, *arguments: Any) -> list[Any]:
-        hosts, recordings = self._recorder.hosts, self._recorder.recordings
-        with torch_api.without_dispatch_modes():
-            return [
-                on_host(hosts[key], *arguments) if key in hosts else on_launch(recordings[key], *arguments)
-                for key in fingerprints
-            ]
+    def _on_each(
+        self, launches: list[LaunchReference], on_launch: Any, on_host: Any, *rest: Any
+    ) -> list[Any]:
+        def answer(launch: LaunchReference) -> Any:
+            if host := self._recorder.hosts.get(launch.fingerprint):
+                return on_host(host, *rest)
+            with torch_api.without_dispatch_modes():
+                return on_launch(self._recorder.recordings[launch.fingerprint].as_referred_to(launch), *rest)
+
+        return list(map(answer, launches))
+
+    def free_integers(self, launches: list[LaunchReference], config: Config) -> list[dict[str, list[str]]]:
+        return self._on_each(
+            launches, lambda recording: {"names": sorted(recording.free_integers)}, lambda _: {}
+        )
 
     def pruned(self, fingerprint: str, configs: list[Config]) -> list[bool]:
         """A pruning function that fails, for want of the tensors' contents perhaps, drops nothing."""

@@ -52,16 +52,16 @@ def as_tensor(value: Any) -> Any:
 
 
 def to_meta() -> TensorMap:
-    return _onto_new_storages(
+    return onto_new_storages(
         lambda tensor: torch.UntypedStorage(tensor.untyped_storage().nbytes(), device="meta")
     )
 
 
 def to_copies() -> TensorMap:
-    return _onto_new_storages(lambda tensor: storage_bytes(tensor).clone().untyped_storage())
+    return onto_new_storages(lambda tensor: storage_bytes(tensor).clone().untyped_storage())
 
 
-def _onto_new_storages(storage_for: Callable[[Any], Any]) -> TensorMap:
+def onto_new_storages(storage_for: Callable[[Any], Any]) -> TensorMap:
     """A function that moves tensors to new storages, keeping their offsets and which share a storage."""
     storages: dict[int, Any] = {}
 

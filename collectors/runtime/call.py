@@ -1,14 +1,15 @@
 """One call of a kernel as live Python objects. `launcher.py` repeats it with another configuration."""
 
-import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from collectors.launch import UNSET_OPTIONS, Config
+from collectors.launch import UNSET_OPTIONS, Config, Launch
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import TensorMap, map_arguments, map_tensors, plain, to_meta
+from collectors.runtime.grid_function import with_variables
 from collectors.runtime.torch_api import without_modes
+from collectors.sizes import GridTerm
 
 MAX_GRID_TENSOR_ELEMENTS = 4096
 
@@ -27,6 +28,8 @@ class Call:
     """The autotuner's configurations, starting with the script's own choice."""
     direct: bool = False
     """Whether a library launched a binary that it had kept, which serving does not see."""
+    grid_terms: tuple[GridTerm, ...] = ()
+    """How a grid that the host computed follows the block sizes."""
 
     @staticmethod
     def of(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
@@ -73,6 +76,10 @@ class Call:
     def starting_with(self, *configs: Config) -> "Call":
         return replace(self, listed=(*configs, *self.listed))
 
+    def as_captured(self, launch: Launch) -> "Call":
+        """With what was learnt about this call after it was first seen."""
+        return replace(self.starting_with(*launch.listed[:1]), grid_terms=launch.grid_terms)
+
     def with_tensors(self, change: TensorMap) -> "Call":
         return replace(self, arguments=map_arguments(self.arguments, change))
 
@@ -97,22 +104,6 @@ class Call:
 
 
 def _freeze_function(function: Any, change: TensorMap) -> Any:
-    """Copy a grid function with the variables that it sees now, since the script may go on to rebind them."""
-    if not isinstance(function, types.FunctionType):
+    if not callable(function):
         return map_tensors(function, change)
-    used = {"__builtins__", *_names_in(function.__code__)} & function.__globals__.keys()
-    names = {name: map_tensors(function.__globals__[name], change) for name in used}
-    cells = []
-    for cell in function.__closure__ or ():
-        try:
-            cells.append(types.CellType(map_tensors(cell.cell_contents, change)))
-        except ValueError:  # Not yet assigned.
-            cells.append(cell)
-    frozen = types.FunctionType(function.__code__, names, None, function.__defaults__, tuple(cells))
-    frozen.__kwdefaults__ = function.__kwdefaults__
-    return frozen
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*map(_names_in, inner))
+    return with_variables(function, lambda _, value: map_tensors(value, change))

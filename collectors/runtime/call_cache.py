@@ -21,12 +21,17 @@ class CallCache:
     """Tells apart all the arguments that a `CallKey` does, without building one.
 
     `names` are those of the positional arguments. `decide` may be asked about one call more than once.
+    Of the integers in `free`, only what Triton specialises on counts.
     """
 
     def __init__(
-        self, names: Sequence[str], constants: Collection[str], decide: Callable[[Args, Kwargs], Any]
+        self,
+        names: Sequence[str],
+        constants: Collection[str],
+        decide: Callable[[Args, Kwargs], Any],
+        free: Collection[str] = (),
     ) -> None:
-        self._names, self._constants, self._decide = names, constants, decide
+        self._names, self._constants, self._decide, self._free = names, constants, decide, free
         self._forms: dict[Args, tuple[Any, Any, Any, dict[Any, list[tuple[Any, dict[Any, Any]]]]]] = {}
         self._entries = 0
 
@@ -55,10 +60,13 @@ class CallCache:
     def _learn(self, form: Args, args: Args, kwargs: Kwargs) -> Any:
         """Sort the positions of calls with these types and keywords by how their values are compared."""
         plain, tensors, others = list[int](), list[int](), dict[int, bool]()
+        free: list[int] = []
         names = (*self._names[: len(args)], *kwargs)
         for index, (name, value) in enumerate(zip(names, (*args, *kwargs.values()), strict=False)):
             kind, constant = type(value), name in self._constants
-            if kind in _PLAIN or (kind is float and constant) or (kind is tuple and name == "grid"):
+            if kind is int and name in self._free:
+                free.append(index)
+            elif kind in _PLAIN or (kind is float and constant) or (kind is tuple and name == "grid"):
                 plain.append(index)
             elif isinstance(value, torch.Tensor):
                 tensors.append(index)
@@ -70,8 +78,16 @@ class CallCache:
             nested = tensors_in(*map(values.__getitem__, others))
             return described, shared_storage(tensors_in(*values)) if nested else ()
 
-        getters = _getter(plain), _getter(tensors), describe_others if others else None
+        def describe_free(values: Args) -> Any:
+            return *map(_specialisation, free_of(values)), bool(others) and describe_others(values)
+
+        free_of, describe = tuple_getter(free), describe_free if free else describe_others if others else None
+        getters = tuple_getter(plain), tuple_getter(tensors), describe
         return self._forms.setdefault(form, (*getters, {}))
+
+
+def _specialisation(integer: int) -> tuple[bool, bool, bool, bool]:
+    return integer == 1, integer % ALIGNMENT_BYTES == 0, -(2**31) <= integer < 2**31, integer < 2**63
 
 
 def _matcher(tensors: Args) -> Any:
@@ -79,12 +95,15 @@ def _matcher(tensors: Args) -> Any:
     firsts = sorted({id(tensor): index for index, tensor in enumerate(tensors)}.values())
     if len(firsts) == len(tensors):
         return layout_guard(tensors)
-    some, others = _getter(firsts), _getter([index for index in range(len(tensors)) if index not in firsts])
+    some, others = (
+        tuple_getter(firsts),
+        tuple_getter([index for index in range(len(tensors)) if index not in firsts]),
+    )
     some_match, others_match = _matcher(some(tensors)), _matcher(others(tensors))
     return lambda *given: some_match(*some(given)) and others_match(*others(given))
 
 
-def _getter(indices: Sequence[int]) -> Callable[[Args], Args]:
+def tuple_getter(indices: Sequence[int]) -> Callable[[Args], Args]:
     """`itemgetter` gives a tuple only for two indices or more, or for a slice."""
     if len(indices) > 1:
         return itemgetter(*indices)

@@ -17,7 +17,9 @@ from collectors.call_key import CallKey
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import as_tensor, tensors_in
 from collectors.runtime.call import Call
+from collectors.runtime.call_sizes import run_time_arguments, sized_tensor
 from collectors.runtime.host import HostCall
+from collectors.runtime.inductor import is_generated
 from collectors.runtime.launcher import Launcher
 from collectors.runtime.torch_api import storage_id
 from collectors.runtime.triton_api import JITCallable, TensorDescriptor, TensorWrapper, constexpr
@@ -42,8 +44,30 @@ def key_of(call: Call | HostCall) -> CallKey:
     source = _digest([call.name, _source_digest(kernel), triton_api.specialisation(kernel)])
     key = _key(triton_api.kind_of(call.wrapper), source, arguments, constants, blocks)
     # Inductor shortens its list once it has tuned, and its grid functions see nothing but the arguments.
-    grid = () if callable(call.grid) and hasattr(kernel, "inductor_options") else grid
+    grid = () if callable(call.grid) and is_generated(kernel) else grid
     return dataclasses.replace(key, grid=grid, fixed_grid=not callable(call.grid))
+
+
+def family_of(call: Call | HostCall, key: CallKey) -> str:
+    """A digest of what `key` holds, less all that `sizes_of` gives and all that is computed from that."""
+    run_time, constants, blocks = run_time_arguments(call), set[str](), True
+    if isinstance(call, Call):
+        constants = constant_names(call.wrapper)
+        blocks = not (call.autotuner and any(listed.pre_hook for listed in call.autotuner.configs))
+
+    def outline(name: str, value: Any) -> Hashable:
+        if name in run_time and type(value) is int:
+            return "int"
+        if (tensor := sized_tensor(value)) is None:
+            return traits(value, name in constants or name not in run_time, blocks)
+        described = isinstance(value, TensorDescriptor) and traits(
+            (value.padding, blocks and value.block_shape)
+        )
+        aligned = tensor.data_ptr() % ALIGNMENT_BYTES == 0
+        return str(tensor.dtype), tensor.dim(), tensor.is_contiguous(), aligned, described
+
+    outlines = [(name, outline(name, call.arguments[name])) for name in sorted(call.arguments)]
+    return f"{key.kind}:{_digest([key.source, outlines, key.shared_storage, key.fixed_grid])}"
 
 
 def constant_names(wrapper: Any) -> set[str]:

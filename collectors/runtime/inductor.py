@@ -41,6 +41,10 @@ class _Kernel(JITFunction):
         return super()._pack_args(backend, kwargs | own, *rest)
 
 
+def is_generated(kernel: Any) -> bool:
+    return hasattr(kernel, "inductor_options")
+
+
 class Generated:
     """One of Inductor's autotuners, restated as one of Triton's that makes the same binaries."""
 

@@ -11,6 +11,8 @@ from collectors.launch import CONFIG_KEYWORDS, Config
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import map_tensors, plain
 from collectors.runtime.call import Call
+from collectors.runtime.call_sizes import grid_inputs
+from collectors.sizes import recomputed_grid
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -36,6 +38,8 @@ class Launcher:
         names = call.wrapper.arg_names[: call.positional]
         self._positions = {index: values.pop(name) for index, name in enumerate(names) if name in values}
         self._keywords = values
+        if call.grid_terms:
+            values["grid"] = recomputed_grid(call.grid, call.grid_terms, grid_inputs(call), config)
         self.run = triton_api.unhooked_run(self._kernel)
 
     def apply(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:

@@ -36,7 +36,9 @@ def without_modes() -> Iterator[None]:
         yield
 
 
-def drop_function_modes() -> None:
+def drop_modes() -> None:
+    while torch._C._len_torch_dispatch_stack():
+        torch._C._pop_torch_dispatch_stack(None)
     while torch._C._len_torch_function_stack():
         torch._C._pop_torch_function_stack()
 

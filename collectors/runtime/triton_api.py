@@ -1,6 +1,7 @@
 """All our use of Triton's private API."""
 
 import contextlib
+import copy
 import json
 import os
 import re
@@ -15,7 +16,7 @@ import torch
 import triton
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
-from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.language import constexpr
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.errors import OutOfResources, PTXASError
@@ -28,7 +29,7 @@ from collectors.io.atomic_write import why_unwritable
 from perfmodel.program import AccessLayout
 
 __all__ = ["Autotuner", "GPUTarget", "Heuristics", "JITCallable", "JITFunction", "KernelInterface"]
-__all__ += ["OutOfResources", "TensorDescriptor", "TensorWrapper", "constexpr"]
+__all__ += ["CompilationError", "OutOfResources", "TensorDescriptor", "TensorWrapper", "constexpr"]
 
 VERSION: str = triton.__version__
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -181,6 +182,13 @@ def compile_kernel(kernel: Any, arguments: dict[str, Any]) -> Any:
     kernel = _first_defined.setdefault(identity, kernel)
     with detect_disk_faults():
         return _run_kernel(kernel, grid=(1,), warmup=True, **arguments)
+
+
+def compile_as_called(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """For the arguments of `run`. Nothing is launched, so no `pre_run_hook` is called."""
+    unhooked = copy.copy(kernel) if kernel.pre_run_hooks else kernel
+    unhooked.pre_run_hooks = []
+    return _run_kernel(unhooked, *args, **{**kwargs, "warmup": True})
 
 
 @contextlib.contextmanager

@@ -17,7 +17,8 @@ from tuner.results import Choice, Trial
 from tuner.search.final_selection import Selection
 from tuner.search.pool import CandidatePool
 from tuner.space.space import Space
-from tuner.store.database import Store, TrialKey, read_times, stored_winners
+from tuner.store.database import Store, TrialKey, read_times
+from tuner.store.winners import read_winners
 
 CONTEXT = TrialKey("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
 ROOT = Path(__file__).parents[2]
@@ -80,9 +81,9 @@ def test_a_wrong_result_is_remembered_under_every_timing_and_withdraws_its_winne
     under("cold").record(Trial(config, Status.OK, 1.0))
     under("cold").save_winner(Selection(None, Choice(config, 1.0, True)))
     under("warm").record(Trial(config | {"BLOCK": 32}, Status.WRONG_RESULT))
-    assert [winner.config for winner in stored_winners(store.path)] == [config]
+    assert [winner.config for winner in read_winners(store.path)] == [config]
     under("warm").record(Trial(config, Status.WRONG_RESULT))
-    assert stored_winners(store.path) == []
+    assert read_winners(store.path) == []
     resumed = under("cold").resumable([config], under("cold").wrong_results([config]))
     assert [trial.status for trial in resumed] == [Status.WRONG_RESULT]
     assert len(under("graph").wrong_results([config])) == 2

@@ -9,6 +9,7 @@ from rich.table import Table
 from collectors.launch import Status
 from collectors.winner import Winner
 from surrogate.model.forecast import Basis
+from tuner.cli.display_serving import show_rules
 from tuner.formatting import format_config, format_cost, format_time, triton_config
 from tuner.results import Choice, Cover, KernelResult, RunResult
 
@@ -57,6 +58,7 @@ def show_run(result: RunResult, console: Console) -> None:
             console.print(triton_config(kernel.best.config), style="green")
     for cover in result.covers:
         _show_cover(cover, result, console)
+    show_rules(result.rules, console)
     if result.llm:
         weight = result.llm_weight
         suffix = "" if weight is None else f" Its forecasts ended with a weight of {weight:.2f}."

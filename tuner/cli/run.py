@@ -30,6 +30,7 @@ from tuner.cli.options import (
     parse_devices,
     write_text,
 )
+from tuner.commands.run.ranges import expand_ranges
 from tuner.commands.run.request import RunRequest
 
 
@@ -56,6 +57,13 @@ def run(
     shapes: Annotated[
         list[str] | None,
         typer.Option("--args", metavar="'A B'", help="A list of arguments; may be repeated."),
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option("--range", metavar="NAME=1..8192", help="Tune for any {NAME} in the arguments."),
+    ] = None,
+    misses: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Tune the calls that `exec --save-misses` saved.")
     ] = None,
     kernel: KernelName = None,
     space: SpaceValues = None,
@@ -91,10 +99,17 @@ def run(
     with _single_threaded_blas():
         from collectors.process.worker import ForkServer
         from tuner.space.overrides import parse_overrides
+        from tuner.store.misses import read_misses
 
+    missed = read_misses(misses) if misses else ()
+    argument_lists = _argument_lists(shapes or [], tuple(arguments or ()))
+    if missed and not (shapes or arguments):
+        argument_lists = tuple(dict.fromkeys(tally.arguments for tally in missed))
     request = RunRequest(
         script=script,
-        argument_lists=_argument_lists(shapes or [], tuple(arguments or ())),
+        argument_lists=expand_ranges(ranges, argument_lists) if ranges else argument_lists,
+        ranged=bool(ranges),
+        missed=missed,
         kernel=kernel,
         seed=seed,
         overrides=parse_overrides(space or ()),

@@ -1,45 +1,73 @@
 """`tuner.apply()` and `tuner exec`."""
 
+import atexit
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from msgspec import convert
+
 from collectors.errors import InputError
+from collectors.io.atomic_write import write_atomically
+from collectors.io.json_text import to_json
 from collectors.launch import Script
 from collectors.logs import configure_logging
-from collectors.winner import Winner
+from collectors.tally import Tally
+from collectors.tuned import Tuned
 from tuner.imports import ROOT, import_ours
-from tuner.store.winners import as_json, read_winners
+from tuner.store.winners import as_json, read_tuned
 
 FALLBACKS = ("script", "predicted")
+File = str | os.PathLike[str]
 
 
-def apply(results: str | os.PathLike[str] | None = None, *, fallback: str = "script") -> int:
-    """Use stored winners for this process's launches, and return how many there are.
+def apply(results: File | None = None, *, fallback: str = "script", exact: bool = False) -> int:
+    """Use stored winners and rules for this process's launches, and return how many winners there are.
 
     `results` is a `.tuner` folder or an exported JSON file, and is read once, now. With `fallback` set to
-    `predicted`, an autotuner with no winner takes the model's pick from its list, and times nothing.
+    `predicted`, an autotuner with no winner takes the model's pick from its list, and times nothing. With
+    `exact`, no rule is used: a winner serves only the call that it was checked on.
     """
     if fallback not in FALLBACKS:
         raise InputError(f"fallback is {fallback!r}. Give one of: {', '.join(FALLBACKS)}.")
-    configure_logging()
-    winners = _servable(results, fallback)
-    choose = import_ours("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
-    import_ours("collectors.runtime.serving").serve(winners, choose)
-    return len(winners)
+    _serve(tuned := _servable(results, fallback, exact), fallback, counting=False)
+    return len(tuned.winners)
 
 
-def execute(script: Script, results: Path | None, fallback: str) -> int:
-    """Run it as Python would. It and every Python process that it starts get one snapshot of the winners."""
-    winners = _servable(results, fallback)
+def apply_for_exec(results: str, fallback: str, counting: bool) -> None:
+    """In each process below `execute`. With `counting`, it leaves its tallies beside `results`."""
+    tallies = _serve(read_tuned(Path(results)), fallback, counting)
+
+    def forget_the_parents() -> None:
+        for tally in tallies:
+            tally.calls = 0
+
+    def save() -> None:
+        if Path(results).exists():
+            write_atomically(Path(results).with_name(f"{os.getpid()}.tallies"), to_json([*tallies]).encode())
+
+    if counting:
+        os.register_at_fork(after_in_child=forget_the_parents)
+        atexit.register(save)
+
+
+def execute(
+    script: Script, results: Path | None, fallback: str, exact: bool, counting: bool
+) -> tuple[int, list[Tally]]:
+    """Run it as Python would. It and every Python process that it starts get one snapshot of the results.
+
+    Returns its exit status, and with `counting`, how each distinct call of each process was served.
+    """
+    tuned = _servable(results, fallback, exact, optional=counting)
     with tempfile.TemporaryDirectory() as folder:
-        (snapshot := Path(folder, "winners.json")).write_text(as_json(winners))
-        settings = {"root": str(ROOT), "results": str(snapshot), "fallback": fallback}
+        (snapshot := Path(folder, "winners.json")).write_text(as_json(tuned.winners, tuned.rules))
+        settings = {"root": str(ROOT), "results": str(snapshot), "fallback": fallback, "counting": counting}
         paths = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = {**os.environ, "TUNER_EXEC": json.dumps(settings), "PYTHONPATH": os.pathsep.join(paths)}
         command = [sys.executable, *["-m"] * script.module, script.path, *script.arguments]
@@ -47,9 +75,20 @@ def execute(script: Script, results: Path | None, fallback: str) -> int:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends that to the script too.
             signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
             status = process.wait()
-    return 128 - status if status < 0 else status
+        files = (
+            convert(json.loads(path.read_text()), list[Tally]) for path in Path(folder).glob("*.tallies")
+        )
+        tallies = [replace(tally, arguments=script.arguments) for file in files for tally in file]
+    return 128 - status if status < 0 else status, tallies
 
 
-def _servable(results: str | os.PathLike[str] | None, fallback: str) -> Sequence[Winner]:
-    found = read_winners(Path(results) if results else None, optional=fallback == "predicted")
-    return [winner for winner in found if winner.device_name]
+def _serve(tuned: Tuned, fallback: str, counting: bool) -> Iterable[Tally]:
+    configure_logging()
+    choose = import_ours("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
+    tallies: Iterable[Tally] = import_ours("collectors.runtime.serving").serve(tuned, choose, counting)
+    return tallies
+
+
+def _servable(results: File | None, fallback: str, exact: bool, optional: bool = False) -> Tuned:
+    found = read_tuned(Path(results) if results else None, optional or fallback == "predicted")
+    return replace(found, rules=() if exact else found.rules).where(lambda result: result.device_name)

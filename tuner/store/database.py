@@ -6,10 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from collectors.errors import InputError, RunError
 from collectors.io.json_text import to_json
 from collectors.launch import Config, Status
+from collectors.rule import Rule
+from collectors.tuned import Tuned
 from collectors.winner import Winner
 from tuner.results import Trial
 
@@ -36,6 +39,13 @@ _MIGRATIONS = (
             PRIMARY KEY (site, gpu, device_name, triton_version)
         )""",
     ),
+    (
+        """CREATE TABLE rules (
+            family TEXT NOT NULL, gpu TEXT NOT NULL, device_name TEXT NOT NULL, triton_version TEXT NOT NULL,
+            rule TEXT NOT NULL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+            PRIMARY KEY (family, gpu, device_name, triton_version)
+        )""",
+    ),
 )
 """The statements that lead to each format from the one before."""
 FORMAT = len(_MIGRATIONS)
@@ -59,6 +69,15 @@ class TrialKey:
     """`gpu`, or `replay:` and a digest of the table."""
 
 
+@dataclass(frozen=True)
+class RuleKey:
+    family: str
+    gpu: str
+    device_name: str
+    triton_version: str
+
+
+_SAME_RULE = "(family, gpu, device_name, triton_version) = (?, ?, ?, ?)"
 _KEY_COLUMNS = [field.name for field in fields(TrialKey)]
 _OUTCOME_COLUMNS = [
     "time_us",
@@ -99,12 +118,18 @@ def read_times(path: Path) -> list[StoredTime]:
         return _times(database, "TRUE")
 
 
-def stored_winners(path: Path) -> list[Winner]:
-    with _reading(path) as database:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'winners'").fetchone():
+def read_store(path: Path) -> Tuned:
+    def column(name: str) -> list[Any]:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (f"{name}s",)).fetchone():
             return []
-        rows = database.execute("SELECT winner FROM winners ORDER BY rowid")
-        return [Winner.from_json(json.loads(text)) for (text,) in rows]
+        return [
+            json.loads(text) for (text,) in database.execute(f"SELECT {name} FROM {name}s ORDER BY rowid")
+        ]
+
+    with _reading(path) as database:
+        return Tuned(
+            tuple(map(Winner.from_json, column("winner"))), tuple(map(Rule.from_json, column("rule")))
+        )
 
 
 @contextmanager
@@ -191,6 +216,32 @@ class Store:
             for row, text in database.execute(query, (*sites, key.gpu, key.triton_version)).fetchall():
                 if is_wrong(Winner.from_json(json.loads(text))):
                     database.execute("DELETE FROM winners WHERE rowid = ?", (row,))
+
+    def save_rule(self, place: RuleKey, rule: Rule | None) -> None:
+        """It replaces the family's last rule on this GPU. None only removes that."""
+        with self._transaction() as database:
+            database.execute(f"DELETE FROM rules WHERE {_SAME_RULE}", astuple(place))
+            if rule:
+                columns = "family, gpu, device_name, triton_version, rule"
+                database.execute(
+                    f"INSERT INTO rules ({columns}) VALUES (?, ?, ?, ?, ?)", (*astuple(place), to_json(rule))
+                )
+
+    def rule(self, place: RuleKey) -> Rule | None:
+        with self._transaction() as database:
+            row = database.execute(f"SELECT rule FROM rules WHERE {_SAME_RULE}", astuple(place)).fetchone()
+            return row and Rule.from_json(json.loads(row[0]))
+
+    def family_results(self, place: RuleKey, timing: str) -> list[tuple[Winner, list[Trial]]]:
+        """The winners of one family that were measured by this method, each with its search's trials."""
+        with self._transaction() as database:
+            query = "SELECT winner FROM winners WHERE (json_extract(winner, '$.family'), gpu, device_name, "
+            rows = database.execute(f"{query}triton_version) = (?, ?, ?, ?) ORDER BY rowid", astuple(place))
+            winners = [Winner.from_json(json.loads(text)) for (text,) in rows]
+        shared = {"gpu": place.gpu, "triton_version": place.triton_version, "timing": timing, "source": "gpu"}
+        return [
+            (won, self._trials(shared | {"fingerprint": won.site})) for won in winners if won.timing == timing
+        ]
 
     def wrong_results(self, key: TrialKey) -> list[Trial]:
         """Under any timing method, since the output does not depend on it."""

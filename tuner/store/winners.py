@@ -1,4 +1,4 @@
-"""Reads stored winners, and writes their JSON."""
+"""Reads stored winners and rules, and writes their JSON."""
 
 import json
 from collections.abc import Sequence
@@ -7,35 +7,43 @@ from pathlib import Path
 from collectors.errors import InputError
 from collectors.io.json_text import to_json
 from collectors.io.text import read_text
+from collectors.rule import Rule
+from collectors.tuned import Tuned
 from collectors.winner import Winner
-from tuner.store.database import DEFAULT_PATH, locate, stored_winners
+from tuner.store.database import DEFAULT_PATH, locate, read_store
 
 FORMAT = 1
 MAX_BYTES = 64 * 2**20
 
 
-def read_winners(results: Path | None, optional: bool = False) -> list[Winner]:
-    """From a store, its folder, or `as_json`'s output. `optional` lets the default store be absent.
+def read_tuned(results: Path | None, optional: bool = False) -> Tuned:
+    """From a store, its folder, `as_json`'s output or a run's JSON. `optional` lets the default be absent.
 
     Raises InputError for a file that is missing, damaged or from a newer release.
     """
     path = locate(results or DEFAULT_PATH)
     if not path.is_file():
         if optional and not results:
-            return []
+            return Tuned()
         raise InputError(
             f"{path} does not exist. Run `tuner run` first, or name a .tuner folder or an exported JSON file."
         )
     if path.suffix == DEFAULT_PATH.suffix:
-        return stored_winners(path)
+        return read_store(path)
     text = read_text(path, "winners", MAX_BYTES)
     try:
         if (document := json.loads(text))["format"] <= FORMAT:
-            return list(map(Winner.from_json, document["winners"]))
+            rules = map(Rule.from_json, document.get("rules", ()))
+            return Tuned(tuple(map(Winner.from_json, document["winners"])), tuple(rules))
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise InputError(f"{path} is not the output of `tuner export --format json`.") from None
+        cure = "Give the output of `tuner export --format json`, or of this release's `tuner run --json`."
+        raise InputError(f"{path} is not the output of a command that holds winners. {cure}") from None
     raise InputError(f"{path} comes from a newer tuner. Upgrade.")
 
 
-def as_json(winners: Sequence[Winner]) -> str:
-    return to_json({"format": FORMAT, "winners": winners}, indent=1) + "\n"
+def read_winners(results: Path | None) -> list[Winner]:
+    return list(read_tuned(results).winners)
+
+
+def as_json(winners: Sequence[Winner], rules: Sequence[Rule] = ()) -> str:
+    return to_json({"format": FORMAT, "winners": winners, "rules": rules}, indent=1) + "\n"

@@ -138,7 +138,7 @@ def rank(
 
     if candidates is not None:
         check_candidates(candidates)
-    with capture_script(script, gpu, arguments, kernel, {}, model) as captured:
+    with capture_script(script, gpu, arguments, kernel, {}, model, vary=True) as captured:
         return captured.answer(describe)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 
 from collectors.capture.find_script import find_script
@@ -16,6 +16,7 @@ from surrogate.model.storage import choose_model
 from tuner.commands.predict.answers import Answer, KernelEntry
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import expected_pick, script_pool
+from tuner.space.host_grid import with_grid_terms
 from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
 
@@ -54,18 +55,23 @@ def capture_script(
     config: Config,
     model: File | None,
     operators: bool = False,
+    hosts: bool = False,
+    vary: bool = False,
 ) -> Iterator[CapturedScript]:
+    """With `vary` or a `config`, grids that the host computed follow the block sizes."""
     recipe, spec = find_script(str(script), tuple(map(str, arguments))), read_gpu(str(gpu))
     chosen = choose_model(model)
     with WorkerPool() as workers:
         chosen.warm_up()  # While the first child imports torch.
-        capture = workers.capture(recipe, spec, on_gpu=False, kernel=kernel, operators=operators)
+        capture = workers.capture_all([recipe], spec, False, kernel, hosts, operators)
         if not capture.launches and (config or not operators):
             raise InputError(
                 f"{script} launches no Triton kernel. `tuner predict` with no --config covers its operators."
             )
         if config:
             check_overrides(_as_overrides(config), capture.launches)
+        if config or vary:
+            capture = replace(capture, launches=with_grid_terms(capture.launches, capture.compiler))
         yield CapturedScript(workers, capture, spec, chosen)
 
 

@@ -11,6 +11,7 @@ from collectors.devices.device import Device
 from collectors.devices.replay import Replay
 from collectors.errors import Uncheckable
 from collectors.launch import Analysis, Config, Launch, Status
+from collectors.winner import Winner
 from perfmodel.explain import arithmetic
 from tuner.commands.run.context import RunContext
 from tuner.commands.run.launch_store import LaunchStore
@@ -32,11 +33,13 @@ from tuner.space.space import Space, listed_configs, space_of_rows
 
 class Job:
     def __init__(self, launch: Launch, base: Analysis, context: RunContext) -> None:
-        self.name, self._launch, self._context = launch.kernel, launch, context
+        self.name, self.family, self._launch, self._context = launch.kernel, launch.family, launch, context
         self._base = base
         self.saving_us = saving_us(launch, self._base.workload, context.gpu, context.model)
-        self.budget = 0
+        self.budget = self.allowed = 0
+        """`allowed` is less the part of the budget that was passed on to other launches."""
         self.search: Search | None = None
+        self.winner: Winner | None = None
         self._pool: CandidatePool | None = None
         self._launch_store: LaunchStore | None = None
         self._listed: list[Config] = []
@@ -48,7 +51,7 @@ class Job:
         return self.search.spent if self.search else 0
 
     def tune(self, budget: int, reserved: int, deadline: float, patience: float) -> None:
-        """Search, or only predict if there is no device. `reserved` measurements are left for `--cover`."""
+        """Search, or only predict if there is no device. `reserved` measurements are left unspent."""
         context, launch, request = self._context, self._launch, self._context.request
         if time.monotonic() > deadline or (context.store and not budget):
             cause = "time was up" if budget else "total budget was spent"
@@ -59,7 +62,7 @@ class Job:
         table = request.tables.get(launch.script.arguments)
         replay = Replay(table, launch, request.method) if table else None
         device = self._open(replay) if context.store else None
-        space, compiler = _space_of(launch, context, replay), context.capture.compiler
+        space, compiler = space_of(launch, context, replay), context.capture.compiler
         self._pool = pool = CandidatePool(launch, space, compiler, context.gpu, context.model, request.method)
         rows = replay.configs if replay else None
         listed = listed_configs(launch, space.values)
@@ -96,7 +99,7 @@ class Job:
             self._context.observer.stage("checking and re-timing the finalists")
             self._selection = select_winner(self.search, self._listed)
             self._selected_for = self.search.best()[:1]
-            self._launch_store.save_winner(self._selection)
+            self.winner = self._launch_store.save_winner(self._selection)
         self.search.device.release()
 
     def result(self) -> KernelResult:
@@ -107,6 +110,8 @@ class Job:
             space=space.values,
             frozen=space.frozen,
             arguments=launch.script.arguments,
+            sizes=launch.sizes,
+            family=launch.family,
             baseline=selection.baseline and space.launchable(selection.baseline),
             best=selection.best and space.launchable(selection.best),
             candidates=len(pool.candidates) if pool else 0,
@@ -164,7 +169,7 @@ class Job:
         return [*notes, *(self._pool.model_caveats() if self._pool else ())]
 
 
-def _space_of(launch: Launch, context: RunContext, replay: Replay | None) -> Space:
+def space_of(launch: Launch, context: RunContext, replay: Replay | None = None) -> Space:
     request, overrides = context.request, typed_overrides(context.request.overrides, launch)
     if replay:
         space = space_of_rows(replay.configs, replay.parameters)

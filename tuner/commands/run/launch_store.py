@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.devices.replay import Replay
-from collectors.launch import Config, Status, config_key, without_zero_cap
+from collectors.launch import Config, Launch, Status, config_key, without_zero_cap
+from collectors.rule import Option
 from collectors.winner import KEY_VERSION, Winner, file_digest
 from tuner.commands.run.context import RunContext
 from tuner.results import Trial
@@ -12,7 +13,7 @@ from tuner.search.final_selection import Selection
 from tuner.search.llm_proposer import validated
 from tuner.search.pool import LLM, CandidatePool
 from tuner.search.warm_start import WarmStart, warm_start_from
-from tuner.store.database import Store, StoredTime, TrialKey
+from tuner.store.database import RuleKey, Store, StoredTime, TrialKey
 
 
 class LaunchStore:
@@ -67,32 +68,49 @@ class LaunchStore:
         """At once, so that it is no longer served however this run ends."""
         launch = self._pool.launch
 
-        def is_it(winner: Winner) -> bool:
+        def is_it(winner: Winner | Option) -> bool:
             return {**launch.settable, **winner.config} == {**launch.settable, **config}
 
         self._store.withdraw_winners((launch.fingerprint, launch.legacy_key), self._key, is_it)
+        if (rule := self._store.rule(place := rule_key(launch, self._context))) and any(
+            map(is_it, rule.options)
+        ):
+            self._store.save_rule(place, None)
 
-    def save_winner(self, selection: Selection) -> None:
+    def save_winner(self, selection: Selection) -> Winner | None:
         launch, machine, best = self._pool.launch, self._context.machine, selection.best
         if not (launch.servable and best and best.time_us and (selection.beats_list or self._replay)):
-            return
-
-        def complete(config: Config) -> Config:
-            """With the values that were in force when it was checked, which serving does not know."""
-            config = {**next(iter(launch.listed), {}), **config}
-            return config if launch.options.get("maxnreg") else without_zero_cap(config)
+            return None
 
         winner = Winner(
             *(launch.kernel, launch.fingerprint, launch.signature, launch.scalars),
             *(self._key.gpu, machine.gpu_name or "", machine.triton_version, self._pool.method),
-            config=complete(best.config),
+            config=servable_config(launch, best.config),
             time_us=best.time_us,
             baseline_us=selection.baseline.time_us if selection.baseline else None,
             constants=launch.constants,
             source=launch.source,
             source_digest=file_digest(launch.source.rpartition(":")[0]),
-            baseline_config=complete(selection.baseline.config) if selection.baseline else None,
+            baseline_config=servable_config(launch, selection.baseline.config)
+            if selection.baseline
+            else None,
             tensors=launch.tensors,
             key_version=KEY_VERSION,
+            family=launch.family,
+            sizes=launch.rule_inputs,
+            grid_terms=launch.grid_terms,
         )
         self._store.save_winner(winner, launch.legacy_key)
+        return winner
+
+
+def servable_config(launch: Launch, config: Config) -> Config:
+    """With the values that were in force when it was checked, which serving does not know."""
+    config = {**next(iter(launch.listed), {}), **config}
+    return config if launch.options.get("maxnreg") else without_zero_cap(config)
+
+
+def rule_key(launch: Launch, context: RunContext) -> RuleKey:
+    return RuleKey(
+        launch.family, context.gpu.name, context.machine.gpu_name or "", context.machine.triton_version
+    )

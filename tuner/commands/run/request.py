@@ -4,15 +4,23 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from collectors.errors import InputError
 from surrogate.llm.settings import LlmSettings
+
+if TYPE_CHECKING:
+    from collectors.tally import Tally
 
 
 @dataclass(frozen=True)
 class RunRequest:
     script: Path
     argument_lists: tuple[tuple[str, ...], ...] = ((),)
+    ranged: bool = False
+    """Whether the lists sample ranges, so that each kernel's shapes share one budget."""
+    missed: "tuple[Tally, ...]" = ()
+    """If there are any, only these calls are tuned."""
     kernel: str | None = None
     seed: int = 0
 
@@ -42,6 +50,10 @@ class RunRequest:
         if self.replay and self.overrides:
             raise InputError(
                 "--space cannot be used with --replay, whose rows are the space. Drop rows instead."
+            )
+        if self.replay and self.ranged:
+            raise InputError(
+                "--range chooses its own shapes, and a table records one. Use --args with --replay."
             )
         if self.replay and len(self.replay) != len(self.argument_lists):
             raise InputError(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from collectors.capture.find_script import find_script
 from collectors.devices.cluster import Cluster
@@ -17,19 +18,18 @@ from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.storage import choose_model
 from tuner.commands.run.context import Observer, RunContext
+from tuner.commands.run.family import make_rules
 from tuner.commands.run.job import Job
+from tuner.commands.run.many_shapes import launches_to_tune, sampled_families
 from tuner.commands.run.request import RunRequest
-from tuner.results import Cover, RunResult
-from tuner.search.budget_split import budget_for, deadline_for, patience_for
-from tuner.search.cover import find_cover
+from tuner.commands.run.schedule import tune_all
+from tuner.results import RunResult
 from tuner.space.constraints import parse_constraint
+from tuner.space.host_grid import with_grid_terms
 from tuner.space.overrides import check_overrides
 from tuner.store.database import Store
 from tuner.store.history import read_results
 from tuner.target import choose_target
-
-COVER_SHARE = 0.25
-"""The share of each budget, and of the time, reserved for trying configurations across shapes."""
 
 
 def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None = None) -> RunResult:
@@ -59,8 +59,10 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         on_gpu = target.mode == "measured" and not cluster
         capture = workers.capture_all(scripts, target.gpu, on_gpu, request.kernel, hosts=True)
         _check_request(request, constrained, capture.launches)
-        if store:
+        sampled = sampled_families(capture.launches, request.ranged)
+        if store and not sampled:
             device_factory.expect(capture.launches)
+        capture = replace(capture, launches=with_grid_terms(capture.launches, capture.compiler))
         context = RunContext(
             request,
             target.gpu,
@@ -75,9 +77,13 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
             client,
             forecaster,
         )
-        bases = capture.compiler.analyse_own(capture.launches)
-        jobs = [Job(launch, base, context) for launch, base in zip(capture.launches, bases, strict=True)]
-        covers = _tune_all(jobs, request, deadline)
+        launches = launches_to_tune(context, sampled)
+        if store and sampled:
+            device_factory.expect(launches)
+        bases = capture.compiler.analyse_own(launches)
+        jobs = [Job(launch, base, context) for launch, base in zip(launches, bases, strict=True)]
+        covers = tune_all(jobs, request, sampled, deadline)
+        rules = make_rules(jobs, context, deadline)
         kernels = tuple(job.result() for job in jobs)
     timing = "graph" if request.method == "power" else request.method
     return RunResult(
@@ -86,6 +92,8 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         covers=covers,
         llm=client.spend if client else None,
         llm_weight=forecaster.weight if forecaster and store else None,
+        winners=tuple(job.winner for job in jobs if job.winner),
+        rules=rules,
     )
 
 
@@ -103,37 +111,3 @@ def _check_request(request: RunRequest, constrained: Sequence[str], launches: Se
             raise InputError(
                 f"a table records one launch, but there are {len(matching)}: {found}. Use --kernel."
             )
-
-
-def _tune_all(jobs: Sequence[Job], request: RunRequest, deadline: float) -> tuple[Cover, ...]:
-    """Tune the launches that could save the most time first, then find any covers that were asked for."""
-    queue = sorted(jobs, key=lambda job: -job.saving_us)
-    cover_share = COVER_SHARE if request.cover_pct is not None else 0.0
-    searches_end = time.monotonic() + (1 - cover_share) * (deadline - time.monotonic())
-    left = request.total_budget
-    for index, job in enumerate(queue):
-        savings_us = [job.saving_us for job in queue[index:]]
-        budget = request.budget if left is None else budget_for(savings_us, left, request.budget)
-        has_other_shapes = any(other is not job and other.name == job.name for other in jobs)
-        reserved = int(cover_share * budget) if has_other_shapes else 0
-        patience = patience_for(job.saving_us, [other.saving_us for other in jobs])
-        job.tune(budget, reserved, deadline_for(savings_us, searches_end), patience)
-        left = None if left is None else left - min(budget, job.spent + reserved)
-    return () if request.cover_pct is None else _covers(jobs, request.cover_pct, deadline)
-
-
-def _covers(jobs: Sequence[Job], loss_pct: float, deadline: float) -> tuple[Cover, ...]:
-    groups: dict[tuple[str, ...], dict[int, Job]] = {}
-    for index, job in enumerate(jobs):
-        if job.search and job.search.best():
-            groups.setdefault((job.name, *job.search.pool.space.values), {})[index] = job
-    covers = []
-    for (name, *_), members in groups.items():
-        searches = {index: job.search for index, job in members.items() if job.search}
-        budgets = {index: job.budget for index, job in members.items()}
-        configs = find_cover(searches, budgets, loss_pct / 100, deadline)
-        space = next(iter(searches.values())).pool.space
-        covers.append(Cover(name, loss_pct, tuple(map(space.launchable, configs))))
-        for job in members.values():
-            job.select_winner()
-    return tuple(covers)

@@ -15,12 +15,12 @@ def _take_modules() -> dict[str, Any]:
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in _OURS}
 
 
-def _apply(root: str, results: str, fallback: str) -> None:
+def _apply(root: str, **settings: Any) -> None:
     """The user may have modules of the same names, and keeps them."""
     theirs = _take_modules()
     sys.path.insert(0, root)
     try:
-        importlib.import_module("tuner.serving.apply").apply(results, fallback=fallback)
+        importlib.import_module("tuner.serving.apply").apply_for_exec(**settings)
     finally:
         sys.path.remove(root)
         _take_modules()

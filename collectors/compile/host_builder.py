@@ -1,0 +1,76 @@
+"""Analyses and compiles a host function's configuration, by calling the function on the CPU."""
+
+import os
+from typing import Any
+
+from collectors.capture.hooks import intercept_launches
+from collectors.capture.recording import MAX_INTEGER_BYTES, Recording, record
+from collectors.compile.builder import analyse_tiling, build
+from collectors.fake_gpu.fake_cuda import tensors_on_cpu
+from collectors.fake_gpu.lazy_tensors import untouched_storage
+from collectors.launch import Analysis, Build, Config, HostStep, Script, Status, options_of
+from collectors.runtime.arguments import onto_new_storages, plain, storage_bytes, tensors_in
+from collectors.runtime.call import Call
+from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.runtime.host import HostCall
+from collectors.runtime.identify import key_of
+from collectors.runtime.torch_api import without_modes
+from hardware_specs import GpuSpec
+
+
+def on_cpu(host: HostCall) -> HostCall:
+    """A copy that holds none of the script's tensors. It keeps integers and small floats, which may route."""
+
+    def storage_for(tensor: Any) -> Any:
+        storage = tensor.untyped_storage()
+        limit = MAX_INTEGER_BYTES // (16 if tensor.is_floating_point() else 1)
+        if storage.nbytes() > limit or hasattr(storage, "not_computed"):
+            return untouched_storage(storage.nbytes())
+        return storage_bytes(tensor).to("cpu", copy=True).untyped_storage()
+
+    with without_modes():
+        return host.with_tensors(onto_new_storages(storage_for))
+
+
+def analyse_host(host: HostCall, config: Config) -> Analysis:
+    """A function that cannot run without a GPU still gets measured, with no forecast."""
+    try:
+        recordings = _launches_of(host, config)
+    except CandidateFailed as failure:
+        return Analysis(detail=f"it does not run on the CPU ({failure})")
+    steps = []
+    for recording in recordings:
+        if not (analysis := analyse_tiling(recording, {})).workload:
+            return analysis
+        steps.append(HostStep(analysis.workload, options_of(recording.launch.options)))
+    if not steps:
+        return Analysis(detail="it launches no kernel")
+    return Analysis(
+        workload=steps[0].workload, options=plain(vars(steps[0].options)), further=tuple(steps[1:])
+    )
+
+
+def build_host(host: HostCall, config: Config, gpu: GpuSpec) -> Build:
+    """The first launch that is refused, or else the facts of the first, which its analysis is of."""
+    try:
+        builds = [build(recording, {}, gpu) for recording in _launches_of(host, config)]
+    except CandidateFailed:  # As in `analyse_host`, the GPU will tell.
+        return Build()
+    refused = (built for built in builds if built.status != Status.OK)
+    return next(refused, Build(facts=builds[0].facts if builds else None))
+
+
+def _launches_of(host: HostCall, config: Config) -> list[Recording]:
+    recordings: list[Recording] = []
+
+    def note(call: Call, _: Any) -> None:
+        with without_modes():
+            recordings.append(record(call, key_of(call), Script(os.devnull)))
+            for tensor in tensors_in(*call.arguments.values()):
+                tensor.untyped_storage().passed_to_skipped_launch = True
+
+    intercept_launches(note)
+    fresh = on_cpu(host)  # The function may update its arguments.
+    with failing_as(Status.CRASH), tensors_on_cpu():
+        fresh.run(config)
+    return recordings

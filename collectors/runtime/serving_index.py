@@ -1,0 +1,85 @@
+"""Finds what is to be served for a live call, and keeps count."""
+
+import logging
+from dataclasses import replace
+from functools import cache, cached_property
+
+import torch
+
+from collectors.runtime import triton_api
+from collectors.runtime.call import Call
+from collectors.runtime.call_sizes import grid_inputs, sizes_of
+from collectors.runtime.host import HostCall
+from collectors.runtime.identify import family_of, key_of
+from collectors.runtime.launcher import is_pruned
+from collectors.runtime.legacy_key import legacy_digest
+from collectors.sizes import Sizes, rule_inputs
+from collectors.tally import Tally
+from collectors.tuned import Served, Tuned
+
+MAX_TALLIES = 2**14
+"""Beyond this many distinct calls, further ones are counted without their sizes."""
+_log = logging.getLogger(__name__)
+
+
+class ServingIndex:
+    def __init__(self, tuned: Tuned, counting: bool) -> None:
+        """With `counting`, every kernel is looked up, so that its misses are seen."""
+        self.tuned = tuned.where(lambda result: result.triton_version == triton_api.VERSION)
+        self.tallies: dict[tuple[object, ...], Tally] = {}
+        self._counting, self._claimed = counting, dict[str, str]()
+        # Where the script's own choice won, only an autotuner has anything to be spared.
+        useful = (
+            won for won in self.tuned.winners if won.time_us != won.baseline_us or won.kind == "autotuner"
+        )
+        self._names = {(winner.kernel, winner.kind) for winner in useful}
+        self._names |= {(rule.kernel, rule.kind) for rule in self.tuned.rules}
+
+    def concerns(self, kernel: str, kind: str) -> bool:
+        return self._counting or (kernel, kind) in self._names
+
+    def find(self, call: Call | HostCall) -> tuple[Served, Tally]:
+        key = key_of(call)
+        family, sizes = family_of(call, key), sizes_of(call)
+        inputs = grid_inputs(call) if isinstance(call, Call) and key.fixed_grid else {}
+        served = self._here.choose(key.digest, family, rule_inputs(sizes, inputs, key.grid))
+        if served.source != "exact":
+            served = self._find_legacy(call, key.digest) or served
+        if isinstance(call, Call) and served.source == "rule" and _script_prunes(call, served):
+            served = Served("script", "the script prunes the rule's configuration here")
+        outcome = "no winner" if served.config is None else f"serving {served.config}"
+        _log.debug("%s, %s: %s, since %s", call.name, key.digest, outcome, served.reason)
+        return served, self.tally(call.name, served, family, sizes)
+
+    def tally(self, kernel: str, served: Served, family: str, sizes: Sizes) -> Tally:
+        if not self._counting:
+            return Tally(kernel, served.source, served.reason)
+        free = self._here.free_integers(kernel) if len(self.tallies) < MAX_TALLIES else sizes
+        kept = {name: size for name, size in sizes.items() if name not in free}
+        tally = Tally(kernel, served.source, served.reason, family, kept)
+        return self.tallies.setdefault(tally.identity, tally)
+
+    @cached_property
+    def _here(self) -> Tuned:
+        """Asking for the GPU's name starts its driver, so this waits for the first launch."""
+        return self.tuned.where(lambda result: result.device_name == _device_name())
+
+    def _find_legacy(self, call: Call | HostCall, digest: str) -> Served | None:
+        """An old key can stand for several calls. The one that was checked is a script's first."""
+        old = {winner.site: winner for winner in self._here.winners if winner.key_version == 1}
+        winner = old.get(legacy_digest(call)) if old else None
+        if not winner or self._claimed.setdefault(winner.site, digest) != digest:
+            return None
+        derived = call.heuristics if isinstance(call, Call) else ()
+        config = {name: own for name, own in winner.config.items() if name not in derived}
+        return Served.exactly(replace(winner, config=config))
+
+
+def _script_prunes(call: Call, served: Served) -> bool:
+    return bool(call.autotuner and call.autotuner.early_config_prune) and is_pruned(call, served.config or {})
+
+
+@cache
+def _device_name() -> str:
+    """No GPU's name if the visible ones differ, since a launch may then be for any of them."""
+    return " and ".join({torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())})

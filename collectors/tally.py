@@ -1,0 +1,22 @@
+"""How often a program made one call, and how that call was served."""
+
+from dataclasses import dataclass, field
+
+from collectors.sizes import Sizes
+from collectors.tuned import Source
+
+
+@dataclass(slots=True)
+class Tally:
+    kernel: str
+    source: Source
+    reason: str
+    family: str = ""
+    sizes: Sizes = field(default_factory=dict)
+    calls: int = 0
+    arguments: tuple[str, ...] = ()
+    """Those of the script that made it."""
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.kernel, self.source, self.family, *self.sizes.items()

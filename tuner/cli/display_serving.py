@@ -1,0 +1,51 @@
+"""Rules, picks and the tallies of serving, as text for people."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from collectors.rule import Rule
+from collectors.tally import Tally
+from tuner.formatting import format_config, format_sizes, rule_lines
+
+if TYPE_CHECKING:
+    from tuner.commands.pick import KernelPick
+    from tuner.commands.predict.answers import Answer
+
+MISSES_SHOWN = 3
+
+
+def show_rules(rules: Sequence[Rule], console: Console) -> None:
+    for rule in (rule for rule in rules if rule.axes):
+        spans = ", ".join(f"{name} from {bounds.low} to {bounds.high}" for name, bounds in rule.axes.items())
+        console.print(f"\n{rule.kernel} on the {rule.gpu}, for {spans}", style="bold")
+        for line in rule_lines(rule):
+            console.print(f"  {line}")
+        measured = "; ".join(map(format_sizes, rule.measured_at))
+        console.print(
+            f"  It was {'measured' if rule.device_name else 'replayed'} at {measured}. The rest is predicted."
+        )
+
+
+def show_picks(answer: "Answer[KernelPick]", console: Console) -> None:
+    for kernel in answer.kernels:
+        console.print(f"{kernel.name}({kernel.signature})", style="bold")
+        console.print(f"  {format_config(kernel.config)}", style="green")
+        console.print(f"  {kernel.source}: {kernel.reason}")
+
+
+def show_tallies(tallies: Sequence[Tally], console: Console) -> None:
+    """`tallies` are distinct, the most frequent first."""
+    for kernel in dict.fromkeys(tally.kernel for tally in tallies):
+        own, calls = [tally for tally in tallies if tally.kernel == kernel], Counter[str]()
+        for tally in own:
+            calls[tally.source] += tally.calls
+        console.print(f"{kernel}: {calls['exact']} exact, {calls['rule']} by rule, {calls['script']} missed")
+        for reason in [*dict.fromkeys(tally.reason for tally in own if tally.source == "script")][
+            :MISSES_SHOWN
+        ]:
+            console.print(f"  missed: {reason}")
+    if not tallies:
+        console.print("No launch was counted.")

@@ -1,0 +1,75 @@
+"""`tuner pick`: what serving would launch for each of a script's calls, and why. Nothing is measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from collectors.launch import Config, Launch
+from collectors.sizes import Sizes
+from collectors.tuned import Served, Source, Tuned
+from tuner.commands.predict.answers import Answer
+from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
+from tuner.space.space import script_configs
+from tuner.store.winners import read_tuned
+
+
+@dataclass(frozen=True)
+class KernelPick:
+    name: str
+    signature: str
+    calls: int
+    sizes: Sizes
+    config: Config
+    """For the script's own autotuner, the one that it is forecast to choose."""
+    source: Source
+    reason: str
+
+
+def pick(
+    script: File, gpu: File, arguments: Sequence[str], kernel: str | None, results: Path | None, exact: bool
+) -> Answer[KernelPick]:
+    stored = read_tuned(results, optional=True)
+    with capture_script(script, gpu, arguments, kernel, {}, None, hosts=True) as captured:
+        version = captured.workers.machine(probe_gpu=False).triton_version
+        tuned = _usable(stored, captured.gpu.name, version, exact)
+        answer = captured.answer(lambda launch: _pick(launch, tuned, captured))
+    notes = [] if tuned.winners or tuned.rules else [f"Nothing has been tuned for the {answer.gpu}."]
+    if others := {result.triton_version for result in tuned.results} - {version}:
+        notes.append(
+            f"These results are served only with Triton {', '.join(sorted(others))}. This is {version}."
+        )
+    if not all(result.device_name for result in tuned.results):
+        notes.append("Results from a replay count here, but were not checked on a GPU and are never served.")
+    return Answer(answer.gpu, answer.kernels, (*answer.warnings, *notes))
+
+
+def _usable(stored: Tuned, gpu: str, version: str, exact: bool) -> Tuned:
+    """Those for this Triton if there are any. Measured ones come last, and so replace replayed ones."""
+    tuned = stored.where(lambda result: result.gpu == gpu)
+    if any(result.triton_version == version for result in tuned.results):
+        tuned = tuned.where(lambda result: result.triton_version == version)
+    winners = sorted(tuned.winners, key=lambda winner: bool(winner.device_name))
+    return Tuned(
+        tuple(winners), () if exact else tuple(sorted(tuned.rules, key=lambda rule: bool(rule.device_name)))
+    )
+
+
+def _pick(launch: Launch, tuned: Tuned, captured: CapturedScript) -> KernelPick:
+    served = tuned.choose(launch.fingerprint, launch.family, launch.rule_inputs)
+    if served.source != "exact" and (old := tuned.choose(launch.legacy_key, "", {})).config:
+        served = old
+    if (
+        served.source == "rule"
+        and launch.prunes
+        and captured.capture.compiler.pruned(launch, [served.config or {}])[0]
+    ):
+        served = Served("script", "the script prunes the rule's configuration here")
+    if not launch.servable:
+        served = Served("script", "a library launches a binary that it has kept")
+    own = script_configs(launch, {})
+    if served.config is None and own[1:]:
+        own = [captured.chosen(launch, {})[1].config]
+    config = {**own[0], **(served.config or {})}
+    return KernelPick(
+        launch.kernel, launch.signature, launch.calls, launch.sizes, config, served.source, served.reason
+    )

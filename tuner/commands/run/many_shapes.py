@@ -1,0 +1,68 @@
+"""Picks the launches to tune when a kernel has too many shapes to search each: a range's, or a script's."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from collectors.errors import InputError
+from collectors.launch import ALL_KEPT, Launch
+from collectors.sizes import doublings_between
+from collectors.tally import Tally
+from tuner.commands.run.context import RunContext
+from tuner.commands.run.job import space_of
+from tuner.rules.relations import find_relations
+from tuner.rules.shape_choice import choose_shapes
+from tuner.search.pool import CandidatePool
+
+PREDICTED_BUDGET = 50
+"""What stands for the budget when nothing is measured."""
+
+
+def families_of(launches: Sequence[Launch]) -> dict[str, list[Launch]]:
+    families: dict[str, list[Launch]] = {}
+    for launch in launches:
+        families.setdefault(launch.family, []).append(launch)
+    return families
+
+
+def sampled_families(launches: Sequence[Launch], ranged: bool) -> set[str]:
+    """Those whose shapes share one budget."""
+    counts = Counter((launch.family, None if ranged else launch.script) for launch in launches)
+    crowded = {family for (family, _), count in counts.items() if count > (1 if ranged else ALL_KEPT)}
+    return crowded | {launch.family for launch in launches if launch.stands_in}
+
+
+def launches_to_tune(context: RunContext, sampled: Collection[str]) -> list[Launch]:
+    """In the script's order."""
+    launches, kept = context.capture.launches, dict[str, Launch]()
+    for family, members in families_of(launches).items():
+        members = _missed(members, context.request.missed) if context.request.missed else members
+        members = _representatives(members, context) if family in sampled and members[1:] else members
+        kept |= {launch.fingerprint: launch for launch in members}
+    if not kept:
+        raise InputError("the script makes none of the calls that were missed. Give the one that `exec` ran.")
+    return [kept[launch.fingerprint] for launch in launches if launch.fingerprint in kept]
+
+
+def _missed(launches: list[Launch], missed: Sequence[Tally]) -> list[Launch]:
+    """Those of one family that were missed, or all of them if the missed sizes do not come again."""
+    own = [tally for tally in missed if tally.family == launches[0].family]
+    again = [one for one in launches if any(tally.sizes.items() <= one.sizes.items() for tally in own)]
+    return again or (launches if own else [])
+
+
+def _representatives(launches: Sequence[Launch], context: RunContext) -> list[Launch]:
+    """The few of one family to tune. Each takes over the calls of those nearest to it."""
+    compiler, request = context.capture.compiler, context.request
+    [free] = compiler.free_integers(launches[:1])
+    shapes = [{name: size for name, size in launch.sizes.items() if name not in free} for launch in launches]
+    sizes = list(map(find_relations(shapes).on_axes, shapes))
+    middle = launches[sorted(range(len(sizes)), key=lambda index: [*sizes[index].values()])[len(sizes) // 2]]
+    pool = CandidatePool(
+        middle, space_of(middle, context), compiler, context.gpu, context.model, request.method
+    )
+    chosen = choose_shapes(pool, launches, sizes, request.budget or PREDICTED_BUDGET)
+    calls: Counter[int] = Counter()
+    for launch, own in zip(launches, sizes, strict=True):
+        calls[min(chosen, key=lambda index: doublings_between(own, sizes[index]))] += launch.calls
+    return [replace(launches[index], calls=calls[index]) for index in chosen]

@@ -1,0 +1,53 @@
+"""The file of calls that serving had nothing for, which `tuner exec` writes and `tuner run` reads."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import convert
+
+from collectors.errors import InputError
+from collectors.io.atomic_write import write_atomically
+from collectors.io.json_text import to_json
+from collectors.io.text import read_text
+from collectors.tally import Tally
+
+FORMAT = 1
+MAX_BYTES = 16 * 2**20
+MAX_MISSES = 10_000
+"""A file keeps those that were called most."""
+
+
+def read_misses(path: Path, optional: bool = False) -> tuple[Tally, ...]:
+    """`optional` lets the file be absent or hold nothing. Raises InputError."""
+    if optional and not path.exists():
+        return ()
+    text = read_text(path, "misses", MAX_BYTES)
+    try:
+        newer = (document := json.loads(text))["format"] > FORMAT
+        misses = () if newer else convert(document["misses"], tuple[Tally, ...])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise InputError(f"{path} is not a file from `tuner exec --save-misses`. Name another.") from None
+    if newer:
+        raise InputError(f"{path} comes from a newer tuner. Upgrade.")
+    if not (misses or optional):
+        raise InputError(f"{path} holds no miss, so there is nothing to tune.")
+    return misses
+
+
+def save_misses(path: Path, tallies: Iterable[Tally]) -> None:
+    """Adds to what the file holds. An earlier miss that has now been served is dropped."""
+    made = summed(tallies)
+    served = {replace(tally, source="script").identity for tally in made if tally.source != "script"}
+    earlier = (tally for tally in read_misses(path, optional=True) if tally.identity not in served)
+    misses = summed([*earlier, *(tally for tally in made if tally.source == "script")])[:MAX_MISSES]
+    write_atomically(path, (to_json({"format": FORMAT, "misses": misses}) + "\n").encode())
+
+
+def summed(tallies: Iterable[Tally]) -> list[Tally]:
+    """One for each distinct call, the most frequent first."""
+    totals: dict[tuple[object, ...], Tally] = {}
+    for tally in tallies:
+        totals.setdefault(tally.identity, replace(tally, calls=0)).calls += tally.calls
+    return sorted((tally for tally in totals.values() if tally.calls), key=lambda tally: -tally.calls)
