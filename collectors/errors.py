@@ -28,12 +28,17 @@ class Uncheckable(RunError):
     """No candidate's output can be checked on this launch, so none may win."""
 
 
+class BaselineFailed(Uncheckable):
+    """The script's own configuration does not run."""
+
+
 class WorkerBug(Exception):
     """Another of our processes met an error that nothing expects. The message is its traceback."""
 
 
 _KINDS = {
-    kind.__name__: kind for kind in (ScriptError, InputError, DiskFault, Uncheckable, RunError, WorkerBug)
+    kind.__name__: kind
+    for kind in (ScriptError, InputError, DiskFault, BaselineFailed, Uncheckable, RunError, WorkerBug)
 }
 
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from collectors.call_key import CallKey
 from collectors.errors import InputError
+from collectors.marks import Caller, MarkedFunction
 from collectors.sizes import GridTerm, Sizes, rule_inputs
 from collectors.telemetry import Conditions
 from perfmodel.program import CompilerFacts, Options
@@ -64,6 +65,7 @@ class Script:
     task: str = ""
     """In KernelBench's format, the file with `get_inputs`. The script's class `model` is then called once."""
     model: str = "ModelNew"
+    marked: tuple[MarkedFunction, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,16 @@ class Launch:
     in_graph: bool = False
     """Whether it is first made while a CUDA graph is being captured."""
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
-    """What `tuner.param` offers. If there are any, this is a call of a host function, not a kernel."""
+    """What `tuner.param` offers. Only a host function has any."""
+    marked: MarkedFunction | None = None
+    """Set for a host function whose `choices` come from our marks, rather than from `tuner.param`."""
+    inner: tuple[str, ...] = ()
+    """The fingerprints of the launches that a host function makes."""
+    in_host: bool = False
+    """Whether a kernel is first launched inside such a function."""
+    caller: Caller | None = None
+    parameters: tuple[str, ...] = ()
+    """The kernel's, in order."""
     family: str = ""
     """The same for calls that differ only in `sizes`."""
     sizes: Sizes = field(default_factory=dict)
@@ -125,6 +136,10 @@ class Launch:
     """Whether `calls` includes some at nearby sizes, because the script makes too many to keep."""
     resized: bool = False
     """Whether the script never made it: it is the call with this `key`, changed to `sizes`."""
+
+    @property
+    def is_host(self) -> bool:
+        return self.key.kind == "host"
 
     @property
     def fingerprint(self) -> str:
@@ -178,7 +193,8 @@ class LaunchReference:
 @dataclass(frozen=True)
 class HostStep:
     workload: Workload
-    options: Options
+    options: Config
+    """Those that do not follow the configuration's options of the same names."""
 
 
 @dataclass(frozen=True)
@@ -189,9 +205,11 @@ class Analysis:
     detail: str = ""
     workload: Workload | None = None
     options: Config = field(default_factory=dict)
-    """Compiler options that heuristics set for this tiling."""
+    """Compiler options that heuristics set for this tiling. For a host function, see `HostStep`."""
     further: tuple[HostStep, ...] = ()
     """A host function's launches after the first."""
+    returned: str = ""
+    """The shapes and the numbers in a host function's result."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from msgspec import Meta, convert
@@ -44,8 +44,9 @@ class Split:
 
     size: str
     at_most: int
-    below: "Split | int"
-    above: "Split | int"
+    below: Any
+    above: Any
+    """Each is a `Split` or a leaf. Naming the type would need this module in `sys.modules`."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Rule:
     def from_json(value: Any) -> "Rule":
         """Raises ValueError unless it is whole. Names end up in exported code, so they are checked too."""
         rule = convert(value, Rule)
+        rule = replace(rule, tree=_whole(rule.tree))
         known = set(rule.axes)
         for name, formula in rule.ties.items():
             if not all(size in known and divisor > 0 for size, divisor in formula.terms):
@@ -128,6 +130,13 @@ class Rule:
             if sizes[name] != formula.value(sizes):
                 return f"{name} is {sizes[name]}, and was {formula.text()} wherever it was tuned"
         return Option({}, self.axes).objection(sizes)
+
+
+def _whole(node: Split | int) -> Split | int:
+    if isinstance(node, int):
+        return node
+    below, above = (_whole(convert(side, Split | int)) for side in (node.below, node.above))
+    return replace(node, below=below, above=above)
 
 
 def _nodes(tree: Split | int) -> Iterator[Split | int]:

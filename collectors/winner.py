@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta, convert
 
 from collectors.launch import Config, TensorShapes
+from collectors.marks import MarkedFunction
 from collectors.sizes import GridTerm, Sizes
 
 KEY_VERSION = 2
@@ -44,6 +45,7 @@ class Winner:
     sizes: Sizes = field(default_factory=dict)
     """Its `rule_inputs`. With `family`, what a later run needs to join this call to its own in a rule."""
     grid_terms: tuple[GridTerm, ...] = ()
+    marked: MarkedFunction | None = None
 
     @staticmethod
     def from_json(value: Any) -> "Winner":

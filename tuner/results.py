@@ -122,6 +122,8 @@ class KernelResult:
     """The number of candidates that were not measured, by reason."""
     load: Load | None = None
     """The model's view of the best configuration."""
+    baseline_failed: bool = False
+    """Whether the script's own configuration faulted when it was run by itself."""
     notes: tuple[str, ...] = ()
 
     @property

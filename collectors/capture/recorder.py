@@ -2,32 +2,28 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from types import FrameType
 from typing import Any
 
 import torch
 
 from collectors.call_key import CallKey
+from collectors.capture.host_recorder import HostRecorder
 from collectors.capture.operator_log import OperatorLog, mark_on_gpu
 from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.capture.shape_sample import ShapeSample
-from collectors.compile.host_builder import on_cpu
-from collectors.errors import InputError, ScriptError
+from collectors.errors import ScriptError
 from collectors.fake_gpu.fake_inductor import USED
-from collectors.launch import ALL_KEPT, Launch, Script, Setting
+from collectors.launch import ALL_KEPT, Launch, Script
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import plain, shapes_of, tensors_in
+from collectors.runtime.arguments import tensors_in
 from collectors.runtime.call import Call
-from collectors.runtime.call_sizes import sizes_of
-from collectors.runtime.host import HostCall
 from collectors.runtime.identify import family_of, key_of
 from collectors.runtime.launcher import Launcher
-from collectors.runtime.legacy_key import legacy_digest
 from collectors.runtime.torch_api import run_threads_in, without_modes
 
 MAX_FAMILIES = 2000
@@ -45,18 +41,16 @@ class Recorder:
     def __init__(self, on_gpu: bool, with_operators: bool) -> None:
         self._on_gpu, self._with_operators, self.log = on_gpu, with_operators, OperatorLog()
         self.recordings: dict[str, Recording] = {}
-        self.hosts: dict[str, HostCall] = {}
         self.warnings: dict[str, None] = {}
         self._families: dict[str, ShapeSample] = defaultdict(ShapeSample)
-        self._host_launches: dict[str, Launch] = {}
         self._calls: Counter[str] = Counter()
-        self._host: tuple[object, str, set[str]] = None, "", set()
+        self.hosts = HostRecorder(self._calls)
         self._lock = threading.RLock()
         if with_operators:
             run_threads_in(self.log.listening)
 
     def launches(self) -> list[Launch]:
-        found = [*(recording.launch for recording in self.recordings.values()), *self._host_launches.values()]
+        found = [*(recording.launch for recording in self.recordings.values()), *self.hosts.launches.values()]
         standing_in = set().union(*(sample.standing_in for sample in self._families.values()))
         return [
             replace(
@@ -68,7 +62,7 @@ class Recorder:
     def follow(self, script: Script) -> str:
         """Run a script, and return why it stopped early, if so. Raises ScriptError if it has no launch."""
         self._script, calls_before, failure = script, sum(map(self._calls.__getitem__, self.recordings)), ""
-        doomed_check = False
+        doomed_check, self.hosts.script = False, script
         run_ranks_here(self._on_gpu, self._later_rank)
         try:
             with self.log.listening() if self._with_operators else nullcontext():
@@ -135,7 +129,9 @@ class Recorder:
         with triton_api.detect_disk_faults():
             result = launch() if self._on_gpu else None
         self._calls[recording.launch.fingerprint] += 1
+        in_host = self.hosts.note_launch(recording.launch.fingerprint)
         if not known:
+            recording = replace(recording, launch=replace(recording.launch, in_host=in_host))
             self.recordings[key.digest] = recording
             self._families[recording.launch.family].add(recording)
         if len(self._families) > MAX_FAMILIES:
@@ -146,38 +142,3 @@ class Recorder:
         in_graph = torch.cuda.is_current_stream_capturing()  # Reading a tensor would spoil the graph.
         recording = record(call, key, self._script, with_contents=not in_graph)
         return replace(recording, launch=replace(recording.launch, in_graph=in_graph))
-
-    def on_param(self, frame: FrameType, name: str, values: Iterable[Setting], default: Setting) -> Setting:
-        """A listener for `tuner.param`. It notes each distinct call's parameters, and gives the default."""
-        choices = {*values, default}
-        if len(set(map(type, choices))) > 1 or not plain({name: default}):
-            raise InputError(
-                f"the values of `tuner.param({name!r})` must be numbers, flags or words, of one kind."
-            )
-        if (caller := (id(frame), id(frame.f_code))) != self._host[0] or name in self._host[2]:
-            with without_modes():
-                self._host = caller, self._note_host(HostCall.of(frame)), set()
-        _, digest, asked = self._host
-        asked.add(name)
-        launch = self._host_launches[digest]
-        self._host_launches[digest] = replace(
-            launch,
-            constants={**launch.constants, name: default},
-            choices={**launch.choices, name: tuple(sorted(choices))},
-        )
-        return default
-
-    def _note_host(self, call: HostCall) -> str:
-        key, code = key_of(call), call.function.__code__
-        self._calls[key.digest] += 1
-        if key.digest not in self.hosts:
-            self.hosts[key.digest] = on_cpu(call)
-            self._host_launches[key.digest] = Launch(
-                *(self._script, key, call.name, shapes_of(tensors_in(*call.arguments.values()))),
-                scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
-                legacy_key=legacy_digest(call),
-                family=family_of(call, key),
-                sizes=sizes_of(call),
-                source=f"{code.co_filename}:{code.co_firstlineno}",
-            )
-        return key.digest

@@ -9,6 +9,7 @@ import torch
 from collectors.call_key import CallKey
 from collectors.capture.hooks import derived_above
 from collectors.launch import Config, Launch, LaunchReference, Script, Status
+from collectors.marks import Caller
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import name_storages, plain, shapes_of, storage_bytes, tensors_in
 from collectors.runtime.call import Call
@@ -140,6 +141,7 @@ def _describe(call: Call, key: CallKey, script: Script) -> Launch:
     values, constants = plain(arguments), triton_api.constexpr_names(kernel)
     parameters = {name: values.pop(name) for name in kernel.arg_names if name in values}
     tunable = {*constants, *(name for config in call.listed for name in config)}
+    frame = triton_api.launching_frame()
     return Launch(
         script=script,
         key=key,
@@ -155,6 +157,8 @@ def _describe(call: Call, key: CallKey, script: Script) -> Launch:
         servable=not call.direct,
         explicit_layouts=triton_api.is_gluon(kernel),
         legacy_key=legacy_digest(call),
+        caller=Caller(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno) if frame else None,
+        parameters=tuple(kernel.arg_names),
         family=family_of(call, key),
         sizes=sizes_of(call),
         dtypes={

@@ -20,6 +20,7 @@ from collectors.errors import DiskFault, RunError
 from collectors.launch import Script
 from collectors.logs import OUR_PACKAGES
 from collectors.runtime.failures import is_our_bug, summarise
+from collectors.runtime.marking import mark_functions, marked_code
 
 
 class ScriptFailed(RunError):
@@ -36,6 +37,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
     sys.argv = [script.path, *script.arguments]
     rewind_standard_input()
     leave_group()
+    mark_functions(script.marked)
     random.seed(script.seed)
     np.random.seed(script.seed % 2**32)
     torch.manual_seed(script.seed % 2**63)
@@ -51,7 +53,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
             with torch.no_grad():
                 problem.model(*inputs)
         else:
-            exec(compile(path.read_bytes(), script.path, "exec"), vars(module))
+            exec(marked_code(script.path) or compile(path.read_bytes(), script.path, "exec"), vars(module))
         _wait_for(set(threading.enumerate()) - earlier_threads)
     except SystemExit as leaving:
         if leaving.code not in (None, 0):

@@ -28,6 +28,8 @@ def analyse_tiling(recording: Recording, config: Config) -> Analysis:
             program, (arguments, _) = recording.program(config), Launcher(call, config).resolve()
     except CandidateFailed as failure:
         return Analysis(failure.status, str(failure))
+    if min(program.grid) < 1:
+        return Analysis(Status.COMPILE_ERROR, f"its grid, {program.grid}, is empty")
     options = plain({name: arguments[name] for name in call.heuristics if name not in call.kernel.arg_names})
     try:
         return Analysis(workload=analyse(program), options=options)

@@ -8,14 +8,16 @@ from collectors.capture.recording import MAX_INTEGER_BYTES, Recording, record
 from collectors.compile.builder import analyse_tiling, build
 from collectors.fake_gpu.fake_cuda import tensors_on_cpu
 from collectors.fake_gpu.lazy_tensors import untouched_storage
-from collectors.launch import Analysis, Build, Config, HostStep, Script, Status, options_of
-from collectors.runtime.arguments import onto_new_storages, plain, storage_bytes, tensors_in
+from collectors.launch import Analysis, Build, Config, HostStep, Script, Status
+from collectors.runtime.arguments import onto_new_storages, storage_bytes, tensors_in
 from collectors.runtime.call import Call
 from collectors.runtime.failures import CandidateFailed, failing_as
-from collectors.runtime.host import HostCall
+from collectors.runtime.host import HostCall, Outcome
 from collectors.runtime.identify import key_of
 from collectors.runtime.torch_api import without_modes
 from hardware_specs import GpuSpec
+
+TELLTALE_OPTIONS = {"num_warps": 2, "num_stages": 7}
 
 
 def on_cpu(host: HostCall) -> HostCall:
@@ -33,34 +35,38 @@ def on_cpu(host: HostCall) -> HostCall:
 
 
 def analyse_host(host: HostCall, config: Config) -> Analysis:
-    """A function that cannot run without a GPU still gets measured, with no forecast."""
+    """A function that cannot run without a GPU gets no forecast.
+
+    One analysis serves all compiler options, so it notes which launches take those that it is handed.
+    """
     try:
-        recordings = _launches_of(host, config)
+        recordings, outcome = _launches_of(host, {**TELLTALE_OPTIONS, **config})
     except CandidateFailed as failure:
         return Analysis(detail=f"it does not run on the CPU ({failure})")
-    steps = []
+    steps, handed = [], {(name, value) for name, value in TELLTALE_OPTIONS.items() if name in outcome.asked}
     for recording in recordings:
         if not (analysis := analyse_tiling(recording, {})).workload:
             return analysis
-        steps.append(HostStep(analysis.workload, options_of(recording.launch.options)))
+        steps.append(HostStep(analysis.workload, dict(recording.launch.options.items() - handed)))
     if not steps:
         return Analysis(detail="it launches no kernel")
+    first, *further = steps
     return Analysis(
-        workload=steps[0].workload, options=plain(vars(steps[0].options)), further=tuple(steps[1:])
+        workload=first.workload, options=first.options, further=tuple(further), returned=outcome.outline
     )
 
 
 def build_host(host: HostCall, config: Config, gpu: GpuSpec) -> Build:
     """The first launch that is refused, or else the facts of the first, which its analysis is of."""
     try:
-        builds = [build(recording, {}, gpu) for recording in _launches_of(host, config)]
+        builds = [build(recording, {}, gpu) for recording in _launches_of(host, config)[0]]
     except CandidateFailed:  # As in `analyse_host`, the GPU will tell.
         return Build()
     refused = (built for built in builds if built.status != Status.OK)
     return next(refused, Build(facts=builds[0].facts if builds else None))
 
 
-def _launches_of(host: HostCall, config: Config) -> list[Recording]:
+def _launches_of(host: HostCall, config: Config) -> tuple[list[Recording], Outcome]:
     recordings: list[Recording] = []
 
     def note(call: Call, _: Any) -> None:
@@ -72,5 +78,4 @@ def _launches_of(host: HostCall, config: Config) -> list[Recording]:
     intercept_launches(note)
     fresh = on_cpu(host)  # The function may update its arguments.
     with failing_as(Status.CRASH), tensors_on_cpu():
-        fresh.run(config)
-    return recordings
+        return recordings, fresh.run(config)

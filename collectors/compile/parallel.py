@@ -117,6 +117,10 @@ class ParallelCompiler(Compiler):
         for job in [job for job in self._busy if configs is None or job[2] in configs]:
             self._busy.pop(job)[0].kill()
 
+    def inherit(self, other: "ParallelCompiler") -> None:
+        """Take over the answers of one that captured the same launches."""
+        self._done |= other._done
+
     def close(self) -> None:
         self.abandon()
         while self._idle:

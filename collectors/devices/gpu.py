@@ -9,7 +9,7 @@ from msgspec import convert
 
 from collectors.compile.parallel import COMPILE_TIMEOUT_S
 from collectors.devices.device import Device
-from collectors.errors import RunError, Uncheckable
+from collectors.errors import BaselineFailed, RunError, Uncheckable
 from collectors.launch import Config, Launch, Measurement, Status
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
 from perfmodel.workload import Workload
@@ -37,7 +37,7 @@ class GpuWorker:
 
     def expect(self, launches: Sequence[Launch]) -> None:
         """Have one run of the script copy these launches, without waiting for it."""
-        self._upcoming = {one.fingerprint: one for one in launches if not (one.choices or one.script.task)}
+        self._upcoming = {one.fingerprint: one for one in launches if not (one.is_host or one.script.task)}
         self._started()
 
     def start(self, launch: Launch, workload: Workload | None) -> None:
@@ -108,7 +108,7 @@ class GpuWorker:
         if opened["damaged"]:
             self.close()
         if opened["refusal"]:
-            raise Uncheckable(opened["refusal"])
+            raise (BaselineFailed if opened["damaged"] else Uncheckable)(opened["refusal"])
         self._baselines_us[launch.fingerprint] = opened["time_us"]
 
 

@@ -71,8 +71,8 @@ class GpuRequests(RequestLoop):
                     stop(own)
                 return proceed()
 
-        def on_param(frame: FrameType, name: str, values: Iterable[Setting], default: Setting) -> Setting:
-            if launch.choices and key_of(call := HostCall.of(frame)) == launch.key:
+        def on_param(frame: FrameType, name: str, values: Iterable[Setting], default: Any) -> Any:
+            if launch.is_host and key_of(call := HostCall.of(frame)) == launch.key:
                 stop(call)
             return default
 

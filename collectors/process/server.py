@@ -80,7 +80,7 @@ class Server(GpuRequests):
         if not on_gpu:
             fake_cuda.install_fake_gpu(gpu)
         self._gpu, self._recorder = gpu, (recorder := Recorder(on_gpu, operators))
-        listen(recorder.on_param)
+        listen(recorder.hosts)
         intercept_launches(recorder)
         failures = [recorder.follow(script) for script in scripts]
         triton_api.pin_target()
@@ -120,7 +120,7 @@ class Server(GpuRequests):
         self, launches: list[LaunchReference], on_launch: Any, on_host: Any, *rest: Any
     ) -> list[Any]:
         def answer(launch: LaunchReference) -> Any:
-            if host := self._recorder.hosts.get(launch.fingerprint):
+            if host := self._recorder.hosts.calls.get(launch.fingerprint):
                 return on_host(host, *rest)
             with torch_api.without_dispatch_modes():
                 return on_launch(self._recorder.recordings[launch.fingerprint].as_referred_to(launch), *rest)

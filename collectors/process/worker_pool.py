@@ -38,6 +38,20 @@ class Capture:
         self.compiler.host.close()
 
 
+def only_kernel(capture: Capture, kernel: str | None) -> Capture:
+    """Its launches, and the calls of a function marked for it. Raises InputError if there are none."""
+    chosen = tuple(
+        launch
+        for launch in capture.launches
+        if kernel in (None, launch.kernel, launch.marked and launch.marked.kernel)
+    )
+    if kernel and not chosen:
+        names = ", ".join(dict.fromkeys(launch.kernel for launch in capture.launches))
+        stopped = "".join(f" {warning}" for warning in capture.warnings)
+        raise InputError(f"the script launches no kernel named {kernel!r}. It launches: {names}.{stopped}")
+    return replace(capture, launches=chosen)
+
+
 class WorkerPool:
     """Owns the child processes of one command, and ends them all on leaving a `with` block."""
 
@@ -115,15 +129,8 @@ class WorkerPool:
             cure = "Check that it runs by itself, and that it ends without `os._exit` or `os.exec`."
             raise ScriptError(scripts[0].path, f"did not finish: {error}", cure) from None
         capture = convert(reply | {"compiler": compiler}, Capture)
-        launches = [launch for launch in capture.launches if hosts or not launch.choices]
-        chosen = tuple(launch for launch in launches if kernel in (None, launch.kernel))
-        if not chosen and (kernel or not (scripts[0].task or operators)):
-            names = ", ".join(dict.fromkeys(launch.kernel for launch in launches))
-            stopped = "".join(f" {warning}" for warning in capture.warnings)
-            raise InputError(
-                f"the script launches no kernel named {kernel!r}. It launches: {names}.{stopped}"
-            )
-        return replace(capture, launches=chosen)
+        launches = [launch for launch in capture.launches if hosts or not launch.is_host]
+        return only_kernel(replace(capture, launches=tuple(launches)), kernel)
 
     def check_reference(self, candidate: Script, reference: Script | None) -> Measurement:
         """Run a whole implementation on the GPU, in a process of its own."""

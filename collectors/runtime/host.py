@@ -12,10 +12,36 @@ from collectors.errors import InputError
 from collectors.launch import Config
 from collectors.runtime.arguments import TensorMap, map_arguments
 from collectors.runtime.params import listen
-from collectors.runtime.torch_api import nested_tensors
+from collectors.runtime.torch_api import nested_tensors, tree_map
 
 RETURNED = "the returned value"
 """Stands among the arguments for tensors into which a candidate's results are copied, to be checked."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Any
+    asked: set[str]
+    """The parameters that the function asked for."""
+
+    @property
+    def tensors(self) -> list[Any]:
+        return nested_tensors(self.result)
+
+    @property
+    def outline(self) -> str:
+        """All of the result but the contents of its tensors and its floats."""
+
+        def outline(leaf: Any) -> Any:
+            return (
+                (leaf.dtype, *leaf.shape)
+                if torch.is_tensor(leaf)
+                else leaf
+                if type(leaf) in (bool, int, str)
+                else type(leaf)
+            )
+
+        return repr(tree_map(outline, self.result))
 
 
 @dataclass(frozen=True)
@@ -39,21 +65,46 @@ class HostCall:
     def name(self) -> str:
         return str(self.function.__code__.co_name)
 
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether its arguments are all copied or immutable, so that it can be called again and again."""
+
+        def is_plain(value: Any) -> bool:
+            if isinstance(value, tuple | list):
+                return all(
+                    is_plain(item) and (isinstance(value, tuple) or not torch.is_tensor(item))
+                    for item in value
+                )
+            return isinstance(value, torch.Tensor | torch.dtype | torch.device | int | float | str | None)
+
+        return all(
+            is_plain(value) or (type(value) is dict and not value) for value in self.arguments.values()
+        )
+
     def with_tensors(self, change: TensorMap) -> "HostCall":
         return replace(self, arguments=map_arguments(self.arguments, change))
 
     def with_room_for_results(self) -> "HostCall":
-        results = self.with_tensors(torch.clone).run({})
+        results = self.with_tensors(torch.clone).run({}).tensors
         room = tuple(torch.zeros_like(result, memory_format=torch.contiguous_format) for result in results)
         return replace(self, arguments={**self.arguments, RETURNED: room})
 
-    def run(self, config: Config) -> list[Any]:
-        """Call the function with these parameters, and return the tensors in its result."""
-        given = {name: self.arguments[name] for name in argument_names(self.function.__code__)}
+    def run(self, config: Config) -> Outcome:
+        """Call the function with these parameters."""
+        given, asked = {name: self.arguments[name] for name in argument_names(self.function.__code__)}, set()
         bound = inspect.BoundArguments(inspect.signature(self.function), given)
-        before = listen(lambda frame, name, values, default: config.get(name, default))
+
+        def answer(frame: types.FrameType, name: str, values: Any, default: Any) -> Any:
+            asked.add(name)
+            return (
+                config.get(name, default)
+                if frame.f_code is self.function.__code__ or default is not None
+                else None
+            )
+
+        before = listen(answer)
         try:
-            return nested_tensors(self.function(*bound.args, **bound.kwargs))
+            return Outcome(self.function(*bound.args, **bound.kwargs), asked)
         finally:
             listen(before)
 
@@ -61,7 +112,7 @@ class HostCall:
         """Like `Launcher.prepare`. It runs as a graph, so that the host's own time is not counted."""
         self.run(config)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            results = self.run(config)
+            results = self.run(config).tensors
         for output in results:  # What a candidate leaves unwritten must not hold an earlier one's result.
             if output.is_contiguous():
                 output.view(-1).view(torch.uint8).fill_(0xFF)

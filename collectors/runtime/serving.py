@@ -8,13 +8,14 @@ from inspect import CO_NEWLOCALS
 from types import CodeType, FrameType
 from typing import Any
 
-from collectors.launch import Config, Setting
+from collectors.launch import Config
 from collectors.runtime import inductor, triton_api
 from collectors.runtime.call import Call
 from collectors.runtime.call_cache import CallCache
 from collectors.runtime.host import HostCall, argument_names
 from collectors.runtime.identify import constant_names
 from collectors.runtime.launcher import Args, Kwargs, finish_tuning, listed_config
+from collectors.runtime.marking import mark_functions
 from collectors.runtime.params import listen
 from collectors.runtime.served_call import ServedCall
 from collectors.runtime.serving_index import ServingIndex
@@ -36,8 +37,10 @@ def serve(tuned: Tuned, choose: Chooser | None = None, counting: bool = False) -
     index = ServingIndex(tuned, counting)
     triton_api.replace_runs(*[partial(_triton_hook, index, choose)] * 3)
     inductor.replace_run(partial(_inductor_hook, index))
-    if any(winner.kind == "host" for winner in index.tuned.winners):
+    hosts = [winner for winner in index.tuned.winners if winner.kind == "host"]
+    if hosts:
         listen(_HostServer(index))
+        mark_functions([winner.marked for winner in hosts if winner.marked])
     return index.tallies.values()
 
 
@@ -143,7 +146,7 @@ class _HostServer(threading.local):
         self._caches: dict[CodeType, tuple[CallCache, str]] = {}
         self._configs: dict[CodeType, Config] = {}
 
-    def __call__(self, frame: FrameType, name: str, values: Any, default: Setting) -> Setting:
+    def __call__(self, frame: FrameType, name: str, values: Any, default: Any) -> Any:
         code, names = frame.f_code, argument_names(frame.f_code)
         if not code.co_flags & CO_NEWLOCALS:
             return default

@@ -6,10 +6,12 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
@@ -85,6 +87,25 @@ def replace_run(kind: Any, replacement: Hook, with_subclasses: bool = True) -> N
         kind.run = replacement(original)
     for subclass in kind.__subclasses__() if with_subclasses else ():
         replace_run(subclass, replacement)
+
+
+def on_kernel_definition(callback: Callable[[], None]) -> None:
+    """It replaces any earlier one."""
+    define = vars(JITFunction).get("init_before_tuner", JITFunction.__init__)
+
+    def define_and_call(*args: Any, **kwargs: Any) -> None:
+        define(*args, **kwargs)
+        callback()
+
+    JITFunction.init_before_tuner, JITFunction.__init__ = define, define_and_call
+
+
+def launching_frame() -> FrameType | None:
+    """The frame that holds the `kernel[grid](...)` in progress, above any wrappers."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code not in KernelInterface.__getitem__.__code__.co_consts:
+        frame = frame.f_back
+    return frame and frame.f_back
 
 
 def innermost(wrapper: Any) -> Any:

@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from collectors.capture.recorder import MAX_INTEGER_VARIANTS
+from collectors.launch import ALL_KEPT
 from collectors.runtime.call import Call
 from collectors.runtime.call_cache import CallCache
 from collectors.runtime.identify import constant_names, key_of
@@ -31,8 +31,8 @@ def test_launches_that_differ_in_a_loop_count_give_one_total_in_either_order(tun
 
 
 def test_a_long_loop_over_an_integer_is_counted_with_the_nearest_and_says_so(capture):
-    found = capture("loop_count", *range(2, MAX_INTEGER_VARIANTS + 5))
-    assert [launch.calls for launch in found.launches] == [1] * (MAX_INTEGER_VARIANTS - 1) + [4]
+    found = capture("loop_count", *range(2, ALL_KEPT + 5))
+    assert [launch.calls for launch in found.launches] == [1] * (ALL_KEPT - 1) + [4]
     assert "counted with the nearest" in found.warnings[0]
 
 

@@ -33,13 +33,14 @@ class Progress(Observer):
         )
         self._task = self._bars.add_task("", total=None)
         self._budget = 0
+        self._launch: Launch | None = None
         self._trials: dict[ConfigKey, Trial] = {}
 
     def begin(self, headline: str) -> None:
         self._results.print(headline, style="bold")
 
     def kernel(self, launch: Launch, budget: int) -> None:
-        self._budget, self._trials = budget, {}
+        self._launch, self._budget, self._trials = launch, budget, {}
         self._console.print(f"{launch.kernel}({launch.signature})")
         self._bars.reset(self._task, total=budget or None)
         self._bars.start()
@@ -52,6 +53,11 @@ class Progress(Observer):
         self._trials = {config_key(trial.config): trial for trial in trials}
         if trials:
             self._console.print(f"  resuming after {len(trials)} saved trials")
+
+    def revisit(self, launch: Launch, budget: int, trials: Sequence[Trial]) -> None:
+        if launch is not self._launch:
+            self.kernel(launch, budget)
+            self._trials = {config_key(trial.config): trial for trial in trials}
 
     def trial(self, trial: Trial) -> None:
         self._trials[config_key(trial.config)] = trial

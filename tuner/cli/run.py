@@ -151,7 +151,8 @@ def run(
         from tuner.report.page import render
 
         write_text(report, render(result))
-    finish(None, any(kernel.best for kernel in result.kernels))
+    broken = any(kernel.baseline_failed for kernel in result.kernels)
+    finish(None, any(kernel.best for kernel in result.kernels) and not broken)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """`tuner pick`: what serving would launch for each of a script's calls, and why. Nothing is measured."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from collectors.launch import Config, Launch
@@ -29,10 +29,12 @@ def pick(
     script: File, gpu: File, arguments: Sequence[str], kernel: str | None, results: Path | None, exact: bool
 ) -> Answer[KernelPick]:
     stored = read_tuned(results, optional=True)
-    with capture_script(script, gpu, arguments, kernel, {}, None, hosts=True) as captured:
+    marked = tuple(dict.fromkeys(winner.marked for winner in stored.winners if winner.marked))
+    with capture_script(script, gpu, arguments, kernel, {}, None, hosts=True, marked=marked) as captured:
         version = captured.workers.machine(probe_gpu=False).triton_version
         tuned = _usable(stored, captured.gpu.name, version, exact)
         answer = captured.answer(lambda launch: _pick(launch, tuned, captured))
+    answer = replace(answer, kernels=tuple(_under_hosts(captured.capture.launches, answer.kernels)))
     notes = [] if tuned.winners or tuned.rules else [f"Nothing has been tuned for the {answer.gpu}."]
     if others := {result.triton_version for result in tuned.results} - {version}:
         notes.append(
@@ -41,6 +43,20 @@ def pick(
     if not all(result.device_name for result in tuned.results):
         notes.append("Results from a replay count here, but were not checked on a GPU and are never served.")
     return Answer(answer.gpu, answer.kernels, (*answer.warnings, *notes))
+
+
+def _under_hosts(launches: Sequence[Launch], picks: Sequence[KernelPick]) -> list[KernelPick]:
+    """A function that is served other values passes them to its kernels, whose own winners then lapse."""
+    pairs = list(zip(launches, picks, strict=True))
+    hosts = {inner: pick for launch, pick in pairs if pick.source != "script" for inner in launch.inner}
+    result = []
+    for launch, pick in pairs:
+        if host := hosts.get(launch.fingerprint):
+            own = script_configs(launch, {})[0]
+            config = {name: host.config.get(name, value) for name, value in own.items()}
+            pick = replace(pick, config=config, source=host.source, reason=f"`{host.name}` was tuned whole")
+        result.append(pick)
+    return result
 
 
 def _usable(stored: Tuned, gpu: str, version: str, exact: bool) -> Tuned:
@@ -66,6 +82,10 @@ def _pick(launch: Launch, tuned: Tuned, captured: CapturedScript) -> KernelPick:
         served = Served("script", "the script prunes the rule's configuration here")
     if not launch.servable:
         served = Served("script", "a library launches a binary that it has kept")
+    if launch.is_host and any(
+        won.site == launch.fingerprint and won.time_us == won.baseline_us for won in tuned.winners
+    ):
+        served = Served("script", "nothing beat the function's own values")
     own = script_configs(launch, {})
     if served.config is None and own[1:]:
         own = [captured.chosen(launch, {})[1].config]

@@ -11,7 +11,6 @@ from collectors.launch import (
     Build,
     Config,
     ConfigKey,
-    HostStep,
     Launch,
     Status,
     config_key,
@@ -26,6 +25,7 @@ from surrogate.model.forecast import Forecast
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import shipped_model
 from tuner.search import compile_time
+from tuner.space.host_space import host_mismatch
 from tuner.space.space import Space, tiling_of
 
 LLM = "llm"
@@ -214,10 +214,14 @@ class CandidatePool(PoolView):
         return sum(abs(new.bit_length() - old.bit_length()) for new, old in numbers)
 
     def _options(self, candidate: Candidate) -> Options:
+        if self.launch.is_host:
+            return options_of({**candidate.config, **candidate.analysis.options})
         return options_of({**self.launch.options, **candidate.analysis.options, **candidate.config})
 
     def _footprint_mismatch(self, analysis: Analysis) -> str | None:
-        if self.base is None or analysis.workload is None or self.launch.choices:
+        if self.launch.marked:
+            return host_mismatch(self.compiler.analyse(self.launch, [{}])[0], analysis)
+        if self.base is None or analysis.workload is None or self.launch.is_host:
             return None
         return difference(self.base.footprint, analysis.workload.footprint, self.space.overread)
 
@@ -227,16 +231,18 @@ class CandidatePool(PoolView):
         forecasts = self.model.forecast(cases, self.gpu, "graph" if energy else self.method)
         powers_w = self.model.power_w(cases, self.gpu) if energy and cases else None
         for index, (candidate, forecast) in enumerate(zip(known, forecasts, strict=True)):
-            forecast = self._with_further_steps(forecast, candidate.analysis.further)
+            forecast = self._with_further_steps(forecast, candidate)
             candidate.estimate, candidate.power_w = forecast, powers_w[index] if powers_w else None
             threads = cases[index][1].num_warps * self.gpu.warp_size
             candidate.forecast_compile_s = compile_time.compile_s(cases[index][0], forecast, threads)
             candidate.forecast_over_limits |= bool(forecast.exceeded) and not forecast.compiled
 
-    def _with_further_steps(self, first: Forecast, steps: Sequence[HostStep]) -> Forecast:
-        if not steps:
+    def _with_further_steps(self, first: Forecast, candidate: Candidate) -> Forecast:
+        if not (steps := candidate.analysis.further):
             return first
-        cases: list[Case] = [(step.workload, step.options, None) for step in steps]
+        cases: list[Case] = [
+            (step.workload, options_of({**candidate.config, **step.options}), None) for step in steps
+        ]
         parts = [first, *self.model.forecast(cases, self.gpu, "graph")]
         low_us, high_us = sum(part.low_us for part in parts), sum(part.high_us for part in parts)
         return replace(first, time_us=sum(part.time_us for part in parts), low_us=low_us, high_us=high_us)

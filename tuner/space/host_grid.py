@@ -4,12 +4,13 @@ Each guess is a factor `cdiv(size, block)` of one axis. It is kept if, with the 
 recomputed, the kernel touches the same memory, and with the grid left as it is, it does not.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.compile.parallel import ParallelCompiler
 from collectors.launch import Config, Launch
-from collectors.sizes import GridTerm, cdiv, grid_factors
+from collectors.sizes import GridTerm, cdiv, grid_factors, recomputed_grid
 from perfmodel.analysis.footprint import difference, more_written
 from perfmodel.workload import Workload
 
@@ -19,13 +20,19 @@ MAX_GUESSES = 8
 
 def with_grid_terms(launches: Sequence[Launch], compiler: ParallelCompiler) -> tuple[Launch, ...]:
     """Launches that differ only in their sizes share the terms of the one whose sizes are least alike."""
-    clearest: dict[str, Launch] = {}
-    for launch in sorted(launches, key=lambda one: (len({*one.grid_inputs.values()}), sum(one.key.grid))):
-        clearest |= {launch.family: launch} if _blocks(launch) else {}
-    compiler.analyse_each(  # All at once, for the cores' sake.
-        [(launch, step) for launch in clearest.values() for step in ({}, *_halvings(launch).values())]
-    )
-    terms = {family: _terms_of(launch, compiler) for family, launch in clearest.items()}
+    families: dict[str, list[Launch]] = {}
+    for launch in sorted(launches, key=lambda one: (-len({*one.grid_inputs.values()}), -sum(one.key.grid))):
+        if _blocks(launch):
+            families.setdefault(launch.family, []).append(launch)
+    firsts = [members[0] for members in families.values()]
+    steps = [
+        (launch, step)
+        for launch in firsts
+        for name in _blocks(launch)
+        for step in ({}, *_steps(launch, name))
+    ]
+    compiler.analyse_each(steps)  # All at once, for the cores' sake.
+    terms = {family: _terms_of(members, compiler) for family, members in families.items()}
     return tuple(
         replace(launch, grid_terms=own) if _divide(own := terms.get(launch.family, ()), launch) else launch
         for launch in launches
@@ -38,48 +45,81 @@ def _blocks(launch: Launch) -> dict[str, int]:
     return {name: launch.grid_inputs[name] for name in theirs if launch.grid_inputs.get(name, 0) > 0}
 
 
-def _halvings(launch: Launch) -> dict[str, Config]:
-    return {name: {name: block // 2 or 2} for name, block in _blocks(launch).items()}
+def _steps(launch: Launch, name: str) -> list[Config]:
+    """Half, if there is one, and twice."""
+    return [{name: block} for block in (launch.grid_inputs[name] // 2, launch.grid_inputs[name] * 2) if block]
 
 
 def _divide(terms: Sequence[GridTerm], launch: Launch) -> bool:
     factors = grid_factors(terms, launch.grid_inputs, {})
     return all(
-        factor > 0 and size % factor == 0 for size, factor in zip(launch.key.grid, factors, strict=True)
+        factor > 0 and size % factor == 0 for size, factor in zip(launch.key.grid, factors, strict=False)
     )
 
 
-def _terms_of(launch: Launch, compiler: ParallelCompiler) -> tuple[GridTerm, ...]:
+def guessed_terms(launch: Launch, name: str) -> tuple[GridTerm, ...]:
+    """Its terms, and the likeliest for one more constant, whether or not the memory touched then agrees."""
+    guesses = _guesses([launch], name) if name in _blocks(launch) else []
+    known = any(term.constant == name for term in launch.grid_terms)
+    fitting = (term for term in guesses if not known and _divide((*launch.grid_terms, term), launch))
+    return (*launch.grid_terms, *itertools.islice(fitting, 1))
+
+
+def _terms_of(launches: Sequence[Launch], compiler: ParallelCompiler) -> tuple[GridTerm, ...]:
+    """Found on the first of one family's launches."""
+    launch = launches[0]
     if not (base := compiler.analyse(launch, [{}])[0].workload):
         return ()
     terms: tuple[GridTerm, ...] = ()
-    for name, step in _halvings(launch).items():
-        if not (alone := compiler.analyse(launch, [step])[0].workload):
-            step = {name: 2 * launch.grid_inputs[name]}
-            alone = compiler.analyse(launch, [step])[0].workload
-        padded = int(step[name]) > launch.grid_inputs[name]  # Masks hide a grid that is too large.
-        if not alone or not (padded or _mismatch(base, alone)):
+    for name in _blocks(launch):
+        tried = zip(_steps(launch, name), compiler.analyse(launch, _steps(launch, name)), strict=True)
+        steps = [(step, analysis.workload) for step, analysis in tried if analysis.workload]
+        # Masks hide a grid that is too large, so a block that can only be doubled shows no mismatch.
+        if not steps or not (
+            steps[0][0][name] == 2 * launch.grid_inputs[name] or _mismatch(base, steps[0][1])
+        ):
             continue
-        guesses = [
-            term for term in _guesses(launch, name, int(step[name])) if _divide((*terms, term), launch)
+        guesses = [term for term in _guesses(launches, name) if _divide((*terms, term), launch)][:MAX_GUESSES]
+        trials = [(replace(launch, grid_terms=(term,)), step) for term in guesses for step, _ in steps]
+        scores = [
+            _mismatch(base, found.workload) if found.workload else 2
+            for found in compiler.analyse_each(trials)
         ]
-        trials = [(replace(launch, grid_terms=(term,)), step) for term in guesses[:MAX_GUESSES]]
-        for term, analysis in zip(guesses, compiler.analyse_each(trials), strict=False):
-            if analysis.workload and _mismatch(base, analysis.workload) < max(1, _mismatch(base, alone)):
-                terms += (term,)
-                break
+        rows = [scores[start : start + len(steps)] for start in range(0, len(scores), len(steps))]
+        if rows and min(rows)[0] < max(1, _mismatch(base, steps[0][1])):
+            terms += (guesses[rows.index(min(rows))],)
     return terms
 
 
-def _guesses(launch: Launch, name: str, other_block: int) -> list[GridTerm]:
-    """One for each distinct size and axis. An axis that is just that factor comes first."""
-    block, named = launch.grid_inputs[name], dict[int, str]()
-    for size_name, size in launch.grid_inputs.items():
-        if size_name != name and cdiv(size, block) != cdiv(size, other_block):
-            named.setdefault(size, size_name)
-    guesses = [(axis, size) for size in named for axis in range(3) if f"grid[{axis}]" in launch.sizes]
-    guesses.sort(key=lambda guess: launch.key.grid[guess[0]] != cdiv(guess[1], block))
-    return [GridTerm(axis, named[size], name, block) for axis, size in guesses]
+def _guesses(launches: Sequence[Launch], name: str) -> list[GridTerm]:
+    """One for each effect on the first launch's grid. Those that leave least of it unexplained come first."""
+    launch, block = launches[0], launches[0].grid_inputs[name]
+    sizes = [size for size in launch.grid_inputs if size != name and launch.grid_inputs[size] > 0]
+    axes = [axis for axis in range(3) if f"grid[{axis}]" in launch.sizes]
+    terms = [
+        term
+        for size in sizes
+        for axis in axes
+        if _divide([term := GridTerm(axis, size, name, block)], launch)
+    ]
+
+    def unexplained(term: GridTerm) -> tuple[int, int, bool]:
+        rests = {
+            one.key.grid[term.axis] / max(1, cdiv(one.grid_inputs.get(term.size, 0), block))
+            for one in launches
+        }
+        return sum(not rest.is_integer() for rest in rests), len(rests), rests != {1}
+
+    effects: dict[object, GridTerm] = {}
+    for term in sorted(terms, key=unexplained):
+        grids = (
+            recomputed_grid(launch.key.grid, [term], launch.grid_inputs, step)
+            for step in _steps(launch, name)
+        )
+        effects.setdefault(tuple(grids), term)
+    return [
+        term for grids, term in effects.items() if grids != (launch.key.grid,) * len(_steps(launch, name))
+    ]
 
 
 def _mismatch(base: Workload, other: Workload) -> int:

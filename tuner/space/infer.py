@@ -52,7 +52,15 @@ def infer_space(
         if name in overrides:
             values[name] = overrides[name]
         elif base and not probe.frozen:
-            values[name] = tuple(sorted({value, *listed, *filter(probe.allows, _value_range(base, probe))}))
+            values[name] = tuple(
+                sorted(
+                    {
+                        value,
+                        *listed,
+                        *filter(probe.allows, value_range(base, probe.workloads[0], probe.value)),
+                    }
+                )
+            )
         elif len(listed) > 1:
             values[name] = tuple(sorted(listed))
         elif name in switches:
@@ -92,16 +100,16 @@ def infer_space(
     )
 
 
-def _value_range(base: Workload, probe: Probe) -> list[int]:
-    other = probe.workloads[0]
+def value_range(base: Workload, other: Workload, value: int) -> list[int]:
+    """For a constant, by what it changed in `other`."""
     if sets_stages(base, other):
         return list(STAGES)
     if {dot.shape for dot in other.dots} != {dot.shape for dot in base.dots}:
         low, high = DOT_BLOCKS
     else:
         low, high = OTHER_BLOCKS if tile_shapes(other) != tile_shapes(base) else COUNTS
-    steps = (probe.value * 2.0**power for power in range(-14, 15))
-    half = probe.value / 2
+    steps = (value * 2.0**power for power in range(-14, 15))
+    half = value / 2
     return [int(step) for step in steps if step.is_integer() and (low <= step <= high or step == half)]
 
 

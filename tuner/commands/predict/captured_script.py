@@ -9,6 +9,7 @@ from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from collectors.launch import Config, Launch
+from collectors.marks import MarkedFunction
 from collectors.process.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
@@ -57,13 +58,14 @@ def capture_script(
     operators: bool = False,
     hosts: bool = False,
     vary: bool = False,
+    marked: tuple[MarkedFunction, ...] = (),
 ) -> Iterator[CapturedScript]:
     """With `vary` or a `config`, grids that the host computed follow the block sizes."""
     recipe, spec = find_script(str(script), tuple(map(str, arguments))), read_gpu(str(gpu))
     chosen = choose_model(model)
     with WorkerPool() as workers:
         chosen.warm_up()  # While the first child imports torch.
-        capture = workers.capture_all([recipe], spec, False, kernel, hosts, operators)
+        capture = workers.capture_all([replace(recipe, marked=marked)], spec, False, kernel, hosts, operators)
         if not capture.launches and (config or not operators):
             raise InputError(
                 f"{script} launches no Triton kernel. `tuner predict` with no --config covers its operators."

@@ -48,7 +48,7 @@ def make_rules(jobs: Sequence[Job], context: RunContext, deadline: float) -> tup
             context.warnings.append(
                 f"The time was up before {own[0].name} had a rule. The same command resumes."
             )
-        elif context.store and not families[family][0].choices:
+        elif context.store and not families[family][0].is_host:
             context.observer.stage("deriving a rule for other sizes")
             context.store.save_rule(builder.key, rule := builder.rule())
             rules += [rule] if rule else []

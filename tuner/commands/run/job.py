@@ -9,7 +9,7 @@ import numpy as np
 
 from collectors.devices.device import Device
 from collectors.devices.replay import Replay
-from collectors.errors import Uncheckable
+from collectors.errors import BaselineFailed, Uncheckable
 from collectors.launch import Analysis, Config, Launch, Status
 from collectors.winner import Winner
 from perfmodel.explain import arithmetic
@@ -18,6 +18,7 @@ from tuner.commands.run.launch_store import LaunchStore
 from tuner.results import KernelResult, Load, Trial
 from tuner.search.budget_split import saving_us
 from tuner.search.final_selection import Selection, select_winner, selection_time_s
+from tuner.search.frozen_cost import frozen_cost_notes
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.loop import Search
 from tuner.search.pool import CandidatePool
@@ -26,6 +27,7 @@ from tuner.search.proposers import Listed, default_proposers
 from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
 from tuner.space.constraints import parse_constraint
+from tuner.space.host_space import host_space
 from tuner.space.infer import infer_space
 from tuner.space.overrides import typed_overrides
 from tuner.space.space import Space, listed_configs, space_of_rows
@@ -33,7 +35,7 @@ from tuner.space.space import Space, listed_configs, space_of_rows
 
 class Job:
     def __init__(self, launch: Launch, base: Analysis, context: RunContext) -> None:
-        self.name, self.family, self._launch, self._context = launch.kernel, launch.family, launch, context
+        self.name, self.family, self.launch, self._context = launch.kernel, launch.family, launch, context
         self._base = base
         self.saving_us = saving_us(launch, self._base.workload, context.gpu, context.model)
         self.budget = self.allowed = 0
@@ -42,6 +44,10 @@ class Job:
         self.winner: Winner | None = None
         self._pool: CandidatePool | None = None
         self._launch_store: LaunchStore | None = None
+        self._broken = False
+        self.inner: list[Job] = []
+        self.outer: list[Job] = []
+        """The jobs of the kernels that a host function launches, and of the functions that launch it."""
         self._listed: list[Config] = []
         self._warm_start, self._selection = WarmStart(), Selection(None, None)
         self._selected_for: list[Trial] | None = None
@@ -52,7 +58,7 @@ class Job:
 
     def tune(self, budget: int, reserved: int, deadline: float, patience: float) -> None:
         """Search, or only predict if there is no device. `reserved` measurements are left unspent."""
-        context, launch, request = self._context, self._launch, self._context.request
+        context, launch, request = self._context, self.launch, self._context.request
         if time.monotonic() > deadline or (context.store and not budget):
             cause = "time was up" if budget else "total budget was spent"
             self._selection = Selection(None, None, f"Not tuned: the {cause}.")
@@ -64,6 +70,9 @@ class Job:
         device = self._open(replay) if context.store else None
         space, compiler = space_of(launch, context, replay), context.capture.compiler
         self._pool = pool = CandidatePool(launch, space, compiler, context.gpu, context.model, request.method)
+        if launch.marked and not space.tiling_values:
+            self._selection = Selection(None, None, "Not tuned, because no block size can change.")
+            return device.release() if device else None
         rows = replay.configs if replay else None
         listed = listed_configs(launch, space.values)
         self._listed = [config for config in listed if rows is None or config in rows]
@@ -74,7 +83,11 @@ class Job:
             return
         self._launch_store = launch_store = LaunchStore(context.store, context, pool, replay)
         self._warm_start = launch_store.warm_start(self._listed)
-        proposers = proposers if replay else [Listed(self._warm_start.winners, "memory"), *proposers]
+        proposers = (
+            proposers
+            if replay
+            else [Listed([*self._warm_start.winners, *self._inner_winners(space)], "memory"), *proposers]
+        )
         unhurried = replay or llm_guide
         strategy = Strategy() if unhurried else Strategy.within(patience, budget, compiler.workers)
         self.search = search = Search(
@@ -89,8 +102,14 @@ class Job:
             search.run(self._listed, budget - reserved, deadline - reserve_s)
             self.select_winner()
         except Uncheckable as error:
+            self._broken = isinstance(error, BaselineFailed) and not launch.marked
             self._selection = Selection(None, None, f"Not tuned, because {error}.")
             device.release()
+
+    def revisit(self) -> None:
+        """Tell the observer that further trials are this launch's."""
+        assert self.search
+        self._context.observer.revisit(self.launch, self.budget, self.search.trials)
 
     def select_winner(self) -> None:
         """Select and store the winner, unless the best trial is unchanged, and release the device."""
@@ -98,17 +117,18 @@ class Job:
         if self._selected_for != self.search.best()[:1]:
             self._context.observer.stage("checking and re-timing the finalists")
             self._selection = select_winner(self.search, self._listed)
+            self._selection = self._unless_kernels_gain_more(self._selection)
             self._selected_for = self.search.best()[:1]
             self.winner = self._launch_store.save_winner(self._selection)
         self.search.device.release()
 
     def result(self) -> KernelResult:
-        launch, pool, search = self._launch, self._pool, self.search
+        launch, pool, search = self.launch, self._pool, self.search
         space, selection = pool.space if pool else Space({}), self._selection
         result = KernelResult(
             *(launch.kernel, launch.signature, launch.calls),
             space=space.values,
-            frozen=space.frozen,
+            frozen={name: self._tuned_elsewhere(name) or reason for name, reason in space.frozen.items()},
             arguments=launch.script.arguments,
             sizes=launch.sizes,
             family=launch.family,
@@ -118,6 +138,7 @@ class Job:
             budget=self.budget,
             compiled=sum(bool(candidate.build) for candidate in pool.candidates) if pool else 0,
             load=_load(pool, selection.best.config) if pool and selection.best else None,
+            baseline_failed=self._broken,
             notes=tuple(filter(None, self._notes())),
         )
         if not search:
@@ -134,10 +155,35 @@ class Job:
             dropped=dict(dropped.most_common()),
         )
 
+    def _tuned_elsewhere(self, name: str) -> str | None:
+        hosts = (
+            job
+            for job in self.outer
+            if job.search and job.search.best() and name in job.search.pool.space.values
+        )
+        return next((f"it is tuned with the whole of `{job.name}`" for job in hosts), None)
+
+    def _inner_winners(self, space: Space) -> list[Config]:
+        chosen = ({**self.launch.constants, **job.winner.config} for job in self.inner if job.winner)
+        return list(
+            filter(space.contains, ({name: config[name] for name in space.values} for config in chosen))
+        )
+
+    def _unless_kernels_gain_more(self, selection: Selection) -> Selection:
+        """A function's kernels are served their winners only while it keeps its own values."""
+        baseline, best = selection.baseline, selection.best
+        winners = (job.winner for job in self.inner if job.winner)
+        theirs_us = sum(winner.baseline_us - winner.time_us for winner in winners if winner.baseline_us)
+        if baseline and best and 0 < (baseline.time_us or 0) - (best.time_us or 0) < theirs_us:
+            return Selection(
+                baseline, baseline, "Its kernels' own winners save more, so the baseline is kept."
+            )
+        return selection
+
     def _open(self, replay: Replay | None) -> Device:
         context, workload = self._context, self._base.workload
         method, sources, warn = context.request.method, context.capture.sources, context.warnings.append
-        return context.device_factory.open(self._launch, workload, method, replay, sources, warn)
+        return context.device_factory.open(self.launch, workload, method, replay, sources, warn)
 
     def _notes(self) -> list[str]:
         notes, trials = [self._selection.note], self.search.trials if self.search else []
@@ -160,6 +206,9 @@ class Job:
             notes.append(f"{len(skipped)} candidates were skipped for the memory they touch; one {example}.")
         if self._pool and not self._context.store:
             notes += self._pool.space.unchecked_notes(with_frozen=False)
+        if self._pool and self._selection.best and not self._context.request.replay:
+            stuck = [name for name in self._pool.space.frozen if not self._tuned_elsewhere(name)]
+            notes += frozen_cost_notes(self._pool, self._selection.best.config, stuck)
         if resumed := sum(trial.resumed and trial.status == Status.OK for trial in trials):
             notes.append(f"{resumed} times come from an earlier run.")
         if self._warm_start.sources:
@@ -175,9 +224,8 @@ def space_of(launch: Launch, context: RunContext, replay: Replay | None = None) 
         space = space_of_rows(replay.configs, replay.parameters)
         absent = (name for name in launch.constants if name not in space.values)
         space = replace(space, frozen=dict.fromkeys(absent, "the table has no column for it"))
-    elif launch.choices:
-        values = {**launch.choices, **overrides}
-        space = Space(values, overridden=frozenset(values))
+    elif launch.is_host:
+        space = host_space(launch, context.capture.compiler, overrides)
     else:
         space = infer_space(
             launch, context.capture.compiler, context.gpu, overrides, checked=bool(context.store)

@@ -99,6 +99,7 @@ class LaunchStore:
             family=launch.family,
             sizes=launch.rule_inputs,
             grid_terms=launch.grid_terms,
+            marked=launch.marked,
         )
         self._store.save_winner(winner, launch.legacy_key)
         return winner

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 from collectors.capture.find_script import find_script
 from collectors.devices.cluster import Cluster
@@ -17,6 +16,7 @@ from collectors.process.worker_pool import WorkerPool
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.storage import choose_model
+from tuner.commands.run.capturing import capture_to_tune
 from tuner.commands.run.context import Observer, RunContext
 from tuner.commands.run.family import make_rules
 from tuner.commands.run.job import Job
@@ -25,7 +25,6 @@ from tuner.commands.run.request import RunRequest
 from tuner.commands.run.schedule import tune_all
 from tuner.results import RunResult
 from tuner.space.constraints import parse_constraint
-from tuner.space.host_grid import with_grid_terms
 from tuner.space.overrides import check_overrides
 from tuner.store.database import Store
 from tuner.store.history import read_results
@@ -57,12 +56,17 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         observer.begin(target.headline)
         store = None if target.mode == "predicted" else Store()
         on_gpu = target.mode == "measured" and not cluster
-        capture = workers.capture_all(scripts, target.gpu, on_gpu, request.kernel, hosts=True)
+
+        def expect_if_all_are_tuned(launches: Sequence[Launch]) -> None:
+            if store and not (request.missed or sampled_families(launches, request.ranged)):
+                device_factory.expect(launches)
+
+        checked = target.mode == "measured"
+        capture = capture_to_tune(
+            workers, scripts, target.gpu, request.kernel, on_gpu, checked, expect_if_all_are_tuned
+        )
         _check_request(request, constrained, capture.launches)
         sampled = sampled_families(capture.launches, request.ranged)
-        if store and not sampled:
-            device_factory.expect(capture.launches)
-        capture = replace(capture, launches=with_grid_terms(capture.launches, capture.compiler))
         context = RunContext(
             request,
             target.gpu,
@@ -78,7 +82,7 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
             forecaster,
         )
         launches = launches_to_tune(context, sampled)
-        if store and sampled:
+        if store and (sampled or request.missed):
             device_factory.expect(launches)
         bases = capture.compiler.analyse_own(launches)
         jobs = [Job(launch, base, context) for launch, base in zip(launches, bases, strict=True)]

@@ -26,7 +26,10 @@ def tune_all(
 
     The shapes of each family in `sampled` share one budget.
     """
-    queue, shapes = sorted(jobs, key=lambda job: -job.saving_us), Counter(job.family for job in jobs)
+    queue, shapes = (
+        sorted(jobs, key=lambda job: (job.launch.is_host, -job.saving_us)),
+        Counter(job.family for job in jobs),
+    )
     covering = request.cover_pct is not None
     share = COVER_SHARE if covering else EXCHANGE_SHARE * (len(shapes) < len(jobs))
     searches_end = time.monotonic() + (1 - share) * (deadline - time.monotonic())
@@ -39,6 +42,9 @@ def tune_all(
         same_name = any(other is not job and other.name == job.name for other in jobs)
         reserved = int(share * budget) if shapes[job.family] > 1 or (covering and same_name) else 0
         patience = patience_for(job.saving_us, [other.saving_us for other in jobs])
+        job.inner = [other for other in jobs if other.launch.fingerprint in job.launch.inner]
+        for inner in job.inner:
+            inner.outer.append(job)
         job.tune(budget, reserved, deadline_for(savings_us, searches_end), patience)
         shares_budget = left is not None or job.family in shared
         job.allowed = min(budget, job.spent + reserved) if shares_budget else budget
@@ -69,6 +75,7 @@ def _exchange_leaders(jobs: Sequence[Job], deadline: float) -> None:
             rival = max(rivals, key=lambda candidate: chances.get(candidate, 0.0), default=None)
             if not rival or chances.get(rival, 0.0) < MIN_CHANCE:
                 break
+            job.revisit()
             search.measure([rival], "it might serve several shapes")
         job.select_winner()
 

@@ -1,0 +1,90 @@
+"""Keeps the distinct calls of host functions: those that use `tuner.param`, and those that we have marked."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+from collectors.compile.host_builder import on_cpu
+from collectors.errors import InputError
+from collectors.launch import ALL_KEPT, Launch, Script, Setting
+from collectors.runtime.arguments import plain, shapes_of, tensors_in
+from collectors.runtime.call_sizes import sizes_of
+from collectors.runtime.host import HostCall
+from collectors.runtime.identify import family_of, key_of
+from collectors.runtime.legacy_key import legacy_digest
+from collectors.runtime.torch_api import without_modes
+
+
+class HostRecorder:
+    """A listener for `tuner.param`. It notes each call's parameters, and gives the default."""
+
+    script: Script
+
+    def __init__(self, counts: Counter[str]) -> None:
+        self.calls: dict[str, HostCall] = {}
+        self.launches: dict[str, Launch] = {}
+        self._counts = counts
+        self._frame: tuple[int, int] | None = None
+        self._digest, self._asked = "", set[str]()
+
+    def __call__(self, frame: FrameType, name: str, values: Iterable[Setting], default: Any) -> Any:
+        choices = {*values, default}
+        marked = choices == {None}
+        if not marked and (len(set(map(type, choices))) > 1 or not plain({name: default})):
+            raise InputError(
+                f"the values of `tuner.param({name!r})` must be numbers, flags or words, of one kind."
+            )
+        if _identity(frame) != self._frame or name in self._asked:
+            with without_modes():
+                self._frame, self._digest, self._asked = _identity(frame), self._note(frame, marked), set()
+        self._asked.add(name)
+        if not marked:
+            launch = self.launches[self._digest]
+            self.launches[self._digest] = replace(
+                launch,
+                constants={**launch.constants, name: default},
+                choices={**launch.choices, name: tuple(sorted(choices))},
+            )
+        return default
+
+    def note_launch(self, fingerprint: str) -> bool:
+        """Whether the launch in progress is inside the host function that was last seen."""
+        frame: FrameType | None = sys._getframe() if self._digest else None
+        while frame and _identity(frame) != self._frame:
+            frame = frame.f_back
+        if frame and fingerprint not in (host := self.launches[self._digest]).inner:
+            self.launches[self._digest] = replace(host, inner=(*host.inner, fingerprint))
+        return bool(frame)
+
+    def _note(self, frame: FrameType, marked: bool) -> str:
+        """The call's digest. Empty if it is marked and cannot be repeated, or is one of too many."""
+        call, code = HostCall.of(frame), frame.f_code
+        if marked and not call.is_self_contained:
+            return ""
+        if (key := key_of(call)).digest not in self.calls:
+            if marked and sum(known.kernel == call.name for known in self.launches.values()) >= ALL_KEPT:
+                return ""
+            place = os.path.basename(code.co_filename), code.co_qualname
+            self.calls[key.digest] = on_cpu(call)
+            self.launches[key.digest] = Launch(
+                *(self.script, key, call.name, shapes_of(tensors_in(*call.arguments.values()))),
+                scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
+                legacy_key=legacy_digest(call),
+                source=f"{code.co_filename}:{code.co_firstlineno}",
+                marked=next(
+                    (own for own in self.script.marked if (own.file_name, own.function) == place), None
+                ),
+                family=family_of(call, key),
+                sizes=sizes_of(call),
+            )
+        self._counts[key.digest] += 1
+        return key.digest
+
+
+def _identity(frame: FrameType) -> tuple[int, int]:
+    """Holding the frame itself would keep its tensors alive."""
+    return id(frame), id(frame.f_code)

@@ -1,0 +1,115 @@
+"""Marks the host functions that use a kernel's frozen block size, and gives each its space."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from collectors.compile.compiler import Compiler
+from collectors.launch import Analysis, Launch, Setting
+from collectors.marks import Mark, MarkedFunction
+from hardware_specs import GpuSpec
+from tuner.space.host_values import HostSource
+from tuner.space.infer import infer_space, value_range
+from tuner.space.probes import Probe, tile_shapes
+from tuner.space.space import Space, Values
+
+LAUNCH_OPTIONS = ("num_warps", "num_stages")
+
+
+def marks_for(launches: Sequence[Launch], compiler: Compiler, gpu: GpuSpec) -> tuple[MarkedFunction, ...]:
+    """For each function, by the first of its launches that needs it."""
+    found: dict[tuple[str, str], MarkedFunction] = {}
+    for launch in {(launch.caller, launch.kernel): launch for launch in reversed(launches)}.values():
+        source = HostSource.of(launch) if launch.servable and not launch.in_host else None
+        if launch.caller and source and (marks := _marks(launch, source, compiler, gpu)):
+            where = Path(launch.caller.file).name, source.tree_digest, launch.caller.function
+            found[launch.caller.file, launch.caller.function] = MarkedFunction(*where, launch.kernel, marks)
+    return tuple(found.values())
+
+
+def _marks(launch: Launch, source: HostSource, compiler: Compiler, gpu: GpuSpec) -> tuple[Mark, ...]:
+    passed = [name for name, value in launch.constants.items() if type(value) is int and value > 1]
+    passed = [name for name in passed if name not in (*launch.derived, *next(iter(launch.listed), ()))]
+    hosts = {name: mark for name in passed if source.divides_by(name) and (mark := source.host_mark(name))}
+    if not (hosts and source.keeps_values_to_itself()):
+        return ()
+    space = infer_space(launch, compiler, gpu, {}, checked=True)
+    settled = space.values.keys() - {name for name, _ in space.unproven}
+    if all(name in settled or not _block_sizes(launch, name, compiler) for name in hosts):
+        return ()
+    regridded = {term.constant for term in launch.grid_terms}
+    alone = [name for name in passed if name in settled - regridded - hosts.keys()]
+    alone += [name for name in LAUNCH_OPTIONS if name in space.values and not launch.listed]
+    tiles = [mark for name, mark in hosts.items() if _block_sizes(launch, name, compiler)]
+    return (*tiles, *(source.launch_mark(name) for name in alone if name not in space.ineffective_options))
+
+
+def _block_sizes(launch: Launch, name: str, compiler: Compiler) -> list[int]:
+    """The values to try for a constant, or none if it sizes no tile."""
+    probe = Probe(int(launch.constants[name]))
+    base, *steps = compiler.analyse(launch, [{}, {name: probe.step("below")}, {name: probe.step("above")}])
+    other = next((step.workload for step in steps if step.workload), None)
+    if not (base.workload and other) or tile_shapes(other) == tile_shapes(base.workload):
+        return []
+    return value_range(base.workload, other, probe.value)
+
+
+def with_marked_choices(launches: Sequence[Launch], compiler: Compiler, gpu: GpuSpec) -> tuple[Launch, ...]:
+    """Give each marked function's call the values of its kernel's launch. One that made none is dropped."""
+
+    def completed(host: Launch, marked: MarkedFunction) -> list[Launch]:
+        inner = [one for one in launches if one.fingerprint in host.inner and one.kernel == marked.kernel]
+        names = list(dict.fromkeys(mark.name for mark in marked.marks))
+        if (
+            len({tuple(map(one.settable.get, names)) for one in inner}) != 1
+            or not set(names) <= inner[0].settable.keys()
+        ):
+            return []
+        kernel, own = inner[0], infer_space(inner[0], compiler, gpu, {}, checked=True).values
+        sizes = {name: _block_sizes(kernel, name, compiler) for name in names if name in kernel.constants}
+        offered = {name: {kernel.settable[name], *(sizes.get(name) or own.get(name, ()))} for name in names}
+        choices = {name: tuple(sorted(values)) for name, values in offered.items()}
+        return [replace(host, constants={name: kernel.settable[name] for name in names}, choices=choices)]
+
+    return tuple(
+        new
+        for launch in launches
+        for new in (completed(launch, launch.marked) if launch.marked else [launch])
+    )
+
+
+def host_space(launch: Launch, compiler: Compiler, overrides: Mapping[str, tuple[Setting, ...]]) -> Space:
+    """What `tuner.param` offers is all tried. A marked value must first pass a step on the CPU."""
+    values: Values = {**launch.choices, **overrides}
+    if not launch.marked:
+        return Space(values, overridden=frozenset(values))
+    base, frozen = compiler.analyse(launch, [{}])[0], {}
+    for name in (name for name in values if name not in (*overrides, *LAUNCH_OPTIONS)):
+        at = values[name].index(launch.constants[name])
+        steps = [{name: value} for value in (*values[name][:at][-1:], *values[name][at + 1 :][:1])]
+        reasons = [host_mismatch(base, step) for step in compiler.analyse(launch, steps)]
+        if reasons and all(reasons):
+            frozen[name] = f"with another value, the function {reasons[0]}"
+    return Space(
+        {name: own for name, own in values.items() if name not in frozen}, frozen, frozenset(overrides)
+    )
+
+
+def host_mismatch(base: Analysis, other: Analysis) -> str | None:
+    """As a verb phrase. A buffer that the function makes itself has no guard bytes to catch an overrun."""
+    if not (base.workload and other.workload):
+        return f"cannot be followed: {other.detail or base.detail}"
+    if other.returned != base.returned:
+        return "returns other shapes or numbers"
+    overrun = sorted(_overrun(other) - _overrun(base))
+    return f"goes outside `{overrun[0]}`" if overrun else None
+
+
+def _overrun(analysis: Analysis) -> set[str]:
+    workloads = filter(None, [analysis.workload, *(step.workload for step in analysis.further)])
+    return {
+        name
+        for footprint in (workload.footprint for workload in workloads)
+        for name, extent in (*footprint.reads.items(), *footprint.writes.items())
+        if extent.first_byte < 0 or extent.end_byte > footprint.sizes[name]
+    }
