@@ -48,6 +48,14 @@ class Split:
     above: Any
     """Each is a `Split` or a leaf. Naming the type would need this module in `sys.modules`."""
 
+    def sides(self, spans: Mapping[str, Bounds]) -> list[tuple[Any, dict[str, Bounds]]]:
+        """Each child, with the sizes that reach it."""
+        below, above = (
+            replace(spans[self.size], high=self.at_most),
+            replace(spans[self.size], low=self.at_most + 1),
+        )
+        return [(self.below, {**spans, self.size: below}), (self.above, {**spans, self.size: above})]
+
 
 @dataclass(frozen=True)
 class Pick:
@@ -112,16 +120,15 @@ class Rule:
     def pick(self, sizes: Sizes) -> Pick:
         if objection := self._objection(sizes := without_grid_factors(sizes, self.grid_terms)):
             return Pick(None, objection)
-        node, path = self.tree, []
+        node, spans = self.tree, dict(self.axes)
         while isinstance(node, Split):
-            below = sizes[node.size] <= node.at_most
-            path.append(
-                f"{node.size} = {sizes[node.size]} is {'at most' if below else 'over'} {node.at_most}"
-            )
-            node = node.below if below else node.above
+            node, spans = node.sides(spans)[sizes[node.size] > node.at_most]
         if objection := self.options[node].objection(sizes):
             return Pick(None, f"the rule's configuration is not known to be right here: {objection}")
-        return Pick(self.options[node], ", and ".join(path) or "the rule has one configuration for all sizes")
+        inside = (f"{name} = {sizes[name]} is in {span.low}..{span.high}" for name, span in spans.items())
+        return Pick(
+            self.options[node], ", and ".join(inside) or "it differs from the tuned call only in a seed"
+        )
 
     def _objection(self, sizes: Sizes) -> str | None:
         if missing := [name for name in (*self.axes, *self.ties) if name not in sizes]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 
 from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
 from collectors.rule import Bounds, Rule, Split
@@ -42,12 +41,7 @@ def rule_lines(rule: Rule) -> list[str]:
 
     def lines(node: Split | int, spans: Mapping[str, Bounds]) -> list[str]:
         if isinstance(node, Split):
-            span = spans[node.size]
-            sides = (
-                (node.below, replace(span, high=node.at_most)),
-                (node.above, replace(span, low=node.at_most + 1)),
-            )
-            return [line for side, own in sides for line in lines(side, {**spans, node.size: own})]
+            return [line for side in node.sides(spans) for line in lines(*side)]
         option = rule.options[node]
         guards = f", if {_format_bounds(option.guards)}" if option.guards else ""
         return [f"{_format_bounds(spans)}: {format_config(option.config)}{guards}"]

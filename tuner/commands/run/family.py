@@ -28,6 +28,8 @@ MAX_AXES = 6
 MAX_SEEN = 16
 SHORTLIST_LOSS = 0.35
 """A part-filled wave of programs can cost the best this much at sizes nearby."""
+GUARD_LOSS, FAILED_LOSS = 0.02, 10.0
+"""In log cost. The first lets an unguarded configuration win a near tie."""
 GRACE_S = 5.0
 """How long after the time limit a rule is still begun."""
 
@@ -168,10 +170,24 @@ class Family:
                 break
             for column in new:
                 options[column] = option = self._option(configs[column], finder)
-                barred = [not option or bool(option.objection(place)) for place in places]
-                costs[barred, column] = own_costs[barred] + (0.01 if option else 10)
+                costs[:, column] = self._when_guarded(option, places, costs[:, column], own_costs)
         used = [option for leaf in leaves(tree) if (option := options[leaf])]
         return used if len(used) == len(leaves(tree)) else [], renumbered(tree, leaves(tree))
+
+    def _when_guarded(
+        self, option: Option | None, places: Sequence[Sizes], costs: Floats, own: Floats
+    ) -> Floats:
+        """Where a guard fails, the script's own cost. Sizes are taken to stay as round as they were seen."""
+        if not option:
+            return own + FAILED_LOSS
+        likely = {
+            axis: replace(bounds, multiple_of=1)
+            if all(seen[axis] % bounds.multiple_of == 0 for seen in self._seen)
+            else bounds
+            for axis, bounds in option.guards.items()
+        }
+        barred = [bool(Option({}, likely).objection(place)) for place in places]
+        return np.where(barred, own, costs) + GUARD_LOSS * bool(option.guards)
 
     def _forecasts(self, places: Sequence[Sizes], configs: Sequence[Config]) -> Floats:
         facts = {
