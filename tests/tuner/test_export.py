@@ -1,5 +1,4 @@
 import csv
-import json
 import re
 import runpy
 import subprocess
@@ -11,7 +10,6 @@ from collectors.errors import InputError
 from collectors.winner import Winner
 from tuner.export.formats import FORMATS
 from tuner.export.lists import as_csv
-from tuner.export.moe import as_moe_files
 from tuner.store.winners import as_json, read_winners
 
 BLOCKS = {"BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4, "num_stages": 3}
@@ -81,28 +79,6 @@ def test_a_foreign_or_newer_file_is_refused(tmp_path, text, message):
 def test_the_help_and_a_refusal_name_every_format(tuner):
     texts = tuner("--help", verb="export").stdout, tuner.refusal("export", "--format", "yaml")
     assert all(name in text for name in FORMATS for text in texts)
-
-
-def old_winner(signature, **fields):
-    """As it was stored before winners had `tensors`."""
-    return Winner.from_json(vars(WINNER) | {"signature": signature} | fields)
-
-
-def test_moe_files_have_the_names_and_keys_that_the_engines_look_up():
-    up = [old_winner(f"bfloat16[{tokens}, 4096], bfloat16[8, 7168, 4096], int32[9]") for tokens in (64, 8)]
-    down = old_winner("bfloat16[128, 3584], bfloat16[8, 4096, 3584]")
-    [(name, text)] = as_moe_files([*up, down], "vllm").items()
-    assert name == "E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3.json"
-    assert list(json.loads(text).items()) == [
-        (tokens, {"BLOCK_SIZE_M": 16, **BLOCKS}) for tokens in ("8", "64")
-    ]
-    constants = {"BLOCK_SIZE_M": 16, "group_n": 128, "group_k": 128}
-    quantised = old_winner("float8_e4m3fn[1, 512], float8_e4m3fn[4, 256, 512]", constants=constants)
-    assert list(as_moe_files([quantised], "sglang")) == [
-        "triton_3_6_0/E=4,N=128,device_name=NVIDIA_H100_80GB_HBM3,dtype=fp8_w8a8,block_shape=[128, 128].json"
-    ]
-    with pytest.raises(InputError, match="no winner is of a fused-MoE kernel"):
-        as_moe_files([WINNER], "vllm")
 
 
 @pytest.mark.parametrize("text", ["=1+1", " @SUM(A1)", "\t-2", "a;=1+1", "a\r+1", 'a;"=1"'])

@@ -19,6 +19,6 @@ FORMATS: dict[str, Exporter] = {
     "patch": lambda tuned, warn: as_patch(tuned.winners, warn),
     "json": lambda tuned, _: as_json(tuned.winners, tuned.rules),
     "csv": lambda tuned, _: as_csv(tuned.winners),
-    "vllm": lambda tuned, _: as_moe_files(tuned.winners, "vllm"),
-    "sglang": lambda tuned, _: as_moe_files(tuned.winners, "sglang"),
+    "vllm": lambda tuned, warn: as_moe_files(tuned.winners, "vllm", warn),
+    "sglang": lambda tuned, warn: as_moe_files(tuned.winners, "sglang", warn),
 }
