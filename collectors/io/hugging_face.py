@@ -1,7 +1,7 @@
 """Reads a model's shape from its Hugging Face `config.json`."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,25 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
 }
 """For each `model_type`, the fields of `Transformer` that its config.json does not state."""
 _FULL_LAYER_EVERY = {"gemma2": 2, "gemma3_text": 6}
+_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_TOP_K = ("num_experts_per_tok", "experts_per_token", "num_experts_per_token", "top_k_experts", "moe_k")
+
+
+@dataclass(frozen=True)
+class Experts:
+    """A model's mixture-of-experts layer, before it is divided among GPUs."""
+
+    routed: int
+    shared: int
+    top_k: int
+    hidden: int
+    width: int
+    dtype: str
+    """Of the activations: bf16 or fp16."""
+    quantisation: str = ""
+    """fp8_w8a8, int8_w8a8 or int8_w8a16, or the checkpoint's own word for any other. Empty for none."""
+    scales: str | tuple[int, int] = ""
+    """What one scale of the weights covers: a `tensor`, a `channel`, or a block of this shape."""
 
 
 class _Config:
@@ -42,6 +61,37 @@ class _Config:
 
 
 def read_transformer(path: Path) -> Transformer:
+    config = _read_config(path)
+    kind = str(config.values.get("model_type", "(no model_type)")).strip().lower()
+    if kind not in ARCHITECTURES:
+        raise InputError(
+            f"the architecture {kind:.40} is not modelled. These are: {', '.join(ARCHITECTURES)}."
+        )
+    return _with_formats(_with_experts(_with_windows(_dense(config, kind), config, kind), config), config)
+
+
+def read_experts(path: Path) -> Experts:
+    """It takes any architecture that has the usual names for the sizes."""
+    config = _read_config(path)
+    if not (routed := config.size(*_EXPERTS, default=0)):
+        raise InputError(
+            f"{config.path} is of a dense model: it has no {' or '.join(_EXPERTS)}. "
+            "Give the config.json of a mixture of experts."
+        )
+    quantisation, scales = _quantisation(config)
+    return Experts(
+        routed=routed,
+        shared=config.size("n_shared_experts", default=0),
+        top_k=_top_k(config, routed),
+        hidden=config.size("hidden_size"),
+        width=config.size("moe_intermediate_size", "intermediate_size"),
+        dtype=_activation_dtype(config),
+        quantisation=quantisation,
+        scales=scales,
+    )
+
+
+def _read_config(path: Path) -> _Config:
     """Read a config.json, or the one in a folder. For a multimodal model, read the language part."""
     path = path / "config.json" if path.is_dir() else path
     text = read_text(path, "model config", MAX_BYTES)
@@ -51,13 +101,7 @@ def read_transformer(path: Path) -> Transformer:
         raise InputError(f"{path} is not valid JSON ({error}). Give a Hugging Face config.json.") from None
     if not isinstance(document, dict) or not isinstance(language := document.get("text_config") or {}, dict):
         raise InputError(f"{path} is not a JSON object. Give a Hugging Face config.json.")
-    config = _Config(path, document | language)
-    kind = str(config.values.get("model_type", "(no model_type)")).strip().lower()
-    if kind not in ARCHITECTURES:
-        raise InputError(
-            f"the architecture {kind:.40} is not modelled. These are: {', '.join(ARCHITECTURES)}."
-        )
-    return _with_formats(_with_experts(_with_windows(_dense(config, kind), config, kind), config), config)
+    return _Config(path, document | language)
 
 
 def _dense(config: _Config, kind: str) -> Transformer:
@@ -96,10 +140,9 @@ def _with_windows(model: Transformer, config: _Config, kind: str) -> Transformer
 
 
 def _with_experts(model: Transformer, config: _Config) -> Transformer:
-    if not (experts := config.size("num_local_experts", "num_experts", "n_routed_experts", default=0)):
+    if not (experts := config.size(*_EXPERTS, default=0)):
         return model
-    if (top_k := config.size("num_experts_per_tok", "experts_per_token")) > experts:
-        raise InputError(f"{config.path}: a token cannot visit {top_k} of {experts} experts. Correct one.")
+    top_k = _top_k(config, experts)
     width = config.size("moe_intermediate_size", "intermediate_size")
     listed = config.values.get("mlp_only_layers")
     dense = config.size("first_k_dense_replace", default=0) + (len(listed) if isinstance(listed, list) else 0)
@@ -114,13 +157,22 @@ def _with_experts(model: Transformer, config: _Config) -> Transformer:
     )
 
 
-def _with_formats(model: Transformer, config: _Config) -> Transformer:
-    """Set the dtypes. A checkpoint of 32-bit floats counts as fp16, since engines serve it so."""
+def _top_k(config: _Config, experts: int) -> int:
+    if (top_k := config.size(*_TOP_K)) > experts:
+        raise InputError(f"{config.path}: a token cannot visit {top_k} of {experts} experts. Correct one.")
+    return top_k
+
+
+def _activation_dtype(config: _Config) -> str:
+    """A checkpoint of 32-bit floats counts as fp16, since engines serve it so."""
     stated = str(config.values.get("dtype", config.values.get("torch_dtype", "bf16")))
     if stated not in DTYPE_NAMES:
         raise InputError(f"{config.path}: the dtype {stated:.40} is not modelled. Use bfloat16 or float16.")
-    dtype = "bf16" if DTYPE_NAMES[stated] == "bf16" else "fp16"
-    scheme = config.values.get("quantization_config")
+    return "bf16" if DTYPE_NAMES[stated] == "bf16" else "fp16"
+
+
+def _with_formats(model: Transformer, config: _Config) -> Transformer:
+    dtype, scheme = _activation_dtype(config), config.values.get("quantization_config")
     if not isinstance(scheme, dict):
         return replace(model, dtype=dtype, weights=dtype)
     method = str(scheme.get("quant_method"))
@@ -129,3 +181,30 @@ def _with_formats(model: Transformer, config: _Config) -> Transformer:
     if method == "mxfp4" or (method in ("awq", "gptq") and scheme.get("bits", 4) == 4):
         return replace(model, dtype=dtype, weights="int4", only_experts_quantized=method == "mxfp4")
     return replace(model, dtype=dtype, weights=method[:40])
+
+
+def _quantisation(config: _Config) -> tuple[str, str | tuple[int, int]]:
+    """The fields `quantisation` and `scales` of `Experts`."""
+    if not isinstance(scheme := config.values.get("quantization_config"), dict):
+        return "", ""
+    method, groups = str(scheme.get("quant_method")), scheme.get("config_groups")
+    if method == "fp8":
+        return "fp8_w8a8", _block_shape(config, scheme.get("weight_block_size")) or "tensor"
+    if method == "fbgemm_fp8":
+        return "fp8_w8a8", "channel"
+    match list(groups.values()) if method == "compressed-tensors" and isinstance(groups, dict) else None:
+        case [{"weights": {"num_bits": 8, "type": kind} as weights, "input_activations": {"num_bits": 8}}]:
+            scales = _block_shape(config, weights.get("block_structure")) or str(weights.get("strategy"))
+            return "int8_w8a8" if kind == "int" else "fp8_w8a8", scales
+        case [{"weights": {"num_bits": 8, "type": "int", "strategy": "channel"}}]:
+            return "int8_w8a16", "channel"
+    return method[:40], ""
+
+
+def _block_shape(config: _Config, value: Any) -> tuple[int, int] | None:
+    match value:
+        case None:
+            return None
+        case [int(rows), int(columns)] if min(rows, columns) > 0:
+            return rows, columns
+    raise InputError(f"{config.path}: the scales' block is {value!r:.40}, but must be two sizes above zero.")
