@@ -1,0 +1,1 @@
+"""All our use of vLLM's and SGLang's private API: a module for each, behind `kernel.MoeKernel`."""
