@@ -66,6 +66,8 @@ class Script:
     """In KernelBench's format, the file with `get_inputs`. The script's class `model` is then called once."""
     model: str = "ModelNew"
     marked: tuple[MarkedFunction, ...] = ()
+    call_folder: str = ""
+    """Where a function's call is saved, to run in place of a script. `path` is then the function's name."""
 
 
 @dataclass(frozen=True)

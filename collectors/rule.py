@@ -117,6 +117,16 @@ class Rule:
         """See `CallKey.kind`."""
         return self.family.partition(":")[0]
 
+    def regions(self) -> list[tuple[int, Mapping[str, Bounds]]]:
+        """Each leaf, with the sizes that reach it."""
+
+        def below(node: Split | int, spans: Mapping[str, Bounds]) -> list[tuple[int, Mapping[str, Bounds]]]:
+            if isinstance(node, int):
+                return [(node, spans)]
+            return [region for side in node.sides(spans) for region in below(*side)]
+
+        return below(self.tree, self.axes)
+
     def pick(self, sizes: Sizes) -> Pick:
         if objection := self._objection(sizes := without_grid_factors(sizes, self.grid_terms)):
             return Pick(None, objection)

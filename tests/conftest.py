@@ -86,6 +86,13 @@ def tuner(request, tmp_path):
     return Command(tmp_path, None if on_gpu else request.getfixturevalue("preloaded"))
 
 
+@pytest.fixture
+def interpreted(tuner):
+    """Like `tuner`, on a machine whose GPU is that of `interpreted_gpu.py`."""
+    tuner.environment |= {"INTERPRETED_GPU": "1", "SHOW_LAUNCHES": ""}
+    return tuner
+
+
 @pytest.fixture(scope="session")
 def preloaded():
     command = [sys.executable, "-P", ROOT / "tests/preloaded.py"]

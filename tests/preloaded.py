@@ -26,6 +26,7 @@ import tuner.commands.predict.api
 import tuner.commands.run.run  # noqa: F401
 from collectors.process import start, worker
 from surrogate.llm import client
+from tests import interpreted_gpu
 
 
 class ForkedServer(subprocess.Popen):
@@ -49,6 +50,8 @@ def run(arguments, folder, environment, outputs):
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
+    if "INTERPRETED_GPU" in environment:
+        interpreted_gpu.install()
     try:
         if arguments[0] == "-m":
             sys.argv = arguments[1:]

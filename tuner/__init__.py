@@ -9,18 +9,20 @@ if TYPE_CHECKING:
     from collectors.runtime.params import param
     from hardware_specs import SpecError
     from tuner.commands.predict.api import check, explain, predict, rank
+    from tuner.commands.run.api import tune
     from tuner.search.ask_tell import Tuning
     from tuner.search.optuna_sampler import OptunaSampler
     from tuner.serving.apply import apply
     from tuner.serving.autotune import autotune
 
 __all__ = ["InputError", "OptunaSampler", "RunError", "SpecError", "Tuning"]
-__all__ += ["apply", "autotune", "check", "explain", "param", "predict", "rank"]
+__all__ += ["apply", "autotune", "check", "explain", "param", "predict", "rank", "tune"]
 _HOMES = {
     **dict.fromkeys(("InputError", "RunError"), "collectors.errors"),
     **dict.fromkeys(("check", "explain", "predict", "rank"), "tuner.commands.predict.api"),
     "SpecError": "hardware_specs",
     "param": "collectors.runtime.params",
+    "tune": "tuner.commands.run.api",
     "apply": "tuner.serving.apply",
     "autotune": "tuner.serving.autotune",
     "Tuning": "tuner.search.ask_tell",

@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
-from collectors.rule import Bounds, Rule, Split
+from collectors.rule import Bounds, Option
 from collectors.sizes import Sizes
-from tuner.results import Choice, Trial
+
+if TYPE_CHECKING:
+    from tuner.results import Choice, Trial
 
 
 def format_time(time_us: float | None) -> str:
     return "unknown" if time_us is None else f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
 
 
-def format_cost(result: Trial | Choice) -> str:
+def format_cost(result: "Trial | Choice") -> str:
     time = format_time(result.time_us)
     return f"{result.energy_uj / 1000:.4g} mJ in {time}" if result.energy_uj else time
 
@@ -36,17 +39,9 @@ def format_sizes(sizes: Sizes) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def rule_lines(rule: Rule) -> list[str]:
-    """A line for each leaf: the sizes that reach it, its configuration, and what guards that."""
-
-    def lines(node: Split | int, spans: Mapping[str, Bounds]) -> list[str]:
-        if isinstance(node, Split):
-            return [line for side in node.sides(spans) for line in lines(*side)]
-        option = rule.options[node]
-        guards = f", if {_format_bounds(option.guards)}" if option.guards else ""
-        return [f"{_format_bounds(spans)}: {format_config(option.config)}{guards}"]
-
-    return lines(rule.tree, rule.axes)
+def format_region(spans: Mapping[str, Bounds], option: Option) -> str:
+    """The sizes that reach a leaf of a rule, and what guards its configuration."""
+    return _format_bounds(spans) + (f", if {_format_bounds(option.guards)}" if option.guards else "")
 
 
 def _format_bounds(bounds: Mapping[str, Bounds]) -> str:

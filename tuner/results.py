@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from collectors.launch import Config, Setting, Status
+from collectors.launch import Config, Machine, Setting, Status
 from collectors.rule import Rule
 from collectors.sizes import Sizes
 from collectors.winner import Winner
 from surrogate.llm.settings import Spend
+from tuner.formatting import format_config, format_cost
+from tuner.tabular import Table, Tabular
 
 FORMAT = 1
 """The version of a run's JSON, which `--from` reads."""
@@ -122,6 +124,8 @@ class KernelResult:
     """The number of candidates that were not measured, by reason."""
     load: Load | None = None
     """The model's view of the best configuration."""
+    inside: str | None = None
+    """The host function whose times, in another entry, include this launch's."""
     baseline_failed: bool = False
     """Whether the script's own configuration faulted when it was run by itself."""
     notes: tuple[str, ...] = ()
@@ -154,7 +158,7 @@ class Cover:
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Tabular):
     gpu: str
     mode: str
     """measured, replayed or predicted."""
@@ -170,4 +174,30 @@ class RunResult:
     winners: tuple[Winner, ...] = ()
     rules: tuple[Rule, ...] = ()
     """With `winners`, what this run stored for serving."""
+    machine: Machine = field(default_factory=lambda: Machine(""))
     format: int = FORMAT
+
+    @property
+    def gain(self) -> float | None:
+        """The baseline's time or energy over the best's, in total over all calls of the tuned kernels."""
+        counted = [kernel for kernel in self.kernels if kernel.gain and not kernel.inside]
+        before, after = (
+            sum(kernel.calls * getattr(kernel, choice).cost for kernel in counted)
+            for choice in ("baseline", "best")
+        )
+        return before / after if counted else None
+
+    def _table(self) -> Table:
+        rows = [
+            {
+                "launch": f"{kernel.name}({kernel.signature})",
+                "baseline": format_cost(kernel.baseline) if kernel.baseline else "",
+                "best": format_cost(kernel.best) if kernel.best else "",
+                "gain": f"{kernel.gain:.2f}x" if kernel.gain else "",
+                "measurements": str(kernel.measurements),
+                "configuration": format_config(kernel.best.config) if kernel.best else "",
+            }
+            for kernel in self.kernels
+        ]
+        notes = (f"{kernel.name}: {note}" for kernel in self.kernels for note in kernel.notes)
+        return Table(f"{self.mode.capitalize()} times on the {self.gpu}", rows, [*self.warnings, *notes])

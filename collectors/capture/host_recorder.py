@@ -63,21 +63,20 @@ class HostRecorder:
     def _note(self, frame: FrameType, marked: bool) -> str:
         """The call's digest. Empty if it is marked and cannot be repeated, or is one of too many."""
         call, code = HostCall.of(frame), frame.f_code
-        if marked and not call.is_self_contained:
+        place = os.path.basename(code.co_filename), code.co_qualname
+        marks = next((own for own in self.script.marked if (own.file_name, own.function) == place), None)
+        if marked and not (marks and call.is_self_contained):
             return ""
         if (key := key_of(call)).digest not in self.calls:
             if marked and sum(known.kernel == call.name for known in self.launches.values()) >= ALL_KEPT:
                 return ""
-            place = os.path.basename(code.co_filename), code.co_qualname
             self.calls[key.digest] = on_cpu(call)
             self.launches[key.digest] = Launch(
                 *(self.script, key, call.name, shapes_of(tensors_in(*call.arguments.values()))),
                 scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
                 legacy_key=legacy_digest(call),
                 source=f"{code.co_filename}:{code.co_firstlineno}",
-                marked=next(
-                    (own for own in self.script.marked if (own.file_name, own.function) == place), None
-                ),
+                marked=marks,
                 family=family_of(call, key),
                 sizes=sizes_of(call),
             )

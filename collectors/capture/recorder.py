@@ -75,12 +75,7 @@ class Recorder:
             raise ScriptError(script.path, cause, "Run it with fewer constants and dtypes.") from None
         idle = calls_before == sum(map(self._calls.__getitem__, self.recordings))
         if idle and (failure or not (script.task or self.log.operators)):
-            cause = f"failed before any launch: {failure}" if failure else "launched no Triton kernel"
-            cure = "Check that it runs by itself" if failure else "It must call one when run as a script"
-            aside = (
-                "" if failure else " Launches in a pool of processes, or in another program, are not seen."
-            )
-            raise ScriptError(script.path, cause.rstrip("."), f"{cure}; its arguments go after `--`.{aside}")
+            raise _no_launch(script, failure)
         if failure:
             aside = " Kernels do not run here, so a check of their results fails." if doomed_check else ""
             stopped = f"The script stopped early, so any later launches are missing: {failure.rstrip('.')}."
@@ -142,3 +137,15 @@ class Recorder:
         in_graph = torch.cuda.is_current_stream_capturing()  # Reading a tensor would spoil the graph.
         recording = record(call, key, self._script, with_contents=not in_graph)
         return replace(recording, launch=replace(recording.launch, in_graph=in_graph))
+
+
+def _no_launch(script: Script, failure: str) -> ScriptError:
+    when = "called" if script.call_folder else "run as a script"
+    arguments = " with these arguments." if script.call_folder else "; its arguments go after `--`."
+    if failure:
+        cause = f"failed before any launch: {failure}".rstrip(".")
+        return ScriptError(script.path, cause, f"Check that it runs by itself{arguments}")
+    unseen = "Launches in a pool of processes, or in another program, are not seen."
+    return ScriptError(
+        script.path, "launched no Triton kernel", f"It must call one when {when}{arguments} {unseen}"
+    )

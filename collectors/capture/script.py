@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from collectors.capture.function_call import load_call
 from collectors.capture.kernelbench import Problem
 from collectors.capture.ranks import leave_group
 from collectors.capture.standard_input import rewind_standard_input
@@ -44,7 +45,11 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__, earlier_threads = script.path, set(threading.enumerate())
     try:
-        if script.module:
+        if script.call_folder:
+            call = load_call(script.call_folder)
+            mark_functions(script.marked)  # Again, for those that came with the call.
+            call()
+        elif script.module:
             runpy.run_module(script.path, run_name="__main__", alter_sys=True)
         elif script.task:
             problem = Problem(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
@@ -89,4 +94,4 @@ def sources_beside(script: Script) -> list[str]:
         for name, file in files.items()
         if str(file).startswith(str(folder / name.partition(".")[0])) and str(file).endswith(".py")
     )
-    return [] if script.module else sorted({script.path, *map(str, own)})
+    return [] if script.module or script.call_folder else sorted({script.path, *map(str, own)})

@@ -6,7 +6,6 @@ import hashlib
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 
 from collectors.call_key import CallKey
+from collectors.io.source import read_source
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import as_tensor, tensors_in
 from collectors.runtime.call import Call
@@ -155,8 +155,8 @@ def _source_digest(function: Any) -> str:
 @cache
 def _file_digest(code: CodeType) -> str:
     """A host function may call anything in its file, so the whole file's syntax tree counts."""
-    path = Path(code.co_filename)
-    return _digest(ast.unparse(ast.parse(path.read_bytes())) if path.is_file() else code.co_code)
+    source = read_source(code.co_filename)
+    return _digest(ast.unparse(ast.parse(source)) if source else code.co_code)
 
 
 def _digest(value: object) -> str:

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from collectors.io.source import read_source
 from collectors.marks import Mark, MarkedFunction, find_function, tree_digest
 from collectors.runtime import triton_api
 from collectors.runtime.params import ASK_FOR_MARKED
@@ -47,8 +47,8 @@ def marked_code(path: str) -> CodeType | None:
     """A file's code, if it has a marked function."""
     if not (named := [marked for marked in _marked if marked.file_name == os.path.basename(path)]):
         return None
-    with suppress(OSError, SyntaxError):
-        digest = tree_digest(tree := ast.parse(Path(path).read_bytes()))
+    with suppress(SyntaxError):
+        digest = tree_digest(tree := ast.parse(read_source(path)))
         own = {marked.function: marked for marked in named if marked.tree_digest == digest}
         for name, marked in own.items():
             if definition := find_function(tree, name):
@@ -79,10 +79,7 @@ def _nested(code: CodeType | None) -> Iterator[CodeType]:
 
 def _replace_once_defined(module: FrameType) -> None:
     """Follow a running module line by line, until it is past its marked functions. A debugger comes first."""
-    tree, file_name = (
-        ast.parse(Path(module.f_code.co_filename).read_bytes()),
-        Path(module.f_code.co_filename).name,
-    )
+    tree, file_name = ast.parse(read_source(path := module.f_code.co_filename)), os.path.basename(path)
     definitions = [
         find_function(tree, marked.function) for marked in _marked if marked.file_name == file_name
     ]

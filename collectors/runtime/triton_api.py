@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -111,6 +111,19 @@ def launching_frame() -> FrameType | None:
 def innermost(wrapper: Any) -> Any:
     """The `JITFunction` below any wrappers."""
     return wrapper if isinstance(wrapper, JITFunction) else innermost(wrapper.fn)
+
+
+def python_function(kernel: Any) -> Any:
+    """The plain function below a JIT function and any wrappers."""
+    return kernel if isinstance(kernel, FunctionType) else python_function(kernel.fn)
+
+
+def jit_options(function: Any) -> dict[str, Any]:
+    """The keywords that `triton.jit` was given."""
+    if not isinstance(function, JITFunction):
+        return {}
+    names = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+    return {name: getattr(function, name) for name in (*names, "launch_metadata")} | {"repr": function._repr}
 
 
 def named_arguments(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -232,8 +245,9 @@ def detect_disk_faults() -> Iterator[None]:
 def build_launcher(compiled: Any) -> None:
     """Triton may compile a C launcher at a kernel's first launch. Have it in the cache by then."""
     if torch.version.cuda and current_target().backend == "cuda":
-        # There may be no C compiler, or no driver to link with, which Triton reports by an assertion.
-        with contextlib.suppress(OSError, RuntimeError, AssertionError, subprocess.SubprocessError):
+        # There may be no C compiler, no driver to link with, or only the fake one, which lacks its helpers.
+        absent = OSError, RuntimeError, AssertionError, AttributeError, subprocess.SubprocessError
+        with contextlib.suppress(*absent):
             triton.backends.nvidia.driver.CudaLauncher(compiled.src, compiled.metadata)
 
 

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -33,6 +34,14 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENAB
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def wait_for_port(port):
+    for _ in range(600):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +82,7 @@ def addresses():
         ) as head:
             try:
                 assert any("Ray runtime started" in line for line in head.stdout)
+                wait_for_port(client_port)  # That server is the last to start.
                 yield f"127.0.0.1:{port}", f"ray://127.0.0.1:{client_port}"
             finally:
                 head.terminate()

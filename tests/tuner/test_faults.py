@@ -176,9 +176,9 @@ def test_verbose_logs_from_the_command_and_its_children(tuner):
 
 
 def test_too_many_launches_are_refused(tuner, capture):
-    launch = "\nwhile True:\n    n += 1024\n    scale[(n // 1024,)](x, x, n, BLOCK=1024)"
+    launch = "\nfor block in range(1, 10**9):\n    scale[(1,)](x, x, n, BLOCK=block)"
     (script := tuner.folder / "endless.py").write_text(tuner.script("host_grid").read_text() + launch)
-    with pytest.raises(InputError, match="over 2000 distinct launches"):
+    with pytest.raises(InputError, match="over 2000 launches that differ in more than their sizes"):
         capture(script)
 
 

@@ -59,6 +59,8 @@ def show_run(result: RunResult, console: Console) -> None:
     for cover in result.covers:
         _show_cover(cover, result, console)
     show_rules(result.rules, console)
+    if result.kernels[1:] and result.gain:
+        console.print(f"\nIn total, over all calls of these launches: {result.gain:.2f}x ({result.mode}).")
     if result.llm:
         weight = result.llm_weight
         suffix = "" if weight is None else f" Its forecasts ended with a weight of {weight:.2f}."

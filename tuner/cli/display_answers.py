@@ -23,12 +23,6 @@ from tuner.formatting import format_config, format_time
 BAR_WIDTH = 30
 
 
-def _time(prediction: Prediction) -> str:
-    if prediction.status != Status.OK or prediction.time_us is None:
-        return f"{prediction.status}: {prediction.detail}"
-    return f"{format_time(prediction.time_us)} ({prediction.low_us:.1f} to {prediction.high_us:.1f})"
-
-
 def _basis(prediction: Prediction) -> str:
     return BASES[prediction.basis] if prediction.basis else ""
 
@@ -58,7 +52,7 @@ def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
         for gpu, kernel in entries:
             power = f"{kernel.power_w:.0f} W" if kernel.power_w else ""
             config = format_config(kernel.config)
-            table.add_row(gpu, _time(kernel), power, kernel.bound, _basis(kernel), config)
+            table.add_row(gpu, kernel.outcome, power, kernel.bound, _basis(kernel), config)
         show_table(console, title, table, [note for _, kernel in entries for note in kernel.notes])
     for answer in answers:
         if answer.operators:
@@ -76,7 +70,7 @@ def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
         for place, prediction in enumerate(kernel.candidates[:top], 1):
             source = "compiled" if prediction.compiled else "forecast"
             config = format_config(prediction.config)
-            table.add_row(str(place), _time(prediction), prediction.bound, source, config)
+            table.add_row(str(place), prediction.outcome, prediction.bound, source, config)
         failing = sum(prediction.status != Status.OK for prediction in kernel.candidates)
         basis = f" Basis: {_basis(kernel.candidates[0])}." if kernel.candidates[0].basis else ""
         count = f"{len(kernel.candidates)} candidates, of which {failing} are not expected to work."
@@ -87,7 +81,7 @@ def show_explanation(answer: Answer[Explanation], console: Console) -> None:
     for kernel in answer.kernels:
         table = plain_table("", "")
         table.add_row("configuration", format_config(kernel.config))
-        table.add_row(f"predicted, {answer.gpu}", _time(kernel))
+        table.add_row(f"predicted, {answer.gpu}", kernel.outcome)
         if kernel.time_us and kernel.speed_of_light_us:
             reached = f"of which it reaches {kernel.speed_of_light_us / kernel.time_us:.0%}"
             table.add_row("speed of light", f"{format_time(kernel.speed_of_light_us)}, {reached}")
@@ -119,7 +113,7 @@ def show_check(answers: Sequence[Answer[Ranking]], console: Console) -> None:
         passing = len(listed) - len(failing)
         console.print(f"{answer.gpu}: {passing} of {len(listed)} configurations compile and fit.")
         for kernel, failure in failing:
-            console.print(f"  {kernel.name} {format_config(failure.config)}: {_time(failure)}", style="red")
+            console.print(f"  {kernel.name} {format_config(failure.config)}: {failure.outcome}", style="red")
 
 
 def show_gpus(gpus: Sequence[GpuSpec], console: Console) -> None:

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from collectors.rule import Rule
 from collectors.tally import Tally
-from tuner.formatting import format_config, format_sizes, rule_lines
+from tuner.formatting import format_config, format_region, format_sizes
 
 if TYPE_CHECKING:
     from tuner.commands.pick import KernelPick
@@ -21,8 +21,9 @@ def show_rules(rules: Sequence[Rule], console: Console) -> None:
     for rule in (rule for rule in rules if rule.axes):
         spans = ", ".join(f"{name} from {bounds.low} to {bounds.high}" for name, bounds in rule.axes.items())
         console.print(f"\n{rule.kernel} on the {rule.gpu}, for {spans}", style="bold")
-        for line in rule_lines(rule):
-            console.print(f"  {line}")
+        for leaf, reach in rule.regions():
+            option = rule.options[leaf]
+            console.print(f"  {format_region(reach, option)}: {format_config(option.config)}")
         measured = "; ".join(map(format_sizes, rule.measured_at))
         console.print(
             f"  It was {'measured' if rule.device_name else 'replayed'} at {measured}. The rest is predicted."

@@ -12,8 +12,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from collectors.errors import InputError, RunError
-from tuner.cli.options import GPU_HELP, Devices, Json, finish, open_console, parse_devices, tell
-from tuner.cli.run import _single_threaded_blas
+from tuner.cli.options import (
+    GPU_HELP,
+    Devices,
+    Json,
+    finish,
+    open_console,
+    parse_devices,
+    single_threaded_blas,
+    tell,
+)
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -60,7 +68,7 @@ def moe(
     as_json: Json = False,
 ) -> None:
     """Tune vLLM's or SGLang's fused-MoE kernel for a model, and write the engine's files."""
-    with _single_threaded_blas():
+    with single_threaded_blas():
         from collectors.io.hugging_face import read_experts
         from collectors.process.worker import ForkServer
         from tuner.commands.moe.layer import layer_on_one_gpu
@@ -81,7 +89,7 @@ def moe(
         fused = model.routed + model.shared
         tell(f"SGLang may fuse this model's shared experts. If its log names E={fused}, add --fuse-shared.")
     with closing(ForkServer()) as fork_server:  # It imports torch while this process imports the rest.
-        with _single_threaded_blas():
+        with single_threaded_blas():
             from tuner.commands.moe.tune import tune_moe
 
         console = open_console(as_json)

@@ -1,7 +1,8 @@
 """What the commands share: their common options, and how they print and end."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -82,6 +83,16 @@ def split_gpus(options: Sequence[str]) -> list[str]:
     for name in names:
         named_gpu(name)
     return list(dict.fromkeys(names))
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The search's matrices are tiny, and idle BLAS threads would spin on cores that the compilers need."""
+    ours = "OPENBLAS_NUM_THREADS" not in os.environ
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    yield
+    if ours:
+        del os.environ["OPENBLAS_NUM_THREADS"]  # The user's script must not inherit it.
 
 
 def open_console(as_json: bool) -> "Console":

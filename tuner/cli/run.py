@@ -1,13 +1,13 @@
 """The command that tunes. Anything heavy is imported inside it."""
 
 import math
-import os
 import shlex
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import sys
+from contextlib import closing
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -28,10 +28,14 @@ from tuner.cli.options import (
     finish,
     open_console,
     parse_devices,
+    single_threaded_blas,
     write_text,
 )
 from tuner.commands.run.ranges import expand_ranges
 from tuner.commands.run.request import RunRequest
+
+if TYPE_CHECKING:
+    from tuner.results import RunResult
 
 
 class Objective(StrEnum):
@@ -96,7 +100,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Find the fastest configuration of each kernel that a script launches."""
-    with _single_threaded_blas():
+    with single_threaded_blas():
         from collectors.process.worker import ForkServer
         from tuner.space.overrides import parse_overrides
         from tuner.store.misses import read_misses
@@ -132,7 +136,7 @@ def run(
         if path:
             check_writable(path, flag)
     with closing(ForkServer()) as fork_server:  # It imports torch while this process imports the rest.
-        with _single_threaded_blas():
+        with single_threaded_blas():
             from tuner.cli.display import show_run
             from tuner.cli.progress import Progress
             from tuner.commands.run import run as running
@@ -150,19 +154,23 @@ def run(
     if report:
         from tuner.report.page import render
 
-        write_text(report, render(result))
+        write_text(report, render(result, _about(result)))
     broken = any(kernel.baseline_failed for kernel in result.kernels)
     finish(None, any(kernel.best for kernel in result.kernels) and not broken)
 
 
-@contextmanager
-def _single_threaded_blas() -> Iterator[None]:
-    """The search's matrices are tiny, and idle BLAS threads would spin on cores that the compilers need."""
-    ours = "OPENBLAS_NUM_THREADS" not in os.environ
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    yield
-    if ours:
-        del os.environ["OPENBLAS_NUM_THREADS"]  # The user's script must not inherit it.
+def _about(result: "RunResult") -> dict[str, str]:
+    from tuner.commands.doctor import own_version
+
+    machine = result.machine
+    return {
+        "command": shlex.join(["tuner", *sys.argv[1:]]),
+        "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "tuner": own_version(),
+        "Triton": machine.triton_version,
+        "torch": machine.torch_version,
+        **({"GPU": machine.gpu_name, "driver": machine.driver_version} if machine.gpu_name else {}),
+    }
 
 
 def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:

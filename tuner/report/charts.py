@@ -1,14 +1,17 @@
-"""The charts of one launch, as images to embed. They hold no text from the user, so need no escaping."""
+"""The report's charts, as images to embed. They hold no text from the user, so need no escaping."""
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context, ticker
 from matplotlib.figure import Figure
 
+from tuner.report.families import Family
 from tuner.results import KernelResult
 
 _INK, _ACCENT, _FAINT = "#1f2933", "#0b6bcb", "#9aa5b1"
@@ -30,12 +33,40 @@ def charts_of(kernel: KernelResult) -> dict[str, str]:
     return charts
 
 
-def _image(draw: Callable[[Any, KernelResult], None], kernel: KernelResult) -> str:
+def charts_across(family: Family) -> dict[str, str]:
+    return {f"Time against {size}": _image(partial(_against, size), family) for size in family.axes}
+
+
+def _image(draw: Callable[[Any, Any], None], subject: KernelResult | Family) -> str:
     with rc_context(_STYLE):
         figure = Figure(figsize=(4.6, 2.9), layout="constrained")
-        draw(figure.subplots(), kernel)
+        draw(figure.subplots(), subject)
         figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _against(size: str, axes: Any, family: Family) -> None:
+    """Each best time has the colour of the rule's choice at its shape. One size's choices are shaded."""
+
+    def plot(kernels: Sequence[KernelResult], choice: str, marker: str, colour: str, label: str) -> None:
+        points = [(own.sizes[size], getattr(own, choice).time_us) for own in kernels if getattr(own, choice)]
+        axes.plot(*zip(*points, strict=True), marker, color=colour, label=label) if points else None
+
+    plot(family.kernels, "baseline", "x", _FAINT, "baseline")
+    for leaf in dict.fromkeys(map(family.leaf_of, family.kernels)):
+        own = [kernel for kernel in family.kernels if family.leaf_of(kernel) == leaf]
+        look = (_ACCENT, "best") if leaf is None else (f"C{leaf}", f"best, in {ascii_uppercase[leaf]}")
+        plot(own, "best", "o", *look)
+    for leaf, spans in family.rule.regions() if family.rule and len(family.axes) == 1 else ():
+        low, high = max(spans[size].low - 0.5, 0.5), spans[size].high + 0.5
+        axes.axvspan(low, high, color=f"C{leaf}", alpha=0.12, linewidth=0)
+        middle, along_the_top = (low * high) ** 0.5, axes.get_xaxis_transform()
+        axes.text(middle, 0.93, ascii_uppercase[leaf], ha="center", transform=along_the_top)
+    axes.set_xscale("log", base=2)
+    axes.set(yscale="log", ylabel="time (us)")
+    axes.xaxis.set_major_formatter("{x:.0f}")
+    _label_plainly(axes.yaxis)
+    axes.figure.legend(frameon=False, loc="outside upper right", ncols=4, columnspacing=0.8, handletextpad=0)
 
 
 def _progress(axes: Any, kernel: KernelResult) -> None:
@@ -82,8 +113,12 @@ def _roofline(axes: Any, kernel: KernelResult) -> None:
             label = name if choice.measured else f"{name}, predicted"
             axes.plot(intensity, load.flops / choice.time_us / 1e6, "o", color=colour, label=label)
     axes.set(xlabel="operations for each distinct byte", ylabel="TFLOP/s")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter(ticker.NullFormatter())
+    _label_plainly(axes.xaxis)
+    _label_plainly(axes.yaxis)
     axes.legend(frameon=False, loc="lower right")
+
+
+def _label_plainly(log_axis: Any) -> None:
+    log_axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+    log_axis.set_major_formatter("{x:g}")
+    log_axis.set_minor_formatter(ticker.NullFormatter())

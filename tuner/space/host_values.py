@@ -4,8 +4,8 @@ import ast
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
+from collectors.io.source import read_source
 from collectors.launch import Launch
 from collectors.marks import Mark, find_function, tree_digest
 
@@ -33,7 +33,7 @@ class HostSource:
     @staticmethod
     def of(launch: Launch) -> "HostSource | None":
         """None unless a function whose source is at hand launches it, as `kernel[grid](...)`."""
-        if not launch.caller or not (parsed := _parse(launch.caller.file)):
+        if not launch.caller or not (parsed := _parse(read_source(launch.caller.file))):
             return None
         function, line = find_function(parsed[0], launch.caller.function), launch.caller.line
         calls = [call for call in launches_in(function) if call.lineno <= line <= (call.end_lineno or 0)]
@@ -137,10 +137,10 @@ def launches_in(scope: ast.AST | None) -> list[ast.Call]:
 
 
 @cache
-def _parse(file: str) -> tuple[ast.Module, str] | None:
+def _parse(source: str) -> tuple[ast.Module, str] | None:
     try:
-        return (tree := ast.parse(Path(file).read_bytes())), tree_digest(tree)
-    except (OSError, SyntaxError):
+        return (tree := ast.parse(source)), tree_digest(tree)
+    except SyntaxError:
         return None
 
 

@@ -7,11 +7,14 @@ from typing import Generic, TypeVar
 from collectors.launch import Config, Status
 from perfmodel.explain import LineCost
 from surrogate.model.forecast import Basis
+from tuner.formatting import format_config, format_time
 from tuner.inference.operators import OperatorPrediction
 from tuner.inference.script import Total
 from tuner.search.pool import Candidate
+from tuner.tabular import Table, Tabular
 
 KernelEntry = TypeVar("KernelEntry")
+RANKED_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,13 @@ class Prediction:
     shared_bytes: int | None = None
     measured: bool = False
     basis: Basis | None = None
+
+    @property
+    def outcome(self) -> str:
+        """The time with its interval, or else why there is none."""
+        if self.status != Status.OK or self.time_us is None:
+            return f"{self.status}: {self.detail}"
+        return f"{format_time(self.time_us)} ({self.low_us:.1f} to {self.high_us:.1f})"
 
     @staticmethod
     def of(candidate: Candidate) -> "Prediction":
@@ -86,12 +96,23 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Answer(Generic[KernelEntry]):
+class Answer(Tabular, Generic[KernelEntry]):
     """A command's result for one GPU, with an entry for each distinct launch."""
 
     gpu: str
     kernels: tuple[KernelEntry, ...]
     warnings: tuple[str, ...]
+
+    def _table(self) -> Table:
+        rows, notes = [], list(self.warnings)
+        for kernel in (kernel for kernel in self.kernels if isinstance(kernel, Ranking | KernelPrediction)):
+            name, predictions = f"{kernel.name}({kernel.signature})", getattr(kernel, "candidates", [kernel])
+            rows += [_row(name, own.outcome, own.bound, own.config) for own in predictions[:RANKED_SHOWN]]
+            notes += [f"{kernel.name}: {note}" for note in (*getattr(kernel, "advice", ()), *kernel.notes)]
+            if rest := predictions[RANKED_SHOWN:]:
+                failing = sum(own.status != Status.OK for own in rest)
+                notes.append(f"{kernel.name}: {len(rest)} more, of which {failing} are not expected to work.")
+        return Table(f"Predicted times on the {self.gpu}", rows, notes)
 
 
 @dataclass(frozen=True)
@@ -102,3 +123,25 @@ class ScriptAnswer(Answer[KernelPrediction]):
     total: Total | None = None
     unmodelled: tuple[str, ...] = ()
     """The calls that have no forecast, and so are left out of `total`."""
+
+    def _table(self) -> Table:
+        table = super()._table()
+        parts: list[tuple[str, OperatorPrediction | Total]] = [
+            *((f"{own.calls:g} x {own.name}", own) for own in self.operators),
+            *([("total", self.total)] if self.total else []),
+        ]
+        rows = [
+            _row(name, f"{format_time(own.time_us)} ({own.low_us:.1f} to {own.high_us:.1f})", None, {})
+            for name, own in parts
+        ]
+        left_out = [f"Not modelled, and so left out: {'; '.join(self.unmodelled)}."] * bool(self.unmodelled)
+        return Table(table.title, [*table.rows, *rows], [*table.notes, *left_out])
+
+
+def _row(name: str, outcome: str, bound: str | None, config: Config) -> dict[str, str]:
+    return {
+        "launch": name,
+        "time (90% interval)": outcome,
+        "bound": bound or "",
+        "configuration": format_config(config),
+    }

@@ -1,8 +1,9 @@
-"""Predictions for a GPU that need not be present. The script is executed, in a child process."""
+"""Predictions for a GPU that need not be present. The script or function runs in a child process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from collectors.errors import InputError
 from collectors.launch import Launch, Setting
@@ -20,7 +21,7 @@ from tuner.commands.predict.answers import (
     ScriptAnswer,
 )
 from tuner.commands.predict.candidates import CandidateSource, candidate_configs, check_candidates
-from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
+from tuner.commands.predict.captured_script import CapturedScript, File, ScriptOrFunction, capture_script
 from tuner.inference.script import Total, predict_calls
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import COMPILE_S, allowed, compile_contenders, compile_down_the_ranking, ranked
@@ -33,10 +34,10 @@ COSTLIEST_LINES = 5
 
 
 def predict(
-    script: File,
+    script: ScriptOrFunction,
     gpu: File,
     *,
-    arguments: Sequence[str] = (),
+    arguments: Sequence[Any] = (),
     kernel: str | None = None,
     config: Mapping[str, Setting] | None = None,
     results: File | None = None,
@@ -70,10 +71,10 @@ def _with_total(
 
 
 def explain(
-    script: File,
+    script: ScriptOrFunction,
     gpu: File,
     *,
-    arguments: Sequence[str] = (),
+    arguments: Sequence[Any] = (),
     kernel: str | None = None,
     config: Mapping[str, Setting] | None = None,
     profile: bool = False,
@@ -109,10 +110,10 @@ def explain(
 
 
 def rank(
-    script: File,
+    script: ScriptOrFunction,
     gpu: File,
     *,
-    arguments: Sequence[str] = (),
+    arguments: Sequence[Any] = (),
     kernel: str | None = None,
     candidates: CandidateSource | None = None,
     compile_s: float = COMPILE_S,
@@ -143,7 +144,7 @@ def rank(
 
 
 def check(
-    script: File, gpu: File, *, arguments: Sequence[str] = (), kernel: str | None = None
+    script: ScriptOrFunction, gpu: File, *, arguments: Sequence[Any] = (), kernel: str | None = None
 ) -> Answer[Ranking]:
     """Compile every configuration that the script lists. One whose status is not `ok` cannot run there."""
 

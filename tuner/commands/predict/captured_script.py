@@ -1,20 +1,22 @@
 """A script, captured for one GPU that need not be present."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import Any
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
-from collectors.launch import Config, Launch
+from collectors.launch import Config, Launch, Script
 from collectors.marks import MarkedFunction
 from collectors.process.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
 from tuner.commands.predict.answers import Answer, KernelEntry
+from tuner.imports import import_ours
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import expected_pick, script_pool
 from tuner.space.host_grid import with_grid_terms
@@ -22,6 +24,7 @@ from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
 
 File = str | PathLike[str]
+ScriptOrFunction = File | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,9 @@ class CapturedScript:
 
 @contextmanager
 def capture_script(
-    script: File,
+    script: ScriptOrFunction,
     gpu: File,
-    arguments: Sequence[str],
+    arguments: Sequence[Any],
     kernel: str | None,
     config: Config,
     model: File | None,
@@ -61,20 +64,30 @@ def capture_script(
     marked: tuple[MarkedFunction, ...] = (),
 ) -> Iterator[CapturedScript]:
     """With `vary` or a `config`, grids that the host computed follow the block sizes."""
-    recipe, spec = find_script(str(script), tuple(map(str, arguments))), read_gpu(str(gpu))
-    chosen = choose_model(model)
-    with WorkerPool() as workers:
+    with ExitStack() as stack:
+        recipe, spec = stack.enter_context(_script_of(script, arguments)), read_gpu(str(gpu))
+        chosen, workers = choose_model(model), stack.enter_context(WorkerPool())
         chosen.warm_up()  # While the first child imports torch.
         capture = workers.capture_all([replace(recipe, marked=marked)], spec, False, kernel, hosts, operators)
         if not capture.launches and (config or not operators):
             raise InputError(
-                f"{script} launches no Triton kernel. `tuner predict` with no --config covers its operators."
+                f"{recipe.path} launches no Triton kernel. `tuner predict` with no --config covers its "
+                "operators."
             )
         if config:
             check_overrides(_as_overrides(config), capture.launches)
         if config or vary:
             capture = replace(capture, launches=with_grid_terms(capture.launches, capture.compiler))
         yield CapturedScript(workers, capture, spec, chosen)
+
+
+def _script_of(script: ScriptOrFunction, arguments: Sequence[Any]) -> AbstractContextManager[Script]:
+    if not callable(script):
+        return nullcontext(find_script(str(script), tuple(map(str, arguments))))
+    if not isinstance(arguments, tuple | list):
+        raise InputError(f"arguments is a {type(arguments).__name__}. Give a tuple, such as (x,).")
+    # It imports torch, which whoever has a function has loaded already.
+    return import_ours("collectors.capture.function_call").saved_call(script, arguments)  # type: ignore[no-any-return]
 
 
 def _as_overrides(config: Config) -> dict[str, list[str]]:

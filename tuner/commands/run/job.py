@@ -138,6 +138,7 @@ class Job:
             budget=self.budget,
             compiled=sum(bool(candidate.build) for candidate in pool.candidates) if pool else 0,
             load=_load(pool, selection.best.config) if pool and selection.best else None,
+            inside=next((job.name for job in self.outer if job._selection.best), None),
             baseline_failed=self._broken,
             notes=tuple(filter(None, self._notes())),
         )

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from collectors.capture.find_script import find_script
 from collectors.errors import InputError
+from collectors.launch import Script
 from surrogate.llm.settings import LlmSettings
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RunRequest:
-    script: Path
+    script: Path | Script
     argument_lists: tuple[tuple[str, ...], ...] = ((),)
     ranged: bool = False
     """Whether the lists sample ranges, so that each kernel's shapes share one budget."""
@@ -63,6 +65,12 @@ class RunRequest:
             raise InputError("energy is measured on a graph that runs without a pause. Drop --timing.")
         if self.devices and self.ray:
             raise InputError("--devices picks GPUs of this machine, and --ray a cluster's. Give one of them.")
+
+    def scripts(self) -> list[Script]:
+        """One for each list of arguments. Raises InputError if the script cannot be read."""
+        if isinstance(self.script, Script):
+            return [self.script]
+        return [find_script(self.script, arguments, self.seed) for arguments in self.argument_lists]
 
     @property
     def tables(self) -> dict[tuple[str, ...], Path]:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from collectors.capture.find_script import find_script
 from collectors.devices.cluster import Cluster
 from collectors.devices.factory import DeviceFactory
 from collectors.errors import InputError
@@ -34,7 +33,7 @@ from tuner.target import choose_target
 def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None = None) -> RunResult:
     """It ends `fork_server`, which the caller may have started ahead of its own imports."""
     deadline = time.monotonic() + request.time_limit_s
-    scripts = [find_script(request.script, arguments, request.seed) for arguments in request.argument_lists]
+    scripts = request.scripts()
     requested_gpu = read_gpu(request.gpu) if request.gpu else None
     constrained = [name for text in request.constraints for name in parse_constraint(text).names]
     for table in request.replay:
@@ -98,6 +97,7 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         llm_weight=forecaster.weight if forecaster and store else None,
         winners=tuple(job.winner for job in jobs if job.winner),
         rules=rules,
+        machine=machine,
     )
 
 

@@ -1,0 +1,132 @@
+"""An H100 on the CPU, for testing the whole path from a script to a served winner at small sizes.
+
+Kernels are compiled for real and run by Triton's interpreter, so they are right or wrong as on a GPU.
+Their times are made up: see `time_us`.
+"""
+
+import math
+import os
+from types import SimpleNamespace
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from triton.runtime.interpreter import InterpretedFunction, _patch_lang
+from triton.runtime.jit import JITFunction
+
+from collectors.fake_gpu import fake_cuda, lazy_tensors
+from collectors.fake_gpu.fake_driver import FakeDriver
+from collectors.measure import timing
+from collectors.runtime.torch_api import without_modes
+from hardware_specs import load_gpu
+
+state = SimpleNamespace(clock_us=0.0, timing=False, graph=None)
+
+
+def time_us(programs, block, warps):
+    """Programs cost time and so do large blocks, so the best block grows with the size."""
+    return 2 + programs / 2 + block / 16 + warps / 100
+
+
+def launcher(_, source, metadata):
+    kernel = source.fn
+    constants = {kernel.arg_names[path[0]]: value for path, value in source.constants.items()}
+    block = max((value for value in constants.values() if type(value) is int), default=1)
+
+    def run(grid, values):
+        state.clock_us += time_us(math.prod(grid), block, metadata.num_warps)
+        if constants.get("FAULT"):
+            os.abort()
+        if not state.timing:
+            with without_modes():
+                InterpretedFunction(kernel.fn).run(*values, grid=grid, warmup=False)
+
+    def launch(*arguments):
+        grid, values = arguments[:3], arguments[9:]
+        if os.environ.get("SHOW_LAUNCHES"):
+            print("launch", source.name, math.prod(grid), block)
+        if state.graph:
+            state.graph.steps.append(lambda: run(grid, values))
+        run(grid, values)
+
+    return launch
+
+
+def call_helper(helper, *args, **kwargs):
+    """The interpreter's own call would leave `triton.language` unfit for compiling."""
+    patches = _patch_lang(helper.fn)
+    try:
+        return InterpretedFunction(helper.fn).rewrite()(*args, **kwargs)
+    finally:
+        patches.restore()
+
+
+class Event:
+    def __init__(self, **_):
+        pass
+
+    def record(self):
+        self.time_us = state.clock_us
+
+    def elapsed_time(self, end):
+        return (end.time_us - self.time_us) / 1000
+
+
+class Graph(TorchDispatchMode):
+    """It repeats the operators and launches that it saw, on the same memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.steps = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        results = function(*args, **kwargs or {})
+
+        def again():
+            for old, new in zip(*map(tree_leaves, (results, function(*args, **kwargs or {}))), strict=True):
+                if torch.is_tensor(old):
+                    old.copy_(new)
+
+        self.steps += [] if function.is_view or "empty" in str(function) else [again]
+        return results
+
+    def __enter__(self):
+        state.graph = self
+        return super().__enter__()
+
+    def __exit__(self, *details):
+        state.graph = None
+        return super().__exit__(*details)
+
+    def capture_begin(self):
+        self.__enter__()
+
+    def capture_end(self):
+        self.__exit__(None, None, None)
+
+    def replay(self):
+        for step in self.steps:
+            step()
+
+
+def install():
+    checks, timed = (torch.testing.assert_close, torch.allclose, torch.equal), timing._timed
+
+    def timed_without_computing(*arguments):
+        state.timing = True
+        try:
+            return timed(*arguments)
+        finally:
+            state.timing = False
+
+    FakeDriver.launcher_cls = launcher
+    FakeDriver.get_benchmarker = lambda _: lambda call, **__: [1.0] * 3
+    JITFunction.__call__ = call_helper
+    lazy_tensors._is_large = lambda *_: False
+    fake_cuda.install_fake_gpu(load_gpu("H100"))
+    torch.testing.assert_close, torch.allclose, torch.equal = checks
+    torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = Event, Graph, lambda graph: graph
+    torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)
+    timing._timed, timing.flush_l2, timing.spin_gpu = timed_without_computing, lambda: None, lambda _: None
