@@ -40,15 +40,13 @@ def format_sizes(sizes: Sizes) -> str:
 
 
 def format_region(spans: Mapping[str, Bounds], option: Option) -> str:
-    """The sizes that reach a leaf of a rule, and what guards its configuration."""
-    return _format_bounds(spans) + (f", if {_format_bounds(option.guards)}" if option.guards else "")
+    """The sizes that reach a leaf of a rule, and pass the guards of its configuration."""
 
+    def condition(name: str, span: Bounds, guard: Bounds) -> str:
+        within = f"{max(span.low, guard.low)} <= {name} <= {min(span.high, guard.high)}"
+        return within + f" and {name} % {guard.multiple_of} == 0" * (guard.multiple_of > 1)
 
-def _format_bounds(bounds: Mapping[str, Bounds]) -> str:
-    return " and ".join(
-        f"{own.low} <= {name} <= {own.high}" + f" and {name} % {own.multiple_of} == 0" * (own.multiple_of > 1)
-        for name, own in bounds.items()
-    )
+    return " and ".join(condition(name, span, option.guards.get(name, span)) for name, span in spans.items())
 
 
 def without_unset(config: Config) -> Config:

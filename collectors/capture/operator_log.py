@@ -125,7 +125,11 @@ def _on_gpu(tensor: Any) -> bool:
 def mark_on_gpu(tensors: Any) -> None:
     for tensor in tensors:
         if tensor.layout == torch.strided and not tensor.is_meta:
-            tensor.untyped_storage().on_gpu = True
+            mark_storage(tensor.untyped_storage())
+
+
+def mark_storage(storage: Any) -> None:
+    storage.on_gpu = True
 
 
 def _dtype(tensor: Any, multiplied: bool = False) -> str | None:

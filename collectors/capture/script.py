@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from collectors.capture.function_call import load_call
 from collectors.capture.kernelbench import Problem
 from collectors.capture.ranks import leave_group
+from collectors.capture.saved_call import load_call
 from collectors.capture.standard_input import rewind_standard_input
 from collectors.errors import DiskFault, RunError
 from collectors.launch import Script

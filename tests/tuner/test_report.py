@@ -50,3 +50,16 @@ def test_a_prediction_says_so(tuner, page):
     page.goto((tuner.folder / "out.html").as_uri())
     assert "All times are predicted" in page.inner_text("body")
     assert page.locator("img").count() == 2
+
+
+def test_many_shapes_are_plotted_with_their_rule_and_the_run_is_recorded(interpreted, page):
+    space = ("--space", "num_warps=4", "--space", "num_stages=3", "--space", "BLOCK=32,128")
+    arguments = (*space, "--report", "out.html", "--", "seeded", 256, 8192, 8192)
+    interpreted.kernels(interpreted.script("families"), *arguments)
+    page.goto((interpreted.folder / "out.html").as_uri())
+    assert page.inner_text(".family h2") == "masked, as n varies"
+    assert page.locator(".family img").count() == 1
+    assert "<= n <= 32768\tBLOCK=128" in page.inner_text(".family table")
+    assert f"{(8.04 + 2 * 132.04) / (8.04 + 2 * 42.04):.2f}x" in page.inner_text("#total")
+    assert "--report out.html -- seeded 256" in page.inner_text("#about")
+    assert "Triton\t3." in page.inner_text("#about")

@@ -87,7 +87,7 @@ def _script_of(script: ScriptOrFunction, arguments: Sequence[Any]) -> AbstractCo
     if not isinstance(arguments, tuple | list):
         raise InputError(f"arguments is a {type(arguments).__name__}. Give a tuple, such as (x,).")
     # It imports torch, which whoever has a function has loaded already.
-    return import_ours("collectors.capture.function_call").saved_call(script, arguments)  # type: ignore[no-any-return]
+    return import_ours("collectors.capture.call_pickling").saved_call(script, arguments)  # type: ignore[no-any-return]
 
 
 def _as_overrides(config: Config) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
-from collectors.capture.function_call import gpu_index, saved_call
+from collectors.capture.call_pickling import gpu_index, saved_call
 from collectors.errors import InputError
 from collectors.launch import Setting
 from collectors.process.worker import ForkServer

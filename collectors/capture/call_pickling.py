@@ -1,12 +1,8 @@
-"""Hands a call of the user's function to child processes, which run it in place of a script.
-
-The call is pickled into a private folder, which lasts as long as the command. Nothing of it is stored.
-"""
+"""Pickles a call of the user's function with its kernels, for `collectors.capture.saved_call`."""
 
 import ast
 import copyreg
-import json
-import linecache
+import marshal
 import pickle
 import sys
 import tempfile
@@ -14,19 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
 import torch
 
+from collectors.capture.saved_call import CALL_FILE, save_context
 from collectors.errors import InputError
 from collectors.launch import Script
 from collectors.runtime import triton_api
 from collectors.runtime.torch_api import nested_tensors
 from collectors.runtime.triton_api import JITCallable, KernelInterface
-
-_CALL, _CONTEXT = "call.pt", "context.json"
 
 
 @contextmanager
@@ -37,7 +32,9 @@ def saved_call(function: Callable[..., Any], arguments: Sequence[Any], seed: int
     with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
         try:
             module: Any = SimpleNamespace(Pickler=pickler, __name__="cloudpickle")
-            torch.save(_in_present_modes(function, arguments), Path(folder, _CALL), module, pickle_protocol=4)
+            torch.save(
+                _in_present_modes(function, arguments), Path(folder, CALL_FILE), module, pickle_protocol=4
+            )
         except (pickle.PicklingError, TypeError, ValueError) as error:
             raise InputError(
                 f"the call of `{name}` cannot be copied to another process: {error}. Pass a function that "
@@ -49,21 +46,8 @@ def saved_call(function: Callable[..., Any], arguments: Sequence[Any], seed: int
         finally:
             for module in by_value:
                 cloudpickle.unregister_pickle_by_value(module)
-        cells = {file: entry[2] for file, entry in linecache.cache.items() if entry[1:2] == (None,)}  # type: ignore[misc]
-        context = {"path": list(map(str, sys.path)), "cells": cells, "gpu": gpu_index(arguments)}
-        Path(folder, _CONTEXT).write_text(json.dumps(context))
+        save_context(folder, gpu_index(arguments))
         yield Script(f"`{name}`", seed=seed, call_folder=folder)
-
-
-def load_call(folder: str) -> Callable[[], Any]:
-    """In a child, which sees the call's GPU as its first."""
-    context = json.loads(Path(folder, _CONTEXT).read_text())
-    sys.path[:] = context["path"]
-    for file, lines in context["cells"].items():  # Triton reads a kernel's source, which may be in no file.
-        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
-    places = {f"cuda:{context['gpu']}": "cuda:0"}
-    call: Callable[[], Any] = torch.load(Path(folder, _CALL), places, weights_only=False)
-    return call
 
 
 def gpu_index(arguments: Sequence[Any]) -> int:
@@ -102,6 +86,8 @@ class _Pickler(cloudpickle.Pickler):
     """The modules that a child could not import, as pytest's may be."""
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle would drop the name of its file.
+            return marshal.loads, (marshal.dumps(value),)
         if type(value) is torch.Tensor and value.is_meta:
             return _reduce_to_random(value)
         if isinstance(value, JITCallable | KernelInterface):
