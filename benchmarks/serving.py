@@ -3,6 +3,7 @@
 Usage: python benchmarks/serving.py
 """
 
+import itertools
 import timeit
 
 import numpy as np
@@ -12,9 +13,10 @@ import triton.language as tl
 
 from collectors.fake_gpu import fake_cuda
 from collectors.fake_gpu.fake_driver import FakeDriver
+from collectors.rule import Bounds, Option, Rule
 from collectors.runtime import serving, triton_api
 from collectors.runtime.call import Call
-from collectors.runtime.identify import key_of
+from collectors.runtime.identify import family_of, key_of
 from collectors.tuned import Tuned
 from collectors.winner import Winner
 from hardware_specs import load_gpu
@@ -35,7 +37,8 @@ def grid(meta):
 def main():
     fake_cuda.answer_device_queries(GPU)
     triton_api.set_driver(FakeDriver(GPU))
-    inner = triton.jit(kernel.fn)
+    inner, seeded = triton.jit(kernel.fn), triton.jit(kernel.fn)
+    seeded.__name__ = "seeded"
     inner.__name__, configs = "inner", [triton.Config({"BLOCK": block}) for block in (64, 128)]
     tuned = triton.autotune(configs, ["rows"], do_bench=lambda *_, **__: [1.0])(inner)
     hit, miss = ((*(torch.empty(rows, 64) for _ in range(6)), rows, 64, 64, 0.5) for rows in (64, 128))
@@ -46,7 +49,11 @@ def main():
         name: key_of(Call.of(wrapper, hit, {"grid": grid, **more})).digest for name, wrapper, more in calls
     }
     originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
-    serving.serve(Tuned(tuple(Winner(name, site, "", "", *where, **rest) for name, site in sites.items())))
+    winners = tuple(Winner(name, site, "", "", *where, **rest) for name, site in sites.items())
+    call, seeds = Call.of(seeded, hit, {"grid": grid, "BLOCK": 64}), itertools.count(3, 2)
+    choice = {"axes": {"rows": Bounds(1, 512)}, "ties": {}, "options": (Option(where[-1]),), "tree": 0}
+    rule = Rule("seeded", family_of(call, key_of(call)), *where[:3], **choice, free_integers=("stride",))
+    serving.serve(Tuned(winners, (rule,)))
     hooks = {kind: kind.run for kind in originals}
 
     def time_us(launch, runs):
@@ -57,6 +64,9 @@ def main():
     for name, launch in {
         "a plain kernel with a winner": lambda: kernel[grid](*hit, BLOCK=64),
         "the same, on a shape with none": lambda: kernel[grid](*miss, BLOCK=64),
+        "a rule's choice, with a new seed at each call": lambda: seeded[grid](
+            *miss[:8], next(seeds), 0.5, BLOCK=64
+        ),
         "an autotuned kernel with a winner": lambda: tuned[grid](*hit),
     }.items():
         plain_us, served_us = np.min(

@@ -1,5 +1,6 @@
 """What users have stored must open in every later release. A sample in `formats/` is never rewritten."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +12,8 @@ from hardware_specs import load_gpu
 from surrogate.model.storage import load_model
 from tuner.store.database import Store, TrialKey
 from tuner.store.history import read_results
-from tuner.store.winners import read_winners
+from tuner.store.misses import read_misses
+from tuner.store.winners import as_json, read_tuned, read_winners
 
 SAMPLES = Path(__file__).with_name("formats")
 CONFIG = {"BLOCK": 512, "num_warps": 2}
@@ -27,6 +29,28 @@ def test_store_2_and_winners_1(tmp_path):
     [winner] = read_winners(SAMPLES / "winners-1.json")
     assert (winner.config, winner.site, winner.baseline_us) == (CONFIG, "kernel:0123", 7.5)
     assert read_winners(path) == [winner]
+
+
+def test_store_3_and_winners_2(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "results.sqlite")) as database:
+        database.executescript((SAMPLES / "store-3.sql").read_text())
+    tuned = read_tuned(SAMPLES / "winners-2.json")
+    assert read_tuned(path) == tuned
+    assert [term.constant for term in tuned.winners[0].grid_terms] == ["BLOCK"]
+    assert json.loads(as_json(tuned.winners))["format"] == 2
+    for n, config in ((1000, {"BLOCK": 128, "num_warps": 4}), (2048, CONFIG), (2049, None), (2**20, None)):
+        sizes = {"n": n, "x.shape[0]": n, "grid[0]": -(-n // 64), "seed": 7}
+        assert tuned.choose("", "kernel:4567", sizes).config == config
+
+
+def test_misses_1():
+    [miss] = read_misses(SAMPLES / "misses-1.json")
+    assert (miss.family, miss.sizes, miss.calls, miss.arguments) == (
+        "kernel:4567",
+        {"n": 70000},
+        3,
+        ("70000",),
+    )
 
 
 def test_run_1():

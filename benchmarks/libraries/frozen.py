@@ -2,44 +2,49 @@
 
 Usage: python benchmarks/libraries/frozen.py [LIBRARY...]
 
-Needs liger-kernel, fla-core and flag_gems. A constant counts if, with the script's grid left as it is, it is
-frozen for a grid's or a buffer's sake, and the host divides by it. Each kernel is counted once.
+Needs liger-kernel, fla-core and flag_gems. A kernel counts if a constant is frozen for a grid's or a
+buffer's sake while its launch is taken as it is. Each kernel is counted once.
 """
 
 import sys
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from collectors.capture.find_script import find_script
 from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
-from tuner.space.host_grid import with_grid_terms
+from tuner.commands.run.capturing import capture_to_tune
+from tuner.space.host_space import host_space
+from tuner.space.host_values import HostSource
 from tuner.space.infer import infer_space
 
 SCRIPT, GPU = Path(__file__).with_name("operations.py"), load_gpu("H100")
 
 
+def outcome(launch, capture):
+    """None if nothing is frozen for the host's sake."""
+    frozen = infer_space(replace(launch, grid_terms=()), capture.compiler, GPU, {}, checked=True).frozen
+    if not (names := {name for name, reason in frozen.items() if "host" in reason or "buffer" in reason}):
+        return None
+    if names & infer_space(launch, capture.compiler, GPU, {}, checked=True).values.keys():
+        return "tuned, with its grid"
+    hosts = (host for host in capture.launches if launch.fingerprint in host.inner)
+    if any(names & host_space(host, capture.compiler, {}).values.keys() for host in hosts):
+        return "tuned, with its function"
+    source = HostSource.of(launch)
+    return "frozen" if source and any(map(source.divides_by, names)) else "frozen; the caller divides by none"
+
+
 def main():
     for library in sys.argv[1:] or ["liger", "fla", "gems"]:
         with WorkerPool() as workers:
-            capture = workers.capture(find_script(SCRIPT, (library,)), GPU, on_gpu=False)
-            launches = list({launch.source: launch for launch in capture.launches}.values())
-            for launch, regridded in zip(launches, with_grid_terms(launches, capture.compiler), strict=True):
-                before = infer_space(launch, capture.compiler, GPU, {}, checked=True).frozen
-                after = infer_space(regridded, capture.compiler, GPU, {}, checked=True).frozen
-                for name, why in before.items():
-                    if "host" in why or "buffer" in why:
-                        print(
-                            launch.kernel,
-                            name,
-                            launch.constants[name],
-                            launch.key.grid,
-                            "|",
-                            why[:70],
-                            "|",
-                            [(t.axis, t.size) for t in regridded.grid_terms if t.constant == name],
-                            after.get(name, "TUNED")[:60] if after.get(name) != why else "same",
-                            flush=True,
-                        )
+            scripts = [find_script(SCRIPT, (library,))]
+            capture = capture_to_tune(workers, scripts, GPU, None, False, True, lambda _: None)
+            kernels = {launch.source: launch for launch in capture.launches if not launch.is_host}.values()
+            outcomes = [(launch.kernel, found) for launch in kernels if (found := outcome(launch, capture))]
+        print(*(f"{name:60}{found}" for name, found in outcomes), sep="\n")
+        print(f"{library}: of {len(kernels)} kernels, {dict(Counter(found for _, found in outcomes))}")
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def test_the_one_file_formats_from_a_run(tuner, replayed):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("[]", "not the output"), (as_json([]).replace("1", "2"), "newer")]
+    ("text", "message"), [("[]", "not the output"), (as_json([]).replace("1", "3"), "newer")]
 )
 def test_a_foreign_or_newer_file_is_refused(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)

@@ -59,16 +59,45 @@ def test_a_fast_candidate_that_is_right_only_at_first_loses(tuner):
     assert kernel["best"]["config"]["MODE"] == 0
 
 
-def test_a_block_in_a_host_grid_is_frozen(tuner):
-    (kernel,) = tuner.kernels(tuner.script("host_grid"), "--budget", 6)
-    assert "grid" in kernel["frozen"]["BLOCK"]
+def test_a_block_in_a_host_grid_is_tuned(tuner):
+    (kernel,) = tuner.kernels(tuner.script("host_grid"), "--budget", 8)
     assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
-    assert set(kernel["best"]["config"]) == {"num_warps", "num_stages"}
+    assert len({trial["config"]["BLOCK"] for trial in kernel["trials"]}) > 1
+
+
+def test_a_block_that_sizes_a_buffer_is_tuned_with_its_function_and_served(tuner):
+    arguments = ("--", "host_buffer", 2**24)
+    kernels = tuner.kernels(tuner.script("families"), "--budget", 8, *arguments)
+    assert {kernel["name"] for kernel in kernels} == {"total", "partial_sums"}
+    host = next(kernel for kernel in kernels if kernel["name"] == "total")
+    assert host["best"]["time_us"] < 0.5 * host["baseline"]["time_us"]
+    assert "total: 1 exact" in tuner(tuner.script("families"), "--stats", *arguments, verb="exec").stderr
+
+
+def test_a_rule_serves_an_unmasked_tile_only_where_it_is_right(tuner):
+    tuner.kernels(script := tuner.script("families"), "--budget", 6, "--", "unmasked", 2**22, 2**24)
+    done = tuner(script, "--stats", "--", "unmasked", 2**23, 2**23 + 32, verb="exec")
+    assert done.returncode == 0, done.stderr
+    assert "0 exact, 1 by rule, 1 missed" in done.stderr
+
+
+def test_a_fault_while_a_function_is_tuned_spares_the_caller(tuner):
+    (tuner.folder / "main.py").write_text(
+        f"""
+import runpy, torch, tuner
+space = {{"MODE": [0, 1], "num_warps": [4], "num_stages": [3]}}
+ones = torch.ones(8, device="cuda")
+script = {str(tuner.script("hazards"))!r}
+result = tuner.tune(lambda x: x.sum().item() == 8 and runpy.run_path(script), ones, space=space)
+print(*(trial.status for trial in result.kernels[0].trials), ones.sum().item())
+"""
+    )
+    assert tuner.python("main.py").stdout.split() == ["ok", "crash", "8.0"]
 
 
 def test_the_same_binary_does_not_replace_the_baseline(tuner):
     (kernel,) = tuner.kernels(
-        tuner.script("host_grid"), "--space", "num_warps=4", "--space", "num_stages=1,2,3"
+        tuner.script("host_grid"), "--space=BLOCK=1024", "--space=num_warps=4", "--space=num_stages=1,2,3"
     )
     assert len(kernel["trials"]) > 1
     assert kernel["best"] == kernel["baseline"]

@@ -12,7 +12,7 @@ from collectors.tuned import Tuned
 from collectors.winner import Winner
 from tuner.store.database import DEFAULT_PATH, locate, read_store
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 64 * 2**20
 
 
@@ -46,4 +46,6 @@ def read_winners(results: Path | None) -> list[Winner]:
 
 
 def as_json(winners: Sequence[Winner], rules: Sequence[Rule] = ()) -> str:
-    return to_json({"format": FORMAT, "winners": winners, "rules": rules}, indent=1) + "\n"
+    """In the oldest format that is safe: a reader of 1 would change a block size and leave its grid."""
+    version = FORMAT if any(winner.grid_terms for winner in winners) else 1
+    return to_json({"format": version, "winners": winners, "rules": rules}, indent=1) + "\n"

@@ -1,0 +1,97 @@
+"""The parts of a rule: its sizes, its tree and its guards."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from collectors.errors import InputError
+from collectors.rule import Bounds, Split
+from tuner.commands.run.ranges import expand_ranges
+from tuner.rules.guards import GuardFinder
+from tuner.rules.relations import find_relations
+from tuner.rules.tree import MAX_OPTIONS, fit_tree, leaves
+from tuner.store.winners import read_tuned
+
+ROWS = """
+import sys, torch, triton, triton.language as tl
+
+@triton.jit
+def row_sums(x, sums, width, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    row = tl.load(x + tl.program_id(0) * width + at, mask=at < width, other=0)
+    tl.store(sums + tl.program_id(0), tl.sum(row))
+
+for width in (100, 200):
+    row_sums[(8,)](torch.ones(8, width, device="cuda"), torch.empty(8, device="cuda"), width, BLOCK=1024)
+"""
+
+
+def leaf_at(tree, sizes):
+    while isinstance(tree, Split):
+        tree = tree.above if sizes[tree.size] > tree.at_most else tree.below
+    return tree
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_tied_sizes_are_computed_at_shapes_that_were_not_seen(seed):
+    def sizes(batch, length):
+        tied = {"x.shape[0]": batch * length, "x.stride(0)": 96 * length, "grid[0]": -(-length // 64)}
+        return {"batch": batch, "length": length, "width": 96, **tied}
+
+    *seen, unseen = [sizes(*row) for row in np.random.default_rng(seed).integers(2, 5000, (7, 2)).tolist()]
+    relations = find_relations(seen)
+    assert relations.axes == ("batch", "length")
+    assert relations.complete(relations.on_axes(unseen)) == unseen
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tree_has_few_options_and_is_never_worse_than_one(seed):
+    random = np.random.default_rng(seed)
+    points, costs = 2.0 ** random.integers(1, 12, (30, 2)), random.random((30, 12))
+    tree = fit_tree(("a", "b"), points, costs)
+    chosen = [leaf_at(tree, dict(zip("ab", point, strict=True))) for point in points]
+    assert len(leaves(tree)) <= MAX_OPTIONS
+    assert costs[range(30), chosen].sum() < costs.sum(0).min()
+
+
+def test_a_tree_cuts_at_a_round_size_and_ignores_a_trifle():
+    points = np.array([[10.0], [100.0], [200.0], [900.0]])
+    costs = np.array([[0, 1, 1], [0, 1, 1], [1, 0, 1], [1, 0.001, 0]])
+    assert fit_tree(("n",), points, costs) == Split("n", 128, 0, 1)
+
+
+def test_a_row_is_served_only_while_it_fits_its_block(capture, tmp_path):
+    (script := tmp_path / "rows.py").write_text(ROWS)
+    found = capture(script)
+    relations = find_relations([launch.sizes for launch in found.launches])
+    finder = GuardFinder(found.launches[0], found.compiler, relations, {"width": Bounds(25, 800)})
+    assert finder.guards({"BLOCK": 256}, {"width": 100}) == {"width": Bounds(25, 256)}
+    assert finder.guards({"BLOCK": 2048}, {"width": 100}) == {}
+
+
+@pytest.mark.parametrize(("text", "step"), [("N=1..8192", 1), ("N = 64..100000:64", 64), ("N=7..7", 1)])
+def test_a_range_is_sampled_on_its_steps_from_its_start(text, step):
+    values = [int(words[0].removeprefix("--n=")) for words in expand_ranges([text], [("--n={N}", "{M}")])]
+    low, high = map(int, text.partition("=")[2].partition(":")[0].split(".."))
+    assert (values[0], values) == (low, sorted(set(values)))
+    assert high - step < values[-1] <= high
+    assert len(values) <= 16
+    assert all((value - low) % step == 0 for value in values)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"tree": 9},
+        {"tree": {"size": "m", "at_most": 1, "below": 0, "above": 0}},
+        {"kernel": "f(): import os #"},
+    ],
+)
+def test_a_damaged_rule_is_refused(tmp_path, damage):
+    document = json.loads((Path(__file__).parents[1] / "formats/winners-2.json").read_text())
+    document["rules"][0] |= damage
+    (path := tmp_path / "winners.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match="not the output"):
+        read_tuned(path)
