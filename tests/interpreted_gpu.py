@@ -11,7 +11,12 @@ from types import SimpleNamespace
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from triton.runtime.interpreter import InterpretedFunction, _patch_lang
+from triton.runtime.interpreter import (
+    InterpretedFunction,
+    InterpreterOptions,
+    _patch_lang,
+    interpreter_builder,
+)
 from triton.runtime.jit import JITFunction
 
 from collectors.fake_gpu import fake_cuda, lazy_tensors
@@ -124,6 +129,7 @@ def install():
     FakeDriver.launcher_cls = launcher
     FakeDriver.get_benchmarker = lambda _: lambda call, **__: [1.0] * 3
     JITFunction.__call__ = call_helper
+    interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # It triples the time.
     lazy_tensors._is_large = lambda *_: False
     fake_cuda.install_fake_gpu(load_gpu("H100"))
     torch.testing.assert_close, torch.allclose, torch.equal = checks

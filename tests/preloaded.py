@@ -17,6 +17,7 @@ from types import SimpleNamespace
 
 import optuna  # noqa: F401
 import pyarrow.parquet  # noqa: F401
+import torch.distributed.tensor  # noqa: F401 - `assert_close` imports it.
 import triton
 import xgboost  # noqa: F401
 

@@ -33,8 +33,22 @@ def by_rows(x, y, width, BLOCK: tl.constexpr):
     tl.store(y + at, tl.load(x + at, mask=column < width) + 1, mask=column < width)
 
 
+@triton.jit
+def one_block(x, y, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at, mask=at < n) + 1, mask=at < n)
+
+
+def fitted(x, tiled=False):
+    block, y = triton.next_power_of_2(len(x)), torch.empty_like(x)
+    one_block[(triton.cdiv(len(x), block) if tiled else 1,)](x, y, len(x), BLOCK=block)
+    return y
+
+
 def total(x):
     block = 32
+    if len(x) < 100:
+        block = 16
     partial = x.new_empty(triton.cdiv(len(x), block))
     partial_sums[(len(partial),)](x, partial, len(x), BLOCK=block)
     return partial.sum()
@@ -52,6 +66,8 @@ for shape in sys.argv[2:]:
             unmasked[lambda meta, n=n: (n // meta["BLOCK"],)](x, y, BLOCK=32)
         case "rows":
             by_rows[(len(x), triton.cdiv(n, 32))](x, y, n, BLOCK=32)
+        case "fitted":
+            y = fitted(x)
         case "host_buffer":
             torch.testing.assert_close(total(x), x.sum())
             continue

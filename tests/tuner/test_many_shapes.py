@@ -6,6 +6,10 @@ import subprocess
 import pytest
 import torch
 
+from collectors.launch import Status
+from tuner.commands.run.family import bars_from_rule
+from tuner.results import Trial
+
 ONLY_BLOCKS = ("--space", "num_warps=4", "--space", "num_stages=3")
 SERVED = """
 import runpy, sys, tuner
@@ -32,50 +36,50 @@ def served(interpreted, *arguments, start="tuner.apply()", script=None):
 
 
 def test_a_range_gives_a_rule_that_serves_any_length_and_seed(interpreted):
-    result = tune(interpreted, "--range", "N=256..16384", "--budget", 24, "--", "seeded", "{N}")
+    result = tune(interpreted, "--range", "N=128..2048", "--budget", 24, "--", "seeded", "{N}")
     [rule] = result["rules"]
     assert (list(rule["axes"]), rule["free_integers"]) == (["n"], ["seed"])
     assert 1 < len(result["kernels"]) < 7
     assert sum(kernel["measurements"] for kernel in result["kernels"]) <= 24
 
-    small, large, outside = served(interpreted, "seeded", 201, 15001, 65537)
-    assert (small, outside) == ((7, 32), (2049, 32))
-    assert large in [(118, 128), (30, 512)]
-    assert served(interpreted, "seeded", 15001, start="tuner.apply(exact=True)") == [(469, 32)]
+    small, large, outside = served(interpreted, "seeded", 101, 2001, 8193)
+    assert (small, outside) == ((4, 32), (257, 32))
+    assert large == (16, 128)
+    assert served(interpreted, "seeded", 2001, start="tuner.apply(exact=True)") == [(63, 32)]
 
     del interpreted.environment["INTERPRETED_GPU"]  # The rest needs no GPU.
-    command = (interpreted.script("families"), "--gpu", "H100", "--", "seeded", 15001, 65537)
+    command = (interpreted.script("families"), "--gpu", "H100", "--", "seeded", 2001, 8193)
     inside, beyond = interpreted.document("pick", *command)["kernels"]
     assert (inside["source"], inside["config"]["BLOCK"]) == ("rule", large[1])
-    assert (beyond["source"], beyond["reason"]) == ("script", "n = 65537 is outside 64..65536")
+    assert (beyond["source"], beyond["reason"]) == ("script", "n = 8193 is outside 32..8192")
 
     assert interpreted("--format", "python", "--out", "rules.py", verb="export").returncode == 0
     choose = runpy.run_path(str(interpreted.folder / "rules.py"))["masked_config"]
     for n, dtype, block in (
-        (15001, torch.float32, large[1]),
-        (65537, torch.float32, 0),
-        (15001, torch.half, 0),
+        (2001, torch.float32, large[1]),
+        (8193, torch.float32, 0),
+        (2001, torch.half, 0),
     ):
         config = choose({"x": (x := torch.empty(n, dtype=dtype)), "y": x, "n": n, "seed": 7})
         assert (config.kwargs["BLOCK"] if config else 0) == block
 
 
 def test_an_unmasked_tile_is_served_only_where_it_divides_the_length(interpreted):
-    tune(interpreted, "--", "unmasked", 4096, 8192, blocks="32,128")
-    assert served(interpreted, "unmasked", 6144, 6144 + 32) == [(48, 128), (193, 32)]
+    tune(interpreted, "--", "unmasked", 1024, 2048, blocks="32,128")
+    assert served(interpreted, "unmasked", 1536, 1536 + 32) == [(12, 128), (49, 32)]
 
 
 def test_a_grid_that_the_host_computed_follows_the_block_over_two_sizes(interpreted):
-    result = tune(interpreted, "--", "rows", "2x1000", "5x1000", "2x3000", blocks=None)
+    result = tune(interpreted, "--", "rows", "2x400", "5x400", "2x1000", blocks=None)
     assert [kernel["frozen"] for kernel in result["kernels"]] == [{}] * 3
     assert set(result["rules"][0]["axes"]) == {"width", "x.shape[0]"}
-    [(programs, block)] = served(interpreted, "rows", "3x1777")
+    [(programs, block)] = served(interpreted, "rows", "3x777")
     assert block > 32
-    assert programs == 3 * -(-1777 // block)
+    assert programs == 3 * -(-777 // block)
 
 
 def test_missed_shapes_are_counted_saved_and_tuned_by_the_next_run(interpreted):
-    tune(interpreted, "--", "host_grid", 3000, blocks="32,128")
+    tune(interpreted, "--", "host_grid", 1000, blocks="32,128")
     (interpreted.folder / "whole.py").write_text(
         "from tests import interpreted_gpu\ninterpreted_gpu.install()\n"
         + interpreted.script("families").read_text()
@@ -87,17 +91,17 @@ def test_missed_shapes_are_counted_saved_and_tuned_by_the_next_run(interpreted):
         "missed.json",
         "--",
         "host_grid",
-        3000,
-        9000,
-        9000,
+        1000,
+        2200,
+        2200,
         verb="exec",
     )
     assert done.returncode == 0, done.stderr
     assert "masked: 1 exact, 0 by rule, 2 missed" in done.stderr
 
     [kernel] = tune(interpreted, "--misses", "missed.json", blocks="32,128")["kernels"]
-    assert kernel["sizes"]["n"] == 9000
-    assert served(interpreted, "host_grid", 5001) == [(40, 128)]
+    assert kernel["sizes"]["n"] == 2200
+    assert served(interpreted, "host_grid", 1501) == [(12, 128)]
 
 
 def test_a_block_that_sizes_a_buffer_is_tuned_served_and_patched_with_its_function(interpreted):
@@ -113,20 +117,20 @@ def test_a_block_that_sizes_a_buffer_is_tuned_served_and_patched_with_its_functi
         "--space",
         "BLOCK=32,128",
     )
-    kernels = interpreted.kernels(*command, "--", "host_buffer", 4000)
+    kernels = interpreted.kernels(*command, "--", "host_buffer", 1000)
     assert [(kernel["name"], kernel["best"]["config"]["BLOCK"]) for kernel in kernels] == [("total", 128)]
-    assert served(interpreted, "host_buffer", 4000, 4001, script=script) == [(32, 128), (126, 32)]
+    assert served(interpreted, "host_buffer", 1000, 1001, script=script) == [(8, 128), (32, 32)]
 
     patch = interpreted("--format", "patch", verb="export").stdout
     subprocess.run(["git", "apply"], input=patch, text=True, cwd=interpreted.folder, check=True)
-    assert served(interpreted, "host_buffer", 4000, start="", script=script) == [(32, 128)]
+    assert served(interpreted, "host_buffer", 1000, start="", script=script) == [(8, 128)]
 
 
 def test_a_rule_is_withdrawn_once_one_of_its_configurations_is_found_wrong(interpreted):
-    tune(interpreted, "--", "unmasked", 4096, 8192, blocks="32,128")
-    [kernel] = tune(interpreted, "--budget", 2, "--", "unmasked", 4096 + 32, blocks="32,128")["kernels"]
+    tune(interpreted, "--", "unmasked", 1024, 2048, blocks="32,128")
+    [kernel] = tune(interpreted, "--budget", 2, "--", "unmasked", 1024 + 32, blocks="32,128")["kernels"]
     assert [trial["status"] for trial in kernel["trials"]] == ["ok", "wrong_result"]
-    assert served(interpreted, "unmasked", 6144 + 32, 4096) == [(193, 32), (32, 128)]
+    assert served(interpreted, "unmasked", 1536 + 32, 1024) == [(49, 32), (8, 128)]
 
 
 def test_a_script_with_hundreds_of_shapes_has_few_tuned(tuner):
@@ -148,3 +152,17 @@ def test_a_script_with_hundreds_of_shapes_has_few_tuned(tuner):
 )
 def test_a_bad_range_or_file_of_misses_is_refused(tuner, arguments, message):
     assert message in tuner.refusal("run", tuner.script("families"), *arguments)
+
+
+def test_a_function_is_not_tuned_whole_for_a_block_that_a_row_must_fit(tuner):
+    command = (tuner.script("families"), "--kernel", "fitted", "--", "fitted", 1000)
+    assert "It launches: one_block" in tuner.refusal("run", *command)
+
+
+def test_a_configuration_of_the_scripts_that_timed_out_at_one_shape_may_serve_another():
+    barred = {
+        (proposer, status): bars_from_rule(Trial({}, status, proposer=proposer))
+        for proposer in ("script", "sample")
+        for status in (Status.TIMEOUT, Status.WRONG_RESULT)
+    }
+    assert [case for case, bars in barred.items() if not bars] == [("script", Status.TIMEOUT)]

@@ -8,6 +8,7 @@ from collectors.compile.compiler import Compiler
 from collectors.launch import Analysis, Launch, Setting
 from collectors.marks import Mark, MarkedFunction
 from hardware_specs import GpuSpec
+from perfmodel.workload import Workload
 from tuner.space.host_values import HostSource
 from tuner.space.infer import infer_space, value_range
 from tuner.space.probes import Probe, tile_shapes
@@ -34,17 +35,21 @@ def _marks(launch: Launch, source: HostSource, compiler: Compiler, gpu: GpuSpec)
     if not (hosts and source.keeps_values_to_itself()):
         return ()
     space = infer_space(launch, compiler, gpu, {}, checked=True)
-    settled = space.values.keys() - {name for name, _ in space.unproven}
-    if all(name in settled or not _block_sizes(launch, name, compiler) for name in hosts):
+    settled = _settled(space)
+    if all(name in settled or not block_sizes(launch, name, compiler) for name in hosts):
         return ()
     regridded = {term.constant for term in launch.grid_terms}
     alone = [name for name in passed if name in settled - regridded - hosts.keys()]
     alone += [name for name in LAUNCH_OPTIONS if name in space.values and not launch.listed]
-    tiles = [mark for name, mark in hosts.items() if _block_sizes(launch, name, compiler)]
+    tiles = [mark for name, mark in hosts.items() if block_sizes(launch, name, compiler)]
     return (*tiles, *(source.launch_mark(name) for name in alone if name not in space.ineffective_options))
 
 
-def _block_sizes(launch: Launch, name: str, compiler: Compiler) -> list[int]:
+def _settled(space: Space) -> set[str]:
+    return space.values.keys() - {name for name, _ in space.unproven}
+
+
+def block_sizes(launch: Launch, name: str, compiler: Compiler) -> list[int]:
     """The values to try for a constant, or none if it sizes no tile."""
     probe = Probe(int(launch.constants[name]))
     base, *steps = compiler.analyse(launch, [{}, {name: probe.step("below")}, {name: probe.step("above")}])
@@ -55,7 +60,10 @@ def _block_sizes(launch: Launch, name: str, compiler: Compiler) -> list[int]:
 
 
 def with_marked_choices(launches: Sequence[Launch], compiler: Compiler, gpu: GpuSpec) -> tuple[Launch, ...]:
-    """Give each marked function's call the values of its kernel's launch. One that made none is dropped."""
+    """Give each marked function's call the values of its kernel's launch.
+
+    It is dropped if it made none, or if it could vary no more than that launch can by itself.
+    """
 
     def completed(host: Launch, marked: MarkedFunction) -> list[Launch]:
         inner = [one for one in launches if one.fingerprint in host.inner and one.kernel == marked.kernel]
@@ -65,11 +73,15 @@ def with_marked_choices(launches: Sequence[Launch], compiler: Compiler, gpu: Gpu
             or not set(names) <= inner[0].settable.keys()
         ):
             return []
-        kernel, own = inner[0], infer_space(inner[0], compiler, gpu, {}, checked=True).values
-        sizes = {name: _block_sizes(kernel, name, compiler) for name in names if name in kernel.constants}
-        offered = {name: {kernel.settable[name], *(sizes.get(name) or own.get(name, ()))} for name in names}
+        kernel, own = inner[0], infer_space(inner[0], compiler, gpu, {}, checked=True)
+        sizes = {name: block_sizes(kernel, name, compiler) for name in names if name in kernel.constants}
+        offered = {
+            name: {kernel.settable[name], *(sizes.get(name) or own.values.get(name, ()))} for name in names
+        }
         choices = {name: tuple(sorted(values)) for name, values in offered.items()}
-        return [replace(host, constants={name: kernel.settable[name] for name in names}, choices=choices)]
+        host = replace(host, constants={name: kernel.settable[name] for name in names}, choices=choices)
+        space = host_space(host, compiler, {})
+        return [] if space.frozen and space.values.keys() <= _settled(own) else [host]
 
     return tuple(
         new
@@ -87,8 +99,9 @@ def host_space(launch: Launch, compiler: Compiler, overrides: Mapping[str, tuple
     for name in (name for name in values if name not in (*overrides, *LAUNCH_OPTIONS)):
         at = values[name].index(launch.constants[name])
         steps = [{name: value} for value in (*values[name][:at][-1:], *values[name][at + 1 :][:1])]
-        reasons = [host_mismatch(base, step) for step in compiler.analyse(launch, steps)]
-        if reasons and all(reasons):
+        analyses = compiler.analyse(launch, steps)
+        reasons = [host_mismatch(base, step) for step in analyses]
+        if reasons and (all(reasons) or _left_short(base, analyses[0])):
             frozen[name] = f"with another value, the function {reasons[0]}"
     return Space(
         {name: own for name, own in values.items() if name not in frozen}, frozen, frozenset(overrides)
@@ -101,15 +114,32 @@ def host_mismatch(base: Analysis, other: Analysis) -> str | None:
         return f"cannot be followed: {other.detail or base.detail}"
     if other.returned != base.returned:
         return "returns other shapes or numbers"
+    if short := _left_short(base, other):
+        return f"leaves part of `{short[0]}` unwritten"
     overrun = sorted(_overrun(other) - _overrun(base))
     return f"goes outside `{overrun[0]}`" if overrun else None
 
 
+def _workloads(analysis: Analysis) -> list[Workload]:
+    return list(filter(None, [analysis.workload, *(step.workload for step in analysis.further)]))
+
+
+def _left_short(base: Analysis, other: Analysis) -> list[str]:
+    """The buffers whose end is no longer written while the host does as before: a row had to fit."""
+    return [
+        name
+        for old, new in zip(_workloads(base), _workloads(other), strict=False)
+        if (old.grid, old.footprint.sizes) == (new.grid, new.footprint.sizes)
+        for name, extent in new.footprint.writes.items()
+        if extent.exact and (before := old.footprint.writes.get(name)) and before.exact
+        if extent.end_byte < before.end_byte == old.footprint.sizes[name]
+    ]
+
+
 def _overrun(analysis: Analysis) -> set[str]:
-    workloads = filter(None, [analysis.workload, *(step.workload for step in analysis.further)])
     return {
         name
-        for footprint in (workload.footprint for workload in workloads)
+        for footprint in (workload.footprint for workload in _workloads(analysis))
         for name, extent in (*footprint.reads.items(), *footprint.writes.items())
         if extent.first_byte < 0 or extent.end_byte > footprint.sizes[name]
     }

@@ -84,19 +84,20 @@ class HostSource:
         ]
         if not stores:
             return Mark(name, "variable", 0, variable.name, variable.key)
-        statement = next(
-            (
-                node
-                for node in nodes
-                if isinstance(node, ast.Assign | ast.AnnAssign) and stores[-1] in ast.walk(node)
-            ),
-            None,
-        )
-        if len(stores) > 1 or not statement or not statement.value or _is_given(statement.value, nodes):
+        statements = [
+            node
+            for node in nodes
+            if isinstance(node, ast.Assign | ast.AnnAssign) and any(map(stores.__contains__, ast.walk(node)))
+        ]
+        if len(statements) < len(stores) or any(
+            not statement.value or _is_given(statement.value, nodes) for statement in statements
+        ):
             return None
-        if value := _assigned(statement, stores[0], variable.key):
+        if not stores[1:] and (value := _assigned(statements[0], stores[0], variable.key)):
             return Mark(name, "expression", nodes.index(value))
-        return Mark(name, "variable", nodes.index(statement), variable.name, variable.key)
+        if self.call in ast.walk(last := _last_to_hold(self.function, statements)):
+            return None
+        return Mark(name, "variable", nodes.index(last), variable.name, variable.key)
 
     def launch_mark(self, name: str) -> Mark:
         """Sets a parameter for this launch alone, or in the dictionary that only launches read it from."""
@@ -151,6 +152,16 @@ def _variable(node: ast.expr) -> Variable | None:
         case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str() as key)):
             return Variable(name, key)
     return None
+
+
+def _last_to_hold(function: ast.FunctionDef, statements: Sequence[ast.stmt]) -> ast.stmt:
+    """In the innermost block that holds all of them, the last statement that is or holds one."""
+    blocks = [getattr(node, part, None) for node in ast.walk(function) for part in ("body", "orelse")]
+    last = function.body[-1]
+    for block in (block for block in blocks if isinstance(block, list)):
+        holders = [own for statement in statements for own in block if statement in ast.walk(own)]
+        last = max(holders, key=block.index) if len(holders) == len(statements) else last
+    return last
 
 
 def _callee(call: ast.Call) -> str:

@@ -84,10 +84,7 @@ class Family:
             for winner, trials in records
         ]
         self._failed = {
-            self._key(trial.config)
-            for _, trials in records
-            for trial in trials
-            if trial.status.ran and not trial.cost
+            self._key(trial.config) for _, trials in records for trial in trials if bars_from_rule(trial)
         }
         self._seen = list(
             {config_key(sizes): sizes for sizes in (*(shape.sizes for shape in self._shapes), *seen)}.values()
@@ -231,6 +228,12 @@ class Family:
         if (key := self._key(winner)) in costs:
             costs[key] = min(costs.values()) * (1 - 1e-9)
         return costs
+
+
+def bars_from_rule(trial: Trial) -> bool:
+    """The script's own choice may be too slow to time at one shape, and still the best at another."""
+    too_slow = trial.status == Status.TIMEOUT and trial.proposer == "script"
+    return trial.status.ran and not trial.cost and not too_slow
 
 
 def _confirmed(search: Search, trial: Trial) -> bool:
