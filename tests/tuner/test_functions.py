@@ -73,7 +73,8 @@ assert (x == 2).all()
 
 def test_a_notebooks_kernel_is_ranked_and_prints_as_a_table(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    call = "tuner.rank(add_two, 'A100', arguments=[torch.empty(2**30, device='meta')], candidates=[{'BLOCK': 1024}])"
+    tensor = "torch.empty(2**30, device='meta')"
+    call = f"tuner.rank(add_two, 'A100', arguments=[{tensor}], candidates=[{{'BLOCK': 1024}}])"
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, (DEFINITIONS, call))))
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     page = notebook.cells[1].outputs[-1].data["text/html"]

@@ -6,18 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from collectors.capture.find_script import find_script
 from collectors.errors import InputError
-from collectors.launch import Script
 from surrogate.llm.settings import LlmSettings
 
 if TYPE_CHECKING:
+    from collectors.launch import Script
     from collectors.tally import Tally
 
 
 @dataclass(frozen=True)
 class RunRequest:
-    script: Path | Script
+    script: "Path | Script"
     argument_lists: tuple[tuple[str, ...], ...] = ((),)
     ranged: bool = False
     """Whether the lists sample ranges, so that each kernel's shapes share one budget."""
@@ -66,9 +65,11 @@ class RunRequest:
         if self.devices and self.ray:
             raise InputError("--devices picks GPUs of this machine, and --ray a cluster's. Give one of them.")
 
-    def scripts(self) -> list[Script]:
+    def scripts(self) -> "list[Script]":
         """One for each list of arguments. Raises InputError if the script cannot be read."""
-        if isinstance(self.script, Script):
+        from collectors.capture.find_script import find_script
+
+        if not isinstance(self.script, Path | str):
             return [self.script]
         return [find_script(self.script, arguments, self.seed) for arguments in self.argument_lists]
 
