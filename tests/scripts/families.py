@@ -39,9 +39,14 @@ def one_block(x, y, n, BLOCK: tl.constexpr):
     tl.store(y + at, tl.load(x + at, mask=at < n) + 1, mask=at < n)
 
 
-def fitted(x, tiled=False):
-    block, y = triton.next_power_of_2(len(x)), torch.empty_like(x)
-    one_block[(triton.cdiv(len(x), block) if tiled else 1,)](x, y, len(x), BLOCK=block)
+def fitted(x):
+    y = torch.empty_like(x)
+    if len(x) <= 1024:
+        block = triton.next_power_of_2(len(x))
+        one_block[(1,)](x, y, len(x), BLOCK=block)
+        return y
+    block = 1024
+    masked[(triton.cdiv(len(x), block),)](x, y, len(x), 1, BLOCK=block)
     return y
 
 

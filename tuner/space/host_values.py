@@ -81,6 +81,7 @@ class HostSource:
             node
             for node in nodes
             if isinstance(node, ast.Name) and node.id == variable.name and isinstance(node.ctx, ast.Store)
+            if node.lineno < self.call.lineno
         ]
         if not stores:
             return Mark(name, "variable", 0, variable.name, variable.key)
