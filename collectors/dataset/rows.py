@@ -1,6 +1,7 @@
 """Measurements as Parquet. A dataset is one file, or a folder of them. datasets/README.md has the columns."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -60,6 +61,8 @@ class Row:
 
 _RECORDS: dict[str, Any] = {"config": dict, "options": Options, "facts": CompilerFacts, "workload": Workload}
 """Stored as JSON text. Many rows share each value, and Parquet's dictionaries keep it once."""
+_SOURCE_FOLDER = re.compile(r'(?<="line":")(?:[^"\\]|\\.)*/')
+"""Datasets are shared, so a source line keeps its file's name and loses the folder."""
 
 
 def write_rows(path: Path, rows: Sequence[Row], compression_level: int = 3) -> None:
@@ -93,7 +96,7 @@ def _encoded(records: Sequence[Any]) -> Any:
     known: dict[int, int | None] = {id(None): None}
     for record in records:
         if id(record) not in known:
-            text = to_json(record, separators=(",", ":"))
+            text = _SOURCE_FOLDER.sub("", to_json(record, separators=(",", ":")))
             known[id(record)] = positions.setdefault(text, len(positions))
     indices = pa.array([known[id(record)] for record in records], pa.int32())
     return pa.DictionaryArray.from_arrays(indices, pa.array(list(positions), pa.string()))

@@ -1,23 +1,32 @@
+import json
+from dataclasses import replace
+
 import pyarrow.parquet as pq
 import pytest
+from msgspec import convert
 
 from collectors.dataset.families import corpus
 from collectors.dataset.rows import Row, read_rows, write_rows
 from collectors.errors import InputError
+from collectors.io.json_text import to_json
 from collectors.launch import Status
 from perfmodel.program import CodeRegion, CompilerFacts, Options
+from perfmodel.workload import Workload
 from tuner.commands.collect.datasets import built_in_dataset
 
 
-def test_rows_come_back_as_they_were_written(tmp_path, workload):
+def test_rows_come_back_as_they_were_written_less_the_folders_of_source_lines(tmp_path, tuner, workload):
+    text, folder = to_json(matmul := workload("matmul")), f"{tuner.script('matmul').parent}/"
+    bare = convert(json.loads(text.replace(folder, "")), Workload)
+    assert bare != matmul
     facts = CompilerFacts(32, 0, 1024, regions=(CodeRegion(1, True, {"float": 3}, stall_clocks=9),))
     common = {"family": "f", "kernel": "k", "shape": "1 2", "gpu": "H100"}
     rows = [
         Row(**common, config={"A": 1, "B": True, "C": "é"}, time_us=1.5, options=Options(8), facts=facts),
-        Row(**common, status=Status.CRASH, detail="=1+1", throttled=True, workload=workload("matmul")),
+        Row(**common, status=Status.CRASH, detail="=1+1", throttled=True, workload=matmul),
     ]
     write_rows(tmp_path / "a.parquet", rows)
-    assert read_rows([tmp_path]) == rows
+    assert read_rows([tmp_path]) == [rows[0], replace(rows[1], workload=bare)]
 
 
 def test_a_newer_or_foreign_file_is_named(tmp_path):
@@ -34,3 +43,6 @@ def test_the_built_in_dataset_holds_only_sweeps_of_the_corpus():
     assert {row.source for row in rows} == {"collect"}
     assert {row.family for row in rows} == {family.name for family in corpus()}
     assert sum(path.stat().st_size for path in built_in_dataset().iterdir()) < 20e6
+    for path in built_in_dataset().glob("*.parquet"):
+        workloads = pq.read_table(path, columns=["workload"])["workload"].dictionary_encode().combine_chunks()
+        assert not any('"line":"/' in text for text in workloads.dictionary.to_pylist()), path
