@@ -96,7 +96,9 @@ def _encoded(records: Sequence[Any]) -> Any:
     known: dict[int, int | None] = {id(None): None}
     for record in records:
         if id(record) not in known:
-            text = _SOURCE_FOLDER.sub("", to_json(record, separators=(",", ":")))
+            text = to_json(record, separators=(",", ":"))
+            if isinstance(record, Workload):
+                text = _SOURCE_FOLDER.sub("", text)
             known[id(record)] = positions.setdefault(text, len(positions))
     indices = pa.array([known[id(record)] for record in records], pa.int32())
     return pa.DictionaryArray.from_arrays(indices, pa.array(list(positions), pa.string()))

@@ -24,9 +24,10 @@ def test_rows_come_back_as_they_were_written_less_the_folders_of_source_lines(tm
     rows = [
         Row(**common, config={"A": 1, "B": True, "C": "é"}, time_us=1.5, options=Options(8), facts=facts),
         Row(**common, status=Status.CRASH, detail="=1+1", throttled=True, workload=matmul),
+        Row(**common, config={"line": "a/b"}),
     ]
     write_rows(tmp_path / "a.parquet", rows)
-    assert read_rows([tmp_path]) == [rows[0], replace(rows[1], workload=bare)]
+    assert read_rows([tmp_path]) == [rows[0], replace(rows[1], workload=bare), rows[2]]
 
 
 def test_a_newer_or_foreign_file_is_named(tmp_path):
