@@ -12,7 +12,7 @@ from hardware_specs import load_gpu
 from surrogate.model.storage import load_model
 from tuner.store.database import Store, TrialKey
 from tuner.store.history import read_results
-from tuner.store.misses import read_misses
+from tuner.store.misses import read_misses, save_misses
 from tuner.store.winners import as_json, read_tuned, read_winners
 
 SAMPLES = Path(__file__).with_name("formats")
@@ -41,6 +41,13 @@ def test_store_3_and_winners_2(tmp_path):
     for n, config in ((1000, {"BLOCK": 128, "num_warps": 4}), (2048, CONFIG), (2049, None), (2**20, None)):
         sizes = {"n": n, "x.shape[0]": n, "grid[0]": -(-n // 64), "seed": 7}
         assert tuned.choose("", "kernel:4567", sizes).config == config
+
+
+def test_a_miss_keeps_an_argument_that_is_not_utf_8(tmp_path):
+    [miss] = read_misses(SAMPLES / "misses-1.json")
+    miss.arguments = ("caf\udce9",)
+    save_misses(tmp_path / "missed.json", [miss])
+    assert read_misses(tmp_path / "missed.json") == (miss,)
 
 
 def test_misses_1():

@@ -1,11 +1,11 @@
 """The file of calls that serving had nothing for, which `tuner exec` writes and `tuner run` reads."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import DecodeError, Struct
-from msgspec.json import decode
+from msgspec import convert
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
@@ -19,25 +19,18 @@ MAX_MISSES = 10_000
 """A file keeps those that were called most."""
 
 
-class _Header(Struct):
-    format: int
-
-
-class _Document(Struct):
-    misses: tuple[Tally, ...]
-
-
 def read_misses(path: Path, optional: bool = False) -> tuple[Tally, ...]:
     """`optional` lets the file be absent or hold nothing. Raises InputError."""
     if optional and not path.exists():
         return ()
     text = read_text(path, "misses", MAX_BYTES)
     try:
-        newer = decode(text, type=_Header).format > FORMAT
-        misses = () if newer else decode(text, type=_Document).misses
-    except (DecodeError, RecursionError) as error:
+        newer = (document := json.loads(text))["format"] > FORMAT
+        misses = () if newer else convert(document["misses"], tuple[Tally, ...])
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(
-            f"{path} is not as `tuner exec --save-misses` wrote it: {error}. Save it again, or name another."
+            f"{path} is not as `tuner exec --save-misses` wrote it: {cause}. Save it again, or name another."
         ) from None
     if newer:
         raise InputError(f"{path} comes from a newer tuner. Upgrade.")
