@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/libraries/frozen.py [LIBRARY...]
 
-Needs liger-kernel, fla-core and flag_gems. A kernel counts, once, if a constant sizes a tile, is frozen while
-its launch is taken as it is, and is divided by in the calling function or handed on from there.
+Needs liger-kernel, fla-core and flag_gems. A kernel counts, once, if a constant that sizes a tile is frozen
+for a grid's or a buffer's sake while its launch is taken as it is.
 """
 
 import sys
@@ -26,14 +26,15 @@ def outcome(launch, capture):
     """None if nothing is frozen for the host's sake."""
     frozen = infer_space(replace(launch, grid_terms=()), capture.compiler, GPU, {}, checked=True).frozen
     tied = (name for name, reason in frozen.items() if "host" in reason or "buffer" in reason)
-    names = {name for name in tied if block_sizes(launch, name, capture.compiler)}
+    if not (names := {name for name in tied if block_sizes(launch, name, capture.compiler)}):
+        return None
     if names & infer_space(launch, capture.compiler, GPU, {}, checked=True).values.keys():
         return "tuned, with its grid"
     hosts = (host for host in capture.launches if launch.fingerprint in host.inner)
     if any(names & host_space(host, capture.compiler, {}).values.keys() for host in hosts):
         return "tuned, with its function"
     source = HostSource.of(launch)
-    return "frozen" if source and any(map(source.divides_by, names)) else None
+    return "frozen" if source and any(map(source.divides_by, names)) else "frozen; the caller divides by none"
 
 
 def main():
