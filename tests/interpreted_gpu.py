@@ -129,7 +129,7 @@ def install():
     FakeDriver.launcher_cls = launcher
     FakeDriver.get_benchmarker = lambda _: lambda call, **__: [1.0] * 3
     JITFunction.__call__ = call_helper
-    interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # It triples the time.
+    interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # The checks are slow.
     lazy_tensors._is_large = lambda *_: False
     fake_cuda.install_fake_gpu(load_gpu("H100"))
     torch.testing.assert_close, torch.allclose, torch.equal = checks

@@ -68,8 +68,9 @@ class RunRequest:
     def scripts(self) -> "list[Script]":
         """One for each list of arguments. Raises InputError if the script cannot be read."""
         from collectors.capture.find_script import find_script
+        from collectors.launch import Script
 
-        if not isinstance(self.script, Path | str):
+        if isinstance(self.script, Script):
             return [self.script]
         return [find_script(self.script, arguments, self.seed) for arguments in self.argument_lists]
 
