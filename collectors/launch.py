@@ -78,9 +78,13 @@ class Machine:
     target: str = ""
     sm_count: int = 0
     l2_bytes: int = 0
+    """Of one partition, where the GPU has several."""
     dram_bytes: int = 0
     torch_version: str = ""
     driver_version: str = ""
+    clock_mhz: float = 0.0
+    dram_bandwidth_gb_s: float = 0.0
+    """These two are 0 where torch does not give them."""
 
 
 @dataclass(frozen=True)

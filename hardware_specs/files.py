@@ -1,6 +1,8 @@
 """Reading one spec file into a table, whichever editor wrote it."""
 
+import json
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,3 +57,9 @@ def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
             raise SpecError(f"{key.lower()} is given twice, in different case. Keep one.")
         lowered[key.lower()] = _lower_keys(value) if isinstance(value, dict) else value
     return lowered
+
+
+def spec_text(extends: str, fields: Mapping[str, Any]) -> str:
+    """A spec file. JSON's numbers, strings and lists are TOML's too."""
+    table = {"format": FORMAT, "extends": extends, **fields}
+    return "".join(f"{name} = {json.dumps(value)}\n" for name, value in table.items())

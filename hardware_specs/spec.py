@@ -11,6 +11,11 @@ class SpecError(ValueError):
     """A GPU name or spec file cannot be used. The message is written for the user."""
 
 
+def sms_per_processor(target: str) -> int:
+    """On RDNA, what the driver counts as one multiprocessor is a pair of compute units."""
+    return 2 if target.startswith("gfx1") else 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class GpuSpec:
     """One GPU as its driver shows it. docs/gpus.md defines every field.

@@ -78,11 +78,16 @@ class Command:
         return self.document("run", *arguments)["kernels"]
 
 
-@pytest.fixture
-def tuner(request, tmp_path):
-    on_gpu = request.node.get_closest_marker("gpu")
-    if on_gpu and not request.getfixturevalue("machine").gpu_name:
+@pytest.fixture(autouse=True)
+def on_gpu(request):
+    marked = bool(request.node.get_closest_marker("gpu"))
+    if marked and not request.getfixturevalue("machine").gpu_name:
         pytest.skip("no GPU")
+    return marked
+
+
+@pytest.fixture
+def tuner(request, tmp_path, on_gpu):
     return Command(tmp_path, None if on_gpu else request.getfixturevalue("preloaded"))
 
 

@@ -1,10 +1,12 @@
 """Decides which GPU a run is for, and whether it measures, replays or predicts."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 
 from collectors.errors import InputError
 from collectors.launch import Machine
-from hardware_specs import GpuSpec, SpecError, list_gpus, load_gpu
+from hardware_specs import GpuSpec, list_gpus, load_gpu
+from tuner.borrowed_spec import spec_of
 
 DEFAULT_GPU = "H100"
 
@@ -33,20 +35,12 @@ def choose_target(machine: Machine, requested: GpuSpec | None, budget: int, repl
 
 
 def local_spec(machine: Machine, requested: GpuSpec | None = None) -> GpuSpec | None:
-    """The local GPU's spec, or None with no GPU. An unknown GPU borrows the closest with its target."""
+    """The local GPU's spec, or None with no GPU. A user's file for its target wins over a borrowed spec."""
     if machine.gpu_name is None:
         return None
-    try:
-        return load_gpu(machine.gpu_name)
-    except SpecError:
-        if requested and requested.target == machine.target and requested not in list_gpus():
-            return requested
-    same_target = [gpu for gpu in list_gpus() if gpu.target == machine.target]
-    if not same_target:
-        raise InputError(
-            f"no spec fits the {machine.gpu_name} ({machine.target}). Pass a spec file with --gpu."
-        )
-    closest = min(same_target, key=lambda gpu: abs(gpu.sm_count - machine.sm_count))
-    return replace(
-        closest, name=machine.gpu_name, aliases=(), based_on=closest.name, sm_count=machine.sm_count
-    )
+    if requested and requested.target == machine.target and requested not in list_gpus():
+        with suppress(InputError):
+            if not (known := spec_of(machine)).based_on:
+                return known
+        return requested
+    return spec_of(machine)

@@ -18,6 +18,7 @@ from collectors.fake_gpu.fake_libraries import fake_libraries
 from collectors.fake_gpu.lazy_tensors import LazyArithmetic
 from collectors.runtime import torch_api, triton_api
 from hardware_specs import GpuSpec
+from hardware_specs.spec import sms_per_processor
 
 DEFAULTS = SimpleNamespace(on_gpu=False)
 """Whether the script has made the GPU its default device."""
@@ -48,7 +49,7 @@ def answer_device_queries(gpu: GpuSpec) -> None:
         major=capability[0],
         minor=capability[1],
         gcnArchName=name if nvidia else gpu.target,
-        multi_processor_count=gpu.sm_count,
+        multi_processor_count=gpu.sm_count // sms_per_processor(gpu.target),
         total_memory=gpu.dram_bytes,
         L2_cache_size=gpu.l2_bytes,
         warp_size=gpu.warp_size,

@@ -10,6 +10,7 @@ import triton
 from collectors.disasm.cubin import read_cubin
 from collectors.runtime.triton_api import GPUTarget
 from hardware_specs import GpuSpec
+from hardware_specs.spec import sms_per_processor
 from perfmodel.lowering.matrix import capability
 
 
@@ -21,7 +22,7 @@ class FakeDriver:
         properties = {
             "max_shared_mem": gpu.max_shared_bytes_per_block,
             "max_num_regs": gpu.registers_per_sm,
-            "multiprocessor_count": gpu.sm_count,
+            "multiprocessor_count": gpu.sm_count // sms_per_processor(gpu.target),
             "warpSize": gpu.warp_size,
             "sm_clock_rate": int(gpu.clock_mhz * 1000),
             "max_threads_per_sm": gpu.max_warps_per_sm * gpu.warp_size,

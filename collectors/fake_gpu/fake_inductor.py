@@ -12,6 +12,7 @@ import torch
 
 from collectors.runtime import torch_api
 from hardware_specs import GpuSpec
+from hardware_specs.spec import sms_per_processor
 from perfmodel.lowering.matrix import capability
 
 USED = SimpleNamespace(compile=False)
@@ -48,7 +49,7 @@ def _configure(gpu: GpuSpec) -> None:
     properties = hints.DeviceProperties(
         type="cuda" if nvidia else "hip",
         index=0,
-        multi_processor_count=gpu.sm_count,
+        multi_processor_count=gpu.sm_count // sms_per_processor(gpu.target),
         cc=capability(gpu) if nvidia else gpu.target,
         major=torch.cuda.get_device_capability()[0],
         regs_per_multiprocessor=gpu.registers_per_sm,

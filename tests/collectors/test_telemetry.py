@@ -210,9 +210,7 @@ def test_amd_throttling_is_a_rise_in_time_spent_at_a_limit():
 
 
 @pytest.mark.gpu
-def test_a_real_gpu(machine):
-    if not machine.gpu_name:
-        pytest.skip("no GPU")
+def test_a_real_gpu():
     import torch
 
     matrix = torch.randn(4096, 4096, device="cuda", dtype=torch.float16)

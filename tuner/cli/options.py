@@ -1,6 +1,8 @@
 """What the commands share: their common options, and how they print and end."""
 
+import atexit
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,25 +13,30 @@ import typer
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
 from collectors.io.json_text import to_json
-from hardware_specs import GpuSpec, list_gpus
+from hardware_specs import GpuSpec
+from hardware_specs.files import spec_text
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 
 def local_gpu() -> str:
-    """The name of the spec for this machine's GPU. Raises InputError if there is no GPU."""
+    """This machine's spec, as `--gpu` takes it. Raises InputError if there is no GPU."""
     from collectors.process.worker_pool import WorkerPool
+    from tuner.borrowed_spec import changed_fields
     from tuner.target import local_spec
 
     with WorkerPool() as workers:
         spec = local_spec(workers.machine())
     if spec is None:
         raise InputError("this machine has no GPU. Name one with --gpu; `tuner gpus` lists them.")
-    if spec in list_gpus():
+    if not spec.based_on:
         return spec.name
-    tell(f"The {spec.name} has no spec, so this is for the {spec.based_on}. `tuner calibrate` writes one.")
-    return str(spec.based_on)
+    tell(f"The {spec.name} has no spec, so it borrows the {spec.based_on}'s. `tuner calibrate` writes one.")
+    with tempfile.NamedTemporaryFile("w", suffix=".toml", delete=False) as file:
+        file.write(spec_text(spec.based_on, {"name": spec.name, **changed_fields(spec)}))
+    atexit.register(os.unlink, file.name)
+    return file.name
 
 
 ScriptPath = Annotated[

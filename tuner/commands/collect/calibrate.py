@@ -1,6 +1,5 @@
 """`tuner calibrate`: measures the local GPU, and writes a spec file that others can predict with."""
 
-import json
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,10 +12,11 @@ from collectors.io.atomic_write import check_writable, write_atomically
 from collectors.launch import Machine
 from collectors.process.worker_pool import WorkerPool
 from hardware_specs import GpuSpec, load_gpu
-from hardware_specs.files import FORMAT
+from hardware_specs.files import spec_text
 from surrogate.model.storage import shipped_model
 from surrogate.training.gpu_correction import GpuCorrection, fit_correction
 from surrogate.training.samples import samples_of, timed
+from tuner.borrowed_spec import changed_fields
 from tuner.commands.collect.collect import collect
 from tuner.commands.collect.request import CollectRequest
 from tuner.target import local_spec
@@ -74,7 +74,8 @@ def write_spec(
     """`gpu` is the spec that the measurements were planned with: a built-in one, or one borrowed from it."""
     base = load_gpu(gpu.based_on or gpu.name)
     measured = _measured_fields(machine, gpu, base, figures)
-    spec = replace(base, name=gpu.name, based_on=base.name, **measured)  # type: ignore[arg-type]
+    changed = changed_fields(gpu) | measured
+    spec = replace(base, name=gpu.name, based_on=base.name, **changed)  # type: ignore[arg-type]
     samples = [sample for sample in timed(samples_of(rows, [spec])) if sample.row.method == "cold"]
     if len(samples) < MIN_ROWS:
         raise RunError(
@@ -84,10 +85,9 @@ def write_spec(
     correction = fit_correction(samples, shipped_model())
     versions = f"driver {machine.driver_version}, Triton {machine.triton_version}"
     origin = f"tuner calibrate on {machine.gpu_name}, {versions}"
-    fields = {"format": FORMAT, "extends": base.name, **measured, "measured": list(measured)}
-    tables = ({**fields, "sources": [origin], "calibration_rows": len(samples)}, correction.weights)
-    texts = ("".join(f"{name} = {json.dumps(value)}\n" for name, value in table.items()) for table in tables)
-    write_atomically(out, "\n[correction]\n".join(texts).encode(), "Choose another --out.")
+    fields = {"measured": list(measured), "sources": [origin], "calibration_rows": len(samples)}
+    fields |= {f"correction.{name}": weight for name, weight in correction.weights.items()}
+    write_atomically(out, spec_text(base.name, changed | fields).encode(), "Choose another --out.")
     return Calibrated(str(out), str(machine.gpu_name), base.name, measured, len(samples), correction)
 
 
@@ -103,6 +103,6 @@ def _measured_fields(
         fields["dram_efficiency"] = efficiency
     counts = {"sm_count": machine.sm_count}
     if gpu.based_on:
-        counts |= {"l2_bytes": machine.l2_bytes, "dram_bytes": machine.dram_bytes}
+        counts |= {"l2_bytes": gpu.l2_bytes, "dram_bytes": gpu.dram_bytes}
     rounded = {name: float(f"{value:.4g}") for name, value in fields.items()}
     return rounded | {name: count for name, count in counts.items() if count}
