@@ -4,6 +4,9 @@ Usage: python benchmarks/amd.py bf16_gemm.csv.gz    (aiter's tuning table: ROCm/
 
 A row has the time of the fastest kernel that AMD found, but not its code or its tiles. So it is set against
 the fastest forecast for the corpus's linear layer. The table does not tell an MI350X from an MI355X.
+
+Some Triton rows ran default tiles that do not suit their shape. They show in the table itself: a product that
+is at least as large on every side took under two thirds of the time.
 """
 
 import csv
@@ -46,6 +49,22 @@ def predict(workers, gpu, row):
     return forecast.time_us, forecast.low_us, forecast.high_us, speed_of_light_us(pool.plan(best))
 
 
+def is_untuned(row, rows):
+    faster = (other for other in rows if 1.5 * float(other["us"]) < float(row["us"]))
+    return any(all(int(other[side]) >= int(row[side]) for side in "MNK") for other in faster)
+
+
+def report(title, chosen, logs):
+    truth, tables = np.log([float(row["us"]) for row in chosen]), np.arange(len(chosen))
+    ours, roofline = score(truth, logs[:, :3], tables), score(truth, logs[:, 3], tables)
+    print(
+        f"{title}, {len(chosen)} shapes: error {ours.error_pct:.1f}%,",
+        f"median ratio {np.exp(np.median(logs[:, 0] - truth)):.2f},",
+        f"coverage {ours.coverage_pct:.0f}%, width {ours.width:.1f};",
+        f"roofline {roofline.error_pct:.1f}%",
+    )
+
+
 def main():
     with gzip.open(sys.argv[1], "rt") as file:
         rows = [row for row in csv.DictReader(file) if row["gfx"] == "gfx950" and float(row["us"]) > 0]
@@ -55,14 +74,9 @@ def main():
                 [row for row in rows if (row["libtype"] == "triton") == triton], SHAPES
             )
             logs = np.log([predict(workers, load_gpu("MI355X"), row) for row in chosen])
-            truth, tables = np.log([float(row["us"]) for row in chosen]), np.arange(SHAPES)
-            ours, roofline = score(truth, logs[:, :3], tables), score(truth, logs[:, 3], tables)
-            print(
-                f"{title}: error {ours.error_pct:.1f}%,",
-                f"median ratio {np.exp(np.median(logs[:, 0] - truth)):.2f},",
-                f"coverage {ours.coverage_pct:.0f}%, width {ours.width:.1f};",
-                f"roofline {roofline.error_pct:.1f}%",
-            )
+            report(title, chosen, logs)
+            tuned = [not is_untuned(row, rows) for row in chosen]
+            report("  without the untuned", list(itertools.compress(chosen, tuned)), logs[tuned])
 
 
 if __name__ == "__main__":

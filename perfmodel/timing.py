@@ -185,9 +185,10 @@ class _Launch:
             + demand.scattered_read_bytes * constants.scattered_read_cost
             + demand.scattered_write_bytes * constants.scattered_write_cost
         )
-        # The spec's efficiency is that of a copy. Turning the bus round is what costs.
+        # The spec's efficiency is that of a copy. Turning the bus round is what costs, except on AMD, where
+        # the fabric holds reads to the same rate.
         written_share = np.minimum(1.0, demand.written_bytes / np.maximum(data_bytes, 1.0))
-        one_way = 1 - 4 * written_share * (1 - written_share)
+        one_way = (1 - 4 * written_share * (1 - written_share)) * (gpu.vendor != "amd")
         data_bytes *= 1 - one_way * constants.one_way_saving * (1 - gpu.dram_efficiency)
         evicted_bytes = np.minimum(demand.first_read_bytes, gpu.l2_bytes) * constants.dirty_eviction_share
         spill_bytes = demand.programs * sum(map(self._spill_bytes, self.phases))

@@ -18,6 +18,8 @@ from perfmodel.timing import Amount
 KEY_TILE = 128
 PORTABLE_KEY_TILE, PORTABLE_SPLITS, PORTABLE_FLOPS_PER_CLOCK = 32, 8, 1024
 """An engine's Triton kernels are written for any GPU, and make little use of wide tensor cores."""
+PORTABLE_GATHERS = 2
+"""A portable decode waits for each tile of keys and of values, whose pages it has just looked up."""
 FLOAT_INSTRUCTIONS_PER_SCORE = 4
 MAX_SPLITS, MIN_SPLIT_KEYS = 64, 256
 
@@ -65,6 +67,7 @@ def attention_kernels(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
             prefetches=np.ceil(keys / splits / key_tile),
             shared_bytes=read_bytes,
             special_instructions=scores / gpu.warp_size,
+            round_trips=PORTABLE_GATHERS * (portable and decodes) * np.ceil(keys / splits / key_tile),
             **work,
         ),
         rest=traffic(gpu, query_tile_bytes, result_bytes / programs, round_trips=2.0, barriers=4.0),

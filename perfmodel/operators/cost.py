@@ -20,11 +20,9 @@ ROUTING_KERNELS = 3
 """An MoE layer's routing launches: choosing the experts, counting their tokens, and sorting the tokens."""
 SPECIALISED_WARPS: dict[str, Any] = {
     **{"first_wave_sharpness": 2, "steady_sharpness": 3, "prefetch_sharpness": 6},
-    **{"pipelined_latency_scale": 1.0, "late_prefetch_share": 0.05, "async_overlap": 0.9},
+    **{"pipelined_latency_scale": 0.6, "late_prefetch_share": 0.05, "async_overlap": 0.9},
 }
 """Overrides of the calibration: libraries overlap loads and arithmetic better than Triton kernels do."""
-LAUNCH_CLOCK_MHZ = 1980
-"""The clock at which the launch floor was calibrated."""
 HOP_US = 1.5
 """The latency of each GPU-to-GPU step of a collective."""
 
@@ -69,7 +67,7 @@ def cost_of(operator: Operator, gpu: GpuSpec, constants: Calibration) -> Operato
         for name in timings[0].limits_us
     }
     hops, sent_share = _route(operator)
-    limits_us["launch"] = limits_us["launch"] * LAUNCH_CLOCK_MHZ / gpu.clock_mhz + HOP_US * hops
+    limits_us["launch"] = limits_us["launch"] + HOP_US * hops
     sent_bytes = sent_share * operator.m * operator.n * BYTES[operator.dtype]
     limits_us["link"] = sent_bytes / gpu.interconnect_gb_s / 1e3
     busy_us = sum(kernel.launches * (timing.time_us - timing.limits_us["launch"]) for kernel, timing in pairs)

@@ -33,7 +33,7 @@ STEP_BYTES = 128
 """Bytes along k that each iteration consumes."""
 CLUSTER_READ_SHARES = {"wgmma": 2 / 3, "tcgen05": 0.4}
 """The share of reads that remains when a cluster of programs shares its tiles."""
-TILE_CLOCKS, SPLIT_CLOCKS = 1200, 4000
+TILE_CLOCKS, SPLIT_CLOCKS = 1200, 2000
 """What the heuristic charges for starting a tile, and for the kernel that adds up a split's parts."""
 
 

@@ -116,6 +116,8 @@ class Model:
         for tier, rows in ((self.tiers.compiled, compiled), (self.tiers.uncompiled, ~compiled)):
             if rows.any():
                 result[rows] = tier.apply(columns.take(rows))
+        if all(measured.vendor != gpu.vendor for measured in self.reach.measured):
+            result[:, 0] = 0  # The trees learnt what one vendor's compiler and pipelines do.
         result[:, 0] += correction_terms(columns).select(list(gpu.correction)) @ list(gpu.correction.values())
         result[:, 0] = np.log(np.maximum(batch.timing.time_us * np.exp(result[:, 0]), batch.floor_us()))
         return result

@@ -33,6 +33,8 @@ class OperatorCorrection:
     """The learned correction for one group of operators. All amounts are in log time."""
 
     residual: Trees
+    far_residual: Trees
+    """For an architecture with no timings. It is shallow, and cannot tell the training GPUs apart."""
     spread: Trees
     """The logarithm of the error to expect on a family of GPUs that the fit has not seen."""
     ceiling: Trees
@@ -83,7 +85,8 @@ class OperatorModel:
         shift, best, half_widths = np.zeros_like(base_us), np.zeros_like(base_us), np.zeros((len(base_us), 2))
         if "library" in known:
             correction, columns = self.corrections[group_of(cost)], operator_features(cost, shares, False)
-            shift, best = correction.residual.predict(columns), correction.ceiling.predict(columns)
+            residual = correction.far_residual if basis == Basis.SPEC else correction.residual
+            shift, best = residual.predict(columns), correction.ceiling.predict(columns)
             far_weight = _FAR_WEIGHT[basis]
             in_spreads = np.average([correction.near, correction.far], 0, (1 - far_weight, far_weight))
             half_widths = np.exp(correction.spread.predict(columns))[:, None] * in_spreads

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hardware_specs import GpuSpec
+from perfmodel.calibration import compiler_kind
 from perfmodel.operators.cost import OperatorCost
 from perfmodel.operators.operator import COLLECTIVES
 from surrogate.arrays import Floats
@@ -26,13 +28,25 @@ NOISE, CORRELATION, STEPS = 0.045, 0.95, 8
 OUTLIER_DISTANCE = 0.15
 SPREADS = {
     **{"group": 0.6, "kernel": 0.12, "library": 0.25, "eager": 0.3},
-    **{"per_watt": 1.0, "interconnect": 0.2, "sold_by": 0.35},
-    **{"vendor": 0.06, "architecture": 0.04, "family": 0.06, "gpu": 0.1, "tuned_for": 0.07, "run": 0.05},
+    **{"per_watt": 0.25, "interconnect": 0.2, "sold_by": 0.7, "newer": 0.1},
+    **{
+        "vendor": 0.06,
+        "architecture": 0.04,
+        "family": 0.06,
+        "gpu": 0.1,
+        "tuned_for": 0.07,
+        "design": 0.12,
+        "backend": 0.2,
+        "run": 0.05,
+    },
 }
 """The prior standard deviation, in log time, of each kind of label's effect."""
 _LANES = ("issue", "fma", "integer", "special", "shared", "l1")
+_DESIGNS = {"amd": "mfma", "mma": "mma", "wgmma": "asynchronous", "tcgen05": "asynchronous"}
+ATTENTION_POWER_SHARE = 0.4
+"""How much a shortage of power slows attention, relative to a GEMM, which keeps the tensor cores busier."""
 STANDING_W = 45.0
-_THROTTLING_TFLOPS_PER_W = {"fp16": (0.7, 1.5), "fp32": (0.09, 0.3)}
+_THROTTLING_TFLOPS_PER_W = {"fp16": (0.9, 3.0), "fp32": (0.09, 0.3)}
 """Peak TFLOP/s per watt at which throttling begins, and at which it stops growing."""
 
 
@@ -92,10 +106,24 @@ def _labels(cost: OperatorCost, eager: bool) -> dict[str, float]:
     names |= {"eager": f"{gpu.vendor} {group}"} if eager else {}
     names |= {"group": group} if group != "vector" else {}  # Those of a good library are like the corpus's.
     names |= {"interconnect": gpu.interconnect.split()[0]} if group == "collective" else {}
+    attends = group.startswith("attention")
+    if group == "product":  # Vendors keep one family of kernels for each style of matrix instruction.
+        names["design"] = f"{_DESIGNS[compiler_kind(gpu)]} {kernel}"
+    if attends:  # Engines choose another attention library for each GPU.
+        names["backend"] = names["run"]
     labels = {f"{kind}: {name}": 1.0 for kind, name in names.items()}
+    if operator.multiplies and operator.unit != "fp32":
+        labels["newer: tensor"] = _generation(gpu)
     if operator.multiplies:
-        labels[f"per_watt: {operator.unit == 'fp32'}"] = power_shortage(cost)
+        labels[f"per_watt: {operator.unit == 'fp32'}"] = power_shortage(cost) * (
+            ATTENTION_POWER_SHARE if attends else 1
+        )
     return labels
+
+
+def _generation(gpu: GpuSpec) -> float:
+    """Relative to Hopper and Ada. Each newer SM starts its kernels sooner, and wastes less on small ones."""
+    return 1.0 if gpu.tensor_memory_columns else -1.0 * (gpu.architecture in ("volta", "turing", "ampere"))
 
 
 def power_shortage(cost: OperatorCost) -> float:

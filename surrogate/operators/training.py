@@ -25,10 +25,14 @@ HELD_BACK_EVERY = 8
 RESIDUAL = TreeSettings(
     rounds=220, depth=8, rate=0.08, smallest_leaf=10, column_share=0.25, overshoot_penalty=2.0
 )
+FAR_RESIDUAL = TreeSettings(
+    rounds=120, depth=6, rate=0.1, smallest_leaf=50, column_share=0.4, overshoot_penalty=2.0
+)
 SPREAD = TreeSettings(
     rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3
 )
 CEILING_SHARE = 0.1
+_OF_THE_GPU = ("generation", "power_shortage")
 _POWERED = ("idle", "busy_sms", "tensor", "l2", "dram")
 _COARSE = (*(f"share_{name}" for name in RESOURCES), "in_launches", "kind", "element_bytes", "usual_library")
 """The ceiling's features. They leave out the tiling, so that a poor one does not raise the ceiling."""
@@ -88,9 +92,10 @@ class _Table:
         self.fitted = np.concatenate([sample.fitted for sample in samples])
         self.ends = np.cumsum(sizes)[:-1]
 
-    def fit(self, rows: Any, targets: Floats, settings: TreeSettings) -> Trees:
-        rows = rows & self.fitted
-        return Trees.fit(self.columns.take(rows), targets[rows], self.weights[rows], settings)
+    def fit(self, rows: Any, targets: Floats, settings: TreeSettings, without: Sequence[str] = ()) -> Trees:
+        rows, names = rows & self.fitted, tuple(name for name in self.columns.names if name not in without)
+        columns = Columns(names, self.columns.take(rows).select(names))
+        return Trees.fit(columns, targets[rows], self.weights[rows], settings)
 
 
 def _rates(samples: Sequence[OperatorSample]) -> Rates:
@@ -128,7 +133,7 @@ def _correct(
     half_widths = np.empty((len(table.truth), 2))
     for family, fold in folds.items():
         fold_table = _Table(samples, without[family])
-        trees = fold_table.fit(~fold, fold_table.truth - fold_table.base, RESIDUAL)
+        trees = fold_table.fit(~fold, fold_table.truth - fold_table.base, FAR_RESIDUAL, _OF_THE_GPU)
         forecasts[fold] = fold_table.base[fold] + trees.predict(fold_table.columns.take(fold))
     errors = table.truth - forecasts
     log_errors = np.log(np.abs(errors) + ERROR_PADDING)
@@ -145,7 +150,8 @@ def _correct(
     near_scores = (residuals[rows] - residual.predict(unseen)) / np.exp(spread.predict(unseen))
     coarse = Columns(_COARSE, table.columns.select(_COARSE)).take(table.fitted)
     correction = OperatorCorrection(
-        *(residual, spread, Trees.fit_quantile(coarse, residuals[table.fitted], CEILING_SHARE)),
+        *(residual, table.fit(True, residuals, FAR_RESIDUAL, _OF_THE_GPU)),
+        *(spread, Trees.fit_quantile(coarse, residuals[table.fitted], CEILING_SHARE)),
         near=shortest_interval(near_scores, table.weights[rows]),
         far=shortest_interval(errors / spreads, table.weights),
     )

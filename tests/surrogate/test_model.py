@@ -98,3 +98,9 @@ def test_the_interval_of_a_heavy_spill_stays_above_the_speed_of_light(workload):
     [forecast] = model.forecast([case], gpu)
     assert forecast.facts.spill_bytes > 1500
     assert model.batch([case], gpu).floor_us()[0] < forecast.low_us > forecast.high_us / 50
+
+
+def test_trees_do_not_shift_a_forecast_for_a_vendor_that_they_never_saw(workload):
+    on_nvidia, on_amd = (one(workload("matmul"), load_gpu(name)) for name in ("A100", "MI300X"))
+    assert on_amd.time_us == pytest.approx(on_amd.analytical_us)
+    assert on_nvidia.time_us != pytest.approx(on_nvidia.analytical_us)
