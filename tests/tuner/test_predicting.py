@@ -1,10 +1,13 @@
 """`predict`, `rank`, `explain`, `check` and `gpus`, through the real command and the API."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import tuner as api
+
+POOR = Path(__file__).parents[2] / "benchmarks/kernels/poor.py"
 
 
 def test_predict_compares_gpus_and_takes_a_spec_file(tuner):
@@ -30,10 +33,24 @@ def test_rank_lists_each_candidate_once_with_failures_last(tuner):
 
 
 def test_explain_names_the_line_and_the_cure(tuner):
-    done = tuner(tuner.script("features"), "--gpu", "H100", "--kernel", "strided", verb="explain")
+    done = tuner(POOR, "--gpu", "H100", "--", "columns", verb="explain")
     assert "speed of light" in done.stdout
-    assert "tl.load(x + 16 * at)" in done.stdout
+    assert "2 * tl.load(x + at)" in done.stdout
     assert "only 12% of each sector is used" in done.stdout
+
+
+def test_explain_offers_a_configuration_with_its_line_and_gain(tuner):
+    [kernel] = tuner.document("explain", POOR, "--gpu", "H100", "--", "tiny")["kernels"]
+    [finding] = kernel["findings"]
+    assert (finding["kind"], finding["line"].rpartition(":")[0]) == ("config", str(POOR))
+    assert finding["config"]["BLOCK"] >= 512
+    assert finding["speedup"] > 3
+    assert f"BLOCK={finding['config']['BLOCK']}" in kernel["advice"][0]
+
+
+def test_no_limit_is_above_the_forecast(tuner):
+    [kernel] = tuner.document("explain", POOR, "--gpu", "H100", "--", "atomics")["kernels"]
+    assert kernel["limits_us"]["atomics"] == max(kernel["limits_us"].values()) <= kernel["time_us"]
 
 
 def test_check_names_what_does_not_fit(tuner):

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from collectors.launch import Config, Launch, Setting
-from perfmodel.advice import advise
+from perfmodel.advice.findings import advice, configuration_faults
 from surrogate.llm.client import Client, Reply, json_in
 from surrogate.llm.prompts import MAX_SOURCE_CHARACTERS
 from tuner.results import Trial
@@ -127,7 +127,8 @@ def _explanation(pool: PoolView, leader: Candidate) -> list[str]:
         return []
     limits = sorted(estimate.limits_us.items(), key=lambda item: -item[1])[:4]
     alone = ", ".join(f"{name} {time_us:.3g} us" for name, time_us in limits)
-    return [f"A model puts its limits at: {alone}.", *advise(plan, estimate)]
+    faults = [f"At that configuration, {fault}." for fault in configuration_faults(plan, estimate)]
+    return [f"A model puts its limits at: {alone}.", *faults, *advice([], estimate)]
 
 
 def _source(launch: Launch) -> str:

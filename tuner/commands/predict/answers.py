@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from collectors.launch import Config, Status
+from perfmodel.advice.findings import Finding
 from perfmodel.explain import LineCost
 from surrogate.model.forecast import Basis
 from tuner.formatting import format_config, format_time
@@ -81,7 +82,10 @@ class Explanation(KernelPrediction):
     """The time that each pipeline would take if it alone limited the kernel."""
     speed_of_light_us: float | None = None
     lines: tuple[LineCost, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """The largest predicted gain first."""
     advice: tuple[str, ...] = ()
+    """The findings as sentences. With none, one on the bound."""
     demand: Mapping[str, float] = field(default_factory=dict)
     counters: Mapping[str, float] = field(default_factory=dict)
     """Nsight Compute's measurements, under the same names as `demand`."""

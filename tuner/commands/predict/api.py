@@ -8,8 +8,6 @@ from typing import Any
 from collectors.errors import InputError
 from collectors.launch import Launch, Setting
 from collectors.measure import profile as profiler
-from perfmodel.advice import advise
-from perfmodel.explain import demand_totals, line_costs, speed_of_light_us
 from surrogate.model.anchor import anchored
 from tuner.commands.predict.anchors import Anchors
 from tuner.commands.predict.answers import (
@@ -22,6 +20,7 @@ from tuner.commands.predict.answers import (
 )
 from tuner.commands.predict.candidates import CandidateSource, candidate_configs, check_candidates
 from tuner.commands.predict.captured_script import CapturedScript, File, ScriptOrFunction, capture_script
+from tuner.commands.predict.explanation import explained
 from tuner.inference.script import Total, predict_calls
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import COMPILE_S, allowed, compile_contenders, compile_down_the_ranking, ranked
@@ -29,8 +28,6 @@ from tuner.search.proposers import default_proposers
 from tuner.space.infer import infer_space
 from tuner.space.space import space_of_rows
 from tuner.store.history import read_results
-
-COSTLIEST_LINES = 5
 
 
 def predict(
@@ -84,23 +81,13 @@ def explain(
 
     def describe(launch: Launch) -> Explanation:
         pool, chosen = captured.chosen(launch, config or {})
-        known = vars(_prediction(pool, chosen, None))
-        plan, estimate = pool.plan(chosen), chosen.estimate
-        if not plan or not estimate or chosen.rejection:
-            return Explanation(**known)
-        return Explanation(
-            **known,
-            limits_us=estimate.limits_us,
-            speed_of_light_us=speed_of_light_us(plan),
-            lines=tuple(line_costs(plan)[:COSTLIEST_LINES]),
-            advice=tuple(advise(plan, estimate)),
-            demand=demand_totals(captured.model.batch([pool.case(chosen)], captured.gpu)),
-            counters=profiler.profile(launch, chosen.config) if profile else {},
-        )
+        explanation = explained(captured, pool, chosen, _prediction(pool, chosen, None))
+        measured = profile and explanation.limits_us
+        return replace(explanation, counters=profiler.profile(launch, chosen.config) if measured else {})
 
     if profile:
         profiler.find_profiler()
-    with capture_script(script, gpu, arguments, kernel, config or {}, model) as captured:
+    with capture_script(script, gpu, arguments, kernel, config or {}, model, vary=True) as captured:
         if profile and (local := captured.workers.machine()).target != captured.gpu.target:
             raise InputError(
                 f"--profile measures on this machine, which has {local.gpu_name or 'no GPU'}. "

@@ -1,0 +1,1 @@
+"""What to change in a kernel, and what that is predicted to gain."""
