@@ -39,6 +39,18 @@ class _NoOp(contextlib.nullcontext[Any]):
         return lambda *_, **__: 1000.0 if name == "elapsed_time" else self
 
 
+class _Generator(_NoOp):
+    """Kernels that draw random numbers take a seed and an offset from its state."""
+
+    def get_state(self) -> torch.Tensor:
+        return torch.zeros(16, dtype=torch.uint8)
+
+    def initial_seed(self) -> int:
+        return 0
+
+    get_offset = initial_seed
+
+
 def answer_device_queries(gpu: GpuSpec) -> None:
     digits = gpu.target.removeprefix("sm_").removeprefix("gfx")
     nvidia = gpu.vendor == "nvidia"
@@ -84,6 +96,7 @@ def answer_device_queries(gpu: GpuSpec) -> None:
         setattr(torch.cuda, function, lambda *_, answer=answer, **__: answer)
     for function in (*_STREAMS, "CUDAGraph", "graph", "cudart"):  # Dynamo needs each to be its own object.
         setattr(torch.cuda, function, type(function, (_NoOp,), {}))
+    torch.cuda.default_generators = (_Generator(),)
 
 
 def _answer_for_the_vendors_tool(gpu: GpuSpec) -> None:

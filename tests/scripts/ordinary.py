@@ -99,6 +99,14 @@ def profiler():
     double(data(2))
 
 
+def generator():
+    default = torch.cuda.default_generators[torch.cuda.current_device()]
+    state = default.get_state()
+    state.view(torch.int64)[1] += default.get_offset() + 4
+    default.set_state(state)
+    double(data(1))
+
+
 def recomputed():
     x = torch.randn(1024, device=torch.accelerator.current_accelerator(), requires_grad=True)
     torch.utils.checkpoint.checkpoint(torch.sin, x, use_reentrant=False).sum().backward()

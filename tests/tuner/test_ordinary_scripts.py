@@ -18,6 +18,7 @@ LAUNCHES = {
     "processes": {1: 1, 2: 1},
     "graph": {1: 1, 2: 1, 3: 1},
     "profiler": {1: 1, 2: 1},
+    "generator": {1: 1},
     "recomputed": {1: 1},
     "operators": {8192: 1, 1: 1, 2: 1},
 }
