@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from collectors.errors import InputError
 from collectors.launch import Script, Setting
 
 CORPUS = Path(__file__).parents[1] / "corpus"
+SEEDS_PER_FAMILY = 40
+CONFIGS_PER_SEED = 6
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Family:
     space: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
     """Empty for a user's script, whose space is inferred."""
     requires: str | None = None
+    max_configs: int | None = None
 
     @property
     def available(self) -> bool:
@@ -27,23 +31,29 @@ class Family:
 
 
 def corpus(names: Sequence[str] = ()) -> list[Family]:
-    """The named families, or all of them."""
+    """The named families, or all of them. The name of a table with seeds stands for all its families."""
     tables = tomllib.loads((CORPUS / "sweeps.toml").read_text(encoding="utf-8"))
     del tables["format"]
+    by_table = {name: _families(name, table) for name, table in tables.items()}
+    by_name = {family.name: [family] for families in by_table.values() for family in families} | by_table
     for name in names:
-        if name not in tables:
+        if name not in by_name:
             raise InputError(f"the corpus has no family {name!r}. It has: {', '.join(sorted(tables))}.")
+    return list({family.name: family for name in names or tables for family in by_name[name]}.values())
+
+
+def _families(name: str, table: Mapping[str, Any]) -> list[Family]:
+    space = {parameter: tuple(values) for parameter, values in table["space"].items()}
+    if "seeds" not in table:
+        shapes, ragged = (_scripts(name, table.get(key, ())) for key in ("shapes", "ragged"))
+        return [Family(name, shapes, ragged, space, table.get("requires"))]
+    script, tiling = name.split("_")
+    seeds = _scripts(script, [(tiling, seed) for seed in range(table["seeds"])])
     return [
-        Family(
-            name,
-            shapes=_scripts(name, tables[name]["shapes"]),
-            ragged=_scripts(name, tables[name].get("ragged", ())),
-            space={parameter: tuple(values) for parameter, values in tables[name]["space"].items()},
-            requires=tables[name].get("requires"),
-        )
-        for name in dict.fromkeys(names or tables)
+        Family(f"{name}_{first}", seeds[first : first + SEEDS_PER_FAMILY], (), space, None, CONFIGS_PER_SEED)
+        for first in range(0, len(seeds), SEEDS_PER_FAMILY)
     ]
 
 
-def _scripts(name: str, shapes: Sequence[Sequence[int]]) -> tuple[Script, ...]:
+def _scripts(name: str, shapes: Sequence[Sequence[int | str]]) -> tuple[Script, ...]:
     return tuple(Script(str(CORPUS / f"{name}.py"), tuple(map(str, shape))) for shape in shapes)

@@ -42,7 +42,7 @@ def test_a_newer_or_foreign_file_is_named(tmp_path):
 def test_the_built_in_dataset_holds_only_sweeps_of_the_corpus():
     rows = read_rows([built_in_dataset()], without=("workload", "facts"))
     assert {row.source for row in rows} == {"collect"}
-    assert {row.family for row in rows} == {family.name for family in corpus()}
+    assert {row.family for row in rows} == {family.name for family in corpus() if not family.max_configs}
     assert sum(path.stat().st_size for path in built_in_dataset().iterdir()) < 20e6
     for path in built_in_dataset().glob("*.parquet"):
         workloads = pq.read_table(path, columns=["workload"])["workload"].dictionary_encode().combine_chunks()

@@ -22,10 +22,11 @@ def collect(
     report: Callable[[str], None],
     existing: Sequence[Row] | None = None,
     headline: bool = True,
+    families: Sequence[Family] = (),
 ) -> Collected:
     """Skips the rows in `existing`, by default the dataset's. With `headline`, first reports the GPU."""
     deadline = time.monotonic() + request.time_limit_s
-    families = families_of(request)
+    families = families or families_of(request)
     compile_for = load_gpu(request.compile_for) if request.compile_for else None
     existing = existing_rows(request.out) if existing is None else existing
     with WorkerPool(request.devices[0] if request.devices else None) as workers:

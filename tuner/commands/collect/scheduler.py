@@ -22,7 +22,7 @@ from collectors.launch import Config, Launch, Machine, Status, config_key
 from collectors.process.worker_pool import Capture
 from hardware_specs import GpuSpec
 from tuner.commands.collect.request import Collected, CollectRequest
-from tuner.commands.collect.sweep import Sweep, sample
+from tuner.commands.collect.sweep import VARIANTS, Sweep, sample
 from tuner.space.infer import infer_space
 from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
@@ -150,7 +150,7 @@ class SweepScheduler:
 
     def _capture(self, family: Family) -> Capture:
         # A user's script may branch on its kernels' results. The corpus does not, so it needs no GPU here.
-        on_gpu = bool(self._gpu_count) and not family.space
+        on_gpu = bool(self._gpu_count) and bool(self._request.script)
         scripts = [*family.shapes, *family.ragged]
         capture = self._workers.capture_all(scripts, self._gpu, on_gpu, self._request.kernel)
         if not capture.launches:
@@ -174,8 +174,9 @@ class SweepScheduler:
             else:
                 space = infer_space(launches[0], capture.compiler, self._gpu, overrides, checked=True)
             weight = RAGGED_SHARE if ragged else 1.0
-            order = sample(space, f"{name} {ragged} {self._request.seed}")
-            configs = list(itertools.islice(order, math.ceil(weight * self._request.configs)))
+            count = math.ceil(weight * min(self._request.configs, family.max_configs or math.inf))
+            order = sample(space, f"{name} {ragged} {self._request.seed}", VARIANTS if count > 16 else 2)
+            configs = list(itertools.islice(order, count))
             configs = configs[self._request.shard[0] :: self._request.shard[1]]
             template = replace(self._template, family=family.name)
             sweep = Sweep(launches, capture.compiler, self._gpu, template, known_correct=bool(family.space))

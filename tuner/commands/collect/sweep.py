@@ -31,7 +31,7 @@ POWER_EVERY = 20
 """One configuration in this many has its power measured, which takes a hundred times as long."""
 
 
-def sample(space: Space, seed: str) -> Iterator[Config]:
+def sample(space: Space, seed: str, per_turn: int = VARIANTS) -> Iterator[Config]:
     """Every configuration once, a few for each tiling in turn, leaning away from the space's corners."""
     rng, values = random.Random(seed), space.tiling_values
 
@@ -44,9 +44,9 @@ def sample(space: Space, seed: str) -> Iterator[Config]:
     variants = [space.expand(tiling) for tiling in sorted(space.tilings(MAX_TILINGS, seed), key=off_centre)]
     for configs in variants:
         rng.shuffle(configs)
-    for start in range(0, max(map(len, variants), default=0), VARIANTS):
+    for start in range(0, max(map(len, variants), default=0), per_turn):
         for configs in variants:
-            yield from configs[start : start + VARIANTS]
+            yield from configs[start : start + per_turn]
 
 
 @dataclass(frozen=True)
