@@ -28,7 +28,9 @@ def serving(answer):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             given = answer(request | {"authorization": self.headers["Authorization"]})
             status, body = (
-                (given[0], {"error": {"message": given[1]}}) if type(given) is tuple else (200, _body(given))
+                (given[0], {"error": {"message": given[1]}})
+                if type(given) is tuple
+                else (200, _body(given, self.path))
             )
             with suppress(OSError):  # The client may have given up.
                 self.send_response(status)
@@ -48,7 +50,20 @@ def serving(answer):
             server.shutdown()
 
 
-def _body(given):
+def _body(given, path):
+    if path.endswith("/messages"):
+        content, usage = [{"type": "text", "text": given}], {"input_tokens": 100, "output_tokens": 10}
+        return {
+            "role": "assistant",
+            "model": "x",
+            "content": content,
+            "stop_reason": "end_turn",
+            "usage": usage,
+        }
+    if "generateContent" in path:
+        candidate = {"content": {"role": "model", "parts": [{"text": given}]}, "finishReason": "STOP"}
+        usage = {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110}
+        return {"candidates": [candidate], "usageMetadata": usage}
     text, logprobs = given, None
     if isinstance(given, dict):
         tokens = [{"token": token, "logprob": math.log(share)} for token, share in given.items()]

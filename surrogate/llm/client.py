@@ -8,6 +8,7 @@ import math
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -23,10 +24,12 @@ from surrogate.llm.settings import LlmSettings, Spend
 
 FORMAT = 1
 CACHE = Path(".tuner", "llm")
-PARALLEL_CALLS, RETRIES, MAX_FAILURES = 4, 1, 4
+PARALLEL_CALLS, MAX_FAILURES = 4, 4
+RETRY_S, MAX_RETRY_S = 1.0, 30.0
+THINKING_TOKENS, TOKENS_PER_TIMEOUT = 12_000, 2_000
 CHARACTERS_PER_TOKEN, TEMPLATE_TOKENS = 2, 40
 """Overestimates a prompt's tokens, so that the budget reserved for a call is enough."""
-TOP_LOGPROBS, MAX_REPLY_CHARACTERS = 20, 20_000
+TOP_LOGPROBS, MAX_REPLY_CHARACTERS = 20, 100_000
 _log = logging.getLogger(__name__)
 
 
@@ -53,16 +56,23 @@ class Client:
         self._warned: set[str] = set()
         self._failures, self._takes_schemas = 0, True
         self._held_tokens, self._held_usd = 0, 0.0
+        self._thinking_tokens = 0
         self.spend = Spend(settings.model, usd=None if self._price(1, 1) is None else 0.0)
         if self.spend.usd is None and not settings.base_url:
             self.warn(f"litellm has no price for {settings.model}, so only calls and tokens are limited.")
         self.has_logprobs = self._probe()
 
     def ask(
-        self, system: str, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None = None
+        self,
+        system: str,
+        prompt: str,
+        max_tokens: int,
+        schema: Mapping[str, Any] | None = None,
+        temperature: float = 0,
     ) -> "Future[Reply | None]":
-        """Start a call in the background. Without a `schema`, it requests the first token's probabilities."""
-        request = _request(system, prompt, max_tokens, schema, logprobs=self.has_logprobs and not schema)
+        """Start a call in the background. A reply of one token comes with the probabilities of others."""
+        logprobs, max_tokens = self.has_logprobs and max_tokens == 1, max_tokens + self._thinking_tokens
+        request = _request(system, prompt, max_tokens, schema, logprobs) | {"temperature": temperature}
         future = Future[Reply | None]()
         prompt_tokens = len(system + prompt) // CHARACTERS_PER_TOKEN + TEMPLATE_TOKENS
         tokens, cached = prompt_tokens + max_tokens, self._cached(request)
@@ -102,8 +112,14 @@ class Client:
             request = _request("Answer with one letter.", "Say A.", 1 if logprobs else 16, None, logprobs)
             self._add(calls=1)
             try:
-                return bool(self._fetch(request).first_token)
+                reply = self._fetch(request)
+                if reply.text.strip():
+                    return bool(reply.first_token)
+                self._thinking_tokens = THINKING_TOKENS * (not logprobs)  # It had no room to answer.
             except self._provider_errors as error:
+                if isinstance(error, refused) and not logprobs and re.search(r"max_\w*tokens", str(error)):
+                    self._thinking_tokens = THINKING_TOKENS
+                    break
                 # litellm has no exception type for a missing key.
                 keyless = re.search(r"api[_ ]key|credentials", str(error), re.IGNORECASE)
                 if isinstance(error, wrong) or keyless or (isinstance(error, refused) and not logprobs):
@@ -156,7 +172,7 @@ class Client:
             return self._fetch(request)
         try:
             choice, usage = response.choices[0], response.usage
-            text, first_token = (choice.message.content or "")[:MAX_REPLY_CHARACTERS], _first_token(choice)
+            text, first_token = _without_thinking(choice.message.content or ""), _first_token(choice)
             tokens = usage.total_tokens or len(json.dumps(request["messages"])) // CHARACTERS_PER_TOKEN
         except (AttributeError, IndexError, TypeError) as error:
             raise MalformedResponse(error) from error
@@ -171,13 +187,23 @@ class Client:
         return reply
 
     def _complete(self, request: dict[str, Any]) -> Any:
+        """Tries twice. litellm's own retries cover only some providers."""
+        errors = self._litellm.exceptions
+        passing = (errors.RateLimitError, errors.Timeout, errors.APIConnectionError, errors.BadGatewayError)
+        try:
+            return self._send(request)
+        except (*passing, errors.InternalServerError, errors.ServiceUnavailableError) as error:
+            time.sleep(_retry_after_s(error))
+            return self._send(request)
+
+    def _send(self, request: dict[str, Any]) -> Any:
         own_server = self.settings.base_url and self._model.startswith("openai/")
         return self._litellm.completion(
             self._model,
             api_base=self.settings.base_url,
             api_key="none" if own_server and not os.environ.get("OPENAI_API_KEY") else None,
-            timeout=self.settings.timeout_s,
-            max_retries=RETRIES,
+            timeout=self.settings.timeout_s * math.ceil(request["max_tokens"] / TOKENS_PER_TIMEOUT),
+            max_retries=0,
             drop_params=True,
             **request,
         )
@@ -226,6 +252,16 @@ def _request(
     return request | ({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if logprobs else {})
 
 
+def _retry_after_s(error: Exception) -> float:
+    asked = (getattr(error, "litellm_response_headers", None) or {}).get("retry-after", "")
+    return min(float(asked), MAX_RETRY_S) if re.fullmatch(r"\d+(\.\d+)?", asked) else RETRY_S
+
+
+def _without_thinking(text: str) -> str:
+    """Open models write their reasoning into the reply, and may run out of tokens within it."""
+    return text.rpartition("</think>")[2].partition("<think>")[0][:MAX_REPLY_CHARACTERS]
+
+
 def _first_token(choice: Any) -> dict[str, float]:
     content = getattr(getattr(choice, "logprobs", None), "content", None)
     likeliest = content[0].top_logprobs if content else []
@@ -256,7 +292,8 @@ def _summary(error: Exception) -> str:
 
 
 def _import_litellm() -> Any:
-    """Import litellm without letting it fetch a price list, read `.env` or print to standard output."""
+    """Import litellm without letting it fetch its own lists, read `.env` or print to standard output."""
+    os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"  # It is read at a call, so it must stay.
     before = dict(os.environ)
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
     try:

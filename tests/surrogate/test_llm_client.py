@@ -1,6 +1,7 @@
 """The real litellm against a scripted server on loopback."""
 
 import shutil
+import socket
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,7 +28,7 @@ def talk(tmp_path, monkeypatch):
     requests, script = [], {}
 
     def answer(request):
-        if request["messages"][-1]["content"] == "Say A.":
+        if "Say A." in str(request):
             return script["greeting"]
         requests.append(request)
         return script["answer"](request)
@@ -35,7 +36,7 @@ def talk(tmp_path, monkeypatch):
     with serving(answer) as url:
 
         def connect(answer, greeting=None, model="scripted", **limits):
-            script.update(answer=answer, greeting=greeting or {"A": 1.0})
+            script.update(answer=answer, greeting={"A": 1.0} if greeting is None else greeting)
             warnings = []
             return Client(LlmSettings(model, url, **limits), warnings.append), requests, warnings
 
@@ -95,6 +96,34 @@ def test_a_fault_costs_a_warning(talk, answer, cause, tries):
     assert (forecast(client), len(requests)) == (None, tries)
     assert any(cause in warning for warning in warnings)
     assert KEY not in repr(warnings)
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-sonnet-4-5", "gemini/gemini-2.5-flash"])
+def test_any_provider_is_tried_again_and_is_the_only_one_contacted(talk, monkeypatch, model):
+    hosts, resolve, answers = set(), socket.getaddrinfo, iter([(429, "slow down"), "B"])
+
+    def on_loopback_only(host, *rest, **options):
+        hosts.add(host)
+        assert host == "127.0.0.1"
+        return resolve(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", on_loopback_only)
+    monkeypatch.setenv(f"{model.partition('/')[0].upper()}_API_KEY", KEY)
+    client, requests, warnings = talk(lambda _: next(answers), greeting="A", model=model)
+    reply = client.ask("Be brief.", "?", 50, {"type": "object", "properties": {}}).result()
+    assert (reply.text, len(requests), warnings, hosts) == ("B", 2, [], {"127.0.0.1"})
+
+
+@pytest.mark.parametrize("greeting", ["", "<think>", (400, "max_tokens is too low for this model")])
+def test_a_reasoning_model_gets_room_to_think(talk, greeting):
+    client, requests, warnings = talk(lambda _: '<think>{"B": 1}</think> {"J": 1}', greeting=greeting)
+    assert (forecast(client), warnings) == ({"J": 1}, [])
+    assert requests[-1]["max_tokens"] > 10_000
+
+
+def test_a_long_reply_comes_whole(talk):
+    client, requests, _ = talk(lambda _: "word " * 8000)
+    assert (len(client.ask("", "?", 8000).result().text), "logprobs" in requests[0]) == (40_000, False)
 
 
 def test_a_response_without_a_choice_costs_a_warning(talk, monkeypatch):

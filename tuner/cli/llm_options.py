@@ -40,7 +40,8 @@ def _settings(
         float, typer.Option(min=0, help="The most to spend, at litellm's prices.")
     ] = LlmSettings.max_usd,
     llm_timeout: Annotated[
-        float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="For each try of a call.")
+        float,
+        typer.Option(min=0.1, max=3600, metavar="SECONDS", help="For each try of a call, per 2,000 tokens."),
     ] = LlmSettings.timeout_s,
 ) -> LlmSettings | None:
     if not llm:
