@@ -132,6 +132,7 @@ def install():
     interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # The checks are slow.
     lazy_tensors._is_large = lambda *_: False
     fake_cuda.install_fake_gpu(load_gpu("H100"))
+    fake_cuda.install_fake_gpu = lambda _: None
     torch.testing.assert_close, torch.allclose, torch.equal = checks
     torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = Event, Graph, lambda graph: graph
     torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)

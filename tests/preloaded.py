@@ -33,10 +33,13 @@ from tests import interpreted_gpu
 class ForkedServer(subprocess.Popen):
     """Starts the product's fork server by a fork, so that it keeps the imports too."""
 
-    def _execute_child(self, command, *_):
+    def _execute_child(self, command, *rest):
         self.pid, self._child_created = os.fork(), True
         if not self.pid:
             os.setpgid(0, 0)
+            if environment := rest[5]:
+                os.environ.clear()
+                os.environ.update(environment)
             os.dup2(2, 1)
             sys.stdout.reconfigure(write_through=True)
             start.main(command[-1])

@@ -37,6 +37,7 @@ class Recorder:
     """A handler for `intercept_launches`. Without a GPU it skips each launch. Keys here are digests."""
 
     _script: Script
+    task_bytes = 0
 
     def __init__(self, on_gpu: bool, with_operators: bool) -> None:
         self._on_gpu, self._with_operators, self.log = on_gpu, with_operators, OperatorLog()
@@ -66,7 +67,7 @@ class Recorder:
         run_ranks_here(self._on_gpu, self._later_rank)
         try:
             with self.log.listening() if self._with_operators else nullcontext():
-                run_script(script, self.log.forget)
+                self.task_bytes = run_script(script, self.log.forget)
         except ScriptFailed as error:
             failure = str(error)
             doomed_check = not self._on_gpu and isinstance(error.__cause__, AssertionError)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.json import decode
 
 from collectors.capture.kernelbench import Problem
 from collectors.capture.ranks import leave_group
@@ -20,17 +21,23 @@ from collectors.capture.standard_input import rewind_standard_input
 from collectors.errors import DiskFault, RunError
 from collectors.launch import Script
 from collectors.logs import OUR_PACKAGES
+from collectors.rewrite.inputs import call_once
+from collectors.rewrite.records import Extraction
 from collectors.runtime.failures import is_our_bug, summarise
 from collectors.runtime.marking import mark_functions, marked_code
+from collectors.runtime.torch_api import nested_tensors
 
 
 class ScriptFailed(RunError):
     """The message says where and why. The script's own exception is the cause."""
 
 
-def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> None:
-    """Run it to its end, or raise ScriptFailed. `on_start` is called once a task is set up."""
-    path = Path(script.path)
+def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> int:
+    """Run it to its end, or raise ScriptFailed. `on_start` is called once a task is set up.
+
+    For a task, return the bytes of its inputs, weights and outputs, and else 0.
+    """
+    path, task_bytes = Path(script.path), 0
     # We have imported all that we need. Forgetting our modules lets the user's own take their names.
     for name in [name for name in sys.modules if name.partition(".")[0] in OUR_PACKAGES]:
         del sys.modules[name]
@@ -49,6 +56,10 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
             call = load_call(script.call_folder)
             mark_functions(script.marked)  # Again, for those that came with the call.
             call()
+        elif script.extraction_file:
+            call = call_once(script.path, decode(Path(script.extraction_file).read_bytes(), type=Extraction))
+            on_start()
+            call()
         elif script.module:
             runpy.run_module(script.path, run_name="__main__", alter_sys=True)
         elif script.task:
@@ -56,7 +67,8 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
             inputs = problem.inputs(script.seed % 2**63)
             on_start()
             with torch.no_grad():
-                problem.model(*inputs)
+                tensors = nested_tensors((inputs, list(problem.model.parameters()), problem.model(*inputs)))
+            task_bytes = sum(tensor.nbytes for tensor in tensors)
         else:
             exec(marked_code(script.path) or compile(path.read_bytes(), script.path, "exec"), vars(module))
         _wait_for(set(threading.enumerate()) - earlier_threads)
@@ -72,6 +84,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> N
             if frame.filename == script.path
         ]
         raise ScriptFailed(f"{f'line {lines[-1]}' if lines else 'it'} raised {summarise(error)}") from error
+    return task_bytes
 
 
 def _wait_for(threads: set[threading.Thread]) -> None:

@@ -1,6 +1,7 @@
 """The two tiers of compiling a Triton kernel: IR for a cheap analysis, and a binary for its resources."""
 
 import hashlib
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -19,6 +20,9 @@ from perfmodel.ir.syntax import IRError
 from perfmodel.limits import exceeded_limit
 from perfmodel.lowering.matrix import capability
 from perfmodel.program import CompilerFacts
+
+_NOT_CODE = re.compile(r"\s*(?:\.loc\s.*|\.file\s.*|//.*|\$L__tmp\d+:|\.section\s+\.debug(?s:.*))")
+"""Where each instruction came from, which differs between two spellings of one kernel."""
 
 
 def analyse_tiling(recording: Recording, config: Config) -> Analysis:
@@ -58,7 +62,8 @@ def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
     with triton_api.detect_disk_faults():
         facts = _facts(compiled, gpu)
     limit = exceeded_limit(facts, compiled.metadata.num_warps, grid, gpu)
-    code = compiled.asm["ptx" if gpu.vendor == "nvidia" else "amdgcn"]
+    code = _NOT_CODE.sub("", compiled.asm["ptx" if gpu.vendor == "nvidia" else "amdgcn"])
+    code = code.replace(f"{compiled.name}(", "").replace(f"{compiled.name}_param", "")
     digest = hashlib.sha256(repr((code, grid, facts.shared_bytes)).encode()).hexdigest()[:16]
     return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts, digest)
 

@@ -92,6 +92,21 @@ class Sandbox:
         offset = GUARD_BYTES // tensor.element_size() + tensor.storage_offset()
         return padded.as_strided(tensor.shape, tensor.stride(), offset)
 
+    def storages(self) -> dict[int, tuple[str, Any]]:
+        """The name and the bytes of each copy, without its guards, by `storage_id`."""
+        return {storage_id(copy.padded): (copy.name, copy.data) for copy in self._copies.values()}
+
+    def is_input(self, tensor: Any) -> bool:
+        """Whether the baseline leaves it as it is."""
+        return any(
+            own.expected is None and storage_id(own.padded) == storage_id(tensor)
+            for own in self._copies.values()
+        )
+
+    @property
+    def stays_inside(self) -> bool:
+        return all(copy.guarded for copy in self._copies.values())
+
     def reset(self) -> None:
         """Restore inputs, poison pure outputs and renew the guards."""
         for copy in self._copies.values():
@@ -133,6 +148,8 @@ class Sandbox:
             if copy.guarded and not copy.guards_intact():
                 return f"writes outside `{copy.name}`"
             error = copy.error(copy.data, copy.original if copy.expected is None else copy.expected)
+            if copy.expected is None and error != EXACT:
+                return f"changes its input `{copy.name}`"
             if not math.isfinite(error.worst):
                 return f"`{copy.name}` has elements that are unwritten, not finite or unequal"
             if not error.within(copy.bound):

@@ -23,6 +23,7 @@ from collectors.measure.reference_check import check_against_reference
 from collectors.process import descendants
 from collectors.process.gpu_requests import GpuRequests
 from collectors.process.request_loop import silence
+from collectors.process.rewrite_requests import RewriteRequests
 from collectors.runtime import torch_api, triton_api
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.launcher import is_pruned
@@ -31,7 +32,7 @@ from hardware_specs import GpuSpec
 from perfmodel.emulation.agreement import Agreement
 
 
-class Server(GpuRequests):
+class Server(GpuRequests, RewriteRequests):
     """A process takes one role: the fork server, a capture host, a compiler or a GPU worker."""
 
     _gpu: GpuSpec
@@ -93,6 +94,7 @@ class Server(GpuRequests):
             "failure": failures[-1],
             "operators": [(*operator, calls) for operator, calls in recorder.log.operators.items()],
             "unmodelled": dict(recorder.log.unmodelled),
+            "task_bytes": recorder.task_bytes,
             "sources": sources_beside(scripts[0]),
         }
 

@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
@@ -113,13 +114,15 @@ class Worker:
 
 
 class ForkServer(Worker):
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        """With an `environment` of its own, it does not get our standard input either."""
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 child_command("process.start", str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL if os.isatty(0) else None,
+                stdin=subprocess.DEVNULL if environment or os.isatty(0) else None,
+                env=environment,
                 stdout=2,
                 process_group=0,
             )
@@ -133,3 +136,17 @@ class ForkServer(Worker):
         except subprocess.TimeoutExpired:
             self._process.kill()
             return self._process.wait()
+
+
+_warm: dict[bool, ForkServer] = {}
+
+
+def keep_warm(keyless: Mapping[str, str], only_keyless: bool = False) -> None:
+    """From now on, fork servers are forked from two that stay: one with our environment, one with this."""
+    _warm[True] = ForkServer(keyless)
+    _warm[False] = _warm[True] if only_keyless else ForkServer(dict(os.environ))
+
+
+def new_fork_server(environment: Mapping[str, str] | None = None) -> Worker:
+    warm = _warm.get(environment is not None)
+    return warm.fork() if warm else ForkServer(environment)

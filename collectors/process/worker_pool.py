@@ -13,7 +13,7 @@ from msgspec import convert
 from collectors.compile.parallel import ParallelCompiler, usable_cores
 from collectors.errors import InputError, ScriptError
 from collectors.launch import Launch, Machine, Measurement, Script
-from collectors.process.worker import ForkServer, Worker, WorkerDied, WorkerTimeout, as_failure
+from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure, new_fork_server
 from hardware_specs import GpuSpec
 from perfmodel.operators.operator import Operator
 
@@ -32,6 +32,8 @@ class Capture:
     operators: tuple[tuple[str, Operator, float], ...]
     """PyTorch's own operators, with their names and numbers of calls, if they were asked for."""
     unmodelled: Mapping[str, int]
+    task_bytes: int
+    """Of the inputs, weights and outputs of a model in KernelBench's format."""
 
     def close(self) -> None:
         self.compiler.close()
@@ -56,10 +58,14 @@ class WorkerPool:
     """Owns the child processes of one command, and ends them all on leaving a `with` block."""
 
     def __init__(
-        self, gpu_index: int | None = None, deadline: float = math.inf, fork_server: ForkServer | None = None
+        self, gpu_index: int | None = None, deadline: float = math.inf, fork_server: Worker | None = None
     ) -> None:
         """`deadline`, on `time.monotonic`, bounds the wait for a script."""
-        self.fork_server, self._gpu_index, self.deadline = fork_server or ForkServer(), gpu_index, deadline
+        self.fork_server, self._gpu_index, self.deadline = (
+            fork_server or new_fork_server(),
+            gpu_index,
+            deadline,
+        )
         self._hosts: list[tuple[Worker, ParallelCompiler]] = []
 
     def __enter__(self) -> Self:

@@ -1,6 +1,6 @@
 """A synthetic address space, in which an address's high bits identify its buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ def address_of(pointer: Pointer) -> int:
     return ((2 * pointer.buffer + 3) << (_BUFFER_SHIFT - 1)) + pointer.offset_bytes
 
 
-def buffer_at(address: int, buffers: tuple[Buffer, ...]) -> int | None:
+def buffer_at(address: int, buffers: Sized) -> int | None:
     index = (address >> _BUFFER_SHIFT) - 1
     return index if 0 <= index < len(buffers) else None
 

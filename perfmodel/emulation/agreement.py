@@ -113,8 +113,8 @@ def _run(program: Program, ids: tuple[Ids, ...], essential: int = WHOLE_LINE**2)
                 emulator.run(one)
     except OutOfWork:
         finished = False
-    faithful = not (emulator.made_up_functions or emulator.memory.made_up_integers)
-    return _Run(dict(emulator.memory.writes), finished, faithful)
+    faithful = not (emulator.made_up_functions or emulator.virtual.made_up_integers)
+    return _Run(dict(emulator.virtual.writes), finished, faithful)
 
 
 def _compare(baseline: Program, old: _Run, new: _Run) -> Agreement:

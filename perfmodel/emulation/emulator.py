@@ -8,7 +8,7 @@ import numpy as np
 from perfmodel.analysis.integers import Array, Integers, scalar
 from perfmodel.analysis.memory import Descriptor, address_of
 from perfmodel.emulation.operations import as_bits, compute, is_opaque, whole
-from perfmodel.emulation.virtual_memory import VirtualMemory
+from perfmodel.emulation.virtual_memory import Memory, VirtualMemory
 from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, mask_of
 from perfmodel.ir.syntax import Block, IRError, Operation, Type, Value
 from perfmodel.program import Pointer, Program
@@ -28,9 +28,12 @@ class OutOfWork(Exception):
 class Emulator:
     """`allowance` counts elements computed, so the outcome does not depend on the machine's speed."""
 
-    def __init__(self, program: Program, kernel: Operation, allowance: int) -> None:
+    def __init__(
+        self, program: Program, kernel: Operation, allowance: int, memory: Memory | None = None
+    ) -> None:
         self._program, self._kernel, self.allowance = program, kernel, allowance
-        self.memory = VirtualMemory(program.buffers, self._charge)
+        self.virtual = VirtualMemory(program.buffers, self._charge)
+        self.memory = memory or self.virtual
         self.made_up_functions = False
         self._values: dict[Value, Any] = {}
         self._ids: Sequence[int] = ()

@@ -4,6 +4,7 @@ Every value is an array of int64 with a leading axis, as in `perfmodel.analysis.
 width is held as the bits of a float64 and never rounded, so the order of a sum hardly matters.
 """
 
+import math
 import re
 import zlib
 from collections.abc import Callable
@@ -25,6 +26,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("sin", "cos", "floor", "ceil", "rint")},
     **dict.fromkeys(("extf", "truncf", "fp_to_fp"), np.asarray),
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": np.vectorize(math.erf, otypes=[float]),
     "fma": lambda x, y, z: x * y + z,
 }
 _SERIAL_PRODUCT = 2**18
@@ -79,7 +81,7 @@ def compute(operation: Operation, operands: list[Array]) -> list[Array]:
         case "arith.fptosi" | "arith.fptoui":
             return [wrapped(as_floats(operands[0]).astype(np.int64), kind)]
         case "tt.bitcast" | "arith.bitcast" if source.is_float != kind.is_float:
-            return [_bitcast(operands[0], source, kind)]
+            return [bitcast(operands[0], source, kind)]
         case "tt.mulhiui" if kind.bits == 32:
             return [
                 wrapped(_unsigned(operands[0], kind) * _unsigned(operands[1], kind) >> np.uint64(32), kind)
@@ -157,7 +159,7 @@ def _compare_floats(predicate: str, left: Any, right: Any) -> Array:
     return np.where(unordered, predicate.startswith("u"), holds).astype(np.int64)
 
 
-def _bitcast(values: Array, source: Type, kind: Type) -> Array:
+def bitcast(values: Array, source: Type, kind: Type) -> Array:
     element = (source if source.is_float else kind).element
     if element not in _NUMPY_FLOATS:
         raise IRError(f"the bits of {element} cannot be emulated")
@@ -173,5 +175,5 @@ def _float_constant(text: str, kind: Type) -> Array:
         raise IRError(f"cannot read the constant {text}")
     shape = (1,) * (len(kind.shape) + 1)
     if found[1].startswith("0x"):  # Infinities and NaNs are printed as their bits.
-        return _bitcast(integers.scalar(int(found[1], 16)).data.reshape(shape), Type((), "i64"), kind)
+        return bitcast(integers.scalar(int(found[1], 16)).data.reshape(shape), Type((), "i64"), kind)
     return as_bits(np.full(shape, float(found[1])))

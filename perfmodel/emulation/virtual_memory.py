@@ -1,5 +1,6 @@
 """Memory of any size, in which only what is written takes room."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -47,10 +48,33 @@ class Writes:
         return self._parts[0]
 
 
-class VirtualMemory:
+class Memory(ABC):
+    """Addresses are flat arrays within one buffer."""
+
+    @abstractmethod
+    def load(self, addresses: Array, kind: Type) -> Array: ...
+
+    @abstractmethod
+    def store(self, addresses: Array, values: Array, kind: Type) -> None: ...
+
+    def update(self, how: str, addresses: Array, values: Array, kind: Type) -> Array:
+        """An atomic. Elements with one address all get the value that it had before any of them."""
+        distinct, at = np.unique(addresses, return_inverse=True)
+        before = self.load(distinct, kind)
+        after = before.copy()
+        if how == "exch":
+            after[at] = values
+        else:
+            view: Any = as_floats if kind.is_float else np.asarray
+            _COMBINES[how].at(view(after), at, view(values))
+        self.store(distinct, after, kind)
+        return before[at]
+
+
+class VirtualMemory(Memory):
     """An address that was never written holds the script's integers if they are known, or else its hash.
 
-    Addresses are flat arrays within one buffer. `charge` is told of elements sorted, which may be many.
+    `charge` is told of elements sorted, which may be many.
     """
 
     def __init__(self, buffers: tuple[Buffer, ...], charge: Callable[[int], None]) -> None:
@@ -76,16 +100,3 @@ class VirtualMemory:
 
     def store(self, addresses: Array, values: Array, kind: Type) -> None:
         self.writes[memory.buffer_at(int(addresses[0]), self._buffers)].add(addresses, values, kind)
-
-    def update(self, how: str, addresses: Array, values: Array, kind: Type) -> Array:
-        """An atomic. Elements with one address all get the value that it had before any of them."""
-        distinct, at = np.unique(addresses, return_inverse=True)
-        before = self.load(distinct, kind)
-        after = before.copy()
-        if how == "exch":
-            after[at] = values
-        else:
-            view: Any = as_floats if kind.is_float else np.asarray
-            _COMBINES[how].at(view(after), at, view(values))
-        self.store(distinct, after, kind)
-        return before[at]

@@ -166,3 +166,38 @@ def test_on_a_gpu_a_wrong_leader_is_found_out(tuner, machine):
         "implementations"
     ]
     assert (plain["status"], plain["measured"]) == ("ok", True)
+
+
+def write_suite(tuner, rows, bodies):
+    for folder in ("problems", "solutions"):
+        (tuner.folder / folder).mkdir()
+    for name in ("1_fused", "2_Broken", "10_unsolved"):
+        (tuner.folder / f"problems/{name}.py").write_text(REFERENCE.replace("ROWS", str(rows)))
+    for name, body in bodies.items():
+        (tuner.folder / f"solutions/{name}.py").write_text(CANDIDATE.replace("BODY", body))
+    return "problems", "solutions"
+
+
+def test_a_suite_is_scored_over_all_its_problems(tuner):
+    samples = {
+        f"level_1_problem_1_sample_{block}_kernel": f"launch(x, self.bias, {block})" for block in (16, 1024)
+    }
+    folders = write_suite(tuner, 16384, samples | {"2_broken": "1 / 0", "stray": "x"})
+    score = tuner.document("suite", *folders, "--gpu", "H100")
+    fused, *rest = score["problems"]
+    assert (fused["solution"], [own["status"] for own in rest]) == (
+        f"{min(samples)}.py",
+        ["crash", "missing"],
+    )
+    assert (score["mode"], score["correct"], score["fast_p"]["1"]) == ("predicted", None, 1 / 3)
+    assert 0.6 < score["speed_of_light_share"] <= 1
+    assert score["warnings"] == ["stray.py matches no problem, and is left out."]
+    assert "not a folder" in tuner.refusal("suite", "problems", "absent")
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_suite_counts_only_right_solutions(tuner):
+    bodies = {"1_fused": "launch(x, self.bias, 1024)", "2_broken": "launch(x, -self.bias, 1024)"}
+    score = tuner.document("suite", *write_suite(tuner, 16384, bodies))
+    assert [own["status"] for own in score["problems"]] == ["ok", "wrong_result", "missing"]
+    assert (score["correct"], score["fast_p"]["1"]) == (1 / 3, 1 / 3)

@@ -10,7 +10,7 @@ import typer
 from collectors import logs
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
-from tuner.cli import data, inference, moe, predict, run, winners
+from tuner.cli import data, inference, moe, optimize, predict, run, winners
 from tuner.cli.options import Json, finish, open_console
 
 app = typer.Typer(
@@ -56,7 +56,8 @@ def doctor(as_json: Json = False) -> None:
     finish(as_json and {"findings": findings}, all(finding.found for finding in findings if finding.required))
 
 
-_COMMANDS = moe.COMMANDS | predict.COMMANDS | inference.COMMANDS | winners.COMMANDS | data.COMMANDS
+_MODULES = (optimize, moe, predict, inference, winners, data)
+_COMMANDS = {name: command for module in _MODULES for name, command in module.COMMANDS.items()}
 for _name, _command in {"run": run.run, **_COMMANDS, "doctor": doctor}.items():
     app.command(_name)(_command)
 

@@ -5,6 +5,7 @@ import difflib
 import io
 import os
 import tokenize
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -41,37 +42,44 @@ def _without_overruled(winners: Sequence[Winner]) -> list[Winner]:
 
 def _patch_file(file: str, winners: Sequence[Winner], warn: Callable[[str], None]) -> str:
     content = Path(file).read_bytes()
-    if tokenize.detect_encoding(io.BytesIO(content).readline)[0] not in ("utf-8", "utf-8-sig"):
+    if not is_utf8(content):
         warn(f"{file} is left out: it is not UTF-8.")
         return ""
-    tree, lines, edits = ast.parse(content), content.splitlines(keepends=True), []
+    tree, edits = ast.parse(content), []
     for name in dict.fromkeys(winner.kernel for winner in winners):
         try:
             edits += edits_for(tree, name, [winner for winner in winners if winner.kernel == name])
         except Unpatchable as reason:
             warn(f"{name} is left out: {reason}. `tuner exec` needs no patch.")
+    return unified_diff(file, content, edited(content, edits))
+
+
+def is_utf8(content: bytes) -> bool:
+    return tokenize.detect_encoding(io.BytesIO(content).readline)[0] in ("utf-8", "utf-8-sig")
+
+
+def edited(content: bytes, edits: Sequence[Edit]) -> bytes:
+    """New lines end as the file's do."""
+    lines = content.splitlines(keepends=True)
 
     def offset(line: int | None, column: int | None) -> int:
         assert line and column is not None
-        return (
-            sum(map(len, lines[: line - 1]))
-            + column
-            + 3 * (line == 1 and content.startswith(b"\xef\xbb\xbf"))
-        )
-
-    patched, newline = content, "\r\n" if b"\r\n" in content else "\n"
+        return sum(map(len, lines[: line - 1])) + column + 3 * (line == 1 and content.startswith(BOM_UTF8))
 
     def span(edit: Edit) -> tuple[int, int]:
         node = edit.node
         start, end = offset(node.lineno, node.col_offset), offset(node.end_lineno, node.end_col_offset)
         return end if edit.follows else start, start if edit.precedes else end
 
+    newline = "\r\n" if b"\r\n" in content else "\n"
     for edit in sorted(edits, key=span)[::-1]:
         start, end = span(edit)
-        patched = patched[:start] + edit.text.replace("\n", newline).encode() + patched[end:]
-    before, after = (
-        [line.decode() for line in version.splitlines(keepends=True)] for version in (content, patched)
-    )
+        content = content[:start] + edit.text.replace("\n", newline).encode() + content[end:]
+    return content
+
+
+def unified_diff(file: str, old: bytes, new: bytes) -> str:
+    before, after = ([line.decode() for line in version.splitlines(keepends=True)] for version in (old, new))
     name = file.lstrip("/") if os.path.relpath(file).startswith("..") else os.path.relpath(file)
     diff = difflib.unified_diff(before, after, f"a/{name}", f"b/{name}")
     return "".join(

@@ -4,11 +4,11 @@ import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from collectors.launch import Config
-from collectors.marks import Mark, find_function
-from collectors.sizes import GridTerm, grid_factors
-from collectors.winner import Winner
+from collectors.marks import Mark, MarkedFunction, find_function
+from collectors.sizes import GridTerm, Sizes, grid_factors
 from tuner.formatting import triton_config, without_unset
 from tuner.space.host_values import launches_in
 
@@ -22,11 +22,28 @@ class Edit:
     precedes: bool = False
 
 
+class Chosen(Protocol):
+    """A configuration for one call. See `Winner`, which is one."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def config(self) -> Config: ...
+    @property
+    def constants(self) -> Config: ...
+    @property
+    def sizes(self) -> Sizes: ...
+    @property
+    def grid_terms(self) -> tuple[GridTerm, ...]: ...
+    @property
+    def marked(self) -> MarkedFunction | None: ...
+
+
 class Unpatchable(Exception):
     pass
 
 
-def edits_for(tree: ast.Module, name: str, winners: Sequence[Winner]) -> list[Edit]:
+def edits_for(tree: ast.Module, name: str, winners: Sequence[Chosen]) -> list[Edit]:
     """`winners` are those of the kernel or host function with this name. Raises Unpatchable."""
     marked = winners[0].marked
     definitions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == name]
@@ -67,7 +84,7 @@ def _keywords_edit(call: ast.Call, config: Config) -> Edit:
     return Edit(last, "".join(f", {key}={value!r}" for key, value in config.items()), follows=True)
 
 
-def _grid_edits(call: ast.Call, values: Mapping[str, ast.expr], winners: Sequence[Winner]) -> Iterator[Edit]:
+def _grid_edits(call: ast.Call, values: Mapping[str, ast.expr], winners: Sequence[Chosen]) -> Iterator[Edit]:
     """Each factor that the host computed from a block size is replaced by the winner's."""
     config = winners[0].config
     terms = [term for term in winners[0].grid_terms if config.get(term.constant, term.block) != term.block]
@@ -152,7 +169,7 @@ def _may_pass(function: ast.FunctionDef, call: ast.Call, name: str) -> bool:
     return any(not isinstance(key, ast.Constant) or key.value == name for keys in spread for key in keys)
 
 
-def _list_edit(definition: ast.FunctionDef, winners: Sequence[Winner], given: set[str | None]) -> Edit:
+def _list_edit(definition: ast.FunctionDef, winners: Sequence[Chosen], given: set[str | None]) -> Edit:
     if any(
         winner.constants.get(key) != value
         for winner in winners

@@ -176,10 +176,13 @@ def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str)
     if not parts:
         return Implementation(name, Status.WRONG_RESULT, "it does no work on the GPU")
     # Fusing can spare all but the costliest step, and half of that may stay in a cache.
-    floor_us = max(calls * least_us for calls, *_, least_us in parts) / 2
+    step_us = max(calls * least_us for calls, *_, least_us in parts)
+    roofline_us = max(step_us, capture.task_bytes / gpu.dram_bandwidth_gb_s / 1e3)
     left_out = f"the forecast leaves out {', '.join(unmodelled)}" if unmodelled else ""
     detail, total = capture.failure or left_out, Total.of(parts)
-    return Implementation(name, Status.OK, detail, **vars(total), speed_of_light_us=floor_us)
+    return Implementation(
+        name, Status.OK, detail, **vars(total), speed_of_light_us=step_us / 2, roofline_us=roofline_us
+    )
 
 
 def _measure(script: Script, reference: Script | None, workers: WorkerPool, gpu: GpuSpec) -> Measurement:

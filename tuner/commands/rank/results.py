@@ -22,6 +22,8 @@ class Implementation:
     speed_of_light_us: float = 0.0
     llm_probabilities: Mapping[str, float] | None = None
     """The probability that a language model gave to each outcome."""
+    roofline_us: float = 0.0
+    """For a model, the time to move its inputs, weights and outputs once, or for its costliest step."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,58 @@
+"""The requests that lift a launch out of its script, and check rewrites of it."""
+
+import re
+import resource
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from collectors.fake_gpu import fake_cuda
+from collectors.launch import Launch
+from collectors.process.request_loop import RequestLoop, silence
+from collectors.rewrite.cpu_check import CpuChecker
+from collectors.rewrite.extract import extract
+from collectors.rewrite.gpu_check import check_on_gpu
+from collectors.rewrite.records import Case, Extraction, Verdict
+from hardware_specs import GpuSpec
+
+
+class RewriteRequests(RequestLoop):
+    _checker: CpuChecker
+
+    def confine(self, memory_bytes: int) -> None:
+        """This process, and each that it forks, prints nothing and may allocate only so much more."""
+        [used_kb] = re.findall(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())
+        resource.setrlimit(resource.RLIMIT_DATA, (1024 * int(used_kb) + memory_bytes,) * 2)
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+        silence(1)
+        silence(2)
+
+    def extract(self, launch: Launch, gpu: GpuSpec, on_gpu: bool, contents_file: str) -> Extraction:
+        silence(1)  # The user has seen the script's output once already.
+        if not on_gpu:
+            fake_cuda.install_fake_gpu(gpu)
+        return extract(launch, contents_file, on_gpu)
+
+    def open_original(
+        self, path: str, extraction: Extraction, roundings: tuple[str, ...], gpu: GpuSpec
+    ) -> Any:
+        """Return the further shapes for the GPU."""
+        equal = torch.equal
+        fake_cuda.install_fake_gpu(gpu)
+        torch.equal = equal  # The fake GPU passes every check, since it expects no kernel to run.
+        self._checker = CpuChecker(path, extraction, roundings)
+        return self._checker.gpu_cases
+
+    def check_on_cpu(self, path: str) -> Verdict:
+        return self._checker.check(path)
+
+    def check_on_gpu(
+        self,
+        path: str,
+        variants: list[str],
+        extraction: Extraction,
+        roundings: tuple[str, ...],
+        cases: list[Case],
+    ) -> Verdict:
+        return check_on_gpu(path, variants, extraction, roundings, cases)

@@ -1,0 +1,88 @@
+"""The original's results on one case, and the comparison of a rewrite's with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from collectors.capture.hooks import Handler, intercept_launches
+from collectors.measure.sandbox import Sandbox
+from collectors.rewrite.conduct import Conduct
+from collectors.rewrite.inputs import Draw, allocate, fill
+from collectors.rewrite.records import Case, Extraction
+from collectors.runtime.arguments import tensors_in
+from collectors.runtime.call import Call
+from collectors.runtime.host import HostCall
+
+Function = Callable[..., Any]
+DRAWS = tuple(Draw(positive, shuffled) for shuffled in (True, False) for positive in (False, True))
+"""The first on which the original gives finite and repeatable results is used."""
+
+
+@dataclass(frozen=True)
+class Original:
+    extraction: Extraction
+    function: Function
+    roundings: tuple[str, ...]
+    launcher: Callable[[Sandbox], Handler]
+    """Makes what runs the launches of one call."""
+    repeats: int
+    """The further runs from which its own noise is learnt."""
+
+
+class Reference:
+    def __init__(self, original: Original, case: Case) -> None:
+        self._original, self.case, self.draw = original, case, DRAWS[0]
+        self._values = allocate(case)
+        self.sandbox = Sandbox(HostCall(original.function, self._values), None, original.roundings)
+        self.arguments = list(self.sandbox.call.arguments.values())
+
+    def choose_draw(self) -> str | None:
+        """Return why nothing can be checked on this case, if so."""
+        refusal = None
+        for self.draw in DRAWS:
+            if not (refusal := self.learn(self.draw)):
+                break
+        return refusal
+
+    def learn(self, draw: Draw) -> str | None:
+        """Put new values in the same memory, and run the original on them."""
+        fill(self._values, self.case, self._original.extraction, draw)
+        for learn in (self.sandbox.learn_reference, *[self.sandbox.learn_noise] * self._original.repeats):
+            self.run(self._original.function)
+            if refusal := learn():
+                return refusal
+        return None if self.is_finite() else "its results on random inputs are not finite"
+
+    def is_finite(self) -> bool:
+        return all(bool(tensor.float().isfinite().all()) for tensor in tensors_in(*self.arguments))
+
+    def run(self, function: Function) -> str | None:
+        """Call it on restored tensors. Return what it did that a rewrite may not."""
+        self.sandbox.reset()
+        tensors, launch = tensors_in(*self.arguments), self._original.launcher(self.sandbox)
+        conduct = Conduct(tensors, filter(self.sandbox.is_input, tensors))
+
+        def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
+            conduct.note_use(tensors_in(*call.arguments.values()))
+            return launch(call, proceed)
+
+        intercept_launches(on_launch)
+        try:
+            with conduct:
+                function(*self.arguments)
+        finally:
+            intercept_launches(lambda _, proceed: proceed())
+        torch.cuda.synchronize()
+        return conduct.fault
+
+    def fault(self, function: Function) -> str | None:
+        return self.run(function) or self.sandbox.fault()
+
+    def overflow(self, function: Function, scale: float) -> str | None:
+        """Large inputs magnify rounding, so only finiteness is compared. The reference is then spent."""
+        if self.learn(Draw(self.draw.positive, self.draw.shuffled, scale)):
+            return None
+        self.run(function)
+        return None if self.is_finite() else "it overflows on large inputs, where the original does not"

@@ -1,0 +1,152 @@
+"""`tuner optimize` against a scripted model on loopback."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benchmarks.scripted_llm import serving
+
+GOOD = """
+@triton.jit
+def scale_rows(x, weight, y, N, WIDTH: tl.constexpr):
+    at = tl.arange(0, WIDTH)
+    row = tl.load(x + tl.program_id(0) * N + at, mask=at < N, other=0)
+    scaled = row * tl.load(weight + at, mask=at < N) * tl.rsqrt(tl.sum(square(row)) + EPSILON)
+    tl.store(y + tl.program_id(0) * N + at, scaled, mask=at < N)
+
+def launch_scale_rows(x, weight, y):
+    M, N = x.shape
+    scale_rows[(M,)](x, weight, y, N, WIDTH=triton.next_power_of_2(N))
+"""
+SHAPE = "    M, N = x.shape\n"
+FAULTS = {
+    "no Python code block": None,
+    "not Python": ("def launch", "define launch"),
+    "keep the signature": ("scale_rows(x, weight, y):", "scale_rows(x, y):"),
+    "another stream": (SHAPE, f"{SHAPE}    torch.cuda.set_stream(torch.cuda.Stream())\n"),
+    "no attribute 'total'": ("tl.sum", "tl.total"),
+    "exited with status 3": (SHAPE, f"{SHAPE}    import os; os._exit(3)\n"),
+    "MemoryError": (SHAPE, f"{SHAPE}    bytearray(2**35)\n"),
+    "KeyError": (SHAPE, f"{SHAPE}    import os; os.environ['OPENAI_API_KEY']\n"),
+    "precision to f16": ("square(row)", "square(row.to(tl.float16)).to(tl.float32)"),
+    "`y` is off": ("(M,)", "(M - 1,)"),
+    "reads outside `weight`": ("weight + at, mask=at < N", "weight + at"),
+    "changes its input `x`": ("    tl.store(y", "    tl.store(x + at, row, mask=at < N)\n    tl.store(y"),
+    "PyTorch's `mul`": (SHAPE, f"{SHAPE}    x = x.clone() * 1\n"),
+    "keeps a tensor": (SHAPE, f"{SHAPE}    weight = vars(launch_scale_rows).setdefault(N, weight.clone())\n"),
+}
+
+
+def optimize(tuner, codes, *flags, shape=(), prompts=None):
+    def answer(request):
+        prompt = request["messages"][-1]["content"]
+        if not (asked := re.search(r"(?:Write|Repair it, as) rewrite (\d+)", prompt)):
+            return {"H": 1.0}
+        (prompts if prompts is not None else {})[number := int(asked[1])] = prompt
+        return f"Plan: idea {number}.\n```python{codes[number - 1]}```" if codes[number - 1] else "I cannot."
+
+    if not (tuner.folder / "rows.py").exists():
+        shutil.copy(tuner.script("slow_rows"), tuner.folder / "rows.py")
+    tuner.environment["OPENAI_API_KEY"] = "hunter2-hunter2"
+    with serving(answer) as url:
+        llm = ("--llm", "scripted", "--llm-base", url, "--rewrites", len(codes))
+        return tuner.document("optimize", "rows.py", *llm, *flags, "--", *shape)
+
+
+def apply_patch(tuner, name):
+    subprocess.run(["git", "apply", name], cwd=tuner.folder, check=True)
+    return (tuner.folder / "rows.py").read_text()
+
+
+def test_with_no_gpu_each_fault_falls_at_its_stage_and_the_rest_are_a_shortlist(tuner):
+    codes, prompts = [change and GOOD.replace(*change) for change in FAULTS.values()], {}
+    codes += [GOOD, GOOD.replace("scale_rows[", "fused[").replace("def scale_rows", "# Fused.\ndef fused")]
+    result = optimize(tuner, codes, "--gpu", "H100", prompts=prompts)
+    details = [own["detail"] for own in result["rewrites"][1:]]
+    assert [
+        (cause, detail) for cause, detail in zip(FAULTS, details, strict=False) if cause not in detail
+    ] == []
+    counts = {"parse": 4, "compile": 4, "duplicate": 1, "cpu_check": 6, "forecast": 1}
+    assert result["funnel"] == counts | {"gpu_check": 0, "measured": 0}
+    first = result["shortlist"][0]
+    assert (result["best"], first["number"], first["checked"], first["speedup"] > 2) == (
+        None,
+        15,
+        False,
+        True,
+    )
+    assert "total += square(tl.load(x + row + column))`: the loop takes 1 element" in prompts[1]
+    assert "speed of light" in prompts[1]
+    assert "Tried: idea 2. -> parse: it is not Python" in prompts[5]
+    assert "KeyError" in prompts[9].rpartition("```")[2]
+
+    assert (tuner.folder / "rows.py").read_text() == tuner.script("slow_rows").read_text()
+    source = apply_patch(tuner, "scale_rows-unchecked-15.patch")
+    assert "        y = torch.empty_like(x)\n        launch_scale_rows(x, self.weight, y)\n" in source
+    assert (source.count("def scale_rows"), source.count("def square"), "grid" in source) == (1, 1, False)
+
+
+def test_a_winner_is_measured_and_its_patch_passes_the_scripts_own_check(interpreted):
+    """Here fewer programs are faster, so a rewrite that skips the timed call's work would win."""
+    idle = GOOD.replace("(M,)", "(1 if torch.cuda.is_current_stream_capturing() else M,)")
+    paired = GOOD.replace("(M,)", "(triton.cdiv(M, 4),)").replace("y, N,", "y, M, N,").split("\n")
+    paired[3:7] = [
+        "    for index in range(4 * tl.program_id(0), min(4 * tl.program_id(0) + 4, M)):",
+        *(f"    {line}".replace("tl.program_id(0)", "index") for line in paired[3:7]),
+    ]
+    codes, prompts = [idle, GOOD, "\n".join(paired)], {}
+    first = optimize(interpreted, codes[:2], "--budget", 1, shape=(24, 20))
+    assert [own["stage"] for own in first["rewrites"][1:]] == ["gpu_check", "forecast"]
+    assert "when it is repeated on new values" in first["rewrites"][1]["detail"]
+
+    result = optimize(interpreted, codes, shape=(24, 20), prompts=prompts)
+    best = result["best"]
+    assert (list(prompts), best["number"], best["checked"]) == ([3], 3, True)
+    assert best["speedup"] == pytest.approx(result["original_us"] / best["time_us"])
+    assert best["shapes_checked"]["gpu"] >= 3
+    assert "range(4 * tl.program_id(0)" in apply_patch(interpreted, "scale_rows.patch")
+    assert interpreted.python("rows.py", 7, 50).returncode == 0
+
+
+def test_a_kernel_near_its_speed_of_light_is_left_alone(tuner):
+    shutil.copy(tuner.script("swiglu"), tuner.folder / "rows.py")
+    result = optimize(tuner, [GOOD], "--gpu", "H100")
+    assert (result["rewrites"], result["shortlist"], list(tuner.folder.glob("*.patch"))) == ([], [], [])
+    assert "speed of light" in result["reason"]
+
+
+def test_a_released_journal_gives_lessons_and_a_newer_one_is_refused(tuner, monkeypatch):
+    from collectors.errors import InputError
+    from tuner.rewrite.journal import FOLDER, Journal, Lesson, lessons_for
+
+    monkeypatch.chdir(tuner.folder)
+    (folder := FOLDER / "other").mkdir(parents=True)
+    stored = json.loads((Path(__file__).parents[1] / "formats/journal-1.json").read_text())
+    (folder / "journal.json").write_text(json.dumps(stored))
+    assert lessons_for("dram", FOLDER) == [Lesson("Hold the row.", "latency", 4.0)]
+    assert lessons_for("dram", folder) == []
+    (folder / "journal.json").write_text(json.dumps(stored | {"format": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        Journal.read(folder)
+
+
+def test_bad_requests_are_refused(tuner):
+    script = tuner.script("slow_rows")
+    assert "--llm" in tuner.refusal("optimize", script)
+    assert "would get a patch" in tuner.refusal("optimize", script, "--llm", "x", "--out", "rows.py")
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_the_patch_reproduces_its_gain(tuner):
+    racing = GOOD.replace("(M,)", "(M if M < 4000 else M // 2,)")
+    result = optimize(tuner, [racing, GOOD])
+    assert (result["rewrites"][1]["stage"], result["best"]["number"]) == ("gpu_check", 2)
+    apply_patch(tuner, "scale_rows.patch")
+    assert tuner.python("rows.py").returncode == 0
+    [kernel] = tuner.kernels("rows.py", "--budget", 1)
+    assert kernel["baseline"]["time_us"] == pytest.approx(result["best"]["time_us"], rel=0.15)
+    assert result["best"]["speedup"] > 2

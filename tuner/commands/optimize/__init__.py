@@ -1,0 +1,1 @@
+"""`tuner optimize`, and the verdict on one rewrite."""

@@ -1,0 +1,1 @@
+"""Searches over rewrites of a kernel's source. Start at `funnel.py`."""

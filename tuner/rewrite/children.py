@@ -1,0 +1,110 @@
+"""The processes in which rewrites run. They have limits on time and memory, and none of the user's keys."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from msgspec import convert
+
+from collectors.io.atomic_write import write_atomically
+from collectors.io.json_text import to_json
+from collectors.launch import Script
+from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
+from collectors.process.worker_pool import Capture, WorkerPool
+from collectors.rewrite.records import Case, Extraction, Verdict
+from collectors.rewrite.shapes import elements
+from collectors.winner import text_digest
+from hardware_specs import GpuSpec
+
+HOST_TIMEOUT_S, CHECK_TIMEOUT_S = 30.0, 120.0
+SPARE_MEMORY_BYTES, BYTES_PER_ELEMENT = 8 * 2**30, 16
+_KEPT = (
+    "PATH",
+    "HOME",
+    "LANG",
+    "LC_",
+    "TMP",
+    "CC",
+    "LD_",
+    "XDG_CACHE",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHON",
+)
+_KEPT_FOR_GPUS = ("CUDA_", "NVIDIA_", "HIP_", "ROC", "HSA_", "TRITON_", "TORCH", "PYTORCH_", "OMP_")
+
+
+def keyless_environment() -> dict[str, str]:
+    """Only what Python, the compilers and the drivers read."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith((*_KEPT, *_KEPT_FOR_GPUS))
+        and not any(word in name for word in ("KEY", "TOKEN", "SECRET", "PASSWORD"))
+    }
+
+
+class Children:
+    """`server` is a fork server with a `keyless_environment`. Modules are written into `folder`."""
+
+    roundings: tuple[str, ...] = ()
+    """The original's, which set the tolerances. The funnel gives them before any check."""
+
+    def __init__(self, server: Worker, extraction: Extraction, gpu: GpuSpec, folder: Path) -> None:
+        self._extraction, self._gpu, self._folder = extraction, gpu, folder.resolve()
+        self._server = server.fork()
+        self._server.call(
+            "confine", memory_bytes=SPARE_MEMORY_BYTES + BYTES_PER_ELEMENT * elements(extraction.cases[0])
+        )
+        write_atomically(self._folder / "extraction.json", to_json(extraction).encode())
+
+    def close(self) -> None:
+        self._server.close()
+
+    def file_of(self, source: str) -> str:
+        if not (path := self._folder / f"rewrite_{text_digest(source)}.py").exists():
+            write_atomically(path, source.encode())
+        return str(path)
+
+    @contextmanager
+    def captured(self, source: str) -> Iterator[Capture]:
+        """Raises ScriptError or WorkerTimeout."""
+        workers = WorkerPool(deadline=time.monotonic() + HOST_TIMEOUT_S, fork_server=self._server)
+        script = Script(self.file_of(source), extraction_file=str(self._folder / "extraction.json"))
+        try:
+            capture = workers.capture(script, self._gpu, on_gpu=False, operators=True)
+            workers.deadline = math.inf
+            yield capture
+        finally:
+            workers.release()
+
+    @cached_property
+    def _original(self) -> tuple[Worker, list[Case]]:
+        """The process that holds the original's results on the CPU, and the other shapes for the GPU."""
+        host, known = self._server.fork(), {"extraction": self._extraction, "roundings": self.roundings}
+        cases = host.call(
+            "open_original", None, path=self.file_of(self._extraction.source), gpu=self._gpu, **known
+        )
+        return host, convert(cases, list[Case])
+
+    def check_on_cpu(self, source: str) -> Verdict:
+        return _verdict(self._original[0], "check_on_cpu", path=self.file_of(source))
+
+    def check_on_gpu(self, original: str, variants: Sequence[str]) -> Verdict:
+        files = {"path": self.file_of(original), "variants": list(map(self.file_of, variants))}
+        known = {"extraction": self._extraction, "roundings": self.roundings, "cases": self._original[1]}
+        return _verdict(self._server, "check_on_gpu", **files, **known)
+
+
+def _verdict(parent: Worker, request: str, **arguments: Any) -> Verdict:
+    with closing(parent.fork()) as worker:
+        try:
+            return convert(worker.call(request, CHECK_TIMEOUT_S, **arguments), Verdict)
+        except (WorkerDied, WorkerTimeout) as error:
+            failure = as_failure(error)
+            return Verdict(failure.status, failure.detail)
