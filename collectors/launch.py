@@ -68,6 +68,8 @@ class Script:
     marked: tuple[MarkedFunction, ...] = ()
     call_folder: str = ""
     """Where a function's call is saved, to run in place of a script. `path` is then the function's name."""
+    last_step: bool = False
+    """Whether only its last training step counts."""
     extraction_file: str = ""
     """If `path` is a rewrite of a launch, the JSON of its `Extraction`. Its function is then called once."""
 

@@ -80,6 +80,10 @@ class GpuSpec:
     interconnect: str
     interconnect_gb_s: float
 
+    linked_gpus: int = 8
+    """How many GPUs that interconnect joins. More talk through the network."""
+    network_gb_s: float = 50.0
+
     sources: tuple[str, ...] = ()
     estimated: tuple[str, ...] = ()
     measured: tuple[str, ...] = ()

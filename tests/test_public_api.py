@@ -9,7 +9,7 @@ import tuner
 
 SCRIPT = "script gpu * arguments kernel"
 ARGUMENTS = {
-    "predict": f"{SCRIPT} config results model",
+    "predict": f"{SCRIPT} config results model step",
     "explain": f"{SCRIPT} config profile model",
     "rank": f"{SCRIPT} candidates compile_s model",
     "check": SCRIPT,

@@ -128,14 +128,12 @@ def speed(scratch):
     chance = random.Random(0)
     rows = (f"gemm,{','.join(str(chance.randint(1, 16384)) for _ in 'mnk')},bf16\n" for _ in range(10_000))
     (scratch / "ops.csv").write_text("op,m,n,k,dtype\n" + "".join(rows))
+    files = EXAMPLES / "llama-8b.json", "--workload", EXAMPLES / "requests.csv"
     for name, arguments in {
         "10,000 operators": ["ops", scratch / "ops.csv", "--gpu", "H100"],
-        "compare, on every GPU": [
-            "compare",
-            EXAMPLES / "llama-8b.json",
-            "--workload",
-            EXAMPLES / "requests.csv",
-        ],
+        "compare, on every GPU": ["compare", *files],
+        "one server": ["model", *files, "--gpu", "H100", "--concurrency", "64"],
+        "plans, on every GPU": ["compare", *files, "--rate=20", "--max-ttft-ms=300", "--max-tpot-ms=25"],
     }.items():
         began = time.monotonic()
         subprocess.run([sys.executable, "-m", "tuner", *arguments, "--json"], check=True, capture_output=True)

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from collectors.call_key import CallKey
+from collectors.capture.gpu_allocations import mark_on_gpu
 from collectors.capture.host_recorder import HostRecorder
-from collectors.capture.operator_log import OperatorLog, mark_on_gpu
+from collectors.capture.operator_log import OperatorLog
 from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.capture.shape_sample import ShapeSample
+from collectors.capture.training_step import LastStep
 from collectors.errors import ScriptError
 from collectors.fake_gpu.fake_inductor import USED
 from collectors.launch import ALL_KEPT, Launch, Script
@@ -37,7 +39,7 @@ class Recorder:
     """A handler for `intercept_launches`. Without a GPU it skips each launch. Keys here are digests."""
 
     _script: Script
-    task_bytes = 0
+    task_bytes = steps = 0
 
     def __init__(self, on_gpu: bool, with_operators: bool) -> None:
         self._on_gpu, self._with_operators, self.log = on_gpu, with_operators, OperatorLog()
@@ -65,6 +67,7 @@ class Recorder:
         self._script, calls_before, failure = script, sum(map(self._calls.__getitem__, self.recordings)), ""
         doomed_check, self.hosts.script = False, script
         run_ranks_here(self._on_gpu, self._later_rank)
+        step = LastStep([self._calls, self.log.operators, self.log.unmodelled]) if script.last_step else None
         try:
             with self.log.listening() if self._with_operators else nullcontext():
                 self.task_bytes = run_script(script, self.log.forget)
@@ -77,6 +80,9 @@ class Recorder:
         idle = calls_before == sum(map(self._calls.__getitem__, self.recordings))
         if idle and (failure or not (script.task or self.log.operators)):
             raise _no_launch(script, failure)
+        if step:
+            step.narrow()
+            self.steps = step.steps
         if failure:
             aside = " Kernels do not run here, so a check of their results fails." if doomed_check else ""
             stopped = f"The script stopped early, so any later launches are missing: {failure.rstrip('.')}."

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from collectors.capture.operator_log import mark_storage
+from collectors.capture.gpu_allocations import mark_storage
 
 CALL_FILE, _CONTEXT_FILE = "call.pt", "context.json"
 

@@ -26,7 +26,7 @@ _OP_NAMES = {
 }
 _FLAGS = ("causal", "quantize", "cached")
 _PROMPTS = ("prompt_tokens", "num_prefill_tokens")
-_MAY_BE_ZERO = ("window", "kv_heads")
+_MAY_BE_ZERO = ("window", "kv_heads", "cached_tokens")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ class OperatorRow:
 class InferenceRequest:
     prompt_tokens: int
     output_tokens: int
+    cached_tokens: int = 0
+    """How much of the prompt is a prefix that the server has kept."""
+    arrival_s: float | None = None
 
 
 def read_operators(path: Path, gpu: GpuSpec, measured: bool = False) -> list[OperatorRow]:
@@ -59,13 +62,22 @@ def read_operators(path: Path, gpu: GpuSpec, measured: bool = False) -> list[Ope
 
 
 def read_requests(path: Path) -> list[InferenceRequest]:
-    table = _read(path, [*_PROMPTS, "output_tokens"], ["output_tokens"])
+    table = _read(path, [*_PROMPTS, "output_tokens", "arrival_s", "cached_tokens"], ["output_tokens"])
     prompt = next((name for name in table.columns if name in _PROMPTS), _PROMPTS[0])
     _require(path, table, [prompt])
-    return [
-        InferenceRequest(_integer(table, row, prompt), _integer(table, row, "output_tokens"))
-        for row in table.rows
-    ]
+    requests = []
+    for row in table.rows:
+        lengths = _integer(table, row, prompt), _integer(table, row, "output_tokens")
+        if (cached := _integer(table, row, "cached_tokens") if _given(row, "cached_tokens") else 0) > lengths[
+            0
+        ]:
+            raise row.refuse("cached_tokens", "at most the prompt's length")
+        requests.append(
+            InferenceRequest(
+                *lengths, cached, table.number(row, "arrival_s") if "arrival_s" in table.columns else None
+            )
+        )
+    return requests
 
 
 def read_prices(path: Path) -> dict[GpuSpec, float]:

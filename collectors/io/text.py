@@ -10,7 +10,7 @@ from hardware_specs.encoding import decode_text
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_text(path: Path, noun: str, max_bytes: int) -> str:
+def read_text(path: Path, noun: str, max_bytes: int, cure: str = "Split it.") -> str:
     """Raises InputError, which calls the file a `noun`. `max_bytes` also limits its unpacked size."""
     try:
         with path.open("rb") as file:
@@ -21,7 +21,7 @@ def read_text(path: Path, noun: str, max_bytes: int) -> str:
     except OSError as error:
         raise InputError(f"cannot read the {noun} {path}: {error.strerror}.") from None
     if len(data) > max_bytes:
-        raise InputError(f"{path} is larger than the limit of {max_bytes // 2**20} MB. Split it.")
+        raise InputError(f"{path} is larger than the limit of {max_bytes // 2**20} MB. {cure}")
     if "\0" in (text := decode_text(data)):
         raise InputError(f"{path} is not text. Save it as {'CSV' if noun == 'table' else 'UTF-8'}.")
     return text

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from collectors import logs
+from collectors.capture.gpu_allocations import USAGE
 from collectors.capture.hooks import intercept_launches
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.recorder import Recorder
@@ -94,6 +95,8 @@ class Server(GpuRequests, RewriteRequests):
             "failure": failures[-1],
             "operators": [(*operator, calls) for operator, calls in recorder.log.operators.items()],
             "unmodelled": dict(recorder.log.unmodelled),
+            "steps": recorder.steps,
+            "peak_bytes": USAGE.peak_bytes,
             "task_bytes": recorder.task_bytes,
             "sources": sources_beside(scripts[0]),
         }

@@ -32,6 +32,10 @@ class Capture:
     operators: tuple[tuple[str, Operator, float], ...]
     """PyTorch's own operators, with their names and numbers of calls, if they were asked for."""
     unmodelled: Mapping[str, int]
+    peak_bytes: int
+    """Of its tensors on the GPU, if operators were asked for."""
+    steps: int
+    """Its updates of the weights, if its `last_step` was asked for."""
     task_bytes: int
     """Of the inputs, weights and outputs of a model in KernelBench's format."""
 

@@ -170,7 +170,7 @@ def test_compare_picks_the_cheapest_that_meets_the_limit(tuner):
     command = ("compare", CONFIG, *WORKLOAD, "--prices", "p.csv")
     free = tuner.document(*command, "--plot", "out.svg")
     assert (free["cheapest"]["gpu"], free["cheapest"]["tp"], list(free["refused"])) == ("L40S", 1, ["T4"])
-    assert "L40S tp1" in (tuner.folder / "out.svg").read_text()
+    assert "L40S" in (tuner.folder / "out.svg").read_text()
     cheapest = tuner.document(*command, "--max-step-ms", 5.5)["cheapest"]
     assert (cheapest["gpu"], cheapest["tp"], cheapest["decode_step_ms"] <= 5.5) == ("H100", 2, True)
     assert cheapest["cost_per_million_tokens"] == pytest.approx(6 / 3.6 * cheapest["total_ms"] / 1422)

@@ -145,3 +145,33 @@ a[0].sort()
     assert document["total"]["time_us"] > sum(
         operator["calls"] * operator["time_us"] for operator in document["operators"]
     )
+
+
+TRAINING = """
+import sys, torch
+model = torch.nn.Sequential(torch.nn.Linear(8192, 2176, bias=False), torch.nn.Dropout()).cuda()
+x, optimizer = torch.randn(2048, 8192, device="cuda"), torch.optim.SGD(model.parameters(), momentum=0.9)
+for _ in range(int(sys.argv[1])):
+    with torch.autocast("cuda", torch.bfloat16):
+        model(x).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def test_all_gives_one_training_step_with_its_memory_and_its_waste(tuner):
+    (tuner.folder / "train.py").write_text(TRAINING)
+    three, five = (
+        tuner.document("predict", "train.py", "--gpu", "H100", "--all", "--", count) for count in (3, 5)
+    )
+    step, products = (
+        three["step"],
+        [own["calls"] for own in three["operators"] if own["name"].startswith("mm")],
+    )
+    assert (step | {"steps": 5}, products) == (five["step"], [1, 1])
+    assert any(own["name"].startswith("native_dropout(") for own in three["operators"])
+    weights, inputs = 8192 * 2176 * 4, 2048 * 8192 * 4
+    held_gib = (3 * weights + inputs + 2**26) / 2**30  # With gradients, momentum and cuBLAS's workspace.
+    assert held_gib < step["peak_memory_gib"] < held_gib + (weights + inputs) / 2**30
+    assert (step["waste"][0]["size"], step["waste"][0]["better_size"]) == (2176, 2048)
+    assert "Give one" in tuner.refusal("predict", "train.py", "--gpu", "H100", "--all", "--kernel", "k")

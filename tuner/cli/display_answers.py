@@ -62,6 +62,8 @@ def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
             console.print(f"\nPredicted total on the {answer.gpu}: {format_time(total.time_us)} ({ends}).")
         if answer.unmodelled:
             console.print(f"Not modelled, and so left out: {'; '.join(answer.unmodelled)}.")
+        for sentence in answer.step.sentences() if answer.step else ():
+            console.print(sentence)
 
 
 def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:

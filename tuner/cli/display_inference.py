@@ -77,6 +77,9 @@ def show_comparison(comparison: Comparison, console: Console) -> None:
     notes = [f"{gpu}: {reason}" for gpu, reason in comparison.refused.items()]
     if comparison.cheapest:
         notes.append(f"Predicted to be cheapest: {_parallelism(comparison.cheapest)}.")
+        notes += [
+            "It is at risk: at the slow end of its interval it misses a limit."
+        ] * comparison.cheapest.at_risk
     elif not any(offer.meets_limits for offer in comparison.offers):
         notes.append("None is predicted to meet the limits.")
     show_table(console, "Predicted, with each GPU's best split", table, notes)

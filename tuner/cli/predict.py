@@ -43,6 +43,9 @@ def predict(
         Path | None,
         typer.Option("--from", metavar="RESULTS", help="Anchor on a .tuner folder, or the JSON of a run."),
     ] = None,
+    step: Annotated[
+        bool, typer.Option("--all", help="One training step: time, peak memory and wasteful sizes.")
+    ] = False,
     model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
@@ -51,7 +54,10 @@ def predict(
     from tuner.commands.predict import api
 
     options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
-    answers = [api.predict(script, name, results=results, model=model, **options) for name in split_gpus(gpu)]
+    answers = [
+        api.predict(script, name, results=results, model=model, step=step, **options)
+        for name in split_gpus(gpu)
+    ]
     display_answers.show_predictions(answers, open_console(as_json))
     timed = (kernel.time_us for answer in answers for kernel in answer.kernels or answer.operators)
     finish(_document(answers, as_json), any(timed))

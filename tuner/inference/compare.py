@@ -55,9 +55,10 @@ def compare(
     max_gpus: int,
     host: Host,
 ) -> Comparison:
-    splits = [Shard(model, tp, pp) for tp in DEGREES for pp in DEGREES if tp * pp <= max_gpus]
+    degrees = [(tp, pp) for tp in DEGREES for pp in DEGREES if tp * pp <= max_gpus]
     offers, refused = list[Offer](), {}
     for gpu, price in prices.items():
+        splits = [Shard(model.unpacked_on(gpu), *own) for own in degrees]
         refusals = {shard: _refusal(shard, batch, gpu) for shard in splits}
         if fitting := [shard for shard in splits if not refusals[shard]]:
             offers += [_offer(inference, price, limits) for inference in infer(fitting, batch, gpu, host)]

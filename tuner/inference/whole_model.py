@@ -18,7 +18,7 @@ from tuner.inference.host import Host
 USABLE_SHARE, RUNTIME_BYTES = 0.97, 2**30
 """The share of a GPU's memory that its driver offers, and the bytes that the libraries take themselves."""
 _LAUNCHES = {"attention": 2, "experts": 6}
-_GIB = 2**30
+GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,7 @@ class Inference:
     measured: bool = False
 
 
-def check_fit(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> MemoryUse:
-    """Return the memory use. Raises InputError for a bad split or no room, SpecError for a missing dtype."""
+def check_split(shard: Shard, gpu: GpuSpec) -> None:
     model = shard.model
     if model.heads % shard.tp or (model.kv_heads % shard.tp and shard.tp % model.kv_heads):
         raise InputError(
@@ -75,12 +74,19 @@ def check_fit(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> MemoryUse:
         )
     if shard.pp > model.layers:
         raise InputError(f"{model.layers} layers cannot fill {shard.pp} stages. Lower --pp.")
-    for _, operator, _ in shard.operators(batch.chunk):
+    if shard.ep and shard.tp * shard.dp > model.experts:
+        raise InputError(f"{model.experts} experts cannot fill {shard.tp * shard.dp} GPUs. Drop --ep.")
+    for _, operator, _ in shard.operators(EngineStep(False, 1, 1, 1, 1)):
         operator.check_on(gpu)
+
+
+def check_fit(shard: Shard, batch: RequestBatch, gpu: GpuSpec) -> MemoryUse:
+    """Return the memory use. Raises InputError for a bad split or no room, SpecError for a missing dtype."""
+    check_split(shard, gpu)
     activation_bytes = max(map(shard.activation_bytes, (batch.chunk, batch.decodes[0][0])))
     sizes_bytes = [shard.weight_bytes(), shard.cache_bytes(*batch.kept_tokens), activation_bytes]
-    weights, cache, rest = np.array(sizes_bytes) / _GIB
-    needed, available = weights + cache + rest + RUNTIME_BYTES / _GIB, USABLE_SHARE * gpu.dram_bytes / _GIB
+    weights, cache, rest = np.array(sizes_bytes) / GIB
+    needed, available = weights + cache + rest + RUNTIME_BYTES / GIB, USABLE_SHARE * gpu.dram_bytes / GIB
     if needed > available:
         raise InputError(
             f"it does not fit: each {gpu.name} would need {needed:.1f} GiB ({weights:.1f} of weights, "

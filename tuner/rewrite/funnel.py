@@ -84,7 +84,7 @@ class Funnel:
             return _fallen(attempt, Stage.COMPILE, written.rejection)
         if written.digest in seen:
             return _duplicate(attempt, seen[written.digest])
-        if coarser := self._coarser(written.roundings):
+        if coarser := self._coarser(written):
             return _fallen(attempt, Stage.CPU_CHECK, f"it lowers the precision to {coarser}")
         if (verdict := self._children.check_on_cpu(attempt.source)).status in (
             Status.WRONG_RESULT,
@@ -113,19 +113,17 @@ class Funnel:
             cpu_cases=verdict.cases,
         )
 
-    def _coarser(self, roundings: tuple[str, ...]) -> str:
-        """A type that it rounds to, with fewer digits than any in which the original computes or stores."""
-        dtypes = (argument.tensor.dtype for argument in self._extraction.cases[0] if argument.tensor)
-        stored = (name.replace("float", "f") for name in dtypes if "float" in name)
-        allowed = min(map(_bits, (*stored, *self.baseline.roundings, "f32")))
-        return next(
-            (
-                name.replace("f16", "f16 or tf32", name == "f16")
-                for name in roundings
-                if _bits(name) < allowed
-            ),
-            "",
-        )
+    def _coarser(self, written: Compiled) -> str:
+        """A type that it rounds to, with fewer digits than any in which the original computes.
+
+        What it computes for a dot may also be rounded to a type that the tensors are stored in.
+        """
+        allowed = [*self.baseline.roundings, "f32"]
+        if any(not (dot.left.direct and dot.right.direct) for own in written.workloads for dot in own.dots):
+            dtypes = (argument.tensor.dtype for argument in self._extraction.cases[0] if argument.tensor)
+            allowed += [name.replace("float", "f") for name in dtypes if "float" in name]
+        coarser = next((name for name in written.roundings if _bits(name) < min(map(_bits, allowed))), "")
+        return "f16 or tf32" if coarser == "f16" else coarser
 
     def measure_baseline(self) -> None:
         variants = self.baseline.variants

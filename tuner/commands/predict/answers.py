@@ -11,6 +11,7 @@ from surrogate.model.forecast import Basis
 from tuner.formatting import format_config, format_time
 from tuner.inference.operators import OperatorPrediction
 from tuner.inference.script import Total
+from tuner.inference.step import Step
 from tuner.search.pool import Candidate
 from tuner.tabular import Table, Tabular
 
@@ -127,6 +128,7 @@ class ScriptAnswer(Answer[KernelPrediction]):
     total: Total | None = None
     unmodelled: tuple[str, ...] = ()
     """The calls that have no forecast, and so are left out of `total`."""
+    step: Step | None = None
 
     def _table(self) -> Table:
         table = super()._table()
@@ -139,7 +141,11 @@ class ScriptAnswer(Answer[KernelPrediction]):
             for name, own in parts
         ]
         left_out = [f"Not modelled, and so left out: {'; '.join(self.unmodelled)}."] * bool(self.unmodelled)
-        return Table(table.title, [*table.rows, *rows], [*table.notes, *left_out])
+        return Table(
+            table.title,
+            [*table.rows, *rows],
+            [*table.notes, *left_out, *(self.step.sentences() if self.step else ())],
+        )
 
 
 def _row(name: str, outcome: str, bound: str | None, config: Config) -> dict[str, str]:

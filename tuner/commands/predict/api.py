@@ -22,6 +22,7 @@ from tuner.commands.predict.candidates import CandidateSource, candidate_configs
 from tuner.commands.predict.captured_script import CapturedScript, File, ScriptOrFunction, capture_script
 from tuner.commands.predict.explanation import explained
 from tuner.inference.script import Total, predict_calls
+from tuner.inference.step import step_of
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import COMPILE_S, allowed, compile_contenders, compile_down_the_ranking, ranked
 from tuner.search.proposers import default_proposers
@@ -39,18 +40,25 @@ def predict(
     config: Mapping[str, Setting] | None = None,
     results: File | None = None,
     model: File | None = None,
+    step: bool = False,
 ) -> ScriptAnswer:
     """Predict each launch, with any values in `config` replaced, and each of PyTorch's own operators.
 
-    `results` are measurements of the same script, from any GPU, to anchor the prediction on.
+    `results` are measurements of the same script, from any GPU, to anchor the prediction on. With `step`,
+    only the last training step counts, and the answer has its peak memory and its wasteful sizes.
     """
+    if step and kernel:
+        raise InputError("--all covers the whole script, and --kernel one kernel. Give one of them.")
     measured, config = read_results(Path(results)) if results else [], config or {}
-    with capture_script(script, gpu, arguments, kernel, config, model, operators=not kernel) as captured:
+    with capture_script(
+        script, gpu, arguments, kernel, config, model, operators=not kernel, last_step=step
+    ) as captured:
         anchors = Anchors(measured, captured.workers, captured.model) if results else None
-        chosen = [captured.chosen(launch, config) for launch in captured.capture.launches]
+        chosen = [captured.chosen(launch, config) for launch in captured.capture.launches if launch.calls]
         kernels = tuple(_prediction(pool, candidate, anchors) for pool, candidate in chosen)
         answer = ScriptAnswer(captured.gpu.name, kernels, captured.capture.warnings)
-        return answer if kernel else _with_total(answer, captured, chosen)
+        answer = answer if kernel else _with_total(answer, captured, chosen)
+        return replace(answer, step=step_of(captured.capture, captured.gpu, answer.total)) if step else answer
 
 
 def _with_total(

@@ -62,13 +62,15 @@ def capture_script(
     hosts: bool = False,
     vary: bool = False,
     marked: tuple[MarkedFunction, ...] = (),
+    last_step: bool = False,
 ) -> Iterator[CapturedScript]:
     """With `vary` or a `config`, grids that the host computed follow the block sizes."""
     with ExitStack() as stack:
         recipe, spec = stack.enter_context(_script_of(script, arguments)), read_gpu(str(gpu))
         chosen, workers = choose_model(model), stack.enter_context(WorkerPool())
         chosen.warm_up()  # While the first child imports torch.
-        capture = workers.capture_all([replace(recipe, marked=marked)], spec, False, kernel, hosts, operators)
+        recipe = replace(recipe, marked=marked, last_step=last_step)
+        capture = workers.capture_all([recipe], spec, False, kernel, hosts, operators)
         if not capture.launches and (config or not operators):
             raise InputError(
                 f"{recipe.path} launches no Triton kernel. `tuner predict` with no --config covers its "

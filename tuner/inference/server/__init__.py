@@ -1,0 +1,1 @@
+"""A serving engine under load. Start at `serve.py`."""

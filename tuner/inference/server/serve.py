@@ -1,0 +1,185 @@
+"""`tuner model` under load: latencies, throughput and energy, from a simulated server."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hardware_specs import GpuSpec
+from perfmodel.operators.transformer import Shard
+from surrogate.operators.engine import EngineModel, shipped_engine_model
+from tuner.inference.host import Scheduling
+from tuner.inference.server.engine import Engine
+from tuner.inference.server.load import MAX_REQUESTS, Load
+from tuner.inference.server.simulator import PrefillPool, Simulation
+from tuner.inference.server.steady_state import max_batch, steady_state
+from tuner.inference.server.step_table import step_tables
+from tuner.inference.whole_model import MemoryUse, check_split
+
+PERCENTILES = (50, 99)
+
+
+@dataclass(frozen=True)
+class Latency:
+    p50: float
+    p99: float
+    p50_low: float
+    p50_high: float
+    p99_low: float
+    p99_high: float
+
+
+@dataclass(frozen=True)
+class Deployment:
+    engine: Engine
+    replicas: int = 1
+    pool: PrefillPool | None = None
+    """Each replica's own."""
+
+    @property
+    def lanes(self) -> int:
+        """The batches that run side by side. A pipeline has one for each stage."""
+        return self.replicas * self.engine.table.shard.pp
+
+    @property
+    def gpus(self) -> int:
+        prefilling = self.pool.workers * self.pool.engine.table.shard.gpus if self.pool else 0
+        return self.replicas * (self.engine.table.shard.gpus + prefilling)
+
+    def slowed(self, factor: float) -> "Deployment":
+        pool = self.pool and replace(self.pool, engine=replace(self.pool.engine, slowdown=factor))
+        return replace(self, engine=replace(self.engine, slowdown=factor), pool=pool)
+
+    def max_rate(self, load: Load) -> float:
+        """Requests a second, with the largest batch that fits."""
+        rate = self.lanes * steady_state(self.engine, load, max_batch(self.engine, load), not self.pool).rate
+        return min(rate, self.replicas * self.pool.max_rate(*load.means[:2])) if self.pool else rate
+
+    def simulate(self, load: Load, limit: int = MAX_REQUESTS) -> Simulation:
+        own, in_flight = load.share(self.lanes), 1.0
+        for _ in range(6 * bool(own.rate)):
+            state = steady_state(self.engine, own, in_flight, not self.pool)
+            in_flight = min(max(1.0, in_flight * own.rate / state.rate), max_batch(self.engine, own))
+        return Simulation(self.engine, own.requests(in_flight, limit), own.concurrency, self.pool)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The prediction for a server under load. Tokens are output tokens, and totals cover all its GPUs."""
+
+    gpu: str
+    engine: str
+    tp: int
+    pp: int
+    dp: int
+    ep: bool
+    replicas: int
+    gpus: int
+    weights: str
+    ttft_ms: Latency
+    tpot_ms: Latency
+    tokens_per_s: float
+    low_tokens_per_s: float
+    high_tokens_per_s: float
+    requests_per_s: float
+    max_requests_per_s: float
+    holds_rate: bool
+    """If not, the queue grows for as long as the load lasts, and so does the time to the first token."""
+    at_risk: bool
+    """Whether it holds the rate, but would not at the slow end of its interval."""
+    energy_j_per_token: float
+    low_energy_j_per_token: float
+    high_energy_j_per_token: float
+    pre_emptions_per_request: float
+    memory: MemoryUse
+    measured: bool = False
+
+
+def engines_for(
+    shards: Sequence[Shard], gpu: GpuSpec, scheduling: Scheduling, model: EngineModel | None = None
+) -> list[Engine]:
+    """Raises InputError for a bad split, and SpecError for a dtype that the GPU lacks."""
+    model, shards = (
+        model or shipped_engine_model(),
+        [replace(own, model=own.model.served_on(gpu)) for own in shards],
+    )
+    for shard in shards:
+        check_split(shard, gpu)
+    tables = step_tables(shards, gpu)
+    return [Engine(own, scheduling, model.overheads(scheduling.engine, own.shard, gpu)) for own in tables]
+
+
+def deployment_of(
+    shard: Shard,
+    gpu: GpuSpec,
+    scheduling: Scheduling,
+    replicas: int,
+    prefill_workers: int,
+    prefill_tp: int | None,
+) -> Deployment:
+    """With no experts to share, data-parallel groups are replicas."""
+    if not shard.model.experts:
+        shard, replicas = replace(shard, dp=1), replicas * shard.dp
+    prefilling = Shard(shard.model, prefill_tp, ep=shard.ep) if prefill_tp else shard
+    engine, *rest = engines_for([shard, *[prefilling] * bool(prefill_workers)], gpu, scheduling)
+    return Deployment(engine, replicas, PrefillPool(rest[0], prefill_workers) if rest else None)
+
+
+def latencies_ms(run: Simulation) -> tuple[list[float], list[float]]:
+    """The `PERCENTILES` of the time to the first token, and of each request's time for a later one."""
+    first = [job.first_token - job.arrived for job in run.jobs]
+    later = [(job.finished - job.first_token) / (job.output - 1) for job in run.jobs if job.output > 1]
+    ttft, tpot = ((np.percentile(own or [0.0], PERCENTILES) / 1e3).tolist() for own in (first, later))
+    return ttft, tpot
+
+
+def serve(deployment: Deployment, load: Load, limit: int = MAX_REQUESTS) -> Serving:
+    """The interval comes from running the same requests through a faster and a slower engine."""
+    engine, shard = deployment.engine, deployment.engine.table.shard
+    engine.check_room(load.longest_tokens)
+    if deployment.pool:
+        deployment.pool.engine.check_room(load.longest_tokens)
+    step_width, first_width = shipped_engine_model().half_widths_on(engine.table.gpu)
+    ends = [deployment.slowed(math.exp(sign * step_width)) for sign in (0, -1, 1)]
+    runs, max_rates = [own.simulate(load, limit) for own in ends], [own.max_rate(load) for own in ends]
+    ttfts, tpots = zip(*map(latencies_ms, runs), strict=True)
+    (_, _, output, _), lanes = load.means, deployment.lanes
+    offered = load.rate or (0.0 if load.concurrency else load.trace_rate)
+    rates = [lanes * len(run.jobs) / run.now_us * 1e6 for run in runs]
+    rates = [min(load.rate, most) for most in max_rates] if load.rate else rates
+    idle_w = engine.table.idle_w * deployment.gpus
+    energies = [
+        run.work_uj / 1e6 / len(run.jobs) / output + idle_w / rate / output
+        for run, rate in zip(runs, rates, strict=True)
+    ]
+    holds = offered <= max_rates[0]
+    return Serving(
+        *(engine.table.gpu.name, engine.scheduling.engine, shard.tp, shard.pp, shard.dp, shard.ep),
+        *(deployment.replicas, deployment.gpus, shard.model.weights),
+        ttft_ms=_latency(ttfts, math.exp(first_width)),
+        tpot_ms=_latency(tpots, 1.0),
+        tokens_per_s=rates[0] * output,
+        low_tokens_per_s=min(rates) * output,
+        high_tokens_per_s=max(rates) * output,
+        requests_per_s=rates[0],
+        max_requests_per_s=max_rates[0],
+        holds_rate=holds,
+        at_risk=holds and offered > max_rates[2],
+        energy_j_per_token=energies[0],
+        low_energy_j_per_token=min(energies) / math.exp(step_width),
+        high_energy_j_per_token=max(energies) * math.exp(step_width),
+        pre_emptions_per_request=runs[0].pre_emptions / len(runs[0].jobs),
+        memory=engine.memory,
+    )
+
+
+def _latency(runs: Sequence[Sequence[float]], factor: float) -> Latency:
+    """Each interval holds all three runs, and at least `factor` either way."""
+    (p50, *others50), (p99, *others99) = zip(*runs, strict=True)
+    ends = (
+        end(own * scale, *others)
+        for own, others in ((p50, others50), (p99, others99))
+        for end, scale in ((min, 1 / factor), (max, factor))
+    )
+    return Latency(p50, p99, *ends)
