@@ -53,6 +53,9 @@ class Decision:
     cost_s: float
 
 
+MAX_REJECTIONS = 200
+
+
 class Ending(StrEnum):
     SETTLED = "settled"
     BUDGET = "budget"
@@ -65,7 +68,7 @@ class Ending(StrEnum):
             Ending.SETTLED: "little is left to gain",
             Ending.BUDGET: "the budget is spent",
             Ending.TIME: "the time is up",
-            Ending.REJECTIONS: "the compiler refused too many",
+            Ending.REJECTIONS: f"the compiler has refused {MAX_REJECTIONS}, which is the limit",
         }[self]
 
 

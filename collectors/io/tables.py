@@ -1,5 +1,6 @@
 """The one reader of users' tables. It takes CSV as spreadsheets and people really write it."""
 
+import contextlib
 import csv
 import io
 import math
@@ -121,10 +122,15 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
 
     options = [(index, separator) for index in range(len(lines)) for separator in _SEPARATORS]
     if not options or not recognised(best := max(options, key=recognised)):
-        raise InputError(f"{path} has no header row. It must name columns such as {', '.join(known)}.")
+        where = f" in its first {MAX_TITLE_LINES} lines" * (len(all_lines) > MAX_TITLE_LINES)
+        raise InputError(f"{path} has no header row{where}. It must name columns such as {', '.join(known)}.")
     skipped, separator = best
     body = "\n".join(all_lines[skipped:])
     reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
+    if (opened := _unclosed_quote(body, separator)) is not None:
+        raise InputError(
+            f"{path}, line {skipped + opened}: a quote is opened and never closed. Close it, or remove it."
+        )
     try:
         names = [cell.strip() for cell in next(reader)]
         records = [(skipped + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -138,8 +144,12 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
         raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
     rows = []
     for line, cells in records:
-        if not any(cells) or cells == names or re.match(_COMMENT, cells[0]):
+        if not any(cells) or cells == names or _is_comment(cells, header):
             continue
+        if total := cells[0] * _is_summary(cells[0], records):
+            raise InputError(
+                f"{path}, line {line}: {total!r} marks a summary of other rows. Remove that row."
+            )
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells under {len(header)} column names. "
@@ -152,6 +162,33 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
     if len(rows) > max_rows:
         raise _too_long(path, max_rows)
     return Table.of(columns, rows)
+
+
+def _unclosed_quote(body: str, separator: str) -> int | None:
+    """The line on which a record starts that swallows the end of the file."""
+    reader, start = csv.reader(io.StringIO(f"{body}\n\n"), delimiter=separator, skipinitialspace=True), 1
+    with contextlib.suppress(csv.Error):
+        for cells in reader:
+            if cells and reader.line_num == body.count("\n") + 2:
+                return start
+            start = reader.line_num + 1
+    return None
+
+
+def _is_summary(label: str, records: Sequence[tuple[int, list[str]]]) -> bool:
+    """`sum` and `mean` may be an operator's name, so they count only in the last row."""
+    word, last = label.lower().strip(" :"), next(cells[0] for _, cells in reversed(records) if any(cells))
+    return word in ("total", "totals", "grand total", "subtotal", "average") or (
+        word in ("sum", "mean") and label is last
+    )
+
+
+def _is_comment(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """A row such as `#1,gemm,...` has a name that starts with the mark, and is data."""
+    numbered = re.fullmatch(r"#\d+", cells[0]) or (
+        re.match(r"#\w", cells[0]) and len(cells) == len(header) > 1
+    )
+    return bool(re.match(_COMMENT, cells[0]) and not numbered)
 
 
 def _too_long(path: str | Path, max_rows: float) -> InputError:

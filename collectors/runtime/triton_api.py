@@ -174,6 +174,33 @@ def tuning_key(autotuner: Any, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     return (*(given[name] for name in keys if name in given), *dtypes)
 
 
+def tune_once(autotuner: Any, key: tuple[Any, ...], tag: str, tune: Callable[[], None]) -> None:
+    """Call `tune`, which notes a choice for `key`, unless `cache_results` has kept one under this `tag`."""
+
+    def tune_and_note() -> None:
+        tune()
+        autotuner.configs_timings = {autotuner.cache[key]: [0.0]}
+
+    if not autotuner.cache_results:
+        tune()
+    elif autotuner.check_disk_cache((*key, tag), autotuner.configs, tune_and_note):
+        autotuner.cache[key] = autotuner.cache.pop((*key, tag))
+
+
+def has_own_timer(autotuner: Any) -> bool:
+    return autotuner._do_bench is not None
+
+
+def bench(autotuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> float:
+    """By the autotuner's own `do_bench`, on the caller's tensors and with its hooks."""
+    autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
+    try:
+        timings = autotuner._bench(*args, config=config, **kwargs)
+    finally:
+        autotuner.nargs = None
+    return float(timings[0] if isinstance(timings, list | tuple) else timings)
+
+
 def choices_of(autotuner: Any) -> Any:
     """Its `triton.Config` for each `tuning_key`. A subclass's cache of another kind is left alone."""
     return autotuner.cache if type(autotuner.cache) is dict else vars(autotuner).setdefault("tuner_cache", {})

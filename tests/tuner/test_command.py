@@ -214,3 +214,11 @@ def test_doctor_reports_versions_and_a_missing_gpu_without_failing(tuner, machin
     findings = {finding["name"]: finding for finding in tuner.document("doctor")["findings"]}
     assert findings["triton"]["found"].startswith(machine.triton_version)
     assert (findings["GPU"]["found"], "Predictions work" in findings["GPU"]["cure"]) == (None, True)
+
+
+def test_doctor_names_two_distributions_of_one_module(tuner):
+    (record := tuner.folder / "xgboost-3.0.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: xgboost\nVersion: 3.0.0\n")
+    tuner.environment["PYTHONPATH"] += f":{tuner.folder}"
+    findings = json.loads(tuner.start("--json", verb="doctor").communicate()[0])["findings"]
+    assert [own["found"] for own in findings if own["name"] == "conflict"] == ["xgboost and xgboost-cpu"]

@@ -175,3 +175,24 @@ def test_all_gives_one_training_step_with_its_memory_and_its_waste(tuner):
     assert held_gib < step["peak_memory_gib"] < held_gib + (weights + inputs) / 2**30
     assert (step["waste"][0]["size"], step["waste"][0]["better_size"]) == (2176, 2048)
     assert "Give one" in tuner.refusal("predict", "train.py", "--gpu", "H100", "--all", "--kernel", "k")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('op,m,n,k,note\ngemm,64,64,64,"a\ngemm,8,8,8,b', "line 2: a quote is opened and never closed"),
+        ('op,m,n,k,note\ngemm,64,64,64,"a\nb"\ngemm,8,8,8,5" disk', 2),
+        ("name,op,m,n,k\n#1,gemm,64,64,64\nb,gemm,8,8,8", 2),
+        ("name,op,m,n,k\n#first,gemm,64,64,64\n# b,gemm,8,8,8\n#remark", 1),
+        ("name,op,m,n,k\nsum,gemm,64,64,64\nb,gemm,8,8,8", 2),
+        ("name,op,m,n,k\na,gemm,64,64,64\nTotal,gemm,64,64,64", "line 3: 'Total' marks a summary"),
+        ("\n" * 20 + "op,m,n,k\ngemm,8,8,8", "no header row in its first 20 lines"),
+    ],
+)
+def test_no_row_is_lost_or_invented_in_silence(tmp_path, text, expected):
+    (path := tmp_path / "ops.csv").write_text(text)
+    if isinstance(expected, int):
+        assert len(read_operators(path, load_gpu("H100"))) == expected
+    else:
+        with pytest.raises(InputError, match=expected):
+            read_operators(path, load_gpu("H100"))

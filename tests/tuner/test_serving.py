@@ -323,3 +323,33 @@ print(*log, sep="")
 """)
     done = tuner.python("main.py", 4096)
     assert re.fullmatch(r"(r*\(r+\))+r\n", done.stdout), done.stdout + done.stderr
+
+
+OWN_TIMER = """
+import torch, triton, triton.language as tl, tuner
+
+def do_bench(call, quantiles):
+    print("timed")
+    call()
+    return [abs(grids[-1] - 4)] * 3
+
+configs = [triton.Config({"BLOCK": own}) for own in (16, 32, 64)]
+
+@tuner.autotune(configs, ["n"], do_bench=do_bench, cache_results=True)
+@triton.jit
+def copy(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at))
+
+x, y, grids = torch.randn(64, device="cuda"), torch.zeros(64, device="cuda"), []
+copy[lambda meta: grids.append(64 // meta["BLOCK"]) or grids[-1:]](x, y, 64)
+print(copy.best_config.kwargs["BLOCK"], x.equal(y))
+"""
+
+
+def test_the_drop_in_takes_the_users_timer_and_keeps_its_choice_on_disk(interpreted, tmp_path):
+    (interpreted.folder / "own.py").write_text(OWN_TIMER)
+    interpreted.environment["TRITON_CACHE_DIR"] = str(tmp_path / "cache")
+    first, second = (interpreted.python("own.py") for _ in range(2))
+    assert ("timed" in first.stdout, first.stdout.split()[-2:]) == (True, ["16", "True"]), first.stderr
+    assert second.stdout.split() == ["16", "True"]

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from collectors.errors import RunError
+from collectors.errors import InputError
 from collectors.launch import Machine, Status
 from hardware_specs import load_gpu
 from tuner.commands.run.context import Observer
@@ -39,10 +39,10 @@ def test_the_store_keeps_contexts_apart(store):
 def test_a_newer_or_damaged_store_is_refused_and_left_alone(store):
     with closing(sqlite3.connect(store.path)) as database:
         database.execute("PRAGMA user_version = 99")
-    with pytest.raises(RunError, match="newer tuner"):
+    with pytest.raises(InputError, match="newer tuner"):
         Store(store.path)
     store.path.write_text("not a database" * 20)
-    with pytest.raises(RunError, match="move it aside"):
+    with pytest.raises(InputError, match="move it aside"):
         Store(store.path)
     assert store.path.read_text() == "not a database" * 20
 

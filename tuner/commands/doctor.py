@@ -15,7 +15,18 @@ from collectors.process.worker_pool import WorkerPool
 from tuner.store.database import DEFAULT_PATH
 from tuner.target import local_spec
 
-_EXTRAS = {"llm": "--llm", "llm-training": "train --llm", "ray": "--ray", "amd": "power on AMD GPUs"}
+_EXTRAS = {
+    "llm": "--llm",
+    "llm-training": "train --llm",
+    "mcp": "mcp",
+    "ray": "--ray",
+    "amd": "power on AMD GPUs",
+}
+_SAME_MODULE = {
+    "xgboost": ("xgboost", "xgboost-cpu"),
+    "triton": ("triton-rocm", "pytorch-triton-rocm", "triton"),
+}
+"""The one to keep comes first."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Finding:
 
 def examine() -> list[Finding]:
     findings = [Finding("python", platform.python_version()), Finding("tuner", own_version())]
-    findings += _folders() + _packages()
+    findings += _folders() + _packages() + _conflicts()
     try:
         with WorkerPool() as workers:
             return [*findings, *_hardware(workers.machine())]
@@ -69,6 +80,16 @@ def _packages() -> list[Finding]:
             findings.append(Finding(name, found, "" if found else f"Run: {install}", required=True))
         elif extra[1] in _EXTRAS:
             findings.append(Finding(name, found, "" if found else f"For {_EXTRAS[extra[1]]}: {install}"))
+    return findings
+
+
+def _conflicts() -> list[Finding]:
+    """Distributions that hold the same module, so that the later one has written over the other."""
+    findings = []
+    for module, names in _SAME_MODULE.items():
+        if len(present := [name for name in names if _version(name)]) > 1:
+            cure = f"Both hold `{module}`. Run: pip uninstall {' '.join(present)} && pip install {present[0]}"
+            findings.append(Finding("conflict", " and ".join(present), cure))
     return findings
 
 

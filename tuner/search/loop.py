@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from collectors.devices.device import Device
 from collectors.launch import Config, Measurement
-from tuner.results import Decision, Ending, Trial
+from tuner.results import MAX_REJECTIONS, Decision, Ending, Trial
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.policy import Acquisition, Policy, ScoredCandidate
 from tuner.search.pool import Candidate, CandidatePool
@@ -23,7 +23,6 @@ LISTED_SHARE = 0.2
 """The largest share of the budget spent first on the script's list. The rest of it gets what is left over."""
 WHOLE_LIST_SHARE = 0.5
 """A list of up to this share of the budget is timed in full, except in a replay, which serves nothing."""
-MAX_REJECTIONS = 200
 COMPILE_BATCH = 4
 """Fixed, rather than the number of cores, so that a replay gives the same trials on every machine."""
 STALE_COMPILE_S = 1.0

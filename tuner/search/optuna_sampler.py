@@ -42,6 +42,13 @@ class OptunaSampler(BaseSampler):
         self._common = IntersectionSearchSpace()
         self._tuning: tuple[Mapping[str, BaseDistribution], Tuning] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Optuna's users pickle their studies. The search is rebuilt from the study's trials."""
+        return vars(self) | {"_lock": None, "_tuning": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         if len(study.directions) > 1:
             raise InputError("this sampler takes one objective. Combine them into one number.")

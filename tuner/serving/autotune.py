@@ -11,7 +11,7 @@ from collectors.errors import InputError, Uncheckable
 from collectors.launch import Config
 from collectors.runtime import triton_api
 from collectors.runtime.call import Call
-from collectors.runtime.launcher import Launcher, finish_tuning
+from collectors.runtime.launcher import Launcher, finish_tuning, listed_config
 from tuner.serving.in_process_search import by_forecast, by_search
 
 
@@ -36,16 +36,26 @@ class _Budgeted(triton_api.Autotuner):  # type: ignore[misc]
         if len(self.configs) < 2 or not call.reaches_kernel:
             return super().run(*args, **kwargs)
         if (key := triton_api.tuning_key(self, call.arguments)) not in self.cache:
-            config = self._choose(call.listing(triton_api.pruned_configs(self, args, kwargs)), kwargs)
-            finish_tuning(call, config or {}, self.cache)
+            listed = call.listing(triton_api.pruned_configs(self, args, kwargs))
+            if not self.budget or kwargs.get("warmup") or torch.cuda.is_current_stream_capturing():
+                finish_tuning(call, by_forecast(listed) or {}, self.cache)
+            else:
+                triton_api.tune_once(
+                    self,
+                    key,
+                    f"tuner {self.budget}",
+                    lambda: finish_tuning(call, self._search(listed) or {}, self.cache),
+                )
         if (form := (id(self.cache[key]), len(args))) not in self.launchers:
             self.launchers[form] = Launcher(call.on_meta(), {}, self.cache[key])
         return self.launchers[form](args, kwargs)
 
-    def _choose(self, call: Call, kwargs: dict[str, Any]) -> Config | None:
+    def _search(self, call: Call) -> Config | None:
+        def users_time(config: Config) -> float:
+            return triton_api.bench(self, listed_config(call, config), *call.split())
+
         try:
-            if self.budget and not kwargs.get("warmup") and not torch.cuda.is_current_stream_capturing():
-                return by_search(call, self.budget)
+            return by_search(call, self.budget, users_time if triton_api.has_own_timer(self) else None)
         except Uncheckable as refusal:
-            warnings.warn(f"{call.name} gets a predicted configuration, because {refusal}.", stacklevel=4)
+            warnings.warn(f"{call.name} gets a predicted configuration, because {refusal}.", stacklevel=6)
         return by_forecast(call)

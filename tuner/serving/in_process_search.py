@@ -1,12 +1,13 @@
 """Picks from an autotuner's list inside the user's own process, by forecast or by a short search."""
 
+from collections.abc import Callable
 from functools import cache
 
 import torch
 
 from collectors.compile.in_process import InProcessCompiler
 from collectors.devices.in_process import InProcessGpu
-from collectors.launch import Config
+from collectors.launch import Config, Status
 from collectors.measure.machine import describe_machine
 from collectors.runtime.call import Call
 from hardware_specs import GpuSpec
@@ -25,8 +26,11 @@ def by_forecast(call: Call) -> Config | None:
     return best.config if best else None
 
 
-def by_search(call: Call, budget: int) -> Config | None:
-    """The fastest of at most `budget` measured ones. The model's pick is the reference for their outputs."""
+def by_search(call: Call, budget: int, timer: Callable[[Config], float] | None = None) -> Config | None:
+    """The fastest of at most `budget` measured ones. The model's pick is the reference for their outputs.
+
+    A `timer` has the last word among those that were right.
+    """
     pool, listed = _pool(call)
     if not (first := best_compiled(pool, listed)):
         return None
@@ -34,6 +38,10 @@ def by_search(call: Call, budget: int) -> Config | None:
         device = InProcessGpu(call.starting_with(first.config), first.analysis.workload)
         search = Search(pool, [], device, lambda trial: None, repeatable=True)
         search.run([first.config], budget)
+        right = [trial.config for trial in search.trials if trial.time_us]
+        for config in sorted(right, key=timer) if timer else ():
+            if device.confirm(config).status == Status.OK:
+                return config
         best = select_winner(search, [first.config]).best
     return best.config if best else None
 

@@ -49,6 +49,7 @@ _MIGRATIONS = (
 )
 """The statements that lead to each format from the one before."""
 FORMAT = len(_MIGRATIONS)
+_NO_ACCESS = tuple(f"SQLITE_{name}" for name in ("FULL", "IOERR", "READONLY", "CANTOPEN", "BUSY", "PERM"))
 _DAMAGE = (sqlite3.Error, ValueError, TypeError, AttributeError)
 """SQLite does not notice damage within a row."""
 
@@ -175,7 +176,9 @@ class Store:
             database.execute("BEGIN IMMEDIATE")  # Two runs that start together must not both migrate.
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT:
-                raise RunError(f"{path} has format {version}, from a newer tuner. Upgrade, or move it aside.")
+                raise InputError(
+                    f"{path} has format {version}, from a newer tuner. Upgrade, or move it aside."
+                )
             for statement in (statement for step in _MIGRATIONS[version:] for statement in step):
                 database.execute(statement)
             database.execute(f"PRAGMA user_version = {FORMAT}")
@@ -282,8 +285,10 @@ class Store:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
                 yield database
+        except InputError:
+            raise
         except (*_DAMAGE, OSError) as error:
-            raise RunError(
-                f"cannot use the result store {self.path}: {error}. Run from a folder that you can write to, "
-                "with free space; if the file is damaged, move it aside."
-            ) from None
+            if isinstance(error, OSError) or getattr(error, "sqlite_errorname", "").startswith(_NO_ACCESS):
+                cure = "Run from a folder that you can write to, with free space."
+                raise RunError(f"cannot use the result store {self.path}: {error}. {cure}") from None
+            raise InputError(f"the result store {self.path} is damaged ({error}). Move it aside.") from None

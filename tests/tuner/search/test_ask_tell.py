@@ -1,4 +1,5 @@
 import math
+import pickle
 import random
 
 import numpy as np
@@ -111,7 +112,9 @@ def test_the_sampler_beats_random_in_an_ordinary_study():
 
     def best(sampler):
         study = optuna.create_study(sampler=sampler, direction="maximize")
-        study.optimize(objective, n_trials=35)
+        study.optimize(objective, n_trials=15)
+        study = pickle.loads(pickle.dumps(study))
+        study.optimize(objective, n_trials=20)
         return study.best_value
 
     assert best(tuner.OptunaSampler()) > 9.9 > best(optuna.samplers.RandomSampler(0))

@@ -10,8 +10,8 @@ from collectors.dataset.families import Family, corpus
 from collectors.dataset.rows import Row, make_folder, read_rows
 from collectors.devices.factory import DeviceFactory
 from collectors.errors import InputError, RunError
+from collectors.io.specs import read_gpu
 from collectors.process.worker_pool import WorkerPool
-from hardware_specs import load_gpu
 from tuner.commands.collect.request import Collected, CollectRequest
 from tuner.commands.collect.scheduler import SweepScheduler
 from tuner.target import local_spec
@@ -27,7 +27,7 @@ def collect(
     """Skips the rows in `existing`, by default the dataset's. With `headline`, first reports the GPU."""
     deadline = time.monotonic() + request.time_limit_s
     families = families or families_of(request)
-    compile_for = load_gpu(request.compile_for) if request.compile_for else None
+    compile_for = read_gpu(request.compile_for) if request.compile_for else None
     existing = existing_rows(request.out) if existing is None else existing
     with WorkerPool(request.devices[0] if request.devices else None) as workers:
         device_factory = DeviceFactory(workers, request.devices)
