@@ -37,7 +37,7 @@ def relu(x, y):
         (lambda x, y: y.copy_(x.relu() * 1.01), "`y` is off"),
         (lambda x, y: y.masked_scatter_(x > 0, x[x > 0]), "unwritten"),
         (lambda x, y: (relu(x, y), y.as_strided((1001,), (1,))[-1].zero_()), "writes outside `y`"),
-        (lambda x, y: (relu(x, y), x[5].zero_()), "`x` is off"),
+        (lambda x, y: (relu(x, y), x[5].zero_()), "changes its input `x`"),
     ],
 )
 def test_faults(kernel, expected):
@@ -61,7 +61,7 @@ def test_an_update_in_place_is_restored_before_each_run():
 
 def test_skipping_a_tiny_update_is_wrong():
     sandbox = sandbox_after(lambda x, y: (relu(x, y), x.add_(1e-5)))
-    assert "`x` is off" in fault_of(sandbox, relu)
+    assert "changes its input `x`" in fault_of(sandbox, relu)
 
 
 def test_aliases_strides_and_offsets_survive():

@@ -187,7 +187,7 @@ def test_a_damaged_row_or_a_newer_store_is_refused_by_readers_and_writers(tuner)
     store.save(context, Trial({"A": 1}, "ok", 1.5))
     with closing(sqlite3.connect(store.path)) as database, database:
         database.execute("UPDATE trials SET config = '{'")
-    with pytest.raises(RunError, match="move it aside"):
+    with pytest.raises(InputError, match="Move it aside"):
         store.load(context)
     with pytest.raises(InputError, match="damaged"):
         read_times(store.path)

@@ -10,7 +10,6 @@ import time
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -28,7 +27,13 @@ from tuner.search.proposers import Listed
 from tuner.space.space import Space, space_of_rows
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODEL_FILES = ["*config.json", "model.safetensors", "tokenizer.json"]
+MODEL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "model.safetensors",
+]
 
 
 @pytest.fixture
@@ -157,11 +162,11 @@ def test_evaluate_scores_a_model_beside_the_baselines(tuner, few_questions):
 @pytest.fixture(scope="session")
 def small_model(tmp_path_factory):
     """A real model's tokenizer and its first two layers of thirty, which is enough to drive every step."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     folder = tmp_path_factory.mktemp("model")
-    for path in Path(snapshot_download(SMALL_MODEL, allow_patterns=MODEL_FILES)).iterdir():
-        shutil.copy(path, folder)
+    for name in MODEL_FILES:
+        shutil.copy(hf_hub_download(SMALL_MODEL, name), folder)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
     return str(folder)

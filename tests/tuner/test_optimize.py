@@ -99,11 +99,11 @@ def test_a_winner_is_measured_and_its_patch_passes_the_scripts_own_check(interpr
         *(f"    {line}".replace("tl.program_id(0)", "index") for line in paired[3:7]),
     ]
     codes, prompts = [idle, GOOD, "\n".join(paired)], {}
-    first = optimize(interpreted, codes[:2], "--budget", 1, shape=(24, 20))
+    first = optimize(interpreted, codes[:2], "--budget", 1, shape=(24, 4))
     assert [own["stage"] for own in first["rewrites"][1:]] == ["gpu_check", "forecast"]
     assert "when it is repeated on new values" in first["rewrites"][1]["detail"]
 
-    result = optimize(interpreted, codes, shape=(24, 20), prompts=prompts)
+    result = optimize(interpreted, codes, shape=(24, 4), prompts=prompts)
     best = result["best"]
     assert (list(prompts), best["number"], best["checked"]) == ([3], 3, True)
     assert best["speedup"] == pytest.approx(result["original_us"] / best["time_us"])

@@ -42,7 +42,7 @@ def test_a_newer_or_damaged_store_is_refused_and_left_alone(store):
     with pytest.raises(InputError, match="newer tuner"):
         Store(store.path)
     store.path.write_text("not a database" * 20)
-    with pytest.raises(InputError, match="move it aside"):
+    with pytest.raises(InputError, match="Move it aside"):
         Store(store.path)
     assert store.path.read_text() == "not a database" * 20
 

@@ -89,7 +89,7 @@ def explain(
 
     def describe(launch: Launch) -> Explanation:
         pool, chosen = captured.chosen(launch, config or {})
-        explanation = explained(captured, pool, chosen, _prediction(pool, chosen, None))
+        explanation = explained(captured, pool, chosen, _prediction(pool, chosen, None), search=not config)
         measured = profile and explanation.limits_us
         return replace(explanation, counters=profiler.profile(launch, chosen.config) if measured else {})
 

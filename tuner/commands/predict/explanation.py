@@ -28,14 +28,17 @@ COSTLIEST_LINES = 5
 
 
 def explained(
-    captured: CapturedScript, pool: CandidatePool, chosen: Candidate, prediction: KernelPrediction
+    captured: CapturedScript,
+    pool: CandidatePool,
+    chosen: Candidate,
+    prediction: KernelPrediction,
+    search: bool,
 ) -> Explanation:
     plan, forecast = pool.plan(chosen), chosen.estimate
     if not plan or not forecast or chosen.rejection:
         return Explanation(**vars(prediction))
-    findings = ranked(
-        [*source_findings(plan, forecast), *_better_config(captured, pool, chosen, plan, forecast)]
-    )
+    configs = _better_config(captured, pool, chosen, plan, forecast) if search else ()
+    findings = ranked([*source_findings(plan, forecast), *configs])
     # A learned correction that takes the time below a limit is a correction of that limit.
     limits_us = {name: min(time_us, forecast.time_us) for name, time_us in forecast.limits_us.items()}
     return Explanation(
