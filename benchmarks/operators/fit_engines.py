@@ -23,6 +23,8 @@ from tuner.inference.host import Scheduling
 from tuner.inference.server.serve import Deployment, engines_for, latencies_ms
 
 RIDGE, TTFT_WEIGHT, SMOOTHING, ROUNDS = 3e-3, 0.3, 0.05, 2
+AMD_RIDGE = RIDGE / 5
+"""What one of its two families shows is then mostly taken for the vendor's, and carries over to others."""
 
 
 def with_engines(runs):
@@ -106,6 +108,7 @@ def fit(cases, around, start, kept):
         (kept / np.sqrt(table.groupby(["source", "family"]).ttft.transform("size"))).to_numpy()
     )
     tpot, ttft, ttft_us = (torch.tensor(table[name].to_numpy()) for name in ("tpot", "ttft", "ttft_us"))
+    ridges = torch.tensor([AMD_RIDGE if label == "amd" else RIDGE for label in labels], dtype=torch.float64)
     effects = torch.zeros_like(before, requires_grad=True)
     optimiser = torch.optim.LBFGS([effects], max_iter=300, line_search_fn="strong_wolfe")
 
@@ -114,7 +117,7 @@ def fit(cases, around, start, kept):
         first = ((ttft_us - old_front).clamp(min=0) * (steps / old_steps)[:, 1] + front) / ttft_us
         errors = torch.stack([tpot * (shares * steps / old_steps).sum(1), ttft * first]).log()
         robust = torch.log1p((errors**2 + SMOOTHING**2).sqrt() * 2) / 2
-        total = (robust[0] + TTFT_WEIGHT * robust[1]) @ weights / weights.sum() + RIDGE * (effects**2).sum()
+        total = (robust[0] + TTFT_WEIGHT * robust[1]) @ weights / weights.sum() + (ridges @ effects**2).sum()
         optimiser.zero_grad()
         total.backward()
         return total

@@ -115,17 +115,21 @@ class _Lifter:
         file, function = frame.f_code.co_filename, f"launch_{call.name.strip('_')}"
         source, kernel = _read(file), triton_api.python_function(call.kernel)
         scope, statement = _place_of(frame, ast.parse(source))
+        assert isinstance(statement.value, ast.Call) and isinstance(statement.value.func, ast.Subscript)
+        # At the top level, a grid's function reads the script's sizes, so it moves with the launch.
+        helpers = {
+            node.name
+            for node in scope.body
+            if isinstance(node, ast.FunctionDef) and isinstance(scope, ast.Module)
+        }
+        helpers -= {ast.unparse(statement.value.func.slice)}
         values = {
             name: value
             for name, value in frame.f_locals.items()
-            if not isinstance(value, types.ModuleType | triton_api.KernelInterface | type)
             if not (
-                isinstance(value, types.FunctionType)
-                and isinstance(scope, ast.Module)
-                and name == value.__name__
+                name in helpers or isinstance(value, types.ModuleType | triton_api.KernelInterface | type)
             )
         }
-        assert isinstance(statement.value, ast.Call) and isinstance(statement.value.func, ast.Subscript)
         statement.value.func.value = ast.Name(call.name, ast.Load())
         lifted = Slicer(scope, values).slice(statement)
         while function in used_names(ast.parse(source)) | {*bound_names(ast.parse(source))}:

@@ -61,7 +61,7 @@ def test_an_update_in_place_is_restored_before_each_run():
 
 def test_skipping_a_tiny_update_is_wrong():
     sandbox = sandbox_after(lambda x, y: (relu(x, y), x.add_(1e-5)))
-    assert "changes its input `x`" in fault_of(sandbox, relu)
+    assert "`x` is off" in fault_of(sandbox, relu)
 
 
 def test_aliases_strides_and_offsets_survive():

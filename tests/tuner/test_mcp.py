@@ -3,20 +3,11 @@
 import asyncio
 import json
 import sys
+from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
-FASTER = """
-@triton.jit
-def scale_rows(x, weight, y, N, WIDTH: tl.constexpr):
-    at = tl.arange(0, WIDTH)
-    row = tl.load(x + tl.program_id(0) * N + at, mask=at < N, other=0)
-    scaled = row * tl.load(weight + at, mask=at < N) * tl.rsqrt(tl.sum(square(row)) + EPSILON)
-    tl.store(y + tl.program_id(0) * N + at, scaled, mask=at < N)
-
-def launch_scale_rows(x, weight, y):
-    scale_rows[(len(x),)](x, weight, y, x.shape[1], WIDTH=triton.next_power_of_2(x.shape[1]))
-"""
+FASTER = (Path(__file__).parents[1] / "scripts/slow_rows_rewrite.txt").read_text()
 
 
 async def drive(tuner):

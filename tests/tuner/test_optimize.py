@@ -10,18 +10,7 @@ import pytest
 
 from benchmarks.scripted_llm import serving
 
-GOOD = """
-@triton.jit
-def scale_rows(x, weight, y, N, WIDTH: tl.constexpr):
-    at = tl.arange(0, WIDTH)
-    row = tl.load(x + tl.program_id(0) * N + at, mask=at < N, other=0)
-    scaled = row * tl.load(weight + at, mask=at < N) * tl.rsqrt(tl.sum(square(row)) + EPSILON)
-    tl.store(y + tl.program_id(0) * N + at, scaled, mask=at < N)
-
-def launch_scale_rows(x, weight, y):
-    M, N = x.shape
-    scale_rows[(M,)](x, weight, y, N, WIDTH=triton.next_power_of_2(N))
-"""
+GOOD = (Path(__file__).parents[1] / "scripts/slow_rows_rewrite.txt").read_text()
 SHAPE = "    M, N = x.shape\n"
 FAULTS = {
     "no Python code block": None,

@@ -1,0 +1,108 @@
+"""Lifting a launch out of its script, and putting a rewrite back."""
+
+import subprocess
+from codecs import BOM_UTF8
+
+import pytest
+from msgspec import convert
+
+from collectors.errors import InputError
+from collectors.rewrite.records import Argument, Extraction, TensorSpec, describe
+from collectors.rewrite.shapes import free_sizes, resized
+from hardware_specs import load_gpu
+from tuner.export.patch import unified_diff
+from tuner.rewrite.patch import patched
+from tuner.rewrite.replies import as_module, split_reply
+
+KERNEL = """import torch, triton
+import triton.language as tl
+
+@triton.jit
+def double(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at, mask=at < n), mask=at < n)
+"""
+AT_TOP_LEVEL = """
+n, BLOCK = 5000, 256
+TILE = 256
+x = torch.randn(n, device="cuda"); y = torch.empty_like(x)
+def grid(meta):
+    return (triton.cdiv(n, meta["BLOCK"]),)
+for é in range(2): double[grid](x, y, n, BLOCK=TILE)
+"""
+TWICE = """
+def run(x, scale=None):
+    x = x.view(-1)
+    y, config = torch.empty_like(x), {"BLOCK": 128}
+    double[(triton.cdiv(len(x), config["BLOCK"]),)](x, y, len(x), **config)
+    double[(1,)](y, x, 64, BLOCK=64)
+
+for rows in (100, 3):
+    run(torch.randn(rows, 50, device="cuda"))
+"""
+
+
+@pytest.fixture
+def lift(workers, capture, tmp_path):
+    def write_and_lift(content):
+        (path := tmp_path / "script.py").write_bytes(content)
+        request = {"launch": capture(path).launches[0], "gpu": load_gpu("H100"), "on_gpu": False}
+        found = workers.fork_server.fork().call("extract", contents_file=f"{tmp_path}/own.npz", **request)
+        return convert(found, Extraction)
+
+    return write_and_lift
+
+
+def rewritten(extraction, content):
+    reply = f"**Plan:** add.\r\n```Python\r\n{extraction.source.replace('2 * tl', '3 * tl')}```"
+    plan, code = split_reply(reply)
+    assert plan == "add."
+    return patched(content, extraction, as_module(code, extraction.source, extraction))
+
+
+@pytest.mark.parametrize(("start", "newline"), [(b"", b"\n"), (BOM_UTF8, b"\r\n")])
+def test_a_launch_at_the_top_level_is_lifted_and_patched(lift, tuner, monkeypatch, start, newline):
+    content = start + (KERNEL + AT_TOP_LEVEL).encode().replace(b"\n", newline)
+    extraction = lift(content)
+    assert extraction.call == "launch_double(x, y, n)"
+    assert "    TILE = 256\n    def grid(meta):" in extraction.source
+    monkeypatch.chdir(tuner.folder)
+    patch = unified_diff(extraction.file, content, new := rewritten(extraction, content))
+    subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch.encode(), check=True)
+    assert (tuner.folder / "script.py").read_bytes() == new
+    assert (new.count(b"\n"), new.count(b"def double"), b"2 * tl" in new) == (new.count(newline), 1, False)
+    [kernel] = tuner.document("predict", "script.py", "--gpu", "H100")["kernels"]
+    assert (kernel["calls"], kernel["config"]["BLOCK"]) == (2, 256)
+
+
+def test_a_kernel_that_is_launched_elsewhere_too_stays(lift, tuner):
+    extraction = lift(content := (KERNEL + TWICE).encode())
+    assert [describe(case).partition("]")[0] for case in extraction.cases] == [
+        "x=float32[5000",
+        "x=float32[150",
+    ]
+    (tuner.folder / "script.py").write_bytes(rewritten(extraction, content))
+    kernels = tuner.document("predict", "script.py", "--gpu", "H100")["kernels"]
+    assert [own["name"] for own in kernels] == ["double_new", "double"] * 2
+
+
+def test_a_launch_that_is_no_statement_is_refused(lift):
+    with pytest.raises(InputError, match="not a statement of its own"):
+        lift((KERNEL + AT_TOP_LEVEL.replace(": double[", ": kept = double[")).encode())
+
+
+def test_other_sizes_keep_strides_products_and_margins():
+    def case(rows, columns):
+        tensors = {
+            "flat": ((rows * columns,), (1,)),
+            "turned": ((rows, columns), (1, rows)),
+            "ends": ((rows + 1,), (1,)),
+        }
+        specs = (
+            Argument(name, TensorSpec("int32", *own, 0, at)) for at, (name, own) in enumerate(tensors.items())
+        )
+        return *specs, Argument("sizes", value=[rows, columns, rows * columns, 3])
+
+    assert free_sizes(case(100, 640)) == [100, 640]
+    assert resized(case(100, 640), {100: 19, 640: 23}) == case(19, 23)
+    assert resized((Argument("gaps", TensorSpec("int32", (100,), (2,), 0, 0)),), {100: 19}) is None
