@@ -95,13 +95,14 @@ class CpuChecker:
         return {new.name for new in trial.reference.case if new not in self._case}
 
     def _find_shapes(self, free: list[int]) -> None:
-        regular, base = {}, None
-        for limit in REGULAR:
-            trial = self._try(sizes := {size: min(size, limit) for size in free if size > limit})
-            if trial and (not base or trial.whole > base.whole):
-                regular, base = sizes, trial
-            if not sizes or (base and len(base.whole) == len(self._regions)):
+        regular, base = dict[int, int](), None
+        all_small = [{size: limit for size in free if size > limit} for limit in REGULAR]
+        but_one = [{size: REGULAR[0] for size in all_small[0] if size != kept} for kept in all_small[0]]
+        for at, sizes in enumerate((*all_small, *but_one)):
+            if base and (at >= len(all_small) or len(base.whole) == len(self._regions) or not regular):
                 break
+            if (trial := self._try(sizes)) and (not base or trial.whole > base.whole):
+                regular, base = sizes, trial
         if not base:
             return
         self._references.append(base.reference)

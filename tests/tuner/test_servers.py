@@ -68,6 +68,11 @@ def test_a_rate_is_held_up_to_the_stated_limit():
     assert serve(deployment(replicas=2), Load(ROWS, rate=1.5 * limit)).holds_rate
 
 
+def test_idle_replicas_add_no_throughput():
+    one, four = (serve(deployment(replicas=count), Load(ROWS, concurrency=1)) for count in (1, 4))
+    assert four.tokens_per_s == one.tokens_per_s
+
+
 def test_prefix_hits_and_separate_prefill_each_spare_the_decoding():
     plain = serve(deployment(), Load(ROWS, rate=10.0))
     cached = serve(deployment(), Load([replace(row, cached_tokens=1500) for row in ROWS], rate=10.0))
@@ -131,14 +136,14 @@ def test_the_solver_gives_each_class_to_the_gpu_that_suits_it():
 
 
 def test_a_mix_is_offered_where_it_is_cheaper(tuner):
-    rows = "100,200\n" * 40 + "12000,200\n"
+    rows = "100,800\n" * 40 + "12000,800\n"
     (tuner.folder / "r.csv").write_text(f"prompt_tokens,output_tokens\n{rows}")
-    (tuner.folder / "p.csv").write_text("gpu,price_per_hour\nH100,9\nL40S,1\n")
-    limits = ("--max-ttft-ms", 1500, "--p99", "--max-gpus", 1)
+    (tuner.folder / "p.csv").write_text("gpu,price_per_hour\nH100,20\nL40S,1\n")
+    limits = ("--max-ttft-ms", 900, "--p99", "--max-gpus", 1)
     found = tuner.document(
-        "compare", CONFIG, "--workload", "r.csv", "--prices", "p.csv", "--rate", 1000, *limits
+        "compare", CONFIG, "--workload", "r.csv", "--prices", "p.csv", "--rate", 300, *limits
     )
     pools = {pool["plan"]["gpu"]: pool for pool in found["mix"]["pools"]}
     assert found["mix"]["price_per_hour"] < found["cheapest"]["price_per_hour"]
     assert [own["prompt_tokens"] for own in pools["L40S"]["takes"]] == [[100, 100]]
-    assert sum(pool["plan"]["requests_per_s"] for pool in pools.values()) == pytest.approx(1000)
+    assert sum(pool["plan"]["requests_per_s"] for pool in pools.values()) == pytest.approx(300)

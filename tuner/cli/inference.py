@@ -154,6 +154,7 @@ def model(
     _refuse_if(concurrency and rate, "--concurrency and --rate each set the load. Give one of them.")
     _refuse_if(host != Host(), _FITTED)
     _refuse_if(prefill_tp and not prefill_workers, "--prefill-tp needs --prefill-workers.")
+    _refuse_if(prefill_workers and pp > 1, "separate prefill is not modelled for a pipeline. Drop --pp.")
     load, shard = Load(rows, concurrency or 0, rate or 0.0), Shard(transformer, tp, pp, dp, ep)
     if (concurrency or rate) and rows[0].arrival_s is not None:
         tell("The table's arrival times are not used, as a flag sets the load.")

@@ -141,13 +141,24 @@ def serve(deployment: Deployment, load: Load, limit: int = MAX_REQUESTS) -> Serv
     if deployment.pool:
         deployment.pool.engine.check_room(load.longest_tokens)
     step_width, first_width = shipped_engine_model().half_widths_on(engine.table.gpu)
-    ends = [deployment.slowed(math.exp(sign * step_width)) for sign in (0, -1, 1)]
-    runs, max_rates = [own.simulate(load, limit) for own in ends], [own.max_rate(load) for own in ends]
-    ttfts, tpots = zip(*map(latencies_ms, runs), strict=True)
-    (_, _, output, _), lanes = load.means, deployment.lanes
-    offered = load.rate or (0.0 if load.concurrency else load.trace_rate)
-    rates = [lanes * len(run.jobs) / run.now_us * 1e6 for run in runs]
-    rates = [min(load.rate, most) for most in max_rates] if load.rate else rates
+    factors = [math.exp(sign * step_width) for sign in (0, -1, 1)]
+    max_rates, (_, _, output, _) = [deployment.slowed(own).max_rate(load) for own in factors], load.means
+    if load.concurrency:  # A closed loop keeps its order of events, so its times just scale.
+        run, lanes = (
+            deployment.simulate(load, limit),
+            load.concurrency / math.ceil(load.concurrency / deployment.lanes),
+        )
+        runs, offered = [run] * 3, 0.0
+        ttfts, tpots = (np.outer(factors, own).tolist() for own in latencies_ms(run))
+        rates = [lanes * len(run.jobs) / run.now_us * 1e6 / own for own in factors]
+    else:
+        runs, offered = (
+            [deployment.slowed(own).simulate(load, limit) for own in factors],
+            load.rate or load.trace_rate,
+        )
+        ttfts, tpots = zip(*map(latencies_ms, runs), strict=True)
+        rates = [deployment.lanes * len(run.jobs) / run.now_us * 1e6 for run in runs]
+        rates = [min(load.rate, most) for most in max_rates] if load.rate else rates
     idle_w = engine.table.idle_w * deployment.gpus
     energies = [
         run.work_uj / 1e6 / len(run.jobs) / output + idle_w / rate / output

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -56,19 +57,19 @@ class PrefillPool:
     engine: Engine
     workers: int
 
-    def cost(self, request: Job) -> tuple[float, float, float]:
+    def cost(self, cached_tokens: int, prompt_tokens: int) -> tuple[float, float, float]:
         """How long it occupies a worker that has others to batch it with, how long it takes, and its work."""
-        table, chunk = self.engine.table, (request.computed, request.prompt)
+        table, chunk = self.engine.table, (cached_tokens, prompt_tokens)
         together = max(1, self.engine.scheduling.max_step_tokens // (chunk[1] - chunk[0])) * table.shard.dp
         together = min(together, 16)
-        transfer_us = self.engine.request_bytes(request.prompt) / table.gpu.network_gb_s / 1e3
+        transfer_us = self.engine.request_bytes(prompt_tokens) / table.gpu.network_gb_s / 1e3
         (alone_us, _), (batch_us, entry) = (
             self.engine.step(0, 0, [chunk] * count) for count in (1, together)
         )
         return batch_us / together, alone_us + transfer_us, float(entry[-1]) * table.shard.gpus / together
 
     def max_rate(self, cached_tokens: float, prompt_tokens: float) -> float:
-        return 1e6 * self.workers / self.cost(Job(math.ceil(prompt_tokens), 1, int(cached_tokens)))[0]
+        return 1e6 * self.workers / self.cost(int(cached_tokens), math.ceil(prompt_tokens))[0]
 
 
 class Simulation:
@@ -81,7 +82,11 @@ class Simulation:
         concurrency: int = 0,
         pool: PrefillPool | None = None,
     ) -> None:
-        self._engine, self._pool, groups = engine, pool, engine.table.shard.dp
+        self._engine, self._pool_cost, groups = (
+            engine,
+            cache(pool.cost) if pool else None,
+            engine.table.shard.dp,
+        )
         self._max_tokens, self._max_jobs = (
             groups * engine.scheduling.max_step_tokens,
             groups * engine.scheduling.max_requests,
@@ -112,10 +117,10 @@ class Simulation:
     def _send(self, job: Job, at_us: float) -> None:
         job.arrived, job.delay = at_us, self._engine.front_end_us(job.prompt, self._decode_us)
         ready_us = at_us + job.delay
-        if self._pool:
+        if self._pool_cost:
             start_us, (busy_us, takes_us, work_uj) = (
                 max(ready_us, self._workers_free_us[0]),
-                self._pool.cost(job),
+                self._pool_cost(job.computed, job.prompt),
             )
             heapq.heapreplace(self._workers_free_us, start_us + busy_us)
             self.work_uj += work_uj
