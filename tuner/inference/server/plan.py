@@ -140,9 +140,10 @@ def plans_on(
         replicas = math.ceil(load.rate / estimate) if estimate else math.inf
         return replicas * engine.table.shard.gpus, steady_state(engine, load, 1.0).tpot_ms
 
+    estimates = sorted(((gpus_needed(engine), engine) for engine in engines), key=lambda pair: pair[0])
     plans: list[Plan] = []
-    for engine in sorted(engines, key=gpus_needed)[:LAYOUTS_SIMULATED]:
-        if not (plans and plans[0].meets_limits and plans[0].gpus <= gpus_needed(engine)[0]):
+    for (gpus, _), engine in estimates[:LAYOUTS_SIMULATED]:
+        if not (plans and plans[0].meets_limits and plans[0].gpus <= gpus):
             plans.append(plan_of(fewest_replicas(engine, load, limits), load, limits, gpu_price))
     if gpu_price and (best := min(plans, key=lambda plan: plan.order)).at_risk:
         ttft, tpot = best.ttft_ms, best.tpot_ms
@@ -151,11 +152,9 @@ def plans_on(
         tighter = replace(limits, ttft_ms=ttft_ms, tpot_ms=tpot_ms)
         engine = max(engines, key=lambda own: capacity(own, load, tighter) / own.table.shard.gpus)
         safer = fewest_replicas(engine, replace(load, rate=load.rate * 1.15), tighter)
-        plans += [
-            plan
-            for plan in [plan_of(safer, load, limits, gpu_price)]
-            if plan.meets_limits and not plan.at_risk
-        ]
+        plan = plan_of(safer, load, limits, gpu_price)
+        if plan.meets_limits and not plan.at_risk:
+            plans.append(plan)
     return list(dict.fromkeys(plans))
 
 
