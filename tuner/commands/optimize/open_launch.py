@@ -30,6 +30,8 @@ from tuner.rewrite.replies import Unusable, as_module
 from tuner.search.prediction import expected_pick, script_pool
 from tuner.target import Target, choose_target
 
+RETUNED = "Keep the code, and change its configuration."
+
 
 @dataclass(frozen=True)
 class OpenLaunch:
@@ -45,6 +47,11 @@ class OpenLaunch:
     @property
     def attempts(self) -> list[Attempt]:
         return self.journal.attempts
+
+    def add_original(self) -> None:
+        """Its own code is the first attempt, unless the journal has that already."""
+        if not self.attempts:
+            self.add(RETUNED, self.extraction.source)
 
     def add(self, plan: str, code: str, parent: int = ORIGINAL, is_repair: bool = False) -> Attempt:
         """Take a rewrite as far as it goes with no GPU."""

@@ -30,7 +30,6 @@ REWRITES_PER_MEASUREMENT = 16
 """While more are to come. A measurement then serves mostly to inform the model."""
 SHORTLIST, TEMPERATURE, MIN_REPLY_TOKENS = 3, 0.7, 1500
 REPAIRABLE = (Stage.COMPILE, Stage.CPU_CHECK, Stage.GPU_CHECK)
-RETUNED = "Keep the code, and change its configuration."
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,7 @@ class _Search:
         self._prompts = Prompts(launch.extraction, launch.target.gpu, self._baseline.floor_us, lessons)
 
     def run(self) -> None:
-        if not self._attempts:
-            self._launch.add(RETUNED, self._launch.extraction.source)
+        self._launch.add_original()
         while not self._is_done() and self._round():
             if len(self._attempts) <= self._request.rewrites:
                 self._measure(min(self._request.budget - 1, len(self._attempts) // REWRITES_PER_MEASUREMENT))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from tuner.commands.optimize.open_launch import OpenLaunch
-from tuner.commands.optimize.optimize import RETUNED
 from tuner.commands.optimize.results import Rewrite
 from tuner.rewrite.attempt import Stage
 from tuner.rewrite.replies import Unusable, as_module
@@ -20,8 +19,7 @@ class RewriteVerdict:
 
 def verdict(launch: OpenLaunch, code: str, plan: str = "") -> RewriteVerdict:
     """It is measured whenever there is a GPU. Code that was judged before is not run again."""
-    if not launch.attempts:
-        launch.add(RETUNED, launch.extraction.source)
+    launch.add_original()
     try:
         source = as_module(code, launch.extraction.source, launch.extraction)
     except Unusable:
