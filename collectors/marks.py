@@ -14,6 +14,7 @@ class Caller:
     file: str
     function: str
     line: int
+    takes_tensors: bool
 
 
 @dataclass(frozen=True)

@@ -135,5 +135,6 @@ def install():
     fake_cuda.install_fake_gpu = lambda _: None
     torch.testing.assert_close, torch.allclose, torch.equal = checks
     torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = Event, Graph, lambda graph: graph
+    torch.cuda.set_sync_debug_mode = lambda _: None
     torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)
     timing._timed, timing.flush_l2, timing.spin_gpu = timed_without_computing, lambda: None, lambda _: None

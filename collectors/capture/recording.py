@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import FrameType
 from typing import Any
 
 import torch
@@ -15,11 +16,12 @@ from collectors.runtime.arguments import name_storages, plain, shapes_of, storag
 from collectors.runtime.call import Call
 from collectors.runtime.call_sizes import grid_inputs, resized, sizes_of
 from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.runtime.host import argument_names
 from collectors.runtime.identify import family_of, key_of
 from collectors.runtime.inductor import is_generated
 from collectors.runtime.launcher import Launcher
 from collectors.runtime.legacy_key import legacy_digest
-from collectors.runtime.torch_api import storage_id
+from collectors.runtime.torch_api import nested_tensors, storage_id
 from collectors.runtime.triton_api import TensorDescriptor
 from perfmodel.ir.dataflow import Dataflow
 from perfmodel.ir.parser import parse
@@ -157,7 +159,7 @@ def _describe(call: Call, key: CallKey, script: Script) -> Launch:
         servable=not call.direct,
         explicit_layouts=triton_api.is_gluon(kernel),
         legacy_key=legacy_digest(call),
-        caller=Caller(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno) if frame else None,
+        caller=_caller(frame) if frame else None,
         parameters=tuple(kernel.arg_names),
         family=family_of(call, key),
         sizes=sizes_of(call),
@@ -167,6 +169,12 @@ def _describe(call: Call, key: CallKey, script: Script) -> Launch:
         grid_inputs={} if callable(call.grid) or call.direct or is_generated(kernel) else grid_inputs(call),
         source=f"{kernel.fn.__code__.co_filename}:{kernel.fn.__code__.co_firstlineno}",
     )
+
+
+def _caller(frame: FrameType) -> Caller:
+    code = frame.f_code
+    arguments = list(map(frame.f_locals.get, argument_names(code)))
+    return Caller(code.co_filename, code.co_qualname, frame.f_lineno, bool(nested_tensors(arguments)))
 
 
 def _buffer(name: str, tensor: Any, with_contents: bool) -> Buffer:

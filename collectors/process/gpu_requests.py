@@ -32,6 +32,10 @@ from collectors.runtime.identify import key_of
 from collectors.runtime.params import listen
 from perfmodel.workload import Footprint
 
+WAITS_FOR_GPU = (
+    "it waits for the GPU, as `.item()` or a copy to the CPU does, so it cannot be timed as a graph"
+)
+
 
 class GpuRequests(RequestLoop):
     def __init__(self, descriptor: int) -> None:
@@ -108,6 +112,8 @@ class GpuRequests(RequestLoop):
             with failing_as(Status.CRASH):
                 if isinstance(call, HostCall):
                     call, footprint = call.with_room_for_results(), None
+                    if call.waits_for_gpu():
+                        return {"refusal": WAITS_FOR_GPU, "damaged": False}
                 runner = Runner(Sandbox(call, footprint, roundings))
                 refusal, time_us = runner.learn_baseline()
         except CandidateFailed as failure:

@@ -2,6 +2,7 @@
 
 import inspect
 import types
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -88,6 +89,19 @@ class HostCall:
         results = self.with_tensors(torch.clone).run({}).tensors
         room = tuple(torch.zeros_like(result, memory_format=torch.contiguous_format) for result in results)
         return replace(self, arguments={**self.arguments, RETURNED: room})
+
+    def waits_for_gpu(self) -> bool:
+        """As `.item()` does. The function must be known to run."""
+        copy = self.with_tensors(torch.clone)
+        with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+            torch.cuda.set_sync_debug_mode("error")
+        try:
+            copy.run({})
+        except RuntimeError:
+            return True
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return False
 
     def run(self, config: Config) -> Outcome:
         """Call the function with these parameters."""

@@ -100,6 +100,7 @@ def profiler():
 
 
 def generator():
+    torch.cuda.init()
     default = torch.cuda.default_generators[torch.cuda.current_device()]
     state = default.get_state()
     state.view(torch.int64)[1] += default.get_offset() + 4

@@ -74,6 +74,34 @@ def test_a_block_that_sizes_a_buffer_is_tuned_with_its_function_and_served(tuner
     assert "total: 1 exact" in tuner(tuner.script("families"), "--stats", *arguments, verb="exec").stderr
 
 
+def test_a_function_that_waits_for_the_gpu_is_refused_for_that(tuner):
+    source = (
+        tuner.script("families").read_text().replace("partial.sum()", "x.new_tensor(partial.sum().item())")
+    )
+    (script := tuner.folder / "waiting.py").write_text(source)
+    kernels = tuner.kernels(script, "--budget", 2, "--", "host_buffer", 2**20)
+    [host] = [kernel for kernel in kernels if kernel["name"] == "total"]
+    assert "it waits for the GPU" in host["notes"][0]
+
+
+def test_a_function_is_tuned_from_python_and_then_served(tuner):
+    ending = """
+import tuner
+def add_one(x):
+    masked[(triton.cdiv(len(x), 32),)](x, y := torch.empty_like(x), len(x), 1, BLOCK=32)
+    return y
+x = torch.rand(2**24, device="cuda")
+before_ms = triton.testing.do_bench(lambda: add_one(x))
+tuner.tune(add_one, x, budget=5)
+tuner.apply()
+assert torch.equal(add_one(x), x + 1)
+assert triton.testing.do_bench(lambda: add_one(x)) < before_ms / 2
+"""
+    (tuner.folder / "main.py").write_text(tuner.script("families").read_text() + ending)
+    done = tuner.python("main.py")
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_rule_serves_an_unmasked_tile_only_where_it_is_right(tuner):
     tuner.kernels(script := tuner.script("families"), "--budget", 6, "--", "unmasked", 2**22, 2**24)
     done = tuner(script, "--stats", "--", "unmasked", 2**23, 2**23 + 32, verb="exec")

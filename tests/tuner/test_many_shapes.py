@@ -126,6 +126,16 @@ def test_a_block_that_sizes_a_buffer_is_tuned_served_and_patched_with_its_functi
     assert served(interpreted, "host_buffer", 1000, start="", script=script) == [(8, 128)]
 
 
+def test_a_function_with_nothing_to_check_is_not_tuned_whole(interpreted):
+    source = interpreted.script("families").read_text().replace("def total(x):", "def total():")
+    source = source.replace("return partial.sum()", "torch.testing.assert_close(partial.sum(), x.sum())")
+    (script := interpreted.folder / "own.py").write_text(
+        source.replace("torch.testing.assert_close(total(x), x.sum())", "total()")
+    )
+    kernels = interpreted.kernels(script, "--budget", 1, *ONLY_BLOCKS, "--", "host_buffer", 1000)
+    assert [kernel["name"] for kernel in kernels] == ["partial_sums"]
+
+
 def test_a_rule_is_withdrawn_once_one_of_its_configurations_is_found_wrong(interpreted):
     tune(interpreted, "--", "unmasked", 1024, 2048, blocks="32,128")
     [kernel] = tune(interpreted, "--budget", 2, "--", "unmasked", 1024 + 32, blocks="32,128")["kernels"]

@@ -16,6 +16,8 @@ MAX_FORECAST_SHAPES = 16
 SAMPLED_TILINGS = 32
 SHAPE_BUDGET = 8
 """The fewest measurements that make a shape worth searching."""
+BUDGET_PER_LISTED = 1.5
+"""A shape must also time the script's own list, or else its winner may not be served."""
 LEAST_LOSS = 0.04
 LOSS_PER_DOUBLING = 0.012
 """What a winner is taken to lose on being carried to other sizes, beyond what the model sees."""
@@ -34,11 +36,16 @@ def choose_shapes(
     losses = _carried_losses(pool, [launches[index] for index in kept])
     losses += LOSS_PER_DOUBLING * doublings[np.ix_(kept, kept)]
     chosen = [int(losses.sum(1).argmin())]
-    while len(chosen) < max(2, budget // SHAPE_BUDGET) and budget >= 2 * (len(chosen) + 1):
+    while len(chosen) < _max_shapes(budget, len(pool.launch.listed)):
         if (left := losses[chosen].min(0)).max() < LEAST_LOSS:
             break
         chosen.append(int(np.minimum(losses, left).sum(1).argmin()))
     return sorted(kept[index] for index in chosen)
+
+
+def _max_shapes(budget: int, listed: int) -> int:
+    affordable = int(budget / max(2, BUDGET_PER_LISTED * listed))
+    return min(affordable, max(2, budget // SHAPE_BUDGET))
 
 
 def _farthest_first(distances: Floats, count: int) -> list[int]:

@@ -34,14 +34,18 @@ def selection_time_s(pool: CandidatePool, listed: Sequence[Config]) -> float:
     return 4 * (FINALISTS + 1) * one_s
 
 
-def select_winner(search: Search, listed: Sequence[Config]) -> Selection:
-    """The baseline is the best of `listed`, and stays the winner unless a finalist beats it beyond noise."""
+def select_winner(search: Search, listed: Sequence[Config], many_shapes: bool = False) -> Selection:
+    """The baseline is the best of `listed`, and stays the winner unless a finalist beats it beyond noise.
+
+    The best of a part of the list is worth serving only to `many_shapes`, which it spares their autotuning.
+    """
     selection = _fastest(search, listed)
     if not (selection.best and (untimed := search.untimed_listed())):
         return selection
     chances = search.acquisition().chance_within(-MIN_GAIN)
     risk = sum(chances.get(candidate, 0.0) for candidate in untimed)
-    return replace(selection, beats_list=selection.best.config not in listed and risk <= MAX_LIST_RISK)
+    worthwhile = many_shapes or selection.best.config not in listed
+    return replace(selection, beats_list=worthwhile and risk <= MAX_LIST_RISK)
 
 
 def _fastest(search: Search, listed: Sequence[Config]) -> Selection:

@@ -32,7 +32,8 @@ def _marks(launch: Launch, source: HostSource, compiler: Compiler, gpu: GpuSpec)
     passed = [name for name, value in launch.constants.items() if type(value) is int and value > 1]
     passed = [name for name in passed if name not in (*launch.derived, *next(iter(launch.listed), ()))]
     hosts = {name: mark for name in passed if source.divides_by(name) and (mark := source.host_mark(name))}
-    if not (hosts and source.keeps_values_to_itself()):
+    checkable = source.returns_a_value() or (launch.caller and launch.caller.takes_tensors)
+    if not (hosts and checkable and source.keeps_values_to_itself()):
         return ()
     space = infer_space(launch, compiler, gpu, {}, checked=True)
     settled = _settled(space)

@@ -110,6 +110,9 @@ class HostSource:
             entry if entry and entry.kind == "expression" else Mark(name, "keyword", nodes.index(self.call))
         )
 
+    def returns_a_value(self) -> bool:
+        return any(isinstance(node, ast.Return) and node.value for node in ast.walk(self.function))
+
     def keeps_values_to_itself(self) -> bool:
         """False if it may leave a value where later code finds it, which no check of its result would see."""
         return not any(

@@ -148,6 +148,14 @@ def test_spare_budget_times_the_whole_list_and_a_part_of_it_settles_nothing(sear
     assert select_winner(finished, listed).beats_list == (not untimed)
 
 
+def test_the_best_of_most_of_a_list_is_served_only_to_many_shapes(search, store):
+    listed = [{"BLOCK": 2048, "num_warps": 4}, *OWN]
+    finished = search(Scripted(), store)
+    finished.run(listed, 1)
+    assert [candidate.config["BLOCK"] for candidate in finished.untimed_listed()] == [32]
+    assert [select_winner(finished, listed, many).beats_list for many in (False, True)] == [False, True]
+
+
 def test_a_live_search_keeps_budget_for_a_short_list(capture):
     found, device = capture("in_place"), Scripted()
     space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8)})

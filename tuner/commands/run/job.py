@@ -116,7 +116,8 @@ class Job:
         assert self.search and self._launch_store
         if self._selected_for != self.search.best()[:1]:
             self._context.observer.stage("checking and re-timing the finalists")
-            self._selection = select_winner(self.search, self._listed)
+            shapes = sum(other.family == self.family for other in self._context.capture.launches)
+            self._selection = select_winner(self.search, self._listed, many_shapes=shapes > 1)
             self._selection = self._unless_kernels_gain_more(self._selection)
             self._selected_for = self.search.best()[:1]
             self.winner = self._launch_store.save_winner(self._selection)
