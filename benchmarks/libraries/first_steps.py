@@ -29,11 +29,11 @@ def from_cold(folder, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, help="for the store and the run's JSON")
-    parser.add_argument("--time-limit", default="180")
+    parser.add_argument("--time-limit", default="300")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         (folder := options.keep or Path(temporary)).mkdir(parents=True, exist_ok=True)
-        flags = ("--json", "--time-limit", options.time_limit, "--range", "SEED=1..2")
+        flags = ("--json", "--budget", 80, "--time-limit", options.time_limit, "--range", "SEED=1..2")
         began, printed = from_cold(folder, *TUNER, "run", SCRIPT, *flags, "--", "{SEED}", 6)
         (folder / "run.json").write_text(printed)
         print(f"{len(json.loads(printed)['rules'])} rules in {time.time() - began:.0f} s")

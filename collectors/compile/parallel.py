@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import convert
 
 from collectors.compile.compiler import Compiler
+from collectors.compile.turns import Turns
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, LaunchReference, Status, config_key
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout
 from perfmodel.emulation.agreement import Agreement
@@ -35,6 +36,8 @@ class ParallelCompiler(Compiler):
         self._idle: list[Worker] = []
         self._busy: dict[_Job, tuple[Worker, float]] = {}
         self._done: dict[_Job, Any] = {}
+        self.turns = Turns()
+        """Its `map` lets several tasks use the compiler at once."""
 
     def analyse_until(
         self, launch: Launch, tilings: Sequence[Config], deadline: float
@@ -135,7 +138,8 @@ class ParallelCompiler(Compiler):
         missing = set(needed)
         while True:
             while waiting and self._has_room(waiting[-1]):
-                self._start(waiting.pop())
+                if (job := waiting.pop()) not in self._busy and job not in self._done:
+                    self._start(job)
             missing = {job for job in missing if job not in self._done}
             if not missing or (left_s := deadline - time.monotonic()) <= 0:
                 return {job: self._done[job] for job in needed if job not in missing}
@@ -154,6 +158,9 @@ class ParallelCompiler(Compiler):
         self._busy[job] = worker, time.monotonic() + self.timeout_s
 
     def _collect(self, patience_s: float) -> None:
+        if patience_s and self.turns.shared:
+            self.turns.pause()
+            patience_s = 0.0
         ready = wait([worker.connection for worker, _ in self._busy.values()], patience_s)
         for job, (worker, deadline) in list(self._busy.items()):
             if worker.connection not in ready and time.monotonic() < deadline:

@@ -15,7 +15,7 @@ from surrogate.arrays import Floats
 from tuner.search.pool import CandidatePool
 from tuner.space.space import tiling_of
 
-POINTS = 40
+POINTS_PER_SHAPE, MAX_POINTS = 10, 40
 """How many sizes between the tuned ones are forecast."""
 ALIGNMENT = 16
 """Triton specialises on it, so those sizes are as aligned as the ones that were seen."""
@@ -41,17 +41,17 @@ class TunedShape:
         return [key for key in ordered if self.costs[key] <= (1 + loss) * self.costs[ordered[0]]]
 
 
-def spread_points(seen: Sequence[Sizes], axes: Sequence[str]) -> list[dict[str, int]]:
+def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned: int) -> list[dict[str, int]]:
     """Sizes that fill the box around `seen` evenly on a log scale, by the R-sequence of Roberts (2018)."""
-    ratio = 2.0
+    ratio, count = 2.0, min(POINTS_PER_SHAPE * max(2, tuned), MAX_POINTS)
     for _ in range(30):
         ratio = (1 + ratio) ** (1 / (len(axes) + 1))
-    points: list[dict[str, int]] = [{} for _ in range(POINTS)]
+    points: list[dict[str, int]] = [{} for _ in range(count)]
     for power, axis in enumerate(axes, 1):
         values = [shape[axis] for shape in seen]
         low, high, step = max(1, min(values)), max(1, *values), math.gcd(ALIGNMENT, *values)
         for index, point in enumerate(points):
-            share = (index + 0.5) / POINTS if power == 1 else (0.5 + index / ratio**power) % 1
+            share = (index + 0.5) / count if power == 1 else (0.5 + index / ratio**power) % 1
             point[axis] = max(1, round(low * (high / low) ** share / step)) * step
     return list({tuple(point.values()): point for point in points}.values())
 

@@ -43,18 +43,22 @@ def make_rules(jobs: Sequence[Job], context: RunContext, deadline: float) -> tup
         if (own := [job for job in jobs if job.winner and job.family == family])
     }
     frees = context.capture.compiler.free_integers([families[family][0] for family in won])
-    rules = []
+    builders = []
     for (family, own), free in zip(won.items(), frees, strict=True):
         builder = Family(own, families[family], free, context)
         if builder.varies and time.monotonic() > deadline + GRACE_S:
             context.warnings.append(
                 f"The time was up before {own[0].name} had a rule. The same command resumes."
             )
-        elif context.store and not families[family][0].is_host:
-            context.observer.stage("deriving a rule for other sizes")
-            context.store.save_rule(builder.key, rule := builder.rule())
-            rules += [rule] if rule else []
-    return tuple(rules)
+        elif not families[family][0].is_host:
+            builders.append(builder)
+    if not (context.store and builders):
+        return ()
+    context.observer.stage("deriving a rule for other sizes")
+    rules = context.capture.compiler.turns.map(Family.rule, builders)
+    for builder, rule in zip(builders, rules, strict=True):
+        context.store.save_rule(builder.key, rule)
+    return tuple(filter(None, rules))
 
 
 class Family:
@@ -151,7 +155,7 @@ class Family:
             return [], 0
         places = [
             *(relations.on_axes(shape.sizes) for shape in shapes),
-            *spread_points(self._seen, relations.axes),
+            *spread_points(self._seen, relations.axes, len(shapes)),
         ]
         points = np.array([list(place.values()) for place in places], dtype=float)
         costs = corrected(self._forecasts(places, configs), points, shapes, configs)
@@ -165,8 +169,9 @@ class Family:
             tree = fit_tree(relations.axes, points, costs)
             if not (new := [leaf for leaf in leaves(tree) if leaf not in options]):
                 break
-            for column in new:
-                options[column] = option = self._option(configs[column], finder)
+            guarded = self._compiler.turns.map(lambda column: self._option(configs[column], finder), new)
+            for column, option in zip(new, guarded, strict=True):
+                options[column] = option
                 costs[:, column] = self._when_guarded(option, places, costs[:, column], own_costs)
         used = [option for leaf in leaves(tree) if (option := options[leaf])]
         return used if len(used) == len(leaves(tree)) else [], renumbered(tree, leaves(tree))

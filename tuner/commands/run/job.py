@@ -56,6 +56,11 @@ class Job:
     def spent(self) -> int:
         return self.search.spent if self.search else 0
 
+    def probe(self) -> None:
+        """Ask the compiler what `tune` will, to infer the space. It remembers its answers."""
+        if not self._context.request.replay:
+            space_of(self.launch, self._context)
+
     def tune(self, budget: int, reserved: int, deadline: float, patience: float) -> None:
         """Search, or only predict if there is no device. `reserved` measurements are left unspent."""
         context, launch, request = self._context, self.launch, self._context.request

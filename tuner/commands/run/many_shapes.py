@@ -34,11 +34,14 @@ def sampled_families(launches: Sequence[Launch], ranged: bool) -> set[str]:
 
 def launches_to_tune(context: RunContext, sampled: Collection[str]) -> list[Launch]:
     """In the script's order."""
-    launches, kept = context.capture.launches, dict[str, Launch]()
-    for family, members in families_of(launches).items():
+
+    def of_family(members: list[Launch]) -> list[Launch]:
         members = _missed(members, context.request.missed) if context.request.missed else members
-        members = _representatives(members, context) if family in sampled and members[1:] else members
-        kept |= {launch.fingerprint: launch for launch in members}
+        return _representatives(members, context) if members[1:] and members[0].family in sampled else members
+
+    launches = context.capture.launches
+    families = context.capture.compiler.turns.map(of_family, families_of(launches).values())
+    kept = {launch.fingerprint: launch for members in families for launch in members}
     if not kept:
         raise InputError("the script makes none of the calls that were missed. Give the one that `exec` ran.")
     return [kept[launch.fingerprint] for launch in launches if launch.fingerprint in kept]

@@ -85,7 +85,7 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
             device_factory.expect(launches)
         bases = capture.compiler.analyse_own(launches)
         jobs = [Job(launch, base, context) for launch, base in zip(launches, bases, strict=True)]
-        covers = tune_all(jobs, request, sampled, deadline)
+        covers = tune_all(jobs, context, sampled, deadline)
         rules = make_rules(jobs, context, deadline)
         kernels = tuple(job.result() for job in jobs)
     timing = "graph" if request.method == "power" else request.method

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from tuner.commands.run.context import RunContext
 from tuner.commands.run.job import Job
-from tuner.commands.run.request import RunRequest
 from tuner.results import Cover
 from tuner.search.budget_split import budget_for, deadline_for, patience_for
 from tuner.search.cover import find_cover
@@ -13,6 +13,7 @@ from tuner.space.space import distinct
 
 COVER_SHARE, EXCHANGE_SHARE = 0.25, 0.2
 """The share of each budget, and of the time, reserved for trying configurations across shapes."""
+PROBED_AT_ONCE = 6
 NEAR_LOSS, MIN_CHANCE = 0.2, 0.3
 """Another shape's leader is measured if it has this chance of being within this loss.
 
@@ -20,21 +21,21 @@ It need not win here: a rule must know how much it loses, to choose at the sizes
 
 
 def tune_all(
-    jobs: Sequence[Job], request: RunRequest, sampled: Collection[str], deadline: float
+    jobs: Sequence[Job], context: RunContext, sampled: Collection[str], deadline: float
 ) -> tuple[Cover, ...]:
     """Tune the launches that could save the most time first, then find any covers that were asked for.
 
     The shapes of each family in `sampled` share one budget.
     """
-    queue, shapes = (
-        sorted(jobs, key=lambda job: (job.launch.is_host, -job.saving_us)),
-        Counter(job.family for job in jobs),
-    )
+    request, shapes = context.request, Counter(job.family for job in jobs)
+    queue = sorted(jobs, key=lambda job: (job.launch.is_host, -job.saving_us))
     covering = request.cover_pct is not None
     share = COVER_SHARE if covering else EXCHANGE_SHARE * (len(shapes) < len(jobs))
     searches_end = time.monotonic() + (1 - share) * (deadline - time.monotonic())
     left, shared = request.total_budget, dict.fromkeys(sampled, request.budget)
     for index, job in enumerate(queue):
+        if index % PROBED_AT_ONCE == 0 and queue[index + 1 :] and time.monotonic() < searches_end:
+            context.capture.compiler.turns.map(Job.probe, queue[index : index + PROBED_AT_ONCE])
         savings_us, limit = [job.saving_us for job in queue[index:]], request.budget
         if job.family in shared:
             limit = -(-shared[job.family] // sum(other.family == job.family for other in queue[index:]))
