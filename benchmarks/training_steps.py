@@ -1,10 +1,11 @@
-"""`tuner predict --all` against the measured time and peak memory of two training steps.
+"""`tuner predict --all` against the measured time and peak memory of three training steps.
 
 Usage: python benchmarks/training_steps.py [--profile]
 
 Needs a GPU. `--profile` lists the measured and the predicted time of each of PyTorch's operators.
 """
 
+import gc
 import runpy
 import sys
 from collections import Counter
@@ -32,7 +33,7 @@ def compare_operators(step, answer):
 
 
 def main():
-    for kind in ("gpt", "resnet"):
+    for kind in ("gpt", "resnet", "vgg"):
         answer = tuner.predict(SCRIPT, torch.cuda.get_device_name(), arguments=[kind], step=True)
         torch.cuda.reset_peak_memory_stats()
         step = runpy.run_path(str(SCRIPT))["trainer"](kind)
@@ -47,6 +48,7 @@ def main():
         if "--profile" in sys.argv:
             compare_operators(step, answer)
         del step
+        gc.collect()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Two training steps of a small GPT, or of ResNet-50. Usage: training.py gpt|resnet [BATCH]"""
+"""Two training steps of a small GPT, ResNet-50 or VGG-16. Usage: training.py gpt|resnet|vgg [BATCH]"""
 
 import sys
 
@@ -57,7 +57,21 @@ def resnet(batch):
         for number in range(count):
             layers.append(Bottleneck(inputs, width, 2 if width > 64 and not number else 1))
             inputs = 4 * width
-    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000))
+    return classifier(layers, inputs, batch)
+
+
+def vgg(batch):
+    layers, inputs = [], 3
+    for width, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        for _ in range(count):
+            layers += convolution(inputs, width, 3, 1), nn.ReLU(inplace=True)
+            inputs = width
+        layers.append(nn.MaxPool2d(2))
+    return classifier(layers, inputs, batch // 2)
+
+
+def classifier(layers, channels, batch):
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
     return (
         model.cuda(),
         torch.randn(8 * batch, 3, 224, 224, device="cuda"),
@@ -66,7 +80,7 @@ def resnet(batch):
 
 
 def trainer(kind="gpt", batch=16):
-    model, inputs, labels = {"gpt": gpt, "resnet": resnet}[kind](int(batch))
+    model, inputs, labels = {"gpt": gpt, "resnet": resnet, "vgg": vgg}[kind](int(batch))
     optimizer = torch.optim.AdamW(model.parameters())
 
     def step():

@@ -74,7 +74,15 @@ def describe(
     written_bytes = _bytes(inputs[: len(args[0])] if in_place else outputs)
     read_bytes = written_bytes if name in _GATHERS else _bytes(inputs[name in ("copy", "fill", "zero") :])
     statistics = name in _TWO_PASSES and (name != "native_batch_norm" or args[5])
+    if statistics and "batch_norm" in name and _lacks_cudnn(image := args[0]):
+        sums = Operator("channel_sum", library="torch", m=image.shape[1], n=image.numel() // image.shape[1])
+        return [(replace(sums, inputs=2), 2)] if "backward" in name else [(sums, 1), _stream(2 * read_bytes)]
     return [_stream(read_bytes + written_bytes), *[_stream(read_bytes)] * statistics]
+
+
+def _lacks_cudnn(image: Any) -> bool:
+    """Whether its batch norm takes PyTorch's kernel for channels first, which is far slower."""
+    return bool(image.dtype == torch.bfloat16 and image.dim() > 2 and image.is_contiguous())
 
 
 def _convolution(backward: bool, args: Any, outputs: list[Any]) -> Kernels:

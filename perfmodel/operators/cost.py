@@ -9,7 +9,7 @@ import numpy as np
 from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration
 from perfmodel.operators.attention import attention_kernels
-from perfmodel.operators.kernel import LibraryKernel, stream
+from perfmodel.operators.kernel import LibraryKernel, channel_sum, stream
 from perfmodel.operators.operator import BYTES, COLLECTIVES, ROW_OPERATORS, STORED_BYTES, Operator
 from perfmodel.operators.product import Product, product_kernels
 from perfmodel.timing import Amount, Timing, time_demand
@@ -100,6 +100,8 @@ def kernels_of(operator: Operator, gpu: GpuSpec) -> list[LibraryKernel]:
         reductions = 1 if operator.op == "rms_norm" else 2
         moved_bytes = operator.inputs * size_bytes
         return [stream(gpu, moved_bytes, moved_bytes, operator.m, reductions)]
+    if operator.op == "channel_sum":
+        return [channel_sum(gpu, operator.inputs * size_bytes, operator.m, operator.n)]
     if operator.multiplies:
         return attention_kernels(operator, gpu)
     return [stream(gpu, operator.inputs * size_bytes, size_bytes)]

@@ -15,6 +15,8 @@ VECTOR_BYTES = 16
 INSTRUCTIONS_PER_OPERATION = 1.3
 """Instructions issued per arithmetic operation, counting its shared-memory loads and addressing."""
 STREAM_TILE_BYTES, STREAM_WARPS = 4096, 4
+CHANNEL_THREADS, ROUND_TRIPS_PER_ELEMENT = 512, 1.4
+"""The second is set from ResNet-50's batch norms on an H200."""
 _NO_DEMAND = Demand(Phase(), Phase(), *[0.0] * (len(fields(Demand)) - 2))
 
 
@@ -98,6 +100,22 @@ def stream(
         written_bytes=written_bytes,
     )
     return LibraryKernel(demand, launches, features={"tile_bytes": tile_bytes, "reductions": reductions})
+
+
+def channel_sum(gpu: GpuSpec, read_bytes: Amount, channels: Amount, elements: Amount) -> LibraryKernel:
+    """PyTorch's own batch norm: a program sums a whole channel, and each thread waits for each element."""
+    kernel, warps = (
+        stream(gpu, read_bytes, 0 * read_bytes, channels, reductions=1),
+        CHANNEL_THREADS / gpu.warp_size,
+    )
+    round_trips = ROUND_TRIPS_PER_ELEMENT * np.ceil(elements / CHANNEL_THREADS)
+    demand = replace(
+        kernel.demand,
+        rest=replace(kernel.demand.rest, round_trips=round_trips),
+        warps=warps,
+        resident_programs=gpu.max_warps_per_sm // warps,
+    )
+    return replace(kernel, demand=demand)
 
 
 def alignment(size: Amount) -> Amount:

@@ -22,6 +22,7 @@ SIZES = {
     **dict.fromkeys(ROW_OPERATORS, ("m", "n")),
     "elementwise": ("n",),
     **dict.fromkeys(COLLECTIVES, ("n", "gpus")),
+    "channel_sum": ("m", "n"),
 }
 """The sizes that each operator must be given."""
 BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "fp8_block": 1, "int8": 1, "fp4": 0.5625}
@@ -29,7 +30,7 @@ BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "fp8_block": 1, "
 STORED_BYTES = BYTES | {"int4": 0.53}
 LIBRARIES = {
     **dict.fromkeys(("attention_prefill", "attention_decode", "moe"), "triton"),
-    **dict.fromkeys((*ROW_OPERATORS, "elementwise"), "torch"),
+    **dict.fromkeys((*ROW_OPERATORS, "elementwise", "channel_sum"), "torch"),
 }
 """The alternative `library` that each operator accepts."""
 
@@ -69,7 +70,7 @@ class Operator:
     @property
     def multiplies(self) -> bool:
         """Whether it runs matrix products."""
-        return self.op not in (*ROW_OPERATORS, "elementwise", *COLLECTIVES)
+        return self.op not in (*ROW_OPERATORS, "elementwise", "channel_sum", *COLLECTIVES)
 
     @property
     def unit(self) -> str:
