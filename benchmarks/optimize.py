@@ -1,10 +1,11 @@
 """How near `tuner optimize` comes to the best of 15 rewrites, and how few of them it sends to the GPU.
 
-Usage: python benchmarks/optimize.py [--keep FOLDER] [NAME...]
+Usage: python benchmarks/optimize.py [--keep FOLDER] [--gpu NAME] [NAME...]
 
 `rewrites/` holds eight naive scripts, each with rewrites that a language model wrote and labelled. `good` and
 `bad` ones are right, and `broken` and `cheating` ones are not. One is whole, or is edits to a `base`. They
 are served in shuffled order from loopback. With a GPU, all that compile are then measured too.
+To spare GPU time, run it first with no GPU: a later run with the same `--keep` and `--gpu` only measures.
 """
 
 import argparse
@@ -39,10 +40,10 @@ def code_of(name, rewrites, original):
     return code
 
 
-def optimize(script, rewrites):
+def optimize(script, rewrites, gpu):
     """The command's JSON, and the rewrite behind each number."""
     order = random.Random(script.stem).sample(list(rewrites), len(rewrites))
-    with open_launch(find_script(script), None, None, 1) as launch:
+    with open_launch(find_script(script), None, gpu, 1) as launch:
         original = launch.extraction.source
 
     def answer(request):
@@ -63,6 +64,7 @@ def optimize(script, rewrites):
             "xgboost",
             "--rewrites",
             str(len(order)),
+            *(("--gpu", gpu) if gpu else ()),
         ]
         printed = subprocess.check_output(
             [sys.executable, "-m", "tuner", "optimize", script, "--json", *flags]
@@ -70,9 +72,9 @@ def optimize(script, rewrites):
     return json.loads(printed), ["original", *order]
 
 
-def measure_all(script):
+def measure_all(script, gpu):
     """The attempts, with each that has a binary of its own run on the GPU. The journal is left as it is."""
-    with open_launch(find_script(script), None, None, 1) as launch:
+    with open_launch(find_script(script), None, gpu, 1) as launch:
         waiting = (Stage.FORECAST, Stage.CPU_CHECK)
         return [
             launch.funnel.measure(replace(own, variants=own.variants or (own.source,)))
@@ -82,11 +84,11 @@ def measure_all(script):
         ]
 
 
-def score(script):
+def score(script, gpu):
     rewrites = tomllib.loads(script.with_suffix(".toml").read_text())
-    result, names = optimize(script, rewrites)
+    result, names = optimize(script, rewrites, gpu)
     kinds = [rewrites.get(name, {"kind": "good"})["kind"] for name in names]
-    truth = measure_all(script) if result["mode"] == "measured" else [None] * len(names)
+    truth = measure_all(script, gpu) if result["mode"] == "measured" else [None] * len(names)
     for own, name, kind, true in zip(result["rewrites"], names, kinds, truth, strict=False):
         outcome = own["detail"][:90] or f"{own['time_us'] or 0:.1f} us"
         print(f"  {name:17}{kind:9}{own['stage']:10}{outcome}", f"| {true.outcome[:60]}" if true else "")
@@ -109,9 +111,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=sorted(path.stem for path in FOLDER.glob("*.toml")))
     parser.add_argument("--keep", type=Path, help="for the journals and the patches")
+    parser.add_argument("--gpu", help="what to forecast for, with no GPU")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(options.keep or temporary):
-        rows = [row for name in options.names if (row := score(FOLDER / f"{name}.py"))]
+        rows = [row for name in options.names if (row := score(FOLDER / f"{name}.py", options.gpu))]
     if rows:
         losses, sent, needed, wrong = zip(*rows, strict=True)
         print(

@@ -177,6 +177,14 @@ def test_all_gives_one_training_step_with_its_memory_and_its_waste(tuner):
     assert "Give one" in tuner.refusal("predict", "train.py", "--gpu", "H100", "--all", "--kernel", "k")
 
 
+def test_a_batch_norm_of_few_channels_waits_for_its_loads():
+    few, many = shipped_operator_model().forecast(
+        [Operator("channel_sum", library="torch", m=channels, n=2**26 // channels) for channels in (64, 512)],
+        load_gpu("H200"),
+    )
+    assert few.time_us > 4 * many.time_us
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
