@@ -14,7 +14,7 @@ class CallKey:
     """
 
     kind: str
-    """What the caller called: `autotuner`, `heuristics`, `kernel`, or a `host` function."""
+    """What the caller called: `autotuner`, `heuristics`, `kernel`, a `host` function, or a `cuda` kernel."""
     source: str
     """A digest of the code and the functions and globals that it uses, without comments or line numbers."""
     arguments: Mapping[str, str]

@@ -16,6 +16,10 @@ class ScriptError(InputError):
         return "{} {}. {}".format(*self.args)
 
 
+class NotCovered(InputError):
+    """A kernel needs something that cannot be captured, or a compiler that is not installed."""
+
+
 class RunError(RuntimeError):
     """The input was fine, but the work could not be done."""
 

@@ -22,6 +22,8 @@ CONFIG_KEYWORDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 """What `triton.Config` takes as keywords, and not in its dictionary."""
 UNSET_OPTIONS = {"num_ctas": 1, "maxnreg": 0, "waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
 """The value that leaves each to the compiler. Triton itself writes None for no `maxnreg`."""
+BLOCK_SIZES = ("block_size_x", "block_size_y", "block_size_z")
+"""The sides of a CUDA block as parameters, by Kernel Tuner's names."""
 MAX_CANDIDATES = 100_000
 """In a list to rank, or in a table to replay."""
 ALL_KEPT = 32
@@ -70,6 +72,8 @@ class Script:
     """Where a function's call is saved, to run in place of a script. `path` is then the function's name."""
     last_step: bool = False
     """Whether only its last training step counts."""
+    problem: bool = False
+    """Whether `path` is the problem file of a CUDA or HIP kernel. `arguments` then change its sizes."""
     extraction_file: str = ""
     """If `path` is a rewrite of a launch, the JSON of its `Extraction`. Its function is then called once."""
 
@@ -89,6 +93,16 @@ class Machine:
     clock_mhz: float = 0.0
     dram_bandwidth_gb_s: float = 0.0
     """These two are 0 where torch does not give them."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The powers of a constant that a CUDA launch's grid, block and dynamic shared memory are in proportion to."""
+
+    constant: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared: int
 
 
 @dataclass(frozen=True)
@@ -124,7 +138,7 @@ class Launch:
     in_graph: bool = False
     """Whether it is first made while a CUDA graph is being captured."""
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
-    """What `tuner.param` offers. Only a host function has any."""
+    """What `tuner.param` offers to a host function, or what is declared for a CUDA or HIP kernel."""
     marked: MarkedFunction | None = None
     """Set for a host function whose `choices` come from our marks, rather than from `tuner.param`."""
     inner: tuple[str, ...] = ()
@@ -146,6 +160,15 @@ class Launch:
     """Whether `calls` includes some at nearby sizes, because the script makes too many to keep."""
     resized: bool = False
     """Whether the script never made it: it is the call with this `key`, changed to `sizes`."""
+    constraints: tuple[str, ...] = ()
+    """On the `choices` of a CUDA or HIP kernel."""
+    scalings: tuple[Scaling, ...] = ()
+    """For such a kernel with no `choices`: how its launch follows its constants."""
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether it is written in CUDA or HIP."""
+        return self.key.kind == "cuda"
 
     @property
     def is_host(self) -> bool:
@@ -157,7 +180,8 @@ class Launch:
 
     @property
     def reference(self) -> "LaunchReference":
-        return LaunchReference(self.fingerprint, self.grid_terms, tuple(self.sizes.items()) * self.resized)
+        sizes = tuple(self.sizes.items()) * self.resized
+        return LaunchReference(self.fingerprint, self.grid_terms, sizes, self.scalings)
 
     @property
     def rule_inputs(self) -> Sizes:
@@ -198,6 +222,7 @@ class LaunchReference:
     fingerprint: str
     grid_terms: tuple[GridTerm, ...]
     sizes: tuple[tuple[str, int], ...]
+    scalings: tuple[Scaling, ...] = ()
 
 
 @dataclass(frozen=True)

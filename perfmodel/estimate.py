@@ -9,11 +9,12 @@ from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration, shipped
 from perfmodel.demand import Demand
 from perfmodel.limits import exceeded_limit
-from perfmodel.lowering.instructions import Tallies, tally_ir
+from perfmodel.lowering.instructions import Tallies, new_tallies, tally_ir
 from perfmodel.lowering.lower import instruction_mix, lower
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.resources import forecast_facts, resident_programs
 from perfmodel.program import CompilerFacts, Options
+from perfmodel.threads.lower import lower_threads
 from perfmodel.timing import Amount, stack, time_demand
 from perfmodel.workload import Workload
 
@@ -54,8 +55,15 @@ class Code:
 
     @staticmethod
     def of(plan: Plan, facts: CompilerFacts | None, calibration: Calibration) -> "Code":
+        if work := plan.workload.threads:  # It is read from a full compile.
+            return Code(plan, new_tallies(), work.facts, new_tallies(), compiled=True)
         terms, known = tally_ir(plan), facts or forecast_facts(plan, calibration)
         return Code(plan, terms, known, instruction_mix(plan, terms, known, calibration), facts is not None)
+
+    def demand(self) -> Demand:
+        if work := self.plan.workload.threads:
+            return lower_threads(self.plan.workload, work, self.plan.gpu)
+        return lower(self.plan, self.terms, self.facts, self.mix)
 
 
 class Batch:
@@ -63,7 +71,7 @@ class Batch:
 
     def __init__(self, codes: Sequence[Code], calibration: Calibration, method: str = "cold") -> None:
         self.codes, self.method, self.gpu = codes, method, codes[0].plan.gpu
-        self.demand: Demand = stack([lower(code.plan, code.terms, code.facts, code.mix) for code in codes])
+        self.demand: Demand = stack([code.demand() for code in codes])
         self.timing = time_demand(self.demand, self.gpu, calibration, method)
 
     def tensor_us(self) -> Amount:

@@ -9,6 +9,8 @@ from perfmodel.estimate import Batch
 from perfmodel.lowering.costs import COSTS
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.traffic import launch_traffic
+from perfmodel.threads.advice import clocks_by_line
+from perfmodel.threads.lower import lower_threads
 from perfmodel.timing import programs_on_sm
 from perfmodel.workload import SECTOR_BYTES, Workload
 
@@ -25,21 +27,34 @@ class LineCost:
 def speed_of_light_us(plan: Plan) -> float:
     """The time to move each distinct byte once, or to do the dots, at the data sheet's rates."""
     workload, gpu = plan.workload, plan.gpu
-    traffic = launch_traffic(plan, resident=1)
-    memory_us = (traffic["first_read_bytes"] + traffic["written_bytes"]) / gpu.dram_bandwidth_gb_s / 1e3
+    work = workload.threads
+    traffic = vars(lower_threads(workload, work, gpu)) if work else launch_traffic(plan, resident=1)
+    memory_us: float = (
+        (traffic["first_read_bytes"] + traffic["written_bytes"]) / gpu.dram_bandwidth_gb_s / 1e3
+    )
     dots_us = 0.0
-    for dot in workload.dots:
-        peak_tflops = gpu.peak_tflops(dot.dtype) or max(gpu.peak_tflops("fp16"), gpu.peak_tflops("fp32"))
-        dots_us += 2 * workload.programs * dot.count * dot.elements * _filled(workload) / peak_tflops / 1e6
+    for dtype, flops in _tensor_flops(workload):
+        dots_us += (
+            flops / (gpu.peak_tflops(dtype) or max(gpu.peak_tflops("fp16"), gpu.peak_tflops("fp32"))) / 1e6
+        )
     return max(memory_us, dots_us)
+
+
+def _tensor_flops(workload: Workload) -> list[tuple[str, float]]:
+    """Of the whole launch, each with its data type."""
+    if workload.threads:
+        return [(dtype, workload.programs * flops) for dtype, flops in workload.threads.tensor_flops.items()]
+    return [
+        (dot.dtype, 2 * workload.programs * dot.count * dot.elements * _filled(workload))
+        for dot in workload.dots
+    ]
 
 
 def arithmetic(batch: Batch) -> tuple[float, float]:
     """The FLOPs of a batch of one and their peak TFLOP/s, counting dots, or else float instructions."""
     gpu, workload, demand = batch.gpu, batch.codes[0].plan.workload, batch.demand
-    if workload.dots:
-        flops = sum(2 * workload.programs * dot.count * dot.elements for dot in workload.dots)
-        return flops * _filled(workload), gpu.peak_tflops(workload.dots[0].dtype) or gpu.peak_tflops("fp32")
+    if products := _tensor_flops(workload):
+        return sum(flops for _, flops in products), gpu.peak_tflops(products[0][0]) or gpu.peak_tflops("fp32")
     instructions = demand.programs * (demand.steady.float_instructions + demand.rest.float_instructions)
     return 2 * gpu.warp_size * float(np.take(instructions, 0)), gpu.peak_tflops("fp32")
 
@@ -68,6 +83,7 @@ def line_costs(plan: Plan) -> list[LineCost]:
     """Each line's share of the clocks for which the kernel occupies any pipeline, largest first."""
     workload, gpu = plan.workload, plan.gpu
     clocks: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    clocks.update(clocks_by_line(workload.threads, gpu) if workload.threads else {})
     per_instruction = plan.threads / gpu.issue_lanes_per_clock
     dram_bytes_per_clock = gpu.dram_bandwidth_gb_s * 1e3 / gpu.clock_mhz / gpu.sm_count
     for dot, matrix in plan.matrices:

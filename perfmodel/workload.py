@@ -7,6 +7,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from perfmodel.threads.work import ThreadWork
+
 SECTOR_BYTES = 32
 LINE_BYTES = 128
 TOP_LEVEL = -1
@@ -183,6 +185,8 @@ class Workload:
     """The float types that intermediate results are rounded to."""
     unknown_operations: tuple[str, ...]
     assumptions: tuple[str, ...]
+    threads: ThreadWork | None = None
+    """Of a CUDA or HIP kernel. It takes the place of the loops and the operations, which are then empty."""
 
     @property
     def programs(self) -> int:

@@ -132,6 +132,8 @@ class KernelResult:
     baseline_failed: bool = False
     """Whether the script's own configuration faulted when it was run by itself."""
     notes: tuple[str, ...] = ()
+    language: str = "triton"
+    """Or `cuda`, which stands for HIP too."""
 
     @property
     def gain(self) -> float | None:

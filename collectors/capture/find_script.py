@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from collectors.errors import InputError
+from collectors.io.problems import problem_file, read_problem
 from collectors.launch import Script
 
 MAX_SCRIPT_BYTES = 32 * 2**20
@@ -26,6 +27,9 @@ def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0
         )
     if not os.access(path, os.R_OK):
         raise InputError(f"the script {path} cannot be read. Check its permissions.")
+    if problem := problem_file(Path(path)):
+        read_problem(problem, arguments)  # So that a faulty one is refused at once.
+        return Script(str(problem.resolve()), arguments, seed, problem=True)
     whole, text = str(Path(path).resolve()), Path(path).read_bytes()
     defined = set(re.findall(rb"^(?:class|def) (\w+)", text, re.MULTILINE))
     if (

@@ -18,6 +18,7 @@ from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.capture.shape_sample import ShapeSample
 from collectors.capture.training_step import LastStep
+from collectors.cuda.recorder import CudaRecorder
 from collectors.errors import ScriptError
 from collectors.fake_gpu.fake_inductor import USED
 from collectors.launch import ALL_KEPT, Launch, Script
@@ -48,12 +49,14 @@ class Recorder:
         self._families: dict[str, ShapeSample] = defaultdict(ShapeSample)
         self._calls: Counter[str] = Counter()
         self.hosts = HostRecorder(self._calls)
+        self.cuda = CudaRecorder(self._calls)
         self._lock = threading.RLock()
         if with_operators:
             run_threads_in(self.log.listening)
 
     def launches(self) -> list[Launch]:
-        found = [*(recording.launch for recording in self.recordings.values()), *self.hosts.launches.values()]
+        kernels = (*self.recordings.values(), *self.cuda.recordings.values())
+        found = [*(recording.launch for recording in kernels), *self.hosts.launches.values()]
         standing_in = set().union(*(sample.standing_in for sample in self._families.values()))
         return [
             replace(
@@ -64,8 +67,8 @@ class Recorder:
 
     def follow(self, script: Script) -> str:
         """Run a script, and return why it stopped early, if so. Raises ScriptError if it has no launch."""
-        self._script, calls_before, failure = script, sum(map(self._calls.__getitem__, self.recordings)), ""
-        doomed_check, self.hosts.script = False, script
+        self._script, calls_before, failure = script, self._kernel_calls(), ""
+        doomed_check, self.hosts.script, self.cuda.script = False, script, script
         run_ranks_here(self._on_gpu, self._later_rank)
         step = LastStep([self._calls, self.log.operators, self.log.unmodelled]) if script.last_step else None
         try:
@@ -77,7 +80,7 @@ class Recorder:
         except TooManyLaunches:
             cause = f"makes over {MAX_FAMILIES} launches that differ in more than their sizes"
             raise ScriptError(script.path, cause, "Run it with fewer constants and dtypes.") from None
-        idle = calls_before == sum(map(self._calls.__getitem__, self.recordings))
+        idle = calls_before == self._kernel_calls()
         if idle and (failure or not (script.task or self.log.operators)):
             raise _no_launch(script, failure)
         if step:
@@ -96,6 +99,9 @@ class Recorder:
         if USED.compile:
             self.warnings["With no GPU, `torch.compile` may fuse otherwise than it would on one."] = None
         return failure
+
+    def _kernel_calls(self) -> int:
+        return sum(self._calls[digest] for digest in (*self.recordings, *self.cuda.recordings))
 
     @contextmanager
     def _later_rank(self) -> Iterator[None]:

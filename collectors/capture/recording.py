@@ -46,7 +46,7 @@ class Recording:
         arguments, grid = Launcher(self.call, config).resolve()
         ir, values, layouts = triton_api.lower(self.call.kernel, arguments)
         buffers = {
-            storage: self.buffers.get(storage) or _buffer(name, tensor, with_contents=False)
+            storage: self.buffers.get(storage) or buffer_of(name, tensor, with_contents=False)
             for storage, (name, tensor) in name_storages(arguments).items()
         }
         flat: list[Any] = []
@@ -124,7 +124,7 @@ def record(call: Call, key: CallKey, script: Script, with_contents: bool = True)
     """`with_contents` copies integer tensors from the GPU, since they may steer addresses and loops."""
     outline = call.on_meta(with_contents)
     pairs = zip(name_storages(outline.arguments), name_storages(call.arguments).values(), strict=False)
-    buffers = {storage: _buffer(name, tensor, with_contents) for storage, (name, tensor) in pairs}
+    buffers = {storage: buffer_of(name, tensor, with_contents) for storage, (name, tensor) in pairs}
     return Recording(_describe(call, key, script), outline, buffers)
 
 
@@ -177,7 +177,7 @@ def _caller(frame: FrameType) -> Caller:
     return Caller(code.co_filename, code.co_qualname, frame.f_lineno, bool(nested_tensors(arguments)))
 
 
-def _buffer(name: str, tensor: Any, with_contents: bool) -> Buffer:
+def buffer_of(name: str, tensor: Any, with_contents: bool) -> Buffer:
     storage = tensor.untyped_storage()
     size_bytes = storage.nbytes()
     data = tensor.is_floating_point() or size_bytes > MAX_INTEGER_BYTES

@@ -18,7 +18,10 @@ from collectors.capture.kernelbench import Problem
 from collectors.capture.ranks import leave_group
 from collectors.capture.saved_call import load_call
 from collectors.capture.standard_input import rewind_standard_input
-from collectors.errors import DiskFault, RunError
+from collectors.cuda.libraries import hook_libraries
+from collectors.cuda.problem_call import launch_problem
+from collectors.errors import DiskFault, NotCovered, RunError
+from collectors.io.problems import read_problem
 from collectors.launch import Script
 from collectors.logs import OUR_PACKAGES
 from collectors.rewrite.inputs import call_once
@@ -45,6 +48,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> i
     sys.argv = [script.path, *script.arguments]
     rewind_standard_input()
     leave_group()
+    hook_libraries()
     mark_functions(script.marked)
     random.seed(script.seed)
     np.random.seed(script.seed % 2**32)
@@ -52,7 +56,9 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> i
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__, earlier_threads = script.path, set(threading.enumerate())
     try:
-        if script.call_folder:
+        if script.problem:
+            launch_problem(read_problem(path, script.arguments))
+        elif script.call_folder:
             call = load_call(script.call_folder)
             mark_functions(script.marked)  # Again, for those that came with the call.
             call()
@@ -76,7 +82,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> i
         if leaving.code not in (None, 0):
             raise ScriptFailed(f"it exited with {leaving.code!r}") from None
     except Exception as error:
-        if isinstance(error, DiskFault) or is_our_bug(error):
+        if isinstance(error, DiskFault | NotCovered) or is_our_bug(error):
             raise
         lines = [
             frame.lineno

@@ -37,7 +37,9 @@ class GpuWorker:
 
     def expect(self, launches: Sequence[Launch]) -> None:
         """Have one run of the script copy these launches, without waiting for it."""
-        self._upcoming = {one.fingerprint: one for one in launches if not (one.is_host or one.script.task)}
+        self._upcoming = {
+            one.fingerprint: one for one in launches if not (one.is_host or one.is_cuda or one.script.task)
+        }
         self._started()
 
     def start(self, launch: Launch, workload: Workload | None) -> None:

@@ -1,4 +1,4 @@
-"""Reads the assembly that Triton emits for AMD GPUs."""
+"""Reads the assembly that Triton and hipRTC emit for AMD GPUs."""
 
 import re
 
@@ -36,6 +36,13 @@ def read_amdgcn(assembly: str) -> tuple[int, int, tuple[CodeRegion, ...]]:
     branches = [(position, labels[target]) for position, target in jumps if target in labels]
     registers, scratch = (_number(assembly, key) for key in ("vgpr_count", "private_segment_fixed_size"))
     return registers, scratch, split_regions(classes, branches)
+
+
+def only_kernel(assembly: str, name: str) -> str:
+    """One kernel's code and metadata, out of several."""
+    entries = assembly.rpartition("amdhsa.kernels:")[2].split("\n  - ")
+    own = (entry for entry in entries if re.search(rf"\.name:\s+{re.escape(name)}$", entry, re.MULTILINE))
+    return assembly.partition(f"\n{name}:")[2].partition(".Lfunc_end")[0] + ".Lfunc_end" + "".join(own)
 
 
 def _number(assembly: str, key: str) -> int:

@@ -33,14 +33,15 @@ _FIRST_UNIFORM = 0x080
 _REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11
 
 
-def read_cubin(cubin: bytes, capability: int) -> tuple[int, int, tuple[CodeRegion, ...]]:
-    """Return registers, spilled bytes for each thread, and the instruction mix."""
+def read_cubin(cubin: bytes, capability: int, kernel: str = "") -> tuple[int, int, tuple[CodeRegion, ...]]:
+    """Return registers, spilled bytes for each thread, and the instruction mix. By default, of the largest."""
     try:
         sections = _sections(cubin)
-        attributes = _attributes(sections.get(".nv.info", b""))
+        attributes = _attributes(sections.get(".nv.info", b""), _symbol(sections, kernel) if kernel else None)
     except (struct.error, LookupError, ValueError, OverflowError) as error:
         raise MachineCodeError(f"not a whole ELF file ({error})") from error
-    code = max((data for name, data in sections.items() if name.startswith(".text.")), key=len, default=b"")
+    codes = [data for name, data in sections.items() if name.startswith(".text.")]
+    code = sections.get(f".text.{kernel}") or max(codes, key=len, default=b"")
     words = [int.from_bytes(code[start : start + 16], "little") for start in range(0, len(code), 16)]
     words = words[: _main_path_length(words)]
     branches = [
@@ -115,14 +116,19 @@ def _sections(elf: bytes) -> dict[str, bytes]:
     }
 
 
-def _attributes(info: bytes) -> dict[int, int]:
-    """The largest value, over the binary's functions, of each attribute that is a symbol and a number."""
+def _symbol(sections: dict[str, bytes], name: str) -> int:
+    offsets = (offset for (offset,) in struct.iter_unpack("<I20x", sections[".symtab"]))
+    return [sections[".strtab"].startswith(f"{name}\0".encode(), offset) for offset in offsets].index(True)
+
+
+def _attributes(info: bytes, symbol: int | None) -> dict[int, int]:
+    """The value of each attribute that is a symbol and a number. With no `symbol`, the largest."""
     found: dict[int, int] = {}
     position = 0
     while position + 4 <= len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, position)
         size = size if form == 4 else 0
-        if size == 8:
+        if size == 8 and symbol in (None, struct.unpack_from("<I", info, position + 4)[0]):
             found[attribute] = max(found.get(attribute, 0), struct.unpack_from("<I", info, position + 8)[0])
         position += 4 + size
     return found

@@ -12,6 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import get_worker_info
 
+from collectors.fake_gpu.fake_cupy import fake_cupy
 from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.fake_gpu.fake_inductor import fake_compile
 from collectors.fake_gpu.fake_libraries import fake_libraries
@@ -163,6 +164,7 @@ def install_fake_gpu(gpu: GpuSpec) -> None:
 
     torch.set_default_device, torch.autocast.__init__ = default_to, autocast_here
     fake_libraries()
+    fake_cupy(gpu)
     fake_compile(gpu)
     torch_api.run_backward_in(_CudaOnCpu)
     torch_api.run_threads_in(tensors_on_cpu)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from collectors.cuda.call import CudaCall
 from collectors.measure.comparison import (
     EXACT,
     NOISE_MARGIN,
@@ -73,7 +74,7 @@ class Sandbox:
     """Aliases, strides and alignment are kept, because whole storages are copied."""
 
     def __init__(
-        self, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
+        self, call: Call | HostCall | CudaCall, footprint: Footprint | None, roundings: tuple[str, ...]
     ) -> None:
         self._roundings = roundings
         self._copies: dict[int, _Copy] = {}

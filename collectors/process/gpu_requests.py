@@ -16,6 +16,7 @@ from collectors.capture.hooks import intercept_launches
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.recording import makes
 from collectors.capture.script import ScriptFailed, run_script
+from collectors.cuda.call import CudaCall, intercept_kernels
 from collectors.errors import RunError, answered
 from collectors.io.json_text import to_json
 from collectors.launch import Config, Launch, Setting, Status
@@ -80,7 +81,11 @@ class GpuRequests(RequestLoop):
                 stop(call)
             return default
 
-        def stop(call: Call | HostCall) -> NoReturn:
+        def on_kernel(call: CudaCall) -> None:
+            if call.key == launch.key:
+                stop(replace(call.with_tensors(torch.Tensor.cuda), scalings=launch.scalings))
+
+        def stop(call: Call | HostCall | CudaCall) -> NoReturn:
             self._stopped = True
             graphs.close()
             with torch.no_grad(), torch_api.without_dispatch_modes() if launch.script.task else nullcontext():
@@ -90,6 +95,7 @@ class GpuRequests(RequestLoop):
 
         intercept_launches(on_launch)
         listen(on_param)
+        intercept_kernels(on_kernel)
         run_ranks_here(on_gpu=True)
         try:
             with torch.enable_grad(), eager_graphs([launch]) as graphs:
@@ -106,7 +112,11 @@ class GpuRequests(RequestLoop):
         _forget_script()
 
     def _open(
-        self, launch: Launch, call: Call | HostCall, footprint: Footprint | None, roundings: tuple[str, ...]
+        self,
+        launch: Launch,
+        call: Call | HostCall | CudaCall,
+        footprint: Footprint | None,
+        roundings: tuple[str, ...],
     ) -> dict[str, Any]:
         try:
             with failing_as(Status.CRASH):

@@ -16,6 +16,8 @@ from collectors.capture.ranks import run_ranks_here
 from collectors.capture.recorder import Recorder
 from collectors.capture.script import sources_beside
 from collectors.compile import builder, host_builder
+from collectors.cuda import builder as cuda_builder
+from collectors.cuda.call import intercept_kernels
 from collectors.fake_gpu import fake_cuda
 from collectors.launch import Analysis, Build, Config, LaunchReference, Machine, Measurement, Script, Status
 from collectors.measure import gpu_memory
@@ -84,6 +86,7 @@ class Server(GpuRequests, RewriteRequests):
         self._gpu, self._recorder = gpu, (recorder := Recorder(on_gpu, operators))
         listen(recorder.hosts)
         intercept_launches(recorder)
+        intercept_kernels(recorder.cuda)
         failures = [recorder.follow(script) for script in scripts]
         triton_api.pin_target()
         if on_gpu:
@@ -113,9 +116,13 @@ class Server(GpuRequests, RewriteRequests):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
 
     def analyse(self, launches: list[LaunchReference], config: Config) -> list[Analysis]:
+        if recording := self._recorder.cuda.recordings.get(launches[0].fingerprint):
+            return [cuda_builder.analyse(recording, own.scalings, config, self._gpu) for own in launches]
         return self._on_each(launches, builder.analyse_tiling, host_builder.analyse_host, config)
 
     def build(self, launches: list[LaunchReference], config: Config) -> list[Build]:
+        if recording := self._recorder.cuda.recordings.get(launches[0].fingerprint):
+            return [cuda_builder.build(recording, own.scalings, config, self._gpu) for own in launches]
         return self._on_each(launches, builder.build, host_builder.build_host, config, self._gpu)
 
     def emulate(self, launches: list[LaunchReference], config: Config) -> list[Agreement]:
@@ -127,6 +134,8 @@ class Server(GpuRequests, RewriteRequests):
         def answer(launch: LaunchReference) -> Any:
             if host := self._recorder.hosts.calls.get(launch.fingerprint):
                 return on_host(host, *rest)
+            if launch.fingerprint in self._recorder.cuda.recordings:  # Nothing is emulated for it either.
+                return on_host(None, *rest)
             with torch_api.without_dispatch_modes():
                 return on_launch(self._recorder.recordings[launch.fingerprint].as_referred_to(launch), *rest)
 
@@ -139,6 +148,8 @@ class Server(GpuRequests, RewriteRequests):
 
     def pruned(self, fingerprint: str, configs: list[Config]) -> list[bool]:
         """A pruning function that fails, for want of the tensors' contents perhaps, drops nothing."""
+        if recording := self._recorder.cuda.recordings.get(fingerprint):
+            return [not recording.kernel.allows({**recording.kernel.constants, **own}) for own in configs]
         verdicts = [False] * len(configs)
         for index, config in enumerate(configs):
             with suppress(CandidateFailed), failing_as(Status.CRASH), torch_api.without_modes():

@@ -6,12 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from collectors.errors import DiskFault, InputError, RunError
+from collectors.errors import DiskFault, InputError, NotCovered, RunError
 from collectors.launch import Status
 from collectors.runtime.triton_api import OutOfResources
 
 _PACKAGE = Path(__file__).parents[1]
-_FOLDERS = ("runtime", "compile", "measure", "disasm", "process", "capture/record")
+_FOLDERS = (
+    "runtime",
+    "compile",
+    "measure",
+    "disasm",
+    "process",
+    "capture/record",
+    "cuda/builder",
+    "cuda/driver",
+)
 _OUR_CODE = (str(_PACKAGE.with_name("perfmodel")), *(str(_PACKAGE / folder) for folder in _FOLDERS))
 """Not the modules that only pass on a script's own calls of torch."""
 
@@ -28,7 +37,7 @@ def failing_as(status: Status) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, DiskFault | CandidateFailed) or is_our_bug(error):
+        if isinstance(error, DiskFault | NotCovered | CandidateFailed) or is_our_bug(error):
             raise
         logging.getLogger(__name__).debug("a candidate failed as %s", status, exc_info=True)
         raise CandidateFailed(

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from perfmodel.lowering.costs import COSTS
 from perfmodel.lowering.plan import Plan
+from perfmodel.threads.advice import improvements
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES, TOP_LEVEL, Access, Dot, Exchange, Site, Workload
 
 VECTOR_BYTES = 16
@@ -24,6 +25,8 @@ class Rewrite:
 
 
 def rewrites(plan: Plan) -> list[Rewrite]:
+    if work := plan.workload.threads:
+        return [Rewrite(*found[:4], replace(plan.workload, threads=found[4])) for found in improvements(work)]
     rules: Sequence[Callable[[Plan], Iterator[Rewrite]]] = (
         *(_doubles, _dots, _atomics, _access_patterns, _repeated_loads),
         *(_narrow_loops, _slow_functions, _uneven_programs),

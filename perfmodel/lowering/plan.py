@@ -12,8 +12,10 @@ from perfmodel.workload import TOP_LEVEL, Access, Workload
 class Plan:
     def __init__(self, workload: Workload, options: Options, gpu: GpuSpec) -> None:
         self.workload, self.options, self.gpu = workload, options, gpu
-        self.warps = options.num_warps
-        self.threads = options.num_warps * gpu.warp_size
+        self.warps = (
+            math.ceil(workload.threads.threads / gpu.warp_size) if workload.threads else options.num_warps
+        )
+        self.threads = self.warps * gpu.warp_size
         self.matrices = [(dot, plan_matrix(dot, self.warps, gpu)) for dot in workload.dots]
         self.vectors = [vector_elements(access, self.threads) for access in workload.accesses]
         self.layouts = [

@@ -26,6 +26,9 @@ MAX_HALF_WIDTHS = (1.0, 2.7)
 """Caps on the interval below and above, in log time. They cover 90% of the corpus's least certain rows, the
 heavy spills. Outside the corpus, the trees would otherwise give intervals below the speed of light."""
 
+THREAD_HALF_WIDTHS = (0.35, 0.5)
+"""For a CUDA or HIP kernel, of which the trees know nothing. They are chosen rather than fitted."""
+
 _built_in_gpu = cache(load_gpu)
 
 
@@ -116,6 +119,7 @@ class Model:
         for tier, rows in ((self.tiers.compiled, compiled), (self.tiers.uncompiled, ~compiled)):
             if rows.any():
                 result[rows] = tier.apply(columns.take(rows))
+        result[[bool(workload.threads) for workload, _, _ in cases]] = 0.0, *THREAD_HALF_WIDTHS
         if all(measured.vendor != gpu.vendor for measured in self.reach.measured):
             result[:, 0] = 0  # The trees learnt what one vendor's compiler and pipelines do.
         result[:, 0] += correction_terms(columns).select(list(gpu.correction)) @ list(gpu.correction.values())

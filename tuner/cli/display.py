@@ -54,7 +54,7 @@ def show_run(result: RunResult, console: Console) -> None:
         console.print(_summary(kernel, result), soft_wrap=False)
         for note in kernel.notes:
             console.print(note)
-        if kernel.best:
+        if kernel.best and kernel.language == "triton":
             console.print(triton_config(kernel.best.config), style="green")
     for cover in result.covers:
         _show_cover(cover, result, console)

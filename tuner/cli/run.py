@@ -94,6 +94,9 @@ def run(
         Path | None, typer.Option(metavar="FILE.jsonl", help="Log each decision and why.")
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page with charts.")] = None,
+    t4: Annotated[
+        Path | None, typer.Option(metavar="OUT.json", help="Write the trials in the T4 format.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
     model: ModelFile = None,
     llm: LlmSettings | None = None,
@@ -132,7 +135,7 @@ def run(
         earlier=tuple(earlier or ()),
         llm=llm,
     )
-    for path, flag in ((report, "--report"), (decisions, "--decisions")):
+    for path, flag in ((report, "--report"), (decisions, "--decisions"), (t4, "--t4")):
         if path:
             check_writable(path, flag)
     with closing(ForkServer()) as fork_server:  # It imports torch while this process imports the rest.
@@ -151,6 +154,10 @@ def run(
     finish(result if as_json else None, True)  # First, so that a failure to write cannot cost it.
     if decisions:
         write_text(decisions, "".join(progress.decisions))
+    if t4:
+        from tuner.export.t4 import as_t4
+
+        write_text(t4, as_t4(result))
     if report:
         from tuner.report.page import render
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from collectors.cuda.rtc import HIPRTC_CURE, find_rocm_library
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import why_unwritable
 from collectors.launch import Machine
@@ -16,6 +17,7 @@ from tuner.store.database import DEFAULT_PATH
 from tuner.target import local_spec
 
 _EXTRAS = {
+    "cuda": "CUDA kernels",
     "llm": "--llm",
     "llm-training": "train --llm",
     "mcp": "mcp",
@@ -39,7 +41,7 @@ class Finding:
 
 def examine() -> list[Finding]:
     findings = [Finding("python", platform.python_version()), Finding("tuner", own_version())]
-    findings += _folders() + _packages() + _conflicts()
+    findings += _folders() + _packages() + _conflicts() + [_hiprtc()]
     try:
         with WorkerPool() as workers:
             return [*findings, *_hardware(workers.machine())]
@@ -91,6 +93,11 @@ def _conflicts() -> list[Finding]:
             cure = f"Both hold `{module}`. Run: pip uninstall {' '.join(present)} && pip install {present[0]}"
             findings.append(Finding("conflict", " and ".join(present), cure))
     return findings
+
+
+def _hiprtc() -> Finding:
+    library = find_rocm_library("hiprtc")
+    return Finding("hipRTC", library, "" if library else f"For HIP kernels: {HIPRTC_CURE}")
 
 
 def _hardware(machine: Machine) -> list[Finding]:

@@ -36,6 +36,10 @@ def as_configs(winners: Sequence[Winner]) -> str:
     """Python source: a dictionary from each kernel's name to a list for its autotuner."""
     lines = ["import triton", "", "CONFIGS = {"]
     for name in dict.fromkeys(winner.kernel for winner in winners):
-        own = dict.fromkeys(triton_config(winner.config) for winner in winners if winner.kernel == name)
+        own = dict.fromkeys(
+            repr(dict(winner.config)) if winner.kind == "cuda" else triton_config(winner.config)
+            for winner in winners
+            if winner.kernel == name
+        )
         lines += [f"    {json.dumps(name)}: [", *(f"        {entry}," for entry in own), "    ],"]
     return "\n".join([*lines, "}", ""])

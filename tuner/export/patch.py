@@ -15,7 +15,9 @@ from tuner.export.source_edits import Edit, Unpatchable, edits_for
 
 
 def as_patch(winners: Sequence[Winner], warn: Callable[[str], None]) -> str:
-    winners = _without_overruled(winners)
+    for name in {winner.kernel for winner in winners if winner.kind == "cuda"}:
+        warn(f"{name} is left out: only Triton kernels are patched.")
+    winners = _without_overruled([winner for winner in winners if winner.kind != "cuda"])
     current = [
         winner
         for winner in winners

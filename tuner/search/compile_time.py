@@ -19,4 +19,6 @@ def compile_terms(workload: Workload, estimate: Estimate, threads: int) -> tuple
 
 def compile_s(workload: Workload, estimate: Estimate, threads: int) -> float:
     """On one core of the machine that the weights were fitted on."""
+    if workload.threads:  # Its analysis has compiled it.
+        return 0.0
     return float(np.dot(WEIGHTS_S, compile_terms(workload, estimate, threads)))

@@ -21,6 +21,7 @@ from perfmodel.analysis.footprint import difference
 from perfmodel.estimate import Case
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
+from perfmodel.threads.agreement import mismatch, overrun
 from surrogate.model.forecast import Forecast
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import shipped_model
@@ -223,6 +224,8 @@ class CandidatePool(PoolView):
             return host_mismatch(self.compiler.analyse(self.launch, [{}])[0], analysis)
         if self.base is None or analysis.workload is None or self.launch.is_host:
             return None
+        if self.launch.is_cuda:
+            return (overrun if self.launch.choices else mismatch)(self.base, analysis.workload)
         return difference(self.base.footprint, analysis.workload.footprint, self.space.overread)
 
     def _estimate(self, candidates: Sequence[Candidate]) -> None:

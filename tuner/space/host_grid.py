@@ -13,6 +13,7 @@ from collectors.launch import Config, Launch
 from collectors.sizes import GridTerm, cdiv, grid_factors, recomputed_grid
 from perfmodel.analysis.footprint import difference, more_written
 from perfmodel.workload import Workload
+from tuner.space.cuda_space import with_scalings
 
 MAX_GUESSES = 8
 """For one constant."""
@@ -20,6 +21,11 @@ MAX_GUESSES = 8
 
 def with_grid_terms(launches: Sequence[Launch], compiler: ParallelCompiler) -> tuple[Launch, ...]:
     """Launches that differ only in their sizes share the terms of the one whose sizes are least alike."""
+    launches = (
+        compiler.turns.map(lambda one: with_scalings(one, compiler), launches)
+        if any(one.is_cuda for one in launches)
+        else launches
+    )
     families: dict[str, list[Launch]] = {}
     for launch in sorted(launches, key=lambda one: (-len({*one.grid_inputs.values()}), -sum(one.key.grid))):
         if _blocks(launch):

@@ -12,6 +12,7 @@ from collectors.launch import UNSET_OPTIONS, Config, Launch, Setting
 from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
+from tuner.space.cuda_space import cuda_space
 from tuner.space.probes import (
     DERIVED,
     Probe,
@@ -42,6 +43,8 @@ def infer_space(
     checked: bool = False,
 ) -> Space:
     """Unless outputs will be `checked` on a GPU, a constant varies only where that is shown to be safe."""
+    if launch.is_cuda:
+        return cuda_space(launch, overrides, checked)
     base = compiler.analyse(launch, [{}])[0].workload
     probes = probe_constants(launch, compiler, base, checked)
     switches = warp_specialising(launch, compiler, base, gpu)

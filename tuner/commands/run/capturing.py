@@ -39,6 +39,6 @@ def capture_to_tune(
         [replace(script, marked=marked) for script in scripts], gpu, on_gpu, hosts=True
     )
     again.compiler.inherit(capture.compiler)
-    terms = {launch.fingerprint: launch.grid_terms for launch in launches}
-    launches = [replace(launch, grid_terms=terms.get(launch.fingerprint, ())) for launch in again.launches]
+    learnt = {one.fingerprint: {"grid_terms": one.grid_terms, "scalings": one.scalings} for one in launches}
+    launches = [replace(launch, **learnt.get(launch.fingerprint, {})) for launch in again.launches]  # type: ignore[arg-type]
     return only_kernel(replace(again, launches=with_marked_choices(launches, again.compiler, gpu)), kernel)

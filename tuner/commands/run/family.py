@@ -40,7 +40,7 @@ def make_rules(jobs: Sequence[Job], context: RunContext, deadline: float) -> tup
     won = {
         family: own
         for family in families
-        if (own := [job for job in jobs if job.winner and job.family == family])
+        if (own := [job for job in jobs if job.winner and job.family == family and not job.launch.is_cuda])
     }
     frees = context.capture.compiler.free_integers([families[family][0] for family in won])
     builders = []

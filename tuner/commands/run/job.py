@@ -146,6 +146,7 @@ class Job:
             load=_load(pool, selection.best.config) if pool and selection.best else None,
             inside=next((job.name for job in self.outer if job._selection.best), None),
             baseline_failed=self._broken,
+            language="cuda" if launch.is_cuda else "triton",
             notes=tuple(filter(None, self._notes())),
         )
         if not search:
@@ -211,6 +212,8 @@ class Job:
         ]:
             example = skipped[0].footprint_mismatch
             notes.append(f"{len(skipped)} candidates were skipped for the memory they touch; one {example}.")
+        if self._pool and self._selection.best and self.launch.is_cuda:
+            notes.append(_geometry_note(self._pool, self._selection.best.config))
         if self._pool and not self._context.store:
             notes += self._pool.space.unchecked_notes(with_frozen=False)
         if self._pool and self._selection.best and not self._context.request.replay:
@@ -240,7 +243,16 @@ def space_of(launch: Launch, context: RunContext, replay: Replay | None = None) 
     constants = {name: value for name, value in launch.settable.items() if name not in space.values}
     constraints = (parse_constraint(text, constants) for text in request.constraints)
     applicable = tuple(constraint for constraint in constraints if constraint.names <= space.values.keys())
-    return replace(space, constraints=applicable)
+    return replace(space, constraints=(*space.constraints, *applicable))
+
+
+def _geometry_note(pool: CandidatePool, config: Config) -> str:
+    if not ((workload := pool.add([config])[0].analysis.workload) and (work := workload.threads)):
+        return ""
+    shared = f", and {work.dynamic_shared_bytes} bytes of dynamic shared memory" * bool(
+        work.dynamic_shared_bytes
+    )
+    return f"The best launches a grid of {workload.grid} with blocks of {work.block}{shared}."
 
 
 def _load(pool: CandidatePool, config: Config) -> Load | None:

@@ -1,0 +1,117 @@
+"""One launch of a CUDA or HIP kernel, with its arguments as tensors and numpy's numbers."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from collectors.call_key import CallKey
+from collectors.cuda import driver
+from collectors.cuda.rtc import compiler_for
+from collectors.cuda.source import SourceKernel, Variant, declaration, headers_of, names_in
+from collectors.errors import NotCovered
+from collectors.launch import Config, Scaling
+from collectors.runtime.arguments import TensorMap, tensors_in
+from collectors.runtime.identify import shared_storage, traits
+from collectors.runtime.torch_api import without_modes
+from collectors.winner import text_digest
+
+_latest = SimpleNamespace(handler=lambda call: None)
+
+
+def intercept_kernels(handler: Callable[["CudaCall"], None]) -> None:
+    """It sees each launch before it is made."""
+    _latest.handler = handler
+
+
+def announce(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> None:
+    """`symbols` are arrays that the host copies to the kernel's own variables."""
+    with without_modes():
+        _latest.handler(CudaCall.of(kernel, arguments, symbols))
+
+
+@dataclass(frozen=True)
+class CudaCall:
+    kernel: SourceKernel
+    arguments: dict[str, Any]
+    """The kernel's parameters in order, and then its symbols, each with an `@` in front."""
+    scalings: tuple[Scaling, ...] = ()
+
+    @staticmethod
+    def of(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> "CudaCall":
+        declared = declaration(kernel.variant(kernel.constants).source, kernel.name)
+        named = dict(
+            zip(names_in(declared and declared[2], len(arguments), "argument"), arguments, strict=True)
+        )
+        named |= {f"@{name}": value for name, value in symbols.items()}
+        converted = {
+            id(value): _converted(value, f"{name} of {kernel.name}") for name, value in named.items()
+        }
+        return CudaCall(kernel, {name: converted[id(value)] for name, value in named.items()})
+
+    @cached_property
+    def key(self) -> CallKey:
+        own, named = self.kernel.variant(self.kernel.constants), self.arguments
+        headers = list(headers_of(own.source, own.options).values())
+        options = [option for option in own.options if not option.startswith("-I")]
+        source = text_digest(repr((own.source, own.name, options, headers, own.block, own.shared_bytes)))
+        integers = {name: int(value) for name, value in named.items() if isinstance(value, np.integer)}
+        others = {name: repr(traits(value)) for name, value in named.items() if name not in integers}
+        return CallKey(
+            "cuda", source, others, integers, shared_storage(tensors_in(*named.values())), own.grid
+        )
+
+    def with_tensors(self, change: TensorMap) -> "CudaCall":
+        changed = {id(own): change(own) for own in self.arguments.values() if torch.is_tensor(own)}
+        return replace(
+            self, arguments={name: changed.get(id(own), own) for name, own in self.arguments.items()}
+        )
+
+    def variant(self, config: Config) -> Variant:
+        """A value that `config` lacks is the script's own."""
+        constants = self.kernel.constants
+        variant = self.kernel.variant(values := {**constants, **config})
+        ratios = [
+            (float(values[own.constant]) / float(constants[own.constant]), own) for own in self.scalings
+        ]
+
+        def scaled(size: int, power: Callable[[Scaling], int]) -> int:
+            return math.ceil(size * math.prod(ratio ** power(scaling) for ratio, scaling in ratios) - 1e-6)
+
+        return replace(
+            variant,
+            grid=tuple(scaled(size, lambda own: own.grid[axis]) for axis, size in enumerate(variant.grid)),  # noqa: B023
+            block=tuple(scaled(size, lambda own: own.block[axis]) for axis, size in enumerate(variant.block)),  # noqa: B023
+            shared_bytes=scaled(variant.shared_bytes, lambda own: own.shared),
+        )
+
+    def prepare(self, config: Config) -> tuple[Callable[[], None], Callable[[], None]]:
+        """Like `Launcher.prepare`."""
+        binary = compiler_for(driver.local_target()).compile(variant := self.variant(config))
+        symbols = {name[1:]: value for name, value in self.arguments.items() if name.startswith("@")}
+        parameters = [value for name, value in self.arguments.items() if not name.startswith("@")]
+        return (launch := driver.launcher(binary, variant, parameters, symbols)), launch
+
+
+def _converted(value: Any, what: str) -> Any:
+    """A tensor on the same memory, with a dtype that can be compared, or a number as CuPy passes it."""
+    if torch.is_tensor(value):
+        return value
+    if value is None or isinstance(value, bool | int | float | complex | np.number | np.bool_):
+        return np.asarray(0 if value is None else value)[()]
+    if not hasattr(value, "__dlpack__") or value.dtype.kind not in "biufc":
+        raise NotCovered(
+            f"the argument {what} is a {type(value).__name__}. Only arrays of numbers, and numbers, are covered."
+        )
+    signed = value.view(f"i{value.itemsize}") if value.dtype.kind == "u" and value.itemsize > 1 else value
+    tensor = (
+        torch.from_numpy(np.require(signed, requirements="W"))
+        if isinstance(signed, np.ndarray)
+        else torch.from_dlpack(signed)
+    )
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor

@@ -1,0 +1,122 @@
+"""Takes the place of `kernel_tuner.tune_kernel`: its arguments describe one launch and its space."""
+
+import inspect
+import itertools
+import math
+import random
+import re
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from collectors.cuda.call import announce
+from collectors.cuda.source import SourceKernel, Variant, plain_name, substituted, three_axes, with_macros
+from collectors.errors import NotCovered
+from collectors.expressions import parse_expression
+from collectors.launch import BLOCK_SIZES, Config
+
+MAX_TRIES = 100_000
+_LANGUAGES = ("cuda", "cupy", "nvcuda", "pycuda", "hip")
+_DEFAULT_BLOCK = (256, 1, 1)
+
+Call = Mapping[str, Any]
+
+
+def hook_kernel_tuner(library: Any) -> None:
+    signature = inspect.signature(library.tune_kernel)
+
+    def tune_kernel(*args: Any, **kwargs: Any) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        """Nothing is timed here, so the one result has no time."""
+        call = signature.bind(*args, **kwargs).arguments
+        kernel = _source_kernel(call, library.util, sys._getframe(1).f_code.co_filename)
+        announce(kernel, call["arguments"], call.get("cmem_args") or {})
+        result = {**kernel.constants, "time": math.nan}
+        return [result], {"best_config": result}
+
+    library.tune_kernel = library.interface.tune_kernel = tune_kernel
+
+
+def _source_kernel(call: Call, util: Any, script: str) -> SourceKernel:
+    """`util` is Kernel Tuner's own module, which knows all the forms that sizes and restrictions take."""
+    name, source = plain_name(call["kernel_name"]), call["kernel_source"]
+    if isinstance(source, list) and len(source) == 1:
+        source = source[0]
+    if call.get("texmem_args") or isinstance(source, list):
+        raise NotCovered(f"{name} uses textures or several source files, which are not covered.")
+    path = Path(source).resolve() if not callable(source) and util.looks_like_a_filename(source) else None
+    text = path.read_text() if path else source
+    choices = {
+        key: tuple(getattr(own, "item", lambda: own)() for own in values)
+        for key, values in call["tune_params"].items()
+    }  # noqa: B023
+    restrictions = call.get("restrictions") or []
+
+    def allows(config: Config) -> bool:
+        return bool(util.check_restrictions(restrictions, dict(config), False))
+
+    own, texts = first_allowed(choices, allows, name), restrictions if isinstance(restrictions, list) else ()
+    variant = partial(_variant, call, util, text, (path or Path(script)).parent)
+    if str(call.get("lang") or "cuda").lower() not in _LANGUAGES or "__global__" not in variant(own).source:
+        raise NotCovered(
+            f"{name} is no CUDA or HIP kernel. Other languages and host functions are not covered."
+        )
+    readable = (
+        rule
+        for rule in texts
+        if isinstance(rule, str) and (found := parse_expression(rule, {})) and found.names <= choices.keys()
+    )
+    return SourceKernel(
+        name, str(path or f"{script} (source)"), own, variant, choices, tuple(readable), allows
+    )
+
+
+def first_allowed(
+    choices: Mapping[str, tuple[Any, ...]], allows: Callable[[Config], bool], name: str
+) -> Config:
+    """The first in order, or if that is far off, any. It is the baseline, and gives the right outputs."""
+    draw = random.Random(0).choice
+    drawn = (tuple(map(draw, choices.values())) for _ in range(MAX_TRIES))
+    rows = itertools.chain(itertools.islice(itertools.product(*choices.values()), MAX_TRIES), drawn)
+    if (own := next(filter(allows, (dict(zip(choices, row, strict=True)) for row in rows)), None)) is None:
+        raise NotCovered(f"no configuration of {name} was found that meets its constraints. Loosen them.")
+    return own
+
+
+def _variant(call: Call, util: Any, text: Any, folder: Path, config: Config) -> Variant:
+    values, names = dict(config), [*(call.get("block_size_names") or ())]
+    names += BLOCK_SIZES[len(names) :]
+    block = three_axes(values.get(name, size) for name, size in zip(names, _DEFAULT_BLOCK, strict=True))  # type: ignore[misc]
+    divisors = [call.get(f"grid_div_{axis}") for axis in "xyz"]
+    grid = three_axes(
+        util.get_grid_dimensions(util.get_problem_size(call["problem_size"], values), values, divisors, names)
+    )
+    sides = {f"grid_size_{axis}": size for axis, size in zip("xyz", grid, strict=True)} | dict(
+        zip(names, block, strict=True)
+    )
+    macros = {
+        name: value(values)
+        if callable(value)
+        else substituted(str(value), values)
+        if call.get("defines")
+        else value
+        for name, value in (call.get("defines") or {**sides, **values, "kernel_tuner": 1}).items()
+    }
+    source = text(values) if callable(text) else text
+    for name in [name for name in macros if "loop_unroll_factor" in name]:  # A pragma may not expand a macro.
+        factor = str(macros[name])
+        source = re.sub(rf"#pragma\s+unroll\s+{name}\b", f"#pragma unroll {factor}" * (factor != "0"), source)
+    used = {
+        name: value for name, value in macros.items() if name in source or not name.startswith("grid_size_")
+    }
+    options = (*(call.get("compiler_options") or ()), f"-I{folder}")
+    shared_bytes = int(util.get_smem_args(call.get("smem_args") or {}, values).get("size", 0))
+    return Variant(
+        with_macros(source, used),
+        substituted(call["kernel_name"], values),
+        options,
+        grid,
+        block,
+        shared_bytes,
+    )

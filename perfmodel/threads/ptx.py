@@ -1,0 +1,229 @@
+"""Reads one kernel of NVIDIA's PTX."""
+
+import math
+import re
+from dataclasses import replace
+
+from perfmodel.ir.syntax import IRError
+from perfmodel.threads.code import FLAG, RAW, BasicBlock, Instruction, Kind, Operand, ThreadCode
+from perfmodel.threads.operations import COMPARISONS, OPERATIONS
+
+_VARIABLE = re.compile(
+    r"\.(shared|const|global|local)\s+(?:\.align \d+\s+)?\.[a-z](\d+)\s+([\w$]+)(?:\[(\d*)\])?"
+)
+_STATEMENT = re.compile(r"[\s{}]*(?:([\w$]+):(?!:)|(?:@(!?)([%\w]+)\s+)?([\w.:]+)([^;]*);)")
+_TYPE = re.compile(r"(?:([subf])|bf|tf)(8|16|32|64)(x2)?|pred")
+_SPECIAL = ("div", "rem", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh", "ex2", "lg2", "popc", "clz", "brev")
+_FREE = ("mov", "cvta", "pragma", "prefetch", "membar", "fence", "activemask", "nanosleep")
+_ACROSS_LANES = ("shfl", "vote", "redux", "match")
+_UNSIGNED_COMPARISONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge", "nan": "isnan"}
+_ROUNDINGS = {"rmi": "floor", "rpi": "ceil", "rni": "rint", "rzi": "trunc"}
+_TENSOR_DTYPES = {"bf16": "bf16", "tf32": "tf32", "s8": "int8", "u8": "int8", "e4m3": "fp8", "f64": "fp64"}
+_NOT_FOLLOWED = ("tex", "tld4", "suld", "sust", "tcgen05", "brx", "multimem")
+
+
+def read_ptx(ptx: str, name: str) -> ThreadCode:
+    """`name` is the kernel's, mangled."""
+    text = re.sub(r"//.*", "", ptx)
+    if not (
+        entry := re.search(
+            rf"\.entry {re.escape(name)}\(([^)]*)\)[^{{]*\{{(.*?)^\}}\s*^(?=\.|\t\.(?:file|section|globl)|\Z)",
+            text,
+            re.S | re.M,
+        )
+    ):
+        raise IRError(f"the PTX has no kernel {name}")
+    body = re.sub(
+        r"\.loc\s+\d+ (\d+) \d+(.*)", lambda loc: "" if loc[2].strip() else f".loc {loc[1]};", entry[2]
+    )
+    words = set(re.findall(r"[\w$]+", body))
+    symbols = {
+        found[3]: (
+            found[1].replace("const", "constant"),
+            int(found[2]) // 8 * int(found[4] or found[4] is None),
+        )
+        for found in _VARIABLE.finditer(text)
+        if found[3] in words
+    }
+    reader = _Reader()
+    for statement in _STATEMENT.finditer(body):
+        reader.read(*statement.groups())
+    parameters = re.findall(r"([\w$]+)(?:\[\d+\])?\s*(?:,|$)", entry[1].strip())
+    return ThreadCode(reader.blocks, parameters, symbols, tuple(reader.unknown))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.blocks = {"entry": (entry := BasicBlock())}
+        self.unknown: dict[str, None] = {}
+        self._block, self._line, self._guard = entry, 0, ""
+
+    def read(self, label: str | None, negated: str, guard: str | None, opcode: str, rest: str) -> None:
+        if label:
+            return self._start(label)
+        name, *modifiers = opcode.split(".")
+        if not name:
+            self._line = int(rest) if opcode == ".loc" else self._line
+            return None
+        self._guard = ""
+        self._guard = self._emit("not", ["%guard"], [guard]) if guard and negated else guard or ""
+        if name in ("bra", "ret", "exit", "trap"):
+            self._emit("branch", unit="other")
+            self._block.exits.append((self._guard, rest.strip() if name == "bra" else ""))
+            return self._start(f"after {len(self.blocks)}")
+        fields = [
+            re.findall(r"[^\s,{}|]+", own) for own in re.findall(r"\{[^}]*\}|\[[^\]]*\]|[^,\s][^,]*", rest)
+        ]
+        kinds = [_kind(word) for word in modifiers if _TYPE.fullmatch(word)] or [RAW]
+        if name in ("ld", "ldu", "st", "atom", "red"):
+            return self._access(name, modifiers, kinds[0], fields)
+        if name in ("wmma", "mma", "wgmma", "ldmatrix", "stmatrix"):
+            return self._matrix(name, modifiers, fields)
+        if name in ("cp", "call", "bar", "barrier", "mbarrier", *_NOT_FOLLOWED):
+            return self._other(name, modifiers, fields, rest)
+        return self._arithmetic(name, modifiers, kinds, fields) if fields else None
+
+    def _start(self, label: str) -> None:
+        if all(flag for flag, _ in self._block.exits):
+            self._block.exits.append(("", label))
+        self._block = self.blocks[label] = BasicBlock()
+
+    def _emit(self, operation: str, results: list[str] = [], operands: list[str] = [], **rest: object) -> str:  # noqa: B006
+        plain = Instruction(operation, tuple(results), tuple(map(_operand, operands)))
+        self._block.instructions.append(replace(plain, guard=self._guard, line=self._line, **rest))  # type: ignore[arg-type]
+        return results[0] if results else ""
+
+    def _access(self, name: str, modifiers: list[str], kind: Kind, fields: list[list[str]]) -> None:
+        results = [] if name in ("st", "red") else fields.pop(0)
+        address, space = _address(fields[0]), _space(modifiers)
+        if "param" in modifiers:
+            for result in results:
+                self._emit("mov", [result], address[:1], kind=Kind(kind.letter.replace("f", "b"), kind.bits))
+            return
+        operation = "store" if name == "st" else "load" if name.startswith("ld") else "atomic"
+        unit = {"shared": "shared", "local": "spill", "constant": "other"}.get(space)
+        elements = next((int(word[1:]) for word in modifiers if re.fullmatch(r"v\d", word)), 1)
+        self._emit(
+            *(operation, results, [*address, *(fields[-1] if fields[1:] else ())]),
+            kind=kind,
+            unit=unit or ("load" if operation == "load" else "store"),
+            space=space,
+            size_bytes=elements * kind.bits // 8,
+        )
+
+    def _matrix(self, name: str, modifiers: list[str], fields: list[list[str]]) -> None:
+        shapes = (re.fullmatch(r"m(\d+)n(\d+)k(\d+)", word) for word in modifiers)
+        sides = [int(side) for shape in shapes if shape for side in shape.groups()]
+        stores = name == "stmatrix" or modifiers[0] == "store"
+        if name.endswith("matrix"):  # Eight lanes each give a row of 16 bytes, for each matrix.
+            matrices = next(word[1:] for word in modifiers if re.fullmatch(r"x\d", word))
+            self._guard = self._emit("lt", ["%guard"], ["%laneid", str(8 * int(matrices))])
+            self._tile(stores, fields, _address(fields[not stores]), "shared", 16)
+        elif modifiers[0] in ("load", "store"):
+            (m, n, k), element_bytes = sides, max(1, int(re.findall(r"\d+", modifiers[-1])[0]) // 8)
+            tile = {"a": (m, k), "b": (k, n)}.get(modifiers[1], (m, n))
+            row, lane_bytes = tile["row" in modifiers], math.prod(tile) * element_bytes // 32
+            base = self._emit("add", ["%base"], _address(fields[not stores]))
+            stride = self._emit(
+                "mul", ["%stride"], [fields[2][0] if fields[2:] else str(row), str(element_bytes)]
+            )
+            operands = [base, stride, "%laneid", str(row * element_bytes), str(lane_bytes)]
+            address = self._emit("fragment_address", ["%address"], operands)
+            self._tile(stores, fields, [address, "0"], _space(modifiers), lane_bytes)
+        elif sides:
+            dtype = next((_TENSOR_DTYPES[word] for word in modifiers if word in _TENSOR_DTYPES), "fp16")
+            flops = 2 * math.prod(sides) / (4 if name == "wgmma" else 1)
+            self._emit(name, fields[0], unit="tensor", tensor=(dtype, flops))
+
+    def _tile(self, stores: bool, fields: list[list[str]], address: list[str], space: str, size: int) -> None:
+        operation, results = ("store", []) if stores else ("load", fields[0])
+        unit = "shared" if space == "shared" else operation
+        self._emit(operation, results, address, kind=Kind("f", 32), unit=unit, space=space, size_bytes=size)
+
+    def _other(self, name: str, modifiers: list[str], fields: list[list[str]], rest: str) -> None:
+        if name == "cp" and modifiers[1] in ("ca", "cg"):
+            size = int(fields[2][0])
+            self._emit("load", [], _address(fields[1]), unit="load", space="global", size_bytes=size)
+            self._emit("store", [], _address(fields[0]), space="shared", size_bytes=size)
+        elif name == "cp" and modifiers[1].startswith("wait"):
+            self._emit("wait", unit="other", round_trips=1 / (1 + int(rest.strip() or 0)))
+        elif name in ("bar", "barrier"):
+            results = fields[0] if "red" in modifiers else []
+            self._emit("barrier", results, unit="other" if "warp" in modifiers else "barrier")
+        elif name == "call" and not re.search(r"vprintf|__assert", rest):
+            callee = re.search(r"[\w$]+", re.sub(r"\([^)]*\)", "", rest))
+            self.unknown[f"the function {callee and callee[0]}"] = None
+        elif name in _NOT_FOLLOWED or "bulk" in modifiers:
+            self.unknown[f"the instruction {name}"] = None
+
+    def _arithmetic(
+        self, name: str, modifiers: list[str], kinds: list[Kind], fields: list[list[str]]
+    ) -> None:
+        results, operands, kind = fields[0], [word for own in fields[1:] for word in own], kinds[-1]
+        lanes = "integer" if kind.letter != "f" else "double" if kind.bits == 64 else "float"
+        unit = "special" if name in _SPECIAL else "shuffle" if name in _ACROSS_LANES else lanes
+        if name == "setp":
+            test = _UNSIGNED_COMPARISONS.get(modifiers[0], modifiers[0][:2])
+            exact = Kind(kind.letter.replace("b", "u"), kind.bits)
+            self._emit(
+                test if test in (*COMPARISONS, "isnan") else "eq",
+                results[:1],
+                operands[:2],
+                kind=exact,
+                unit=lanes,
+            )
+        elif name == "cvt" and len(operands) == 1:
+            rounding = next((_ROUNDINGS[word] for word in modifiers if word in _ROUNDINGS), "mov")
+            unit = "special" if "f" in (kind.letter, kinds[0].letter) else ""
+            self._emit(rounding, results, operands, kind=kind, result_kind=kinds[0], unit=unit)
+        elif name == "mad" and kind.letter != "f" and "lo" not in modifiers:
+            self._arithmetic("mul", modifiers, kinds, [["%product"], operands[:2]])
+            self._emit("add", results, ["%product", operands[2]])
+        elif name in ("mov", "cvta", "selp", "shfl"):  # A shuffle is taken to leave each lane its own value.
+            operation, count = ("select", 3) if name == "selp" else ("mov", 1)
+            self._emit(operation, results[:1], operands[:count], unit="" if name in _FREE else unit)
+        else:
+            operation = {"fma": "mad", "mul24": "mul"}.get(name, "mul_high" if "hi" in modifiers else name)
+            operands += [str(kind.bits)] * (operation in ("mul_high", "clz"))
+            kind = (
+                Kind("u", kind.bits) if operation in ("shr", "clz", "popc") and kind.letter == "b" else kind
+            )
+            if operation in OPERATIONS and kind.letter != "f" and "wide" not in modifiers:
+                kind = RAW if operation in ("add", "sub", "mul", "mad", "and", "or", "xor", "not") else kind
+            result_kind = kind if kind.letter == "f" else RAW
+            self._emit(
+                operation,
+                results,
+                operands,
+                kind=kind,
+                result_kind=result_kind,
+                unit=unit * (name not in _FREE),
+            )
+
+
+def _kind(word: str) -> Kind:
+    found = _TYPE.fullmatch(word)
+    assert found
+    return Kind(found[1] or "f", int(found[2]) * (2 if found[3] else 1)) if found[2] else FLAG
+
+
+def _space(modifiers: list[str]) -> str:
+    spaces = (word.partition(":")[0] for word in modifiers)
+    found = next((word for word in spaces if word in ("global", "shared", "const", "local")), "")
+    return found.replace("const", "constant")
+
+
+def _address(field: list[str]) -> list[str]:
+    base, _, offset = "".join(field).strip("[]").partition("+")
+    return [base, offset or "0"]
+
+
+def _operand(word: str) -> Operand:
+    if not re.match(r"-?\d", word):
+        return word
+    bits = (
+        int(word[2:], 16)
+        if word[:2] in ("0f", "0F", "0d", "0D", "0x", "0X")
+        else int(float(word) if "." in word else word.rstrip("U"))
+    )
+    return (bits + 2**63) % 2**64 - 2**63
