@@ -117,7 +117,7 @@ class AccessLog:
         if (
             key := (words.tobytes(), studied.tobytes(), instruction.size_bytes, atomic)
         ) not in self._conflicts:
-            self._conflicts[key] = _wavefronts(words, studied // BANKS, instruction.size_bytes, atomic)
+            self._conflicts[key] = _wavefronts(words, studied, instruction.size_bytes, atomic)
         wavefronts, ideal = (weight * len(lanes) / len(studied) * own for own in self._conflicts[key])
         self._shared["wavefronts"] += wavefronts
         self._shared["data_wavefronts"] += ideal
@@ -161,10 +161,15 @@ def _new_share(stream: _Stream, others: Array) -> float:
     return float(np.average(~np.isin(sectors[distances == 0], others), weights=weights[distances == 0]))
 
 
-def _wavefronts(words: Array, warps: Array, size_bytes: int, atomic: bool) -> tuple[float, float]:
-    """The clocks that the busiest bank takes, and those that the data would fill, summed over warps."""
-    spans = words[:, None] + np.arange(-(-size_bytes // BANK_BYTES))
-    keys = (spans * 64 + warps[:, None]).ravel()
-    words, warps = np.divmod(keys if atomic else np.unique(keys), 64)
-    loads = np.bincount(warps * BANKS + words % BANKS, minlength=64 * BANKS).reshape(64, BANKS)
+def _wavefronts(words: Array, threads: Array, size_bytes: int, atomic: bool) -> tuple[float, float]:
+    """The clocks that the busiest bank takes, and those that the data would fill, summed over warps.
+
+    Wide accesses are served by halves or quarters of a warp, unless most lanes share their addresses.
+    """
+    spans = words[:, None] + np.arange(width := -(-size_bytes // BANK_BYTES))
+    shared_widely = 2 * len(np.unique(words * 1024 + threads // BANKS)) <= len(words)
+    groups = (threads - threads[0] // BANKS * BANKS) // (BANKS if shared_widely else BANKS // min(width, 4))
+    keys = (spans * 64 + groups[:, None]).ravel()
+    words, groups = np.divmod(keys if atomic else np.unique(keys), 64)
+    loads = np.bincount(groups * BANKS + words % BANKS, minlength=64 * BANKS).reshape(64, BANKS)
     return float(loads.max(1).sum()), len(words) / BANKS

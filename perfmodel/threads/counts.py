@@ -1,4 +1,8 @@
-"""Machine instructions executed: the machine code's own counts, at the rates at which the IR was seen to run."""
+"""Machine instructions executed. The IR says how often each part runs, and the machine code what it became.
+
+An assembler unrolls, peels and splits loops, so each loop of the IR takes the machine's loop that is most
+like it. That gives only ratios, within bounds, so that a poor match cannot lose or double the work.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +12,16 @@ from perfmodel.program import CodeRegion
 from perfmodel.threads.code import ACCESSES, BasicBlock, Operand
 from perfmodel.threads.flow import Loop
 
-_KEPT = ("load", "store", "barrier", "shuffle", "special", "double", "float", "shared", "tensor")
-"""The classes that tell loops apart. The earlier ones are less changed by the last stage of compiling."""
-MAX_DISTANCE = 0.9
+_RATIOS = {
+    **{"float": (0.5, 1), "double": (0.5, 1), "special": (0.5, 2), "tensor": (1, 4), "shared": (0.25, 1)},
+    **dict.fromkeys(("load", "store", "shuffle", "barrier"), (1, 1)),
+}
+"""The fewest and the most machine instructions for one of the IR. Neighbours are fused or merged."""
+_MERGED_ON_AMD = dict.fromkeys(("float", "load", "store"), (0.25, 1))
+_OVERHEAD = ("integer", "other", "spill")
+FLOATS_PER_SPECIAL = 8
+"""Those that refine a quotient or a root."""
+MIN_LIKENESS = 0.25
 STALL_CLOCKS, LOADS_IN_FLIGHT = 3, 16
 """For each instruction, and for each wait, where the machine code does not say."""
 
@@ -18,11 +29,39 @@ Amounts = dict[str, float]
 
 
 @dataclass(frozen=True)
-class _Level:
-    """The basic blocks of one loop without its inner loops, or those outside all loops."""
+class _Match:
+    """A region of machine code, as one run through a part of the IR."""
 
-    labels: Sequence[str]
-    loop: Loop | None
+    region: CodeRegion
+    counts: Amounts
+    share: float
+    """Of the region. The rest is further iterations, or other loops that were peeled into it."""
+    likeness: float
+
+    @staticmethod
+    def of(static: Counter[str], region: CodeRegion) -> "_Match":
+        machine, kept = Counter(region.counts), [unit for unit in _RATIOS if static[unit]]
+        exact = [
+            machine[unit] / static[unit]
+            for unit in kept
+            if machine[unit] and unit not in ("shared", "tensor")
+        ]
+        unrolled = max(1, round(min(exact, default=machine["integer"] / (static["integer"] or 1))))
+        most = {unit: static[unit] * high for unit, (_, high) in _RATIOS.items()}
+        most["double" if static["double"] else "float"] += FLOATS_PER_SPECIAL * static["special"]
+        found = {unit: min(machine[unit] / unrolled, most[unit]) for unit in _RATIOS}
+        ratios = _RATIOS | (_MERGED_ON_AMD if region.stall_clocks is None else {})
+        least = {unit: static[unit] * low for unit, (low, _) in ratios.items()}
+        covered = sum(min(1, found[unit] / static[unit]) ** ratios[unit][0] * static[unit] for unit in kept)
+        purity = (1 + unrolled * sum(found.values())) / (1 + sum(machine[unit] for unit in _RATIOS))
+        counts = {unit: max(found[unit], least[unit]) if found[unit] else static[unit] for unit in _RATIOS}
+        counts |= {unit: machine[unit] * purity / unrolled for unit in _OVERHEAD}
+        return _Match(
+            region,
+            counts,
+            purity / unrolled,
+            purity * ((1 + covered) / (1 + sum(map(static.__getitem__, kept)))) ** 2,
+        )
 
 
 def executed(
@@ -35,39 +74,40 @@ def executed(
     """The `counts` and the `chain` of a `ThreadWork`."""
     counts: Amounts = defaultdict(float)
     chain: Amounts = defaultdict(float)
-    for level in _levels(body, None):
+    for depth, labels in enumerate(_levels(body)):
         written = {
-            label: Counter(own.unit for own in blocks[label].instructions if own.unit)
-            for label in level.labels
+            label: Counter(own.unit for own in blocks[label].instructions if own.unit) for label in labels
         }
         static = sum(written.values(), Counter())
         by_warps, by_block = (_rates(written, runs) for runs in (warp_runs, block_runs))
-        region = _region_for(level, static, regions)
-        machine, unrolled = (region.counts, _unrolling(static, region)) if region else (static, 1)
+        match = _best_match(static, regions if depth else regions[:1])
+        machine: Mapping[str, float] = match.counts if match else static
         for unit, count in machine.items():
-            counts[unit] += count / unrolled * by_warps.get(unit, by_warps[""])
+            counts[unit] += count * by_warps.get(unit, by_warps[""])
         for unit in ("barrier", "shuffle"):
             chain[unit] += static[unit] * by_block.get(unit, 0.0)
-        stall_clocks = region and region.stall_clocks
-        chain["stall_clocks"] += (
-            (stall_clocks or STALL_CLOCKS * sum(machine.values())) / unrolled * by_block[""]
-        )
-        if region and region.load_waits is not None:
-            chain["load_waits"] += region.load_waits / unrolled * by_block.get("load", 0.0)
+        stall_clocks = match and (match.region.stall_clocks or 0) * match.share
+        chain["stall_clocks"] += (stall_clocks or STALL_CLOCKS * sum(machine.values())) * by_block[""]
+        if match and match.region.load_waits and static["load"]:
+            chain["load_waits"] += (
+                match.region.load_waits / match.region.counts["load"] * machine["load"] * by_block["load"]
+            )
         else:
             chain["load_waits"] += sum(
-                _load_waits(blocks[label]) * block_runs.get(label, 0) for label in level.labels
+                _load_waits(blocks[label]) * block_runs.get(label, 0) for label in labels
             )
+    chain["load_waits"] = max(chain["load_waits"], min(1.0, counts["load"]))
     chain["copy_waits"] = sum(
         own.round_trips * block_runs.get(label, 0) for label in blocks for own in blocks[label].instructions
     )
     return dict(counts), dict(chain)
 
 
-def _levels(body: Sequence[str | Loop], loop: Loop | None) -> Iterator[_Level]:
-    yield _Level([part for part in body if isinstance(part, str)], loop)
+def _levels(body: Sequence[str | Loop]) -> Iterator[list[str]]:
+    """The basic blocks outside all loops, and then those of each loop without its inner loops."""
+    yield [part for part in body if isinstance(part, str)]
     for inner in (part for part in body if isinstance(part, Loop)):
-        yield from _levels(inner.body, inner)
+        yield from _levels(inner.body)
 
 
 def _rates(written: Mapping[str, Counter[str]], runs: Mapping[str, float]) -> Amounts:
@@ -80,32 +120,13 @@ def _rates(written: Mapping[str, Counter[str]], runs: Mapping[str, float]) -> Am
     return {"": 0.0} | {unit: dynamic[unit] / count for unit, count in static.items() if count}
 
 
-def _region_for(level: _Level, static: Counter[str], regions: Sequence[CodeRegion]) -> CodeRegion | None:
-    """The machine's loop with the most similar mix. An assembler may split one loop into several."""
-    if not (level.loop and regions):
-        return regions[0] if regions else None
-
-    def shares(counts: Mapping[str, int]) -> list[float]:
-        total = sum(counts.get(unit, 0) for unit in _KEPT) or 1
-        return [counts.get(unit, 0) / total for unit in _KEPT]
-
-    def distance(region: CodeRegion) -> tuple[float, int]:
-        pairs = zip(shares(static), shares(region.counts), strict=True)
-        size = sum(region.counts.values())
-        return round(sum(abs(ours - theirs) for ours, theirs in pairs), 1), (
-            size < static.total() / 4
-        ) * 2**20 - size
-
-    alike = (region for region in regions[1:] if region.innermost == level.loop.innermost)
-    nearest = min(alike, key=distance, default=None)
-    return nearest if nearest and distance(nearest)[0] <= MAX_DISTANCE else None
-
-
-def _unrolling(static: Counter[str], region: CodeRegion) -> float:
-    """How many of the IR's iterations the region holds. Fewer instructions are taken for merged ones."""
-    unit = next((unit for unit in (*_KEPT[:-1], "integer") if static[unit] and region.counts.get(unit)), None)
-    ratio = region.counts[unit] / static[unit] if unit else 1.0
-    return ratio if ratio >= 1.5 and region.stall_clocks is not None else 1.0
+def _best_match(static: Counter[str], regions: Sequence[CodeRegion]) -> _Match | None:
+    """Of those that are as alike, a loop before straight code, and the most unrolled, which runs most."""
+    matches = (_Match.of(static, region) for region in regions)
+    alike = (match for match in matches if match.likeness >= MIN_LIKENESS)
+    return max(
+        alike, key=lambda own: (round(own.likeness, 1), own.region.depth > 0, -own.share), default=None
+    )
 
 
 def _load_waits(block: BasicBlock) -> float:
@@ -113,7 +134,7 @@ def _load_waits(block: BasicBlock) -> float:
     depths: dict[Operand, int] = {}
     loads = 0
     for own in block.instructions:
-        loading = own.operation in ACCESSES and own.unit == "load"
+        loading = own.operation in ACCESSES and own.unit == "load" and bool(own.results)
         depth = max((depths.get(operand, 0) for operand in own.operands), default=0) + loading
         depths |= dict.fromkeys(own.results, depth)
         loads += loading

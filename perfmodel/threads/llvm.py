@@ -8,6 +8,7 @@ from dataclasses import replace
 from perfmodel.ir.syntax import IRError
 from perfmodel.threads.code import RAW, BasicBlock, Instruction, Kind, Operand, ThreadCode
 from perfmodel.threads.llvm_types import Types, split, typed
+from perfmodel.threads.llvm_vectors import elements_of, scalar_statements
 from perfmodel.threads.operations import COMPARISONS, OPERATIONS
 
 _SPACES = {"1": "global", "3": "shared", "4": "constant", "5": "local"}
@@ -95,8 +96,13 @@ class _Reader:
 
     def read(self, statement: str, line: int) -> None:
         result, _, text = statement.partition(" = ") if statement.startswith("%") else ("", "", statement)
+        self._line = line
+        for scalar in scalar_statements(result, text):
+            self._read_scalar(*scalar)
+
+    def _read_scalar(self, result: str, text: str) -> None:
         name, _, rest = text.partition(" ")
-        self._line, fields = line, split(rest)
+        fields = split(rest)
         if name in ("br", "switch"):
             self._branch(name, fields)
         elif name in ("load", "store", "atomicrmw", "cmpxchg"):
@@ -157,9 +163,15 @@ class _Reader:
             re.split(r" (?:syncscope|monotonic|seq_cst|acquire|release)", pointer)[0],
             typed(datum)[0],
         )
-        stored = [self._value(datum)] if name == "store" else []
+        stored = list(map(self._value, elements_of(datum))) if name == "store" else []
         operation = name if name in ("load", "store") else "atomic"
         self._move(operation, result, pointer, self._types.size(kind), _kind("s", kind), *stored)
+        if name == "cmpxchg" or (name == "load" and kind.startswith("<")):
+            count = len(elements_of(f"{kind} poison"))
+            parts = tuple(f"{result}.{index}" for index in range(count))
+            self._block.instructions.append(replace(self._block.instructions.pop(), results=parts))
+        if name == "cmpxchg":
+            self._emit("mov", f"{result}.1", 1)
 
     def _move(
         self, operation: str, result: str, pointer: str, size: int, kind: Kind, *stored: Operand
@@ -199,8 +211,8 @@ class _Reader:
             relation = test[-2:] if test[-2:] in COMPARISONS else "isnan" if test == "uno" else "eq"
             operation, letter = (relation, sign) if test else _BINARY[name]
             self._compute(operation, result, letter, own, *operands)
-        else:  # Of a vector or a structure, one element stands for all.
-            self._emit("mov", result, self._value(fields[name.startswith("insert")]))
+        else:
+            self._emit("mov", result, self._value(fields[0]))
         return None
 
     def _compute(self, operation: str, result: str, letter: str, own: str, *operands: Operand) -> None:

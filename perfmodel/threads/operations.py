@@ -40,8 +40,8 @@ def _with_bit_field(field: Any, value: Any, start: Any, length: Any) -> Any:
 
 def _fragment_address(base: Any, stride_bytes: Any, lane: Any, row_bytes: Any, lane_bytes: Any) -> Any:
     """Where a lane's part of a tile lies, when a warp moves the tile by its corner and its stride."""
-    row, column = np.divmod(lane * lane_bytes, row_bytes)
-    return base + row * stride_bytes + column
+    column, row = np.divmod(lane, 32 * lane_bytes // row_bytes)
+    return base + row * stride_bytes + column * lane_bytes
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
