@@ -4,8 +4,11 @@ Kernels are compiled for real and run by Triton's interpreter, so they are right
 Their times are made up: see `time_us`.
 """
 
+import ctypes
 import math
 import os
+import subprocess
+import tempfile
 from types import SimpleNamespace
 
 import torch
@@ -19,6 +22,7 @@ from triton.runtime.interpreter import (
 )
 from triton.runtime.jit import JITFunction
 
+from collectors.cuda import driver
 from collectors.fake_gpu import fake_cuda, lazy_tensors
 from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.measure import timing
@@ -116,6 +120,45 @@ class Graph(TorchDispatchMode):
             step()
 
 
+HOST_CUDA = """
+#include <utility>
+#define __global__
+struct {{ unsigned x; }} threadIdx, blockIdx, blockDim, gridDim;
+{source}
+template <class... Types, std::size_t... at> void call(void (*kernel)(Types...), void** values, std::index_sequence<at...>) {{
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+        for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) kernel(*(Types*)values[at]...);
+}}
+extern "C" void run(unsigned grid, unsigned block, void** values) {{
+    gridDim.x = grid, blockDim.x = block;
+    call({name}, values, std::make_index_sequence<{count}>());
+}}
+"""
+
+
+def cuda_launcher(_, variant, arguments, symbols, real=driver.launcher):
+    """A kernel with one axis and no barriers runs as plain C++. Our own launcher packs its arguments."""
+    with tempfile.NamedTemporaryFile(suffix=".so") as library:
+        source = HOST_CUDA.format(source=variant.source, name=variant.name, count=len(arguments))
+        subprocess.run(
+            ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", library.name], input=source, text=True, check=True
+        )
+        run = ctypes.CDLL(library.name).run
+
+    def call(name, *values):
+        if name == "LaunchKernel":
+            state.clock_us += time_us(variant.grid[0], variant.block[0], 0)
+            state.timing or run(values[1], values[4], values[9])
+
+    def launch():
+        driver._call = call
+        packed()
+
+    driver._call = call
+    packed = real(_, variant, arguments, symbols)
+    return launch
+
+
 def install():
     checks, timed = (torch.testing.assert_close, torch.allclose, torch.equal), timing._timed
 
@@ -135,6 +178,7 @@ def install():
     fake_cuda.install_fake_gpu = lambda _: None
     torch.testing.assert_close, torch.allclose, torch.equal = checks
     torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = Event, Graph, lambda graph: graph
+    driver.launcher = cuda_launcher
     torch.cuda.set_sync_debug_mode = lambda _: None
     torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)
     timing._timed, timing.flush_l2, timing.spin_gpu = timed_without_computing, lambda: None, lambda _: None

@@ -18,7 +18,6 @@ from collectors.errors import NotCovered
 from collectors.launch import Config, Scaling
 from collectors.runtime.arguments import TensorMap, tensors_in
 from collectors.runtime.identify import shared_storage, traits
-from collectors.runtime.torch_api import without_modes
 from collectors.winner import text_digest
 
 _latest = SimpleNamespace(handler=lambda call: None)
@@ -31,8 +30,7 @@ def intercept_kernels(handler: Callable[["CudaCall"], None]) -> None:
 
 def announce(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> None:
     """`symbols` are arrays that the host copies to the kernel's own variables."""
-    with without_modes():
-        _latest.handler(CudaCall.of(kernel, arguments, symbols))
+    _latest.handler(CudaCall.of(kernel, arguments, symbols))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collectors.cuda.source import SourceKernel, declaration
 from collectors.errors import NotCovered
 from collectors.launch import Launch, Script
 from collectors.runtime.arguments import name_storages, shapes_of, tensors_in, to_meta
-from collectors.runtime.torch_api import storage_id
+from collectors.runtime.torch_api import storage_id, without_modes
 from perfmodel.program import Buffer, Pointer
 
 MAX_LAUNCHES = 200
@@ -46,7 +46,8 @@ class CudaRecorder:
                 raise NotCovered(
                     f"the script makes over {MAX_LAUNCHES} distinct CUDA launches. Run it with fewer."
                 )
-            self.recordings[digest] = _record(call, self.script)
+            with without_modes():
+                self.recordings[digest] = _record(call, self.script)
         self._counts[digest] += 1
 
 

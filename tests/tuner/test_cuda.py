@@ -1,0 +1,194 @@
+"""CUDA and HIP kernels through the commands: from CuPy, from Kernel Tuner, and from a problem file."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from collectors.cuda.rtc import find_rocm_library
+
+EXAMPLES = Path(__file__).parents[2] / "examples/cuda"
+NAMES = ("saxpy.cu", "with_cupy.py", "with_kernel_tuner.py")
+needs_hiprtc = pytest.mark.skipif(not find_rocm_library("hiprtc"), reason="needs hipRTC")
+CUPY = """
+import cupy
+n = {n}
+x, y = cupy.random.rand(n, dtype=cupy.float32), cupy.zeros(n, cupy.float32)
+module = cupy.RawModule(code='''{source}''', options=("-DSCALE=2",), name_expressions=["{name}"])
+module.get_function("{name}")(({grid},), (32,), (y, x, cupy.int32(n)))
+"""
+SCALE = """
+template <int STEPS> __global__ void scale(float* y, const float* x, int n) {
+    for (int step = 0; step < STEPS; step++) {
+        int at = (blockIdx.x * STEPS + step) * blockDim.x + threadIdx.x;
+        if (at < n) y[at] = SCALE * x[at];
+    }
+}
+"""
+PARTIAL_SUMS = """
+__global__ void sums(float* y, const float* x, int n) {
+    __shared__ float own[32];
+    own[threadIdx.x] = x[blockIdx.x * blockDim.x + threadIdx.x];
+    __syncthreads();
+    float sum = 0;
+    for (int at = 0; at < 32; at++) sum += own[at];
+    if (threadIdx.x == 0) atomicAdd(y, sum);
+}
+"""
+
+
+def write(tuner, name, text):
+    (path := tuner.folder / name).write_text(text)
+    return path
+
+
+def saxpy(tuner, *edits):
+    texts = [(EXAMPLES / name).read_text() for name in ("saxpy.cu", "saxpy.toml")]
+    for old, new in edits:
+        assert any(old in text for text in texts)
+        texts = [text.replace(old, new) for text in texts]
+    write(tuner, "saxpy.toml", texts[1])
+    return write(tuner, "saxpy.cu", texts[0])
+
+
+@pytest.mark.parametrize("gpu", ["H100", pytest.param("MI300X", marks=needs_hiprtc)])
+@pytest.mark.parametrize("name", NAMES)
+def test_each_kind_is_predicted_with_no_gpu(tuner, name, gpu):
+    [kernel] = tuner.document("predict", EXAMPLES / name, "--gpu", gpu)["kernels"]
+    assert (kernel["status"], kernel["compiled"], kernel["notes"]) == ("ok", True, [])
+    assert 50 < kernel["low_us"] < kernel["time_us"] < kernel["high_us"] < 5000
+
+
+def test_a_declared_space_is_ranked_within_its_constraints(tuner):
+    source = saxpy(tuner, ("[32, 64, 128, 256, 512, 1024]", "[32, 1024, 2048]"), ("[1, 2, 4, 8]", "[1, 8]"))
+    [kernel] = tuner.document("rank", source, "--gpu", "A100")["kernels"]
+    ranked = [(*own["config"].values(), own["status"]) for own in kernel["candidates"]]
+    assert ranked[2:] == [(32, 1, "ok"), (2048, 1, "out_of_resources")]
+    assert len(ranked) == 4
+
+
+def test_explain_names_the_line_of_a_strided_access(tuner):
+    source = saxpy(tuner, ("a * x[at]", "a * x[at % 1000 * 30000 + at / 1000]"))
+    [kernel] = tuner.document("explain", source, "--gpu", "H100", "--config", "THREADS=256")["kernels"]
+    finding = kernel["findings"][0]
+    assert (finding["kind"], finding["line"], "`x`" in finding["problem"]) == ("strided", f"{source}:4", True)
+    assert kernel["lines"][0]["line"] == f"{source}:4"
+
+
+def test_cupys_grid_follows_a_block_size_and_a_template_and_a_factor_is_left_alone(tuner):
+    script = write(tuner, "own.py", CUPY.format(n=2**22, source=SCALE, name="scale<2>", grid=2**16))
+    [kernel] = tuner.kernels(
+        script, "--gpu", "H100", "--space", "block_size_x=32,256", "--space", "STEPS=2,4"
+    )
+    assert list(kernel["frozen"]) == ["SCALE"]
+    best = kernel["best"]["config"]
+    assert best["block_size_x"] == 256
+    assert (
+        f"a grid of ({2**22 // 256 // best['STEPS']}, 1, 1) with blocks of (256, 1, 1)" in kernel["notes"][0]
+    )
+
+
+def test_a_block_size_that_shared_memory_is_written_for_stays(tuner):
+    script = write(tuner, "own.py", CUPY.format(n=2**20, source=PARTIAL_SUMS, name="sums", grid=2**15))
+    [kernel] = tuner.kernels(script, "--gpu", "H100")
+    assert (kernel["space"], "no grid and block" in kernel["frozen"]["block_size_x"]) == ({}, True)
+
+
+def test_a_wrong_configuration_never_wins_and_the_trials_are_written_as_t4(interpreted):
+    source = saxpy(
+        interpreted,
+        *(("[32, 64, 128, 256, 512, 1024]", "[32, 128]"), ("[1, 2, 4, 8]", "[1, 2]")),
+        ("a * x[at]", "(STEPS == 2 ? 3 : a) * x[at]"),
+    )
+    [kernel] = interpreted.kernels(source, "--t4", "t4.json", "--report", "page.html", "--", "n=4000")
+    assert kernel["best"]["config"] == {"THREADS": 128, "STEPS": 1}
+    results = json.loads((interpreted.folder / "t4.json").read_text())["results"]
+    assert {(own["configuration"]["STEPS"], own["invalidity"]) for own in results} == {
+        (1, "correct"),
+        (2, "correctness"),
+    }
+    assert "{'THREADS': 128, 'STEPS': 1}" in interpreted(verb="export").stdout
+    assert "triton.Config" not in (interpreted.folder / "page.html").read_text()
+
+
+def test_a_macro_that_changes_the_answer_is_found_out_on_the_gpu(interpreted):
+    script = write(interpreted, "own.py", CUPY.format(n=4096, source=SCALE, name="scale<2>", grid=64))
+    [kernel] = interpreted.kernels(
+        script, "--space", "block_size_x=32,128", "--space", "STEPS=2", "--space", "SCALE=2,4"
+    )
+    assert kernel["best"]["config"] == {"block_size_x": 128, "STEPS": 2, "SCALE": 2}
+
+
+def test_t1_is_read_with_its_defaults_and_sizes(tuner):
+    saxpy(tuner)
+    vector = {
+        "Type": "float",
+        "MemoryType": "Vector",
+        "FillType": "Random",
+        "Size": "ProblemSize[0] + max(STEPS)",
+    }
+    scalars = (("a", "float", 2), ("n", "int32", 5000))
+    specification = {
+        **{"KernelName": "saxpy", "KernelFile": "saxpy.cu", "LocalSize": {"X": "THREADS"}},
+        **{"ProblemSize": [5000], "GridDivX": ["THREADS", "STEPS"]},
+        "Arguments": [
+            *({"Name": name, **vector} for name in "yx"),
+            *(
+                {"Name": name, "Type": kind, "MemoryType": "Scalar", "FillValue": value}
+                for name, kind, value in scalars
+            ),
+        ],
+    }
+    parameters = [
+        {"Name": "THREADS", "Values": "range(32, 65, 32)", "Default": 64},
+        {"Name": "STEPS", "Values": "[1, 4]"},
+    ]
+    document = {"ConfigurationSpace": {"TuningParameters": parameters}, "KernelSpecification": specification}
+    path = write(tuner, "t1.json", "\ufeff" + json.dumps(document, indent=1).replace("\n", "\r\n"))
+    [kernel] = tuner.document("check", path, "--gpu", "L4")["kernels"]
+    assert (kernel["signature"], kernel["candidates"][0]["config"]) == (
+        "float32[5004], float32[5004]",
+        {"THREADS": 64, "STEPS": 1},
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("cdiv(n,", "cdiv(m,", "reads m. It may read: n, THREADS, STEPS"),
+        ("cdiv(n,", "__import__(n,", "cannot read"),
+        ("block =", "blocks =", "unknown field `blocks`"),
+        ("30_000_000", "30_000_000_000", "y must have from 1 to"),
+        (", value = 2", "", "a needs a shape"),
+        ('kernel = "saxpy"', 'kernel = "saxpy"\nformat = 2', "Upgrade tuner"),
+        ("<= 4096", "<= 0", "no configuration of saxpy was found"),
+        ("STEPS", "num_warps", "a Triton option. Rename it"),
+    ],
+)
+def test_a_faulty_problem_file_is_refused(tuner, old, new, message):
+    assert message in tuner.refusal("check", saxpy(tuner, (old, new)), "--gpu", "H100")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("__global__", "#include <cublas_v2.h>\n__global__", "a host library's header cannot be used"),
+        ("__global__", "int main() {}\n__global__", "is host code"),
+        ("float a, int n", "float a, int n, int m", "takes 5 arguments, and is given 4"),
+    ],
+)
+def test_a_source_that_cannot_be_used_says_why(tuner, old, new, message):
+    [kernel] = tuner.document("check", saxpy(tuner, (old, new)), "--gpu", "H100", status=1)["kernels"]
+    assert message in kernel["candidates"][0]["detail"]
+
+
+def test_a_source_alone_asks_for_its_problem_file(tuner):
+    assert "Write" in tuner.refusal("run", write(tuner, "alone.hip", "__global__ void k() {}"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NAMES)
+def test_on_a_gpu_each_kind_is_tuned(tuner, name):
+    [kernel] = tuner.kernels(EXAMPLES / name, "--budget", 50)
+    assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
+    assert kernel["best"]["time_us"] < 0.9 * kernel["baseline"]["time_us"]
