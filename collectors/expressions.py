@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from collectors.launch import Config
+from collectors.sizes import cdiv
 
 MAX_CHARACTERS = 500
 GRAMMAR = "parameters, numbers, + - * / // % **, comparisons, and, or, not, min, max and cdiv"
@@ -33,7 +34,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": lambda *values: min(values),
     "max": lambda *values: max(values),
-    "cdiv": lambda size, step: -(-size // step),
+    "cdiv": cdiv,
 }
 
 

@@ -97,7 +97,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Scaling:
-    """The powers of a constant that a CUDA launch's grid, block and dynamic shared memory are in proportion to."""
+    """The powers of a constant by which a CUDA launch's grid, block and dynamic shared memory grow."""
 
     constant: str
     grid: tuple[int, ...]

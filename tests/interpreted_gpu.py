@@ -125,7 +125,8 @@ HOST_CUDA = """
 #define __global__
 struct {{ unsigned x; }} threadIdx, blockIdx, blockDim, gridDim;
 {source}
-template <class... Types, std::size_t... at> void call(void (*kernel)(Types...), void** values, std::index_sequence<at...>) {{
+template <class... Types, std::size_t... at>
+void call(void (*kernel)(Types...), void** values, std::index_sequence<at...>) {{
     for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
         for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) kernel(*(Types*)values[at]...);
 }}

@@ -19,7 +19,6 @@ import optuna  # noqa: F401
 import pyarrow.parquet  # noqa: F401
 import torch.distributed.tensor  # noqa: F401 - `assert_close` imports it.
 import triton
-import xgboost  # noqa: F401
 
 import collectors.process.server  # noqa: F401
 import tuner.cli.main

@@ -5,14 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("collectors", "hardware_specs", "perfmodel", "surrogate", "tuner")
-EXTRAS = ("amdsmi", "litellm", "peft", "ray", "transformers")
+EXTRAS = ("amdsmi", "litellm", "peft", "ray", "transformers", "xgboost")
 pytestmark = pytest.mark.xdist_group("wheel")
 
 
@@ -56,6 +58,20 @@ def test_the_wheel_has_every_file_and_the_corpus(installed):
     assert files(installed, *PACKAGES) == files(ROOT, *PACKAGES) | corpus
 
 
+@pytest.mark.parametrize(("present", "wanted"), [("xgboost", ["triton>=3.6"]), ("triton_rocm", [])])
+def test_nothing_is_required_that_would_write_over_what_the_user_has(tmp_path, present, wanted):
+    environment = os.environ | {"PYTHONUSERBASE": str(tmp_path)}
+    folder = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": tmp_path}))
+    (record := folder / f"{present}-3.6.0.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text(f"Name: {present}\nVersion: 3.6.0\n")
+    command = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
+    [built] = metadata.distributions(path=map(str, tmp_path.glob("*.whl")))
+    assert [
+        own for own in built.requires if own.startswith(("triton", "xgboost")) and "extra" not in own
+    ] == wanted
+
+
 def test_it_tunes_and_predicts_without_extras_beside_the_users_own_modules(user, tmp_path):
     own_modules(tmp_path, "tuner.py", "datasets/__init__.py", "collectors/launch.py", "surrogate/__init__.py")
     checks = "import collectors.launch, datasets, surrogate, tuner\n"
@@ -72,6 +88,7 @@ def test_it_tunes_and_predicts_without_extras_beside_the_users_own_modules(user,
         user("tuner", "--version").strip()
         == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     )
+    assert "tuner[train]" in user("tuner", "train", "--out=model.zip", status=2)
     assert "tuner[llm]" in user("tuner", "evaluate", "--llm=any", status=2)
 
 

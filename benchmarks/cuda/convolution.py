@@ -46,9 +46,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             for budget in BUDGETS:
                 ours = search_loss(source, GPUS[name], rows, budget, Path(folder))
-                print(
-                    f"  after {budget}: {ours:.1%} slower than the best, and at random {random_loss(rows, budget):.1%}"
-                )
+                print(f"  after {budget}: {ours:.1%} off the best, at random {random_loss(rows, budget):.1%}")
 
 
 if __name__ == "__main__":

@@ -55,8 +55,8 @@ class Recorder:
             run_threads_in(self.log.listening)
 
     def launches(self) -> list[Launch]:
-        kernels = (*self.recordings.values(), *self.cuda.recordings.values())
-        found = [*(recording.launch for recording in kernels), *self.hosts.launches.values()]
+        found = [recording.launch for recording in self.recordings.values()]
+        found += [*(own.launch for own in self.cuda.recordings.values()), *self.hosts.launches.values()]
         standing_in = set().union(*(sample.standing_in for sample in self._families.values()))
         return [
             replace(

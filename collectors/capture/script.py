@@ -20,6 +20,7 @@ from collectors.capture.saved_call import load_call
 from collectors.capture.standard_input import rewind_standard_input
 from collectors.cuda.libraries import hook_libraries
 from collectors.cuda.problem_call import launch_problem
+from collectors.cuda.source import headers_of
 from collectors.errors import DiskFault, NotCovered, RunError
 from collectors.io.problems import read_problem
 from collectors.launch import Script
@@ -103,6 +104,9 @@ def _wait_for(threads: set[threading.Thread]) -> None:
 
 def sources_beside(script: Script) -> list[str]:
     """The script, and the modules that it has imported from its own folder. A module counts as installed."""
+    if script.problem:
+        problem = read_problem(Path(script.path), script.arguments)
+        return [script.path, problem.source, *map(str, headers_of(problem.text, problem.options))]
     folder = Path(script.path).parent.resolve()
     modules = [
         (name, module) for name, module in list(sys.modules.items()) if isinstance(module, types.ModuleType)

@@ -10,7 +10,8 @@ from typing import TypeVar
 MAX_THREADS = 16
 POLL_S = 0.002
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class Turns:

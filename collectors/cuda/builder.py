@@ -23,6 +23,8 @@ from perfmodel.threads.memory import ThreadProgram
 from perfmodel.threads.ptx import read_ptx
 
 MAX_BLOCK_DEPTH = 64
+_UNREADABLE = (ArithmeticError, LookupError, RecursionError, StopIteration, TypeError, ValueError)
+"""What an instruction of a form that we do not know may lead to."""
 
 
 def analyse(
@@ -33,7 +35,10 @@ def analyse(
         return Analysis(built.status, built.detail)
     (variant, code), arguments = compiled, (recording.arguments, recording.buffers)
     program = ThreadProgram(variant.grid, variant.block, variant.shared_bytes, gpu.warp_size, *arguments)
-    return Analysis(workload=analyse_threads(code, program, built.facts, recording.kernel.file))
+    try:
+        return Analysis(workload=analyse_threads(code, program, built.facts, recording.kernel.file))
+    except _UNREADABLE as error:
+        return Analysis(detail=f"its code cannot be followed ({error!r})")
 
 
 def build(recording: CudaRecording, scalings: tuple[Scaling, ...], config: Config, gpu: GpuSpec) -> Build:
@@ -54,7 +59,10 @@ def _build(
             binary = compiler_for(gpu.target).compile(variant)
     except CandidateFailed as failure:
         return Build(failure.status, str(failure).removeprefix("CompileError: ")), None
-    code, facts = _read(binary, gpu)
+    try:
+        code, facts = _read(binary, gpu)
+    except _UNREADABLE as error:  # It may still be measured.
+        return Build(detail=f"its code cannot be read ({error!r})"), None
     if len(code.parameters) != len(recording.arguments):
         counts = f"takes {len(code.parameters)} arguments, and is given {len(recording.arguments)}"
         return Build(Status.COMPILE_ERROR, f"the kernel {counts}"), None

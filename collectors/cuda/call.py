@@ -70,22 +70,26 @@ class CudaCall:
             self, arguments={name: changed.get(id(own), own) for name, own in self.arguments.items()}
         )
 
+    def on_gpu(self) -> "CudaCall":
+        """Kernel Tuner's arguments are on the host."""
+        return self.with_tensors(lambda tensor: tensor.cuda())
+
     def variant(self, config: Config) -> Variant:
         """A value that `config` lacks is the script's own."""
         constants = self.kernel.constants
         variant = self.kernel.variant(values := {**constants, **config})
-        ratios = [
-            (float(values[own.constant]) / float(constants[own.constant]), own) for own in self.scalings
-        ]
+        names = (own.constant for own in self.scalings)
+        ratios = np.array([float(values[name]) / float(constants[name]) for name in names])[:, None]
 
-        def scaled(size: int, power: Callable[[Scaling], int]) -> int:
-            return math.ceil(size * math.prod(ratio ** power(scaling) for ratio, scaling in ratios) - 1e-6)
+        def scaled(sizes: Sequence[int], powers: Sequence[Sequence[int]]) -> tuple[int, ...]:
+            factors = np.prod(ratios ** np.reshape(powers, (-1, len(sizes))), axis=0)
+            return tuple(math.ceil(size * factor - 1e-6) for size, factor in zip(sizes, factors, strict=True))
 
         return replace(
             variant,
-            grid=tuple(scaled(size, lambda own: own.grid[axis]) for axis, size in enumerate(variant.grid)),  # noqa: B023
-            block=tuple(scaled(size, lambda own: own.block[axis]) for axis, size in enumerate(variant.block)),  # noqa: B023
-            shared_bytes=scaled(variant.shared_bytes, lambda own: own.shared),
+            grid=scaled(variant.grid, [own.grid for own in self.scalings]),
+            block=scaled(variant.block, [own.block for own in self.scalings]),
+            shared_bytes=scaled([variant.shared_bytes], [[own.shared] for own in self.scalings])[0],
         )
 
     def prepare(self, config: Config) -> tuple[Callable[[], None], Callable[[], None]]:
@@ -104,7 +108,7 @@ def _converted(value: Any, what: str) -> Any:
         return np.asarray(0 if value is None else value)[()]
     if not hasattr(value, "__dlpack__") or value.dtype.kind not in "biufc":
         raise NotCovered(
-            f"the argument {what} is a {type(value).__name__}. Only arrays of numbers, and numbers, are covered."
+            f"the argument {what} is a {type(value).__name__}. Only arrays and numbers are covered."
         )
     signed = value.view(f"i{value.itemsize}") if value.dtype.kind == "u" and value.itemsize > 1 else value
     tensor = (

@@ -10,6 +10,7 @@ from typing import Any
 
 from collectors.cuda.call import announce
 from collectors.cuda.source import (
+    IN_SCRIPT,
     SourceKernel,
     Variant,
     declaration,
@@ -30,7 +31,6 @@ class _Code:
     text: str
     options: tuple[str, ...]
     file: str
-    """The script's, with a word on where in it, since lines are counted within the text."""
 
 
 def hook_cupy(cupy: Any) -> None:
@@ -39,7 +39,7 @@ def hook_cupy(cupy: Any) -> None:
 
     def code_of(text: str, options: Sequence[str]) -> _Code:
         return _Code(
-            text, (*options, "-ftz=true", *included), f"{sys._getframe(2).f_code.co_filename} (source)"
+            text, (*options, "-ftz=true", *included), sys._getframe(2).f_code.co_filename + IN_SCRIPT
         )
 
     def kernel(code: str, name: str, options: Sequence[str] = (), *rest: Any, **keywords: Any) -> Any:

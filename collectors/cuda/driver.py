@@ -61,15 +61,13 @@ def launcher(
             ctypes.c_void_p(tensor.data_ptr()),
             ctypes.c_size_t(min(size.value, tensor.nbytes)),
         )
-    values = [
+    values: list[Any] = [
         ctypes.c_void_p(own.data_ptr())
         if torch.is_tensor(own)
         else ctypes.create_string_buffer(own.tobytes(), 16)
         for own in arguments
     ]
-    table = (ctypes.c_void_p * len(values))(
-        *(ctypes.cast(ctypes.pointer(own), ctypes.c_void_p) for own in values)
-    )  # type: ignore[type-var]
+    table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
 
     def launch(_kept_alive: object = values) -> None:
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)

@@ -11,8 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from collectors.cuda.call import announce
-from collectors.cuda.source import SourceKernel, Variant, plain_name, substituted, three_axes, with_macros
+from collectors.cuda.source import (
+    IN_SCRIPT,
+    SourceKernel,
+    Variant,
+    plain_name,
+    substituted,
+    three_axes,
+    with_macros,
+)
 from collectors.errors import NotCovered
 from collectors.expressions import parse_expression
 from collectors.launch import BLOCK_SIZES, Config
@@ -47,10 +57,7 @@ def _source_kernel(call: Call, util: Any, script: str) -> SourceKernel:
         raise NotCovered(f"{name} uses textures or several source files, which are not covered.")
     path = Path(source).resolve() if not callable(source) and util.looks_like_a_filename(source) else None
     text = path.read_text() if path else source
-    choices = {
-        key: tuple(getattr(own, "item", lambda: own)() for own in values)
-        for key, values in call["tune_params"].items()
-    }  # noqa: B023
+    choices = {name: tuple(map(_plain, values)) for name, values in call["tune_params"].items()}
     restrictions = call.get("restrictions") or []
 
     def allows(config: Config) -> bool:
@@ -67,9 +74,11 @@ def _source_kernel(call: Call, util: Any, script: str) -> SourceKernel:
         for rule in texts
         if isinstance(rule, str) and (found := parse_expression(rule, {})) and found.names <= choices.keys()
     )
-    return SourceKernel(
-        name, str(path or f"{script} (source)"), own, variant, choices, tuple(readable), allows
-    )
+    return SourceKernel(name, str(path or script + IN_SCRIPT), own, variant, choices, tuple(readable), allows)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def first_allowed(
@@ -85,9 +94,10 @@ def first_allowed(
 
 
 def _variant(call: Call, util: Any, text: Any, folder: Path, config: Config) -> Variant:
-    values, names = dict(config), [*(call.get("block_size_names") or ())]
+    values: dict[str, Any] = dict(config)
+    names = [*(call.get("block_size_names") or ())]
     names += BLOCK_SIZES[len(names) :]
-    block = three_axes(values.get(name, size) for name, size in zip(names, _DEFAULT_BLOCK, strict=True))  # type: ignore[misc]
+    block = three_axes(values.get(name, size) for name, size in zip(names, _DEFAULT_BLOCK, strict=True))
     divisors = [call.get(f"grid_div_{axis}") for axis in "xyz"]
     grid = three_axes(
         util.get_grid_dimensions(util.get_problem_size(call["problem_size"], values), values, divisors, names)

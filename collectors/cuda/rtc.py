@@ -168,6 +168,8 @@ def _first_error(log: str) -> str:
     line = next((line for line in log.splitlines() if "error" in line), log.strip().partition("\n")[0])
     if missing := re.search(r"""(?:open source file "|error: ')([\w./]+)(?:"|' file not found)""", line):
         return f"{missing[1]} was not found. Give its folder with -I; a host library's header cannot be used"
+    if line.startswith("__nv_name_map") or _ENTRY in log:
+        return f"the source has no kernel of that name ({line.partition('error: ')[2]})"
     if "host function" in line:
         return f"{line.partition(':')[0]} is host code. Put that within #ifndef __CUDACC_RTC__"
     return re.sub(r"^\S*/kernel:", "kernel:", line)

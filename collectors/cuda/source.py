@@ -8,6 +8,9 @@ from pathlib import Path
 from collectors.errors import NotCovered
 from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config, Setting
 
+IN_SCRIPT = " (source)"
+"""Follows the name of a script that holds a kernel as a string. Lines are counted within that string."""
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -73,10 +76,8 @@ def with_macros(source: str, values: Mapping[str, object]) -> str:
 def declaration(source: str, name: str) -> re.Match[str] | None:
     """Its groups are the kernel's template parameters and its parameters."""
     own = re.escape(plain_name(name).rpartition("::")[2])
-    return re.search(
-        rf"(?:template\s*<([^>]*)>\s*)?(?:extern \"C\"\s*)?(?:static\s+)?__global__[^;{{]*?\b{own}\s*\(([^)]*)\)",
-        source,
-    )
+    before = r'(?:template\s*<([^>]*)>\s*)?(?:extern "C"\s*)?(?:static\s+)?__global__[^;{]*?'
+    return re.search(rf"{before}\b{own}\s*\(([^)]*)\)", source)
 
 
 def names_in(parameters: str | None, count: int, stem: str) -> list[str]:

@@ -34,7 +34,7 @@ _REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11
 
 
 def read_cubin(cubin: bytes, capability: int, kernel: str = "") -> tuple[int, int, tuple[CodeRegion, ...]]:
-    """Return registers, spilled bytes for each thread, and the instruction mix. By default, of the largest."""
+    """Return registers, spilled bytes for each thread, and the instruction mix of a kernel."""
     try:
         sections = _sections(cubin)
         attributes = _attributes(sections.get(".nv.info", b""), _symbol(sections, kernel) if kernel else None)

@@ -24,7 +24,8 @@ INDEX = "index"
 _Axes = Annotated[list[str | int], Meta(min_length=1, max_length=3)]
 _Name = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")]
 _Dtype = Literal[
-    "float16", "bfloat16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
+    "float16", "bfloat16", "float32", "float64",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
 
@@ -46,10 +47,10 @@ class Problem(Struct, frozen=True, forbid_unknown_fields=True):
     arguments: dict[_Name, Argument]
     format: int = FORMAT
     source: str = ""
-    sizes: dict[_Name, int | float] = {}  # noqa: RUF012
-    constraints: list[str] = []  # noqa: RUF012
+    sizes: dict[_Name, int | float] = {}
+    constraints: list[str] = []
     shared_bytes: str | int = 0
-    options: list[str] = []  # noqa: RUF012
+    options: list[str] = []
     text: str = ""
     """Of the source file, once that has been read."""
 

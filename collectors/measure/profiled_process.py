@@ -3,7 +3,8 @@
 import json
 import sys
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NoReturn
 
 import torch
 from msgspec import convert
@@ -11,6 +12,7 @@ from msgspec import convert
 from collectors.capture.hooks import intercept_launches
 from collectors.capture.recording import makes
 from collectors.capture.script import ScriptFailed, run_script
+from collectors.cuda.call import CudaCall, intercept_kernels
 from collectors.launch import Config, Launch
 from collectors.runtime.call import Call
 from collectors.runtime.launcher import Launcher
@@ -26,7 +28,13 @@ def main(request: str) -> None:
     def profile_launch(call: Call, proceed: Callable[[], Any]) -> Any:
         if not makes(call := call.starting_with(*wanted.listed[:1]), wanted):
             return proceed()
-        launch, _ = Launcher(call, config).prepare()
+        profile(Launcher(call, config).prepare()[0])
+
+    def profile_kernel(call: CudaCall) -> None:
+        if call.key == wanted.key:
+            profile(replace(call.on_gpu(), scalings=wanted.scalings).prepare(config)[0])
+
+    def profile(launch: Callable[[], None]) -> NoReturn:
         torch.cuda.synchronize()
         with torch.cuda.profiler.profile():
             launch()
@@ -34,6 +42,7 @@ def main(request: str) -> None:
         raise _Done
 
     intercept_launches(profile_launch)
+    intercept_kernels(profile_kernel)
     try:
         run_script(wanted.script)
     except _Done:

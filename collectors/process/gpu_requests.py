@@ -83,7 +83,7 @@ class GpuRequests(RequestLoop):
 
         def on_kernel(call: CudaCall) -> None:
             if call.key == launch.key:
-                stop(replace(call.with_tensors(lambda tensor: tensor.cuda()), scalings=launch.scalings))
+                stop(replace(call.on_gpu(), scalings=launch.scalings))
 
         def stop(call: Call | HostCall | CudaCall) -> NoReturn:
             self._stopped = True

@@ -33,7 +33,8 @@ def improvements(work: ThreadWork) -> Iterator[tuple[str, str, str, str, ThreadW
             lines, runs = max(own.requests, own.distinct_bytes / LINE_BYTES), own.requests
             touched_bytes = max(min(own.touched_bytes, needed * SECTOR_BYTES), own.block_bytes)
             better = replace(own, sectors=needed, lines=lines, runs=runs, touched_bytes=touched_bytes)
-            problem = f"a warp's {own.kind} of `{own.buffer}` touches {own.sectors / needed:.0f} times the sectors that it needs"
+            excess = f"{own.sectors / needed:.0f} times the sectors that it needs"
+            problem = f"a warp's {own.kind} of `{own.buffer}` touches {excess}"
             change = "give neighbouring threads neighbouring addresses, through shared memory if need be"
             traffic = (*work.traffic[:index], better, *work.traffic[index + 1 :])
             yield "strided", f"{work.file}:{own.line}", problem, change, replace(work, traffic=traffic)

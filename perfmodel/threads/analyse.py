@@ -4,8 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from perfmodel.analysis.footprint import merge
 from perfmodel.program import CompilerFacts
@@ -69,7 +68,7 @@ def analyse_threads(code: ThreadCode, program: ThreadProgram, facts: CompilerFac
     )
 
 
-def _run(code: ThreadCode, program: ThreadProgram, place: float) -> tuple[Executor, AccessLog, np.ndarray]:
+def _run(code: ThreadCode, program: ThreadProgram, place: float) -> tuple[Executor, AccessLog, Any]:
     """The block at that share of each axis, the next one along each, and the grid's first and last."""
     grid = program.grid
     middle = tuple(int((size - 1) * place) for size in grid)

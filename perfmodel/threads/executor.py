@@ -131,19 +131,15 @@ class Executor:
                 f"test {name}": self._differences[name] for name in loop.tests & self._differences.keys()
             }
             history = [*history[-2:], state | {name: self._value(name) for name in loop.carried}]
-            if (
-                len(history) == 3
-                and (header := loop.body[0]) in self._pending
-                and self._skip(loop, history, self._pending[header])
-            ):  # type: ignore[index]
+            if len(history) == 3 and loop.header in self._pending and self._skip(loop, history):
                 history = []
         for label in loop.labels & self._pending.keys():
             self.guesses["A loop ran for longer than could be followed, and was cut short."] = None
             self._send(self._pending.pop(label), loop.way_out)
 
-    def _skip(self, loop: Loop, history: Sequence[_State], mask: Mask) -> bool:
+    def _skip(self, loop: Loop, history: Sequence[_State]) -> bool:
         """Go on to just before the first thread leaves. Returns False if that is near, or not known."""
-        first, second, last = history
+        (first, second, last), mask = history, self._pending[loop.header]
         steps = {
             name: np.where(mask, last[name] - second[name], 0)
             for name in first
@@ -167,7 +163,7 @@ class Executor:
         return True
 
     def _advance(self, loop: Loop, steps: _State, iterations: int) -> None:
-        staying = self._pending.get(loop.body[0], False)  # type: ignore[arg-type]
+        staying = self._pending.get(loop.header, False)
         for name in loop.carried & steps.keys():
             self._registers[name] = self._value(name) + iterations * steps[name] * staying
 

@@ -15,8 +15,9 @@ from perfmodel.threads.operations import COMPARISONS
 
 @dataclass(frozen=True, eq=False)
 class Loop:
+    header: str
     body: Sequence["str | Loop"]
-    """Each comes after all that lead to it. The first is the header."""
+    """Each comes after all that lead to it."""
     labels: frozenset[str]
     """With those of inner loops."""
     carried: frozenset[str]
@@ -99,6 +100,7 @@ class Flow:
         flags = self._sources((flag for own in leaving for flag, _ in own), past_comparisons=False)
         written = [(result, own) for own in self._instructions(labels) for result in own.results]
         return Loop(
+            header,
             self._nest(labels, header),
             inside,
             carried=frozenset(

@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from dataclasses import replace
+from typing import Any
 
 from perfmodel.ir.syntax import IRError
 from perfmodel.threads.code import RAW, BasicBlock, Instruction, Kind, Operand, ThreadCode
@@ -123,9 +124,9 @@ class _Reader:
         elif result:
             self._arithmetic(name, result, fields)
 
-    def _emit(self, operation: str, result: str, *operands: Operand, **rest: object) -> str:
+    def _emit(self, operation: str, result: str, *operands: Operand, **rest: Any) -> str:
         plain = Instruction(operation, (result,) * bool(result), operands, line=self._line)
-        self._block.instructions.append(replace(plain, **rest))  # type: ignore[arg-type]
+        self._block.instructions.append(replace(plain, **rest))
         return result
 
     def _value(self, field: str) -> Operand:

@@ -1,4 +1,4 @@
-"""Turns LLVM's statements on vectors and pairs into one for each element. That of `%x` is `%x.0`, and so on."""
+"""Turns LLVM's statements on vectors and pairs into one for each element: `%x.0`, `%x.1` and so on."""
 
 import re
 

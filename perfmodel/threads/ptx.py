@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from perfmodel.ir.syntax import IRError
 from perfmodel.threads.code import FLAG, RAW, BasicBlock, Instruction, Kind, Operand, ThreadCode
@@ -12,6 +14,8 @@ _VARIABLE = re.compile(
     r"\.(shared|const|global|local)\s+(?:\.align \d+\s+)?\.[a-z](\d+)\s+([\w$]+)(?:\[(\d*)\])?"
 )
 _STATEMENT = re.compile(r"[\s{}]*(?:([\w$]+):(?!:)|(?:@(!?)([%\w]+)\s+)?([\w.:]+)([^;]*);)")
+_LOCATION = re.compile(r"\.loc\s+\d+ (\d+) \d+(.*)")
+"""A line, and for code that was inlined, where from."""
 _TYPE = re.compile(r"(?:([subf])|bf|tf)(8|16|32|64)(x2)?|pred")
 _SPECIAL = ("div", "rem", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh", "ex2", "lg2", "popc", "clz", "brev")
 _FREE = ("mov", "cvta", "pragma", "prefetch", "membar", "fence", "activemask", "nanosleep")
@@ -25,16 +29,10 @@ _NOT_FOLLOWED = ("tex", "tld4", "suld", "sust", "tcgen05", "brx", "multimem")
 def read_ptx(ptx: str, name: str) -> ThreadCode:
     """`name` is the kernel's, mangled."""
     text = re.sub(r"//.*", "", ptx)
-    if not (
-        entry := re.search(
-            rf"\.entry {re.escape(name)}\(([^)]*)\)[^{{]*\{{(.*?)^\}}\s*^(?=\.|\t\.(?:file|section|globl)|\Z)",
-            text,
-            re.S | re.M,
-        )
-    ):
+    if not (entry := re.search(rf"\.entry {re.escape(name)}\(([^)]*)\)[^{{]*", text)):
         raise IRError(f"the PTX has no kernel {name}")
-    body = re.sub(
-        r"\.loc\s+\d+ (\d+) \d+(.*)", lambda loc: "" if loc[2].strip() else f".loc {loc[1]};", entry[2]
+    body = _LOCATION.sub(
+        lambda own: "" if own[2].strip() else f".loc {own[1]};", _braced(text[entry.end() :])
     )
     words = set(re.findall(r"[\w$]+", body))
     symbols = {
@@ -52,6 +50,15 @@ def read_ptx(ptx: str, name: str) -> ThreadCode:
     return ThreadCode(reader.blocks, parameters, symbols, tuple(reader.unknown))
 
 
+def _braced(text: str) -> str:
+    """Up to the brace that closes the first."""
+    depth = 0
+    for brace in re.finditer("[{}]", text):
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            return text[: brace.start()]
+    raise IRError("the PTX ends within a kernel")
+
+
 class _Reader:
     def __init__(self) -> None:
         self.blocks = {"entry": (entry := BasicBlock())}
@@ -66,7 +73,7 @@ class _Reader:
             self._line = int(rest) if opcode == ".loc" else self._line
             return None
         self._guard = ""
-        self._guard = self._emit("not", ["%guard"], [guard]) if guard and negated else guard or ""
+        self._guard = self._emit("not", [f"!{guard}"], [guard]) if guard and negated else guard or ""
         if name in ("bra", "ret", "exit", "trap"):
             self._emit("branch", unit="other")
             self._block.exits.append((self._guard, rest.strip() if name == "bra" else ""))
@@ -88,9 +95,11 @@ class _Reader:
             self._block.exits.append(("", label))
         self._block = self.blocks[label] = BasicBlock()
 
-    def _emit(self, operation: str, results: list[str] = [], operands: list[str] = [], **rest: object) -> str:  # noqa: B006
+    def _emit(
+        self, operation: str, results: Sequence[str] = (), operands: Sequence[str] = (), **rest: Any
+    ) -> str:
         plain = Instruction(operation, tuple(results), tuple(map(_operand, operands)))
-        self._block.instructions.append(replace(plain, guard=self._guard, line=self._line, **rest))  # type: ignore[arg-type]
+        self._block.instructions.append(replace(plain, guard=self._guard, line=self._line, **rest))
         return results[0] if results else ""
 
     def _access(self, name: str, modifiers: list[str], kind: Kind, fields: list[list[str]]) -> None:
@@ -222,7 +231,7 @@ def _operand(word: str) -> Operand:
     if not re.match(r"-?\d", word):
         return word
     bits = (
-        int(word[2:], 16)
+        int(word[2:].rstrip("U"), 16)
         if word[:2] in ("0f", "0F", "0d", "0D", "0x", "0X")
         else int(float(word) if "." in word else word.rstrip("U"))
     )

@@ -54,7 +54,7 @@ class ThreadWork:
     counts: Mapping[str, float]
     """Machine instructions, by the classes of `CodeRegion.counts`."""
     chain: Mapping[str, float]
-    """What its busiest warp waits for: `stall_clocks`, `load_waits`, `copy_waits`, `barrier` and `shuffle`."""
+    """What a warp waits for: `stall_clocks`, `load_waits`, `copy_waits`, `barrier` and `shuffle`."""
     code_instructions: int
     float_operations: float
     """Of all its threads, as the IR has them."""

@@ -89,12 +89,6 @@ class Model:
             for estimate, (time_us, low_us, high_us) in zip(batch.estimates(), times_us.tolist(), strict=True)
         ]
 
-    def warm_up(self) -> None:
-        """Import XGBoost and load the trees now, which takes a second."""
-        for tier in (self.tiers.compiled, self.tiers.uncompiled):
-            for trees in filter(None, (tier.residual, tier.spread)):
-                trees.predict(Columns(trees.features, np.zeros((1, len(trees.features)))))
-
     def power_w(self, cases: Sequence[Case], gpu: GpuSpec) -> list[float] | None:
         """The power of each case when launched back to back, or None if the model has no power data."""
         if not self.power:

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees over named features. All use of XGBoost is here."""
+"""Gradient-boosted trees over named features. XGBoost fits them, and only here."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ import numpy as np
 
 from collectors.errors import InputError
 from surrogate.arrays import Floats
+from surrogate.model.booster import Booster
 
 
 @dataclass(frozen=True)
@@ -88,20 +89,24 @@ class Trees:
         return _train(columns, targets, {**parameters, "max_depth": 4}, num_boost_round=30)
 
     def predict(self, columns: Columns) -> Floats:
-        return np.asarray(self._loaded.inplace_predict(columns.select(self.features)), dtype=float)
+        return self._loaded.predict(columns.select(self.features))
 
     @cached_property
-    def _loaded(self) -> Any:
-        import xgboost
-
+    def _loaded(self) -> Booster:
         try:
-            return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.booster))
-        except xgboost.core.XGBoostError as error:
-            raise InputError("the model's trees are damaged. `tuner train` makes a new model.") from error
+            booster = Booster.read(self.booster)
+            if booster.features.max() < len(self.features):
+                return booster
+        except (LookupError, OverflowError, RecursionError, TypeError, ValueError):
+            pass
+        raise InputError("the model's trees are damaged. `tuner train` makes a new model.")
 
 
 def _train(columns: Columns, targets: Floats, parameters: Mapping[str, Any], **options: Any) -> Trees:
-    import xgboost
+    try:
+        import xgboost
+    except ModuleNotFoundError:
+        raise InputError("fitting a model needs XGBoost. Run: pip install 'tuner[train]'") from None
 
     # A single thread sums in a fixed order, so that the trees are the same on every machine.
     common = {"subsample": 0.7, "max_bin": 64, "seed": 0, "nthread": 1}

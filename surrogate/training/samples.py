@@ -45,8 +45,10 @@ class Sample:
 
 
 def samples_of(rows: Iterable[Row], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
-    """The rows that the analytical model can read, in an order that does not depend on their files."""
-    usable = sorted((row for row in rows if row.workload and row.options), key=_order)
+    """The rows of Triton kernels that the model can read, in an order that does not depend on their files."""
+    usable = sorted(
+        (row for row in rows if row.workload and row.options and not row.workload.threads), key=_order
+    )
     gpus = {spec.name: spec for spec in specs}
     gpus |= {name: load_gpu(name) for name in {row.gpu for row in usable} - gpus.keys()}
     return [Sample(row, gpus[row.gpu]) for row in usable]

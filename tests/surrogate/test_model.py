@@ -2,7 +2,9 @@ import json
 import zipfile
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +17,7 @@ from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
 from surrogate.model.forecast import Basis
 from surrogate.model.storage import SHIPPED, choose_model, load_model, save_model, shipped_model
+from surrogate.model.trees import Columns, Trees, TreeSettings
 
 H100 = load_gpu("H100")
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -76,6 +79,21 @@ def test_a_busy_kernel_draws_more_power_than_an_idle_one(workload):
     cases = [(found, Options(), None) for found in (workload("matmul"), workload("row_norm", 64, 96))]
     busy_w, idle_w = shipped_model().power_w(cases, H100)
     assert 100 < idle_w < 250 < 550 < busy_w <= 700
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_stored_trees_give_what_xgboost_does(seed):
+    draw = np.random.default_rng(seed)
+    values = np.where(draw.random((400, 4)) < 0.1, np.nan, draw.integers(5, size=(400, 4)))
+    columns, targets = Columns(tuple("abcd"), values), np.nansum(values[:, :2], 1) + draw.random(400)
+    for trees in (
+        Trees.fit_forest(columns, targets),
+        Trees.fit(columns, targets, np.ones(400), TreeSettings(9, 3, 0.3)),
+    ):
+        expected = xgboost.Booster(model_file=bytearray(trees.booster)).inplace_predict(values)
+        assert trees.predict(columns) == pytest.approx(expected, abs=1e-5)
+        with pytest.raises(InputError, match="damaged"):
+            Trees(trees.features, trees.booster[: draw.integers(len(trees.booster))]).predict(columns)
 
 
 def test_saving_loses_nothing(tmp_path):

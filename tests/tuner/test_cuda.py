@@ -174,6 +174,7 @@ def test_a_faulty_problem_file_is_refused(tuner, old, new, message):
     [
         ("__global__", "#include <cublas_v2.h>\n__global__", "a host library's header cannot be used"),
         ("__global__", "int main() {}\n__global__", "is host code"),
+        ("void saxpy", "void other", "the source has no kernel of that name"),
         ("float a, int n", "float a, int n, int m", "takes 5 arguments, and is given 4"),
     ],
 )

@@ -40,7 +40,7 @@ def local_gpu() -> str:
 
 
 ScriptPath = Annotated[
-    Path, typer.Argument(help="A script that launches Triton kernels, or -m MODULE. It is executed.")
+    Path, typer.Argument(help="A script, which is executed; -m MODULE; or a .cu or .hip file.")
 ]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
 KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]

@@ -22,6 +22,7 @@ _EXTRAS = {
     "llm-training": "train --llm",
     "mcp": "mcp",
     "ray": "--ray",
+    "train": "train and evaluate",
     "amd": "power on AMD GPUs",
 }
 _SAME_MODULE = {

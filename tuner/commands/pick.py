@@ -82,6 +82,8 @@ def _pick(launch: Launch, tuned: Tuned, captured: CapturedScript) -> KernelPick:
         served = Served("script", "the script prunes the rule's configuration here")
     if not launch.servable:
         served = Served("script", "a library launches a binary that it has kept")
+    if launch.is_cuda:
+        served = Served("script", "only Triton kernels are served")
     if launch.is_host and any(
         won.site == launch.fingerprint and won.time_us == won.baseline_us for won in tuned.winners
     ):

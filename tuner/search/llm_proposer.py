@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from collectors.cuda.source import IN_SCRIPT
 from collectors.launch import Config, Launch, Setting
 from perfmodel.advice.findings import advice, configuration_faults
 from surrogate.llm.client import Client, Reply, json_in
@@ -103,7 +104,7 @@ def _prompt(pool: PoolView, leader: Candidate, trials: Sequence[Trial]) -> str:
     failed = [trial for trial in trials if not trial.time_us][-SHOWN_TRIALS:]
     lines = [
         f"GPU: {gpu.name}, {gpu.target}, {gpu.sm_count} SMs, {gpu.max_shared_bytes_per_block} shared bytes.",
-        f"```python\n{_source(launch)}\n```",
+        f"```{'cuda' if launch.is_cuda else 'python'}\n{_source(launch)}\n```",
         f"Arguments: {launch.signature}; {launch.scalars}",
         *(
             f"{name}: {'only' if name in space.overridden else 'usually'} {_range(values)}"
@@ -133,6 +134,8 @@ def _explanation(pool: PoolView, leader: Candidate) -> list[str]:
 
 def _source(launch: Launch) -> str:
     path, _, line = launch.source.rpartition(":")
+    if launch.is_cuda:
+        return "".join(linecache.getlines(path.removesuffix(IN_SCRIPT)))[:MAX_SOURCE_CHARACTERS]
     try:
         return "".join(inspect.getblock(linecache.getlines(path)[int(line) - 1 :]))[:MAX_SOURCE_CHARACTERS]
     except (ValueError, SyntaxError, tokenize.TokenError):  # The file has changed.

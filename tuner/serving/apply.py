@@ -64,6 +64,10 @@ def execute(
 
     Returns its exit status, and with `counting`, how each distinct call of each process was served.
     """
+    if script.problem:
+        raise InputError(
+            f"{script.path} is no script, and only Triton kernels are served. Use `tuner export`."
+        )
     tuned = _servable(results, fallback, exact, optional=counting)
     with tempfile.TemporaryDirectory() as folder:
         (snapshot := Path(folder, "winners.json")).write_text(as_json(tuned.winners, tuned.rules))
@@ -91,4 +95,5 @@ def _serve(tuned: Tuned, fallback: str, counting: bool) -> Iterable[Tally]:
 
 def _servable(results: File | None, fallback: str, exact: bool, optional: bool = False) -> Tuned:
     found = read_tuned(Path(results) if results else None, optional or fallback == "predicted")
-    return replace(found, rules=() if exact else found.rules).where(lambda result: result.device_name)
+    winners = tuple(winner for winner in found.winners if winner.kind != "cuda")
+    return Tuned(winners, () if exact else found.rules).where(lambda result: result.device_name)

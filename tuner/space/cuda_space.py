@@ -1,4 +1,4 @@
-"""The space of a CUDA or HIP kernel: what is declared for it, or else the constants that its launch can follow."""
+"""The space of a CUDA or HIP kernel: as declared, or else the constants that its launch can follow."""
 
 import itertools
 from collections.abc import Iterator, Mapping

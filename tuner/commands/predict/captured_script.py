@@ -68,7 +68,6 @@ def capture_script(
     with ExitStack() as stack:
         recipe, spec = stack.enter_context(_script_of(script, arguments)), read_gpu(str(gpu))
         chosen, workers = choose_model(model), stack.enter_context(WorkerPool())
-        chosen.warm_up()  # While the first child imports torch.
         recipe = replace(recipe, marked=marked, last_step=last_step)
         capture = workers.capture_all([recipe], spec, False, kernel, hosts, operators)
         if not capture.launches and (config or not operators):

@@ -39,6 +39,10 @@ def capture_to_tune(
         [replace(script, marked=marked) for script in scripts], gpu, on_gpu, hosts=True
     )
     again.compiler.inherit(capture.compiler)
-    learnt = {one.fingerprint: {"grid_terms": one.grid_terms, "scalings": one.scalings} for one in launches}
-    launches = [replace(launch, **learnt.get(launch.fingerprint, {})) for launch in again.launches]  # type: ignore[arg-type]
+    first = {launch.fingerprint: launch for launch in launches}
+    launches = [
+        replace(launch, grid_terms=known.grid_terms, scalings=known.scalings)
+        for launch in again.launches
+        for known in [first.get(launch.fingerprint, launch)]
+    ]
     return only_kernel(replace(again, launches=with_marked_choices(launches, again.compiler, gpu)), kernel)

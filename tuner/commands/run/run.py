@@ -45,7 +45,6 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         client = Client(request.llm, warnings.append) if request.llm else None
         forecaster = Forecaster.of(client)
         model = choose_model(request.model)
-        model.warm_up()  # While the first child imports torch.
         cluster = Cluster(request.ray, not request.replay) if request.ray else None
         if cluster:
             stack.callback(cluster.close)
