@@ -1,4 +1,4 @@
-"""Requires PyPI's Triton only where ROCm's is not installed. Both hold one module, so it would be written over."""
+"""Requires PyPI's Triton only where ROCm's, which it would write over, is not installed."""
 
 import site
 import sysconfig

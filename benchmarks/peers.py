@@ -1,6 +1,9 @@
-"""Optuna on a recorded table, for comparison."""
+"""Optuna and Helion on a recorded table, for comparison."""
 
+import contextlib
+import logging
 import math
+import random
 
 import numpy as np
 import optuna
@@ -26,3 +29,62 @@ def optuna_search(configs, time_of, sampler, budget, first=()):
         places[row] = math.inf
         tried.append(configs[row])
     return tried
+
+
+class _Spent(BaseException):
+    """Unwinds Helion's search."""
+
+
+def helion_search(configs, time_of, budget, population=10, seed=0):
+    """Like `optuna_search`, for Helion 1.6's default search, which is restarted until the budget is spent.
+
+    Its first `population` are random, and by default there are 100 of those. A row that it repeats is free.
+    """
+    import torch
+    from helion.autotuner import EnumFragment, IntegerFragment, LFBOTreeSearch, external
+    from helion.autotuner.benchmark_provider import BenchmarkProvider, BenchmarkResult
+
+    values = {name: sorted({config[name] for config in configs}) for name in configs[0]}
+    places = np.array([[values[name].index(config[name]) for name in values] for config in configs])
+    tried = {}
+
+    class Table(BenchmarkProvider):
+        mutated_arg_indices = ()
+        __init__ = setup = cleanup = lambda *_, **__: None
+
+        def benchmark(self, proposals, **_):
+            return [BenchmarkResult(own, print, self.time_ms(own), "ok", 0.0) for own in proposals]
+
+        def time_ms(self, proposal):
+            row = int(np.abs(places - [proposal[name] for name in values]).sum(1).argmin())
+            if len(tried) == budget:
+                raise _Spent
+            return tried.setdefault(row, time_of(configs[row]) / 1000)
+
+    class Search(LFBOTreeSearch):
+        """It times nothing again, since a table has no noise."""
+
+        def rebenchmark(self, *_, **__):
+            pass
+
+        def final_rebenchmark_best(self, best):
+            return best
+
+    draw = random.Random(seed)
+    with contextlib.suppress(_Spent):
+        while True:
+            axes = {
+                name: IntegerFragment(0, len(own) - 1, draw.randrange(len(own)))
+                if own[1:]
+                else EnumFragment((0,))
+                for name, own in values.items()
+            }
+            settings = {"autotune_random_seed": draw.getrandbits(30), "autotune_log_level": logging.CRITICAL}
+            spec, cpu = external.create_user_config_spec(axes), torch.device("cpu")
+            kernel = external._ExternalKernelAdapter(
+                spec, lambda _: print, (), device=cpu, autotune_progress_bar=False, **settings
+            )
+            search = Search(kernel, (), initial_population=population)
+            search._benchmark_provider_cls = Table
+            search.autotune()
+    return [configs[row] for row in tried]

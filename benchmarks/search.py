@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/search.py [--plot FILE.png] [--tables N] [--folds N]
 
-The analytical model's constants have seen every family. Optuna's GP sampler needs torch.
+The analytical model's constants have seen every family. It needs no GPU, but XGBoost and `helion`.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import optuna
-from peers import optuna_search
+from peers import helion_search, optuna_search
 
 from collectors.devices.device import Device
 from collectors.launch import Analysis, Build, Measurement, config_key
@@ -77,7 +77,7 @@ class RecordedPool(CandidatePool):
         for candidate in candidates:
             candidate.build, candidate.estimate = Build(), self._exact[config_key(candidate.config)]
 
-    def abandon(self):
+    def abandon(self, *_):
         pass
 
 
@@ -105,11 +105,11 @@ def load_tables(limit, folds):
             {sample.row.family for sample in fitted[0].take(fold).samples} & by_family.keys()
         ):
             for members in random.Random(0).sample(by_family[family], min(limit, len(by_family[family]))):
-                tables.append(_table(members, {"analytical": analytical, "learned": learned}))
+                tables.append(table_of(members, {"analytical": analytical, "learned": learned}))
     return tables
 
 
-def _table(members, models):
+def table_of(members, models):
     tiers = [
         [(member.row.workload, member.row.options, member.row.facts if known else None) for member in members]
         for known in (0, 1)
@@ -156,6 +156,7 @@ SEARCHES = {
     "random": lambda table: random.Random(1).sample(table.configs, BUDGET),
     "Optuna TPE": lambda table: with_optuna(table, optuna.samplers.TPESampler(seed=0, multivariate=True)),
     "Optuna GP": lambda table: with_optuna(table, optuna.samplers.GPSampler(seed=0)),
+    "Helion LFBO": lambda table: helion_search(table.configs, lambda own: table.measure(own).time_us, BUDGET),
     "online update alone": without_a_model,
     "analytical ranking": lambda table: by_forecast(table, "analytical"),
     "+ XGBoost": lambda table: by_forecast(table, "learned"),
@@ -193,7 +194,7 @@ def plot(curves, path):
     figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
     for index, (name, curve) in enumerate(curves.items()):
         style = {
-            "linestyle": "--" if index < 3 else "-",
+            "linestyle": "--" if index < 4 else "-",
             "linewidth": 2.6 if name.startswith("tuner") else 1.4,
         }
         axes.loglog(

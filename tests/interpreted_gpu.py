@@ -139,11 +139,10 @@ extern "C" void run(unsigned grid, unsigned block, void** values) {{
 
 def cuda_launcher(_, variant, arguments, symbols, real=driver.launcher):
     """A kernel with one axis and no barriers runs as plain C++. Our own launcher packs its arguments."""
+    command = ["g++", "-shared", "-fPIC", "-xc++", "-", *(own for own in variant.options if own[:2] == "-D")]
     with tempfile.NamedTemporaryFile(suffix=".so") as library:
         source = HOST_CUDA.format(source=variant.source, name=variant.name, count=len(arguments))
-        subprocess.run(
-            ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", library.name], input=source, text=True, check=True
-        )
+        subprocess.run([*command, "-o", library.name], input=source, text=True, check=True)
         run = ctypes.CDLL(library.name).run
 
     def call(name, *values):

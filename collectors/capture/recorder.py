@@ -18,8 +18,9 @@ from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.capture.shape_sample import ShapeSample
 from collectors.capture.training_step import LastStep
+from collectors.cuda.call import REFUSALS
 from collectors.cuda.recorder import CudaRecorder
-from collectors.errors import ScriptError
+from collectors.errors import NotCovered, ScriptError
 from collectors.fake_gpu.fake_inductor import USED
 from collectors.launch import ALL_KEPT, Launch, Script
 from collectors.runtime import triton_api
@@ -42,14 +43,14 @@ class Recorder:
     _script: Script
     task_bytes = steps = 0
 
-    def __init__(self, on_gpu: bool, with_operators: bool) -> None:
+    def __init__(self, on_gpu: bool, with_operators: bool, target: str) -> None:
         self._on_gpu, self._with_operators, self.log = on_gpu, with_operators, OperatorLog()
         self.recordings: dict[str, Recording] = {}
         self.warnings: dict[str, None] = {}
         self._families: dict[str, ShapeSample] = defaultdict(ShapeSample)
         self._calls: Counter[str] = Counter()
         self.hosts = HostRecorder(self._calls)
-        self.cuda = CudaRecorder(self._calls)
+        self.cuda = CudaRecorder(self._calls, target)
         self._lock = threading.RLock()
         if with_operators:
             run_threads_in(self.log.listening)
@@ -81,6 +82,9 @@ class Recorder:
             cause = f"makes over {MAX_FAMILIES} launches that differ in more than their sizes"
             raise ScriptError(script.path, cause, "Run it with fewer constants and dtypes.") from None
         idle = calls_before == self._kernel_calls()
+        if idle and REFUSALS:
+            raise NotCovered(next(iter(REFUSALS)))
+        self.warnings |= {f"A launch is left out: {reason}": None for reason in REFUSALS}
         if idle and (failure or not (script.task or self.log.operators)):
             raise _no_launch(script, failure)
         if step:

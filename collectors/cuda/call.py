@@ -1,7 +1,8 @@
 """One launch of a CUDA or HIP kernel, with its arguments as tensors and numpy's numbers."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import SimpleNamespace
@@ -21,11 +22,22 @@ from collectors.runtime.identify import shared_storage, traits
 from collectors.winner import text_digest
 
 _latest = SimpleNamespace(handler=lambda call: None)
+REFUSALS: dict[str, None] = {}
+"""Why launches of this process were passed over."""
 
 
 def intercept_kernels(handler: Callable[["CudaCall"], None]) -> None:
     """It sees each launch before it is made."""
     _latest.handler = handler
+
+
+@contextmanager
+def passing_over_uncovered() -> Iterator[None]:
+    """So that the script goes on to its other launches."""
+    try:
+        yield
+    except NotCovered as reason:
+        REFUSALS[str(reason)] = None
 
 
 def announce(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> None:

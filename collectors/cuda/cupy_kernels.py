@@ -2,13 +2,13 @@
 
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from collectors.cuda.call import announce
+from collectors.cuda.call import announce, passing_over_uncovered
 from collectors.cuda.source import (
     IN_SCRIPT,
     SourceKernel,
@@ -17,43 +17,47 @@ from collectors.cuda.source import (
     names_in,
     plain_name,
     three_axes,
-    with_macros,
 )
 from collectors.errors import NotCovered
 from collectors.launch import BLOCK_SIZES, Config
 
-_DEFINITION = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+\(?([1-9]\d*)\)?[ \t]*(?://.*)?$")
-_OPTION = re.compile(r"-D\s*(\w+)=([1-9]\d*)")
+_DEFINITION = re.compile(r"(?m)^([ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+\(?)([1-9]\d*)(?=\)?[ \t]*(?://.*)?$)")
+_OPTION = re.compile(r"^(-D\s*(\w+)=)([1-9]\d*)$")
+"""The groups of both are all before the value, the name, and the value."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Code:
     text: str
     options: tuple[str, ...]
     file: str
+    uncovered: str
+    """What it needs that we cannot repeat, as a verb phrase."""
 
 
 def hook_cupy(cupy: Any) -> None:
     raw_kernel, raw_module = cupy.RawKernel, cupy.RawModule
     included = [f"-I{Path(cupy.__file__).with_name('_core')}/include"] if hasattr(cupy, "__file__") else []
 
-    def code_of(text: str, options: Sequence[str]) -> _Code:
-        return _Code(
-            text, (*options, "-ftz=true", *included), sys._getframe(2).f_code.co_filename + IN_SCRIPT
-        )
+    def code_of(text: str, options: Sequence[str], keywords: Mapping[str, Any]) -> _Code:
+        uncovered = "is launched cooperatively" * keywords.get("enable_cooperative_groups", False)
+        file = sys._getframe(2).f_code.co_filename + IN_SCRIPT
+        return _Code(text, (*options, "-ftz=true", *included), file, uncovered if text else "has no source")
 
-    def kernel(code: str, name: str, options: Sequence[str] = (), *rest: Any, **keywords: Any) -> Any:
-        return _Kernel(raw_kernel(code, name, options, *rest, **keywords), code_of(code, options), name)
+    class RawKernel(_Kernel):
+        def __init__(
+            self, code: str, name: str, options: Sequence[str] = (), *rest: Any, **keywords: Any
+        ) -> None:
+            super().__init__(
+                raw_kernel(code, name, options, *rest, **keywords), code_of(code, options, keywords), name
+            )
 
-    def module(**keywords: Any) -> Any:
-        own = raw_module(**keywords)  # One that is loaded from a binary has no source to tune.
-        return (
-            _Module(own, code_of(keywords["code"], keywords.get("options", ())))
-            if keywords.get("code")
-            else own
-        )
+    class RawModule(_Module):
+        def __init__(self, **keywords: Any) -> None:
+            code = code_of(keywords.get("code", ""), keywords.get("options", ()), keywords)
+            super().__init__(raw_module(**keywords), code)
 
-    cupy.RawKernel, cupy.RawModule = kernel, module
+    cupy.RawKernel, cupy.RawModule = RawKernel, RawModule
 
 
 class _Proxy:
@@ -72,31 +76,32 @@ class _Module(_Proxy):
         return _Kernel(self._original.get_function(name), self._code, name)
 
     def get_global(self, name: str) -> Any:
-        raise NotCovered(
-            f"the script sets the variable `{name}` through its address, which is not covered. "
-            "Pass it as an argument, or declare it in a problem file."
-        )
+        self._code.uncovered = f"has its variable `{name}` set through its address"
+        return self._original.get_global(name)
 
 
 class _Kernel(_Proxy):
     def __call__(self, grid: Any, block: Any, args: Any, **keywords: Any) -> Any:
-        own = Variant(
-            self._code.text,
-            self._name,
-            self._code.options,
-            three_axes(grid),
-            three_axes(block),
-            keywords.get("shared_mem", 0),
-        )
-        announce(_source_kernel(own, self._code.file), args, {})
+        code, geometry = self._code, (three_axes(grid), three_axes(block), keywords.get("shared_mem", 0))
+        with passing_over_uncovered():
+            if code.uncovered:
+                raise NotCovered(
+                    f"{self._name} {code.uncovered}, which is not covered. A problem file may do."
+                )
+            announce(
+                _source_kernel(Variant(code.text, self._name, code.options, *geometry), code.file), args, {}
+            )
         return self._original(grid, block, args, **keywords)
 
 
 def _source_kernel(own: Variant, file: str) -> SourceKernel:
     """Its parameters are its positive integer macros and template arguments, and the sides of its block."""
-    given = (found.groups() for option in own.options if (found := _OPTION.fullmatch(option)))
-    macros = {name: int(value) for name, value in (*_DEFINITION.findall(own.source), *given)}
-    arguments = [word.strip() for word in own.name.partition("<")[2].rstrip("> ").split(",")]
+    defined = re.findall(r"#[ \t]*define[ \t]+(\w+)", own.source)
+    macros = {
+        name: int(value) for _, name, value in _DEFINITION.findall(own.source) if defined.count(name) == 1
+    }
+    macros |= {name: int(value) for option in own.options for _, name, value in _OPTION.findall(option)}
+    arguments = [word.strip() for word in own.name.partition("<")[2].removesuffix(">").split(",")]
     declared = declaration(own.source, own.name)
     template = dict(
         zip(names_in(declared and declared[1], len(arguments), "template"), arguments, strict=True)
@@ -104,17 +109,21 @@ def _source_kernel(own: Variant, file: str) -> SourceKernel:
     numbers = {name: int(word) for name, word in template.items() if re.fullmatch(r"[1-9]\d*", word)}
     sides = {name: size for name, size in zip(BLOCK_SIZES, own.block, strict=True) if size > 1}
     return SourceKernel(
-        plain_name(own.name), file, sides | macros | numbers, partial(_variant, own, list(macros), template)
+        plain_name(own.name), file, sides | macros | numbers, partial(_variant, own, template)
     )
 
 
-def _variant(own: Variant, macros: Sequence[str], template: dict[str, str], config: Config) -> Variant:
+def _variant(own: Variant, template: Mapping[str, str], config: Config) -> Variant:
+    """Each value is changed where it stands, so that conditions around its definition still hold."""
+
+    def changed(definition: re.Match[str]) -> str:
+        return f"{definition[1]}{config.get(definition[2], definition[3])}"
+
     arguments = ", ".join(str(config.get(name, word)) for name, word in template.items())
-    return Variant(
-        with_macros(own.source, {name: config[name] for name in macros}),
-        f"{plain_name(own.name)}<{arguments}>" if arguments else own.name,
-        tuple(option for option in own.options if not _OPTION.fullmatch(option)),
-        own.grid,
-        tuple(int(config.get(name, size)) for name, size in zip(BLOCK_SIZES, own.block, strict=True)),
-        own.shared_bytes,
+    return replace(
+        own,
+        source=_DEFINITION.sub(changed, own.source),
+        name=f"{plain_name(own.name)}<{arguments}>" if arguments else own.name,
+        options=tuple(_OPTION.sub(changed, option) for option in own.options),
+        block=tuple(int(config.get(name, size)) for name, size in zip(BLOCK_SIZES, own.block, strict=True)),
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from collectors.cuda.call import announce
+from collectors.cuda.call import announce, passing_over_uncovered
 from collectors.cuda.source import (
     IN_SCRIPT,
     SourceKernel,
@@ -40,9 +40,12 @@ def hook_kernel_tuner(library: Any) -> None:
     def tune_kernel(*args: Any, **kwargs: Any) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """Nothing is timed here, so the one result has no time."""
         call = signature.bind(*args, **kwargs).arguments
-        kernel = _source_kernel(call, library.util, sys._getframe(1).f_code.co_filename)
-        announce(kernel, call["arguments"], call.get("cmem_args") or {})
-        result = {**kernel.constants, "time": math.nan}
+        result: dict[str, Any] = {"time": math.nan}
+        script = sys._getframe(1).f_code.co_filename
+        with passing_over_uncovered():
+            kernel = _source_kernel(call, library.util, script)
+            result = {**kernel.constants, **result}
+            announce(kernel, call["arguments"], call.get("cmem_args") or {})
         return [result], {"best_config": result}
 
     library.tune_kernel = library.interface.tune_kernel = tune_kernel

@@ -7,6 +7,7 @@ import torch
 
 from collectors.capture.recording import buffer_of
 from collectors.cuda.call import CudaCall
+from collectors.cuda.rtc import compiler_for
 from collectors.cuda.source import SourceKernel, declaration
 from collectors.errors import NotCovered
 from collectors.launch import Launch, Script
@@ -36,9 +37,9 @@ class CudaRecorder:
 
     script: Script
 
-    def __init__(self, counts: Counter[str]) -> None:
+    def __init__(self, counts: Counter[str], target: str) -> None:
         self.recordings: dict[str, CudaRecording] = {}
-        self._counts = counts
+        self._counts, self._target = counts, target
 
     def __call__(self, call: CudaCall) -> None:
         if (digest := call.key.digest) not in self.recordings:
@@ -46,6 +47,9 @@ class CudaRecorder:
                 raise NotCovered(
                     f"the script makes over {MAX_LAUNCHES} distinct CUDA launches. Run it with fewer."
                 )
+            compiler_for(
+                self._target
+            )  # It may be missing, and if not, the compilers that fork from here have it.
             with without_modes():
                 self.recordings[digest] = _record(call, self.script)
         self._counts[digest] += 1

@@ -83,7 +83,7 @@ class Server(GpuRequests, RewriteRequests):
         """Return the fields of a `Capture`."""
         if not on_gpu:
             fake_cuda.install_fake_gpu(gpu)
-        self._gpu, self._recorder = gpu, (recorder := Recorder(on_gpu, operators))
+        self._gpu, self._recorder = gpu, (recorder := Recorder(on_gpu, operators, gpu.target))
         listen(recorder.hosts)
         intercept_launches(recorder)
         intercept_kernels(recorder.cuda)

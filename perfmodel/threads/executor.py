@@ -178,7 +178,7 @@ def _launch_registers(
     code: ThreadCode, program: ThreadProgram, ids: Sequence[Sequence[int]]
 ) -> dict[str, Array]:
     threads = np.arange(math.prod(program.block))[None]
-    axes = (
+    axes: Any = (
         np.unravel_index(threads, program.block, order="F"),
         program.block,
         np.array(ids).T[..., None],

@@ -59,7 +59,7 @@ class Booster:
 
     def predict(self, values: Floats) -> Floats:
         parts = np.array_split(values.astype(np.float32), len(values) // ROWS_AT_ONCE + 1)
-        return self.base + np.concatenate(list(map(self._sum_of_leaves, parts)))
+        return np.concatenate([self.base + self._sum_of_leaves(part) for part in parts])
 
     def _sum_of_leaves(self, values: NDArray[np.float32]) -> Any:
         starts = np.arange(len(values))[:, None] * values.shape[1]

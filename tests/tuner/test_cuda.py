@@ -183,6 +183,23 @@ def test_a_source_that_cannot_be_used_says_why(tuner, old, new, message):
     assert message in kernel["candidates"][0]["detail"]
 
 
+def test_a_launch_that_is_not_covered_is_named_and_the_others_go_on(tuner):
+    covered = CUPY.format(n=4096, source=SCALE, name="scale<2>", grid=64)
+    uncovered = covered.replace("module.get_function", "module.get_global('table')\nmodule.get_function")
+    assert "`table` set through its address" in tuner.refusal(
+        "check", write(tuner, "own.py", uncovered), "--gpu", "L4"
+    )
+    answer = tuner.document("check", write(tuner, "own.py", uncovered + covered), "--gpu", "L4")
+    assert (len(answer["kernels"]), "A launch is left out" in answer["warnings"][0]) == (1, True)
+
+
+def test_a_macro_that_the_source_chooses_is_no_parameter(tuner):
+    chosen = "#if SCALE > 1\n#define LIMIT 1\n#else\n#define LIMIT 2\n#endif\nstatic_assert(LIMIT == 1);"
+    script = write(tuner, "own.py", CUPY.format(n=4096, source=chosen + SCALE, name="scale<2>", grid=64))
+    [kernel] = tuner.document("check", script, "--gpu", "L4")["kernels"]
+    assert kernel["candidates"][0]["config"] == {"block_size_x": 32, "SCALE": 2, "STEPS": 2}
+
+
 def test_a_source_alone_asks_for_its_problem_file(tuner):
     assert "Write" in tuner.refusal("run", write(tuner, "alone.hip", "__global__ void k() {}"))
 
