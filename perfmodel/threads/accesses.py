@@ -65,13 +65,18 @@ class AccessLog:
         self.extents: dict[tuple[int | None, str], Extent] = {}
 
     def add(self, instruction: Instruction, space: str, addresses: Array, mask: Any, weight: float) -> None:
-        if space not in ("shared", "global"):
-            return
         low, high = int((used := addresses[mask]).min()), int(used.max()) + instruction.size_bytes
         if space == "shared":
             loading = instruction.operation == "load"
             self.shared_ends[loading] = max(self.shared_ends[loading], high if low >= 0 else 2**31)
-            return self._add_shared(instruction, addresses[0], mask[0], weight)
+            self._add_shared(instruction, addresses[0], mask[0], weight)
+        elif space == "global":
+            self._add_global(instruction, addresses, mask, weight, (low, high))
+
+    def _add_global(
+        self, instruction: Instruction, addresses: Array, mask: Any, weight: float, ends: tuple[int, int]
+    ) -> None:
+        low, high = ends
         buffer, kind = buffer_at(low, range(2**12)), instruction.operation
         base, moved_bytes = address_of(Pointer(buffer or 0)), weight * mask[0].sum() * instruction.size_bytes
         extent = Extent(low - base, high - base, float(moved_bytes), True)
@@ -85,7 +90,6 @@ class AccessLog:
                 stream.clocks_by_line[instruction.line] += weight * pattern.amounts["lines"]
                 for name, amount in pattern.amounts.items():
                     stream.amounts[name] += weight * amount
-        return None
 
     def _pattern(self, offsets: Array, mask: Any, size_bytes: int) -> _Pattern:
         if (key := (offsets.tobytes(), mask.tobytes(), size_bytes)) not in self._patterns:

@@ -72,10 +72,7 @@ def _run(code: ThreadCode, program: ThreadProgram, place: float) -> tuple[Execut
     """The block at that share of each axis, the next one along each, and the grid's first and last."""
     grid = program.grid
     middle = tuple(int((size - 1) * place) for size in grid)
-    nexts = [
-        _moved(middle, axis) if size > 2 or (size == 2 and middle[axis] == 0) else middle
-        for axis, size in enumerate(grid)
-    ]
+    nexts = [_moved(middle, axis) if middle[axis] + 1 < size else middle for axis, size in enumerate(grid)]
     ids = list(dict.fromkeys([middle, *nexts, (0, 0, 0), tuple(size - 1 for size in grid)]))
     log = AccessLog(program.warp_size, list(map(ids.index, nexts)))
     (executor := Executor(code, program, ids, log)).run()

@@ -8,7 +8,6 @@ from typing import Any
 
 from perfmodel.ir.syntax import IRError
 from perfmodel.threads.code import FLAG, RAW, BasicBlock, Instruction, Kind, Operand, ThreadCode
-from perfmodel.threads.operations import COMPARISONS, OPERATIONS
 
 _VARIABLE = re.compile(
     r"\.(shared|const|global|local)\s+(?:\.align \d+\s+)?\.[a-z](\d+)\s+([\w$]+)(?:\[(\d*)\])?"
@@ -18,9 +17,15 @@ _LOCATION = re.compile(r"\.loc\s+\d+ (\d+) \d+(.*)")
 """A line, and for code that was inlined, where from."""
 _TYPE = re.compile(r"(?:([subf])|bf|tf)(8|16|32|64)(x2)?|pred")
 _SPECIAL = ("div", "rem", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh", "ex2", "lg2", "popc", "clz", "brev")
-_FREE = ("mov", "cvta", "pragma", "prefetch", "membar", "fence", "activemask", "nanosleep")
-_ACROSS_LANES = ("shfl", "vote", "redux", "match")
-_UNSIGNED_COMPARISONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge", "nan": "isnan"}
+_UNITS = {
+    **dict.fromkeys(_SPECIAL, "special"),
+    **dict.fromkeys(("shfl", "vote", "redux", "match"), "shuffle"),
+    **dict.fromkeys(("mov", "cvta", "prefetch", "fence", "activemask", "nanosleep"), ""),
+}
+_COPIES = ("mov", "cvta", "selp", "shfl")
+"""A shuffle is taken to leave each lane its own value."""
+_SIGNLESS = ("add", "sub", "mul", "mad", "and", "or", "xor", "not", "shl")
+_OTHER_COMPARISONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge", "nan": "isnan", "num": "eq"}
 _ROUNDINGS = {"rmi": "floor", "rpi": "ceil", "rni": "rint", "rzi": "trunc"}
 _TENSOR_DTYPES = {"bf16": "bf16", "tf32": "tf32", "s8": "int8", "u8": "int8", "e4m3": "fp8", "f64": "fp64"}
 _NOT_FOLLOWED = ("tex", "tld4", "suld", "sust", "tcgen05", "brx", "multimem")
@@ -81,14 +86,14 @@ class _Reader:
         fields = [
             re.findall(r"[^\s,{}|]+", own) for own in re.findall(r"\{[^}]*\}|\[[^\]]*\]|[^,\s][^,]*", rest)
         ]
-        kinds = [_kind(word) for word in modifiers if _TYPE.fullmatch(word)] or [RAW]
         if name in ("ld", "ldu", "st", "atom", "red"):
-            return self._access(name, modifiers, kinds[0], fields)
+            return self._access(name, modifiers, _kinds(modifiers)[0], fields)
         if name in ("wmma", "mma", "wgmma", "ldmatrix", "stmatrix"):
             return self._matrix(name, modifiers, fields)
         if name in ("cp", "call", "bar", "barrier", "mbarrier", *_NOT_FOLLOWED):
             return self._other(name, modifiers, fields, rest)
-        return self._arithmetic(name, modifiers, kinds, fields) if fields else None
+        operands = [word for field in fields[1:] for word in field]
+        return self._arithmetic(name, modifiers, fields[0], operands) if fields else None
 
     def _start(self, label: str) -> None:
         if all(flag for flag, _ in self._block.exits):
@@ -165,49 +170,48 @@ class _Reader:
         elif name in _NOT_FOLLOWED or "bulk" in modifiers:
             self.unknown[f"the instruction {name}"] = None
 
-    def _arithmetic(
-        self, name: str, modifiers: list[str], kinds: list[Kind], fields: list[list[str]]
-    ) -> None:
-        results, operands, kind = fields[0], [word for own in fields[1:] for word in own], kinds[-1]
-        lanes = "integer" if kind.letter != "f" else "double" if kind.bits == 64 else "float"
-        unit = "special" if name in _SPECIAL else "shuffle" if name in _ACROSS_LANES else lanes
+    def _arithmetic(self, name: str, modifiers: list[str], results: list[str], operands: list[str]) -> None:
+        kinds = _kinds(modifiers)
         if name == "setp":
-            test = _UNSIGNED_COMPARISONS.get(modifiers[0], modifiers[0][:2])
-            exact = Kind(kind.letter.replace("b", "u"), kind.bits)
-            self._emit(
-                test if test in (*COMPARISONS, "isnan") else "eq",
-                results[:1],
-                operands[:2],
-                kind=exact,
-                unit=lanes,
-            )
+            self._compare(modifiers[0], kinds[-1], results[0], operands[:2])
         elif name == "cvt" and len(operands) == 1:
             rounding = next((_ROUNDINGS[word] for word in modifiers if word in _ROUNDINGS), "mov")
-            unit = "special" if "f" in (kind.letter, kinds[0].letter) else ""
-            self._emit(rounding, results, operands, kind=kind, result_kind=kinds[0], unit=unit)
-        elif name == "mad" and kind.letter != "f" and "lo" not in modifiers:
-            self._arithmetic("mul", modifiers, kinds, [["%product"], operands[:2]])
+            unit = "special" if any(kind.letter == "f" for kind in kinds) else ""
+            self._emit(rounding, results, operands, kind=kinds[-1], result_kind=kinds[0], unit=unit)
+        elif name == "mad" and {"wide", "hi"} & {*modifiers}:
+            self._arithmetic("mul", modifiers, ["%product"], operands[:2])
             self._emit("add", results, ["%product", operands[2]])
-        elif name in ("mov", "cvta", "selp", "shfl"):  # A shuffle is taken to leave each lane its own value.
+        elif name in _COPIES:
             operation, count = ("select", 3) if name == "selp" else ("mov", 1)
-            self._emit(operation, results[:1], operands[:count], unit="" if name in _FREE else unit)
+            self._emit(operation, results[:1], operands[:count], unit=_unit(name, kinds[-1]))
         else:
-            operation = {"fma": "mad", "mul24": "mul"}.get(name, "mul_high" if "hi" in modifiers else name)
-            operands += [str(kind.bits)] * (operation in ("mul_high", "clz"))
-            kind = (
-                Kind("u", kind.bits) if operation in ("shr", "clz", "popc") and kind.letter == "b" else kind
-            )
-            if operation in OPERATIONS and kind.letter != "f" and "wide" not in modifiers:
-                kind = RAW if operation in ("add", "sub", "mul", "mad", "and", "or", "xor", "not") else kind
-            result_kind = kind if kind.letter == "f" else RAW
-            self._emit(
-                operation,
-                results,
-                operands,
-                kind=kind,
-                result_kind=result_kind,
-                unit=unit * (name not in _FREE),
-            )
+            self._compute(name, modifiers, results, operands)
+
+    def _compare(self, relation: str, kind: Kind, result: str, operands: list[str]) -> None:
+        test = _OTHER_COMPARISONS.get(relation, relation[:2])
+        self._emit(test, [result], operands, kind=_unsigned_if_raw(kind), unit=_unit(test, kind))
+
+    def _compute(self, name: str, modifiers: list[str], results: list[str], operands: list[str]) -> None:
+        operation = "mul_high" if "hi" in modifiers else {"fma": "mad", "mul24": "mul"}.get(name, name)
+        kind = result_kind = _kinds(modifiers)[-1]
+        unit, width = _unit(name, kind), [str(kind.bits)] * (operation in ("mul_high", "clz"))
+        if kind.letter != "f":
+            signless = operation in _SIGNLESS and "wide" not in modifiers
+            kind, result_kind = RAW if signless else _unsigned_if_raw(kind), RAW
+        self._emit(operation, results, [*operands, *width], kind=kind, result_kind=result_kind, unit=unit)
+
+
+def _unit(name: str, kind: Kind) -> str:
+    lanes = "integer" if kind.letter != "f" else "double" if kind.bits == 64 else "float"
+    return _UNITS.get(name, lanes)
+
+
+def _unsigned_if_raw(kind: Kind) -> Kind:
+    return Kind(kind.letter.replace("b", "u"), kind.bits)
+
+
+def _kinds(modifiers: list[str]) -> list[Kind]:
+    return [_kind(word) for word in modifiers if _TYPE.fullmatch(word)] or [RAW]
 
 
 def _kind(word: str) -> Kind:
@@ -230,9 +234,6 @@ def _address(field: list[str]) -> list[str]:
 def _operand(word: str) -> Operand:
     if not re.match(r"-?\d", word):
         return word
-    bits = (
-        int(word[2:].rstrip("U"), 16)
-        if word[:2] in ("0f", "0F", "0d", "0D", "0x", "0X")
-        else int(float(word) if "." in word else word.rstrip("U"))
-    )
+    digits = word.rstrip("U")
+    bits = int(digits[2:], 16) if re.match("0[fdx]", digits, re.I) else int(digits.partition(".")[0])
     return (bits + 2**63) % 2**64 - 2**63
