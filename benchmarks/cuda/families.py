@@ -9,6 +9,7 @@ Without it no GPU is needed. Kernel Tuner's strategies search the same tables in
 import argparse
 import contextlib
 import csv
+import itertools
 import json
 import random
 import tempfile
@@ -90,7 +91,8 @@ def kernel_tuner_losses(rows, folder):
         json.dumps(header | {"tune_params": values, "objective": "time", "cache": cache})
     )
     common = {"cache": str(path), "simulation_mode": True, "quiet": True, "lang": "CUDA"}
-    common["restrictions"] = lambda config: ",".join(str(config[name]) for name in names) in cache
+    absent = (row for row in itertools.product(*values.values()) if ",".join(map(str, row)) not in cache)
+    common["restrictions"] = [" or ".join(map("{} != {}".format, names, row)) for row in absent]
     losses = defaultdict(list)
     for strategy, seed in ((strategy, seed) for strategy in STRATEGIES for seed in range(SEEDS)):
         random.seed(seed), np.random.seed(seed)

@@ -61,12 +61,13 @@ def _source_kernel(call: Call, util: Any, script: str) -> SourceKernel:
     path = Path(source).resolve() if not callable(source) and util.looks_like_a_filename(source) else None
     text = path.read_text() if path else source
     choices = {name: tuple(map(_plain, values)) for name, values in call["tune_params"].items()}
-    restrictions = call.get("restrictions") or []
+    given = call.get("restrictions") or []
+    rules = given if isinstance(given, list | tuple) else [given]
 
     def allows(config: Config) -> bool:
-        return bool(util.check_restrictions(restrictions, dict(config), False))
+        return all(_holds(rule, dict(config), util) for rule in rules)
 
-    own, texts = first_allowed(choices, allows, name), restrictions if isinstance(restrictions, list) else ()
+    own = first_allowed(choices, allows, name)
     variant = partial(_variant, call, util, text, (path or Path(script)).parent)
     if str(call.get("lang") or "cuda").lower() not in _LANGUAGES or "__global__" not in variant(own).source:
         raise NotCovered(
@@ -74,10 +75,18 @@ def _source_kernel(call: Call, util: Any, script: str) -> SourceKernel:
         )
     readable = (
         rule
-        for rule in texts
+        for rule in rules
         if isinstance(rule, str) and (found := parse_expression(rule, {})) and found.names <= choices.keys()
     )
     return SourceKernel(name, str(path or script + IN_SCRIPT), own, variant, choices, tuple(readable), allows)
+
+
+def _holds(rule: Any, config: Config, util: Any) -> bool:
+    """A function takes some parameters by name, or all of them as one dictionary."""
+    if not inspect.isfunction(rule):
+        return bool(util.check_restrictions([rule], config, False))
+    names = inspect.signature(rule).parameters
+    return bool(rule(*map(config.get, names)) if names.keys() <= config.keys() else rule(config))
 
 
 def _plain(value: Any) -> Any:

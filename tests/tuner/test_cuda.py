@@ -200,6 +200,20 @@ def test_a_macro_that_the_source_chooses_is_no_parameter(tuner):
     assert kernel["candidates"][0]["config"] == {"block_size_x": 32, "SCALE": 2, "STEPS": 2}
 
 
+@pytest.mark.parametrize(
+    "restrictions",
+    ['"rows == 2"', 'lambda own: own["rows"] == 2', '[lambda own: own["rows"] > 1, lambda rows: rows < 4]'],
+)
+def test_kernel_tuners_restrictions_hold_in_each_of_their_forms(tuner, restrictions):
+    text = (EXAMPLES / "with_kernel_tuner.py").read_text()
+    text = text.replace('["32 <= block_size_x * block_size_y <= 1024"]', restrictions)
+    script = write(
+        tuner, "own.py", text.replace("[16, 32, 64, 128, 256]", "[64]").replace("2, 4, 8, 16]", "]")
+    )
+    [kernel] = tuner.document("rank", script, "--gpu", "L4")["kernels"]
+    assert [own["config"]["rows"] for own in kernel["candidates"]] == [2]
+
+
 def test_a_source_alone_asks_for_its_problem_file(tuner):
     assert "Write" in tuner.refusal("run", write(tuner, "alone.hip", "__global__ void k() {}"))
 
