@@ -32,7 +32,8 @@ def read_amdgcn(assembly: str) -> tuple[int, int, tuple[CodeRegion, ...]]:
             if "branch" in instruction[1]:
                 jumps.append((len(classes), instruction[2]))
             found = _CLASSIFIER.match(instruction[1])
-            classes.append(found.lastgroup or "other" if found else "other")
+            spills = re.search(r"Folded (Spill|Reload)", line)  # Before gfx942, as a buffer's load or store.
+            classes.append("spill" if spills else found.lastgroup or "other" if found else "other")
     branches = [(position, labels[target]) for position, target in jumps if target in labels]
     registers, scratch = (_number(assembly, key) for key in ("vgpr_count", "private_segment_fixed_size"))
     return registers, scratch, split_regions(classes, branches)

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
+from collectors.disasm.amdgcn import read_amdgcn
 from collectors.disasm.cubin import read_cubin
 
 MNEMONICS = {
@@ -80,3 +81,9 @@ def test_a_loop_that_exits_the_kernel_is_found(capability):
     source = triton.compiler.ASTSource(ends_in_a_loop, {"x": "*fp32", "n": "i32"})
     cubin = triton.compile(source, GPUTarget("cuda", capability, 32)).asm["cubin"]
     assert [region.counts.get("store", 0) for region in read_cubin(cubin, capability)[2]] == [0, 1]
+
+
+def test_amds_spills_through_a_buffer_are_no_loads():
+    code = "\tbuffer_load_dword v1, off, s[0:3], 0 ; 4-byte Folded Reload\n\tbuffer_load_dword v2, v0, s[0:3], 0\n"
+    assembly = code + ".Lfunc_end0:\n.vgpr_count: 3\n.private_segment_fixed_size: 4"
+    assert read_amdgcn(assembly)[2][0].counts == {"spill": 1, "load": 1}
