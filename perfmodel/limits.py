@@ -1,6 +1,7 @@
 """Whether a compiled kernel fits a GPU."""
 
 from hardware_specs import GpuSpec
+from hardware_specs.spec import sms_per_processor
 from perfmodel.program import CompilerFacts
 
 _NVIDIA_GRID = (2**31 - 1, 65535, 65535)
@@ -13,7 +14,7 @@ def exceeded_limit(facts: CompilerFacts, num_warps: int, grid: tuple[int, ...], 
         ("threads", threads, gpu.max_threads_per_block),
         ("bytes of shared memory", facts.shared_bytes, gpu.max_shared_bytes_per_block),
         ("columns of tensor memory", facts.tensor_memory_columns, gpu.tensor_memory_columns),
-        ("registers", facts.registers * threads, gpu.registers_per_sm),
+        ("registers", facts.registers * threads, gpu.registers_per_sm * sms_per_processor(gpu.target)),
     ]
     if gpu.vendor == "nvidia":
         needs += [(f"programs along axis {axis}", size, _NVIDIA_GRID[axis]) for axis, size in enumerate(grid)]

@@ -10,6 +10,8 @@ import pytest
 from collectors.cuda.rtc import compiler_for, find_rocm_library
 from collectors.cuda.source import Variant
 from collectors.disasm.cubin import read_cubin
+from hardware_specs import load_gpu
+from perfmodel.limits import exceeded_limit
 from perfmodel.program import Buffer, CompilerFacts, Pointer
 from perfmodel.threads import executor
 from perfmodel.threads.analyse import analyse_threads
@@ -112,3 +114,10 @@ def test_machine_code_gives_the_counts_of_an_unrolled_loop(monkeypatch, tmp_path
     work = analysed("sm_90", "long_loop", 16_000).threads
     assert (work.counts["load"], work.counts["float"]) == pytest.approx((64_000, 64_000), rel=0.01)
     assert work.chain["load_waits"] <= 16_000 / 4
+
+
+def test_a_block_on_rdna_has_the_registers_of_two_compute_units():
+    fits = [
+        not exceeded_limit(CompilerFacts(count, 0, 0), 32, (1,), load_gpu("W7800")) for count in (192, 193)
+    ]
+    assert fits == [True, False]
