@@ -84,6 +84,7 @@ def test_a_loop_that_exits_the_kernel_is_found(capability):
 
 
 def test_amds_spills_through_a_buffer_are_no_loads():
-    code = "\tbuffer_load_dword v1, off, s[0:3], 0 ; 4-byte Folded Reload\n\tbuffer_load_dword v2, v0, s[0:3], 0\n"
+    code = "\tbuffer_load_dword v1, off, s[0:3], 0 ; 4-byte Folded Reload\n"
+    code += "\tbuffer_load_dword v2, v0, s[0:3], 0\n"
     assembly = code + ".Lfunc_end0:\n.vgpr_count: 3\n.private_segment_fixed_size: 4"
     assert read_amdgcn(assembly)[2][0].counts == {"spill": 1, "load": 1}
