@@ -102,11 +102,17 @@ class Trees:
         raise InputError("the model's trees are damaged. `tuner train` makes a new model.")
 
 
-def _train(columns: Columns, targets: Floats, parameters: Mapping[str, Any], **options: Any) -> Trees:
+def import_xgboost() -> Any:
+    """Raises InputError if it is missing. Call it before any long work that ends in a fit."""
     try:
         import xgboost
     except ModuleNotFoundError:
         raise InputError("fitting a model needs XGBoost. Run: pip install 'tuner[train]'") from None
+    return xgboost
+
+
+def _train(columns: Columns, targets: Floats, parameters: Mapping[str, Any], **options: Any) -> Trees:
+    xgboost = import_xgboost()
 
     # A single thread sums in a fixed order, so that the trees are the same on every machine.
     common = {"subsample": 0.7, "max_bin": 64, "seed": 0, "nthread": 1}

@@ -122,6 +122,7 @@ def train(
 ) -> None:
     """Build a model from datasets. The same rows give the same file."""
     from surrogate.model import storage
+    from surrogate.model.trees import import_xgboost
     from surrogate.training.train import train as train_model
     from tuner.commands.collect.datasets import load_samples
 
@@ -131,6 +132,7 @@ def train(
         samples = partial(load_samples, datasets or (), corpus, specs or ())
         return language_model.train(llm, samples, (supervised, reinforced, questions), out, as_json)
     check_writable(out, "--out")
+    import_xgboost()
     model = train_model(load_samples(datasets or (), corpus, specs or ()), tell)
     storage.save_model(model, out)
     gpus = [gpu.name for gpu in model.reach.measured]
@@ -152,6 +154,7 @@ def evaluate(
 ) -> None:
     """Score the surrogate, or a language model, on kernel families and GPUs left out of its fit."""
     from surrogate.evaluation import cross_validation
+    from surrogate.model.trees import import_xgboost
     from tuner.cli.display_models import show_evaluation
     from tuner.commands.collect.datasets import load_samples
 
@@ -160,6 +163,7 @@ def evaluate(
         from tuner.cli import language_model
 
         return language_model.evaluate(llm, samples, questions, as_json)
+    import_xgboost()
     result = cross_validation.evaluate(samples(), folds or 0, tell)
     show_evaluation(result, open_console(as_json))
     finish(result if as_json else None, True)

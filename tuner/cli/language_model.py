@@ -13,6 +13,7 @@ from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.outcomes import LETTERS
 from surrogate.llm.questions import QuestionSet
 from surrogate.llm.settings import LlmSettings
+from surrogate.model.trees import import_xgboost
 from surrogate.training.samples import Sample
 from tuner.cli.display_models import show_report
 from tuner.cli.options import finish, open_console, tell
@@ -28,6 +29,7 @@ def train(name: str, samples: SampleLoader, counts: tuple[int, int, int], out: P
         from surrogate.llm import training
     except ImportError as error:
         raise InputError(f"{error.name} is not installed. Run: pip install 'tuner[llm-training]'") from None
+    import_xgboost()  # The report compares with it.
     model = training.TrainableModel(name)
     result = training.train(model, QuestionSet(samples()), training.TrainingPlan(*counts), out, tell)
     show_report(result, open_console(as_json))
@@ -37,6 +39,7 @@ def train(name: str, samples: SampleLoader, counts: tuple[int, int, int], out: P
 def evaluate(settings: LlmSettings, samples: SampleLoader, count: int, as_json: bool) -> None:
     """A question that gets no usable answer counts as an even guess."""
     client = Client(settings, tell)
+    import_xgboost()  # The report compares with it.
     question_set, forecaster = QuestionSet(samples()), Forecaster(client)
     questions = question_set.questions(count, left_out=True)
     tell(f"Asking {len(questions)} questions.")
