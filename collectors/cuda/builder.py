@@ -42,7 +42,11 @@ def analyse(
 
 
 def build(recording: CudaRecording, scalings: tuple[Scaling, ...], config: Config, gpu: GpuSpec) -> Build:
-    return _build(recording, scalings, config, gpu)[0]
+    built, compiled = _build(recording, scalings, config, gpu)
+    if not compiled:
+        return built
+    variant, code = compiled
+    return replace(built, digest=text_digest(repr((code.blocks, variant.grid, variant.block, built.facts))))
 
 
 def _build(
@@ -69,8 +73,7 @@ def _build(
     facts = replace(facts, shared_bytes=facts.shared_bytes + variant.shared_bytes)
     if refusal := _refusal(variant, facts, gpu):
         return Build(Status.OUT_OF_RESOURCES, refusal, facts), None
-    digest = text_digest(repr((code.blocks, variant.grid, variant.block, facts)))
-    return Build(facts=facts, digest=digest), (variant, code)
+    return Build(facts=facts), (variant, code)
 
 
 def _refusal(variant: Variant, facts: CompilerFacts, gpu: GpuSpec) -> str | None:

@@ -1,12 +1,10 @@
 """Takes the place of `kernel_tuner.tune_kernel`: its arguments describe one launch and its space."""
 
 import inspect
-import itertools
 import math
-import random
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ from collectors.cuda.source import (
     IN_SCRIPT,
     SourceKernel,
     Variant,
+    first_allowed,
     plain_name,
     substituted,
     three_axes,
@@ -27,7 +26,6 @@ from collectors.errors import NotCovered
 from collectors.expressions import parse_expression
 from collectors.launch import BLOCK_SIZES, Config
 
-MAX_TRIES = 100_000
 _LANGUAGES = ("cuda", "cupy", "nvcuda", "pycuda", "hip")
 _DEFAULT_BLOCK = (256, 1, 1)
 
@@ -91,18 +89,6 @@ def _holds(rule: Any, config: Config, util: Any) -> bool:
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
-
-
-def first_allowed(
-    choices: Mapping[str, tuple[Any, ...]], allows: Callable[[Config], bool], name: str
-) -> Config:
-    """The first in order, or if that is far off, any. It is the baseline, and gives the right outputs."""
-    draw = random.Random(0).choice
-    drawn = (tuple(map(draw, choices.values())) for _ in range(MAX_TRIES))
-    rows = itertools.chain(itertools.islice(itertools.product(*choices.values()), MAX_TRIES), drawn)
-    if (own := next(filter(allows, (dict(zip(choices, row, strict=True)) for row in rows)), None)) is None:
-        raise NotCovered(f"no configuration of {name} was found that meets its constraints. Loosen them.")
-    return own
 
 
 def _variant(call: Call, util: Any, text: Any, folder: Path, config: Config) -> Variant:

@@ -8,8 +8,15 @@ import numpy as np
 import torch
 
 from collectors.cuda.call import announce
-from collectors.cuda.kernel_tuner_calls import first_allowed
-from collectors.cuda.source import SourceKernel, Variant, plain_name, substituted, three_axes, with_macros
+from collectors.cuda.source import (
+    SourceKernel,
+    Variant,
+    first_allowed,
+    plain_name,
+    substituted,
+    three_axes,
+    with_macros,
+)
 from collectors.io.problems import INDEX, Argument, Problem
 from collectors.launch import Config
 

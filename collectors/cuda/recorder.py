@@ -47,9 +47,8 @@ class CudaRecorder:
                 raise NotCovered(
                     f"the script makes over {MAX_LAUNCHES} distinct CUDA launches. Run it with fewer."
                 )
-            compiler_for(
-                self._target
-            )  # It may be missing, and if not, the compilers that fork from here have it.
+            # It may be missing, and if not, the compilers that fork from here have it.
+            compiler_for(self._target)
             with without_modes():
                 self.recordings[digest] = _record(call, self.script)
         self._counts[digest] += 1

@@ -1,5 +1,7 @@
 """A CUDA or HIP kernel's source, and what each configuration makes of it."""
 
+import itertools
+import random
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from pathlib import Path
 from collectors.errors import NotCovered
 from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config, Setting
 
+MAX_TRIES = 100_000
 IN_SCRIPT = " (source)"
 """Follows the name of a script that holds a kernel as a string. Lines are counted within that string."""
 
@@ -41,6 +44,18 @@ class SourceKernel:
     def __post_init__(self) -> None:
         if taken := [name for name in self.constants if name in (*CONFIG_KEYWORDS, *UNSET_OPTIONS)]:
             raise NotCovered(f"{self.name} has a parameter {taken[0]}, which is a Triton option. Rename it.")
+
+
+def first_allowed(
+    choices: Mapping[str, tuple[Setting, ...]], allows: Callable[[Config], bool], name: str
+) -> Config:
+    """The first in order, or if that is far off, any. It is the baseline, and gives the right outputs."""
+    draw = random.Random(0).choice
+    drawn = (tuple(map(draw, choices.values())) for _ in range(MAX_TRIES))
+    rows = itertools.chain(itertools.islice(itertools.product(*choices.values()), MAX_TRIES), drawn)
+    if (own := next(filter(allows, (dict(zip(choices, row, strict=True)) for row in rows)), None)) is None:
+        raise NotCovered(f"no configuration of {name} was found that meets its constraints. Loosen them.")
+    return own
 
 
 def three_axes(sizes: Iterable[float]) -> tuple[int, ...]:

@@ -38,8 +38,6 @@ class Memory:
         self.buffers, self.addresses = list(program.buffers), dict[str, Array]()
         self.made_up: dict[str, None] = {}
         """The buffers whose unknown contents steered the kernel."""
-        self.steered = False
-        """Whether any contents did."""
         end = 0
         for symbol, (space, size_bytes) in sorted(code.symbols.items(), key=lambda item: not item[1][1]):
             if space == "shared":
@@ -72,7 +70,7 @@ class Memory:
             self._shared[mask.nonzero()[0], places[mask]] = np.broadcast_to(value, mask.shape)[mask]
 
     def load(self, instruction: Instruction, space: str, addresses: Array, mask: Any) -> list[Array]:
-        self.steered, parts = True, range(len(instruction.results))
+        parts = range(len(instruction.results))
         if space == "shared":
             places = (self._shared_places(instruction, addresses, part) for part in parts)
             return [np.take_along_axis(self._shared, own, 1) for own in places]
