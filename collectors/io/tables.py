@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from collectors.errors import InputError
@@ -20,6 +21,8 @@ _SEPARATORS = ",;\t|"
 _COMMENT = r"#(?!N/A|NAME\?|[A-Z/0]+!)"
 """Matches a comment, but not a spreadsheet's error such as #N/A."""
 _BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
+_TOTALS = ("total", "totals", "grand total", "subtotal")
+_NUMBER = re.compile(r'[\s"]*\d[\d.,]*[\s"]*')
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,13 @@ def parse_flag(text: str) -> bool | None:
 def check_table(path: str | Path, max_rows: float) -> list[str]:
     """Return a table's lines. Raises InputError if the file is missing or too large."""
     lines = read_text(Path(path), "table", MAX_BYTES).splitlines()
-    if sum(bool(line.strip(f'{_SEPARATORS} "')) for line in lines) > max_rows + MAX_TITLE_LINES:
-        raise _too_long(path, max_rows)
+    filled = [line for line in lines if line.strip(f'{_SEPARATORS} "')]
+    if len(filled) > max_rows:
+        # The header is not known yet. Of the lines that may be a title, those with a number are rows.
+        top = (re.split(f"[{_SEPARATORS}]", line) for line in filled[:MAX_TITLE_LINES])
+        rest = (line for line in filled[MAX_TITLE_LINES:] if not line.startswith("#"))
+        if sum(map(_has_number, top)) + sum(1 for _ in rest) > max_rows:
+            raise _too_long(path, max_rows)
     return lines
 
 
@@ -133,6 +141,7 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
         )
     try:
         names = [cell.strip() for cell in next(reader)]
+        header_line = skipped + reader.line_num
         records = [(skipped + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(
@@ -142,11 +151,18 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
     columns = tuple(name for name in header if name and not name.startswith("_"))
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
+    for before, last in pairwise([header_line, *(line for line, _ in records)]):
+        if last > before + 1 and _are_rows(all_lines[before:last], separator, len(header)):
+            raise InputError(
+                f"{path}, line {before + 1}: a quote is not closed until line {last}, so that several rows "
+                "would be read as one. Close it on its own line, or remove it."
+            )
+    labels = [place for place, name in enumerate(header) if name not in known]
     rows = []
     for line, cells in records:
-        if not any(cells) or cells == names or _is_comment(cells, header):
+        if not any(cells) or cells == names or _is_comment(cells, len(header), labelled=0 in labels):
             continue
-        if total := cells[0] * _is_summary(cells[0], records):
+        if total := _summary_label(cells, labels, records):
             raise InputError(
                 f"{path}, line {line}: {total!r} marks a summary of other rows. Remove that row."
             )
@@ -161,7 +177,19 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
         raise InputError(f"{path} has a header but no rows.")
     if len(rows) > max_rows:
         raise _too_long(path, max_rows)
+    if _is_unlabelled_sum(rows, known):
+        raise InputError(f"{rows[-1].where}: this row has no label, and sums the rows above it. Remove it.")
     return Table.of(columns, rows)
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells))
+
+
+def _are_rows(lines: Sequence[str], separator: str, width: int) -> bool:
+    """Whether the lines of one record are several rows that stray quotes have joined."""
+    split = (line.split(separator) for line in lines)
+    return sum(len(cells) >= max(2, width - 1) and _has_number(cells) for cells in split) > 1
 
 
 def _unclosed_quote(body: str, separator: str) -> int | None:
@@ -175,20 +203,41 @@ def _unclosed_quote(body: str, separator: str) -> int | None:
     return None
 
 
-def _is_summary(label: str, records: Sequence[tuple[int, list[str]]]) -> bool:
-    """`sum` and `mean` may be an operator's name, so they count only in the last row."""
-    word, last = label.lower().strip(" :"), next(cells[0] for _, cells in reversed(records) if any(cells))
-    return word in ("total", "totals", "grand total", "subtotal", "average") or (
-        word in ("sum", "mean") and label is last
-    )
+def _summary_label(
+    cells: Sequence[str], labels: Sequence[int], records: Sequence[tuple[int, list[str]]]
+) -> str | None:
+    """The cell that marks a row as a summary. `labels` are the places of the columns that are not read.
+
+    `sum` and `mean` may be an operator's name, so they count only at the start of the last row.
+    """
+    last = next(others for _, others in reversed(records) if any(others))
+    first_words = (*_TOTALS, "average", *(("sum", "mean") if cells is last else ()))
+    for place in (0, *labels):
+        if place < len(cells) and cells[place].lower().strip(" :") in (_TOTALS if place else first_words):
+            return cells[place]
+    return None
 
 
-def _is_comment(cells: Sequence[str], header: Sequence[str]) -> bool:
-    """A row such as `#1,gemm,...` has a name that starts with the mark, and is data."""
-    numbered = re.fullmatch(r"#\d+", cells[0]) or (
-        re.match(r"#\w", cells[0]) and len(cells) == len(header) > 1
-    )
-    return bool(re.match(_COMMENT, cells[0]) and not numbered)
+def _is_unlabelled_sum(rows: Sequence[TableRow], known: Collection[str]) -> bool:
+    """Whether the last row lacks a label that all others have, and holds only their sums."""
+    *others, last = rows
+    full = [name for name in last.cells if len(others) > 1 and all(row.cells[name] for row in others)]
+    given = [name for name in full if last.cells[name]]
+
+    def is_sum(name: str) -> bool:
+        texts = [row.cells[name] for row in rows]
+        if not all(re.fullmatch(r"\d{1,18}", text) for text in texts):
+            return False
+        return sum(map(int, texts[:-1])) == int(texts[-1])
+
+    unlabelled = any(name not in given and name not in known for name in full)
+    return unlabelled and bool(given) and all(map(is_sum, given))
+
+
+def _is_comment(cells: Sequence[str], width: int, labelled: bool) -> bool:
+    """If the first column holds labels, a row such as `#1,gemm,...` is data."""
+    named = re.fullmatch(r"#\d+", cells[0]) or (re.match(r"#\w", cells[0]) and len(cells) == width > 1)
+    return bool(re.match(_COMMENT, cells[0]) and not (labelled and named))
 
 
 def _too_long(path: str | Path, max_rows: float) -> InputError:

@@ -1,0 +1,37 @@
+import pytest
+
+from collectors.errors import InputError
+from collectors.io.tables import check_table, read_table
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('a,b,note\n1,2,"x\n3,4,"y"\n5,6,z', "line 2: a quote is not closed until line 3"),
+        ('note,a,b\nw,5,6\n"x,1,2\n"y",3,4', "line 3: a quote is not closed until line 4"),
+        ('a,b,note\n1,2,"one, two\nthree, four, five"\n3,4,y', 2),
+        ("id,a,b\nx,512,128\ny,900,256\nTotal,1412,384", "line 4: 'Total' marks a summary"),
+        ("a,b,id\n512,128,x\n900,256,y\n1412,384,Total", "line 4: 'Total' marks a summary"),
+        ("id,a,b\nx,512,128\ny,900,256\n,1412,384", "line 4: this row has no label, and sums"),
+        ("id,a,b\nx,512,128\ny,900,256\n,1412,100", 3),
+        ("a,b\n512,128\n512,128\n1024,256", 3),
+        ("a,b,length\n1,total,short\n2,3,average", 2),
+        ("a,b\n#512,128\n900,256", 1),
+    ],
+)
+def test_stray_quotes_totals_and_comments(tmp_path, text, expected):
+    (path := tmp_path / "table.csv").write_text(text)
+    if isinstance(expected, int):
+        assert len(read_table(path, ["a", "b"]).rows) == expected
+    else:
+        with pytest.raises(InputError, match=expected):
+            read_table(path, ["a", "b"])
+
+
+@pytest.mark.parametrize("limit", [5, 50])
+def test_one_row_too_many_is_refused_before_the_header_is_known(tmp_path, limit):
+    (path := tmp_path / "table.csv").write_text(text := "Run 3\n\na,b\n" + "1,2\n" * limit)
+    check_table(path, limit)
+    path.write_text(text + "3,4")
+    with pytest.raises(InputError, match=f"limit of {limit} rows"):
+        check_table(path, limit)
