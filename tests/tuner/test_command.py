@@ -216,9 +216,16 @@ def test_doctor_reports_versions_and_a_missing_gpu_without_failing(tuner, machin
     assert (findings["GPU"]["found"], "Predictions work" in findings["GPU"]["cure"]) == (None, True)
 
 
-def test_doctor_names_two_distributions_of_one_module(tuner):
-    (record := tuner.folder / "xgboost-3.0.0.dist-info").mkdir()
-    (record / "METADATA").write_text("Name: xgboost\nVersion: 3.0.0\n")
+def test_doctor_names_two_distributions_of_one_module_and_an_old_version(tuner):
+    for name, version in {"xgboost": "3.0.0", "pytorch_triton_rocm": "3.5.1+git0a"}.items():
+        (record := tuner.folder / f"{name}-{version}.dist-info").mkdir()
+        (record / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
     tuner.environment["PYTHONPATH"] += f":{tuner.folder}"
-    findings = json.loads(tuner.start("--json", verb="doctor").communicate()[0])["findings"]
-    assert [own["found"] for own in findings if own["name"] == "conflict"] == ["xgboost and xgboost-cpu"]
+    findings = json.loads((doctor := tuner.start("--json", verb="doctor")).communicate()[0])["findings"]
+    conflicts = [own["found"] for own in findings if own["name"] == "conflict"]
+    assert conflicts == ["xgboost and xgboost-cpu", "pytorch-triton-rocm and triton"]
+    [cure] = (own["cure"] for own in findings if own["name"] == "triton")
+    assert (cure, doctor.returncode) == (
+        "3.5.1+git0a is too old. Run: pip install 'pytorch-triton-rocm>=3.6'",
+        1,
+    )

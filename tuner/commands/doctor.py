@@ -27,9 +27,11 @@ _EXTRAS = {
 }
 _SAME_MODULE = {
     "xgboost": ("xgboost", "xgboost-cpu"),
-    "triton": ("triton-rocm", "pytorch-triton-rocm", "triton"),
+    "triton": ("triton-rocm", "pytorch-triton-rocm", "pytorch-triton", "triton"),
 }
 """The one to keep comes first."""
+_TRITON = "triton>=3.6"
+"""A wheel that was built beside ROCm's Triton does not declare this requirement."""
 
 
 @dataclass(frozen=True)
@@ -74,16 +76,27 @@ def _version(package: str) -> str | None:
 def _packages() -> list[Finding]:
     """A finding for each requirement. XGBoost and torch's Triton are installed under several names."""
     findings = []
-    for requirement in (_version("tuner") and metadata.requires("tuner")) or ():
+    declared = (_version("tuner") and metadata.requires("tuner")) or ()
+    for requirement in dict.fromkeys([_TRITON, *declared]):
         name = re.split(r"[^\w-]", requirement)[0]
         extra = re.search(r"""extra == ['"]([\w-]+)""", requirement)
-        found = next(filter(None, map(_version, (name, name.removesuffix("-cpu"), f"{name}-rocm"))), None)
-        install = f"pip install '{requirement.partition(';')[0].strip()}'"
-        if not extra:
-            findings.append(Finding(name, found, "" if found else f"Run: {install}", required=True))
-        elif extra[1] in _EXTRAS:
-            findings.append(Finding(name, found, "" if found else f"For {_EXTRAS[extra[1]]}: {install}"))
+        if extra and extra[1] not in _EXTRAS:
+            continue
+        wanted = requirement.partition(";")[0].strip()
+        holder = next(filter(_version, _SAME_MODULE.get(name.removesuffix("-cpu"), ())), name)
+        found, oldest = _version(holder), wanted.partition(">=")[2]
+        purpose = f"For {_EXTRAS[extra[1]]}" if extra else "Run"
+        cure = f"{purpose}: pip install '{wanted.replace(name, holder)}'"
+        if found and _release(found) < _release(oldest):
+            found, cure = None, f"{found} is too old. {cure}"
+        findings.append(Finding(name, found, "" if found else cure, required=not extra))
     return findings
+
+
+def _release(version: str) -> list[int]:
+    """The leading numbers, without trailing zeros: [2, 10] for 2.10.0+cpu."""
+    numbers = re.sub(r"(\.0)*\.?$", "", re.split(r"[^\d.]", version)[0])
+    return [int(number) for number in numbers.split(".") if number]
 
 
 def _conflicts() -> list[Finding]:
@@ -92,6 +105,8 @@ def _conflicts() -> list[Finding]:
     for module, names in _SAME_MODULE.items():
         if len(present := [name for name in names if _version(name)]) > 1:
             cure = f"Both hold `{module}`. Run: pip uninstall {' '.join(present)} && pip install {present[0]}"
+            if module == "triton":
+                cure += ", from the index that your torch came from."
             findings.append(Finding("conflict", " and ".join(present), cure))
     return findings
 
