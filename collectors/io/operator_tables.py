@@ -65,18 +65,14 @@ def read_requests(path: Path) -> list[InferenceRequest]:
     table = _read(path, [*_PROMPTS, "output_tokens", "arrival_s", "cached_tokens"], ["output_tokens"])
     prompt = next((name for name in table.columns if name in _PROMPTS), _PROMPTS[0])
     _require(path, table, [prompt])
-    requests = []
+    requests, is_trace = [], any(_given(row, "arrival_s") for row in table.rows)
     for row in table.rows:
-        lengths = _integer(table, row, prompt), _integer(table, row, "output_tokens")
-        if (cached := _integer(table, row, "cached_tokens") if _given(row, "cached_tokens") else 0) > lengths[
-            0
-        ]:
+        prompt_tokens, output_tokens = _integer(table, row, prompt), _integer(table, row, "output_tokens")
+        cached_tokens = _integer(table, row, "cached_tokens") if _given(row, "cached_tokens") else 0
+        if cached_tokens > prompt_tokens:
             raise row.refuse("cached_tokens", "at most the prompt's length")
-        requests.append(
-            InferenceRequest(
-                *lengths, cached, table.number(row, "arrival_s") if "arrival_s" in table.columns else None
-            )
-        )
+        arrival_s = table.number(row, "arrival_s") if is_trace else None
+        requests.append(InferenceRequest(prompt_tokens, output_tokens, cached_tokens, arrival_s))
     return requests
 
 

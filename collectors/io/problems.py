@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,7 +41,7 @@ class Argument(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Problem(Struct, frozen=True, forbid_unknown_fields=True):
-    kernel: str
+    kernel: Annotated[str, Meta(min_length=1)]
     grid: _Axes
     block: _Axes
     parameters: Annotated[dict[_Name, Annotated[list[Setting], Meta(min_length=1)]], Meta(min_length=1)]
@@ -85,6 +86,7 @@ def problem_file(path: Path) -> Path | None:
 def read_problem(path: Path, changes: Sequence[str]) -> Problem:
     """`changes` are sizes, each as `NAME=VALUE`. Raises InputError."""
     text = read_text(path, "problem file", MAX_FILE_BYTES, "Is it the right file?")
+    text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
     try:
         fields = from_t1(json.loads(text)) if path.suffix.lower() == ".json" else tomllib.loads(text)
         if (version := fields.get("format", FORMAT)) != FORMAT:

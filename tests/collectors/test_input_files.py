@@ -1,6 +1,11 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from collectors.errors import InputError
+from collectors.io.operator_tables import read_requests
+from collectors.io.problems import read_problem
 from collectors.io.tables import check_table, read_table
 
 
@@ -35,3 +40,15 @@ def test_one_row_too_many_is_refused_before_the_header_is_known(tmp_path, limit)
     path.write_text(text + "3,4")
     with pytest.raises(InputError, match=f"limit of {limit} rows"):
         check_table(path, limit)
+
+
+def test_an_empty_column_of_arrivals_is_no_trace(tmp_path):
+    (path := tmp_path / "requests.csv").write_text("prompt_tokens,output_tokens,arrival_s\n5,6,\n7,8,")
+    assert [request.arrival_s for request in read_requests(path)] == [None, None]
+
+
+def test_a_problem_file_may_have_any_line_ends_and_no_break_spaces(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "examples/cuda", tmp_path, dirs_exist_ok=True)
+    clean = read_problem(path := tmp_path / "saxpy.toml", ())
+    path.write_bytes(path.read_text().replace("\n", "\r").replace(" ", "\xa0").encode())
+    assert read_problem(path, ()) == clean
