@@ -5,14 +5,15 @@ import json
 import sys
 from pathlib import Path
 
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 FASTER = (Path(__file__).parents[1] / "scripts/slow_rows_rewrite.txt").read_text()
 
 
 async def drive(tuner):
     command = {"command": sys.executable, "args": ["-P", "-m", "tuner", "mcp"]}
-    async with Client(StdioServerParameters(**command, cwd=tuner.folder, env=tuner.environment)) as client:
+    server = StdioServerParameters(**command, cwd=tuner.folder, env=tuner.environment)
+    async with Client(stdio_client(server)) as client:
 
         async def call(tool, **arguments):
             result = await client.call_tool(tool, {"script": "rows.py", **arguments})

@@ -20,7 +20,8 @@ be present."""
 
 def serve(default_gpu: str) -> None:
     tools, turn = AgentTools(default_gpu), threading.Lock()
-    server = MCPServer("tuner", instructions=f"{INSTRUCTIONS} The default is {default_gpu}.", log_level=None)
+    instructions = f"{INSTRUCTIONS} The default is {default_gpu}."
+    server = MCPServer("tuner", instructions=instructions, log_level="WARNING")
 
     def answering(tool: Callable[..., Any]) -> Callable[..., str]:
         @wraps(tool)
