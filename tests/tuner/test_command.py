@@ -8,6 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from rich.console import Console
+
+from tuner.cli.display import show_run
+from tuner.results import Ending, KernelResult, RunResult
 
 
 def write_table(path, time_of, blocks=(32, 128, 512, 2048), warps=(1, 2, 4, 8)):
@@ -229,3 +233,10 @@ def test_doctor_names_two_distributions_of_one_module_and_an_old_version(tuner):
         "3.5.1+git0a is too old. Run: pip install 'pytorch-triton-rocm>=3.6'",
         1,
     )
+
+
+def test_the_limit_on_rejections_is_named_when_no_configuration_works():
+    kernel = KernelResult("scale", "", 1, {}, {}, ending=Ending.REJECTIONS)
+    with (console := Console(width=200)).capture() as shown:
+        show_run(RunResult("H100", "replayed", "cold", 50, (kernel,), ()), console)
+    assert "the compiler has refused 200, which is the limit" in shown.get()

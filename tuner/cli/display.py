@@ -11,7 +11,7 @@ from collectors.winner import Winner
 from surrogate.model.forecast import Basis
 from tuner.cli.display_serving import show_rules
 from tuner.formatting import format_config, format_cost, format_time, triton_config
-from tuner.results import Choice, Cover, KernelResult, RunResult
+from tuner.results import Choice, Cover, Ending, KernelResult, RunResult
 
 BASES = {
     Basis.GPU: "this GPU measured",
@@ -91,6 +91,8 @@ def _summary(kernel: KernelResult, result: RunResult) -> Table:
     if kernel.ending and kernel.gain_left_pct is not None:
         left = f"measuring all others would gain a predicted {kernel.gain_left_pct:.1f}%"
         table.add_row("stopped", f"{kernel.ending.reason}: {left}")
+    elif kernel.ending == Ending.REJECTIONS:
+        table.add_row("stopped", kernel.ending.reason)
     if failures := Counter(trial.status for trial in kernel.trials if trial.status != Status.OK):
         table.add_row("failed", ", ".join(f"{count} {status}" for status, count in failures.items()))
     for name, reason in kernel.frozen.items():
