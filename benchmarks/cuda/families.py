@@ -50,6 +50,7 @@ def sweep(source, table, workers, gpu):
         device = LocalGpu(gpu_worker, launch, compiler.analyse(launch, [{}])[0].workload)
         builds = compiler.build(launch, configs)
         built = [config for config, build in zip(configs, builds, strict=True) if build.status == Status.OK]
+        assert built, builds[0].detail
         outcomes = [device.survey(config, ["cold"], brief=True)[0] for config in built]
     workers.release()
     table.parent.mkdir(parents=True, exist_ok=True)

@@ -74,10 +74,14 @@ def compiler_for(target: str) -> "Rtc":
     try:
         from cuda import pathfinder
 
-        library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+        library = ctypes.CDLL(path := pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, RuntimeError):
         raise NotCovered("compiling a CUDA kernel needs NVRTC. Run: pip install 'tuner[cuda]'") from None
-    folders = filter(None, map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl")))
+    # A torch for CUDA 12 has already loaded its own NVRTC, which cannot compile the headers of CUDA 13.
+    matching = Path(path).parent.glob("../../cuda_runtime/include")
+    # torch's wheels have `mma.h` without the `crt` folder that it includes. A toolkit has that beside nvcc.
+    found = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
+    folders = dict.fromkeys(filter(None, (*matching, *found)))
     return Rtc(library, "nvrtc", [f"-arch={target}", "-lineinfo", *(f"-I{folder}" for folder in folders)])
 
 

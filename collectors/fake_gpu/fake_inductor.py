@@ -38,6 +38,7 @@ def _configure(gpu: GpuSpec) -> None:
     from torch._dynamo.variables import ConstantVariable, TensorVariable
     from torch._functorch import config as functorch
     from torch._inductor import config as inductor
+    from torch._inductor.fx_passes import joint_graph
     from torch._inductor.runtime import hints, triton_helpers, triton_heuristics
 
     # What fails to compile runs eagerly. Nothing is cached, since a real run must not find it.
@@ -45,6 +46,7 @@ def _configure(gpu: GpuSpec) -> None:
     functorch.enable_autograd_cache = inductor.fx_graph_cache = inductor.autotune_local_cache = False
     inductor.cpu_backend, inductor.compile_threads = "triton", 1
     inductor.pattern_matcher = inductor.layout_optimization = False  # They would bring in oneDNN.
+    joint_graph.lazy_init = lambda *_: None  # In torch 2.10, it traces those patterns on a real GPU.
     nvidia = gpu.vendor == "nvidia"
     properties = hints.DeviceProperties(
         type="cuda" if nvidia else "hip",
