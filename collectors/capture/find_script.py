@@ -30,15 +30,10 @@ def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0
     if problem := problem_file(Path(path)):
         read_problem(problem, arguments)  # So that a faulty one is refused at once.
         return Script(str(problem.resolve()), arguments, seed, problem=True)
-    whole, text = str(Path(path).resolve()), Path(path).read_bytes()
-    defined = set(re.findall(rb"^(?:class|def) (\w+)", text, re.MULTILINE))
-    if (
-        not task
-        and {b"ModelNew", b"Model"} & defined
-        and b"get_inputs" in defined
-        and b"__main__" not in text
-    ):
+    whole, text = str(Path(path).resolve()), Path(path).read_text("utf-8-sig", "replace")
+    defined = set(re.findall(r"^(?:class|def) (\w+)", text, re.MULTILINE))
+    if not task and {"ModelNew", "Model"} & defined and "get_inputs" in defined and "__main__" not in text:
         return Script(
-            whole, arguments, seed, task=whole, model="ModelNew" if b"ModelNew" in defined else "Model"
+            whole, arguments, seed, task=whole, model="ModelNew" if "ModelNew" in defined else "Model"
         )
     return Script(whole, arguments, seed, task=task)

@@ -105,7 +105,7 @@ def test_a_client_with_no_gpu_drives_the_same_search_as_two_local_devices(tuner,
         tuner.kernels(*command, "--devices", "0,1"),
     )
     assert remote["trials"] == local["trials"]
-    assert remote["best"]["config"] == {"BLOCK": 1024, "num_warps": 4}
+    assert remote["best"]["time_us"] == min(trial["time_us"] for trial in remote["trials"])
 
 
 def test_nothing_is_lost_when_a_worker_is_killed_in_mid_run(addresses, table, capture):

@@ -172,7 +172,7 @@ def write_suite(tuner, rows, bodies):
     for folder in ("problems", "solutions"):
         (tuner.folder / folder).mkdir()
     for name in ("1_fused", "2_Broken", "10_unsolved"):
-        (tuner.folder / f"problems/{name}.py").write_text(REFERENCE.replace("ROWS", str(rows)))
+        (tuner.folder / f"problems/{name}.py").write_text(REFERENCE.replace("ROWS", str(rows)), newline="\r")
     for name, body in bodies.items():
         (tuner.folder / f"solutions/{name}.py").write_text(CANDIDATE.replace("BODY", body))
     return "problems", "solutions"

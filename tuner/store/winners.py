@@ -35,9 +35,12 @@ def read_tuned(results: Path | None, optional: bool = False) -> Tuned:
         if (document := json.loads(text))["format"] <= FORMAT:
             rules = map(Rule.from_json, document.get("rules", ()))
             return Tuned(tuple(map(Winner.from_json, document["winners"])), tuple(rules))
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
         cure = "Give the output of `tuner export --format json`, or of this release's `tuner run --json`."
-        raise InputError(f"{path} is not the output of a command that holds winners. {cure}") from None
+        raise InputError(
+            f"{path} is not the output of a command that holds winners: {cause}. {cure}"
+        ) from None
     raise InputError(f"{path} comes from a newer tuner. Upgrade.")
 
 
