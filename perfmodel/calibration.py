@@ -68,6 +68,7 @@ class Calibration:
     tensor_efficiency: float = _between(0.85, 0.9, 0.95)
     issue_efficiency: float = _between(0.6, 0.9, 1.0)
     shared_efficiency: float = _between(0.5, 0.9, 1.0)
+    conflict_share: float = _between(0.05, 0.7, 1.5)
     port_efficiency: float = _between(0.4, 0.95, 1.0)
     l2_efficiency: float = _between(0.6, 1.0, 1.1)
     integer_share: float = _between(0.3, 0.6, 1.0)

@@ -24,6 +24,8 @@ class Phase:
     """The share of tensor clocks that overlaps with the program's other work."""
 
     shared_bytes: float = 0.0
+    conflicted_bytes: float = 0.0
+    """What bank conflicts add to `shared_bytes`, if every access that may have one does."""
     l1_lines: float = 0.0
     l1_requests: float = 0.0
     l2_read_bytes: float = 0.0

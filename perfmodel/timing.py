@@ -145,13 +145,14 @@ class _Launch:
             + phase.l1_requests * constants.request_clocks
             + self._spill_bytes(phase) / gpu.l1_bytes_per_clock
         )
+        shared_bytes = phase.shared_bytes + phase.conflicted_bytes * constants.conflict_share
         return {
             "tensor": tensor * gpu.clock_mhz / gpu.tensor_clock_mhz,
             "issue": issue,
             "fma": np.where(fma * lanes > issue, fma * lanes, 0.0),  # Otherwise these are the same slots.
             "integer": phase.integer_instructions * lanes / gpu.int_lanes_per_clock * constants.integer_share,
             "special": phase.special_instructions * lanes / gpu.special_lanes_per_clock,
-            "shared": phase.shared_bytes / gpu.shared_bytes_per_clock / constants.shared_efficiency,
+            "shared": shared_bytes / gpu.shared_bytes_per_clock / constants.shared_efficiency,
             "l1": l1,
             "port": self._l2_bytes(phase) / gpu.l2_bytes_per_clock_per_sm / constants.port_efficiency,
         }
@@ -179,7 +180,7 @@ class _Launch:
         data_bytes = (
             demand.first_read_bytes
             + demand.written_bytes
-            + demand.unfilled_bytes * constants.unfilled_cost
+            + np.minimum(demand.unfilled_bytes * constants.unfilled_cost, demand.written_bytes)
             + demand.refetch_bytes * miss_share(demand.wave_bytes)
             + demand.reread_bytes * miss_share(demand.reread_distance_bytes)
             + demand.scattered_read_bytes * constants.scattered_read_cost

@@ -11,6 +11,7 @@ from perfmodel.threads.work import ThreadWork
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128
+BANKS, BANK_BYTES = 32, 4
 TOP_LEVEL = -1
 """The `loop` of whatever is outside all loops."""
 
@@ -93,6 +94,18 @@ class Dot(Site):
 
 
 @dataclass(frozen=True)
+class Requests:
+    """Sums over all the warp instructions that make one execution of an access."""
+
+    lines: float
+    sectors: float
+    updates: float
+    """Of sectors, if it is an atomic. Lanes with the same address take turns."""
+    wavefronts: float
+    """Passes through L1, each of which serves one word of each bank."""
+
+
+@dataclass(frozen=True)
 class Access(Site):
     """A load, store or atomic. Sizes are means for one execution, with masked elements left out."""
 
@@ -127,6 +140,10 @@ class Access(Site):
     """Whether a store's tile has passed through `tl.trans` since it was loaded."""
     awaited: bool = False
     """Whether a thread waits for an atomic, because it orders memory or its result is used."""
+    requests: tuple[Requests, ...] = ()
+    """If each thread holds 1, 2, 4, ... neighbouring elements, up to the most that it may be given."""
+    step_bytes: float | None = None
+    """How far its tile moves in one iteration of its loop."""
 
     @property
     def total_bytes(self) -> float:

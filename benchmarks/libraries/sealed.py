@@ -1,8 +1,9 @@
 """Scores the shipped model on the sealed kernels. It prints only totals, so no residual can steer it.
 
-Usage: python benchmarks/libraries/sealed.py FOLDER
+Usage: python benchmarks/libraries/sealed.py [FOLDER]
 
-FOLDER is from `sweep.py sealed`. A kernel that the corpus also has is left out. Run it at most three times.
+FOLDER is from `sweep.py sealed`, and is `datasets/sealed` by default. A kernel that the corpus also has is
+left out. A set that has been scored three times while the model changed counts as sealed no longer.
 """
 
 import sys
@@ -22,7 +23,7 @@ from surrogate.model.storage import shipped_model
 from surrogate.training.samples import timed
 from tuner.commands.collect.datasets import load_samples
 
-BUDGETS = (5, 10)
+BUDGETS, SEALED = (5, 10), Path(__file__).resolve().parents[2] / "datasets/sealed"
 
 
 def sealed_tables(folder):
@@ -54,6 +55,6 @@ def report(title, groups):
 
 
 if __name__ == "__main__":
-    groups = sealed_tables(Path(sys.argv[1]))
+    groups = sealed_tables(Path(sys.argv[1]) if sys.argv[1:] else SEALED)
     for title, dots in (("with tl.dot", True), ("without", False)):
         report(title, [members for members in groups if bool(members[0].row.workload.dots) == dots])

@@ -9,8 +9,7 @@ import argparse
 import math
 from pathlib import Path
 
-import sealed_operations
-
+from benchmarks.libraries import sealed_operations
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import Family
 from tuner.commands.collect.collect import collect

@@ -109,6 +109,7 @@ def _atomics(plan: Plan) -> Iterator[Rewrite]:
                 count=access.count / access.repeats,
                 repeats=1.0,
                 active_share=1.0,
+                requests=(),
             )
             merged = replace(
                 workload, accesses=tuple(once if own == access else own for own in workload.accesses)
@@ -132,6 +133,8 @@ def _contiguous(access: Access) -> Access:
         access,
         sectors=math.ceil(access.distinct_bytes / SECTOR_BYTES),
         lines=math.ceil(access.distinct_bytes / LINE_BYTES),
+        requests=(),
+        step_bytes=None,
         vector_elements=max(
             1, min(VECTOR_BYTES // access.element_bytes, access.run_bytes // access.element_bytes)
         ),

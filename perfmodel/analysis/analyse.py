@@ -10,9 +10,10 @@ from perfmodel.analysis import classify, footprint, memory
 from perfmodel.analysis.dots import describe_dot, matrices, staged_value
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.interpreter import Interpreter
+from perfmodel.analysis.masks import mask_alignment
 from perfmodel.analysis.scatter import spread_over
 from perfmodel.analysis.survey import ProgramSample, SurveyObserver
-from perfmodel.analysis.tiles import TileObserver
+from perfmodel.analysis.tiles import TileObserver, TileTotals
 from perfmodel.ir.dataflow import (
     ACCESSES,
     DOTS,
@@ -34,6 +35,7 @@ from perfmodel.workload import (
     Extent,
     Footprint,
     Loop,
+    Requests,
     Site,
     Workload,
 )
@@ -46,7 +48,7 @@ def analyse(program: Program) -> Workload:
     if min(program.grid) < 1:
         raise IRError(f"the grid {program.grid} is empty")
     try:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return _Analysis(program).workload()
     except IRError:
         raise
@@ -74,9 +76,11 @@ class _Analysis:
         self.layouts = self._layouts()
         self.work = self._work()
         self.detailed = self._choose_detailed()
-        tiles = TileObserver(self.layouts)
-        Interpreter(program, self.flow, self.sample.ids[self.detailed], False, tiles).run(kernel)
+        tiles = TileObserver(self.layouts, self._mask_alignments(kernel))
+        whole = Interpreter(program, self.flow, self.sample.ids[self.detailed], False, tiles)
+        whole.run(kernel)
         self.tiles = tiles.totals
+        self._lengthen_loops(whole)
 
     def workload(self) -> Workload:
         dots = self._named(DOTS)
@@ -125,6 +129,14 @@ class _Analysis:
         given = dict(zip(plain, self.program.layouts, strict=True)) if known else {}
         return {operation: given.get(operation) or AccessLayout(-1, 16) for operation in self.accesses}
 
+    def _mask_alignments(self, kernel: Operation) -> dict[Operation, int]:
+        arguments = dict(zip(kernel.body().arguments, self.program.arguments, strict=True))
+        return {
+            access: mask_alignment(mask, layout.axis, self.flow, arguments)
+            for access, layout in self.layouts.items()
+            if (mask := mask_of(access)) and mask.type.shape
+        }
+
     def _work(self) -> NDArray[np.float64]:
         """A rough size of each sampled program, good enough to tell long ones from short ones."""
         work = np.ones(len(self.sample.ids))
@@ -138,6 +150,15 @@ class _Analysis:
         typical = busy[(np.arange(TYPICAL_PROGRAMS) * 0.382 + 0.09).dot(len(busy)).astype(int)]
         ends = [end for span in self.ranges.values() for end in (span.low.argmin(), span.high.argmax())]
         return np.array(list(dict.fromkeys([*typical, len(self.work) - 1, *ends]))[:8])
+
+    def _lengthen_loops(self, whole: Interpreter) -> None:
+        """A bound that is the largest of a loaded tile falls short where only its corners are read."""
+        for block, counts in self.grid.executions.items():
+            seen, real = counts[self.detailed].sum(), whole.executions[block]
+            if 0 < seen < 0.99 * real.sum():
+                gaps = (max(real.max(), counts.max()) - counts) * (counts > 0)
+                counts += gaps * min(1.0, (real.sum() - seen) / max(gaps[self.detailed].sum(), 1e-9))
+        self.work = self._work()
 
     def _site(self, operation: Operation, shape: tuple[int, ...] = ()) -> Site:
         return Site(operation.line, self._loop_index(operation), self._count(operation), shape)
@@ -204,9 +225,13 @@ class _Analysis:
             depth=self.flow.load_depth(operation),
             feeds_dot=feeds_dot,
             tiles_by_window=address_range.tiles_by_window(self.sample.neighbours),
-            span_bytes_by_window=address_range.span_bytes_by_window(self.sample.neighbours),
+            span_bytes_by_window=address_range.span_bytes_by_window(
+                self.sample.neighbours, totals.span_bytes
+            ),
             transposed=self.flow.stores_transposed(operation),
             awaited=classify.is_awaited_atomic(operation),
+            requests=_requests(totals, share * kind.elements),
+            step_bytes=self._step_bytes(operation),
         )
         if address_range.guessed and buffer is not None:
             return spread_over(access, self.program.buffers[buffer].size_bytes)
@@ -230,6 +255,12 @@ class _Analysis:
             loop = enclosing_loop(loop)
         still = [loop for depth, loop in enumerate(nest) if depth not in self.ranges[access].moving_loops]
         return math.prod(max(1.0, loop.iterations / max(loop.entries, 1e-9)) for loop in still)
+
+    def _step_bytes(self, access: Operation) -> float | None:
+        if (loop := enclosing_loop(access)) not in self.loops or loop is None:
+            return None
+        steps = self._loop(loop).iterations / max(self._count(loop), 1e-9) - 1
+        return round(self.ranges[access].travel_bytes / steps, 1) if steps > 0 else None
 
     def _rereads(self, access: Operation) -> bool:
         return any(
@@ -294,3 +325,9 @@ class _Analysis:
                 notes[access] = "an address depends on unknown data: its pattern is a guess"
         ran = [(operation, note) for operation, note in notes.items() if self._runs(operation)]
         return tuple(dict.fromkeys(f"{operation.line.rpartition('/')[2]}: {note}" for operation, note in ran))
+
+
+def _requests(totals: TileTotals, active_elements: float) -> tuple[Requests, ...]:
+    rows = np.sum(totals.requests, axis=0) if totals.requests else ()
+    scaled = (row[1:] * active_elements / max(row[0], 1) for row in rows)
+    return tuple(Requests(*amounts.round(1).tolist()) for amounts in scaled)

@@ -20,9 +20,9 @@ Array = NDArray[np.int64]
 class Integers:
     data: Array
     known: bool = True
-    """False if `data` is only a placeholder, as for anything computed from floats."""
+    """False if `data` is only a placeholder, as for anything computed from loaded floats."""
     loaded: bool = False
-    """Whether it depends on the contents of a tensor."""
+    """Whether it depends on the contents of a tensor or on floats, so that its extremes may lie anywhere."""
 
 
 def scalar(value: int) -> Integers:
@@ -41,6 +41,10 @@ def derived(data: Any, *sources: Integers) -> Integers:
 def per_program(vector: NDArray[Any], like: Array) -> NDArray[Any]:
     """Shape one number for each program so that it broadcasts against `like`."""
     return vector.reshape(-1, *(1,) * (like.ndim - 1))
+
+
+def unsigned(values: Array, kind: Type) -> Any:
+    return values.view(np.uint64) & np.uint64(2**kind.bits - 1)
 
 
 def _divide(left: Array, right: Array) -> Any:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from perfmodel.analysis import integers, memory
+from perfmodel.analysis import floats, integers, memory
 from perfmodel.analysis.integers import Array, Integers, derived, per_program, placeholder, scalar
 from perfmodel.analysis.memory import Descriptor
-from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, Dataflow, mask_of
+from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, VIEWS, Dataflow, mask_of
 from perfmodel.ir.syntax import Block, IRError, Operation, Value
 from perfmodel.program import Pointer, Program
 
@@ -63,7 +63,7 @@ class Interpreter:
         given = [
             scalar(memory.address_of(value) if isinstance(value, Pointer) else int(value))
             if not parameter.type.is_float
-            else placeholder(parameter.type)
+            else Integers(floats.as_bits([value]), loaded=True)
             for parameter, value in zip(parameters, self._program.arguments, strict=True)
         ]
         state: State = list(given)
@@ -112,7 +112,7 @@ class Interpreter:
                 return self._if(operation, weights)
             case "tt.call" if operation.regions:
                 return self._function(operation.regions[0], self._state(operation.operands), weights)
-        if not operation.results or operation.results[0] not in self._flow.address_inputs:
+        if not operation.results or operation.results[0] not in self._flow.steering:
             return []
         operands = [self._integers(value) for value in operation.operands]
         match name:
@@ -122,8 +122,8 @@ class Interpreter:
                 return [scalar(self._program.grid["xyz".index(operation.keyword)])]
             case "tt.make_tensor_descriptor":
                 return [Descriptor.of(operands, len(operation.results[0].type.shape))]
-        if operation.results[0].type.is_float:
-            return []
+        if any(value.type.is_float for value in (*operation.operands, *operation.results)):
+            return [_with_floats(operation, operands, self._corners)]
         return [integers.evaluate(operation, operands, self._corners)]
 
     def _access(self, operation: Operation, weights: ExecutionCounts) -> Integers | None:
@@ -137,7 +137,7 @@ class Interpreter:
         if weights.any():
             self._observe(MemoryEvent(operation, addresses, mask, weights, self._iteration))
         result = operation.results[0] if operation.results else None
-        if result not in self._flow.address_inputs or result is None or result.type.is_float:
+        if result not in self._flow.steering or result is None or result.type.is_float:
             return None
         if not addresses.known or operation.name != "tt.load":
             return placeholder(result.type)
@@ -151,7 +151,7 @@ class Interpreter:
         if len(operation.regions) == 1:
             return []
         otherwise = self._block(operation.body(1), [], weights * (1 - taken))
-        chosen = _choose(taken > 0, then, otherwise)
+        chosen = _choose(taken > 0, then[: len(operation.results)], otherwise)
         return chosen if operation not in self.assumptions else _as_unknown(chosen)
 
     def _taken_probability(self, branch: Operation) -> ExecutionCounts:
@@ -238,6 +238,19 @@ class Interpreter:
     def _integers(self, value: Value) -> Integers:
         found = self._values.get(value)
         return found if isinstance(found, Integers) else placeholder(value.type)
+
+
+def _with_floats(operation: Operation, operands: list[Integers], corners: bool) -> Integers:
+    """A loaded float counts as zero, so a coordinate with a loaded displacement stays where it was."""
+    kind, known = operation.results[0].type, all(operand.known for operand in operands)
+    if operation.name in (*VIEWS, "arith.select"):
+        return integers.evaluate(operation, operands, corners)
+    values = floats.evaluate(operation, [operand.data for operand in operands])
+    if values is None or (kind.bits == 1 and not known):
+        return placeholder(kind)
+    if not kind.is_float:
+        values = np.where(abs(values.astype(float)) < 2**40, values, 0)  # From a NaN or an infinity.
+    return Integers(values, known, loaded=True)
 
 
 def _combine(first: State, second: State, merge: Callable[[Array, Array], Array]) -> State:

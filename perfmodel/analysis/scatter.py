@@ -1,4 +1,4 @@
-"""Models accesses whose addresses come from floats, as in a histogram. The interpreter has no floats."""
+"""Models accesses whose addresses come from loaded floats alone, as in a histogram."""
 
 import math
 from dataclasses import replace
@@ -22,6 +22,7 @@ def spread_over(access: Access, buffer_bytes: int) -> Access:
         sectors=distinct(SECTOR_BYTES),
         lines=distinct(LINE_BYTES),
         repeats=1.0,
+        requests=(),
         tiles_by_window=tuple(2.0**power for power in windows),
         span_bytes_by_window=tuple(float(buffer_bytes) for _ in windows),
     )

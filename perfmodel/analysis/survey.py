@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.interpreter import MemoryEvent
 from perfmodel.ir.syntax import Operation
+from perfmodel.workload import SECTOR_BYTES
 
 NEIGHBOURS = 4096
 SPREAD = 1024
@@ -50,18 +51,24 @@ class AddressRange:
     """Executions in which no corner of the tile is masked."""
     moving_loops: set[int] = field(default_factory=set)
     """The enclosing loops, by depth, whose iterations touch different tiles."""
+    travel_bytes: float = 0.0
+    """How far a typical program's tile moves between the first and the last iteration of its loop."""
     exact: bool = True
     guessed: bool = False
 
     def tiles_by_window(self, neighbours: int) -> tuple[float, ...]:
-        idle = self.executions[:neighbours] == 0
-        ordered = (np.sort(rows) for rows in _windows(np.where(idle, _NO_ADDRESS, self.first[:neighbours])))
+        """Tiles that start in the same sector count as one."""
+        idle, starts = self.executions[:neighbours] == 0, self.first[:neighbours] // SECTOR_BYTES
+        ordered = (np.sort(rows) for rows in _windows(np.where(idle, _NO_ADDRESS, starts)))
         counts = (((np.diff(rows) != 0).sum(1) + (rows[:, -1] != _NO_ADDRESS)).mean() for rows in ordered)
         return tuple(map(float, counts))
 
-    def span_bytes_by_window(self, neighbours: int) -> tuple[float, ...]:
+    def span_bytes_by_window(self, neighbours: int, tile_span_bytes: float) -> tuple[float, ...]:
+        """Corners fall short of a whole tile's span where the far ones are masked."""
         pairs = zip(_windows(self.low[:neighbours]), _windows(self.high[:neighbours]), strict=True)
-        return tuple(float(np.maximum(high.max(1) - low.min(1), 0).mean()) for low, high in pairs)
+        spans = [float(np.maximum(high.max(1) - low.min(1), 0).mean()) for low, high in pairs]
+        unseen_bytes = max(0.0, tile_span_bytes - (self.high - np.minimum(self.low, self.high)).max())
+        return tuple(span + float(unseen_bytes) for span in spans)
 
 
 def _windows(values: Array) -> list[Array]:
@@ -99,3 +106,6 @@ class SurveyObserver:
         advanced = np.flatnonzero(event.iteration)
         if len(advanced) == 1 and (addresses[:, 0] != address_range.first)[running].any():
             address_range.moving_loops.add(int(advanced[0]))
+            if event.iteration[-1]:
+                moved_bytes = abs(addresses[:, 0] - address_range.first)[running]
+                address_range.travel_bytes = float(moved_bytes.mean())

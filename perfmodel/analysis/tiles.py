@@ -1,18 +1,21 @@
 """The second pass, over a few programs: the sectors, lines and bytes that each memory operation touches."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.interpreter import MemoryEvent
+from perfmodel.analysis.requests import count_requests
 from perfmodel.ir.dataflow import ACCESSES, enclosing_loop
 from perfmodel.ir.syntax import Operation
 from perfmodel.program import AccessLayout
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 
 WIDEST_VECTOR_BYTES = 16
+REQUEST_SAMPLES = 2
 
 
 @dataclass
@@ -28,11 +31,16 @@ class TileTotals:
     vector_elements: int = WIDEST_VECTOR_BYTES
     low: int | None = None
     high: int | None = None
+    span_bytes: int = 0
+    """Of the widest execution."""
+    requests: list[NDArray[np.float64]] = field(default_factory=list)
+    """For a few executions, `count_requests` with runs of 1, 2, 4, ... elements."""
 
 
 class TileObserver:
-    def __init__(self, layouts: dict[Operation, AccessLayout]) -> None:
-        self._layouts = layouts
+    def __init__(self, layouts: dict[Operation, AccessLayout], alignments: dict[Operation, int]) -> None:
+        """`alignments` are the widest vectors that masks allow."""
+        self._layouts, self._alignments = layouts, alignments
         self._seen: dict[tuple[object, ...], Array] = {}
         self.totals: dict[Operation, TileTotals] = defaultdict(TileTotals)
 
@@ -45,6 +53,22 @@ class TileObserver:
             address, mask = (np.atleast_1d(part) for part in np.broadcast_arrays(address, mask))
             address, mask = np.moveaxis(address, axis, -1), np.moveaxis(mask, axis, -1)
             self._add(event, int(program), address, address[mask], kind.element_bytes)
+            sampled = len(self.totals[event.operation].requests) >= REQUEST_SAMPLES
+            if not (sampled or kind.descriptor) and mask.any():
+                self._add_requests(event.operation, address, mask)
+
+    def _add_requests(self, operation: Operation, tile: Array, mask: NDArray[np.bool_]) -> None:
+        layout, totals, kind = self._layouts[operation], self.totals[operation], operation.operands[0].type
+        shape = list(kind.shape or (1,))
+        shape.append(shape.pop(layout.axis))
+        tile, mask = np.broadcast_to(tile, shape), np.broadcast_to(mask, shape)
+        longest = min(
+            layout.elements_per_thread, shape[-1], max(1, WIDEST_VECTOR_BYTES // kind.element_bytes)
+        )
+        runs = (2**power for power in range(longest.bit_length()))
+        one_by_one = ACCESSES[operation.name] == "atomic" and "fadd" not in operation.text
+        vector = 1 if one_by_one else totals.vector_elements
+        totals.requests.append(np.array([count_requests(tile, mask, run, vector) for run in runs]))
 
     def _add(self, event: MemoryEvent, program: int, tile: Array, active: Array, element_bytes: int) -> None:
         operation, weight = event.operation, float(event.weights[program])
@@ -55,10 +79,12 @@ class TileObserver:
         elements = weight * active.size * max(1, operation.operands[0].type.elements // tile.size)
         totals.active_elements += elements
         if totals.low is None:
-            totals.vector_elements = _vector_elements(tile, element_bytes)
+            widest = self._alignments.get(operation, WIDEST_VECTOR_BYTES)
+            totals.vector_elements = min(widest, _vector_elements(tile, element_bytes))
         sectors = _distinct(active // SECTOR_BYTES)
         low, high = int(active.min()), int(active.max()) + element_bytes
         totals.low, totals.high = min(low, totals.low or low), max(high, totals.high or high)
+        totals.span_bytes = max(totals.span_bytes, high - low)
         totals.distinct_elements += weight * min(active.size, len(sectors) * SECTOR_BYTES / element_bytes)
         totals.sectors += weight * len(sectors)
         totals.lines += weight * len(_distinct(sectors // (LINE_BYTES // SECTOR_BYTES)))

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from perfmodel.analysis.floats import as_floats
 from perfmodel.emulation.emulator import Emulator, OutOfWork
-from perfmodel.emulation.operations import as_floats
 from perfmodel.emulation.virtual_memory import Writes
 from perfmodel.ir.dataflow import ACCESSES
 from perfmodel.ir.parser import parse

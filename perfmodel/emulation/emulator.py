@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from perfmodel.analysis.floats import as_bits
 from perfmodel.analysis.integers import Array, Integers, scalar
 from perfmodel.analysis.memory import Descriptor, address_of
-from perfmodel.emulation.operations import as_bits, compute, is_opaque, whole
+from perfmodel.emulation.operations import compute, is_opaque, whole
 from perfmodel.emulation.virtual_memory import Memory, VirtualMemory
 from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, mask_of
 from perfmodel.ir.syntax import Block, IRError, Operation, Type, Value

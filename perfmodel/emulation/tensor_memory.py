@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from perfmodel.analysis.floats import bitcast
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.memory import address_of, buffer_at
-from perfmodel.emulation.operations import bitcast
 from perfmodel.emulation.virtual_memory import Memory
 from perfmodel.ir.syntax import IRError, Type
 from perfmodel.program import Pointer

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from perfmodel.analysis import memory
+from perfmodel.analysis.floats import as_bits, as_floats
 from perfmodel.analysis.integers import Array, Integers
-from perfmodel.emulation.operations import as_bits, as_floats, wrapped
+from perfmodel.emulation.operations import wrapped
 from perfmodel.ir.syntax import Type
 from perfmodel.program import Buffer
 

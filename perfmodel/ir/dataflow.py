@@ -8,6 +8,7 @@ from perfmodel.ir.syntax import Block, Operation, Value
 
 LOOPS = ("scf.for", "scf.while")
 DOTS = ("tt.dot", "tt.dot_scaled")
+FOLDS = ("tt.reduce", "tt.scan")
 POINTER_ACCESSES = {
     "tt.load": "load",
     "tt.store": "store",
@@ -61,7 +62,9 @@ class Dataflow:
             for source in sources:
                 self._targets[source].append(target)
         self.address_inputs = self.upstream(self._address_roots(), lambda value: not value.type.is_float)
-        """Values that addresses, masks and control flow depend on."""
+        """Values that addresses, masks and control flow depend on, up to the nearest floats."""
+        self.steering = self.upstream(self._address_roots(), _is_followed)
+        """Those, and the arithmetic behind the floats among them."""
         dot_results = [result for dot in self.operations if dot.name in DOTS for result in dot.results]
         self.near_dot = self.downstream(dot_results)
 
@@ -158,6 +161,10 @@ class Dataflow:
         elementwise = operation.name.startswith(("arith.", "math.", "tt.addptr"))
         shapes = [self.varying_shape(value) for value in operation.operands if value.type.shape == shape]
         return tuple(map(max, zip(*shapes, strict=True))) if elementwise and shapes else shape
+
+
+def _is_followed(value: Value) -> bool:
+    return not (value.type.is_float and value.producer and value.producer.name in (*ACCESSES, *DOTS, *FOLDS))
 
 
 def _reachable(

@@ -28,3 +28,12 @@ COSTS = {
     "describe": InstructionCost(0, 60),
     "unknown": InstructionCost(4, 4, 0.5),
 }
+DOUBLE_COSTS = {
+    "divide": InstructionCost(8, 8, 1),
+    "exp": InstructionCost(16, 14),
+    "special": InstructionCost(9, 6, 1),
+    "polynomial": InstructionCost(35, 35, 1),
+    "transcendental": InstructionCost(25, 30, 2),
+    "integer_divide": InstructionCost(0, 30, 2),
+}
+"""For 64 bits, where the hardware has no instruction and a routine runs instead."""

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 
 from perfmodel.calibration import Calibration, compiler_kind, weigh
-from perfmodel.lowering.costs import COSTS
+from perfmodel.lowering.costs import COSTS, DOUBLE_COSTS
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.shared_memory import converted_stores
+from perfmodel.lowering.slow_paths import has_slow_paths, without_slow_paths
 from perfmodel.program import CodeRegion, CompilerFacts
 from perfmodel.workload import TOP_LEVEL, Arithmetic, Exchange
 
@@ -22,6 +23,8 @@ SCHEDULE = ["stall_clocks", "load_waits", "tensor_waits", "shared_bytes"]
 """The fields of a `CodeRegion` that a mix holds beside its classes."""
 MAX_UNROLLED = 24
 """`ptxas` overlaps the iterations of a plain loop whose body has at most this many instructions."""
+UNROLLED_SIZE_SHARE = 0.6
+"""An unrolled iteration keeps at least this share of its instructions."""
 
 
 def new_tallies() -> Tallies:
@@ -67,6 +70,8 @@ def _add_accesses(tallies: Tallies, plan: Plan) -> None:
         tally, issued = tallies[access.loop], access.count * plan.instructions_per_thread(index)
         tally["load" if access.kind == "load" else "store"] += issued
         tally["masked_accesses" if access.masked else "accesses"] += issued
+        tally["broadcast_loads"] += access.count * plan.broadcast_loads(index)
+        tally["small_loads"] += access.count * (access.kind == "load" and access.elements < plan.threads)
         tally["copies"] += issued * (plan.stages[index] > 1)
         tally["narrow_accesses"] += issued * (plan.vectors[index] * access.element_bytes < 4)
         tally["masked_words"] += issued * access.masked * plan.vectors[index] * access.element_bytes / 4
@@ -96,6 +101,8 @@ def _add_arithmetic(tally: Tally, operation: Arithmetic, plan: Plan) -> None:
             term = "index" if operation.kind == "integer" else "index_division"
             tally[term] += max(operation.count, amount / vector) * cost.integer_lanes
         return
+    if operation.bits == 64:
+        cost = DOUBLE_COSTS.get(operation.kind, cost)
     packed = 0.5 if operation.bits == 16 and operation.kind in ("add", "multiply") else 1
     tally["double" if operation.bits == 64 else "float"] += amount * cost.float_lanes * packed
     tally["conversions" if operation.kind == "convert" else "data"] += amount * cost.integer_lanes
@@ -138,10 +145,9 @@ def forecast_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: 
 
 
 def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
-    body = sum(tally[name] for name in (*CLASSES, "data", "conversions", "index"))
     has_inner_loop = any(child.parent == loop for child in plan.workload.loops)
     plain = not (tally["barrier"] or tally["tensor"] or has_inner_loop)
-    if plain and body <= MAX_UNROLLED * tally["iterations"]:
+    if plain and _size(tally) <= MAX_UNROLLED * tally["iterations"]:
         return {"unrolled_levels": tally["load_levels"], "unrolled_loads": tally["plain_loads"]}
     if loop in plan.prefetching_loops and tally["plain_loads"] <= tally["iterations"]:
         return {"stray_loads": tally["plain_loads"]}
@@ -155,6 +161,7 @@ def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
 def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> Tallies:
     """Weight each region of machine code by how often the IR says that it runs."""
     loops, mix = plan.workload.loops, new_tallies()
+    regions = without_slow_paths(regions) if has_slow_paths(plan) and plan.gpu.vendor == "nvidia" else regions
     inner = [index for index in range(len(loops)) if all(loop.parent != index for loop in loops)]
     outer = [index for index in range(len(loops)) if index not in inner]
     bodies = [region for region in regions if region.depth and region.innermost and _does_work(region)]
@@ -164,10 +171,12 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
     else:
         groups = [(inner, bodies)] if inner and bodies else []
     weights: dict[int, tuple[int, float]] = {}
+    unrolled = False
     for members, code in groups:
         iterations = sum(loops[loop].iterations for loop in members) / len(code)
-        weight = iterations / _unrolling([terms[loop] for loop in members], code, iterations)
-        weights |= {id(body): (members[0], weight) for body in code}
+        factor = _unrolling([terms[loop] for loop in members], code, iterations)
+        weights |= {id(body): (members[0], iterations / factor) for body in code}
+        unrolled |= factor > 1
     for region in regions:
         nested = outer and region.depth and not region.innermost
         loop, weight = (outer[0], loops[outer[0]].iterations) if nested else (TOP_LEVEL, plan.busy_share)
@@ -177,7 +186,7 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
         for name in SCHEDULE:
             if (amount := getattr(region, name)) is not None:
                 mix[loop][name] += weight * amount
-    if inner:
+    if unrolled or (inner and plan.workload.dots):
         _discount_remainders(mix, terms, ("tensor",) if plan.workload.dots else ("load", "store"))
     return mix
 
@@ -192,7 +201,19 @@ def _unrolling(terms: list[Tally], code: list[CodeRegion], iterations: float) ->
 
     if any(tally["tensor"] for tally in terms):  # Either count alone may be forecast badly.
         return max(1, math.floor(min(ratio("load", "store"), ratio("tensor")) + 0.25))
-    return ratio("load", "store")
+    # Each thread may load again a small tile that is broadcast or reduced. Unrolling repeats all alike.
+    alike = any(math.isclose(ratio("load", "store"), factor, rel_tol=0.02) for factor in (2, 4, 8))
+    reduced = any(tally["small_loads"] and tally["shuffle_steps"] for tally in terms)
+    if reduced or (any(tally["broadcast_loads"] for tally in terms) and not alike):
+        return 1.0
+    size = iterations * sum(sum(body.counts.values()) for body in code) / sum(map(_size, terms))
+    factor = max(1.0, min(ratio("load", "store"), size / UNROLLED_SIZE_SHARE))
+    return factor if code[1:] else math.floor(factor + 0.1)
+
+
+def _size(tally: Tally) -> float:
+    """Roughly, the instructions of all of a loop's iterations."""
+    return 1e-9 + sum(tally[name] for name in (*CLASSES, "data", "conversions", "index"))
 
 
 def _discount_remainders(mix: Tallies, terms: Tallies, key_classes: tuple[str, ...]) -> None:

@@ -9,6 +9,7 @@ from perfmodel.lowering.instructions import CLASSES, SCHEDULE, Tallies, counted_
 from perfmodel.lowering.matrix import capability
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.resources import resident_programs
+from perfmodel.lowering.slow_paths import has_slow_paths
 from perfmodel.lowering.traffic import free_l1_bytes, launch_traffic, program_traffic
 from perfmodel.program import CompilerFacts
 from perfmodel.workload import TOP_LEVEL
@@ -19,9 +20,7 @@ SHUFFLE_BYTES_PER_LANE = 4
 def instruction_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
     """Count instructions in the machine code of `facts`, and forecast whatever that does not show."""
     mix = forecast_mix(plan, terms, facts, calibration)
-    # The code of `sin` and its like is mostly slow paths for huge arguments, which a count would charge for.
-    has_slow_paths = any(operation.kind == "transcendental" for operation in plan.workload.arithmetic)
-    if not facts.regions or has_slow_paths:
+    if not facts.regions or (has_slow_paths(plan) and plan.gpu.vendor == "amd"):
         return mix
     counted = counted_mix(plan, terms, facts.regions)
     for name in SCHEDULE:
@@ -68,6 +67,8 @@ def _add_instructions(loads: Tallies, plan: Plan, terms: Tallies, mix: Tallies) 
         tally["memory_instructions"] += plan.warps * (counts["load"] + counts["store"] + counts["shared"])
         thread_bytes = counts["shuffle"] * SHUFFLE_BYTES_PER_LANE + counts["shared_bytes"]
         tally["shared_bytes"] += plan.threads * thread_bytes
+        if counts["shared_bytes"] <= 8 * counts["shared"]:  # Not the vectors of a change of layout.
+            tally["conflicted_bytes"] += plan.threads * counts["shared_bytes"] * _conflicts(plan, loop)
         tally["stall_clocks"] += counts["stall_clocks"]
         tally["tensor_waits"] += counts["tensor_waits"]
         tally["barriers"] += counts["barrier"]
@@ -77,6 +78,14 @@ def _add_instructions(loads: Tallies, plan: Plan, terms: Tallies, mix: Tallies) 
     for access, stages in zip(plan.workload.accesses, plan.stages, strict=True):
         if stages > 1 or access.descriptor:  # Copied to shared memory without passing through registers.
             loads[access.loop]["shared_bytes"] += access.total_bytes
+
+
+def _conflicts(plan: Plan, loop: int) -> float:
+    """Further turns for each access to the partial results of warps, which lie a power of two apart."""
+    exchanges = (own for own in plan.workload.exchanges if own.loop == loop and not own.near_dot)
+    reductions = (own for own in exchanges if own.kind == "reduce" and own.shape[own.axis] > 2)  # Not sorts.
+    results = max((own.elements // own.shape[own.axis] for own in reductions), default=0)
+    return min(max(0.0, results / 8 - 1), plan.gpu.warp_size / 2)
 
 
 def _add_matrices(loads: Tallies, plan: Plan) -> None:

@@ -6,7 +6,7 @@ from hardware_specs import GpuSpec
 from perfmodel.lowering.layout import Layout, blocked, vector_elements
 from perfmodel.lowering.matrix import capability, plan_matrix
 from perfmodel.program import Options
-from perfmodel.workload import TOP_LEVEL, Access, Workload
+from perfmodel.workload import TOP_LEVEL, Access, Requests, Workload
 
 
 class Plan:
@@ -30,6 +30,9 @@ class Plan:
         writes = [access.count for access in workload.accesses if access.kind != "load"]
         self.busy_share = min(1.0, max(*writes, 1 / workload.longest_program, 0.0))
         """The share of programs that do work. The others exit at once, like those that only pad a grid."""
+        self.largest_access = max((access.elements for access in workload.accesses), default=0)
+        by_size = sorted(workload.arithmetic, key=lambda operation: operation.elements)
+        self._largest_tiles = {operation.loop: operation.elements for operation in by_size}
         self._by_size = sorted(self.layouts, key=lambda layout: -math.prod(layout.shape))
         self._found: dict[tuple[tuple[int, ...], bool], tuple[Layout, float]] = {}
 
@@ -44,6 +47,23 @@ class Plan:
         if self.workload.accesses[index].descriptor and capability(self.gpu) >= 90:
             return 1.0
         return max(1.0, math.prod(self.layouts[index].per_thread) / self.vectors[index])
+
+    def requests(self, index: int) -> Requests | None:
+        """None where the addresses are not known lane by lane."""
+        access = self.workload.accesses[index]
+        run = max(1, access.elements // self.threads)
+        return access.requests[: run.bit_length()][-1] if access.requests else None
+
+    def broadcast_loads(self, index: int) -> float:
+        """The loads per thread that it takes to repeat this one in the layout of a larger tile, or 0.
+
+        Triton does that with a load that has fewer elements than there are threads, to spare a conversion.
+        """
+        access = self.workload.accesses[index]
+        if access.kind != "load" or access.feeds_dot or not 1 < access.elements < self.threads:
+            return 0.0
+        tile = self._largest_tiles.get(access.loop, 0)
+        return min(access.elements, tile / self.threads) if tile > self.largest_access else 0.0
 
     def prefetch_distance(self, index: int) -> int:
         """How many iterations ahead an access is fetched. Loads that feed its address share its stages."""

@@ -11,12 +11,12 @@ import numpy as np
 from perfmodel.analysis.footprint import merge
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.memory import address_of, buffer_at
+from perfmodel.analysis.requests import wavefronts
 from perfmodel.program import Buffer, Pointer
 from perfmodel.threads.code import Instruction
 from perfmodel.threads.work import SharedTraffic, Traffic
-from perfmodel.workload import LINE_BYTES, SECTOR_BYTES, Extent
+from perfmodel.workload import BANK_BYTES, BANKS, LINE_BYTES, SECTOR_BYTES, Extent
 
-BANKS, BANK_BYTES = 32, 4
 SHARED_THREADS = 128
 """The first so many of a block stand for all of it in shared memory."""
 
@@ -102,6 +102,7 @@ class AccessLog:
             amounts = Counter(
                 requests=len(np.unique(warps)),
                 lines=per_warp(LINE_BYTES),
+                wavefronts=wavefronts(offsets, warps),
                 sectors=per_warp(SECTOR_BYTES),
                 requested_bytes=len(offsets) * size_bytes,
                 distinct_bytes=per_warp(1) * min(size_bytes, 16),
@@ -121,12 +122,12 @@ class AccessLog:
         if (
             key := (words.tobytes(), studied.tobytes(), instruction.size_bytes, atomic)
         ) not in self._conflicts:
-            self._conflicts[key] = _wavefronts(words, studied, instruction.size_bytes, atomic)
-        wavefronts, ideal = (weight * len(lanes) / len(studied) * own for own in self._conflicts[key])
-        self._shared["wavefronts"] += wavefronts
+            self._conflicts[key] = _shared_wavefronts(words, studied, instruction.size_bytes, atomic)
+        clocks, ideal = (weight * len(lanes) / len(studied) * own for own in self._conflicts[key])
+        self._shared["wavefronts"] += clocks
         self._shared["data_wavefronts"] += ideal
         self._shared["requests"] += weight * len(np.unique(lanes // BANKS))
-        self.wavefronts_by_line[instruction.line] += wavefronts
+        self.wavefronts_by_line[instruction.line] += clocks
 
     def shared(self) -> SharedTraffic:
         line = max(self.wavefronts_by_line, key=self.wavefronts_by_line.__getitem__, default=0)
@@ -165,7 +166,7 @@ def _new_share(stream: _Stream, others: Array) -> float:
     return float(np.average(~np.isin(sectors[distances == 0], others), weights=weights[distances == 0]))
 
 
-def _wavefronts(words: Array, threads: Array, size_bytes: int, atomic: bool) -> tuple[float, float]:
+def _shared_wavefronts(words: Array, threads: Array, size_bytes: int, atomic: bool) -> tuple[float, float]:
     """The clocks that the busiest bank takes, and those that the data would fill, summed over warps.
 
     Wide accesses are served by halves or quarters of a warp, unless most lanes share their addresses.

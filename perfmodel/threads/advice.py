@@ -32,7 +32,9 @@ def improvements(work: ThreadWork) -> Iterator[tuple[str, str, str, str, ThreadW
         if own.kind != "atomic" and own.sectors > WASTE * needed:
             lines, runs = max(own.requests, own.distinct_bytes / LINE_BYTES), own.requests
             touched_bytes = max(min(own.touched_bytes, needed * SECTOR_BYTES), own.block_bytes)
-            better = replace(own, sectors=needed, lines=lines, runs=runs, touched_bytes=touched_bytes)
+            better = replace(
+                own, sectors=needed, lines=lines, wavefronts=lines, runs=runs, touched_bytes=touched_bytes
+            )
             excess = f"{own.sectors / needed:.0f} times the sectors that it needs"
             problem = f"a warp's {own.kind} of `{own.buffer}` touches {excess}"
             change = "give neighbouring threads neighbouring addresses, through shared memory if need be"

@@ -7,10 +7,9 @@ from hardware_specs import GpuSpec
 from perfmodel.demand import Demand, Phase
 from perfmodel.lowering.matrix import capability
 from perfmodel.lowering.resources import resident_programs
-from perfmodel.lowering.traffic import free_l1_bytes
-from perfmodel.threads.accesses import BANK_BYTES, BANKS
+from perfmodel.lowering.traffic import free_l1_bytes, queued_updates
 from perfmodel.threads.work import ThreadWork, Traffic
-from perfmodel.workload import LINE_BYTES, SECTOR_BYTES, Workload
+from perfmodel.workload import BANK_BYTES, BANKS, LINE_BYTES, SECTOR_BYTES, Requests, Workload
 
 _LAUNCH_PARTS = (
     "first_read written unfilled refetch wave reread reread_distance scattered_read scattered_write"
@@ -34,9 +33,9 @@ def lower_threads(workload: Workload, work: ThreadWork, gpu: GpuSpec) -> Demand:
         if traffic.kind == "load":
             launch["reread_bytes"] += programs * evicted * (traffic.touched_bytes - traffic.block_bytes)
         if traffic.kind == "atomic":
-            launch["contended_atomics"] += (
-                programs * _atomic_sectors(traffic) / max(1.0, whole_bytes / LINE_BYTES)
-            )
+            requests = Requests(traffic.lines, traffic.sectors, _atomic_sectors(traffic), traffic.wavefronts)
+            launch["contended_atomics"] += programs * queued_updates(requests, whole_bytes)
+            launch["first_read_bytes"] += whole_bytes
         if traffic.kind == "store":
             launch["unfilled_bytes"] += max(0.0, whole_bytes - programs * traffic.distinct_bytes)
     launch["reread_distance_bytes"] = reuse_bytes * gpu.sm_count
@@ -98,7 +97,7 @@ def _add_block(
     requests = sum(own.requests for own in work.traffic if (own.kind == "load") == loading)
     merged = min(1.0, work.counts.get("load" if loading else "store", 0.0) / requests)
     phase["l1_requests"] += merged * traffic.requests
-    phase["l1_lines"] += max(merged * traffic.lines, traffic.distinct_bytes / gpu.l1_bytes_per_clock)
+    phase["l1_lines"] += max(merged * traffic.wavefronts, traffic.distinct_bytes / gpu.l1_bytes_per_clock)
     moved_bytes = traffic.sectors * SECTOR_BYTES * merged
     if loading:
         moved_bytes = kept * (traffic.block_bytes + evicted * (traffic.touched_bytes - traffic.block_bytes))

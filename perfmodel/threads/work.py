@@ -20,6 +20,7 @@ class Traffic:
     sectors: float
     distinct_bytes: float
     """These three are distinct within each request."""
+    wavefronts: float
     requested_bytes: float
     runs: float
     """Contiguous ranges, within each execution by the block."""

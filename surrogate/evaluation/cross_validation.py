@@ -13,7 +13,7 @@ from surrogate.arrays import Floats, Mask
 from surrogate.evaluation.baselines import random_forest, roofline
 from surrogate.evaluation.scores import Score, score
 from surrogate.model.forecast import Basis
-from surrogate.model.kernel_model import with_interval
+from surrogate.model.tier import Applied
 from surrogate.training.conformal import CrossFit
 from surrogate.training.examples import Examples
 from surrogate.training.samples import Sample, table_numbers
@@ -77,8 +77,8 @@ def evaluate(samples: Sequence[Sample], max_folds: int, report: Callable[[str], 
     )
 
 
-def _with_intervals(examples: Examples, applied: Floats, widened: float) -> Floats:
-    return with_interval(examples.analytical + applied[:, 0], applied[:, 1:], examples.guess_widths, widened)
+def _with_intervals(examples: Examples, applied: Applied, widened: float) -> Floats:
+    return applied.around(examples.analytical + applied.shifts, widened)
 
 
 def _scores(examples: Examples, forecasts: Mapping[str, Floats], chosen: Mask | slice) -> dict[str, Score]:

@@ -14,8 +14,9 @@ from collectors.launch import Status
 from surrogate.arrays import Floats
 from surrogate.llm.outcomes import FAILURE, LETTERS, binned, log_score, outcome_of
 from surrogate.llm.prompts import ConfigSummary, about_config
-from surrogate.model.kernel_model import Model, Tier, Tiers
+from surrogate.model.kernel_model import Model, Tiers
 from surrogate.model.storage import ANALYTICAL, choose_model
+from surrogate.model.tier import Tier
 from surrogate.model.trees import Trees
 from surrogate.training.conformal import RESIDUAL
 from surrogate.training.examples import Examples

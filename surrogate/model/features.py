@@ -13,6 +13,8 @@ import numpy as np
 from hardware_specs.spec import CORRECTION_TERMS, GpuSpec
 from perfmodel.demand import Demand
 from perfmodel.estimate import Batch, Code
+from perfmodel.lowering.instructions import CLASSES, Tallies
+from perfmodel.lowering.plan import Plan
 from perfmodel.timing import Timing, programs_on_sm
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 from surrogate.model.trees import Columns
@@ -78,6 +80,9 @@ def demand_features(demand: Demand, timing: Timing, gpu: GpuSpec, own: Mapping[s
             "reread_in_l2": demand.reread_distance_bytes / gpu.l2_bytes,
             "scattered_reads": per(demand.scattered_read_bytes, distinct_bytes),
             "scattered_writes": per(demand.scattered_write_bytes, distinct_bytes),
+            "conflicted": per(total("conflicted_bytes"), total("shared_bytes")),
+            "unfilled": per(demand.unfilled_bytes, distinct_bytes),
+            "contended": per(demand.contended_atomics, demand.programs * total("atomic_sectors")),
             "free_l1": demand.l1_bytes / gpu.l1_bytes,
             "spills_in_l1": demand.spill_bytes_per_sm / demand.l1_bytes,
         }
@@ -115,4 +120,39 @@ def _own_features(code: Code) -> dict[str, float]:
         "sector_fill": mean(sector_fills),
         "duplicate_threads": mean([min(1, access.elements / plan.threads) for access in accesses]),
         "indirection": mean([access.depth for access in accesses]),
+        "request_lines": mean([_lines_over_least(plan, index) for index in range(len(accesses))]),
+        "creeping": mean([0 < (access.step_bytes or 0) < SECTOR_BYTES for access in accesses]),
+        "fresh_share": mean([access.fresh_share / access.repeats for access in accesses]),
+        "axes": len({access.axis for access in accesses if access.elements > max(access.shape, default=1)}),
+        "ordered_atomics": mean([access.awaited for access in accesses]),
+        "guesses": len(workload.assumptions),
+        "unknown_operations": len(workload.unknown_operations),
+        **_code_features(code),
+    }
+
+
+def _lines_over_least(plan: Plan, index: int) -> float:
+    requests = plan.requests(index)
+    return requests.lines / max(plan.workload.accesses[index].lines, 1e-9) if requests else 1.0
+
+
+def _code_features(code: Code) -> dict[str, float]:
+    plan, workload = code.plan, code.plan.workload
+
+    def total(name: str, tallies: Tallies = code.mix) -> float:
+        return sum(tally.get(name, 0.0) for tally in tallies.values())
+
+    instructions = sum(map(total, CLASSES)) or 1
+    tile = max((operation.elements for operation in workload.arithmetic), default=1)
+    slow = (own.count * own.elements for own in workload.arithmetic if own.kind == "transcendental")
+    return {
+        **{f"{name}_instructions": total(name) / instructions for name in ("shared", "shuffle", "double")},
+        "shared_access_bytes": total("shared_bytes") / (total("shared") or 1),
+        "repeated_loads": total("load") / (total("load", code.terms) or 1),
+        "broadcast_loads": total("broadcast_loads", code.terms) / instructions,
+        "broadcast": tile / (plan.largest_access or 1),
+        "tile_per_thread": tile / plan.threads,
+        "reduced_results": max((own.elements / own.shape[own.axis] for own in workload.exchanges), default=0),
+        "scans": any(own.kind == "scan" for own in workload.exchanges),
+        "transcendentals": sum(slow) / plan.threads / instructions,
     }

@@ -14,6 +14,24 @@ class Basis(StrEnum):
     SPEC = "spec_only"
 
 
+class Doubt(StrEnum):
+    """What widens an interval."""
+
+    NOVEL = "novel_kernel"
+    UNSEEN = "unseen_by_analysis"
+    ERRATIC = "erratic_kind"
+    GPU = "unmeasured_gpu"
+
+    @property
+    def clause(self) -> str:
+        return {
+            Doubt.NOVEL: "the kernel is far from all that the model was trained on",
+            Doubt.UNSEEN: "the analysis had to guess at its data or its operations",
+            Doubt.ERRATIC: "forecasts of similar kernels were often far off",
+            Doubt.GPU: "this GPU was not measured",
+        }[self]
+
+
 @dataclass(frozen=True)
 class Forecast(Estimate):
     """An estimate whose `time_us` has the learned correction. `limits_us` stay the analytical model's."""
@@ -24,3 +42,5 @@ class Forecast(Estimate):
     basis: Basis
     analytical_us: float
     """The analytical time, before the correction."""
+    widened_by: tuple[Doubt, ...] = ()
+    """If the interval is wide, its main causes, the largest first."""

@@ -21,7 +21,7 @@ _ACCESS_TERMS = ("accesses", "masked_accesses", "copies")
 _COMMON_TERMS = ("entry", "dot_entry", "iterations", "prefetches", "scalar", *_ACCESS_TERMS)
 _OTHER_TERMS = (*_COMMON_TERMS, "async_tensor", "barrier")
 _DATA_TERMS = ("data", "conversions", "narrow_accesses", "masked_words", "shuffle")
-_INTEGER_TERMS = (*_COMMON_TERMS, *_DATA_TERMS, "index", "index_division")
+_INTEGER_TERMS = (*_COMMON_TERMS, *_DATA_TERMS, "index", "index_division", "broadcast_loads")
 
 Terms = Mapping[str, float]
 

@@ -1,11 +1,13 @@
 """Fits a `Tier`: the residual, its spread, and a conformal interval from normalised out-of-fold errors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from surrogate.arrays import Floats, Mask
-from surrogate.model.kernel_model import Tier
+from surrogate.model.novelty import Novelty
+from surrogate.model.tier import Applied, Tier
 from surrogate.model.trees import Columns, Trees, TreeSettings
 from surrogate.training.examples import Examples
 
@@ -16,6 +18,9 @@ RESIDUAL = TreeSettings(
 SPREAD = TreeSettings(
     rounds=150, depth=7, rate=0.08, outlier_distance=10.0, smallest_leaf=60, column_share=0.1
 )
+USUAL_SHARE = 0.8
+"""The share of examples, nearest to the training rows, that do not count as novel."""
+MIN_GUESSED_ROWS = 100
 ERROR_PADDING = 0.04
 """Added to an error before its logarithm is taken, so that lucky hits do not dominate."""
 
@@ -34,11 +39,6 @@ def shortest_interval(scores: Floats, weights: Floats) -> tuple[float, float]:
     )
     below, above = min(pairs, key=sum)
     return round(max(below, 0.01), 4), round(max(above, 0.01), 4)
-
-
-def _calibration_weights(examples: Examples) -> Floats:
-    """Weights that all but ignore examples with guesses, whose intervals are widened separately."""
-    return examples.weights * np.where(examples.guess_widths > 0, 1e-6, 1.0)
 
 
 def _left_out(
@@ -61,31 +61,52 @@ class CrossFit:
         errors = examples.residuals - self.shifts
         self._log_errors = np.log(np.abs(errors) + ERROR_PADDING)
         self._spreads = np.exp(_left_out(columns, self._log_errors, weights, folds, SPREAD))
-        self._scores = errors / self._spreads
-        self._weights = _calibration_weights(examples)
+        self._errors, self._distances = errors, np.empty(len(errors))
+        for fold in folds:
+            self._distances[fold] = Novelty.of(columns.take(~fold)).distances(columns.take(fold))
+        self._novelty = Novelty.of(columns)
 
     def tier(self) -> Tier:
         """Fit on all examples, with the interval that covered the held-out families."""
         columns, weights = self._examples.columns, self._examples.weights
-        return Tier(
-            *shortest_interval(self._scores, self._weights),
+        return replace(
+            self._calibrated(np.ones(len(weights), dtype=bool)),
             residual=Trees.fit(columns, self._examples.residuals, weights, RESIDUAL),
             spread=Trees.fit(columns, self._log_errors, weights, SPREAD),
         )
 
-    def applied(self) -> Floats:
-        """Out-of-fold results, like those of `Tier.apply`. A fold's interval is calibrated on the others."""
-        half_widths = np.empty((len(self.shifts), 2))
-        for fold in self._folds:
-            half_widths[fold] = shortest_interval(self._scores[~fold], self._weights[~fold])
-        return np.column_stack([self.shifts, half_widths * self._spreads[:, None]])
+    def applied(self) -> Applied:
+        """Out-of-fold results. A fold's interval is calibrated on the others."""
+        return Applied.joined([(fold, self._apply(self._calibrated(~fold), fold)) for fold in self._folds])
+
+    def _apply(self, tier: Tier, rows: Mask) -> Applied:
+        columns = self._examples.columns.take(rows)
+        return tier.applied(columns, self.shifts[rows], self._spreads[rows], self._distances[rows])
+
+    def _calibrated(self, rows: Mask) -> Tier:
+        """Ordinary examples set the interval. The novel and the guessed then get what they lack."""
+        errors, weights, distances = self._errors, self._examples.weights, self._distances
+        guesses = self._examples.columns.select(["guesses"])[:, 0]
+        usual = round(quantile(distances[rows], weights[rows], USUAL_SHARE), 2)
+        novel, guessed = rows & (distances > usual), rows & (guesses > 0)
+        ordinary = weights * np.where(novel | guessed, 1e-6, rows)
+        tier = Tier(*shortest_interval(errors / self._spreads, ordinary), guess_widening=0.0)
+        if novel.any():
+            own, beyond = self._apply(tier, novel).own, distances[novel] - usual
+            widening = needed_widening(errors[novel], own, beyond, weights[novel])
+            tier = replace(tier, novelty=replace(self._novelty, usual=usual, widening=widening))
+        if guessed.sum() < MIN_GUESSED_ROWS:
+            return replace(tier, guess_widening=Tier.guess_widening)
+        half_widths, roots = self._apply(tier, guessed).half_widths(), np.sqrt(guesses[guessed])
+        widening = needed_widening(errors[guessed], half_widths, roots, weights[guessed])
+        return replace(tier, guess_widening=widening)
 
 
 def analytical_tier(examples: Examples) -> Tier:
-    return Tier(*shortest_interval(examples.residuals, _calibration_weights(examples)))
+    return Tier(*shortest_interval(examples.residuals, examples.weights))
 
 
-def needed_widening(errors: Floats, half_widths: Floats, distance: float, weights: Floats) -> float:
-    """The least `GpuDistance.widening` with which intervals cover GPUs that were left out of the fit."""
+def needed_widening(errors: Floats, half_widths: Floats, distance: float | Floats, weights: Floats) -> float:
+    """The least log time for each unit of distance that, added in quadrature, gives the coverage."""
     own = np.where(errors < 0, half_widths[:, 0], half_widths[:, 1])
     return round(quantile(np.sqrt(np.maximum(errors**2 - own**2, 0.0)) / distance, weights, COVERAGE), 4)

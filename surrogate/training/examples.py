@@ -9,7 +9,6 @@ from perfmodel.calibration import Calibration
 from perfmodel.estimate import Batch, Code
 from surrogate.arrays import Floats, Mask
 from surrogate.model.features import features
-from surrogate.model.kernel_model import guess_half_width
 from surrogate.model.trees import Columns
 from surrogate.training.samples import Sample, family_weights, log_times, numbered
 
@@ -22,7 +21,6 @@ class Examples:
     truth: Floats
     """The analytical and the measured log times."""
     weights: Floats
-    guess_widths: Floats
 
     @staticmethod
     def of(samples: Sequence[Sample], calibration: Calibration, compiled: bool) -> "Examples":
@@ -35,7 +33,6 @@ class Examples:
             np.log(np.concatenate([batch.timing.time_us for _, batch in groups]))[order],
             log_times(samples),
             family_weights(samples),
-            np.array([guess_half_width(sample.plan.workload) for sample in samples]),
         )
 
     @property
@@ -44,7 +41,7 @@ class Examples:
 
     def take(self, chosen: Mask) -> "Examples":
         samples = [sample for sample, kept in zip(self.samples, chosen, strict=True) if kept]
-        arrays = (self.analytical, self.truth, self.weights, self.guess_widths)
+        arrays = (self.analytical, self.truth, self.weights)
         return Examples(samples, self.columns.take(chosen), *(array[chosen] for array in arrays))
 
     def folds(self, max_folds: int) -> list[Mask]:

@@ -103,8 +103,8 @@ def table_numbers(samples: Sequence[Sample]) -> Ints:
 
 
 def family_weights(samples: Sequence[Sample]) -> Floats:
-    """Sample weights halfway between counting every row and counting every family equally."""
-    families = numbered(samples, lambda sample: (sample.row.family, sample.gpu.target))
+    """Sample weights halfway between counting every row and counting every kernel equally."""
+    families = numbered(samples, lambda sample: (sample.row.family, sample.row.kernel, sample.gpu.target))
     weights: Floats = 1 / np.sqrt(np.bincount(families)[families] + 20)
     return weights
 

@@ -11,8 +11,9 @@ from perfmodel.calibration import Calibration, shipped
 from surrogate.arrays import Floats, Mask
 from surrogate.model.features import features
 from surrogate.model.gpu_distance import MIN_WIDENING, GpuDistance
-from surrogate.model.kernel_model import Model, Tier, Tiers
+from surrogate.model.kernel_model import Model, Tiers
 from surrogate.model.power import PowerModel, activities
+from surrogate.model.tier import Applied, Tier
 from surrogate.model.trees import Columns
 from surrogate.training.compiler_fit import refit_compilers
 from surrogate.training.conformal import CrossFit, analytical_tier, needed_widening
@@ -57,8 +58,7 @@ class LeftOutGpu:
     gpu: GpuSpec
     examples: Examples
     trained_on: Examples
-    applied: Floats
-    """The result of `Tier.apply` on `examples`."""
+    applied: Applied
     gpu_distance: GpuDistance
 
 
@@ -89,10 +89,10 @@ def widening(gpus: Sequence[LeftOutGpu]) -> float:
         if distance := left_out.gpu_distance.distance(left_out.gpu):
             tables = table_numbers(left_out.examples.samples)
             errors, weights = (
-                left_out.examples.residuals - left_out.applied[:, 0],
+                left_out.examples.residuals - left_out.applied.shifts,
                 1 / np.bincount(tables)[tables],
             )
-            needs.append(needed_widening(errors, left_out.applied[:, 1:], distance, weights))
+            needs.append(needed_widening(errors, left_out.applied.half_widths(), distance, weights))
     return max(needs)
 
 
@@ -114,7 +114,7 @@ class PowerExamples:
         powered = [powered[index] for indices, _ in groups for index in indices]
         parts = []
         for _, batch in groups:
-            time_us = batch.timing.time_us * np.exp(tier.apply(features(batch))[:, 0])
+            time_us = batch.timing.time_us * np.exp(tier.apply(features(batch)).shifts)
             parts.append(activities(batch.demand, batch.timing, batch.gpu, time_us))
         shares = np.array([(sample.row.power_w or 0.0) / sample.gpu.power_limit_w for sample in powered])
         return PowerExamples(Examples.of(powered, calibration, True), Columns.stacked(parts), shares)

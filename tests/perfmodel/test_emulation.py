@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
+from perfmodel.analysis.floats import as_floats
 from perfmodel.analysis.memory import address_of
 from perfmodel.emulation.agreement import ALLOWANCE_ELEMENTS
 from perfmodel.emulation.emulator import Emulator, OutOfWork
-from perfmodel.emulation.operations import as_floats
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import Type
 from perfmodel.program import Buffer, Pointer, Program

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from collectors.launch import Config, Status
 from perfmodel.advice.findings import Finding
 from perfmodel.explain import LineCost
-from surrogate.model.forecast import Basis
+from surrogate.model.forecast import Basis, Doubt
 from tuner.formatting import format_config, format_time
 from tuner.inference.operators import OperatorPrediction
 from tuner.inference.script import Total
@@ -35,6 +35,7 @@ class Prediction:
     shared_bytes: int | None = None
     measured: bool = False
     basis: Basis | None = None
+    widened_by: tuple[Doubt, ...] = ()
 
     @property
     def outcome(self) -> str:
@@ -62,6 +63,7 @@ class Prediction:
             *(estimate.time_us, estimate.low_us, estimate.high_us, estimate.bound),
             *(facts.registers, facts.spill_bytes, facts.shared_bytes),
             basis=estimate.basis,
+            widened_by=estimate.widened_by,
         )
 
 

@@ -158,6 +158,9 @@ def _prediction(pool: CandidatePool, chosen: Candidate, anchors: Anchors | None)
         powers_w = pool.model.power_w([pool.case(chosen)], pool.gpu)
         if anchors and (found := anchors.find(launch, chosen.config)):
             chosen.estimate = anchored(chosen.estimate, pool.gpu, found, pool.model.reach)
+    if chosen.estimate and chosen.estimate.widened_by and not found:
+        causes = ", and ".join(doubt.clause for doubt in chosen.estimate.widened_by)
+        notes += (f"On the {pool.gpu.name}, the interval is wide because {causes}.",)
     gpus = tuple(dict.fromkeys(anchor.gpu.name for anchor in found))
     if anchors:
         missing = "Not anchored: the results have no time for this kernel with these tensors."
