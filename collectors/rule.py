@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, convert
 
 from collectors.launch import Config
-from collectors.sizes import Formula, GridTerm, Sizes, without_grid_factors
+from collectors.sizes import ALIGNMENT, Formula, GridTerm, Sizes, without_grid_factors
 
 _SIZE_NAME = re.compile(r"(grid\.)?\w+(\.shape\[\d+\]|\.stride\(\d+\)|\[\d\])?")
 
@@ -18,10 +18,18 @@ class Bounds:
     low: int
     high: int
     multiple_of: Annotated[int, Meta(ge=1)] = 1
+    ragged: bool = False
+    """Whether multiples of `ALIGNMENT` are left out."""
+
+    def description(self) -> str:
+        kind = f"a multiple of {self.multiple_of} " * (self.multiple_of > 1)
+        return f"{f'no multiple of {ALIGNMENT} ' if self.ragged else kind}in {self.low}..{self.high}"
 
     def objection(self, name: str, value: int) -> str | None:
         if not self.low <= value <= self.high:
             return f"{name} = {value} is outside {self.low}..{self.high}"
+        if self.ragged and value % ALIGNMENT == 0:
+            return f"{name} = {value} is a multiple of {ALIGNMENT}"
         return f"{name} = {value} is no multiple of {self.multiple_of}" if value % self.multiple_of else None
 
 
@@ -43,17 +51,22 @@ class Split:
     """A node of a decision tree. A leaf is an index into `Rule.options`."""
 
     size: str
-    at_most: int
+    at_most: int | None
+    """If None, multiples of `ALIGNMENT` go below, and other sizes above."""
     below: Any
     above: Any
     """Each is a `Split` or a leaf. Naming the type would need this module in `sys.modules`."""
 
+    def is_above(self, size: int) -> bool:
+        return bool(size % ALIGNMENT) if self.at_most is None else size > self.at_most
+
     def sides(self, spans: Mapping[str, Bounds]) -> list[tuple[Any, dict[str, Bounds]]]:
         """Each child, with the sizes that reach it."""
-        below, above = (
-            replace(spans[self.size], high=self.at_most),
-            replace(spans[self.size], low=self.at_most + 1),
-        )
+        span = spans[self.size]
+        if self.at_most is None:
+            below, above = replace(span, multiple_of=ALIGNMENT), replace(span, ragged=True)
+        else:
+            below, above = replace(span, high=self.at_most), replace(span, low=self.at_most + 1)
         return [(self.below, {**spans, self.size: below}), (self.above, {**spans, self.size: above})]
 
 
@@ -132,10 +145,10 @@ class Rule:
             return Pick(None, objection)
         node, spans = self.tree, dict(self.axes)
         while isinstance(node, Split):
-            node, spans = node.sides(spans)[sizes[node.size] > node.at_most]
+            node, spans = node.sides(spans)[node.is_above(sizes[node.size])]
         if objection := self.options[node].objection(sizes):
             return Pick(None, f"the rule's configuration is not known to be right here: {objection}")
-        inside = (f"{name} = {sizes[name]} is in {span.low}..{span.high}" for name, span in spans.items())
+        inside = (f"{name} = {sizes[name]} is {span.description()}" for name, span in spans.items())
         return Pick(
             self.options[node], ", and ".join(inside) or "it differs from the tuned call only in a seed"
         )

@@ -10,6 +10,8 @@ Sizes = Mapping[str, int]
 
 `grid[0]` is an axis of a grid that the host computed, and `grid.n` a variable that a grid function reads.
 """
+ALIGNMENT = 16
+"""Triton compiles another binary for a size that is no multiple of this, often one with no vector loads."""
 
 
 def cdiv(size: int, divisor: int) -> int:

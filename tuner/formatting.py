@@ -1,12 +1,13 @@
 """Times and configurations as text."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
 from collectors.rule import Bounds, Option
-from collectors.sizes import Sizes
+from collectors.sizes import ALIGNMENT, Sizes
 
 if TYPE_CHECKING:
     from tuner.results import Choice, Trial
@@ -44,7 +45,9 @@ def format_region(spans: Mapping[str, Bounds], option: Option) -> str:
 
     def condition(name: str, span: Bounds, guard: Bounds) -> str:
         within = f"{max(span.low, guard.low)} <= {name} <= {min(span.high, guard.high)}"
-        return within + f" and {name} % {guard.multiple_of} == 0" * (guard.multiple_of > 1)
+        multiple = math.lcm(span.multiple_of, guard.multiple_of)
+        within += f" and {name} % {ALIGNMENT} != 0" * span.ragged
+        return within + f" and {name} % {multiple} == 0" * (multiple > 1)
 
     return " and ".join(condition(name, span, option.guards.get(name, span)) for name, span in spans.items())
 

@@ -13,7 +13,7 @@ from surrogate.training.examples import Examples
 
 COVERAGE = 0.9
 RESIDUAL = TreeSettings(
-    rounds=250, depth=7, rate=0.05, smallest_leaf=20, column_share=0.1, overshoot_penalty=1.0
+    rounds=300, depth=8, rate=0.07, smallest_leaf=15, column_share=0.2, overshoot_penalty=1.0
 )
 SPREAD = TreeSettings(
     rounds=150, depth=7, rate=0.08, outlier_distance=10.0, smallest_leaf=60, column_share=0.1

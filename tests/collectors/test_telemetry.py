@@ -209,21 +209,28 @@ def test_amd_throttling_is_a_rise_in_time_spent_at_a_limit():
     assert [telemetry.conditions().throttled for _ in range(4)] == [False, False, True, False]
 
 
+READINGS = """
+import torch
+from collectors.measure.timing import telemetry
+
+matrix = torch.randn(4096, 4096, device="cuda", dtype=torch.float16)
+
+def keep_busy():
+    torch.cuda.synchronize()
+    for _ in range(8):
+        matrix @ matrix
+
+power_w, conditions = telemetry().mean_power_w(keep_busy), telemetry().conditions()
+print(power_w, conditions.clock_mhz, conditions.temperature_c, telemetry().driver_version())
+"""
+
+
 @pytest.mark.gpu
-def test_a_real_gpu():
-    import torch
-
-    matrix = torch.randn(4096, 4096, device="cuda", dtype=torch.float16)
-    device = torch.cuda.get_device_properties(0)
-    address = f"{device.pci_domain_id:04x}:{device.pci_bus_id:02x}:{device.pci_device_id:02x}.0"
-    telemetry = open_telemetry("amd" if torch.version.hip else "nvidia", address, str(device.uuid))
-
-    def keep_busy():
-        torch.cuda.synchronize()
-        for _ in range(8):
-            matrix @ matrix
-
-    assert 20 < telemetry.mean_power_w(keep_busy) < 2000
-    assert 200 < telemetry.conditions().clock_mhz < 4000
-    assert 5 < telemetry.conditions().temperature_c < 115
-    assert telemetry.driver_version()
+def test_a_real_gpu(tuner):
+    """In a child, since a context left in this process would make every later timing count as shared."""
+    done = tuner.python("-c", READINGS)
+    assert done.returncode == 0, done.stderr
+    power_w, clock_mhz, temperature_c, _driver = done.stdout.split()
+    assert 20 < float(power_w) < 2000
+    assert 200 < float(clock_mhz) < 4000
+    assert 5 < float(temperature_c) < 115

@@ -11,8 +11,10 @@ from collectors.rewrite.records import Argument, Extraction, TensorSpec, describ
 from collectors.rewrite.shapes import free_sizes, resized
 from hardware_specs import load_gpu
 from tuner.export.patch import unified_diff
+from tuner.rewrite.attempt import Attempt
 from tuner.rewrite.patch import patched
 from tuner.rewrite.replies import as_module, split_reply
+from tuner.rewrite.selection import winner
 
 KERNEL = """import torch, triton
 import triton.language as tl
@@ -106,3 +108,9 @@ def test_other_sizes_keep_strides_products_and_margins():
     assert free_sizes(case(100, 640)) == [100, 640]
     assert resized(case(100, 640), {100: 19, 640: 23}) == case(19, 23)
     assert resized((Argument("gaps", TensorSpec("int32", (100,), (2,), 0, 0)),), {100: 19}) is None
+
+
+def test_the_winner_is_the_fastest_whatever_the_original_took_beside_it():
+    timings = ((27.0, 56.0), (28.5, 66.5), (20.0, 1.01))
+    attempts = [Attempt(at, "", "", time_us=us, speedup=gain) for at, (us, gain) in enumerate(timings)]
+    assert winner(attempts).number == 0

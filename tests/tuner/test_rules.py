@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 from collectors.errors import InputError
-from collectors.rule import Bounds, Split
+from collectors.io.json_text import to_json
+from collectors.rule import Bounds, Option, Rule, Split
 from tuner.commands.run.ranges import expand_ranges
+from tuner.export.python import as_python
+from tuner.formatting import format_region
 from tuner.rules.guards import GuardFinder
 from tuner.rules.relations import find_relations
 from tuner.rules.tree import MAX_OPTIONS, fit_tree, leaves
@@ -30,7 +33,7 @@ for width in (100, 200):
 
 def leaf_at(tree, sizes):
     while isinstance(tree, Split):
-        tree = tree.above if sizes[tree.size] > tree.at_most else tree.below
+        tree = tree.above if tree.is_above(sizes[tree.size]) else tree.below
     return tree
 
 
@@ -60,6 +63,28 @@ def test_a_tree_cuts_at_a_round_size_and_ignores_a_trifle():
     points = np.array([[10.0], [100.0], [200.0], [900.0]])
     costs = np.array([[0, 1, 1], [0, 1, 1], [1, 0, 1], [1, 0.001, 0]])
     assert fit_tree(("n",), points, costs) == Split("n", 128, 0, 1)
+
+
+def test_ragged_sizes_get_choices_of_their_own_in_the_rule_and_its_export():
+    points = np.array([[2.0**power + more] for power in range(7, 13) for more in (0, 5)])
+    tree = fit_tree(("n",), points, 1.0 - np.eye(3)[[0, 2] * 4 + [1, 2] * 2])
+    assert tree == Split("n", None, Split("n", 1024, 0, 1), 2)
+    options = tuple(Option({"BLOCK": block}) for block in (256, 4096, 32))
+    rule = Rule("k", "kernel:0", "H100", "H100", "3.6.0", {"n": Bounds(1, 9999)}, {}, options, tree)
+    rule, module = Rule.from_json(json.loads(to_json(rule))), {}
+    exec(as_python([rule], print), module)
+    for size, block in ((512, 256), (8192, 4096), (513, 32), (8191, 32)):
+        assert rule.pick({"n": size}).option.config == {"BLOCK": block}
+        assert module["k_config"]({"n": size}).kwargs == {"BLOCK": block}
+    assert format_region(rule.regions()[-1][1], options[2]) == "1 <= n <= 9999 and n % 16 != 0"
+
+
+def test_a_range_has_both_aligned_and_ragged_sizes_unless_its_step_forbids():
+    def remainders(*texts):
+        return {int(words[0]) % 16 for words in expand_ranges(texts, [("{N}", "{M}")])}
+
+    assert remainders("N=128..32768") == remainders("N=128..16384", "M=1..9") == {0, 15}
+    assert remainders("N=128..32768:64") == {0}
 
 
 def test_a_row_is_served_only_while_it_fits_its_block(capture, tmp_path):

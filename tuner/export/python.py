@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from collectors.errors import InputError
 from collectors.rule import Bounds, Rule, Split
-from collectors.sizes import is_of_grid
+from collectors.sizes import ALIGNMENT, is_of_grid
 from tuner.formatting import triton_config
 
 _HEADER = '''"""Configurations for the {gpu} with Triton {version}, written by `tuner export`.
@@ -67,7 +67,8 @@ def _body(rule: Rule) -> Iterator[str]:
 
 def _tree(rule: Rule, node: Split | int) -> Iterator[str]:
     if isinstance(node, Split):
-        yield f"if {_read(node.size)} <= {node.at_most}:"
+        test = f"% {ALIGNMENT} == 0" if node.at_most is None else f"<= {node.at_most}"
+        yield f"if {_read(node.size)} {test}:"
         yield from _indented(_tree(rule, node.below))
         yield from _tree(rule, node.above)
         return

@@ -58,6 +58,8 @@ def _against(size: str, axes: Any, family: Family) -> None:
         look = (_ACCENT, "best") if leaf is None else (f"C{leaf}", f"best, in {ascii_uppercase[leaf]}")
         plot(own, "best", "o", *look)
     for leaf, spans in family.rule.regions() if family.rule and len(family.axes) == 1 else ():
+        if spans[size].ragged:
+            continue
         low, high = max(spans[size].low - 0.5, 0.5), spans[size].high + 0.5
         axes.axvspan(low, high, color=f"C{leaf}", alpha=0.12, linewidth=0)
         middle, along_the_top = (low * high) ** 0.5, axes.get_xaxis_transform()

@@ -63,8 +63,9 @@ def next_to_measure(
 
 
 def winner(attempts: Sequence[Attempt]) -> Attempt | None:
+    """By its time. A speed-up also carries the noise of the original's, which each check takes anew."""
     gainful = (own for own in attempts if own.speedup and own.speedup >= MIN_GAIN)
-    return max(gainful, key=lambda own: own.speedup or 0, default=None)
+    return min(gainful, key=lambda own: own.expected_us, default=None)
 
 
 def population(attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -8,17 +8,16 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from collectors.launch import Config, ConfigKey, Launch, Status, config_key, options_of
-from collectors.sizes import Sizes
+from collectors.sizes import ALIGNMENT, Sizes
 from perfmodel.estimate import Case
 from perfmodel.program import CompilerFacts
+from perfmodel.workload import Workload
 from surrogate.arrays import Floats
 from tuner.search.pool import CandidatePool
 from tuner.space.space import tiling_of
 
 POINTS_PER_SHAPE, MAX_POINTS = 10, 40
 """How many sizes between the tuned ones are forecast."""
-ALIGNMENT = 16
-"""Triton specialises on it, so those sizes are as aligned as the ones that were seen."""
 CORRELATION_DOUBLINGS = 3.0
 NOISE = 0.02
 UNMEASURED_LOSS = 0.08
@@ -27,6 +26,8 @@ UNMEASURED_LOSS = 0.08
 Those that were measured and kept are the ones whose forecasts erred on the slow side."""
 LEADERS = 4
 SHORTLISTED = 8
+
+BinaryKey = tuple[ConfigKey, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -42,17 +43,23 @@ class TunedShape:
 
 
 def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned: int) -> list[dict[str, int]]:
-    """Sizes that fill the box around `seen` evenly on a log scale, by the R-sequence of Roberts (2018)."""
+    """Sizes that fill the box around `seen` evenly on a log scale, by the R-sequence of Roberts (2018).
+
+    Where both aligned and ragged sizes were seen, half are aligned.
+    """
     ratio, count = 2.0, min(POINTS_PER_SHAPE * max(2, tuned), MAX_POINTS)
     for _ in range(30):
         ratio = (1 + ratio) ** (1 / (len(axes) + 1))
     points: list[dict[str, int]] = [{} for _ in range(count)]
     for power, axis in enumerate(axes, 1):
         values = [shape[axis] for shape in seen]
-        low, high, step = max(1, min(values)), max(1, *values), math.gcd(ALIGNMENT, *values)
+        low, high, least_step = max(1, min(values)), max(1, *values), math.gcd(ALIGNMENT, *values)
+        both = any(value % ALIGNMENT == 0 for value in values)
         for index, point in enumerate(points):
             share = (index + 0.5) / count if power == 1 else (0.5 + index / ratio**power) % 1
-            point[axis] = max(1, round(low * (high / low) ** share / step)) * step
+            size = low * (high / low) ** share
+            step = ALIGNMENT if both and size > 2 * ALIGNMENT and index >> (power - 1) & 1 else least_step
+            point[axis] = max(1, round(size / step)) * step
     return list({tuple(point.values()): point for point in points}.values())
 
 
@@ -60,7 +67,7 @@ def log_forecasts(
     pool: CandidatePool,
     launches: Sequence[Launch],
     configs: Sequence[Config],
-    facts: Mapping[ConfigKey, CompilerFacts],
+    facts: Mapping[BinaryKey, CompilerFacts],
 ) -> Floats:
     """A row for each launch. NaN where the IR cannot be followed, and infinite where it cannot run."""
     cells = [(launch, config) for launch in launches for config in configs]
@@ -69,7 +76,7 @@ def log_forecasts(
         index: (
             analysis.workload,
             options_of({**launch.options, **analysis.options, **config}),
-            facts.get(config_key(config)),
+            facts.get(binary_key(config, analysis.workload)),
         )
         for index, ((launch, config), analysis) in enumerate(zip(cells, analyses, strict=True))
         if analysis.workload
@@ -79,6 +86,16 @@ def log_forecasts(
     forecasts = pool.model.forecast(list(cases.values()), pool.gpu, method)
     logs[list(cases)] = [math.log(forecast.time_us) for forecast in forecasts]
     return logs.reshape(len(launches), len(configs))
+
+
+def places_of(points: Floats) -> Floats:
+    """Coordinates in doublings. A ragged size is as far from an aligned one as twice the size is."""
+    return np.column_stack([np.log2(np.maximum(points, 1)), (points % ALIGNMENT > 0) & (points > ALIGNMENT)])
+
+
+def binary_key(config: Config, workload: Workload) -> BinaryKey:
+    """What one size's binary must share with another's, to stand for it."""
+    return config_key(config), tuple(access.vector_elements for access in workload.accesses)
 
 
 def corrected(
@@ -97,7 +114,7 @@ def corrected(
     for row, costs in zip(errors, measured, strict=True):
         fastest = [column for column in np.argsort(costs) if np.isfinite(row[column])][:LEADERS]
         row -= np.median(row[fastest]) if fastest else 0.0
-    places = np.log2(np.maximum(points, 1))
+    places = places_of(points)
     correlation = np.exp(-cdist(places, places[: len(shapes)]) / CORRELATION_DOUBLINGS)
     expected = forecasts + UNMEASURED_LOSS
     for column, own in enumerate(errors.T):

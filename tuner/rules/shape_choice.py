@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from collectors.launch import Launch
+from collectors.launch import Launch, config_key
 from collectors.sizes import Sizes
 from surrogate.arrays import Floats
-from tuner.rules.costs import log_forecasts
+from tuner.rules.costs import log_forecasts, places_of
 from tuner.search.pool import CandidatePool
 from tuner.search.prediction import allowed, ranked
-from tuner.space.space import distinct, tiling_of
+from tuner.space.space import tiling_of
 
 MAX_FORECAST_SHAPES = 16
 SAMPLED_TILINGS = 32
@@ -19,7 +19,7 @@ SHAPE_BUDGET = 8
 BUDGET_PER_LISTED = 1.5
 """A shape must also time the script's own list, or else its winner may not be served."""
 LEAST_LOSS = 0.04
-LOSS_PER_DOUBLING = 0.012
+LOSS_PER_DOUBLING = 0.021
 """What a winner is taken to lose on being carried to other sizes, beyond what the model sees."""
 
 
@@ -30,7 +30,7 @@ def choose_shapes(
 
     Each step takes the shape whose expected winner saves the most, summed over all shapes.
     """
-    places = np.log2(np.maximum([list(shape.values()) for shape in sizes], 1))
+    places = places_of(np.array([list(shape.values()) for shape in sizes], dtype=float))
     doublings = abs(places[:, None] - places).max(2, initial=0)
     kept = _farthest_first(doublings, MAX_FORECAST_SHAPES)
     losses = _carried_losses(pool, [launches[index] for index in kept])
@@ -63,8 +63,8 @@ def _carried_losses(pool: CandidatePool, launches: Sequence[Launch]) -> Floats:
         for candidate in ranked(allowed(pool))
         if candidate.estimate and not (candidate.estimate.exceeded or candidate.footprint_mismatch)
     ]
-    tilings = distinct(map(tiling_of, usable))
-    configs = [next(config for config in usable if tiling_of(config) == tiling) for tiling in tilings]
+    kinds = {(config_key(tiling_of(config)), config.get("num_warps")): config for config in usable[::-1]}
+    configs = list(kinds.values())
     logs = np.nan_to_num(log_forecasts(pool, launches, configs, {}), nan=100, posinf=100)
     if not configs:
         return np.zeros((len(launches), len(launches)))

@@ -7,6 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from collectors.rule import Split
+from collectors.sizes import ALIGNMENT
 from surrogate.arrays import Floats
 
 MAX_OPTIONS = 6
@@ -14,6 +15,8 @@ MAX_DEPTH, CUTS_FOLLOWED = 6, 2
 MAX_LOSS = 3.0
 OPTION_GAIN, LEAF_GAIN = 0.003, 0.0015
 """What another configuration to compile, and another leaf, must take off the mean log cost."""
+ALIGNMENT_GAIN, MAX_ALIGNED_AXES = 0.01, 3
+"""What a cut between multiples of `ALIGNMENT` and other sizes must, on one of so many last axes."""
 
 Rows = frozenset[int]
 
@@ -51,7 +54,21 @@ def fit_tree(axes: Sequence[str], points: Floats, log_costs: Floats) -> Split | 
                 found = loss, Split(axes[axis], roundest(int(lower.max()), int(upper.min())), below, above)
         return found
 
-    return best(frozenset(range(len(points))), 0)[1]
+    def by_alignment(rows: Rows, axis: int) -> tuple[float, Split | int]:
+        """Such a cut gains nothing until both sides are cut further, so each side gets a whole tree."""
+        if axis == len(axes):
+            return best(rows, 0)
+        found, ragged = by_alignment(rows, axis + 1), frozenset(row for row in rows if is_ragged[row, axis])
+        if ragged and ragged != rows:
+            (below_loss, below), (above_loss, above) = (
+                by_alignment(side, axis + 1) for side in (rows - ragged, ragged)
+            )
+            if (loss := below_loss + above_loss + ALIGNMENT_GAIN) < found[0]:
+                return loss, Split(axes[axis], None, below, above)
+        return found
+
+    is_ragged = points % ALIGNMENT > 0
+    return by_alignment(frozenset(range(len(points))), max(0, len(axes) - MAX_ALIGNED_AXES))[1]
 
 
 def few_columns(losses: Floats) -> list[int]:

@@ -16,7 +16,7 @@ from tuner.commands.run.job import Job
 from tuner.commands.run.launch_store import rule_key, servable_config
 from tuner.commands.run.many_shapes import families_of
 from tuner.results import Trial
-from tuner.rules.costs import TunedShape, corrected, log_forecasts, spread_points
+from tuner.rules.costs import TunedShape, binary_key, corrected, log_forecasts, spread_points
 from tuner.rules.guards import GuardFinder
 from tuner.rules.relations import find_relations
 from tuner.rules.tree import fit_tree, leaves, renumbered
@@ -193,10 +193,10 @@ class Family:
 
     def _forecasts(self, places: Sequence[Sizes], configs: Sequence[Config]) -> Floats:
         facts = {
-            self._key(candidate.config): candidate.build.facts
+            binary_key(dict(self._key(candidate.config)), workload): candidate.build.facts
             for search in self._searches
             for candidate in search.pool.candidates
-            if candidate.build and candidate.build.facts
+            if candidate.build and candidate.build.facts and (workload := candidate.analysis.workload)
         }
         launches = [self._launch.at(self._relations.complete(place)) for place in places]
         return log_forecasts(self._pool, launches, configs, facts)

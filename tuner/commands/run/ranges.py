@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 
 from collectors.errors import InputError
+from collectors.sizes import ALIGNMENT
 
 MAX_RANGES = 4
 MAX_VALUE = 2**40
+MIN_RAGGED = 64
 RUNS = {1: 16, 2: 5, 3: 3, 4: 2}
 """The most values of each range, by the number of ranges. The script runs once for each combination."""
 _RANGE = re.compile(
@@ -49,7 +51,10 @@ def _parse(text: str, count: int) -> tuple[str, list[int]]:
 
 
 def _spread(values: range, count: int) -> list[int]:
-    """Its ends, and between them those nearest to the powers of two, or to finer steps if they are few."""
+    """Its ends, and between them those nearest to the powers of two, or to finer steps if they are few.
+
+    Every second one is a step less, since the best configuration for a ragged size is often another.
+    """
     for steps in ((2,), (2, 3), (4, 5, 6, 7)):
         wanted = (step << power >> 1 for power in range(MAX_VALUE.bit_length()) for step in steps)
         inside = (size for size in wanted if values[0] < size < values[-1])
@@ -59,4 +64,8 @@ def _spread(values: range, count: int) -> list[int]:
         if len(found) >= min(count, 6):
             break
     places = {round(index * (len(found) - 1) / (count - 1)) for index in range(count)}
-    return [found[place] for place in sorted(places)]
+    chosen = [found[place] for place in sorted(places)]
+    for at in range(1, len(chosen) - 1, 2):
+        if chosen[at] >= MIN_RAGGED and values.step % ALIGNMENT and chosen[at] - values.step > chosen[at - 1]:
+            chosen[at] -= values.step
+    return chosen
