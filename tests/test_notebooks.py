@@ -8,6 +8,7 @@ FOLDER = Path(__file__).parents[1] / "notebooks"
 
 
 @pytest.mark.parametrize("name", ["1-tuning", "2-predicting", "3-dataset"])
+@pytest.mark.slow
 def test_a_notebook_runs_without_a_gpu_and_draws_its_plots(name, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)

@@ -47,9 +47,11 @@ class Tier:
 
     def applied(self, columns: Columns, shifts: Floats, spreads: Floats, distances: Floats) -> "Applied":
         weights = self.guess_widening**2, LOG_HALF_WIDTH_PER_GUESS**2
+        own = np.minimum(np.outer(spreads, (self.below, self.above)), MAX_HALF_WIDTHS)
         return Applied(
             shifts,
-            np.minimum(np.outer(spreads, (self.below, self.above)), MAX_HALF_WIDTHS),
+            own,
+            own.mean(1) * (own.sum(1) > WIDE_LOG_WIDTH) * bool(self.spread),
             self.novelty.half_widths(distances) if self.novelty else 0 * shifts,
             np.sqrt(columns.select(("guesses", "unknown_operations")) @ weights),
         )
@@ -61,6 +63,8 @@ class Applied(NamedTuple):
     shifts: Floats
     own: Floats
     """The half-widths below and above that similar kernels needed."""
+    erratic: Floats
+    """Their mean, where trees learnt it and it is wide by itself. Otherwise zero."""
     novel: Floats
     unseen: Floats
 
@@ -80,11 +84,9 @@ class Applied(NamedTuple):
         return np.column_stack([log_times, log_times - below, log_times + above])
 
     def doubts(self, for_gpu: float) -> list[tuple[Doubt, ...]]:
-        own = np.where(self.own.sum(1) > WIDE_LOG_WIDTH, self.own.mean(1), 0.0)
         widths = self.half_widths(for_gpu).sum(1)
-        shares = (
-            2 * np.column_stack([self.novel, self.unseen, own, 0 * own + for_gpu]) / widths[:, None]
-        ) ** 2
+        causes = np.column_stack([self.novel, self.unseen, self.erratic, np.full_like(widths, for_gpu)])
+        shares = (2 * causes / widths[:, None]) ** 2
         named = (shares >= MAIN_SHARE) & (widths > WIDE_LOG_WIDTH)[:, None]
         return [
             tuple(list(Doubt)[at] for at in order if is_named[at])

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec import convert
 
+from benchmarks.libraries import sweep
 from collectors.dataset.families import corpus
 from collectors.dataset.rows import Row, read_rows, write_rows
 from collectors.errors import InputError
@@ -42,7 +43,8 @@ def test_a_newer_or_foreign_file_is_named(tmp_path):
 def test_the_built_in_dataset_holds_only_sweeps_of_the_corpus():
     rows = read_rows([built_in_dataset()], without=("workload", "facts"))
     assert {row.source for row in rows} == {"collect"}
-    assert {row.family for row in rows} == {family.name for family in corpus() if not family.max_configs}
+    families, own = {row.family for row in rows}, {family.name for family in corpus()}
+    assert own <= families <= own | {family.name for family in sweep.families("training")}
     assert sum(path.stat().st_size for path in built_in_dataset().iterdir()) < 20e6
     for path in built_in_dataset().glob("*.parquet"):
         workloads = pq.read_table(path, columns=["workload"])["workload"].dictionary_encode().combine_chunks()

@@ -15,7 +15,7 @@ from perfmodel.estimate import estimate
 from perfmodel.explain import speed_of_light_us
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
-from surrogate.model.forecast import Basis
+from surrogate.model.forecast import Basis, Doubt
 from surrogate.model.storage import SHIPPED, choose_model, load_model, save_model, shipped_model
 from surrogate.model.trees import Columns, Trees, TreeSettings
 
@@ -59,6 +59,16 @@ def test_intervals_widen_with_distance_and_with_unknown_operations(workload):
     ]
     assert list(map(width, forecasts)) == sorted(set(map(width, forecasts)))
     assert width(one(replace(found, unknown_operations=("x.y",)))) > 1.2 * width(one(found))
+
+
+def test_a_wide_interval_names_its_cause(workload):
+    found = workload("row_norm")
+    assert one(found).widened_by == ()
+    assert one(found, load_gpu("MI300X")).widened_by[0] == Doubt.GPU
+    assert one(replace(found, assumptions=("a guess",))).widened_by[0] == Doubt.UNSEEN
+    strange = one(replace(found, longest_program=400.0, grid=(10**9, 1, 1)))
+    assert strange.widened_by[0] == Doubt.NOVEL
+    assert width(strange) > 1.5 * width(one(found))
 
 
 def test_a_changed_spec_under_a_measured_name_does_not_count_as_measured(workload):

@@ -135,6 +135,7 @@ def test_nothing_is_lost_when_a_worker_is_killed_in_mid_run(addresses, table, ca
     assert survived == trials([replay, replay], lambda trial: None)
 
 
+@pytest.mark.slow
 def test_collect_divides_a_sweep_and_repeats_the_part_of_a_killed_worker(tuner, addresses):
     # The script kills the Ray worker above it, the first time that it finds one.
     (tuner.folder / "saboteur.py").write_text(f"""

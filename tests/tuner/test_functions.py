@@ -71,6 +71,7 @@ assert (x == 2).all()
     assert "2.56x" in row
 
 
+@pytest.mark.slow
 def test_a_notebooks_kernel_is_ranked_and_prints_as_a_table(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     tensor = "torch.empty(2**30, device='meta')"

@@ -45,6 +45,7 @@ def replay(tuner):
     return tuner.script("in_place"), "--replay", table
 
 
+@pytest.mark.slow
 def test_a_model_that_knows_earns_weight_and_finds_the_winner_and_the_run_repeats(tuner, replay):
     with serving(scripted("knowing", replay[-1])) as url:
         command = ("run", *replay, "--budget", 5, "--llm", "knowing", "--llm-base", url)
@@ -173,6 +174,7 @@ def small_model(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("small model")
+@pytest.mark.slow
 def test_a_small_model_is_tuned(tuner, few_questions, small_model):
     counts = ("--supervised", 2, "--reinforced", 1)
     marks = tuner.document("train", *few_questions, "--llm", small_model, "--out", "tuned", *counts)[
@@ -183,6 +185,7 @@ def test_a_small_model_is_tuned(tuner, few_questions, small_model):
 
 
 @pytest.mark.xdist_group("small model")
+@pytest.mark.slow
 def test_a_search_runs_with_a_small_model_behind_a_real_server(tuner, small_model):
     (table := tuner.folder / "t.csv").write_text("BLOCK,time_us\n32,40\n256,22\n1024,20\n4096,21")
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -69,6 +69,7 @@ def test_an_unmasked_tile_is_served_only_where_it_divides_the_length(interpreted
     assert served(interpreted, "unmasked", 1536, 1536 + 32) == [(12, 128), (49, 32)]
 
 
+@pytest.mark.slow
 def test_a_grid_that_the_host_computed_follows_the_block_over_two_sizes(interpreted):
     result = tune(interpreted, "--", "rows", "2x400", "5x400", "2x1000", blocks=None)
     assert [kernel["frozen"] for kernel in result["kernels"]] == [{}] * 3
@@ -78,6 +79,7 @@ def test_a_grid_that_the_host_computed_follows_the_block_over_two_sizes(interpre
     assert programs == 3 * -(-777 // block)
 
 
+@pytest.mark.slow
 def test_missed_shapes_are_counted_saved_and_tuned_by_the_next_run(interpreted):
     tune(interpreted, "--", "host_grid", 1000, blocks="32,128")
     (interpreted.folder / "whole.py").write_text(
@@ -136,6 +138,7 @@ def test_a_function_with_nothing_to_check_is_not_tuned_whole(interpreted):
     assert [kernel["name"] for kernel in kernels] == ["partial_sums"]
 
 
+@pytest.mark.slow
 def test_a_rule_is_withdrawn_once_one_of_its_configurations_is_found_wrong(interpreted):
     tune(interpreted, "--", "unmasked", 1024, 2048, blocks="32,128")
     [kernel] = tune(interpreted, "--budget", 2, "--", "unmasked", 1024 + 32, blocks="32,128")["kernels"]
@@ -143,6 +146,7 @@ def test_a_rule_is_withdrawn_once_one_of_its_configurations_is_found_wrong(inter
     assert served(interpreted, "unmasked", 1536 + 32, 1024) == [(49, 32), (8, 128)]
 
 
+@pytest.mark.slow
 def test_a_script_with_hundreds_of_shapes_has_few_tuned(tuner):
     result = tuner.document("run", tuner.script("families"), *ONLY_BLOCKS, "--", "seeded", *range(100, 2200))
     assert len(result["kernels"]) <= 6

@@ -232,6 +232,7 @@ def with_engines(tuner, *arguments):
     return tuner.python(start, "moe", "config.json", *arguments)
 
 
+@pytest.mark.slow
 def test_with_no_gpu_the_files_hold_labelled_predictions(tuner, engines):
     options = ("--engine", "sglang", "--dtype", "fp8_w8a8", "--scales", "32,32", "--tp", 2, "--tokens", 8)
     done = with_engines(tuner, *options, "--gpu", "L40S", "--json")

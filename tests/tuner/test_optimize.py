@@ -79,6 +79,7 @@ def test_with_no_gpu_each_fault_falls_at_its_stage_and_the_rest_are_a_shortlist(
     assert (source.count("def scale_rows"), source.count("def square"), "grid" in source) == (1, 1, False)
 
 
+@pytest.mark.slow
 def test_a_winner_is_measured_and_its_patch_passes_the_scripts_own_check(interpreted):
     """Here fewer programs are faster, so a rewrite that skips the timed call's work would win."""
     idle = GOOD.replace("(M,)", "(1 if torch.cuda.is_current_stream_capturing() else M,)")
@@ -88,11 +89,11 @@ def test_a_winner_is_measured_and_its_patch_passes_the_scripts_own_check(interpr
         *(f"    {line}".replace("tl.program_id(0)", "index") for line in paired[3:7]),
     ]
     codes, prompts = [idle, GOOD, "\n".join(paired)], {}
-    first = optimize(interpreted, codes[:2], "--budget", 1, shape=(24, 4))
+    first = optimize(interpreted, codes[:2], "--budget", 1, shape=(24, 12))
     assert [own["stage"] for own in first["rewrites"][1:]] == ["gpu_check", "forecast"]
     assert "when it is repeated on new values" in first["rewrites"][1]["detail"]
 
-    result = optimize(interpreted, codes, shape=(24, 4), prompts=prompts)
+    result = optimize(interpreted, codes, shape=(24, 12), prompts=prompts)
     best = result["best"]
     assert (list(prompts), best["number"], best["checked"]) == ([3], 3, True)
     assert best["speedup"] == pytest.approx(result["original_us"] / best["time_us"])

@@ -113,6 +113,7 @@ def test_a_request_that_makes_no_sense_is_refused(tuner, flags, cause):
     assert cause in tuner.refusal("model", CONFIG, *WORKLOAD, "--gpu", "H100", *flags)
 
 
+@pytest.mark.slow
 def test_the_cheapest_plan_holds_the_rate_and_says_if_it_is_at_risk(tuner):
     (tuner.folder / "p.csv").write_text("gpu,price_per_hour\nH100,3\nL40S,2\nT4,0.01\n")
     command = ("compare", CONFIG, *WORKLOAD, "--prices", "p.csv", "--rate", 100, "--max-gpus", 2)

@@ -222,6 +222,7 @@ assert (x[:-8] == 2).all()
     assert (done.returncode, done.stdout) == (0, f"{tuned[-1]['best']['config']['BLOCK']}\n"), done.stderr
 
 
+@pytest.mark.slow
 def test_a_kernel_of_torch_compile_is_tuned_and_served(tuner, launches, capture):
     found = capture("generated", 4096)
     [launch] = found.launches

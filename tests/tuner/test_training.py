@@ -26,6 +26,7 @@ def slowed(rows, factor, **changes):
     return [replace(row, time_us=row.time_us and factor * row.time_us, **changes) for row in rows]
 
 
+@pytest.mark.slow
 def test_training_repeats_exactly_and_learns_a_users_gpu(tuner, rows):
     (tuner.folder / "mine.toml").write_text('extends = "H100"')
     write_rows(tuner.folder / "a.parquet", slowed(rows, 2, gpu="mine"))

@@ -107,6 +107,7 @@ def test_sizes_that_need_the_missing_mask_are_suspect(pool, kernel, cause):
     }
 
 
+@pytest.mark.slow
 def test_a_large_space_is_sampled_repeatably_towards_fast_forecasts(pool):
     first, second = pool("matmul"), pool("matmul")
     for sampled in (first, second):

@@ -9,6 +9,7 @@ from collectors.errors import InputError
 from collectors.launch import Launch, Setting
 from collectors.measure import profile as profiler
 from surrogate.model.anchor import anchored
+from surrogate.model.forecast import Doubt
 from tuner.commands.predict.anchors import Anchors
 from tuner.commands.predict.answers import (
     Answer,
@@ -158,7 +159,7 @@ def _prediction(pool: CandidatePool, chosen: Candidate, anchors: Anchors | None)
         powers_w = pool.model.power_w([pool.case(chosen)], pool.gpu)
         if anchors and (found := anchors.find(launch, chosen.config)):
             chosen.estimate = anchored(chosen.estimate, pool.gpu, found, pool.model.reach)
-    if chosen.estimate and chosen.estimate.widened_by and not found:
+    if chosen.estimate and {*chosen.estimate.widened_by} - {Doubt.GPU} and not found:  # `basis` shows that.
         causes = ", and ".join(doubt.clause for doubt in chosen.estimate.widened_by)
         notes += (f"On the {pool.gpu.name}, the interval is wide because {causes}.",)
     gpus = tuple(dict.fromkeys(anchor.gpu.name for anchor in found))
