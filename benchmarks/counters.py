@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/counters.py [--record]
 
-`--record` needs a GPU and `ncu`, and writes `datasets/counters/H100.csv`. The comparison needs only the Triton
-that it was recorded with, 3.6.
+`--record` needs a GPU and `ncu`, and writes `datasets/counters/H100.csv`. The comparison needs only
+the Triton that it was recorded with, 3.6.
 """
 
 import csv

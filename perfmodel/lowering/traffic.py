@@ -12,7 +12,7 @@ from perfmodel.workload import LINE_BYTES, SECTOR_BYTES, Access, Requests
 UNMERGED_STORE_SHARE = 0.1
 """L1 merges all but this share of what several instructions store to one sector, by the counters."""
 SLICE_STRIDE_BYTES = 512
-"""So many neighbouring bytes belong to one slice of L2."""
+"""About so many neighbouring bytes share one queue for atomics, by the times of small targets."""
 
 
 def _at_window(curve: tuple[float, ...], programs: float, grid_programs: int) -> float:
