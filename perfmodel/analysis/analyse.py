@@ -158,7 +158,7 @@ class _Analysis:
             if 0 < seen < 0.99 * real.sum():
                 gaps = (max(real.max(), counts.max()) - counts) * (counts > 0)
                 counts += gaps * min(1.0, (real.sum() - seen) / max(gaps[self.detailed].sum(), 1e-9))
-        self.work = self._work()
+                self.work = self._work()
 
     def _site(self, operation: Operation, shape: tuple[int, ...] = ()) -> Site:
         return Site(operation.line, self._loop_index(operation), self._count(operation), shape)

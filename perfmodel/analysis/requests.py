@@ -25,9 +25,9 @@ def count_requests(tile: Array, mask: NDArray[np.bool_], run: int, vector: int) 
     def starts(unit_bytes: int) -> NDArray[np.bool_]:
         return np.asarray(active & (np.diff(lanes // unit_bytes, prepend=-1) != 0))
 
-    sectors = starts(SECTOR_BYTES)
-    repeats = np.bincount(np.cumsum(starts(1)[active]) - 1)
-    updates = np.maximum.reduceat(repeats, np.flatnonzero(sectors[starts(1)])).sum() if repeats.size else 0
+    addresses, sectors = starts(1), starts(SECTOR_BYTES)
+    repeats = np.bincount(np.cumsum(addresses[active]) - 1)
+    updates = np.maximum.reduceat(repeats, np.flatnonzero(sectors[addresses])).sum() if repeats.size else 0
     passes = wavefronts(lanes[active], np.nonzero(active)[0])
     return np.array([vector * active.sum(), starts(LINE_BYTES).sum(), sectors.sum(), updates, passes], float)
 

@@ -1,6 +1,7 @@
 """The compiler's main decisions for one configuration: layouts, matrix instructions and prefetching."""
 
 import math
+from functools import cached_property
 
 from hardware_specs import GpuSpec
 from perfmodel.lowering.layout import Layout, blocked, vector_elements
@@ -31,8 +32,6 @@ class Plan:
         self.busy_share = min(1.0, max(*writes, 1 / workload.longest_program, 0.0))
         """The share of programs that do work. The others exit at once, like those that only pad a grid."""
         self.largest_access = max((access.elements for access in workload.accesses), default=0)
-        by_size = sorted(workload.arithmetic, key=lambda operation: operation.elements)
-        self._largest_tiles = {operation.loop: operation.elements for operation in by_size}
         self._by_size = sorted(self.layouts, key=lambda layout: -math.prod(layout.shape))
         self._found: dict[tuple[tuple[int, ...], bool], tuple[Layout, float]] = {}
 
@@ -68,6 +67,12 @@ class Plan:
     def prefetch_distance(self, index: int) -> int:
         """How many iterations ahead an access is fetched. Loads that feed its address share its stages."""
         return max(1, (self.stages[index] - 1) // self.workload.accesses[index].depth)
+
+    @cached_property
+    def _largest_tiles(self) -> dict[int, int]:
+        """By loop, the elements of its largest arithmetic."""
+        by_size = sorted(self.workload.arithmetic, key=lambda operation: operation.elements)
+        return {operation.loop: operation.elements for operation in by_size}
 
     def _place(self, shape: tuple[int, ...], near_dot: bool) -> tuple[Layout, float]:
         products = [matrix.layout for _, matrix in self.matrices] if near_dot else []

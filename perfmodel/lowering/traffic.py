@@ -59,7 +59,7 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
     l1_bytes = free_l1_bytes(gpu, facts, resident)
     first_accesses = [access for access in workload.accesses if not access.rereads]
     own_bytes = sum(access.count * access.distinct_bytes for access in first_accesses)
-    kept, iteration_bytes = _kept(on_sm * own_bytes, l1_bytes), defaultdict[int, float](float)
+    kept, iteration_bytes = kept_in_l1(on_sm * own_bytes, l1_bytes), defaultdict[int, float](float)
     for access in workload.accesses:  # A line takes its room in L1 whatever share of it is fetched.
         iteration_bytes[access.loop] += on_sm * access.lines * access.fresh_share * LINE_BYTES
     waited: dict[int, list[tuple[float, float]]] = defaultdict(list)
@@ -90,7 +90,9 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
         if plan.stages[index] == 1:  # Prefetches bypass L1.
             miss = access.fresh_share / access.repeats * (1 - kept * access.rereads)
             if 0 < (step_bytes := access.step_bytes or 0) < SECTOR_BYTES:  # It stays in the same sectors.
-                miss *= 1 - _kept(iteration_bytes[access.loop], l1_bytes) * (1 - step_bytes / SECTOR_BYTES)
+                miss *= 1 - kept_in_l1(iteration_bytes[access.loop], l1_bytes) * (
+                    1 - step_bytes / SECTOR_BYTES
+                )
             miss *= _table_miss_share(access, miss, plan, l1_bytes)
             waited[access.loop].append((issued, miss))
         tally["l2_read_bytes"] += access.count * access.sectors * SECTOR_BYTES * miss
@@ -105,7 +107,7 @@ def program_traffic(plan: Plan, facts: CompilerFacts, resident: int, mix: Tallie
     return tallies
 
 
-def _kept(footprint_bytes: float, l1_bytes: float) -> float:
+def kept_in_l1(footprint_bytes: float, l1_bytes: float) -> float:
     """The share of a footprint that is still in L1 when it is read again."""
     return 1 / (1 + (footprint_bytes / l1_bytes) ** 2)
 
@@ -116,7 +118,7 @@ def _table_miss_share(access: Access, miss: float, plan: Plan, l1_bytes: float) 
     table_bytes = _window_bytes(access, programs, plan)
     requested_bytes = plan.workload.programs * access.count * access.sectors * SECTOR_BYTES * miss
     first = min(1.0, min(plan.gpu.sm_count, programs) * table_bytes / max(requested_bytes, 1.0))
-    return 1 - (1 - first) * _kept(table_bytes, l1_bytes) ** 2
+    return 1 - (1 - first) * kept_in_l1(table_bytes, l1_bytes) ** 2
 
 
 def _straddled_sectors(access: Access) -> float:

@@ -7,7 +7,7 @@ from hardware_specs import GpuSpec
 from perfmodel.demand import Demand, Phase
 from perfmodel.lowering.matrix import capability
 from perfmodel.lowering.resources import resident_programs
-from perfmodel.lowering.traffic import free_l1_bytes, queued_updates
+from perfmodel.lowering.traffic import free_l1_bytes, kept_in_l1, queued_updates
 from perfmodel.threads.work import ThreadWork, Traffic
 from perfmodel.workload import BANK_BYTES, BANKS, LINE_BYTES, SECTOR_BYTES, Requests, Workload
 
@@ -23,7 +23,7 @@ def lower_threads(workload: Workload, work: ThreadWork, gpu: GpuSpec) -> Demand:
     on_sm, l1_bytes = min(resident, math.ceil(programs / gpu.sm_count)), free_l1_bytes(gpu, facts, resident)
     phase, launch = _instructions(work, gpu), defaultdict[str, float](float)
     reuse_bytes = on_sm * sum(own.reuse_distance_bytes for own in work.traffic if own.kind == "load")
-    evicted, missing = 1 - 1 / (1 + (reuse_bytes / l1_bytes) ** 2), 0.0
+    evicted, missing = 1 - kept_in_l1(reuse_bytes, l1_bytes), 0.0
     for traffic in work.traffic:
         whole_bytes = distinct_bytes(traffic, workload, programs)
         wave = min(programs, resident * gpu.sm_count)

@@ -85,10 +85,15 @@ class Applied(NamedTuple):
 
     def doubts(self, for_gpu: float) -> list[tuple[Doubt, ...]]:
         widths = self.half_widths(for_gpu).sum(1)
-        causes = np.column_stack([self.novel, self.unseen, self.erratic, np.full_like(widths, for_gpu)])
-        shares = (2 * causes / widths[:, None]) ** 2
+        causes = {
+            Doubt.NOVEL: self.novel,
+            Doubt.UNSEEN: self.unseen,
+            Doubt.ERRATIC: self.erratic,
+            Doubt.GPU: np.full_like(widths, for_gpu),
+        }
+        doubts, shares = list(causes), (2 * np.column_stack(list(causes.values())) / widths[:, None]) ** 2
         named = (shares >= MAIN_SHARE) & (widths > WIDE_LOG_WIDTH)[:, None]
         return [
-            tuple(list(Doubt)[at] for at in order if is_named[at])
+            tuple(doubts[at] for at in order if is_named[at])
             for order, is_named in zip(np.argsort(-shares).tolist(), named.tolist(), strict=True)
         ]

@@ -9,7 +9,7 @@ from msgspec import convert
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
-from collectors.io.json_text import to_json
+from collectors.io.json_text import describe_fault, to_json
 from collectors.io.text import read_text
 from collectors.tally import Tally
 
@@ -28,7 +28,7 @@ def read_misses(path: Path, optional: bool = False) -> tuple[Tally, ...]:
         newer = (document := json.loads(text))["format"] > FORMAT
         misses = () if newer else convert(document["misses"], tuple[Tally, ...])
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        cause = describe_fault(error)
         raise InputError(
             f"{path} is not as `tuner exec --save-misses` wrote it: {cause}. Save it again, or name another."
         ) from None

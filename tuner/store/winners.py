@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from collectors.errors import InputError
-from collectors.io.json_text import to_json
+from collectors.io.json_text import describe_fault, to_json
 from collectors.io.text import read_text
 from collectors.rule import Rule
 from collectors.tuned import Tuned
@@ -36,7 +36,7 @@ def read_tuned(results: Path | None, optional: bool = False) -> Tuned:
             rules = map(Rule.from_json, document.get("rules", ()))
             return Tuned(tuple(map(Winner.from_json, document["winners"])), tuple(rules))
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        cause = describe_fault(error)
         cure = "Give the output of `tuner export --format json`, or of this release's `tuner run --json`."
         raise InputError(
             f"{path} is not the output of a command that holds winners: {cause}. {cure}"
