@@ -1,6 +1,6 @@
 """How much a rule from `tuner run --range` loses at sizes that it never measured.
 
-Usage: python benchmarks/ranges.py [--keep FOLDER] [FAMILY...]
+Usage: python benchmarks/ranges.py [--seed 1] [--keep FOLDER] [FAMILY...]
 
 Needs a GPU. Each family is tuned over its ranges with 90 measurements. At random sizes within them, its
 whole space is then timed, and the configuration that `tuner pick` names is compared with the best. So are
@@ -37,9 +37,9 @@ class Case:
     ranges: dict[str, tuple[int, int]]
     space: dict[str, list[int]]
 
-    def random_shapes(self):
+    def random_shapes(self, seed):
         """Uniform in the logarithm."""
-        draw = random.Random(0).uniform
+        draw = random.Random(seed).uniform
         for _ in range(SHAPES):
             sizes = {name: round(2 ** draw(*map(math.log2, ends))) for name, ends in self.ranges.items()}
             yield tuple(self.arguments.format(**sizes).split())
@@ -104,9 +104,9 @@ def ratios(rivals, configs, launch, compiler, gpu_worker):
     return [time_us / min(medians_us) for time_us in medians_us[: len(rivals)]]
 
 
-def score(name, folder, workers, gpu_worker, gpu):
+def score(name, seed, folder, workers, gpu_worker, gpu):
     case, script, rows = CASES[name], CORPUS / f"{name}.py", []
-    tuned, shapes = tune(script, case, folder), list(dict.fromkeys(case.random_shapes()))
+    tuned, shapes = tune(script, case, folder), list(dict.fromkeys(case.random_shapes(seed)))
     capture = workers.capture_all([find_script(script, shape) for shape in shapes], gpu, on_gpu=False)
     configs = [dict(zip(case.space, row, strict=True)) for row in itertools.product(*case.space.values())]
     for launch, pick in zip(capture.launches, picks(script, shapes, folder, gpu), strict=True):
@@ -127,6 +127,7 @@ def score(name, folder, workers, gpu_worker, gpu):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CASES))
+    parser.add_argument("--seed", type=int, default=1, help="of the sizes. Those of 0 steered the rules.")
     parser.add_argument("--keep", type=Path, help="for each family's store and JSON")
     options = parser.parse_args()
     with WorkerPool() as workers, tempfile.TemporaryDirectory() as temporary:
@@ -134,7 +135,7 @@ def main():
         for name in options.names:
             (folder := (options.keep or Path(temporary)).resolve() / name).mkdir(parents=True)
             with contextlib.closing(GpuWorker(workers.fork_server)) as gpu_worker:
-                score(name, folder, workers, gpu_worker, gpu)
+                score(name, options.seed, folder, workers, gpu_worker, gpu)
 
 
 if __name__ == "__main__":

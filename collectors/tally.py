@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from collectors.launch import Config
 from collectors.sizes import Sizes
 from collectors.tuned import Source
 
@@ -16,6 +17,8 @@ class Tally:
     calls: int = 0
     arguments: tuple[str, ...] = ()
     """Those of the script that made it."""
+    config: Config | None = None
+    """What was served."""
 
     @property
     def identity(self) -> tuple[object, ...]:

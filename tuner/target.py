@@ -22,7 +22,7 @@ class Target:
 def choose_target(machine: Machine, requested: GpuSpec | None, budget: int, replaying: bool) -> Target:
     local = None if replaying else local_spec(machine, requested)
     gpu = requested or local or load_gpu(DEFAULT_GPU)
-    predicting = f"predicting for the {gpu.name}. Nothing is measured."
+    predicting = f"predicting for the {gpu.name}. Nothing is measured or stored."
     if replaying and budget:
         return Target(gpu, "replayed", f"Replaying a recorded table, with forecasts for the {gpu.name}.")
     if local is None and not replaying:

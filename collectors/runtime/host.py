@@ -27,7 +27,7 @@ class Outcome:
 
     @property
     def tensors(self) -> list[Any]:
-        return nested_tensors(self.result)
+        return [tensor.detach() for tensor in nested_tensors(self.result)]
 
     @property
     def outline(self) -> str:
@@ -49,6 +49,9 @@ class Outcome:
 class HostCall:
     function: Any
     arguments: dict[str, Any]
+    grad_enabled: bool = False
+    leaves: tuple[str, ...] = ()
+    """The arguments that collect gradients. Those count among the results."""
 
     @staticmethod
     def of(frame: types.FrameType) -> "HostCall":
@@ -60,7 +63,10 @@ class HostCall:
             types.CellType(known[name]) if name in known else types.CellType() for name in code.co_freevars
         )
         function = types.FunctionType(code, frame.f_globals, closure=cells)
-        return HostCall(function, {name: known.get(name) for name in argument_names(code)})
+        arguments = {name: known.get(name) for name in argument_names(code)}
+        tensors = {name: value for name, value in arguments.items() if torch.is_tensor(value)}
+        leaves = tuple(name for name, tensor in tensors.items() if tensor.requires_grad and tensor.is_leaf)
+        return HostCall(function, arguments, torch.is_grad_enabled(), leaves * torch.is_grad_enabled())
 
     @property
     def name(self) -> str:
@@ -106,6 +112,7 @@ class HostCall:
     def run(self, config: Config) -> Outcome:
         """Call the function with these parameters."""
         given, asked = {name: self.arguments[name] for name in argument_names(self.function.__code__)}, set()
+        given |= {name: given[name].detach().requires_grad_() for name in self.leaves}
         bound = inspect.BoundArguments(inspect.signature(self.function), given)
 
         def answer(frame: types.FrameType, name: str, values: Any, default: Any) -> Any:
@@ -118,7 +125,9 @@ class HostCall:
 
         before = listen(answer)
         try:
-            return Outcome(self.function(*bound.args, **bound.kwargs), asked)
+            with torch.set_grad_enabled(self.grad_enabled):
+                returned = self.function(*bound.args, **bound.kwargs)
+            return Outcome((returned, *(given[name].grad for name in self.leaves)), asked)
         finally:
             listen(before)
 

@@ -56,7 +56,7 @@ class ServingIndex:
             return Tally(kernel, served.source, served.reason)
         free = self._here.free_integers(kernel) if len(self.tallies) < MAX_TALLIES else sizes
         kept = {name: size for name, size in sizes.items() if name not in free}
-        tally = Tally(kernel, served.source, served.reason, family, kept)
+        tally = Tally(kernel, served.source, served.reason, family, kept, config=served.config)
         return self.tallies.setdefault(tally.identity, tally)
 
     @cached_property

@@ -32,7 +32,10 @@ def bowl(block, warps):
 def test_without_a_gpu_the_first_line_says_so_and_the_result_is_labelled(tuner):
     done = tuner(tuner.script("in_place"))
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines()[0] == "No GPU found: predicting for the H100. Nothing is measured."
+    assert (
+        done.stdout.splitlines()[0] == "No GPU found: predicting for the H100. Nothing is measured or stored."
+    )
+    assert "its own checks prove nothing" in done.stderr
     assert "x (predicted)" in done.stdout
     assert done.stdout.splitlines()[-1].startswith('triton.Config({"BLOCK": ')
     assert not (tuner.folder / ".tuner").exists()

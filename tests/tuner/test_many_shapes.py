@@ -100,6 +100,8 @@ def test_missed_shapes_are_counted_saved_and_tuned_by_the_next_run(interpreted):
     )
     assert done.returncode == 0, done.stderr
     assert "masked: 1 exact, 0 by rule, 2 missed" in done.stderr
+    assert "1 served: BLOCK=128" in done.stderr
+    assert "2 missed: " in done.stderr
 
     [kernel] = tune(interpreted, "--misses", "missed.json", blocks="32,128")["kernels"]
     assert kernel["sizes"]["n"] == 2200
@@ -126,6 +128,13 @@ def test_a_block_that_sizes_a_buffer_is_tuned_served_and_patched_with_its_functi
     patch = interpreted("--format", "patch", verb="export").stdout
     subprocess.run(["git", "apply"], input=patch, text=True, cwd=interpreted.folder, check=True)
     assert served(interpreted, "host_buffer", 1000, start="", script=script) == [(8, 128)]
+
+
+def test_a_function_with_a_backward_pass_is_checked_by_its_gradients(interpreted):
+    flags = ("--kernel", "step", "--space", "BLOCK=32,128,256")
+    [step] = interpreted.kernels(interpreted.script("host_backward"), *flags)
+    statuses = {trial["config"]["BLOCK"]: trial["status"] for trial in step["trials"]}
+    assert statuses == {32: "ok", 128: "ok", 256: "wrong_result"}
 
 
 def test_a_function_with_nothing_to_check_is_not_tuned_whole(interpreted):

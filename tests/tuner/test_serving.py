@@ -297,6 +297,13 @@ def test_on_a_gpu_a_host_function_is_checked_by_what_it_returns(tuner):
 
 @pytest.mark.gpu
 @pytest.mark.xdist_group("gpu")
+def test_on_a_gpu_a_host_function_is_checked_by_its_gradients(tuner):
+    [host] = tuner.kernels(tuner.script("host_backward"), "--kernel", "step", "--space", "BLOCK=32,256")
+    assert [trial["status"] for trial in host["trials"]] == ["ok", "wrong_result"]
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
 @pytest.mark.parametrize(
     ("name", "size", "distinct"),
     [("aliased", 2048, 2), ("misaligned", 2**16, 2), ("reset_to_zero", 2**23, 2)],

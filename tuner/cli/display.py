@@ -14,8 +14,8 @@ from tuner.formatting import format_config, format_cost, format_time, triton_con
 from tuner.results import Choice, Cover, Ending, KernelResult, RunResult
 
 BASES = {
-    Basis.GPU: "this GPU measured",
-    Basis.ARCHITECTURE: "its architecture measured",
+    Basis.GPU: "trained on this GPU",
+    Basis.ARCHITECTURE: "trained on its architecture",
     Basis.SPEC: "spec sheet only",
 }
 
@@ -60,7 +60,7 @@ def show_run(result: RunResult, console: Console) -> None:
         _show_cover(cover, result, console)
     show_rules(result.rules, console)
     if result.kernels[1:] and result.gain:
-        console.print(f"\nIn total, over all calls of these launches: {result.gain:.2f}x ({result.mode}).")
+        console.print(f"\nGain over all calls together: {result.gain:.2f}x ({result.mode}).")
     if result.llm:
         weight = result.llm_weight
         suffix = "" if weight is None else f" Its forecasts ended with a weight of {weight:.2f}."

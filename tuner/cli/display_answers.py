@@ -41,7 +41,10 @@ def show_implementations(ranking: ImplementationRanking, console: Console) -> No
 
 
 def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
-    """One table for each launch, with the GPUs side by side."""
+    """PyTorch's operators, which are often only a check, and then each launch with the GPUs side by side."""
+    for answer in answers:
+        if answer.operators:
+            show_operators(answer.operators, answer.gpu, console)
     rows: dict[tuple[str, int], list[tuple[str, KernelPrediction]]] = {}
     for answer in answers:
         titles = [f"{prediction.name}({prediction.signature})" for prediction in answer.kernels]
@@ -55,11 +58,10 @@ def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
             table.add_row(gpu, kernel.outcome, power, kernel.bound, _basis(kernel), config)
         show_table(console, title, table, [note for _, kernel in entries for note in kernel.notes])
     for answer in answers:
-        if answer.operators:
-            show_operators(answer.operators, answer.gpu, console)
         if total := answer.total:
             ends = " to ".join(map(format_time, (total.low_us, total.high_us)))
-            console.print(f"\nPredicted total on the {answer.gpu}: {format_time(total.time_us)} ({ends}).")
+            scope = answer.gpu + ", with PyTorch's operators" * bool(answer.kernels and answer.operators)
+            console.print(f"\nPredicted total on the {scope}: {format_time(total.time_us)} ({ends}).")
         if answer.unmodelled:
             console.print(f"Not modelled, and so left out: {'; '.join(answer.unmodelled)}.")
         for sentence in answer.step.sentences() if answer.step else ():

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from tuner.commands.pick import KernelPick
     from tuner.commands.predict.answers import Answer
 
-MISSES_SHOWN = 3
+LINES_SHOWN = 3
+"""Of a kernel's served configurations, and of its reasons for a miss."""
+_SOURCES = {"exact": "its winner", "rule": "by its rule", "script": "the script's own choice"}
 
 
 def show_rules(rules: Sequence[Rule], console: Console) -> None:
@@ -34,19 +36,22 @@ def show_picks(answer: "Answer[KernelPick]", console: Console) -> None:
     for kernel in answer.kernels:
         console.print(f"{kernel.name}({kernel.signature})", style="bold")
         console.print(f"  {format_config(kernel.config)}", style="green")
-        console.print(f"  {kernel.source}: {kernel.reason}")
+        console.print(f"  {_SOURCES[kernel.source]}, since {kernel.reason}")
 
 
 def show_tallies(tallies: Sequence[Tally], console: Console) -> None:
     """`tallies` are distinct, the most frequent first."""
     for kernel in dict.fromkeys(tally.kernel for tally in tallies):
-        own, calls = [tally for tally in tallies if tally.kernel == kernel], Counter[str]()
-        for tally in own:
+        calls, served, missed = Counter[str](), Counter[str](), Counter[str]()
+        for tally in (tally for tally in tallies if tally.kernel == kernel):
             calls[tally.source] += tally.calls
+            if tally.config is None:
+                missed[tally.reason] += tally.calls
+            else:
+                served[format_config(tally.config)] += tally.calls
         console.print(f"{kernel}: {calls['exact']} exact, {calls['rule']} by rule, {calls['script']} missed")
-        for reason in [*dict.fromkeys(tally.reason for tally in own if tally.source == "script")][
-            :MISSES_SHOWN
-        ]:
-            console.print(f"  missed: {reason}")
+        for label, lines in (("served", served), ("missed", missed)):
+            for line, count in lines.most_common(LINES_SHOWN):
+                console.print(f"  {count} {label}: {line}")
     if not tallies:
         console.print("No launch was counted.")

@@ -51,7 +51,7 @@ def doctor(as_json: Json = False) -> None:
 
     findings, table = examine(), plain_table("", "", "")
     for finding in findings:
-        table.add_row(finding.name, finding.found or "missing", finding.cure)
+        table.add_row(finding.name, finding.found or ("missing" if finding.required else "-"), finding.cure)
     open_console(as_json).print(table, soft_wrap=False)
     finish(as_json and {"findings": findings}, all(finding.found for finding in findings if finding.required))
 

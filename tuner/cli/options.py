@@ -120,5 +120,9 @@ def tell(line: str) -> None:
     typer.echo(line, err=True)
 
 
+def tell_of_fake_gpu() -> None:
+    tell("The script ran on a fake GPU, which skips kernels: its own checks prove nothing here.")
+
+
 def write_text(path: Path, text: str) -> None:
     write_atomically(path, text.encode())

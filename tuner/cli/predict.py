@@ -27,6 +27,7 @@ from tuner.cli.options import (
     open_console,
     split_gpus,
     tell,
+    tell_of_fake_gpu,
 )
 
 if TYPE_CHECKING:
@@ -41,7 +42,9 @@ def predict(
     config: Changes = None,
     results: Annotated[
         Path | None,
-        typer.Option("--from", metavar="RESULTS", help="Anchor on a .tuner folder, or the JSON of a run."),
+        typer.Option(
+            "--from", metavar="RESULTS", help="Correct the time by a run's: a .tuner folder, or JSON."
+        ),
     ] = None,
     step: Annotated[
         bool, typer.Option("--all", help="One training step: time, peak memory and wasteful sizes.")
@@ -58,7 +61,9 @@ def predict(
         api.predict(script, name, results=results, model=model, step=step, **options)
         for name in split_gpus(gpu)
     ]
-    display_answers.show_predictions(answers, open_console(as_json))
+    display_answers.show_predictions(answers, console := open_console(as_json))
+    if not config and answers[0].kernels:
+        console.print("\nThese are the script's own configurations. `tuner run --gpu GPU` predicts the best.")
     timed = (kernel.time_us for answer in answers for kernel in answer.kernels or answer.operators)
     finish(_document(answers, as_json), any(timed))
 
@@ -186,7 +191,8 @@ def _settings(options: Sequence[str] | None) -> dict[str, str]:
 def _document(answers: "Sequence[Answer[Any]]", as_json: bool) -> Any:
     """Print the warnings, and return the JSON: the first GPU's answer, with all under `gpus` if several."""
     for warning in dict.fromkeys(warning for answer in answers for warning in answer.warnings):
-        typer.echo(warning, err=True)
+        tell(warning)
+    tell_of_fake_gpu()
     if not as_json:
         return None
     return vars(answers[0]) | ({"gpus": answers} if len(answers) > 1 else {})

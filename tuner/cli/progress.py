@@ -39,6 +39,9 @@ class Progress(Observer):
     def begin(self, headline: str) -> None:
         self._results.print(headline, style="bold")
 
+    def sampled(self, kernel: str, chosen: int, shapes: int) -> None:
+        self._console.print(f"{kernel}: {chosen} of {shapes} shapes stand for all, within one budget.")
+
     def kernel(self, launch: Launch, budget: int) -> None:
         self._launch, self._budget, self._trials = launch, budget, {}
         self._console.print(f"{launch.kernel}({launch.signature})")

@@ -29,6 +29,7 @@ from tuner.cli.options import (
     open_console,
     parse_devices,
     single_threaded_blas,
+    tell_of_fake_gpu,
     write_text,
 )
 from tuner.commands.run.ranges import expand_ranges
@@ -53,7 +54,12 @@ class TimingMethod(StrEnum):
 def run(
     script: ScriptPath,
     arguments: Arguments = None,
-    budget: Annotated[int, typer.Option(min=0, help="The most configurations to run, for each launch.")] = 50,
+    budget: Annotated[
+        int,
+        typer.Option(
+            min=0, help="The most configurations to run for each launch, or with --range, each kernel."
+        ),
+    ] = 50,
     total_budget: Annotated[int | None, typer.Option(min=1, help="The most over all launches.")] = None,
     time_limit: Annotated[
         float | None, typer.Option(min=1, metavar="SECONDS", help="For the whole run.")
@@ -151,6 +157,8 @@ def run(
             except KeyboardInterrupt:
                 raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
     show_run(result, console)
+    if result.mode == "predicted":
+        tell_of_fake_gpu()
     finish(result if as_json else None, True)  # First, so that a failure to write cannot cost it.
     if decisions:
         write_text(decisions, "".join(progress.decisions))

@@ -19,6 +19,7 @@ from tuner.cli.options import (
     finish,
     open_console,
     tell,
+    tell_of_fake_gpu,
     write_text,
 )
 
@@ -87,6 +88,7 @@ def pick(
     answer = picking.pick(script, gpu, arguments or (), kernel, results, exact)
     for warning in answer.warnings:
         tell(warning)
+    tell_of_fake_gpu()
     show_picks(answer, open_console(as_json))
     finish(as_json and answer, True)
 

@@ -26,7 +26,8 @@ def read_tuned(results: Path | None, optional: bool = False) -> Tuned:
         if optional and not results:
             return Tuned()
         raise InputError(
-            f"{path} does not exist. Run `tuner run` first, or name a .tuner folder or an exported JSON file."
+            f"{path} does not exist. Run `tuner run` on a GPU first, "
+            "or name a .tuner folder or an exported JSON file."
         )
     if path.suffix == DEFAULT_PATH.suffix:
         return read_store(path)

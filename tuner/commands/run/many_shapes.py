@@ -65,6 +65,7 @@ def _representatives(launches: Sequence[Launch], context: RunContext) -> list[La
         middle, space_of(middle, context), compiler, context.gpu, context.model, request.method
     )
     chosen = choose_shapes(pool, launches, sizes, request.budget or PREDICTED_BUDGET)
+    context.observer.sampled(middle.kernel, len(chosen), len(launches))
     calls: Counter[int] = Counter()
     for launch, own in zip(launches, sizes, strict=True):
         calls[min(chosen, key=lambda index: doublings_between(own, sizes[index]))] += launch.calls

@@ -41,7 +41,10 @@ def expand_ranges(texts: Sequence[str], argument_lists: Sequence[Arguments]) -> 
 
 def _parse(text: str, count: int) -> tuple[str, list[int]]:
     if not (match := _RANGE.fullmatch(text)):
-        raise InputError(f"cannot read --range {text!r}. Write it as TOKENS=1..8192, or TOKENS=64..8192:64.")
+        raise InputError(
+            f"cannot read --range {text!r}. Write it as TOKENS=1..8192, or TOKENS=64..8192:64, "
+            "and put '{TOKENS}' among the script's arguments after `--`."
+        )
     low, high, step = int(match[2]), int(match[3]), int(match[4] or 1)
     if not 1 <= low <= high <= MAX_VALUE or step < 1:
         raise InputError(
