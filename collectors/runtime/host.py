@@ -63,7 +63,7 @@ class HostCall:
             types.CellType(known[name]) if name in known else types.CellType() for name in code.co_freevars
         )
         function = types.FunctionType(code, frame.f_globals, closure=cells)
-        arguments = {name: known.get(name) for name in argument_names(code)}
+        arguments: dict[str, Any] = {name: known.get(name) for name in argument_names(code)}
         tensors = {name: value for name, value in arguments.items() if torch.is_tensor(value)}
         leaves = tuple(name for name, tensor in tensors.items() if tensor.requires_grad and tensor.is_leaf)
         return HostCall(function, arguments, torch.is_grad_enabled(), leaves * torch.is_grad_enabled())
