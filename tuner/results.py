@@ -65,7 +65,7 @@ class Ending(StrEnum):
     @property
     def reason(self) -> str:
         return {
-            Ending.SETTLED: "little is left to gain",
+            Ending.SETTLED: "no other candidate is worth its time",
             Ending.BUDGET: "the budget is spent",
             Ending.TIME: "the time is up",
             Ending.REJECTIONS: f"the compiler has refused {MAX_REJECTIONS}, which is the limit",
