@@ -1,6 +1,6 @@
 """How much a rule from `tuner run --range` loses at sizes that it never measured.
 
-Usage: python benchmarks/ranges.py [--seed 1] [--keep FOLDER] [FAMILY...]
+Usage: python benchmarks/ranges.py [--seed 2] [--keep FOLDER] [FAMILY...]
 
 Needs a GPU. Each family is tuned over its ranges with 90 measurements. At random sizes within them, its
 whole space is then timed, and the configuration that `tuner pick` names is compared with the best. So are
@@ -127,7 +127,7 @@ def score(name, seed, folder, workers, gpu_worker, gpu):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CASES))
-    parser.add_argument("--seed", type=int, default=1, help="of the sizes. Those of 0 steered the rules.")
+    parser.add_argument("--seed", type=int, default=2, help="of the sizes. 0 and 1 steered the rules.")
     parser.add_argument("--keep", type=Path, help="for each family's store and JSON")
     options = parser.parse_args()
     with WorkerPool() as workers, tempfile.TemporaryDirectory() as temporary:

@@ -16,8 +16,8 @@ from surrogate.arrays import Floats
 from tuner.search.pool import CandidatePool
 from tuner.space.space import tiling_of
 
-POINTS_PER_SHAPE, MAX_POINTS = 10, 40
-"""How many sizes between the tuned ones are forecast."""
+POINTS_PER_SHAPE, MAX_POINTS_ON_ONE_AXIS, MAX_POINTS = 10, 40, 120
+"""How many sizes between the tuned ones are forecast. A cut can be no finer than their spacing."""
 CORRELATION_DOUBLINGS = 3.0
 NOISE = 0.02
 UNMEASURED_LOSS = 0.08
@@ -47,7 +47,8 @@ def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned: int) -> lis
 
     Where both aligned and ragged sizes were seen, half are aligned.
     """
-    ratio, count = 2.0, min(POINTS_PER_SHAPE * max(2, tuned), MAX_POINTS)
+    most = MAX_POINTS_ON_ONE_AXIS if len(axes) == 1 else MAX_POINTS
+    ratio, count = 2.0, min(POINTS_PER_SHAPE * max(2, tuned), most)
     for _ in range(30):
         ratio = (1 + ratio) ** (1 / (len(axes) + 1))
     points: list[dict[str, int]] = [{} for _ in range(count)]
