@@ -137,6 +137,12 @@ def test_a_function_with_a_backward_pass_is_checked_by_its_gradients(interpreted
     assert statuses == {32: "ok", 128: "ok", 256: "wrong_result"}
 
 
+def test_a_frozen_block_has_its_cost_told_and_a_stride_has_none(tuner):
+    sums, windows = tuner.kernels(tuner.script("frozen_block"), "--gpu", "H100")
+    assert any("If the host could follow, BLOCK=256" in note for note in sums["notes"])
+    assert "STRIDE" in windows["frozen"] and not any("STRIDE" in note for note in windows["notes"])
+
+
 def test_a_function_with_nothing_to_check_is_not_tuned_whole(interpreted):
     source = interpreted.script("families").read_text().replace("def total(x):", "def total():")
     source = source.replace("return partial.sum()", "torch.testing.assert_close(partial.sum(), x.sum())")

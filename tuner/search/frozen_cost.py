@@ -6,9 +6,11 @@ from dataclasses import replace
 from collectors.launch import Config, options_of
 from perfmodel.analysis.footprint import less_read
 from perfmodel.estimate import Case
+from perfmodel.workload import Workload
 from tuner.search.pool import CandidatePool
 from tuner.space.host_grid import guessed_terms
 from tuner.space.host_values import HostSource
+from tuner.space.probes import tile_shapes
 from tuner.space.space import tiling_of
 
 FACTORS = (0.25, 0.5, 2, 4, 8)
@@ -37,7 +39,7 @@ def _best_value(pool: CandidatePool, best: Config, name: str, block: int) -> tup
     cases: list[tuple[int, Case]] = [
         (value, (analysis.workload, options_of({**launch.options, **best, "num_warps": count}), None))
         for value, analysis in zip(values, analyses, strict=True)
-        if own and analysis.workload and not less_read(own.footprint, analysis.workload.footprint)
+        if own and analysis.workload and (value == block or _retiles(own, analysis.workload))
         for count in warps
     ]
     forecasts = pool.model.forecast([case for _, case in cases], pool.gpu)
@@ -48,3 +50,8 @@ def _best_value(pool: CandidatePool, best: Config, name: str, block: int) -> tup
     )
     own_us = next((time_us for time_us, value in times_us if value == block), None)
     return (times_us[0][1], times_us[0][0] / own_us) if own_us else (block, 1.0)
+
+
+def _retiles(own: Workload, other: Workload) -> bool:
+    """The host also divides by strides and lengths, and changing those only makes the problem smaller."""
+    return tile_shapes(other) != tile_shapes(own) and not less_read(own.footprint, other.footprint)
