@@ -46,12 +46,14 @@ class Sample:
 
 def samples_of(rows: Iterable[Row], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
     """The rows of Triton kernels that the model can read, in an order that does not depend on their files."""
-    usable = sorted(
-        (row for row in rows if row.workload and row.options and not row.workload.threads), key=_order
-    )
+    usable = sorted(filter(_has_model_inputs, rows), key=_order)
     gpus = {spec.name: spec for spec in specs}
     gpus |= {name: load_gpu(name) for name in {row.gpu for row in usable} - gpus.keys()}
     return [Sample(row, gpus[row.gpu]) for row in usable]
+
+
+def _has_model_inputs(row: Row) -> bool:
+    return bool(row.workload and row.options and not row.workload.threads)
 
 
 def _order(row: Row) -> tuple[str | float, ...]:
@@ -65,9 +67,20 @@ def timed(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def _has_reliable_time(row: Row) -> bool:
-    if row.status != Status.OK or not row.time_us:
-        return False
-    return not (row.shared or row.power_w or disturbed(row.time_us, row.spread_us or 0.0))
+    return row.status == Status.OK and bool(row.time_us) and not (row.power_w or why_unused(row))
+
+
+def why_unused(row: Row) -> str | None:
+    """Why a row's time is neither fitted nor scored, if it has one. Completes "N times were ..."."""
+    if not row.time_us:
+        return None
+    if not _has_model_inputs(row):
+        return "given without the Triton IR that the model reads"
+    if row.shared:
+        return "taken while another process used the GPU. Stop it, and collect into a new folder"
+    if not row.power_w and disturbed(row.time_us, row.spread_us or 0.0):
+        return "too unsteady, as when the host is busy"
+    return None
 
 
 def compiled(samples: Iterable[Sample]) -> list[Sample]:

@@ -10,6 +10,7 @@ from collectors.launch import Machine
 from hardware_specs import load_gpu
 from surrogate.model.forecast import Basis
 from surrogate.model.storage import shipped_model
+from surrogate.training.samples import samples_of, timed
 from tuner.commands.collect.calibrate import write_spec
 
 FAMILIES = ("adam", "router", "max_pool", "cross_entropy")
@@ -43,6 +44,17 @@ def test_training_repeats_exactly_and_learns_a_users_gpu(tuner, rows):
     )
     assert after["time_us"] / before["time_us"] == pytest.approx(2, rel=0.2)
     assert (before["basis"], after["basis"]) == ("architecture_measured", "gpu_measured")
+
+
+@pytest.mark.parametrize("command", [("train", "--out", "m.zip"), ("evaluate",)])
+def test_times_that_go_unused_are_counted_with_their_cause(tuner, rows, command):
+    good = [sample.row for sample in timed(samples_of(rows)) if sample.row.family == "adam"][:10]
+    faults = [{"shared": True}] * 3 + [{"spread_us": 1e6}] * 2 + [{"workload": None}] + [{}] * 4
+    mixed = [replace(row, **fault) for row, fault in zip(good, faults, strict=True)]
+    write_rows(tuner.folder / "a.parquet", mixed)
+    said = tuner.refusal(*command, "a.parquet", "--no-corpus")
+    for count, cause in ((3, "taken while another process"), (2, "too unsteady"), (1, "given without")):
+        assert f"a.parquet: {count} of 10 times are not fitted or scored, since they were {cause}" in said
 
 
 def test_training_needs_several_families(tuner, corpus_files):

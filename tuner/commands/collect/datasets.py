@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,11 @@ from pathlib import Path
 from collectors.dataset.families import CORPUS
 from collectors.dataset.importers import import_file
 from collectors.dataset.importers.cross_compile import add_model_inputs
-from collectors.dataset.rows import make_folder, read_rows, write_rows
+from collectors.dataset.rows import Row, make_folder, read_rows, write_rows
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from hardware_specs import SpecError
-from surrogate.training.samples import Sample, samples_of
+from surrogate.training.samples import Sample, samples_of, why_unused
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,33 @@ def built_in_dataset() -> Path:
     return CORPUS / "rows" if (CORPUS / "rows").is_dir() else CORPUS.parents[1] / "datasets" / "corpus"
 
 
-def load_samples(datasets: Sequence[Path], with_corpus: bool, specs: Sequence[str]) -> list[Sample]:
+def load_samples(
+    datasets: Sequence[Path],
+    with_corpus: bool,
+    specs: Sequence[str],
+    report: Callable[[str], None] = lambda message: None,
+) -> list[Sample]:
+    """`report` is told which times of `datasets` will go unused."""
     paths = {path.resolve(): path for path in [*[built_in_dataset()] * with_corpus, *datasets]}
-    gpus = list(map(read_gpu, specs))
+    gpus, rows = list(map(read_gpu, specs)), list[Row]()
+    for path in paths.values():
+        rows += (own := read_rows([path]))
+        for note in _unused_time_notes(own) if path in datasets else ():
+            report(f"{path}: {note}")
     try:
-        return samples_of(read_rows(paths.values()), gpus)
+        return samples_of(rows, gpus)
     except SpecError as error:
         raise InputError(
             f"a dataset's GPU has no spec. Pass a file of that name with --gpu. {error}"
         ) from None
+
+
+def _unused_time_notes(rows: Sequence[Row]) -> list[str]:
+    times = sum(bool(row.time_us) for row in rows)
+    return [
+        f"{count:,} of {times:,} times are not fitted or scored, since they were {reason}."
+        for reason, count in Counter(filter(None, map(why_unused, rows))).most_common()
+    ]
 
 
 def import_files(

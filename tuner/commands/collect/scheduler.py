@@ -147,6 +147,11 @@ class SweepScheduler:
         failed = sum(row.status != Status.OK for row in rows)
         times = f"{compiled - began:.0f} s to compile, {time.monotonic() - compiled:.0f} s for the GPU"
         self._report(f"{family.name}: {len(rows)} rows, {failed} failures ({times})")
+        if shared := sum(row.shared for row in rows):
+            self._warn(
+                f"{family.name}: another process used the GPU during {shared} rows, so `train` will not "
+                "fit their times. Stop it, and collect into a new folder."
+            )
 
     def _capture(self, family: Family) -> Capture:
         # A user's script may branch on its kernels' results. The corpus does not, so it needs no GPU here.
