@@ -8,6 +8,7 @@ import pytest
 import typer
 
 from tuner.cli.main import app
+from tuner.cli.options import local_gpu
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,7 +31,8 @@ def test_links(page):
 @pytest.mark.parametrize("line", re.findall(r"(?m)^tuner (.*)", BLOCKS))
 def test_commands(line):
     name, *words = shlex.split(line, comments=True)
-    COMMANDS[name].make_context(name, list(words))
+    this_gpu = {option.name: "H100" for option in COMMANDS[name].params if option.default is local_gpu}
+    COMMANDS[name].make_context(name, list(words), default_map=this_gpu)
     assert all((ROOT / word).exists() for word in words if word.startswith("examples/"))
 
 
