@@ -64,9 +64,13 @@ class HostCall:
         )
         function = types.FunctionType(code, frame.f_globals, closure=cells)
         arguments: dict[str, Any] = {name: known.get(name) for name in argument_names(code)}
-        tensors = {name: value for name, value in arguments.items() if torch.is_tensor(value)}
-        leaves = tuple(name for name, tensor in tensors.items() if tensor.requires_grad and tensor.is_leaf)
-        return HostCall(function, arguments, torch.is_grad_enabled(), leaves * torch.is_grad_enabled())
+        grad_enabled = torch.is_grad_enabled()
+        leaves = tuple(
+            name
+            for name, value in arguments.items()
+            if grad_enabled and torch.is_tensor(value) and value.requires_grad and value.is_leaf
+        )
+        return HostCall(function, arguments, grad_enabled, leaves)
 
     @property
     def name(self) -> str:

@@ -126,14 +126,14 @@ def train(
     from surrogate.training.train import train as train_model
     from tuner.commands.collect.datasets import load_samples
 
+    samples = partial(load_samples, datasets or (), corpus, specs or (), tell)
     if llm:
         from tuner.cli import language_model
 
-        samples = partial(load_samples, datasets or (), corpus, specs or (), tell)
         return language_model.train(llm, samples, (supervised, reinforced, questions), out, as_json)
     check_writable(out, "--out")
     import_xgboost()
-    model = train_model(load_samples(datasets or (), corpus, specs or (), tell), tell)
+    model = train_model(samples(), tell)
     storage.save_model(model, out)
     gpus = [gpu.name for gpu in model.reach.measured]
     open_console(as_json).print(f"Wrote {out}, from measurements on: {', '.join(gpus)}.")
