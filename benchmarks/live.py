@@ -10,16 +10,13 @@ Needs a GPU. Each script runs with cold caches and no `--space`. The cases are t
 import argparse
 import csv
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.cold_run import cold_run
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.dataset.rows import read_rows
@@ -73,15 +70,9 @@ def corpus_case(family):
 
 def tune(case, folder):
     """Return the run's one kernel, and the seconds that the whole process took."""
-    command = [sys.executable, "-m", "tuner", "run", "--budget", "50", "--json", case.script]
-    environment, began = os.environ | {"TRITON_CACHE_DIR": str(folder / "cache")}, time.monotonic()
-    with (folder / "log").open("w") as log:
-        printed = subprocess.check_output(
-            [*command, "--", *case.arguments], cwd=folder, env=environment, stderr=log
-        )
-    wall_s = time.monotonic() - began
-    (folder / "run.json").write_bytes(printed)
-    return json.loads(printed)["kernels"][0], wall_s
+    done, wall_s = cold_run(case.script, case.arguments, folder)
+    done.check_returncode()
+    return json.loads(done.stdout)["kernels"][0], wall_s
 
 
 def loss(case, winner, workers, gpu_worker, gpu):

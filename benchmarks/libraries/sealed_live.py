@@ -9,27 +9,21 @@ winner is stored gains nothing.
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from sealed_operations import NAMES
+
+from benchmarks.cold_run import cold_run
 
 SCRIPT = Path(__file__).resolve().with_name("sealed_operations.py")
 
 
 def tune(name, folder):
     """Return the run's JSON, which is None if it failed, and the seconds that the whole process took."""
-    command = [sys.executable, "-m", "tuner", "run", "--budget", "50", "--json", SCRIPT, "--", name]
-    environment, began = os.environ | {"TRITON_CACHE_DIR": str(folder / "cache")}, time.monotonic()
-    with (folder / "log").open("w") as log:
-        done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log)
-    (folder / "run.json").write_bytes(done.stdout)
-    return None if done.returncode else json.loads(done.stdout), time.monotonic() - began
+    done, wall_s = cold_run(SCRIPT, [name], folder)
+    return None if done.returncode else json.loads(done.stdout), wall_s
 
 
 def totals_us(run):
