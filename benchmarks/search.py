@@ -77,6 +77,12 @@ class RecordedPool(CandidatePool):
         for candidate in candidates:
             candidate.build, candidate.estimate = Build(), self._exact[config_key(candidate.config)]
 
+    def vet(self, candidates, ahead=()):
+        """Every row of a table is taken to be right."""
+
+    def objection(self, candidate):
+        return None
+
     def abandon(self, *_):
         pass
 

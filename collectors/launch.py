@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from collectors.call_key import CallKey
+from collectors.call_outline import CallOutline
 from collectors.errors import InputError
 from collectors.marks import Caller, MarkedFunction
 from collectors.sizes import GridTerm, Sizes, rule_inputs
 from collectors.telemetry import Conditions
+from perfmodel.equivalence.summation import Summation
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.workload import Workload
 
@@ -117,8 +119,6 @@ class Launch:
     """The values of the other run-time arguments, for people."""
     source: str
     """`file:line` of the kernel."""
-    legacy_key: str
-    """What a winner with a `key_version` of 1 is stored under. A new winner replaces it."""
     calls: int = 1
     constants: Config = field(default_factory=dict)
     """The kernel's `tl.constexpr` arguments that are plain values, as the script launched it."""
@@ -164,6 +164,13 @@ class Launch:
     """On the `choices` of a CUDA or HIP kernel."""
     scalings: tuple[Scaling, ...] = ()
     """For such a kernel with no `choices`: how its launch follows its constants."""
+    deterministic: bool = False
+    """Whether the script had asked torch for deterministic algorithms when it made the launch."""
+    ranks: tuple[int, ...] = (0,)
+    """The ranks of a distributed script that make the launch."""
+    dropped_options: tuple[str, ...] = ()
+    """The compiler options that `torch.compile` would not pass on if they were served."""
+    outline: CallOutline | None = None
 
     @property
     def is_cuda(self) -> bool:
@@ -256,6 +263,7 @@ class Build:
     facts: CompilerFacts | None = None
     digest: str = ""
     """Of the code and the grid. Configurations with the same one make the same launch."""
+    summation: Summation | None = None
 
 
 @dataclass(frozen=True)
@@ -269,10 +277,23 @@ class Measurement:
     method: str = "cold"
     power_w: float | None = None
     conditions: Conditions | None = None
+    same_bits: bool = False
+    """After a finalist's check: whether its outputs had the bits of the script's own on every input."""
 
     @property
     def energy_uj(self) -> float | None:
         return self.time_us * self.power_w if self.time_us and self.power_w else None
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """A GPU worker's reply about a finalist."""
+
+    measurement: Measurement
+    damaged: bool = False
+    """Whether the worker must be replaced."""
+    illegal: str | None = None
+    """The description of a made-up input on which the baseline faulted, which left the check unfinished."""
 
 
 def disturbed(time_us: float, spread_us: float) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, convert
 
+from collectors.call_outline import CallOutline
 from collectors.launch import Config
 from collectors.sizes import ALIGNMENT, Formula, GridTerm, Sizes, without_grid_factors
 
@@ -101,7 +102,12 @@ class Rule:
     baseline_config: Config | None = None
     dtypes: Mapping[str, str] = field(default_factory=dict)
     constants: Config = field(default_factory=dict)
-    """With `dtypes`, what exported code can test of `family`."""
+    """The constants that no option sets."""
+    outline: CallOutline | None = None
+    check_version: int = 0
+    bitwise: bool = False
+    max_ranks: int = 0
+    """These four are as in a `Winner`."""
 
     @staticmethod
     def from_json(value: Any) -> "Rule":

@@ -8,7 +8,7 @@ from typing import Literal
 from collectors.launch import Config
 from collectors.rule import Rule
 from collectors.sizes import GridTerm, Sizes
-from collectors.winner import Winner
+from collectors.winner import CHECK_VERSION, Winner
 
 Source = Literal["exact", "rule", "script"]
 
@@ -31,6 +31,23 @@ class Served:
 
 
 @dataclass(frozen=True)
+class Needs:
+    """What the process that makes a call asks of a result."""
+
+    deterministic: bool = False
+    world_size: int = 1
+
+    def objection(self, result: Winner | Rule) -> str | None:
+        if result.check_version < CHECK_VERSION:
+            return "it was tuned by an earlier release, with a weaker check"
+        if self.deterministic and not result.bitwise:
+            return "torch is told to be deterministic, and the tuned configuration gives other bits"
+        if 0 < result.max_ranks < self.world_size:
+            return "an argument may be a rank, and the other ranks would not get the same configuration"
+        return None
+
+
+@dataclass(frozen=True)
 class Tuned:
     winners: tuple[Winner, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -42,11 +59,17 @@ class Tuned:
     def where(self, wanted: Callable[[Winner | Rule], object]) -> "Tuned":
         return Tuned(tuple(filter(wanted, self.winners)), tuple(filter(wanted, self.rules)))
 
-    def choose(self, site: str, family: str, sizes: Sizes) -> Served:
+    def outdated(self) -> "Tuned":
+        """Return the results that passed only an earlier release's weaker check."""
+        return self.where(lambda result: result.check_version < CHECK_VERSION)
+
+    def choose(self, site: str, family: str, sizes: Sizes, needs: Needs = Needs()) -> Served:
         """Among results for one GPU. `sizes` are the call's `rule_inputs`."""
         if winner := self._winners.get(site):
-            return Served.exactly(winner)
+            return Served("script", reason) if (reason := needs.objection(winner)) else Served.exactly(winner)
         if rule := self._rules.get(family):
+            if reason := needs.objection(rule):
+                return Served("script", reason)
             pick = rule.pick(sizes)
             if pick.option:
                 return Served("rule", pick.reason, pick.option.config, rule.baseline_config, rule.grid_terms)

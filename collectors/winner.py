@@ -9,11 +9,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, convert
 
+from collectors.call_outline import CallOutline
 from collectors.launch import Config, TensorShapes
 from collectors.marks import MarkedFunction
 from collectors.sizes import GridTerm, Sizes
 
 KEY_VERSION = 2
+CHECK_VERSION = 1
+"""Rises when the check of results becomes stricter. Those from an earlier check are not served."""
 _Positive = Annotated[float, Meta(gt=0)]
 
 
@@ -21,7 +24,7 @@ _Positive = Annotated[float, Meta(gt=0)]
 class Winner:
     kernel: str
     site: str
-    """The digest of the call's `CallKey`, or with a `key_version` of 1, its `legacy_digest`."""
+    """The digest of the call's `CallKey`. With a `key_version` of 1, it matches no call."""
     signature: str
     scalars: str
     gpu: str
@@ -46,6 +49,12 @@ class Winner:
     """Its `rule_inputs`. With `family`, what a later run needs to join this call to its own in a rule."""
     grid_terms: tuple[GridTerm, ...] = ()
     marked: MarkedFunction | None = None
+    outline: CallOutline | None = None
+    check_version: int = 0
+    bitwise: bool = False
+    """Whether it gives the bits of the script's own configuration."""
+    max_ranks: int = 0
+    """If not 0, the ranks of a larger job would not all be served this configuration."""
 
     @staticmethod
     def from_json(value: Any) -> "Winner":

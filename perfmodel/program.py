@@ -15,6 +15,10 @@ class Buffer:
     size_bytes: int
     contents: NDArray[np.uint8] | None = field(default=None, compare=False, repr=False)
     """The raw bytes of integer data, where they are known."""
+    element: str = ""
+    """The type of its first tensor's elements, as the IR names it."""
+    row_elements: int = 0
+    """The length of its first tensor's last axis."""
 
 
 @dataclass(frozen=True)

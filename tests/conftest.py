@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 
 def locate(name):
     """A test script, an example or a corpus kernel, by its stem."""
-    folders = ("tests/scripts", "examples", "collectors/corpus")
+    folders = ("tests/scripts", "tests/cases", "examples", "collectors/corpus")
     return next(path for folder in folders if (path := ROOT / folder / f"{name}.py").exists())
 
 

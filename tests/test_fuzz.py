@@ -13,12 +13,14 @@ import pytest
 import triton
 from triton.backends.compiler import GPUTarget
 
+from collectors.compile.examiner import Examiner
 from collectors.disasm.amdgcn import read_amdgcn
 from collectors.disasm.cubin import read_cubin
 from collectors.disasm.regions import MachineCodeError
 from hardware_specs import load_gpu
 from perfmodel.analysis.analyse import analyse
-from perfmodel.emulation.agreement import Verdict, agreement
+from perfmodel.equivalence.evidence import Verdict
+from perfmodel.equivalence.triton_launch import TritonLaunch
 from perfmodel.estimate import estimate
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError
@@ -106,7 +108,10 @@ def test_ir(compiled):
         assert 0 < found.time_us < float("inf")
 
     def emulate(ir):
-        if agreement(program, replace(program, ir=ir)).verdict != Verdict.SAME:
+        evidence = Examiner().evidence(
+            None, lambda tiling: TritonLaunch(replace(program, **tiling)), {"ir": ir}, {}
+        )
+        if evidence.verdict != Verdict.SAME:
             raise IRError
 
     forecast(text)

@@ -16,7 +16,7 @@ ARGUMENTS = {
     "rank": f"{SCRIPT} candidates compile_s model",
     "check": SCRIPT,
     "apply": "results * fallback exact",
-    "tune": "function arguments * budget kernel space gpu timing time_limit_s seed model",
+    "tune": "function arguments * budget kernel space gpu timing time_limit_s seed model bitwise",
     "autotune": "configs key arguments * budget options",
     "param": "name values * default",
     "Tuning": "space * constraints cost_model history maximize least_gain seed",

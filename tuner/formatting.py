@@ -29,11 +29,14 @@ def format_config(config: Config) -> str:
 def triton_config(config: Config) -> str:
     """Python source to paste into an autotuner's list."""
     config = without_unset(config)
-    constants = (
-        f"{json.dumps(name)}: {value!r}" for name, value in config.items() if name not in CONFIG_KEYWORDS
-    )
+    constants = {name: value for name, value in config.items() if name not in CONFIG_KEYWORDS}
     keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in CONFIG_KEYWORDS)
-    return f"triton.Config({{{', '.join(constants)}}}{keywords})"
+    return f"triton.Config({python_dictionary(constants)}{keywords})"
+
+
+def python_dictionary(values: Mapping[str, object]) -> str:
+    entries = (f"{json.dumps(name)}: {value!r}" for name, value in values.items())
+    return f"{{{', '.join(entries)}}}"
 
 
 def format_sizes(sizes: Sizes) -> str:

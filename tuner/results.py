@@ -134,6 +134,10 @@ class KernelResult:
     notes: tuple[str, ...] = ()
     language: str = "triton"
     """Or `cuda`, which stands for HIP too."""
+    limited: Mapping[str, str] = field(default_factory=dict)
+    """For each parameter that is tuned short of its usual range, what a further value would break."""
+    changed: Mapping[str, tuple[Setting, Setting]] = field(default_factory=dict)
+    """Each parameter that the best configuration changes, with the baseline's value and the new one."""
 
     @property
     def gain(self) -> float | None:

@@ -15,8 +15,8 @@ from collectors.runtime.arguments import plain, shapes_of, tensors_in
 from collectors.runtime.call_sizes import sizes_of
 from collectors.runtime.host import HostCall
 from collectors.runtime.identify import family_of, key_of
-from collectors.runtime.legacy_key import legacy_digest
-from collectors.runtime.torch_api import without_modes
+from collectors.runtime.outlines import outline_of
+from collectors.runtime.torch_api import is_deterministic, without_modes
 
 
 class HostRecorder:
@@ -74,7 +74,8 @@ class HostRecorder:
             self.launches[key.digest] = Launch(
                 *(self.script, key, call.name, shapes_of(tensors_in(*call.arguments.values()))),
                 scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
-                legacy_key=legacy_digest(call),
+                deterministic=is_deterministic(),
+                outline=outline_of(call),
                 source=f"{code.co_filename}:{code.co_firstlineno}",
                 marked=marks,
                 family=family_of(call, key),

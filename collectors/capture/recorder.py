@@ -28,7 +28,7 @@ from collectors.runtime.arguments import tensors_in
 from collectors.runtime.call import Call
 from collectors.runtime.identify import family_of, key_of
 from collectors.runtime.launcher import Launcher
-from collectors.runtime.torch_api import run_threads_in, without_modes
+from collectors.runtime.torch_api import is_deterministic, run_threads_in, without_modes
 
 MAX_FAMILIES = 2000
 
@@ -49,6 +49,8 @@ class Recorder:
         self.warnings: dict[str, None] = {}
         self._families: dict[str, ShapeSample] = defaultdict(ShapeSample)
         self._calls: Counter[str] = Counter()
+        self._ranks: dict[str, set[int]] = defaultdict(set)
+        self._deterministic: set[str] = set()
         self.hosts = HostRecorder(self._calls)
         self.cuda = CudaRecorder(self._calls, target)
         self._lock = threading.RLock()
@@ -61,7 +63,11 @@ class Recorder:
         standing_in = set().union(*(sample.standing_in for sample in self._families.values()))
         return [
             replace(
-                launch, calls=self._calls[launch.fingerprint], stands_in=launch.fingerprint in standing_in
+                launch,
+                calls=self._calls[launch.fingerprint],
+                stands_in=launch.fingerprint in standing_in,
+                deterministic=launch.deterministic or launch.fingerprint in self._deterministic,
+                ranks=tuple(sorted(self._ranks[launch.fingerprint])) or launch.ranks,
             )
             for launch in found
         ]
@@ -141,6 +147,9 @@ class Recorder:
         with triton_api.detect_disk_faults():
             result = launch() if self._on_gpu else None
         self._calls[recording.launch.fingerprint] += 1
+        self._ranks[recording.launch.fingerprint].add(max(0, RANKS.started - 1))
+        if is_deterministic():
+            self._deterministic.add(recording.launch.fingerprint)
         in_host = self.hosts.note_launch(recording.launch.fingerprint)
         if not known:
             recording = replace(recording, launch=replace(recording.launch, in_host=in_host))

@@ -18,14 +18,14 @@ from collectors.runtime.call_sizes import grid_inputs, resized, sizes_of
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.host import argument_names
 from collectors.runtime.identify import family_of, key_of
-from collectors.runtime.inductor import is_generated
+from collectors.runtime.inductor import DROPPED_OPTIONS, is_generated
 from collectors.runtime.launcher import Launcher
-from collectors.runtime.legacy_key import legacy_digest
+from collectors.runtime.outlines import outline_of
 from collectors.runtime.torch_api import nested_tensors, storage_id
 from collectors.runtime.triton_api import TensorDescriptor
 from perfmodel.ir.dataflow import Dataflow
 from perfmodel.ir.parser import parse
-from perfmodel.ir.syntax import IRError
+from perfmodel.ir.syntax import IRError, Operation
 from perfmodel.program import Buffer, Pointer, Program
 
 MAX_INTEGER_BYTES = 64 * 2**20
@@ -58,6 +58,14 @@ class Recording:
             flat += [] if tensors else [value]
         return Program(ir, grid, tuple(flat), tuple(buffers.values()), layouts)
 
+    def ir_with_names(self, arguments: dict[str, Any]) -> tuple[str, list[str]]:
+        """Return the kernel's IR for some arguments, and the argument behind each of the IR's parameters."""
+        ir, values, _ = triton_api.lower(self.call.kernel, arguments)
+        names = []
+        for name, value in values:
+            names += [name] * (1 + 2 * len(value.shape) if isinstance(value, TensorDescriptor) else 1)
+        return ir, names
+
     def as_referred_to(self, reference: LaunchReference) -> "Recording":
         """At other sizes, the contents of a buffer are known only if its own size is unchanged."""
         if not (reference.sizes or reference.grid_terms):
@@ -89,16 +97,15 @@ class Recording:
         ones = {name: 3 for name, value in self.launch.key.integers.items() if value == 1}  # 1 is folded in.
         try:
             with failing_as(Status.COMPILE_ERROR):
-                ir, values, _ = triton_api.lower(
-                    self.call.kernel, Launcher(self.call, {}).resolve()[0] | ones
-                )
-            steering = Dataflow(kernel := parse(ir)).address_inputs
+                ir, names = self.ir_with_names(Launcher(self.call, {}).resolve()[0] | ones)
+            kernel = parse(ir)
         except (CandidateFailed, IRError):
             return set()
-        width = {
-            name: 1 + 2 * len(value.shape) for name, value in values if isinstance(value, TensorDescriptor)
-        }
-        names = [name for name, _ in values for _ in range(width.get(name, 1))]
+        flow = Dataflow(kernel)
+        tests = (
+            test for test in flow.operations if test.name == "arith.cmpi" and _tests_position(test, flow)
+        )
+        steering = flow.address_inputs | flow.upstream(value for test in tests for value in test.operands)
         parameters = zip(names, kernel.body().arguments, strict=False)
         unsteering = {name for name, parameter in parameters if parameter not in steering}
         return set(filter(self._leaves_grid, unsteering & self.launch.key.integers.keys()))
@@ -118,6 +125,13 @@ class Recording:
         """Seeds and raw addresses, on which no choice of a configuration depends."""
         addresses = (name for name, value in self.launch.key.integers.items() if value >= MIN_ADDRESS)
         return {*self.data_integers, *addresses}
+
+
+def _tests_position(test: Operation, flow: Dataflow) -> bool:
+    """Return whether a comparison is of a position in a tile, as in `tl.where(offsets < n, x, 0)`."""
+    behind = flow.upstream(test.operands, lambda value: not value.type.is_float)
+    names = {value.producer.name for value in behind if value.producer}
+    return "tt.make_range" in names and "tt.mulhiui" not in names  # Random numbers are made with the latter.
 
 
 def record(call: Call, key: CallKey, script: Script, with_contents: bool = True) -> Recording:
@@ -158,7 +172,8 @@ def _describe(call: Call, key: CallKey, script: Script) -> Launch:
         prunes=bool(call.autotuner and call.autotuner.early_config_prune),
         servable=not call.direct,
         explicit_layouts=triton_api.is_gluon(kernel),
-        legacy_key=legacy_digest(call),
+        dropped_options=DROPPED_OPTIONS if is_generated(kernel) else (),
+        outline=outline_of(call),
         caller=_caller(frame) if frame else None,
         parameters=tuple(kernel.arg_names),
         family=family_of(call, key),
@@ -179,10 +194,23 @@ def _caller(frame: FrameType) -> Caller:
 
 def buffer_of(name: str, tensor: Any, with_contents: bool) -> Buffer:
     storage = tensor.untyped_storage()
-    size_bytes = storage.nbytes()
-    data = tensor.is_floating_point() or size_bytes > MAX_INTEGER_BYTES
-    if data or not with_contents or hasattr(storage, "not_computed"):
-        return Buffer(name, size_bytes)
+    buffer = Buffer(
+        name,
+        storage.nbytes(),
+        element=element_name(tensor.dtype),
+        row_elements=tensor.shape[-1] if tensor.dim() else 1,
+    )
+    is_data = tensor.is_floating_point() or buffer.size_bytes > MAX_INTEGER_BYTES
+    if is_data or not with_contents or hasattr(storage, "not_computed"):
+        return buffer
     contents = storage_bytes(tensor).cpu().numpy().copy()
     never_filled = hasattr(storage, "passed_to_skipped_launch") and not contents.any()
-    return Buffer(name, size_bytes, None if never_filled else contents)
+    return buffer if never_filled else replace(buffer, contents=contents)
+
+
+def element_name(dtype: Any) -> str:
+    """Return the name that the IR has for a dtype of torch's."""
+    if dtype == torch.bool:
+        return "i1"
+    letters = "bf" if dtype == torch.bfloat16 else "f" if dtype.is_floating_point else "i"
+    return f"{letters}{8 * dtype.itemsize}"

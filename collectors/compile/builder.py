@@ -15,7 +15,9 @@ from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.launcher import Launcher
 from hardware_specs import GpuSpec
 from perfmodel.analysis.analyse import analyse
-from perfmodel.emulation.agreement import Agreement, agreement
+from perfmodel.equivalence.paths import SizeTests, size_tests
+from perfmodel.equivalence.summation import summation_of
+from perfmodel.equivalence.triton_launch import TritonLaunch
 from perfmodel.ir.syntax import IRError
 from perfmodel.limits import exceeded_limit
 from perfmodel.lowering.matrix import capability
@@ -41,13 +43,31 @@ def analyse_tiling(recording: Recording, config: Config) -> Analysis:
         return Analysis(detail=str(error), options=options)
 
 
-def emulate(recording: Recording, tiling: Config) -> Agreement:
+def emulated(recording: Recording, tiling: Config) -> TritonLaunch:
+    """Raises CandidateFailed if the compiler's front end refuses the tiling."""
+    with failing_as(Status.COMPILE_ERROR):
+        program = recording.program(tiling)
+    return TritonLaunch(program)
+
+
+def size_tests_of(recording: Recording, tiling: Config) -> SizeTests:
+    """A tiling whose IR cannot be had has no tests. No evidence can be had for it either."""
     try:
         with failing_as(Status.COMPILE_ERROR):
-            programs = recording.program({}), recording.program(tiling)
-    except CandidateFailed as failure:
-        return Agreement(detail=f"does not compile ({failure})")
-    return agreement(*programs)
+            ir, names = recording.ir_with_names(Launcher(recording.call, tiling).resolve()[0])
+        return size_tests(ir, [name if name in recording.launch.key.integers else None for name in names])
+    except (CandidateFailed, IRError):
+        return SizeTests()
+
+
+def derived_values(recording: Recording, tiling: Config) -> dict[str, list[str]]:
+    """Return what the kernel's heuristics compute for a tiling, as text."""
+    try:
+        with failing_as(Status.CRASH):
+            arguments, _ = Launcher(recording.call, tiling).resolve(with_hooks=False)
+    except CandidateFailed:
+        arguments = {}
+    return {"values": [repr(arguments.get(name)) for name in recording.call.heuristics]}
 
 
 def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
@@ -65,7 +85,8 @@ def build(recording: Recording, config: Config, gpu: GpuSpec) -> Build:
     code = _NOT_CODE.sub("", compiled.asm["ptx" if gpu.vendor == "nvidia" else "amdgcn"])
     code = code.replace(f"{compiled.name}(", "").replace(f"{compiled.name}_param", "")
     digest = hashlib.sha256(repr((code, grid, facts.shared_bytes)).encode()).hexdigest()[:16]
-    return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts, digest)
+    summation = summation_of(compiled.asm.get("ttir", ""), compiled.asm["ttgir"])
+    return Build(Status.OUT_OF_RESOURCES if limit else Status.OK, limit or "", facts, digest, summation)
 
 
 @lru_cache(maxsize=4)

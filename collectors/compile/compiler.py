@@ -3,9 +3,21 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, config_key
-from perfmodel.emulation.agreement import Agreement, Verdict
+from perfmodel.equivalence.evidence import Evidence, unknown
+from perfmodel.equivalence.inputs import Challenge
+
+
+@dataclass(frozen=True)
+class Question:
+    """Asks whether a tiling of a launch is the same computation as a tiling that is trusted."""
+
+    launch: Launch
+    tiling: Config
+    against: Config = field(default_factory=dict)
+    """By default, the script's own."""
 
 
 class Compiler(ABC):
@@ -42,9 +54,13 @@ class Compiler(ABC):
         builds = self.build_until(launch, configs, math.inf)
         return [builds[config_key(config)] for config in configs]
 
-    def agreements(self, launch: Launch, tilings: Sequence[Config]) -> list[Agreement]:
-        """Whether each tiling computes what the script's own does, as far as the CPU can tell."""
-        return [Agreement(Verdict.UNKNOWN, "cannot be followed on the CPU")] * len(tilings)
+    def evidence(self, questions: Sequence[Question], ahead: Sequence[Question] = ()) -> list[Evidence]:
+        """Answer each question as far as the CPU can. Spare cores may start on `ahead`."""
+        return [unknown("cannot be followed on the CPU")] * len(questions)
+
+    def challenge(self, launch: Launch) -> Challenge:
+        """Return the inputs on which a GPU is to compare the tilings that the CPU cannot settle."""
+        return Challenge()
 
     def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
         """Whether the script's own pruning drops each configuration."""

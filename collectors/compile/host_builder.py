@@ -1,7 +1,7 @@
 """Analyses and compiles a host function's configuration, by calling the function on the CPU."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from collectors.capture.hooks import intercept_launches
 from collectors.capture.recording import MAX_INTEGER_BYTES, Recording, record
@@ -9,13 +9,14 @@ from collectors.compile.builder import analyse_tiling, build
 from collectors.fake_gpu.fake_cuda import tensors_on_cpu
 from collectors.fake_gpu.lazy_tensors import untouched_storage
 from collectors.launch import Analysis, Build, Config, HostStep, Script, Status
-from collectors.runtime.arguments import onto_new_storages, storage_bytes, tensors_in
+from collectors.runtime.arguments import name_storages, onto_new_storages, storage_bytes, tensors_in
 from collectors.runtime.call import Call
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.host import HostCall, Outcome
 from collectors.runtime.identify import key_of
 from collectors.runtime.torch_api import without_modes
 from hardware_specs import GpuSpec
+from perfmodel.equivalence.summation import Summation
 
 TELLTALE_OPTIONS = {"num_warps": 2, "num_stages": 7}
 
@@ -40,7 +41,7 @@ def analyse_host(host: HostCall, config: Config) -> Analysis:
     One analysis serves all compiler options, so it notes which launches take those that it is handed.
     """
     try:
-        recordings, outcome = _launches_of(host, {**TELLTALE_OPTIONS, **config})
+        recordings, _, outcome = launches_of(host, {**TELLTALE_OPTIONS, **config})
     except CandidateFailed as failure:
         return Analysis(detail=f"it does not run on the CPU ({failure})")
     steps, handed = [], {(name, value) for name, value in TELLTALE_OPTIONS.items() if name in outcome.asked}
@@ -59,23 +60,40 @@ def analyse_host(host: HostCall, config: Config) -> Analysis:
 def build_host(host: HostCall, config: Config, gpu: GpuSpec) -> Build:
     """The first launch that is refused, or else the facts of the first, which its analysis is of."""
     try:
-        builds = [build(recording, {}, gpu) for recording in _launches_of(host, config)[0]]
+        recordings = launches_of(host, config).recordings
+        builds = [build(recording, {}, gpu) for recording in recordings]
     except CandidateFailed:  # As in `analyse_host`, the GPU will tell.
         return Build()
     refused = (built for built in builds if built.status != Status.OK)
-    return next(refused, Build(facts=builds[0].facts if builds else None))
+    sizes = [buffer.size_bytes for recording in recordings for buffer in recording.buffers.values()]
+    summation = Summation(other=repr(([built.summation for built in builds], sizes)))
+    return next(refused, Build(facts=builds[0].facts if builds else None, summation=summation))
 
 
-def _launches_of(host: HostCall, config: Config) -> tuple[list[Recording], Outcome]:
+class HostLaunches(NamedTuple):
+    recordings: list[Recording]
+    argument_names: list[dict[str, str]]
+    """For each launch, the function's own argument behind each of the kernel's buffers that is one."""
+    outcome: Outcome
+
+
+def launches_of(host: HostCall, config: Config) -> HostLaunches:
+    """Call the function on the CPU, and skip its kernels. Raises CandidateFailed."""
     recordings: list[Recording] = []
+    argument_names: list[dict[str, str]] = []
+    fresh = on_cpu(host)  # The function may update its arguments.
+    given = name_storages(fresh.arguments)
 
     def note(call: Call, _: Any) -> None:
         with without_modes():
             recordings.append(record(call, key_of(call), Script(os.devnull)))
+            passed = name_storages(call.arguments).items()
+            argument_names.append(
+                {name: given[storage][0] for storage, (name, _) in passed if storage in given}
+            )
             for tensor in tensors_in(*call.arguments.values()):
                 tensor.untyped_storage().passed_to_skipped_launch = True
 
     intercept_launches(note)
-    fresh = on_cpu(host)  # The function may update its arguments.
     with failing_as(Status.CRASH), tensors_on_cpu():
-        return recordings, fresh.run(config)
+        return HostLaunches(recordings, argument_names, fresh.run(config))

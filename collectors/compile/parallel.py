@@ -5,20 +5,27 @@ import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import convert
 
-from collectors.compile.compiler import Compiler
+from collectors.compile.compiler import Compiler, Question
 from collectors.compile.turns import Turns
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, LaunchReference, Status, config_key
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout
-from perfmodel.emulation.agreement import Agreement
+from perfmodel.equivalence.evidence import Evidence, Hazards
+from perfmodel.equivalence.inputs import Challenge
+from perfmodel.equivalence.paths import SizeTests
 
 COMPILE_TIMEOUT_S = 90.0
 
-_Job = tuple[str, tuple[LaunchReference, ...], ConfigKey]
-"""A request, the launches that it is for, and a configuration."""
+
+class _Job(NamedTuple):
+    request: str
+    launches: tuple[LaunchReference, ...]
+    config: ConfigKey
+    against: ConfigKey | None = None
+    """The trusted tiling, in a request for evidence."""
 
 
 def usable_cores() -> int:
@@ -43,7 +50,7 @@ class ParallelCompiler(Compiler):
         self, launch: Launch, tilings: Sequence[Config], deadline: float
     ) -> dict[ConfigKey, Analysis]:
         done = self._finish(_jobs("analyse", [launch], tilings), deadline=deadline)
-        return {job[2]: convert(reply[0], Analysis) for job, reply in done.items()}
+        return {job.config: convert(reply[0], Analysis) for job, reply in done.items()}
 
     def analyse_own(self, launches: Sequence[Launch]) -> list[Analysis]:
         """The script's own configuration of each launch, all at once."""
@@ -52,8 +59,30 @@ class ParallelCompiler(Compiler):
     def analyse_each(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Analysis]:
         return [convert(reply, Analysis) for reply in self._each("analyse", pairs)]
 
-    def agreement_of_each(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Agreement]:
-        return [convert(reply, Agreement) for reply in self._each("emulate", pairs)]
+    def evidence(self, questions: Sequence[Question], ahead: Sequence[Question] = ()) -> list[Evidence]:
+        jobs = list(map(_evidence_job, questions))
+        done = self._finish(jobs, list(map(_evidence_job, ahead)))
+        return [convert(done[job][0], Evidence) for job in jobs]
+
+    def challenge(self, launch: Launch) -> Challenge:
+        [reply] = self._each("challenge", [(launch, {})])
+        return convert(reply, Challenge)
+
+    def hazards(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Hazards]:
+        """Return what each launch risks with a tiling, whatever it is compared with."""
+        return [convert(reply, Hazards) for reply in self._each("hazards", pairs)]
+
+    def size_tests(self, launch: Launch, tilings: Sequence[Config]) -> list[SizeTests]:
+        """Return the tests that the IR of each tiling makes of the launch's sizes."""
+        replies = self._each("size_tests", [(launch, tiling) for tiling in tilings])
+        return [convert(reply, SizeTests) for reply in replies]
+
+    def derived_values(self, launches: Sequence[Launch], tilings: Sequence[Config]) -> list[tuple[str, ...]]:
+        """Return, for each launch, what its heuristics compute for all the tilings."""
+        jobs = _jobs("derived_values", launches, tilings)
+        done = self._finish(jobs)
+        rows = zip(*(done[job] for job in jobs), strict=True)
+        return [tuple(value for reply in row for value in reply.get("values", ())) for row in rows]
 
     def _each(self, method: str, pairs: Sequence[tuple[Launch, Config]]) -> list[Any]:
         jobs = [job for launch, config in pairs for job in _jobs(method, [launch], [config])]
@@ -65,14 +94,11 @@ class ParallelCompiler(Compiler):
         done = self._finish(jobs := _jobs("analyse", launches, tilings))
         return [[convert(reply, Analysis) for reply in done[job]] for job in jobs]
 
-    def agreements(self, launch: Launch, tilings: Sequence[Config]) -> list[Agreement]:
-        return self.agreement_of_each([(launch, tiling) for tiling in tilings])
-
     def build_until(
         self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
     ) -> dict[ConfigKey, Build]:
         done = self._finish(_jobs("build", [launch], configs), _jobs("build", [launch], ahead), deadline)
-        return {job[2]: convert(reply[0], Build) for job, reply in done.items()}
+        return {job.config: convert(reply[0], Build) for job, reply in done.items()}
 
     def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
         """An `early_config_prune` that crashes or hangs drops nothing."""
@@ -107,17 +133,17 @@ class ParallelCompiler(Compiler):
 
     def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
         self._collect(patience_s if self._busy else 0.0)
-        return [dict(job[2]) for job in self._done if job[:2] == ("build", (launch.reference,))]
+        return [dict(job.config) for job in self._done if job[:2] == ("build", (launch.reference,))]
 
     def building(self, launch: Launch) -> dict[ConfigKey, float]:
         return {
-            job[2]: time.monotonic() - (deadline - self.timeout_s)
+            job.config: time.monotonic() - (deadline - self.timeout_s)
             for job, (_, deadline) in self._busy.items()
             if job[:2] == ("build", (launch.reference,))
         }
 
     def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:
-        for job in [job for job in self._busy if configs is None or job[2] in configs]:
+        for job in [job for job in self._busy if configs is None or job.config in configs]:
             self._busy.pop(job)[0].kill()
 
     def inherit(self, other: "ParallelCompiler") -> None:
@@ -147,14 +173,17 @@ class ParallelCompiler(Compiler):
 
     def _has_room(self, job: _Job) -> bool:
         """Builds and the brief requests are counted apart, so that none of those waits for a slow build."""
-        return sum((other[0] == "build") == (job[0] == "build") for other in self._busy) < self.workers
+        return (
+            sum((other.request == "build") == (job.request == "build") for other in self._busy) < self.workers
+        )
 
     def _worker(self) -> Worker:
         return self._idle.pop() if self._idle else self.host.fork(as_compiler=True)
 
     def _start(self, job: _Job) -> None:
         worker = self._worker()
-        worker.send(job[0], launches=job[1], config=dict(job[2]))
+        trusted = {} if job.against is None else {"against": dict(job.against)}
+        worker.send(job.request, launches=job.launches, config=dict(job.config), **trusted)
         self._busy[job] = worker, time.monotonic() + self.timeout_s
 
     def _collect(self, patience_s: float) -> None:
@@ -172,9 +201,20 @@ class ParallelCompiler(Compiler):
             except (WorkerDied, WorkerTimeout) as error:
                 cause = f"took over {self.timeout_s:.0f} s" if isinstance(error, WorkerTimeout) else error
                 failure = {"status": Status.COMPILE_ERROR, "detail": f"the compiler failed: {cause}"}
-                self._done[job] = [failure] * len(job[1])
+                self._done[job] = [failure] * len(job.launches)
 
 
 def _jobs(method: str, launches: Sequence[Launch], configs: Iterable[Config]) -> list[_Job]:
     references = tuple(launch.reference for launch in launches)
-    return [(method, references, config_key(config)) for config in configs]
+    return [_Job(method, references, config_key(config)) for config in configs]
+
+
+def _evidence_job(question: Question) -> _Job:
+    """Values that equal the script's are left out, so that one question is never asked in two spellings."""
+    launch = question.launch
+    fixed = {name: value for name, value in launch.constants.items() if name not in launch.derived}
+
+    def changes(tiling: Config) -> ConfigKey:
+        return config_key({name: value for name, value in tiling.items() if fixed.get(name) != value})
+
+    return _Job("evidence", (launch.reference,), changes(question.tiling), changes(question.against))

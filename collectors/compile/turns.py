@@ -15,7 +15,10 @@ _Result = TypeVar("_Result")
 
 
 class Turns:
-    """Only one task runs at a time, and gives way only in `map` and `pause`. So tasks need no locks."""
+    """Only one task runs at a time, and gives way only in `map` and `pause`. So tasks need no locks.
+
+    A task must hold none when it gives way. On Python 3.11, `functools.cached_property` holds one.
+    """
 
     def __init__(self) -> None:
         self._running = threading.Lock()

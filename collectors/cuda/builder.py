@@ -13,6 +13,8 @@ from collectors.launch import Analysis, Build, Config, Scaling, Status
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.winner import text_digest
 from hardware_specs import GpuSpec
+from perfmodel.equivalence.summation import Summation
+from perfmodel.equivalence.thread_launch import ThreadLaunch
 from perfmodel.limits import exceeded_limit
 from perfmodel.lowering.matrix import capability
 from perfmodel.program import CompilerFacts
@@ -33,12 +35,34 @@ def analyse(
     built, compiled = _build(recording, scalings, config, gpu)
     if not (compiled and built.facts):
         return Analysis(built.status, built.detail)
-    (variant, code), arguments = compiled, (recording.arguments, recording.buffers)
-    program = ThreadProgram(variant.grid, variant.block, variant.shared_bytes, gpu.warp_size, *arguments)
+    variant, code = compiled
+    program = _program(recording, variant, gpu)
     try:
         return Analysis(workload=analyse_threads(code, program, built.facts, recording.kernel.file))
     except _UNREADABLE as error:
         return Analysis(detail=f"its code cannot be followed ({error!r})")
+
+
+def emulated(
+    recording: CudaRecording, scalings: tuple[Scaling, ...], gpu: GpuSpec, config: Config
+) -> ThreadLaunch:
+    """Raises CandidateFailed if the configuration does not compile."""
+    built, compiled = _build(recording, scalings, config, gpu)
+    if not compiled:
+        raise CandidateFailed(built.status, ValueError(built.detail))
+    variant, code = compiled
+    return ThreadLaunch(code, _program(recording, variant, gpu))
+
+
+def _program(recording: CudaRecording, variant: Variant, gpu: GpuSpec) -> ThreadProgram:
+    return ThreadProgram(
+        variant.grid,
+        variant.block,
+        variant.shared_bytes,
+        gpu.warp_size,
+        recording.arguments,
+        recording.buffers,
+    )
 
 
 def build(recording: CudaRecording, scalings: tuple[Scaling, ...], config: Config, gpu: GpuSpec) -> Build:
@@ -46,7 +70,10 @@ def build(recording: CudaRecording, scalings: tuple[Scaling, ...], config: Confi
     if not compiled:
         return built
     variant, code = compiled
-    return replace(built, digest=text_digest(repr((code.blocks, variant.grid, variant.block, built.facts))))
+    digest = text_digest(repr((code.blocks, variant.grid, variant.block, built.facts)))
+    instructions = (instruction for block in code.blocks.values() for instruction in block.instructions)
+    exchanges = any(step.unit in ("shared", "shuffle") or step.operation == "atomic" for step in instructions)
+    return replace(built, digest=digest, summation=Summation(folds=(digest,) if exchanges else ()))
 
 
 def _build(

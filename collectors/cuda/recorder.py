@@ -12,7 +12,7 @@ from collectors.cuda.source import SourceKernel, declaration
 from collectors.errors import NotCovered
 from collectors.launch import Launch, Script
 from collectors.runtime.arguments import name_storages, shapes_of, tensors_in, to_meta
-from collectors.runtime.torch_api import storage_id, without_modes
+from collectors.runtime.torch_api import is_deterministic, storage_id, without_modes
 from perfmodel.program import Buffer, Pointer
 
 MAX_LAUNCHES = 200
@@ -77,7 +77,7 @@ def _describe(call: CudaCall, script: Script) -> Launch:
         *(script, call.key, kernel.name, shapes_of(tensors_in(*call.arguments.values()))),
         scalars=", ".join(f"{name}={value}" for name, value in numbers.items()),
         source=f"{kernel.file}:{line}",
-        legacy_key=call.key.digest,
+        deterministic=is_deterministic(),
         constants=kernel.constants,
         choices=kernel.choices,
         constraints=kernel.constraints,

@@ -15,6 +15,7 @@ from collectors.devices.device import Device, DeviceLost
 from collectors.devices.ray_worker import DeviceSpec, RayWorker
 from collectors.errors import InputError, RunError, result_of
 from collectors.launch import Config, Machine, Measurement
+from perfmodel.equivalence.inputs import Challenge
 
 MAX_WORKERS = 16
 RESTARTS, CONNECT_TRIES = 3, 5
@@ -90,8 +91,8 @@ class RemoteDevice(Device):
     def measure(self, config: Config) -> Measurement:
         return convert(self._ask("measure", config), Measurement)
 
-    def confirm(self, config: Config) -> Measurement:
-        return convert(self._ask("confirm", config), Measurement)
+    def confirm(self, config: Config, challenge: Challenge | None = None) -> Measurement:
+        return convert(self._ask("confirm", (config, challenge)), Measurement)
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]] | None:
         return convert(self._ask("compare", configs), list[list[Measurement]] | None)

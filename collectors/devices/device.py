@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from collectors.errors import RunError
 from collectors.launch import Config, Measurement
+from perfmodel.equivalence.inputs import Challenge
 
 
 class DeviceLost(RunError):
@@ -31,9 +32,12 @@ class Device(ABC):
         """Measure several, at once if it can, and yield the results in the order given."""
         return map(self.measure, configs)
 
-    def confirm(self, config: Config) -> Measurement:
-        """Check a finalist many times over, to catch races. Only the status of the result matters."""
-        return Measurement()
+    def confirm(self, config: Config, challenge: Challenge | None = None) -> Measurement:
+        """Check a finalist many times over, to catch races, and on the made-up inputs of a `challenge`.
+
+        The result has no time.
+        """
+        return Measurement(same_bits=True)
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]] | None:
         """Time working configurations in turn: a result for each round, or None if that adds nothing."""

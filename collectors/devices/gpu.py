@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from msgspec import convert
@@ -10,8 +11,9 @@ from msgspec import convert
 from collectors.compile.parallel import COMPILE_TIMEOUT_S
 from collectors.devices.device import Device
 from collectors.errors import BaselineFailed, RunError, Uncheckable
-from collectors.launch import Config, Launch, Measurement, Status
+from collectors.launch import Config, Confirmation, Launch, Measurement, Status
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
+from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Workload
 
 MIN_TIMEOUT_S = 10.0
@@ -121,6 +123,7 @@ class LocalGpu(Device):
         self, gpu_worker: GpuWorker, launch: Launch, workload: Workload | None, method: str = "cold"
     ) -> None:
         self._gpu_worker, self._launch, self._workload, self._method = gpu_worker, launch, workload, method
+        self._illegal_inputs: list[str] = []
         gpu_worker.start(launch, workload)
 
     def measure(self, config: Config) -> Measurement:
@@ -145,10 +148,32 @@ class LocalGpu(Device):
 
     def survey(self, config: Config, methods: Sequence[str], brief: bool) -> list[Measurement]:
         """Check once, then time by each method: `cold`, `warm`, `graph` or `power`. A failure comes alone."""
-        return self._attempt("measure", config, methods=methods, brief=brief)
+        try:
+            reply = self._call("measure", 1, config=dict(config), methods=methods, brief=brief)
+        except (WorkerDied, WorkerTimeout) as error:
+            self.close()
+            return [as_failure(error)]
+        measurements, damaged = convert(reply, tuple[list[Measurement], bool])
+        if damaged:
+            self.close()
+        return measurements
 
-    def confirm(self, config: Config) -> Measurement:
-        return self._attempt("confirm", config)[0]
+    def confirm(self, config: Config, challenge: Challenge | None = None) -> Measurement:
+        """Check a winner. A made-up input on which the baseline faults is dropped, and the check repeated."""
+        while True:
+            challenge = challenge and replace(challenge, illegal=tuple(self._illegal_inputs))
+            patience = 2 + len(challenge.inputs) if challenge else 1
+            try:
+                reply = self._call("confirm", patience, config=dict(config), challenge=challenge)
+            except (WorkerDied, WorkerTimeout) as error:
+                self.close()
+                return as_failure(error)
+            confirmation = convert(reply, Confirmation)
+            if confirmation.damaged:
+                self.close()
+            if confirmation.illegal is None:
+                return confirmation.measurement
+            self._illegal_inputs.append(confirmation.illegal)
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]]:
         try:
@@ -173,14 +198,3 @@ class LocalGpu(Device):
             return worker.call(
                 method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments
             )
-
-    def _attempt(self, method: str, config: Config, **arguments: Any) -> list[Measurement]:
-        try:
-            reply = self._call(method, 1, config=dict(config), **arguments)
-        except (WorkerDied, WorkerTimeout) as error:
-            self.close()
-            return [as_failure(error)]
-        measurements, damaged = convert(reply, tuple[list[Measurement], bool])
-        if damaged:
-            self.close()
-        return measurements

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from collectors.devices.device import Device, DeviceLost
 from collectors.launch import Config, Measurement
+from perfmodel.equivalence.inputs import Challenge
 
 _Reply = TypeVar("_Reply")
 
@@ -37,8 +38,8 @@ class DeviceGroup(Device):
             for config, future, error in zip(batch, futures, errors, strict=True):
                 yield self.measure(config) if isinstance(error, DeviceLost) else future.result()
 
-    def confirm(self, config: Config) -> Measurement:
-        return self._on_first(lambda device: device.confirm(config))
+    def confirm(self, config: Config, challenge: Challenge | None = None) -> Measurement:
+        return self._on_first(lambda device: device.confirm(config, challenge))
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]] | None:
         return self._on_first(lambda device: device.compare(configs))

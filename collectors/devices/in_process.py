@@ -8,9 +8,10 @@ from collectors.devices.device import Device
 from collectors.errors import RunError, Uncheckable
 from collectors.launch import Config, Measurement
 from collectors.measure.gpu_memory import NO_ROOM
-from collectors.measure.runner import RACE_CHECKS, Runner
+from collectors.measure.runner import Runner
 from collectors.measure.sandbox import Sandbox
 from collectors.runtime.call import Call
+from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Workload
 
 
@@ -28,18 +29,21 @@ class InProcessGpu(Device):
             raise Uncheckable(refusal)
 
     def measure(self, config: Config) -> Measurement:
-        return self._attempt(config, 1, ("cold",))
+        [measurement], damaged = self._runner.measure(config, ("cold",))
+        return _unless_damaged(config, measurement, damaged)
 
-    def confirm(self, config: Config) -> Measurement:
-        return self._attempt(config, RACE_CHECKS, ())
+    def confirm(self, config: Config, challenge: Challenge | None = None) -> Measurement:
+        """No input is made up here, since one on which the kernel faults would end the user's program."""
+        confirmation = self._runner.confirm(config, challenge=None)
+        return _unless_damaged(config, confirmation.measurement, confirmation.damaged)
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]]:
         return self._runner.compare(configs, "cold")
 
-    def _attempt(self, config: Config, checks: int, methods: Sequence[str]) -> Measurement:
-        [measurement], damaged = self._runner.attempt(config, checks, methods)
-        if damaged:
-            raise RunError(
-                f"{dict(config)} damaged the GPU's state ({measurement.detail}). Take it off the list."
-            )
-        return measurement
+
+def _unless_damaged(config: Config, measurement: Measurement, damaged: bool) -> Measurement:
+    if damaged:
+        raise RunError(
+            f"{dict(config)} damaged the GPU's state ({measurement.detail}). Take it off the list."
+        )
+    return measurement

@@ -17,8 +17,9 @@ from collectors.devices.device import Device
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.devices.replay import Replay
 from collectors.errors import InputError, answered
-from collectors.launch import Launch, Status
+from collectors.launch import Config, Launch, Status
 from collectors.process.worker_pool import WorkerPool
+from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Workload
 
 MAX_BUNDLE_BYTES = 64 * 2**20
@@ -79,11 +80,14 @@ class RayWorker:
         device = self._device(spec)
         if request == "open":
             return os.getpid()
+        challenge = None
+        if request == "confirm":
+            argument, challenge = convert(argument, tuple[Config, Challenge | None])
         if isinstance(device, LocalGpu):
             for config in argument if request == "compare" else [argument]:
                 if (built := device.compile(config)).status != Status.OK and request != "compare":
                     return built
-        return getattr(device, request)(argument)
+        return device.confirm(argument, challenge) if challenge else getattr(device, request)(argument)
 
     def _processes(self) -> WorkerPool:
         self._workers = self._workers or WorkerPool()

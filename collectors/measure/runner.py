@@ -1,19 +1,25 @@
 """Checks and times the configurations of one launch on the GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 
-from collectors.launch import Config, Measurement, Status
+from collectors.launch import Config, Confirmation, Measurement, Status
 from collectors.measure import timing
+from collectors.measure.challenge import Challenger, Outcome
 from collectors.measure.sandbox import Sandbox
 from collectors.measure.timing import THOROUGH, Action, TimingEffort
 from collectors.runtime import triton_api
 from collectors.runtime.call import Call
 from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.runtime.identify import constant_names
 from collectors.runtime.launcher import Launcher, trial_hooks
+from perfmodel.equivalence.inputs import ORDINARY_FLOAT, Challenge
 
 RACE_CHECKS = 12
 ROUNDS, POWER_ROUNDS = 12, 4
@@ -22,7 +28,8 @@ ROUND = replace(THOROUGH, allowance_us=3000.0, max_launches=10)
 
 class Runner:
     def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox, self._call = sandbox, sandbox.call
+        self._sandbox = sandbox
+        self._call = sandbox.call
 
     def learn_baseline(self) -> tuple[str | None, float]:
         """Run the script's own configuration. Return why nothing can be checked, if so, and its time."""
@@ -33,32 +40,81 @@ class Runner:
                     return refusal, 0.0
             return None, self._rough_us(launch)
 
-    def attempt(
-        self, config: Config, checks: int, methods: Sequence[str] = (), effort: TimingEffort = THOROUGH
+    def measure(
+        self, config: Config, methods: Sequence[str], effort: TimingEffort = THOROUGH
     ) -> tuple[list[Measurement], bool]:
-        """Check so many times, then time by each method. A failure comes alone.
+        """Check once, then time by each method. A failure comes alone.
 
-        Also returns whether this process is now damaged: after a fault, every call to the driver fails.
+        Also return whether this process is now damaged: after a fault, every call to the driver fails.
         """
         try:
             with failing_as(Status.CRASH), self._trial(config):
-                for run in range(checks):
-                    launch = self._run_once(config, cold=run % 2 == 1)
-                    if fault := self._sandbox.fault():
-                        when = f" on run {run + 1} of {checks}, which suggests a race" if run else ""
-                        return [Measurement(Status.WRONG_RESULT, fault + when)], not self._baseline_holds()
-                if not methods:
-                    return [Measurement()], False
-                restore, rough_us = self._sandbox.restore_updated, self._rough_us(launch)
+                launch = self._run_once(config)
+                if fault := self._sandbox.fault():
+                    return [Measurement(Status.WRONG_RESULT, fault)], not self._baseline_holds()
+                restore = self._sandbox.restore_updated
+                rough_us = self._rough_us(launch)
                 return [
                     timing.measure(launch, restore, method, effort, rough_us) for method in methods
                 ], False
         except CandidateFailed as failure:
-            if not isinstance(failure.__cause__, torch.OutOfMemoryError):
-                return [Measurement(failure.status, str(failure))], failure.status == Status.CRASH
-            if isinstance(self._call, Call):  # A kernel allocates nothing, so it is not to blame.
-                raise failure.__cause__ from None
-            return [Measurement(Status.OUT_OF_RESOURCES, str(failure))], True
+            measurement, damaged = self._failed(failure)
+            return [measurement], damaged
+
+    def confirm(self, config: Config, challenge: Challenge | None) -> Confirmation:
+        """Check a finalist many times over, and then on made-up inputs unless there is no `challenge`."""
+        try:
+            with failing_as(Status.CRASH), self._trial(config):
+                fault = self._repeated_fault(config, must_repeat=challenge is not None)
+                outcome = Outcome(fault, self._sandbox.has_baseline_bits())
+                if challenge and not fault:
+                    challenged = self._challenger.outcome(config, challenge)
+                    outcome = Outcome(challenged.fault, challenged.same_bits and outcome.same_bits)
+                if outcome.fault:
+                    return Confirmation(
+                        Measurement(Status.WRONG_RESULT, outcome.fault), not self._baseline_holds()
+                    )
+                return Confirmation(Measurement(same_bits=outcome.same_bits))
+        except CandidateFailed as failure:
+            if inputs := self._challenger.rehearsing:
+                return Confirmation(Measurement(), damaged=True, illegal=inputs.description)
+            return Confirmation(*self._failed(failure))
+
+    def _repeated_fault(self, config: Config, must_repeat: bool) -> str | None:
+        """Run with L2 warm and cold, to catch races. If the baseline repeats to the bit, the winner must."""
+        checksums = set()
+        for run in range(RACE_CHECKS):
+            self._run_once(config, cold=run % 2 == 1)
+            if fault := self._sandbox.fault():
+                return f"{fault} on run {run + 1} of {RACE_CHECKS}, which suggests a race" if run else fault
+            checksums.add(tuple(self._sandbox.output_checksums()))
+        if must_repeat and len(checksums) > 1 and self._baseline_repeats:
+            return "its bits change from run to run, and those of the script's own configuration do not"
+        return None
+
+    @cached_property
+    def _baseline_repeats(self) -> bool:
+        for run in range(RACE_CHECKS if self._sandbox.repeats_to_the_bit else 0):
+            self._run_once({}, cold=run % 2 == 1)
+            if not self._sandbox.has_baseline_bits():
+                return False
+        return self._sandbox.repeats_to_the_bit
+
+    @cached_property
+    def _challenger(self) -> Challenger:
+        def run(config: Config, refill: Callable[[], None], replaces_zeros: bool) -> None:
+            call = _without_zero_floats(self._call) if replaces_zeros else self._call
+            self._run_once(config, refill=refill, call=call)
+
+        return Challenger(self._sandbox, run)
+
+    def _failed(self, failure: CandidateFailed) -> tuple[Measurement, bool]:
+        """Return a failure as a result, and whether it has damaged this process."""
+        if not isinstance(failure.__cause__, torch.OutOfMemoryError):
+            return Measurement(failure.status, str(failure)), failure.status == Status.CRASH
+        if isinstance(self._call, Call):  # A kernel allocates nothing, so it is not to blame.
+            raise failure.__cause__ from None
+        return Measurement(Status.OUT_OF_RESOURCES, str(failure)), True
 
     def compile(self, config: Config) -> Measurement:
         try:
@@ -86,14 +142,19 @@ class Runner:
     def _trial(self, config: Config) -> AbstractContextManager[None]:
         return trial_hooks(self._call, config) if isinstance(self._call, Call) else nullcontext()
 
-    def _run_once(self, config: Config, cold: bool = False) -> Action:
+    def _run_once(
+        self, config: Config, cold: bool = False, refill: Callable[[], None] = lambda: None, call: Any = None
+    ) -> Action:
         """Launch on restored tensors, and return a function that launches again."""
+        call = call or self._call
         self._sandbox.reset()
-        if isinstance(self._call, Call):
-            launch, again = Launcher(self._call, config).prepare()
+        refill()
+        if isinstance(call, Call):
+            launch, again = Launcher(call, config).prepare()
         else:
-            launch, again = self._call.prepare(config)
+            launch, again = call.prepare(config)
             self._sandbox.reset()  # Again, since preparing calls the function.
+            refill()
         if cold:
             timing.flush_l2()
         launch()
@@ -107,3 +168,14 @@ class Runner:
 
     def _rough_us(self, launch: Action) -> float:
         return timing.cold_times_us(launch, self._sandbox.restore_updated, 1)[0]
+
+
+def _without_zero_floats(call: Any) -> Any:
+    """Give an ordinary value to each run-time float that is zero, and so hides whatever it multiplies."""
+    fixed = constant_names(call.wrapper) if isinstance(call, Call) else ()
+    zeros = {
+        name: type(value)(ORDINARY_FLOAT)
+        for name, value in call.arguments.items()
+        if isinstance(value, float | np.floating) and value == 0 and name not in fixed
+    }
+    return replace(call, arguments=call.arguments | zeros)

@@ -32,7 +32,7 @@ POISON = 0xFF
 
 
 @dataclass
-class _Copy:
+class StorageCopy:
     """One storage. The script's own is never written, and serves to restore this one."""
 
     name: str
@@ -65,9 +65,12 @@ class _Copy:
         guards = self.padded[:GUARD_BYTES], self.padded[GUARD_BYTES + len(self.original) :]
         return all(bool((guard == self.guard).all()) for guard in guards)
 
+    def typed(self, data: Any) -> Any:
+        """View bytes as the storage's elements."""
+        return data[: len(data) // self.dtype.itemsize * self.dtype.itemsize].view(self.dtype)
+
     def error(self, got: Any, want: Any) -> Difference:
-        whole = len(want) // self.dtype.itemsize * self.dtype.itemsize
-        return difference_between(got[:whole].view(self.dtype), want[:whole].view(self.dtype))
+        return difference_between(self.typed(got), self.typed(want))
 
 
 class Sandbox:
@@ -77,13 +80,15 @@ class Sandbox:
         self, call: Call | HostCall | CudaCall, footprint: Footprint | None, roundings: tuple[str, ...]
     ) -> None:
         self._roundings = roundings
-        self._copies: dict[int, _Copy] = {}
+        self.repeats_to_the_bit = True
+        """Whether every run of the baseline has given the same bits."""
+        self._copies: dict[int, StorageCopy] = {}
         output_guards = itertools.cycle(OUTPUT_GUARDS)
         for address, (name, tensor) in name_storages(call.arguments).items():
             written = footprint is None or name in footprint.writes
             read = footprint is None or name in footprint.reads or name in footprint.accumulated
             guard = next(output_guards) if written else INPUT_GUARD
-            self._copies[address] = _Copy(
+            self._copies[address] = StorageCopy(
                 name, tensor.dtype, storage_bytes(tensor), written and not read, guard
             )
         self.call = call.with_tensors(self._relocate)
@@ -92,6 +97,18 @@ class Sandbox:
         padded = self._copies[storage_id(tensor)].padded.view(tensor.dtype)
         offset = GUARD_BYTES // tensor.element_size() + tensor.storage_offset()
         return padded.as_strided(tensor.shape, tensor.stride(), offset)
+
+    @property
+    def copies(self) -> list[StorageCopy]:
+        return list(self._copies.values())
+
+    def has_baseline_bits(self) -> bool:
+        return all(torch.equal(copy.data, copy.expected) for copy in self.copies if copy.expected is not None)
+
+    def output_checksums(self) -> list[int]:
+        """Return numbers that change with any bit of the outputs."""
+        outputs = (copy.padded.view(torch.int64) for copy in self.copies if copy.expected is not None)
+        return [int(words.sum()) for words in outputs]
 
     def storages(self) -> dict[int, tuple[str, Any]]:
         """The name and the bytes of each copy, without its guards, by `storage_id`."""
@@ -135,6 +152,7 @@ class Sandbox:
 
     def learn_noise(self) -> str | None:
         """Widen the tolerances by how much another run of the baseline differs from the first."""
+        self.repeats_to_the_bit &= self.has_baseline_bits()
         for copy in self._copies.values():
             if copy.expected is not None:
                 noise = copy.error(copy.data, copy.expected)

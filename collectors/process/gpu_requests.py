@@ -19,9 +19,9 @@ from collectors.capture.script import ScriptFailed, run_script
 from collectors.cuda.call import CudaCall, intercept_kernels
 from collectors.errors import RunError, answered
 from collectors.io.json_text import to_json
-from collectors.launch import Config, Launch, Setting, Status
+from collectors.launch import Config, Confirmation, Launch, Setting, Status
 from collectors.measure import gpu_memory, timing
-from collectors.measure.runner import RACE_CHECKS, Runner
+from collectors.measure.runner import Runner
 from collectors.measure.sandbox import Sandbox
 from collectors.measure.snapshots import eager_graphs, take_snapshots
 from collectors.process.request_loop import Released, RequestLoop, silence
@@ -31,6 +31,7 @@ from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.host import HostCall
 from collectors.runtime.identify import key_of
 from collectors.runtime.params import listen
+from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Footprint
 
 WAITS_FOR_GPU = (
@@ -141,12 +142,10 @@ class GpuRequests(RequestLoop):
             raise Released
 
     def measure(self, fingerprint: str, config: Config, methods: list[str], brief: bool) -> Any:
-        return self._runners[fingerprint].attempt(
-            config, 1, methods, timing.BRIEF if brief else timing.THOROUGH
-        )
+        return self._runners[fingerprint].measure(config, methods, timing.BRIEF if brief else timing.THOROUGH)
 
-    def confirm(self, fingerprint: str, config: Config) -> Any:
-        return self._runners[fingerprint].attempt(config, RACE_CHECKS)
+    def confirm(self, fingerprint: str, config: Config, challenge: Challenge | None) -> Confirmation:
+        return self._runners[fingerprint].confirm(config, challenge)
 
     def compile(self, fingerprint: str, config: Config) -> Any:
         return self._runners[fingerprint].compile(config)

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 from contextlib import suppress
+from functools import partial
 from multiprocessing.reduction import recv_handle
 from typing import Any
 
@@ -16,6 +17,8 @@ from collectors.capture.ranks import run_ranks_here
 from collectors.capture.recorder import Recorder
 from collectors.capture.script import sources_beside
 from collectors.compile import builder, host_builder
+from collectors.compile.examiner import Emulate, Examiner
+from collectors.compile.host_examiner import host_challenge, host_evidence
 from collectors.cuda import builder as cuda_builder
 from collectors.cuda.call import intercept_kernels
 from collectors.fake_gpu import fake_cuda
@@ -32,7 +35,9 @@ from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.launcher import is_pruned
 from collectors.runtime.params import listen
 from hardware_specs import GpuSpec
-from perfmodel.emulation.agreement import Agreement
+from perfmodel.equivalence.evidence import Evidence, Hazards
+from perfmodel.equivalence.inputs import Challenge
+from perfmodel.equivalence.paths import SizeTests
 
 
 class Server(GpuRequests, RewriteRequests):
@@ -40,6 +45,7 @@ class Server(GpuRequests, RewriteRequests):
 
     _gpu: GpuSpec
     _recorder: Recorder
+    _examiner: Examiner
 
     # Any role.
 
@@ -107,6 +113,7 @@ class Server(GpuRequests, RewriteRequests):
     # A compiler, forked from a capture host.
 
     def _become_compiler(self) -> None:
+        self._examiner = Examiner()
         os.nice(10)
         for stream in (1,) if logs.VARIABLE in os.environ else (1, 2):
             silence(stream)  # A failing compiler prints its whole input.
@@ -125,8 +132,37 @@ class Server(GpuRequests, RewriteRequests):
             return [cuda_builder.build(recording, own.scalings, config, self._gpu) for own in launches]
         return self._on_each(launches, builder.build, host_builder.build_host, config, self._gpu)
 
-    def emulate(self, launches: list[LaunchReference], config: Config) -> list[Agreement]:
-        return self._on_each(launches, builder.emulate, lambda *_: Agreement(), config)
+    def evidence(self, launches: list[LaunchReference], config: Config, against: Config) -> list[Evidence]:
+        [launch] = launches
+        if host := self._recorder.hosts.calls.get(launch.fingerprint):
+            declared = not self._recorder.hosts.launches[launch.fingerprint].marked
+            return [host_evidence(self._examiner, launch, host, config, against, declared)]
+        cuda = self._recorder.cuda.recordings.get(launch.fingerprint)
+        with torch_api.without_dispatch_modes():
+            declared = bool(cuda and cuda.launch.choices)
+            return [self._examiner.evidence(launch, self._emulate(launch), config, against, declared)]
+
+    def challenge(self, launches: list[LaunchReference], config: Config) -> list[Challenge]:
+        [launch] = launches
+        if host := self._recorder.hosts.calls.get(launch.fingerprint):
+            return [host_challenge(self._examiner, launch, host)]
+        with torch_api.without_dispatch_modes():
+            return [self._examiner.challenge(launch, self._emulate(launch))]
+
+    def hazards(self, launches: list[LaunchReference], config: Config) -> list[Hazards]:
+        with torch_api.without_dispatch_modes():
+            return [self._examiner.hazards(launch, self._emulate(launch), config) for launch in launches]
+
+    def _emulate(self, launch: LaunchReference) -> Emulate:
+        if recording := self._recorder.cuda.recordings.get(launch.fingerprint):
+            return partial(cuda_builder.emulated, recording, launch.scalings, self._gpu)
+        return partial(builder.emulated, self._recorder.recordings[launch.fingerprint].as_referred_to(launch))
+
+    def size_tests(self, launches: list[LaunchReference], config: Config) -> list[SizeTests]:
+        return self._on_each(launches, builder.size_tests_of, None, config)
+
+    def derived_values(self, launches: list[LaunchReference], config: Config) -> list[dict[str, list[str]]]:
+        return self._on_each(launches, builder.derived_values, None, config)
 
     def _on_each(
         self, launches: list[LaunchReference], on_launch: Any, on_host: Any, *rest: Any
@@ -134,7 +170,7 @@ class Server(GpuRequests, RewriteRequests):
         def answer(launch: LaunchReference) -> Any:
             if host := self._recorder.hosts.calls.get(launch.fingerprint):
                 return on_host(host, *rest)
-            if launch.fingerprint in self._recorder.cuda.recordings:  # Nothing is emulated for it either.
+            if launch.fingerprint in self._recorder.cuda.recordings:
                 return on_host(None, *rest)
             with torch_api.without_dispatch_modes():
                 return on_launch(self._recorder.recordings[launch.fingerprint].as_referred_to(launch), *rest)

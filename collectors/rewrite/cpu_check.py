@@ -1,7 +1,8 @@
 """Finds small shapes at which the original works, and checks rewrites there with no GPU."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from collectors.launch import Status
 from collectors.measure.sandbox import GUARD_BYTES, Sandbox
@@ -10,6 +11,7 @@ from collectors.rewrite.inputs import load_function
 from collectors.rewrite.records import Case, Extraction, Verdict, describe
 from collectors.rewrite.reference import Function, Original, Reference
 from collectors.rewrite.shapes import elements, free_sizes, resized
+from collectors.rewrite.size_paths import telling_sizes
 from collectors.runtime.failures import CandidateFailed, failing_as
 from perfmodel.emulation.tensor_memory import OutOfBounds, Region
 
@@ -20,6 +22,10 @@ REGULAR, RAGGED, TINY, LONG = (32, 128, 1024), (19, 23, 17, 21), (3, 5, 7, 2), (
 GPU_RAGGED = (67, 131, 37, 45)
 OVERFLOW_SCALE = 400.0
 """Enough to overflow an exponential in fp64."""
+
+
+Step = Callable[[Reference, Function], str | None]
+"""One check of a rewrite. It returns the fault, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -38,20 +44,31 @@ class CpuChecker:
         self._allowance = ALLOWANCE
         self._launchers: list[CpuLauncher] = []
         self._references: list[Reference] = []
+        self._regular: Mapping[int, int] = {}
+        """The small sizes of the first reference, by the script's."""
+        self._whole: set[str] = set()
+        self._varying: list[int] = []
         self.gpu_cases: list[Case] = []
         """Larger shapes, of the kinds at which the original was seen to work."""
         self._find_shapes(free_sizes(self._case))
 
     def check(self, path: str) -> Verdict:
         """A shape that cannot be emulated is passed over. The first is run twice, to show any memory."""
-        checked, self._allowance = set(), REWRITE_ALLOWANCE
+        checked = set()
+        first = self._references[:1]
+        references = [*first, *self._references, *self._on_paths_of(path)]
+        self._allowance = REWRITE_ALLOWANCE
         try:
             with failing_as(Status.CRASH):
                 function = load_function(path, self._original.extraction)
-                steps = [(reference, False) for reference in (*self._references[:1], *self._references)]
-                for reference, large in (*steps, *((own, True) for own in self._references[:1])):
+                steps: list[tuple[Reference, Step]] = [
+                    (reference, Reference.fault) for reference in references
+                ]
+                steps += [(reference, Reference.fault_on_telling_inputs) for reference in self._longest()]
+                steps += [(reference, _overflow) for reference in first]
+                for reference, step in steps:
                     try:
-                        if fault := self._fault(reference, function, large):
+                        if fault := self._fault(step, reference, function):
                             return Verdict(Status.WRONG_RESULT, f"{fault}, with {describe(reference.case)}")
                         checked.add(id(reference))
                     except NotEmulated:
@@ -60,14 +77,32 @@ class CpuChecker:
             return Verdict(failure.status, str(failure))
         return Verdict(cases=len(checked))
 
-    def _fault(self, reference: Reference, function: Function, large: bool) -> str | None:
+    def _on_paths_of(self, path: str) -> list[Reference]:
+        """Return references at the sizes that a rewrite tests for, along each axis that may vary."""
+        lengths = telling_sizes(Path(path).read_text())
+        sizes = ({size: length} for size in self._varying for length in lengths)
+        trials = (self._legal_trial(_assigned(self._varying, TINY) | changed) for changed in sizes)
+        return [trial.reference for trial in trials if trial]
+
+    def _longest(self) -> list[Reference]:
+        """Return the first reference, and the one with the longest axis, in which a length can be longest."""
+
+        def longest_axis(reference: Reference) -> int:
+            return max(
+                (max(argument.tensor.shape, default=0) for argument in reference.case if argument.tensor),
+                default=0,
+            )
+
+        longest = sorted(self._references, key=longest_axis)[-1:]
+        return list(dict.fromkeys([*self._references[:1], *longest]))
+
+    def _fault(self, step: Step, reference: Reference, function: Function) -> str | None:
         try:
-            fault = reference.overflow(function, OVERFLOW_SCALE) if large else reference.run(function)
+            fault = step(reference, function)
         except OutOfBounds as error:
             return str(error)
-        if fault or large or not (fault := reference.sandbox.fault()):
-            return fault
-        if not all(launcher.exact for launcher in self._launchers):
+        is_of_values = fault and not fault.startswith("it ")
+        if is_of_values and not all(launcher.exact for launcher in self._launchers):
             raise NotEmulated("a function had to be made up")
         return fault
 
@@ -91,6 +126,11 @@ class CpuChecker:
             return None
         return _Trial(reference, {own.name for own in self._regions.values() if own.touched[:-3].all()})
 
+    def _legal_trial(self, sizes: Mapping[int, int]) -> _Trial | None:
+        """The original was not written for a shape at which it skips a tail."""
+        trial = self._try({**self._regular, **sizes})
+        return trial if trial and not (self._whole - trial.whole) & self._resized(trial) else None
+
     def _resized(self, trial: _Trial) -> set[str]:
         return {new.name for new in trial.reference.case if new not in self._case}
 
@@ -106,17 +146,18 @@ class CpuChecker:
         if not base:
             return
         self._references.append(base.reference)
+        self._regular = regular
+        self._whole = base.whole
 
         def works(*options: Mapping[int, int]) -> bool:
-            """Keeps the first. The original was not written for a shape at which it skips a tail."""
-            for trial in (self._try({**regular, **sizes}) for sizes in options):
-                if trial and not (base.whole - trial.whole) & self._resized(trial):
-                    self._references.append(trial.reference)
-                    return True
-            return False
+            """Keep the first of the shapes that is legal, if any is."""
+            trial = next(filter(None, map(self._legal_trial, options)), None)
+            self._references += [trial.reference] if trial else []
+            return bool(trial)
 
         if free and not works(_assigned(free, RAGGED)):
             free = [size for size in free if works({size: RAGGED[0]})]
+        self._varying = free
         for size in free:
             works(*(_assigned(free, TINY) | {size: length} for length in LONG))
         larger = [_assigned(free, GPU_RAGGED) | {size: size * 5 // 4 + 3} for size in free]
@@ -124,6 +165,10 @@ class CpuChecker:
         found = (resized(self._case, sizes) for sizes in (*larger, *nearby, regular) if sizes)
         limit = max(MAX_GPU_ELEMENTS, elements(self._case))
         self.gpu_cases = [case for case in found if case and elements(case) <= limit]
+
+
+def _overflow(reference: Reference, function: Function) -> str | None:
+    return reference.overflow(function, OVERFLOW_SCALE)
 
 
 def _assigned(sizes: Iterable[int], lengths: tuple[int, ...]) -> dict[int, int]:

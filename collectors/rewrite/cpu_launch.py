@@ -13,7 +13,8 @@ from collectors.runtime.call import Call
 from collectors.runtime.identify import key_of
 from collectors.runtime.launcher import Launcher
 from collectors.runtime.torch_api import without_modes
-from perfmodel.emulation.emulator import Emulator, OutOfWork
+from perfmodel.emulation.emulator import Emulator
+from perfmodel.emulation.memory import OutOfWork
 from perfmodel.emulation.tensor_memory import Region, TensorMemory
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError
@@ -40,10 +41,9 @@ class CpuLauncher:
                 for storage, (name, tensor) in storages.items()
             ]
         try:
-            emulator = Emulator(program, parse(program.ir), self._allowance, TensorMemory(regions))
-            with np.errstate(all="ignore"):
-                for ids in itertools.product(*map(range, program.grid[::-1])):
-                    emulator.run(ids[::-1])
+            emulator = Emulator(program, parse(program.ir), TensorMemory(regions), self._allowance)
+            for ids in itertools.product(*map(range, program.grid[::-1])):
+                emulator.run(np.array([ids[::-1]]))
         except (OutOfWork, IRError, ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise NotEmulated(str(error) or "it takes too long") from None
         self._allowance, self.exact = emulator.allowance, self.exact and not emulator.made_up_functions

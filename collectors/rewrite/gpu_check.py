@@ -88,7 +88,11 @@ def _thorough(
         graph.replay()
         if fault := timed.sandbox.fault():
             return Verdict(Status.WRONG_RESULT, f"{fault} when it is repeated on new values")
-    if fault := timed.fault(function) or timed.overflow(function, OVERFLOW_SCALE):
+    if (
+        fault := timed.fault(function)
+        or timed.fault_on_telling_inputs(function)
+        or timed.overflow(function, OVERFLOW_SCALE)
+    ):
         return Verdict(Status.WRONG_RESULT, fault)
     checked = 1
     for reference in (Reference(original, case) for case in cases):

@@ -1,21 +1,34 @@
 """The original's results on one case, and the comparison of a rewrite's with them."""
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from collectors.capture.hooks import Handler, intercept_launches
+from collectors.capture.recording import record
+from collectors.compile.builder import emulated
+from collectors.compile.examiner import Examiner
+from collectors.launch import Config, Script
+from collectors.measure.challenge import Challenger
 from collectors.measure.sandbox import Sandbox
 from collectors.rewrite.conduct import Conduct
 from collectors.rewrite.inputs import Draw, allocate, fill
 from collectors.rewrite.records import Case, Extraction
-from collectors.runtime.arguments import tensors_in
+from collectors.runtime.arguments import name_storages, tensors_in
 from collectors.runtime.call import Call
 from collectors.runtime.host import HostCall
+from collectors.runtime.identify import key_of
+from collectors.runtime.torch_api import without_modes
+from perfmodel.emulation.tensor_memory import OutOfBounds
+from perfmodel.equivalence.inputs import Challenge
 
 Function = Callable[..., Any]
+_REWRITE = {"rewrite": True}
+"""Stands for a rewrite where a configuration is expected. The original is the empty one."""
 DRAWS = tuple(Draw(positive, shuffled) for shuffled in (True, False) for positive in (False, True))
 """The first on which the original gives finite and repeatable results is used."""
 
@@ -58,9 +71,10 @@ class Reference:
     def is_finite(self) -> bool:
         return all(bool(tensor.float().isfinite().all()) for tensor in tensors_in(*self.arguments))
 
-    def run(self, function: Function) -> str | None:
-        """Call it on restored tensors. Return what it did that a rewrite may not."""
+    def run(self, function: Function, refill: Callable[[], None] = lambda: None) -> str | None:
+        """Call a function on restored tensors. Return what it did that a rewrite may not."""
         self.sandbox.reset()
+        refill()
         tensors, launch = tensors_in(*self.arguments), self._original.launcher(self.sandbox)
         conduct = Conduct(tensors, filter(self.sandbox.is_input, tensors))
 
@@ -79,6 +93,43 @@ class Reference:
 
     def fault(self, function: Function) -> str | None:
         return self.run(function) or self.sandbox.fault()
+
+    def fault_on_telling_inputs(self, function: Function) -> str | None:
+        """Compare a rewrite with the original on long lengths, shuffled tables and unusual floats."""
+
+        def run(config: Config, refill: Callable[[], None], _: bool) -> None:
+            self.run(function if config else self._original.function, refill)
+
+        challenger = Challenger(self.sandbox, run)
+        illegal: list[str] = []
+        while True:
+            try:
+                return challenger.outcome(_REWRITE, replace(self._challenge, illegal=tuple(illegal))).fault
+            except OutOfBounds:
+                if not challenger.rehearsing:
+                    raise
+                illegal.append(challenger.rehearsing.description)
+                challenger.rehearsing = None
+
+    @cached_property
+    def _challenge(self) -> Challenge:
+        """The telling inputs of the original's launch, under the names of the function's arguments."""
+        given = name_storages(self._values)
+        challenges = []
+
+        def examine(call: Call, _: Callable[[], Any]) -> None:
+            with without_modes():
+                passed = name_storages(call.arguments).items()
+                names = {name: given[storage][0] for storage, (name, _) in passed if storage in given}
+                recording = record(call, key_of(call), Script(os.devnull))
+                challenges.append(Examiner().challenge(None, partial(emulated, recording)).renamed(names))
+
+        intercept_launches(examine)
+        try:
+            self._original.function(*self._values.values())
+        finally:
+            intercept_launches(lambda _, proceed: proceed())
+        return challenges[0] if challenges else Challenge()
 
     def overflow(self, function: Function, scale: float) -> str | None:
         """Large inputs magnify rounding, so only finiteness is compared. The reference is then spent."""

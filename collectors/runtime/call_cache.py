@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from collectors.runtime import triton_api
 from collectors.runtime.arguments import tensors_in
-from collectors.runtime.identify import ALIGNMENT_BYTES, shared_storage, traits
+from collectors.runtime.identify import ALIGNMENT_BYTES, is_large, shared_storage, traits
 from collectors.runtime.launcher import Args, Kwargs
-from collectors.runtime.torch_api import layout_guard
+from collectors.runtime.torch_api import is_deterministic, layout_guard
 
 MAX_ENTRIES = 2**14
 """An argument that counts steps would otherwise fill the memory."""
@@ -34,13 +35,21 @@ class CallCache:
         self._names, self._constants, self._decide, self._free = names, constants, decide, free
         self._forms: dict[Args, tuple[Any, Any, Any, dict[Any, list[tuple[Any, dict[Any, Any]]]]]] = {}
         self._entries = 0
+        self._notes_large = triton_api.specialises_on_storage_size()
 
     def find(self, args: Args, kwargs: Kwargs) -> Any:
         values = (*args, *kwargs.values())
         form = (*map(type, values), *kwargs)
         plain, tensors_of, others, known = self._forms.get(form) or self._learn(form, args, kwargs)
         tensors = tensors_of(values)
-        key = plain(values), tensors and tensors[0].shape, others and others(values)
+        large = self._notes_large and (*map(is_large, tensors),)
+        key = (
+            plain(values),
+            tensors and tensors[0].shape,
+            others and others(values),
+            large,
+            is_deterministic(),
+        )
         for matches, decisions in known.get(key, ()):  # noqa: B007
             if matches(*tensors):
                 break
@@ -76,7 +85,8 @@ class CallCache:
         def describe_others(values: Args) -> Any:
             described = tuple([traits(values[index], constant) for index, constant in others.items()])
             nested = tensors_in(*map(values.__getitem__, others))
-            return described, shared_storage(tensors_in(*values)) if nested else ()
+            devices = tuple([tensor.device for tensor in nested])
+            return described, devices, shared_storage(tensors_in(*values)) if nested else ()
 
         def describe_free(values: Args) -> Any:
             return *map(_specialisation, free_of(values)), bool(others) and describe_others(values)

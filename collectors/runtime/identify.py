@@ -5,20 +5,19 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import cache
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
 from collectors.call_key import CallKey
-from collectors.io.source import read_source
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import as_tensor, tensors_in
 from collectors.runtime.call import Call
 from collectors.runtime.call_sizes import run_time_arguments, sized_tensor
 from collectors.runtime.host import HostCall
+from collectors.runtime.imported_sources import sources_digest
 from collectors.runtime.inductor import is_generated
 from collectors.runtime.launcher import Launcher
 from collectors.runtime.torch_api import storage_id
@@ -26,12 +25,14 @@ from collectors.runtime.triton_api import JITCallable, TensorDescriptor, TensorW
 
 ALIGNMENT_BYTES = 16
 """Triton compiles another binary for a pointer that is not a multiple of this."""
+MAX_SMALL_STORAGE_BYTES = 2**31 - 1
+"""On AMD, a binary for storages up to this size uses 32-bit offsets."""
 
 
 def key_of(call: Call | HostCall) -> CallKey:
     """It runs the call's heuristics and its grid function, but no hook."""
     if isinstance(call, HostCall):
-        source = f"{_file_digest(call.function.__code__)} {call.function.__qualname__}"
+        source = f"{_host_digest(call.function)} {call.function.__qualname__}"
         return _key("host", source, call.arguments, ())
     first = call.autotuner and call.autotuner.configs[0]
     arguments, grid = Launcher(call, {}, first).resolve(with_hooks=False)
@@ -60,9 +61,7 @@ def family_of(call: Call | HostCall, key: CallKey) -> str:
             return "int"
         if (tensor := sized_tensor(value)) is None:
             return traits(value, name in constants or name not in run_time, blocks)
-        described = isinstance(value, TensorDescriptor) and traits(
-            (value.padding, blocks and value.block_shape)
-        )
+        described = isinstance(value, TensorDescriptor) and traits(_format_of(value, blocks))
         aligned = tensor.data_ptr() % ALIGNMENT_BYTES == 0
         return str(tensor.dtype), tensor.dim(), tensor.is_contiguous(), aligned, described
 
@@ -90,7 +89,7 @@ def traits(value: Any, constant: bool = False, blocks: bool = True) -> Hashable:
     if value is None or type(value) in (bool, int, str):
         return value  # type: ignore[no-any-return]
     if isinstance(value := as_tensor(value), torch.Tensor):
-        return str(value.dtype), tuple(value.shape), value.stride(), value.data_ptr() % ALIGNMENT_BYTES == 0
+        return str(value.dtype), tuple(value.shape), value.stride(), *_specialisation(value)
     if isinstance(value, np.generic):
         return traits(value.item(), constant)
     if isinstance(value, float):
@@ -101,7 +100,7 @@ def traits(value: Any, constant: bool = False, blocks: bool = True) -> Hashable:
     if isinstance(value, constexpr):
         return "constexpr", traits(value.value, constant=True)
     if isinstance(value, TensorDescriptor):
-        return traits((value.base, value.shape, value.strides, value.padding, blocks and value.block_shape))
+        return traits((value.base, value.shape, value.strides, *_format_of(value, blocks)))
     if isinstance(value, TensorWrapper):
         return str(value.dtype), traits(value.base)
     if isinstance(value, JITCallable) and not value.__module__.startswith("triton."):
@@ -112,6 +111,22 @@ def traits(value: Any, constant: bool = False, blocks: bool = True) -> Hashable:
     if dataclasses.is_dataclass(value):
         return traits([getattr(value, field.name) for field in dataclasses.fields(value)], constant)
     return re.sub(r" at 0x\w+", "", repr(value))
+
+
+def _format_of(descriptor: TensorDescriptor, with_block: bool) -> tuple[object, ...]:
+    """Return how a descriptor's tiles are padded and shaped, and in Gluon, how they are laid out."""
+    layout = [repr(descriptor.layout)] if hasattr(descriptor, "layout") else []
+    return getattr(descriptor, "padding", ""), with_block and descriptor.block_shape, *layout
+
+
+def _specialisation(tensor: Any) -> tuple[object, ...]:
+    """Return what Triton compiles another binary for, beside a tensor's dtype."""
+    aligned = tensor.data_ptr() % ALIGNMENT_BYTES == 0
+    return (aligned, "large") if is_large(tensor) and triton_api.specialises_on_storage_size() else (aligned,)
+
+
+def is_large(tensor: Any) -> bool:
+    return bool(tensor.untyped_storage().nbytes() > MAX_SMALL_STORAGE_BYTES)
 
 
 def shared_storage(tensors: Sequence[Any]) -> tuple[tuple[int, int, int | None], ...]:
@@ -152,11 +167,12 @@ def _source_digest(function: Any) -> str:
     return str(known[function.src])
 
 
-@cache
-def _file_digest(code: CodeType) -> str:
-    """A host function may call anything in its file, so the whole file's syntax tree counts."""
-    source = read_source(code.co_filename)
-    return _digest(ast.unparse(ast.parse(source)) if source else code.co_code)
+def _host_digest(function: Any) -> str:
+    """A host function may call anything in its file, and in the modules that this imports."""
+    file = function.__code__.co_filename
+    return sources_digest(file, function.__globals__.get("__package__") or "") or _digest(
+        function.__code__.co_code
+    )
 
 
 def _digest(value: object) -> str:

@@ -14,6 +14,8 @@ from collectors.runtime import triton_api
 from collectors.runtime.arguments import plain
 from collectors.runtime.triton_api import Autotuner, Hook, JITFunction, KernelInterface
 
+DROPPED_OPTIONS = ("maxnreg", "num_ctas")
+"""Inductor compiles a configuration without these."""
 _SCALAR_TYPES = ("i32", "i64", "fp32", "fp64")
 _OWN_SEARCHES = ("coordinate_descent_tuning", "dynamic_scale_rblock", "combo_tuning_groups")
 

@@ -78,4 +78,5 @@ class ServedCall:
 
     def _traits_of(self, arguments: Kwargs) -> Any:
         values = [arguments.get(name) for name in self._names if name in self._runtime]
-        return traits(values), shared_storage(tensors_in(*values))
+        tensors = tensors_in(*values)
+        return traits(values), shared_storage(tensors), [tensor.device for tensor in tensors]

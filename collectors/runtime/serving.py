@@ -38,9 +38,10 @@ def serve(tuned: Tuned, choose: Chooser | None = None, counting: bool = False) -
     triton_api.replace_runs(*[partial(_triton_hook, index, choose)] * 3)
     inductor.replace_run(partial(_inductor_hook, index))
     hosts = [winner for winner in index.tuned.winners if winner.kind == "host"]
-    if hosts:
-        listen(_HostServer(index))
-        mark_functions([winner.marked for winner in hosts if winner.marked])
+    earlier_listener = listen(_HostServer(index) if hosts else None)
+    if not (hosts or hasattr(earlier_listener, "serves_winners")):
+        listen(earlier_listener)  # It belongs to a `tuner run` that is capturing this script.
+    mark_functions([winner.marked for winner in hosts if winner.marked])
     return index.tallies.values()
 
 
@@ -140,6 +141,8 @@ class _InductorKernel:
 
 class _HostServer(threading.local):
     """A listener for `tuner.param`. The first one in a function looks up the winner for all."""
+
+    serves_winners = True
 
     def __init__(self, index: ServingIndex) -> None:
         self._index = index

@@ -1,7 +1,6 @@
 """Finds what is to be served for a live call, and keeps count."""
 
 import logging
-from dataclasses import replace
 from functools import cache, cached_property
 
 import torch
@@ -12,10 +11,11 @@ from collectors.runtime.call_sizes import grid_inputs, sizes_of
 from collectors.runtime.host import HostCall
 from collectors.runtime.identify import family_of, key_of
 from collectors.runtime.launcher import is_pruned
-from collectors.runtime.legacy_key import legacy_digest
+from collectors.runtime.torch_api import is_deterministic
+from collectors.runtime.world_size import world_size
 from collectors.sizes import Sizes, rule_inputs
 from collectors.tally import Tally
-from collectors.tuned import Served, Tuned
+from collectors.tuned import Needs, Served, Tuned
 
 MAX_TALLIES = 2**14
 """Beyond this many distinct calls, further ones are counted without their sizes."""
@@ -27,7 +27,7 @@ class ServingIndex:
         """With `counting`, every kernel is looked up, so that its misses are seen."""
         self.tuned = tuned.where(lambda result: result.triton_version == triton_api.VERSION)
         self.tallies: dict[tuple[object, ...], Tally] = {}
-        self._counting, self._claimed = counting, dict[str, str]()
+        self._counting = counting
         # Where the script's own choice won, only an autotuner has anything to be spared.
         useful = (
             won for won in self.tuned.winners if won.time_us != won.baseline_us or won.kind == "autotuner"
@@ -42,9 +42,8 @@ class ServingIndex:
         key = key_of(call)
         family, sizes = family_of(call, key), sizes_of(call)
         inputs = grid_inputs(call) if isinstance(call, Call) and key.fixed_grid else {}
-        served = self._here.choose(key.digest, family, rule_inputs(sizes, inputs, key.grid))
-        if served.source != "exact":
-            served = self._find_legacy(call, key.digest) or served
+        needs = Needs(is_deterministic(), world_size())
+        served = self._here.choose(key.digest, family, rule_inputs(sizes, inputs, key.grid), needs)
         if isinstance(call, Call) and served.source == "rule" and _script_prunes(call, served):
             served = Served("script", "the script prunes the rule's configuration here")
         outcome = "no winner" if served.config is None else f"serving {served.config}"
@@ -63,16 +62,6 @@ class ServingIndex:
     def _here(self) -> Tuned:
         """Asking for the GPU's name starts its driver, so this waits for the first launch."""
         return self.tuned.where(lambda result: result.device_name == _device_name())
-
-    def _find_legacy(self, call: Call | HostCall, digest: str) -> Served | None:
-        """An old key can stand for several calls. The one that was checked is a script's first."""
-        old = {winner.site: winner for winner in self._here.winners if winner.key_version == 1}
-        winner = old.get(legacy_digest(call)) if old else None
-        if not winner or self._claimed.setdefault(winner.site, digest) != digest:
-            return None
-        derived = call.heuristics if isinstance(call, Call) else ()
-        config = {name: own for name, own in winner.config.items() if name not in derived}
-        return Served.exactly(replace(winner, config=config))
 
 
 def _script_prunes(call: Call, served: Served) -> bool:

@@ -15,6 +15,8 @@ __all__ = ["tree_map"]
 
 without_function_modes = torch._C.DisableTorchFunction
 without_dispatch_modes = torch._C._DisableTorchDispatch
+is_deterministic = torch._C._get_deterministic_algorithms
+"""Is `torch.are_deterministic_algorithms_enabled`, without the cost of a Python call."""
 spin_gpu = torch.cuda._sleep
 """Keep the GPU busy for so many clocks."""
 

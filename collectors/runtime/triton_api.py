@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,11 +20,10 @@ import triton
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
-from triton.language import constexpr
+from triton.language import constexpr, dtype
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITCallable, JITFunction, KernelInterface, TensorWrapper
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from collectors.disasm.regions import MachineCodeError
 from collectors.errors import DiskFault
@@ -31,7 +31,7 @@ from collectors.io.atomic_write import why_unwritable
 from perfmodel.program import AccessLayout
 
 __all__ = ["Autotuner", "GPUTarget", "Heuristics", "JITCallable", "JITFunction", "KernelInterface"]
-__all__ += ["CompilationError", "OutOfResources", "TensorDescriptor", "TensorWrapper", "constexpr"]
+__all__ += ["CompilationError", "OutOfResources", "TensorDescriptor", "TensorWrapper", "constexpr", "dtype"]
 
 VERSION: str = triton.__version__
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -45,6 +45,26 @@ _run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
 
 Hook = Callable[[Any], Any]
 """Takes a class's original `run`, and gives the method to put in its place."""
+
+
+class TensorDescriptor(ABC):
+    """Any host-side tensor descriptor. Triton has one class, and Gluon has unrelated ones for each vendor."""
+
+    base: Any
+    shape: Any
+    strides: Any
+    block_shape: Any
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return {"base", "shape", "strides", "block_shape"} <= getattr(
+            other, "__dataclass_fields__", {}
+        ).keys()
+
+
+def specialises_on_storage_size() -> bool:
+    """Return whether Triton compiles another binary for a storage under 2 GB, as it does on AMD."""
+    return bool(torch.version.hip)
 
 
 def set_driver(driver: Any) -> None:
@@ -227,6 +247,10 @@ def constexpr_names(kernel: Any) -> list[str]:
     return [parameter.name for parameter in kernel.params if parameter.is_constexpr]
 
 
+def defaults_of(kernel: Any) -> dict[str, Any]:
+    return {parameter.name: parameter.default for parameter in kernel.params if parameter.has_default}
+
+
 def default_options() -> dict[str, int]:
     options = triton.compiler.make_backend(current_target()).parse_options({})
     return {"num_warps": options.num_warps, "num_stages": options.num_stages}
@@ -255,18 +279,18 @@ def compile_as_called(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 @contextlib.contextmanager
 def detect_disk_faults() -> Iterator[None]:
     """Raise DiskFault for a failure of Triton's cache or temporary files, which is not the kernel's."""
-    cache = triton.knobs.cache.dir
+    cache_folder = triton.knobs.cache.dir
     try:
         yield
     except (OSError, PTXASError) as error:
-        for folder, variable in ((cache, "TRITON_CACHE_DIR"), (tempfile.gettempdir(), "TMPDIR")):
+        for folder, variable in ((cache_folder, "TRITON_CACHE_DIR"), (tempfile.gettempdir(), "TMPDIR")):
             if cause := why_unwritable(Path(folder), COMPILE_BYTES):
                 cure = f"Free some space there, or set {variable} to a folder that you can write to."
                 raise DiskFault(f"Triton cannot write in {folder}: {cause}. {cure}") from error
         raise
     except (json.JSONDecodeError, UnicodeDecodeError, MachineCodeError) as error:
         cure = "Move it aside, or set TRITON_CACHE_DIR to a new folder."
-        raise DiskFault(f"Triton's cache in {cache} is damaged. {cure}") from error
+        raise DiskFault(f"Triton's cache in {cache_folder} is damaged. {cure}") from error
 
 
 def build_launcher(compiled: Any) -> None:

@@ -52,7 +52,7 @@ def analyse(program: Program) -> Workload:
             return _Analysis(program).workload()
     except IRError:
         raise
-    except (ArithmeticError, LookupError, ValueError, RecursionError) as error:
+    except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise IRError(f"cannot follow the IR ({type(error).__name__}: {error})") from error
 
 

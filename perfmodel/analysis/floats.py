@@ -16,7 +16,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide, "remf": np.fmod},
     **{"maxnumf": np.fmax, "minnumf": np.fmin, "maximumf": np.maximum, "minimumf": np.minimum},
     **{"negf": np.negative, "absf": np.abs, "clampf": np.clip, "pow": np.power},
-    **{"precise_divf": np.divide, "precise_sqrt": np.sqrt},
+    **{"precise_divf": np.divide, "approx_divf": np.divide, "precise_sqrt": np.sqrt},
     **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "tanh")},
     **{name: getattr(np, name) for name in ("sin", "cos", "floor", "ceil", "rint", "trunc")},
     "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
@@ -26,7 +26,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes=[float]),
     "fma": lambda x, y, z: x * y + z,
 }
-_NUMPY_FLOATS = {"f16": np.float16, "f32": np.float32, "bf16": np.float32, "f64": np.float64}
+_NUMPY_FLOATS: dict[str, Any] = {"f16": np.float16, "f32": np.float32, "bf16": np.float32, "f64": np.float64}
 
 
 def as_floats(bits: Array) -> Any:
@@ -35,6 +35,16 @@ def as_floats(bits: Array) -> Any:
 
 def as_bits(floats: Any) -> Array:
     return np.asarray(floats, dtype=np.float64).view(np.int64)
+
+
+def within_range(values: Array, kind: Type) -> Array:
+    """Make floats overflow to infinity, and underflow to zero, as they do at their own width."""
+    if not kind.is_float or kind.element not in _NUMPY_FLOATS:
+        return values
+    limits = np.finfo(_NUMPY_FLOATS[kind.element])
+    floats = as_floats(values)
+    floats = np.where(abs(floats) > float(limits.max), floats * np.inf, floats)
+    return as_bits(np.where(abs(floats) < float(limits.smallest_subnormal), 0.0, floats))
 
 
 def evaluate(operation: Operation, operands: list[Array]) -> Array | None:
@@ -58,11 +68,15 @@ def evaluate(operation: Operation, operands: list[Array]) -> Array | None:
 @lru_cache(maxsize=4096)
 def function_of(operation: Operation) -> Callable[..., Any] | None:
     """The function of floats that it is, by its own name or by that of the library routine that it calls."""
-    name = operation.name.partition(".")[2]
-    if routine := re.fullmatch(r"__(?:nv|ocml)_(?:fast_)?(\w+?)(?:f|_f\d+)?", operation.word("symbol")):
-        name = routine[1]
+    name = routine_of(operation) or operation.name.partition(".")[2]
     floats = all(value.type.is_float for value in (*operation.operands, *operation.results))
     return _FLOAT_FUNCTIONS.get(name) if floats else None
+
+
+def routine_of(operation: Operation) -> str:
+    """Return the routine of NVIDIA's or AMD's library that an operation calls, such as `exp`, if any."""
+    routine = re.fullmatch(r"__(?:nv|ocml)_(?:fast_)?(\w+?)(?:f|_f\d+)?", operation.word("symbol"))
+    return routine[1] if routine else ""
 
 
 def _compare(predicate: str, left: Any, right: Any) -> Array:

@@ -47,6 +47,14 @@ def unsigned(values: Array, kind: Type) -> Any:
     return values.view(np.uint64) & np.uint64(2**kind.bits - 1)
 
 
+def wrapped(values: Any, kind: Type) -> Array:
+    """Make integers overflow as they do at their own width."""
+    if kind.pointer or kind.is_float or kind.bits == 64:
+        return np.asarray(values, dtype=np.int64)
+    narrow = values & 1 if kind.bits == 1 else values.astype(f"i{kind.element_bytes}")
+    return np.asarray(narrow, dtype=np.int64)
+
+
 def _divide(left: Array, right: Array) -> Any:
     right = np.where(right == 0, 1, right)
     return (left - np.fmod(left, right)) // right
@@ -56,7 +64,7 @@ def _remainder(left: Array, right: Array) -> Any:
     return np.fmod(left, np.where(right == 0, 1, right))
 
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "arith.addi": np.add,
     "arith.subi": np.subtract,
     "arith.muli": np.multiply,
@@ -108,10 +116,10 @@ def evaluate(operation: Operation, operands: list[Integers], corners: bool) -> I
     if name in _UNSIGNED or (name == "arith.cmpi" and operation.keyword.startswith("u")):
         bits = operation.operands[0].type.bits
         arrays = [array & (2**bits - 1) if bits < 64 else array for array in arrays]
-    if (name in _ELEMENTWISE or name == "arith.cmpi") and len(arrays) != (1 if name == "math.absi" else 2):
+    if (name in ELEMENTWISE or name == "arith.cmpi") and len(arrays) != (1 if name == "math.absi" else 2):
         raise IRError(f"{name} has {len(arrays)} operands")  # numpy would write its result into a third.
-    if name in _ELEMENTWISE:
-        return derived(_ELEMENTWISE[name](*arrays), *operands)
+    if name in ELEMENTWISE:
+        return derived(ELEMENTWISE[name](*arrays), *operands)
     if name in _UNCHANGED:
         return derived(arrays[0], *operands)
     match name:

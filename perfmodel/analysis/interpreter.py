@@ -6,7 +6,8 @@ the iterations that it stands for, and the values that it carries are extrapolat
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,8 @@ from numpy.typing import NDArray
 from perfmodel.analysis import floats, integers, memory
 from perfmodel.analysis.integers import Array, Integers, derived, per_program, placeholder, scalar
 from perfmodel.analysis.memory import Descriptor
-from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, VIEWS, Dataflow, mask_of
-from perfmodel.ir.syntax import Block, IRError, Operation, Value
+from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, VIEWS, Dataflow, in_running_order, mask_of
+from perfmodel.ir.syntax import Block, IRError, Operation, Type, Value
 from perfmodel.program import Pointer, Program
 
 ExecutionCounts = NDArray[np.float64]
@@ -25,6 +26,7 @@ State = list[Integers | Descriptor | None]
 ASSUMED_ITERATIONS = 8
 MAX_STEPPED_ITERATIONS = 40
 MAX_ITERATIONS = 2**24
+_MAY_OVERFLOW = ("arith.muli", "arith.shli")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class MemoryEvent:
     """For each enclosing loop, which of its sampled iterations this is."""
 
 
+Observer = Callable[[MemoryEvent], None]
+
+
 class Interpreter:
     def __init__(
         self,
@@ -46,8 +51,11 @@ class Interpreter:
         flow: Dataflow,
         ids: Array,
         corners: bool,
-        observe: Callable[[MemoryEvent], None],
+        observe: Observer,
+        read: Callable[[Integers, Type], Integers] | None = None,
     ) -> None:
+        """`read` gives the integers at some addresses. By default they are the script's."""
+        self._read = read or partial(memory.read, buffers=program.buffers)
         self._program, self._flow, self._corners, self._observe = program, flow, corners, observe
         self._ids = np.unravel_index(ids, program.grid, order="F")
         self._values: dict[Value, Integers | Descriptor | None] = {}
@@ -76,7 +84,7 @@ class Interpreter:
         """Run blocks that are joined by forward branches, which is what an early `return` becomes."""
         arrivals = {blocks[0].label: (arguments, weights)}
         returned: State = []
-        for block in blocks:
+        for block in in_running_order(blocks):
             if block.label not in arrivals:
                 continue
             arguments, weights = arrivals[block.label]
@@ -124,7 +132,10 @@ class Interpreter:
                 return [Descriptor.of(operands, len(operation.results[0].type.shape))]
         if any(value.type.is_float for value in (*operation.operands, *operation.results)):
             return [_with_floats(operation, operands, self._corners)]
-        return [integers.evaluate(operation, operands, self._corners)]
+        result = integers.evaluate(operation, operands, self._corners)
+        if name in _MAY_OVERFLOW and result.known:
+            result = replace(result, data=integers.wrapped(result.data, operation.results[0].type))
+        return [result]
 
     def _access(self, operation: Operation, weights: ExecutionCounts) -> Integers | None:
         target = self._values.get(operation.operands[0])
@@ -141,7 +152,7 @@ class Interpreter:
             return None
         if not addresses.known or operation.name != "tt.load":
             return placeholder(result.type)
-        loaded = memory.read(addresses, result.type, self._program.buffers)
+        loaded = self._read(addresses, result.type)
         other = self._integers(operation.operands[2]).data if len(operation.operands) > 2 else 0
         return derived(np.where(mask.data, loaded.data, other), loaded, mask)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,24 @@ def address_of(pointer: Pointer) -> int:
 
 
 def buffer_at(address: int, buffers: Sized) -> int | None:
-    index = (address >> _BUFFER_SHIFT) - 1
+    index = buffer_numbers(address)
     return index if 0 <= index < len(buffers) else None
+
+
+def buffer_numbers(addresses: Any) -> Any:
+    """Return the index of the buffer that each address would lie in, whether or not there is one."""
+    return (addresses >> _BUFFER_SHIFT) - 1
+
+
+def note_overrun(overrun_bytes: dict[str, int], buffers: Sequence[Buffer], first: int, end: int) -> None:
+    """Raise a buffer's entry in `overrun_bytes` to how far the addresses from `first` to `end` leave it."""
+    index = buffer_at(first, buffers)
+    if index is None:
+        return
+    start = address_of(Pointer(index))
+    excess = max(start - first, end - start - buffers[index].size_bytes)
+    if excess > overrun_bytes.get(buffers[index].name, 0):
+        overrun_bytes[buffers[index].name] = excess
 
 
 def read(addresses: Integers, kind: Type, buffers: tuple[Buffer, ...]) -> Integers:

@@ -1,1 +1,1 @@
-"""Runs a few programs of a kernel on the CPU, to tell whether two tilings agree. Start at `agreement.py`."""
+"""Runs programs of a Triton kernel on the CPU, on real tensors or on made-up data. Start at `emulator.py`."""

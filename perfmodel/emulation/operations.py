@@ -5,33 +5,27 @@ width is held as the bits of a float64 and never rounded, so the order of a sum 
 """
 
 import zlib
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from perfmodel.analysis import floats, integers
 from perfmodel.analysis.floats import as_bits, as_floats, bitcast
-from perfmodel.analysis.integers import Array, Integers, unsigned
+from perfmodel.analysis.integers import Array, Integers, unsigned, wrapped
 from perfmodel.ir.syntax import IRError, Operation, Type
 
 _SERIAL_PRODUCT = 2**18
 _OPAQUE = ("math.", "tt.extern_elementwise", "tt.elementwise_inline_asm")
 
 
-def wrapped(values: Any, kind: Type) -> Array:
-    """Integers overflow as they do at their own width."""
-    if kind.pointer or kind.is_float or kind.bits == 64:
-        return np.asarray(values, dtype=np.int64)
-    narrow = values & 1 if kind.bits == 1 else values.astype(f"i{kind.element_bytes}")
-    return np.asarray(narrow, dtype=np.int64)
-
-
 def whole(values: Array, kind: Type) -> Array:
     return np.broadcast_to(values, (len(values), *kind.shape))
 
 
+@lru_cache(maxsize=4096)
 def is_opaque(operation: Operation) -> bool:
-    """Whether a made-up function stands for it. That keeps equal inputs equal, but no other identity."""
+    """Return whether a made-up function stands for the operation. Equal inputs then give equal results."""
     return (
         operation.name.startswith(_OPAQUE)
         and operation.name != "math.absi"
@@ -71,11 +65,13 @@ def compute(operation: Operation, operands: list[Array]) -> list[Array]:
             return [np.concatenate(_whole_operands(operation, operands), axis=1)]
         case "tt.gather":
             table, indices = _whole_operands(operation, operands)
-            return [np.take_along_axis(table, indices, int(operation.integer("axis") or 0) + 1)]
+            axis = (operation.integer("axis") or 0) + 1
+            return [np.take_along_axis(table, indices.clip(0, table.shape[axis] - 1), axis)]
         case "tt.histogram":
             values, *masks = _whole_operands(operation, operands)
             counted = (values >= 0) & (values < kind.elements) & (masks[0] != 0 if masks else True)
-            return [np.bincount(values[counted], minlength=kind.elements)[None]]
+            rows = zip(values, counted, strict=True)
+            return [np.stack([np.bincount(row[kept], minlength=kind.elements) for row, kept in rows])]
     result = integers.evaluate(operation, list(map(Integers, operands)), corners=False)
     if not result.known:
         raise IRError(f"{name} cannot be emulated")
@@ -102,4 +98,6 @@ def _product(left: Any, right: Any) -> Any:
 
 
 def _whole_operands(operation: Operation, operands: list[Array]) -> list[Array]:
-    return [whole(data, value.type) for value, data in zip(operation.operands, operands, strict=True)]
+    programs = max(map(len, operands))
+    pairs = zip(operation.operands, operands, strict=True)
+    return [np.broadcast_to(data, (programs, *value.type.shape)) for value, data in pairs]

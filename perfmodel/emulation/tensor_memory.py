@@ -9,7 +9,7 @@ import numpy as np
 from perfmodel.analysis.floats import bitcast
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.memory import address_of, buffer_at
-from perfmodel.emulation.virtual_memory import Memory
+from perfmodel.emulation.memory import Access, Memory
 from perfmodel.ir.syntax import IRError, Type
 from perfmodel.program import Pointer
 
@@ -37,13 +37,15 @@ class TensorMemory(Memory):
     def __init__(self, regions: Sequence[Region]) -> None:
         self._regions = regions
 
-    def load(self, addresses: Array, kind: Type) -> Array:
-        data, at = self._locate(addresses, kind, "reads")
+    def load(self, access: Access) -> Array:
+        kind = access.kind
+        data, at = self._locate(access.addresses, kind, "reads")
         values = data[at].view(f"i{kind.element_bytes}")[:, 0].astype(np.int64)
         return bitcast(values, _integer(kind), kind) if kind.is_float else values
 
-    def store(self, addresses: Array, values: Array, kind: Type) -> None:
-        data, at = self._locate(addresses, kind, "writes")
+    def store(self, access: Access, values: Array) -> None:
+        kind = access.kind
+        data, at = self._locate(access.addresses, kind, "writes")
         bits = bitcast(values, kind, _integer(kind)) if kind.is_float else values
         data[at] = bits.astype(f"i{kind.element_bytes}")[:, None].view(np.uint8)
 

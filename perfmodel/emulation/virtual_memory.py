@@ -1,103 +1,151 @@
 """Memory of any size, in which only what is written takes room."""
 
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from perfmodel.analysis import memory
-from perfmodel.analysis.floats import as_bits, as_floats
-from perfmodel.analysis.integers import Array, Integers
-from perfmodel.emulation.operations import wrapped
+from perfmodel.analysis.floats import as_bits
+from perfmodel.analysis.integers import Array, Integers, wrapped
+from perfmodel.emulation.fills import PLAIN_FLOATS, SMALL_INTEGERS, Fill
+from perfmodel.emulation.memory import Access, Memory
 from perfmodel.ir.syntax import Type
-from perfmodel.program import Buffer
+from perfmodel.program import Buffer, Pointer
 
-_HASH_BITS, _MULTIPLIER = 16, np.uint64(0x9E3779B97F4A7C15)
-"""Fibonacci hashing: Knuth, The Art of Computer Programming, section 6.4."""
-_FLOATS = as_bits(np.random.default_rng(0).uniform(0.05, 0.95, 2**_HASH_BITS))
-"""Positive, so that roots and logarithms are finite."""
-_INTEGERS = np.random.default_rng(1).integers(1, 100, 2**_HASH_BITS)
-_COMBINES: dict[str, np.ufunc] = {
-    **dict.fromkeys(("add", "fadd"), np.add),
-    **dict.fromkeys(("max", "umax"), np.maximum),
-    **dict.fromkeys(("min", "umin"), np.minimum),
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-}
+BufferIndex = int | None
+"""An index into a program's buffers, or None for memory that is reached through a table of pointers."""
 
 
-class Writes:
-    """What has been written to one buffer."""
+@dataclass(frozen=True)
+class Written:
+    """Addresses with their values, and with the program and the operation that wrote each."""
+
+    addresses: Array
+    values: Array
+    programs: Array
+    sites: Array
+
+    @staticmethod
+    def merged(parts: Sequence["Written"]) -> "Written":
+        """Sort the parts by address, and keep the last write to each address."""
+        columns = [np.concatenate(column) for column in zip(*map(_columns, parts), strict=True)]
+        addresses = columns[0]
+        if (addresses[1:] > addresses[:-1]).all():
+            return Written(*columns)
+        order = np.argsort(addresses, kind="stable")
+        ordered = addresses[order]
+        latest = order[np.append(ordered[1:] != ordered[:-1], True)]
+        return Written(*(column[latest] for column in columns))
+
+    def find(self, addresses: Array) -> tuple[Array, Array]:
+        """Return the positions of the written ones among `addresses`, and their positions in this record."""
+        places = np.searchsorted(self.addresses, addresses).clip(max=len(self.addresses) - 1)
+        hits = np.flatnonzero(self.addresses[places] == addresses)
+        return hits, places[hits]
+
+
+def _columns(written: Written) -> tuple[Array, ...]:
+    return written.addresses, written.values, written.programs, written.sites
+
+
+class WriteLog:
+    """The writes to one buffer, as a log-structured merge tree (O'Neil and others, 1996).
+
+    Writes are sorted only when a load needs them, into runs that at least halve in length.
+    """
 
     def __init__(self) -> None:
-        self.is_float, self.low, self.high = False, 2**63, 0
-        self._parts: list[tuple[Array, Array]] = []
-        self._sorted = False
+        self.is_float = False
+        self.has_atomics = False
+        self.adds_floats = False
+        """Whether atomics add floats here, which is the one update whose result depends on their order."""
+        self._runs: list[Written] = []
+        self._unsorted: list[Written] = []
 
-    def add(self, addresses: Array, values: Array, kind: Type) -> None:
-        self.low, self.high = min(self.low, int(addresses.min())), max(self.high, int(addresses.max()))
-        self.is_float, self._sorted = kind.is_float, False
-        self._parts.append((addresses, values))
+    def add(self, access: Access, values: Array) -> None:
+        self.is_float = access.kind.is_float
+        self.has_atomics |= bool(access.atomic)
+        self.adds_floats |= self.is_float and access.atomic in ("add", "fadd")
+        sites = np.broadcast_to(access.site, len(values))
+        self._unsorted.append(Written(access.addresses, values, access.programs, sites))
 
-    def latest(self) -> tuple[Array, Array]:
-        """The addresses in order, and the last value of each."""
-        if not self._sorted:
-            addresses, values = (np.concatenate(parts)[::-1] for parts in zip(*self._parts, strict=True))
-            addresses, last = np.unique(addresses, return_index=True)
-            self._parts, self._sorted = [(addresses, values[last])], True
-        return self._parts[0]
+    def runs(self) -> list[Written]:
+        """Return the sorted runs, oldest first."""
+        if self._unsorted:
+            newest = Written.merged(self._unsorted)
+            self._unsorted = []
+            while self._runs and len(self._runs[-1].addresses) < 2 * len(newest.addresses):
+                newest = Written.merged([self._runs.pop(), newest])
+            self._runs.append(newest)
+        return self._runs
 
-
-class Memory(ABC):
-    """Addresses are flat arrays within one buffer."""
-
-    @abstractmethod
-    def load(self, addresses: Array, kind: Type) -> Array: ...
-
-    @abstractmethod
-    def store(self, addresses: Array, values: Array, kind: Type) -> None: ...
-
-    def update(self, how: str, addresses: Array, values: Array, kind: Type) -> Array:
-        """An atomic. Elements with one address all get the value that it had before any of them."""
-        distinct, at = np.unique(addresses, return_inverse=True)
-        before = self.load(distinct, kind)
-        after = before.copy()
-        if how == "exch":
-            after[at] = values
-        else:
-            view: Any = as_floats if kind.is_float else np.asarray
-            _COMBINES[how].at(view(after), at, view(values))
-        self.store(distinct, after, kind)
-        return before[at]
+    def final(self) -> Written:
+        self._runs = [Written.merged([*self._runs, *self._unsorted])]
+        self._unsorted = []
+        return self._runs[0]
 
 
 class VirtualMemory(Memory):
-    """An address that was never written holds the script's integers if they are known, or else its hash.
+    """An address that was never written holds its buffer's fill, or else the script's integers."""
 
-    `charge` is told of elements sorted, which may be many.
-    """
+    def __init__(self, buffers: Sequence[Buffer], fills: Mapping[str, Fill]) -> None:
+        self._buffers = tuple(buffers)
+        self._fills = fills
+        self.writes: dict[BufferIndex, WriteLog] = defaultdict(WriteLog)
+        self.read_ends: dict[BufferIndex, set[tuple[int, int]]] = defaultdict(set)
+        """The program and the address at both ends of each plain load."""
+        self.overrun_bytes: dict[str, int] = {}
+        """How far the accesses to each buffer went beyond it."""
+        self.handovers: set[tuple[int, int]] = set()
+        """The sites of a write, and of a load by which the same program read that value back."""
 
-    def __init__(self, buffers: tuple[Buffer, ...], charge: Callable[[int], None]) -> None:
-        self._buffers, self._charge = buffers, charge
-        self.writes: dict[int | None, Writes] = defaultdict(Writes)
-        self.made_up_integers = False
-
-    def load(self, addresses: Array, kind: Type) -> Array:
-        index = memory.buffer_at(int(addresses[0]), self._buffers)
-        if not kind.is_float and index is not None and self._buffers[index].contents is not None:
-            values = memory.read(Integers(addresses), kind, self._buffers).data
-        else:
-            hashes = (addresses.view(np.uint64) * _MULTIPLIER >> np.uint64(64 - _HASH_BITS)).view(np.int64)
-            values = _FLOATS[hashes] if kind.is_float else wrapped(_INTEGERS[hashes], kind)
-            self.made_up_integers |= not kind.is_float
-        writes = self.writes.get(index)
-        if writes and addresses.min() <= writes.high and addresses.max() >= writes.low:
-            known, written = writes.latest()
-            self._charge(4 * len(known))
-            at = np.searchsorted(known, addresses).clip(max=len(known) - 1)
-            values = np.where(known[at] == addresses, written[at], values)
+    def load(self, access: Access) -> Array:
+        index = self._checked_buffer(access)
+        values = self.initial_values(access.addresses, access.kind)
+        if not access.atomic:
+            self._note_ends(index, access)
+        for run in self.writes[index].runs() if index in self.writes else ():
+            hits, places = run.find(access.addresses)
+            values[hits] = run.values[places]
+            if len(hits) and not access.atomic:
+                by_same_program = places[run.programs[places] == access.programs[hits]]
+                writers = np.unique(run.sites[by_same_program]).tolist()
+                self.handovers.update((writer, access.site) for writer in writers)
         return values
 
-    def store(self, addresses: Array, values: Array, kind: Type) -> None:
-        self.writes[memory.buffer_at(int(addresses[0]), self._buffers)].add(addresses, values, kind)
+    def store(self, access: Access, values: Array) -> None:
+        self.writes[self._checked_buffer(access)].add(access, values)
+
+    def buffer_at(self, address: int) -> BufferIndex:
+        return memory.buffer_at(address, self._buffers)
+
+    def _checked_buffer(self, access: Access) -> BufferIndex:
+        """Return the buffer of an access, and note any overrun."""
+        index = self.buffer_at(int(access.addresses[0]))
+        if index is not None:
+            end = int(access.addresses.max()) + access.kind.element_bytes
+            memory.note_overrun(self.overrun_bytes, self._buffers, int(access.addresses.min()), end)
+        return index
+
+    def _note_ends(self, index: BufferIndex, access: Access) -> None:
+        rows = np.flatnonzero(access.active.reshape(len(access.active), -1).any(axis=1))
+        programs = access.first_program + rows
+        self.read_ends[index].add((int(programs[0]), int(access.addresses[0])))
+        self.read_ends[index].add((int(programs[-1]), int(access.addresses[-1])))
+
+    def initial_values(self, addresses: Array, kind: Type) -> Array:
+        """Return what some addresses of one buffer hold before anything is written."""
+        index = self.buffer_at(int(addresses.flat[0]))
+        buffer = Buffer("", 2**48) if index is None else self._buffers[index]
+        fill = self._fills.get(buffer.name)
+        if fill is None or fill.is_float != kind.is_float:
+            if buffer.contents is not None and not kind.is_float:
+                return memory.read(Integers(addresses), kind, self._buffers).data
+            fill = PLAIN_FLOATS if kind.is_float else SMALL_INTEGERS
+        offsets = addresses if index is None else addresses - memory.address_of(Pointer(index))
+        positions = offsets >> (kind.element_bytes.bit_length() - 1)
+        length = buffer.size_bytes // kind.element_bytes
+        values = fill.values(positions, length, buffer.row_elements or length, salt=index or 0)
+        return as_bits(values) if kind.is_float else wrapped(values, kind)

@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from graphlib import TopologicalSorter
 
 from perfmodel.ir.syntax import Block, Operation, Value
 
 LOOPS = ("scf.for", "scf.while")
+BRANCHES = ("scf.if", "cf.cond_br")
 DOTS = ("tt.dot", "tt.dot_scaled")
 FOLDS = ("tt.reduce", "tt.scan")
 POINTER_ACCESSES = {
@@ -37,6 +39,27 @@ def address_operands(access: Operation) -> list[Value]:
         return access.operands if ACCESSES[access.name] == "load" else access.operands[:-1]
     mask = mask_of(access)
     return [access.operands[0], *([mask] if mask else [])]
+
+
+def condition_operands(operation: Operation) -> list[Value]:
+    """Return the values that decide whether a branch is taken, or how long a loop runs."""
+    if operation.name == "scf.for":
+        return operation.operands[:3]
+    if operation.name == "scf.while":
+        return operation.yielded()[:1]
+    return operation.operands[:1] if operation.name in BRANCHES else []
+
+
+def in_running_order(blocks: list[Block]) -> list[Block]:
+    """Order a function's blocks so that each follows all that branch to it. A cycle raises ValueError."""
+    if len(blocks) == 1:
+        return blocks
+    by_label = {block.label: block for block in blocks}
+    earlier: dict[Block, list[Block]] = {block: [] for block in blocks}
+    for block in blocks:
+        for label, _ in block.operations[-1].successors:
+            earlier[by_label[label]].append(block)
+    return list(TopologicalSorter(earlier).static_order())
 
 
 def enclosing_loop(operation: Operation) -> Operation | None:
@@ -111,12 +134,8 @@ class Dataflow:
 
     def _address_roots(self) -> Iterable[Value]:
         for operation in self.operations:
-            if operation.name in ACCESSES:
-                yield from address_operands(operation)
-            elif operation.name == "scf.for":
-                yield from operation.operands[:3]
-            elif operation.name in ("scf.if", "scf.condition", "cf.cond_br"):
-                yield operation.operands[0]
+            yield from address_operands(operation) if operation.name in ACCESSES else ()
+            yield from condition_operands(operation)
 
     def _link(self, operation: Operation) -> None:
         name, results = operation.name, operation.results

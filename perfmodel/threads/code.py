@@ -41,6 +41,12 @@ class Instruction:
     """The data type of a matrix instruction, and one warp's FLOPs."""
     round_trips: float = 0.0
     """Of a wait for asynchronous copies."""
+    atomic: str = ""
+    """How an atomic combines its value with the one in memory, such as `add`."""
+    shuffle: tuple[str, Operand] | None = None
+    """The mode and the lane or distance of a move between the threads of a warp."""
+    approximate: bool = False
+    """Whether its results are near enough for following addresses, but are not its real values."""
 
 
 ACCESSES = ("load", "store", "atomic")

@@ -7,12 +7,11 @@ moves in equal steps, a few iterations from its middle stand for the rest.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from perfmodel.analysis.integers import Array
-from perfmodel.threads.accesses import AccessLog
 from perfmodel.threads.code import ACCESSES, SPECIAL_REGISTERS, Instruction, Operand, ThreadCode
 from perfmodel.threads.flow import Flow, Loop
 from perfmodel.threads.memory import Memory, ThreadProgram
@@ -29,9 +28,14 @@ Mask = Any
 _State = dict[str, Array]
 
 
+class Log(Protocol):
+    def add(self, instruction: Instruction, space: str, addresses: Array, mask: Mask, weight: float) -> None:
+        """Note one execution of an access, which stands for `weight` of them."""
+
+
 class Executor:
     def __init__(
-        self, code: ThreadCode, program: ThreadProgram, ids: Sequence[Sequence[int]], log: AccessLog
+        self, code: ThreadCode, program: ThreadProgram, ids: Sequence[Sequence[int]], log: Log | None
     ) -> None:
         self.flow, self.memory = Flow(code.blocks), Memory(code, program, len(ids))
         self._code, self._log, self._warp_size = code, log, program.warp_size
@@ -86,27 +90,29 @@ class Executor:
             self._pending[label] = self._pending.get(label, False) | mask
 
     def _execute(self, instruction: Instruction, mask: Mask, whole: bool) -> None:
-        operands = list(map(self._value, instruction.operands))
-        if instruction.operation in ACCESSES:
-            values = self._access(instruction, operands, mask)
-        elif instruction.operation in OPERATIONS:
-            values = [evaluate(instruction, operands)]
-            if instruction.operation in COMPARISONS:
-                left, right = (decode(own, instruction.kind).astype(float) for own in operands)
-                self._differences[instruction.results[0]] = left - right
-        else:
-            self.guesses[f"`{instruction.operation}` steers the kernel, and is taken to give 0."] = None
-            values = [_ZERO] * len(instruction.results)
+        values = self._results(instruction, list(map(self._value, instruction.operands)), mask)
         for result, value in zip(instruction.results, values, strict=False):
             old = None if whole else self._registers.get(result)
             self._registers[result] = value if old is None else np.where(mask, value, old)
+
+    def _results(self, instruction: Instruction, operands: list[Array], mask: Mask) -> list[Array]:
+        if instruction.operation in ACCESSES:
+            return self._access(instruction, operands, mask)
+        if instruction.operation not in OPERATIONS:
+            self.guesses[f"`{instruction.operation}` steers the kernel, and is taken to give 0."] = None
+            return [_ZERO] * len(instruction.results)
+        if instruction.operation in COMPARISONS:
+            left, right = (decode(operand, instruction.kind).astype(float) for operand in operands)
+            self._differences[instruction.results[0]] = left - right
+        return [evaluate(instruction, operands)]
 
     def _access(self, instruction: Instruction, operands: list[Array], mask: Mask) -> list[Array]:
         if not mask.any():
             return []
         addresses = np.broadcast_to(operands[0] + operands[1], self._shape)
         space, addresses = self.memory.place(instruction.space, addresses, mask)
-        self._log.add(instruction, space, addresses, mask, self._weight)
+        if self._log:
+            self._log.add(instruction, space, addresses, mask, self._weight)
         if instruction.operation == "store" and space == "shared" and self.flow.follows_shared:
             self.memory.store_shared(instruction, addresses, operands[2:], mask)
         if self.flow.needed.isdisjoint(instruction.results):

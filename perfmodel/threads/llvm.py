@@ -242,7 +242,9 @@ class _Reader:
                 self._move("load", "", fields[1], size, RAW)
             self._move("store", "", fields[0], size, RAW)
         elif name.startswith(("ds.bpermute", "readlane", "readfirstlane")):
-            self._emit("mov", result, self._value(fields[name.startswith("ds")]), unit="shuffle")
+            self._emit(
+                "mov", result, self._value(fields[name.startswith("ds")]), unit="shuffle", approximate=True
+            )
         elif name.startswith("mbcnt"):
             self._emit("mov", result, "%laneid")
         elif name == "s.barrier":

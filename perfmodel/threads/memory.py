@@ -76,12 +76,12 @@ class Memory:
             return [np.take_along_axis(self._shared, own, 1) for own in places]
         index, size = buffer_at(int(addresses.flat[mask.argmax()]), self.buffers), instruction.kind.bits // 8
         elements = (addresses - (0 if index is None else address_of(Pointer(index)))) // max(size, 1)
-        return [self._contents(index, elements + part, instruction) for part in parts]
+        return [self.contents(index, elements + part, instruction) for part in parts]
 
     def _shared_places(self, instruction: Instruction, addresses: Array, part: int) -> Array:
         return np.clip(addresses + part * instruction.kind.bits // 8, 0, self._shared.shape[1] - 1)
 
-    def _contents(self, index: int | None, elements: Array, instruction: Instruction) -> Array:
+    def contents(self, index: int | None, elements: Array, instruction: Instruction) -> Array:
         """Floats that are not known are made up, evenly between 0 and 1."""
         kind, contents = instruction.kind, None if index is None else self.buffers[index].contents
         if contents is not None and 0 < (size := kind.bits // 8) <= min(len(contents), 8):

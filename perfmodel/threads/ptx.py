@@ -24,6 +24,7 @@ _UNITS = {
 }
 _COPIES = ("mov", "cvta", "selp", "shfl")
 """A shuffle is taken to leave each lane its own value."""
+_ATOMICS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "cas", "exch")
 _SIGNLESS = ("add", "sub", "mul", "mad", "and", "or", "xor", "not", "shl")
 _OTHER_COMPARISONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge", "nan": "isnan", "num": "eq"}
 _ROUNDINGS = {"rmi": "floor", "rpi": "ceil", "rni": "rint", "rzi": "trunc"}
@@ -123,6 +124,7 @@ class _Reader:
             unit=unit or ("load" if operation == "load" else "store"),
             space=space,
             size_bytes=elements * kind.bits // 8,
+            atomic=next((word for word in modifiers if word in _ATOMICS), ""),
         )
 
     def _matrix(self, name: str, modifiers: list[str], fields: list[list[str]]) -> None:
@@ -183,7 +185,12 @@ class _Reader:
             self._emit("add", results, ["%product", operands[2]])
         elif name in _COPIES:
             operation, count = ("select", 3) if name == "selp" else ("mov", 1)
-            self._emit(operation, results[:1], operands[:count], unit=_unit(name, kinds[-1]))
+            shuffle = (modifiers[1], _operand(operands[1])) if name == "shfl" else None
+            packs = name == "mov" and len(results) + len(operands) > 2
+            unit = _unit(name, kinds[-1])
+            self._emit(
+                operation, results[:1], operands[:count], unit=unit, shuffle=shuffle, approximate=packs
+            )
         else:
             self._compute(name, modifiers, results, operands)
 

@@ -7,8 +7,10 @@ import pytest
 
 from perfmodel.analysis.floats import as_floats
 from perfmodel.analysis.memory import address_of
-from perfmodel.emulation.agreement import ALLOWANCE_ELEMENTS
-from perfmodel.emulation.emulator import Emulator, OutOfWork
+from perfmodel.emulation.emulator import Emulator
+from perfmodel.emulation.memory import Access, OutOfWork
+from perfmodel.emulation.virtual_memory import VirtualMemory
+from perfmodel.equivalence.emulated import ALLOWANCE
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import Type
 from perfmodel.program import Buffer, Pointer, Program
@@ -44,21 +46,20 @@ ADD_ALL = """%true = arith.constant dense<true> : tensor<8xi1>
   %old = tt.atomic_rmw fadd, acq_rel, gpu, %ys, %v, %true : (tensor<8x!tt.ptr<f32>>) -> tensor<8xf32>"""
 
 
-def emulated(body, programs=1, allowance=ALLOWANCE_ELEMENTS):
+def emulated(body, programs=1, allowance=ALLOWANCE):
     """`x` and `y` before, and `y` after."""
     program = Program(
         IR.replace("BODY", body), (programs, 1, 1), (Pointer(0), Pointer(1)), (Buffer("", 32),) * 2
     )
-    emulator = Emulator(program, parse(program.ir), allowance)
+    memory = VirtualMemory(program.buffers, {})
+    emulator = Emulator(program, parse(program.ir), memory, allowance)
 
     def contents(buffer):
-        return as_floats(
-            emulator.memory.load(address_of(Pointer(buffer)) + 4 * np.arange(8), Type((), "f32"))
-        )
+        addresses = address_of(Pointer(buffer)) + 4 * np.arange(8)
+        return as_floats(memory.load(Access(0, Type((), "f32"), addresses, np.ones((1, 8), dtype=bool))))
 
     before = contents(0), contents(1)
-    for ids in itertools.product(*map(range, program.grid)):
-        emulator.run(ids)
+    emulator.run(np.array(list(itertools.product(*map(range, program.grid)))))
     return *before, contents(1)
 
 
@@ -84,4 +85,4 @@ def test_atomics_add_up_within_a_tile_and_across_programs():
 
 def test_work_is_limited():
     with pytest.raises(OutOfWork):
-        emulated(ADD_ALL, programs=1000, allowance=10**6)
+        emulated(ADD_ALL, programs=1000, allowance=4 * 10**4)

@@ -1,11 +1,15 @@
 """CUDA and HIP kernels through the commands: from CuPy, from Kernel Tuner, and from a problem file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from collectors.compile.compiler import Question
 from collectors.cuda.rtc import find_rocm_library
+from collectors.launch import Scaling
+from perfmodel.equivalence.evidence import Hazard, Verdict
 
 EXAMPLES = Path(__file__).parents[2] / "examples/cuda"
 NAMES = ("saxpy.cu", "with_cupy.py", "with_kernel_tuner.py")
@@ -94,13 +98,55 @@ def test_a_block_size_that_shared_memory_is_written_for_stays(tuner):
     assert (kernel["space"], "no grid and block" in kernel["frozen"]["block_size_x"]) == ({}, True)
 
 
+INTERLEAVE = """
+__global__ void interleave(float* y, const float* x, int n) {
+    int base = blockIdx.x * blockDim.x, at = threadIdx.x;
+    y[base + (at % 2) * (blockDim.x / 2) + at / 2] = x[base + at];
+}
+"""
+LENGTHS = """
+import cupy, numpy
+source = '''extern "C" __global__ void sums(const float* x, const int* lengths, float* y) {
+    float total = 0;
+    for (int at = threadIdx.x; at < lengths[blockIdx.x] && at < 4 * blockDim.x; at += blockDim.x)
+        total += x[blockIdx.x * 256 + at];
+    for (int step = 16; step; step /= 2) total += __shfl_down_sync(~0u, total, step);
+    if (threadIdx.x % 32 == 0) atomicAdd(y + blockIdx.x, total);
+}'''
+x, y = cupy.zeros(64 * 256, cupy.float32), cupy.zeros(64, cupy.float32)
+cupy.RawKernel(source, "sums")((64,), (64,), (x, cupy.asarray(numpy.full(64, 9, numpy.int32)), y))
+"""
+
+
+def test_with_no_gpu_a_block_size_that_sets_a_layout_is_not_picked(tuner):
+    script = write(tuner, "own.py", CUPY.format(n=2**20, source=INTERLEAVE, name="interleave", grid=2**15))
+    [kernel] = tuner.kernels(script, "--gpu", "H100")
+    assert kernel["best"]["config"] == {"block_size_x": 32}
+    assert "changes the values in `y`" in kernel["notes"][0]
+
+
+def test_a_block_size_must_cover_a_loaded_length_and_keep_a_sum_repeatable(tuner, capture):
+    captured = capture(write(tuner, "own.py", LENGTHS))
+    launch = replace(captured.launches[0], scalings=(Scaling("block_size_x", (0, 0, 0), (0, 0, 0), 0),))
+    half, double = captured.compiler.evidence(
+        [Question(launch, {"block_size_x": size}) for size in (32, 128)]
+    )
+    assert (half.verdict, "`lengths`" in half.detail) == (Verdict.DIFFERENT, True)
+    assert double.hazard == Hazard.REPEATABILITY
+
+
 def test_a_wrong_configuration_never_wins_and_the_trials_are_written_as_t4(interpreted):
     source = saxpy(
         interpreted,
         *(("[32, 64, 128, 256, 512, 1024]", "[32, 128]"), ("[1, 2, 4, 8]", "[1, 2]")),
         ("a * x[at]", "(STEPS == 2 ? 3 : a) * x[at]"),
     )
-    [kernel] = interpreted.kernels(source, "--t4", "t4.json", "--report", "page.html", "--", "n=4000")
+    [kernel] = interpreted.kernels(source, "--", "n=4000")
+    assert {trial["config"]["STEPS"] for trial in kernel["trials"]} == {1}, "the CPU sees the fault"
+
+    [kernel] = interpreted.kernels(
+        source, "--space", "STEPS=1,2", "--t4", "t4.json", "--report", "page.html", "--", "n=4000"
+    )
     assert kernel["best"]["config"] == {"THREADS": 128, "STEPS": 1}
     results = json.loads((interpreted.folder / "t4.json").read_text())["results"]
     assert {(own["configuration"]["STEPS"], own["invalidity"]) for own in results} == {

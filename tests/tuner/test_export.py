@@ -8,8 +8,8 @@ import pytest
 
 from collectors.errors import InputError
 from collectors.winner import Winner
+from tuner.export.csv_table import as_csv
 from tuner.export.formats import FORMATS
-from tuner.export.lists import as_csv
 from tuner.store.winners import as_json, read_winners
 
 BLOCKS = {"BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4, "num_stages": 3}
@@ -68,7 +68,7 @@ def test_the_one_file_formats_from_a_run(tuner, replayed):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("[]", "not the output"), (as_json([]).replace("1", "3"), "newer")]
+    ("text", "message"), [("[]", "not the output"), (as_json([]).replace("3", "4"), "newer")]
 )
 def test_a_foreign_or_newer_file_is_refused(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)

@@ -60,8 +60,10 @@ def test_a_range_gives_a_rule_that_serves_any_length_and_seed(interpreted):
         (8193, torch.float32, 0),
         (2001, torch.half, 0),
     ):
-        config = choose({"x": (x := torch.empty(n, dtype=dtype)), "y": x, "n": n, "seed": 7})
+        x = torch.empty(n, dtype=dtype)
+        config = choose({"x": x, "y": torch.empty_like(x), "n": n, "seed": 7})
         assert (config.kwargs["BLOCK"] if config else 0) == block
+        assert choose({"x": x, "y": x, "n": n, "seed": 7}) is None, "it was never checked in place"
 
 
 def test_an_unmasked_tile_is_served_only_where_it_divides_the_length(interpreted):
@@ -127,7 +129,7 @@ def test_a_block_that_sizes_a_buffer_is_tuned_served_and_patched_with_its_functi
 
     patch = interpreted("--format", "patch", verb="export").stdout
     subprocess.run(["git", "apply"], input=patch, text=True, cwd=interpreted.folder, check=True)
-    assert served(interpreted, "host_buffer", 1000, start="", script=script) == [(8, 128)]
+    assert served(interpreted, "host_buffer", 1000, 1001, start="", script=script) == [(8, 128), (32, 32)]
 
 
 def test_a_function_with_a_backward_pass_is_checked_by_its_gradients(interpreted):

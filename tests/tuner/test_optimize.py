@@ -102,6 +102,65 @@ def test_a_winner_is_measured_and_its_patch_passes_the_scripts_own_check(interpr
     assert interpreted.python("rows.py", 7, 50).returncode == 0
 
 
+RAGGED_ROWS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def valid_sums(x, lengths, y, N):
+    total = 0.0
+    for column in range(tl.load(lengths + tl.program_id(0))):
+        total += tl.load(x + tl.program_id(0) * N + column)
+    tl.store(y + tl.program_id(0), total)
+
+x, y = torch.randn(256, 130, device="cuda"), torch.empty(256, device="cuda")
+lengths = torch.full((256,), 60, device="cuda", dtype=torch.int32)
+valid_sums[(len(x),)](x, lengths, y, x.shape[1])
+"""
+TILED = """
+@triton.jit
+def valid_sums(x, lengths, y, N, WIDTH: tl.constexpr):
+    length = tl.load(lengths + tl.program_id(0))
+    total = tl.zeros([WIDTH], tl.float32)
+    for start in range(0, length, WIDTH):
+        at = start + tl.arange(0, WIDTH)
+        total += tl.load(x + tl.program_id(0) * N + at, at < length, 0.0)
+    tl.store(y + tl.program_id(0), tl.sum(total))
+
+def launch_valid_sums(x, lengths, y):
+    valid_sums[(len(x),)](x, lengths, y, x.shape[1], WIDTH=64)
+"""
+
+
+@pytest.mark.slow
+def test_a_rewrite_must_hold_on_long_lengths_on_its_own_paths_and_to_the_bit(tuner):
+    (tuner.folder / "rows.py").write_text(RAGGED_ROWS)
+    one_tile = TILED.replace("range(0, length, WIDTH)", "range(1)")
+    odd_path = TILED.replace("tl.sum(total))", "tl.sum(total), mask=tl.num_programs(0) % 50 != 0)")
+    unordered = TILED.replace("    valid_sums[", "    y.zero_()\n    valid_sums[").replace(
+        "tl.store(y + tl.program_id(0), tl.sum(total))",
+        "tl.atomic_add(y + tl.program_id(0) + tl.zeros([WIDTH], tl.int32), total)",
+    )
+    result = optimize(tuner, [one_tile, odd_path, unordered, TILED], "--gpu", "H100")
+    short, on_path, repeated, right = result["rewrites"][1:]
+    assert "`lengths` at" in short["detail"]
+    assert (on_path["stage"], "150" in on_path["detail"]) == ("cpu_check", True)
+    assert "in no fixed order" in repeated["detail"]
+    assert right["stage"] == "forecast"
+
+    [journal] = tuner.folder.glob(".tuner/optimize/*/journal.json")
+    stored = json.loads(journal.read_text())
+    stored["attempts"][1] |= {
+        "stage": "forecast",
+        "detail": "",
+        "variants": [stored["attempts"][1]["source"]],
+    }
+    journal.write_text(json.dumps(stored | {"format": 1}))
+    resumed = optimize(tuner, [one_tile, odd_path, unordered, TILED], "--gpu", "H100")
+    assert [rewrite["stage"] for rewrite in resumed["rewrites"]] == [
+        rewrite["stage"] for rewrite in result["rewrites"]
+    ]
+
+
 def test_a_kernel_near_its_speed_of_light_is_left_alone(tuner):
     shutil.copy(tuner.script("swiglu"), tuner.folder / "rows.py")
     result = optimize(tuner, [GOOD], "--gpu", "H100")
@@ -119,7 +178,7 @@ def test_a_released_journal_gives_lessons_and_a_newer_one_is_refused(tuner, monk
     (folder / "journal.json").write_text(json.dumps(stored))
     assert lessons_for("dram", FOLDER) == [Lesson("Hold the row.", "latency", 4.0)]
     assert lessons_for("dram", folder) == []
-    (folder / "journal.json").write_text(json.dumps(stored | {"format": 2}))
+    (folder / "journal.json").write_text(json.dumps(stored | {"format": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         Journal.read(folder)
 

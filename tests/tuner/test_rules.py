@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from collectors.call_outline import CallOutline
 from collectors.errors import InputError
 from collectors.io.json_text import to_json
 from collectors.rule import Bounds, Option, Rule, Split
@@ -70,7 +71,18 @@ def test_ragged_sizes_get_choices_of_their_own_in_the_rule_and_its_export():
     tree = fit_tree(("n",), points, 1.0 - np.eye(3)[[0, 2] * 4 + [1, 2] * 2])
     assert tree == Split("n", None, Split("n", 1024, 0, 1), 2)
     options = tuple(Option({"BLOCK": block}) for block in (256, 4096, 32))
-    rule = Rule("k", "kernel:0", "H100", "H100", "3.6.0", {"n": Bounds(1, 9999)}, {}, options, tree)
+    rule = Rule(
+        "k",
+        "kernel:0",
+        "H100",
+        "H100",
+        "3.6.0",
+        {"n": Bounds(1, 9999)},
+        {},
+        options,
+        tree,
+        outline=CallOutline(),
+    )
     rule, module = Rule.from_json(json.loads(to_json(rule))), {}
     exec(as_python([rule], print), module)
     for size, block in ((512, 256), (8192, 4096), (513, 32), (8191, 32)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from collectors.winner import KEY_VERSION, Winner
+from collectors.winner import CHECK_VERSION, KEY_VERSION, Winner
 from tuner.store.winners import as_json, read_winners
 
 PRELUDE = """
@@ -36,7 +36,17 @@ def winner_for(machine):
     def winner(launch, config=TUNED, **fields):
         where = ("H100", DEVICE_NAME, machine.triton_version, "cold")
         call = (launch.kernel, launch.fingerprint, launch.signature, launch.scalars)
-        return Winner(*call, *where, config, 1.0, 2.0, {}, "", "", key_version=KEY_VERSION, **fields)
+        return Winner(
+            *call,
+            *where,
+            config,
+            1.0,
+            2.0,
+            {},
+            "",
+            "",
+            **{"key_version": KEY_VERSION, "check_version": CHECK_VERSION, **fields},
+        )
 
     return winner
 
@@ -123,17 +133,16 @@ def test_a_comment_above_a_kernel_keeps_its_winner(launches, winners, tuner):
     assert launches(winners, 4096, script=edited) == launches(winners, 4096)
 
 
-def test_winners_under_the_old_key_are_served_to_the_first_call_that_has_it(launches, tuner, machine):
-    stored = read_winners(Path(__file__).parents[1] / "formats/winners-1-served.json")
-    if machine.triton_version not in {winner.triton_version for winner in stored}:
-        pytest.skip("a winner is for one version of Triton")
-    script = Path(__file__).parents[1] / "formats/winners-1-served.py"
-    made, timed = launches(stored, script=script)
-    assert [(name, block) for name, _, block, _ in made] == [
-        *(("copy", 512), ("copy", 128)),  # The second is in place, which was never checked.
-        *(("guessed", 512), ("listed", 512), ("copy", 256)),
-    ]
-    assert not timed
+def test_winners_of_an_earlier_release_are_not_served_and_exec_says_so(launches, winners, tuner):
+    outdated = [replace(winner, check_version=0) for winner in winners]
+    assert launches(outdated, 4096) == launches([], 4096) != launches(winners, 4096)
+
+    (tuner.folder / "empty.py").write_text("")
+    stored = Path(__file__).parents[1] / "formats/winners-1-served.json"
+    done = tuner("empty.py", "--from", stored, verb="exec")
+    assert (done.returncode, "Repeat the `tuner run`" in done.stderr) == (0, True)
+    assert "not served until" in tuner("--from", stored, verb="show").stdout
+    assert "weaker check" in tuner.refusal("export", "--from", stored, "--format", "configs")
 
 
 @pytest.mark.parametrize(
@@ -229,6 +238,9 @@ def test_a_kernel_of_torch_compile_is_tuned_and_served(tuner, launches, capture)
     [workload] = (analysis.workload for analysis in found.compiler.analyse(launch, [{"XBLOCK": 512}]))
     assert (launch.calls, launch.constants, workload.grid) == (2, {"BLOCK": 2, "XBLOCK": 64}, (8, 1, 1))
     assert set(launch.options) == {"num_warps", "num_stages", "num_ctas"}
+    assert "does not pass maxnreg" in tuner.refusal(
+        "run", tuner.script("generated"), "--space", "maxnreg=64", "--", 64
+    )
 
     (tuner.folder / "t.csv").write_text("XBLOCK,num_warps,time_us\n64,1,9\n512,2,3")
     tuner.kernels(script := tuner.script("generated"), "--replay", "t.csv", "--", 4096)

@@ -75,7 +75,10 @@ def test_a_wrong_result_is_remembered_under_every_timing_and_withdraws_its_winne
     def under(timing):
         pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"), method=timing)
         return LaunchStore(
-            store, SimpleNamespace(gpu=pool.gpu, machine=machine, observer=Observer()), pool, None
+            store,
+            SimpleNamespace(gpu=pool.gpu, capture=found, machine=machine, observer=Observer()),
+            pool,
+            None,
         )
 
     under("cold").record(Trial(config, Status.OK, 1.0))

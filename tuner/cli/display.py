@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from collectors.launch import Status
-from collectors.winner import Winner
+from collectors.winner import CHECK_VERSION, Winner
 from surrogate.model.forecast import Basis
 from tuner.cli.display_serving import show_rules
 from tuner.formatting import format_config, format_cost, format_time, triton_config
@@ -38,6 +38,8 @@ def show_winners(winners: Sequence[Winner], console: Console) -> None:
     for winner in winners:
         speedup = f", {winner.baseline_us / winner.time_us:.2f}x the baseline" if winner.baseline_us else ""
         how = "measured" if winner.device_name else "replayed, and never served"
+        if winner.device_name and winner.check_version < CHECK_VERSION:
+            how = "measured by an earlier release, and not served until `tuner run` checks it again"
         console.print(f"{winner.kernel}({winner.signature})", style="bold")
         where = f"{winner.gpu}, Triton {winner.triton_version}, {winner.timing}"
         console.print(f"  {where}: {format_time(winner.time_us)}{speedup} ({how})")
@@ -82,6 +84,10 @@ def _summary(kernel: KernelResult, result: RunResult) -> Table:
     table.add_column(overflow="fold")
     for label, choice in (("baseline", kernel.baseline), ("best", kernel.best)):
         table.add_row(label, _describe(choice))
+    if kernel.changed:
+        table.add_row(
+            "changed", ", ".join(f"{name} {old} -> {new}" for name, (old, new) in kernel.changed.items())
+        )
     if kernel.gain:
         label = "speed-up" if result.objective == "time" else "less energy"
         table.add_row(label, f"{kernel.gain:.2f}x ({result.mode})")
@@ -97,6 +103,11 @@ def _summary(kernel: KernelResult, result: RunResult) -> Table:
         table.add_row("failed", ", ".join(f"{count} {status}" for status, count in failures.items()))
     for name, reason in kernel.frozen.items():
         table.add_row("frozen", f"{name}: {reason}")
+    for name, reason in kernel.limited.items():
+        values = kernel.space[name]
+        table.add_row("limited", f"{name} is tuned from {min(values)} to {max(values)}: {reason}")
+    if held := [*kernel.limited, *(name for name, reason in kernel.frozen.items() if " with " in reason)]:
+        table.add_row("", f"If your data rule that out, vouch for other values with --space {held[0]}=...")
     return table
 
 

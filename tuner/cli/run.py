@@ -80,6 +80,9 @@ def run(
     constraint: Annotated[
         list[str] | None, typer.Option(metavar="'A*B<=4096'", help="On the parameters.")
     ] = None,
+    bitwise: Annotated[
+        bool, typer.Option("--bitwise", help="Accept only configurations that give the script's own bits.")
+    ] = False,
     objective: Annotated[Objective, typer.Option(help="What to minimise.")] = Objective.TIME,
     timing: Annotated[TimingMethod | None, typer.Option(help="Default: cold, with L2 flushed.")] = None,
     cover: Annotated[
@@ -130,6 +133,7 @@ def run(
         objective=objective.value,
         timing=timing.value if timing else None,
         cover_pct=cover,
+        bitwise=bitwise,
         budget=budget,
         total_budget=total_budget,
         time_limit_s=time_limit or math.inf,

@@ -119,11 +119,19 @@ def export(
     gpu: OneGpu = None,
 ) -> None:
     """Write the stored winners for use elsewhere."""
-    from tuner.export.formats import FORMATS
+    from tuner.export.formats import FORMATS, RECORDS
+    from tuner.store.winners import outdated_notice
 
     if kind not in FORMATS:
         raise InputError(f"--format is {kind!r}. Give one of: {', '.join(FORMATS)}.")
-    if not (tuned := _chosen(results, kernel, gpu)).winners:
+    tuned = _chosen(results, kernel, gpu)
+    if kind not in RECORDS and (notice := outdated_notice(tuned)):
+        outdated = tuned.outdated().results
+        tuned = tuned.where(lambda result: result not in outdated)
+        if not tuned.winners:
+            raise InputError(notice)
+        tell(notice)
+    if not tuned.winners:
         raise InputError("there is no such winner to export. `tuner show` lists those that are stored.")
     if replayed := sum(not winner.device_name for winner in tuned.winners):
         tell(f"{replayed} of these winners come from a replay, and were not checked on a GPU.")

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from collectors.launch import Config, Launch
 from collectors.sizes import Sizes
-from collectors.tuned import Served, Source, Tuned
+from collectors.tuned import Needs, Served, Source, Tuned
 from tuner.commands.predict.answers import Answer
 from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
 from tuner.space.space import script_configs
-from tuner.store.winners import read_tuned
+from tuner.store.winners import outdated_notice, read_tuned
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ def pick(
         notes.append(
             f"These results are served only with Triton {', '.join(sorted(others))}. This is {version}."
         )
+    notes += filter(None, [outdated_notice(tuned)])
     if not all(result.device_name for result in tuned.results):
         notes.append("Results from a replay count here, but were not checked on a GPU and are never served.")
     return Answer(answer.gpu, answer.kernels, (*answer.warnings, *notes))
@@ -71,9 +72,7 @@ def _usable(stored: Tuned, gpu: str, version: str, exact: bool) -> Tuned:
 
 
 def _pick(launch: Launch, tuned: Tuned, captured: CapturedScript) -> KernelPick:
-    served = tuned.choose(launch.fingerprint, launch.family, launch.rule_inputs)
-    if served.source != "exact" and (old := tuned.choose(launch.legacy_key, "", {})).config:
-        served = old
+    served = tuned.choose(launch.fingerprint, launch.family, launch.rule_inputs, Needs(launch.deterministic))
     if (
         served.source == "rule"
         and launch.prunes

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from collectors.tuned import Tuned
-from tuner.export.lists import as_configs, as_csv
+from tuner.export.configs import as_configs
+from tuner.export.csv_table import as_csv
 from tuner.export.moe import as_moe_files
 from tuner.export.patch import as_patch
 from tuner.export.python import as_python
@@ -14,11 +15,13 @@ Exporter = Callable[[Tuned, Callable[[str], None]], str | Mapping[str, str]]
 by relative path. It writes nothing itself, and raises InputError or RunError if it has nothing to export."""
 
 FORMATS: dict[str, Exporter] = {
-    "configs": lambda tuned, _: as_configs(tuned.winners),
+    "configs": as_configs,
     "python": lambda tuned, warn: as_python(tuned.rules, warn),
-    "patch": lambda tuned, warn: as_patch(tuned.winners, warn),
+    "patch": as_patch,
     "json": lambda tuned, _: as_json(tuned.winners, tuned.rules),
     "csv": lambda tuned, _: as_csv(tuned.winners),
     "vllm": lambda tuned, warn: as_moe_files(tuned.winners, "vllm", warn),
     "sglang": lambda tuned, warn: as_moe_files(tuned.winners, "sglang", warn),
 }
+RECORDS = ("json", "csv")
+"""The formats that only list results. All others are launched from, and so leave out outdated results."""

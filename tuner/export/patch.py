@@ -10,14 +10,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from collectors.errors import RunError
+from collectors.rule import Rule
+from collectors.tuned import Tuned
 from collectors.winner import Winner, file_digest
-from tuner.export.source_edits import Edit, Unpatchable, edits_for
+from tuner.export.host_patch import host_edits
+from tuner.export.kernel_patch import kernel_edits
+from tuner.export.source_edits import Edit, Unpatchable
 
 
-def as_patch(winners: Sequence[Winner], warn: Callable[[str], None]) -> str:
-    for name in {winner.kernel for winner in winners if winner.kind == "cuda"}:
+def as_patch(tuned: Tuned, warn: Callable[[str], None]) -> str:
+    for name in {winner.kernel for winner in tuned.winners if winner.kind == "cuda"}:
         warn(f"{name} is left out: only Triton kernels are patched.")
-    winners = _without_overruled([winner for winner in winners if winner.kind != "cuda"])
+    winners = _without_overruled([winner for winner in tuned.winners if winner.kind != "cuda"])
     current = [
         winner
         for winner in winners
@@ -27,7 +31,7 @@ def as_patch(winners: Sequence[Winner], warn: Callable[[str], None]) -> str:
         warn(f"{name} is left out: its file has changed or moved since it was tuned.")
     files = dict.fromkeys(winner.source_file for winner in current)
     patch = "".join(
-        _patch_file(file, [winner for winner in current if winner.source_file == file], warn)
+        _patch_file(file, [winner for winner in current if winner.source_file == file], tuned.rules, warn)
         for file in files
     )
     if not patch:
@@ -42,15 +46,27 @@ def _without_overruled(winners: Sequence[Winner]) -> list[Winner]:
     return [won for won in winners if (won.marked in gained if won.marked else won.kernel not in kernels)]
 
 
-def _patch_file(file: str, winners: Sequence[Winner], warn: Callable[[str], None]) -> str:
+def _patch_file(
+    file: str, winners: Sequence[Winner], rules: Sequence[Rule], warn: Callable[[str], None]
+) -> str:
     content = Path(file).read_bytes()
     if not is_utf8(content):
         warn(f"{file} is left out: it is not UTF-8.")
         return ""
-    tree, edits = ast.parse(content), []
+    source = content.decode("utf-8-sig")
+    tree = ast.parse(source)
+    edits = []
     for name in dict.fromkeys(winner.kernel for winner in winners):
+        named = [winner for winner in winners if winner.kernel == name]
+        families = {(winner.family, winner.device_name) for winner in named}
+        kernel_rules = [rule for rule in rules if (rule.family, rule.device_name) in families]
         try:
-            edits += edits_for(tree, name, [winner for winner in winners if winner.kernel == name])
+            is_host = named[0].kind == "host"
+            edits += (
+                host_edits(source, tree, named)
+                if is_host
+                else kernel_edits(source, tree, named, kernel_rules, warn)
+            )
         except Unpatchable as reason:
             warn(f"{name} is left out: {reason}. `tuner exec` needs no patch.")
     return unified_diff(file, content, edited(content, edits))

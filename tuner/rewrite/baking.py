@@ -1,26 +1,15 @@
 """Writes a configuration into a rewrite's source, so that the patch has the text that was checked."""
 
 import ast
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 
 from collectors.launch import Config, Launch
 from collectors.rewrite.definitions import bound_names, used_names
-from collectors.sizes import GridTerm, Sizes
+from collectors.sizes import GridTerm
 from tuner.export.patch import edited
-from tuner.export.source_edits import Edit, edits_for
-from tuner.formatting import without_unset
+from tuner.export.source_edits import Edit, Unpatchable, definition_of, keywords_edit
+from tuner.formatting import triton_config, without_unset
 from tuner.space.host_values import launches_in
-
-
-@dataclass(frozen=True)
-class _Chosen:
-    kind: str
-    config: Config
-    constants: Config
-    sizes: Sizes
-    grid_terms: tuple[GridTerm, ...]
-    marked: None = None
 
 
 def baked(source: str, choices: Sequence[tuple[Launch, Config]]) -> str:
@@ -33,23 +22,68 @@ def baked(source: str, choices: Sequence[tuple[Launch, Config]]) -> str:
 
 
 def _edits(tree: ast.Module, launch: Launch, config: Config) -> Iterator[Edit]:
-    if not launch.listed:
-        config = {name: value for name, value in config.items() if launch.settable.get(name) != value}
-        passed = _passed(tree, launch)
-        for name in config.keys() & passed.keys():
-            if literal := _literal_behind(tree, passed[name]):  # The grid and any buffer then follow.
-                yield Edit(literal, repr(config.pop(name)))
-    if config:
-        terms = tuple(term for term in launch.grid_terms if term.constant in config)
-        chosen = _Chosen(launch.key.kind, config, launch.constants, launch.rule_inputs, terms)
-        yield from edits_for(tree, launch.kernel, [chosen])
+    if launch.key.kind == "autotuner":
+        yield _list_edit(definition_of(tree, launch.kernel), launch, config, _passed(tree, launch))
+        return
+    changes = {name: value for name, value in config.items() if launch.settable.get(name) != value}
+    passed = _passed(tree, launch)
+    for name in changes.keys() & passed.keys():
+        if literal := _literal_behind(tree, passed[name]):  # The grid and any buffer then follow.
+            yield Edit(literal, repr(changes.pop(name)))
+    if not changes:
+        return
+    calls = _launches_of(tree, launch)
+    if len(calls) != 1 or "None" in passed:
+        raise Unpatchable("with no autotuner, it needs one plain launch in its file")
+    yield from (Edit(passed[name], repr(value)) for name, value in changes.items() if name in passed)
+    yield keywords_edit(
+        calls[0], {name: repr(value) for name, value in changes.items() if name not in passed}
+    )
+    for term in (term for term in launch.grid_terms if term.constant in changes):
+        yield Edit(_divisor_in_grid(calls[0], term), repr(changes[term.constant]))
+
+
+def _divisor_in_grid(call: ast.Call, term: GridTerm) -> ast.expr:
+    """Return the literal by which the launch's own grid divides a size. The size stays as it is written."""
+    assert isinstance(call.func, ast.Subscript)
+    axes = call.func.slice.elts if isinstance(call.func.slice, ast.Tuple) else []
+    divisors = [
+        node.args[1]
+        for axis in axes[term.axis : term.axis + 1]
+        for node in ast.walk(axis)
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("cdiv") and len(node.args) == 2
+        if isinstance(node.args[1], ast.Constant) and node.args[1].value == term.block
+    ]
+    if len(divisors) != 1:
+        raise Unpatchable(f"its grid does not divide plainly by {term.constant}")
+    return divisors[0]
+
+
+def _list_edit(definition: ast.FunctionDef, launch: Launch, config: Config, passed: Collection[str]) -> Edit:
+    """Replace an autotuner's list with one configuration."""
+    if any(launch.constants.get(name) != value for name, value in config.items() if name in passed):
+        raise Unpatchable("a winner changes a value that the launch passes")
+    for decorator in definition.decorator_list:
+        if not (isinstance(decorator, ast.Call) and "tune" in ast.unparse(decorator.func)):
+            continue
+        given = [
+            keyword.value for keyword in decorator.keywords if keyword.arg == "configs"
+        ] or decorator.args
+        if given and "pre_hook" not in ast.unparse(given[0]):
+            entry = triton_config({name: value for name, value in config.items() if name not in passed})
+            indent = " " * definition.col_offset
+            return Edit(given[0], f"[\n{indent}    {entry},\n{indent}]")
+    raise Unpatchable("its list of configurations is not in a decorator, or has hooks")
+
+
+def _launches_of(tree: ast.Module, launch: Launch) -> list[ast.Call]:
+    return [call for call in launches_in(tree) if ast.unparse(call.func).partition("[")[0] == launch.kernel]
 
 
 def _passed(tree: ast.Module, launch: Launch) -> dict[str, ast.expr]:
-    calls = (call for call in launches_in(tree) if ast.unparse(call.func).partition("[")[0] == launch.kernel)
     return {
         str(name): value
-        for call in calls
+        for call in _launches_of(tree, launch)
         for name, value in (
             *zip(launch.parameters, call.args, strict=False),
             *((own.arg, own.value) for own in call.keywords),

@@ -11,6 +11,7 @@ from collectors.process.worker_pool import Capture
 from hardware_specs import GpuSpec
 from perfmodel.advice.findings import source_findings
 from perfmodel.advice.rewrites import with_narrow_dots
+from perfmodel.equivalence.evidence import Hazard
 from perfmodel.explain import speed_of_light_us
 from perfmodel.lowering.plan import Plan
 from perfmodel.workload import Workload
@@ -19,11 +20,11 @@ from tuner.export.source_edits import Unpatchable
 from tuner.inference.script import Total, predict_calls
 from tuner.rewrite.baking import baked, computed_parameters
 from tuner.search.pool import Candidate, CandidatePool
-from tuner.search.prediction import allowed, expected_pick, predict_best, ranked, script_pool
+from tuner.search.prediction import allowed, expected_pick, is_safe_pick, predict_best, ranked, script_pool
 from tuner.search.proposers import default_proposers
 from tuner.space.host_grid import with_grid_terms
 from tuner.space.infer import infer_space
-from tuner.space.space import listed_configs
+from tuner.space.space import listed_configs, tiling_of
 
 MAX_VARIANTS, MAX_LISTED = 6, 12
 SEARCH_S = 60.0
@@ -58,6 +59,25 @@ class Compiled:
     @property
     def roundings(self) -> tuple[str, ...]:
         return tuple(sorted({name for workload in self.workloads for name in workload.roundings}))
+
+    def hazards(self) -> dict[str, str]:
+        """Return, by kind, what the launches risk with any configuration that the module may choose."""
+        choices = [
+            (pool.launch, candidate.config)
+            for pool, _ in self.picks
+            for candidate in pool.candidates[:MAX_LISTED]
+        ]
+        answers = self.capture.compiler.hazards([(launch, tiling_of(config)) for launch, config in choices])
+        found = {}
+        for (launch, config), hazards in zip(choices, answers, strict=True):
+            is_pipelined = int({**launch.options, **config}["num_stages"]) > 1
+            if schedule := hazards.prefetched or (hazards.prefetchable if is_pipelined else ""):
+                found[Hazard.SCHEDULE.value] = schedule
+            if hazards.unordered_sum:
+                found[Hazard.REPEATABILITY.value] = (
+                    f"{hazards.unordered_sum}, so its bits change from run to run"
+                )
+        return found
 
     @property
     def digest(self) -> str:
@@ -131,11 +151,13 @@ class Compiled:
             for launch, pick in zip(launches, self.picks, strict=True)
         ]
         best, (pool, leader) = replace(self, picks=picks), picks[0]
-        rivals = (
-            own
-            for own in ranked(allowed(pool))
-            if own.build and not (own.rejection or own.footprint_mismatch)
-        )
+        compiled = [
+            candidate
+            for candidate in ranked(allowed(pool))
+            if candidate.build and not (candidate.rejection or candidate.footprint_mismatch)
+        ]
+        pool.vet(compiled)
+        rivals = [candidate for candidate in compiled if is_safe_pick(pool, candidate)]
         by_binary = {own.build and own.build.digest: own for own in reversed([leader, *rivals])}
         if not (
             variants := best._variants(

@@ -29,6 +29,8 @@ class Baseline:
     floor_us: float
     bound: str
     time_us: float | None = None
+    hazards: tuple[str, ...] = ()
+    """The kinds of hazard that it has itself, and that a rewrite may therefore have too."""
 
     @property
     def expected_us(self) -> float | None:
@@ -57,6 +59,7 @@ class Funnel:
                         total.time_us if total else None,
                         own.floor_us(),
                         own.bound,
+                        hazards=tuple(own.hazards()),
                     )
         except ScriptError as error:
             cause = f"it {error.args[1]}"
@@ -86,6 +89,9 @@ class Funnel:
             return _duplicate(attempt, seen[written.digest])
         if coarser := self._coarser(written):
             return _fallen(attempt, Stage.CPU_CHECK, f"it lowers the precision to {coarser}")
+        for kind, hazard in written.hazards().items():
+            if kind not in self.baseline.hazards:
+                return _fallen(attempt, Stage.CPU_CHECK, f"it {hazard}")
         if (verdict := self._children.check_on_cpu(attempt.source)).status in (
             Status.WRONG_RESULT,
             Status.CRASH,

@@ -15,7 +15,10 @@ from tuner.rewrite.attempt import ORIGINAL, Attempt
 from tuner.rewrite.funnel import Baseline
 from tuner.rewrite.selection import MIN_GAIN
 
-FORMAT, FOLDER, FILE_NAME = 1, Path(".tuner", "optimize"), "journal.json"
+FORMAT = 2
+"""The attempts in format 1 passed a weaker check."""
+FOLDER = Path(".tuner", "optimize")
+FILE_NAME = "journal.json"
 MAX_LESSONS = 4
 
 

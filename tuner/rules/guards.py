@@ -1,25 +1,34 @@
 """Derives the sizes at which a configuration computes what the script's own does.
 
-The call is rebuilt at ragged, large and small sizes. At each, the addresses in the two configurations' IR are
-compared, and so are the values that a few programs write when they are emulated.
+A guard starts as the whole box of sizes that a rule covers. The call is rebuilt at a sample of sizes on every
+path through the kernel, and the two configurations are compared at each. A size at which they differ narrows
+the box, by a divisor or by an end, until every sample agrees: counterexample-guided refinement (Clarke and
+others, 2000).
 """
 
 import bisect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from collectors.compile.compiler import Question
 from collectors.compile.parallel import ParallelCompiler
 from collectors.launch import Config, Launch
 from collectors.rule import Bounds
 from collectors.sizes import Sizes
 from perfmodel.analysis.footprint import difference, less_written
-from perfmodel.emulation.agreement import Agreement, Verdict
+from perfmodel.equivalence.evidence import Evidence, Verdict
+from perfmodel.equivalence.paths import SizeTests
 from perfmodel.workload import Footprint, Workload
 from tuner.rules.relations import Relations
+from tuner.rules.size_samples import Box, SizeSampler, ragged
 from tuner.space.space import tiling_of
+from tuner.space.trusted import nearest_listed, prefetches_more
 
-RAGGED_TILES = 16
-"""Ragged sizes are tried at about this many of the largest tile, so that groups of tiles are ragged too."""
+MAX_ROUNDS = 8
+MAX_SAMPLES = 64
+"""A configuration that needs more of either is served only at the sizes that were checked."""
+MAX_DIVISOR_TRIES = 3
+"""The tile itself, and its first multiples."""
 MAX_OUTER_PROGRAMS = 65535
 """Along a grid's second and third axes."""
 
@@ -29,90 +38,174 @@ class GuardFinder:
     launch: Launch
     compiler: ParallelCompiler
     relations: Relations
-    limits: Mapping[str, Bounds]
+    limits: Box
 
     def guards(self, config: Config, checked_at: Sizes) -> dict[str, Bounds]:
-        """The bounds that are narrower than `limits`. `checked_at` is where the GPU found it right."""
-        launch, tiling = self.launch, tiling_of(config)
-        own = {name: value for name, value in launch.constants.items() if name not in launch.derived}
-        if any(tiling.items() <= {**own, **listed}.items() for listed in launch.listed or [{}]):
+        """Return the bounds that are narrower than `limits`. `checked_at` is where the GPU found it right."""
+        tiling = tiling_of(config)
+        listed = nearest_listed(self.launch, config)
+        prefetches = prefetches_more(self.launch, config, listed) and self._reads_what_it_writes()
+        if tiling == tiling_of(listed) and not prefetches:
             return {}  # The script itself might choose it.
-        changed = {name: value for name, value in tiling.items() if own.get(name) != value}
-        blocks = (*changed.values(), *map(own.get, changed))
-        tile = max((block for block in blocks if type(block) is int), default=1)
-        sizes, found = self.relations.on_axes(checked_at), {}
-        for axis, limit in self.limits.items():
-            # An axis stays ragged while the next is tried, since only their product may need to divide.
-            found[axis], sizes[axis] = _AxisProbe(self, tiling, dict(sizes), axis).bounds(limit, tile)
-        return {axis: bounds for axis, bounds in found.items() if bounds != self.limits[axis]}
+        start = self.relations.on_axes(checked_at)
+        box = _Refinement(self, tiling, tiling_of(listed), prefetches, start).box()
+        return {axis: bounds for axis, bounds in box.items() if bounds != self.limits[axis]}
+
+    def _reads_what_it_writes(self) -> bool:
+        workload = self.compiler.analyse(self.launch, [{}])[0].workload
+        return bool(workload and workload.footprint.reads.keys() & workload.footprint.writes.keys())
 
 
-@dataclass(frozen=True)
-class _AxisProbe:
+@dataclass
+class _Refinement:
+    """The search for one configuration's box."""
+
     finder: GuardFinder
     tiling: Config
-    sizes: Sizes
-    axis: str
+    against: Config
+    prefetches: bool
+    start: Sizes
 
-    def bounds(self, limit: Bounds, tile: int) -> tuple[Bounds, int]:
-        """The axis's bounds, and the most ragged size within them that was tried."""
-        start = self.sizes[self.axis]
-        pinned = Bounds(start, start), start
-        if start < 1 or not self._grid_follows(start):
-            return pinned
-        larger = [start << power for power in range(1, ((limit.high - 1) // start).bit_length() + 1)]
-        centre = _centre(limit.high, tile)
-        if self._agrees(*larger[-1:], centre + 1, centre - 1, max(1, limit.low | 1)):
-            return limit, centre + 1
-        high = min(self._highest(start, larger), limit.high)
-        centre = _centre(high, tile)
-        steps = [1 << power for power in range(centre.bit_length() - 1)]
-        passing = bisect.bisect(steps, False, key=lambda step: self._agrees(centre + step, centre - step))
-        if passing == len(steps):
-            return pinned
-        step = steps[passing]
-        lowest = step * (max(1, -(-limit.low // step)) | 1)
-        low = limit.low if self._agrees(lowest) else min(start, centre - step)
-        return Bounds(low, high, step), centre + step
+    def __post_init__(self) -> None:
+        self._sampler = self._new_sampler()
 
-    def _highest(self, start: int, larger: Sequence[int]) -> int:
-        fitting = bisect.bisect(larger, False, key=lambda size: not self._agrees(size))
-        high = [start, *larger][fitting]
-        whole = 1 << (high - 1).bit_length()  # A row that must fit ends at a tile's length.
-        return whole if fitting < len(larger) and self._agrees(whole) else high
+    def box(self) -> Box:
+        pinned = {axis: Bounds(size, size) for axis, size in self.start.items()}
+        box: Box = {
+            axis: limit if self._may_vary(axis) else pinned[axis]
+            for axis, limit in self.finder.limits.items()
+        }
+        for _ in range(MAX_ROUNDS):
+            samples = self._sampler.samples(box, self.start)
+            if box == pinned or len(samples) > MAX_SAMPLES:
+                break
+            failing = [
+                sizes for sizes, agrees in zip(samples, self._agree(samples), strict=True) if not agrees
+            ]
+            if not failing:
+                return box
+            if not self._agree([self.start])[0]:
+                break
+            box = self._narrowed(box, failing[0])
+        return pinned
 
-    def _grid_follows(self, start: int) -> bool:
-        """False if the tiling changes a grid whose function reads the size from where we cannot change it."""
-        pairs = [(self._at(start), {}), (self._at(start), self.tiling), (self._at(2 * start), {})]
-        own, new, doubled = (analysis.workload for analysis in self.finder.compiler.analyse_each(pairs))
-        if not (own and new):
-            return False
-        if own.grid == new.grid:
-            return True
-        return doubled is not None and _covered(own.footprint) <= _covered(doubled.footprint)
+    def _new_sampler(self) -> SizeSampler:
+        compiler = self.finder.compiler
+        tilings = (self.against, self.tiling)
+        unfolded = {axis: max(3, size) for axis, size in self.start.items()}  # Triton folds in a size of 1.
+        tests = [test for found in compiler.size_tests(self._at(unfolded), tilings) for test in found.tests]
 
-    def _agrees(self, *values: int) -> bool:
-        compiler, launches = self.finder.compiler, list(map(self._at, values))
-        analyses = compiler.analyse_each(
-            [(launch, config) for launch in launches for config in ({}, self.tiling)]
+        def derived_values(samples: Sequence[Sizes]) -> list[tuple[str, ...]]:
+            return compiler.derived_values(list(map(self._at, samples)), tilings)
+
+        changed = [name for name in self.tiling if self.tiling[name] != self.against[name]]
+        blocks = [tiling[name] for tiling in tilings for name in changed]
+        return SizeSampler(
+            self.finder.relations,
+            SizeTests(tuple(dict.fromkeys(tests))),
+            derived_values if self.finder.launch.derived else None,
+            tile=max((block for block in blocks if type(block) is int), default=1),
         )
-        pairs = [
-            (own.workload, new.workload)
-            for own, new in zip(analyses[::2], analyses[1::2], strict=True)
-            if own.workload and new.workload and _same_addresses(own.workload, new.workload)
+
+    def _narrowed(self, box: Box, failing: Sizes) -> Box:
+        """Exclude a failing size. Its axes are tried one by one, and the first that fails is narrowed."""
+        axes = [axis for axis in box if failing[axis] != self.start[axis]]
+        steps = [
+            {**self.start, **{axis: failing[axis] for axis in axes[: count + 1]}}
+            for count in range(len(axes))
         ]
-        if len(pairs) < len(launches):
+        guilty = self._agree(steps).index(False)
+        axis = axes[guilty]
+        bounds = self._with_divisor(steps[guilty], axis, box[axis]) or self._with_end(
+            steps[guilty], axis, box[axis]
+        )
+        return {**box, axis: bounds}
+
+    def _with_divisor(self, failing: Sizes, axis: str, bounds: Bounds) -> Bounds | None:
+        """Return the bounds with the least divisor whose multiples around the failing size agree, if any."""
+        start = self.start[axis]
+        powers = (2**power for power in range(start.bit_length()))
+        steps = [
+            step
+            for step in powers
+            if start % step == 0 and failing[axis] % step and step > bounds.multiple_of
+        ]
+
+        def agrees(step: int) -> bool:
+            coarser = replace(bounds, multiple_of=step)
+            values = {ragged(coarser, failing[axis] + shift) for shift in (-step, step)}
+            return values != {start} and all(self._agree([{**failing, axis: value} for value in values]))
+
+        likeliest = sorted(
+            steps, key=lambda step: (step < self._sampler.tile, abs(step - self._sampler.tile))
+        )
+        least = next(filter(agrees, likeliest[:MAX_DIVISOR_TRIES]), None)
+        if least is None:
+            return None
+        smaller = [step for step in steps if step < least]
+        return replace(bounds, multiple_of=[*smaller, least][bisect.bisect(smaller, False, key=agrees)])
+
+    def _with_end(self, failing: Sizes, axis: str, bounds: Bounds) -> Bounds:
+        """Return the bounds cut short of the failing size, at a power of two or where a path ends."""
+        start = self.start[axis]
+        low, high = sorted((start, failing[axis]))
+        cuts = self._sampler.edges(failing, axis, bounds) | {2**power for power in range(high.bit_length())}
+        outward = sorted(cut for cut in cuts if low < cut < high and cut % bounds.multiple_of == 0)
+        if failing[axis] < start:
+            outward.reverse()
+        agreeing = bisect.bisect(outward, False, key=lambda cut: not self._agree([{**failing, axis: cut}])[0])
+        end = [start, *outward][agreeing]
+        return replace(bounds, low=end) if failing[axis] < start else replace(bounds, high=end)
+
+    def _may_vary(self, axis: str) -> bool:
+        """Return False if the tiling changes a grid whose function reads a size that we cannot change."""
+        if self.start[axis] < 1:
             return False
-        agreements = compiler.agreement_of_each([(launch, self.tiling) for launch in launches])
-        return all(_settles(agreement, *pair) for agreement, pair in zip(agreements, pairs, strict=True))
+        here = self._at(self.start)
+        doubled = self._at({**self.start, axis: 2 * self.start[axis]})
+        pairs = [(here, self.against), (here, self.tiling), (doubled, self.against)]
+        old, new, larger = (analysis.workload for analysis in self.finder.compiler.analyse_each(pairs))
+        if not (old and new):
+            return False
+        if old.grid == new.grid:
+            return True
+        return larger is not None and _covered(old.footprint) <= _covered(larger.footprint)
 
-    def _at(self, value: int) -> Launch:
-        return self.finder.launch.at(self.finder.relations.complete({**self.sizes, self.axis: value}))
+    def _agree(self, samples: Sequence[Sizes]) -> list[bool]:
+        compiler = self.finder.compiler
+        launches = list(map(self._at, samples))
+        questions = [Question(launch, self.tiling, self.against) for launch in launches]
+        analyses = compiler.analyse_each(
+            [(one, tiling) for one in launches for tiling in (self.against, self.tiling)]
+        )
+        workloads = [
+            (old.workload, new.workload) for old, new in zip(analyses[::2], analyses[1::2], strict=True)
+        ]
+        plausible = {
+            index: (old, new)
+            for index, (old, new) in enumerate(workloads)
+            if old and new and _same_addresses(old, new)
+        }
+        answers = dict(
+            zip(plausible, compiler.evidence([questions[index] for index in plausible]), strict=True)
+        )
+        return [
+            index in plausible and self._settles(answers[index], *plausible[index])
+            for index in range(len(samples))
+        ]
 
+    def _settles(self, evidence: Evidence, old: Workload, new: Workload) -> bool:
+        """Where values cannot be compared, as with some atomics, each address must be known and the same."""
+        if self.prefetches and evidence.prefetch_hazard:
+            return False
+        if evidence.verdict != Verdict.UNKNOWN:
+            return evidence.verdict == Verdict.SAME and not less_written(old.footprint, new.footprint)
+        extents = (*new.footprint.reads.values(), *new.footprint.writes.values())
+        known = all(extent.exact for extent in extents) and not new.assumptions
+        return known and not difference(old.footprint, new.footprint)
 
-def _centre(high: int, tile: int) -> int:
-    """A power of two. A little more is ragged if a grid rounds up, and a little less if it rounds down."""
-    return 1 << max(1, min(high // 2, RAGGED_TILES * tile).bit_length() - 1)
+    def _at(self, sizes: Sizes) -> Launch:
+        return self.finder.launch.at(self.finder.relations.complete(sizes))
 
 
 def _covered(footprint: Footprint) -> set[str]:
@@ -120,15 +213,6 @@ def _covered(footprint: Footprint) -> set[str]:
     return {name for name, extent in extents if extent.exact and extent.end_byte == footprint.sizes[name]}
 
 
-def _same_addresses(own: Workload, new: Workload) -> bool:
-    launchable = max(new.grid[1:]) <= max(MAX_OUTER_PROGRAMS, *own.grid[1:])
-    return launchable and not difference(own.footprint, new.footprint, overread=own.footprint.reads)
-
-
-def _settles(agreement: Agreement, own: Workload, new: Workload) -> bool:
-    """Where the values cannot be compared, as with some atomics, every address must be known and the same."""
-    if agreement.verdict != Verdict.UNKNOWN:
-        return agreement.verdict == Verdict.SAME and not less_written(own.footprint, new.footprint)
-    extents = (*new.footprint.reads.values(), *new.footprint.writes.values())
-    known = all(extent.exact for extent in extents) and not new.assumptions
-    return known and not difference(own.footprint, new.footprint)
+def _same_addresses(old: Workload, new: Workload) -> bool:
+    launchable = max(new.grid[1:]) <= max(MAX_OUTER_PROGRAMS, *old.grid[1:])
+    return launchable and not difference(old.footprint, new.footprint, overread=old.footprint.reads)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from collectors.launch import ConfigKey, Status, config_key
+from collectors.launch import ConfigKey, config_key
 from tuner.results import CoverConfig
 from tuner.search.loop import Search
 from tuner.space.space import distinct
@@ -98,6 +98,5 @@ def _check(search: Search, key: ConfigKey) -> None:
     if all(trial.config != candidate.config for trial in search.trials):
         search.measure([candidate], "it might serve several shapes")
     for trial in search.best([candidate.config]):
-        if (outcome := search.device.confirm(trial.config)).status != Status.OK:
-            search.mark_failed(trial, outcome)
+        search.confirm(trial)
     search.device.release()

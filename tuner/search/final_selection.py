@@ -26,6 +26,8 @@ class Selection:
     note: str = ""
     beats_list: bool = True
     """False if a listed configuration that was not timed may be faster, so that `best` must not be served."""
+    bitwise: bool = False
+    """Whether `best` gives the same bits as everything that the script itself may choose."""
 
 
 def selection_time_s(pool: CandidatePool, listed: Sequence[Config]) -> float:
@@ -40,12 +42,23 @@ def select_winner(search: Search, listed: Sequence[Config], many_shapes: bool = 
     The best of a part of the list is worth serving only to `many_shapes`, which it spares their autotuning.
     """
     selection = _fastest(search, listed)
+    selection = replace(
+        selection, bitwise=bool(selection.best and is_bitwise(search, selection.best.config, listed))
+    )
     if not (selection.best and (untimed := search.untimed_listed())):
         return selection
     chances = search.acquisition().chance_within(-MIN_GAIN)
     risk = sum(chances.get(candidate, 0.0) for candidate in untimed)
     worthwhile = many_shapes or selection.best.config not in listed
     return replace(selection, beats_list=worthwhile and risk <= MAX_LIST_RISK)
+
+
+def is_bitwise(search: Search, config: Config, listed: Sequence[Config]) -> bool:
+    """Return whether a configuration that worked gives the bits of all the listed ones."""
+    candidates = search.pool.add(listed)
+    if search.untimed_listed() or any(map(search.pool.sums_in_another_order, candidates)):
+        return False
+    return all(map(search.gives_own_bits, search.best([config])))
 
 
 def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
@@ -60,6 +73,8 @@ def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
         if (trial.cost or 0) <= limit and (digest := binary(trial)) not in seen:
             seen.add(digest)
             rivals.append(trial)
+    if search.pool.bitwise:
+        rivals = [trial for trial in rivals if search.gives_own_bits(trial)]
     finalists = _confirmed(search, rivals, FINALISTS)
     trials = [*baselines, *finalists]
     if not trials:
@@ -103,9 +118,6 @@ def _confirmed(search: Search, trials: Sequence[Trial], count: int) -> list[Tria
     for trial in trials:
         if len(passed) == count or (passed and (trial.cost or 0) > FINALIST_MARGIN * (passed[0].cost or 0)):
             break
-        outcome = search.device.confirm(trial.config)
-        if outcome.status == Status.OK:
+        if search.confirm(trial).status == Status.OK:
             passed.append(trial)
-        else:
-            search.mark_failed(trial, outcome)
     return passed

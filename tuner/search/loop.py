@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from collectors.devices.device import Device
-from collectors.launch import Config, Measurement
+from collectors.launch import Config, Measurement, Status
+from perfmodel.equivalence.evidence import Verdict
 from tuner.results import MAX_REJECTIONS, Decision, Ending, Trial
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.policy import Acquisition, Policy, ScoredCandidate
@@ -16,6 +17,7 @@ from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.proposers import Proposer
 from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
+from tuner.space.space import tiling_of
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class Search:
         self._repeatable, self._strategy, self._llm_guide = repeatable, strategy, llm_guide
         self._policy = Policy(pool, warm_start, strategy.prior, llm_guide)
         self._tried: dict[Candidate, Trial] = {}
+        self._confirmations: dict[Candidate, Measurement] = {}
         self._decisions: list[Decision] = []
         self._waited_s = self._began = self._measuring_s = 0.0
         self._listed: list[Candidate] = []
@@ -87,8 +90,10 @@ class Search:
 
     def resume(self, saved: Sequence[Trial], budget: int) -> None:
         """Take over the trials of an earlier run, as far as the budget goes."""
-        for trial, candidate in zip(saved, self.pool.add([trial.config for trial in saved]), strict=True):
-            if self.spent < budget:
+        candidates = self.pool.add([trial.config for trial in saved])
+        self.pool.vet([candidate for trial, candidate in zip(saved, candidates, strict=True) if trial.cost])
+        for trial, candidate in zip(saved, candidates, strict=True):
+            if self.spent < budget and not candidate.is_refuted:
                 self._tried[candidate] = replace(trial, config=candidate.config)
         self.pool.compile([candidate for candidate, trial in self._tried.items() if trial.cost])
 
@@ -116,7 +121,22 @@ class Search:
     def measure(self, candidates: Sequence[Candidate], reason: str) -> None:
         """Measure candidates that the policy did not choose."""
         self.pool.compile([candidate for candidate in candidates if not candidate.build])
-        self._measure_batch([ScoredCandidate(candidate) for candidate in candidates], reason)
+        self._measure_vetted([ScoredCandidate(candidate) for candidate in candidates], reason)
+
+    def confirm(self, trial: Trial) -> Measurement:
+        """Check a trial many times over and on other data, once. A failure is recorded."""
+        [candidate] = self.pool.add([trial.config])
+        if candidate not in self._confirmations:
+            outcome = self.device.confirm(trial.config, self.pool.challenge(candidate))
+            self._confirmations[candidate] = outcome
+            if outcome.status != Status.OK:
+                self.mark_failed(trial, outcome)
+        return self._confirmations[candidate]
+
+    def gives_own_bits(self, trial: Trial) -> bool:
+        """Return whether a trial gives the bits of the script's first choice, on all data."""
+        [candidate] = self.pool.add([trial.config])
+        return not self.pool.sums_in_another_order(candidate) and self.confirm(trial).same_bits
 
     def mark_failed(self, trial: Trial, outcome: Measurement) -> None:
         """Record that a trial which had passed has failed since."""
@@ -176,7 +196,10 @@ class Search:
             if not (self._repeatable or hurried):
                 listed = self.untimed_listed()[: budget - self.spent]
                 self.pool.compile([], ahead=[*self._to_compile(ranking), *listed])
-            self._measure_batch(
+                self.pool.vet(
+                    [], ahead=[score.candidate for score in ranking[: self.pool.compiler.workers // 2]]
+                )
+            self._measure_vetted(
                 self._choose_batch(ranking[0], budget), "it has the most to gain for its seconds"
             )
         else:
@@ -236,6 +259,7 @@ class Search:
             self._waited_s += max(candidate.compile_s for candidate in done)
         else:
             self.pool.compile([], ahead=unbuilt)
+            self.pool.vet([], ahead=unbuilt[: self.pool.compiler.workers // 2])
             done = self.pool.collect_compiled(min(1.0, max(0.0, self.pool.deadline - began)))
             self._waited_s += time.monotonic() - began
         self._record_compiled(done, ranking)
@@ -259,6 +283,30 @@ class Search:
                 break
             batch.append(ready[0])
         return batch
+
+    def _measure_vetted(self, scored: Sequence[ScoredCandidate], reason: str) -> None:
+        """Measure the candidates that pass vetting. One that the CPU left open is checked once it leads."""
+        self.pool.vet([score.candidate for score in scored if not score.candidate.rejection])
+        self._measure_batch([score for score in scored if not self.pool.objection(score.candidate)], reason)
+        for leader in self.best()[:1]:
+            [candidate] = self.pool.add([leader.config])
+            if (
+                candidate.evidence
+                and candidate.evidence.verdict != Verdict.SAME
+                and self._is_first_step(candidate)
+            ):
+                self.confirm(leader)
+
+    def _is_first_step(self, candidate: Candidate) -> bool:
+        """Return whether a candidate moves a constant to a side on which nothing has been confirmed."""
+        constants = self.pool.launch.constants
+
+        def sides(config: Config) -> set[tuple[str, bool]]:
+            changed = (name for name in tiling_of(config) if config[name] != constants.get(name))
+            return {(name, config[name] > constants[name]) for name in changed}  # type: ignore[operator]
+
+        confirmed = [other for other, outcome in self._confirmations.items() if outcome.status == Status.OK]
+        return not sides(candidate.config) <= set().union(*(sides(other.config) for other in confirmed))
 
     def _measure_batch(self, scored: Sequence[ScoredCandidate], reason: str) -> None:
         refusals = [score.candidate.rejection if self.device.needs_binary else None for score in scored]

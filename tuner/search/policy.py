@@ -74,7 +74,7 @@ class Policy:
             built = candidate.build and candidate.build.status == Status.OK
             if candidate.found_wrong:
                 dropped[candidate] = "an earlier run found it wrong"
-            elif reason := self._exclusions[candidate]:
+            elif reason := self._exclusions[candidate] or pool.objection(candidate):
                 dropped[candidate] = reason
             elif trusted and candidate.forecast_over_limits and not built:
                 dropped[candidate] = "it is forecast not to fit the GPU"

@@ -18,6 +18,8 @@ from collectors.launch import (
 )
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
+from perfmodel.equivalence.evidence import Evidence, Verdict
+from perfmodel.equivalence.inputs import Challenge
 from perfmodel.estimate import Case
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
@@ -26,8 +28,9 @@ from surrogate.model.forecast import Forecast
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import shipped_model
 from tuner.search import compile_time
+from tuner.search.vetting import Vetting
 from tuner.space.host_space import host_mismatch
-from tuner.space.space import Space, tiling_of
+from tuner.space.space import Space, listed_configs, tiling_of
 
 LLM = "llm"
 """The name of the only proposer whose values may lie outside the inferred ranges."""
@@ -46,6 +49,8 @@ class Candidate:
     """Whether the script's `early_config_prune` drops it."""
     found_wrong: bool = False
     """Whether an earlier run, with any timing method, saw it give a wrong result."""
+    evidence: Evidence | None = None
+    """On whether it is the same computation as the script's own. None until it has been vetted."""
     build: Build | None = None
     estimate: Forecast | None = None
     power_w: float | None = None
@@ -60,6 +65,11 @@ class Candidate:
         """The failed analysis or build, if the compiler refused the configuration."""
         steps = (self.analysis, self.build)
         return next((step for step in steps if step and step.status != Status.OK), None)
+
+    @property
+    def is_refuted(self) -> bool:
+        """Whether some input is known on which it differs from the script's own."""
+        return bool(self.evidence and self.evidence.verdict == Verdict.DIFFERENT)
 
     @property
     def cost(self) -> float:
@@ -97,7 +107,8 @@ class PoolView(Protocol):
 class CandidatePool(PoolView):
     """Owns the candidates of one launch, and never removes one. It is not thread-safe.
 
-    `method` is a timing method, or `power` when the objective is energy.
+    `method` is a timing method, or `power` when the objective is energy. With `bitwise`, only candidates that
+    give the bits of the script's own configuration may win.
     """
 
     def __init__(
@@ -108,10 +119,15 @@ class CandidatePool(PoolView):
         gpu: GpuSpec,
         model: Model | None = None,
         method: str = "cold",
+        bitwise: bool = False,
     ) -> None:
         self.launch, self.space, self.compiler, self.gpu = launch, space, compiler, gpu
         self.model, self.method = model or shipped_model(), method
         self.base = compiler.analyse(launch, [{}])[0].workload
+        self.bitwise = bitwise
+        self.vetting = Vetting(
+            launch, space, compiler, has_products=launch.is_host or bool(self.base and self.base.dots)
+        )
         self.deadline = math.inf
         """The `time.monotonic()` at which `offer` and `compile` stop waiting for the compiler."""
         self._candidates: dict[ConfigKey, Candidate] = {}
@@ -165,6 +181,36 @@ class CandidatePool(PoolView):
     def abandon(self, candidates: Iterable[Candidate]) -> None:
         """Stop their compiles. How long those ran still counts in `compile_s`."""
         self.compiler.abandon({config_key(candidate.config) for candidate in candidates})
+
+    def vet(self, candidates: Sequence[Candidate], ahead: Sequence[Candidate] = ()) -> None:
+        """Set each `evidence`. Spare cores start on `ahead`."""
+        new = [candidate for candidate in candidates if not candidate.evidence]
+        later = [candidate.config for candidate in ahead if not candidate.evidence]
+        answers = self.vetting.evidence([candidate.config for candidate in new], later)
+        for candidate, evidence in zip(new, answers, strict=True):
+            candidate.evidence = evidence
+
+    def challenge(self, candidate: Candidate) -> Challenge | None:
+        """Return the made-up inputs on which a GPU is to check a finalist."""
+        self.vet([candidate])
+        assert candidate.evidence
+        return self.vetting.challenge(candidate.config, candidate.evidence)
+
+    def sums_in_another_order(self, candidate: Candidate) -> bool:
+        """Return whether a compiled candidate adds floats in another order than the script's first choice."""
+        if not (candidate.build and candidate.build.summation):
+            return False
+        first_choice = listed_configs(self.launch, self.space.values)[0]
+        [trusted_build] = self.compiler.build(self.launch, [first_choice])
+        return candidate.build.summation != trusted_build.summation
+
+    def objection(self, candidate: Candidate) -> str | None:
+        """Return why a candidate may not win, as far as it has been vetted and compiled."""
+        if candidate.is_refuted or self.vetting.exceeded_limit(candidate.config):
+            return "it is wrong on other data than the script's"
+        if self.bitwise and self.sums_in_another_order(candidate):
+            return "it adds in another order, and so gives other bits"
+        return None
 
     def in_space(self, candidate: Candidate) -> bool:
         return self.space.contains(candidate.config) or candidate.proposer == LLM

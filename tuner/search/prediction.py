@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from collectors.compile.compiler import Compiler
 from collectors.launch import Config, Launch
 from hardware_specs import GpuSpec
+from perfmodel.equivalence.evidence import Verdict
+from perfmodel.workload import Workload
 from surrogate.model.kernel_model import Model
 from tuner.results import Choice
 from tuner.search.final_selection import Selection
@@ -19,7 +21,7 @@ BATCH = 4
 MAX_BATCHES = 4
 CONTENDERS = 8
 COMPILE_S = 40.0
-MAX_EMULATIONS = 6
+MAX_VETTED = 8
 
 
 def script_pool(
@@ -99,29 +101,46 @@ def predict_best(
         llm_guide.update({}, pool.add(listed), block=True)
     compile_contenders(pool, proposers)
     safe = [candidate for candidate in allowed(pool) if not candidate.footprint_mismatch]
-    best = _best_agreeing(pool, safe, pool.add(listed)) or baseline
+    best = _best_vetted(pool, safe) or baseline
     best = best and ranked([*filter(None, [baseline]), best])[0]
     return Selection(_choice(baseline), _choice(best), "" if best else "No configuration compiles and fits.")
 
 
-def _best_agreeing(
-    pool: CandidatePool, candidates: Sequence[Candidate], listed: Sequence[Candidate]
-) -> Candidate | None:
-    """Like `best_compiled`, less tilings that change the answer on the CPU. Probes took only one step."""
-    for _ in range(MAX_EMULATIONS):
+def _best_vetted(pool: CandidatePool, candidates: Sequence[Candidate]) -> Candidate | None:
+    """Like `best_compiled`, among the candidates that the CPU shows to be the script's own computation."""
+    for _ in range(MAX_VETTED):
         best = best_compiled(pool, candidates)
-        if not best or best in listed or pool.space.overridden & set(pool.space.tiling_values):
+        if not best:
+            return None
+        pool.vet([best], ahead=ranked(candidates)[: pool.compiler.workers])
+        if is_safe_pick(pool, best):
             return best
-        tiling = tiling_of(best.config)
-        own = tiling.items() <= pool.launch.constants.items()
-        if own or not pool.compiler.agreements(pool.launch, [tiling])[0].differs:
-            return best
-        candidates = [candidate for candidate in candidates if tiling_of(candidate.config) != tiling]
-    return None
+        unsettled = None if pool.objection(best) else tiling_of(best.config)
+        candidates = [
+            one for one in candidates if not pool.objection(one) and tiling_of(one.config) != unsettled
+        ]
+    own_tiling = [one for one in candidates if tiling_of(one.config).items() <= pool.launch.constants.items()]
+    return _best_vetted(pool, own_tiling) if len(own_tiling) < len(candidates) else None
+
+
+def is_safe_pick(pool: CandidatePool, candidate: Candidate) -> bool:
+    """With no GPU to settle it, a doubt passes only for values that the script itself offers."""
+    assert candidate.evidence
+    offered = bool(pool.launch.choices) and not (pool.launch.marked or candidate.evidence.differs)
+    settled = candidate.evidence.verdict == Verdict.SAME or offered
+    if pool.bitwise and _product_depths(candidate.analysis.workload) != _product_depths(pool.base):
+        return False
+    return settled and not pool.objection(candidate)
+
+
+def _product_depths(workload: Workload | None) -> list[int]:
+    """Only a GPU can show that a product gives the same bits in tiles of another depth."""
+    return [dot.shape[-1] for dot in workload.dots] if workload else []
 
 
 def allowed(pool: CandidatePool) -> list[Candidate]:
-    return [candidate for candidate in pool.candidates if pool.in_space(candidate) and not candidate.pruned]
+    inside = (candidate for candidate in pool.candidates if pool.in_space(candidate))
+    return [candidate for candidate in inside if not (candidate.pruned or pool.objection(candidate))]
 
 
 def _choice(candidate: Candidate | None) -> Choice | None:

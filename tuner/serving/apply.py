@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from collectors.logs import configure_logging
 from collectors.tally import Tally
 from collectors.tuned import Tuned
 from tuner.imports import ROOT, import_ours
-from tuner.store.winners import as_json, read_tuned
+from tuner.store.winners import as_json, outdated_notice, read_tuned
 
 FALLBACKS = ("script", "predicted")
 File = str | os.PathLike[str]
@@ -36,8 +37,11 @@ def apply(results: File | None = None, *, fallback: str = "script", exact: bool 
     """
     if fallback not in FALLBACKS:
         raise InputError(f"fallback is {fallback!r}. Give one of: {', '.join(FALLBACKS)}.")
-    _serve(tuned := _servable(results, fallback, exact), fallback, counting=False)
-    return len(tuned.winners)
+    tuned = _servable(results, fallback, exact)
+    if notice := outdated_notice(tuned):
+        warnings.warn(notice, stacklevel=2)
+    _serve(tuned, fallback, counting=False)
+    return len(tuned.winners) - len(tuned.outdated().winners)
 
 
 def apply_for_exec(results: str, fallback: str, counting: bool) -> None:
@@ -69,6 +73,8 @@ def execute(
             f"{script.path} is no script, and only Triton kernels are served. Use `tuner export`."
         )
     tuned = _servable(results, fallback, exact, optional=counting)
+    if notice := outdated_notice(tuned):
+        print(notice, file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder:
         (snapshot := Path(folder, "winners.json")).write_text(as_json(tuned.winners, tuned.rules))
         settings = {"root": str(ROOT), "results": str(snapshot), "fallback": fallback, "counting": counting}

@@ -36,7 +36,12 @@ def cuda_space(launch: Launch, overrides: Mapping[str, tuple[Setting, ...]], che
             frozen[name] = f"it needs a GPU to check: {MAY_CHANGE_VALUES}"
     constraints = tuple(map(parse_constraint, launch.constraints))
     return Space(
-        {**values, **overrides}, frozen, frozenset(overrides), constraints=constraints, unproven=unproven
+        {**values, **overrides},
+        frozen,
+        overridden=frozenset(overrides),
+        constraints=constraints,
+        unproven=unproven,
+        vouched=frozenset(overrides),
     )
 
 

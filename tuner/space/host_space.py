@@ -95,7 +95,7 @@ def host_space(launch: Launch, compiler: Compiler, overrides: Mapping[str, tuple
     """What `tuner.param` offers is all tried. A marked value must first pass a step on the CPU."""
     values: Values = {**launch.choices, **overrides}
     if not launch.marked:
-        return Space(values, overridden=frozenset(values))
+        return Space(values, overridden=frozenset(values), vouched=frozenset(overrides))
     base, frozen = compiler.analyse(launch, [{}])[0], {}
     for name in (name for name in values if name not in (*overrides, *LAUNCH_OPTIONS)):
         at = values[name].index(launch.constants[name])
@@ -104,9 +104,8 @@ def host_space(launch: Launch, compiler: Compiler, overrides: Mapping[str, tuple
         reasons = [host_mismatch(base, step) for step in analyses]
         if reasons and (all(reasons) or _left_short(base, analyses[0])):
             frozen[name] = f"with another value, the function {reasons[0]}"
-    return Space(
-        {name: own for name, own in values.items() if name not in frozen}, frozen, frozenset(overrides)
-    )
+    tuned = {name: choices for name, choices in values.items() if name not in frozen}
+    return Space(tuned, frozen, frozenset(overrides), vouched=frozenset(overrides))
 
 
 def host_mismatch(base: Analysis, other: Analysis) -> str | None:

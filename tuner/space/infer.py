@@ -7,7 +7,7 @@ import logging
 import math
 from collections.abc import Mapping
 
-from collectors.compile.compiler import Compiler
+from collectors.compile.compiler import Compiler, Question
 from collectors.launch import UNSET_OPTIONS, Config, Launch, Setting
 from hardware_specs import GpuSpec
 from perfmodel.lowering.matrix import capability
@@ -16,13 +16,14 @@ from tuner.space.cuda_space import cuda_space
 from tuner.space.probes import (
     DERIVED,
     Probe,
+    find_limits,
     probe_constants,
     sets_stages,
     tile_shapes,
     warp_specialising,
     warps_are_tied,
 )
-from tuner.space.space import OPTIONS, Space
+from tuner.space.space import OPTIONS, Space, listed_configs
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +48,12 @@ def infer_space(
         return cuda_space(launch, overrides, checked)
     base = compiler.analyse(launch, [{}])[0].workload
     probes = probe_constants(launch, compiler, base, checked)
+    ranges = {
+        name: value_range(base, probe.workloads[0], probe.value)
+        for name, probe in probes.items()
+        if base and not probe.frozen and name not in overrides
+    }
+    find_limits(launch, compiler, probes, ranges)
     switches = warp_specialising(launch, compiler, base, gpu)
     values: dict[str, tuple[Setting, ...]] = {}
     frozen, rare = {}, _rare_options(launch, base, gpu)
@@ -54,16 +61,11 @@ def infer_space(
         listed, probe = {config[name] for config in launch.listed if name in config}, probes[name]
         if name in overrides:
             values[name] = overrides[name]
-        elif base and not probe.frozen:
-            values[name] = tuple(
-                sorted(
-                    {
-                        value,
-                        *listed,
-                        *filter(probe.allows, value_range(base, probe.workloads[0], probe.value)),
-                    }
-                )
-            )
+        elif name in ranges:
+            values[name] = tuple(sorted({value, *listed, *filter(probe.allows, ranges[name])}))
+            if probe.breakages and len(values[name]) == 1:
+                frozen[name] = probe.breakages[0]
+                del values[name], ranges[name]
         elif len(listed) > 1:
             values[name] = tuple(sorted(listed))
         elif name in switches:
@@ -76,6 +78,11 @@ def infer_space(
     frozen |= {name: DERIVED for name in options if name in launch.derived and name not in overrides}
     if "num_warps" not in overrides and warps_are_tied(launch, compiler):
         frozen["num_warps"] = "the kernel's layouts are written for it"
+    limited = {name: "; ".join(probes[name].breakages) for name in ranges if probes[name].breakages}
+    if "num_stages" not in {**overrides, **frozen} and (hazard := _prefetch_hazard(launch, compiler, base)):
+        most = max(int(config["num_stages"]) for config in listed_configs(launch, ["num_stages"]))
+        options["num_stages"] = tuple(stages for stages in options["num_stages"] if int(stages) <= most)
+        limited["num_stages"] = f"with more stages it {hazard}"
     values |= {name: option for name, option in options.items() if name not in frozen}
     values |= overrides
     prefetches = not base or (any(loop.num_stages is None for loop in base.loops) and bool(base.dots))
@@ -100,7 +107,14 @@ def infer_space(
             for side, reason in probe.unproven.items()
             if name not in overrides
         },
+        limited=limited,
+        vouched=frozenset(overrides),
     )
+
+
+def _prefetch_hazard(launch: Launch, compiler: Compiler, base: Workload | None) -> str:
+    """Return what pipelining the script's own tiling would break, if anything."""
+    return compiler.evidence([Question(launch, {})])[0].prefetch_hazard if base and base.dots else ""
 
 
 def value_range(base: Workload, other: Workload, value: int) -> list[int]:
@@ -143,7 +157,11 @@ def _rare_options(launch: Launch, base: Workload | None, gpu: GpuSpec) -> dict[s
         values["maxnreg"] = REGISTER_CAPS
         if capability(gpu) // 10 in (9, 10) and any(access.descriptor for access in base.accesses):
             values["num_ctas"] = (1, 2)  # A cluster gains by sharing the copies that descriptors make.
-    return {name: tuple(sorted({*choices, launch.settable[name]})) for name, choices in values.items()}
+    return {
+        name: tuple(sorted({*choices, launch.settable[name]}))
+        for name, choices in values.items()
+        if name not in launch.dropped_options
+    }
 
 
 class _TileSizes:

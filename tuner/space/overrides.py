@@ -39,6 +39,9 @@ def check_overrides(overrides: Mapping[str, Sequence[str]], launches: Sequence[L
     launches[0].check_parameters(unknown, "on the command line")
     for launch in launches:
         typed_overrides(overrides, launch)
+    for name in overrides:
+        if all(name in launch.dropped_options for launch in launches):
+            raise InputError(f"`torch.compile` does not pass {name} on to Triton. Take it out of --space.")
 
 
 def typed_overrides(overrides: Mapping[str, Sequence[str]], launch: Launch) -> dict[str, tuple[Setting, ...]]:
@@ -46,7 +49,7 @@ def typed_overrides(overrides: Mapping[str, Sequence[str]], launch: Launch) -> d
     return {
         name: tuple(sorted({_typed(name, text, launch.settable[name]) for text in texts}))
         for name, texts in overrides.items()
-        if name in launch.settable
+        if name in launch.settable and name not in launch.dropped_options
     }
 
 

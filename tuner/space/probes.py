@@ -1,16 +1,18 @@
 """Finds what each of a kernel's constants does, by halving and doubling it.
 
-A constant is tuned if it changes how the work is divided, and changes neither the memory that is written
-nor, when a few programs are emulated on the CPU, the values written there.
+A constant is tuned if it changes how the work is divided, and the kernel stays the same computation. Where
+data decide that, the furthest values are tried too, and the first that is wrong is found by bisection.
 """
 
+import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from collectors.compile.compiler import Compiler
+from collectors.compile.compiler import Compiler, Question
 from collectors.launch import Launch, Setting, Status
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference, less_read, less_written, more_written
-from perfmodel.emulation.agreement import Agreement, Verdict
+from perfmodel.equivalence.evidence import Evidence, Hazard, Verdict, different, unknown
 from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
 from tuner.space.space import Direction
@@ -26,7 +28,11 @@ class Probe:
     """The kernel's workload at half and at twice the value, where it compiles."""
     frozen: str = ""
     """The reason, if it is not tuned."""
-    closed: set[Direction] = field(default_factory=set)
+    limits: dict[Direction, int] = field(default_factory=dict)
+    """The furthest value that may be used on a side."""
+    breakages: list[str] = field(default_factory=list)
+    """What the first value beyond each limit breaks."""
+    data_matter: bool = False
     unproven: dict[Direction, str] = field(default_factory=dict)
     overread: set[str] = field(default_factory=set)
 
@@ -35,7 +41,7 @@ class Probe:
         return list(self.steps.values())
 
     def allows(self, value: int) -> bool:
-        return ("below" if value < self.value else "above") not in self.closed
+        return self.limits.get("below", value) <= value <= self.limits.get("above", value)
 
     def step(self, side: Direction) -> int:
         return self.value // 2 if side == "below" else 2 * self.value
@@ -60,10 +66,54 @@ def probe_constants(
         for side, workload in probe.steps.items()
         if not (probe.frozen or _misplaces(base, workload))
     ]
-    agreements = compiler.agreements(launch, [{name: probes[name].step(side)} for name, side in steps])
-    for (name, side), agreement in zip(steps, agreements, strict=True):
-        _apply(agreement, probes[name], side, launch, base, checked)
+    questions = [Question(launch, {name: probes[name].step(side)}) for name, side in steps]
+    ahead = [Question(launch, {})] if base.dots else []  # The space needs it next, for `num_stages`.
+    for (name, side), evidence in zip(steps, compiler.evidence(questions, ahead), strict=True):
+        _apply(evidence, probes[name], side, launch, base, checked)
+    for probe in probes.values():
+        if not probe.frozen and probe.breakages and all(side in probe.limits for side in probe.steps):
+            probe.frozen = probe.breakages[0]
     return probes
+
+
+def find_limits(
+    launch: Launch, compiler: Compiler, probes: dict[str, Probe], values: dict[str, list[int]]
+) -> None:
+    """Narrow each probe's limits to the part of its `values` that is right, where data may decide that."""
+
+    def is_wrong(evidence: Evidence) -> bool:
+        return evidence.verdict == Verdict.DIFFERENT and evidence.hazard != Hazard.ANSWER
+
+    def evidence_at(name: str, value: int) -> Evidence:
+        return compiler.evidence([Question(launch, {name: value})])[0]
+
+    sides = [
+        (name, side, outward)
+        for name, probe in probes.items()
+        for side in _CHANGES
+        if probe.data_matter and (outward := _outward(probe, side, values.get(name, ())))[1:]
+    ]
+    # The very furthest value often takes too long to follow, so the middle one is tried too.
+    tried = [{name: outward[place]} for name, _, outward in sides for place in (len(outward) // 2, -1)]
+    answers = compiler.evidence([Question(launch, tiling) for tiling in tried])
+    for (name, side, outward), middle, furthest in zip(sides, answers[::2], answers[1::2], strict=True):
+        if is_wrong(middle) or is_wrong(furthest):
+            end = len(outward) // 2 if is_wrong(middle) else len(outward) - 1
+            first = bisect.bisect(
+                outward, False, 1, end, key=lambda value: is_wrong(evidence_at(name, value))
+            )
+            probes[name].limits[side] = outward[first - 1]
+            probes[name].breakages.append(
+                f"at {outward[first]} it {evidence_at(name, outward[first]).detail}"
+            )
+
+
+def _outward(probe: Probe, side: Direction, values: Sequence[int]) -> list[int]:
+    """Return the allowed values on one side, the nearest first."""
+    allowed = sorted(filter(probe.allows, values))
+    if side == "above":
+        return [value for value in allowed if value > probe.value]
+    return [value for value in allowed[::-1] if value < probe.value]
 
 
 def _unprobed(name: str, launch: Launch, base: Workload | None) -> Probe:
@@ -83,8 +133,7 @@ def _why_frozen(name: str, launch: Launch, base: Workload, probe: Probe) -> str:
     side, nearest = next(iter(probe.steps.items()))
     if problem := _misplaces(base, nearest):
         return _tied(launch, base, nearest, f"{_CHANGES[side]} it {problem}")
-    only_pads = tile_shapes(nearest) != tile_shapes(base) and nearest.loops == base.loops
-    if side == "above" and launch.key.fixed_grid and only_pads:
+    if side == "above" and launch.key.fixed_grid and _only_pads(base, nearest):
         return "the host's grid is tied to it: doubling it only adds padding"
     listed = any(name in config for config in launch.listed)
     if not listed and not any(_divides_work(base, workload) for workload in probe.workloads):
@@ -93,40 +142,63 @@ def _why_frozen(name: str, launch: Launch, base: Workload, probe: Probe) -> str:
 
 
 def _apply(
-    agreement: Agreement, probe: Probe, side: Direction, launch: Launch, base: Workload, checked: bool
+    evidence: Evidence, probe: Probe, side: Direction, launch: Launch, base: Workload, checked: bool
 ) -> None:
-    workload, nearest = probe.steps[side], side == next(iter(probe.steps))
-    agreement = _with_footprints(agreement, base, workload)
-    effect = f"{_CHANGES[side]} it {agreement.detail}"
-    if agreement.verdict == Verdict.DIFFERENT:
-        probe.closed.add(side)
-        if nearest and (workload.grid == base.grid or less_read(base.footprint, workload.footprint)):
+    workload = probe.steps[side]
+    nearest = side == next(iter(probe.steps))
+    probe.data_matter |= evidence.data_matter
+    evidence = _with_footprints(evidence, base, workload)
+    effect = f"{_CHANGES[side]} it {evidence.detail}"
+    if evidence.verdict == Verdict.DIFFERENT:
+        probe.limits[side] = probe.value
+        probe.breakages.append(effect)
+        if (
+            evidence.hazard == Hazard.INTEGERS
+            and side == "below"
+            and _only_pads(base, probe.steps.get("above"))
+        ):
+            probe.frozen = f"it must cover a length that the data give: {effect}"
+        elif evidence.hazard != Hazard.ANSWER or not nearest:
+            pass
+        elif workload.grid == base.grid or less_read(base.footprint, workload.footprint):
             probe.frozen = _tied(launch, base, workload, effect)
-        elif nearest:
+        else:
             probe.frozen = f"it changes the answer: {effect}"
         return
     probe.overread |= less_read(base.footprint, workload.footprint)
-    if agreement.verdict != Verdict.SAME:
+    if evidence.verdict != Verdict.SAME:
         # A constant that cannot safely be halved may be tied to the data, and so be unsafe to double too.
         probe.unproven |= dict.fromkeys(_CHANGES if nearest else [side], effect)
         if not checked:
-            probe.closed.add(side)
-            probe.frozen = probe.frozen or nearest * f"it needs a GPU to check: {effect}"
+            probe.limits[side] = probe.value
+        if nearest and not checked:
+            probe.frozen = probe.frozen or f"it needs a GPU to check: {effect}"
 
 
-def _with_footprints(agreement: Agreement, base: Workload, other: Workload) -> Agreement:
+def _only_pads(base: Workload, doubled: Workload | None) -> bool:
+    """Return whether doubling a constant gives larger tiles, and neither fewer programs nor shorter loops."""
+    if doubled is None:
+        return False
+    return tile_shapes(doubled) != tile_shapes(base) and (doubled.grid, doubled.loops) == (
+        base.grid,
+        base.loops,
+    )
+
+
+def _with_footprints(evidence: Evidence, base: Workload, other: Workload) -> Evidence:
     """Emulation sees a few programs, and the footprints see the whole grid."""
-    old, new = base.footprint, other.footprint
-    if agreement.verdict == Verdict.SAME and (thinned := less_written(old, new)):
-        verdict = Verdict.UNKNOWN if base.assumptions else Verdict.DIFFERENT
-        return Agreement(verdict, f"leaves part of `{thinned[0]}` unwritten")
-    if agreement.verdict == Verdict.SAME and (thickened := more_written(old, new)):
-        return Agreement(Verdict.UNKNOWN, f"writes more to `{thickened[0]}`")
+    old = base.footprint
+    new = other.footprint
+    if evidence.verdict == Verdict.SAME and (thinned := less_written(old, new)):
+        detail = f"leaves part of `{thinned[0]}` unwritten"
+        return unknown(detail) if base.assumptions else different(detail)
+    if evidence.verdict == Verdict.SAME and (thickened := more_written(old, new)):
+        return unknown(f"writes more to `{thickened[0]}`")
     same_steps = (other.grid, other.loops) == (base.grid, base.loops)
-    doubted = agreement.verdict == Verdict.SUSPECT or (agreement.verdict == Verdict.UNKNOWN and same_steps)
+    doubted = evidence.verdict == Verdict.SUSPECT or (evidence.verdict == Verdict.UNKNOWN and same_steps)
     if doubted and (unread := less_read(old, new)):
-        return Agreement(Verdict.DIFFERENT, f"leaves part of `{min(unread)}` unread")
-    return agreement
+        return different(f"leaves part of `{min(unread)}` unread")
+    return evidence
 
 
 def _misplaces(base: Workload, other: Workload) -> str | None:
@@ -160,11 +232,12 @@ def warp_specialising(
         for flip, analysis in zip(flips, compiler.analyse(launch, flips), strict=True)
         if analysis.workload and specialised(analysis.workload) != specialised(base)
     ]
+    answers = compiler.evidence([Question(launch, flip) for flip in flips])
     return {
         name: tuple(sorted((value, flags[name])))
-        for flip, agreement in zip(flips, compiler.agreements(launch, flips), strict=True)
+        for flip, evidence in zip(flips, answers, strict=True)
         for name, value in flip.items()
-        if not agreement.differs
+        if not evidence.differs
     }
 
 

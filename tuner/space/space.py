@@ -46,6 +46,10 @@ class Space:
     """Buffers of which the script's own configuration may read more than reaches its outputs."""
     unproven: Mapping[Side, str] = field(default_factory=dict)
     """Sides of the script's values that were not shown to keep the answer, with the reason."""
+    limited: Mapping[str, str] = field(default_factory=dict)
+    """For each parameter that is tuned short of its usual range, what a further value would break."""
+    vouched: frozenset[str] = frozenset()
+    """The parameters whose values the user says are right, and which therefore need no evidence."""
 
     @cached_property
     def tiling_values(self) -> Values:
@@ -171,7 +175,7 @@ def tiling_of(config: Config) -> Config:
 
 def space_of_rows(configs: Sequence[Config], names: Iterable[str]) -> Space:
     values = {name: tuple(sorted({config[name] for config in configs})) for name in names}
-    return Space(values, overridden=frozenset(values))
+    return Space(values, overridden=frozenset(values), vouched=frozenset(values))
 
 
 def listed_configs(launch: Launch, names: Collection[str]) -> list[Config]:

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
@@ -196,13 +196,16 @@ class Store:
                 (*row, *outcome, *outcome),
             )
 
-    def save_winner(self, winner: Winner, legacy_key: str = "") -> None:
-        """It replaces this call's last winner on this GPU, under either key and any timing."""
+    def save_winner(self, winner: Winner) -> None:
+        """Replace the call's last winner on this GPU, and any that an earlier check accepted for it."""
         key = (winner.site, winner.gpu, winner.device_name, winner.triton_version)
         with self._transaction() as database:
             database.execute(
-                "DELETE FROM winners WHERE (site, gpu, device_name, triton_version) = (?, ?, ?, ?)",
-                (legacy_key, *key[1:]),
+                "DELETE FROM winners WHERE (gpu, device_name, triton_version) = (?, ?, ?) "
+                "AND json_extract(winner, '$.kernel') = ? AND json_extract(winner, '$.signature') = ? "
+                "AND json_extract(winner, '$.scalars') = ? "
+                "AND ifnull(json_extract(winner, '$.check_version'), 0) < ?",
+                (*key[1:], winner.kernel, winner.signature, winner.scalars, winner.check_version),
             )
             database.execute(
                 "INSERT OR REPLACE INTO winners (site, gpu, device_name, triton_version, winner) "
@@ -210,13 +213,12 @@ class Store:
                 (*key, to_json(winner)),
             )
 
-    def withdraw_winners(
-        self, sites: Collection[str], key: TrialKey, is_wrong: Callable[[Winner], bool]
-    ) -> None:
+    def withdraw_winners(self, key: TrialKey, is_wrong: Callable[[Winner], bool]) -> None:
         with self._transaction() as database:
-            query = f"SELECT rowid, winner FROM winners WHERE site IN ({_placeholders(len(sites))})"
-            query += " AND gpu = ? AND triton_version = ?"
-            for row, text in database.execute(query, (*sites, key.gpu, key.triton_version)).fetchall():
+            query = "SELECT rowid, winner FROM winners WHERE (site, gpu, triton_version) = (?, ?, ?)"
+            for row, text in database.execute(
+                query, (key.fingerprint, key.gpu, key.triton_version)
+            ).fetchall():
                 if is_wrong(Winner.from_json(json.loads(text))):
                     database.execute("DELETE FROM winners WHERE rowid = ?", (row,))
 

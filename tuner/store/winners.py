@@ -12,7 +12,7 @@ from collectors.tuned import Tuned
 from collectors.winner import Winner
 from tuner.store.database import DEFAULT_PATH, locate, read_store
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 64 * 2**20
 
 
@@ -45,11 +45,21 @@ def read_tuned(results: Path | None, optional: bool = False) -> Tuned:
     raise InputError(f"{path} comes from a newer tuner. Upgrade.")
 
 
+def outdated_notice(tuned: Tuned) -> str | None:
+    """Return a message for the user, if any results passed only an earlier release's weaker check."""
+    kernels = dict.fromkeys(result.kernel for result in tuned.outdated().results)
+    if not kernels:
+        return None
+    names = ", ".join([*kernels][:3]) + (f" and {len(kernels) - 3} more" if len(kernels) > 3 else "")
+    return (
+        f"Results for {names} come from an earlier release with a weaker check, and are not used. "
+        "Repeat the `tuner run` that made them, to check them again."
+    )
+
+
 def read_winners(results: Path | None) -> list[Winner]:
     return list(read_tuned(results).winners)
 
 
 def as_json(winners: Sequence[Winner], rules: Sequence[Rule] = ()) -> str:
-    """In the oldest format that is safe: a reader of 1 would change a block size and leave its grid."""
-    version = FORMAT if any(winner.grid_terms for winner in winners) else 1
-    return to_json({"format": version, "winners": winners, "rules": rules}, indent=1) + "\n"
+    return to_json({"format": FORMAT, "winners": winners, "rules": rules}, indent=1) + "\n"

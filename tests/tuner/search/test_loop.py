@@ -51,7 +51,7 @@ class Scripted(Device):
         self.asked.append(config)
         return Measurement(time_us=self.time_us(config))
 
-    def confirm(self, config):
+    def confirm(self, config, challenge=None):
         return (
             Measurement(Status.WRONG_RESULT, "race") if config.get("BLOCK", 0) == self.racy else Measurement()
         )

@@ -24,7 +24,7 @@ from tuner.export.patch import unified_diff
 from tuner.rewrite.attempt import ORIGINAL, Attempt, Stage
 from tuner.rewrite.children import Children, keyless_environment
 from tuner.rewrite.funnel import Funnel
-from tuner.rewrite.journal import FOLDER, Journal
+from tuner.rewrite.journal import FOLDER, FORMAT, Journal
 from tuner.rewrite.patch import patched, read_patchable
 from tuner.rewrite.replies import Unusable, as_module
 from tuner.search.prediction import expected_pick, script_pool
@@ -69,6 +69,18 @@ class OpenLaunch:
         for twin in [own for own in self.attempts if own.same_as == attempt.number and not attempt.is_sound]:
             self.keep(self._screened(twin))
         return attempt
+
+    def check_again(self) -> None:
+        """Take the rewrites that an earlier release passed through the funnel anew."""
+        stale = [attempt for attempt in self.attempts if attempt.is_sound or attempt.same_as is not None]
+        for attempt in stale:
+            self.attempts[attempt.number] = Attempt(
+                attempt.number, attempt.plan, attempt.source, attempt.parent, attempt.is_repair
+            )
+        for attempt in stale:
+            self.attempts[attempt.number] = self._screened(self.attempts[attempt.number])
+        self.journal.format = FORMAT
+        self.save()
 
     def measure_baseline(self) -> None:
         if not self.funnel.baseline.time_us:
@@ -126,8 +138,12 @@ def open_launch(
         extraction, journal = replace(extraction, contents_file=str(moved)), Journal.read(folder)
         content = read_patchable(extraction.file)
         children = stack.enter_context(closing(Children(keyless, extraction, target.gpu, folder)))
-        funnel = Funnel(children, extraction, target.gpu, chosen, journal.baseline)
-        yield OpenLaunch(target, extraction, content, funnel, journal, folder, capture.warnings)
+        is_current = journal.format == FORMAT
+        funnel = Funnel(children, extraction, target.gpu, chosen, journal.baseline if is_current else None)
+        opened = OpenLaunch(target, extraction, content, funnel, journal, folder, capture.warnings)
+        if not is_current:
+            opened.check_again()
+        yield opened
 
 
 def _costliest(capture: Capture, gpu: GpuSpec, model: Model) -> Launch:

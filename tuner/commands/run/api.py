@@ -30,6 +30,7 @@ def tune(
     time_limit_s: float = math.inf,
     seed: int = 0,
     model: File | None = None,
+    bitwise: bool = False,
 ) -> RunResult:
     """Tune the kernels that `function(*arguments)` launches, and store the winners for `tuner.apply()`.
 
@@ -49,6 +50,7 @@ def tune(
             seed=seed,
             overrides=overrides,
             timing=timing,
+            bitwise=bitwise,
             budget=budget,
             time_limit_s=time_limit_s,
             gpu=str(gpu) if gpu else None,

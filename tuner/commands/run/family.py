@@ -10,17 +10,21 @@ import numpy as np
 from collectors.launch import Config, ConfigKey, Launch, Status, config_key
 from collectors.rule import Bounds, Option, Rule, Split
 from collectors.sizes import Formula, Sizes, without_grid_factors
+from collectors.winner import CHECK_VERSION
 from surrogate.arrays import Floats
 from tuner.commands.run.context import RunContext
 from tuner.commands.run.job import Job
 from tuner.commands.run.launch_store import rule_key, servable_config
 from tuner.commands.run.many_shapes import families_of
+from tuner.commands.run.ranks import max_ranks
 from tuner.results import Trial
 from tuner.rules.costs import TunedShape, binary_key, corrected, log_forecasts, spread_points
 from tuner.rules.guards import GuardFinder
 from tuner.rules.relations import find_relations
 from tuner.rules.tree import fit_tree, leaves, renumbered
+from tuner.search.final_selection import is_bitwise
 from tuner.search.loop import Search
+from tuner.space.space import listed_configs
 
 EXTRAPOLATION = 4
 """A rule serves sizes down to this share of the smallest that was seen, and up to this multiple."""
@@ -76,10 +80,14 @@ class Family:
         if context.store and not context.request.replay:
             sites = {winner.site for winner, _ in records}
             for winner, trials in context.store.family_results(self.key, self._pool.method):
-                if winner.site not in sites and winner.grid_terms == launch.grid_terms:
+                is_current = winner.check_version == CHECK_VERSION and (
+                    winner.bitwise or not self._pool.bitwise
+                )
+                if winner.site not in sites and winner.grid_terms == launch.grid_terms and is_current:
                     records.append((winner, trials))
             earlier = context.store.rule(self.key)
             seen += earlier.seen_at if earlier and earlier.grid_terms == launch.grid_terms else ()
+        self._winners = [winner for winner, _ in records]
         self._names = dict.fromkeys(
             name for _, trials in records for trial in trials for name in trial.config
         )
@@ -114,6 +122,10 @@ class Family:
             return None
         programs = {} if limits else {"grid.programs": Formula(math.prod(launch.key.grid))}
         baseline = self._shapes[0].baseline
+        bitwise = all(self._is_bitwise(option.config, at_other_sizes=bool(limits)) for option in options)
+        rank_limits = [winner.max_ranks for winner in self._winners if winner.max_ranks]
+        if not bitwise and (self._pool.bitwise or max(rank_limits, default=0) > 1):
+            return None  # A tree could give each rank another configuration.
         return Rule(
             launch.kernel,
             **vars(self.key),
@@ -129,11 +141,32 @@ class Family:
             grid_terms=launch.grid_terms,
             baseline_config=baseline,
             dtypes=launch.dtypes,
+            outline=launch.outline,
+            check_version=CHECK_VERSION,
+            bitwise=bitwise,
+            max_ranks=0 if bitwise else max_ranks(launch, [launch], self._compiler),
             constants={
                 name: value
                 for name, value in launch.constants.items()
                 if name not in (*self._names, *launch.derived, *next(iter(launch.listed), ()))
             },
+        )
+
+    def _is_bitwise(self, config: Config, at_other_sizes: bool) -> bool:
+        """A sum across threads is laid out anew for each size, so its bits are known only where checked."""
+        for search in self._searches:
+            for trial in search.best():
+                if self._key(trial.config) == self._key(config):
+                    build = search.pool.add([trial.config])[0].build
+                    if at_other_sizes and build and build.summation and build.summation.folds:
+                        return False
+                    bitwise = is_bitwise(
+                        search, trial.config, listed_configs(search.pool.launch, trial.config)
+                    )
+                    search.device.release()
+                    return bitwise
+        return any(
+            winner.bitwise and self._key(winner.config) == self._key(config) for winner in self._winners
         )
 
     def _only_winner(self) -> tuple[list[Option], int]:
@@ -242,8 +275,7 @@ def bars_from_rule(trial: Trial) -> bool:
 
 
 def _confirmed(search: Search, trial: Trial) -> bool:
-    if (outcome := search.device.confirm(trial.config)).status != Status.OK:
-        search.mark_failed(trial, outcome)
+    outcome = search.confirm(trial)
     search.device.release()
     return outcome.status == Status.OK
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from collectors.devices.device import Device
 from collectors.devices.replay import Replay
 from collectors.errors import BaselineFailed, Uncheckable
-from collectors.launch import Analysis, Config, Launch, Status
+from collectors.launch import Analysis, Config, Launch, Setting, Status
 from collectors.winner import Winner
 from perfmodel.explain import arithmetic
 from tuner.commands.run.context import RunContext
 from tuner.commands.run.launch_store import LaunchStore
-from tuner.results import KernelResult, Load, Trial
+from tuner.commands.run.ranks import twins_of
+from tuner.results import Choice, KernelResult, Load, Trial
 from tuner.search.budget_split import saving_us
 from tuner.search.final_selection import Selection, select_winner, selection_time_s
 from tuner.search.frozen_cost import frozen_cost_notes
@@ -25,12 +27,13 @@ from tuner.search.pool import CandidatePool
 from tuner.search.prediction import predict_best
 from tuner.search.proposers import Listed, default_proposers
 from tuner.search.strategy import Strategy
+from tuner.search.vetting import Limit
 from tuner.search.warm_start import WarmStart
 from tuner.space.constraints import parse_constraint
 from tuner.space.host_space import host_space
 from tuner.space.infer import infer_space
 from tuner.space.overrides import typed_overrides
-from tuner.space.space import Space, listed_configs, space_of_rows
+from tuner.space.space import Space, Values, listed_configs, space_of_rows
 
 
 class Job:
@@ -74,7 +77,9 @@ class Job:
         replay = Replay(table, launch, request.method) if table else None
         device = self._open(replay) if context.store else None
         space, compiler = space_of(launch, context, replay), context.capture.compiler
-        self._pool = pool = CandidatePool(launch, space, compiler, context.gpu, context.model, request.method)
+        bitwise = (request.bitwise or launch.deterministic) and not replay
+        pool = CandidatePool(launch, space, compiler, context.gpu, context.model, request.method, bitwise)
+        self._pool = pool
         if launch.marked and not space.tiling_values:
             self._selection = Selection(None, None, "Not tuned, because no block size can change.")
             return device.release() if device else None
@@ -117,7 +122,10 @@ class Job:
         self._context.observer.revisit(self.launch, self.budget, self.search.trials)
 
     def select_winner(self) -> None:
-        """Select and store the winner, unless the best trial is unchanged, and release the device."""
+        """Select and store the winner, unless the best trial is unchanged, and release the device.
+
+        A launch that has twins on other ranks stores nothing until `settle_on`.
+        """
         assert self.search and self._launch_store
         if self._selected_for != self.search.best()[:1]:
             self._context.observer.stage("checking and re-timing the finalists")
@@ -125,15 +133,57 @@ class Job:
             self._selection = select_winner(self.search, self._listed, many_shapes=shapes > 1)
             self._selection = self._unless_kernels_gain_more(self._selection)
             self._selected_for = self.search.best()[:1]
-            self.winner = self._launch_store.save_winner(self._selection)
+            if not twins_of(self.launch, self._context.capture.launches):
+                self.winner = self._launch_store.save_winner(self._selection)
         self.search.device.release()
+
+    def adopt(self, config: Config) -> float | None:
+        """Measure and check another rank's winner. Return the time it saves here, or None if it fails."""
+        search = self.search
+        baseline = self._selection.baseline
+        if not (search and baseline and config.keys() == search.pool.space.values.keys()):
+            return None
+        if not any(trial.config == config for trial in search.trials):
+            self.revisit()
+            search.measure(search.pool.add([config], "another rank"), "all ranks need one configuration")
+        trial = next(iter(search.best([config])), None)
+        passed = trial and search.confirm(trial).status == Status.OK
+        passed = passed and trial and (not search.pool.bitwise or search.gives_own_bits(trial))
+        own = next(iter(search.best([baseline.config])), None)
+        search.device.release()
+        return (own.time_us or 0.0) - (trial.time_us or 0.0) if passed and trial and own else None
+
+    def settle_on(self, config: Config | None) -> None:
+        """Store a configuration that `adopt` has passed as the winner. With None, store no winner."""
+        if not (self.search and self._launch_store):
+            return
+        selection = self._selection
+        if config is None:
+            note = "No configuration gains on all ranks, so each keeps the script's own."
+            self._selection = replace(selection, best=selection.baseline, note=note)
+            self._launch_store.withdraw_winner()
+            self.winner = None
+            return
+        if not (selection.best and selection.best.config == config):
+            best = Choice(config, self.search.best([config])[0].time_us, measured=True)
+            note = "It gets the configuration of the other ranks, so that their results agree to the bit."
+            self._selection = Selection(selection.baseline, best, note)
+        self._selection = replace(self._selection, beats_list=True)
+        self.winner = self._launch_store.save_winner(self._selection)
+
+    @property
+    def best_config(self) -> Config | None:
+        return self._selection.best.config if self._selection.best and self._selection.beats_list else None
 
     def result(self) -> KernelResult:
         launch, pool, search = self.launch, self._pool, self.search
         space, selection = pool.space if pool else Space({}), self._selection
+        limits = pool.vetting.limits if pool else []
         result = KernelResult(
             *(launch.kernel, launch.signature, launch.calls),
-            space=space.values,
+            space=_within(space.values, limits),
+            limited={**space.limited, **{limit.name: limit.reason for limit in limits}},
+            changed=_changes(selection),
             frozen={name: self._tuned_elsewhere(name) or reason for name, reason in space.frozen.items()},
             arguments=launch.script.arguments,
             sizes=launch.sizes,
@@ -212,6 +262,9 @@ class Job:
         ]:
             example = skipped[0].footprint_mismatch
             notes.append(f"{len(skipped)} candidates were skipped for the memory they touch; one {example}.")
+        if refuted := [candidate for candidate in candidates if candidate.is_refuted]:
+            example = refuted[0].evidence.detail if refuted[0].evidence else ""
+            notes.append(f"{len(refuted)} candidates were skipped as another computation; one {example}.")
         if self._pool and self._selection.best and self.launch.is_cuda:
             notes.append(_geometry_note(self._pool, self._selection.best.config))
         if self._pool and not self._context.store:
@@ -219,6 +272,8 @@ class Job:
         if self._pool and self._selection.best and not self._context.request.replay:
             stuck = [name for name in self._pool.space.frozen if not self._tuned_elsewhere(name)]
             notes += frozen_cost_notes(self._pool, self._selection.best.config, stuck)
+        if self._pool and self._pool.bitwise and not self._context.request.bitwise:
+            notes.append("Torch is told to be deterministic, so only the script's own bits are accepted.")
         if resumed := sum(trial.resumed and trial.status == Status.OK for trial in trials):
             notes.append(f"{resumed} times come from an earlier run.")
         if self._warm_start.sources:
@@ -244,6 +299,25 @@ def space_of(launch: Launch, context: RunContext, replay: Replay | None = None) 
     constraints = (parse_constraint(text, constants) for text in request.constraints)
     applicable = tuple(constraint for constraint in constraints if constraint.names <= space.values.keys())
     return replace(space, constraints=(*space.constraints, *applicable))
+
+
+def _within(values: Values, limits: Sequence[Limit]) -> Values:
+    """Return a space's values without those that the search found to be wrong."""
+    return {
+        name: tuple(
+            value for value in choices if not any(one.name == name and one.excludes(value) for one in limits)
+        )
+        for name, choices in values.items()
+    }
+
+
+def _changes(selection: Selection) -> dict[str, tuple[Setting, Setting]]:
+    if not (selection.baseline and selection.best):
+        return {}
+    before = selection.baseline.config
+    return {
+        name: (before[name], value) for name, value in selection.best.config.items() if before[name] != value
+    }
 
 
 def _geometry_note(pool: CandidatePool, config: Config) -> str:

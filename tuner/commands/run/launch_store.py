@@ -6,8 +6,9 @@ from dataclasses import replace
 from collectors.devices.replay import Replay
 from collectors.launch import Config, Launch, Status, config_key, without_zero_cap
 from collectors.rule import Option
-from collectors.winner import KEY_VERSION, Winner, file_digest
+from collectors.winner import CHECK_VERSION, KEY_VERSION, Winner, file_digest
 from tuner.commands.run.context import RunContext
+from tuner.commands.run.ranks import max_ranks
 from tuner.results import Trial
 from tuner.search.final_selection import Selection
 from tuner.search.llm_proposer import validated
@@ -71,7 +72,7 @@ class LaunchStore:
         def is_it(winner: Winner | Option) -> bool:
             return {**launch.settable, **winner.config} == {**launch.settable, **config}
 
-        self._store.withdraw_winners((launch.fingerprint, launch.legacy_key), self._key, is_it)
+        self._store.withdraw_winners(self._key, is_it)
         if (rule := self._store.rule(place := rule_key(launch, self._context))) and any(
             map(is_it, rule.options)
         ):
@@ -82,6 +83,7 @@ class LaunchStore:
         if not (launch.servable and best and best.time_us and (selection.beats_list or self._replay)):
             return None
 
+        capture = self._context.capture
         winner = Winner(
             *(launch.kernel, launch.fingerprint, launch.signature, launch.scalars),
             *(self._key.gpu, machine.gpu_name or "", machine.triton_version, self._pool.method),
@@ -100,9 +102,16 @@ class LaunchStore:
             sizes=launch.rule_inputs,
             grid_terms=launch.grid_terms,
             marked=launch.marked,
+            outline=launch.outline,
+            check_version=CHECK_VERSION,
+            bitwise=selection.bitwise,
+            max_ranks=0 if selection.bitwise else max_ranks(launch, capture.launches, capture.compiler),
         )
-        self._store.save_winner(winner, launch.legacy_key)
+        self._store.save_winner(winner)
         return winner
+
+    def withdraw_winner(self) -> None:
+        self._store.withdraw_winners(self._key, lambda _: True)
 
 
 def servable_config(launch: Launch, config: Config) -> Config:

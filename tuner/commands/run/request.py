@@ -31,6 +31,8 @@ class RunRequest:
     objective: str = "time"
     timing: str | None = None
     cover_pct: float | None = None
+    bitwise: bool = False
+    """Whether a winner must give the bits of the script's own configuration."""
 
     # What to spend.
     budget: int = 50
@@ -52,6 +54,8 @@ class RunRequest:
             raise InputError(
                 "--space cannot be used with --replay, whose rows are the space. Drop rows instead."
             )
+        if self.replay and self.bitwise:
+            raise InputError("--bitwise cannot be used with --replay, as a table holds times and no outputs.")
         if self.replay and self.ranged:
             raise InputError(
                 "--range chooses its own shapes, and a table records one. Use --args with --replay."

@@ -4,8 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from collectors.launch import Config
 from tuner.commands.run.context import RunContext
 from tuner.commands.run.job import Job
+from tuner.commands.run.ranks import rank_groups
 from tuner.results import Cover
 from tuner.search.budget_split import budget_for, deadline_for, patience_for
 from tuner.search.cover import find_cover
@@ -52,11 +54,25 @@ def tune_all(
         left = None if left is None else left - job.allowed
         if job.family in shared:
             shared[job.family] -= job.allowed
-    if request.cover_pct is not None:
-        return _covers(jobs, request.cover_pct, deadline)
-    for family in shapes:
+    covers = () if request.cover_pct is None else _covers(jobs, request.cover_pct, deadline)
+    for family in shapes if request.cover_pct is None else ():
         _exchange_leaders([job for job in jobs if job.family == family], deadline)
-    return ()
+    for group in rank_groups(context.capture.launches):
+        fingerprints = {launch.fingerprint for launch in group}
+        _agree([job for job in jobs if job.launch.fingerprint in fingerprints], len(group))
+    return covers
+
+
+def _agree(jobs: Sequence[Job], launches: int) -> None:
+    """Give all the ranks' launches the winner that saves the most over them, if each of them was tuned."""
+    savings_us: list[tuple[float, Config]] = []
+    for config in distinct(filter(None, (job.best_config for job in jobs))) if len(jobs) == launches else ():
+        saved = [job.adopt(config) for job in jobs]
+        if None not in saved:
+            savings_us.append((sum(filter(None, saved)), config))
+    saving_us, config = max(savings_us, key=lambda saving: saving[0], default=(-1.0, {}))
+    for job in jobs:
+        job.settle_on(config if saving_us >= 0 else None)
 
 
 def _exchange_leaders(jobs: Sequence[Job], deadline: float) -> None:
@@ -78,6 +94,7 @@ def _exchange_leaders(jobs: Sequence[Job], deadline: float) -> None:
                 break
             job.revisit()
             search.measure([rival], "it might serve several shapes")
+            rivals.remove(rival)
         job.select_winner()
 
 

@@ -1,13 +1,11 @@
-"""Winners as a CSV table, and as lists of `triton.Config`."""
+"""Winners as a CSV table."""
 
 import csv
 import io
-import json
 import re
 from collections.abc import Sequence
 
 from collectors.winner import Winner
-from tuner.formatting import triton_config
 
 _COLUMNS = ("kernel", "signature", "scalars", "gpu", "triton_version", "timing", "time_us", "baseline_us")
 
@@ -30,16 +28,3 @@ def as_csv(winners: Sequence[Winner]) -> str:
 def _inert(cell: object) -> object:
     """A spreadsheet would take it for a formula, even after what it alone takes for the end of a cell."""
     return re.sub(r"""(^|[;\t\r\n])(?=[\s"]*[=+@-])""", r"\1'", cell) if isinstance(cell, str) else cell
-
-
-def as_configs(winners: Sequence[Winner]) -> str:
-    """Python source: a dictionary from each kernel's name to a list for its autotuner."""
-    lines = ["import triton", "", "CONFIGS = {"]
-    for name in dict.fromkeys(winner.kernel for winner in winners):
-        own = dict.fromkeys(
-            repr(dict(winner.config)) if winner.kind == "cuda" else triton_config(winner.config)
-            for winner in winners
-            if winner.kernel == name
-        )
-        lines += [f"    {json.dumps(name)}: [", *(f"        {entry}," for entry in own), "    ],"]
-    return "\n".join([*lines, "}", ""])

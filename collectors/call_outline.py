@@ -1,0 +1,38 @@
+"""What exported code must test of a call, beside its sizes, before it uses a tuned configuration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class CallOutline:
+    """All names are those of the kernel's or the host function's parameters."""
+
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    """Of each tensor."""
+    contiguous: tuple[str, ...] = ()
+    """The tensors whose strides are not among the call's sizes."""
+    values: Mapping[str, bool | int | float | str | None] = field(default_factory=dict)
+    """The constants and flags that the caller passes, and the arguments that are None."""
+    spelt: Mapping[str, str] = field(default_factory=dict)
+    """Arguments that their `str` identifies, such as `tl.float16`."""
+    overlaps: tuple[tuple[str, str, int], ...] = ()
+    """Pairs of tensors in one storage, with the bytes from the first's start to the second's."""
+    untestable: tuple[str, ...] = ()
+    """Arguments for which no plain test can be written, such as descriptors and functions."""
+    has_hooks: bool = False
+    """Whether its autotuner does more than pass a configuration's numbers, so that it cannot be bypassed."""
+    is_pruned: bool = False
+    """Whether its autotuner has an `early_config_prune`."""
+
+    def names(self) -> list[str]:
+        """Return all the words that end up in exported code."""
+        overlapping = [name for first, second, _ in self.overlaps for name in (first, second)]
+        return [
+            *self.dtypes,
+            *self.dtypes.values(),
+            *self.contiguous,
+            *self.values,
+            *self.spelt,
+            *overlapping,
+        ]
