@@ -40,9 +40,11 @@ class StorageCopy:
     original: Any
     pure_output: bool
     guard: int
+    known_output: bool
+    """Whether the kernel's code stores to it. It may already hold the answer, and so not change."""
     padded: Any = field(init=False)
     expected: Any = None
-    """What the baseline leaves, if it changes anything."""
+    """What the baseline leaves, if it is an output."""
     guarded: bool = True
     bound: Difference = EXACT
 
@@ -89,7 +91,12 @@ class Sandbox:
             read = footprint is None or name in footprint.reads or name in footprint.accumulated
             guard = next(output_guards) if written else INPUT_GUARD
             self._copies[address] = StorageCopy(
-                name, tensor.dtype, storage_bytes(tensor), written and not read, guard
+                name,
+                tensor.dtype,
+                storage_bytes(tensor),
+                pure_output=written and not read,
+                guard=guard,
+                known_output=written and footprint is not None,
             )
         self.call = call.with_tensors(self._relocate)
 
@@ -140,7 +147,8 @@ class Sandbox:
         """Take the present contents as right. Return a reason if they are nothing to check against."""
         for copy in self._copies.values():
             copy.guarded = copy.guards_intact()
-            if copy.pure_output or not torch.equal(copy.data, copy.original):
+            refillable = copy.known_output and copy.dtype.is_floating_point
+            if copy.pure_output or refillable or not torch.equal(copy.data, copy.original):
                 copy.expected = copy.data.clone()
                 copy.bound = tolerance(copy.dtype, self._roundings)
                 update = copy.error(copy.original, copy.expected).overall

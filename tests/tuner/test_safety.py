@@ -84,7 +84,7 @@ def test_the_evidence_names_an_input_that_tells_two_blocks_apart(capture, kernel
 
 def test_the_user_can_vouch_for_values_and_sees_what_changed(tuner):
     tuner.environment["PHASE"] = "tune"
-    assert "--space BLOCK=" in tuner(tuner.script("data_short_lengths")).stdout
+    assert "--space" in tuner(tuner.script("data_short_lengths")).stdout
     [kernel] = tuner.kernels(tuner.script("data_short_lengths"), "--space", "BLOCK=64,4096")
     assert kernel["changed"]["BLOCK"] == [4096, 64]
 
@@ -175,6 +175,22 @@ def test_a_patch_keeps_the_expressions_that_the_host_derives(interpreted):
     assert "GROUP=group, BLOCK_Q=block_q" in script.read_text()
     del interpreted.environment["PHASE"]
     assert len(served(interpreted, start="", script=script)) == 1
+
+
+def test_a_value_that_the_host_derives_from_shapes_is_never_varied(interpreted):
+    source = interpreted.script("patch_derived").read_text().replace("8192, 32", "8, 32")
+    (script := interpreted.folder / "case.py").write_text(source)
+    interpreted.environment["PHASE"] = "tune"
+    kernel, host = interpreted.kernels(script, "--budget", 2)
+    assert "BLOCK_Q" in host["space"]
+    assert "GROUP" in host["frozen"].keys() & kernel["frozen"].keys()
+
+
+def test_a_kernel_whose_output_already_holds_the_answer_is_tuned(interpreted):
+    source = interpreted.script("stale_output").read_text().replace("512, 32768", "4, 1024")
+    (script := interpreted.folder / "case.py").write_text(source.replace("torch.randn", "torch.ones"))
+    [kernel] = interpreted.kernels(script, *FOUR_WARPS, "--budget", 3)
+    assert len({trial["config"]["BLOCK"] for trial in kernel["trials"] if trial["status"] == "ok"}) == 3
 
 
 def test_a_patch_carries_a_rule_with_its_guards_and_its_grid(interpreted):

@@ -106,8 +106,7 @@ def _summary(kernel: KernelResult, result: RunResult) -> Table:
     for name, reason in kernel.limited.items():
         values = kernel.space[name]
         table.add_row("limited", f"{name} is tuned from {min(values)} to {max(values)}: {reason}")
-    if held := [*kernel.limited, *(name for name, reason in kernel.frozen.items() if " with " in reason)]:
-        table.add_row("", f"If your data rule that out, vouch for other values with --space {held[0]}=...")
+        table.add_row("", f"If your data rule that out, vouch for other values with --space {name}=...")
     return table
 
 

@@ -99,7 +99,8 @@ def host_space(launch: Launch, compiler: Compiler, overrides: Mapping[str, tuple
     base, frozen = compiler.analyse(launch, [{}])[0], {}
     for name in (name for name in values if name not in (*overrides, *LAUNCH_OPTIONS)):
         at = values[name].index(launch.constants[name])
-        steps = [{name: value} for value in (*values[name][:at][-1:], *values[name][at + 1 :][:1])]
+        neighbours = (*values[name][:at][-1:], *values[name][at + 1 :][:1])
+        steps = [{**launch.constants, name: value} for value in neighbours]
         analyses = compiler.analyse(launch, steps)
         reasons = [host_mismatch(base, step) for step in analyses]
         if reasons and (all(reasons) or _left_short(base, analyses[0])):

@@ -18,6 +18,7 @@ from perfmodel.workload import Workload
 from tuner.space.space import Direction
 
 DERIVED = "`triton.heuristics` computes it"
+VOUCH = "If your data rule that out, vouch for other values with --space"
 _CHANGES: dict[Direction, str] = {"below": "halving", "above": "doubling"}
 
 
@@ -157,7 +158,7 @@ def _apply(
             and side == "below"
             and _only_pads(base, probe.steps.get("above"))
         ):
-            probe.frozen = f"it must cover a length that the data give: {effect}"
+            probe.frozen = f"it must cover a length that the data give: {effect}. {VOUCH}"
         elif evidence.hazard != Hazard.ANSWER or not nearest:
             pass
         elif workload.grid == base.grid or less_read(base.footprint, workload.footprint):
