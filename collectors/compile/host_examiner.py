@@ -4,7 +4,7 @@ The function's own torch operations are not emulated, so the CPU can show such a
 but never to be right. A GPU compares the whole function on the inputs that `host_challenge` chooses.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from collectors.launch import Config, config_key
 from collectors.runtime.arguments import name_storages
 from collectors.runtime.failures import CandidateFailed
 from collectors.runtime.host import HostCall
-from perfmodel.equivalence.evidence import Evidence, Hazard, Verdict, different, unknown
+from perfmodel.equivalence.evidence import Evidence, Hazard, Verdict, unknown
 from perfmodel.equivalence.inputs import SHUFFLED, Challenge, DataUses, Inputs
 from perfmodel.equivalence.judge import CANNOT_FOLLOW, Judge
 
@@ -32,12 +32,8 @@ def host_evidence(
     try:
         before = launches_of(host, against).recordings
         after = launches_of(host, config).recordings
-        kernels = [[recording.launch.kernel for recording in recordings] for recordings in (before, after)]
-        if kernels[0] != kernels[1]:
-            selects = set(kernels[0]) != set(kernels[1]) and not declared
-            return different("launches other kernels", Hazard.STRUCTURE) if selects else NEEDS_GPU
         prefetch_hazard = ""
-        for position, (old, new) in enumerate(zip(before, after, strict=True)):
+        for position, old, new in _counterparts(before, after):
             judge = _judge(examiner, (launch, config_key(against), position), old)
             evidence = _launch_evidence(judge, old, new, declared)
             prefetch_hazard = prefetch_hazard or evidence.prefetch_hazard
@@ -46,6 +42,21 @@ def host_evidence(
         return replace(NEEDS_GPU, prefetch_hazard=prefetch_hazard)
     except (CandidateFailed, *CANNOT_FOLLOW):
         return NEEDS_GPU
+
+
+def _counterparts(
+    before: Sequence[Recording], after: Sequence[Recording]
+) -> Iterator[tuple[int, Recording, Recording]]:
+    """Pair the launches of each kernel in order, with the first one's position.
+
+    A block size may make the host choose other kernels, as when a row now fits in one block. Those have no
+    counterpart, and only the GPU checks them.
+    """
+    unpaired = list(after)
+    for position, old in enumerate(before):
+        kernels = [new.launch.kernel for new in unpaired]
+        if old.launch.kernel in kernels:
+            yield position, old, unpaired.pop(kernels.index(old.launch.kernel))
 
 
 def host_challenge(examiner: Examiner, launch: Hashable, host: HostCall) -> Challenge:

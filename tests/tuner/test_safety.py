@@ -186,6 +186,15 @@ def test_a_value_that_the_host_derives_from_shapes_is_never_varied(interpreted):
     assert "GROUP" in host["frozen"].keys() & kernel["frozen"].keys()
 
 
+def test_a_block_may_make_the_host_choose_other_kernels(interpreted):
+    only_blocks = ("--constraint", "BLOCK == 64 or BLOCK == 256", "--constraint", "num_warps == 4")
+    [host] = interpreted.kernels(interpreted.script("optional_pass"), "--kernel", "row_totals", *only_blocks)
+    assert [(trial["config"]["BLOCK"], trial["status"]) for trial in host["trials"]] == [
+        (64, "ok"),
+        (256, "ok"),
+    ]
+
+
 def test_a_kernel_whose_output_already_holds_the_answer_is_tuned(interpreted):
     source = interpreted.script("stale_output").read_text().replace("512, 32768", "4, 1024")
     (script := interpreted.folder / "case.py").write_text(source.replace("torch.randn", "torch.ones"))

@@ -342,7 +342,7 @@ tuner.autotune(listed.configs, ["n"], budget=3, **hooks)(listed.fn)[script["grid
 print(*log, sep="")
 """)
     done = tuner.python("main.py", 4096)
-    assert re.fullmatch(r"(r*\(r+\))+r\n", done.stdout), done.stdout + done.stderr
+    assert re.fullmatch(r"(r*\(r+\))+r+\n", done.stdout), done.stdout + done.stderr
 
 
 OWN_TIMER = """
