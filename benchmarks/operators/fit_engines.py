@@ -56,8 +56,8 @@ def simulate(cases, model):
     for run, engine in cases:
         shard = engine.table.shard
         engine = replace(engine, overheads=model.overheads(run.engine, shard, run.gpu))
-        done = Deployment(engine).simulate(run.load, limit=min(10 * run.load.concurrency, 1000))
-        (ttft_ms, _), (tpot_ms, _) = latencies_ms(done)
+        [done] = Deployment(engine).simulate(run.load, limit=min(10 * run.load.concurrency, 1000))
+        (ttft_ms, _), (tpot_ms, _) = latencies_ms([done])
         if run.source == "silicon_sample":  # Where it repeats a run of InferenceMAX's, it has the means.
             ttft_ms = np.mean([job.first_token - job.arrived for job in done.jobs]) / 1e3
             tpot_ms = (

@@ -9,6 +9,7 @@ from typing import Any
 
 from collectors.errors import InputError
 from collectors.io.operator_tables import DTYPE_NAMES
+from collectors.io.quantisation import SCHEME_FILES, Scales, Scheme, expert_format, weight_format
 from collectors.io.text import read_text
 from perfmodel.operators.transformer import LatentAttention, Transformer
 
@@ -37,20 +38,26 @@ class Experts:
 
     routed: int
     shared: int
+    """Those of the same sizes as the routed ones, which an engine may run in the same kernel."""
     top_k: int
     hidden: int
+    """The size of an expert's input, which some models make smaller than the hidden state."""
     width: int
     dtype: str
     """Of the activations: bf16 or fp16."""
     quantisation: str = ""
     """fp8_w8a8, int8_w8a8 or int8_w8a16, or the checkpoint's own word for any other. Empty for none."""
-    scales: str | tuple[int, int] = ""
+    scales: Scales = ""
     """What one scale of the weights covers: a `tensor`, a `channel`, or a block of this shape."""
+    gated: bool = True
+    """Whether the first product also computes a gate, and so is twice as wide."""
 
 
 class _Config:
-    def __init__(self, path: Path, values: dict[str, Any]) -> None:
-        self.path, self.values = path, {name: value for name, value in values.items() if value is not None}
+    def __init__(self, path: Path, values: dict[str, Any], scheme: Scheme) -> None:
+        self.path = path
+        self.values = {name: value for name, value in values.items() if value is not None}
+        self.scheme = scheme
 
     def size(self, *names: str, default: int | None = None) -> int:
         """The value of the first of `names` that is present. Architectures name one size differently."""
@@ -84,16 +91,23 @@ def read_experts(path: Path) -> Experts:
             f"{config.path} is of a dense model: it has no {' or '.join(_EXPERTS)}. "
             "Give the config.json of a mixture of experts."
         )
-    quantisation, scales = _quantisation(config)
+    quantisation, scales = _expert_format(config)
+    width = config.size("moe_intermediate_size", "intermediate_size")
+    latent_size = config.size("moe_latent_size", default=0)
+    can_fuse_shared = (
+        not latent_size and config.size("moe_shared_expert_intermediate_size", default=width) == width
+    )
+    activation = config.values.get("mlp_hidden_act", config.values.get("hidden_act"))
     return Experts(
         routed=routed,
-        shared=config.size("n_shared_experts", default=0),
+        shared=config.size("n_shared_experts", default=0) if can_fuse_shared else 0,
         top_k=_top_k(config, routed),
-        hidden=config.size("hidden_size"),
-        width=config.size("moe_intermediate_size", "intermediate_size"),
+        hidden=latent_size or config.size("hidden_size"),
+        width=width,
         dtype=_activation_dtype(config),
         quantisation=quantisation,
         scales=scales,
+        gated=not (_kind(config.values).startswith("nemotron_h") or activation == "relu2"),
     )
 
 
@@ -104,36 +118,68 @@ def _kind(values: dict[str, Any]) -> str:
 
 def _read_config(path: Path) -> _Config:
     """A config.json, or that of a folder or a name on the Hub. Of a multimodal model, the language part."""
-    file = path / "config.json" if path.is_dir() else path
-    if (
+    is_on_hub = (
         not path.exists()
-        and re.fullmatch(r"\w[\w-]*/\w[\w.-]*(?<!\.json)", str(path))
+        and bool(re.fullmatch(r"\w[\w-]*/\w[\w.-]*(?<!\.json)", str(path)))
         and not path.parent.exists()
-    ):
-        file, path = _download(str(path)), path / "config.json"
-    text = read_text(file, "model config", MAX_BYTES, "Is it the right file?")
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Give a Hugging Face config.json.") from None
-    if not isinstance(document, dict) or not isinstance(language := document.get("text_config") or {}, dict):
-        raise InputError(f"{path} is not a JSON object. Give a Hugging Face config.json.")
+    )
+    file = path / "config.json" if is_on_hub or path.is_dir() else path
+    document = _read_json(file, is_on_hub)
+    if not isinstance(language := document.get("text_config") or {}, dict):
+        raise InputError(f"{file}: text_config is not a JSON object. Give a Hugging Face config.json.")
     given = document | language
     defaults = dict(ARCHITECTURES.get(_kind(given), {}))
     for name in (*_MAIN_SIZES * (not language), *_EXPERTS * any(name in given for name in _EXPERTS)):
         defaults.pop(name, None)
-    return _Config(path, defaults | given)
+    scheme = (
+        given.get("quantization_config")
+        or document.get("quantization_config")
+        or given.get("compression_config")
+    )
+    if not isinstance(scheme, dict):
+        scheme = _scheme_beside(file, is_on_hub)
+    return _Config(file, defaults | given, scheme)
 
 
-def _download(name: str) -> Path:
+def _scheme_beside(file: Path, is_on_hub: bool) -> Scheme:
+    """Return the scheme that a quantiser left in a file of its own, or an empty one."""
+    for name, restate in SCHEME_FILES.items() if file.name == "config.json" else ():
+        sibling = file.with_name(name)
+        if (is_on_hub or sibling.exists()) and (document := _read_json(sibling, is_on_hub)):
+            return restate(document)
+    return {}
+
+
+def _read_json(file: Path, is_on_hub: bool) -> dict[str, Any]:
+    """Read a checkpoint's file. One that the Hub lacks is empty, unless it is the config.json."""
+    if not (local := _download(file) if is_on_hub else file):
+        return {}
+    text = read_text(local, "model config", MAX_BYTES, "Is it the right file?")
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid JSON ({error}). Give a Hugging Face {_role(file)}.") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{file} is not a JSON object. Give a Hugging Face {_role(file)}.")
+    return document
+
+
+def _role(file: Path) -> str:
+    return file.name if file.name in SCHEME_FILES else "config.json"
+
+
+def _download(file: Path) -> Path | None:
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     try:
-        return Path(hf_hub_download(name, "config.json"))
+        return Path(hf_hub_download(str(file.parent), file.name))
     except Exception as error:  # Its own errors, and those of whichever HTTP client it uses.
+        if isinstance(error, EntryNotFoundError) and file.name in SCHEME_FILES:
+            return None
         cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0][:120]}"
         raise InputError(
-            f"{name} is no file, and the Hugging Face Hub gave no config.json for it ({cause}). "
+            f"{file.parent} is no file, and the Hugging Face Hub gave no {file.name} for it ({cause}). "
             "Check the name, and set HF_TOKEN if the model is gated."
         ) from None
 
@@ -185,6 +231,8 @@ def _with_windows(model: Transformer, config: _Config) -> Transformer:
 def _with_experts(model: Transformer, config: _Config) -> Transformer:
     if not (experts := config.size(*_EXPERTS, default=0)):
         return model
+    if config.size("moe_latent_size", default=0):
+        raise InputError(f"{config.path}: experts with a moe_latent_size are not modelled in a whole model.")
     top_k = _top_k(config, experts)
     width = config.size("moe_intermediate_size", "intermediate_size")
     listed = config.values.get("mlp_only_layers")
@@ -215,10 +263,14 @@ def _activation_dtype(config: _Config) -> str:
 
 
 def _with_formats(model: Transformer, config: _Config) -> Transformer:
-    dtype, scheme = _activation_dtype(config), config.values.get("quantization_config")
-    if not isinstance(scheme, dict):
-        return replace(model, dtype=dtype, weights=dtype)
-    weights = _weight_format(scheme)
+    dtype = _activation_dtype(config)
+    scheme = config.scheme
+    weights = weight_format(scheme) if scheme else dtype
+    if not weights.startswith(_expert_dtype(config)):
+        raise InputError(
+            f"{config.path}: experts in {_expert_dtype(config)} beside other weights in {weights} are not "
+            "modelled. Remove expert_dtype, and choose one format with --weights."
+        )
     only_experts = weights == "mxfp4" or (bool(model.latent) and weights in ("fp4", "int4"))
     cache = scheme.get("kv_cache_scheme")
     return replace(
@@ -230,49 +282,18 @@ def _with_formats(model: Transformer, config: _Config) -> Transformer:
     )
 
 
-def _weight_format(scheme: dict[str, Any]) -> str:
-    """One of `WEIGHT_FORMATS`, or else the checkpoint's own word."""
-    method, groups = str(scheme.get("quant_method")), scheme.get("config_groups")
-    if method in ("fp8", "fbgemm_fp8"):
-        return "fp8_block" if scheme.get("weight_block_size") else "fp8"
-    if method in ("awq", "gptq") and (bits := scheme.get("bits", 4)) in (4, 8):
-        return "int4" if bits == 4 else "w8a16"
-    match next(iter(groups.values()), None) if isinstance(groups, dict) else None:
-        case {"weights": {"num_bits": 4} as weights}:
-            return "fp4" if weights.get("type") == "float" else "int4"
-        case {"weights": {"num_bits": 8} as weights, "input_activations": {"num_bits": 8}}:
-            return (
-                "int8"
-                if weights.get("type") == "int"
-                else "fp8" + "_block" * (weights.get("strategy") == "block")
-            )
-        case {"weights": {"num_bits": 8}}:
-            return "w8a16"
-    return {"NVFP4": "fp4", "FP8": "fp8"}.get(str(scheme.get("quant_algo")), method[:40])
-
-
-def _quantisation(config: _Config) -> tuple[str, str | tuple[int, int]]:
-    """The fields `quantisation` and `scales` of `Experts`."""
-    if not isinstance(scheme := config.values.get("quantization_config"), dict):
+def _expert_format(config: _Config) -> tuple[str, Scales]:
+    """Return the fields `quantisation` and `scales` of `Experts`. `expert_dtype` overrides the scheme."""
+    quantisation, scales = expert_format(config.scheme, str(config.path))
+    stated = _expert_dtype(config)
+    if not stated or quantisation.startswith(stated):
+        return quantisation, scales
+    if stated in ("bf16", "fp16"):
         return "", ""
-    method, groups = str(scheme.get("quant_method")), scheme.get("config_groups")
-    if method == "fp8":
-        return "fp8_w8a8", _block_shape(config, scheme.get("weight_block_size")) or "tensor"
-    if method == "fbgemm_fp8":
-        return "fp8_w8a8", "channel"
-    match list(groups.values()) if method == "compressed-tensors" and isinstance(groups, dict) else None:
-        case [{"weights": {"num_bits": 8, "type": kind} as weights, "input_activations": {"num_bits": 8}}]:
-            scales = _block_shape(config, weights.get("block_structure")) or str(weights.get("strategy"))
-            return "int8_w8a8" if kind == "int" else "fp8_w8a8", scales
-        case [{"weights": {"num_bits": 8, "type": "int", "strategy": "channel"}}]:
-            return "int8_w8a16", "channel"
-    return method[:40], ""
+    return "fp8_w8a8" if stated == "fp8" else stated, ""
 
 
-def _block_shape(config: _Config, value: Any) -> tuple[int, int] | None:
-    match value:
-        case None:
-            return None
-        case [int(rows), int(columns)] if min(rows, columns) > 0:
-            return rows, columns
-    raise InputError(f"{config.path}: the scales' block is {value!r:.40}, but must be two sizes above zero.")
+def _expert_dtype(config: _Config) -> str:
+    unstated = "fp4" if _kind(config.values) == "deepseek_v4" else ""
+    stated = str(config.values.get("expert_dtype", unstated)).lower()
+    return DTYPE_NAMES.get(stated, stated[:40])

@@ -1,5 +1,6 @@
 """Users' tables of operators, requests and prices."""
 
+import difflib
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
+from collectors.io.arrivals import arrivals_s
 from collectors.io.specs import read_gpu
-from collectors.io.tables import Table, TableRow, read_table
+from collectors.io.tables import Table, TableRow, fold, read_table
 from hardware_specs import GpuSpec, SpecError
 from perfmodel.operators.operator import BYTES, LIBRARIES, SIZE_FIELDS, SIZES, STORED_BYTES, Operator
 
@@ -25,7 +27,18 @@ _OP_NAMES = {
     **{name.replace("_", ""): name for name in ("layer_norm", "all_reduce", "all_gather", "all_to_all")},
 }
 _FLAGS = ("causal", "quantize", "cached")
-_PROMPTS = ("prompt_tokens", "num_prefill_tokens")
+_OTHER_NAMES = {
+    "prompt_tokens": ("num_prefill_tokens", "input_tokens"),
+    "output_tokens": ("num_decode_tokens", "completion_tokens"),
+    "cached_tokens": ("cached_prompt_tokens", "prefix_tokens", "cache_read_tokens"),
+    "dtype": ("data_type", "datatype", "precision", "torch_dtype"),
+    "stored_dtype": ("weight_dtype", "kv_dtype", "kv_cache_dtype"),
+    "kv_heads": ("num_kv_heads", "n_kv_heads", "num_key_value_heads"),
+    "window": ("sliding_window", "window_size"),
+    "causal": ("is_causal",),
+    "calls": ("count", "num_calls"),
+}
+"""Names that other tools give to our columns."""
 _MAY_BE_ZERO = ("window", "kv_heads", "cached_tokens")
 
 
@@ -61,44 +74,53 @@ def read_operators(path: Path, gpu: GpuSpec, measured: bool = False) -> list[Ope
     ]
 
 
-def read_requests(path: Path) -> list[InferenceRequest]:
-    table = _read(path, [*_PROMPTS, "output_tokens", "arrival_s", "cached_tokens"], ["output_tokens"])
-    prompt = next((name for name in table.columns if name in _PROMPTS), _PROMPTS[0])
-    _require(path, table, [prompt])
-    requests, is_trace = [], any(_given(row, "arrival_s") for row in table.rows)
-    for row in table.rows:
-        prompt_tokens, output_tokens = _integer(table, row, prompt), _integer(table, row, "output_tokens")
+def read_requests(path: Path, with_arrivals: bool = True) -> list[InferenceRequest]:
+    """Read a table of requests. Its arrival times may be left out, if something else sets the load."""
+    known = ["prompt_tokens", "output_tokens", "arrival_s", "cached_tokens"]
+    table = _read(path, known, required=known[:2])
+    times_s = arrivals_s(table) if with_arrivals else None
+    requests = []
+    for index, row in enumerate(table.rows):
+        prompt_tokens = _integer(table, row, "prompt_tokens")
+        output_tokens = _integer(table, row, "output_tokens")
         cached_tokens = _integer(table, row, "cached_tokens") if _given(row, "cached_tokens") else 0
         if cached_tokens > prompt_tokens:
             raise row.refuse("cached_tokens", "at most the prompt's length")
-        arrival_s = table.number(row, "arrival_s") if is_trace else None
+        arrival_s = times_s[index] if times_s else None
         requests.append(InferenceRequest(prompt_tokens, output_tokens, cached_tokens, arrival_s))
     return requests
 
 
 def read_prices(path: Path) -> dict[GpuSpec, float]:
     """The price of each GPU for one hour, in any one currency. Of several rows, the lowest counts."""
-    table, prices = _read(path, ["gpu", "price_per_hour"], ["gpu", "price_per_hour"]), dict[GpuSpec, float]()
+    table = _read(path, ["gpu", "price_per_hour"], ["gpu", "price_per_hour"])
+    for row in table.rows:
+        row.cells["price_per_hour"] = row.cells["price_per_hour"].strip("$€£¥ ")
+    prices: dict[GpuSpec, float] = {}
     for row in table.rows:
         try:
             gpu = read_gpu(row.cells["gpu"])
         except SpecError as error:
             raise InputError(f"{row.where}: {error}") from None
-        row.cells["price_per_hour"] = row.cells["price_per_hour"].strip("$€£¥ ")
         price = _positive(table, row, "price_per_hour")
         prices[gpu] = min(price, prices.get(gpu, price))
     return prices
 
 
 def _read(path: Path, known: Collection[str], required: Collection[str]) -> Table:
-    table = read_table(path, known, MAX_ROWS)
-    _require(path, table, required)
-    return table
-
-
-def _require(path: Path, table: Table, names: Collection[str]) -> None:
-    if missing := [name for name in names if name not in table.columns]:
+    """Read a table. A column that is nearly named like a missing one is refused, and not left out."""
+    other_names = {other: name for name in known for other in _OTHER_NAMES.get(name, ())}
+    table = read_table(path, known, MAX_ROWS, other_names)
+    if missing := [name for name in required if name not in table.columns]:
         raise InputError(f"{path} has no column {missing[0]}. Add it to: {', '.join(table.columns)}.")
+    absent = [name for name in known if name not in (*table.columns, "arrival_s", "time_us")]
+    for column in (column for column in table.columns if column not in known):
+        if meant := difflib.get_close_matches(fold(column), absent, n=1, cutoff=0.85):
+            raise InputError(
+                f"{path}: is the column {column} meant as {meant[0]}? "
+                "Name it so, or start its name with _ to leave it out."
+            )
+    return table
 
 
 def _given(row: TableRow, column: str) -> bool:

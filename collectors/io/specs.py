@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
-from collectors.io.tables import MAX_TITLE_LINES, Table, TableRow, check_table, fold, read_table
+from collectors.io.tables import MAX_TITLE_LINES, UNMISTAKABLE, Table, TableRow, check_table, fold, read_table
 from hardware_specs import GpuSpec, SpecError, load_gpu
 from hardware_specs.checks import FIELD_TYPES, check_key
 from hardware_specs.files import NotToml, read_toml
@@ -72,9 +72,21 @@ def _key(text: str) -> str:
     return ".".join(map(fold, text.split(".")))
 
 
+class _Fields(Table):
+    """A spec's values, one to a row. They are read as one column, less its words and lists."""
+
+    def texts_beside(self, column: str) -> list[str]:
+        return [text for row in self.rows for key, text in row.cells.items() if not _is_text(key)]
+
+
+def _is_text(key: str) -> bool:
+    return key in _LISTS or _KINDS.get(key) is str
+
+
 def _nested(cells: list[TableRow]) -> dict[str, Any]:
     """Build nested tables from rows that each have one cell, named by its dotted key."""
-    numbers, nested = Table.of((), cells), dict[str, Any]()
+    numbers = _Fields((), tuple(cells))
+    nested: dict[str, Any] = {}
     for row in cells:
         [key] = row.cells
         if row.is_blank(key):
@@ -92,13 +104,13 @@ def _nested(cells: list[TableRow]) -> dict[str, Any]:
 
 def _value(numbers: Table, row: TableRow, key: str) -> Any:
     text = row.cells[key]
-    if key in _LISTS or _KINDS.get(key) is str:
+    if _is_text(key):
         with contextlib.suppress(ValueError, RecursionError):
             if text.startswith(("[", '"', "'")):
                 return tomllib.loads(f"value = {text}")["value"]
         return [part.strip() for part in re.split("[,;]", text)] if key in _LISTS else text
     if _KINDS.get(key) is int:
         return numbers.count(row, key)
-    if numbers.decimal_comma is None and re.fullmatch(r"[1-9]\.\d{3}", text) and "." not in key:
-        raise row.refuse(key, "written without the point, which could mark decimals or thousands")
+    if not numbers.marks_shown(key) and re.fullmatch(r"[1-9]\.\d{3}", text) and "." not in key:
+        raise row.refuse(key, UNMISTAKABLE)
     return numbers.number(row, key)

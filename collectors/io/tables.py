@@ -5,19 +5,23 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 from collectors.errors import InputError
+from collectors.io.numbers import decimal_marks, doubtful_mark, parse_number
 from collectors.io.text import read_text
 from collectors.launch import Setting
 
 MAX_BYTES = 32 * 2**20
 MAX_TITLE_LINES = 20
 _SEPARATORS = ",;\t|"
+_DECIMAL_MARKS = {",": ".", ";": ","}
+"""The decimal mark that goes with a separator."""
+UNMISTAKABLE = "written another way, as its mark could be for decimals or thousands: 1250, or 1.2500"
 _COMMENT = r"#(?!N/A|NAME\?|[A-Z/0]+!)"
 """Matches a comment, but not a spreadsheet's error such as #N/A."""
 _BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
@@ -46,27 +50,41 @@ class TableRow:
 class Table:
     columns: tuple[str, ...]
     rows: tuple[TableRow, ...]
-    decimal_comma: bool | None
-    """Whether a comma marks decimals. None if no cell shows it either way."""
-
-    @staticmethod
-    def of(columns: Sequence[str], rows: Sequence[TableRow]) -> "Table":
-        return Table(tuple(columns), tuple(rows), _decimal_comma(rows))
+    separator: str = ""
+    _marks: dict[str, set[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def number(self, row: TableRow, column: str) -> float:
-        text = re.sub(r"[\s']", "", row.cells[column])
-        if self.decimal_comma is None and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise row.refuse(column, "written without the comma, which could mark decimals or thousands")
-        grouped = r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?" if self.decimal_comma else r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
-        if re.fullmatch(grouped, text):
-            text = text.replace("." if self.decimal_comma else ",", "")
-        try:
-            value = float(text.replace(",", "."))
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
+        text = row.cells[column]
+        mark = doubtful_mark(text)
+        decimal_mark = self._decimal_mark(column, mark) if mark else "."
+        if not decimal_mark:
+            raise row.refuse(column, UNMISTAKABLE)
+        if not math.isfinite(value := parse_number(text, decimal_mark)):
             raise row.refuse(column, "a number")
         return value
+
+    def marks_shown(self, column: str) -> set[str]:
+        """Return the decimal marks that a column's own cells show beyond doubt."""
+        if column not in self._marks:
+            self._marks[column] = decimal_marks(self.texts_beside(column))
+        return self._marks[column]
+
+    def texts_beside(self, column: str) -> list[str]:
+        """Return the cells that are written in the same way as those of a column."""
+        return [row.cells[column] for row in self.rows]
+
+    def _decimal_mark(self, column: str, mark: str) -> str | None:
+        """Return the decimal mark by which to read a number such as `1,250`, or None if that is a guess.
+
+        Only the column's own cells can show that `mark` groups thousands. The separator can show that it
+        marks decimals. Another column can only raise a doubt.
+        """
+        if shown := self.marks_shown(column):
+            return min(shown) if len(shown) == 1 else None
+        if self.separator in _DECIMAL_MARKS:
+            return mark if mark == _DECIMAL_MARKS[self.separator] else None
+        has_decimal_commas = any("," in self.marks_shown(other) for other in self.columns)
+        return mark if mark == "." and not has_decimal_commas else None
 
     def setting(self, row: TableRow, column: str, like: Setting) -> Setting:
         """Read a cell as the same kind of value as `like`."""
@@ -86,8 +104,8 @@ class Table:
         if re.fullmatch(r"\d{1,18}|[1-9]\d{0,2}([.,]\d{3}){1,5}", text := row.cells[column], re.ASCII):
             if text.isdigit() or column not in self._padded_columns:
                 return int(text.replace(",", "").replace(".", ""))
-            if self.decimal_comma is None:
-                raise row.refuse(column, "written without the mark, which could be for decimals or thousands")
+            if not self.marks_shown(column):
+                raise row.refuse(column, UNMISTAKABLE)
         if not (value := self.number(row, column)).is_integer():
             raise row.refuse(column, "a whole number")
         return int(value)
@@ -117,12 +135,19 @@ def check_table(path: str | Path, max_rows: float) -> list[str]:
     return lines
 
 
-def read_table(path: str | Path, known: Collection[str], max_rows: float = math.inf) -> Table:
+def read_table(
+    path: str | Path,
+    known: Collection[str],
+    max_rows: float = math.inf,
+    other_names: Mapping[str, str] | None = None,
+) -> Table:
     """Read a table whose header has at least one of the `known` names, in any letter case.
 
-    Those names are respelled as given. Columns that are unnamed or start with `_` are dropped.
+    Those names are respelled as given, and so is each of `other_names` whose own name is not there.
+    Columns that are unnamed or start with `_` are dropped.
     """
-    all_lines, spellings = check_table(path, max_rows), {fold(name): name for name in known}
+    all_lines = check_table(path, max_rows)
+    spellings = {**(other_names or {}), **{fold(name): name for name in known}}
     lines = all_lines[:MAX_TITLE_LINES]
 
     def recognised(option: tuple[int, str]) -> int:
@@ -147,6 +172,10 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
         raise InputError(
             f"{path}, line {skipped + reader.line_num}: {error}. Save it as plain CSV."
         ) from None
+    present = set(map(fold, names))
+    spellings = {
+        other: name for other, name in spellings.items() if other == fold(name) or name not in present
+    }
     header = [name if name in known or name[:1] == "_" else spellings.get(fold(name), name) for name in names]
     columns = tuple(name for name in header if name and not name.startswith("_"))
     if repeated := [name for name in columns if columns.count(name) > 1]:
@@ -179,7 +208,7 @@ def read_table(path: str | Path, known: Collection[str], max_rows: float = math.
         raise _too_long(path, max_rows)
     if _is_unlabelled_sum(rows, known):
         raise InputError(f"{rows[-1].where}: this row has no label, and sums the rows above it. Remove it.")
-    return Table.of(columns, rows)
+    return Table(columns, tuple(rows), separator)
 
 
 def _has_number(cells: Sequence[str]) -> bool:
@@ -245,14 +274,6 @@ def _too_long(path: str | Path, max_rows: float) -> InputError:
 
 
 def fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').strip().lower())
-
-
-def _decimal_comma(rows: Sequence[TableRow]) -> bool | None:
-    for cell in (cell for row in rows for cell in row.cells.values()):
-        if millions := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})+", cell):
-            return millions[1] == "."
-        found = re.fullmatch(r"[\d.,\s']*([.,])\d+", cell)
-        if found and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+|[1-9]\d{0,2}(\.\d{3})+", cell):
-            return found[1] == ","
-    return None
+    """Spell a column's name in one way, so that `Time (us)` is `time_us`."""
+    name = name.strip().strip('"').strip().rstrip(")]").lower()
+    return re.sub(r"[\s_(\[-]+", "_", name)

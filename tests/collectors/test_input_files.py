@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from collectors.errors import InputError
-from collectors.io.operator_tables import read_requests
+from collectors.io.operator_tables import read_prices, read_requests
 from collectors.io.problems import read_problem
 from collectors.io.tables import check_table, read_table
 
@@ -45,6 +45,57 @@ def test_one_row_too_many_is_refused_before_the_header_is_known(tmp_path, limit)
 def test_an_empty_column_of_arrivals_is_no_trace(tmp_path):
     (path := tmp_path / "requests.csv").write_text("prompt_tokens,output_tokens,arrival_s\n5,6,\n7,8,")
     assert [request.arrival_s for request in read_requests(path)] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "price"),
+    [
+        ('gpu,price_per_hour,sizes\nH100,1.875,"1,8"', 1.875),
+        ("gpu;price_per_hour;note\nH100;1,875;2.5", 1.875),
+        ('gpu,price_per_hour\nH100,"$1,875"\nL4,$0.50', 1875),
+        ("gpu\tprice_per_hour\nH100\t1.875", 1.875),
+        ('gpu,price_per_hour,note\nH100,"1,875",2.5', None),
+        ("gpu;price_per_hour;note\nH100;1.875;2,5", None),
+        ("gpu\tprice_per_hour\tnote\nH100\t1.875\t2,5", None),
+        ("gpu;price_per_hour\nH100;1.875\nL4;0,5\nT4;0.5", None),
+    ],
+)
+def test_only_a_columns_own_cells_and_the_separator_decide_its_decimal_mark(tmp_path, text, price):
+    (path := tmp_path / "prices.csv").write_text(text)
+    if price:
+        assert next(iter(read_prices(path).values())) == price
+    else:
+        with pytest.raises(InputError, match=r"line 2: price_per_hour .* decimals or thousands"):
+            read_prices(path)
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "second", "expected"),
+    [
+        ("Arrival (s)", 1, 3.5, 2.5),
+        ("arrival_ms", 0, 2500, 2.5),
+        ("Arrival time [us]", 0, 2500000, 2.5),
+        ("arrived_at", 0, 2.5, 2.5),
+        ("timestamp", 1700000000000, 1700000002500, 2.5),
+        ("arrival_time", 1700000000, 1700000002.5, 2.5),
+        ("TIMESTAMP", "2023-11-16 23:59:59.0000000", "2023-11-17 00:00:01.5000000", 2.5),
+        ("arrival_time", 0, 2.5, "does not give its unit"),
+        ("timestamp", 0, 2500, "does not give its unit"),
+        ("inter_arrival_s", 3, 2, "may hold the times"),
+        ("start_time", 0, 2.5, "may hold the times"),
+    ],
+)
+def test_arrivals_are_read_in_their_unit_or_refused(tmp_path, column, first, second, expected):
+    (path := tmp_path / "trace.csv").write_text(
+        f"{column},prompt_tokens,output_tokens\n{first},5,6\n{second},7,8"
+    )
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            read_requests(path)
+        assert len(read_requests(path, with_arrivals=False)) == 2
+    else:
+        early, late = read_requests(path)
+        assert late.arrival_s - early.arrival_s == pytest.approx(expected)
 
 
 def test_a_problem_file_may_have_any_line_ends_and_no_break_spaces(tmp_path):

@@ -83,8 +83,13 @@ def test_a_table_from_a_spreadsheet_reads_like_a_clean_one(tmp_path):
         "\ufeffMine\r\nOP; M ;N;K;DType;note\r\n;;;;;\r\nMatMul;4.096;1,024;64;torch.bfloat16;x\r\n".encode()
     )
     assert read_operators(saved, H100)[0].operator == read_operators(clean, H100)[0].operator
-    saved.write_text("op;n;time_us\nelementwise;16.777.216;1.500")
+    saved.write_text("op;n;time_us\nelementwise;16.777.216;1.500\nelementwise;8;2,5")
     assert read_operators(saved, H100, measured=True)[0].measured_us == 1500
+    saved.write_text("op,n,Data Type\nelementwise,8,fp32")
+    assert read_operators(saved, H100)[0].operator.dtype == "fp32"
+    saved.write_text("op,n,dtypes\nelementwise,8,fp32")
+    with pytest.raises(InputError, match="meant as dtype"):
+        read_operators(saved, H100)
 
 
 @pytest.mark.parametrize(

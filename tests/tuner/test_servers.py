@@ -148,3 +148,13 @@ def test_a_mix_is_offered_where_it_is_cheaper(tuner):
     assert found["mix"]["price_per_hour"] < found["cheapest"]["price_per_hour"]
     assert [own["prompt_tokens"] for own in pools["L40S"]["takes"]] == [[100, 100]]
     assert sum(pool["plan"]["requests_per_s"] for pool in pools.values()) == pytest.approx(300)
+
+
+def test_every_replica_of_a_trace_is_simulated():
+    def served(lengths, replicas):
+        rows = [InferenceRequest(tokens, 20, arrival_s=at / 4.6) for at, tokens in enumerate(lengths * 100)]
+        return serve(deployment(replicas=replicas), Load(rows))
+
+    short_first, long_first = served([50, 30_000], 2), served([30_000, 50], 2)
+    assert short_first.ttft_ms.p99 == pytest.approx(long_first.ttft_ms.p99, rel=0.01)
+    assert served([50, 60], 1000).requests_per_s == pytest.approx(4.6, rel=0.02)

@@ -12,7 +12,7 @@ import typer
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
 from hardware_specs import list_gpus
-from tuner.cli.options import GPU_HELP, Gpu, Json, finish, named_gpu, open_console, split_gpus, tell
+from tuner.cli.options import GPU_HELP, Gpu, Json, finish, named_gpu, open_console, split_gpus
 from tuner.inference.host import Host, Scheduling
 
 if TYPE_CHECKING:
@@ -132,7 +132,8 @@ def model(
     from perfmodel.operators.transformer import Shard
 
     spec, host, console = named_gpu(gpu), Host(graphs, launch_us, step_us), open_console(as_json)
-    transformer, rows = _read_model(config, weights, kv_dtype), _read_rows(workload, prefix_hit_rate)
+    transformer = _read_model(config, weights, kv_dtype)
+    rows = _read_rows(workload, prefix_hit_rate, with_arrivals=not (concurrency or rate))
     scheduling = Scheduling(engine or Scheduling.engine, max_step_tokens, max_requests)
     if not (concurrency or rate or rows[0].arrival_s is not None):
         from tuner.cli.display_inference import show_inference
@@ -156,8 +157,6 @@ def model(
     _refuse_if(prefill_tp and not prefill_workers, "--prefill-tp needs --prefill-workers.")
     _refuse_if(prefill_workers and pp > 1, "separate prefill is not modelled for a pipeline. Drop --pp.")
     load, shard = Load(rows, concurrency or 0, rate or 0.0), Shard(transformer, tp, pp, dp, ep)
-    if (concurrency or rate) and rows[0].arrival_s is not None:
-        tell("The table's arrival times are not used, as a flag sets the load.")
     serving = serve(deployment_of(shard, spec, scheduling, replicas, prefill_workers, prefill_tp), load)
     show_serving(serving, console)
     finish(as_json and serving, True)
@@ -208,7 +207,8 @@ def compare(
     gpus = {
         own: priced.get(own) for own in list(map(named_gpu, split_gpus(gpu or ()))) or priced or list_gpus()
     }
-    transformer, rows = _read_model(config, weights, kv_dtype), _read_rows(workload, prefix_hit_rate)
+    transformer = _read_model(config, weights, kv_dtype)
+    rows = _read_rows(workload, prefix_hit_rate, with_arrivals=not rate)
     host, batch_limits = (
         Host(graphs, launch_us, step_us),
         batches.Limits(max_total_ms, max_prefill_ms, max_step_ms),
@@ -247,10 +247,10 @@ def _refuse_if(condition: object, message: str) -> None:
         raise InputError(message)
 
 
-def _read_rows(workload: Path, prefix_hit_rate: float) -> "list[InferenceRequest]":
+def _read_rows(workload: Path, prefix_hit_rate: float, with_arrivals: bool) -> "list[InferenceRequest]":
     from collectors.io.operator_tables import read_requests
 
-    rows = read_requests(workload)
+    rows = read_requests(workload, with_arrivals)
     return [
         replace(row, cached_tokens=row.cached_tokens or round(prefix_hit_rate * row.prompt_tokens))
         for row in rows

@@ -47,25 +47,29 @@ class Load:
         arrivals_s = [row.arrival_s or 0.0 for row in self.rows]
         return (len(arrivals_s) - 1) / span_s if (span_s := max(arrivals_s) - min(arrivals_s)) else 0.0
 
+    @property
+    def is_trace(self) -> bool:
+        return not (self.concurrency or self.rate)
+
     def share(self, engines: int) -> "Load":
-        """What one of so many gets."""
-        if self.concurrency or self.rate:
-            shared = replace(
-                self, concurrency=math.ceil(self.concurrency / engines), rate=self.rate / engines
+        """Return what each of so many engines gets of a concurrency or a rate."""
+        shared = replace(self, concurrency=math.ceil(self.concurrency / engines), rate=self.rate / engines)
+        vars(shared).update(longest_tokens=self.longest_tokens, means=self.means)
+        return shared
+
+    def dealt(self, engines: int) -> list[list[InferenceRequest]]:
+        """Deal a trace to engines in turn, and return the requests of each one that gets any."""
+        if len(self.rows) > MAX_TRACE * engines:
+            raise InputError(
+                f"a trace may have {MAX_TRACE:,} requests for each replica. Cut it, or give --rate."
             )
-            vars(shared).update(longest_tokens=self.longest_tokens, means=self.means)
-            return shared
-        return Load(sorted(self.rows, key=lambda row: row.arrival_s or 0.0)[::engines])
+        start_s = min(row.arrival_s or 0.0 for row in self.rows)
+        shifted = [replace(row, arrival_s=(row.arrival_s or 0.0) - start_s) for row in self.rows]
+        shifted.sort(key=lambda row: (row.arrival_s, row.prompt_tokens, row.output_tokens, row.cached_tokens))
+        return [shifted[engine::engines] for engine in range(min(engines, len(shifted)))]
 
     def requests(self, in_flight: float = 0.0, limit: int = MAX_REQUESTS) -> list[InferenceRequest]:
         """Drawn from the rows. At a rate, arrivals are Poisson, and a guess of `in_flight` sets how many."""
-        if not (self.concurrency or self.rate):
-            if len(self.rows) > MAX_TRACE:
-                raise InputError(
-                    f"a trace may have {MAX_TRACE:,} requests for each replica. Cut it, or give --rate."
-                )
-            start_s = min(row.arrival_s or 0.0 for row in self.rows)
-            return [replace(row, arrival_s=(row.arrival_s or 0.0) - start_s) for row in self.rows]
         in_flight, chance = self.concurrency or in_flight, random.Random(0)
         fewest = MIN_REQUESTS * (1 if self.concurrency else 4)
         count = max(min(max(round(TURNS * in_flight), fewest), limit), 2 * self.concurrency)

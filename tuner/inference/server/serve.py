@@ -56,12 +56,15 @@ class Deployment:
         rate = self.lanes * steady_state(self.engine, load, max_batch(self.engine, load), not self.pool).rate
         return min(rate, self.replicas * self.pool.max_rate(*load.means[:2])) if self.pool else rate
 
-    def simulate(self, load: Load, limit: int = MAX_REQUESTS) -> Simulation:
+    def simulate(self, load: Load, limit: int = MAX_REQUESTS) -> list[Simulation]:
+        """Simulate every lane of a trace. Under another load the lanes are alike, so one stands for all."""
+        if load.is_trace:
+            return [Simulation(self.engine, requests, pool=self.pool) for requests in load.dealt(self.lanes)]
         own, in_flight = load.share(self.lanes), 1.0
         for _ in range(6 * bool(own.rate)):
             state = steady_state(self.engine, own, in_flight, not self.pool)
             in_flight = min(max(1.0, in_flight * own.rate / state.rate), max_batch(self.engine, own))
-        return Simulation(self.engine, own.requests(in_flight, limit), own.concurrency, self.pool)
+        return [Simulation(self.engine, own.requests(in_flight, limit), own.concurrency, self.pool)]
 
 
 @dataclass(frozen=True)
@@ -126,10 +129,11 @@ def deployment_of(
     return Deployment(engine, replicas, PrefillPool(rest[0], prefill_workers) if rest else None)
 
 
-def latencies_ms(run: Simulation) -> tuple[list[float], list[float]]:
+def latencies_ms(run: Sequence[Simulation]) -> tuple[list[float], list[float]]:
     """The `PERCENTILES` of the time to the first token, and of each request's time for a later one."""
-    first = [job.first_token - job.arrived for job in run.jobs]
-    later = [(job.finished - job.first_token) / (job.output - 1) for job in run.jobs if job.output > 1]
+    jobs = [job for lane in run for job in lane.jobs]
+    first = [job.first_token - job.arrived for job in jobs]
+    later = [(job.finished - job.first_token) / (job.output - 1) for job in jobs if job.output > 1]
     ttft, tpot = ((np.percentile(own or [0.0], PERCENTILES) / 1e3).tolist() for own in (first, later))
     return ttft, tpot
 
@@ -150,18 +154,19 @@ def serve(deployment: Deployment, load: Load, limit: int = MAX_REQUESTS) -> Serv
         )
         runs, offered = [run] * 3, 0.0
         ttfts, tpots = (np.outer(factors, own).tolist() for own in latencies_ms(run))
-        rates = [lanes * len(run.jobs) / run.now_us * 1e6 / own for own in factors]
+        rates = [lanes * _requests_per_s(run) / own for own in factors]
     else:
         runs, offered = (
             [deployment.slowed(own).simulate(load, limit) for own in factors],
             load.rate or load.trace_rate,
         )
         ttfts, tpots = zip(*map(latencies_ms, runs), strict=True)
-        rates = [deployment.lanes * len(run.jobs) / run.now_us * 1e6 for run in runs]
-        rates = [min(load.rate, most) for most in max_rates] if load.rate else rates
+        rates = (
+            [min(load.rate, most) for most in max_rates] if load.rate else list(map(_requests_per_s, runs))
+        )
     idle_w = engine.table.idle_w * deployment.gpus
     energies = [
-        run.work_uj / 1e6 / len(run.jobs) / output + idle_w / rate / output
+        sum(lane.work_uj for lane in run) / 1e6 / _request_count(run) / output + idle_w / rate / output
         for run, rate in zip(runs, rates, strict=True)
     ]
     holds = offered <= max_rates[0]
@@ -180,9 +185,17 @@ def serve(deployment: Deployment, load: Load, limit: int = MAX_REQUESTS) -> Serv
         energy_j_per_token=energies[0],
         low_energy_j_per_token=min(energies) / math.exp(step_width),
         high_energy_j_per_token=max(energies) * math.exp(step_width),
-        pre_emptions_per_request=runs[0].pre_emptions / len(runs[0].jobs),
+        pre_emptions_per_request=sum(lane.pre_emptions for lane in runs[0]) / _request_count(runs[0]),
         memory=engine.memory,
     )
+
+
+def _request_count(run: Sequence[Simulation]) -> int:
+    return sum(len(lane.jobs) for lane in run)
+
+
+def _requests_per_s(run: Sequence[Simulation]) -> float:
+    return 1e6 * _request_count(run) / max(lane.now_us for lane in run)
 
 
 def _latency(runs: Sequence[Sequence[float]], factor: float) -> Latency:
