@@ -21,11 +21,12 @@ import torch
 import triton
 
 from collectors.measure.timing import cold_times_us
-from tuner.commands.moe.installed import find_engine
 from tuner.commands.moe.layer import Layer
 from tuner.commands.moe.operands import make_products
 from tuner.commands.moe.routing import choose_experts
 from tuner.commands.moe.script import KERNELS
+from tuner.export.moe_engines import find_engine
+from tuner.export.moe_files import nearest_entry
 
 TARGET_S, TARGET_RATIO = 300.0, 1.02
 ROUTINGS, ROUNDS, LAUNCHES = 3, 3, 7
@@ -45,15 +46,8 @@ def tune(arguments, folder):
 
 def shipped_entries(engine, layer):
     file = layer.file(engine, torch.cuda.get_device_name(), triton.__version__)
-    installed = find_engine(engine)
-    if not (path := installed.shipped(file)):
+    if not (entries := find_engine(engine).shipped_entries(file.path())):
         sys.exit(f"{engine} ships no {file.path()}. Choose another layer.")
-    entries = {int(key): entry for key, entry in json.loads(path.read_text()).items() if key.isdecimal()}
-    if installed.shipped(file, down=True) or any("USE_TMA" in entry for entry in entries.values()):
-        sys.exit(
-            f"{path} comes with a _down file or USE_TMA, which are not timed here. Choose another layer."
-        )
-    print(f"Against {path}")
     return entries
 
 
@@ -85,8 +79,8 @@ def compare(result):
     for entry in result["entries"]:
         tokens, default = entry["tokens"], kernel.default_config(entry["tokens"])
         configs = {
-            "ours": entry["best"]["config"] if entry["best"] else default,
-            "shipped": shipped[min(shipped, key=lambda key: abs(key - tokens))],
+            "ours": entry["best"]["config"] if entry["best"] else nearest_entry(shipped, tokens),
+            "shipped": nearest_entry(shipped, tokens),
             "default": default,
         }
         rows.append(row := times_us(kernel, tokens, configs))

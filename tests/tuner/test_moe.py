@@ -13,13 +13,15 @@ from collectors.process.worker_pool import WorkerPool
 from collectors.winner import Winner
 from hardware_specs import load_gpu
 from tuner.commands.moe import tune
-from tuner.commands.moe.installed import find_engine
 from tuner.commands.moe.layer import layer_on_one_gpu
+from tuner.commands.moe.operands import make_products
 from tuner.commands.moe.records import MoeRequest
 from tuner.commands.moe.routing import choose_experts, sort_slots
 from tuner.commands.moe.space import values_to_try
 from tuner.export.moe import as_moe_files
-from tuner.export.moe_files import TOKEN_COUNTS, MoeFile
+from tuner.export.moe_engines import find_engine
+from tuner.export.moe_files import TOKEN_COUNTS, MoeFile, read_entries
+from tuner.export.moe_folder import MoeFolder
 from tuner.results import Choice, KernelResult, RunResult
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -59,7 +61,7 @@ class PlatformEnum: CUDA, ROCM = 1, 2
 )
 def test_files_have_the_paths_that_the_engines_look_up(fields, vllm, sglang):
     file = replace(MoeFile("vllm", H100, "3.6.0+git1f2", 8, 512, "bf16"), **fields)
-    assert list(file.texts({})) == [f"E=8,N=512,device_name={vllm}.json"]
+    assert [Path(path).name for path in file.texts({})] == [f"E=8,N=512,device_name={vllm}.json"]
     assert list(replace(file, engine="sglang").texts({})) == [
         f"configs/triton_3_6_0/E=8,N=512,device_name={sglang}{ending}.json" for ending in ("", "_down")
     ]
@@ -121,8 +123,15 @@ def test_the_commands_own_winners_export_to_their_engine_with_no_warning():
         exported([*winners, winner(""), second(8, MUL_ROUTED_WEIGHT=True)], "vllm")
 
 
-def test_an_int8_file_for_vllm_comes_with_a_warning():
-    assert "a 16-bit model reads" in exported([winner("int8[1, 512], int8[4, 256, 512]")], "vllm")[1]
+def test_an_int8_file_for_vllm_goes_where_no_16_bit_model_reads_it():
+    winners = [winner(f"{dtype}[1, 512], {dtype}[4, 256, 512]") for dtype in ("int8", "bfloat16")]
+    name = "E=4,N=128,device_name=NVIDIA_H100_80GB_HBM3.json"
+    assert list(as_moe_files(winners, "vllm", print)) == [f"int8_w8a8/{name}", name]
+
+
+def test_an_ungated_layer_is_exported_under_its_own_width():
+    ungated = winner("bfloat16[1, 512], bfloat16[4, 256, 512]", ENTRY, "gated=False", "host:1")
+    assert list(exported([ungated], "vllm")[0]) == ["E=4,N=256,device_name=NVIDIA_H100_80GB_HBM3.json"]
 
 
 def compressed(weights, activations):
@@ -148,6 +157,42 @@ def test_the_dtype_and_scales_default_to_the_checkpoints(tmp_path, scheme, expec
     (tmp_path / "config.json").write_text(json.dumps({"text_config": MODEL, "quantization_config": scheme}))
     layer = layer_on_one_gpu(read_experts(tmp_path))
     assert (layer.dtype, layer.scales, layer.block_shape) == expected
+
+
+def checkpoint(folder, beside=None, **fields):
+    (folder / "config.json").write_text(json.dumps(MODEL | fields))
+    for name, document in (beside or {}).items():
+        (folder / name).write_text(json.dumps(document))
+    return read_experts(folder)
+
+
+def test_a_scheme_beside_the_config_is_read(tmp_path):
+    def modelopt(**fields):
+        return checkpoint(tmp_path, {"hf_quant_config.json": {"quantization": fields}})
+
+    layer = layer_on_one_gpu(modelopt(quant_algo="FP8", exclude_modules=["lm_head", "*shared_experts*"]))
+    assert (layer.dtype, layer.scales) == ("fp8_w8a8", "tensor")
+    assert layer_on_one_gpu(modelopt(quant_algo="FP8", exclude_modules=["*.mlp.experts*"])).dtype == "bf16"
+    with pytest.raises(InputError, match="NVFP4 weights cannot be tuned"):
+        layer_on_one_gpu(modelopt(quant_algo="NVFP4"))
+
+
+def test_nemotrons_experts_are_ungated_and_take_the_latent_size(tmp_path):
+    layer = layer_on_one_gpu(checkpoint(tmp_path, model_type="nemotron_h", moe_latent_size=64))
+    up, down = make_products(layer, 1, "cpu")
+    assert (up.weights.shape, down.weights.shape) == ((4, 256, 64), (4, 64, 256))
+    assert layer.file("vllm", H100, "3.6.0").path().startswith("E=4,N=256,")
+
+
+def test_the_dtype_of_deepseeks_experts_overrides_its_scheme(tmp_path):
+    v4 = {
+        "model_type": "deepseek_v4",
+        "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+    }
+    assert layer_on_one_gpu(checkpoint(tmp_path, **v4, expert_dtype="fp8")).block_shape == (128, 128)
+    for fields in (v4, v4 | {"expert_dtype": "fp4"}):
+        with pytest.raises(InputError, match="fp4 weights cannot be tuned"):
+            layer_on_one_gpu(checkpoint(tmp_path, **fields))
 
 
 @pytest.mark.parametrize(
@@ -245,15 +290,19 @@ def test_with_no_gpu_the_files_hold_labelled_predictions(tuner, engines):
     assert result["environment"] == {"SGLANG_MOE_CONFIG_DIR": str(tuner.folder / "moe-configs")}
     assert "N=128,device_name=NVIDIA_L40S,dtype=fp8_w8a8,block_shape=[32, 32]_down" in result["files"][1]
     for path in (tuner.folder / name for name in result["files"]):
-        assert json.loads(path.read_text()) == {"8": entry["best"]["config"]}
+        untuned = {str(tokens): entry["default"]["config"] for tokens in TOKEN_COUNTS}
+        written = json.loads(path.read_text())
+        assert (written.keys(), written["8"]) == (untuned.keys(), entry["best"]["config"])
+        assert written["4096"].items() <= untuned["4096"].items()
         assert "predictions for the L40S" in path.with_suffix(".predicted.txt").read_text()
     assert done.stderr.count("no entry was timed or checked") == 2
 
 
 def test_vllms_kernel_gets_both_products_and_each_configuration(engines, tuner):
     layer = layer_on_one_gpu(read_experts(tuner.folder), tp=2)
+    arguments = "vllm", "1", json.dumps(vars(layer)), "{}", str(engines / "defaults.json"), "8"
     (script := engines / "layer_script.py").write_text(
-        f"from tuner.commands.moe.script import main\nmain('vllm', '1', {json.dumps(vars(layer))!r}, '8')"
+        f"from tuner.commands.moe.script import main\nmain(*{arguments!r})"
     )
     with WorkerPool() as workers:
         found = workers.capture_all([find_script(script)], load_gpu("H100"), on_gpu=False, hosts=True)
@@ -289,7 +338,7 @@ def test_measurements_replace_predictions_and_never_the_reverse(engines, tmp_pat
     with pytest.raises(InputError, match="predictions must not replace"):
         tune.tune_moe(predicting, *arguments)
     warnings = "\n".join(tune.tune_moe(request, *arguments).warnings)
-    assert "For 64 tokens: Not tuned" in warnings and "place of the engine's own" in warnings
+    assert "For 64 tokens: Not tuned" in warnings
     with pytest.raises(InputError, match="predictions must not replace"):
         tune.tune_moe(predicting, *arguments)
     [path] = request.out.iterdir()
@@ -297,12 +346,43 @@ def test_measurements_replace_predictions_and_never_the_reverse(engines, tmp_pat
     assert json.loads(path.read_text()) == {"1": ENTRY | {"num_warps": 8}}
 
 
+def test_other_token_counts_and_other_layers_keep_their_entries(engines, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(engines)
+    file = MoeFile("sglang", H100, "3.6.0", 4, 128, "bf16")
+    shipped = engines / SGLANG / "configs/triton_3_2_0"
+    shipped.mkdir(parents=True)
+    (shipped / Path(file.path()).name).write_text(json.dumps({"1": ENTRY, "8": ENTRY, "64": ENTRY}))
+    (shipped / "E=99.json").write_text("{}")
+    folder = MoeFolder(tmp_path / "out", find_engine("sglang"))
+    tuned = {tokens: ENTRY | {"GROUP_SIZE_M": tokens} for tokens in (8, 64)}
+    for tokens in tuned:
+        paths = folder.write(file.texts({tokens: tuned[tokens]}))
+    assert list(map(read_entries, paths)) == [{1: ENTRY, **tuned}] * 2
+    assert (folder.path / "configs/triton_3_2_0/E=99.json").exists()
+    paths[0].write_text("{")
+    with pytest.raises(InputError, match="would be lost"):
+        folder.write(file.texts(tuned))
+
+
+@pytest.mark.slow
+def test_the_shipped_entry_is_the_baseline_and_no_prediction_displaces_it(interpreted, engines):
+    shipped = ENTRY | {"BLOCK_SIZE_N": 128, "GROUP_SIZE_M": 5}
+    path = engines / VLLM / "configs/E=4,N=128,device_name=NVIDIA_H100_80GB_HBM3.json"
+    path.write_text(json.dumps({"triton_version": "3.1.0", "2": shipped, "512": ENTRY}))
+    options = ("--engine", "vllm", "--dtype", "fp16", "--tp", 2, "--tokens", 4, "--json")
+    assert "ships a measured file" in with_engines(interpreted, *options, "--budget", 0).stderr
+    done = with_engines(interpreted, *options, "--budget", 1)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["baseline"], result["entries"][0]["default"]["config"]) == ("shipped", shipped)
+    assert read_entries(interpreted.folder / result["files"][0]) == {2: shipped, 4: shipped, 512: ENTRY}
+
+
 def test_bad_input_and_a_missing_or_broken_engine_are_refused(tuner, engines):
     dense = Path(__file__).parents[2] / "examples/llama-8b.json"
     assert "dense model" in tuner.refusal("moe", dense, "--engine", "vllm")
     assert "--tokens is '1,0'" in tuner.refusal("moe", "config.json", "--engine", "vllm", "--tokens", "1,0")
-    with pytest.raises(InputError, match="no_such_engine is not installed"):
-        find_engine("no_such_engine")
+    assert "vllm is not installed" in tuner.refusal("moe", "config.json", "--engine", "vllm")
     (engines / VLLM / "fused_moe.py").write_text("import absent_dependency")
     done = with_engines(tuner, "--engine", "vllm")
     assert done.returncode == 2 and "absent_dependency" in done.stderr and "Traceback" not in done.stderr

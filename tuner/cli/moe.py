@@ -127,12 +127,12 @@ def _show(result: "MoeResult", console: "Console") -> None:
     from tuner.cli.display import plain_table, show_table
     from tuner.formatting import format_time
 
-    table = plain_table("tokens", "default", "best", "gain", "M", "N", "K", "group", "warps", "stages")
+    table = plain_table("tokens", result.baseline, "best", "gain", "M", "N", "K", "group", "warps", "stages")
     for entry in result.entries:
         default_us, best_us = (choice.time_us if choice else None for choice in (entry.default, entry.best))
         gain = f"{default_us / best_us:.2f}x" if default_us and best_us else ""
         best = (
-            [format_time(best_us), gain, *map(str, entry.best.config.values())]
+            [format_time(best_us), gain, *map(str, list(entry.best.config.values())[:6])]
             if entry.best
             else ["not tuned"]
         )

@@ -120,6 +120,8 @@ def export(
 ) -> None:
     """Write the stored winners for use elsewhere."""
     from tuner.export.formats import FORMATS, RECORDS
+    from tuner.export.moe_engines import find_engine
+    from tuner.export.moe_folder import MoeFolder
     from tuner.store.winners import outdated_notice
 
     if kind not in FORMATS:
@@ -136,9 +138,7 @@ def export(
     if replayed := sum(not winner.device_name for winner in tuned.winners):
         tell(f"{replayed} of these winners come from a replay, and were not checked on a GPU.")
     if not isinstance(text := FORMATS[kind](tuned, tell), str):
-        for name, content in text.items():
-            write_text(path := (out or Path()) / name, content)
-            print(path)
+        print(*MoeFolder(out or Path(), find_engine(kind)).write(text), sep="\n")
     elif out:
         write_text(out, text)
     else:

@@ -11,8 +11,9 @@ from tuner.export.python import as_python
 from tuner.store.winners import as_json
 
 Exporter = Callable[[Tuned, Callable[[str], None]], str | Mapping[str, str]]
-"""Takes at least one winner, and a function that warns the user. Returns one file's text, or several
-by relative path. It writes nothing itself, and raises InputError or RunError if it has nothing to export."""
+"""Takes at least one winner, and a function that warns the user. Returns one file's text, or an
+engine's MoE files by relative path. It writes nothing itself, and raises InputError or RunError if it has
+nothing to export."""
 
 FORMATS: dict[str, Exporter] = {
     "configs": as_configs,

@@ -8,7 +8,7 @@ from collectors.errors import InputError
 from collectors.launch import Config
 from collectors.winner import Winner
 from hardware_specs import load_gpu
-from tuner.export.moe_files import MoeFile, driver_name
+from tuner.export.moe_files import TOKEN_COUNTS, MoeFile, driver_name
 from tuner.formatting import without_unset
 
 _REQUIRED = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M")
@@ -38,7 +38,7 @@ def as_moe_files(winners: Sequence[Winner], engine: str, warn: Callable[[str], N
         file, entries = _file_of(rivals[0], engine), {rows: _entry(first) for rows, first in firsts.items()}
         down_entries = _down_entries(firsts, seconds, file) if engine == "sglang" else {}
         texts |= file.texts(entries, down_entries)
-        for warning in (*file.warnings(entries), *_untuned(path, firsts, down_entries)):
+        for warning in _untuned(path, firsts, down_entries):
             warn(warning)
         if dropped := len(rivals) - len(firsts):
             warn(f"{path} leaves out {dropped} winners, since later ones have the same token counts.")
@@ -76,14 +76,14 @@ def _entry(winner: Winner) -> Config:
 
 
 def _file_of(winner: Winner, engine: str) -> MoeFile:
-    (token_dtype, _), (weight_dtype, (experts, double_width, _)) = winner.tensors[:2]
+    (token_dtype, _), (weight_dtype, (experts, columns, _)) = winner.tensors[:2]
     dtype, arguments = _FLOATS.get(weight_dtype, weight_dtype), _arguments(winner)
     if weight_dtype.startswith("float8") or weight_dtype == "int8":
         dtype = f"{'int8' if weight_dtype == 'int8' else 'fp8'}_w8a{8 if token_dtype == weight_dtype else 16}"
     group_n, group_k = (int(arguments.get(name, 0)) for name in ("group_n", "group_k"))
     return MoeFile(
         *(engine, winner.device_name or driver_name(load_gpu(winner.gpu)), winner.triton_version),
-        *(experts, double_width // 2, dtype),
+        *(experts, columns if arguments.get("gated") == "False" else columns // 2, dtype),
         block_shape=(group_n, group_k) if group_n and group_k else None,
         per_channel=arguments.get("per_channel_quant") == "True",
     )
@@ -107,6 +107,8 @@ def _down_entries(
 
 def _untuned(path: str, firsts: Mapping[int, Winner], down_entries: Mapping[int, Config]) -> list[str]:
     warnings = []
+    if missing := [str(tokens) for tokens in TOKEN_COUNTS if tokens not in firsts]:
+        warnings.append(f"{path} has no winner for these token counts: {', '.join(missing)}.")
     if frozen := [name for name in _REQUIRED if any(name not in first.config for first in firsts.values())]:
         warnings.append(f"{path} has the script's own {', '.join(frozen)}, which the run did not tune.")
     alone = [

@@ -4,12 +4,20 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
 
+import msgspec
+
+from collectors.errors import InputError
+from collectors.io.text import read_text
 from collectors.launch import Config
 from hardware_specs import GpuSpec
 
 TOKEN_COUNTS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
 """The keys of the files that the engines ship."""
+DOWN_ENDING = "_down.json"
+MAX_BYTES = 4 * 2**20
 _VLLM_DEVICES = {
     r"(.*_)?H200(_.*)?": "NVIDIA_H200",
     r"AMD_Instinct_MI300X_(VF|OAM)": "AMD_Instinct_MI300X",
@@ -38,30 +46,22 @@ class MoeFile:
     block_shape: tuple[int, int] | None = None
     per_channel: bool = False
 
+    @property
+    def subfolder(self) -> str:
+        """vLLM names an int8_w8a8 file like a 16-bit one, so it needs a folder that no other model reads."""
+        return self.dtype if (self.engine, self.dtype) == ("vllm", "int8_w8a8") else ""
+
     def path(self, down: bool = False) -> str:
-        """Relative to the folder that the engine is told of. `down` is for the second product."""
+        """Return the path below `--out`. `down` is for the second product."""
         name = self._vllm_name() if self.engine == "vllm" else self._sglang_name()
-        return f"{name}{'_down' * down}.json"
+        return str(PurePath(self.subfolder, name + (DOWN_ENDING if down else ".json")))
 
     def texts(self, entries: Entries, down_entries: Entries | None = None) -> dict[str, str]:
         """By path. SGLang always gets its `_down` file, since it would pair a stale one with the other."""
-        texts = {self.path(): _as_text(entries)}
+        texts = {self.path(): as_text(entries)}
         if self.engine == "sglang":
-            texts[self.path(down=True)] = _as_text({**entries, **(down_entries or {})})
+            texts[self.path(down=True)] = as_text({**entries, **(down_entries or {})})
         return texts
-
-    def warnings(self, entries: Entries) -> list[str]:
-        warnings = []
-        if missing := [str(tokens) for tokens in TOKEN_COUNTS if tokens not in entries]:
-            warnings.append(
-                f"{self.path()} has no entry for these token counts: {', '.join(missing)}. "
-                "The engine takes the nearest entry, which may be slower than its default."
-            )
-        if (self.engine, self.dtype) == ("vllm", "int8_w8a8"):
-            warnings.append(
-                f"vLLM puts no dtype in the name for int8_w8a8, so a 16-bit model reads {self.path()} too."
-            )
-        return warnings
 
     def _vllm_name(self) -> str:
         device = re.sub(r"[\s/]+", "_", self.device_name)
@@ -87,5 +87,26 @@ def driver_name(gpu: GpuSpec) -> str:
     return gpu.aliases[0] if gpu.aliases else gpu.name
 
 
-def _as_text(entries: Entries) -> str:
+def as_text(entries: Entries) -> str:
     return json.dumps({tokens: dict(entries[tokens]) for tokens in sorted(entries)}, indent=4) + "\n"
+
+
+def parse_entries(text: str) -> Entries:
+    """Parse a file's text, less keys such as `triton_version`. Raises ValueError."""
+    document = msgspec.json.decode(text, type=dict[str, Any])
+    entries = {int(key): entry for key, entry in document.items() if key.isdecimal()}
+    return msgspec.convert(entries, dict[int, dict[str, Any]])
+
+
+def read_entries(path: Path) -> Entries:
+    try:
+        return parse_entries(read_text(path, "MoE file", MAX_BYTES))
+    except ValueError as error:
+        raise InputError(
+            f"{path} is no MoE file ({error}), and would be lost. Mend it, or change --out."
+        ) from None
+
+
+def nearest_entry(entries: Entries, tokens: int) -> Config:
+    """Look an entry up as the engines do."""
+    return entries[min(entries, key=lambda count: abs(count - tokens))]

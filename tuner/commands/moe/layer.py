@@ -34,6 +34,7 @@ class Layer:
     scales: str
     """One of the dtype's `SCALES`, or empty."""
     block_shape: tuple[int, int] | None
+    gated: bool = True
 
     @property
     def has_all_experts(self) -> bool:
@@ -62,7 +63,7 @@ def layer_on_one_gpu(
         cause = f"--dtype is {dtype!r}" if dtype else f"the model's {chosen} weights cannot be tuned"
         raise InputError(f"{cause}. Give --dtype one of: {', '.join(SCALES)}.")
     if fuse_shared and (expert_parallel or not model.shared):
-        raise InputError("--fuse-shared needs a model with n_shared_experts, and no --ep.")
+        raise InputError("--fuse-shared needs a model with n_shared_experts like its others, and no --ep.")
     divided, size = ("experts", model.routed) if expert_parallel else ("columns of an expert", model.width)
     if size % tp:
         raise InputError(f"the {size} {divided} do not divide among {tp} GPUs. Change --tp or --ep.")
@@ -84,6 +85,7 @@ def layer_on_one_gpu(
         activation_dtype=model.dtype if kind else chosen,
         scales=kind,
         block_shape=block_shape,
+        gated=model.gated,
     )
 
 

@@ -21,9 +21,10 @@ class Product(NamedTuple):
 
 
 def make_products(layer: Layer, tokens: int, device: str = "cuda") -> tuple[Product, Product]:
-    """The gate and up projections, then the down projection. The second has inputs of its own."""
+    """Return the up projection with any gate, then the down projection. The second has inputs of its own."""
+    first_columns = 2 * layer.width if layer.gated else layer.width
     return (
-        _product(layer, tokens, tokens, 2 * layer.width, layer.hidden, device),
+        _product(layer, tokens, tokens, first_columns, layer.hidden, device),
         _product(layer, tokens, tokens * layer.top_k, layer.hidden, layer.width, device),
     )
 

@@ -26,9 +26,9 @@ class MoeRequest:
 class Entry:
     tokens: int
     default: Choice | None
-    """What the engine uses when it has no file."""
+    """What the engine uses without our file: the nearest entry that it ships, or else its default."""
     best: Choice | None
-    """None if this token count was not tuned, and so is not in the files."""
+    """None if this token count was not tuned, and so keeps the entry that it had."""
     measurements: int
 
 
@@ -45,3 +45,5 @@ class MoeResult:
     environment: dict[str, str]
     """The variable to set for the engine to read the files."""
     warnings: tuple[str, ...]
+    baseline: str
+    """Whether each entry's `default` is from the engine's `shipped` file, or is its `default`."""

@@ -1,6 +1,7 @@
 """`tuner moe`: from a layer to an engine's files, by one `tuner run` over all token counts."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from collectors.errors import InputError, ScriptError
 from collectors.io.atomic_write import check_folder
@@ -8,13 +9,13 @@ from collectors.io.json_text import to_json
 from collectors.io.specs import read_gpu
 from collectors.process.worker import ForkServer
 from collectors.process.worker_pool import WorkerPool
-from tuner.commands.moe.installed import FOLDER_VARIABLES, InstalledEngine, find_engine
-from tuner.commands.moe.output import check_replaceable, write_files
 from tuner.commands.moe.records import Entry, MoeRequest, MoeResult
 from tuner.commands.run.context import Observer
 from tuner.commands.run.request import RunRequest
 from tuner.commands.run.run import run
-from tuner.export.moe_files import MoeFile, driver_name
+from tuner.export.moe_engines import FOLDER_VARIABLES, InstalledEngine, find_engine
+from tuner.export.moe_files import Entries, MoeFile, driver_name, read_entries
+from tuner.export.moe_folder import MoeFolder
 from tuner.results import RunResult
 from tuner.target import choose_target
 
@@ -23,12 +24,18 @@ SCRIPT, FUNCTION = Path(__file__).with_name("script.py"), "moe_layer"
 
 def tune_moe(request: MoeRequest, observer: Observer, fork_server: ForkServer) -> MoeResult:
     """It ends `fork_server`."""
-    engine = find_engine(request.engine)
+    if not (engine := find_engine(request.engine)):
+        raise InputError(
+            f"{request.engine} is not installed, and it is its own kernel that is tuned. "
+            f"Install tuner in the environment that has {request.engine}."
+        )
     check_folder(request.out, "--out")
     file, predicted = _file_to_write(request, fork_server)
-    for name in file.texts({}) if predicted else ():
-        check_replaceable(request.out / name)
-    result = _run(request, engine, observer, fork_server)
+    folder = MoeFolder(request.out, engine)
+    shipped = _shipped_entries(engine, file, predicted)
+    for name in file.texts({}):
+        folder.check_writable(name, predicted)
+    result, defaults = _run(request, engine, shipped, observer, fork_server)
     kernels = {int(kernel.arguments[-1]): kernel for kernel in result.kernels}
     entries = tuple(
         Entry(tokens, kernel.baseline, kernel.best, kernel.measurements)
@@ -37,19 +44,35 @@ def tune_moe(request: MoeRequest, observer: Observer, fork_server: ForkServer) -
         for tokens in request.token_counts
     )
     configs = {entry.tokens: entry.best.config for entry in entries if entry.best}
-    paths = write_files(
-        request.out, file.texts(configs) if configs else {}, result.gpu if predicted else None
-    )
+    paths = folder.write(file.texts(configs), defaults, result.gpu if predicted else None) if configs else []
     # The engines mark other functions for `torch.compile` as they are imported. None of those runs.
     warnings = [warning for warning in result.warnings if "torch.compile" not in warning]
-    warnings += [*_notes(result), *(file.warnings(configs) if configs else ())]
-    if configs and (shipped := engine.shipped(file)):
-        warnings.append(f"This takes the place of the engine's own {shipped}, which was not compared.")
     return MoeResult(
-        *(result.gpu, result.mode, engine.name, engine.version, request.layer, entries, paths),
-        environment={FOLDER_VARIABLES[engine.name]: str(request.out.resolve())},
-        warnings=tuple(warnings),
+        gpu=result.gpu,
+        mode=result.mode,
+        engine=engine.name,
+        engine_version=engine.version,
+        layer=request.layer,
+        entries=entries,
+        files=tuple(map(str, paths)),
+        environment={FOLDER_VARIABLES[engine.name]: str((request.out / file.subfolder).resolve())},
+        warnings=(*warnings, *_notes(result)),
+        baseline="shipped" if shipped else "default",
     )
+
+
+def _shipped_entries(engine: InstalledEngine, file: MoeFile, predicted: bool) -> Entries:
+    """Return the entries that our file would displace. Raise InputError if they cannot be timed."""
+    shipped = engine.shipped_entries(file.path())
+    second_product = engine.shipped_entries(file.path(down=True)) if engine.name == "sglang" else {}
+    ships = f"{engine.name} ships a measured file for this layer and GPU"
+    if shipped and predicted:
+        raise InputError(f"{ships}, and a prediction might be slower. Use that file, or tune on the GPU.")
+    if second_product not in ({}, shipped) or any(entry.get("USE_TMA") for entry in shipped.values()):
+        raise InputError(
+            f"{ships}, with USE_TMA or a second product of its own. We cannot time those: use it."
+        )
+    return shipped
 
 
 def _file_to_write(request: MoeRequest, fork_server: ForkServer) -> tuple[MoeFile, bool]:
@@ -65,26 +88,36 @@ def _file_to_write(request: MoeRequest, fork_server: ForkServer) -> tuple[MoeFil
 
 
 def _run(
-    request: MoeRequest, engine: InstalledEngine, observer: Observer, fork_server: ForkServer
-) -> RunResult:
-    common = engine.name, engine.version, to_json(request.layer)
-    run_request = RunRequest(
-        script=SCRIPT,
-        argument_lists=tuple((*common, str(tokens)) for tokens in request.token_counts),
-        kernel=FUNCTION,
-        budget=request.budget,
-        time_limit_s=request.time_limit_s,
-        gpu=request.gpu,
-        devices=request.devices,
-    )
-    try:
-        return run(run_request, observer, fork_server)
-    except ScriptError as error:
-        cause = error.args[1].split(" raised ", 1)[-1]  # The line of our script means nothing to the user.
-        raise InputError(
-            f"the MoE kernel of {engine.name} {engine.version} cannot be run: {cause}. "
-            f"Check that {engine.name} imports, and that docs/moe.md lists a release close to it."
-        ) from None
+    request: MoeRequest,
+    engine: InstalledEngine,
+    shipped: Entries,
+    observer: Observer,
+    fork_server: ForkServer,
+) -> tuple[RunResult, Entries]:
+    """Tune the layer. Also return the engine's defaults, which only a process that imports it can tell."""
+    with TemporaryDirectory() as scratch:
+        defaults_file = Path(scratch, "defaults.json")
+        common = engine.name, engine.version, to_json(request.layer), to_json(shipped), str(defaults_file)
+        run_request = RunRequest(
+            script=SCRIPT,
+            argument_lists=tuple((*common, str(tokens)) for tokens in request.token_counts),
+            kernel=FUNCTION,
+            budget=request.budget,
+            time_limit_s=request.time_limit_s,
+            gpu=request.gpu,
+            devices=request.devices,
+        )
+        try:
+            result = run(run_request, observer, fork_server)
+        except ScriptError as error:
+            cause = error.args[1].split(" raised ", 1)[
+                -1
+            ]  # The line of our script means nothing to the user.
+            raise InputError(
+                f"the MoE kernel of {engine.name} {engine.version} cannot be run: {cause}. "
+                f"Check that {engine.name} imports, and that docs/moe.md lists a release close to it."
+            ) from None
+        return result, read_entries(defaults_file) if defaults_file.exists() else {}
 
 
 def _notes(result: RunResult) -> list[str]:
