@@ -131,6 +131,8 @@ class Launch:
     """Constants and options that `triton.heuristics` computes."""
     prunes: bool = False
     """Whether its autotuner has an `early_config_prune`."""
+    verifies: bool = False
+    """Whether the script has a function of its own that says which results are right."""
     servable: bool = True
     """False for the direct launch of a binary that a library kept."""
     explicit_layouts: bool = False

@@ -121,8 +121,11 @@ class Graph(TorchDispatchMode):
 
 
 HOST_CUDA = """
+#include <algorithm>
 #include <utility>
+using std::min;
 #define __global__
+#define __constant__
 struct {{ unsigned x; }} threadIdx, blockIdx, blockDim, gridDim;
 {source}
 template <class... Types, std::size_t... at>

@@ -8,6 +8,7 @@ from functools import cache, partial, partialmethod
 from types import SimpleNamespace
 from typing import Any
 
+from collectors.blame import foreign_code, our_code
 from collectors.runtime import inductor, triton_api
 from collectors.runtime.binary import Binary
 from collectors.runtime.call import Call
@@ -28,15 +29,17 @@ def intercept_launches(handler: Handler) -> None:
     choices: dict[Any, dict[Any, Any]] = defaultdict(dict)
 
     def intercept(call: Call, args: Args, kwargs: Kwargs, listed: Any = None) -> Any:
-        launch = partial(Launcher(call, {}, listed), args, kwargs)
+        launch = foreign_code(partial(Launcher(call, {}, listed), args, kwargs))
         if not call.reaches_kernel:  # The call is seen again further down.
             derived_above[id(triton_api.innermost(call.kernel))].update(call.heuristics)
             return launch()
         return _binary(call, launch() if kwargs.get("warmup") else handler(call, launch))
 
+    @our_code
     def plain_run(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
         return intercept(Call.of(wrapper, args, kwargs), args, kwargs)
 
+    @our_code
     def autotuner_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         call, configs = Call.of(autotuner, args, kwargs), triton_api.pruned_configs(autotuner, args, kwargs)
         key, working = triton_api.tuning_key(autotuner, call.arguments), choices[autotuner]
@@ -74,6 +77,8 @@ def _binary(call: Call, compiled: Any) -> Binary:
             follows = Launcher(again, {}).resolve(with_hooks=False)[1] == (*grid, 1, 1)[:3]
         except RuntimeError:  # The grid function reads a tensor.
             follows = False
-        _latest.handler(again if follows else replace(again, grid=grid), lambda: real()[grid](*values))
+        launch = foreign_code(lambda: real()[grid](*values))
+        with our_code:
+            _latest.handler(again if follows else replace(again, grid=grid), launch)
 
     return Binary(real, relaunch)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+from collectors.blame import our_code
 from collectors.compile.host_builder import on_cpu
 from collectors.errors import InputError
 from collectors.launch import ALL_KEPT, Launch, Script, Setting
@@ -31,6 +32,7 @@ class HostRecorder:
         self._frame: tuple[int, int] | None = None
         self._digest, self._asked = "", set[str]()
 
+    @our_code
     def __call__(self, frame: FrameType, name: str, values: Iterable[Setting], default: Any) -> Any:
         choices = {*values, default}
         marked = choices == {None}

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from msgspec.json import decode
 
+from collectors.blame import foreign_code
 from collectors.capture.kernelbench import Problem
 from collectors.capture.ranks import leave_group
 from collectors.capture.saved_call import load_call
@@ -41,7 +42,8 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> i
 
     For a task, return the bytes of its inputs, weights and outputs, and else 0.
     """
-    path, task_bytes = Path(script.path), 0
+    path = Path(script.path)
+    task_bytes = 0
     # We have imported all that we need. Forgetting our modules lets the user's own take their names.
     for name in [name for name in sys.modules if name.partition(".")[0] in OUR_PACKAGES]:
         del sys.modules[name]
@@ -57,27 +59,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> i
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__, earlier_threads = script.path, set(threading.enumerate())
     try:
-        if script.problem:
-            launch_problem(read_problem(path, script.arguments))
-        elif script.call_folder:
-            call = load_call(script.call_folder)
-            mark_functions(script.marked)  # Again, for those that came with the call.
-            call()
-        elif script.extraction_file:
-            call = call_once(script.path, decode(Path(script.extraction_file).read_bytes(), type=Extraction))
-            on_start()
-            call()
-        elif script.module:
-            runpy.run_module(script.path, run_name="__main__", alter_sys=True)
-        elif script.task:
-            problem = Problem(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
-            inputs = problem.inputs(script.seed % 2**63)
-            on_start()
-            with torch.no_grad():
-                tensors = nested_tensors((inputs, list(problem.model.parameters()), problem.model(*inputs)))
-            task_bytes = sum(tensor.nbytes for tensor in tensors)
-        else:
-            exec(marked_code(script.path) or compile(path.read_bytes(), script.path, "exec"), vars(module))
+        task_bytes = _execute(script, module, on_start)
         _wait_for(set(threading.enumerate()) - earlier_threads)
     except SystemExit as leaving:
         if leaving.code not in (None, 0):
@@ -92,6 +74,34 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> i
         ]
         raise ScriptFailed(f"{f'line {lines[-1]}' if lines else 'it'} raised {summarise(error)}") from error
     return task_bytes
+
+
+@foreign_code
+def _execute(script: Script, module: types.ModuleType, on_start: Callable[[], None]) -> int:
+    """Run the user's code in the way that its kind needs. Return the bytes of a task's tensors, or 0."""
+    path = Path(script.path)
+    if script.problem:
+        launch_problem(read_problem(path, script.arguments))
+    elif script.call_folder:
+        call = load_call(script.call_folder)
+        mark_functions(script.marked)  # Again, for those that came with the call.
+        call()
+    elif script.extraction_file:
+        call = call_once(script.path, decode(Path(script.extraction_file).read_bytes(), type=Extraction))
+        on_start()
+        call()
+    elif script.module:
+        runpy.run_module(script.path, run_name="__main__", alter_sys=True)
+    elif script.task:
+        problem = Problem(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
+        inputs = problem.inputs(script.seed % 2**63)
+        on_start()
+        with torch.no_grad():
+            tensors = nested_tensors((inputs, list(problem.model.parameters()), problem.model(*inputs)))
+        return sum(tensor.nbytes for tensor in tensors)
+    else:
+        exec(marked_code(script.path) or compile(path.read_bytes(), script.path, "exec"), vars(module))
+    return 0
 
 
 def _wait_for(threads: set[threading.Thread]) -> None:

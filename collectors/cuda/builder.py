@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
+from collectors.blame import foreign_code
 from collectors.cuda.recorder import CudaRecording
 from collectors.cuda.rtc import Binary, compiler_for
 from collectors.cuda.source import Variant
@@ -49,7 +50,7 @@ def emulated(
     """Raises CandidateFailed if the configuration does not compile."""
     built, compiled = _build(recording, scalings, config, gpu)
     if not compiled:
-        raise CandidateFailed(built.status, ValueError(built.detail))
+        raise CandidateFailed(built.status, built.detail)
     variant, code = compiled
     return ThreadLaunch(code, _program(recording, variant, gpu))
 
@@ -82,7 +83,9 @@ def _build(
     """With what was compiled, if it can run."""
     try:
         with failing_as(Status.COMPILE_ERROR):
-            if not recording.kernel.allows({**recording.kernel.constants, **config}):
+            with foreign_code:
+                is_allowed = recording.kernel.allows({**recording.kernel.constants, **config})
+            if not is_allowed:
                 return Build(Status.COMPILE_ERROR, "it breaks a constraint"), None
             variant = replace(recording.call, scalings=scalings).variant(config)
             if refusal := _refusal(variant, CompilerFacts(0, 0, variant.shared_bytes), gpu):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from collectors.blame import foreign_code, our_code
 from collectors.call_key import CallKey
 from collectors.cuda import driver
 from collectors.cuda.rtc import compiler_for
@@ -42,7 +43,9 @@ def passing_over_uncovered() -> Iterator[None]:
 
 def announce(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> None:
     """`symbols` are arrays that the host copies to the kernel's own variables."""
-    _latest.handler(CudaCall.of(kernel, arguments, symbols))
+    call = CudaCall.of(kernel, arguments, symbols)
+    with our_code:
+        _latest.handler(call)
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,9 @@ class CudaCall:
     def variant(self, config: Config) -> Variant:
         """A value that `config` lacks is the script's own."""
         constants = self.kernel.constants
-        variant = self.kernel.variant(values := {**constants, **config})
+        values = {**constants, **config}
+        with foreign_code:
+            variant = self.kernel.variant(values)
         names = (own.constant for own in self.scalings)
         ratios = np.array([float(values[name]) / float(constants[name]) for name in names])[:, None]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from collectors.blame import foreign_code
 from collectors.cuda.rtc import Binary, find_rocm_library
 from collectors.cuda.source import Variant
 
@@ -31,6 +32,7 @@ def _library() -> Any:
     return ctypes.CDLL(find_rocm_library("amdhip64") if torch.version.hip else "libcuda.so.1")
 
 
+@foreign_code
 def _call(name: str, *arguments: Any) -> None:
     function = f"hip{_HIP_NAMES.get(name, name)}" if torch.version.hip else f"cu{name}"
     if status := getattr(_library(), function)(*arguments):

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from collectors.cuda.call import announce, passing_over_uncovered
+from collectors.cuda.script_check import ScriptCheck
 from collectors.cuda.source import (
     IN_SCRIPT,
     SourceKernel,
@@ -28,6 +30,7 @@ from collectors.launch import BLOCK_SIZES, Config
 
 _LANGUAGES = ("cuda", "cupy", "nvcuda", "pycuda", "hip")
 _DEFAULT_BLOCK = (256, 1, 1)
+_DEFAULT_ATOL = 1e-6
 
 Call = Mapping[str, Any]
 
@@ -76,7 +79,20 @@ def _source_kernel(call: Call, util: Any, script: str) -> SourceKernel:
         for rule in rules
         if isinstance(rule, str) and (found := parse_expression(rule, {})) and found.names <= choices.keys()
     )
-    return SourceKernel(name, str(path or script + IN_SCRIPT), own, variant, choices, tuple(readable), allows)
+    file = str(path or script + IN_SCRIPT)
+    kernel = SourceKernel(name, file, own, variant, choices, tuple(readable), allows)
+    check = _script_check(call)
+    return replace(kernel, fault_of=check.fault, verifies=bool(check.verify)) if check else kernel
+
+
+def _script_check(call: Call) -> ScriptCheck | None:
+    answer = call.get("answer")
+    verify = call.get("verify")
+    if answer is None and verify is None:
+        return None
+    if not verify and len(answer or ()) != len(call["arguments"]):
+        raise NotCovered("`answer` must have an entry for each argument. Give None for those not to check.")
+    return ScriptCheck(call["arguments"], answer, call.get("atol", _DEFAULT_ATOL), verify)
 
 
 def _holds(rule: Any, config: Config, util: Any) -> bool:

@@ -7,6 +7,7 @@ import torch
 
 from collectors.capture.recording import buffer_of
 from collectors.cuda.call import CudaCall
+from collectors.cuda.parameter_types import check_argument_types
 from collectors.cuda.rtc import compiler_for
 from collectors.cuda.source import SourceKernel, declaration
 from collectors.errors import NotCovered
@@ -48,7 +49,9 @@ class CudaRecorder:
                     f"the script makes over {MAX_LAUNCHES} distinct CUDA launches. Run it with fewer."
                 )
             # It may be missing, and if not, the compilers that fork from here have it.
-            compiler_for(self._target)
+            compiler = compiler_for(self._target)
+            if call.kernel.choices:  # Its arguments were declared, and no program has run with them.
+                check_argument_types(call, compiler)
             with without_modes():
                 self.recordings[digest] = _record(call, self.script)
         self._counts[digest] += 1
@@ -82,5 +85,6 @@ def _describe(call: CudaCall, script: Script) -> Launch:
         choices=kernel.choices,
         constraints=kernel.constraints,
         prunes=bool(kernel.choices),
+        verifies=kernel.verifies,
         family=call.key.digest,
     )

@@ -39,8 +39,8 @@ _CUDA_ON_AMD = [f"-D{name}_sync(mask,...)={name}(__VA_ARGS__)" for name in _SHUF
 _ENTRY = "tuner_entry"
 
 
-class CompileError(RuntimeError):
-    pass
+class CompileError(RunError):
+    """The compiler refused a source."""
 
 
 @dataclass(frozen=True)

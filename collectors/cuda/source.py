@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from collectors.errors import NotCovered
 from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config, Setting
@@ -40,6 +41,10 @@ class SourceKernel:
     constraints: tuple[str, ...] = ()
     allows: Callable[[Config], bool] = lambda config: True
     """All its constraints, with those that are functions."""
+    fault_of: Callable[[Sequence[Any]], str | None] | None = None
+    """The script's own check. It takes the arguments as a launch left them, and says what is wrong."""
+    verifies: bool = False
+    """Whether that check takes the place of the comparison with the baseline."""
 
     def __post_init__(self) -> None:
         if taken := [name for name in self.constants if name in (*CONFIG_KEYWORDS, *UNSET_OPTIONS)]:

@@ -2,13 +2,22 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from collectors.errors import InputError
 
 MAX_VALUES = 100_000
-_TYPES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "uint": "uint32"}
+_TYPES = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+    "uint": "uint32",
+    "bool": "uint8",
+}
 
 
 def from_t1(document: Any) -> dict[str, Any]:
@@ -28,9 +37,9 @@ def from_t1(document: Any) -> dict[str, Any]:
             "constraints": [own["Expression"] for own in space.get("Conditions", ())],
             "block": block,
             "grid": [_plain(_blocks(kernel, axis, block[axis]), parameters) for axis in range(3)],
-            "shared_bytes": kernel.get("SharedMemory") or 0,
+            "shared_bytes": _shared_bytes(kernel, parameters),
             "options": kernel.get("CompilerOptions", []),
-            "arguments": {own["Name"]: _argument(own, parameters) for own in kernel["Arguments"]},
+            "arguments": _arguments(kernel["Arguments"], parameters),
         }
     except KeyError as error:
         raise InputError(f"it has no field {error}, which the T1 format requires") from None
@@ -75,14 +84,58 @@ def _plain(text: object, parameters: Mapping[str, list[Any]]) -> str:
     return re.sub(r"(min|max)\((\w+)\)", extreme, re.sub(r"ProblemSize\[(\d)\]", r"ProblemSize\1", str(text)))
 
 
-def _argument(argument: Mapping[str, Any], parameters: Mapping[str, list[Any]]) -> dict[str, Any]:
-    fields = {"type": _TYPES.get(argument["Type"], argument["Type"]), "value": argument.get("FillValue", 0)}
-    if argument["MemoryType"] == "Scalar":
-        return fields
+def _shared_bytes(kernel: Mapping[str, Any], parameters: Mapping[str, list[Any]]) -> str:
+    """A `Local` argument is not passed to a CUDA kernel, and stands for dynamic shared memory."""
+    terms = [str(kernel.get("SharedMemory") or 0)]
+    for argument in kernel["Arguments"]:
+        if argument["MemoryType"] == "Local":
+            dtype, lanes = _element(argument)
+            terms.append(f"({_plain(argument['Size'], parameters)}) * {lanes * np.dtype(dtype).itemsize}")
+    return " + ".join(terms)
+
+
+def _arguments(listed: Sequence[Mapping[str, Any]], parameters: Mapping[str, list[Any]]) -> dict[str, Any]:
+    arguments = {}
+    for index, argument in enumerate(listed):
+        if argument["MemoryType"] == "Symbol" and "Name" not in argument:
+            raise InputError(f"argument {index} is a Symbol. Give the variable's name as its Name")
+        name = argument.get("Name", f"argument{index}")
+        if name in arguments:
+            raise InputError(f"two arguments are named {name}. Rename one")
+        if argument["MemoryType"] != "Local":
+            arguments[name] = _argument(name, argument, parameters)
+    return arguments
+
+
+def _element(argument: Mapping[str, Any]) -> tuple[str, int]:
+    """Return an element's dtype and lanes. T1 names types as OpenCL does, so `float16` is 16 floats."""
+    if argument["Type"] == "custom":
+        return "uint8", int(argument["TypeSize"])
+    if vector := re.fullmatch(r"(half|float|double)(2|4|8|16)", argument["Type"]):
+        return _TYPES[vector[1]], int(vector[2])
+    return _TYPES.get(argument["Type"], argument["Type"]), 1
+
+
+def _argument(name: str, argument: Mapping[str, Any], parameters: Mapping[str, list[Any]]) -> dict[str, Any]:
+    dtype, lanes = _element(argument)
+    value = argument.get("FillValue", 0)
+    memory_type = argument["MemoryType"]
+    if memory_type == "Scalar":
+        if lanes > 1:
+            raise InputError(
+                f"{name} is a {argument['Type']} that is passed by value. Only numbers are covered"
+            )
+        return {"type": dtype, "value": value}
+    if memory_type not in ("Vector", "Symbol"):
+        raise InputError(f"the MemoryType of {name} is {memory_type}. Give Scalar, Vector, Local or Symbol")
     if (fill := argument.get("FillType", "Constant")) not in ("Constant", "Random"):
-        raise InputError(f"{argument['Name']} is filled by {fill}. Only Constant and Random are covered")
-    return fields | {
-        "shape": [_plain(argument["Size"], parameters)],
-        "memory": "both" if argument.get("MemType") == "Constant" else "argument",
-        **({"value": "random"} if fill == "Random" else {}),
+        raise InputError(f"{name} is filled by {fill}. Only Constant and Random are covered")
+    size = _plain(argument.get("Size", 1) if memory_type == "Symbol" else argument["Size"], parameters)
+    memory = "both" if argument.get("MemType") == "Constant" else "argument"
+    return {
+        "type": dtype,
+        "value": "random" if fill == "Random" else value,
+        "shape": [size, lanes] if lanes > 1 else [size],
+        "memory": "constant" if memory_type == "Symbol" else memory,
+        **({"below": 2} if argument["Type"] == "bool" else {}),
     }

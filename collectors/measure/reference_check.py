@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from collectors.blame import foreign_code
 from collectors.capture.hooks import intercept_launches
 from collectors.capture.kernelbench import Problem
 from collectors.capture.script import ScriptFailed, run_script
@@ -88,16 +89,29 @@ def _fault(name: str, got: Sequence[Tensors], want: Sequence[Tensors], own_name:
     for a, b in zip(ours, theirs, strict=True):
         if a.shape != b.shape:
             return f"`{name}` has the shape {list(a.shape)}, and the reference's has {list(b.shape)}"
-        error = difference_between(*(side.to(b.device, b.dtype).flatten() for side in (a, b)))
-        if not error.within(tolerance(b.dtype, ()).at_least(Difference(0.0, TOLERANCES.get(b.dtype, 0.0)))):
+        error = difference_between(*_comparable(a.to(b.device), b))
+        dtype = b.dtype.to_real()
+        if not error.within(tolerance(dtype, ()).at_least(Difference(0.0, TOLERANCES.get(dtype, 0.0)))):
             return f"`{name}` is off by {error.overall:.2g} overall and {error.worst:.2g} at worst"
     return None
+
+
+def _comparable(got: Any, want: Any) -> list[Any]:
+    """Return both tensors flat and real, in a type that holds the values of each."""
+    dtype = want.dtype
+    if got.is_complex() or want.is_complex():
+        dtype = torch.complex128
+    elif got.dtype != want.dtype:
+        dtype = torch.float64 if got.is_floating_point() or want.is_floating_point() else torch.int64
+    flat = [tensor.to(dtype).resolve_conj().resolve_neg().flatten().contiguous() for tensor in (got, want)]
+    return [tensor.view(dtype.to_real()) for tensor in flat]
 
 
 def _same(first: Any, second: Any) -> bool:
     return bool(first.shape == second.shape and torch.equal(first, second))
 
 
+@foreign_code
 def _problem(script: Script, device: str) -> Problem:
     sys.path.insert(0, str(Path(script.path).parent))
     return Problem(runpy.run_path(script.path), script.task, script.model, script.seed, device)
@@ -105,7 +119,7 @@ def _problem(script: Script, device: str) -> Problem:
 
 def _returns_of(problem: Problem) -> list[Tensors]:
     def outputs(seed: int) -> Tensors:
-        with torch.no_grad():
+        with foreign_code, torch.no_grad():
             returned = nested_tensors(problem.model(*problem.inputs(seed)))
         return {f"output {at}": tensor.clone() for at, tensor in enumerate(returned, 1)}
 
@@ -126,7 +140,9 @@ def _globals_of(script: Script) -> list[Tensors]:
 
 
 def _time_us(problem: Problem) -> float:
-    inputs = problem.inputs(3)
+    with foreign_code:
+        inputs = problem.inputs(3)
+    call = foreign_code(lambda: problem.model(*inputs))
     with torch.no_grad():
-        times_us = timing.cold_times_us(lambda: problem.model(*inputs), lambda: None, 2 + TIMED_CALLS)
+        times_us = timing.cold_times_us(call, lambda: None, 2 + TIMED_CALLS)
     return statistics.median(times_us[2:])

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from collectors.blame import foreign_code
+from collectors.cuda.call import CudaCall
 from collectors.launch import Config, Confirmation, Measurement, Status
 from collectors.measure import timing
 from collectors.measure.challenge import Challenger, Outcome
@@ -38,6 +40,8 @@ class Runner:
                 launch = self._run_once({})
                 if refusal := learn():
                     return refusal, 0.0
+            if fault := self._script_fault():
+                raise CandidateFailed(Status.WRONG_RESULT, fault)
             return None, self._rough_us(launch)
 
     def measure(
@@ -50,7 +54,7 @@ class Runner:
         try:
             with failing_as(Status.CRASH), self._trial(config):
                 launch = self._run_once(config)
-                if fault := self._sandbox.fault():
+                if fault := self._fault():
                     return [Measurement(Status.WRONG_RESULT, fault)], not self._baseline_holds()
                 restore = self._sandbox.restore_updated
                 rough_us = self._rough_us(launch)
@@ -80,12 +84,22 @@ class Runner:
                 return Confirmation(Measurement(), damaged=True, illegal=inputs.description)
             return Confirmation(*self._failed(failure))
 
+    def _fault(self) -> str | None:
+        """Say what is wrong with the last run. A script's `verify` takes the place of the comparison."""
+        verifies = isinstance(self._call, CudaCall) and self._call.kernel.verifies
+        return self._sandbox.fault(compares_outputs=not verifies) or self._script_fault()
+
+    def _script_fault(self) -> str | None:
+        if isinstance(self._call, CudaCall) and self._call.kernel.fault_of:
+            return self._call.kernel.fault_of(list(self._call.arguments.values()))
+        return None
+
     def _repeated_fault(self, config: Config, must_repeat: bool) -> str | None:
         """Run with L2 warm and cold, to catch races. If the baseline repeats to the bit, the winner must."""
         checksums = set()
         for run in range(RACE_CHECKS):
             self._run_once(config, cold=run % 2 == 1)
-            if fault := self._sandbox.fault():
+            if fault := self._fault():
                 return f"{fault} on run {run + 1} of {RACE_CHECKS}, which suggests a race" if run else fault
             checksums.add(tuple(self._sandbox.output_checksums()))
         if must_repeat and len(checksums) > 1 and self._baseline_repeats:
@@ -157,14 +171,15 @@ class Runner:
             refill()
         if cold:
             timing.flush_l2()
-        launch()
+        with foreign_code:
+            launch()
         torch.cuda.synchronize()
-        return again
+        return foreign_code(again)
 
     def _baseline_holds(self) -> bool:
         """A wild write may have reached the saved inputs or the reference."""
         self._run_once({})
-        return self._sandbox.fault() is None
+        return self._fault() is None
 
     def _rough_us(self, launch: Action) -> float:
         return timing.cold_times_us(launch, self._sandbox.restore_updated, 1)[0]

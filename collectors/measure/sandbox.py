@@ -92,7 +92,7 @@ class Sandbox:
             guard = next(output_guards) if written else INPUT_GUARD
             self._copies[address] = StorageCopy(
                 name,
-                tensor.dtype,
+                tensor.dtype.to_real(),
                 storage_bytes(tensor),
                 pure_output=written and not read,
                 guard=guard,
@@ -169,11 +169,13 @@ class Sandbox:
                 copy.bound = copy.bound.at_least(noise, NOISE_MARGIN)
         return None
 
-    def fault(self) -> str | None:
+    def fault(self, compares_outputs: bool = True) -> str | None:
         """Say what is wrong with the present contents, or return None."""
         for copy in self._copies.values():
             if copy.guarded and not copy.guards_intact():
                 return f"writes outside `{copy.name}`"
+            if copy.expected is not None and not compares_outputs:
+                continue
             error = copy.error(copy.data, copy.original if copy.expected is None else copy.expected)
             if copy.expected is None and error != EXACT:
                 return f"changes its input `{copy.name}`"

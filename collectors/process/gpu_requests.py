@@ -125,6 +125,8 @@ class GpuRequests(RequestLoop):
                     call, footprint = call.with_room_for_results(), None
                     if call.waits_for_gpu():
                         return {"refusal": WAITS_FOR_GPU, "damaged": False}
+                if isinstance(call, CudaCall) and call.kernel.fault_of:
+                    footprint = None  # The script's check reads what a kernel leaves unwritten, so no poison.
                 runner = Runner(Sandbox(call, footprint, roundings))
                 refusal, time_us = runner.learn_baseline()
         except CandidateFailed as failure:

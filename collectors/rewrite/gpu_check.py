@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import torch
 
+from collectors.blame import foreign_code
 from collectors.errors import Uncheckable
 from collectors.launch import Status
 from collectors.measure import timing
@@ -54,7 +55,7 @@ def check_on_gpu(
 
 def _graph(reference: Reference, function: Function) -> torch.cuda.CUDAGraph:
     """A graph leaves out the host's time, and cannot hold work that another stream does unawaited."""
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with foreign_code, torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         function(*reference.arguments)
     return graph
 

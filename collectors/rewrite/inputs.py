@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from collectors.blame import foreign_code
 from collectors.rewrite.records import Case, Extraction, TensorSpec
 from collectors.rewrite.shapes import free_sizes
 
@@ -24,6 +25,7 @@ class Draw:
     scale: float = 1.0
 
 
+@foreign_code
 def load_function(path: str, extraction: Extraction) -> Callable[..., Any]:
     sys.path.insert(0, extraction.import_folder)
     function: Callable[..., Any] = runpy.run_path(path, run_name=Path(path).stem)[extraction.function]

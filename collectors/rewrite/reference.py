@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from collectors.blame import foreign_code
 from collectors.capture.hooks import Handler, intercept_launches
 from collectors.capture.recording import record
 from collectors.compile.builder import emulated
@@ -84,7 +85,7 @@ class Reference:
 
         intercept_launches(on_launch)
         try:
-            with conduct:
+            with foreign_code, conduct:
                 function(*self.arguments)
         finally:
             intercept_launches(lambda _, proceed: proceed())
@@ -126,7 +127,8 @@ class Reference:
 
         intercept_launches(examine)
         try:
-            self._original.function(*self._values.values())
+            with foreign_code:
+                self._original.function(*self._values.values())
         finally:
             intercept_launches(lambda _, proceed: proceed())
         return challenges[0] if challenges else Challenge()

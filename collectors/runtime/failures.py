@@ -1,33 +1,26 @@
 """Tells the failures of a script or a candidate, which are results, from our own bugs, which are raised."""
 
 import logging
-import traceback
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
+import torch
+
+from collectors.blame import is_foreign
 from collectors.errors import DiskFault, InputError, NotCovered, RunError
+from collectors.io.printable import printable
 from collectors.launch import Status
 from collectors.runtime.triton_api import OutOfResources
+from perfmodel.emulation.tensor_memory import OutOfBounds
 
-_PACKAGE = Path(__file__).parents[1]
-_FOLDERS = (
-    "runtime",
-    "compile",
-    "measure",
-    "disasm",
-    "process",
-    "capture/record",
-    "cuda/builder",
-    "cuda/driver",
-)
-_OUR_CODE = (str(_PACKAGE.with_name("perfmodel")), *(str(_PACKAGE / folder) for folder in _FOLDERS))
-"""Not the modules that only pass on a script's own calls of torch."""
+_VERDICTS = (torch.OutOfMemoryError, torch.AcceleratorError, InputError, RunError, OutOfBounds)
+"""A GPU reports a kernel's fault to whichever call comes next. We raise the others on purpose."""
 
 
 class CandidateFailed(RunError):
-    def __init__(self, status: Status, cause: BaseException) -> None:
-        super().__init__(summarise(cause))
+    def __init__(self, status: Status, cause: BaseException | str) -> None:
+        super().__init__(cause if isinstance(cause, str) else summarise(cause))
         self.status = status
 
 
@@ -46,9 +39,8 @@ def failing_as(status: Status) -> Iterator[None]:
 
 
 def is_our_bug(error: BaseException) -> bool:
-    """Whether our own code raised it. The C++ of torch and Triton has no frames, and raises RuntimeError."""
-    file = traceback.extract_tb(error.__traceback__)[-1].filename
-    return file.startswith(_OUR_CODE) and not isinstance(error, RuntimeError | InputError)
+    is_device_fault = re.match(r"(CUDA|HIP) (driver )?error", str(error))
+    return not (is_foreign(error) or isinstance(error, _VERDICTS) or is_device_fault)
 
 
 def summarise(error: BaseException) -> str:
@@ -58,4 +50,4 @@ def summarise(error: BaseException) -> str:
     text = getattr(error, "error_message", None) or str(error)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     fatal = [line for line in lines if line.startswith("ptxas") and "fatal" in line]
-    return ": ".join([type(error).__name__, *(fatal or lines)[:1]])[:300]
+    return printable(": ".join([type(error).__name__, *(fatal or lines)[:1]]))[:300]

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from collectors.blame import foreign_code
 from collectors.errors import InputError
 from collectors.launch import Config
 from collectors.runtime.arguments import TensorMap, map_arguments
@@ -129,7 +130,7 @@ class HostCall:
 
         before = listen(answer)
         try:
-            with torch.set_grad_enabled(self.grad_enabled):
+            with foreign_code, torch.set_grad_enabled(self.grad_enabled):
                 returned = self.function(*bound.args, **bound.kwargs)
             return Outcome((returned, *(given[name].grad for name in self.leaves)), asked)
         finally:
@@ -138,7 +139,7 @@ class HostCall:
     def prepare(self, config: Config) -> tuple[Callable[[], None], Callable[[], None]]:
         """Like `Launcher.prepare`. It runs as a graph, so that the host's own time is not counted."""
         self.run(config)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        with foreign_code, torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             results = self.run(config).tensors
         for output in results:  # What a candidate leaves unwritten must not hold an earlier one's result.
             if output.is_contiguous():

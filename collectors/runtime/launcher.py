@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from collectors.blame import foreign_code
 from collectors.launch import CONFIG_KEYWORDS, Config
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import map_tensors, plain
@@ -70,13 +71,17 @@ class Launcher:
             kwargs = dict(zip(kwargs, values, strict=True))
             if self.listed and self._call.wrapper.user_defined_pre_hook:  # As on a key's first call.
                 named = triton_api.named_arguments(self._kernel, args, kwargs)
-                self._call.wrapper.pre_hook(named | self.listed.all_kwargs(), reset_only=True)
+                with foreign_code:
+                    self._call.wrapper.pre_hook(named | self.listed.all_kwargs(), reset_only=True)
         else:
             launcher.pre_hook = None
-        args, kwargs = launcher.apply(args, kwargs)
+        with foreign_code:
+            args, kwargs = launcher.apply(args, kwargs)
         grid, _ = kwargs.pop("grid"), kwargs.pop("warmup")
         arguments = triton_api.bind(self._kernel, args, kwargs)
-        return arguments, (*map(operator.index, grid(dict(arguments)) if callable(grid) else grid), 1, 1)[:3]
+        with foreign_code:
+            axes = tuple(map(operator.index, grid(dict(arguments)) if callable(grid) else grid))
+        return arguments, (*axes, 1, 1)[:3]
 
     def prepare(self) -> tuple[Callable[[], None], Callable[[], None]]:
         """Run the hook and load the binary. Return a function for this launch, and one for each further one.
@@ -85,7 +90,8 @@ class Launcher:
         """
         arguments, grid = self.resolve()
         compiled = triton_api.compile_kernel(self._kernel, arguments)
-        launch = partial(compiled[grid], *(arguments[name] for name in self._kernel.arg_names))
+        with foreign_code:
+            launch = partial(compiled[grid], *(arguments[name] for name in self._kernel.arg_names))
 
         def hook_and_launch() -> None:
             self.pre_hook(arguments)
@@ -125,8 +131,9 @@ def is_pruned(call: Call, config: Config) -> bool:
     """Whether the autotuner's `early_config_prune` drops a configuration, offered beside the script's own."""
     offered, keywords = [listed_config(call, {}), listed_config(call, config)], call.split()[1]
     wanted = plain(offered[1].all_kwargs())
-    kept = call.autotuner.early_config_prune(offered, dict(call.arguments), **keywords)
-    return all(plain(listed.all_kwargs()) != wanted for listed in kept)
+    with foreign_code:
+        kept = call.autotuner.early_config_prune(offered, dict(call.arguments), **keywords)
+        return all(plain(listed.all_kwargs()) != wanted for listed in kept)
 
 
 def finish_tuning(call: Call, config: Config, choices: dict[Any, Any], winner: Config | None = None) -> None:
@@ -142,7 +149,8 @@ def finish_tuning(call: Call, config: Config, choices: dict[Any, Any], winner: C
     ):
         choices[key] = _nearest(call, config, triton_api.pruned_configs(autotuner, *call.split()))
         launched = listed_config(call, winner) if winner else choices[key]
-        autotuner.pre_hook(call.arguments | launched.all_kwargs(), reset_only=True)
+        with foreign_code:
+            autotuner.pre_hook(call.arguments | launched.all_kwargs(), reset_only=True)
 
 
 @contextmanager
@@ -153,11 +161,13 @@ def trial_hooks(call: Call, config: Config) -> Iterator[None]:
         yield
         return
     arguments = call.arguments | listed_config(call, config).all_kwargs()
-    autotuner.pre_hook(arguments)
+    with foreign_code:
+        autotuner.pre_hook(arguments)
     try:
         yield
     except Exception as error:
         failure = error
         raise
     finally:
-        autotuner.post_hook(arguments, exception=failure)
+        with foreign_code:
+            autotuner.post_hook(arguments, exception=failure)

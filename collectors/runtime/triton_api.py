@@ -25,6 +25,7 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITCallable, JITFunction, KernelInterface, TensorWrapper
 
+from collectors.blame import foreign_code
 from collectors.disasm.regions import MachineCodeError
 from collectors.errors import DiskFault
 from collectors.io.atomic_write import why_unwritable
@@ -173,11 +174,13 @@ def unhooked_run(kernel: Any) -> Any:
 def bind(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A kernel's arguments in order, with defaults, and then the compiler's options. Raises TypeError."""
     options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
-    bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
+    with foreign_code:
+        bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
     bound.apply_defaults()
     return {**bound.arguments, **options}
 
 
+@foreign_code
 def pruned_configs(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     if len(autotuner.configs) == 1:
         return list(autotuner.configs)
@@ -226,6 +229,7 @@ def choices_of(autotuner: Any) -> Any:
     return autotuner.cache if type(autotuner.cache) is dict else vars(autotuner).setdefault("tuner_cache", {})
 
 
+@foreign_code
 def cache_key(kernel: Any) -> str:
     """Triton's own digest of a kernel's source, which includes line numbers."""
     return str(kernel.cache_key)
@@ -261,6 +265,7 @@ def backend_options() -> tuple[str, ...]:
     return ("waves_per_eu", "matrix_instr_nonkdim", "kpack") if amd else ("num_ctas", "maxnreg")
 
 
+@foreign_code
 def compile_kernel(kernel: Any, arguments: dict[str, Any]) -> Any:
     """Each run of a script defines its kernels anew. The first stands for all, so a binary is kept once."""
     identity = repr((cache_key(kernel), specialisation(kernel), getattr(kernel, "inductor_options", None)))
@@ -302,6 +307,7 @@ def build_launcher(compiled: Any) -> None:
             triton.backends.nvidia.driver.CudaLauncher(compiled.src, compiled.metadata)
 
 
+@foreign_code
 def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple[AccessLayout | None, ...]]:
     """A kernel's Triton IR, the names and values of its parameters, and the layouts of its accesses."""
     _, _, target, backend, binder = kernel.device_caches[triton.runtime.driver.active.get_current_device()]

@@ -104,3 +104,16 @@ def test_integers_must_be_equal():
     assert not difference_between(torch.tensor([10**9]), torch.tensor([10**9 + 1])).within(
         tolerance(torch.int64, ())
     )
+
+
+def test_complex_outputs_get_the_tolerance_of_their_parts():
+    sandbox = Sandbox(Call(None, {"y": torch.randn(64, dtype=torch.complex64)}, (1,)), None, ())
+
+    def fault_after(factor):
+        sandbox.reset()
+        sandbox.call.arguments["y"].mul_(factor)
+        return sandbox.fault()
+
+    fault_after(2j)
+    assert sandbox.learn_reference() is None
+    assert (fault_after(2.000001j), "is off" in fault_after(2.1j)) == (None, True)

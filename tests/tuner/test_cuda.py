@@ -198,6 +198,59 @@ def test_t1_is_read_with_its_defaults_and_sizes(tuner):
     )
 
 
+def test_t1_has_vector_types_symbols_and_arguments_with_no_name(interpreted):
+    source = """__constant__ float factor;
+    __global__ void scale(float* y, const float* x) {
+        for (int lane = 0; lane < 16; lane++) {
+            int at = 16 * (blockIdx.x * THREADS + threadIdx.x) + lane;
+            y[at] = factor * x[at];
+        }
+    }"""
+    write(interpreted, "scale.cu", source)
+    vector = {"Type": "float16", "MemoryType": "Vector", "FillType": "Random", "Size": 64}
+    symbol = {"Name": "factor", "Type": "float", "MemoryType": "Symbol", "FillValue": 2}
+    document = {
+        "ConfigurationSpace": {"TuningParameters": [{"Name": "THREADS", "Values": "[32]"}]},
+        "KernelSpecification": {
+            "KernelName": "scale",
+            "KernelFile": "scale.cu",
+            "LocalSize": {"X": "THREADS"},
+            "ProblemSize": [64],
+            "Arguments": [vector, symbol, vector],
+        },
+    }
+    [kernel] = interpreted.kernels(write(interpreted, "t1.json", json.dumps(document)))
+    assert kernel["signature"] == "float32[64, 16], float32[64, 16], float32[1]"
+    assert kernel["best"]["measured"]
+
+
+CHECKED_SUMS = """
+import numpy as np
+from kernel_tuner import tune_kernel
+SOURCE = '''__global__ void sums(float* y, const float* x) {{
+    if (threadIdx.x) return;
+    y[blockIdx.x] = 0;
+    for (int at = 0; at < min(block_size_x, 64); at++) y[blockIdx.x] += x[blockIdx.x * block_size_x + at];
+}}'''
+x, y = np.random.rand(256).astype(np.float32), np.zeros(8, np.float32)
+tune_kernel("sums", SOURCE, 256, [y, x], {{"block_size_x": [32, 64, 128]}}, atol=1e-3, {check})
+"""
+
+
+def test_kernel_tuners_verify_decides_which_results_are_right(interpreted):
+    check = "answer=[x.sum(), None], verify=lambda want, got, atol: abs(got[0].sum() - want[0]) < atol"
+    [kernel] = interpreted.kernels(write(interpreted, "own.py", CHECKED_SUMS.format(check=check)))
+    statuses = {trial["config"]["block_size_x"]: trial["status"] for trial in kernel["trials"]}
+    assert statuses == {32: "ok", 64: "ok", 128: "wrong_result"}
+
+
+@pytest.mark.parametrize(("error", "status"), [(0, 0), (0.01, 1)])
+def test_a_baseline_that_misses_kernel_tuners_answer_is_not_tuned(interpreted, error, status):
+    script = CHECKED_SUMS.format(check=f"answer=[x.reshape(8, 32).sum(1) + {error}, None]")
+    [kernel] = interpreted.document("run", write(interpreted, "own.py", script), status=status)["kernels"]
+    assert ("is not the script's `answer`" in " ".join(kernel["notes"])) == bool(error)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -209,6 +262,15 @@ def test_t1_is_read_with_its_defaults_and_sizes(tuner):
         ('kernel = "saxpy"', 'kernel = "saxpy"\nformat = 2', "Upgrade tuner"),
         ("<= 4096", "<= 0", "no configuration of saxpy was found"),
         ("STEPS", "num_warps", "a Triton option. Rename it"),
+        (
+            'a = { type = "float32"',
+            'a = { type = "float64"',
+            "a is given as float64, but saxpy takes float32",
+        ),
+        ('x = { type = "float32"', 'x = { type = "float64"', "float64, but saxpy takes a pointer to float32"),
+        ('y = { type = "float32"', 'y = { type = "int32"', "int32, but saxpy takes a pointer to float32"),
+        ('n = { type = "int32"', 'n = { type = "float32"', "n is given as float32, but saxpy takes int32"),
+        ("value = 2", "shape = [1]", "a is given as an array of float32, but saxpy takes float32"),
     ],
 )
 def test_a_faulty_problem_file_is_refused(tuner, old, new, message):

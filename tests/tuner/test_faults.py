@@ -7,14 +7,18 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
 
+from collectors.blame import foreign_code, our_code
 from collectors.capture.find_script import find_script
 from collectors.errors import DiskFault, InputError, RunError, WorkerBug
 from collectors.io.atomic_write import write_atomically
+from collectors.launch import Status
 from collectors.process.worker_pool import WorkerPool
+from collectors.runtime.failures import CandidateFailed, failing_as
 from hardware_specs import load_gpu
 from tuner.store.database import Store, Trial, TrialKey, read_times
 
@@ -165,6 +169,25 @@ def test_our_own_bug_in_a_worker_surfaces_with_its_traceback_and_blames_no_candi
     found = capture(script)
     with pytest.raises(WorkerBug, match=r"(?s)builder.py.*TypeError"):
         found.compiler.build(found.launches[0], [{}])
+
+
+def test_an_error_belongs_to_the_side_of_the_first_boundary_that_it_crosses():
+    def divide():
+        return Fraction(1, 0)  # It raises in a library's file, as a bug of ours may.
+
+    with pytest.raises(ZeroDivisionError), failing_as(Status.CRASH):
+        divide()
+    with pytest.raises(ZeroDivisionError), failing_as(Status.CRASH), foreign_code, our_code:
+        divide()
+    with pytest.raises(CandidateFailed), failing_as(Status.CRASH), our_code, foreign_code:
+        divide()
+
+
+def test_our_own_bug_while_a_script_runs_is_not_blamed_on_the_script(tuner):
+    breakage = BREAKS_THE_BUILDER.replace('"builder"', '"Recorder"').replace("._facts =", "._new_recording =")
+    (script := tuner.folder / "script.py").write_text(breakage + tuner.script("in_place").read_text())
+    done = tuner(script)
+    assert "failed before any launch" not in done.stderr and "recorder.py" in done.stderr
 
 
 def test_verbose_logs_from_the_command_and_its_children(tuner):

@@ -133,6 +133,29 @@ print(json.dumps([outcome.detail.split(" by ")[0] for outcome in outcomes]))
     ]
 
 
+@pytest.mark.parametrize(
+    ("reference", "candidate", "is_right"),
+    [
+        ("x.argsort()", "x.argsort() + 0.9", False),
+        ("x.argsort()", "x.argsort().float()", True),
+        ("x > 0", "(x > 0) * 2", False),
+        ("x.argsort().int()", "x.argsort() + 2**32", False),
+        ("x.exp()", "x.exp() + 1j", False),
+        ("torch.fft.fft(x)", "torch.fft.fft(x.double())", True),
+        ("torch.fft.fft(x)", "torch.fft.fft(x).conj()", False),
+    ],
+)
+def test_results_of_other_types_are_compared_by_value(tuner, reference, candidate, is_right):
+    for name, body in (("want", reference), ("got", candidate)):
+        (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(99)\ny = {body}")
+    (tuner.folder / "check.py").write_text("""
+from collectors.measure.reference_check import check_against_reference as check
+from collectors.launch import Script
+print(check(Script("got.py"), Script("want.py"), "cpu").status)
+""")
+    assert tuner.python("check.py").stdout.strip() == ("ok" if is_right else "wrong_result")
+
+
 def test_only_the_leader_and_those_in_doubt_are_measured():
     forecasts_us = {"wrong": 10, "cheat": 30, "a": 100, "b": 105, "far": 900}
     outcomes = {"wrong": Measurement(Status.WRONG_RESULT), "cheat": Measurement(time_us=1.0)}

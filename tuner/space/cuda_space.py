@@ -35,13 +35,14 @@ def cuda_space(launch: Launch, overrides: Mapping[str, tuple[Setting, ...]], che
         else:
             frozen[name] = f"it needs a GPU to check: {MAY_CHANGE_VALUES}"
     constraints = tuple(map(parse_constraint, launch.constraints))
+    vouched = frozenset([*values, *overrides] if checked and launch.verifies else overrides)
     return Space(
         {**values, **overrides},
         frozen,
-        overridden=frozenset(overrides),
+        overridden=vouched,
         constraints=constraints,
         unproven=unproven,
-        vouched=frozenset(overrides),
+        vouched=vouched,
     )
 
 
