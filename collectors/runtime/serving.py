@@ -1,7 +1,7 @@
 """Makes the launches of this process use winners and rules. What runs on every launch is kept lean."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from inspect import CO_NEWLOCALS
@@ -12,6 +12,7 @@ from collectors.launch import Config
 from collectors.runtime import inductor, triton_api
 from collectors.runtime.call import Call
 from collectors.runtime.call_cache import CallCache
+from collectors.runtime.counters import Counter, CounterFile
 from collectors.runtime.host import HostCall, argument_names
 from collectors.runtime.identify import constant_names
 from collectors.runtime.launcher import Args, Kwargs, finish_tuning, listed_config
@@ -29,12 +30,12 @@ _CHANGED = Served(
 )
 
 
-def serve(tuned: Tuned, choose: Chooser | None = None, counting: bool = False) -> Iterable[Tally]:
+def serve(tuned: Tuned, choose: Chooser | None = None, counters: CounterFile | None = None) -> None:
     """Hook Triton, Inductor and `tuner.param`, replacing what an earlier call installed.
 
-    With `counting`, the result is a live view of how each distinct call is served.
+    `counters` are told how each distinct call is served.
     """
-    index = ServingIndex(tuned, counting)
+    index = ServingIndex(tuned, counters)
     triton_api.replace_runs(*[partial(_triton_hook, index, choose)] * 3)
     inductor.replace_run(partial(_inductor_hook, index))
     hosts = [winner for winner in index.tuned.winners if winner.kind == "host"]
@@ -42,30 +43,31 @@ def serve(tuned: Tuned, choose: Chooser | None = None, counting: bool = False) -
     if not (hosts or hasattr(earlier_listener, "serves_winners")):
         listen(earlier_listener)  # It belongs to a `tuner run` that is capturing this script.
     mark_functions([winner.marked for winner in hosts if winner.marked])
-    return index.tallies.values()
 
 
 def _triton_hook(index: ServingIndex, choose: Chooser | None, original: Any) -> Any:
     finders: dict[int, tuple[Any, Any]] = {}  # Holding each wrapper keeps its id its own.
 
-    def decide(wrapper: Any, args: Args, kwargs: Kwargs) -> tuple[Any, Tally]:
+    def decide(wrapper: Any, args: Args, kwargs: Kwargs) -> tuple[Any, Counter]:
         if kwargs.get("warmup"):
-            return None, Tally("", "script", "")
-        served, tally = index.find(call := Call.of(wrapper, args, kwargs))
+            return None, Counter(Tally("", "script", ""))
+        served, counter = index.find(call := Call.of(wrapper, args, kwargs))
         config = served.config
         if config is None and choose and call.autotuner and len(wrapper.configs) > 1:
             config = choose(call.listing(triton_api.pruned_configs(wrapper, args, kwargs)))
         if config is None:
-            return None, tally
+            return None, counter
         if call.autotuner:
             finish_tuning(call, served.baseline_config or config, triton_api.choices_of(wrapper), config)
 
         def unserved(args: Args, kwargs: Kwargs) -> Any:
-            tally.calls -= 1
-            index.tally(tally.kernel, _CHANGED, tally.family, tally.sizes).calls += 1
+            counter.calls.value -= 1
+            index.counter(
+                counter.tally.kernel, _CHANGED, counter.tally.family, counter.tally.sizes
+            ).calls.value += 1
             return original(wrapper, *args, **kwargs)
 
-        return ServedCall(replace(call, grid_terms=served.grid_terms), config, unserved).launch, tally
+        return ServedCall(replace(call, grid_terms=served.grid_terms), config, unserved).launch, counter
 
     def register(wrapper: Any) -> tuple[Any, Any]:
         kernel, kind, find = triton_api.unwrap(wrapper)[0], triton_api.kind_of(wrapper), None
@@ -81,8 +83,8 @@ def _triton_hook(index: ServingIndex, choose: Chooser | None, original: Any) -> 
         _, find = finders.get(id(wrapper)) or register(wrapper)
         if not find or _missed.wrapper is not None:
             return original(wrapper, *args, **kwargs)
-        launch, tally = find(args, kwargs)
-        tally.calls += 1
+        launch, counter = find(args, kwargs)
+        counter.calls.value += 1
         if launch:
             return launch(args, kwargs)
         _missed.wrapper = wrapper
@@ -110,8 +112,8 @@ def _inductor_hook(index: ServingIndex, original: Any) -> Any:
 
     def run(theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
         if find := finder(theirs):
-            theirs, tally = find(args, {})
-            tally.calls += 1
+            theirs, counter = find(args, {})
+            counter.calls.value += 1
         return original(theirs, *args, **kwargs)
 
     return run
@@ -126,17 +128,17 @@ class _InductorKernel:
         self._fixed_to = cache(self._generated.fixed_to)  # Many sizes share one configuration's binary.
         self.find = CallCache(self._generated.arg_names, (), self._decide).find
 
-    def _decide(self, args: Args, _: Kwargs) -> tuple[Any, Tally]:
+    def _decide(self, args: Args, _: Kwargs) -> tuple[Any, Counter]:
         generated = self._generated
-        served, tally = self._index.find(call := Call.of(generated.autotuner, (), generated.keywords(args)))
+        served, counter = self._index.find(call := Call.of(generated.autotuner, (), generated.keywords(args)))
         if not self._unserved:  # Inductor tunes, and applies `reset_to_zero`, on the first call alone.
             choices: dict[Any, Any] = {}
             if served.config is not None and call.autotuner.reset_to_zero:
                 finish_tuning(call, served.baseline_config or served.config, choices)
             self._unserved = next(map(generated.fixed_to, choices.values()), self._original)
         if served.config is None:
-            return self._unserved, tally
-        return self._fixed_to(listed_config(call, served.config)), tally
+            return self._unserved, counter
+        return self._fixed_to(listed_config(call, served.config)), counter
 
 
 class _HostServer(threading.local):
@@ -158,11 +160,11 @@ class _HostServer(threading.local):
         calls, first_name = self._caches[code]
         if name == first_name:
             self._frame = frame
-            served, tally = calls.find(tuple(map(frame.f_locals.get, names)), {})
+            served, counter = calls.find(tuple(map(frame.f_locals.get, names)), {})
             self._configs[code] = served.config or {}
-            tally.calls += 1
+            counter.calls.value += 1
             del self._frame
         return self._configs[code].get(name, default)
 
-    def _decide(self, *_: Any) -> tuple[Served, Tally]:
+    def _decide(self, *_: Any) -> tuple[Served, Counter]:
         return self._index.find(HostCall.of(self._frame))

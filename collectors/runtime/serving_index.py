@@ -8,6 +8,7 @@ import torch
 from collectors.runtime import triton_api
 from collectors.runtime.call import Call
 from collectors.runtime.call_sizes import grid_inputs, sizes_of
+from collectors.runtime.counters import Counter, CounterFile
 from collectors.runtime.host import HostCall
 from collectors.runtime.identify import family_of, key_of
 from collectors.runtime.launcher import is_pruned
@@ -23,11 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 class ServingIndex:
-    def __init__(self, tuned: Tuned, counting: bool) -> None:
-        """With `counting`, every kernel is looked up, so that its misses are seen."""
+    def __init__(self, tuned: Tuned, counters: CounterFile | None) -> None:
+        """With `counters`, every kernel is looked up, so that its misses are seen."""
         self.tuned = tuned.where(lambda result: result.triton_version == triton_api.VERSION)
-        self.tallies: dict[tuple[object, ...], Tally] = {}
-        self._counting = counting
+        self._counters = counters
         # Where the script's own choice won, only an autotuner has anything to be spared.
         useful = (
             won for won in self.tuned.winners if won.time_us != won.baseline_us or won.kind == "autotuner"
@@ -36,9 +36,9 @@ class ServingIndex:
         self._names |= {(rule.kernel, rule.kind) for rule in self.tuned.rules}
 
     def concerns(self, kernel: str, kind: str) -> bool:
-        return self._counting or (kernel, kind) in self._names
+        return self._counters is not None or (kernel, kind) in self._names
 
-    def find(self, call: Call | HostCall) -> tuple[Served, Tally]:
+    def find(self, call: Call | HostCall) -> tuple[Served, Counter]:
         key = key_of(call)
         family, sizes = family_of(call, key), sizes_of(call)
         inputs = grid_inputs(call) if isinstance(call, Call) and key.fixed_grid else {}
@@ -48,15 +48,15 @@ class ServingIndex:
             served = Served("script", "the script prunes the rule's configuration here")
         outcome = "no winner" if served.config is None else f"serving {served.config}"
         _log.debug("%s, %s: %s, since %s", call.name, key.digest, outcome, served.reason)
-        return served, self.tally(call.name, served, family, sizes)
+        return served, self.counter(call.name, served, family, sizes)
 
-    def tally(self, kernel: str, served: Served, family: str, sizes: Sizes) -> Tally:
-        if not self._counting:
-            return Tally(kernel, served.source, served.reason)
-        free = self._here.free_integers(kernel) if len(self.tallies) < MAX_TALLIES else sizes
+    def counter(self, kernel: str, served: Served, family: str, sizes: Sizes) -> Counter:
+        if self._counters is None:
+            return Counter(Tally(kernel, served.source, served.reason))
+        free = self._here.free_integers(kernel) if len(self._counters) < MAX_TALLIES else sizes
         kept = {name: size for name, size in sizes.items() if name not in free}
         tally = Tally(kernel, served.source, served.reason, family, kept, config=served.config)
-        return self.tallies.setdefault(tally.identity, tally)
+        return self._counters.counter(tally)
 
     @cached_property
     def _here(self) -> Tuned:

@@ -1,5 +1,6 @@
 """From a script at several sizes to launches that are served at others, on the interpreted GPU."""
 
+import json
 import runpy
 import subprocess
 
@@ -197,3 +198,30 @@ def test_a_configuration_of_the_scripts_that_timed_out_at_one_shape_may_serve_an
         for status in (Status.TIMEOUT, Status.WRONG_RESULT)
     }
     assert [case for case, bars in barred.items() if not bars] == [("script", Status.TIMEOUT)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["os.kill(os.getppid(), 15); time.sleep(600)", "os.kill(os.getpid(), 9)"])
+def test_misses_are_kept_however_a_server_and_its_workers_end(interpreted, ending):
+    (interpreted.folder / "server.py").write_text(f"""
+import os, runpy, sys, time
+from tests import interpreted_gpu
+interpreted_gpu.install()
+
+def launch(size):
+    sys.argv = ["families.py", "host_grid", str(size)]
+    runpy.run_path({str(interpreted.script("families"))!r}, run_name="__main__")
+
+launch(1000)
+if not os.fork():
+    launch(1000)
+    launch(2200)
+    os._exit(0)
+os.wait()
+launch(1000)
+{ending}
+""")
+    done = interpreted("server.py", "--stats", "--save-misses", "missed.json", verb="exec")
+    misses = json.loads((interpreted.folder / "missed.json").read_text())["misses"]
+    assert (done.returncode > 128, [miss["calls"] for miss in misses]) == (True, [3, 1])
+    assert "4 missed" in done.stderr

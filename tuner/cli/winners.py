@@ -63,12 +63,12 @@ def execute(
         check_writable(misses, "--save-misses")
         read_misses(misses, optional=True)
     status, tallies = apply.execute(recipe, results, fallback.value, exact, stats or bool(misses))
+    if misses:
+        save_misses(misses, tallies)
     if stats:
         from tuner.cli.display_serving import show_tallies
 
         show_tallies(summed(tallies), open_console(True))
-    if misses:
-        save_misses(misses, tallies)
     raise typer.Exit(status)
 
 

@@ -1,6 +1,5 @@
 """`tuner.apply()` and `tuner exec`."""
 
-import atexit
 import json
 import os
 import signal
@@ -8,17 +7,13 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import convert
-
 from collectors.errors import InputError
-from collectors.io.atomic_write import write_atomically
-from collectors.io.json_text import to_json
 from collectors.launch import Script
 from collectors.logs import configure_logging
+from collectors.runtime.counters import CounterFile, read_tallies
 from collectors.tally import Tally
 from collectors.tuned import Tuned
 from tuner.imports import ROOT, import_ours
@@ -40,25 +35,14 @@ def apply(results: File | None = None, *, fallback: str = "script", exact: bool 
     tuned = _servable(results, fallback, exact)
     if notice := outdated_notice(tuned):
         warnings.warn(notice, stacklevel=2)
-    _serve(tuned, fallback, counting=False)
+    _serve(tuned, fallback, counters=None)
     return len(tuned.winners) - len(tuned.outdated().winners)
 
 
 def apply_for_exec(results: str, fallback: str, counting: bool) -> None:
     """In each process below `execute`. With `counting`, it leaves its tallies beside `results`."""
-    tallies = _serve(read_tuned(Path(results)), fallback, counting)
-
-    def forget_the_parents() -> None:
-        for tally in tallies:
-            tally.calls = 0
-
-    def save() -> None:
-        if Path(results).exists():
-            write_atomically(Path(results).with_name(f"{os.getpid()}.tallies"), to_json([*tallies]).encode())
-
-    if counting:
-        os.register_at_fork(after_in_child=forget_the_parents)
-        atexit.register(save)
+    counters = CounterFile(Path(results).parent) if counting else None
+    _serve(read_tuned(Path(results)), fallback, counters)
 
 
 def execute(
@@ -83,20 +67,17 @@ def execute(
         command = [sys.executable, *["-m"] * script.module, script.path, *script.arguments]
         with subprocess.Popen(command, env=environment) as process:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends that to the script too.
-            signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
+            for passed_on in (signal.SIGTERM, signal.SIGHUP):
+                signal.signal(passed_on, lambda number, _: process.send_signal(number))
             status = process.wait()
-        files = (
-            convert(json.loads(path.read_text()), list[Tally]) for path in Path(folder).glob("*.tallies")
-        )
-        tallies = [replace(tally, arguments=script.arguments) for file in files for tally in file]
+        tallies = [replace(tally, arguments=script.arguments) for tally in read_tallies(Path(folder))]
     return 128 - status if status < 0 else status, tallies
 
 
-def _serve(tuned: Tuned, fallback: str, counting: bool) -> Iterable[Tally]:
+def _serve(tuned: Tuned, fallback: str, counters: CounterFile | None) -> None:
     configure_logging()
     choose = import_ours("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
-    tallies: Iterable[Tally] = import_ours("collectors.runtime.serving").serve(tuned, choose, counting)
-    return tallies
+    import_ours("collectors.runtime.serving").serve(tuned, choose, counters)
 
 
 def _servable(results: File | None, fallback: str, exact: bool, optional: bool = False) -> Tuned:
