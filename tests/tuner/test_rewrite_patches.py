@@ -114,3 +114,13 @@ def test_the_winner_is_the_fastest_whatever_the_original_took_beside_it():
     timings = ((27.0, 56.0), (28.5, 66.5), (20.0, 1.01))
     attempts = [Attempt(at, "", "", time_us=us, speedup=gain) for at, (us, gain) in enumerate(timings)]
     assert winner(attempts).number == 0
+
+
+@pytest.mark.parametrize("name", ["my kernels/row norm.py", 'a"b\\c\t.py', "größe.py"])
+@pytest.mark.parametrize("command", [["patch", "-p1"], ["git", "apply"]])
+def test_a_patch_applies_whatever_the_path(tmp_path, monkeypatch, name, command):
+    monkeypatch.chdir(tmp_path)
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_text("old\n")
+    subprocess.run(command, input=unified_diff(str(path), b"old\n", b"new\n").encode(), check=True)
+    assert path.read_text() == "new\n"

@@ -4,6 +4,7 @@ import ast
 import difflib
 import io
 import os
+import re
 import tokenize
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
@@ -99,7 +100,15 @@ def edited(content: bytes, edits: Sequence[Edit]) -> bytes:
 def unified_diff(file: str, old: bytes, new: bytes) -> str:
     before, after = ([line.decode() for line in version.splitlines(keepends=True)] for version in (old, new))
     name = file.lstrip("/") if os.path.relpath(file).startswith("..") else os.path.relpath(file)
-    diff = difflib.unified_diff(before, after, f"a/{name}", f"b/{name}")
+    diff = difflib.unified_diff(before, after, _header_name(f"a/{name}"), _header_name(f"b/{name}"))
     return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in diff
     )
+
+
+def _header_name(path: str) -> str:
+    """Spell a path as git does. `patch` would otherwise end it at its first space."""
+    if re.search(r'["\\\x00-\x1f]| $', path):
+        escaped = re.sub(r'["\\\x00-\x1f]', lambda match: f"\\{ord(match[0]):03o}", path)
+        return f'"{escaped}"'
+    return f"{path}\t" if " " in path else path
