@@ -26,7 +26,10 @@ def serving(answer):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            given = answer(request | {"authorization": self.headers["Authorization"]})
+            given = answer(
+                request
+                | {"authorization": self.headers["Authorization"], "head": f"{self.path} {self.headers}"}
+            )
             status, body = (
                 (given[0], {"error": {"message": given[1]}})
                 if type(given) is tuple

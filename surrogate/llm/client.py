@@ -20,12 +20,15 @@ from msgspec import convert
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import why_unwritable, write_atomically
 from collectors.io.json_text import to_json
+from collectors.io.printable import printable, printable_json
+from surrogate.llm.keys import NO_KEY, api_key
 from surrogate.llm.settings import LlmSettings, Spend
 
 FORMAT = 1
 CACHE = Path(".tuner", "llm")
 PARALLEL_CALLS, MAX_FAILURES = 4, 4
 RETRY_S, MAX_RETRY_S = 1.0, 30.0
+FIRST_SERVER_ERROR = 500
 THINKING_TOKENS, TOKENS_PER_TIMEOUT = 12_000, 2_000
 CHARACTERS_PER_TOKEN, TEMPLATE_TOKENS = 2, 40
 """Overestimates a prompt's tokens, so that the budget reserved for a call is enough."""
@@ -52,6 +55,8 @@ class Client:
         self.settings, self._warn, self._litellm = settings, warn, _import_litellm()
         self._provider_errors = (*self._litellm.exceptions.LITELLM_EXCEPTION_TYPES, MalformedResponse)
         self._model = self._with_provider(settings.model)
+        provider = self._model.partition("/")[0]
+        self._key = api_key(settings, provider, self._litellm.openai_compatible_providers)
         self._lock, self._call_slots = threading.RLock(), threading.Semaphore(PARALLEL_CALLS)
         self._warned: set[str] = set()
         self._failures, self._takes_schemas = 0, True
@@ -99,9 +104,15 @@ class Client:
 
     def warn(self, message: str) -> None:
         with self._lock:
-            if (message := scrubbed(message)) not in self._warned:
+            if (message := self._clean(message)) not in self._warned:
                 self._warned.add(message)
                 self._warn(message)
+
+    def _clean(self, text: str) -> str:
+        """Mask secrets, the named key among them, and remove what a terminal would obey."""
+        if self._key and self._key != NO_KEY:
+            text = text.replace(self._key, "***")
+        return scrubbed(printable(text))
 
     def _probe(self) -> bool:
         """Return whether the provider has log-probabilities. Raises InputError for a wrong model or key."""
@@ -123,8 +134,12 @@ class Client:
                 # litellm has no exception type for a missing key.
                 keyless = re.search(r"api[_ ]key|credentials", str(error), re.IGNORECASE)
                 if isinstance(error, wrong) or keyless or (isinstance(error, refused) and not logprobs):
-                    cure = "Check --llm, --llm-base, and the provider's key in the environment."
-                    raise InputError(f"{self._model} cannot be used ({_summary(error)}). {cure}") from None
+                    key = "the provider's key in the environment"
+                    key = "its key, which --llm-key-env names" if self._key else key
+                    cure = f"Check --llm, --llm-base, and {key}."
+                    raise InputError(
+                        self._clean(f"{self._model} cannot be used ({_summary(error)}). {cure}")
+                    ) from None
                 if not isinstance(error, refused):
                     self._note_failure(error)
                     return bool((known := self._cached(request)) and known.first_token)
@@ -177,7 +192,7 @@ class Client:
         except (AttributeError, IndexError, TypeError) as error:
             raise MalformedResponse(error) from error
         self._add(tokens=tokens, usd=self._price(usage.prompt_tokens, usage.completion_tokens) or 0.0)
-        reply = Reply(scrubbed(text), tokens, first_token)
+        reply = Reply(self._clean(text), tokens, first_token)
         try:
             write_atomically(
                 self._cache_path(request), to_json({"format": FORMAT, **vars(reply)}).encode(), ""
@@ -189,19 +204,20 @@ class Client:
     def _complete(self, request: dict[str, Any]) -> Any:
         """Tries twice. litellm's own retries cover only some providers."""
         errors = self._litellm.exceptions
-        passing = (errors.RateLimitError, errors.Timeout, errors.APIConnectionError, errors.BadGatewayError)
+        passing = (errors.RateLimitError, errors.Timeout, errors.APIConnectionError)
         try:
             return self._send(request)
-        except (*passing, errors.InternalServerError, errors.ServiceUnavailableError) as error:
+        except self._provider_errors as error:
+            if not (isinstance(error, passing) or getattr(error, "status_code", 0) >= FIRST_SERVER_ERROR):
+                raise
             time.sleep(_retry_after_s(error))
             return self._send(request)
 
     def _send(self, request: dict[str, Any]) -> Any:
-        own_server = self.settings.base_url and self._model.startswith("openai/")
         return self._litellm.completion(
             self._model,
             api_base=self.settings.base_url,
-            api_key="none" if own_server and not os.environ.get("OPENAI_API_KEY") else None,
+            api_key=self._key,
             timeout=self.settings.timeout_s * math.ceil(request["max_tokens"] / TOKENS_PER_TIMEOUT),
             max_retries=0,
             drop_params=True,
@@ -234,7 +250,7 @@ class Client:
 
     def _cached(self, request: Mapping[str, Any]) -> Reply | None:
         try:
-            stored = json.loads(self._cache_path(request).read_bytes())
+            stored = printable_json(json.loads(self._cache_path(request).read_bytes()))
             return convert(stored, Reply) if stored["format"] == FORMAT else None
         except (OSError, ValueError, KeyError, TypeError) as error:
             _log.debug("No usable cached reply: %r", error)
@@ -265,14 +281,14 @@ def _without_thinking(text: str) -> str:
 def _first_token(choice: Any) -> dict[str, float]:
     content = getattr(getattr(choice, "logprobs", None), "content", None)
     likeliest = content[0].top_logprobs if content else []
-    return {entry.token: math.exp(min(entry.logprob, 0.0)) for entry in likeliest}
+    return {printable(entry.token): math.exp(min(entry.logprob, 0.0)) for entry in likeliest}
 
 
 def json_in(text: str) -> Any:
     """The first JSON object in a reply, which may have prose or a code fence round it, or else `{}`."""
     for start in [match.start() for match in re.finditer("{", text)][:8]:
         with contextlib.suppress(ValueError, RecursionError):
-            return json.JSONDecoder().raw_decode(text, start)[0]
+            return printable_json(json.JSONDecoder().raw_decode(text, start)[0])
     return {}
 
 

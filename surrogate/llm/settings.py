@@ -13,6 +13,8 @@ class LlmSettings:
     timeout_s: float = 60.0
     surrogate: str = "both"
     """Whose forecasts steer a search: `xgboost`, `llm` or `both`."""
+    key_variable: str | None = None
+    """The environment variable that holds the key, in place of the provider's usual one."""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ import pytest
 
 from benchmarks.scripted_llm import serving
 from collectors.errors import InputError
-from surrogate.llm.client import CACHE, MAX_FAILURES, Client
+from surrogate.llm.client import CACHE, MAX_FAILURES, Client, json_in
 from surrogate.llm.forecaster import Forecaster
+from surrogate.llm.keys import NO_KEY, api_key
 from surrogate.llm.outcomes import LETTERS, binned
 from surrogate.llm.settings import LlmSettings
 
@@ -85,6 +86,7 @@ def test_without_them_json_is_asked_for_with_a_schema_if_the_server_takes_one(ta
     [
         (lambda _: (429, "slow down"), "RateLimitError", 2),
         (lambda request: (500, f"echo {request['authorization']} {KEY}"), "InternalServerError", 2),
+        (lambda _: (529, "overloaded"), "overloaded", 2),
         (lambda _: time.sleep(1.5) or "A", "Timeout", 2),
         (lambda _: "I cannot help with that.", "declined", 1),
         (lambda _: None, "declined", 1),
@@ -112,6 +114,39 @@ def test_any_provider_is_tried_again_and_is_the_only_one_contacted(talk, monkeyp
     client, requests, warnings = talk(lambda _: next(answers), greeting="A", model=model)
     reply = client.ask("Be brief.", "?", 50, {"type": "object", "properties": {}}).result()
     assert (reply.text, len(requests), warnings, hosts) == ("B", 2, [], {"127.0.0.1"})
+
+
+@pytest.mark.parametrize(
+    "model", ["scripted", "anthropic/claude-sonnet-4-5", "gemini/gemini-2.5-flash", "groq/x", "hosted_vllm/x"]
+)
+def test_a_users_server_gets_only_the_key_that_is_named_for_it(talk, monkeypatch, model):
+    for provider in ("ANTHROPIC", "GEMINI", "GOOGLE", "GROQ", "HOSTED_VLLM"):
+        monkeypatch.setenv(f"{provider}_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", KEY)
+    monkeypatch.setenv("MINE", "opensesame")
+    for variable in (None, "MINE"):
+        client, requests, _ = talk(lambda request: request["head"], "A", model, key_variable=variable)
+        echoed = client.ask("", f"with {variable}", 50).result().text
+        sent = requests[-1]["head"]
+        assert (KEY in sent, "opensesame" in sent, "opensesame" in echoed) == (False, bool(variable), False)
+
+
+def test_a_providers_credentials_go_only_to_its_own_address():
+    def key_for(provider, url):
+        return api_key(LlmSettings("x", url), provider, ())
+
+    assert key_for("openai", "https://api.openai.com/v1") is None
+    for url in ("http://api.openai.com", "https://api.openai.com.example", "https://api.openai.com@example"):
+        assert key_for("openai", url) == NO_KEY
+    with pytest.raises(InputError, match="credentials for bedrock"):
+        key_for("bedrock", "https://example")
+
+
+def test_a_reply_loses_its_terminal_escapes_and_lone_surrogates(talk):
+    client, _, _ = talk(lambda _: 'a\x1b[2J\x1b]0;title\x07b\ud800\r\n{"why": "c\\u001b[31m\\udc00"}')
+    for _ in ("fetched", "cached"):
+        text = client.ask("", "?", 50).result().text
+        assert (text.partition("{")[0], json_in(text)) == ("ab\n", {"why": "c"})
 
 
 @pytest.mark.parametrize("greeting", ["", "<think>", (400, "max_tokens is too low for this model")])

@@ -29,6 +29,9 @@ def _settings(
     llm_base: Annotated[
         str | None, typer.Option(metavar="URL", help="Its server, if that is your own.")
     ] = None,
+    llm_key_env: Annotated[
+        str | None, typer.Option(metavar="VARIABLE", help="The variable that holds the key for that server.")
+    ] = None,
     surrogate: Annotated[
         Surrogate | None, typer.Option(help="Whose forecasts count. With --llm: both.")
     ] = None,
@@ -53,7 +56,7 @@ def _settings(
     if math.isnan(llm_usd + llm_timeout):
         raise InputError("--llm-usd and --llm-timeout must be numbers.")
     surrogate = surrogate or Surrogate.BOTH
-    return LlmSettings(llm, llm_base, llm_calls, llm_tokens, llm_usd, llm_timeout, surrogate)
+    return LlmSettings(llm, llm_base, llm_calls, llm_tokens, llm_usd, llm_timeout, surrogate, llm_key_env)
 
 
 def with_llm_options(without: str = "") -> Callable[[Command], Command]:
