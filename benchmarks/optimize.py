@@ -43,7 +43,7 @@ def code_of(name, rewrites, original):
 def optimize(script, rewrites, gpu):
     """The command's JSON, and the rewrite behind each number."""
     order = random.Random(script.stem).sample(list(rewrites), len(rewrites))
-    with open_launch(find_script(script), None, gpu, 1) as launch:
+    with open_launch(find_script(script), None, gpu, 1, sandboxed=True) as launch:
         original = launch.extraction.source
 
     def answer(request):
@@ -74,7 +74,7 @@ def optimize(script, rewrites, gpu):
 
 def measure_all(script, gpu):
     """The attempts, with each that has a binary of its own run on the GPU. The journal is left as it is."""
-    with open_launch(find_script(script), None, gpu, 1) as launch:
+    with open_launch(find_script(script), None, gpu, 1, sandboxed=True) as launch:
         waiting = (Stage.FORECAST, Stage.CPU_CHECK)
         return [
             launch.funnel.measure(replace(own, variants=own.variants or (own.source,)))

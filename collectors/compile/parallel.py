@@ -12,7 +12,7 @@ from msgspec import convert
 from collectors.compile.compiler import Compiler, Question
 from collectors.compile.turns import Turns
 from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, LaunchReference, Status, config_key
-from collectors.process.worker import Worker, WorkerDied, WorkerTimeout
+from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, raise_if_cancelled
 from perfmodel.equivalence.evidence import Evidence, Hazards
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.equivalence.paths import SizeTests
@@ -187,6 +187,7 @@ class ParallelCompiler(Compiler):
         self._busy[job] = worker, time.monotonic() + self.timeout_s
 
     def _collect(self, patience_s: float) -> None:
+        raise_if_cancelled()
         if patience_s and self.turns.shared:
             self.turns.pause()
             patience_s = 0.0

@@ -20,13 +20,11 @@ from hardware_specs import GpuSpec
 class RewriteRequests(RequestLoop):
     _checker: CpuChecker
 
-    def confine(self, memory_bytes: int) -> None:
-        """This process, and each that it forks, prints nothing and may allocate only so much more."""
+    def limit_memory(self, memory_bytes: int) -> None:
+        """This process, and each that it forks, may allocate only so much more."""
         [used_kb] = re.findall(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())
         resource.setrlimit(resource.RLIMIT_DATA, (1024 * int(used_kb) + memory_bytes,) * 2)
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-        silence(1)
-        silence(2)
 
     def extract(self, launch: Launch, gpu: GpuSpec, on_gpu: bool, contents_file: str) -> Extraction:
         silence(1)  # The user has seen the script's output once already.

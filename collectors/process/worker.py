@@ -7,13 +7,15 @@ child that already holds a script's launches, and so starts at once. No child ou
 import contextlib
 import json
 import logging
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
@@ -24,6 +26,9 @@ from collectors.io.json_text import to_json
 from collectors.launch import Measurement, Status
 
 SHUTDOWN_TIMEOUT_S = 20.0
+CANCEL_CHECK_S = 0.2
+cancellation = threading.Event()
+"""Set by another thread, to end the work in progress at its next wait for a child."""
 _log = logging.getLogger(__name__)
 
 
@@ -44,6 +49,17 @@ class WorkerTimeout(RunError):
     """A child did not answer in time, and was killed."""
 
 
+class Cancelled(Exception):
+    """The work is no longer wanted. It is no RunError, so that no candidate is blamed."""
+
+
+def raise_if_cancelled() -> None:
+    """Raise Cancelled once, so that the cleaning up that follows is not cancelled too."""
+    if cancellation.is_set():
+        cancellation.clear()
+        raise Cancelled
+
+
 def as_failure(error: WorkerDied | WorkerTimeout) -> Measurement:
     return Measurement(Status.CRASH if isinstance(error, WorkerDied) else Status.TIMEOUT, str(error))
 
@@ -54,23 +70,33 @@ class Worker:
     def __init__(self, connection: Connection, pid: int, parent: "Worker | None") -> None:
         self.connection, self.pid, self._parent = connection, pid, parent
         self._lock = threading.RLock()
+        self._request = ""
 
     def send(self, method: str, **arguments: Any) -> None:
         _log.debug("asking process %d to %s %s", self.pid, method, arguments.get("config", ""))
+        self._request = method
         with contextlib.suppress(OSError):  # A dead child is reported by `receive`.
             self.connection.send_bytes(to_json([method, arguments]).encode())
 
     def receive(self, timeout_s: float | None = None) -> Any:
         """The answer as JSON values. Raises the child's error, WorkerDied or WorkerTimeout."""
         try:
-            if not self.connection.poll(timeout_s):
-                self.close()
-                raise WorkerTimeout(f"no answer after {timeout_s:.0f} s")
+            self._wait(math.inf if timeout_s is None else timeout_s)
             answer = json.loads(self.connection.recv_bytes())
         except (EOFError, OSError):
             raise WorkerDied(f"the process {self.close()}") from None
         _log.debug("process %d answered %s", self.pid, answer[0])
         return result_of(answer)
+
+    def _wait(self, timeout_s: float) -> None:
+        """A fork server's brief requests are never given up, since later calls share that server."""
+        deadline = time.monotonic() + timeout_s
+        while not self.connection.poll(max(0.0, min(CANCEL_CHECK_S, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                self.close()
+                raise WorkerTimeout(f"no answer after {timeout_s:.0f} s")
+            if self._request not in ("fork", "reap"):
+                raise_if_cancelled()
 
     def call(self, method: str, timeout_s: float | None = None, **arguments: Any) -> Any:
         with self._lock:
@@ -114,12 +140,12 @@ class Worker:
 
 
 class ForkServer(Worker):
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        """With an `environment` of its own, it does not get our standard input either."""
+    def __init__(self, environment: Mapping[str, str] | None = None, wrapper: Sequence[str] = ()) -> None:
+        """With an `environment` of its own, it does not get our standard input. `wrapper` starts it."""
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                child_command("process.start", str(theirs.fileno())),
+                [*wrapper, *child_command("process.start", str(theirs.fileno()))],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL if environment or os.isatty(0) else None,
                 env=environment,
@@ -138,13 +164,25 @@ class ForkServer(Worker):
             return self._process.wait()
 
 
-_warm: dict[bool, ForkServer] = {}
+_warm: dict[bool, Worker] = {}
+"""Fork servers that stay, by whether they have an environment of their own."""
 
 
-def keep_warm(keyless: Mapping[str, str], only_keyless: bool = False) -> None:
+def keep_warm(keyless: Mapping[str, str]) -> None:
     """From now on, fork servers are forked from two that stay: one with our environment, one with this."""
     _warm[True] = ForkServer(keyless)
-    _warm[False] = _warm[True] if only_keyless else ForkServer(dict(os.environ))
+    _warm[False] = ForkServer(dict(os.environ))
+
+
+@contextlib.contextmanager
+def forking_from(server: Worker) -> Iterator[None]:
+    """Fork every fork server from this one for the length of a block, and then end it."""
+    _warm.update({True: server, False: server})
+    try:
+        yield
+    finally:
+        _warm.clear()
+        server.close()
 
 
 def new_fork_server(environment: Mapping[str, str] | None = None) -> Worker:

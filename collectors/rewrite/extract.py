@@ -3,6 +3,8 @@
 import ast
 import importlib.util
 import os
+import sys
+import sysconfig
 import textwrap
 import tokenize
 import types
@@ -10,6 +12,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -58,7 +61,21 @@ def extract(launch: Launch, contents_file: str, on_gpu: bool) -> Extraction:
         run_script(launch.script)
     if errors:
         raise errors[0]
-    return lifter.result()
+    return replace(lifter.result(), imported=_imported_paths())
+
+
+def _imported_paths() -> tuple[str, ...]:
+    """Return each imported package's folder and each other module's file, unless it is installed."""
+    modules = (module for name, module in list(sys.modules.items()) if name != "__main__")
+    files = {vars(module).get("__file__") for module in modules if isinstance(module, ModuleType)}
+    installed = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    paths = {
+        Path(file)
+        for file in files
+        if isinstance(file, str) and os.path.isabs(file) and not file.startswith(installed)
+    }
+    packages = {path.parent for path in paths if path.name == "__init__.py"}
+    return tuple(str(path) for path in sorted(paths | packages) if packages.isdisjoint(path.parents))
 
 
 class _Lifter:

@@ -58,6 +58,8 @@ class Extraction:
     script: str
     import_folder: str
     contents_file: str
+    imported: tuple[str, ...] = ()
+    """The packages and the lone modules that the script imported from outside Python's own folders."""
 
 
 @dataclass(frozen=True)

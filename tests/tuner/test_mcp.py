@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import subprocess
 import sys
+import time
 from pathlib import Path
 
+import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
 FASTER = (Path(__file__).parents[1] / "scripts/slow_rows_rewrite.txt").read_text()
@@ -50,3 +53,60 @@ async def drive(tuner):
 def test_every_tool_answers(tuner):
     (tuner.folder / "rows.py").write_text("print('noise')\n" + tuner.script("slow_rows").read_text())
     asyncio.run(drive(tuner))
+
+
+HANGS = """
+import os, pathlib, time
+pathlib.Path("pid.tmp").write_text(str(os.getpid()))
+os.rename("pid.tmp", "pid")
+time.sleep(9999)
+"""
+
+
+@pytest.mark.slow
+def test_a_hanging_script_ends_with_its_call_and_with_the_input(tuner):
+    (tuner.folder / "hangs.py").write_text(HANGS)
+    command = [sys.executable, "-P", "-m", "tuner", "mcp"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tuner.folder, env=tuner.environment, **pipes) as server:
+
+        def send(method, number=None, **params):
+            message = {
+                "jsonrpc": "2.0",
+                "method": method,
+                "params": params,
+                **({"id": number} if number else {}),
+            }
+            print(json.dumps(message), file=server.stdin, flush=True)
+
+        def reply_to(number):
+            return next(reply for reply in map(json.loads, server.stdout) if reply.get("id") == number)
+
+        def start_hanging(number):
+            send("tools/call", number, name="predict", arguments={"script": "hangs.py"})
+            while not (pid_file := tuner.folder / "pid").exists():
+                time.sleep(0.05)
+            process = Path("/proc", pid_file.read_text())
+            pid_file.unlink()
+            return process
+
+        send(
+            "initialize",
+            1,
+            protocolVersion="2025-06-18",
+            capabilities={},
+            clientInfo={"name": "x", "version": "1"},
+        )
+        reply_to(1)
+        send("notifications/initialized")
+        cancelled = start_hanging(2)
+        send("notifications/cancelled", requestId=2)
+        send("tools/call", 3, name="check", arguments={"script": str(tuner.script("slow_rows"))})
+        assert not reply_to(3)["result"].get("isError")
+        abandoned = start_hanging(4)
+        server.stdin.close()
+        assert server.wait(120) == 0
+    assert not any(
+        process.exists() and "zombie" not in (process / "status").read_text()
+        for process in (cancelled, abandoned)
+    )

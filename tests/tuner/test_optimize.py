@@ -181,6 +181,9 @@ def test_a_released_journal_gives_lessons_and_a_newer_one_is_refused(tuner, monk
     (folder / "journal.json").write_text(json.dumps(stored | {"format": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         Journal.read(folder)
+    stored["attempts"][1]["plan"] += "\ud800\x1b[2J"
+    (folder / "journal.json").write_text(json.dumps(stored))
+    assert Journal.read(folder).attempts[1].plan == "Hold the row."
 
 
 def test_bad_requests_are_refused(tuner):

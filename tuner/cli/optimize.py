@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 MAX_REWRITES = 1000
 AnyGpu = Annotated[str | None, typer.Option(help=f"{GPU_HELP} Default: this machine's.")]
+NoSandbox = Annotated[
+    bool, typer.Option("--no-sandbox", help="Let code that a model wrote use your files and the network.")
+]
 
 
 @with_llm_options()
@@ -47,6 +50,7 @@ def optimize(
         Path | None, typer.Option(metavar="FILE", help="For the patch. Default: KERNEL.patch.")
     ] = None,
     model: ModelFile = None,
+    no_sandbox: NoSandbox = False,
     as_json: Json = False,
 ) -> None:
     """Have a language model rewrite a script's costliest kernel, and write the best rewrite as a patch."""
@@ -60,7 +64,7 @@ def optimize(
     from tuner.commands.optimize.optimize import optimize as search
 
     request = OptimizeRequest(
-        find_script(script, tuple(arguments or ())), llm, kernel, gpu, budget, rewrites, model
+        find_script(script, tuple(arguments or ())), llm, kernel, gpu, budget, rewrites, model, not no_sandbox
     )
     result = search(request, tell)
     out = out or Path(f"{result.kernel}.patch")
@@ -107,6 +111,7 @@ def suite(
     solutions: Annotated[Path, typer.Argument(help="A folder of files with `ModelNew`. They are executed.")],
     gpu: AnyGpu = None,
     model: ModelFile = None,
+    no_sandbox: NoSandbox = False,
     as_json: Json = False,
 ) -> None:
     """Score solutions to problems in KernelBench's format."""
@@ -114,7 +119,7 @@ def suite(
     from tuner.commands.rank.suite import score_suite
     from tuner.formatting import format_time
 
-    score = score_suite(problems, solutions, gpu, model, tell)
+    score = score_suite(problems, solutions, gpu, model, not no_sandbox, tell)
     table = plain_table("problem", "status", score.mode, "speed-up", "of the speed of light", "")
     for own in score.problems:
         figures = format_time(own.time_us), f"{own.speedup or 0:.2f}x", f"{own.speed_of_light_share or 0:.0%}"
@@ -127,12 +132,15 @@ def suite(
     finish(as_json and score, True)
 
 
-def mcp() -> None:
+def mcp(
+    time_limit: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="For each call.")] = 900,
+    no_sandbox: NoSandbox = False,
+) -> None:
     """Serve explain, predict, check, rank, tune and a verdict on a rewrite to a coding agent."""
     if not find_spec("mcp"):
         raise InputError("this needs the MCP SDK. Run: pip install 'tuner[mcp]'")
+    from collectors.isolation.policy import keyless_environment
     from collectors.process.worker import keep_warm
-    from tuner.rewrite.children import keyless_environment
 
     keep_warm(keyless_environment())
     from tuner.cli.mcp_server import serve
@@ -142,7 +150,7 @@ def mcp() -> None:
         gpu = local_gpu()
     except InputError:
         gpu = DEFAULT_GPU
-    serve(gpu)
+    serve(gpu, time_limit, sandboxed=not no_sandbox)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {"optimize": optimize, "suite": suite, "mcp": mcp}

@@ -28,8 +28,10 @@ Settings = dict[str, Setting]
 class AgentTools:
     """Every call runs its script again, which is quick. The rest is repeated only if that has changed."""
 
-    def __init__(self, default_gpu: str) -> None:
-        self._default_gpu, self._answers = default_gpu, dict[str, Any]()
+    def __init__(self, default_gpu: str, sandboxed: bool) -> None:
+        self._default_gpu = default_gpu
+        self._sandboxed = sandboxed
+        self._answers: dict[str, Any] = {}
 
     def predict(
         self,
@@ -101,7 +103,7 @@ class AgentTools:
         ended: `measured` means right and timed on the GPU, and `forecast` that its time is only predicted.
         """
         found = find_script(script, tuple(arguments or ()))
-        with open_launch(found, kernel or None, gpu or None, budget=1) as launch:
+        with open_launch(found, kernel or None, gpu or None, budget=1, sandboxed=self._sandboxed) as launch:
             if code.strip():
                 return judge(launch, code, plan)
             extraction = launch.extraction

@@ -1,7 +1,6 @@
-"""The processes in which rewrites run. They have limits on time and memory, and none of the user's keys."""
+"""The processes in which rewrites run. They are in a sandbox, with limits on time and memory."""
 
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -13,6 +12,8 @@ from msgspec import convert
 
 from collectors.io.atomic_write import write_atomically
 from collectors.io.json_text import to_json
+from collectors.isolation.policy import Policy
+from collectors.isolation.server import Mechanism, isolated_server
 from collectors.launch import Script
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
 from collectors.process.worker_pool import Capture, WorkerPool
@@ -23,43 +24,22 @@ from hardware_specs import GpuSpec
 
 HOST_TIMEOUT_S, CHECK_TIMEOUT_S = 30.0, 120.0
 SPARE_MEMORY_BYTES, BYTES_PER_ELEMENT = 8 * 2**30, 16
-_KEPT = (
-    "PATH",
-    "HOME",
-    "LANG",
-    "LC_",
-    "TMP",
-    "CC",
-    "LD_",
-    "XDG_CACHE",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-    "PYTHON",
-)
-_KEPT_FOR_GPUS = ("CUDA_", "NVIDIA_", "HIP_", "ROC", "HSA_", "TRITON_", "TORCH", "PYTORCH_", "OMP_")
-
-
-def keyless_environment() -> dict[str, str]:
-    """Only what Python, the compilers and the drivers read."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith((*_KEPT, *_KEPT_FOR_GPUS))
-        and not any(word in name for word in ("KEY", "TOKEN", "SECRET", "PASSWORD"))
-    }
 
 
 class Children:
-    """`server` is a fork server with a `keyless_environment`. Modules are written into `folder`."""
+    """Modules are written into `folder`, which the children can read but not change."""
 
     roundings: tuple[str, ...] = ()
     """The original's, which set the tolerances. The funnel gives them before any check."""
 
-    def __init__(self, server: Worker, extraction: Extraction, gpu: GpuSpec, folder: Path) -> None:
+    def __init__(self, extraction: Extraction, gpu: GpuSpec, folder: Path, mechanism: Mechanism) -> None:
         self._extraction, self._gpu, self._folder = extraction, gpu, folder.resolve()
-        self._server = server.fork()
+        readable = [self._folder, *map(Path, extraction.imported)]
+        policy = Policy.of(self._folder / "scratch", readable)
+        self._server = isolated_server(policy, mechanism)
         self._server.call(
-            "confine", memory_bytes=SPARE_MEMORY_BYTES + BYTES_PER_ELEMENT * elements(extraction.cases[0])
+            "limit_memory",
+            memory_bytes=SPARE_MEMORY_BYTES + BYTES_PER_ELEMENT * elements(extraction.cases[0]),
         )
         write_atomically(self._folder / "extraction.json", to_json(extraction).encode())
 

@@ -11,6 +11,7 @@ from msgspec import convert
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
 from collectors.io.json_text import to_json
+from collectors.io.printable import printable_json
 from tuner.rewrite.attempt import ORIGINAL, Attempt
 from tuner.rewrite.funnel import Baseline
 from tuner.rewrite.selection import MIN_GAIN
@@ -43,7 +44,7 @@ class Journal:
         if not (path := folder / FILE_NAME).exists():
             return Journal()
         try:
-            if (stored := json.loads(path.read_bytes()))["format"] <= FORMAT:
+            if (stored := printable_json(json.loads(path.read_bytes())))["format"] <= FORMAT:
                 return convert(stored, Journal)
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error}). Move it away to start again.") from None

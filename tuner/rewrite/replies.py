@@ -3,6 +3,7 @@
 import ast
 import re
 
+from collectors.io.printable import printable
 from collectors.rewrite.definitions import definitions, module_text, needed
 from collectors.rewrite.records import Extraction
 
@@ -33,7 +34,7 @@ def as_module(code: str, parent: str, extraction: Extraction) -> str:
     if len(code) > MAX_SOURCE_CHARACTERS:
         raise Unusable(f"the code is over {MAX_SOURCE_CHARACTERS:,} characters")
     try:
-        given = definitions(code.replace("\r\n", "\n"))
+        given = definitions(printable(code))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise Unusable(f"it is not Python: {error}") from None
     known = [

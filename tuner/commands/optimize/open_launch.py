@@ -11,9 +11,10 @@ from msgspec import convert
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import check_folder
+from collectors.io.printable import printable
 from collectors.io.specs import read_gpu
+from collectors.isolation.server import choose_mechanism
 from collectors.launch import Launch, Script
-from collectors.process.worker import new_fork_server
 from collectors.process.worker_pool import Capture, WorkerPool
 from collectors.rewrite.records import Extraction
 from collectors.winner import text_digest
@@ -22,7 +23,7 @@ from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
 from tuner.export.patch import unified_diff
 from tuner.rewrite.attempt import ORIGINAL, Attempt, Stage
-from tuner.rewrite.children import Children, keyless_environment
+from tuner.rewrite.children import Children
 from tuner.rewrite.funnel import Funnel
 from tuner.rewrite.journal import FOLDER, FORMAT, Journal
 from tuner.rewrite.patch import patched, read_patchable
@@ -55,7 +56,7 @@ class OpenLaunch:
 
     def add(self, plan: str, code: str, parent: int = ORIGINAL, is_repair: bool = False) -> Attempt:
         """Take a rewrite as far as it goes with no GPU."""
-        attempt = Attempt(len(self.attempts), plan, "", parent, is_repair)
+        attempt = Attempt(len(self.attempts), printable(plan), "", parent, is_repair)
         fallback = self.attempts[parent].source if self.attempts else ""
         try:
             attempt = self._screened(replace(attempt, source=as_module(code, fallback, self.extraction)))
@@ -92,6 +93,7 @@ class OpenLaunch:
         return unified_diff(self.extraction.file, self.content, new)
 
     def keep(self, attempt: Attempt) -> Attempt:
+        attempt = replace(attempt, detail=printable(attempt.detail))
         self.attempts[attempt.number : attempt.number + 1] = [attempt]
         self.save()
         return attempt
@@ -112,14 +114,19 @@ class OpenLaunch:
 
 @contextmanager
 def open_launch(
-    script: Script, kernel: str | None, gpu: str | None, budget: int, model: str | None = None
+    script: Script,
+    kernel: str | None,
+    gpu: str | None,
+    budget: int,
+    sandboxed: bool,
+    model: str | None = None,
 ) -> Iterator[OpenLaunch]:
     """The launch that is forecast to take most of the script's time, or of that kernel's."""
     requested = read_gpu(gpu) if gpu else None
+    mechanism = choose_mechanism(sandboxed)
     check_folder(FOLDER, "working folder")
     with ExitStack() as stack:
         workers, chosen = stack.enter_context(WorkerPool()), choose_model(model)
-        keyless = stack.enter_context(closing(new_fork_server(keyless_environment())))
         machine = workers.machine()
         target = choose_target(machine, requested, budget, replaying=False)
         on_gpu = target.mode == "measured"
@@ -137,7 +144,7 @@ def open_launch(
             moved = shutil.move(extraction.contents_file, folder.resolve() / "integers.npz")
         extraction, journal = replace(extraction, contents_file=str(moved)), Journal.read(folder)
         content = read_patchable(extraction.file)
-        children = stack.enter_context(closing(Children(keyless, extraction, target.gpu, folder)))
+        children = stack.enter_context(closing(Children(extraction, target.gpu, folder, mechanism)))
         is_current = journal.format == FORMAT
         funnel = Funnel(children, extraction, target.gpu, chosen, journal.baseline if is_current else None)
         opened = OpenLaunch(target, extraction, content, funnel, journal, folder, capture.warnings)

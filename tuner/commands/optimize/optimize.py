@@ -42,12 +42,15 @@ class OptimizeRequest:
     rewrites: int = 24
     """Both count what an earlier run on the same launch did."""
     model: str | None = None
+    sandboxed: bool = True
 
 
 def optimize(request: OptimizeRequest, report: Callable[[str], None]) -> Optimized:
     warnings: list[str] = []
     client = Client(request.llm, warnings.append)
-    with open_launch(request.script, request.kernel, request.gpu, request.budget, request.model) as launch:
+    with open_launch(
+        request.script, request.kernel, request.gpu, request.budget, request.sandboxed, request.model
+    ) as launch:
         report(launch.target.headline)
         if launch.target.mode == "measured":
             launch.measure_baseline()

@@ -5,15 +5,17 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
+from collectors.isolation.policy import Policy, modules_in
+from collectors.isolation.server import choose_mechanism, isolated_server
 from collectors.launch import Status
-from collectors.process.worker import keep_warm
+from collectors.process.worker import forking_from
 from collectors.process.worker_pool import WorkerPool
 from tuner.commands.rank.implementations import SPEED_UPS, rank_implementations
-from tuner.rewrite.children import keyless_environment
 from tuner.target import choose_target
 
 MAX_FILES = 5000
@@ -47,7 +49,12 @@ class SuiteScore:
 
 
 def score_suite(
-    problems: Path, solutions: Path, gpu: str | None, model: str | None, report: Callable[[str], None]
+    problems: Path,
+    solutions: Path,
+    gpu: str | None,
+    model: str | None,
+    sandboxed: bool,
+    report: Callable[[str], None],
 ) -> SuiteScore:
     requested, files = read_gpu(gpu) if gpu else None, _python_files(solutions)
     pairs = {
@@ -57,14 +64,21 @@ def score_suite(
         raise InputError(
             f"no file in {solutions} matches one in {problems}. Name a solution like its problem."
         )
-    keep_warm(keyless_environment(), only_keyless=True)
-    with WorkerPool() as workers:
-        target = choose_target(workers.machine(), requested, 1, replaying=False)
-    report(target.headline)
-    measured, scores = target.mode == "measured", []
-    for problem, own in pairs.items():
-        scores.append(score := _score(problem, own, gpu or target.gpu.name, measured, model))
-        report(f"{score.problem}: {score.status}")
+    mechanism = choose_mechanism(sandboxed)
+    code = [*modules_in(problems), *modules_in(solutions), *pairs, *files]
+    with (
+        TemporaryDirectory() as scratch,
+        forking_from(isolated_server(Policy.of(Path(scratch), code), mechanism)),
+    ):
+        with WorkerPool() as workers:
+            target = choose_target(workers.machine(), requested, 1, replaying=False)
+        report(target.headline)
+        measured = target.mode == "measured"
+        scores = []
+        for problem, candidates in pairs.items():
+            score = _score(problem, candidates, gpu or target.gpu.name, measured, model)
+            report(f"{score.problem}: {score.status}")
+            scores.append(score)
     counted = [score for score in scores if score.status != BAD_PROBLEM] or scores
     shares = [score.speed_of_light_share for score in counted if score.speed_of_light_share]
     return SuiteScore(
