@@ -10,13 +10,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from collectors.io.source import read_source
 
 _FRAMEWORKS = frozenset({"numpy", "torch", "triton", "tuner", *sys.stdlib_module_names})
-_INSTALLED = ("site-packages", "dist-packages")
 
 
 @cache
@@ -39,12 +37,7 @@ def sources_digest(file: str, package: str) -> str:
         versions = _installed_versions(Path(path))
         parts.add(repr((ast.unparse(tree), versions)))
         if path == file or versions is None:
-            specs = filter(None, map(_find, _imported_names(tree, package)))
-            waiting += [
-                (spec.origin, spec.parent or "")
-                for spec in specs
-                if spec.origin and spec.origin.endswith(".py")
-            ]
+            waiting += [module for name in _imported_names(tree, package) for module in _sources_of(name)]
     return hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:24]
 
 
@@ -66,23 +59,33 @@ def _imported_names(tree: ast.Module, package: str) -> Iterator[str]:
                 yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def _find(name: str) -> ModuleSpec | None:
+@cache
+def _sources_of(name: str) -> list[tuple[str, str]]:
+    """Return the file of a module with the name of its package, or nothing if it is no module of source."""
     top, *inner = name.split(".")
-    if top in _FRAMEWORKS:
-        return None
     spec = None
     with suppress(ImportError, ValueError):
-        spec = importlib.util.find_spec(top)
-    for part in inner:
-        folders = spec.submodule_search_locations if spec else None
-        spec = PathFinder.find_spec(f"{spec.name}.{part}", list(folders)) if spec and folders else None
-    return spec
+        spec = None if top in _FRAMEWORKS else importlib.util.find_spec(top)
+    if not spec:
+        return []
+    options = [] if inner else [(Path(spec.origin or ""), spec.parent or "")]
+    for folder in spec.submodule_search_locations or () if inner else ():
+        stem = Path(folder, *inner)
+        options += [(stem / "__init__.py", name), (stem.with_suffix(".py"), name.rpartition(".")[0])]
+    return [(str(path), package) for path, package in options if path.suffix == ".py" and path.is_file()]
 
 
 def _installed_versions(path: Path) -> list[str] | None:
     """Return the names and versions of the distributions that a file may belong to, if it is installed."""
     for folder in path.parents:
-        if folder.name in _INSTALLED:
-            top = path.relative_to(folder).parts[0].removesuffix(".py")
-            return sorted(entry.name for entry in folder.glob(f"{top}*.dist-info"))
+        top = path.relative_to(folder).parts[0].removesuffix(".py")
+        if versions := [name for name in _distributions_in(folder) if name.startswith(top)]:
+            return versions
+        if folder.name in ("site-packages", "dist-packages"):
+            return []
     return None
+
+
+@cache
+def _distributions_in(folder: Path) -> list[str]:
+    return sorted(entry.name for entry in folder.glob("*.dist-info"))
