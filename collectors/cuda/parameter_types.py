@@ -23,7 +23,8 @@ class Kind(IntEnum):
     FLOAT = 2
 
 
-_POINTER, _KIND = 1_000_000, 100_000
+_POINTER = 1_000_000
+_KIND = 100_000
 """A type's number is its size in bytes, plus multiples of these."""
 _INTEGERS = ["bool", "char"] + [
     f"{sign} {name}"

@@ -8,7 +8,8 @@ from typing import Any
 
 _ALLOW = 0x7FFF0000
 _RETURN_ERRNO = 0x00050000
-_NOT_EQUAL, _MASKED_EQUAL = 1, 7
+_NOT_EQUAL = 1
+_MASKED_EQUAL = 7
 _SOCKET_TYPE_MASK = 0xF
 _CAPABILITIES_VERSION = 0x20080522
 _PRETENDED = ("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat")

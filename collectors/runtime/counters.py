@@ -31,7 +31,7 @@ class Counter:
 
 
 class CounterFile:
-    """One counter for each distinct call of this process. A forked child starts again in a new file."""
+    """Keeps a counter for each distinct call. A forked child starts again in a new file."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -64,9 +64,9 @@ def as_configs(tuned: Tuned, warn: Callable[[str], None]) -> str:
 
 
 def _changes_tiling(winner: Winner) -> bool:
-    own = winner.baseline_config or winner.constants
+    baseline = winner.baseline_config or winner.constants
     return winner.kind != "cuda" and any(
-        own.get(name) != value for name, value in tiling_of(winner.config).items()
+        baseline.get(name) != value for name, value in tiling_of(winner.config).items()
     )
 
 
