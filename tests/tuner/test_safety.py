@@ -123,6 +123,29 @@ def test_bitwise_tuning_keeps_the_order_of_a_sum(interpreted, by_flag):
     assert (summed["changed"], "BLOCK" in doubled["changed"]) == ({}, True)
 
 
+SEVERAL_ROWS = """
+import sys, torch, triton, triton.language as tl
+
+@triton.jit
+def row_sums(x, sums, rows, ROWS: tl.constexpr):
+    for row in range(tl.program_id(0) * ROWS, min(rows, (tl.program_id(0) + 1) * ROWS)):
+        tl.store(sums + row, tl.sum(tl.load(x + row * 64 + tl.arange(0, 64))))
+
+for rows in map(int, sys.argv[1:]):
+    x = torch.randn(rows, 64, device="cuda")
+    row_sums[lambda meta: (triton.cdiv(rows, meta["ROWS"]),)](x, x.new_empty(rows), rows, ROWS=64)
+"""
+
+
+def test_a_stored_winner_that_sums_across_threads_is_not_bitwise_at_other_sizes(interpreted):
+    (script := interpreted.folder / "rows.py").write_text(SEVERAL_ROWS)
+    command = ("run", script, *FOUR_WARPS, "--space", "ROWS=32,64")
+    first = interpreted.document(*command, "--", 100, 200)
+    assert [(winner["config"]["ROWS"], winner["bitwise"]) for winner in first["winners"]] == [(32, True)] * 2
+    second = interpreted.document(*command, "--budget", 1, "--", 150)
+    assert [rule["bitwise"] for rule in (*first["rules"], *second["rules"])] == [False, False]
+
+
 def test_ranks_get_one_configuration_and_a_larger_job_gets_none(interpreted):
     result = interpreted.document("run", interpreted.script("reductions"), *FOUR_WARPS, "--", "ranks")
     assert [winner["max_ranks"] for winner in result["winners"]] == [3, 3, 3]

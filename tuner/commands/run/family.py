@@ -153,21 +153,30 @@ class Family:
         )
 
     def _is_bitwise(self, config: Config, at_other_sizes: bool) -> bool:
-        """A sum across threads is laid out anew for each size, so its bits are known only where checked."""
+        """Return whether a configuration gives the script's own bits wherever the rule would serve it."""
+        if at_other_sizes and self._may_sum_across_threads(config):
+            return False  # Such a sum is laid out anew for each size, and may then give other bits.
+        key = self._key(config)
         for search in self._searches:
             for trial in search.best():
-                if self._key(trial.config) == self._key(config):
-                    build = search.pool.add([trial.config])[0].build
-                    if at_other_sizes and build and build.summation and build.summation.folds:
-                        return False
-                    bitwise = is_bitwise(
-                        search, trial.config, listed_configs(search.pool.launch, trial.config)
-                    )
+                if self._key(trial.config) == key:
+                    listed = listed_configs(search.pool.launch, trial.config)
+                    bitwise = is_bitwise(search, trial.config, listed)
                     search.device.release()
                     return bitwise
-        return any(
-            winner.bitwise and self._key(winner.config) == self._key(config) for winner in self._winners
-        )
+        return any(winner.bitwise and self._key(winner.config) == key for winner in self._winners)
+
+    def _may_sum_across_threads(self, config: Config) -> bool:
+        """Look at the builds of this run. A configuration that only an earlier run measured is compiled."""
+        builds = [
+            candidate.build
+            for search in self._searches
+            for candidate in search.pool.candidates
+            if candidate.build and self._key(candidate.config) == self._key(config)
+        ]
+        builds = builds or self._compiler.build(self._launch, [config])
+        summations = [build.summation for build in builds if build.summation]
+        return not summations or any(summation.folds for summation in summations)
 
     def _only_winner(self) -> tuple[list[Option], int]:
         return [Option(dict(key)) for key in self._shapes[0].leaders(0)[:1]], 0
