@@ -30,6 +30,11 @@ class Served:
         )
 
 
+def is_outdated(result: Winner | Rule) -> bool:
+    """Return whether a result passed only an earlier release's weaker check."""
+    return result.check_version < CHECK_VERSION
+
+
 @dataclass(frozen=True)
 class Needs:
     """What the process that makes a call asks of a result."""
@@ -38,7 +43,7 @@ class Needs:
     world_size: int = 1
 
     def objection(self, result: Winner | Rule) -> str | None:
-        if result.check_version < CHECK_VERSION:
+        if is_outdated(result):
             return "it was tuned by an earlier release, with a weaker check"
         if self.deterministic and not result.bitwise:
             return "torch is told to be deterministic, and the tuned configuration gives other bits"
@@ -58,10 +63,6 @@ class Tuned:
 
     def where(self, wanted: Callable[[Winner | Rule], object]) -> "Tuned":
         return Tuned(tuple(filter(wanted, self.winners)), tuple(filter(wanted, self.rules)))
-
-    def outdated(self) -> "Tuned":
-        """Return the results that passed only an earlier release's weaker check."""
-        return self.where(lambda result: result.check_version < CHECK_VERSION)
 
     def choose(self, site: str, family: str, sizes: Sizes, needs: Needs = Needs()) -> Served:
         """Among results for one GPU. `sizes` are the call's `rule_inputs`."""

@@ -9,7 +9,7 @@ from collectors.compile.builder import analyse_tiling, build
 from collectors.fake_gpu.fake_cuda import tensors_on_cpu
 from collectors.fake_gpu.lazy_tensors import untouched_storage
 from collectors.launch import Analysis, Build, Config, HostStep, Script, Status
-from collectors.runtime.arguments import name_storages, onto_new_storages, storage_bytes, tensors_in
+from collectors.runtime.arguments import onto_new_storages, outer_names, storage_bytes, tensors_in
 from collectors.runtime.call import Call
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.host import HostCall, Outcome
@@ -82,15 +82,11 @@ def launches_of(host: HostCall, config: Config) -> HostLaunches:
     recordings: list[Recording] = []
     argument_names: list[dict[str, str]] = []
     fresh = on_cpu(host)  # The function may update its arguments.
-    given = name_storages(fresh.arguments)
 
     def note(call: Call, _: Any) -> None:
         with without_modes():
             recordings.append(record(call, key_of(call), Script(os.devnull)))
-            passed = name_storages(call.arguments).items()
-            argument_names.append(
-                {name: given[storage][0] for storage, (name, _) in passed if storage in given}
-            )
+            argument_names.append(outer_names(call.arguments, fresh.arguments))
             for tensor in tensors_in(*call.arguments.values()):
                 tensor.untyped_storage().passed_to_skipped_launch = True
 

@@ -108,11 +108,13 @@ class Runner:
 
     @cached_property
     def _baseline_repeats(self) -> bool:
-        for run in range(RACE_CHECKS if self._sandbox.repeats_to_the_bit else 0):
+        if not self._sandbox.repeats_to_the_bit:
+            return False
+        for run in range(RACE_CHECKS):
             self._run_once({}, cold=run % 2 == 1)
             if not self._sandbox.has_baseline_bits():
                 return False
-        return self._sandbox.repeats_to_the_bit
+        return True
 
     @cached_property
     def _challenger(self) -> Challenger:

@@ -19,7 +19,7 @@ from collectors.measure.sandbox import Sandbox
 from collectors.rewrite.conduct import Conduct
 from collectors.rewrite.inputs import Draw, allocate, fill
 from collectors.rewrite.records import Case, Extraction
-from collectors.runtime.arguments import name_storages, tensors_in
+from collectors.runtime.arguments import outer_names, tensors_in
 from collectors.runtime.call import Call
 from collectors.runtime.host import HostCall
 from collectors.runtime.identify import key_of
@@ -115,13 +115,11 @@ class Reference:
     @cached_property
     def _challenge(self) -> Challenge:
         """The telling inputs of the original's launch, under the names of the function's arguments."""
-        given = name_storages(self._values)
         challenges = []
 
         def examine(call: Call, _: Callable[[], Any]) -> None:
             with without_modes():
-                passed = name_storages(call.arguments).items()
-                names = {name: given[storage][0] for storage, (name, _) in passed if storage in given}
+                names = outer_names(call.arguments, self._values)
                 recording = record(call, key_of(call), Script(os.devnull))
                 challenges.append(Examiner().challenge(None, partial(emulated, recording)).renamed(names))
 

@@ -84,6 +84,14 @@ def name_storages(arguments: Mapping[str, Any]) -> dict[int, tuple[str, Any]]:
     return found
 
 
+def outer_names(inner: Mapping[str, Any], outer: Mapping[str, Any]) -> dict[str, str]:
+    """Map the names of a kernel's buffers to those of its host function's arguments that hold them."""
+    given = name_storages(outer)
+    return {
+        name: given[storage][0] for storage, (name, _) in name_storages(inner).items() if storage in given
+    }
+
+
 def storage_bytes(tensor: Any) -> Any:
     """The whole storage behind a tensor, as a tensor of bytes."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

@@ -59,7 +59,7 @@ class IntegerInputs:
             ragged,
             self._marked(ragged),
             self._repeated(largest),
-            self._first_only(),
+            self._first_only(largest),
             *self._on_other_paths(largest, shuffled),
         ]
         legal = [{**self._blank, **fills} for fills in choices if fills and self._is_legal(fills)]
@@ -193,11 +193,10 @@ class IntegerInputs:
         """Return the fill that makes a buffer's first length, or all its values, `value`."""
         return Fill(Pattern.STEP, 0 if use in self._offsets else value, value)
 
-    def _first_only(self) -> Fills:
+    def _first_only(self, largest: Fills) -> Fills:
         """Make the first sequence as long as it can be, where long ones that all start at 0 would race."""
         if not (self._lengths and any(use.places_writes for use in self._indices)):
             return {}
-        largest = self._largest()
         lengths = [use.name for use in self._lengths if use.name in largest]
         return self._zero_indices() | {name: Fill(Pattern.STEP, largest[name].high, 0) for name in lengths}
 

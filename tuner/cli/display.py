@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.table import Table
 
 from collectors.launch import Status
-from collectors.winner import CHECK_VERSION, Winner
+from collectors.tuned import is_outdated
+from collectors.winner import Winner
 from surrogate.model.forecast import Basis
 from tuner.cli.display_serving import show_rules
 from tuner.formatting import format_config, format_cost, format_time, triton_config
@@ -38,7 +39,7 @@ def show_winners(winners: Sequence[Winner], console: Console) -> None:
     for winner in winners:
         speedup = f", {winner.baseline_us / winner.time_us:.2f}x the baseline" if winner.baseline_us else ""
         how = "measured" if winner.device_name else "replayed, and never served"
-        if winner.device_name and winner.check_version < CHECK_VERSION:
+        if winner.device_name and is_outdated(winner):
             how = "measured by an earlier release, and not served until `tuner run` checks it again"
         console.print(f"{winner.kernel}({winner.signature})", style="bold")
         where = f"{winner.gpu}, Triton {winner.triton_version}, {winner.timing}"

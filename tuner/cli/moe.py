@@ -31,6 +31,15 @@ if TYPE_CHECKING:
     from tuner.commands.moe.records import MoeResult
 
 MAX_TOKENS = 2**17
+COLUMNS = {
+    "M": "BLOCK_SIZE_M",
+    "N": "BLOCK_SIZE_N",
+    "K": "BLOCK_SIZE_K",
+    "group": "GROUP_SIZE_M",
+    "warps": "num_warps",
+    "stages": "num_stages",
+}
+"""The tuned parameters, by their headings in the table."""
 
 
 class Engine(StrEnum):
@@ -127,12 +136,12 @@ def _show(result: "MoeResult", console: "Console") -> None:
     from tuner.cli.display import plain_table, show_table
     from tuner.formatting import format_time
 
-    table = plain_table("tokens", result.baseline, "best", "gain", "M", "N", "K", "group", "warps", "stages")
+    table = plain_table("tokens", result.baseline, "best", "gain", *COLUMNS)
     for entry in result.entries:
         default_us, best_us = (choice.time_us if choice else None for choice in (entry.default, entry.best))
         gain = f"{default_us / best_us:.2f}x" if default_us and best_us else ""
         best = (
-            [format_time(best_us), gain, *map(str, list(entry.best.config.values())[:6])]
+            [format_time(best_us), gain, *(str(entry.best.config[name]) for name in COLUMNS.values())]
             if entry.best
             else ["not tuned"]
         )

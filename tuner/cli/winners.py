@@ -119,6 +119,7 @@ def export(
     gpu: OneGpu = None,
 ) -> None:
     """Write the stored winners for use elsewhere."""
+    from collectors.tuned import is_outdated
     from tuner.export.formats import FORMATS, RECORDS
     from tuner.export.moe_engines import find_engine
     from tuner.export.moe_folder import MoeFolder
@@ -128,8 +129,7 @@ def export(
         raise InputError(f"--format is {kind!r}. Give one of: {', '.join(FORMATS)}.")
     tuned = _chosen(results, kernel, gpu)
     if kind not in RECORDS and (notice := outdated_notice(tuned)):
-        outdated = tuned.outdated().results
-        tuned = tuned.where(lambda result: result not in outdated)
+        tuned = tuned.where(lambda result: not is_outdated(result))
         if not tuned.winners:
             raise InputError(notice)
         tell(notice)

@@ -18,7 +18,7 @@ from tuner.export import conditions
 from tuner.export.conditions import conditional, indented
 from tuner.export.source_edits import Edit, Unpatchable, definition_of, missing_imports, unused_name
 from tuner.formatting import python_dictionary, without_unset
-from tuner.space.host_values import launches_in
+from tuner.space.host_values import launches_of
 from tuner.space.space import tiling_of
 
 
@@ -59,7 +59,7 @@ def kernel_edits(
     """`winners` and `rules` are those of one kernel. Raises Unpatchable."""
     name = winners[0].kernel
     kernel = _Kernel(definition_of(tree, name), winners[0].kind)
-    launches = [call for call in launches_in(tree) if ast.unparse(call.func).partition("[")[0] == name]
+    launches = launches_of(tree, name)
     if not launches:
         raise Unpatchable("its file has no plain launch of it")
     body = [line for winner in winners for line in _winner_lines(kernel, winner)]

@@ -9,7 +9,7 @@ from collectors.sizes import GridTerm
 from tuner.export.patch import edited
 from tuner.export.source_edits import Edit, Unpatchable, definition_of, keywords_edit
 from tuner.formatting import triton_config, without_unset
-from tuner.space.host_values import launches_in
+from tuner.space.host_values import launches_of
 
 
 def baked(source: str, choices: Sequence[tuple[Launch, Config]]) -> str:
@@ -32,7 +32,7 @@ def _edits(tree: ast.Module, launch: Launch, config: Config) -> Iterator[Edit]:
             yield Edit(literal, repr(changes.pop(name)))
     if not changes:
         return
-    calls = _launches_of(tree, launch)
+    calls = launches_of(tree, launch.kernel)
     if len(calls) != 1 or "None" in passed:
         raise Unpatchable("with no autotuner, it needs one plain launch in its file")
     yield from (Edit(passed[name], repr(value)) for name, value in changes.items() if name in passed)
@@ -76,14 +76,10 @@ def _list_edit(definition: ast.FunctionDef, launch: Launch, config: Config, pass
     raise Unpatchable("its list of configurations is not in a decorator, or has hooks")
 
 
-def _launches_of(tree: ast.Module, launch: Launch) -> list[ast.Call]:
-    return [call for call in launches_in(tree) if ast.unparse(call.func).partition("[")[0] == launch.kernel]
-
-
 def _passed(tree: ast.Module, launch: Launch) -> dict[str, ast.expr]:
     return {
         str(name): value
-        for call in _launches_of(tree, launch)
+        for call in launches_of(tree, launch.kernel)
         for name, value in (
             *zip(launch.parameters, call.args, strict=False),
             *((own.arg, own.value) for own in call.keywords),

@@ -134,9 +134,8 @@ class SizeSampler:
             return tuple(rows[value][index] for index in flags)
 
         step = bounds.multiple_of
-        for _ in range(
-            THRESHOLD_ROUNDS
-        ):  # Where a flag changes between ragged sizes, close in on the threshold.
+        # Where a flag changes between ragged sizes, close in on the threshold.
+        for _ in range(THRESHOLD_ROUNDS):
             odd = sorted(value for value in rows if value // step % 2)
             gaps = [(low, high) for low, high in pairwise(odd) if path(low) != path(high)][:MAX_THRESHOLDS]
             between = {

@@ -15,7 +15,7 @@ from collectors.launch import Script
 from collectors.logs import configure_logging
 from collectors.runtime.counters import CounterFile, read_tallies
 from collectors.tally import Tally
-from collectors.tuned import Tuned
+from collectors.tuned import Tuned, is_outdated
 from tuner.imports import ROOT, import_ours
 from tuner.store.winners import as_json, outdated_notice, read_tuned
 
@@ -36,7 +36,7 @@ def apply(results: File | None = None, *, fallback: str = "script", exact: bool 
     if notice := outdated_notice(tuned):
         warnings.warn(notice, stacklevel=2)
     _serve(tuned, fallback, counters=None)
-    return len(tuned.winners) - len(tuned.outdated().winners)
+    return sum(not is_outdated(winner) for winner in tuned.winners)
 
 
 def apply_for_exec(results: str, fallback: str, counting: bool) -> None:

@@ -136,6 +136,11 @@ class HostSource:
         return isinstance(node, ast.Name) and node.id not in own
 
 
+def launches_of(tree: ast.AST, kernel: str) -> list[ast.Call]:
+    """Return the launches that are written as `kernel[grid](...)`."""
+    return [call for call in launches_in(tree) if ast.unparse(call.func).partition("[")[0] == kernel]
+
+
 def launches_in(scope: ast.AST | None) -> list[ast.Call]:
     nodes = ast.walk(scope) if scope else ()
     return [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript)]

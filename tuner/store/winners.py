@@ -8,7 +8,7 @@ from collectors.errors import InputError
 from collectors.io.json_text import describe_fault, to_json
 from collectors.io.text import read_text
 from collectors.rule import Rule
-from collectors.tuned import Tuned
+from collectors.tuned import Tuned, is_outdated
 from collectors.winner import Winner
 from tuner.store.database import DEFAULT_PATH, locate, read_store
 
@@ -47,7 +47,7 @@ def read_tuned(results: Path | None, optional: bool = False) -> Tuned:
 
 def outdated_notice(tuned: Tuned) -> str | None:
     """Return a message for the user, if any results passed only an earlier release's weaker check."""
-    kernels = dict.fromkeys(result.kernel for result in tuned.outdated().results)
+    kernels = dict.fromkeys(result.kernel for result in tuned.results if is_outdated(result))
     if not kernels:
         return None
     names = ", ".join([*kernels][:3]) + (f" and {len(kernels) - 3} more" if len(kernels) > 3 else "")

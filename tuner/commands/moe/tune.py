@@ -110,9 +110,8 @@ def _run(
         try:
             result = run(run_request, observer, fork_server)
         except ScriptError as error:
-            cause = error.args[1].split(" raised ", 1)[
-                -1
-            ]  # The line of our script means nothing to the user.
+            # The line of our script means nothing to the user.
+            cause = error.args[1].split(" raised ", 1)[-1]
             raise InputError(
                 f"the MoE kernel of {engine.name} {engine.version} cannot be run: {cause}. "
                 f"Check that {engine.name} imports, and that docs/moe.md lists a release close to it."

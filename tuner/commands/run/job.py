@@ -147,11 +147,12 @@ class Job:
             self.revisit()
             search.measure(search.pool.add([config], "another rank"), "all ranks need one configuration")
         trial = next(iter(search.best([config])), None)
-        passed = trial and search.confirm(trial).status == Status.OK
-        passed = passed and trial and (not search.pool.bitwise or search.gives_own_bits(trial))
-        own = next(iter(search.best([baseline.config])), None)
+        passed = trial is not None and _may_win(search, trial)
         search.device.release()
-        return (own.time_us or 0.0) - (trial.time_us or 0.0) if passed and trial and own else None
+        baseline_trial = next(iter(search.best([baseline.config])), None)
+        if not (passed and trial and baseline_trial):
+            return None
+        return (baseline_trial.time_us or 0.0) - (trial.time_us or 0.0)
 
     def settle_on(self, config: Config | None) -> None:
         """Store a configuration that `adopt` has passed as the winner. With None, store no winner."""
@@ -299,6 +300,13 @@ def space_of(launch: Launch, context: RunContext, replay: Replay | None = None) 
     constraints = (parse_constraint(text, constants) for text in request.constraints)
     applicable = tuple(constraint for constraint in constraints if constraint.names <= space.values.keys())
     return replace(space, constraints=(*space.constraints, *applicable))
+
+
+def _may_win(search: Search, trial: Trial) -> bool:
+    """Return whether a trial passes a finalist's checks, and gives the script's own bits if it must."""
+    if search.confirm(trial).status != Status.OK:
+        return False
+    return not search.pool.bitwise or search.gives_own_bits(trial)
 
 
 def _within(values: Values, limits: Sequence[Limit]) -> Values:
