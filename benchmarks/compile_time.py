@@ -16,9 +16,9 @@ from collectors.capture.find_script import find_script
 from collectors.compile.parallel import ParallelCompiler
 from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
+from tuner.backends.registry import infer_space
 from tuner.search.compile_time import compile_terms
 from tuner.search.pool import CandidatePool
-from tuner.space.infer import infer_space
 
 TILINGS, CANDIDATES, TIMEOUT_S = 24, 12, 12
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import minimize
 from search import full_search, load_tables
 
-from collectors.launch import config_key
+from collectors.records.config import config_key
 from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Prior
 from tuner.search.policy import Policy
 from tuner.search.strategy import Strategy

@@ -17,13 +17,13 @@ from pathlib import Path
 
 from collectors.capture.find_script import find_script
 from collectors.devices.device import Device
-from collectors.launch import Measurement
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.outcomes import Measurement
 from hardware_specs import load_gpu
+from tuner.backends.registry import infer_space
 from tuner.search.loop import Search
 from tuner.search.pool import CandidatePool
 from tuner.search.proposers import default_proposers
-from tuner.space.infer import infer_space
 from tuner.space.space import combinations, listed_configs
 
 BLOCKS = (16, 32, 64, 128, 256)

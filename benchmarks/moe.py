@@ -21,12 +21,12 @@ import torch
 import triton
 
 from collectors.measure.timing import cold_times_us
-from tuner.commands.moe.layer import Layer
-from tuner.commands.moe.operands import make_products
-from tuner.commands.moe.routing import choose_experts
-from tuner.commands.moe.script import KERNELS
 from tuner.export.moe_engines import find_engine
 from tuner.export.moe_files import nearest_entry
+from tuner.moe.layer import Layer
+from tuner.moe.operands import make_products
+from tuner.moe.routing import choose_experts
+from tuner.moe.script import KERNELS
 
 TARGET_S, TARGET_RATIO = 300.0, 1.02
 ROUTINGS, ROUNDS, LAUNCHES = 3, 3, 7

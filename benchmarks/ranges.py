@@ -23,9 +23,9 @@ from statistics import geometric_mean
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.launch import Status
 from collectors.process.worker_pool import WorkerPool
-from collectors.sizes import doublings_between
+from collectors.records.outcomes import Status
+from collectors.records.sizes import doublings_between
 from hardware_specs import load_gpu
 
 BUDGET, SHAPES, RETIMED = 90, 12, 3

@@ -15,7 +15,8 @@ import optuna
 from peers import helion_search, optuna_search
 
 from collectors.devices.device import Device
-from collectors.launch import Analysis, Build, Measurement, config_key
+from collectors.records.config import config_key
+from collectors.records.outcomes import Analysis, Build, Measurement
 from perfmodel.calibration import shipped
 from surrogate.model.kernel_model import Tiers
 from surrogate.model.storage import choose_model

@@ -11,15 +11,16 @@ import torch
 import triton
 import triton.language as tl
 
+from collectors.backends.triton import serving
+from collectors.backends.triton.call import TritonCall
 from collectors.fake_gpu import fake_cuda
 from collectors.fake_gpu.fake_driver import FakeDriver
-from collectors.rule import Bounds, Option, Rule
-from collectors.runtime import serving, triton_api
-from collectors.runtime.call import Call
+from collectors.runtime import triton_api
 from collectors.runtime.identify import family_of, key_of
-from collectors.tuned import Tuned
-from collectors.winner import Winner
 from hardware_specs import load_gpu
+from tuner.winners.rule import Bounds, Option, Rule
+from tuner.winners.tuned import Tuned
+from tuner.winners.winner import Winner
 
 GPU = load_gpu("H100")
 
@@ -46,11 +47,12 @@ def main():
     rest = {"time_us": 1, "baseline_us": 2, "constants": {}, "source": "", "source_digest": ""}
     calls = (("kernel", kernel, {"BLOCK": 64}), ("inner", tuned, {}))
     sites = {
-        name: key_of(Call.of(wrapper, hit, {"grid": grid, **more})).digest for name, wrapper, more in calls
+        name: key_of(TritonCall.of(wrapper, hit, {"grid": grid, **more})).digest
+        for name, wrapper, more in calls
     }
     originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
     winners = tuple(Winner(name, site, "", "", *where, **rest) for name, site in sites.items())
-    call, seeds = Call.of(seeded, hit, {"grid": grid, "BLOCK": 64}), itertools.count(3, 2)
+    call, seeds = TritonCall.of(seeded, hit, {"grid": grid, "BLOCK": 64}), itertools.count(3, 2)
     choice = {"axes": {"rows": Bounds(1, 512)}, "ties": {}, "options": (Option(where[-1]),), "tree": 0}
     rule = Rule("seeded", family_of(call, key_of(call)), *where[:3], **choice, free_integers=("stride",))
     serving.serve(Tuned(winners, (rule,)))

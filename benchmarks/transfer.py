@@ -17,7 +17,7 @@ from peers import optuna_search
 
 import tuner
 from collectors.dataset.importers.kernel_tuner import read_cache
-from collectors.launch import config_key
+from collectors.records.config import config_key
 
 BUDGET = 50
 

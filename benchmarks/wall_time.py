@@ -130,7 +130,7 @@ def main():
         )
     flags = [f"--space={name}={','.join(map(str, values))}" for name, values in values_of(configs).items()]
     results = {}
-    timed("-c", "import torch, triton, tuner.commands.run.run; print(0)")  # None pays for a cold disk.
+    timed("-c", "import torch, triton, tuner.tuning.run; print(0)")  # None pays for a cold disk.
     for name, own in (("tuner", flags), ("tuner, inferred space", [])):
         wall_s, document = timed("-m", "tuner", "run", "--budget=50", "--json", options.script, *own)
         results[name] = wall_s, document["kernels"][0]["best"]["config"]

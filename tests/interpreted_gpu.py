@@ -22,7 +22,7 @@ from triton.runtime.interpreter import (
 )
 from triton.runtime.jit import JITFunction
 
-from collectors.cuda import driver
+from collectors.backends.cuda import driver
 from collectors.fake_gpu import fake_cuda, lazy_tensors
 from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.measure import timing

@@ -23,7 +23,7 @@ import triton
 import collectors.process.server  # noqa: F401
 import tuner.cli.main
 import tuner.commands.predict.api
-import tuner.commands.run.run  # noqa: F401
+import tuner.tuning.run  # noqa: F401
 from collectors.process import start, worker
 from surrogate.llm import client
 from tests import interpreted_gpu

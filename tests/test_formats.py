@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from collectors.dataset.rows import read_rows
-from collectors.tuned import Needs
 from hardware_specs import load_gpu
 from surrogate.model.storage import load_model
 from tuner.store.database import Store, TrialKey
 from tuner.store.history import read_results
 from tuner.store.misses import read_misses, save_misses
 from tuner.store.winners import as_json, read_tuned, read_winners
+from tuner.winners.tuned import Needs
 
 SAMPLES = Path(__file__).with_name("formats")
 CONFIG = {"BLOCK": 512, "num_warps": 2}

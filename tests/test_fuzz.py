@@ -13,7 +13,7 @@ import pytest
 import triton
 from triton.backends.compiler import GPUTarget
 
-from collectors.compile.examiner import Examiner
+from collectors.backends.examiner import Examiner
 from collectors.disasm.amdgcn import read_amdgcn
 from collectors.disasm.cubin import read_cubin
 from collectors.disasm.regions import MachineCodeError

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 from tuner.imports import import_ours
 
 if TYPE_CHECKING:
+    from collectors.backends.host.params import param
     from collectors.errors import InputError, RunError
-    from collectors.runtime.params import param
     from hardware_specs import SpecError
     from tuner.commands.predict.api import check, explain, predict, rank
-    from tuner.commands.run.api import tune
+    from tuner.commands.tune import tune
     from tuner.search.ask_tell import Tuning
     from tuner.search.optuna_sampler import OptunaSampler
     from tuner.serving.apply import apply
@@ -21,8 +21,8 @@ _HOMES = {
     **dict.fromkeys(("InputError", "RunError"), "collectors.errors"),
     **dict.fromkeys(("check", "explain", "predict", "rank"), "tuner.commands.predict.api"),
     "SpecError": "hardware_specs",
-    "param": "collectors.runtime.params",
-    "tune": "tuner.commands.run.api",
+    "param": "collectors.backends.host.params",
+    "tune": "tuner.commands.tune",
     "apply": "tuner.serving.apply",
     "autotune": "tuner.serving.autotune",
     "Tuning": "tuner.search.ask_tell",

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from collectors.errors import InputError
-from collectors.launch import Machine
+from collectors.records.machine import Machine
 from hardware_specs import GpuSpec, SpecError, list_gpus, load_gpu
 
 MEMORY_SHARES = (1, 1 / 2, 1 / 4, 1 / 8)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from collectors.launch import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
-from collectors.rule import Bounds, Option
-from collectors.sizes import ALIGNMENT, Sizes
+from collectors.records.config import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
+from collectors.records.sizes import ALIGNMENT, Sizes
+from tuner.winners.rule import Bounds, Option
 
 if TYPE_CHECKING:
     from tuner.results import Choice, Trial

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from collectors.launch import Config, Machine, Setting, Status
-from collectors.rule import Rule
-from collectors.sizes import Sizes
-from collectors.winner import Winner
+from collectors.records.config import Config, Setting
+from collectors.records.machine import Machine
+from collectors.records.outcomes import Status
+from collectors.records.sizes import Sizes
 from surrogate.llm.settings import Spend
 from tuner.formatting import format_config, format_cost
 from tuner.tabular import Table, Tabular
+from tuner.winners.rule import Rule
+from tuner.winners.winner import Winner
 
 FORMAT = 1
 """The version of a run's JSON, which `--from` reads."""

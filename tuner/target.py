@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from collectors.errors import InputError
-from collectors.launch import Machine
+from collectors.records.machine import Machine
 from hardware_specs import GpuSpec, list_gpus, load_gpu
 from tuner.borrowed_spec import spec_of
 

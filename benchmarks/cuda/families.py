@@ -24,10 +24,11 @@ from scoring import Row, describe, rank, scores, search_loss, write_table
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.launch import MAX_CANDIDATES, Status
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.config import MAX_CANDIDATES
+from collectors.records.outcomes import Status
 from hardware_specs import load_gpu
-from tuner.space.infer import infer_space
+from tuner.backends.registry import infer_space
 
 SOURCES, TABLES = CORPUS / "cuda", Path(__file__).resolve().parents[2] / "datasets/cuda"
 OUR_BUDGET, THEIR_BUDGET, SEEDS = 10, 50, 5

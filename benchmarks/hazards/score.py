@@ -15,15 +15,14 @@ from pathlib import Path
 from benchmarks.hazards.kinds import PRELUDE, pair
 from collectors.capture.find_script import find_script
 from collectors.process.worker_pool import WorkerPool
-from collectors.rule import Bounds
-from collectors.sizes import Formula, without_grid_factors
+from collectors.records.sizes import Formula, without_grid_factors
 from hardware_specs import load_gpu
+from tuner.backends.registry import infer_space, with_geometry
 from tuner.rules.guards import GuardFinder
 from tuner.rules.relations import Relations
 from tuner.search.pool import CandidatePool
 from tuner.search.prediction import is_safe_pick
-from tuner.space.host_grid import with_grid_terms
-from tuner.space.infer import infer_space
+from tuner.winners.rule import Bounds
 
 GPU = load_gpu("H100")
 PAIRS_IN_A_SCRIPT = 14
@@ -44,7 +43,7 @@ def score(seeds, workers, folder):
     script.write_text("\n".join([PRELUDE, *(planted.source for planted in kernels.values())]))
     capture = workers.capture(find_script(script, ()), GPU, on_gpu=False)
     assert len(capture.launches) == len(kernels), capture.warnings
-    for launch in with_grid_terms(capture.launches, capture.compiler):
+    for launch in with_geometry(capture.launches, capture.compiler):
         yield _outcome(kernels[launch.kernel], launch, capture.compiler)
     capture.close()
 
@@ -81,7 +80,7 @@ def _accepted(pool, name):
 def _score_guards(planted, pool, accepted, outcome):
     """Derive the guards of two values over the columns that a rule would cover, and try every size."""
     launch = pool.launch
-    sizes = without_grid_factors(launch.rule_inputs, launch.grid_terms)
+    sizes = without_grid_factors(launch.rule_inputs, launch.details.grid_terms)
     columns = sizes["columns"]
     ties = {
         name: Formula(1, (("columns", 1),)) if sizes[name] == columns else Formula(sizes[name])

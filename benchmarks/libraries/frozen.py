@@ -8,29 +8,28 @@ for a grid's or a buffer's sake while its launch is taken as it is.
 
 import sys
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from collectors.capture.find_script import find_script
 from collectors.process.worker_pool import WorkerPool
+from collectors.source.host_function import HostSource
 from hardware_specs import load_gpu
-from tuner.commands.run.capturing import capture_to_tune
-from tuner.space.host_space import block_sizes, host_space
-from tuner.space.host_values import HostSource
-from tuner.space.infer import infer_space
+from tuner.backends.host.space import block_sizes, host_space
+from tuner.backends.registry import infer_space
+from tuner.tuning.capturing import capture_to_tune
 
 SCRIPT, GPU = Path(__file__).with_name("operations.py"), load_gpu("H100")
 
 
 def outcome(launch, capture):
     """None if nothing is frozen for the host's sake."""
-    frozen = infer_space(replace(launch, grid_terms=()), capture.compiler, GPU, {}, checked=True).frozen
+    frozen = infer_space(launch.with_details(grid_terms=()), capture.compiler, GPU, {}, checked=True).frozen
     tied = (name for name, reason in frozen.items() if "host" in reason or "buffer" in reason)
     if not (names := {name for name in tied if block_sizes(launch, name, capture.compiler)}):
         return None
     if names & infer_space(launch, capture.compiler, GPU, {}, checked=True).values.keys():
         return "tuned, with its grid"
-    hosts = (host for host in capture.launches if launch.fingerprint in host.inner)
+    hosts = (host for host in capture.launches if launch.call_digest in host.details.inner)
     if any(names & host_space(host, capture.compiler, {}).values.keys() for host in hosts):
         return "tuned, with its function"
     source = HostSource.of(launch)

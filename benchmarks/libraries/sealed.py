@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from search import full_search, table_of
 
-from collectors.launch import config_key
+from collectors.records.config import config_key
 from surrogate.evaluation.scores import MIN_TO_RANK, score
 from surrogate.model.storage import shipped_model
 from surrogate.training.samples import timed

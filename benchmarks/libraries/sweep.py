@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.libraries import sealed_operations
 from collectors.capture.find_script import find_script
-from collectors.dataset.families import Family
+from collectors.dataset.families import KernelFamily
 from tuner.commands.collect.collect import collect
 from tuner.commands.collect.request import CollectRequest
 
@@ -31,7 +31,8 @@ def families(part):
         pairs = [(library, name) for library, names in TRAINING.items() for name in names.split()]
         scripts = {"_".join(pair): ("operations.py", *pair) for pair in pairs}
     return [
-        Family(name, (find_script(HERE / file, tuple(words)),)) for name, (file, *words) in scripts.items()
+        KernelFamily(name, (find_script(HERE / file, tuple(words)),))
+        for name, (file, *words) in scripts.items()
     ]
 
 

@@ -19,14 +19,14 @@ import pandas as pd
 import sources
 from fit import leave_each_family_out
 
-from collectors.io.hugging_face import read_transformer
-from collectors.io.operator_tables import InferenceRequest, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.operator import Operator
 from perfmodel.operators.transformer import Shard
 from surrogate.model.storage import shipped_operator_model
 from tuner.inference.batch import RequestBatch
 from tuner.inference.host import Host
+from tuner.inference.hugging_face import read_transformer
+from tuner.inference.operator_tables import InferenceRequest, read_requests
 from tuner.inference.whole_model import infer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

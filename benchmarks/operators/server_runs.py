@@ -14,11 +14,11 @@ from pathlib import Path
 import pandas as pd
 from sources import SYSTEMS
 
-from collectors.io.hugging_face import read_transformer
-from collectors.io.operator_tables import InferenceRequest
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.operators.transformer import Shard
-from tuner.inference.server.load import Load
+from tuner.inference.hugging_face import read_transformer
+from tuner.inference.operator_tables import InferenceRequest
+from tuner.inference.server.load import ServerLoad
 
 
 def sizes(kind, layers, hidden, heads, kv_heads, width, **rest):
@@ -55,7 +55,7 @@ class Run:
     gpu: GpuSpec
     engine: str
     shard: Shard
-    load: Load
+    load: ServerLoad
     ttft_ms: float
     tpot_ms: float
     tokens_per_s: float | None = None
@@ -88,7 +88,7 @@ def inferencemax(folder):
         if not row.framework.startswith("dynamo"):
             gpu = load_gpu(row.hw.removesuffix("-trt").upper())
             shard = Shard(transformer(row.model, row.precision, bool(gpu.peak_tflops("fp4"))), row.tp)
-            load = Load(lengths(row.prompt_tokens, row.output_tokens, 0.8), row.conc)
+            load = ServerLoad(lengths(row.prompt_tokens, row.output_tokens, 0.8), row.conc)
             measured = 1e3 * row.median_ttft, 1e3 * row.median_tpot, row.output_tput_per_gpu * row.tp
             yield Run("inferencemax", gpu, row.framework.replace("trt", "trtllm"), shard, load, *measured)
 
@@ -115,7 +115,7 @@ def silicon_sample(folder):
         shard = Shard(model, 1 if dp else gpus, 1, gpus if dp else 1, row.moe_ep_size > 1 and gpus > 1)
         own_runs, stated = "_epnone" in row.id, re.search(r"_c(\d+)", row.id)
         concurrency = int(stated[1] if stated and not own_runs else row.batch_size * shard.dp)
-        load = Load(lengths(row.isl, row.osl, 1.0 if own_runs else 0.8), concurrency)
+        load = ServerLoad(lengths(row.isl, row.osl, 1.0 if own_runs else 0.8), concurrency)
         yield Run("silicon_sample", gpu, row.backend, shard, load, row.silicon_ttft_ms, row.silicon_tpot_ms)
 
 

@@ -18,7 +18,7 @@ import torch
 
 from collectors.capture.saved_call import CALL_FILE, save_context
 from collectors.errors import InputError
-from collectors.launch import Script
+from collectors.records.script import Script
 from collectors.runtime import triton_api
 from collectors.runtime.torch_api import nested_tensors
 from collectors.runtime.triton_api import JITCallable, KernelInterface

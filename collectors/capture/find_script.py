@@ -6,7 +6,7 @@ from pathlib import Path
 
 from collectors.errors import InputError
 from collectors.io.problems import problem_file, read_problem
-from collectors.launch import Script
+from collectors.records.script import Script
 
 MAX_SCRIPT_BYTES = 32 * 2**20
 

@@ -9,7 +9,7 @@ import torch
 from collectors.runtime.torch_api import tree_map
 
 
-class Problem:
+class KernelBenchTask:
     """`task` holds `get_inputs`, and perhaps `get_init_inputs`. One seed gives all the same weights."""
 
     def __init__(

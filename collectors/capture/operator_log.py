@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from collectors.capture.gpu_allocations import is_on_gpu, mark_on_gpu
 from collectors.capture.torch_operators import describe, row_operator
 from collectors.fake_gpu import fake_cuda
-from collectors.launch import format_shapes
+from collectors.records.launch import format_shapes
 from collectors.runtime.arguments import shapes_of
 from collectors.runtime.torch_api import DispatchMode, nested_tensors
 from perfmodel.operators.operator import Operator

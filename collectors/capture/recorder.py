@@ -9,25 +9,26 @@ from typing import Any
 
 import torch
 
-from collectors.call_key import CallKey
+from collectors.backends.cuda.call import REFUSALS
+from collectors.backends.cuda.recorder import CudaRecorder
+from collectors.backends.host.recorder import HostRecorder
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.launcher import Launcher
+from collectors.backends.triton.recording import Recording, record
+from collectors.backends.triton.shape_sample import ShapeSample
 from collectors.capture.gpu_allocations import mark_on_gpu
-from collectors.capture.host_recorder import HostRecorder
 from collectors.capture.operator_log import OperatorLog
 from collectors.capture.ranks import RANKS, run_ranks_here
-from collectors.capture.recording import Recording, record
 from collectors.capture.script import ScriptFailed, run_script
-from collectors.capture.shape_sample import ShapeSample
 from collectors.capture.training_step import LastStep
-from collectors.cuda.call import REFUSALS
-from collectors.cuda.recorder import CudaRecorder
 from collectors.errors import NotCovered, ScriptError
 from collectors.fake_gpu.fake_inductor import USED
-from collectors.launch import ALL_KEPT, Launch, Script
+from collectors.records.call_key import CallKey
+from collectors.records.launch import ALL_KEPT, Launch
+from collectors.records.script import Script
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import tensors_in
-from collectors.runtime.call import Call
 from collectors.runtime.identify import family_of, key_of
-from collectors.runtime.launcher import Launcher
 from collectors.runtime.torch_api import is_deterministic, run_threads_in, without_modes
 
 MAX_FAMILIES = 2000
@@ -64,10 +65,10 @@ class Recorder:
         return [
             replace(
                 launch,
-                calls=self._calls[launch.fingerprint],
-                stands_in=launch.fingerprint in standing_in,
-                deterministic=launch.deterministic or launch.fingerprint in self._deterministic,
-                ranks=tuple(sorted(self._ranks[launch.fingerprint])) or launch.ranks,
+                calls=self._calls[launch.call_digest],
+                stands_in=launch.call_digest in standing_in,
+                deterministic=launch.deterministic or launch.call_digest in self._deterministic,
+                ranks=tuple(sorted(self._ranks[launch.call_digest])) or launch.ranks,
             )
             for launch in found
         ]
@@ -126,11 +127,11 @@ class Recorder:
             for counter, earlier in zip(counters, before, strict=True):
                 counter |= earlier
 
-    def __call__(self, call: Call, launch: Callable[[], Any]) -> Any:
+    def __call__(self, call: TritonCall, launch: Callable[[], Any]) -> Any:
         with self._lock:
             return self._record(call, launch)
 
-    def _record(self, call: Call, launch: Callable[[], Any]) -> Any:
+    def _record(self, call: TritonCall, launch: Callable[[], Any]) -> Any:
         with without_modes():
             key, tensors = key_of(call), tensors_in(*call.arguments.values())
             mark_on_gpu(tensors if self._with_operators else ())
@@ -146,20 +147,20 @@ class Recorder:
                     tensor.untyped_storage().passed_to_skipped_launch = True
         with triton_api.detect_disk_faults():
             result = launch() if self._on_gpu else None
-        self._calls[recording.launch.fingerprint] += 1
-        self._ranks[recording.launch.fingerprint].add(max(0, RANKS.started - 1))
+        self._calls[recording.launch.call_digest] += 1
+        self._ranks[recording.launch.call_digest].add(max(0, RANKS.started - 1))
         if is_deterministic():
-            self._deterministic.add(recording.launch.fingerprint)
-        in_host = self.hosts.note_launch(recording.launch.fingerprint)
+            self._deterministic.add(recording.launch.call_digest)
+        in_host = self.hosts.note_launch(recording.launch.call_digest)
         if not known:
-            recording = replace(recording, launch=replace(recording.launch, in_host=in_host))
+            recording = replace(recording, launch=recording.launch.with_details(in_host=in_host))
             self.recordings[key.digest] = recording
             self._families[recording.launch.family].add(recording)
         if len(self._families) > MAX_FAMILIES:
             raise TooManyLaunches
         return result
 
-    def _new_recording(self, call: Call, key: CallKey) -> Recording:
+    def _new_recording(self, call: TritonCall, key: CallKey) -> Recording:
         in_graph = torch.cuda.is_current_stream_capturing()  # Reading a tensor would spoil the graph.
         recording = record(call, key, self._script, with_contents=not in_graph)
         return replace(recording, launch=replace(recording.launch, in_graph=in_graph))

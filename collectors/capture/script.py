@@ -14,22 +14,22 @@ import numpy as np
 import torch
 from msgspec.json import decode
 
+from collectors.backends.cuda.libraries import hook_libraries
+from collectors.backends.cuda.problem_call import launch_problem
+from collectors.backends.cuda.source import headers_of
+from collectors.backends.host.marking import mark_functions, marked_code
 from collectors.blame import foreign_code
-from collectors.capture.kernelbench import Problem
+from collectors.capture.extracted_call import call_once
+from collectors.capture.kernelbench import KernelBenchTask
 from collectors.capture.ranks import leave_group
 from collectors.capture.saved_call import load_call
 from collectors.capture.standard_input import rewind_standard_input
-from collectors.cuda.libraries import hook_libraries
-from collectors.cuda.problem_call import launch_problem
-from collectors.cuda.source import headers_of
 from collectors.errors import DiskFault, NotCovered, RunError
 from collectors.io.problems import read_problem
-from collectors.launch import Script
 from collectors.logs import OUR_PACKAGES
-from collectors.rewrite.inputs import call_once
-from collectors.rewrite.records import Extraction
+from collectors.records.extraction import Extraction
+from collectors.records.script import Script
 from collectors.runtime.failures import is_our_bug, summarise
-from collectors.runtime.marking import mark_functions, marked_code
 from collectors.runtime.torch_api import nested_tensors
 
 
@@ -93,7 +93,7 @@ def _execute(script: Script, module: types.ModuleType, on_start: Callable[[], No
     elif script.module:
         runpy.run_module(script.path, run_name="__main__", alter_sys=True)
     elif script.task:
-        problem = Problem(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
+        problem = KernelBenchTask(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
         inputs = problem.inputs(script.seed % 2**63)
         on_start()
         with torch.no_grad():

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from collectors.io.operator_tables import DTYPE_NAMES
+from collectors.records.dtypes import DTYPE_NAMES
 from collectors.runtime.torch_api import schema_of
 from perfmodel.operators.operator import Operator
 

@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, config_key
+from collectors.records.config import Config, ConfigKey, config_key
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Analysis, Build
 from perfmodel.equivalence.evidence import Evidence, unknown
 from perfmodel.equivalence.inputs import Challenge
 
 
 @dataclass(frozen=True)
-class Question:
+class EvidenceQuestion:
     """Asks whether a tiling of a launch is the same computation as a tiling that is trusted."""
 
     launch: Launch
@@ -54,7 +56,9 @@ class Compiler(ABC):
         builds = self.build_until(launch, configs, math.inf)
         return [builds[config_key(config)] for config in configs]
 
-    def evidence(self, questions: Sequence[Question], ahead: Sequence[Question] = ()) -> list[Evidence]:
+    def evidence(
+        self, questions: Sequence[EvidenceQuestion], ahead: Sequence[EvidenceQuestion] = ()
+    ) -> list[Evidence]:
         """Answer each question as far as the CPU can. Spare cores may start on `ahead`."""
         return [unknown("cannot be followed on the CPU")] * len(questions)
 

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from collectors.capture.recording import record
-from collectors.compile import builder
+from collectors.backends.triton import builder
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.recording import record
 from collectors.compile.compiler import Compiler
-from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, Script, config_key
-from collectors.runtime.call import Call
+from collectors.records.config import Config, ConfigKey, config_key
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Analysis, Build
+from collectors.records.script import Script
 from collectors.runtime.identify import key_of
 from hardware_specs import GpuSpec
 
@@ -15,7 +18,7 @@ from hardware_specs import GpuSpec
 class InProcessCompiler(Compiler):
     """It reads no tensor's contents, so all ranks get the same forecasts, and none waits for the GPU."""
 
-    def __init__(self, call: Call, gpu: GpuSpec) -> None:
+    def __init__(self, call: TritonCall, gpu: GpuSpec) -> None:
         self._gpu, self._recording = gpu, record(call, key_of(call), Script(os.devnull), with_contents=False)
         self.launch = self._recording.launch
 

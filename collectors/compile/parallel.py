@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from msgspec import convert
 
-from collectors.compile.compiler import Compiler, Question
-from collectors.compile.turns import Turns
-from collectors.launch import Analysis, Build, Config, ConfigKey, Launch, LaunchReference, Status, config_key
+from collectors.compile.compiler import Compiler, EvidenceQuestion
+from collectors.compile.scheduler import CooperativeScheduler
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, raise_if_cancelled
+from collectors.records.config import Config, ConfigKey, config_key
+from collectors.records.launch import Launch, LaunchReference
+from collectors.records.outcomes import Analysis, Build, Status
 from perfmodel.equivalence.evidence import Evidence, Hazards
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.equivalence.paths import SizeTests
@@ -43,7 +45,7 @@ class ParallelCompiler(Compiler):
         self._idle: list[Worker] = []
         self._busy: dict[_Job, tuple[Worker, float]] = {}
         self._done: dict[_Job, Any] = {}
-        self.turns = Turns()
+        self.turns = CooperativeScheduler()
         """Its `map` lets several tasks use the compiler at once."""
 
     def analyse_until(
@@ -59,7 +61,9 @@ class ParallelCompiler(Compiler):
     def analyse_each(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Analysis]:
         return [convert(reply, Analysis) for reply in self._each("analyse", pairs)]
 
-    def evidence(self, questions: Sequence[Question], ahead: Sequence[Question] = ()) -> list[Evidence]:
+    def evidence(
+        self, questions: Sequence[EvidenceQuestion], ahead: Sequence[EvidenceQuestion] = ()
+    ) -> list[Evidence]:
         jobs = list(map(_evidence_job, questions))
         done = self._finish(jobs, list(map(_evidence_job, ahead)))
         return [convert(done[job][0], Evidence) for job in jobs]
@@ -104,7 +108,7 @@ class ParallelCompiler(Compiler):
         """An `early_config_prune` that crashes or hangs drops nothing."""
         worker = self._worker()
         try:
-            verdicts = worker.call("pruned", self.timeout_s, fingerprint=launch.fingerprint, configs=configs)
+            verdicts = worker.call("pruned", self.timeout_s, call_digest=launch.call_digest, configs=configs)
         except (WorkerDied, WorkerTimeout):
             return [False] * len(configs)
         self._idle.append(worker)
@@ -210,7 +214,7 @@ def _jobs(method: str, launches: Sequence[Launch], configs: Iterable[Config]) ->
     return [_Job(method, references, config_key(config)) for config in configs]
 
 
-def _evidence_job(question: Question) -> _Job:
+def _evidence_job(question: EvidenceQuestion) -> _Job:
     """Values that equal the script's are left out, so that one question is never asked in two spellings."""
     launch = question.launch
     fixed = {name: value for name, value in launch.constants.items() if name not in launch.derived}

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
-from collectors.launch import Script, Setting
+from collectors.records.config import Setting
+from collectors.records.script import Script
 
 CORPUS = Path(__file__).parents[1] / "corpus"
 SEEDS_PER_FAMILY = 40
@@ -16,7 +17,7 @@ CONFIGS_PER_SEED = 6
 
 
 @dataclass(frozen=True)
-class Family:
+class KernelFamily:
     name: str
     shapes: tuple[Script, ...]
     ragged: tuple[Script, ...] = ()
@@ -30,7 +31,7 @@ class Family:
         return not self.requires or find_spec(self.requires) is not None
 
 
-def corpus(names: Sequence[str] = ()) -> list[Family]:
+def corpus(names: Sequence[str] = ()) -> list[KernelFamily]:
     """The named families, or all of them. The name of a table with seeds stands for all its families."""
     tables = tomllib.loads((CORPUS / "sweeps.toml").read_text(encoding="utf-8"))
     del tables["format"]
@@ -42,15 +43,17 @@ def corpus(names: Sequence[str] = ()) -> list[Family]:
     return list({family.name: family for name in names or tables for family in by_name[name]}.values())
 
 
-def _families(name: str, table: Mapping[str, Any]) -> list[Family]:
+def _families(name: str, table: Mapping[str, Any]) -> list[KernelFamily]:
     space = {parameter: tuple(values) for parameter, values in table["space"].items()}
     if "seeds" not in table:
         shapes, ragged = (_scripts(name, table.get(key, ())) for key in ("shapes", "ragged"))
-        return [Family(name, shapes, ragged, space, table.get("requires"))]
+        return [KernelFamily(name, shapes, ragged, space, table.get("requires"))]
     script, tiling = name.split("_")
     seeds = _scripts(script, [(tiling, seed) for seed in range(table["seeds"])])
     return [
-        Family(f"{name}_{first}", seeds[first : first + SEEDS_PER_FAMILY], (), space, None, CONFIGS_PER_SEED)
+        KernelFamily(
+            f"{name}_{first}", seeds[first : first + SEEDS_PER_FAMILY], (), space, None, CONFIGS_PER_SEED
+        )
         for first in range(0, len(seeds), SEEDS_PER_FAMILY)
     ]
 

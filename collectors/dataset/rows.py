@@ -12,7 +12,8 @@ from msgspec import convert
 from collectors.errors import InputError
 from collectors.io.atomic_write import atomic_path, check_folder
 from collectors.io.json_text import to_json
-from collectors.launch import Config, Status
+from collectors.records.config import Config
+from collectors.records.outcomes import Status
 from perfmodel.program import CompilerFacts, Options
 from perfmodel.workload import Workload
 

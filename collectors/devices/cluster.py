@@ -14,7 +14,9 @@ from msgspec import convert, to_builtins
 from collectors.devices.device import Device, DeviceLost
 from collectors.devices.ray_worker import DeviceSpec, RayWorker
 from collectors.errors import InputError, RunError, result_of
-from collectors.launch import Config, Machine, Measurement
+from collectors.records.config import Config
+from collectors.records.machine import Machine
+from collectors.records.outcomes import Measurement
 from perfmodel.equivalence.inputs import Challenge
 
 MAX_WORKERS = 16

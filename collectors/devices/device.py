@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from collectors.errors import RunError
-from collectors.launch import Config, Measurement
+from collectors.records.config import Config
+from collectors.records.outcomes import Measurement
 from perfmodel.equivalence.inputs import Challenge
 
 

@@ -11,8 +11,9 @@ from collectors.devices.group import DeviceGroup
 from collectors.devices.ray_worker import DeviceSpec, FileBundle
 from collectors.devices.replay import Replay
 from collectors.errors import InputError
-from collectors.launch import Launch, Machine
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.launch import Launch
+from collectors.records.machine import Machine
 from perfmodel.workload import Workload
 
 

@@ -11,8 +11,10 @@ from msgspec import convert
 from collectors.compile.parallel import COMPILE_TIMEOUT_S
 from collectors.devices.device import Device
 from collectors.errors import BaselineFailed, RunError, Uncheckable
-from collectors.launch import Config, Confirmation, Launch, Measurement, Status
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
+from collectors.records.config import Config
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Confirmation, Measurement, Status
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Workload
 
@@ -40,14 +42,14 @@ class GpuWorker:
     def expect(self, launches: Sequence[Launch]) -> None:
         """Have one run of the script copy these launches, without waiting for it."""
         self._upcoming = {
-            one.fingerprint: one for one in launches if not (one.is_host or one.is_cuda or one.script.task)
+            one.call_digest: one for one in launches if not (one.is_host or one.is_cuda or one.script.task)
         }
         self._started()
 
     def start(self, launch: Launch, workload: Workload | None) -> None:
         """Have the script run up to the launch, without waiting for it."""
         self._finish_opening()
-        if launch.fingerprint not in self._baselines_us:
+        if launch.call_digest not in self._baselines_us:
             self._reused, self._opening = bool(self._worker), (launch, workload)
             footprint = workload.footprint if workload else None
             roundings = workload.roundings if workload else ()
@@ -64,7 +66,7 @@ class GpuWorker:
         self.start(launch, workload)
         self._finish_opening()
         assert self._worker
-        return self._worker, self._baselines_us[launch.fingerprint]
+        return self._worker, self._baselines_us[launch.call_digest]
 
     def release(self) -> None:
         """Free the memory of all launches. A sound process is kept, with the libraries that it imported."""
@@ -72,8 +74,8 @@ class GpuWorker:
             self._finish_opening()
             if self._worker and not self._snapshotting:
                 self._worker.call("release", RELEASE_TIMEOUT_S)
-            for fingerprint in self._baselines_us:
-                self._upcoming.pop(fingerprint, None)
+            for call_digest in self._baselines_us:
+                self._upcoming.pop(call_digest, None)
             return self._baselines_us.clear()
         self.close()
 
@@ -113,7 +115,7 @@ class GpuWorker:
             self.close()
         if opened["refusal"]:
             raise (BaselineFailed if opened["damaged"] else Uncheckable)(opened["refusal"])
-        self._baselines_us[launch.fingerprint] = opened["time_us"]
+        self._baselines_us[launch.call_digest] = opened["time_us"]
 
 
 class LocalGpu(Device):
@@ -139,7 +141,7 @@ class LocalGpu(Device):
         worker, _ = self._gpu_worker.ready(self._launch, self._workload)
         try:
             reply = worker.call(
-                "compile", COMPILE_TIMEOUT_S, fingerprint=self._launch.fingerprint, config=config
+                "compile", COMPILE_TIMEOUT_S, call_digest=self._launch.call_digest, config=config
             )
         except (WorkerDied, WorkerTimeout) as error:
             self.close()
@@ -196,5 +198,5 @@ class LocalGpu(Device):
         timeout_s = max(MIN_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
         with self._gpu_worker.lock:
             return worker.call(
-                method, timeout_s * patience, fingerprint=self._launch.fingerprint, **arguments
+                method, timeout_s * patience, call_digest=self._launch.call_digest, **arguments
             )

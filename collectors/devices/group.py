@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from collectors.devices.device import Device, DeviceLost
-from collectors.launch import Config, Measurement
+from collectors.records.config import Config
+from collectors.records.outcomes import Measurement
 from perfmodel.equivalence.inputs import Challenge
 
 _Reply = TypeVar("_Reply")

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import torch
 
+from collectors.backends.triton.call import TritonCall
 from collectors.devices.device import Device
 from collectors.errors import RunError, Uncheckable
-from collectors.launch import Config, Measurement
 from collectors.measure.gpu_memory import NO_ROOM
-from collectors.measure.runner import Runner
-from collectors.measure.sandbox import Sandbox
-from collectors.runtime.call import Call
+from collectors.measure.guarded_copies import GuardedCopies
+from collectors.measure.runner import GpuRunner
+from collectors.records.config import Config
+from collectors.records.outcomes import Measurement
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Workload
 
@@ -18,10 +19,10 @@ from perfmodel.workload import Workload
 class InProcessGpu(Device):
     """Candidates run on copies, so the caller's tensors stay as they are."""
 
-    def __init__(self, call: Call, workload: Workload | None) -> None:
+    def __init__(self, call: TritonCall, workload: Workload | None) -> None:
         footprint, roundings = (workload.footprint, workload.roundings) if workload else (None, ())
         try:
-            self._runner = Runner(Sandbox(call, footprint, roundings))
+            self._runner = GpuRunner(GuardedCopies(call, footprint, roundings))
             refusal, _ = self._runner.learn_baseline()
         except torch.OutOfMemoryError:
             refusal = NO_ROOM

@@ -17,8 +17,10 @@ from collectors.devices.device import Device
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.devices.replay import Replay
 from collectors.errors import InputError, answered
-from collectors.launch import Config, Launch, Status
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.config import Config
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Status
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Workload
 

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from collectors.devices.device import Device
 from collectors.errors import InputError
-from collectors.io.tables import Table, TableRow, read_table
-from collectors.launch import MAX_CANDIDATES, Config, ConfigKey, Launch, Measurement, Status, config_key
+from collectors.io.tables import TableRow, UserTable, read_table
+from collectors.records.config import MAX_CANDIDATES, Config, ConfigKey, config_key
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Measurement, Status
 
 RESULT_COLUMNS = ("status", "time_us", "power_w")
 
@@ -40,7 +42,7 @@ class Replay(Device):
         return self._results[config_key(config)]
 
 
-def _result(table: Table, row: TableRow, with_power: bool) -> Measurement:
+def _result(table: UserTable, row: TableRow, with_power: bool) -> Measurement:
     try:
         status = Status(re.sub(r"[\s-]+", "_", row.cells.get("status", "ok").lower()))
     except ValueError:

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, ValidationError, convert, structs
 
 from collectors.errors import InputError
-from collectors.expressions import GRAMMAR, parse_expression
+from collectors.io.expressions import GRAMMAR, parse_expression
 from collectors.io.t1 import from_t1
 from collectors.io.text import read_text
-from collectors.launch import Setting
+from collectors.records.config import Setting
 
 FORMAT = 1
 SOURCE_SUFFIXES, PROBLEM_SUFFIXES = (".cu", ".hip"), (".toml", ".json")
@@ -30,7 +30,7 @@ _Dtype = Literal[
 ]  # fmt: skip
 
 
-class Argument(Struct, frozen=True, forbid_unknown_fields=True):
+class ProblemArgument(Struct, frozen=True, forbid_unknown_fields=True):
     type: _Dtype
     shape: list[str | int] | None = None
     """None for a number."""
@@ -45,7 +45,7 @@ class Problem(Struct, frozen=True, forbid_unknown_fields=True):
     grid: _Axes
     block: _Axes
     parameters: Annotated[dict[_Name, Annotated[list[Setting], Meta(min_length=1)]], Meta(min_length=1)]
-    arguments: dict[_Name, Argument]
+    arguments: dict[_Name, ProblemArgument]
     format: int = FORMAT
     source: str = ""
     sizes: dict[_Name, int | float] = {}

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
-from collectors.io.tables import MAX_TITLE_LINES, UNMISTAKABLE, Table, TableRow, check_table, fold, read_table
+from collectors.io.tables import (
+    MAX_TITLE_LINES,
+    UNMISTAKABLE,
+    TableRow,
+    UserTable,
+    check_table,
+    fold,
+    read_table,
+)
 from hardware_specs import GpuSpec, SpecError, load_gpu
 from hardware_specs.checks import FIELD_TYPES, check_key
 from hardware_specs.files import NotToml, read_toml
@@ -72,7 +80,7 @@ def _key(text: str) -> str:
     return ".".join(map(fold, text.split(".")))
 
 
-class _Fields(Table):
+class _Fields(UserTable):
     """A spec's values, one to a row. They are read as one column, less its words and lists."""
 
     def texts_beside(self, column: str) -> list[str]:
@@ -102,7 +110,7 @@ def _nested(cells: list[TableRow]) -> dict[str, Any]:
     return nested
 
 
-def _value(numbers: Table, row: TableRow, key: str) -> Any:
+def _value(numbers: UserTable, row: TableRow, key: str) -> Any:
     text = row.cells[key]
     if _is_text(key):
         with contextlib.suppress(ValueError, RecursionError):

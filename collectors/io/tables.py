@@ -14,7 +14,7 @@ from pathlib import Path
 from collectors.errors import InputError
 from collectors.io.numbers import decimal_marks, doubtful_mark, parse_number
 from collectors.io.text import read_text
-from collectors.launch import Setting
+from collectors.records.config import Setting
 
 MAX_BYTES = 32 * 2**20
 MAX_TITLE_LINES = 20
@@ -47,7 +47,7 @@ class TableRow:
 
 
 @dataclass(frozen=True)
-class Table:
+class UserTable:
     columns: tuple[str, ...]
     rows: tuple[TableRow, ...]
     separator: str = ""
@@ -140,7 +140,7 @@ def read_table(
     known: Collection[str],
     max_rows: float = math.inf,
     other_names: Mapping[str, str] | None = None,
-) -> Table:
+) -> UserTable:
     """Read a table whose header has at least one of the `known` names, in any letter case.
 
     Those names are respelled as given, and so is each of `other_names` whose own name is not there.
@@ -208,7 +208,7 @@ def read_table(
         raise _too_long(path, max_rows)
     if _is_unlabelled_sum(rows, known):
         raise InputError(f"{rows[-1].where}: this row has no label, and sums the rows above it. Remove it.")
-    return Table(columns, tuple(rows), separator)
+    return UserTable(columns, tuple(rows), separator)
 
 
 def _has_number(cells: Sequence[str]) -> bool:

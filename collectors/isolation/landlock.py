@@ -5,7 +5,7 @@ import os
 import struct
 from contextlib import suppress
 
-from collectors.isolation.policy import Policy
+from collectors.isolation.policy import SandboxPolicy
 
 OLDEST_ABI = 3
 """That of Linux 6.2. Older ones cannot allow a rename between folders, or cannot forbid truncating a file."""
@@ -37,7 +37,7 @@ def abi() -> int:
         return 0
 
 
-def restrict(policy: Policy) -> None:
+def restrict(policy: SandboxPolicy) -> None:
     """The process must have one thread, and must have given up new privileges."""
     scopes = _SOCKETS_AND_SIGNALS if abi() >= _SCOPES_ABI else 0
     attributes = struct.pack("=QQQ", _EVERYTHING, 0, scopes)

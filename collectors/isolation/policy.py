@@ -41,7 +41,7 @@ _OUR_ROOT = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)
-class Policy:
+class SandboxPolicy:
     readable: tuple[str, ...]
     """Files, and folders with all that is in them."""
     listable: tuple[str, ...]
@@ -51,12 +51,12 @@ class Policy:
     """The only folder that may be written. It is the code's home, and holds its caches."""
 
     @staticmethod
-    def of(scratch: Path, paths: Iterable[Path]) -> "Policy":
+    def of(scratch: Path, paths: Iterable[Path]) -> "SandboxPolicy":
         """Allow `paths`, and what Python, the compilers and the drivers need."""
         paths = [path.absolute() for path in paths]
         import_folders = [_OUR_ROOT, *_import_folders()]
         modules = [module for folder in import_folders for module in modules_in(folder)]
-        return Policy(
+        return SandboxPolicy(
             readable=_existing([*_software(), *modules, *paths]),
             listable=_existing([*import_folders, *(path.parent for path in paths)]),
             devices=_existing(device for pattern in _DEVICES for device in Path("/dev").glob(pattern)),

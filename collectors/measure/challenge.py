@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from collectors.launch import Config
 from collectors.measure.comparison import EXACT, NOISE_MARGIN, Difference, difference_between
-from collectors.measure.sandbox import POISON, Sandbox, StorageCopy
+from collectors.measure.guarded_copies import POISON, GuardedCopies, StorageCopy
+from collectors.records.config import Config
 from perfmodel.emulation.fills import PLAIN_FLOATS, Fill, Pattern
 from perfmodel.equivalence.float_inputs import extreme_inputs, legal_background
 from perfmodel.equivalence.inputs import SHUFFLED, Challenge, Inputs
@@ -31,7 +31,7 @@ Run = Callable[[Config, Callable[[], None], bool], object]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChallengeOutcome:
     fault: str | None = None
     same_bits: bool = True
 
@@ -39,7 +39,7 @@ class Outcome:
 class Challenger:
     """Runs the configurations of one launch on made-up inputs."""
 
-    def __init__(self, sandbox: Sandbox, run: Run) -> None:
+    def __init__(self, sandbox: GuardedCopies, run: Run) -> None:
         self._copies = {copy.name: copy for copy in sandbox.copies}
         self._outputs = [copy for copy in sandbox.copies if copy.expected is not None]
         self._run = run
@@ -47,7 +47,7 @@ class Challenger:
         self.rehearsing: Inputs | None = None
         """The input on which the baseline is running. If it faults there, the input is to blame."""
 
-    def outcome(self, config: Config, challenge: Challenge) -> Outcome:
+    def outcome(self, config: Config, challenge: Challenge) -> ChallengeOutcome:
         same_bits = True
         for inputs in self._inputs(challenge):
             if (wanted := self._baseline_results(inputs, challenge)) is None:
@@ -56,8 +56,10 @@ class Challenger:
             errors = {copy.name: _difference(copy, wanted[copy.name]) for copy in self._outputs}
             same_bits &= all(error == EXACT for error in errors.values())
             if fault := self._fault(inputs, challenge, wanted, errors):
-                return Outcome(f"{fault} {inputs.description or 'with random data'}", same_bits=False)
-        return Outcome(same_bits=same_bits)
+                return ChallengeOutcome(
+                    f"{fault} {inputs.description or 'with random data'}", same_bits=False
+                )
+        return ChallengeOutcome(same_bits=same_bits)
 
     def _inputs(self, challenge: Challenge) -> Iterator[Inputs]:
         refilled = self._refill(challenge)

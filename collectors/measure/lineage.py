@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from collectors.backends.triton.call import TritonCall
 from collectors.runtime.arguments import storage_bytes, tensors_in
-from collectors.runtime.call import Call
 from collectors.runtime.torch_api import DispatchMode, nested_tensors, schema_of, without_modes
 
 _COPIES = ("_to_copy", "clone", "lift_fresh")
@@ -28,7 +28,7 @@ class Lineage(DispatchMode):
             _derive(nested_tensors((result, written)), inputs)
         return result
 
-    def on_launch(self, call: Call, proceed: Callable[[], Any]) -> Any:
+    def on_launch(self, call: TritonCall, proceed: Callable[[], Any]) -> Any:
         with without_modes():
             tensors = tensors_in(*call.arguments.values())
             before = [storage_bytes(tensor).clone() for tensor in tensors]

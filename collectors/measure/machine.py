@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from collectors.launch import Machine
 from collectors.measure import timing
+from collectors.records.machine import Machine
 from collectors.runtime import triton_api
 from hardware_specs.spec import sms_per_processor
 

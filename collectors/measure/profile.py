@@ -9,8 +9,9 @@ from pathlib import Path
 
 from collectors.errors import RunError
 from collectors.io.json_text import to_json
-from collectors.launch import Config, Launch
 from collectors.process.worker import child_command
+from collectors.records.config import Config
+from collectors.records.launch import Launch
 from hardware_specs.encoding import decode_text
 
 TIMEOUT_S = 600

@@ -9,13 +9,14 @@ from typing import Any, NoReturn
 import torch
 from msgspec import convert
 
-from collectors.capture.hooks import intercept_launches
-from collectors.capture.recording import makes
+from collectors.backends.cuda.call import CudaCall, intercept_kernels
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.hooks import intercept_launches
+from collectors.backends.triton.launcher import Launcher
+from collectors.backends.triton.recording import makes
 from collectors.capture.script import ScriptFailed, run_script
-from collectors.cuda.call import CudaCall, intercept_kernels
-from collectors.launch import Config, Launch
-from collectors.runtime.call import Call
-from collectors.runtime.launcher import Launcher
+from collectors.records.config import Config
+from collectors.records.launch import Launch
 
 
 class _Done(BaseException):
@@ -25,14 +26,14 @@ class _Done(BaseException):
 def main(request: str) -> None:
     wanted, config = convert(json.loads(request), tuple[Launch, Config])
 
-    def profile_launch(call: Call, proceed: Callable[[], Any]) -> Any:
+    def profile_launch(call: TritonCall, proceed: Callable[[], Any]) -> Any:
         if not makes(call := call.starting_with(*wanted.listed[:1]), wanted):
             return proceed()
         profile(Launcher(call, config).prepare()[0])
 
     def profile_kernel(call: CudaCall) -> None:
         if call.key == wanted.key:
-            profile(replace(call.on_gpu(), scalings=wanted.scalings).prepare(config)[0])
+            profile(replace(call.on_gpu(), scalings=wanted.details.scalings).prepare(config)[0])
 
     def profile(launch: Callable[[], None]) -> NoReturn:
         torch.cuda.synchronize()

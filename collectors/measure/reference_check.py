@@ -13,13 +13,14 @@ from typing import Any
 
 import torch
 
+from collectors.backends.triton.hooks import intercept_launches
 from collectors.blame import foreign_code
-from collectors.capture.hooks import intercept_launches
-from collectors.capture.kernelbench import Problem
+from collectors.capture.kernelbench import KernelBenchTask
 from collectors.capture.script import ScriptFailed, run_script
-from collectors.launch import Measurement, Script, Status
 from collectors.measure import lineage, timing
 from collectors.measure.comparison import Difference, difference_between, tolerance
+from collectors.records.outcomes import Measurement, Status
+from collectors.records.script import Script
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.torch_api import nested_tensors
 
@@ -112,12 +113,12 @@ def _same(first: Any, second: Any) -> bool:
 
 
 @foreign_code
-def _problem(script: Script, device: str) -> Problem:
+def _problem(script: Script, device: str) -> KernelBenchTask:
     sys.path.insert(0, str(Path(script.path).parent))
-    return Problem(runpy.run_path(script.path), script.task, script.model, script.seed, device)
+    return KernelBenchTask(runpy.run_path(script.path), script.task, script.model, script.seed, device)
 
 
-def _returns_of(problem: Problem) -> list[Tensors]:
+def _returns_of(problem: KernelBenchTask) -> list[Tensors]:
     def outputs(seed: int) -> Tensors:
         with foreign_code, torch.no_grad():
             returned = nested_tensors(problem.model(*problem.inputs(seed)))
@@ -139,7 +140,7 @@ def _globals_of(script: Script) -> list[Tensors]:
     return list(map(outputs, SEEDS))
 
 
-def _time_us(problem: Problem) -> float:
+def _time_us(problem: KernelBenchTask) -> float:
     with foreign_code:
         inputs = problem.inputs(3)
     call = foreign_code(lambda: problem.model(*inputs))

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from collectors.backends.cuda.call import CudaCall
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.launcher import Launcher, trial_hooks
 from collectors.blame import foreign_code
-from collectors.cuda.call import CudaCall
-from collectors.launch import Config, Confirmation, Measurement, Status
 from collectors.measure import timing
-from collectors.measure.challenge import Challenger, Outcome
-from collectors.measure.sandbox import Sandbox
+from collectors.measure.challenge import ChallengeOutcome, Challenger
+from collectors.measure.guarded_copies import GuardedCopies
 from collectors.measure.timing import THOROUGH, Action, TimingEffort
+from collectors.records.config import Config
+from collectors.records.outcomes import Confirmation, Measurement, Status
 from collectors.runtime import triton_api
-from collectors.runtime.call import Call
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.identify import constant_names
-from collectors.runtime.launcher import Launcher, trial_hooks
 from perfmodel.equivalence.inputs import ORDINARY_FLOAT, Challenge
 
 RACE_CHECKS = 12
@@ -28,8 +29,8 @@ ROUNDS, POWER_ROUNDS = 12, 4
 ROUND = replace(THOROUGH, allowance_us=3000.0, max_launches=10)
 
 
-class Runner:
-    def __init__(self, sandbox: Sandbox) -> None:
+class GpuRunner:
+    def __init__(self, sandbox: GuardedCopies) -> None:
         self._sandbox = sandbox
         self._call = sandbox.call
 
@@ -70,10 +71,10 @@ class Runner:
         try:
             with failing_as(Status.CRASH), self._trial(config):
                 fault = self._repeated_fault(config, must_repeat=challenge is not None)
-                outcome = Outcome(fault, self._sandbox.has_baseline_bits())
+                outcome = ChallengeOutcome(fault, self._sandbox.has_baseline_bits())
                 if challenge and not fault:
                     challenged = self._challenger.outcome(config, challenge)
-                    outcome = Outcome(challenged.fault, challenged.same_bits and outcome.same_bits)
+                    outcome = ChallengeOutcome(challenged.fault, challenged.same_bits and outcome.same_bits)
                 if outcome.fault:
                     return Confirmation(
                         Measurement(Status.WRONG_RESULT, outcome.fault), not self._baseline_holds()
@@ -128,14 +129,14 @@ class Runner:
         """Return a failure as a result, and whether it has damaged this process."""
         if not isinstance(failure.__cause__, torch.OutOfMemoryError):
             return Measurement(failure.status, str(failure)), failure.status == Status.CRASH
-        if isinstance(self._call, Call):  # A kernel allocates nothing, so it is not to blame.
+        if isinstance(self._call, TritonCall):  # A kernel allocates nothing, so it is not to blame.
             raise failure.__cause__ from None
         return Measurement(Status.OUT_OF_RESOURCES, str(failure)), True
 
     def compile(self, config: Config) -> Measurement:
         try:
             with failing_as(Status.COMPILE_ERROR):
-                if isinstance(self._call, Call):
+                if isinstance(self._call, TritonCall):
                     triton_api.compile_kernel(self._call.kernel, Launcher(self._call, config).resolve()[0])
         except CandidateFailed as failure:
             return Measurement(failure.status, str(failure))
@@ -156,7 +157,7 @@ class Runner:
         return rounds
 
     def _trial(self, config: Config) -> AbstractContextManager[None]:
-        return trial_hooks(self._call, config) if isinstance(self._call, Call) else nullcontext()
+        return trial_hooks(self._call, config) if isinstance(self._call, TritonCall) else nullcontext()
 
     def _run_once(
         self, config: Config, cold: bool = False, refill: Callable[[], None] = lambda: None, call: Any = None
@@ -165,7 +166,7 @@ class Runner:
         call = call or self._call
         self._sandbox.reset()
         refill()
-        if isinstance(call, Call):
+        if isinstance(call, TritonCall):
             launch, again = Launcher(call, config).prepare()
         else:
             launch, again = call.prepare(config)
@@ -189,7 +190,7 @@ class Runner:
 
 def _without_zero_floats(call: Any) -> Any:
     """Give an ordinary value to each run-time float that is zero, and so hides whatever it multiplies."""
-    fixed = constant_names(call.wrapper) if isinstance(call, Call) else ()
+    fixed = constant_names(call.wrapper) if isinstance(call, TritonCall) else ()
     zeros = {
         name: type(value)(ORDINARY_FLOAT)
         for name, value in call.arguments.items()

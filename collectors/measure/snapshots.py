@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from collectors.capture.hooks import intercept_launches
-from collectors.capture.recording import makes
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.hooks import intercept_launches
+from collectors.backends.triton.recording import makes
 from collectors.capture.script import ScriptFailed, run_script
-from collectors.launch import Launch
+from collectors.records.launch import Launch
 from collectors.runtime.arguments import name_storages, storage_bytes, to_copies
-from collectors.runtime.call import Call
 from collectors.runtime.torch_api import without_modes
 
 MEMORY_SHARE = 1 / 8
@@ -23,13 +23,13 @@ class _AllSeen(BaseException):
     """Unwinds the script."""
 
 
-def take_snapshots(launches: Sequence[Launch]) -> dict[str, Call]:
-    """By fingerprint, calls on copies of their tensors as they were before them. Some may be missing."""
-    snapshots: dict[str, Call] = {}
+def take_snapshots(launches: Sequence[Launch]) -> dict[str, TritonCall]:
+    """By call_digest, calls on copies of their tensors as they were before them. Some may be missing."""
+    snapshots: dict[str, TritonCall] = {}
     wanted: list[Launch] = []
     lock, room_bytes = threading.Lock(), MEMORY_SHARE * torch.cuda.get_device_properties().total_memory
 
-    def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
+    def on_launch(call: TritonCall, proceed: Callable[[], Any]) -> Any:
         nonlocal room_bytes
         with lock, without_modes():
             for launch in [one for one in wanted if makes(call.as_captured(one), one)]:
@@ -39,7 +39,7 @@ def take_snapshots(launches: Sequence[Launch]) -> dict[str, Call]:
                 )
                 if size_bytes <= room_bytes:
                     room_bytes -= size_bytes
-                    snapshots[launch.fingerprint] = call.as_captured(launch).frozen(to_copies())
+                    snapshots[launch.call_digest] = call.as_captured(launch).frozen(to_copies())
         if not wanted and threading.current_thread() is threading.main_thread():
             raise _AllSeen
         return proceed()

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from collectors.launch import Measurement, disturbed
+from collectors.records.outcomes import Measurement, disturbed
 from collectors.runtime.torch_api import spin_gpu
 from collectors.telemetry import Telemetry, open_telemetry
 

@@ -12,25 +12,27 @@ from typing import Any, NoReturn
 
 import torch
 
-from collectors.capture.hooks import intercept_launches
+from collectors.backends.cuda.call import CudaCall, intercept_kernels
+from collectors.backends.host.call import HostCall
+from collectors.backends.host.params import listen
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.hooks import intercept_launches
+from collectors.backends.triton.recording import makes
 from collectors.capture.ranks import run_ranks_here
-from collectors.capture.recording import makes
 from collectors.capture.script import ScriptFailed, run_script
-from collectors.cuda.call import CudaCall, intercept_kernels
 from collectors.errors import RunError, answered
 from collectors.io.json_text import to_json
-from collectors.launch import Config, Confirmation, Launch, Setting, Status
 from collectors.measure import gpu_memory, timing
-from collectors.measure.runner import Runner
-from collectors.measure.sandbox import Sandbox
+from collectors.measure.guarded_copies import GuardedCopies
+from collectors.measure.runner import GpuRunner
 from collectors.measure.snapshots import eager_graphs, take_snapshots
 from collectors.process.request_loop import Released, RequestLoop, silence
+from collectors.records.config import Config, Setting
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Confirmation, Status
 from collectors.runtime import torch_api
-from collectors.runtime.call import Call
 from collectors.runtime.failures import CandidateFailed, failing_as
-from collectors.runtime.host import HostCall
 from collectors.runtime.identify import key_of
-from collectors.runtime.params import listen
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Footprint
 
@@ -42,8 +44,8 @@ WAITS_FOR_GPU = (
 class GpuRequests(RequestLoop):
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor)
-        self._runners: dict[str, Runner] = {}
-        self._snapshots: dict[str, Call] = {}
+        self._runners: dict[str, GpuRunner] = {}
+        self._snapshots: dict[str, TritonCall] = {}
         self._stopped = False
         """Whether requests are being answered from inside a script."""
 
@@ -57,8 +59,10 @@ class GpuRequests(RequestLoop):
         self, launch: Launch, footprint: Footprint | None, roundings: tuple[str, ...], self_contained: bool
     ) -> Any:
         """A snapshot can stand for a launch that is `self_contained`: it touches only its arguments."""
-        if self_contained and (call := self._snapshots.get(launch.fingerprint)):
-            return self._open(launch, replace(call, grid_terms=launch.grid_terms), footprint, roundings)
+        if self_contained and (call := self._snapshots.get(launch.call_digest)):
+            return self._open(
+                launch, replace(call, grid_terms=launch.details.grid_terms), footprint, roundings
+            )
         return self._serve_inside_script(launch, footprint, roundings)
 
     def _serve_inside_script(
@@ -71,7 +75,7 @@ class GpuRequests(RequestLoop):
         outermost, other_threads = not self._stopped, threading.RLock()
         silence(1)
 
-        def on_launch(call: Call, proceed: Callable[[], Any]) -> Any:
+        def on_launch(call: TritonCall, proceed: Callable[[], Any]) -> Any:
             with other_threads:
                 if makes(own := call.as_captured(launch), launch):
                     stop(own)
@@ -84,9 +88,9 @@ class GpuRequests(RequestLoop):
 
         def on_kernel(call: CudaCall) -> None:
             if call.key == launch.key:
-                stop(replace(call.on_gpu(), scalings=launch.scalings))
+                stop(replace(call.on_gpu(), scalings=launch.details.scalings))
 
-        def stop(call: Call | HostCall | CudaCall) -> NoReturn:
+        def stop(call: TritonCall | HostCall | CudaCall) -> NoReturn:
             self._stopped = True
             graphs.close()
             with torch.no_grad(), torch_api.without_dispatch_modes() if launch.script.task else nullcontext():
@@ -115,7 +119,7 @@ class GpuRequests(RequestLoop):
     def _open(
         self,
         launch: Launch,
-        call: Call | HostCall | CudaCall,
+        call: TritonCall | HostCall | CudaCall,
         footprint: Footprint | None,
         roundings: tuple[str, ...],
     ) -> dict[str, Any]:
@@ -127,13 +131,13 @@ class GpuRequests(RequestLoop):
                         return {"refusal": WAITS_FOR_GPU, "damaged": False}
                 if isinstance(call, CudaCall) and call.kernel.fault_of:
                     footprint = None  # The script's check reads what a kernel leaves unwritten, so no poison.
-                runner = Runner(Sandbox(call, footprint, roundings))
+                runner = GpuRunner(GuardedCopies(call, footprint, roundings))
                 refusal, time_us = runner.learn_baseline()
         except CandidateFailed as failure:
             if isinstance(failure.__cause__, torch.OutOfMemoryError):
                 return {"refusal": gpu_memory.NO_ROOM, "damaged": False, "no_room": True}
             return {"refusal": f"its own configuration fails: {failure}", "damaged": True}
-        self._runners[launch.fingerprint] = runner
+        self._runners[launch.call_digest] = runner
         return {"refusal": refusal, "time_us": time_us, "damaged": False}
 
     def release(self) -> None:
@@ -143,17 +147,17 @@ class GpuRequests(RequestLoop):
         if self._stopped:
             raise Released
 
-    def measure(self, fingerprint: str, config: Config, methods: list[str], brief: bool) -> Any:
-        return self._runners[fingerprint].measure(config, methods, timing.BRIEF if brief else timing.THOROUGH)
+    def measure(self, call_digest: str, config: Config, methods: list[str], brief: bool) -> Any:
+        return self._runners[call_digest].measure(config, methods, timing.BRIEF if brief else timing.THOROUGH)
 
-    def confirm(self, fingerprint: str, config: Config, challenge: Challenge | None) -> Confirmation:
-        return self._runners[fingerprint].confirm(config, challenge)
+    def confirm(self, call_digest: str, config: Config, challenge: Challenge | None) -> Confirmation:
+        return self._runners[call_digest].confirm(config, challenge)
 
-    def compile(self, fingerprint: str, config: Config) -> Any:
-        return self._runners[fingerprint].compile(config)
+    def compile(self, call_digest: str, config: Config) -> Any:
+        return self._runners[call_digest].compile(config)
 
-    def compare(self, fingerprint: str, configs: list[Config], timing: str) -> Any:
-        return self._runners[fingerprint].compare(configs, timing)
+    def compare(self, call_digest: str, configs: list[Config], timing: str) -> Any:
+        return self._runners[call_digest].compare(configs, timing)
 
 
 def _forget_script() -> None:

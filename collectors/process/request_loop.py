@@ -14,7 +14,7 @@ from msgspec import convert
 from collectors.errors import RunError, answered
 from collectors.io.json_text import to_json
 from collectors.isolation import landlock, system_calls
-from collectors.isolation.policy import Policy
+from collectors.isolation.policy import SandboxPolicy
 from collectors.measure import gpu_memory
 from collectors.process import descendants
 
@@ -29,7 +29,7 @@ class Released(BaseException):
 class RequestLoop:
     """Each public method is a request, whose JSON arguments are converted to their annotated types."""
 
-    _policy: Policy | None = None
+    _policy: SandboxPolicy | None = None
     _with_landlock = False
 
     def __init__(self, descriptor: int) -> None:
@@ -37,14 +37,14 @@ class RequestLoop:
         # A script's own child that held it open would hide this process's death from the parent.
         os.register_at_fork(after_in_child=lambda: self._connection.close())
 
-    def isolate(self, policy: Policy, with_landlock: bool) -> None:
+    def isolate(self, policy: SandboxPolicy, with_landlock: bool) -> None:
         """Hold each child of this fork server to a policy, from its first request that may run code."""
         self._policy = policy
         self._with_landlock = with_landlock
         os.environ.update(policy.environment)
         tempfile.tempdir = None
 
-    def _enter_sandbox(self, policy: Policy) -> None:
+    def _enter_sandbox(self, policy: SandboxPolicy) -> None:
         """Untrusted code gets no terminal either, to which it could write escapes."""
         self._policy = None
         silence(1)

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from collectors.fake_gpu import fake_cuda
-from collectors.launch import Launch
 from collectors.process.request_loop import RequestLoop, silence
-from collectors.rewrite.cpu_check import CpuChecker
-from collectors.rewrite.extract import extract
-from collectors.rewrite.gpu_check import check_on_gpu
-from collectors.rewrite.records import Case, Extraction, Verdict
+from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict
+from collectors.records.launch import Launch
 from hardware_specs import GpuSpec
+from tuner.rewrite.checks.cpu_check import CpuChecker
+from tuner.rewrite.checks.extract import extract
+from tuner.rewrite.checks.gpu_check import check_on_gpu
 
 
 class RewriteRequests(RequestLoop):
@@ -42,7 +42,7 @@ class RewriteRequests(RequestLoop):
         self._checker = CpuChecker(path, extraction, roundings)
         return self._checker.gpu_cases
 
-    def check_on_cpu(self, path: str) -> Verdict:
+    def check_on_cpu(self, path: str) -> RewriteVerdict:
         return self._checker.check(path)
 
     def check_on_gpu(
@@ -51,6 +51,6 @@ class RewriteRequests(RequestLoop):
         variants: list[str],
         extraction: Extraction,
         roundings: tuple[str, ...],
-        cases: list[Case],
-    ) -> Verdict:
+        cases: list[CallArguments],
+    ) -> RewriteVerdict:
         return check_on_gpu(path, variants, extraction, roundings, cases)

@@ -11,18 +11,20 @@ from typing import Any
 import torch
 
 from collectors import logs
+from collectors.backends.cuda import builder as cuda_builder
+from collectors.backends.cuda.call import intercept_kernels
+from collectors.backends.examiner import Emulate, Examiner
+from collectors.backends.host import builder as host_builder
+from collectors.backends.host.examiner import host_challenge, host_evidence
+from collectors.backends.host.params import listen
+from collectors.backends.triton import builder
+from collectors.backends.triton.hooks import intercept_launches
+from collectors.backends.triton.launcher import is_pruned
 from collectors.capture.gpu_allocations import USAGE
-from collectors.capture.hooks import intercept_launches
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.recorder import Recorder
 from collectors.capture.script import sources_beside
-from collectors.compile import builder, host_builder
-from collectors.compile.examiner import Emulate, Examiner
-from collectors.compile.host_examiner import host_challenge, host_evidence
-from collectors.cuda import builder as cuda_builder
-from collectors.cuda.call import intercept_kernels
 from collectors.fake_gpu import fake_cuda
-from collectors.launch import Analysis, Build, Config, LaunchReference, Machine, Measurement, Script, Status
 from collectors.measure import gpu_memory
 from collectors.measure.machine import describe_machine
 from collectors.measure.reference_check import check_against_reference
@@ -30,10 +32,13 @@ from collectors.process import descendants
 from collectors.process.gpu_requests import GpuRequests
 from collectors.process.request_loop import silence
 from collectors.process.rewrite_requests import RewriteRequests
+from collectors.records.config import Config
+from collectors.records.launch import LaunchReference
+from collectors.records.machine import Machine
+from collectors.records.outcomes import Analysis, Build, Measurement, Status
+from collectors.records.script import Script
 from collectors.runtime import torch_api, triton_api
 from collectors.runtime.failures import CandidateFailed, failing_as
-from collectors.runtime.launcher import is_pruned
-from collectors.runtime.params import listen
 from hardware_specs import GpuSpec
 from perfmodel.equivalence.evidence import Evidence, Hazards
 from perfmodel.equivalence.inputs import Challenge
@@ -123,28 +128,28 @@ class Server(GpuRequests, RewriteRequests):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
 
     def analyse(self, launches: list[LaunchReference], config: Config) -> list[Analysis]:
-        if recording := self._recorder.cuda.recordings.get(launches[0].fingerprint):
+        if recording := self._recorder.cuda.recordings.get(launches[0].call_digest):
             return [cuda_builder.analyse(recording, own.scalings, config, self._gpu) for own in launches]
         return self._on_each(launches, builder.analyse_tiling, host_builder.analyse_host, config)
 
     def build(self, launches: list[LaunchReference], config: Config) -> list[Build]:
-        if recording := self._recorder.cuda.recordings.get(launches[0].fingerprint):
+        if recording := self._recorder.cuda.recordings.get(launches[0].call_digest):
             return [cuda_builder.build(recording, own.scalings, config, self._gpu) for own in launches]
         return self._on_each(launches, builder.build, host_builder.build_host, config, self._gpu)
 
     def evidence(self, launches: list[LaunchReference], config: Config, against: Config) -> list[Evidence]:
         [launch] = launches
-        if host := self._recorder.hosts.calls.get(launch.fingerprint):
-            declared = not self._recorder.hosts.launches[launch.fingerprint].marked
+        if host := self._recorder.hosts.calls.get(launch.call_digest):
+            declared = not self._recorder.hosts.launches[launch.call_digest].details.marked
             return [host_evidence(self._examiner, launch, host, config, against, declared)]
-        cuda = self._recorder.cuda.recordings.get(launch.fingerprint)
+        cuda = self._recorder.cuda.recordings.get(launch.call_digest)
         with torch_api.without_dispatch_modes():
             declared = bool(cuda and cuda.launch.choices)
             return [self._examiner.evidence(launch, self._emulate(launch), config, against, declared)]
 
     def challenge(self, launches: list[LaunchReference], config: Config) -> list[Challenge]:
         [launch] = launches
-        if host := self._recorder.hosts.calls.get(launch.fingerprint):
+        if host := self._recorder.hosts.calls.get(launch.call_digest):
             return [host_challenge(self._examiner, launch, host)]
         with torch_api.without_dispatch_modes():
             return [self._examiner.challenge(launch, self._emulate(launch))]
@@ -154,9 +159,9 @@ class Server(GpuRequests, RewriteRequests):
             return [self._examiner.hazards(launch, self._emulate(launch), config) for launch in launches]
 
     def _emulate(self, launch: LaunchReference) -> Emulate:
-        if recording := self._recorder.cuda.recordings.get(launch.fingerprint):
+        if recording := self._recorder.cuda.recordings.get(launch.call_digest):
             return partial(cuda_builder.emulated, recording, launch.scalings, self._gpu)
-        return partial(builder.emulated, self._recorder.recordings[launch.fingerprint].as_referred_to(launch))
+        return partial(builder.emulated, self._recorder.recordings[launch.call_digest].as_referred_to(launch))
 
     def size_tests(self, launches: list[LaunchReference], config: Config) -> list[SizeTests]:
         return self._on_each(launches, builder.size_tests_of, None, config)
@@ -168,12 +173,12 @@ class Server(GpuRequests, RewriteRequests):
         self, launches: list[LaunchReference], on_launch: Any, on_host: Any, *rest: Any
     ) -> list[Any]:
         def answer(launch: LaunchReference) -> Any:
-            if host := self._recorder.hosts.calls.get(launch.fingerprint):
+            if host := self._recorder.hosts.calls.get(launch.call_digest):
                 return on_host(host, *rest)
-            if launch.fingerprint in self._recorder.cuda.recordings:
+            if launch.call_digest in self._recorder.cuda.recordings:
                 return on_host(None, *rest)
             with torch_api.without_dispatch_modes():
-                return on_launch(self._recorder.recordings[launch.fingerprint].as_referred_to(launch), *rest)
+                return on_launch(self._recorder.recordings[launch.call_digest].as_referred_to(launch), *rest)
 
         return list(map(answer, launches))
 
@@ -182,14 +187,14 @@ class Server(GpuRequests, RewriteRequests):
             launches, lambda recording: {"names": sorted(recording.free_integers)}, lambda _: {}
         )
 
-    def pruned(self, fingerprint: str, configs: list[Config]) -> list[bool]:
+    def pruned(self, call_digest: str, configs: list[Config]) -> list[bool]:
         """A pruning function that fails, for want of the tensors' contents perhaps, drops nothing."""
-        if recording := self._recorder.cuda.recordings.get(fingerprint):
+        if recording := self._recorder.cuda.recordings.get(call_digest):
             return [not recording.kernel.allows({**recording.kernel.constants, **own}) for own in configs]
         verdicts = [False] * len(configs)
         for index, config in enumerate(configs):
             with suppress(CandidateFailed), failing_as(Status.CRASH), torch_api.without_modes():
-                verdicts[index] = is_pruned(self._recorder.recordings[fingerprint].call, config)
+                verdicts[index] = is_pruned(self._recorder.recordings[call_digest].call, config)
         return verdicts
 
 

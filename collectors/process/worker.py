@@ -23,7 +23,7 @@ from typing import Any
 
 from collectors.errors import RunError, result_of
 from collectors.io.json_text import to_json
-from collectors.launch import Measurement, Status
+from collectors.records.outcomes import Measurement, Status
 
 SHUTDOWN_TIMEOUT_S = 20.0
 CANCEL_CHECK_S = 0.2
@@ -35,7 +35,8 @@ _log = logging.getLogger(__name__)
 def child_command(module: str, argument: str) -> list[str]:
     """Runs `main(argument)` from a module of `collectors`, with a clean `sys.path`."""
     code = (
-        "import sys; sys.path.insert(0, sys.argv[1]); import collectors, hardware_specs, perfmodel; "
+        "import sys; sys.path.insert(0, sys.argv[1]); "
+        "import collectors, hardware_specs, perfmodel, tuner; "
         f"del sys.path[0]; from collectors.{module} import main; main(sys.argv[2])"
     )
     return [sys.executable, "-u", "-P", "-c", code, str(Path(__file__).resolve().parents[2]), argument]

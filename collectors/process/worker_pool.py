@@ -12,8 +12,11 @@ from msgspec import convert
 
 from collectors.compile.parallel import ParallelCompiler, usable_cores
 from collectors.errors import InputError, ScriptError
-from collectors.launch import Launch, Machine, Measurement, Script
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure, new_fork_server
+from collectors.records.launch import Launch
+from collectors.records.machine import Machine
+from collectors.records.outcomes import Measurement
+from collectors.records.script import Script
 from hardware_specs import GpuSpec
 from perfmodel.operators.operator import Operator
 
@@ -49,7 +52,7 @@ def only_kernel(capture: Capture, kernel: str | None) -> Capture:
     chosen = tuple(
         launch
         for launch in capture.launches
-        if kernel in (None, launch.kernel, launch.marked and launch.marked.kernel)
+        if kernel in (None, launch.kernel, launch.details.marked and launch.details.marked.kernel)
     )
     if kernel and not chosen:
         names = ", ".join(dict.fromkeys(launch.kernel for launch in capture.launches))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from collectors.launch import Setting
+from collectors.records.config import Setting
 from collectors.runtime.torch_api import storage_id
 from collectors.runtime.triton_api import TensorDescriptor, TensorWrapper
 

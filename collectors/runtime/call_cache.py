@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from collectors.backends.triton.launcher import Args, Kwargs
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import tensors_in
 from collectors.runtime.identify import ALIGNMENT_BYTES, is_large, shared_storage, traits
-from collectors.runtime.launcher import Args, Kwargs
 from collectors.runtime.torch_api import is_deterministic, layout_guard
 
 MAX_ENTRIES = 2**14

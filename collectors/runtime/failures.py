@@ -10,7 +10,7 @@ import torch
 from collectors.blame import is_foreign
 from collectors.errors import DiskFault, InputError, NotCovered, RunError
 from collectors.io.printable import printable
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from collectors.runtime.triton_api import OutOfResources
 from perfmodel.emulation.tensor_memory import OutOfBounds
 

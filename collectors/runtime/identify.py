@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from collectors.call_key import CallKey
+from collectors.backends.host.call import HostCall
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.call_sizes import run_time_arguments, sized_tensor
+from collectors.backends.triton.inductor import is_generated
+from collectors.backends.triton.launcher import Launcher
+from collectors.records.call_key import CallKey
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import as_tensor, tensors_in
-from collectors.runtime.call import Call
-from collectors.runtime.call_sizes import run_time_arguments, sized_tensor
-from collectors.runtime.host import HostCall
-from collectors.runtime.imported_sources import sources_digest
-from collectors.runtime.inductor import is_generated
-from collectors.runtime.launcher import Launcher
 from collectors.runtime.torch_api import storage_id
 from collectors.runtime.triton_api import JITCallable, TensorDescriptor, TensorWrapper, constexpr
+from collectors.source.imported_sources import sources_digest
 
 ALIGNMENT_BYTES = 16
 """Triton compiles another binary for a pointer that is not a multiple of this."""
@@ -29,7 +29,7 @@ MAX_SMALL_STORAGE_BYTES = 2**31 - 1
 """On AMD, a binary for storages up to this size uses 32-bit offsets."""
 
 
-def key_of(call: Call | HostCall) -> CallKey:
+def key_of(call: TritonCall | HostCall) -> CallKey:
     """It runs the call's heuristics and its grid function, but no hook."""
     if isinstance(call, HostCall):
         source = f"{_host_digest(call.function)} {call.function.__qualname__}"
@@ -49,10 +49,10 @@ def key_of(call: Call | HostCall) -> CallKey:
     return dataclasses.replace(key, grid=grid, fixed_grid=not callable(call.grid))
 
 
-def family_of(call: Call | HostCall, key: CallKey) -> str:
+def family_of(call: TritonCall | HostCall, key: CallKey) -> str:
     """A digest of what `key` holds, less all that `sizes_of` gives and all that is computed from that."""
     run_time, constants, blocks = run_time_arguments(call), set[str](), True
-    if isinstance(call, Call):
+    if isinstance(call, TritonCall):
         constants = constant_names(call.wrapper)
         blocks = not (call.autotuner and any(listed.pre_hook for listed in call.autotuner.configs))
 

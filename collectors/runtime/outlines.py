@@ -5,19 +5,19 @@ from typing import Any
 
 import torch
 
-from collectors.call_outline import CallOutline
+from collectors.backends.host.call import HostCall
+from collectors.backends.triton.call import TritonCall
+from collectors.records.call_outline import CallOutline
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import plain
-from collectors.runtime.call import Call
-from collectors.runtime.host import HostCall
 from collectors.runtime.identify import shared_storage
 
 
-def outline_of(call: Call | HostCall) -> CallOutline:
+def outline_of(call: TritonCall | HostCall) -> CallOutline:
     """Describe what the caller passes. What an autotuner or a heuristic supplies is left out."""
     arguments = call.arguments
     constants: set[str] = set()
-    if isinstance(call, Call):
+    if isinstance(call, TritonCall):
         constants = set(triton_api.constexpr_names(call.kernel))
         supplied = {*call.heuristics, *(name for config in call.listed for name in config)}
         arguments = triton_api.defaults_of(call.kernel) | arguments
@@ -45,7 +45,7 @@ def outline_of(call: Call | HostCall) -> CallOutline:
         for first, second in combinations(tensors, 2)
         if shared_storage([tensors[first], tensors[second]])
     ]
-    autotuner = call.autotuner if isinstance(call, Call) else None
+    autotuner = call.autotuner if isinstance(call, TritonCall) else None
     return CallOutline(
         dtypes={name: str(tensor.dtype).removeprefix("torch.") for name, tensor in tensors.items()},
         contiguous=tuple(name for name, tensor in tensors.items() if tensor.is_contiguous()),

@@ -5,9 +5,9 @@ import logging
 
 from collectors.telemetry.amd import AmdSmiTelemetry
 from collectors.telemetry.nvidia import NvmlTelemetry
-from collectors.telemetry.readings import Conditions, NoTelemetry, Telemetry, expected_errors
+from collectors.telemetry.readings import NoTelemetry, Telemetry, expected_errors
 
-__all__ = ["Conditions", "Telemetry", "open_telemetry"]
+__all__ = ["Telemetry", "open_telemetry"]
 
 
 def open_telemetry(vendor: str, pci_bus_id: str | None = None, uuid: str | None = None) -> Telemetry:

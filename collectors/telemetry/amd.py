@@ -4,7 +4,8 @@ import math
 import time
 from typing import Any
 
-from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry
+from collectors.records.outcomes import Conditions
+from collectors.telemetry.readings import Clock, VendorTelemetry
 
 
 class AmdSmiTelemetry(VendorTelemetry):

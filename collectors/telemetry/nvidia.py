@@ -3,7 +3,8 @@
 import time
 from typing import Any
 
-from collectors.telemetry.readings import Clock, Conditions, VendorTelemetry
+from collectors.records.outcomes import Conditions
+from collectors.telemetry.readings import Clock, VendorTelemetry
 
 
 class NvmlTelemetry(VendorTelemetry):

@@ -4,9 +4,11 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, TypeVar
+
+from collectors.records.outcomes import Conditions
 
 logger = logging.getLogger(__name__)
 
@@ -16,21 +18,6 @@ _Reading = TypeVar("_Reading")
 SLOW_QUERY_LIFETIME_S = 0.5
 # Energy counters step every 20 to 100 ms. One that stays put for this long is not counting.
 COUNTER_TIMEOUT_S = 0.3
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """The state of a GPU. What the library does not report is None or False.
-
-    `throttled` is a power cap, or a thermal or hardware slowdown. Idling is not throttling.
-    `shared` means that more than one process has a context on the GPU, and the caller is taken to be one.
-    """
-
-    clock_mhz: float | None = None
-    memory_clock_mhz: float | None = None
-    temperature_c: float | None = None
-    throttled: bool = False
-    shared: bool = False
 
 
 class Telemetry(ABC):

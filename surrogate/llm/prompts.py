@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from collectors.launch import Config
+from collectors.records.config import Config
 from surrogate.llm.outcomes import EDGES, LETTERS, outcome_of
 from surrogate.model.forecast import Forecast
 

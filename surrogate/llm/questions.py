@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from collectors.errors import InputError
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from surrogate.arrays import Floats
 from surrogate.llm.outcomes import FAILURE, LETTERS, binned, log_score, outcome_of
 from surrogate.llm.prompts import ConfigSummary, about_config

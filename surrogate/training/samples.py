@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from collectors.dataset.rows import Row
-from collectors.launch import Status, config_key, disturbed
+from collectors.records.config import config_key
+from collectors.records.outcomes import Status, disturbed
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import CompilerFacts

@@ -5,8 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
-from collectors.launch import ALL_KEPT
-from collectors.runtime.call import Call
+from collectors.backends.triton.call import TritonCall
+from collectors.records.launch import ALL_KEPT
 from collectors.runtime.call_cache import CallCache
 from collectors.runtime.identify import constant_names, key_of
 
@@ -46,7 +46,7 @@ def test_the_cache_never_takes_one_key_for_another():
     views = [storage[:8], storage[1:9], storage[4:12], storage[32:40], storage[:16:2], torch.zeros(8)]
 
     def digest(args, kwargs):
-        return key_of(Call.of(kernel, args, kwargs)).digest
+        return key_of(TritonCall.of(kernel, args, kwargs)).digest
 
     cache, seen = CallCache(kernel.arg_names, constant_names(kernel), digest), set()
     for _ in range(3000):

@@ -1,7 +1,7 @@
 import pytest
 
 from collectors.compile.parallel import ParallelCompiler
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 
 
 def test_launches_are_found_below_wrappers_and_in_backward(capture):

@@ -10,7 +10,7 @@ from collectors.dataset.families import corpus
 from collectors.dataset.rows import Row, read_rows, write_rows
 from collectors.errors import InputError
 from collectors.io.json_text import to_json
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from perfmodel.program import CodeRegion, CompilerFacts, Options
 from perfmodel.workload import Workload
 from tuner.commands.collect.datasets import built_in_dataset

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from collectors.errors import InputError
-from collectors.io.hugging_face import ARCHITECTURES, read_transformer
 from perfmodel.operators.transformer import Shard
+from tuner.inference.hugging_face import ARCHITECTURES, read_transformer
 
 pytestmark = pytest.mark.xdist_group("transformers")
 GEMMA_3_4B = {

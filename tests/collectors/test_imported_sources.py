@@ -1,6 +1,6 @@
 import pytest
 
-from collectors.runtime.imported_sources import sources_digest
+from collectors.source.imported_sources import sources_digest
 
 
 @pytest.mark.parametrize("installed", [False, True])

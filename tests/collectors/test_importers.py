@@ -6,7 +6,7 @@ import pytest
 from collectors.dataset.importers import import_file
 from collectors.dataset.rows import read_rows
 from collectors.errors import InputError
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 
 CACHE = {
     "device_name": "NVIDIA A100-PCIE-40GB",

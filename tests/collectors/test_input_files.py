@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from collectors.errors import InputError
-from collectors.io.operator_tables import read_prices, read_requests
 from collectors.io.problems import read_problem
 from collectors.io.tables import check_table, read_table
+from tuner.inference.operator_tables import read_prices, read_requests
 
 
 @pytest.mark.parametrize(

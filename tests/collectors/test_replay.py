@@ -2,7 +2,7 @@ import pytest
 
 from collectors.devices.replay import Replay
 from collectors.errors import InputError
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 
 CLEAN = "BLOCK,num_warps,status,time_us\n64,4,ok,1250.5\n128,4,out_of_resources,\n"
 

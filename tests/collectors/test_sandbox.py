@@ -3,17 +3,17 @@
 import pytest
 import torch
 
+from collectors.backends.triton.call import TritonCall
 from collectors.measure.comparison import difference_between, tolerance
-from collectors.measure.sandbox import Sandbox
-from collectors.runtime.call import Call
+from collectors.measure.guarded_copies import GuardedCopies
 from perfmodel.workload import Extent, Footprint
 
 
 def sandbox_after(baseline, reads=("x",)):
     torch.manual_seed(0)
-    call = Call(None, {"x": torch.randn(1000), "y": torch.zeros(1000)}, (1,))
+    call = TritonCall(None, {"x": torch.randn(1000), "y": torch.zeros(1000)}, (1,))
     whole = Extent(0, 4000, 4000, True)
-    sandbox = Sandbox(call, Footprint({}, dict.fromkeys(reads, whole), {"y": whole}, (), "", ""), ())
+    sandbox = GuardedCopies(call, Footprint({}, dict.fromkeys(reads, whole), {"y": whole}, (), "", ""), ())
     sandbox.reset()
     baseline(**sandbox.call.arguments)
     assert sandbox.learn_reference() is None
@@ -66,7 +66,7 @@ def test_skipping_a_tiny_update_is_wrong():
 
 def test_aliases_strides_and_offsets_survive():
     whole = torch.arange(64.0).view(8, 8)
-    sandbox = Sandbox(Call(None, {"a": whole, "b": (whole.T[1:], 3)}, (1,)), None, ())
+    sandbox = GuardedCopies(TritonCall(None, {"a": whole, "b": (whole.T[1:], 3)}, (1,)), None, ())
     sandbox.reset()
     a, (b, _) = sandbox.call.arguments.values()
     a.neg_()
@@ -75,7 +75,7 @@ def test_aliases_strides_and_offsets_survive():
 
 
 def test_a_kernel_with_no_output_or_a_random_one_cannot_be_checked():
-    idle = Sandbox(Call(None, {"x": torch.ones(4)}, (1,)), None, ())
+    idle = GuardedCopies(TritonCall(None, {"x": torch.ones(4)}, (1,)), None, ())
     idle.reset()
     assert "no output" in idle.learn_reference()
     noisy = sandbox_after(lambda x, y: y.normal_())
@@ -107,7 +107,7 @@ def test_integers_must_be_equal():
 
 
 def test_complex_outputs_get_the_tolerance_of_their_parts():
-    sandbox = Sandbox(Call(None, {"y": torch.randn(64, dtype=torch.complex64)}, (1,)), None, ())
+    sandbox = GuardedCopies(TritonCall(None, {"y": torch.randn(64, dtype=torch.complex64)}, (1,)), None, ())
 
     def fault_after(factor):
         sandbox.reset()

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from collectors.telemetry import Conditions, open_telemetry
+from collectors.records.outcomes import Conditions
+from collectors.telemetry import open_telemetry
 from collectors.telemetry.amd import AmdSmiTelemetry
 from collectors.telemetry.nvidia import NvmlTelemetry
 

@@ -1,10 +1,10 @@
 import pytest
 
-from collectors.compile.turns import Turns
+from collectors.compile.scheduler import CooperativeScheduler
 
 
 def test_tasks_wait_for_each_other_even_when_nested_and_results_keep_their_order():
-    turns, arrived = Turns(), []
+    turns, arrived = CooperativeScheduler(), []
 
     def meet(number):
         arrived.append(number)
@@ -21,7 +21,7 @@ def test_tasks_wait_for_each_other_even_when_nested_and_results_keep_their_order
 
 
 def test_a_failure_ends_the_other_tasks_and_is_the_one_raised():
-    turns = Turns()
+    turns = CooperativeScheduler()
 
     def task(fails):
         if fails:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collectors.launch import options_of
+from collectors.records.config import options_of
 from hardware_specs import list_gpus, load_gpu
 from perfmodel.calibration import shipped
 from perfmodel.demand import Phase

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from collectors.cuda.rtc import compiler_for, find_rocm_library
-from collectors.cuda.source import Variant
+from collectors.backends.cuda.rtc import compiler_for, find_rocm_library
+from collectors.backends.cuda.source import Variant
 from collectors.disasm.cubin import read_cubin
 from hardware_specs import load_gpu
 from perfmodel.limits import exceeded_limit

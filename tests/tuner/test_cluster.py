@@ -20,7 +20,7 @@ from collectors.devices.cluster import Cluster
 from collectors.devices.group import DeviceGroup
 from collectors.devices.ray_worker import DeviceSpec, FileBundle
 from collectors.devices.replay import Replay
-from collectors.launch import config_key
+from collectors.records.config import config_key
 from hardware_specs import load_gpu
 from tuner.search.loop import Search
 from tuner.search.pool import CandidatePool

@@ -3,7 +3,8 @@
 import pytest
 
 from collectors.dataset.rows import read_rows
-from collectors.launch import Status, config_key
+from collectors.records.config import config_key
+from collectors.records.outcomes import Status
 
 FOUR_WARPS = ("--space", "num_warps=4", "--space", "num_stages=3")
 

@@ -1,14 +1,13 @@
 """CUDA and HIP kernels through the commands: from CuPy, from Kernel Tuner, and from a problem file."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from collectors.compile.compiler import Question
-from collectors.cuda.rtc import find_rocm_library
-from collectors.launch import Scaling
+from collectors.backends.cuda.rtc import find_rocm_library
+from collectors.compile.compiler import EvidenceQuestion
+from collectors.records.sizes import Scaling
 from perfmodel.equivalence.evidence import Hazard, Verdict
 
 EXAMPLES = Path(__file__).parents[2] / "examples/cuda"
@@ -127,9 +126,9 @@ def test_with_no_gpu_a_block_size_that_sets_a_layout_is_not_picked(tuner):
 
 def test_a_block_size_must_cover_a_loaded_length_and_keep_a_sum_repeatable(tuner, capture):
     captured = capture(write(tuner, "own.py", LENGTHS))
-    launch = replace(captured.launches[0], scalings=(Scaling("block_size_x", (0, 0, 0), (0, 0, 0), 0),))
+    launch = captured.launches[0].with_details(scalings=(Scaling("block_size_x", (0, 0, 0), (0, 0, 0), 0),))
     half, double = captured.compiler.evidence(
-        [Question(launch, {"block_size_x": size}) for size in (32, 128)]
+        [EvidenceQuestion(launch, {"block_size_x": size}) for size in (32, 128)]
     )
     assert (half.verdict, "`lengths`" in half.detail) == (Verdict.DIFFERENT, True)
     assert double.hazard == Hazard.REPEATABILITY

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from collectors.errors import InputError
-from collectors.winner import Winner
 from tuner.export.csv_table import as_csv
 from tuner.export.formats import FORMATS
 from tuner.store.winners import as_json, read_winners
+from tuner.winners.winner import Winner
 
 BLOCKS = {"BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4, "num_stages": 3}
 WINNER = Winner(

@@ -16,8 +16,8 @@ from collectors.blame import foreign_code, our_code
 from collectors.capture.find_script import find_script
 from collectors.errors import DiskFault, InputError, RunError, WorkerBug
 from collectors.io.atomic_write import write_atomically
-from collectors.launch import Status
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.outcomes import Status
 from collectors.runtime.failures import CandidateFailed, failing_as
 from hardware_specs import load_gpu
 from tuner.store.database import Store, Trial, TrialKey, read_times

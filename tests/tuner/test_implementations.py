@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from collectors.launch import Measurement, Status
+from collectors.records.outcomes import Measurement, Status
 from tuner.commands.rank.implementations import fast_p, measure_uncertain, with_measurement
 from tuner.commands.rank.results import Implementation
 
@@ -110,7 +110,7 @@ def test_the_reference_check_names_each_kind_of_wrong_output(tuner):
     code = f"""
 import json
 from collectors.measure.reference_check import check_against_reference as check
-from collectors.launch import Script
+from collectors.records.launch import Script
 reference = Script("reference.py", task="reference.py", model="Model")
 outcomes = [check(Script(name + ".py", task="reference.py"), reference, "cpu") for name in {list(bodies)}]
 outcomes += [check(Script(name + ".py"), Script("plain.py"), "cpu") for name in {list(plain)}]
@@ -150,7 +150,7 @@ def test_results_of_other_types_are_compared_by_value(tuner, reference, candidat
         (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(99)\ny = {body}")
     (tuner.folder / "check.py").write_text("""
 from collectors.measure.reference_check import check_against_reference as check
-from collectors.launch import Script
+from collectors.records.launch import Script
 print(check(Script("got.py"), Script("want.py"), "cpu").status)
 """)
     assert tuner.python("check.py").stdout.strip() == ("ok" if is_right else "wrong_result")

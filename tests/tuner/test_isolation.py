@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from collectors.errors import InputError
-from collectors.isolation import server
-from collectors.isolation.server import Mechanism, choose_mechanism, offered_mechanism
+from collectors.process import isolated_server
+from collectors.process.isolated_server import Mechanism, choose_mechanism, offered_mechanism
 
 pytestmark = pytest.mark.skipif(offered_mechanism() == Mechanism.NONE, reason="needs Landlock or bubblewrap")
 REWRITE = (Path(__file__).parents[1] / "scripts/slow_rows_rewrite.txt").read_text()
@@ -117,7 +117,7 @@ def test_a_suites_solution_is_confined_unless_the_user_says_otherwise(tuner, rea
 
 
 def test_with_no_sandbox_on_offer_only_the_flag_runs_a_models_code(monkeypatch):
-    monkeypatch.setattr(server, "offered_mechanism", lambda: Mechanism.NONE)
+    monkeypatch.setattr(isolated_server, "offered_mechanism", lambda: Mechanism.NONE)
     with pytest.raises(InputError, match="--no-sandbox"):
         choose_mechanism(sandboxed=True)
     assert choose_mechanism(sandboxed=False) == Mechanism.NONE

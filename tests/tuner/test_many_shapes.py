@@ -7,9 +7,9 @@ import subprocess
 import pytest
 import torch
 
-from collectors.launch import Status
-from tuner.commands.run.family import bars_from_rule
+from collectors.records.outcomes import Status
 from tuner.results import Trial
+from tuner.tuning.rule_builder import bars_from_rule
 
 ONLY_BLOCKS = ("--space", "num_warps=4", "--space", "num_stages=3")
 SERVED = """

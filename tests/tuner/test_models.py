@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from collectors.errors import InputError
-from collectors.io.hugging_face import read_transformer
-from collectors.io.operator_tables import InferenceRequest, read_prices, read_requests
 from hardware_specs import load_gpu
 from perfmodel.operators.transformer import Shard
 from tuner.inference.batch import RequestBatch
 from tuner.inference.host import Host
+from tuner.inference.hugging_face import read_transformer
+from tuner.inference.operator_tables import InferenceRequest, read_prices, read_requests
 from tuner.inference.whole_model import infer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

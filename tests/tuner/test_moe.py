@@ -7,22 +7,22 @@ import torch
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
-from collectors.io.hugging_face import Experts, read_experts
-from collectors.launch import Machine
 from collectors.process.worker_pool import WorkerPool
-from collectors.winner import Winner
+from collectors.records.machine import Machine
 from hardware_specs import load_gpu
-from tuner.commands.moe import tune
-from tuner.commands.moe.layer import layer_on_one_gpu
-from tuner.commands.moe.operands import make_products
-from tuner.commands.moe.records import MoeRequest
-from tuner.commands.moe.routing import choose_experts, sort_slots
-from tuner.commands.moe.space import values_to_try
 from tuner.export.moe import as_moe_files
 from tuner.export.moe_engines import find_engine
 from tuner.export.moe_files import TOKEN_COUNTS, MoeFile, read_entries
 from tuner.export.moe_folder import MoeFolder
+from tuner.inference.hugging_face import Experts, read_experts
+from tuner.moe import tune
+from tuner.moe.layer import layer_on_one_gpu
+from tuner.moe.operands import make_products
+from tuner.moe.records import MoeRequest
+from tuner.moe.routing import choose_experts, sort_slots
+from tuner.moe.space import values_to_try
 from tuner.results import Choice, KernelResult, RunResult
+from tuner.winners.winner import Winner
 
 H100 = "NVIDIA H100 80GB HBM3"
 NAME = "E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3"
@@ -302,7 +302,7 @@ def test_vllms_kernel_gets_both_products_and_each_configuration(engines, tuner):
     layer = layer_on_one_gpu(read_experts(tuner.folder), tp=2)
     arguments = "vllm", "1", json.dumps(vars(layer)), "{}", str(engines / "defaults.json"), "8"
     (script := engines / "layer_script.py").write_text(
-        f"from tuner.commands.moe.script import main\nmain(*{arguments!r})"
+        f"from tuner.moe.script import main\nmain(*{arguments!r})"
     )
     with WorkerPool() as workers:
         found = workers.capture_all([find_script(script)], load_gpu("H100"), on_gpu=False, hosts=True)
@@ -312,7 +312,7 @@ def test_vllms_kernel_gets_both_products_and_each_configuration(engines, tuner):
         narrow, wide = found.compiler.analyse(host, [{}, {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 128}])
     grids = [[step.workload.grid[1] for step in (one, *one.further)] for one in (narrow, wide)]
     assert grids == [[8, 8], [2, 2]]
-    stored = winner(host.signature, host.constants, host.scalars, host.fingerprint)
+    stored = winner(host.signature, host.constants, host.scalars, host.call_digest)
     assert list(exported([stored], "vllm")[0]) == [layer.file("vllm", H100, "3.6.0").path()]
 
 

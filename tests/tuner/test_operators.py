@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from collectors.errors import InputError
-from collectors.io.operator_tables import read_operators
 from hardware_specs import list_gpus, load_gpu
 from perfmodel.operators.operator import SIZES, Operator
 from surrogate.model.storage import shipped_operator_model
+from tuner.inference.operator_tables import read_operators
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 H100 = load_gpu("H100")

@@ -7,7 +7,7 @@ import pytest
 
 from collectors.capture.find_script import find_script
 from hardware_specs import load_gpu
-from tuner.space.infer import infer_space
+from tuner.backends.registry import infer_space
 
 LAUNCHES = {
     "loader": {1: 4},

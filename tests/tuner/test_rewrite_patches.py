@@ -6,9 +6,9 @@ from codecs import BOM_UTF8
 import pytest
 from msgspec import convert
 
+from collectors.capture.extracted_shapes import free_sizes, resized
 from collectors.errors import InputError
-from collectors.rewrite.records import Argument, Extraction, TensorSpec, describe
-from collectors.rewrite.shapes import free_sizes, resized
+from collectors.records.extraction import Argument, Extraction, TensorSpec, describe
 from hardware_specs import load_gpu
 from tuner.export.patch import unified_diff
 from tuner.rewrite.attempt import Attempt

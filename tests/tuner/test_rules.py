@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from collectors.call_outline import CallOutline
 from collectors.errors import InputError
 from collectors.io.json_text import to_json
-from collectors.rule import Bounds, Option, Rule, Split
-from tuner.commands.run.ranges import expand_ranges
+from collectors.records.call_outline import CallOutline
 from tuner.export.python import as_python
 from tuner.formatting import format_region
 from tuner.rules.guards import GuardFinder
 from tuner.rules.relations import find_relations
 from tuner.rules.tree import MAX_OPTIONS, fit_tree, leaves
 from tuner.store.winners import read_tuned
+from tuner.tuning.ranges import expand_ranges
+from tuner.winners.rule import Bounds, Option, Rule, Split
 
 ROWS = """
 import sys, torch, triton, triton.language as tl

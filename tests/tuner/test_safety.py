@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.hazards.kinds import KINDS
 from benchmarks.hazards.score import score
-from collectors.compile.compiler import Question
+from collectors.compile.compiler import EvidenceQuestion
 from perfmodel.equivalence.evidence import Verdict
 from tests.tuner.test_many_shapes import served
 
@@ -76,7 +76,7 @@ def test_the_evidence_names_an_input_that_tells_two_blocks_apart(capture, kernel
     captured = capture("data_hazards")
     [launch] = [launch for launch in captured.launches if launch.kernel == kernel]
     same, different = captured.compiler.evidence(
-        [Question(launch, {"BLOCK": block}) for block in (right, wrong)]
+        [EvidenceQuestion(launch, {"BLOCK": block}) for block in (right, wrong)]
     )
     assert (same.verdict, different.verdict) == (Verdict.SAME, Verdict.DIFFERENT)
     assert input_named in different.detail

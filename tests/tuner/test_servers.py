@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from collectors.io.hugging_face import read_transformer
-from collectors.io.operator_tables import InferenceRequest
 from hardware_specs import load_gpu
 from perfmodel.operators.transformer import Shard
 from tuner.inference.host import Scheduling
-from tuner.inference.server.load import Load
+from tuner.inference.hugging_face import read_transformer
+from tuner.inference.operator_tables import InferenceRequest
+from tuner.inference.server.load import ServerLoad
 from tuner.inference.server.mix import solve
 from tuner.inference.server.serve import deployment_of, serve
 from tuner.inference.server.simulator import Simulation
@@ -58,32 +58,34 @@ def test_every_request_ends_and_the_cache_is_given_back(engine):
 
 
 def test_a_rate_is_held_up_to_the_stated_limit():
-    limit = serve(deployment(), Load(ROWS, rate=1.0)).max_requests_per_s
-    calm, busy, over = (serve(deployment(), Load(ROWS, rate=share * limit)) for share in (0.3, 0.8, 1.5))
+    limit = serve(deployment(), ServerLoad(ROWS, rate=1.0)).max_requests_per_s
+    calm, busy, over = (
+        serve(deployment(), ServerLoad(ROWS, rate=share * limit)) for share in (0.3, 0.8, 1.5)
+    )
     assert [own.holds_rate for own in (calm, busy, over)] == [True, True, False]
     assert calm.tpot_ms.p50 < busy.tpot_ms.p50 < over.tpot_ms.p50
     assert over.ttft_ms.p50 > 20 * busy.ttft_ms.p50
-    saturated = serve(deployment(), Load(ROWS, concurrency=400)).requests_per_s
+    saturated = serve(deployment(), ServerLoad(ROWS, concurrency=400)).requests_per_s
     assert over.requests_per_s == limit == pytest.approx(saturated, rel=0.15)
-    assert serve(deployment(replicas=2), Load(ROWS, rate=1.5 * limit)).holds_rate
+    assert serve(deployment(replicas=2), ServerLoad(ROWS, rate=1.5 * limit)).holds_rate
 
 
 def test_idle_replicas_add_no_throughput():
-    one, four = (serve(deployment(replicas=count), Load(ROWS, concurrency=1)) for count in (1, 4))
+    one, four = (serve(deployment(replicas=count), ServerLoad(ROWS, concurrency=1)) for count in (1, 4))
     assert four.tokens_per_s == one.tokens_per_s
 
 
 def test_prefix_hits_and_separate_prefill_each_spare_the_decoding():
-    plain = serve(deployment(), Load(ROWS, rate=10.0))
-    cached = serve(deployment(), Load([replace(row, cached_tokens=1500) for row in ROWS], rate=10.0))
-    apart = serve(deployment(prefill_workers=1), Load(ROWS, rate=10.0))
+    plain = serve(deployment(), ServerLoad(ROWS, rate=10.0))
+    cached = serve(deployment(), ServerLoad([replace(row, cached_tokens=1500) for row in ROWS], rate=10.0))
+    apart = serve(deployment(prefill_workers=1), ServerLoad(ROWS, rate=10.0))
     assert (cached.ttft_ms.p50 < plain.ttft_ms.p50, cached.tpot_ms.p50 < plain.tpot_ms.p50) == (True, True)
     assert (apart.gpus, apart.tpot_ms.p50 < 0.8 * plain.tpot_ms.p50) == (2, True)
 
 
 def test_deepseek_is_served_on_several_machines(tmp_path):
     (config := tmp_path / "config.json").write_text('{"text_config": {"model_type": "deepseek_v3"}}')
-    wide = serve(deployment("H200", config=config, dp=32, ep=True), Load(ROWS, concurrency=512))
+    wide = serve(deployment("H200", config=config, dp=32, ep=True), ServerLoad(ROWS, concurrency=512))
     assert wide.gpus == 32
     assert wide.memory.weights_gib == pytest.approx(2 * (654e9 / 32 + 17e9) / 2**30, rel=0.03)
     racked, cabled = (deployment(gpu, config=config, dp=32, ep=True).engine for gpu in ("GB200", "B200"))
@@ -153,7 +155,7 @@ def test_a_mix_is_offered_where_it_is_cheaper(tuner):
 def test_every_replica_of_a_trace_is_simulated():
     def served(lengths, replicas):
         rows = [InferenceRequest(tokens, 20, arrival_s=at / 4.6) for at, tokens in enumerate(lengths * 100)]
-        return serve(deployment(replicas=replicas), Load(rows))
+        return serve(deployment(replicas=replicas), ServerLoad(rows))
 
     short_first, long_first = served([50, 30_000], 2), served([30_000, 50], 2)
     assert short_first.ttft_ms.p99 == pytest.approx(long_first.ttft_ms.p99, rel=0.01)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from collectors.winner import CHECK_VERSION, KEY_VERSION, Winner
 from tuner.store.winners import as_json, read_winners
+from tuner.winners.winner import CHECK_VERSION, KEY_VERSION, Winner
 
 PRELUDE = """
 import json, runpy, tuner
@@ -35,7 +35,7 @@ TUNED = {"BLOCK": 512, "num_warps": 2}
 def winner_for(machine):
     def winner(launch, config=TUNED, **fields):
         where = ("H100", DEVICE_NAME, machine.triton_version, "cold")
-        call = (launch.kernel, launch.fingerprint, launch.signature, launch.scalars)
+        call = (launch.kernel, launch.call_digest, launch.signature, launch.scalars)
         return Winner(
             *call,
             *where,

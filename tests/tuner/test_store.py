@@ -9,16 +9,17 @@ from types import SimpleNamespace
 import pytest
 
 from collectors.errors import InputError
-from collectors.launch import Machine, Status
+from collectors.records.machine import Machine
+from collectors.records.outcomes import Status
 from hardware_specs import load_gpu
-from tuner.commands.run.context import Observer
-from tuner.commands.run.launch_store import LaunchStore
 from tuner.results import Choice, Trial
 from tuner.search.final_selection import Selection
 from tuner.search.pool import CandidatePool
 from tuner.space.space import Space
 from tuner.store.database import Store, TrialKey, read_times
 from tuner.store.winners import read_winners
+from tuner.tuning.context import Observer
+from tuner.tuning.launch_store import LaunchStore
 
 CONTEXT = TrialKey("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
 ROOT = Path(__file__).parents[2]

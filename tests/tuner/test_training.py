@@ -6,7 +6,7 @@ import pytest
 
 from collectors.dataset.rows import read_rows, write_rows
 from collectors.errors import RunError
-from collectors.launch import Machine
+from collectors.records.machine import Machine
 from hardware_specs import load_gpu
 from surrogate.model.forecast import Basis
 from surrogate.model.storage import shipped_model

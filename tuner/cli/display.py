@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.table import Table
 
-from collectors.launch import Status
-from collectors.tuned import is_outdated
-from collectors.winner import Winner
+from collectors.records.outcomes import Status
 from surrogate.model.forecast import Basis
 from tuner.cli.display_serving import show_rules
 from tuner.formatting import format_config, format_cost, format_time, triton_config
 from tuner.results import Choice, Cover, Ending, KernelResult, RunResult
+from tuner.winners.tuned import is_outdated
+from tuner.winners.winner import Winner
 
 BASES = {
     Basis.GPU: "trained on this GPU",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from hardware_specs import GpuSpec
 from tuner.cli.display import BASES, plain_table, show_table
 from tuner.cli.display_inference import show_operators

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from tuner.cli.display import plain_table, show_table
 from tuner.inference.server.comparison import PlanComparison
-from tuner.inference.server.plan import Plan
+from tuner.inference.server.plan import DeploymentPlan
 from tuner.inference.server.serve import Latency, Serving
 
 
@@ -45,12 +45,12 @@ def show_serving(own: Serving, console: Console) -> None:
     )
 
 
-def _named(plan: Plan) -> str:
+def _named(plan: DeploymentPlan) -> str:
     return f"{plan.replicas} x {plan.gpu} ({_layout(plan)}), at {plan.price_per_hour:,.2f} an hour"
 
 
 def show_plans(comparison: PlanComparison, console: Console) -> None:
-    at, shown = f"p{comparison.limits.percentile}", dict[str, Plan]()
+    at, shown = f"p{comparison.limits.percentile}", dict[str, DeploymentPlan]()
     table = plain_table("GPU", "layout", "replicas", "GPUs", f"ttft {at}", f"tpot {at}", "an hour", "limits")
     for plan in comparison.offers:
         if shown.setdefault(plan.gpu, plan) is plan or plan is comparison.cheapest_safe:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from collectors.rule import Rule
-from collectors.tally import Tally
 from tuner.formatting import format_config, format_region, format_sizes
+from tuner.winners.call_stats import CallStats
+from tuner.winners.rule import Rule
 
 if TYPE_CHECKING:
     from tuner.commands.pick import KernelPick
@@ -39,7 +39,7 @@ def show_picks(answer: "Answer[KernelPick]", console: Console) -> None:
         console.print(f"  {_SOURCES[kernel.source]}, since {kernel.reason}")
 
 
-def show_tallies(tallies: Sequence[Tally], console: Console) -> None:
+def show_tallies(tallies: Sequence[CallStats], console: Console) -> None:
     """`tallies` are distinct, the most frequent first."""
     for kernel in dict.fromkeys(tally.kernel for tally in tallies):
         calls, served, missed = Counter[str](), Counter[str](), Counter[str]()

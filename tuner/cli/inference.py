@@ -16,8 +16,8 @@ from tuner.cli.options import GPU_HELP, Gpu, Json, finish, named_gpu, open_conso
 from tuner.inference.host import Host, Scheduling
 
 if TYPE_CHECKING:
-    from collectors.io.operator_tables import InferenceRequest
     from perfmodel.operators.transformer import Transformer
+    from tuner.inference.operator_tables import InferenceRequest
 
 
 def _finite(value: float | None) -> float | None:
@@ -149,14 +149,14 @@ def model(
         show_inference(inference, console)
         return finish(as_json and inference, True)
     from tuner.cli.display_server import show_serving
-    from tuner.inference.server.load import Load
+    from tuner.inference.server.load import ServerLoad
     from tuner.inference.server.serve import deployment_of, serve
 
     _refuse_if(concurrency and rate, "--concurrency and --rate each set the load. Give one of them.")
     _refuse_if(host != Host(), _FITTED)
     _refuse_if(prefill_tp and not prefill_workers, "--prefill-tp needs --prefill-workers.")
     _refuse_if(prefill_workers and pp > 1, "separate prefill is not modelled for a pipeline. Drop --pp.")
-    load, shard = Load(rows, concurrency or 0, rate or 0.0), Shard(transformer, tp, pp, dp, ep)
+    load, shard = ServerLoad(rows, concurrency or 0, rate or 0.0), Shard(transformer, tp, pp, dp, ep)
     serving = serve(deployment_of(shard, spec, scheduling, replicas, prefill_workers, prefill_tp), load)
     show_serving(serving, console)
     finish(as_json and serving, True)
@@ -192,13 +192,13 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Find the cheapest GPU, parallelism and number of replicas that meet limits on a model's latency."""
-    from collectors.io.operator_tables import read_prices
     from tuner.cli.display_inference import show_comparison
     from tuner.cli.display_server import show_plans
     from tuner.inference import compare as batches
     from tuner.inference.batch import RequestBatch
+    from tuner.inference.operator_tables import read_prices
     from tuner.inference.server.comparison import PlanComparison, compare_plans
-    from tuner.inference.server.load import Load
+    from tuner.inference.server.load import ServerLoad
     from tuner.inference.server.plan import LatencyLimits
 
     if plot and (not prices or plot.suffix.lower() not in PLOT_KINDS):
@@ -215,7 +215,7 @@ def compare(
     )
     for_batches = host != Host() or batch_limits != batches.Limits()
     comparison: batches.Comparison | PlanComparison
-    if rate := rate or (0.0 if for_batches else Load(rows).trace_rate):
+    if rate := rate or (0.0 if for_batches else ServerLoad(rows).trace_rate):
         _refuse_if(host != Host(), _FITTED)
         _refuse_if(
             for_batches, "those limits are for one batch. With --rate, give --max-ttft-ms or --max-tpot-ms."
@@ -224,7 +224,9 @@ def compare(
             LatencyLimits(max_ttft_ms, max_tpot_ms, 99 if p99 else 50),
             Scheduling(engine or Scheduling.engine),
         )
-        comparison = compare_plans(transformer, Load(rows, rate=rate), gpus, limits, scheduling, max_gpus)
+        comparison = compare_plans(
+            transformer, ServerLoad(rows, rate=rate), gpus, limits, scheduling, max_gpus
+        )
         show_plans(comparison, open_console(as_json))
     else:
         for_servers = max_ttft_ms or max_tpot_ms or p99 or engine or prefix_hit_rate
@@ -248,7 +250,7 @@ def _refuse_if(condition: object, message: str) -> None:
 
 
 def _read_rows(workload: Path, prefix_hit_rate: float, with_arrivals: bool) -> "list[InferenceRequest]":
-    from collectors.io.operator_tables import read_requests
+    from tuner.inference.operator_tables import read_requests
 
     rows = read_requests(workload, with_arrivals)
     return [
@@ -258,9 +260,9 @@ def _read_rows(workload: Path, prefix_hit_rate: float, with_arrivals: bool) -> "
 
 
 def _read_model(config: Path, weights: str | None, kv_dtype: str | None) -> "Transformer":
-    from collectors.io.hugging_face import read_transformer
-    from collectors.io.operator_tables import DTYPE_NAMES
+    from collectors.records.dtypes import DTYPE_NAMES
     from perfmodel.operators.transformer import WEIGHT_FORMATS
+    from tuner.inference.hugging_face import read_transformer
 
     transformer = read_transformer(config)
     if weights:

@@ -26,9 +26,9 @@ from tuner.cli.options import (
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from collectors.launch import Launch
+    from collectors.records.launch import Launch
     from tuner.cli.progress import Progress
-    from tuner.commands.moe.records import MoeResult
+    from tuner.moe.records import MoeResult
 
 MAX_TOKENS = 2**17
 COLUMNS = {
@@ -42,14 +42,14 @@ COLUMNS = {
 """The tuned parameters, by their headings in the table."""
 
 
-class Engine(StrEnum):
+class MoeEngine(StrEnum):
     VLLM = "vllm"
     SGLANG = "sglang"
 
 
 def moe(
     config: Annotated[Path, typer.Argument(help="A Hugging Face config.json, or its folder.")],
-    engine: Annotated[Engine, typer.Option(help="It must be installed.")],
+    engine: Annotated[MoeEngine, typer.Option(help="It must be installed.")],
     dtype: Annotated[
         str | None,
         typer.Option(help="bf16, fp16, fp8_w8a8, int8_w8a8 or int8_w8a16. Default: the model's."),
@@ -78,10 +78,10 @@ def moe(
 ) -> None:
     """Tune vLLM's or SGLang's fused-MoE kernel for a model, and write the engine's files."""
     with single_threaded_blas():
-        from collectors.io.hugging_face import read_experts
         from collectors.process.worker import ForkServer
-        from tuner.commands.moe.layer import layer_on_one_gpu
-        from tuner.commands.moe.records import MoeRequest
+        from tuner.inference.hugging_face import read_experts
+        from tuner.moe.layer import layer_on_one_gpu
+        from tuner.moe.records import MoeRequest
 
     model = read_experts(config)
     request = MoeRequest(
@@ -94,12 +94,12 @@ def moe(
         gpu=gpu,
         devices=parse_devices(devices),
     )
-    if engine == Engine.SGLANG and model.shared and not (fuse_shared or ep):
+    if engine == MoeEngine.SGLANG and model.shared and not (fuse_shared or ep):
         fused = model.routed + model.shared
         tell(f"SGLang may fuse this model's shared experts. If its log names E={fused}, add --fuse-shared.")
     with closing(ForkServer()) as fork_server:  # It imports torch while this process imports the rest.
         with single_threaded_blas():
-            from tuner.commands.moe.tune import tune_moe
+            from tuner.moe.tune import tune_moe
 
         console = open_console(as_json)
         with closing(_progress(console)) as progress:

@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
-from collectors.launch import ConfigKey, Launch, config_key
-from tuner.commands.run.context import Observer
+from collectors.records.config import ConfigKey, config_key
+from collectors.records.launch import Launch
 from tuner.formatting import format_config, format_cost
 from tuner.results import Decision, Trial
+from tuner.tuning.context import Observer
 
 
 class Progress(Observer):

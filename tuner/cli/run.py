@@ -32,8 +32,8 @@ from tuner.cli.options import (
     tell_of_fake_gpu,
     write_text,
 )
-from tuner.commands.run.ranges import expand_ranges
-from tuner.commands.run.request import RunRequest
+from tuner.tuning.ranges import expand_ranges
+from tuner.tuning.request import RunRequest
 
 if TYPE_CHECKING:
     from tuner.results import RunResult
@@ -152,7 +152,7 @@ def run(
         with single_threaded_blas():
             from tuner.cli.display import show_run
             from tuner.cli.progress import Progress
-            from tuner.commands.run import run as running
+            from tuner.tuning import run as running
 
         console = open_console(as_json)
         with closing(Progress(console, keep_decisions=bool(decisions))) as progress:

@@ -24,7 +24,7 @@ from tuner.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from collectors.tuned import Tuned
+    from tuner.winners.tuned import Tuned
 
 Results = Annotated[
     Path | None,
@@ -119,11 +119,11 @@ def export(
     gpu: OneGpu = None,
 ) -> None:
     """Write the stored winners for use elsewhere."""
-    from collectors.tuned import is_outdated
     from tuner.export.formats import FORMATS, RECORDS
     from tuner.export.moe_engines import find_engine
     from tuner.export.moe_folder import MoeFolder
     from tuner.store.winners import outdated_notice
+    from tuner.winners.tuned import is_outdated
 
     if kind not in FORMATS:
         raise InputError(f"--format is {kind!r}. Give one of: {', '.join(FORMATS)}.")

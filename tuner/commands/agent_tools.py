@@ -7,18 +7,18 @@ from typing import Any
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
+from collectors.io.digests import file_digest
 from collectors.io.specs import read_gpu
-from collectors.launch import Setting
 from collectors.process.worker_pool import WorkerPool
-from collectors.rewrite.records import describe
-from collectors.winner import file_digest
+from collectors.records.config import Setting
+from collectors.records.extraction import describe
 from tuner.commands.optimize.open_launch import open_launch
 from tuner.commands.optimize.verdict import verdict as judge
 from tuner.commands.predict import api
-from tuner.commands.run.context import Observer
-from tuner.commands.run.request import RunRequest
-from tuner.commands.run.run import run
 from tuner.rewrite.prompts import RULES
+from tuner.tuning.context import Observer
+from tuner.tuning.request import RunRequest
+from tuner.tuning.run import run
 
 MAX_REMEMBERED, SHOWN = 64, 10
 Words = list[str] | None

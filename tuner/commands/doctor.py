@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from collectors.cuda.rtc import HIPRTC_CURE, find_rocm_library
+from collectors.backends.cuda.rtc import HIPRTC_CURE, find_rocm_library
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import why_unwritable
-from collectors.launch import Machine
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.machine import Machine
 from tuner.store.database import DEFAULT_PATH
 from tuner.target import local_spec
 
@@ -35,34 +35,34 @@ _TRITON = "triton>=3.6"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     name: str
     found: str | None
     cure: str = ""
     required: bool = False
 
 
-def examine() -> list[Finding]:
-    findings = [Finding("python", platform.python_version()), Finding("tuner", own_version())]
+def examine() -> list[Diagnosis]:
+    findings = [Diagnosis("python", platform.python_version()), Diagnosis("tuner", own_version())]
     findings += _folders() + _packages() + _conflicts() + [_hiprtc()]
     try:
         with WorkerPool() as workers:
             return [*findings, *_hardware(workers.machine())]
     except RunError as error:
-        return [*findings, Finding("compiler", None, str(error), required=True)]
+        return [*findings, Diagnosis("compiler", None, str(error), required=True)]
 
 
 def own_version() -> str:
     return _version("tuner") or "not installed, so its packages are not checked"
 
 
-def _folders() -> list[Finding]:
+def _folders() -> list[Diagnosis]:
     cache = os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME", "~"), ".triton", "cache")
     places = {"results": (DEFAULT_PATH.parent, "Run elsewhere"), "compiles": (cache, "Set TRITON_CACHE_DIR")}
     findings = []
     for name, (folder, cure) in places.items():
         cause = why_unwritable(path := Path(folder).expanduser().absolute())
-        findings.append(Finding(name, str(path), f"{cause}. {cure}." if cause else ""))
+        findings.append(Diagnosis(name, str(path), f"{cause}. {cure}." if cause else ""))
     return findings
 
 
@@ -73,7 +73,7 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _packages() -> list[Finding]:
+def _packages() -> list[Diagnosis]:
     """A finding for each requirement. XGBoost and torch's Triton are installed under several names."""
     findings = []
     declared = (_version("tuner") and metadata.requires("tuner")) or ()
@@ -89,7 +89,7 @@ def _packages() -> list[Finding]:
         cure = f"{purpose}: pip install '{wanted.replace(name, holder)}'"
         if found and _release(found) < _release(oldest):
             found, cure = None, f"{found} is too old. {cure}"
-        findings.append(Finding(name, found, "" if found else cure, required=not extra))
+        findings.append(Diagnosis(name, found, "" if found else cure, required=not extra))
     return findings
 
 
@@ -99,7 +99,7 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in numbers.split(".") if number]
 
 
-def _conflicts() -> list[Finding]:
+def _conflicts() -> list[Diagnosis]:
     """Distributions that hold the same module, so that the later one has written over the other."""
     findings = []
     for module, names in _SAME_MODULE.items():
@@ -107,30 +107,34 @@ def _conflicts() -> list[Finding]:
             cure = f"Both hold `{module}`. Run: pip uninstall {' '.join(present)} && pip install {present[0]}"
             if module == "triton":
                 cure += ", from the index that your torch came from."
-            findings.append(Finding("conflict", " and ".join(present), cure))
+            findings.append(Diagnosis("conflict", " and ".join(present), cure))
     return findings
 
 
-def _hiprtc() -> Finding:
+def _hiprtc() -> Diagnosis:
     library = find_rocm_library("hiprtc")
-    return Finding("hipRTC", library, "" if library else f"For HIP kernels: {HIPRTC_CURE}")
+    return Diagnosis("hipRTC", library, "" if library else f"For HIP kernels: {HIPRTC_CURE}")
 
 
-def _hardware(machine: Machine) -> list[Finding]:
+def _hardware(machine: Machine) -> list[Diagnosis]:
     if not machine.gpu_name:
         cpu_only = "+cpu" in machine.torch_version
         cause = "This torch is built for the CPU alone" if cpu_only else "torch finds none"
-        return [Finding("GPU", None, f"{cause}. Predictions work, and measurements do not.")]
+        return [Diagnosis("GPU", None, f"{cause}. Predictions work, and measurements do not.")]
     try:
         known = local_spec(machine)
         borrowed = known.based_on if known else None
         cure = "It is borrowed. `tuner calibrate` writes one for this GPU." if borrowed else ""
-        spec = Finding("spec", borrowed or (known.name if known else None), cure)
+        spec = Diagnosis("spec", borrowed or (known.name if known else None), cure)
     except InputError as error:
-        spec = Finding("spec", None, str(error))
+        spec = Diagnosis("spec", None, str(error))
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     return [
-        Finding("GPU", f"{machine.gpu_name}, {machine.target}, driver {machine.driver_version or 'unknown'}"),
+        Diagnosis(
+            "GPU", f"{machine.gpu_name}, {machine.target}, driver {machine.driver_version or 'unknown'}"
+        ),
         spec,
-        Finding("C compiler", compiler, "" if compiler else "Triton needs one: install gcc.", required=True),
+        Diagnosis(
+            "C compiler", compiler, "" if compiler else "Triton needs one: install gcc.", required=True
+        ),
     ]

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from collectors.launch import Config, Launch
-from collectors.sizes import Sizes
-from collectors.tuned import Needs, Served, Source, Tuned
+from collectors.records.config import Config
+from collectors.records.launch import Launch
+from collectors.records.sizes import Sizes
+from tuner.backends.registry import backend_of
 from tuner.commands.predict.answers import Answer
 from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
 from tuner.space.space import script_configs
 from tuner.store.winners import outdated_notice, read_tuned
+from tuner.winners.tuned import Needs, Served, Source, Tuned
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,12 @@ def pick(
 def _under_hosts(launches: Sequence[Launch], picks: Sequence[KernelPick]) -> list[KernelPick]:
     """A function that is served other values passes them to its kernels, whose own winners then lapse."""
     pairs = list(zip(launches, picks, strict=True))
-    hosts = {inner: pick for launch, pick in pairs if pick.source != "script" for inner in launch.inner}
+    hosts = {
+        inner: pick for launch, pick in pairs if pick.source != "script" for inner in launch.details.inner
+    }
     result = []
     for launch, pick in pairs:
-        if host := hosts.get(launch.fingerprint):
+        if host := hosts.get(launch.call_digest):
             own = script_configs(launch, {})[0]
             config = {name: host.config.get(name, value) for name, value in own.items()}
             pick = replace(pick, config=config, source=host.source, reason=f"`{host.name}` was tuned whole")
@@ -72,19 +76,17 @@ def _usable(stored: Tuned, gpu: str, version: str, exact: bool) -> Tuned:
 
 
 def _pick(launch: Launch, tuned: Tuned, captured: CapturedScript) -> KernelPick:
-    served = tuned.choose(launch.fingerprint, launch.family, launch.rule_inputs, Needs(launch.deterministic))
+    served = tuned.choose(launch.call_digest, launch.family, launch.rule_inputs, Needs(launch.deterministic))
     if (
         served.source == "rule"
         and launch.prunes
         and captured.capture.compiler.pruned(launch, [served.config or {}])[0]
     ):
         served = Served("script", "the script prunes the rule's configuration here")
-    if not launch.servable:
-        served = Served("script", "a library launches a binary that it has kept")
-    if launch.is_cuda:
-        served = Served("script", "only Triton kernels are served")
-    if launch.is_host and any(
-        won.site == launch.fingerprint and won.time_us == won.baseline_us for won in tuned.winners
+    if launch.serving_obstacle:
+        served = Served("script", launch.serving_obstacle)
+    if backend_of(launch).wraps_kernels and any(
+        won.site == launch.call_digest and won.time_us == won.baseline_us for won in tuned.winners
     ):
         served = Served("script", "nothing beat the function's own values")
     own = script_configs(launch, {})

@@ -7,12 +7,12 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from collectors.call_outline import CallOutline
-from collectors.launch import Config
-from collectors.rule import Bounds, Rule
-from collectors.sizes import ALIGNMENT, GridTerm, is_of_grid
-from collectors.winner import Winner
-from tuner.export.source_edits import Unpatchable
+from collectors.records.call_outline import CallOutline
+from collectors.records.config import Config
+from collectors.records.sizes import ALIGNMENT, GridTerm, is_of_grid
+from collectors.source.edits import Unpatchable
+from tuner.winners.rule import Bounds, Rule
+from tuner.winners.winner import Winner
 
 _SIZE = re.compile(r"(grid\.)?\w+(\.shape\[\d+\]|\.stride\(\d+\)|\.numel\(\)|\[\d\])?")
 

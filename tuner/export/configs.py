@@ -8,16 +8,16 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from collectors.launch import Config
-from collectors.rule import Rule
-from collectors.tuned import Tuned
-from collectors.winner import Winner
+from collectors.records.config import Config
+from collectors.source.edits import Unpatchable
 from tuner.export import conditions
 from tuner.export.conditions import conditional, indented
 from tuner.export.python import rule_tests
-from tuner.export.source_edits import Unpatchable
 from tuner.formatting import triton_config
 from tuner.space.space import distinct, tiling_of
+from tuner.winners.rule import Rule
+from tuner.winners.tuned import Tuned
+from tuner.winners.winner import Winner
 
 _REFUSAL = '''
 

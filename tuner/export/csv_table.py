@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from collectors.winner import Winner
+from tuner.winners.winner import Winner
 
 _COLUMNS = ("kernel", "signature", "scalars", "gpu", "triton_version", "timing", "time_us", "baseline_us")
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 
-from collectors.tuned import Tuned
 from tuner.export.configs import as_configs
 from tuner.export.csv_table import as_csv
 from tuner.export.moe import as_moe_files
 from tuner.export.patch import as_patch
 from tuner.export.python import as_python
 from tuner.store.winners import as_json
+from tuner.winners.tuned import Tuned
 
 Exporter = Callable[[Tuned, Callable[[str], None]], str | Mapping[str, str]]
 """Takes at least one winner, and a function that warns the user. Returns one file's text, or an

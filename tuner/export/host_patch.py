@@ -6,12 +6,9 @@ Each of the user's expressions stays, as the value for every other call.
 import ast
 from collections.abc import Iterator, Sequence
 
-from collectors.launch import Config, Setting
-from collectors.marks import Mark, find_function
-from collectors.winner import Winner
-from tuner.export import conditions
-from tuner.export.conditions import conditional, indented
-from tuner.export.source_edits import (
+from collectors.records.config import Config, Setting
+from collectors.records.marks import Mark
+from collectors.source.edits import (
     Edit,
     Unpatchable,
     definition_of,
@@ -19,7 +16,11 @@ from tuner.export.source_edits import (
     missing_imports,
     unused_name,
 )
+from collectors.source.syntax import find_function
+from tuner.export import conditions
+from tuner.export.conditions import conditional, indented
 from tuner.formatting import python_dictionary
+from tuner.winners.winner import Winner
 
 
 def host_edits(source: str, tree: ast.Module, winners: Sequence[Winner]) -> list[Edit]:

@@ -10,16 +10,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from collectors.launch import UNSET_OPTIONS, Config
-from collectors.rule import Rule
-from collectors.sizes import GridTerm, recomputed_grid
-from collectors.winner import Winner
+from collectors.records.config import UNSET_OPTIONS, Config
+from collectors.records.sizes import GridTerm, recomputed_grid
+from collectors.source.edits import Edit, Unpatchable, definition_of, missing_imports, unused_name
+from collectors.source.host_function import launches_of
 from tuner.export import conditions
 from tuner.export.conditions import conditional, indented
-from tuner.export.source_edits import Edit, Unpatchable, definition_of, missing_imports, unused_name
 from tuner.formatting import python_dictionary, without_unset
-from tuner.space.host_values import launches_of
 from tuner.space.space import tiling_of
+from tuner.winners.rule import Rule
+from tuner.winners.winner import Winner
 
 
 @dataclass(frozen=True)

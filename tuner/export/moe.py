@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from collectors.errors import InputError
-from collectors.launch import Config
-from collectors.winner import Winner
+from collectors.records.config import Config
 from hardware_specs import load_gpu
 from tuner.export.moe_files import TOKEN_COUNTS, MoeFile, driver_name
 from tuner.formatting import without_unset
+from tuner.winners.winner import Winner
 
 _REQUIRED = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M")
 _OPTIONS = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "kpack")

@@ -11,7 +11,7 @@ import msgspec
 
 from collectors.errors import InputError
 from collectors.io.text import read_text
-from collectors.launch import Config
+from collectors.records.config import Config
 from hardware_specs import GpuSpec
 
 TOKEN_COUNTS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)

@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from collectors.errors import RunError
-from collectors.rule import Rule
-from collectors.tuned import Tuned
-from collectors.winner import Winner, file_digest
+from collectors.io.digests import file_digest
+from collectors.source.edits import Edit, Unpatchable
 from tuner.export.host_patch import host_edits
 from tuner.export.kernel_patch import kernel_edits
-from tuner.export.source_edits import Edit, Unpatchable
+from tuner.winners.rule import Rule
+from tuner.winners.tuned import Tuned
+from tuner.winners.winner import Winner
 
 
 def as_patch(tuned: Tuned, warn: Callable[[str], None]) -> str:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from collectors.errors import InputError
-from collectors.rule import Rule, Split
-from collectors.sizes import ALIGNMENT
+from collectors.records.sizes import ALIGNMENT
+from collectors.source.edits import Unpatchable
 from tuner.export import conditions
 from tuner.export.conditions import conditional, indented
-from tuner.export.source_edits import Unpatchable
 from tuner.formatting import triton_config
+from tuner.winners.rule import Rule, Split
 
 _HEADER = '''"""Configurations for the {gpu} with Triton {version}, written by `tuner export`.
 

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from tuner.results import RunResult
 
 _INVALIDITY = {

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from collectors.io.operator_tables import InferenceRequest
 from perfmodel.operators.transformer import EngineStep
+from tuner.inference.operator_tables import InferenceRequest
 
 CHUNK_TOKENS = 16384
 SAMPLED_STEPS = 16

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from collectors.io.operator_tables import read_operators
 from hardware_specs import GpuSpec
 from surrogate.model.forecast import Basis
 from surrogate.model.storage import shipped_operator_model
 from surrogate.operators.model import OperatorForecast
+from tuner.inference.operator_tables import read_operators
 
 
 @dataclass(frozen=True)

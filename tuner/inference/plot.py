@@ -9,14 +9,14 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from tuner.inference.compare import Comparison, Offer
 from tuner.inference.server.comparison import PlanComparison
-from tuner.inference.server.plan import Plan
+from tuner.inference.server.plan import DeploymentPlan
 
 MEETS, MISSES, CHEAPEST = "#1f6fb2", "#a8a8a8", "#d1495b"
 
 
 @dataclass(frozen=True)
 class _Point:
-    offer: Offer | Plan
+    offer: Offer | DeploymentPlan
     cost: float | None
     times_ms: Sequence[float]
     """The time, and the ends of its interval."""
@@ -57,7 +57,10 @@ def plot(comparison: Comparison | PlanComparison, kind: str) -> bytes:
                 f"{name}{count}" for name in ("tp", "pp", "dp") if (count := getattr(offer, name, 1)) > 1
             )
             name = " ".join(
-                [f"{offer.replicas} x {offer.gpu}" if isinstance(offer, Plan) else offer.gpu, *degrees]
+                [
+                    f"{offer.replicas} x {offer.gpu}" if isinstance(offer, DeploymentPlan) else offer.gpu,
+                    *degrees,
+                ]
             )
             axes.annotate(
                 name, (time_ms, cost), (5, 4), textcoords="offset points", fontsize=8, parse_math=False

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib import rc_context, ticker
 from matplotlib.figure import Figure
 
-from tuner.report.families import Family
+from tuner.report.families import FamilyView
 from tuner.results import KernelResult
 
 _INK, _ACCENT, _FAINT = "#1f2933", "#0b6bcb", "#9aa5b1"
@@ -33,11 +33,11 @@ def charts_of(kernel: KernelResult) -> dict[str, str]:
     return charts
 
 
-def charts_across(family: Family) -> dict[str, str]:
+def charts_across(family: FamilyView) -> dict[str, str]:
     return {f"Time against {size}": _image(partial(_against, size), family) for size in family.axes}
 
 
-def _image(draw: Callable[[Any, Any], None], subject: KernelResult | Family) -> str:
+def _image(draw: Callable[[Any, Any], None], subject: KernelResult | FamilyView) -> str:
     with rc_context(_STYLE):
         figure = Figure(figsize=(4.6, 2.9), layout="constrained")
         draw(figure.subplots(), subject)
@@ -45,7 +45,7 @@ def _image(draw: Callable[[Any, Any], None], subject: KernelResult | Family) -> 
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
-def _against(size: str, axes: Any, family: Family) -> None:
+def _against(size: str, axes: Any, family: FamilyView) -> None:
     """Each best time has the colour of the rule's choice at its shape. One size's choices are shaded."""
 
     def plot(kernels: Sequence[KernelResult], choice: str, marker: str, colour: str, label: str) -> None:

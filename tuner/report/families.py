@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from collectors.launch import Config
-from collectors.rule import Option, Rule
+from collectors.records.config import Config
 from tuner.formatting import format_region
 from tuner.results import KernelResult, RunResult
 from tuner.rules.relations import find_relations
+from tuner.winners.rule import Option, Rule
 
 
 @dataclass(frozen=True)
-class Family:
+class FamilyView:
     kernels: tuple[KernelResult, ...]
     """Each has a best time."""
     axes: tuple[str, ...]
@@ -33,12 +33,12 @@ class Family:
         return next((leaf for leaf, spans in regions if not Option({}, spans).objection(kernel.sizes)), None)
 
 
-def families_in(result: RunResult) -> list[Family]:
+def families_in(result: RunResult) -> list[FamilyView]:
     timed = [kernel for kernel in result.kernels if kernel.best and kernel.best.time_us]
     families = []
     for name in dict.fromkeys(kernel.family for kernel in timed):
         kernels = tuple(kernel for kernel in timed if kernel.family == name)
         rule = next((rule for rule in result.rules if rule.family == name), None)
         axes = tuple(rule.axes) if rule else find_relations([kernel.sizes for kernel in kernels]).axes
-        families += [Family(kernels, axes, rule)] if axes else []
+        families += [FamilyView(kernels, axes, rule)] if axes else []
     return families

@@ -3,13 +3,14 @@
 import ast
 from collections.abc import Collection, Iterator, Sequence
 
-from collectors.launch import Config, Launch
-from collectors.rewrite.definitions import bound_names, used_names
-from collectors.sizes import GridTerm
+from collectors.records.config import Config
+from collectors.records.launch import Launch
+from collectors.records.sizes import GridTerm
+from collectors.source.edits import Edit, Unpatchable, definition_of, keywords_edit
+from collectors.source.host_function import launches_of
 from tuner.export.patch import edited
-from tuner.export.source_edits import Edit, Unpatchable, definition_of, keywords_edit
 from tuner.formatting import triton_config, without_unset
-from tuner.space.host_values import launches_of
+from tuner.rewrite.checks.definitions import bound_names, used_names
 
 
 def baked(source: str, choices: Sequence[tuple[Launch, Config]]) -> str:
@@ -39,7 +40,7 @@ def _edits(tree: ast.Module, launch: Launch, config: Config) -> Iterator[Edit]:
     yield keywords_edit(
         calls[0], {name: repr(value) for name, value in changes.items() if name not in passed}
     )
-    for term in (term for term in launch.grid_terms if term.constant in changes):
+    for term in (term for term in launch.details.grid_terms if term.constant in changes):
         yield Edit(_divisor_in_grid(calls[0], term), repr(changes[term.constant]))
 
 
@@ -81,7 +82,7 @@ def _passed(tree: ast.Module, launch: Launch) -> dict[str, ast.expr]:
         str(name): value
         for call in launches_of(tree, launch.kernel)
         for name, value in (
-            *zip(launch.parameters, call.args, strict=False),
+            *zip(launch.details.parameters, call.args, strict=False),
             *((own.arg, own.value) for own in call.keywords),
         )
     }

@@ -10,16 +10,16 @@ from typing import Any
 
 from msgspec import convert
 
+from collectors.capture.extracted_shapes import elements
 from collectors.io.atomic_write import write_atomically
+from collectors.io.digests import text_digest
 from collectors.io.json_text import to_json
-from collectors.isolation.policy import Policy
-from collectors.isolation.server import Mechanism, isolated_server
-from collectors.launch import Script
+from collectors.isolation.policy import SandboxPolicy
+from collectors.process.isolated_server import Mechanism, isolated_server
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
 from collectors.process.worker_pool import Capture, WorkerPool
-from collectors.rewrite.records import Case, Extraction, Verdict
-from collectors.rewrite.shapes import elements
-from collectors.winner import text_digest
+from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict
+from collectors.records.script import Script
 from hardware_specs import GpuSpec
 
 HOST_TIMEOUT_S, CHECK_TIMEOUT_S = 30.0, 120.0
@@ -35,7 +35,7 @@ class Children:
     def __init__(self, extraction: Extraction, gpu: GpuSpec, folder: Path, mechanism: Mechanism) -> None:
         self._extraction, self._gpu, self._folder = extraction, gpu, folder.resolve()
         readable = [self._folder, *map(Path, extraction.imported)]
-        policy = Policy.of(self._folder / "scratch", readable)
+        policy = SandboxPolicy.of(self._folder / "scratch", readable)
         self._server = isolated_server(policy, mechanism)
         self._server.call(
             "limit_memory",
@@ -64,27 +64,27 @@ class Children:
             workers.release()
 
     @cached_property
-    def _original(self) -> tuple[Worker, list[Case]]:
+    def _original(self) -> tuple[Worker, list[CallArguments]]:
         """The process that holds the original's results on the CPU, and the other shapes for the GPU."""
         host, known = self._server.fork(), {"extraction": self._extraction, "roundings": self.roundings}
         cases = host.call(
             "open_original", None, path=self.file_of(self._extraction.source), gpu=self._gpu, **known
         )
-        return host, convert(cases, list[Case])
+        return host, convert(cases, list[CallArguments])
 
-    def check_on_cpu(self, source: str) -> Verdict:
+    def check_on_cpu(self, source: str) -> RewriteVerdict:
         return _verdict(self._original[0], "check_on_cpu", path=self.file_of(source))
 
-    def check_on_gpu(self, original: str, variants: Sequence[str]) -> Verdict:
+    def check_on_gpu(self, original: str, variants: Sequence[str]) -> RewriteVerdict:
         files = {"path": self.file_of(original), "variants": list(map(self.file_of, variants))}
         known = {"extraction": self._extraction, "roundings": self.roundings, "cases": self._original[1]}
         return _verdict(self._server, "check_on_gpu", **files, **known)
 
 
-def _verdict(parent: Worker, request: str, **arguments: Any) -> Verdict:
+def _verdict(parent: Worker, request: str, **arguments: Any) -> RewriteVerdict:
     with closing(parent.fork()) as worker:
         try:
-            return convert(worker.call(request, CHECK_TIMEOUT_S, **arguments), Verdict)
+            return convert(worker.call(request, CHECK_TIMEOUT_S, **arguments), RewriteVerdict)
         except (WorkerDied, WorkerTimeout) as error:
             failure = as_failure(error)
-            return Verdict(failure.status, failure.detail)
+            return RewriteVerdict(failure.status, failure.detail)

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from collectors.launch import Config, Launch
 from collectors.process.worker_pool import Capture
+from collectors.records.config import Config
+from collectors.records.launch import Launch
+from collectors.source.edits import Unpatchable
 from hardware_specs import GpuSpec
 from perfmodel.advice.findings import source_findings
 from perfmodel.advice.rewrites import with_narrow_dots
@@ -16,14 +18,12 @@ from perfmodel.explain import speed_of_light_us
 from perfmodel.lowering.plan import Plan
 from perfmodel.workload import Workload
 from surrogate.model.kernel_model import Model
-from tuner.export.source_edits import Unpatchable
+from tuner.backends.registry import infer_space, with_geometry
 from tuner.inference.script import Total, predict_calls
 from tuner.rewrite.baking import baked, computed_parameters
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import allowed, expected_pick, is_safe_pick, predict_best, ranked, script_pool
 from tuner.search.proposers import default_proposers
-from tuner.space.host_grid import with_grid_terms
-from tuner.space.infer import infer_space
 from tuner.space.space import listed_configs, tiling_of
 
 MAX_VARIANTS, MAX_LISTED = 6, 12
@@ -144,7 +144,7 @@ class Compiled:
 
     def tuned(self) -> tuple["Compiled", tuple[str, ...]]:
         """With each launch at its best forecast, and the modules that are worth timing, best first."""
-        launches = with_grid_terms([pool.launch for pool, _ in self.picks], self.capture.compiler)
+        launches = with_geometry([pool.launch for pool, _ in self.picks], self.capture.compiler)
         kernels = [launch.kernel for launch in launches]
         picks = [
             self._search(launch, pick) if kernels.count(launch.kernel) == 1 else pick

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from collectors.errors import RunError, ScriptError, WorkerBug
-from collectors.launch import Status
 from collectors.process.worker import WorkerTimeout
-from collectors.rewrite.records import Extraction
+from collectors.records.extraction import Extraction
+from collectors.records.outcomes import Status
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from tuner.rewrite.attempt import ORIGINAL, Attempt, Stage

@@ -7,7 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from collectors.errors import InputError
-from collectors.rewrite.definitions import (
+from collectors.records.extraction import Extraction
+from collectors.source.edits import Edit
+from tuner.export.patch import edited, is_utf8
+from tuner.rewrite.checks.definitions import (
     Definition,
     bound_names,
     definitions,
@@ -16,9 +19,6 @@ from collectors.rewrite.definitions import (
     needed,
     used_names,
 )
-from collectors.rewrite.records import Extraction
-from tuner.export.patch import edited, is_utf8
-from tuner.export.source_edits import Edit
 
 
 def read_patchable(file: str) -> bytes:

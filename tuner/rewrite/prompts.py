@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from collectors.rewrite.records import Extraction, describe
+from collectors.records.extraction import Extraction, describe
 from hardware_specs import GpuSpec
 from tuner.formatting import format_time
 from tuner.rewrite.attempt import ORIGINAL, Attempt

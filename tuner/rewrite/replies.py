@@ -4,8 +4,8 @@ import ast
 import re
 
 from collectors.io.printable import printable
-from collectors.rewrite.definitions import definitions, module_text, needed
-from collectors.rewrite.records import Extraction
+from collectors.records.extraction import Extraction
+from tuner.rewrite.checks.definitions import definitions, module_text, needed
 
 MAX_PLAN_CHARACTERS, MAX_SOURCE_CHARACTERS = 400, 60_000
 _USUAL_IMPORTS = "import math\nimport torch\nimport triton\nimport triton.language as tl\n"

@@ -1,1 +1,1 @@
-"""From a few tuned shapes to a rule for all. `tuner.commands.run.family` puts these steps in order."""
+"""From a few tuned shapes to a rule for all. `tuner.tuning.rule_builder` puts these steps in order."""

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from collectors.launch import Config, ConfigKey, Launch, Status, config_key, options_of
-from collectors.sizes import ALIGNMENT, Sizes
+from collectors.records.config import Config, ConfigKey, config_key, options_of
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Status
+from collectors.records.sizes import ALIGNMENT, Sizes
 from perfmodel.estimate import Case
 from perfmodel.program import CompilerFacts
 from perfmodel.workload import Workload

@@ -10,11 +10,11 @@ import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from collectors.compile.compiler import Question
+from collectors.compile.compiler import EvidenceQuestion
 from collectors.compile.parallel import ParallelCompiler
-from collectors.launch import Config, Launch
-from collectors.rule import Bounds
-from collectors.sizes import Sizes
+from collectors.records.config import Config
+from collectors.records.launch import Launch
+from collectors.records.sizes import Sizes
 from perfmodel.analysis.footprint import difference, less_written
 from perfmodel.equivalence.evidence import Evidence, Verdict
 from perfmodel.equivalence.paths import SizeTests
@@ -23,6 +23,7 @@ from tuner.rules.relations import Relations
 from tuner.rules.size_samples import Box, SizeSampler, ragged
 from tuner.space.space import tiling_of
 from tuner.space.trusted import nearest_listed, prefetches_more
+from tuner.winners.rule import Bounds
 
 MAX_ROUNDS = 8
 MAX_SAMPLES = 64
@@ -174,7 +175,7 @@ class _Refinement:
     def _agree(self, samples: Sequence[Sizes]) -> list[bool]:
         compiler = self.finder.compiler
         launches = list(map(self._at, samples))
-        questions = [Question(launch, self.tiling, self.against) for launch in launches]
+        questions = [EvidenceQuestion(launch, self.tiling, self.against) for launch in launches]
         analyses = compiler.analyse_each(
             [(one, tiling) for one in launches for tiling in (self.against, self.tiling)]
         )

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from collectors.sizes import Formula, Sizes, is_of_grid, with_tied
+from collectors.records.sizes import Formula, Sizes, is_of_grid, with_tied
 
 MAX_FACTORS = 3
 BLOCKS = tuple(2**power for power in range(1, 15))

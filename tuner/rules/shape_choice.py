@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from collectors.launch import Launch, config_key
-from collectors.sizes import Sizes
+from collectors.records.config import config_key
+from collectors.records.launch import Launch
+from collectors.records.sizes import Sizes
 from surrogate.arrays import Floats
 from tuner.rules.costs import log_forecasts, places_of
 from tuner.search.pool import CandidatePool

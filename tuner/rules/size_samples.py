@@ -10,11 +10,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from collectors.rule import Bounds
-from collectors.sizes import Sizes
+from collectors.records.sizes import Sizes
 from perfmodel.analysis.integers import Array
 from perfmodel.equivalence.paths import SizeTests
 from tuner.rules.relations import Relations
+from tuner.winners.rule import Bounds
 
 RAGGED_TILES = 16
 """The middle of an axis is about this many of the largest tile, so that groups of tiles are ragged too."""

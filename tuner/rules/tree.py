@@ -6,9 +6,9 @@ from operator import itemgetter
 
 import numpy as np
 
-from collectors.rule import Split
-from collectors.sizes import ALIGNMENT
+from collectors.records.sizes import ALIGNMENT
 from surrogate.arrays import Floats
+from tuner.winners.rule import Split
 
 MAX_OPTIONS = 6
 MAX_DEPTH, CUTS_FOLLOWED = 6, 2

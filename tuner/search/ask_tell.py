@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from collectors.errors import InputError
-from collectors.launch import Config, ConfigKey, Setting, config_key
+from collectors.records.config import Config, ConfigKey, Setting, config_key
 from surrogate.arrays import Floats
 from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Points, Prior
 from tuner.search.proposers import search_forecast

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Sequence
 
-from collectors.launch import Launch, options_of
+from collectors.records.config import options_of
+from collectors.records.launch import Launch
 from hardware_specs import GpuSpec
 from perfmodel.explain import speed_of_light_us
 from perfmodel.lowering.plan import Plan

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from collectors.launch import ConfigKey, config_key
+from collectors.records.config import ConfigKey, config_key
 from tuner.results import CoverConfig
 from tuner.search.loop import Search
 from tuner.space.space import distinct

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from collectors.launch import Config, Status
+from collectors.records.config import Config
+from collectors.records.outcomes import Status
 from tuner.results import Trial
 from tuner.space.space import OPTIONS, Side, Space
 

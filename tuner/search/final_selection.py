@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from collectors.launch import Config, Measurement, Status, config_key
+from collectors.records.config import Config, config_key
+from collectors.records.outcomes import Measurement, Status
 from tuner.results import Choice, Trial
 from tuner.search.loop import Search
 from tuner.search.policy import measure_s

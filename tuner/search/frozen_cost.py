@@ -1,16 +1,15 @@
 """Forecasts what a block size that stays frozen for the host's sake may be costing."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from collectors.launch import Config, options_of
+from collectors.records.config import Config, options_of
+from collectors.source.host_function import HostSource
 from perfmodel.analysis.footprint import less_read
 from perfmodel.estimate import Case
 from perfmodel.workload import Workload
+from tuner.backends.triton.grid_terms import guessed_terms
+from tuner.backends.triton.probes import tile_shapes
 from tuner.search.pool import CandidatePool
-from tuner.space.host_grid import guessed_terms
-from tuner.space.host_values import HostSource
-from tuner.space.probes import tile_shapes
 from tuner.space.space import tiling_of
 
 FACTORS = (0.25, 0.5, 2, 4, 8)
@@ -32,7 +31,7 @@ def frozen_cost_notes(pool: CandidatePool, best: Config, names: Sequence[str]) -
 
 def _best_value(pool: CandidatePool, best: Config, name: str, block: int) -> tuple[int, float]:
     """And its time as a share of that with the script's value. Each gets its best number of warps."""
-    launch = replace(pool.launch, grid_terms=guessed_terms(pool.launch, name))
+    launch = pool.launch.with_details(grid_terms=guessed_terms(pool.launch, name))
     values = [block, *(int(block * factor) for factor in FACTORS if block * factor >= 1)]
     analyses = pool.compiler.analyse(launch, [{**tiling_of(best), name: value} for value in values])
     own, warps = analyses[0].workload, pool.space.values.get("num_warps", (launch.options["num_warps"],))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
-from collectors.launch import Config
+from collectors.records.config import Config
 from surrogate.arrays import Floats
 from surrogate.llm.client import Client, Reply
 from surrogate.llm.forecaster import Forecaster

@@ -1,19 +1,17 @@
 """Asks a language model for configurations. What it sends back is only ever read as data."""
 
-import inspect
 import json
-import linecache
 import re
-import tokenize
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from collectors.cuda.source import IN_SCRIPT
-from collectors.launch import Config, Launch, Setting
+from collectors.records.config import Config, Setting
+from collectors.records.launch import Launch
 from perfmodel.advice.findings import advice, configuration_faults
 from surrogate.llm.client import Client, Reply, json_in
 from surrogate.llm.prompts import MAX_SOURCE_CHARACTERS
+from tuner.backends.registry import backend_of
 from tuner.results import Trial
 from tuner.search.pool import LLM, Candidate, PoolView
 from tuner.space.space import OPTIONS, Space
@@ -99,12 +97,13 @@ def _schema(space: Space) -> dict[str, Any]:
 
 def _prompt(pool: PoolView, leader: Candidate, trials: Sequence[Trial]) -> str:
     gpu, launch, space = pool.gpu, pool.launch, pool.space
+    backend = backend_of(launch)
     timed = [trial for trial in trials if trial.time_us]
     best = sorted(timed, key=lambda trial: trial.cost or 0)[:SHOWN_TRIALS]
     failed = [trial for trial in trials if not trial.time_us][-SHOWN_TRIALS:]
     lines = [
         f"GPU: {gpu.name}, {gpu.target}, {gpu.sm_count} SMs, {gpu.max_shared_bytes_per_block} shared bytes.",
-        f"```{'cuda' if launch.is_cuda else 'python'}\n{_source(launch)}\n```",
+        f"```{backend.source_language}\n{backend.source_text(launch)[:MAX_SOURCE_CHARACTERS]}\n```",
         f"Arguments: {launch.signature}; {launch.scalars}",
         *(
             f"{name}: {'only' if name in space.overridden else 'usually'} {_range(values)}"
@@ -130,13 +129,3 @@ def _explanation(pool: PoolView, leader: Candidate) -> list[str]:
     alone = ", ".join(f"{name} {time_us:.3g} us" for name, time_us in limits)
     faults = [f"At that configuration, {fault}." for fault in configuration_faults(plan, estimate)]
     return [f"A model puts its limits at: {alone}.", *faults, *advice([], estimate)]
-
-
-def _source(launch: Launch) -> str:
-    path, _, line = launch.source.rpartition(":")
-    if launch.is_cuda:
-        return "".join(linecache.getlines(path.removesuffix(IN_SCRIPT)))[:MAX_SOURCE_CHARACTERS]
-    try:
-        return "".join(inspect.getblock(linecache.getlines(path)[int(line) - 1 :]))[:MAX_SOURCE_CHARACTERS]
-    except (ValueError, SyntaxError, tokenize.TokenError):  # The file has changed.
-        return ""

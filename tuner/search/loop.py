@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from collectors.devices.device import Device
-from collectors.launch import Config, Measurement, Status
+from collectors.records.config import Config
+from collectors.records.outcomes import Measurement, Status
 from perfmodel.equivalence.evidence import Verdict
 from tuner.results import MAX_REJECTIONS, Decision, Ending, Trial
 from tuner.search.llm_guide import LlmGuide

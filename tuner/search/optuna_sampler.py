@@ -13,7 +13,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from collectors.errors import InputError
-from collectors.launch import Config, Setting
+from collectors.records.config import Config, Setting
 from tuner.search.ask_tell import ToldResult, Tuning
 
 GRID_POINTS = 129

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from surrogate.model.gaussian_process import GaussianProcess, Points, Prior
 from tuner.results import Trial
 from tuner.search.failure_model import FailureModel

@@ -6,30 +6,21 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from collectors.compile.compiler import Compiler
-from collectors.launch import (
-    Analysis,
-    Build,
-    Config,
-    ConfigKey,
-    Launch,
-    Status,
-    config_key,
-    options_of,
-)
+from collectors.records.config import Config, ConfigKey, config_key, options_of
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Analysis, Build, Status
 from hardware_specs import GpuSpec
-from perfmodel.analysis.footprint import difference
 from perfmodel.equivalence.evidence import Evidence, Verdict
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.estimate import Case
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
-from perfmodel.threads.agreement import mismatch, overrun
 from surrogate.model.forecast import Forecast
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import shipped_model
+from tuner.backends.registry import backend_of
 from tuner.search import compile_time
 from tuner.search.vetting import Vetting
-from tuner.space.host_space import host_mismatch
 from tuner.space.space import Space, listed_configs, tiling_of
 
 LLM = "llm"
@@ -123,11 +114,11 @@ class CandidatePool(PoolView):
     ) -> None:
         self.launch, self.space, self.compiler, self.gpu = launch, space, compiler, gpu
         self.model, self.method = model or shipped_model(), method
-        self.base = compiler.analyse(launch, [{}])[0].workload
+        self.backend = backend_of(launch)
+        [self._base_analysis] = compiler.analyse(launch, [{}])
+        self.base = self._base_analysis.workload
         self.bitwise = bitwise
-        self.vetting = Vetting(
-            launch, space, compiler, has_products=launch.is_host or bool(self.base and self.base.dots)
-        )
+        self.vetting = Vetting(launch, space, compiler, has_products=self.backend.may_prefetch(self.base))
         self.deadline = math.inf
         """The `time.monotonic()` at which `offer` and `compile` stop waiting for the compiler."""
         self._candidates: dict[ConfigKey, Candidate] = {}
@@ -261,18 +252,10 @@ class CandidatePool(PoolView):
         return sum(abs(new.bit_length() - old.bit_length()) for new, old in numbers)
 
     def _options(self, candidate: Candidate) -> Options:
-        if self.launch.is_host:
-            return options_of({**candidate.config, **candidate.analysis.options})
-        return options_of({**self.launch.options, **candidate.analysis.options, **candidate.config})
+        return self.backend.compiler_options(self.launch, candidate.config, candidate.analysis)
 
     def _footprint_mismatch(self, analysis: Analysis) -> str | None:
-        if self.launch.marked:
-            return host_mismatch(self.compiler.analyse(self.launch, [{}])[0], analysis)
-        if self.base is None or analysis.workload is None or self.launch.is_host:
-            return None
-        if self.launch.is_cuda:
-            return (overrun if self.launch.choices else mismatch)(self.base, analysis.workload)
-        return difference(self.base.footprint, analysis.workload.footprint, self.space.overread)
+        return self.backend.footprint_mismatch(self.launch, self.space, self._base_analysis, analysis)
 
     def _estimate(self, candidates: Sequence[Candidate]) -> None:
         known = [candidate for candidate in candidates if candidate.analysis.workload]

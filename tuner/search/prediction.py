@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 
 from collectors.compile.compiler import Compiler
-from collectors.launch import Config, Launch
+from collectors.records.config import Config
+from collectors.records.launch import Launch
 from hardware_specs import GpuSpec
 from perfmodel.equivalence.evidence import Verdict
 from perfmodel.workload import Workload
@@ -126,7 +127,7 @@ def _best_vetted(pool: CandidatePool, candidates: Sequence[Candidate]) -> Candid
 def is_safe_pick(pool: CandidatePool, candidate: Candidate) -> bool:
     """With no GPU to settle it, a doubt passes only for values that the script itself offers."""
     assert candidate.evidence
-    offered = bool(pool.launch.choices) and not (pool.launch.marked or candidate.evidence.differs)
+    offered = bool(pool.launch.choices) and not (pool.launch.details.marked or candidate.evidence.differs)
     settled = candidate.evidence.verdict == Verdict.SAME or offered
     if pool.bitwise and _product_depths(candidate.analysis.workload) != _product_depths(pool.base):
         return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from collectors.launch import Config, ConfigKey, config_key
+from collectors.records.config import Config, ConfigKey, config_key
 from perfmodel.lowering.resources import resident_programs
 from perfmodel.program import Options
 from tuner.search.pool import Candidate, PoolView

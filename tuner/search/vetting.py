@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from collectors.compile.compiler import Compiler, Question
-from collectors.launch import Config, Launch, Setting
+from collectors.compile.compiler import Compiler, EvidenceQuestion
+from collectors.records.config import Config, Setting
+from collectors.records.launch import Launch
 from perfmodel.equivalence.evidence import SAME, Evidence, Hazard, Verdict, different
 from perfmodel.equivalence.inputs import Challenge
 from tuner.space.space import Space, tiling_of
@@ -61,18 +62,18 @@ class Vetting:
         vouched = {name: value for name, value in config.items() if name in self._space.vouched}
         return config if vouched == config else {**nearest_listed(self._launch, config), **vouched}
 
-    def _question(self, config: Config) -> Question | None:
+    def _question(self, config: Config) -> EvidenceQuestion | None:
         trusted = self._trusted(config)
         if tiling_of(config) == tiling_of(trusted) and not self._prefetches_more(config):
             return None
-        return Question(self._launch, tiling_of(config), tiling_of(trusted))
+        return EvidenceQuestion(self._launch, tiling_of(config), tiling_of(trusted))
 
     def _prefetches_more(self, config: Config) -> bool:
         if "num_stages" in self._space.vouched or not self._has_products:
             return False
         return prefetches_more(self._launch, config, self._trusted(config))
 
-    def _weighed(self, config: Config, question: Question, evidence: Evidence) -> Evidence:
+    def _weighed(self, config: Config, question: EvidenceQuestion, evidence: Evidence) -> Evidence:
         if evidence.verdict == Verdict.DIFFERENT:
             self._learn_limits(question)
             return evidence
@@ -80,13 +81,13 @@ class Vetting:
             return different(evidence.prefetch_hazard, Hazard.SCHEDULE)
         return SAME if question.tiling == question.against else evidence
 
-    def _learn_limits(self, question: Question) -> None:
+    def _learn_limits(self, question: EvidenceQuestion) -> None:
         """Try each changed constant by itself. One that fails on other data rules out values beyond it."""
         changes = [
             (name, value, trusted)
             for name, value in question.tiling.items()
             if type(value) is int and type(trusted := question.against[name]) is int and value != trusted
-            if name not in self._launch.choices or self._launch.marked
+            if name not in self._launch.choices or self._launch.details.marked
         ]
         alone = [replace(question, tiling={**question.against, name: value}) for name, value, _ in changes]
         for (name, value, trusted), evidence in zip(changes, self._compiler.evidence(alone), strict=True):

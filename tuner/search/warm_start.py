@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collectors.launch import Config, Launch
+from collectors.records.config import Config
+from collectors.records.launch import Launch
 from surrogate.model.gaussian_process import PastSearch, Prior
 from tuner.space.space import Space, distinct
 from tuner.store.database import StoredTime

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from collectors.errors import InputError
-from collectors.launch import Script
 from collectors.logs import configure_logging
-from collectors.runtime.counters import CounterFile, read_tallies
-from collectors.tally import Tally
-from collectors.tuned import Tuned, is_outdated
+from collectors.records.script import Script
 from tuner.imports import ROOT, import_ours
+from tuner.serving.counters import CounterFile, read_tallies
 from tuner.store.winners import as_json, outdated_notice, read_tuned
+from tuner.winners.call_stats import CallStats
+from tuner.winners.tuned import Tuned, is_outdated
 
 FALLBACKS = ("script", "predicted")
 File = str | os.PathLike[str]
@@ -47,7 +47,7 @@ def apply_for_exec(results: str, fallback: str, counting: bool) -> None:
 
 def execute(
     script: Script, results: Path | None, fallback: str, exact: bool, counting: bool
-) -> tuple[int, list[Tally]]:
+) -> tuple[int, list[CallStats]]:
     """Run it as Python would. It and every Python process that it starts get one snapshot of the results.
 
     Returns its exit status, and with `counting`, how each distinct call of each process was served.
@@ -77,7 +77,7 @@ def execute(
 def _serve(tuned: Tuned, fallback: str, counters: CounterFile | None) -> None:
     configure_logging()
     choose = import_ours("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
-    import_ours("collectors.runtime.serving").serve(tuned, choose, counters)
+    import_ours("collectors.backends.triton.serving").serve(tuned, choose, counters)
 
 
 def _servable(results: File | None, fallback: str, exact: bool, optional: bool = False) -> Tuned:

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import triton
 
+from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.launcher import Launcher, finish_tuning, listed_config
 from collectors.errors import InputError, Uncheckable
-from collectors.launch import Config
+from collectors.records.config import Config
 from collectors.runtime import triton_api
-from collectors.runtime.call import Call
-from collectors.runtime.launcher import Launcher, finish_tuning, listed_config
 from tuner.serving.in_process_search import by_forecast, by_search
 
 
@@ -32,7 +32,7 @@ def autotune(
 
 class _Budgeted(triton_api.Autotuner):  # type: ignore[misc]
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        call = Call.of(self, args, kwargs)
+        call = TritonCall.of(self, args, kwargs)
         if len(self.configs) < 2 or not call.reaches_kernel:
             return super().run(*args, **kwargs)
         if (key := triton_api.tuning_key(self, call.arguments)) not in self.cache:
@@ -50,7 +50,7 @@ class _Budgeted(triton_api.Autotuner):  # type: ignore[misc]
             self.launchers[form] = Launcher(call.on_meta(), {}, self.cache[key])
         return self.launchers[form](args, kwargs)
 
-    def _search(self, call: Call) -> Config | None:
+    def _search(self, call: TritonCall) -> Config | None:
         def users_time(config: Config) -> float:
             return triton_api.bench(self, listed_config(call, config), *call.split())
 

@@ -5,11 +5,12 @@ from functools import cache
 
 import torch
 
+from collectors.backends.triton.call import TritonCall
 from collectors.compile.in_process import InProcessCompiler
 from collectors.devices.in_process import InProcessGpu
-from collectors.launch import Config, Status
 from collectors.measure.machine import describe_machine
-from collectors.runtime.call import Call
+from collectors.records.config import Config
+from collectors.records.outcomes import Status
 from hardware_specs import GpuSpec
 from tuner.search.final_selection import select_winner
 from tuner.search.loop import Search
@@ -19,14 +20,14 @@ from tuner.space.space import listed_configs, space_of_rows
 from tuner.target import local_spec
 
 
-def by_forecast(call: Call) -> Config | None:
+def by_forecast(call: TritonCall) -> Config | None:
     """The listed configuration that is forecast to be fastest, or None if none compiles."""
     pool, listed = _pool(call)
     best = best_compiled(pool, listed)
     return best.config if best else None
 
 
-def by_search(call: Call, budget: int, timer: Callable[[Config], float] | None = None) -> Config | None:
+def by_search(call: TritonCall, budget: int, timer: Callable[[Config], float] | None = None) -> Config | None:
     """The fastest of at most `budget` measured ones. The model's pick is the reference for their outputs.
 
     A `timer` has the last word among those that were right.
@@ -46,7 +47,7 @@ def by_search(call: Call, budget: int, timer: Callable[[Config], float] | None =
     return best.config if best else None
 
 
-def _pool(call: Call) -> tuple[CandidatePool, list[Candidate]]:
+def _pool(call: TritonCall) -> tuple[CandidatePool, list[Candidate]]:
     compiler = InProcessCompiler(call, _gpu())
     launch = compiler.launch
     names = list(dict.fromkeys(name for config in launch.listed for name in config))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from collectors.errors import InputError
-from collectors.expressions import GRAMMAR, MAX_CHARACTERS, parse_expression
-from collectors.launch import Config
+from collectors.io.expressions import GRAMMAR, MAX_CHARACTERS, parse_expression
+from collectors.records.config import Config
 
 
 @dataclass(frozen=True)

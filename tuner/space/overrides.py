@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from collectors.errors import InputError
 from collectors.io.tables import parse_flag
-from collectors.launch import Launch, Setting
+from collectors.records.config import Setting
+from collectors.records.launch import Launch
 from tuner.space.space import MAX_VALUES
 
 
@@ -40,7 +41,7 @@ def check_overrides(overrides: Mapping[str, Sequence[str]], launches: Sequence[L
     for launch in launches:
         typed_overrides(overrides, launch)
     for name in overrides:
-        if all(name in launch.dropped_options for launch in launches):
+        if all(name in launch.details.dropped_options for launch in launches):
             raise InputError(f"`torch.compile` does not pass {name} on to Triton. Take it out of --space.")
 
 
@@ -49,7 +50,7 @@ def typed_overrides(overrides: Mapping[str, Sequence[str]], launch: Launch) -> d
     return {
         name: tuple(sorted({_typed(name, text, launch.settable[name]) for text in texts}))
         for name, texts in overrides.items()
-        if name in launch.settable and name not in launch.dropped_options
+        if name in launch.settable and name not in launch.details.dropped_options
     }
 
 

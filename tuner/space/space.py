@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from collectors.launch import Config, Launch, Setting, config_key, without_zero_cap
+from collectors.records.config import Config, Setting, config_key, without_zero_cap
+from collectors.records.launch import Launch
 from tuner.space.constraints import Constraint
 
 OPTIONS = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack", "num_ctas")

@@ -1,6 +1,7 @@
 """Says which configuration a candidate must be compared with: one that the script or the user vouches for."""
 
-from collectors.launch import Config, Launch
+from collectors.records.config import Config
+from collectors.records.launch import Launch
 from tuner.space.space import listed_configs, tiling_of
 
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from collectors.errors import InputError, RunError
 from collectors.io.json_text import to_json
-from collectors.launch import Config, Status
-from collectors.rule import Rule
-from collectors.tuned import Tuned
-from collectors.winner import Winner
+from collectors.records.config import Config
+from collectors.records.outcomes import Status
 from tuner.results import Trial
+from tuner.winners.rule import Rule
+from tuner.winners.tuned import Tuned
+from tuner.winners.winner import Winner
 
 DEFAULT_PATH = Path(".tuner/results.sqlite")
 _MIGRATIONS = (

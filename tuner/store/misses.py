@@ -11,7 +11,7 @@ from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
 from collectors.io.json_text import describe_fault, to_json
 from collectors.io.text import read_text
-from collectors.tally import Tally
+from tuner.winners.call_stats import CallStats
 
 FORMAT = 1
 MAX_BYTES = 16 * 2**20
@@ -19,14 +19,14 @@ MAX_MISSES = 10_000
 """A file keeps those that were called most."""
 
 
-def read_misses(path: Path, optional: bool = False) -> tuple[Tally, ...]:
+def read_misses(path: Path, optional: bool = False) -> tuple[CallStats, ...]:
     """`optional` lets the file be absent or hold nothing. Raises InputError."""
     if optional and not path.exists():
         return ()
     text = read_text(path, "misses", MAX_BYTES)
     try:
         newer = (document := json.loads(text))["format"] > FORMAT
-        misses = () if newer else convert(document["misses"], tuple[Tally, ...])
+        misses = () if newer else convert(document["misses"], tuple[CallStats, ...])
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         cause = describe_fault(error)
         raise InputError(
@@ -39,7 +39,7 @@ def read_misses(path: Path, optional: bool = False) -> tuple[Tally, ...]:
     return misses
 
 
-def save_misses(path: Path, tallies: Iterable[Tally]) -> None:
+def save_misses(path: Path, tallies: Iterable[CallStats]) -> None:
     """Adds to what the file holds. An earlier miss that has now been served is dropped."""
     made = summed(tallies)
     served = {replace(tally, source="script").identity for tally in made if tally.source != "script"}
@@ -48,9 +48,9 @@ def save_misses(path: Path, tallies: Iterable[Tally]) -> None:
     write_atomically(path, (to_json({"format": FORMAT, "misses": misses}) + "\n").encode())
 
 
-def summed(tallies: Iterable[Tally]) -> list[Tally]:
+def summed(tallies: Iterable[CallStats]) -> list[CallStats]:
     """One for each distinct call, the most frequent first."""
-    totals: dict[tuple[object, ...], Tally] = {}
+    totals: dict[tuple[object, ...], CallStats] = {}
     for tally in tallies:
         totals.setdefault(tally.identity, replace(tally, calls=0)).calls += tally.calls
     return sorted((tally for tally in totals.values() if tally.calls), key=lambda tally: -tally.calls)

@@ -7,10 +7,10 @@ from pathlib import Path
 from collectors.errors import InputError
 from collectors.io.json_text import describe_fault, to_json
 from collectors.io.text import read_text
-from collectors.rule import Rule
-from collectors.tuned import Tuned, is_outdated
-from collectors.winner import Winner
 from tuner.store.database import DEFAULT_PATH, locate, read_store
+from tuner.winners.rule import Rule
+from tuner.winners.tuned import Tuned, is_outdated
+from tuner.winners.winner import Winner
 
 FORMAT = 3
 MAX_BYTES = 64 * 2**20

@@ -8,8 +8,10 @@ from collectors.compile.parallel import ParallelCompiler
 from collectors.dataset.families import CORPUS
 from collectors.dataset.importers import pipeweave
 from collectors.dataset.rows import Row
-from collectors.launch import Launch, Script, options_of
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.config import options_of
+from collectors.records.launch import Launch
+from collectors.records.script import Script
 from hardware_specs import load_gpu
 
 SCRIPTS_PER_CAPTURE = 64

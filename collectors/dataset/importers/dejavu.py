@@ -6,7 +6,7 @@ from typing import Any
 
 from collectors.dataset.rows import Row
 from collectors.io.tables import parse_flag
-from collectors.launch import Config, Setting
+from collectors.records.config import Config, Setting
 
 
 def read(document: Mapping[str, Any], stem: str) -> list[Row]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from collectors.dataset.rows import Row
-from collectors.launch import Config, Status
+from collectors.records.config import Config
+from collectors.records.outcomes import Status
 
 _FAILURES = {
     "CompilationFailedConfig": Status.COMPILE_ERROR,

@@ -4,9 +4,9 @@ from collections import defaultdict
 import pytest
 
 from hardware_specs import load_gpu
+from tuner.backends.registry import infer_space
 from tuner.search.pool import CandidatePool
 from tuner.search.proposers import BATCH, SAMPLED_TILINGS, Sampler
-from tuner.space.infer import infer_space
 from tuner.space.space import combinations, tiling_of
 
 H100 = load_gpu("H100")

@@ -12,7 +12,9 @@ from collectors.compile.parallel import ParallelCompiler
 from collectors.dataset.rows import read_rows
 from collectors.devices.device import Device, DeviceLost
 from collectors.devices.group import DeviceGroup
-from collectors.launch import Machine, Measurement, Status, config_key
+from collectors.records.config import config_key
+from collectors.records.machine import Machine
+from collectors.records.outcomes import Measurement, Status
 from hardware_specs import load_gpu
 from surrogate.model.storage import shipped_model
 from surrogate.training.samples import samples_of, timed

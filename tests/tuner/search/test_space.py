@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from collectors.errors import InputError
 from hardware_specs import load_gpu
+from tuner.backends.registry import infer_space
 from tuner.search.pool import CandidatePool
 from tuner.search.proposers import Neighbours, Sampler
 from tuner.space.constraints import parse_constraint
-from tuner.space.infer import infer_space
 from tuner.space.overrides import parse_overrides
 from tuner.space.space import SAMPLED_VARIANTS, Space
 

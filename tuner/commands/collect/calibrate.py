@@ -9,8 +9,8 @@ from pathlib import Path
 from collectors.dataset.rows import Row, read_rows
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import check_writable, write_atomically
-from collectors.launch import Machine
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.machine import Machine
 from hardware_specs import GpuSpec, load_gpu
 from hardware_specs.files import spec_text
 from surrogate.model.storage import shipped_model

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from collectors.capture.find_script import find_script
-from collectors.dataset.families import Family, corpus
+from collectors.dataset.families import KernelFamily, corpus
 from collectors.dataset.rows import Row, make_folder, read_rows
 from collectors.devices.factory import DeviceFactory
 from collectors.errors import InputError, RunError
@@ -22,7 +22,7 @@ def collect(
     report: Callable[[str], None],
     existing: Sequence[Row] | None = None,
     headline: bool = True,
-    families: Sequence[Family] = (),
+    families: Sequence[KernelFamily] = (),
 ) -> Collected:
     """Skips the rows in `existing`, by default the dataset's. With `headline`, first reports the GPU."""
     deadline = time.monotonic() + request.time_limit_s
@@ -47,12 +47,12 @@ def existing_rows(out: Path) -> list[Row]:
     return read_rows([make_folder(out)], without=("options", "facts", "workload"))
 
 
-def families_of(request: CollectRequest) -> list[Family]:
+def families_of(request: CollectRequest) -> list[KernelFamily]:
     if request.script and request.families:
         raise InputError("--family picks from the built-in corpus. Give either that or a script.")
     if request.script:
         scripts = (find_script(request.script, request.arguments, request.seed),)
-        return [Family(request.script.stem, scripts)]
+        return [KernelFamily(request.script.stem, scripts)]
     if request.overrides or request.kernel:
         raise InputError("--space and --kernel apply to a script. Use --family to narrow the corpus.")
     # Small spaces go first, and leave the time that they do not need to the large ones.

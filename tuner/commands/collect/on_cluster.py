@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from collectors.dataset.families import Family
+from collectors.dataset.families import KernelFamily
 from collectors.dataset.rows import Row
 from collectors.devices.cluster import Cluster
 from collectors.devices.ray_worker import FileBundle
@@ -70,13 +70,13 @@ def collect_on_cluster(request: CollectRequest, address: str, report: Callable[[
     )
 
 
-def _sources(request: CollectRequest, family: Family) -> Sequence[str]:
+def _sources(request: CollectRequest, family: KernelFamily) -> Sequence[str]:
     with WorkerPool() as workers:
         gpu = read_gpu(request.compile_for or DEFAULT_GPU)
         return workers.capture(family.shapes[0], gpu, on_gpu=False, kernel=request.kernel).sources
 
 
-def _divide(request: CollectRequest, families: Sequence[Family], workers: int) -> list[CollectRequest]:
+def _divide(request: CollectRequest, families: Sequence[KernelFamily], workers: int) -> list[CollectRequest]:
     """Split the sweep by family, and also by configuration if there are more workers than families."""
     shards = max(1, workers // len(families))
     count = max(min(workers, len(families)), len(families) // FAMILIES_PER_PART)

@@ -13,17 +13,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from collectors.compile.parallel import usable_cores
-from collectors.dataset.families import Family
+from collectors.dataset.families import KernelFamily
 from collectors.dataset.rows import Row, write_rows
 from collectors.devices.factory import DeviceFactory
 from collectors.devices.gpu import GpuWorker
 from collectors.errors import InputError, RunError
-from collectors.launch import Config, Launch, Machine, Status, config_key
 from collectors.process.worker_pool import Capture
+from collectors.records.config import Config, config_key
+from collectors.records.launch import Launch
+from collectors.records.machine import Machine
+from collectors.records.outcomes import Status
 from hardware_specs import GpuSpec
+from tuner.backends.registry import infer_space
 from tuner.commands.collect.request import Collected, CollectRequest
 from tuner.commands.collect.sweep import VARIANTS, Sweep, sample
-from tuner.space.infer import infer_space
 from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
 
@@ -85,7 +88,7 @@ class SweepScheduler:
         self._threads = self._to_compile = self._to_measure = 1
         self._turns = itertools.count()
 
-    def run(self, families: Sequence[Family]) -> Collected:
+    def run(self, families: Sequence[KernelFamily]) -> Collected:
         for module in sorted({str(family.requires) for family in families if not family.available}):
             self._warn(f"The families that need {module} are skipped. Install it to sweep them.")
         begun = {row.family for row in self._existing if row.gpu == self._gpu.name}
@@ -118,7 +121,7 @@ class SweepScheduler:
         left_s = self._deadline - time.monotonic()
         return max(left_s / max(families_left, 1), min(shortest_s, left_s / 2))
 
-    def _sweep_family(self, family: Family) -> None:
+    def _sweep_family(self, family: KernelFamily) -> None:
         if next(self._turns) >= self._threads and time.monotonic() + MIN_TURN_S > self._deadline:
             self._complete = False
             return
@@ -153,7 +156,7 @@ class SweepScheduler:
                 "fit their times. Stop it, and collect into a new folder."
             )
 
-    def _capture(self, family: Family) -> Capture:
+    def _capture(self, family: KernelFamily) -> Capture:
         # A user's script may branch on its kernels' results. The corpus does not, so it needs no GPU here.
         on_gpu = bool(self._gpu_count) and bool(self._request.script)
         scripts = [*family.shapes, *family.ragged]
@@ -165,11 +168,11 @@ class SweepScheduler:
         capture.compiler.timeout_s = COMPILE_TIMEOUT_S
         return capture
 
-    def _plans(self, family: Family, capture: Capture) -> list[_KernelSweep]:
+    def _plans(self, family: KernelFamily, capture: Capture) -> list[_KernelSweep]:
         """For each group of launches that share binaries: the configurations to try, and its weight."""
         groups: dict[tuple[str, bool], list[Launch]] = {}
         for launch in capture.launches:
-            name = launch.kernel if family.space else launch.fingerprint
+            name = launch.kernel if family.space else launch.call_digest
             groups.setdefault((name, launch.script in family.ragged), []).append(launch)
         plans = []
         for (name, ragged), launches in sorted(groups.items(), key=lambda group: not group[0][1]):
@@ -220,7 +223,7 @@ class SweepScheduler:
         finally:
             self._free.put(gpu_worker)
 
-    def _save(self, family: Family, rows: Sequence[Row]) -> None:
+    def _save(self, family: KernelFamily, rows: Sequence[Row]) -> None:
         if rows:
             name = re.sub(r"[^\w.-]", "_", f"{self._gpu.name}-{family.name}")[:100].lstrip(".")
             write_rows(self._request.out / f"{name}-{uuid.uuid4().hex[:8]}.parquet", rows)

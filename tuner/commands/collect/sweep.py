@@ -10,7 +10,9 @@ from collectors.compile.parallel import ParallelCompiler
 from collectors.dataset.rows import Row
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.errors import Uncheckable
-from collectors.launch import Analysis, Config, ConfigKey, Launch, Measurement, Status, config_key, options_of
+from collectors.records.config import Config, ConfigKey, config_key, options_of
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Analysis, Measurement, Status
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
 from perfmodel.estimate import estimate
@@ -84,7 +86,7 @@ class Sweep:
         for number, rows in enumerate(trials):
             wait_until = deadline if number else math.inf
             if builds := self.compiler.gather_across(self.launches, rows[0].config, wait_until):
-                by_launch = dict(zip((launch.fingerprint for launch in self.launches), builds, strict=True))
+                by_launch = dict(zip((launch.call_digest for launch in self.launches), builds, strict=True))
                 pairs = ((row, by_launch[row.launch]) for row in rows)
                 yield [
                     replace(row, status=one.status, detail=one.detail, facts=one.facts) for row, one in pairs
@@ -122,8 +124,8 @@ class Sweep:
                 slowdown = measurements[0].time_us / baselines_us[row.launch]
 
     def untried(self, configs: Sequence[Config], done: Collection[tuple[str, ConfigKey]]) -> list[Config]:
-        fingerprints = {launch.fingerprint for launch in self.launches}
-        tried = {key for fingerprint, key in done if fingerprint in fingerprints}
+        call_digests = {launch.call_digest for launch in self.launches}
+        tried = {key for call_digest, key in done if call_digest in call_digests}
         return [config for config in configs if config_key(config) not in tried]
 
     def _bases(self) -> list[Workload | None]:
@@ -148,7 +150,7 @@ class Sweep:
                     kernel=launch.kernel,
                     shape=" ".join(launch.script.arguments),
                     signature=launch.signature,
-                    launch=launch.fingerprint,
+                    launch=launch.call_digest,
                     config=config,
                     options=options_of({**launch.options, **analysis.options, **config}),
                     workload=analysis.workload,
@@ -171,7 +173,7 @@ class Sweep:
             except Uncheckable as error:
                 warn(f"{launch.kernel}({launch.signature}) is left out, because {error}.")
             else:
-                yield launch.fingerprint, device
+                yield launch.call_digest, device
 
 
 def _with_measurement(row: Row, measurement: Measurement) -> Row:

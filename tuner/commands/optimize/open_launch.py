@@ -11,13 +11,14 @@ from msgspec import convert
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import check_folder
+from collectors.io.digests import text_digest
 from collectors.io.printable import printable
 from collectors.io.specs import read_gpu
-from collectors.isolation.server import choose_mechanism
-from collectors.launch import Launch, Script
+from collectors.process.isolated_server import choose_mechanism
 from collectors.process.worker_pool import Capture, WorkerPool
-from collectors.rewrite.records import Extraction
-from collectors.winner import text_digest
+from collectors.records.extraction import Extraction
+from collectors.records.launch import Launch
+from collectors.records.script import Script
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
@@ -158,7 +159,11 @@ def _costliest(capture: Capture, gpu: GpuSpec, model: Model) -> Launch:
         forecast = expected_pick(script_pool(launch, {}, capture.compiler, gpu, model)).estimate
         return launch.calls * (forecast.time_us if forecast else 1.0)
 
-    if not (written := [launch for launch in capture.launches if launch.caller and launch.servable]):
+    if not (
+        written := [
+            launch for launch in capture.launches if launch.details.caller and not launch.serving_obstacle
+        ]
+    ):
         raise InputError(
             "the script has no launch of the form `kernel[grid](...)`, so there is nothing to rewrite."
         )

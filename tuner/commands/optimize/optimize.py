@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from collectors.launch import Script
+from collectors.records.script import Script
 from surrogate.llm.client import PARALLEL_CALLS, Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.outcomes import LETTERS, binned, outcome_of
 from surrogate.llm.prompts import about_scripts
 from surrogate.llm.settings import LlmSettings
 from tuner.commands.optimize.open_launch import OpenLaunch, open_launch
-from tuner.commands.optimize.results import Optimized, Rewrite
+from tuner.commands.optimize.results import Optimized, RankedRewrite
 from tuner.formatting import format_time
 from tuner.rewrite.attempt import ORIGINAL, Attempt, Stage
 from tuner.rewrite.journal import lessons_for
@@ -170,8 +170,8 @@ def _result(launch: OpenLaunch, reason: str) -> Optimized:
     attempts, baseline, measuring = launch.attempts, launch.funnel.baseline, launch.target.mode == "measured"
     original_us = baseline.time_us if measuring else baseline.forecast_us
 
-    def with_patch(attempt: Attempt) -> Rewrite:
-        return Rewrite.of(attempt, original_us, launch.patch(attempt))
+    def with_patch(attempt: Attempt) -> RankedRewrite:
+        return RankedRewrite.of(attempt, original_us, launch.patch(attempt))
 
     best = winner(attempts) if measuring else None
     promising = (
@@ -193,7 +193,7 @@ def _result(launch: OpenLaunch, reason: str) -> Optimized:
         reason="" if best or shortlist else reason or none_gains,
         best=with_patch(best) if best else None,
         shortlist=tuple(map(with_patch, shortlist)),
-        rewrites=tuple(Rewrite.of(own, original_us) for own in attempts),
+        rewrites=tuple(RankedRewrite.of(own, original_us) for own in attempts),
         funnel={str(stage): stages[stage] for stage in Stage},
         warnings=(),
     )

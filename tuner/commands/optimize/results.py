@@ -7,7 +7,7 @@ from tuner.rewrite.attempt import Attempt, Stage
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class RankedRewrite:
     number: int
     plan: str
     stage: Stage
@@ -22,9 +22,9 @@ class Rewrite:
     speedup: float | None = None
 
     @staticmethod
-    def of(attempt: Attempt, original_us: float | None, patch: str = "") -> "Rewrite":
+    def of(attempt: Attempt, original_us: float | None, patch: str = "") -> "RankedRewrite":
         shapes = {"cpu": attempt.cpu_cases, "gpu": attempt.gpu_cases}
-        own = Rewrite(attempt.number, attempt.plan, attempt.stage, attempt.detail, shapes, patch)
+        own = RankedRewrite(attempt.number, attempt.plan, attempt.stage, attempt.detail, shapes, patch)
         if attempt.stage == Stage.MEASURED:
             return replace(own, checked=True, time_us=attempt.time_us, speedup=attempt.speedup)
         if not (attempt.is_sound and (time_us := attempt.forecast_us)):
@@ -43,10 +43,10 @@ class Optimized:
     """With the cost of a launch."""
     reason: str
     """Why there is no `best` and no `shortlist`."""
-    best: Rewrite | None
-    shortlist: tuple[Rewrite, ...]
+    best: RankedRewrite | None
+    shortlist: tuple[RankedRewrite, ...]
     """With no GPU, the rewrites that are predicted to gain most."""
-    rewrites: tuple[Rewrite, ...]
+    rewrites: tuple[RankedRewrite, ...]
     funnel: dict[str, int]
     """How many of the model's rewrites ended at each stage."""
     warnings: tuple[str, ...]

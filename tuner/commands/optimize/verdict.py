@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tuner.commands.optimize.open_launch import OpenLaunch
-from tuner.commands.optimize.results import Rewrite
+from tuner.commands.optimize.results import RankedRewrite
 from tuner.rewrite.attempt import Stage
 from tuner.rewrite.replies import Unusable, as_module
 
@@ -13,7 +13,7 @@ class RewriteVerdict:
     gpu: str
     original_us: float | None
     speed_of_light_us: float
-    rewrite: Rewrite
+    rewrite: RankedRewrite
     findings: tuple[str, ...]
 
 
@@ -29,7 +29,9 @@ def verdict(launch: OpenLaunch, code: str, plan: str = "") -> RewriteVerdict:
         launch.measure_baseline()
         attempt = launch.measure(attempt) if attempt.stage == Stage.FORECAST else attempt
     baseline = launch.funnel.baseline
-    rewrite = Rewrite.of(attempt, baseline.expected_us, launch.patch(attempt) if attempt.is_sound else "")
+    rewrite = RankedRewrite.of(
+        attempt, baseline.expected_us, launch.patch(attempt) if attempt.is_sound else ""
+    )
     return RewriteVerdict(
         launch.target.gpu.name, baseline.expected_us, baseline.floor_us, rewrite, attempt.findings
     )

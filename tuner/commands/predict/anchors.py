@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
-from collectors.launch import Config, Launch
 from collectors.process.worker_pool import Capture, WorkerPool
+from collectors.records.config import Config
+from collectors.records.launch import Launch
 from hardware_specs import GpuSpec, SpecError
 from surrogate.model.anchor import Anchor
 from surrogate.model.kernel_model import Model

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from collectors.launch import Config, Status
+from collectors.records.config import Config
+from collectors.records.outcomes import Status
 from perfmodel.advice.findings import Finding
 from perfmodel.explain import LineCost
 from surrogate.model.forecast import Basis, Doubt

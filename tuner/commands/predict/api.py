@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import InputError
-from collectors.launch import Launch, Setting
 from collectors.measure import profile as profiler
+from collectors.records.config import Setting
+from collectors.records.launch import Launch
 from surrogate.model.anchor import anchored
 from surrogate.model.forecast import Doubt
+from tuner.backends.registry import infer_space
 from tuner.commands.predict.anchors import Anchors
 from tuner.commands.predict.answers import (
     Answer,
@@ -27,7 +29,6 @@ from tuner.inference.step import step_of
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import COMPILE_S, allowed, compile_contenders, compile_down_the_ranking, ranked
 from tuner.search.proposers import default_proposers
-from tuner.space.infer import infer_space
 from tuner.space.space import space_of_rows
 from tuner.store.history import read_results
 

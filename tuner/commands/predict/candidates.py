@@ -6,7 +6,8 @@ from os import PathLike
 from collectors.devices.replay import RESULT_COLUMNS
 from collectors.errors import InputError
 from collectors.io.tables import check_table, read_table
-from collectors.launch import MAX_CANDIDATES, Config, Launch, config_key
+from collectors.records.config import MAX_CANDIDATES, Config, config_key
+from collectors.records.launch import Launch
 
 CandidateSource = str | PathLike[str] | Sequence[Config]
 

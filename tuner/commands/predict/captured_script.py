@@ -9,17 +9,19 @@ from typing import Any
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
-from collectors.launch import Config, Launch, Script
-from collectors.marks import MarkedFunction
 from collectors.process.worker_pool import Capture, WorkerPool
+from collectors.records.config import Config
+from collectors.records.launch import Launch
+from collectors.records.marks import MarkedFunction
+from collectors.records.script import Script
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
+from tuner.backends.registry import with_geometry
 from tuner.commands.predict.answers import Answer, KernelEntry
 from tuner.imports import import_ours
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import expected_pick, script_pool
-from tuner.space.host_grid import with_grid_terms
 from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
 
@@ -78,7 +80,7 @@ def capture_script(
         if config:
             check_overrides(_as_overrides(config), capture.launches)
         if config or vary:
-            capture = replace(capture, launches=with_grid_terms(capture.launches, capture.compiler))
+            capture = replace(capture, launches=with_geometry(capture.launches, capture.compiler))
         yield CapturedScript(workers, capture, spec, chosen)
 
 

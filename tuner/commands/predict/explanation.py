@@ -15,13 +15,13 @@ from perfmodel.advice.rewrites import with_narrow_dots
 from perfmodel.explain import demand_totals, line_costs, speed_of_light_us
 from perfmodel.lowering.plan import Plan
 from surrogate.model.forecast import Forecast
+from tuner.backends.registry import infer_space
 from tuner.commands.predict.answers import Explanation, KernelPrediction
 from tuner.commands.predict.captured_script import CapturedScript
 from tuner.formatting import format_config
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import predict_best
 from tuner.search.proposers import default_proposers
-from tuner.space.infer import infer_space
 from tuner.space.space import listed_configs
 
 COSTLIEST_LINES = 5
@@ -67,7 +67,11 @@ def _better_config(
         config = pool.space.launchable(best).config
         own = {**launch.settable, **chosen.config}
         changed = {name: value for name, value in config.items() if own.get(name) != value}
-        line = f"{launch.caller.file}:{launch.caller.line}" if launch.caller else launch.source
+        line = (
+            f"{launch.details.caller.file}:{launch.details.caller.line}"
+            if launch.details.caller
+            else launch.source
+        )
         problem = ", and ".join(configuration_faults(plan, now)) or "another configuration suits it better"
         yield Finding(
             "config",

@@ -11,9 +11,10 @@ from collectors.capture.find_script import find_script
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.errors import InputError, ScriptError, Uncheckable
 from collectors.io.specs import read_gpu
-from collectors.launch import Measurement, Script, Status
 from collectors.process.worker import WorkerTimeout
 from collectors.process.worker_pool import REFERENCE_CHECK_TIMEOUT_S, Capture, WorkerPool
+from collectors.records.outcomes import Measurement, Status
+from collectors.records.script import Script
 from hardware_specs import GpuSpec
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.kernel_model import Model

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from hardware_specs.encoding import decode_text
 from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.outcomes import LETTERS, binned, outcome_of

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from collectors.launch import Status
+from collectors.records.outcomes import Status
 from surrogate.llm.settings import Spend
 
 

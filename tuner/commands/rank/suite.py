@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
-from collectors.isolation.policy import Policy, modules_in
-from collectors.isolation.server import choose_mechanism, isolated_server
-from collectors.launch import Status
+from collectors.isolation.policy import SandboxPolicy, modules_in
+from collectors.process.isolated_server import choose_mechanism, isolated_server
 from collectors.process.worker import forking_from
 from collectors.process.worker_pool import WorkerPool
+from collectors.records.outcomes import Status
 from tuner.commands.rank.implementations import SPEED_UPS, rank_implementations
 from tuner.target import choose_target
 
@@ -68,7 +68,7 @@ def score_suite(
     code = [*modules_in(problems), *modules_in(solutions), *pairs, *files]
     with (
         TemporaryDirectory() as scratch,
-        forking_from(isolated_server(Policy.of(Path(scratch), code), mechanism)),
+        forking_from(isolated_server(SandboxPolicy.of(Path(scratch), code), mechanism)),
     ):
         with WorkerPool() as workers:
             target = choose_target(workers.machine(), requested, 1, replaying=False)

@@ -6,27 +6,27 @@ from dataclasses import dataclass
 from hardware_specs import GpuSpec
 from perfmodel.operators.transformer import Transformer
 from tuner.inference.host import Scheduling
-from tuner.inference.server.load import Load
+from tuner.inference.server.load import ServerLoad
 from tuner.inference.server.mix import Mix, cheapest_mix
-from tuner.inference.server.plan import LatencyLimits, Plan, engines_by_gpu, plans_on
+from tuner.inference.server.plan import DeploymentPlan, LatencyLimits, engines_by_gpu, plans_on
 
 
 @dataclass(frozen=True)
 class PlanComparison:
     rate: float
-    cheapest: Plan | None
+    cheapest: DeploymentPlan | None
     """Of those that have a price and meet the limits. It may be `at_risk`."""
-    cheapest_safe: Plan | None
+    cheapest_safe: DeploymentPlan | None
     mix: Mix | None
     """Only if it is cheaper than `cheapest`."""
-    offers: tuple[Plan, ...]
+    offers: tuple[DeploymentPlan, ...]
     refused: Mapping[str, str]
     limits: LatencyLimits
 
 
 def compare_plans(
     model: Transformer,
-    load: Load,
+    load: ServerLoad,
     prices: Mapping[GpuSpec, float | None],
     limits: LatencyLimits,
     scheduling: Scheduling,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from collectors.errors import InputError
-from collectors.io.operator_tables import InferenceRequest
+from tuner.inference.operator_tables import InferenceRequest
 
 TURNS, MIN_REQUESTS, MAX_REQUESTS = 10, 100, 6000
 """A closed loop sends this many requests on each connection, within those limits."""
@@ -15,7 +15,7 @@ MAX_TRACE = 20_000
 
 
 @dataclass(frozen=True)
-class Load:
+class ServerLoad:
     """With neither a concurrency nor a rate, the rows are a trace."""
 
     rows: Sequence[InferenceRequest]
@@ -51,7 +51,7 @@ class Load:
     def is_trace(self) -> bool:
         return not (self.concurrency or self.rate)
 
-    def share(self, engines: int) -> "Load":
+    def share(self, engines: int) -> "ServerLoad":
         """Return what each of so many engines gets of a concurrency or a rate."""
         shared = replace(self, concurrency=math.ceil(self.concurrency / engines), rate=self.rate / engines)
         vars(shared).update(longest_tokens=self.longest_tokens, means=self.means)

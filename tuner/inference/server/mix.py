@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collectors.io.operator_tables import InferenceRequest
 from hardware_specs import GpuSpec
+from tuner.inference.operator_tables import InferenceRequest
 from tuner.inference.server.engine import Engine
-from tuner.inference.server.load import Load
-from tuner.inference.server.plan import LatencyLimits, Plan, capacity, fewest_replicas, plan_of
+from tuner.inference.server.load import ServerLoad
+from tuner.inference.server.plan import DeploymentPlan, LatencyLimits, capacity, fewest_replicas, plan_of
 
 SOLVER_S, POOL_ROWS = 5.0, 400
 
@@ -30,7 +30,7 @@ class RequestClass:
 
 @dataclass(frozen=True)
 class Pool:
-    plan: Plan
+    plan: DeploymentPlan
     takes: tuple[RequestClass, ...]
 
 
@@ -41,7 +41,7 @@ class Mix:
     at_risk: bool
 
 
-def classes_of(load: Load) -> list[Load]:
+def classes_of(load: ServerLoad) -> list[ServerLoad]:
     """Split at the geometric means of the prompts and of the outputs."""
     middles = [statistics.geometric_mean(_lengths(row)[side] for row in load.rows) for side in (0, 1)]
     groups: dict[tuple[bool, ...], list[InferenceRequest]] = {}
@@ -49,7 +49,9 @@ def classes_of(load: Load) -> list[Load]:
         groups.setdefault(
             tuple(own > middle for own, middle in zip(_lengths(row), middles, strict=True)), []
         ).append(row)
-    return [Load(rows, rate=load.rate * len(rows) / len(load.rows)) for _, rows in sorted(groups.items())]
+    return [
+        ServerLoad(rows, rate=load.rate * len(rows) / len(load.rows)) for _, rows in sorted(groups.items())
+    ]
 
 
 def _lengths(row: InferenceRequest) -> tuple[int, int]:
@@ -57,7 +59,7 @@ def _lengths(row: InferenceRequest) -> tuple[int, int]:
 
 
 def cheapest_mix(
-    engines: Sequence[Engine], prices: Mapping[GpuSpec, float], load: Load, limits: LatencyLimits
+    engines: Sequence[Engine], prices: Mapping[GpuSpec, float], load: ServerLoad, limits: LatencyLimits
 ) -> Mix | None:
     """None unless it has several pools, and each meets the limits when it is simulated."""
     classes = classes_of(load)
@@ -103,14 +105,14 @@ def solve(capacities: np.ndarray, costs: Sequence[float], rates: Sequence[float]
     return np.zeros(capacities.shape) if result.x is None else np.reshape(result.x[kinds:], capacities.shape)
 
 
-def _blend(taken: Sequence[tuple[Load, float]]) -> Load:
+def _blend(taken: Sequence[tuple[ServerLoad, float]]) -> ServerLoad:
     rate, rows = sum(own.rate * share for own, share in taken), list[InferenceRequest]()
     for own, share in taken:
         count = max(1, round(POOL_ROWS * own.rate * share / rate))
         rows += itertools.islice(itertools.cycle(own.rows[:: max(1, len(own.rows) // count)]), count)
-    return Load(rows, rate=rate)
+    return ServerLoad(rows, rate=rate)
 
 
-def _described(load: Load, share: float) -> RequestClass:
+def _described(load: ServerLoad, share: float) -> RequestClass:
     prompts, outputs = zip(*map(_lengths, load.rows), strict=True)
     return RequestClass((min(prompts), max(prompts)), (min(outputs), max(outputs)), round(share, 3))

@@ -9,7 +9,7 @@ from hardware_specs import GpuSpec, SpecError
 from perfmodel.operators.transformer import Shard, Transformer
 from tuner.inference.host import Scheduling
 from tuner.inference.server.engine import Engine
-from tuner.inference.server.load import Load
+from tuner.inference.server.load import ServerLoad
 from tuner.inference.server.serve import Deployment, Serving, engines_for, latencies_ms, serve
 from tuner.inference.server.steady_state import SteadyState, max_batch, steady_state
 from tuner.inference.whole_model import check_split
@@ -36,7 +36,7 @@ class LatencyLimits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan(Serving):
+class DeploymentPlan(Serving):
     """`at_risk` is also set if a limit would be missed at the slow end of its interval."""
 
     price_per_hour: float | None
@@ -58,7 +58,7 @@ def layouts(model: Transformer, gpu: GpuSpec, max_gpus: int) -> list[Shard]:
 
 
 def fitting_engines(
-    model: Transformer, gpu: GpuSpec, load: Load, scheduling: Scheduling, max_gpus: int
+    model: Transformer, gpu: GpuSpec, load: ServerLoad, scheduling: Scheduling, max_gpus: int
 ) -> list[Engine]:
     """Raises InputError, with the largest layout's reason, if there is none."""
     shards, engines, reason = list[Shard](), list[Engine](), ""
@@ -80,7 +80,7 @@ def fitting_engines(
     return engines
 
 
-def capacity(engine: Engine, load: Load, limits: LatencyLimits) -> float:
+def capacity(engine: Engine, load: ServerLoad, limits: LatencyLimits) -> float:
     """The requests a second that one replica is estimated to serve within the limits. It may be 0."""
 
     def fits(state: SteadyState) -> bool:
@@ -99,7 +99,7 @@ def capacity(engine: Engine, load: Load, limits: LatencyLimits) -> float:
     return lanes * min(low.rate, highest)
 
 
-def fewest_replicas(engine: Engine, load: Load, limits: LatencyLimits) -> Deployment:
+def fewest_replicas(engine: Engine, load: ServerLoad, limits: LatencyLimits) -> Deployment:
     """Simulations correct the estimate. If none meets the limits, it is the one that came nearest."""
     fewest = math.ceil(load.rate / MAX_UTILISATION / Deployment(engine).max_rate(load))
     if not (estimate := capacity(engine, load, limits)):
@@ -119,10 +119,12 @@ def fewest_replicas(engine: Engine, load: Load, limits: LatencyLimits) -> Deploy
     return Deployment(engine, min(used, key=lambda count: (max(used[count], 1), count)))
 
 
-def plan_of(deployment: Deployment, load: Load, limits: LatencyLimits, gpu_price: float | None) -> Plan:
+def plan_of(
+    deployment: Deployment, load: ServerLoad, limits: LatencyLimits, gpu_price: float | None
+) -> DeploymentPlan:
     serving, price = serve(deployment, load, REQUESTS), gpu_price and gpu_price * deployment.gpus
     meets = serving.holds_rate and limits.used_by(serving) <= 1
-    return Plan(
+    return DeploymentPlan(
         **vars(replace(serving, at_risk=meets and (serving.at_risk or limits.used_by(serving, "_high") > 1))),
         price_per_hour=price,
         cost_per_million_tokens=price and 1e6 * price / 3600 / serving.tokens_per_s,
@@ -131,8 +133,8 @@ def plan_of(deployment: Deployment, load: Load, limits: LatencyLimits, gpu_price
 
 
 def plans_on(
-    engines: Sequence[Engine], load: Load, limits: LatencyLimits, gpu_price: float | None
-) -> list[Plan]:
+    engines: Sequence[Engine], load: ServerLoad, limits: LatencyLimits, gpu_price: float | None
+) -> list[DeploymentPlan]:
     """Of the layouts that are estimated to need fewest GPUs. If a priced one is at risk, also a safer one."""
 
     def gpus_needed(engine: Engine) -> tuple[float, float]:
@@ -141,7 +143,7 @@ def plans_on(
         return replicas * engine.table.shard.gpus, steady_state(engine, load, 1.0).tpot_ms
 
     estimates = sorted(((gpus_needed(engine), engine) for engine in engines), key=lambda pair: pair[0])
-    plans: list[Plan] = []
+    plans: list[DeploymentPlan] = []
     for (gpus, _), engine in estimates[:LAYOUTS_SIMULATED]:
         if not (plans and plans[0].meets_limits and plans[0].gpus <= gpus):
             plans.append(plan_of(fewest_replicas(engine, load, limits), load, limits, gpu_price))
@@ -159,7 +161,7 @@ def plans_on(
 
 
 def engines_by_gpu(
-    model: Transformer, gpus: Sequence[GpuSpec], load: Load, scheduling: Scheduling, max_gpus: int
+    model: Transformer, gpus: Sequence[GpuSpec], load: ServerLoad, scheduling: Scheduling, max_gpus: int
 ) -> tuple[Mapping[GpuSpec, list[Engine]], Mapping[str, str]]:
     """And for each GPU that has none, the reason."""
     found, refused = {}, {}

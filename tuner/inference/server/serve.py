@@ -11,7 +11,7 @@ from perfmodel.operators.transformer import Shard
 from surrogate.operators.engine import EngineModel, shipped_engine_model
 from tuner.inference.host import Scheduling
 from tuner.inference.server.engine import Engine
-from tuner.inference.server.load import MAX_REQUESTS, Load
+from tuner.inference.server.load import MAX_REQUESTS, ServerLoad
 from tuner.inference.server.simulator import PrefillPool, Simulation
 from tuner.inference.server.steady_state import max_batch, steady_state
 from tuner.inference.server.step_table import step_tables
@@ -51,12 +51,12 @@ class Deployment:
         pool = self.pool and replace(self.pool, engine=replace(self.pool.engine, slowdown=factor))
         return replace(self, engine=replace(self.engine, slowdown=factor), pool=pool)
 
-    def max_rate(self, load: Load) -> float:
+    def max_rate(self, load: ServerLoad) -> float:
         """Requests a second, with the largest batch that fits."""
         rate = self.lanes * steady_state(self.engine, load, max_batch(self.engine, load), not self.pool).rate
         return min(rate, self.replicas * self.pool.max_rate(*load.means[:2])) if self.pool else rate
 
-    def simulate(self, load: Load, limit: int = MAX_REQUESTS) -> list[Simulation]:
+    def simulate(self, load: ServerLoad, limit: int = MAX_REQUESTS) -> list[Simulation]:
         """Simulate every lane of a trace. Under another load the lanes are alike, so one stands for all."""
         if load.is_trace:
             return [Simulation(self.engine, requests, pool=self.pool) for requests in load.dealt(self.lanes)]
@@ -138,7 +138,7 @@ def latencies_ms(run: Sequence[Simulation]) -> tuple[list[float], list[float]]:
     return ttft, tpot
 
 
-def serve(deployment: Deployment, load: Load, limit: int = MAX_REQUESTS) -> Serving:
+def serve(deployment: Deployment, load: ServerLoad, limit: int = MAX_REQUESTS) -> Serving:
     """The interval comes from running the same requests through a faster and a slower engine."""
     engine, shard = deployment.engine, deployment.engine.table.shard
     engine.check_room(load.longest_tokens)

@@ -10,14 +10,14 @@ from functools import cache
 
 import numpy as np
 
-from collectors.io.operator_tables import InferenceRequest
 from surrogate.arrays import Floats
 from surrogate.operators.engine import PARTS
+from tuner.inference.operator_tables import InferenceRequest
 from tuner.inference.server.engine import Engine
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class SimulatedRequest:
     """A request in the server. Times are microseconds from the start."""
 
     prompt: int
@@ -96,16 +96,18 @@ class Simulation:
             engine.token_bytes[0] * engine.scheduling.pre_empts,
         )
         self.jobs = [
-            Job(own.prompt_tokens, own.output_tokens, min(own.cached_tokens, own.prompt_tokens - 1))
+            SimulatedRequest(
+                own.prompt_tokens, own.output_tokens, min(own.cached_tokens, own.prompt_tokens - 1)
+            )
             for own in requests
         ]
         self.now_us = self.work_uj = 0.0
         self.pre_emptions, self.decoding, self.prefilling = 0, StepTotals(), StepTotals()
         self._unsent, self._order = deque(self.jobs[concurrency:] if concurrency else ()), itertools.count()
         self._workers_free_us = [0.0] * (pool.workers if pool else 0)
-        self._coming: list[tuple[float, int, Job]] = []
-        self._waiting, self._admitted = deque[Job](), deque[Job]()
-        self._running: list[tuple[int, int, Job]] = []
+        self._coming: list[tuple[float, int, SimulatedRequest]] = []
+        self._waiting, self._admitted = deque[SimulatedRequest](), deque[SimulatedRequest]()
+        self._running: list[tuple[int, int, SimulatedRequest]] = []
         """A heap, by the step at which each ends."""
         self._step = self._context = 0
         self._decode_us = engine.step(1, requests[0].prompt_tokens)[0]
@@ -114,7 +116,7 @@ class Simulation:
         while self._coming or self._waiting or self._admitted or self._running:
             self._advance()
 
-    def _send(self, job: Job, at_us: float) -> None:
+    def _send(self, job: SimulatedRequest, at_us: float) -> None:
         job.arrived, job.delay = at_us, self._engine.front_end_us(job.prompt, self._decode_us)
         ready_us = at_us + job.delay
         if self._pool_cost:
@@ -139,9 +141,9 @@ class Simulation:
         elif self._running:
             self._decode()
 
-    def _schedule(self) -> list[tuple[Job, int]]:
+    def _schedule(self) -> list[tuple[SimulatedRequest, int]]:
         """Admit what fits, and return the tokens to prefill for each job."""
-        engine, chunks = self._engine, list[tuple[Job, int]]()
+        engine, chunks = self._engine, list[tuple[SimulatedRequest, int]]()
         room = max(1, self._max_tokens - len(self._running) * engine.scheduling.mixes)
         while room:
             if len(chunks) == len(self._admitted) and not self._admit():
@@ -180,7 +182,7 @@ class Simulation:
         job.computed, self.pre_emptions = 0, self.pre_emptions + 1
         self._waiting.appendleft(job)
 
-    def _prefill(self, chunks: Sequence[tuple[Job, int]]) -> None:
+    def _prefill(self, chunks: Sequence[tuple[SimulatedRequest, int]]) -> None:
         decodes = len(self._running) * self._engine.scheduling.mixes
         spans = [(job.computed, job.computed + tokens) for job, tokens in chunks]
         time_us, entry = self._engine.step(decodes, self._context / max(1, len(self._running)), spans)
@@ -219,7 +221,7 @@ class Simulation:
         while self._running and self._running[0][0] <= self._step:
             self._finish(heapq.heappop(self._running)[2])
 
-    def _start_decoding(self, job: Job) -> None:
+    def _start_decoding(self, job: SimulatedRequest) -> None:
         """Its prefill has given one token."""
         job.first_token, job.since_step = min(job.first_token, self.now_us), self._step
         job.generated += 1
@@ -229,12 +231,12 @@ class Simulation:
         else:
             heapq.heappush(self._running, (self._step + job.output - job.generated, next(self._order), job))
 
-    def _release(self, job: Job) -> None:
+    def _release(self, job: SimulatedRequest) -> None:
         job.generated += (steps := self._step - job.since_step)
         self._context -= job.prompt + job.generated
         self._free_bytes += job.held_bytes + steps * self._growth_bytes
 
-    def _finish(self, job: Job) -> None:
+    def _finish(self, job: SimulatedRequest) -> None:
         self._release(job)
         job.finished = self.now_us
         if self._unsent:

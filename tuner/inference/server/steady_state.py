@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tuner.inference.server.engine import Engine
-from tuner.inference.server.load import Load
+from tuner.inference.server.load import ServerLoad
 
 TAIL = 4.6
 """The 99th percentile of an exponential wait, over its mean."""
@@ -19,7 +19,7 @@ class SteadyState:
     tail_ttft_ms: float
 
 
-def steady_state(engine: Engine, load: Load, batch: float, prefills: bool = True) -> SteadyState:
+def steady_state(engine: Engine, load: ServerLoad, batch: float, prefills: bool = True) -> SteadyState:
     """In `output` steps, `batch` requests end and as many are prefilled."""
     cached, prompt, output, context = load.means
     decode_us, _ = engine.step(batch, context)
@@ -42,7 +42,7 @@ def steady_state(engine: Engine, load: Load, batch: float, prefills: bool = True
     return SteadyState(batch, 1e6 * batch / life_us, life_us / output / 1e3, *firsts_ms)
 
 
-def max_batch(engine: Engine, load: Load) -> float:
+def max_batch(engine: Engine, load: ServerLoad) -> float:
     _, prompt, output, context = load.means
     held = engine.request_bytes(context if engine.scheduling.pre_empts else prompt + output)
     return max(1.0, min(engine.cache_bytes / held, engine.scheduling.max_requests * engine.table.shard.dp))

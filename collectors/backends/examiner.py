@@ -1,0 +1,56 @@
+"""Gathers, in a compiler's process, the evidence on whether two tilings of a launch compute the same."""
+
+from collections.abc import Callable, Hashable
+
+from collectors.records.config import Config, config_key
+from collectors.runtime.failures import CandidateFailed
+from perfmodel.equivalence.emulated import EmulatedLaunch
+from perfmodel.equivalence.evidence import Evidence, Hazards, unknown
+from perfmodel.equivalence.inputs import Challenge
+from perfmodel.equivalence.judge import CANNOT_FOLLOW, Judge
+
+KEPT_JUDGES = 4
+
+Emulate = Callable[[Config], EmulatedLaunch]
+"""Gives a tiling of one launch. It raises CandidateFailed if the compiler refuses the tiling."""
+
+
+class Examiner:
+    """Keeps the judges of recent baselines, since choosing a baseline's telling inputs takes time."""
+
+    def __init__(self) -> None:
+        self._judges: dict[Hashable, Judge] = {}
+
+    def evidence(
+        self, launch: Hashable, emulate: Emulate, tiling: Config, against: Config, declared: bool = False
+    ) -> Evidence:
+        """Compare `tiling` with the tiling `against`. `declared` values may select other code."""
+        try:
+            judge = self.judge(launch, emulate, against)
+            candidate = judge.baseline if tiling == against else emulate(tiling)
+        except CandidateFailed as failure:
+            return unknown(f"does not compile ({failure})")
+        except CANNOT_FOLLOW as error:
+            return unknown(f"cannot be followed on the CPU ({error})")
+        return judge.evidence(candidate, compares_structure=not declared)
+
+    def challenge(self, launch: Hashable, emulate: Emulate) -> Challenge:
+        """Return the inputs on which a GPU is to compare what the CPU could not settle."""
+        try:
+            return self.judge(launch, emulate, {}).challenge()
+        except (CandidateFailed, *CANNOT_FOLLOW):
+            return Challenge()
+
+    def hazards(self, launch: Hashable, emulate: Emulate, tiling: Config) -> Hazards:
+        try:
+            return self.judge(launch, emulate, tiling).hazards()
+        except (CandidateFailed, *CANNOT_FOLLOW):
+            return Hazards()
+
+    def judge(self, launch: Hashable, emulate: Emulate, baseline: Config) -> Judge:
+        key = launch, config_key(baseline)
+        judge = self._judges.pop(key, None) or Judge(emulate(baseline))
+        self._judges[key] = judge
+        if len(self._judges) > KEPT_JUDGES:
+            del self._judges[next(iter(self._judges))]
+        return judge

@@ -1,0 +1,1 @@
+"""The backend of host functions, which are tuned whole, with the kernels that they launch."""

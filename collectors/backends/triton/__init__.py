@@ -1,0 +1,1 @@
+"""The backend of Triton kernels, Gluon and Inductor's generated kernels among them."""

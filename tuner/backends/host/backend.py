@@ -1,0 +1,35 @@
+"""What the search needs to know of a host function, which is tuned whole, with the kernels it launches."""
+
+from collectors.compile.compiler import Compiler
+from collectors.records.config import Config, options_of
+from collectors.records.launch import Launch
+from collectors.records.outcomes import Analysis
+from hardware_specs import GpuSpec
+from perfmodel.program import Options
+from perfmodel.workload import Workload
+from tuner.backends.backend import TuningBackend
+from tuner.backends.host.space import host_mismatch, host_space
+from tuner.space.space import Space, Values
+
+
+class HostTuning(TuningBackend):
+    """A host function's space is what it offers through `tuner.param`, or what its marks stand for."""
+
+    wraps_kernels = True
+
+    def space(
+        self, launch: Launch, compiler: Compiler, gpu: GpuSpec, overrides: Values, checked: bool
+    ) -> Space:
+        return host_space(launch, compiler, overrides)
+
+    def footprint_mismatch(self, launch: Launch, space: Space, base: Analysis, other: Analysis) -> str | None:
+        """Compare only marked functions. The author of a `tuner.param` may mean it to change the buffers."""
+        return host_mismatch(base, other) if launch.details.marked else None
+
+    def compiler_options(self, launch: Launch, config: Config, analysis: Analysis) -> Options:
+        """Let the options that the function fixes win over the configuration's."""
+        return options_of({**config, **analysis.options})
+
+    def may_prefetch(self, base: Workload | None) -> bool:
+        """Assume so, since `base` describes only the first of the function's launches."""
+        return True

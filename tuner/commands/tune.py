@@ -1,0 +1,68 @@
+"""`tuner.tune`: a run on a function, in place of a script."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from typing import Any
+
+from collectors.capture.call_pickling import gpu_index, saved_call
+from collectors.errors import InputError
+from collectors.process.worker import ForkServer
+from collectors.records.config import Setting
+from tuner.commands.predict.captured_script import File
+from tuner.results import RunResult
+from tuner.tuning.context import Observer
+from tuner.tuning.request import RunRequest
+from tuner.tuning.run import run
+
+TIMINGS = ("cold", "warm", "graph")
+
+
+def tune(
+    function: Callable[..., Any],
+    /,
+    *arguments: Any,
+    budget: int = 50,
+    kernel: str | None = None,
+    space: Mapping[str, Iterable[Setting]] | None = None,
+    gpu: File | None = None,
+    timing: str = "cold",
+    time_limit_s: float = math.inf,
+    seed: int = 0,
+    model: File | None = None,
+    bitwise: bool = False,
+) -> RunResult:
+    """Tune the kernels that `function(*arguments)` launches, and store the winners for `tuner.apply()`.
+
+    The call runs in child processes, on copies of its arguments. The options are those of `tuner run`.
+    """
+    if not callable(function):
+        raise InputError(f"{function!r} is not a function. For a script, use `tuner run`.")
+    if timing not in TIMINGS:
+        raise InputError(f"timing is {timing!r}. Give one of: {', '.join(TIMINGS)}.")
+    if type(budget) is not int or budget < 0 or not time_limit_s > 0:
+        raise InputError("the budget must be a whole number from 0 up, and the time limit above 0.")
+    overrides = {name: _as_words(name, values) for name, values in (space or {}).items()}
+    with closing(ForkServer()) as fork_server, saved_call(function, arguments, seed) as script:
+        request = RunRequest(
+            script,
+            kernel=kernel,
+            seed=seed,
+            overrides=overrides,
+            timing=timing,
+            bitwise=bitwise,
+            budget=budget,
+            time_limit_s=time_limit_s,
+            gpu=str(gpu) if gpu else None,
+            devices=(index,) if (index := gpu_index(arguments)) else (),
+            model=str(model) if model else None,
+        )
+        return run(request, Observer(), fork_server)
+
+
+def _as_words(name: str, values: Iterable[Setting]) -> list[str]:
+    if isinstance(values, str) or not isinstance(values, Iterable) or not (words := list(map(str, values))):
+        raise InputError(
+            f"the space has {values!r} for {name}. Give a list of its values, such as [64, 128]."
+        )
+    return words
