@@ -23,9 +23,8 @@ from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from perfmodel.explain import speed_of_light_us
 from surrogate.evaluation.scores import score
-from tuner.search.pool import CandidatePool
 from tuner.search.prediction import best_compiled
-from tuner.space.space import space_of_rows
+from tuner.search.predictor import Predictor
 
 SHAPES = 40
 SPACE = {
@@ -42,8 +41,8 @@ def predict(workers, gpu, row):
     """The time, its interval, and the speed of light."""
     script = find_script(CORPUS / "linear_bias_act.py", (row["M"], row["N"], row["K"]))
     capture = workers.capture(script, gpu, on_gpu=False)
-    pool = CandidatePool(capture.launches[0], space_of_rows(CONFIGS, SPACE), capture.compiler, gpu)
-    best = best_compiled(pool, pool.add(CONFIGS))
+    pool = Predictor(capture.compiler, gpu).pool_of_rows(capture.launches[0], CONFIGS)
+    best = best_compiled(pool, pool.candidates)
     workers.release()
     [forecast] = pool.model.forecast([pool.case(best)], gpu, "graph")
     return forecast.time_us, forecast.low_us, forecast.high_us, speed_of_light_us(pool.plan(best))

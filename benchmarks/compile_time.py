@@ -18,7 +18,7 @@ from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
 from tuner.search.compile_time import compile_terms
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 
 TILINGS, CANDIDATES, TIMEOUT_S = 24, 12, 12
 
@@ -27,7 +27,7 @@ def timed_compiles(script, workers, gpu):
     """The seconds and the terms of some candidates from the faster half."""
     capture = workers.capture(find_script(script), gpu, on_gpu=False)
     launch, compiler = capture.launches[0], ParallelCompiler(capture.compiler.host, 1, TIMEOUT_S)
-    pool = CandidatePool(launch, infer_space(launch, compiler, gpu, {}, checked=True), compiler, gpu)
+    pool = Predictor(compiler, gpu).pool(launch, infer_space(launch, compiler, gpu, {}, checked=True))
     known = [one for one in pool.offer_tilings(pool.space.tilings(TILINGS), "") if one.estimate]
     faster = sorted(known, key=lambda candidate: candidate.cost)[: len(known) // 2]
     for candidate in random.Random(0).sample(faster, min(CANDIDATES, len(faster))):

@@ -22,7 +22,7 @@ from collectors.records.outcomes import Measurement
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
 from tuner.search.loop import Search
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.search.proposers import default_proposers
 from tuner.space.space import combinations, listed_configs
 
@@ -58,7 +58,7 @@ def search_once(budget, name):
         )
         launch = capture.launches[0]
         space = infer_space(launch, capture.compiler, gpu, COMMON | SPACES[name])
-        pool = CandidatePool(launch, space, capture.compiler, gpu)
+        pool = Predictor(capture.compiler, gpu).pool(launch, space)
         search = Search(pool, default_proposers(0), MadeUp(pool), lambda trial: None, repeatable=False)
         search.run(listed_configs(launch, space.values), int(budget))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -20,8 +20,8 @@ from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space, with_geometry
 from tuner.rules.guards import GuardFinder
 from tuner.rules.relations import Relations
-from tuner.search.pool import CandidatePool
 from tuner.search.prediction import is_safe_pick
+from tuner.search.predictor import Predictor
 from tuner.winners.rule import Bounds
 
 GPU = load_gpu("H100")
@@ -50,7 +50,7 @@ def score(seeds, workers, folder):
 
 def _outcome(planted, launch, compiler):
     outcome = Outcome(planted.hazard)
-    pool = CandidatePool(launch, infer_space(launch, compiler, GPU, {}), compiler, GPU)
+    pool = Predictor(compiler, GPU).pool(launch, infer_space(launch, compiler, GPU, {}))
     for name in dict.fromkeys([*planted.unsafe, *planted.safe]):
         accepted = _accepted(pool, name)
         is_unsafe = planted.unsafe.get(name, lambda value: False)

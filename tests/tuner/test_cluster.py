@@ -23,7 +23,7 @@ from collectors.devices.replay import Replay
 from collectors.records.config import config_key
 from hardware_specs import load_gpu
 from tuner.search.loop import Search
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.search.proposers import Listed
 from tuner.space.space import space_of_rows
 
@@ -114,8 +114,8 @@ def test_nothing_is_lost_when_a_worker_is_killed_in_mid_run(addresses, table, ca
     replay, bundle, killed = Replay(table, launch), FileBundle.of([table]), []
 
     def trials(devices, on_trial):
-        pool = CandidatePool(
-            launch, space_of_rows(replay.configs, replay.parameters), found.compiler, load_gpu("H100")
+        pool = Predictor(found.compiler, load_gpu("H100")).pool(
+            launch, space_of_rows(replay.configs, replay.parameters)
         )
         search = Search(pool, [Listed(replay.configs, "table")], DeviceGroup(devices, print), on_trial, True)
         search.run([{"BLOCK": 32, "num_warps": 4}], budget=9)

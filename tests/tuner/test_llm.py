@@ -22,7 +22,7 @@ from surrogate.llm.settings import LlmSettings
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.llm_proposer import validated
 from tuner.search.loop import Search
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.search.proposers import Listed
 from tuner.space.space import Space, space_of_rows
 
@@ -68,8 +68,8 @@ def test_a_live_search_goes_on_measuring_while_the_model_thinks(tuner, replay, c
     monkeypatch.chdir(tuner.folder)
     found, released, knowing = capture("in_place"), threading.Event(), scripted("knowing", replay[-1])
     table, held_over = Replay(replay[-1], found.launches[0]), []
-    pool = CandidatePool(
-        found.launches[0], space_of_rows(table.configs, table.parameters), found.compiler, load_gpu("H100")
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(
+        found.launches[0], space_of_rows(table.configs, table.parameters)
     )
 
     def answer(request):

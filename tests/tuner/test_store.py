@@ -14,7 +14,7 @@ from collectors.records.outcomes import Status
 from hardware_specs import load_gpu
 from tuner.results import Choice, Trial
 from tuner.search.final_selection import Selection
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.space.space import Space
 from tuner.store.database import Store, TrialKey, read_times
 from tuner.store.winners import read_winners
@@ -74,7 +74,7 @@ def test_a_wrong_result_is_remembered_under_every_timing_and_withdraws_its_winne
     space, machine = Space({"BLOCK": (32, 512), "num_warps": (4,)}), Machine("3.6.0", "NVIDIA H100")
 
     def under(timing):
-        pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"), method=timing)
+        pool = Predictor(found.compiler, load_gpu("H100"), method=timing).pool(found.launches[0], space)
         return LaunchStore(
             store,
             SimpleNamespace(gpu=pool.gpu, capture=found, machine=machine, observer=Observer()),

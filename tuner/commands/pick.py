@@ -91,7 +91,7 @@ def _pick(launch: Launch, tuned: Tuned, captured: CapturedScript) -> KernelPick:
         served = Served("script", "nothing beat the function's own values")
     own = script_configs(launch, {})
     if served.config is None and own[1:]:
-        own = [captured.chosen(launch, {})[1].config]
+        own = [captured.predictor.expected_pick(launch).candidate.config]
     config = {**own[0], **(served.config or {})}
     return KernelPick(
         launch.kernel, launch.signature, launch.calls, launch.sizes, config, served.source, served.reason

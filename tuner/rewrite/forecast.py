@@ -22,7 +22,8 @@ from tuner.backends.registry import infer_space, with_geometry
 from tuner.inference.script import Total, predict_calls
 from tuner.rewrite.baking import baked, computed_parameters
 from tuner.search.pool import Candidate, CandidatePool
-from tuner.search.prediction import allowed, expected_pick, is_safe_pick, predict_best, ranked, script_pool
+from tuner.search.prediction import allowed, is_safe_pick, predict_best, ranked
+from tuner.search.predictor import Predictor
 from tuner.search.proposers import default_proposers
 from tuner.space.space import listed_configs, tiling_of
 
@@ -43,8 +44,8 @@ class Compiled:
 
     @staticmethod
     def as_written(source: str, capture: Capture, gpu: GpuSpec, model: Model) -> "Compiled":
-        pools = (script_pool(launch, {}, capture.compiler, gpu, model) for launch in capture.launches)
-        picks = sorted(((pool, expected_pick(pool)) for pool in pools), key=lambda pick: -pick[1].cost)
+        predictor = Predictor(capture.compiler, gpu, model)
+        picks = sorted(map(predictor.expected_pick, capture.launches), key=lambda pick: -pick.candidate.cost)
         return Compiled(source, capture, picks, gpu)
 
     @property
@@ -170,8 +171,8 @@ class Compiled:
     def _search(self, launch: Launch, written: Pick) -> Pick:
         compiler, model = self.capture.compiler, written[0].model
         fixed = {name: (launch.settable[name],) for name in computed_parameters(self.source, launch)}
-        pool = CandidatePool(
-            launch, infer_space(launch, compiler, self.gpu, fixed), compiler, self.gpu, model
+        pool = Predictor(compiler, self.gpu, model).pool(
+            launch, infer_space(launch, compiler, self.gpu, fixed)
         )
         listed = listed_configs(launch, pool.space.values)
         best = predict_best(pool, default_proposers(seed=0), listed, time.monotonic() + SEARCH_S).best

@@ -17,7 +17,6 @@ from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
 from surrogate.model.forecast import Forecast
 from surrogate.model.kernel_model import Model
-from surrogate.model.storage import shipped_model
 from tuner.backends.registry import backend_of
 from tuner.search import compile_time
 from tuner.search.vetting import Vetting
@@ -108,12 +107,12 @@ class CandidatePool(PoolView):
         space: Space,
         compiler: Compiler,
         gpu: GpuSpec,
-        model: Model | None = None,
-        method: str = "cold",
-        bitwise: bool = False,
+        model: Model,
+        method: str,
+        bitwise: bool,
     ) -> None:
         self.launch, self.space, self.compiler, self.gpu = launch, space, compiler, gpu
-        self.model, self.method = model or shipped_model(), method
+        self.model, self.method = model, method
         self.backend = backend_of(launch)
         [self._base_analysis] = compiler.analyse(launch, [{}])
         self.base = self._base_analysis.workload

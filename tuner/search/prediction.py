@@ -3,19 +3,15 @@
 import time
 from collections.abc import Sequence
 
-from collectors.compile.compiler import Compiler
 from collectors.records.config import Config
-from collectors.records.launch import Launch
-from hardware_specs import GpuSpec
 from perfmodel.equivalence.evidence import Verdict
 from perfmodel.workload import Workload
-from surrogate.model.kernel_model import Model
 from tuner.results import Choice
 from tuner.search.final_selection import Selection
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.proposers import Proposer
-from tuner.space.space import script_configs, space_of_rows, tiling_of
+from tuner.space.space import tiling_of
 
 BATCH = 4
 """Fixed, rather than the number of cores, so that every machine gives the same order."""
@@ -23,24 +19,6 @@ MAX_BATCHES = 4
 CONTENDERS = 8
 COMPILE_S = 40.0
 MAX_VETTED = 8
-
-
-def script_pool(
-    launch: Launch, changes: Config, compiler: Compiler, gpu: GpuSpec, model: Model, method: str = "cold"
-) -> CandidatePool:
-    """A pool of the configurations that the script lists, with `changes` made to each."""
-    configs = script_configs(launch, changes)
-    pool = CandidatePool(launch, space_of_rows(configs, configs[0]), compiler, gpu, model, method)
-    if changes:
-        pool.add(configs)
-    else:
-        pool.add_listed(configs)
-    return pool
-
-
-def expected_pick(pool: CandidatePool) -> Candidate:
-    """The candidate that an autotuner is forecast to choose, or the first if none compiles."""
-    return best_compiled(pool, pool.candidates) or pool.candidates[0]
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -16,7 +16,8 @@ from tuner.search.final_selection import select_winner
 from tuner.search.loop import Search
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import best_compiled
-from tuner.space.space import listed_configs, space_of_rows
+from tuner.search.predictor import Predictor
+from tuner.space.space import listed_configs
 from tuner.target import local_spec
 
 
@@ -52,8 +53,7 @@ def _pool(call: TritonCall) -> tuple[CandidatePool, list[Candidate]]:
     launch = compiler.launch
     names = list(dict.fromkeys(name for config in launch.listed for name in config))
     configs = listed_configs(launch, names)
-    pool = CandidatePool(launch, space_of_rows(configs, names), compiler, _gpu())
-    pool.add_listed(configs)
+    pool = Predictor(compiler, _gpu()).pool_of_listed(launch, configs)
     return pool, pool.candidates
 
 

@@ -12,6 +12,7 @@ from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.kernel_model import Model
 from tuner.results import Decision, Trial
+from tuner.search.predictor import Predictor
 from tuner.store.database import Store, StoredTime
 from tuner.tuning.request import RunRequest
 
@@ -53,3 +54,7 @@ class RunContext:
     warnings: list[str]
     client: Client | None
     forecaster: Forecaster | None
+
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.capture.compiler, self.gpu, self.model, self.request.method)

@@ -79,7 +79,7 @@ class Job:
         device = self._open(replay) if context.store else None
         space, compiler = space_of(launch, context, replay), context.capture.compiler
         bitwise = (request.bitwise or launch.deterministic) and not replay
-        pool = CandidatePool(launch, space, compiler, context.gpu, context.model, request.method, bitwise)
+        pool = context.predictor.pool(launch, space, bitwise)
         self._pool = pool
         if launch.details.marked and not space.tiling_values:
             self._selection = Selection(None, None, "Not tuned, because no block size can change.")

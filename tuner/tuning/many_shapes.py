@@ -9,7 +9,6 @@ from collectors.records.launch import ALL_KEPT, Launch
 from collectors.records.sizes import doublings_between
 from tuner.rules.relations import find_relations
 from tuner.rules.shape_choice import choose_shapes
-from tuner.search.pool import CandidatePool
 from tuner.tuning.context import RunContext
 from tuner.tuning.job import space_of
 from tuner.winners.call_stats import CallStats
@@ -61,9 +60,7 @@ def _representatives(launches: Sequence[Launch], context: RunContext) -> list[La
     shapes = [{name: size for name, size in launch.sizes.items() if name not in free} for launch in launches]
     sizes = list(map(find_relations(shapes).on_axes, shapes))
     middle = launches[sorted(range(len(sizes)), key=lambda index: [*sizes[index].values()])[len(sizes) // 2]]
-    pool = CandidatePool(
-        middle, space_of(middle, context), compiler, context.gpu, context.model, request.method
-    )
+    pool = context.predictor.pool(middle, space_of(middle, context))
     chosen = choose_shapes(pool, launches, sizes, request.budget or PREDICTED_BUDGET)
     context.observer.sampled(middle.kernel, len(chosen), len(launches))
     calls: Counter[int] = Counter()

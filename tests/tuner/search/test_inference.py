@@ -5,7 +5,7 @@ import pytest
 
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.search.proposers import BATCH, SAMPLED_TILINGS, Sampler
 from tuner.space.space import combinations, tiling_of
 
@@ -17,8 +17,8 @@ def pool(capture):
     def build(name, kernel=None, checked=False, **overrides):
         found = capture(name)
         launch = next(launch for launch in found.launches if kernel in (None, launch.kernel))
-        return CandidatePool(
-            launch, infer_space(launch, found.compiler, H100, overrides, checked), found.compiler, H100
+        return Predictor(found.compiler, H100).pool(
+            launch, infer_space(launch, found.compiler, H100, overrides, checked)
         )
 
     return build

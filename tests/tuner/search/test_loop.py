@@ -25,7 +25,7 @@ from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.failure_model import FailureModel
 from tuner.search.final_selection import beats, select_winner
 from tuner.search.loop import Search
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.search.proposers import Sampler
 from tuner.search.strategy import Strategy
 from tuner.search.warm_start import warm_start_from
@@ -64,7 +64,7 @@ def search(capture):
     def build(device, store):
         found = capture("in_place")
         space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8, 64)})
-        pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+        pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
         return Search(pool, [Sampler(0)], device, lambda trial: store.save(CONTEXT, trial), repeatable=True)
 
     return build
@@ -96,7 +96,7 @@ def test_hopeless_and_rejected_candidates_never_reach_the_device(search, store):
 def test_a_forecast_of_not_fitting_is_confirmed_twice_and_then_trusted(capture):
     found = capture("in_place")
     space = Space({"BLOCK": (32, 512, 1024, 2048, 4096, 8192), "num_warps": (64,)})
-    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
     finished = Search(pool, [Sampler(0)], Scripted(), lambda trial: None, repeatable=True)
     finished.run(OWN, budget=50)
     assert [trial.status for trial in finished.trials] == ["ok", "out_of_resources", "out_of_resources"]
@@ -119,7 +119,7 @@ def test_after_a_wrong_result_an_unproven_side_gets_only_its_smallest_step(captu
     device.measure = lambda config: (
         right(config) if config["BLOCK"] == 32 else Measurement(Status.WRONG_RESULT)
     )
-    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
     finished = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=True)
     finished.run(OWN, budget=10)
     wrong = [trial.config["BLOCK"] for trial in finished.trials if trial.status == Status.WRONG_RESULT]
@@ -139,7 +139,7 @@ def test_blame_moves_to_another_value_once_one_has_worked():
 def test_the_same_binary_never_wins_however_it_is_timed(capture):
     found, device = capture("in_place"), Scripted()
     device.time_us = lambda config: 10.0 * config["num_stages"]
-    pool = CandidatePool(found.launches[0], Space({"num_stages": (1, 3)}), found.compiler, load_gpu("H100"))
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], Space({"num_stages": (1, 3)}))
     finished, own = Search(pool, [], device, lambda trial: None, repeatable=True), [{"num_stages": 3}]
     finished.measure(pool.add([*own, {"num_stages": 1}]), "")
     assert finished.best()[0].config == {"num_stages": 1}
@@ -166,7 +166,7 @@ def test_the_best_of_most_of_a_list_is_served_only_to_many_shapes(search, store)
 def test_a_live_search_keeps_budget_for_a_short_list(capture):
     found, device = capture("in_place"), Scripted()
     space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8)})
-    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
     finished = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=False)
     finished.run(listed := [*OWN, {"BLOCK": 32, "num_warps": 8}], budget=4)
     assert (len(device.asked), device.asked[-1]) == (4, listed[1])
@@ -183,7 +183,7 @@ def test_a_compile_that_drags_on_is_given_up(capture, tuner):
         config_key(tiling): analyse(launch, [{}], deadline)[()] for tiling in tilings
     }
     space = Space({"BLOCK": (32, 2048), "num_warps": (4,)})
-    pool = CandidatePool(found.launches[0], space, compiler, load_gpu("H100"))
+    pool = Predictor(compiler, load_gpu("H100")).pool(found.launches[0], space)
     finished = Search(
         pool, [Sampler(0)], Scripted(), lambda trial: None, False, strategy=Strategy(patience_s=0.2)
     )
@@ -239,7 +239,7 @@ def test_a_remembered_winner_that_the_model_dislikes_is_measured_early(capture):
     space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8)})
 
     def second_trial(remembering):
-        pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+        pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
         earlier = [
             StoredTime(
                 "A100",
@@ -266,7 +266,7 @@ def test_a_cover_tries_winners_across_shapes_and_keeps_the_fewest(capture):
     def cover(loss):
         searches = {}
         for at, ideal in enumerate((256, 1024, 1024)):
-            pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+            pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
             device = Scripted()
             device.time_us = lambda config, ideal=ideal: 100 + 4 * math.log2(config["BLOCK"] / ideal) ** 2
             searches[at] = Search(pool, [Sampler(0)], device, lambda trial: None, repeatable=True)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from collectors.errors import InputError
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.search.proposers import Neighbours, Sampler
 from tuner.space.constraints import parse_constraint
 from tuner.space.overrides import parse_overrides
@@ -95,7 +95,7 @@ def test_a_cap_on_registers_is_proposed_where_it_frees_room_for_another_program(
         {**{name: (value,) for name, value in own.items()}, "maxnreg": (0, 64, 128)},
         rare_defaults={"maxnreg": 0},
     )
-    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
     pool.compile(leaders := pool.add([own]))
     Neighbours().follow(pool, leaders)
     pool.compile(pool.candidates)
@@ -106,7 +106,7 @@ def test_a_cap_on_registers_is_proposed_where_it_frees_room_for_another_program(
 def test_what_the_script_prunes_is_marked_and_its_hook_sees_each_candidate(capture):
     found = capture("pruned")
     space = Space({"BLOCK": (64, 256, 1024, 4096), "num_warps": (2, 8)})
-    pool = CandidatePool(found.launches[0], space, found.compiler, load_gpu("H100"))
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
     Sampler(0).start(pool)
     kept = [tuple(candidate.config.values()) for candidate in pool.candidates if not candidate.pruned]
     assert kept == [(64, 2), (256, 2), (256, 8), (1024, 2), (1024, 8)]

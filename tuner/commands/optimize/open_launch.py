@@ -29,7 +29,7 @@ from tuner.rewrite.funnel import Funnel
 from tuner.rewrite.journal import FOLDER, FORMAT, Journal
 from tuner.rewrite.patch import patched, read_patchable
 from tuner.rewrite.replies import Unusable, as_module
-from tuner.search.prediction import expected_pick, script_pool
+from tuner.search.predictor import Predictor
 from tuner.target import Target, choose_target
 
 RETUNED = "Keep the code, and change its configuration."
@@ -156,7 +156,7 @@ def open_launch(
 
 def _costliest(capture: Capture, gpu: GpuSpec, model: Model) -> Launch:
     def total_us(launch: Launch) -> float:
-        forecast = expected_pick(script_pool(launch, {}, capture.compiler, gpu, model)).estimate
+        forecast = Predictor(capture.compiler, gpu, model).expected_pick(launch).candidate.estimate
         return launch.calls * (forecast.time_us if forecast else 1.0)
 
     if not (

@@ -11,8 +11,7 @@ from collectors.records.launch import Launch
 from hardware_specs import GpuSpec, SpecError
 from surrogate.model.anchor import Anchor
 from surrogate.model.kernel_model import Model
-from tuner.search.pool import CandidatePool
-from tuner.space.space import space_of_rows
+from tuner.search.predictor import Predictor
 from tuner.store.database import StoredTime
 
 MAX_ANCHORS = 5
@@ -55,8 +54,7 @@ class Anchors:
         usable = [result for result in results if result.config.keys() <= wanted.keys() & same.settable]
         anchors = []
         for result in sorted(usable, key=lambda result: (differences(result), result.time_us))[:MAX_ANCHORS]:
-            space = space_of_rows([result.config], result.config)
-            pool = CandidatePool(same, space, capture.compiler, gpu, self.model)
+            pool = Predictor(capture.compiler, gpu, self.model).pool_of_rows(same, [result.config])
             pool.compile([candidate := pool.add([result.config])[0]])
             if candidate.estimate and not candidate.rejection:
                 same_config = not differences(result)

@@ -29,7 +29,6 @@ from tuner.inference.step import step_of
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import COMPILE_S, allowed, compile_contenders, compile_down_the_ranking, ranked
 from tuner.search.proposers import default_proposers
-from tuner.space.space import space_of_rows
 from tuner.store.history import read_results
 
 
@@ -120,14 +119,15 @@ def rank(
 
     def describe(launch: Launch) -> Ranking:
         if candidates is None:
-            pool = captured.pool(launch, infer_space(launch, captured.capture.compiler, captured.gpu, {}))
+            pool = captured.predictor.pool(
+                launch, infer_space(launch, captured.capture.compiler, captured.gpu, {})
+            )
             for proposer in (proposers := default_proposers(seed=0)):
                 proposer.start(pool)
             compile_contenders(pool, proposers)
         else:
             configs = candidate_configs(candidates, launch)
-            pool = captured.pool(launch, space_of_rows(configs, configs[0]))
-            pool.add(configs)
+            pool = captured.predictor.pool_of_rows(launch, configs)
         compile_down_the_ranking(pool, compile_s)
         compile_contenders(pool, [])
         unchecked = pool.space.unchecked_notes(with_frozen=True)
@@ -146,7 +146,7 @@ def check(
     """Compile every configuration that the script lists. One whose status is not `ok` cannot run there."""
 
     def describe(launch: Launch) -> Ranking:
-        pool = captured.listed_pool(launch, {})
+        pool = captured.predictor.pool_of_script(launch)
         pool.compile(listed := pool.candidates)
         return Ranking(launch.kernel, launch.signature, tuple(map(Prediction.of, ranked(listed))), ())
 

@@ -20,10 +20,8 @@ from surrogate.model.storage import choose_model
 from tuner.backends.registry import with_geometry
 from tuner.commands.predict.answers import Answer, KernelEntry
 from tuner.imports import import_ours
-from tuner.search.pool import Candidate, CandidatePool
-from tuner.search.prediction import expected_pick, script_pool
+from tuner.search.predictor import PooledCandidate, Predictor
 from tuner.space.overrides import check_overrides, typed_overrides
-from tuner.space.space import Space
 
 File = str | PathLike[str]
 ScriptOrFunction = File | Callable[..., Any]
@@ -36,17 +34,14 @@ class CapturedScript:
     gpu: GpuSpec
     model: Model
 
-    def pool(self, launch: Launch, space: Space) -> CandidatePool:
-        return CandidatePool(launch, space, self.capture.compiler, self.gpu, self.model)
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.capture.compiler, self.gpu, self.model)
 
-    def listed_pool(self, launch: Launch, config: Config) -> CandidatePool:
-        """A pool of the script's configurations, with the values of `config` that apply to this launch."""
+    def chosen(self, launch: Launch, config: Config) -> PooledCandidate:
+        """Return the script's expected pick, with the values of `config` that apply to this launch."""
         changes = {name: values[0] for name, values in typed_overrides(_as_overrides(config), launch).items()}
-        return script_pool(launch, changes, self.capture.compiler, self.gpu, self.model)
-
-    def chosen(self, launch: Launch, config: Config) -> tuple[CandidatePool, Candidate]:
-        pool = self.listed_pool(launch, config)
-        return pool, expected_pick(pool)
+        return self.predictor.expected_pick(launch, changes)
 
     def answer(self, describe: Callable[[Launch], KernelEntry]) -> Answer[KernelEntry]:
         return Answer(self.gpu.name, tuple(map(describe, self.capture.launches)), self.capture.warnings)

@@ -59,7 +59,7 @@ def _better_config(
     launch = listed.launch
     if now.time_us < MIN_SPEEDUP**2 * (speed_of_light_us(plan) + now.limits_us["launch"]):
         return
-    pool = captured.pool(launch, infer_space(launch, captured.capture.compiler, captured.gpu, {}))
+    pool = captured.predictor.pool(launch, infer_space(launch, captured.capture.compiler, captured.gpu, {}))
     best = predict_best(
         pool, default_proposers(seed=0), listed_configs(launch, pool.space.values), math.inf
     ).best

@@ -22,7 +22,7 @@ from surrogate.model.storage import choose_model
 from tuner.commands.rank.llm_blend import LlmBlend
 from tuner.commands.rank.results import Implementation, ImplementationRanking
 from tuner.inference.script import Total, predict_calls
-from tuner.search.prediction import expected_pick, script_pool
+from tuner.search.predictor import Predictor
 from tuner.target import choose_target
 
 SPEED_UPS = (0, 1, 2)
@@ -165,7 +165,7 @@ def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str)
     operators, unmodelled = predict_calls(capture, gpu)
     parts = [(op.calls, op.time_us, op.low_us, op.high_us, op.speed_of_light_us) for op in operators]
     for launch in capture.launches:
-        best = expected_pick(pool := script_pool(launch, {}, capture.compiler, gpu, model, method))
+        pool, best = Predictor(capture.compiler, gpu, model, method).expected_pick(launch)
         if error := best.rejection:
             return Implementation(name, error.status, f"{launch.kernel}: {error.detail}")
         if not (forecast := best.estimate):
