@@ -1,6 +1,7 @@
 """The parts of a rule: its sizes, its tree and its guards."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -132,3 +133,11 @@ def test_a_damaged_rule_is_refused(tmp_path, damage):
     (path := tmp_path / "winners.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match="not the output"):
         read_tuned(path)
+
+
+def test_tied_sizes_are_computed_for_many_values_of_an_axis_at_once():
+    relations = find_relations([{"M": m, "grid[0]": math.ceil(m / 64), "N": 8} for m in (70, 200, 1000)])
+    values = np.array([1, 64, 65, 4097])
+    sizes = relations.complete_along({"M": 70}, "M", values)
+    assert sizes["grid[0]"].tolist() == [relations.complete({"M": m})["grid[0]"] for m in values.tolist()]
+    assert sizes["N"] == 8

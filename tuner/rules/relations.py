@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from collectors.records.sizes import Formula, Sizes, is_of_grid, with_tied
+from perfmodel.analysis.integers import Array
 
 MAX_FACTORS = 3
 BLOCKS = tuple(2**power for power in range(1, 15))
@@ -25,6 +26,17 @@ class Relations:
 
     def complete(self, axes: Sizes) -> dict[str, int]:
         return with_tied(axes, self.ties)
+
+    def complete_along(self, axes: Sizes, axis: str, values: Array) -> dict[str, Array | int]:
+        """Compute all sizes for many values of one axis at once. A size that follows it is an array."""
+        sizes: dict[str, Array | int] = {**axes, axis: values}
+        for name, formula in self.ties.items():
+            product: Array | int = 1
+            for term, divisor in formula.terms:
+                rounded_up = (sizes[term] + divisor - 1) // divisor
+                product = product * rounded_up
+            sizes[name] = formula.factor * product + formula.offset
+        return sizes
 
 
 def find_relations(shapes: Sequence[Sizes]) -> Relations:

@@ -113,7 +113,7 @@ class SizeSampler:
         return np.asarray(around.ravel() * step).clip(values[0], values[-1])
 
     def _paths(self, background: Sizes, axis: str, values: Array) -> Array:
-        sizes = self.relations.complete({**background, axis: values})  # type: ignore[dict-item]
+        sizes = self.relations.complete_along(background, axis, values)
         paths = np.zeros(len(values), dtype=np.int64)
         for outcome in self.tests.outcomes(sizes):  # type: ignore[arg-type]
             paths = 3 * paths + outcome
