@@ -5,22 +5,23 @@ Usage: python benchmarks/serving.py
 
 import itertools
 import timeit
+from importlib import import_module
 
 import numpy as np
 import torch
 import triton
 import triton.language as tl
 
-from collectors.backends.triton import serving
 from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.identity import family_of, key_of
 from collectors.fake_gpu import fake_cuda
 from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.runtime import triton_api
-from collectors.runtime.identify import family_of, key_of
 from hardware_specs import load_gpu
+from tuner.serving.apply import serve
 from tuner.winners.rule import Bounds, Option, Rule
 from tuner.winners.tuned import Tuned
-from tuner.winners.winner import Winner
+from tuner.winners.winner import CHECK_VERSION, Winner
 
 GPU = load_gpu("H100")
 
@@ -44,7 +45,14 @@ def main():
     tuned = triton.autotune(configs, ["rows"], do_bench=lambda *_, **__: [1.0])(inner)
     hit, miss = ((*(torch.empty(rows, 64) for _ in range(6)), rows, 64, 64, 0.5) for rows in (64, 128))
     where = (GPU.name, GPU.aliases[0], triton_api.VERSION, "cold", {"BLOCK": 512, "num_warps": 8})
-    rest = {"time_us": 1, "baseline_us": 2, "constants": {}, "source": "", "source_digest": ""}
+    rest = {
+        "time_us": 1,
+        "baseline_us": 2,
+        "constants": {},
+        "source": "",
+        "source_digest": "",
+        "check_version": CHECK_VERSION,
+    }
     calls = (("kernel", kernel, {"BLOCK": 64}), ("inner", tuned, {}))
     sites = {
         name: key_of(TritonCall.of(wrapper, hit, {"grid": grid, **more})).digest
@@ -53,9 +61,15 @@ def main():
     originals = {kind: kind.run for kind in (triton.JITFunction, triton.runtime.Autotuner)}
     winners = tuple(Winner(name, site, "", "", *where, **rest) for name, site in sites.items())
     call, seeds = TritonCall.of(seeded, hit, {"grid": grid, "BLOCK": 64}), itertools.count(3, 2)
-    choice = {"axes": {"rows": Bounds(1, 512)}, "ties": {}, "options": (Option(where[-1]),), "tree": 0}
+    choice = {
+        "axes": {"rows": Bounds(1, 512)},
+        "ties": {},
+        "options": (Option(where[-1]),),
+        "tree": 0,
+        "check_version": CHECK_VERSION,
+    }
     rule = Rule("seeded", family_of(call, key_of(call)), *where[:3], **choice, free_integers=("stride",))
-    serving.serve(Tuned(winners, (rule,)))
+    serve(Tuned(winners, (rule,)), "script", counters=None, importer=import_module)
     hooks = {kind: kind.run for kind in originals}
 
     def time_us(launch, runs):

@@ -3,8 +3,9 @@
 import logging
 import os
 
+from collectors.imports import OUR_PACKAGES
+
 VARIABLE = "TUNER_VERBOSE"
-OUR_PACKAGES = ("collectors", "hardware_specs", "perfmodel", "surrogate", "tuner")
 
 
 def configure_logging() -> None:

@@ -23,7 +23,8 @@ from triton.runtime.interpreter import (
 from triton.runtime.jit import JITFunction
 
 from collectors.backends.cuda import driver
-from collectors.fake_gpu import fake_cuda, lazy_tensors
+from collectors.backends.cuda.source import Variant, three_axes
+from collectors.fake_gpu import fake_cuda, fake_cupy, lazy_tensors
 from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.measure import timing
 from collectors.runtime.torch_api import without_modes
@@ -126,6 +127,7 @@ HOST_CUDA = """
 using std::min;
 #define __global__
 #define __constant__
+#define __device__
 struct {{ unsigned x; }} threadIdx, blockIdx, blockDim, gridDim;
 {source}
 template <class... Types, std::size_t... at>
@@ -162,6 +164,30 @@ def cuda_launcher(_, variant, arguments, symbols, real=driver.launcher):
     return launch
 
 
+class RawKernel:
+    """CuPy's. A launch runs only where launches are shown, as a script's own would take long to compile."""
+
+    def __init__(self, code, name, options=(), **_):
+        self.source = code, name, tuple(options)
+
+    def __call__(self, grid, block, args, shared_mem=0):
+        if os.environ.get("SHOW_LAUNCHES"):
+            variant = Variant(*self.source, three_axes(grid), three_axes(block))
+            arguments = [torch.from_numpy(value) if value.ndim else value for value in args]
+            print("launch", variant.name, grid[0], block[0])
+            cuda_launcher(SimpleNamespace(code=b"", name=variant.name), variant, arguments, {})()
+
+
+def with_kernels(importer, plain=fake_cupy._Importer._cupy):
+    """The attributes of the stand-in for CuPy, with those that serving uses."""
+    attributes = plain(importer)
+    name = torch.cuda.get_device_name().encode()
+    vars(attributes["cuda"].runtime).update(
+        getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": name}
+    )
+    return attributes | {"RawKernel": RawKernel}
+
+
 def install():
     checks, timed = (torch.testing.assert_close, torch.allclose, torch.equal), timing._timed
 
@@ -182,6 +208,7 @@ def install():
     torch.testing.assert_close, torch.allclose, torch.equal = checks
     torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = Event, Graph, lambda graph: graph
     driver.launcher = cuda_launcher
+    fake_cupy._Importer._cupy = with_kernels
     torch.cuda.set_sync_debug_mode = lambda _: None
     torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)
     timing._timed, timing.flush_l2, timing.spin_gpu = timed_without_computing, lambda: None, lambda _: None

@@ -20,11 +20,12 @@ import pyarrow.parquet  # noqa: F401
 import torch.distributed.tensor  # noqa: F401 - `assert_close` imports it.
 import triton
 
-import collectors.process.server  # noqa: F401
 import tuner.cli.main
 import tuner.commands.predict.api
+import tuner.rewrite.checks.role
 import tuner.tuning.run  # noqa: F401
-from collectors.process import start, worker
+from collectors.process import worker
+from collectors.roles import fork_server, start
 from surrogate.llm import client
 from tests import interpreted_gpu
 
@@ -72,6 +73,7 @@ def run(arguments, folder, environment, outputs):
 
 worker.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": ForkedServer})
 triton.runtime.cache.triton_key()
+fork_server.import_common_roles()
 gc.freeze()
 for line in sys.stdin:
     if "--llm" in json.loads(line)["arguments"]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from collectors.dataset.rows import read_rows
+from collectors.records.served import CallIdentity
 from hardware_specs import load_gpu
 from surrogate.model.storage import load_model
 from tuner.store.database import Store, TrialKey
@@ -43,14 +44,16 @@ def test_store_3_and_winners_2(tmp_path):
         sizes = {"n": n, "x.shape[0]": n, "grid[0]": -(-n // 64), "seed": 7}
         option = tuned.rules[0].pick(sizes).option
         assert (option and option.config) == config
-        assert tuned.choose("", "kernel:4567", sizes).config is None, "it passed a weaker check"
+        assert tuned.choose(CallIdentity("", "", "kernel:4567", rule_inputs=sizes)).config is None, (
+            "it passed a weaker check"
+        )
 
 
 def test_winners_3():
     tuned = read_tuned(SAMPLES / "winners-3.json")
     assert tuned.winners[0].outline.values == {"BLOCK": 64}
     for needs, config in ((Needs(), CONFIG), (Needs(deterministic=True), None), (Needs(world_size=2), None)):
-        assert tuned.choose("kernel:0123", "", {}, needs).config == config
+        assert tuned.choose(CallIdentity("", "kernel:0123", ""), needs).config == config
 
 
 def test_a_miss_keeps_an_argument_that_is_not_utf_8(tmp_path):

@@ -73,11 +73,9 @@ def test_nothing_is_required_that_would_write_over_what_the_user_has(tmp_path, p
 
 
 def test_it_tunes_and_predicts_without_extras_beside_the_users_own_modules(user, tmp_path):
-    own_modules(
-        tmp_path, "tuner.py", "datasets/__init__.py", "collectors/records/launch.py", "surrogate/__init__.py"
-    )
-    checks = "import collectors.records.launch, datasets, surrogate, tuner\n"
-    checks += "assert collectors.records.launch.MINE and datasets.MINE and surrogate.MINE and tuner.MINE\n"
+    own_modules(tmp_path, "tuner.py", "datasets/__init__.py", "collectors/errors.py", "surrogate/__init__.py")
+    checks = "import collectors.errors, datasets, surrogate, tuner\n"
+    checks += "assert collectors.errors.MINE and datasets.MINE and surrogate.MINE and tuner.MINE\n"
     (tmp_path / "script.py").write_text(checks + (ROOT / "tests/scripts/in_place.py").read_text())
     (tmp_path / "times.csv").write_text("BLOCK,time_us\n32,9\n1024,7")
     result = json.loads(user("tuner", "run", "script.py", "--replay=times.csv", "--report=r.html", "--json"))

@@ -3,9 +3,9 @@ import sys
 
 def main() -> None:
     try:
-        from tuner.imports import claim_siblings
+        from tuner.imports import claim_our_packages
 
-        claim_siblings()
+        claim_our_packages()
         from tuner.cli import main as command_line
 
         command_line.main()

@@ -1,5 +1,6 @@
 """Runs a user's script as `python script.py` would."""
 
+import gc
 import os
 import random
 import runpy
@@ -17,7 +18,9 @@ from msgspec.json import decode
 from collectors.backends.cuda.libraries import hook_libraries
 from collectors.backends.cuda.problem_call import launch_problem
 from collectors.backends.cuda.source import headers_of
-from collectors.backends.host.marking import mark_functions, marked_code
+from collectors.backends.host.late_marking import mark_as_defined
+from collectors.backends.host.marking import give_marked_code, mark_functions, marked_code
+from collectors.backends.serving import CAPTURING
 from collectors.blame import foreign_code
 from collectors.capture.extracted_call import call_once
 from collectors.capture.kernelbench import KernelBenchTask
@@ -25,8 +28,8 @@ from collectors.capture.ranks import leave_group
 from collectors.capture.saved_call import load_call
 from collectors.capture.standard_input import rewind_standard_input
 from collectors.errors import DiskFault, NotCovered, RunError
+from collectors.imports import release_our_names
 from collectors.io.problems import read_problem
-from collectors.logs import OUR_PACKAGES
 from collectors.records.extraction import Extraction
 from collectors.records.script import Script
 from collectors.runtime.failures import is_our_bug, summarise
@@ -44,15 +47,14 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> i
     """
     path = Path(script.path)
     task_bytes = 0
-    # We have imported all that we need. Forgetting our modules lets the user's own take their names.
-    for name in [name for name in sys.modules if name.partition(".")[0] in OUR_PACKAGES]:
-        del sys.modules[name]
+    release_our_names()
+    setattr(sys, CAPTURING, True)
     sys.path.insert(0, os.getcwd() if script.module else str(path.parent))
     sys.argv = [script.path, *script.arguments]
     rewind_standard_input()
     leave_group()
     hook_libraries()
-    mark_functions(script.marked)
+    _mark(script)
     random.seed(script.seed)
     np.random.seed(script.seed % 2**32)
     torch.manual_seed(script.seed % 2**63)
@@ -84,7 +86,7 @@ def _execute(script: Script, module: types.ModuleType, on_start: Callable[[], No
         launch_problem(read_problem(path, script.arguments))
     elif script.call_folder:
         call = load_call(script.call_folder)
-        mark_functions(script.marked)  # Again, for those that came with the call.
+        _mark(script)  # Again, for those that came with the call.
         call()
     elif script.extraction_file:
         call = call_once(script.path, decode(Path(script.extraction_file).read_bytes(), type=Extraction))
@@ -102,6 +104,18 @@ def _execute(script: Script, module: types.ModuleType, on_start: Callable[[], No
     else:
         exec(marked_code(script.path) or compile(path.read_bytes(), script.path, "exec"), vars(module))
     return 0
+
+
+def _mark(script: Script) -> None:
+    """Mark the script's host functions. Those of a saved call are in no module, so the heap is searched."""
+    mark_functions(script.marked)
+    if not script.marked:
+        return
+    mark_as_defined()
+    names = {marked.function for marked in script.marked}
+    for value in gc.get_objects():
+        if type(value) is types.FunctionType and value.__code__.co_qualname in names:
+            give_marked_code(value)
 
 
 def _wait_for(threads: set[threading.Thread]) -> None:

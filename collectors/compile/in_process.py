@@ -3,15 +3,14 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from collectors.backends.triton import builder
 from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.identity import key_of
 from collectors.backends.triton.recording import record
 from collectors.compile.compiler import Compiler
 from collectors.records.config import Config, ConfigKey, config_key
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis, Build
 from collectors.records.script import Script
-from collectors.runtime.identify import key_of
 from hardware_specs import GpuSpec
 
 
@@ -25,9 +24,9 @@ class InProcessCompiler(Compiler):
     def analyse_until(
         self, launch: Launch, tilings: Sequence[Config], deadline: float
     ) -> dict[ConfigKey, Analysis]:
-        return {config_key(tiling): builder.analyse_tiling(self._recording, tiling) for tiling in tilings}
+        return {config_key(tiling): self._recording.analyse(tiling) for tiling in tilings}
 
     def build_until(
         self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
     ) -> dict[ConfigKey, Build]:
-        return {config_key(config): builder.build(self._recording, config, self._gpu) for config in configs}
+        return {config_key(config): self._recording.build(config, self._gpu) for config in configs}

@@ -1,68 +1,80 @@
-"""The local GPU, behind a worker process that is replaced whenever a candidate damages it."""
+"""The local GPU as a device, behind a worker process that is replaced whenever a candidate damages it."""
 
-import contextlib
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-from msgspec import convert
 
 from collectors.compile.parallel import COMPILE_TIMEOUT_S
 from collectors.devices.device import Device
 from collectors.errors import BaselineFailed, RunError, Uncheckable
+from collectors.process.messages import Reply, Request
+from collectors.process.requests import (
+    GPU_WORKER,
+    CompareConfigs,
+    CompileConfig,
+    ConfirmConfig,
+    MeasureConfig,
+    Opened,
+    OpenLaunch,
+    ReleaseLaunches,
+    TakeSnapshots,
+)
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
 from collectors.records.config import Config
 from collectors.records.launch import Launch
-from collectors.records.outcomes import Confirmation, Measurement, Status
+from collectors.records.outcomes import Measurement, Status
 from perfmodel.equivalence.inputs import Challenge
 from perfmodel.workload import Workload
 
 MIN_TIMEOUT_S = 10.0
 TIMEOUT_IN_BASELINES = 500
+"""A measurement is taken for a hang after the longer of these: so many seconds, or times of the baseline."""
 RELEASE_TIMEOUT_S = 20.0
-
 _GPU_LOCKS: dict[int | None, threading.Lock] = {}
 
 
 class GpuWorker:
-    """The one process that uses a GPU. It can hold several launches at once."""
+    """The command's end of the one process that uses a GPU. It can hold several launches open at once.
+
+    The process is started on demand, and again after `close`.
+    """
 
     def __init__(self, fork_server: Worker, gpu_index: int | None = None) -> None:
-        self._fork_server, self._gpu_index = fork_server, gpu_index
         self.lock = _GPU_LOCKS.setdefault(gpu_index, threading.Lock())
         """Workers that were given the same GPU take turns on it."""
+        self._fork_server = fork_server
+        self._gpu_index = gpu_index
         self._worker: Worker | None = None
-        self._opening: tuple[Launch, Workload | None] | None = None
-        self._reused = False
-        self._baselines_us: dict[str, float] = {}
+        self._has_run_script = False
         self._upcoming: dict[str, Launch] = {}
-        self._snapshotting = False
+        """The launches that a new process is to take snapshots of."""
+        self._baselines_us: dict[str, float] = {}
+        """The time of the script's own configuration, for each open launch."""
+        # The requests that have been sent, and whose replies have not been read.
+        self._snapshotting: TakeSnapshots | None = None
+        self._opening: OpenLaunch | None = None
 
     def expect(self, launches: Sequence[Launch]) -> None:
         """Have one run of the script copy these launches, without waiting for it."""
-        self._upcoming = {
-            one.call_digest: one for one in launches if not (one.is_host or one.is_cuda or one.script.task)
-        }
+        self._upcoming = {launch.call_digest: launch for launch in launches if not launch.script.task}
         self._started()
 
     def start(self, launch: Launch, workload: Workload | None) -> None:
-        """Have the script run up to the launch, without waiting for it."""
+        """Have a launch opened, without waiting for it."""
         self._finish_opening()
-        if launch.call_digest not in self._baselines_us:
-            self._reused, self._opening = bool(self._worker), (launch, workload)
-            footprint = workload.footprint if workload else None
-            roundings = workload.roundings if workload else ()
-            self._started().send(
-                "open_runner",
-                launch=launch,
-                footprint=footprint,
-                roundings=roundings,
+        if launch.call_digest in self._baselines_us:
+            return
+        self._send_opening(
+            OpenLaunch(
+                launch,
+                footprint=workload.footprint if workload else None,
+                roundings=workload.roundings if workload else (),
                 self_contained=bool(workload and all(access.buffer for access in workload.accesses)),
             )
+        )
 
     def ready(self, launch: Launch, workload: Workload | None) -> tuple[Worker, float]:
-        """Return the worker, once it holds the launch, and the time of the script's own configuration."""
+        """Return the process, once it holds the launch, and the time of the script's own configuration."""
         self.start(launch, workload)
         self._finish_opening()
         assert self._worker
@@ -70,61 +82,82 @@ class GpuWorker:
 
     def release(self) -> None:
         """Free the memory of all launches. A sound process is kept, with the libraries that it imported."""
-        with contextlib.suppress(RunError):
+        try:
             self._finish_opening()
             if self._worker and not self._snapshotting:
-                self._worker.call("release", RELEASE_TIMEOUT_S)
-            for call_digest in self._baselines_us:
-                self._upcoming.pop(call_digest, None)
-            return self._baselines_us.clear()
-        self.close()
+                self._worker.call(ReleaseLaunches(), RELEASE_TIMEOUT_S)
+        except RunError:
+            self.close()
+            return
+        for call_digest in self._baselines_us:
+            self._upcoming.pop(call_digest, None)
+        self._baselines_us.clear()
 
     def close(self) -> None:
         if self._worker:
             self._worker.close()
-        self._worker, self._opening, self._baselines_us, self._snapshotting = None, None, {}, False
+        self._worker = None
+        self._snapshotting = None
+        self._opening = None
+        self._baselines_us = {}
 
     def _started(self) -> Worker:
         if not self._worker:
-            self._worker = self._fork_server.fork_for(self._gpu_index)
+            self._worker = self._fork_server.fork(GPU_WORKER, self._gpu_index)
             if self._upcoming:
-                self._worker.send("take_snapshots", launches=list(self._upcoming.values()))
-                self._snapshotting = True
+                self._snapshotting = TakeSnapshots(list(self._upcoming.values()))
+                self._worker.send(self._snapshotting)
         return self._worker
 
+    def _send_opening(self, request: OpenLaunch) -> None:
+        self._has_run_script = bool(self._worker or self._upcoming)
+        self._started().send(request)
+        self._opening = request
+
     def _finish_opening(self) -> None:
-        if not self._opening or not self._worker:
+        """Wait for the launch that is being opened. Raises Uncheckable if it cannot be tuned."""
+        request = self._opening
+        if not request:
             return
-        (launch, workload), self._opening = self._opening, None
+        self._opening = None
         try:
-            if self._snapshotting:
-                self._reused = True
-                self._worker.receive()
-                self._snapshotting = False
-            opened = self._worker.receive()
-            if opened.get("no_room") and self._reused:  # A fresh worker holds no snapshots or earlier runs.
-                raise RunError(opened["refusal"])
+            opened = self._receive_opened(request)
         except RunError as error:
             self.close()
             self._upcoming = {}
-            if not self._reused:
-                raise RunError(f"the script did not reach {launch.kernel} again: {error}") from None
-            self.start(launch, workload)  # Some scripts cannot run twice in one process.
-            return self._finish_opening()
-        if opened["damaged"]:
+            if not self._has_run_script:
+                raise RunError(f"the script did not reach {request.launch.kernel} again: {error}") from None
+            self._send_opening(request)  # Some scripts cannot run twice in one process.
+            self._finish_opening()
+            return
+        if opened.damaged:
             self.close()
-        if opened["refusal"]:
-            raise (BaselineFailed if opened["damaged"] else Uncheckable)(opened["refusal"])
-        self._baselines_us[launch.call_digest] = opened["time_us"]
+            raise BaselineFailed(opened.refusal)
+        if opened.refusal:
+            raise Uncheckable(opened.refusal)
+        self._baselines_us[request.launch.call_digest] = opened.time_us
+
+    def _receive_opened(self, request: OpenLaunch) -> Opened:
+        assert self._worker
+        if self._snapshotting:
+            self._worker.receive(self._snapshotting)
+            self._snapshotting = None
+        opened = self._worker.receive(request)
+        if opened.no_room and self._has_run_script:  # A new process holds no snapshots or earlier runs.
+            raise RunError(opened.refusal)
+        return opened
 
 
 class LocalGpu(Device):
-    """Starts the script at once, so that it reaches the launch while the caller does other work."""
+    """One launch on a GPU of this machine. It is opened at once, while the caller does other work."""
 
     def __init__(
         self, gpu_worker: GpuWorker, launch: Launch, workload: Workload | None, method: str = "cold"
     ) -> None:
-        self._gpu_worker, self._launch, self._workload, self._method = gpu_worker, launch, workload, method
+        self._gpu_worker = gpu_worker
+        self._launch = launch
+        self._workload = workload
+        self._method = method
         self._illegal_inputs: list[str] = []
         gpu_worker.start(launch, workload)
 
@@ -137,25 +170,23 @@ class LocalGpu(Device):
         return measurement
 
     def compile(self, config: Config) -> Measurement:
-        """For a machine with no compilers of its own, so that a slow compile is not taken for a hang."""
+        """Compile on a machine with no compilers of its own, so that a slow compile seems no hang."""
         worker, _ = self._gpu_worker.ready(self._launch, self._workload)
         try:
-            reply = worker.call(
-                "compile", COMPILE_TIMEOUT_S, call_digest=self._launch.call_digest, config=config
-            )
+            return worker.call(CompileConfig(self._launch.call_digest, config), COMPILE_TIMEOUT_S)
         except (WorkerDied, WorkerTimeout) as error:
             self.close()
             return Measurement(Status.COMPILE_ERROR, f"the compiler failed: {error}")
-        return convert(reply, Measurement)
 
     def survey(self, config: Config, methods: Sequence[str], brief: bool) -> list[Measurement]:
         """Check once, then time by each method: `cold`, `warm`, `graph` or `power`. A failure comes alone."""
         try:
-            reply = self._call("measure", 1, config=dict(config), methods=methods, brief=brief)
+            measurements, damaged = self._call(
+                MeasureConfig(self._launch.call_digest, dict(config), methods, brief)
+            )
         except (WorkerDied, WorkerTimeout) as error:
             self.close()
             return [as_failure(error)]
-        measurements, damaged = convert(reply, tuple[list[Measurement], bool])
         if damaged:
             self.close()
         return measurements
@@ -164,13 +195,12 @@ class LocalGpu(Device):
         """Check a winner. A made-up input on which the baseline faults is dropped, and the check repeated."""
         while True:
             challenge = challenge and replace(challenge, illegal=tuple(self._illegal_inputs))
-            patience = 2 + len(challenge.inputs) if challenge else 1
+            request = ConfirmConfig(self._launch.call_digest, dict(config), challenge)
             try:
-                reply = self._call("confirm", patience, config=dict(config), challenge=challenge)
+                confirmation = self._call(request, patience=2 + len(challenge.inputs) if challenge else 1)
             except (WorkerDied, WorkerTimeout) as error:
                 self.close()
                 return as_failure(error)
-            confirmation = convert(reply, Confirmation)
             if confirmation.damaged:
                 self.close()
             if confirmation.illegal is None:
@@ -179,13 +209,14 @@ class LocalGpu(Device):
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]]:
         try:
-            rounds = self._call("compare", len(configs), configs=configs, timing=self._method)
+            return self._call(CompareConfigs(self._launch.call_digest, configs, self._method), len(configs))
         except (WorkerDied, WorkerTimeout) as error:
             raise RunError(f"re-timing the finalists of {self._launch.kernel} failed: {error}") from None
-        return convert(rounds, list[list[Measurement]])
 
     def baseline_us(self) -> float:
-        return self._gpu_worker.ready(self._launch, self._workload)[1]
+        """Return a rough time of the script's own configuration."""
+        _, time_us = self._gpu_worker.ready(self._launch, self._workload)
+        return time_us
 
     def release(self) -> None:
         self._gpu_worker.release()
@@ -193,10 +224,9 @@ class LocalGpu(Device):
     def close(self) -> None:
         self._gpu_worker.close()
 
-    def _call(self, method: str, patience: int, **arguments: Any) -> Any:
+    def _call(self, request: Request[Reply], patience: int = 1) -> Reply:
+        """Make a request that runs on the GPU, and may take `patience` times as long as one measurement."""
         worker, baseline_us = self._gpu_worker.ready(self._launch, self._workload)
         timeout_s = max(MIN_TIMEOUT_S, TIMEOUT_IN_BASELINES * baseline_us / 1e6)
         with self._gpu_worker.lock:
-            return worker.call(
-                method, timeout_s * patience, call_digest=self._launch.call_digest, **arguments
-            )
+            return worker.call(request, timeout_s * patience)

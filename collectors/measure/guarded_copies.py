@@ -7,9 +7,7 @@ from typing import Any
 
 import torch
 
-from collectors.backends.cuda.call import CudaCall
-from collectors.backends.host.call import HostCall
-from collectors.backends.triton.call import TritonCall
+from collectors.backends.backend import LiveCall
 from collectors.measure.comparison import (
     EXACT,
     NOISE_MARGIN,
@@ -78,9 +76,7 @@ class StorageCopy:
 class GuardedCopies:
     """Aliases, strides and alignment are kept, because whole storages are copied."""
 
-    def __init__(
-        self, call: TritonCall | HostCall | CudaCall, footprint: Footprint | None, roundings: tuple[str, ...]
-    ) -> None:
+    def __init__(self, call: LiveCall, footprint: Footprint | None, roundings: tuple[str, ...]) -> None:
         self._roundings = roundings
         self.repeats_to_the_bit = True
         """Whether every run of the baseline has given the same bits."""

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from collectors.errors import RunError
+from collectors.imports import child_command
 from collectors.io.json_text import to_json
-from collectors.process.worker import child_command
 from collectors.records.config import Config
 from collectors.records.launch import Launch
 from hardware_specs.encoding import decode_text
@@ -43,7 +43,7 @@ def profile(launch: Launch, config: Config) -> dict[str, float]:
             *(find_profiler(), "--csv", "--print-units", "base", "--log-file", str(log)),
             *("--profile-from-start", "off", "--clock-control", "none"),
             *("--metrics", ",".join(metric for metric, _ in METRICS.values())),
-            *child_command("measure.profiled_process", request),
+            *child_command("collectors.measure.profiled_process", request),
         ]
         try:
             done = subprocess.run(

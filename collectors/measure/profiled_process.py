@@ -3,51 +3,42 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from msgspec import convert
 
-from collectors.backends.cuda.call import CudaCall, intercept_kernels
-from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.hooks import intercept_launches
-from collectors.backends.triton.launcher import Launcher
-from collectors.backends.triton.recording import makes
+from collectors.backends.backend import LiveCall
+from collectors.backends.registry import backend_of, intercept_calls
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.records.config import Config
 from collectors.records.launch import Launch
 
 
-class _Done(BaseException):
+class _Profiled(BaseException):
     """Unwinds the script."""
 
 
 def main(request: str) -> None:
-    wanted, config = convert(json.loads(request), tuple[Launch, Config])
+    """Profile a launch in a configuration. The request is the JSON of those two."""
+    launch, config = convert(json.loads(request), tuple[Launch, Config])
 
-    def profile_launch(call: TritonCall, proceed: Callable[[], Any]) -> Any:
-        if not makes(call := call.starting_with(*wanted.listed[:1]), wanted):
+    def profile_if_wanted(call: LiveCall, proceed: Callable[[], Any]) -> Any:
+        wanted = backend_of(launch).as_launch(call, launch)
+        if not wanted:
             return proceed()
-        profile(Launcher(call, config).prepare()[0])
-
-    def profile_kernel(call: CudaCall) -> None:
-        if call.key == wanted.key:
-            profile(replace(call.on_gpu(), scalings=wanted.details.scalings).prepare(config)[0])
-
-    def profile(launch: Callable[[], None]) -> NoReturn:
+        prepared = wanted.prepare(config)
         torch.cuda.synchronize()
         with torch.cuda.profiler.profile():
-            launch()
+            prepared.first()
             torch.cuda.synchronize()
-        raise _Done
+        raise _Profiled
 
-    intercept_launches(profile_launch)
-    intercept_kernels(profile_kernel)
+    intercept_calls(profile_if_wanted)
     try:
-        run_script(wanted.script)
-    except _Done:
+        run_script(launch.script)
+    except _Profiled:
         return
     except ScriptFailed as failure:
         sys.exit(str(failure))
-    sys.exit(f"the script did not launch {wanted.kernel} as it did without a GPU")
+    sys.exit(f"the script did not launch {launch.kernel} as it did without a GPU")

@@ -1,7 +1,6 @@
 """Checks and times the configurations of one launch on the GPU."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,9 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from collectors.backends.cuda.call import CudaCall
-from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.launcher import Launcher, trial_hooks
+from collectors.backends.backend import LiveCall
 from collectors.blame import foreign_code
 from collectors.measure import timing
 from collectors.measure.challenge import ChallengeOutcome, Challenger
@@ -19,9 +16,7 @@ from collectors.measure.guarded_copies import GuardedCopies
 from collectors.measure.timing import THOROUGH, Action, TimingEffort
 from collectors.records.config import Config
 from collectors.records.outcomes import Confirmation, Measurement, Status
-from collectors.runtime import triton_api
 from collectors.runtime.failures import CandidateFailed, failing_as
-from collectors.runtime.identify import constant_names
 from perfmodel.equivalence.inputs import ORDINARY_FLOAT, Challenge
 
 RACE_CHECKS = 12
@@ -36,12 +31,12 @@ class GpuRunner:
 
     def learn_baseline(self) -> tuple[str | None, float]:
         """Run the script's own configuration. Return why nothing can be checked, if so, and its time."""
-        with self._trial({}):
+        with self._call.trial({}):
             for learn in (self._sandbox.learn_reference, *[self._sandbox.learn_noise] * 2):
                 launch = self._run_once({})
                 if refusal := learn():
                     return refusal, 0.0
-            if fault := self._script_fault():
+            if fault := self._call.script_fault():
                 raise CandidateFailed(Status.WRONG_RESULT, fault)
             return None, self._rough_us(launch)
 
@@ -53,7 +48,7 @@ class GpuRunner:
         Also return whether this process is now damaged: after a fault, every call to the driver fails.
         """
         try:
-            with failing_as(Status.CRASH), self._trial(config):
+            with failing_as(Status.CRASH), self._call.trial(config):
                 launch = self._run_once(config)
                 if fault := self._fault():
                     return [Measurement(Status.WRONG_RESULT, fault)], not self._baseline_holds()
@@ -69,7 +64,7 @@ class GpuRunner:
     def confirm(self, config: Config, challenge: Challenge | None) -> Confirmation:
         """Check a finalist many times over, and then on made-up inputs unless there is no `challenge`."""
         try:
-            with failing_as(Status.CRASH), self._trial(config):
+            with failing_as(Status.CRASH), self._call.trial(config):
                 fault = self._repeated_fault(config, must_repeat=challenge is not None)
                 outcome = ChallengeOutcome(fault, self._sandbox.has_baseline_bits())
                 if challenge and not fault:
@@ -87,13 +82,8 @@ class GpuRunner:
 
     def _fault(self) -> str | None:
         """Say what is wrong with the last run. A script's `verify` takes the place of the comparison."""
-        verifies = isinstance(self._call, CudaCall) and self._call.kernel.verifies
-        return self._sandbox.fault(compares_outputs=not verifies) or self._script_fault()
-
-    def _script_fault(self) -> str | None:
-        if isinstance(self._call, CudaCall) and self._call.kernel.fault_of:
-            return self._call.kernel.fault_of(list(self._call.arguments.values()))
-        return None
+        compares_outputs = not self._call.judges_results
+        return self._sandbox.fault(compares_outputs) or self._call.script_fault()
 
     def _repeated_fault(self, config: Config, must_repeat: bool) -> str | None:
         """Run with L2 warm and cold, to catch races. If the baseline repeats to the bit, the winner must."""
@@ -129,15 +119,14 @@ class GpuRunner:
         """Return a failure as a result, and whether it has damaged this process."""
         if not isinstance(failure.__cause__, torch.OutOfMemoryError):
             return Measurement(failure.status, str(failure)), failure.status == Status.CRASH
-        if isinstance(self._call, TritonCall):  # A kernel allocates nothing, so it is not to blame.
+        if not self._call.allocates:
             raise failure.__cause__ from None
         return Measurement(Status.OUT_OF_RESOURCES, str(failure)), True
 
     def compile(self, config: Config) -> Measurement:
         try:
             with failing_as(Status.COMPILE_ERROR):
-                if isinstance(self._call, TritonCall):
-                    triton_api.compile_kernel(self._call.kernel, Launcher(self._call, config).resolve()[0])
+                self._call.compile(config)
         except CandidateFailed as failure:
             return Measurement(failure.status, str(failure))
         return Measurement()
@@ -145,7 +134,7 @@ class GpuRunner:
     def compare(self, configs: Sequence[Config], method: str) -> list[list[Measurement]]:
         """Time them in rotating order, so that drifting clocks favour none. Raises CandidateFailed."""
         rounds: list[list[Measurement]] = [[] for _ in configs]
-        with failing_as(Status.CRASH), self._trial(configs[0]):
+        with failing_as(Status.CRASH), self._call.trial(configs[0]):
             launches, restore = [self._run_once(config) for config in configs], self._sandbox.restore_updated
             roughs_us = [self._rough_us(launch) for launch in launches]
             for first in range(POWER_ROUNDS if method == "power" else ROUNDS):
@@ -156,21 +145,20 @@ class GpuRunner:
                     )
         return rounds
 
-    def _trial(self, config: Config) -> AbstractContextManager[None]:
-        return trial_hooks(self._call, config) if isinstance(self._call, TritonCall) else nullcontext()
-
     def _run_once(
-        self, config: Config, cold: bool = False, refill: Callable[[], None] = lambda: None, call: Any = None
+        self,
+        config: Config,
+        cold: bool = False,
+        refill: Callable[[], None] = lambda: None,
+        call: LiveCall | None = None,
     ) -> Action:
         """Launch on restored tensors, and return a function that launches again."""
         call = call or self._call
         self._sandbox.reset()
         refill()
-        if isinstance(call, TritonCall):
-            launch, again = Launcher(call, config).prepare()
-        else:
-            launch, again = call.prepare(config)
-            self._sandbox.reset()  # Again, since preparing calls the function.
+        launch, again = call.prepare(config)
+        if call.preparing_writes:
+            self._sandbox.reset()
             refill()
         if cold:
             timing.flush_l2()
@@ -190,7 +178,7 @@ class GpuRunner:
 
 def _without_zero_floats(call: Any) -> Any:
     """Give an ordinary value to each run-time float that is zero, and so hides whatever it multiplies."""
-    fixed = constant_names(call.wrapper) if isinstance(call, TritonCall) else ()
+    fixed = call.constant_names()
     zeros = {
         name: type(value)(ORDINARY_FLOAT)
         for name, value in call.arguments.items()

@@ -7,60 +7,75 @@ from typing import Any
 
 import torch
 
-from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.hooks import intercept_launches
-from collectors.backends.triton.recording import makes
+from collectors.backends.backend import LiveCall
+from collectors.backends.registry import backend_of, intercept_calls
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.records.launch import Launch
-from collectors.runtime.arguments import name_storages, storage_bytes, to_copies
+from collectors.runtime.arguments import name_storages
 from collectors.runtime.torch_api import without_modes
 
 MEMORY_SHARE = 1 / 8
-"""Of the GPU's, for all snapshots. A launch that does not fit is measured inside the stopped script."""
+"""The share of the GPU's memory for all snapshots. Launches beyond it are measured inside the script."""
 
 
 class _AllSeen(BaseException):
-    """Unwinds the script."""
+    """Unwinds a script that has made all the launches that are wanted."""
 
 
-def take_snapshots(launches: Sequence[Launch]) -> dict[str, TritonCall]:
-    """By call_digest, calls on copies of their tensors as they were before them. Some may be missing."""
-    snapshots: dict[str, TritonCall] = {}
-    wanted: list[Launch] = []
-    lock, room_bytes = threading.Lock(), MEMORY_SHARE * torch.cuda.get_device_properties().total_memory
-
-    def on_launch(call: TritonCall, proceed: Callable[[], Any]) -> Any:
-        nonlocal room_bytes
-        with lock, without_modes():
-            for launch in [one for one in wanted if makes(call.as_captured(one), one)]:
-                wanted.remove(launch)
-                size_bytes = sum(
-                    len(storage_bytes(tensor)) for _, tensor in name_storages(call.arguments).values()
-                )
-                if size_bytes <= room_bytes:
-                    room_bytes -= size_bytes
-                    snapshots[launch.call_digest] = call.as_captured(launch).frozen(to_copies())
-        if not wanted and threading.current_thread() is threading.main_thread():
-            raise _AllSeen
-        return proceed()
-
-    intercept_launches(on_launch)
+def take_snapshots(launches: Sequence[Launch]) -> dict[str, LiveCall]:
+    """Return, by call digest, calls on copies of their tensors as they stood. Some may be missing."""
+    launches = [launch for launch in launches if backend_of(launch).takes_snapshots]
+    camera = _Camera()
+    intercept_calls(camera)
     for script in dict.fromkeys(launch.script for launch in launches):
-        wanted[:] = [launch for launch in launches if launch.script == script]
+        camera.wanted = [launch for launch in launches if launch.script == script]
         try:
-            with contextlib.suppress(_AllSeen), eager_graphs(wanted):
+            with contextlib.suppress(_AllSeen), eager_graphs(camera.wanted):
                 run_script(script)
         except ScriptFailed as failure:
             if isinstance(failure.__cause__, torch.OutOfMemoryError):
                 return {}
     torch.cuda.synchronize()
-    return snapshots
+    return camera.take_all()
+
+
+class _Camera:
+    """A handler of calls that copies each wanted launch as it comes, for as long as there is room."""
+
+    def __init__(self) -> None:
+        self.wanted: list[Launch] = []
+        self._snapshots: dict[str, LiveCall] = {}
+        self._room_bytes = MEMORY_SHARE * torch.cuda.get_device_properties().total_memory
+        self._lock = threading.Lock()
+
+    def take_all(self) -> dict[str, LiveCall]:
+        snapshots = self._snapshots
+        self._snapshots = {}
+        return snapshots
+
+    def __call__(self, call: LiveCall, proceed: Callable[[], Any]) -> Any:
+        with self._lock, without_modes():
+            for launch in list(self.wanted):
+                if matched := backend_of(launch).as_launch(call, launch):
+                    self.wanted.remove(launch)
+                    self._copy(launch, matched)
+        if not self.wanted and threading.current_thread() is threading.main_thread():
+            raise _AllSeen
+        return proceed()
+
+    def _copy(self, launch: Launch, call: LiveCall) -> None:
+        storages = name_storages(call.arguments).values()
+        size_bytes = sum(tensor.untyped_storage().nbytes() for _, tensor in storages)
+        if size_bytes <= self._room_bytes:
+            self._room_bytes -= size_bytes
+            self._snapshots[launch.call_digest] = backend_of(launch).snapshot(call)
 
 
 def eager_graphs(launches: Sequence[Launch]) -> contextlib.ExitStack:
-    """If a launch is first made in a CUDA graph, graphs run as they are captured, until this is closed."""
+    """If a launch is first made in a CUDA graph, run graphs eagerly until the result is closed."""
     stack = contextlib.ExitStack()
-    for method in ("capture_begin", "capture_end", "replay") * any(launch.in_graph for launch in launches):
-        stack.callback(setattr, torch.cuda.CUDAGraph, method, getattr(torch.cuda.CUDAGraph, method))
-        setattr(torch.cuda.CUDAGraph, method, lambda *_, **__: None)
+    if any(launch.in_graph for launch in launches):
+        for method in ("capture_begin", "capture_end", "replay"):
+            stack.callback(setattr, torch.cuda.CUDAGraph, method, getattr(torch.cuda.CUDAGraph, method))
+            setattr(torch.cuda.CUDAGraph, method, lambda *_, **__: None)
     return stack

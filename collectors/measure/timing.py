@@ -19,7 +19,7 @@ HEAD_START_CLOCKS = 150_000
 GRAPH_US, MAX_GRAPH_LAUNCHES, GRAPH_REPLAYS = 500.0, 40, 3
 POWER_BATCH_US = 8000.0
 
-Action = Callable[[], None]
+Action = Callable[[], object]
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Child processes: the fork server, its workers and their messages. Start reading at `worker_pool.py`."""
+"""The command's end of its child processes, and the requests that they answer. Start at `worker.py`."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from collectors.errors import InputError
 from collectors.isolation import landlock, system_calls
 from collectors.isolation.policy import SandboxPolicy, keyless_environment
+from collectors.process.requests import Isolate
 from collectors.process.worker import ForkServer, Worker, new_fork_server
 
 _NAMESPACES = ("--unshare-user", "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL", "--new-session")
@@ -48,7 +49,7 @@ def isolated_server(policy: SandboxPolicy, mechanism: Mechanism) -> Worker:
         server: Worker = ForkServer(keyless_environment(), _bubblewrap_command(policy))
     else:
         server = new_fork_server(keyless_environment())
-    server.call("isolate", policy=policy, with_landlock=mechanism == Mechanism.LANDLOCK)
+    server.call(Isolate(policy, with_landlock=mechanism == Mechanism.LANDLOCK))
     return server
 
 

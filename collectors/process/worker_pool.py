@@ -1,79 +1,78 @@
-"""The child processes of one command, and the scripts that they capture."""
+"""The child processes of one command, and the scripts that they capture.
+
+To capture a script is to run it in a child, and keep its distinct launches there. That child, the capture
+host, then forks the compilers that analyse and build configurations of those launches.
+"""
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Self
 
-from msgspec import convert
-
 from collectors.compile.parallel import ParallelCompiler, usable_cores
 from collectors.errors import InputError, ScriptError
+from collectors.process.requests import (
+    CAPTURE_HOST,
+    PROBE,
+    CaptureReport,
+    CaptureScripts,
+    CheckReference,
+    DescribeMachine,
+    RunMicrobenchmarks,
+)
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure, new_fork_server
 from collectors.records.launch import Launch
 from collectors.records.machine import Machine
 from collectors.records.outcomes import Measurement
 from collectors.records.script import Script
 from hardware_specs import GpuSpec
-from perfmodel.operators.operator import Operator
 
 REFERENCE_CHECK_TIMEOUT_S = 300.0
 
 
 @dataclass(frozen=True)
-class Capture:
-    launches: tuple[Launch, ...]
-    warnings: tuple[str, ...]
+class Capture(CaptureReport):
+    """What running some scripts showed, with the compiler that holds their launches."""
+
     compiler: ParallelCompiler
-    sources: tuple[str, ...]
-    """The files of the script and of the modules beside it."""
-    failure: str
-    """Why the script stopped early, if it did."""
-    operators: tuple[tuple[str, Operator, float], ...]
-    """PyTorch's own operators, with their names and numbers of calls, if they were asked for."""
-    unmodelled: Mapping[str, int]
-    peak_bytes: int
-    """Of its tensors on the GPU, if operators were asked for."""
-    steps: int
-    """Its updates of the weights, if its `last_step` was asked for."""
-    task_bytes: int
-    """Of the inputs, weights and outputs of a model in KernelBench's format."""
 
     def close(self) -> None:
+        """End the capture host and its compilers."""
         self.compiler.close()
         self.compiler.host.close()
 
 
 def only_kernel(capture: Capture, kernel: str | None) -> Capture:
-    """Its launches, and the calls of a function marked for it. Raises InputError if there are none."""
-    chosen = tuple(
-        launch
-        for launch in capture.launches
-        if kernel in (None, launch.kernel, launch.details.marked and launch.details.marked.kernel)
-    )
-    if kernel and not chosen:
+    """Keep a kernel's launches, and the calls of a function that is marked for it. None keeps all."""
+    if not kernel:
+        return capture
+    chosen = tuple(launch for launch in capture.launches if _is_for(launch, kernel))
+    if not chosen:
         names = ", ".join(dict.fromkeys(launch.kernel for launch in capture.launches))
-        stopped = "".join(f" {warning}" for warning in capture.warnings)
-        raise InputError(f"the script launches no kernel named {kernel!r}. It launches: {names}.{stopped}")
+        warnings = "".join(f" {warning}" for warning in capture.warnings)
+        raise InputError(f"the script launches no kernel named {kernel!r}. It launches: {names}.{warnings}")
     return replace(capture, launches=chosen)
 
 
+def _is_for(launch: Launch, kernel: str) -> bool:
+    marked = launch.details.marked
+    return launch.kernel == kernel or (marked is not None and marked.kernel == kernel)
+
+
 class WorkerPool:
-    """Owns the child processes of one command, and ends them all on leaving a `with` block."""
+    """The owner of one command's child processes. It ends them all on leaving a `with` block."""
 
     def __init__(
         self, gpu_index: int | None = None, deadline: float = math.inf, fork_server: Worker | None = None
     ) -> None:
-        """`deadline`, on `time.monotonic`, bounds the wait for a script."""
-        self.fork_server, self._gpu_index, self.deadline = (
-            fork_server or new_fork_server(),
-            gpu_index,
-            deadline,
-        )
-        self._hosts: list[tuple[Worker, ParallelCompiler]] = []
+        self.fork_server = fork_server or new_fork_server()
+        self.deadline = deadline
+        """The `time.monotonic()` after which a script is no longer waited for."""
+        self._gpu_index = gpu_index
+        self._compilers: list[ParallelCompiler] = []
 
     def __enter__(self) -> Self:
         return self
@@ -84,28 +83,35 @@ class WorkerPool:
 
     def release(self) -> None:
         """End the processes of all captures so far."""
-        while self._hosts:
-            host, compiler = self._hosts.pop()
+        while self._compilers:
+            compiler = self._compilers.pop()
             compiler.close()
-            host.close()
+            compiler.host.close()
 
     def machine(self, probe_gpu: bool = True, gpu_index: int | None = None) -> Machine:
-        probe = self.fork_server.fork_for(self._gpu_index if gpu_index is None else gpu_index)
-        machine = convert(probe.call("machine", probe_gpu=probe_gpu), Machine)
+        """Describe the installed versions, and with `probe_gpu`, the GPU."""
+        probe = self.fork_server.fork(PROBE, self._gpu_index if gpu_index is None else gpu_index)
+        machine = probe.call(DescribeMachine(probe_gpu))
         probe.connection.close()  # It leaves by itself, which takes a while with a GPU open.
         return machine
 
     def microbenchmarks(self, gpu: GpuSpec) -> dict[str, float]:
         """Measure the local GPU's latencies and sustained rates. `gpu` sizes the probes."""
-        probe = self.fork_server.fork()
-        figures: dict[str, float] = probe.call("microbenchmarks", gpu=gpu)
-        probe.close()
-        return figures
+        with closing(self.fork_server.fork(PROBE)) as probe:
+            return probe.call(RunMicrobenchmarks(gpu))
+
+    def check_reference(self, candidate: Script, reference: Script | None) -> Measurement:
+        """Run a whole implementation on the GPU, in a process of its own."""
+        with closing(self.fork_server.fork(PROBE, self._gpu_index)) as probe:
+            try:
+                return probe.call(CheckReference(candidate, reference), REFERENCE_CHECK_TIMEOUT_S)
+            except (WorkerDied, WorkerTimeout) as error:
+                return as_failure(error)
 
     def capture(
         self, script: Script, gpu: GpuSpec, on_gpu: bool, kernel: str | None = None, operators: bool = False
     ) -> Capture:
-        """Run the script, on the real GPU or on a fake `gpu`, and return its distinct launches."""
+        """Run a script, on the real GPU or on a fake `gpu`, and return its distinct launches of kernels."""
         return self.capture_all([script], gpu, on_gpu, kernel, operators=operators)
 
     def capture_all(
@@ -119,39 +125,23 @@ class WorkerPool:
     ) -> Capture:
         """Run several scripts in one process, so that their launches share compilers.
 
-        `hosts` adds the calls of functions that use `tuner.param`.
+        `hosts` adds the calls that make other launches, and `operators` notes PyTorch's own operators.
         """
-        host = self.fork_server.fork_for(self._gpu_index)
-        compiler = ParallelCompiler(host, max(1, usable_cores() - 1) if on_gpu else usable_cores())
-        self._hosts.append((host, compiler))
-        timeout_s = max(0.0, self.deadline - time.monotonic()) if self.deadline < math.inf else None
+        host = self.fork_server.fork(CAPTURE_HOST, self._gpu_index)
+        cores = max(1, usable_cores() - 1) if on_gpu else usable_cores()  # A GPU worker needs one.
+        compiler = ParallelCompiler(host, cores)
+        self._compilers.append(compiler)
+        report = self._run_scripts(host, CaptureScripts(scripts, gpu, on_gpu, operators))
+        capture = Capture(**vars(report), compiler=compiler)
+        launches = tuple(launch for launch in capture.launches if hosts or not launch.details.wraps_kernels)
+        return only_kernel(replace(capture, launches=launches), kernel)
+
+    def _run_scripts(self, host: Worker, request: CaptureScripts) -> CaptureReport:
+        path = request.scripts[0].path
         try:
-            reply = host.call(
-                "capture",
-                timeout_s,
-                scripts=scripts,
-                gpu=gpu,
-                on_gpu=on_gpu,
-                operators=operators,
-            )
+            return host.call(request, timeout_s=max(0.0, self.deadline - time.monotonic()))
         except WorkerTimeout:
-            raise WorkerTimeout(
-                f"the time was up before {scripts[0].path} had run. Raise --time-limit."
-            ) from None
+            raise WorkerTimeout(f"the time was up before {path} had run. Raise --time-limit.") from None
         except WorkerDied as error:
             cure = "Check that it runs by itself, and that it ends without `os._exit` or `os.exec`."
-            raise ScriptError(scripts[0].path, f"did not finish: {error}", cure) from None
-        capture = convert(reply | {"compiler": compiler}, Capture)
-        launches = [launch for launch in capture.launches if hosts or not launch.is_host]
-        return only_kernel(replace(capture, launches=tuple(launches)), kernel)
-
-    def check_reference(self, candidate: Script, reference: Script | None) -> Measurement:
-        """Run a whole implementation on the GPU, in a process of its own."""
-        with closing(self.fork_server.fork_for(self._gpu_index)) as worker:
-            try:
-                reply = worker.call(
-                    "check_reference", REFERENCE_CHECK_TIMEOUT_S, candidate=candidate, reference=reference
-                )
-            except (WorkerDied, WorkerTimeout) as error:
-                return as_failure(error)
-        return convert(reply, Measurement)
+            raise ScriptError(path, f"did not finish: {error}", cure) from None

@@ -1,37 +1,43 @@
 """The one identity of a call, which capture, the store and serving all use."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from hashlib import sha256
+
+ALIGNMENT_BYTES = 16
+"""A key says whether each pointer is a multiple of this. Triton compiles another binary if it is not."""
+
+SharedStorage = tuple[tuple[int, int, int | None], ...]
+"""Pairs of tensors in one storage: their positions, and the bytes between their starts if they overlap."""
 
 
 @dataclass(frozen=True)
 class CallKey:
     """All that can change a call's result or its time, but for the contents of tensors and run-time floats.
 
-    `collectors.runtime.identify.key_of` builds it. The GPU and the Triton version are stored beside it.
+    Each backend's `LiveCall.key` builds it. The GPU and the Triton version are stored beside it.
     """
 
     kind: str
-    """What the caller called: `autotuner`, `heuristics`, `kernel`, a `host` function, or a `cuda` kernel."""
+    """Triton's `autotuner`, `heuristics` or `kernel`, or else `host` for a function, or `cuda`."""
     source: str
     """A digest of the code and the functions and globals that it uses, without comments or line numbers."""
     arguments: Mapping[str, str]
-    """The `traits` of each tensor, descriptor, constant and compiler option, by name."""
+    """The dtype, layout or value of each tensor, descriptor, constant and compiler option, by name."""
     integers: Mapping[str, int]
     """The run-time integer arguments."""
-    shared_storage: tuple[tuple[int, int, int | None], ...]
-    """Pairs of tensors in one storage, by position, and the bytes between their starts if they overlap."""
+    shared_storage: SharedStorage
     grid: tuple[int, ...] = ()
-    """With an autotuner, that of its first configuration."""
+    """The script's grid. With an autotuner, it is that of the first configuration."""
     fixed_grid: bool = True
     """Whether the host computed the grid, rather than passing a function."""
 
     @cached_property
     def digest(self) -> str:
-        """The key as it is stored: `kind:` and a hash."""
-        return f"{self.kind}:{hashlib.sha256(repr(astuple(self)).encode()).hexdigest()[:24]}"
+        """The key as it is stored, which is called a call digest: the kind, a colon and a hash."""
+        return f"{self.kind}:{sha256(repr(astuple(self)).encode()).hexdigest()[:24]}"
 
     def without_integers(self) -> "CallKey":
+        """Return the key with every run-time integer set to 0."""
         return replace(self, integers=dict.fromkeys(self.integers, 0))

@@ -14,6 +14,7 @@ from collectors.records.call_outline import CallOutline
 from collectors.records.config import UNSET_OPTIONS, Config, Setting
 from collectors.records.launch_details import LaunchDetails
 from collectors.records.script import Script
+from collectors.records.served import CallIdentity
 from collectors.records.sizes import GridTerm, Scaling, Sizes, rule_inputs
 
 TensorShapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -89,14 +90,6 @@ class Launch:
     """Whether the script never made this call: it is the call with this `key`, changed to `sizes`."""
 
     @property
-    def is_cuda(self) -> bool:
-        return self.key.kind == "cuda"
-
-    @property
-    def is_host(self) -> bool:
-        return self.key.kind == "host"
-
-    @property
     def call_digest(self) -> str:
         return self.key.digest
 
@@ -117,6 +110,18 @@ class Launch:
     def rule_inputs(self) -> Sizes:
         """All the numbers that a rule may read of this call."""
         return rule_inputs(self.sizes, self.details.grid_inputs, self.key.grid)
+
+    @property
+    def identity(self) -> CallIdentity:
+        """What serving would know of this call."""
+        return CallIdentity(
+            kernel=self.kernel,
+            call_digest=self.call_digest,
+            family=self.family,
+            sizes=self.sizes,
+            rule_inputs=self.rule_inputs,
+            obstacle=self.serving_obstacle,
+        )
 
     @property
     def settable(self) -> Config:

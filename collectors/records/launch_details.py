@@ -16,6 +16,8 @@ class _Details(Struct, frozen=True, tag=True):
 
     backend: ClassVar[str]
     """The name of the backend, as `backend_of_kind` gives it."""
+    wraps_kernels: ClassVar[bool] = False
+    """Whether the call makes launches of kernels, which are captured too."""
 
     @property
     def backend_options(self) -> tuple[str, ...]:
@@ -84,6 +86,7 @@ class HostDetails(_Details, frozen=True):
     """The details of a call of a host function."""
 
     backend: ClassVar[str] = "host"
+    wraps_kernels: ClassVar[bool] = True
 
     marked: MarkedFunction | None = None
     inner: tuple[str, ...] = ()

@@ -1,1 +1,1 @@
-"""A live call's identity (`call_key.py`) and its launch (`launcher.py`), which tuning and serving share."""
+"""What the backends share for handling live arguments, and all use of torch's and Triton's private APIs."""

@@ -1,62 +1,90 @@
-"""Remembers a decision for each distinct call of one kernel, and finds it again in a few microseconds."""
+"""Remembers a decision for each distinct call of one kernel, and finds it again in a few microseconds.
 
-from collections.abc import Callable, Collection, Sequence
+Serving cannot build a `CallKey` at every launch. So calls are told apart in four steps, cheapest first, which
+together distinguish all that a key does:
+
+1. the form: the types of the arguments, and the keywords;
+2. the values of the plain arguments;
+3. the layouts of the tensors, by a C++ guard of torch's;
+4. the tensors' addresses, or if those are new, their alignment and overlap.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
-from collectors.backends.triton.launcher import Args, Kwargs
+from collectors.records.call_key import ALIGNMENT_BYTES
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import tensors_in
-from collectors.runtime.identify import ALIGNMENT_BYTES, is_large, shared_storage, traits
+from collectors.runtime.arguments import Args, Kwargs, tensors_in
 from collectors.runtime.torch_api import is_deterministic, layout_guard
+from collectors.runtime.traits import is_large, shared_storage, traits
 
 MAX_ENTRIES = 2**14
-"""An argument that counts steps would otherwise fill the memory."""
+"""All is forgotten after this many entries. An argument that counts steps would otherwise fill the memory."""
 _PLAIN = (int, bool, str, type(None))
 _address = torch.Tensor.data_ptr
+_Decision = TypeVar("_Decision")
+_Guard = Callable[..., bool]
 
 
-class CallCache:
-    """Tells apart all the arguments that a `CallKey` does, without building one.
+class _Form(NamedTuple, Generic[_Decision]):
+    """How to read the calls of one form, and the decisions for them."""
 
-    `names` are those of the positional arguments. `decide` may be asked about one call more than once.
-    Of the integers in `free`, only what Triton specialises on counts.
+    plain_of: Callable[[Args], Args]
+    tensors_of: Callable[[Args], Args]
+    describe_others: Callable[[Args], Hashable] | None
+    layouts: dict[Hashable, list[tuple[_Guard, dict[Hashable, _Decision]]]]
+
+
+class CallCache(Generic[_Decision]):
+    """The decisions for the calls of one kernel or function.
+
+    `names` are those of its positional arguments, and `constants` those whose values count even as floats.
+    `decide` may be asked about one call more than once. Of the integers in `free`, only what Triton
+    specialises on counts.
     """
 
     def __init__(
         self,
         names: Sequence[str],
         constants: Collection[str],
-        decide: Callable[[Args, Kwargs], Any],
+        decide: Callable[[Args, Kwargs], _Decision],
         free: Collection[str] = (),
     ) -> None:
-        self._names, self._constants, self._decide, self._free = names, constants, decide, free
-        self._forms: dict[Args, tuple[Any, Any, Any, dict[Any, list[tuple[Any, dict[Any, Any]]]]]] = {}
+        self._names = names
+        self._constants = constants
+        self._decide = decide
+        self._free = free
+        self._forms: dict[Args, _Form[_Decision]] = {}
         self._entries = 0
         self._notes_large = triton_api.specialises_on_storage_size()
 
-    def find(self, args: Args, kwargs: Kwargs) -> Any:
+    def find(self, args: Args, kwargs: Kwargs) -> _Decision:
+        """Return the decision for a call. This runs at every launch, so it is one function."""
         values = (*args, *kwargs.values())
         form = (*map(type, values), *kwargs)
-        plain, tensors_of, others, known = self._forms.get(form) or self._learn(form, args, kwargs)
+        plain_of, tensors_of, describe_others, layouts = self._forms.get(form) or self._learn(
+            form, args, kwargs
+        )
         tensors = tensors_of(values)
-        large = self._notes_large and (*map(is_large, tensors),)
         key = (
-            plain(values),
-            tensors and tensors[0].shape,
-            others and others(values),
-            large,
+            plain_of(values),
+            tensors and tensors[0].shape,  # It keeps the lists of guards short.
+            describe_others and describe_others(values),
+            self._notes_large and (*map(is_large, tensors),),
             is_deterministic(),
         )
-        for matches, decisions in known.get(key, ()):  # noqa: B007
+        for matches, decisions in layouts.get(key, ()):  # noqa: B007
             if matches(*tensors):
                 break
         else:
-            known.setdefault(key, []).append((_matcher(tensors), decisions := {}))
+            decisions = {}
+            layouts.setdefault(key, []).append((_layout_matcher(tensors), decisions))
         # An allocator hands out the same addresses again, and they settle alignment and overlap.
-        if (addresses := (*map(_address, tensors),)) in decisions:
+        addresses = (*map(_address, tensors),)
+        if addresses in decisions:
             return decisions[addresses]
         placement = shared_storage(tensors), *(address % ALIGNMENT_BYTES == 0 for address in addresses)
         if placement not in decisions:
@@ -66,55 +94,67 @@ class CallCache:
             self._forms.clear()
         return decisions.setdefault(addresses, decisions[placement])
 
-    def _learn(self, form: Args, args: Args, kwargs: Kwargs) -> Any:
-        """Sort the positions of calls with these types and keywords by how their values are compared."""
-        plain, tensors, others = list[int](), list[int](), dict[int, bool]()
-        free: list[int] = []
+    def _learn(self, form: Args, args: Args, kwargs: Kwargs) -> _Form[_Decision]:
+        """Sort the positions of a new form by how their values are compared. Run-time floats never are."""
+        plain = []
+        tensors = []
+        free = []
+        others = {}  # Whether each is a constant.
         names = (*self._names[: len(args)], *kwargs)
-        for index, (name, value) in enumerate(zip(names, (*args, *kwargs.values()), strict=False)):
-            kind, constant = type(value), name in self._constants
+        for position, (name, value) in enumerate(zip(names, (*args, *kwargs.values()), strict=False)):
+            kind = type(value)
+            is_constant = name in self._constants
             if kind is int and name in self._free:
-                free.append(index)
-            elif kind in _PLAIN or (kind is float and constant) or (kind is tuple and name == "grid"):
-                plain.append(index)
+                free.append(position)
+            elif kind in _PLAIN or (kind is float and is_constant) or (kind is tuple and name == "grid"):
+                plain.append(position)
             elif isinstance(value, torch.Tensor):
-                tensors.append(index)
+                tensors.append(position)
             elif kind is not float and not (name == "grid" and callable(value)):
-                others[index] = constant
+                others[position] = is_constant
+        learnt: _Form[_Decision] = _Form(
+            tuple_getter(plain), tuple_getter(tensors), _describer(free, others), {}
+        )
+        return self._forms.setdefault(form, learnt)
 
-        def describe_others(values: Args) -> Any:
-            described = tuple([traits(values[index], constant) for index, constant in others.items()])
-            nested = tensors_in(*map(values.__getitem__, others))
-            devices = tuple([tensor.device for tensor in nested])
-            return described, devices, shared_storage(tensors_in(*values)) if nested else ()
 
-        def describe_free(values: Args) -> Any:
-            return *map(_specialisation, free_of(values)), bool(others) and describe_others(values)
+def _describer(free: Sequence[int], others: dict[int, bool]) -> Callable[[Args], Hashable] | None:
+    """Return a function that describes a call's free integers, and its descriptors, tuples and such."""
+    free_of = tuple_getter(free)
 
-        free_of, describe = tuple_getter(free), describe_free if free else describe_others if others else None
-        getters = tuple_getter(plain), tuple_getter(tensors), describe
-        return self._forms.setdefault(form, (*getters, {}))
+    def describe_others(values: Args) -> Hashable:
+        described = tuple([traits(values[position], is_constant) for position, is_constant in others.items()])
+        nested = tensors_in(*map(values.__getitem__, others))
+        devices = tuple([tensor.device for tensor in nested])
+        return described, devices, shared_storage(tensors_in(*values)) if nested else ()
+
+    def describe_both(values: Args) -> Hashable:
+        return *map(_specialisation, free_of(values)), bool(others) and describe_others(values)
+
+    if free:
+        return describe_both
+    return describe_others if others else None
 
 
 def _specialisation(integer: int) -> tuple[bool, bool, bool, bool]:
+    """Return what Triton compiles another binary for: a 1, a multiple of 16, and the integer's type."""
     return integer == 1, integer % ALIGNMENT_BYTES == 0, -(2**31) <= integer < 2**31, integer < 2**63
 
 
-def _matcher(tensors: Args) -> Any:
-    """A `layout_guard`, in which a tensor that is given twice gets a guard of its own."""
-    firsts = sorted({id(tensor): index for index, tensor in enumerate(tensors)}.values())
-    if len(firsts) == len(tensors):
-        return layout_guard(tensors)
-    some, others = (
-        tuple_getter(firsts),
-        tuple_getter([index for index in range(len(tensors)) if index not in firsts]),
-    )
-    some_match, others_match = _matcher(some(tensors)), _matcher(others(tensors))
-    return lambda *given: some_match(*some(given)) and others_match(*others(given))
+def _layout_matcher(tensors: Args) -> _Guard:
+    """Return a `layout_guard`. That refuses a tensor which is given twice, so repeats get another guard."""
+    distinct = sorted({id(tensor): position for position, tensor in enumerate(tensors)}.values())
+    if len(distinct) == len(tensors):
+        return layout_guard(tensors)  # type: ignore[no-any-return]
+    distinct_of = tuple_getter(distinct)
+    repeats_of = tuple_getter([position for position in range(len(tensors)) if position not in distinct])
+    distinct_match = _layout_matcher(distinct_of(tensors))
+    repeats_match = _layout_matcher(repeats_of(tensors))
+    return lambda *given: distinct_match(*distinct_of(given)) and repeats_match(*repeats_of(given))
 
 
-def tuple_getter(indices: Sequence[int]) -> Callable[[Args], Args]:
-    """`itemgetter` gives a tuple only for two indices or more, or for a slice."""
-    if len(indices) > 1:
-        return itemgetter(*indices)
-    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+def tuple_getter(positions: Sequence[int]) -> Callable[[Args], Args]:
+    """Return a function that picks a tuple of items. `itemgetter` does so only for several, or a slice."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))

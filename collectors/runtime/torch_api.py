@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -152,3 +152,9 @@ def layout_guard(tensors: Sequence[Any]) -> Any:
     """
     sizes = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
     return torch._C._dynamo.guards.TensorGuards(*tensors, **sizes).check
+
+
+@cache
+def visible_gpu_name() -> str:
+    """Return the name of the visible GPUs. If they differ it matches none, as a launch may be for any."""
+    return " and ".join({torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())})

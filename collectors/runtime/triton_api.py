@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -34,6 +35,11 @@ from perfmodel.program import AccessLayout
 __all__ = ["Autotuner", "GPUTarget", "Heuristics", "JITCallable", "JITFunction", "KernelInterface"]
 __all__ += ["CompilationError", "OutOfResources", "TensorDescriptor", "TensorWrapper", "constexpr", "dtype"]
 
+TritonConfig: TypeAlias = triton.Config
+CompiledKernel: TypeAlias = triton.compiler.CompiledKernel
+RunMethod = Callable[..., Any]
+"""The `run` method of a kernel, of `triton.heuristics` or of an autotuner."""
+
 VERSION: str = triton.__version__
 REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """The failures after which `triton.autotune` goes on to its next configuration."""
@@ -44,7 +50,9 @@ _first_defined: dict[str, Any] = {}
 _run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
 """Whatever hooks are installed, even by another copy of this module."""
 
-Hook = Callable[[Any], Any]
+_index_kernel = inspect.unwrap(KernelInterface.__getitem__)
+
+Hook = Callable[[RunMethod], RunMethod]
 """Takes a class's original `run`, and gives the method to put in its place."""
 
 
@@ -121,10 +129,22 @@ def on_kernel_definition(callback: Callable[[], None]) -> None:
     JITFunction.init_before_tuner, JITFunction.__init__ = define, define_and_call
 
 
+def before_launches(callback: Callable[[], bool]) -> None:
+    """Call a function at each `kernel[grid]`, until it returns True. It replaces any earlier function."""
+
+    def call_and_index(kernel: KernelInterface, grid: Any) -> Any:
+        if callback():
+            KernelInterface.__getitem__ = _index_kernel
+        return _index_kernel(kernel, grid)
+
+    call_and_index.__wrapped__ = _index_kernel  # type: ignore[attr-defined]
+    KernelInterface.__getitem__ = call_and_index
+
+
 def launching_frame() -> FrameType | None:
-    """The frame that holds the `kernel[grid](...)` in progress, above any wrappers."""
+    """Return the frame that holds the `kernel[grid](...)` in progress, above any wrappers."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code not in KernelInterface.__getitem__.__code__.co_consts:
+    while frame and frame.f_code not in _index_kernel.__code__.co_consts:
         frame = frame.f_back
     return frame and frame.f_back
 
@@ -358,6 +378,17 @@ def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple
         passes.ttgpuir.add_coalesce,
     )
     return text, values, _layouts(coalesced)
+
+
+def ir_with_names(kernel: JITFunction, arguments: dict[str, Any]) -> tuple[str, list[str]]:
+    """Return a kernel's IR for some arguments, and the argument behind each of the IR's parameters."""
+    text, values, _ = lower(kernel, arguments)
+    names = []
+    for name, value in values:
+        names.append(name)
+        if isinstance(value, TensorDescriptor):  # Its shape and its strides follow it.
+            names += [name] * (2 * len(value.shape))
+    return text, names
 
 
 def _remaining(kinds: Any, values: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from collectors.runtime.arguments import tensors_in
 from collectors.runtime.call_cache import CallCache
-from collectors.runtime.identify import traits
+from collectors.runtime.traits import traits
 
 
 def test_a_tensor_given_twice_is_decided_once_and_still_told_apart():

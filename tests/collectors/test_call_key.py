@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.identity import constant_names, key_of
 from collectors.records.launch import ALL_KEPT
 from collectors.runtime.call_cache import CallCache
-from collectors.runtime.identify import constant_names, key_of
 
 
 def test_calls_are_told_apart_by_all_that_can_change_a_result_or_a_time(capture):

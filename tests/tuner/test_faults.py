@@ -22,11 +22,11 @@ from collectors.runtime.failures import CandidateFailed, failing_as
 from hardware_specs import load_gpu
 from tuner.store.database import Store, Trial, TrialKey, read_times
 
-BREAKS_THE_BUILDER = """
-import traceback
-for frame, _ in traceback.walk_stack(None):
-    if "builder" in frame.f_globals:
-        frame.f_globals["builder"]._facts = None
+BREAKS_OUR_CODE = """
+import gc, types
+for value in gc.get_objects():
+    if type(value) is types.FunctionType and value.__qualname__ == "{function}":
+        value.__globals__["{called}"] = None
 """
 STARTS_OTHERS = """
 import os, subprocess, sys, time
@@ -164,7 +164,8 @@ def test_too_many_candidates_are_refused_before_the_script_runs(tuner, command):
 
 def test_our_own_bug_in_a_worker_surfaces_with_its_traceback_and_blames_no_candidate(tuner, capture):
     (script := tuner.folder / "script.py").write_text(
-        BREAKS_THE_BUILDER + tuner.script("in_place").read_text()
+        BREAKS_OUR_CODE.format(function="build_kernel", called="_facts")
+        + tuner.script("in_place").read_text()
     )
     found = capture(script)
     with pytest.raises(WorkerBug, match=r"(?s)builder.py.*TypeError"):
@@ -184,7 +185,7 @@ def test_an_error_belongs_to_the_side_of_the_first_boundary_that_it_crosses():
 
 
 def test_our_own_bug_while_a_script_runs_is_not_blamed_on_the_script(tuner):
-    breakage = BREAKS_THE_BUILDER.replace('"builder"', '"Recorder"').replace("._facts =", "._new_recording =")
+    breakage = BREAKS_OUR_CODE.format(function="TritonRecorder._new_recording", called="record")
     (script := tuner.folder / "script.py").write_text(breakage + tuner.script("in_place").read_text())
     done = tuner(script)
     assert "failed before any launch" not in done.stderr and "recorder.py" in done.stderr

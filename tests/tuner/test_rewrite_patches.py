@@ -4,16 +4,16 @@ import subprocess
 from codecs import BOM_UTF8
 
 import pytest
-from msgspec import convert
 
 from collectors.capture.extracted_shapes import free_sizes, resized
 from collectors.errors import InputError
-from collectors.records.extraction import Argument, Extraction, TensorSpec, describe
+from collectors.records.extraction import Argument, TensorSpec, describe
 from hardware_specs import load_gpu
 from tuner.export.patch import unified_diff
 from tuner.rewrite.attempt import Attempt
 from tuner.rewrite.patch import patched
 from tuner.rewrite.replies import as_module, split_reply
+from tuner.rewrite.requests import REWRITE_CHECKER, ExtractLaunch
 from tuner.rewrite.selection import winner
 
 KERNEL = """import torch, triton
@@ -48,9 +48,8 @@ for rows in (100, 3):
 def lift(workers, capture, tmp_path):
     def write_and_lift(content):
         (path := tmp_path / "script.py").write_bytes(content)
-        request = {"launch": capture(path).launches[0], "gpu": load_gpu("H100"), "on_gpu": False}
-        found = workers.fork_server.fork().call("extract", contents_file=f"{tmp_path}/own.npz", **request)
-        return convert(found, Extraction)
+        request = ExtractLaunch(capture(path).launches[0], load_gpu("H100"), False, f"{tmp_path}/own.npz")
+        return workers.fork_server.fork(REWRITE_CHECKER).call(request)
 
     return write_and_lift
 

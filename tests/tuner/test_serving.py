@@ -206,7 +206,7 @@ def test_exec_is_python_with_the_users_own_modules_arguments_and_status(tuner):
         "print(collectors.MINE, sys.argv[1:])\n"
         "sys.exit(7)"
     )
-    done = tuner("-m", "job", "--from", "winners.json", "--", "-m", "x", verb="exec")
+    done = tuner("-m", "job", "--from", "winners.json", "--fallback=predicted", "--", "-m", "x", verb="exec")
     assert (done.returncode, done.stdout) == (7, "True ['-m', 'x']\n")
     assert "Run `tuner run` on a GPU first" in tuner.refusal("exec", "job.py")
 

@@ -55,14 +55,14 @@ def execute(
 ) -> None:
     """Run a script with the stored winners and rules."""
     from collectors.capture.find_script import find_script
-    from tuner.serving import apply
+    from tuner.serving import execute as executing
     from tuner.store.misses import read_misses, save_misses, summed
 
     recipe = find_script(script, tuple(arguments or ()))
     if misses:
         check_writable(misses, "--save-misses")
         read_misses(misses, optional=True)
-    status, tallies = apply.execute(recipe, results, fallback.value, exact, stats or bool(misses))
+    status, tallies = executing.execute(recipe, results, fallback.value, exact, stats or bool(misses))
     if misses:
         save_misses(misses, tallies)
     if stats:

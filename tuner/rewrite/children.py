@@ -6,9 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from msgspec import convert
 
 from collectors.capture.extracted_shapes import elements
 from collectors.io.atomic_write import write_atomically
@@ -16,11 +13,13 @@ from collectors.io.digests import text_digest
 from collectors.io.json_text import to_json
 from collectors.isolation.policy import SandboxPolicy
 from collectors.process.isolated_server import Mechanism, isolated_server
+from collectors.process.requests import LimitMemory
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
 from collectors.process.worker_pool import Capture, WorkerPool
 from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict
 from collectors.records.script import Script
 from hardware_specs import GpuSpec
+from tuner.rewrite.requests import REWRITE_CHECKER, CheckOnCpu, CheckOnGpu, OpenOriginal
 
 HOST_TIMEOUT_S, CHECK_TIMEOUT_S = 30.0, 120.0
 SPARE_MEMORY_BYTES, BYTES_PER_ELEMENT = 8 * 2**30, 16
@@ -37,10 +36,7 @@ class Children:
         readable = [self._folder, *map(Path, extraction.imported)]
         policy = SandboxPolicy.of(self._folder / "scratch", readable)
         self._server = isolated_server(policy, mechanism)
-        self._server.call(
-            "limit_memory",
-            memory_bytes=SPARE_MEMORY_BYTES + BYTES_PER_ELEMENT * elements(extraction.cases[0]),
-        )
+        self._server.call(LimitMemory(SPARE_MEMORY_BYTES + BYTES_PER_ELEMENT * elements(extraction.cases[0])))
         write_atomically(self._folder / "extraction.json", to_json(extraction).encode())
 
     def close(self) -> None:
@@ -66,25 +62,28 @@ class Children:
     @cached_property
     def _original(self) -> tuple[Worker, list[CallArguments]]:
         """The process that holds the original's results on the CPU, and the other shapes for the GPU."""
-        host, known = self._server.fork(), {"extraction": self._extraction, "roundings": self.roundings}
-        cases = host.call(
-            "open_original", None, path=self.file_of(self._extraction.source), gpu=self._gpu, **known
-        )
-        return host, convert(cases, list[CallArguments])
+        host = self._server.fork(REWRITE_CHECKER)
+        path = self.file_of(self._extraction.source)
+        return host, host.call(OpenOriginal(path, self._extraction, self.roundings, self._gpu))
 
     def check_on_cpu(self, source: str) -> RewriteVerdict:
-        return _verdict(self._original[0], "check_on_cpu", path=self.file_of(source))
+        return _verdict(self._original[0], CheckOnCpu(self.file_of(source)))
 
     def check_on_gpu(self, original: str, variants: Sequence[str]) -> RewriteVerdict:
-        files = {"path": self.file_of(original), "variants": list(map(self.file_of, variants))}
-        known = {"extraction": self._extraction, "roundings": self.roundings, "cases": self._original[1]}
-        return _verdict(self._server, "check_on_gpu", **files, **known)
+        request = CheckOnGpu(
+            path=self.file_of(original),
+            variants=list(map(self.file_of, variants)),
+            extraction=self._extraction,
+            roundings=self.roundings,
+            cases=self._original[1],
+        )
+        return _verdict(self._server, request)
 
 
-def _verdict(parent: Worker, request: str, **arguments: Any) -> RewriteVerdict:
-    with closing(parent.fork()) as worker:
+def _verdict(parent: Worker, request: CheckOnCpu | CheckOnGpu) -> RewriteVerdict:
+    with closing(parent.fork(REWRITE_CHECKER)) as worker:
         try:
-            return convert(worker.call(request, CHECK_TIMEOUT_S, **arguments), RewriteVerdict)
+            return worker.call(request, CHECK_TIMEOUT_S)
         except (WorkerDied, WorkerTimeout) as error:
             failure = as_failure(error)
             return RewriteVerdict(failure.status, failure.detail)

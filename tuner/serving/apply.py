@@ -1,26 +1,29 @@
-"""`tuner.apply()` and `tuner exec`."""
+"""`tuner.apply()`: hooks the libraries of this process, so that their launches use stored results."""
 
-import json
 import os
-import signal
-import subprocess
 import sys
-import tempfile
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
+from collectors.backends.serving import CAPTURING, SERVING_MODULES, ServingModule
 from collectors.errors import InputError
+from collectors.imports import when_imported
 from collectors.logs import configure_logging
-from collectors.records.script import Script
-from tuner.imports import ROOT, import_ours
-from tuner.serving.counters import CounterFile, read_tallies
-from tuner.store.winners import as_json, outdated_notice, read_tuned
-from tuner.winners.call_stats import CallStats
+from collectors.records.config import Config
+from tuner.imports import import_ours
+from tuner.serving.counters import CounterFile
+from tuner.serving.decider import BackendResults
+from tuner.store.winners import outdated_notice, read_tuned
 from tuner.winners.tuned import Tuned, is_outdated
 
 FALLBACKS = ("script", "predicted")
 File = str | os.PathLike[str]
+Importer = Callable[[str], ModuleType]
+"""Imports one of our modules, in a way that leaves the user's modules of the same names alone."""
 
 
 def apply(results: File | None = None, *, fallback: str = "script", exact: bool = False) -> int:
@@ -32,55 +35,47 @@ def apply(results: File | None = None, *, fallback: str = "script", exact: bool 
     """
     if fallback not in FALLBACKS:
         raise InputError(f"fallback is {fallback!r}. Give one of: {', '.join(FALLBACKS)}.")
-    tuned = _servable(results, fallback, exact)
+    tuned = servable_results(results, exact, optional=fallback == "predicted")
     if notice := outdated_notice(tuned):
         warnings.warn(notice, stacklevel=2)
-    _serve(tuned, fallback, counters=None)
+    serve(tuned, fallback, counters=None, importer=import_ours)
     return sum(not is_outdated(winner) for winner in tuned.winners)
 
 
-def apply_for_exec(results: str, fallback: str, counting: bool) -> None:
-    """In each process below `execute`. With `counting`, it leaves its tallies beside `results`."""
-    counters = CounterFile(Path(results).parent) if counting else None
-    _serve(read_tuned(Path(results)), fallback, counters)
+def servable_results(results: File | None, exact: bool, optional: bool) -> Tuned:
+    """Read the results that were checked on a GPU. `optional` lets the default store be absent."""
+    stored = read_tuned(Path(results) if results else None, optional)
+    tuned = stored.where(lambda result: result.device_name)
+    return tuned.without_rules() if exact else tuned
 
 
-def execute(
-    script: Script, results: Path | None, fallback: str, exact: bool, counting: bool
-) -> tuple[int, list[CallStats]]:
-    """Run it as Python would. It and every Python process that it starts get one snapshot of the results.
+def serve(tuned: Tuned, fallback: str, counters: CounterFile | None, importer: Importer) -> None:
+    """Have each backend hook its library, as soon as the program has imported that.
 
-    Returns its exit status, and with `counting`, how each distinct call of each process was served.
+    A script that one of our own commands is running is left alone, so that its own launches are seen.
     """
-    if script.problem:
-        raise InputError(
-            f"{script.path} is no script, and only Triton kernels are served. Use `tuner export`."
-        )
-    tuned = _servable(results, fallback, exact, optional=counting)
-    if notice := outdated_notice(tuned):
-        print(notice, file=sys.stderr)
-    with tempfile.TemporaryDirectory() as folder:
-        (snapshot := Path(folder, "winners.json")).write_text(as_json(tuned.winners, tuned.rules))
-        settings = {"root": str(ROOT), "results": str(snapshot), "fallback": fallback, "counting": counting}
-        paths = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = {**os.environ, "TUNER_EXEC": json.dumps(settings), "PYTHONPATH": os.pathsep.join(paths)}
-        command = [sys.executable, *["-m"] * script.module, script.path, *script.arguments]
-        with subprocess.Popen(command, env=environment) as process:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends that to the script too.
-            for passed_on in (signal.SIGTERM, signal.SIGHUP):
-                signal.signal(passed_on, lambda number, _: process.send_signal(number))
-            status = process.wait()
-        tallies = [replace(tally, arguments=script.arguments) for tally in read_tallies(Path(folder))]
-    return 128 - status if status < 0 else status, tallies
-
-
-def _serve(tuned: Tuned, fallback: str, counters: CounterFile | None) -> None:
+    if hasattr(sys, CAPTURING):
+        return
     configure_logging()
-    choose = import_ours("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
-    import_ours("collectors.backends.triton.serving").serve(tuned, choose, counters)
+
+    def load_fallback() -> Callable[[Any], Config | None] | None:
+        return importer("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
+
+    for serving in SERVING_MODULES:
+        results = BackendResults(tuned.of_backend(serving.backend), counters, load_fallback)
+        is_wanted = results.tuned.results or (
+            serving.serves_misses and (counters is not None or fallback != "script")
+        )
+        if is_wanted or serving.backend in _installed:
+            _installed.add(serving.backend)
+            when_imported(serving.library, partial(_install, serving, results, importer))
 
 
-def _servable(results: File | None, fallback: str, exact: bool, optional: bool = False) -> Tuned:
-    found = read_tuned(Path(results) if results else None, optional or fallback == "predicted")
-    winners = tuple(winner for winner in found.winners if winner.kind != "cuda")
-    return Tuned(winners, () if exact else found.rules).where(lambda result: result.device_name)
+_installed: set[str] = set()
+"""The backends that an earlier call has hooked, whose results a later call must replace."""
+
+
+def _install(
+    serving: ServingModule, results: BackendResults, importer: Importer, library: ModuleType
+) -> None:
+    importer(serving.module).serve(results)

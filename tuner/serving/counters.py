@@ -23,10 +23,10 @@ COUNT_BYTES = ctypes.sizeof(ctypes.c_int64)
 
 
 class Counter:
-    __slots__ = ("calls", "tally")
+    __slots__ = ("calls", "stats")
 
-    def __init__(self, tally: CallStats) -> None:
-        self.tally = tally
+    def __init__(self, stats: CallStats) -> None:
+        self.stats = stats
         self.calls = ctypes.c_int64()
 
 
@@ -42,11 +42,11 @@ class CounterFile:
     def __len__(self) -> int:
         return len(self._counters)
 
-    def counter(self, tally: CallStats) -> Counter:
+    def counter(self, stats: CallStats) -> Counter:
         with self._lock:
-            if tally.identity not in self._counters:
-                self._counters[tally.identity] = self._mapped(Counter(tally))
-            return self._counters[tally.identity]
+            if stats.identity not in self._counters:
+                self._counters[stats.identity] = self._mapped(Counter(stats))
+            return self._counters[stats.identity]
 
     def _start(self) -> None:
         self._lock = threading.Lock()
@@ -61,8 +61,8 @@ class CounterFile:
         with suppress(OSError, ValueError):
             counts = self._counts or self._create()
             calls = ctypes.c_int64.from_buffer(counts, self._used * COUNT_BYTES)
-            with self._path.with_suffix(".tallies").open("a") as tallies:
-                tallies.write(to_json(counter.tally) + "\n")
+            with self._path.with_suffix(".stats").open("a") as file:
+                file.write(to_json(counter.stats) + "\n")
             counter.calls = calls
             self._used += 1
         return counter
@@ -75,12 +75,12 @@ class CounterFile:
         return self._counts
 
 
-def read_tallies(folder: Path) -> list[CallStats]:
+def read_stats(folder: Path) -> list[CallStats]:
     """Return what all processes have counted so far. A line that is still being written is left out."""
-    tallies = []
-    for path in folder.glob("*.tallies"):
+    all_stats = []
+    for path in folder.glob("*.stats"):
         *lines, _ = path.read_text().split("\n")
         counts = memoryview(path.with_suffix(".counts").read_bytes()).cast("q")
         for line, calls in zip(lines, counts, strict=False):
-            tallies.append(replace(convert(json.loads(line), CallStats), calls=calls))
-    return tallies
+            all_stats.append(replace(convert(json.loads(line), CallStats), calls=calls))
+    return all_stats

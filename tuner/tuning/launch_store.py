@@ -110,6 +110,7 @@ class LaunchStore:
             family=launch.family,
             sizes=launch.rule_inputs,
             grid_terms=launch.details.grid_terms,
+            scalings=launch.details.scalings,
             marked=launch.details.marked,
             outline=launch.outline,
             check_version=CHECK_VERSION,

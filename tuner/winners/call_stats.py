@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from collectors.records.config import Config
+from collectors.records.served import Source
 from collectors.records.sizes import Sizes
-from tuner.winners.tuned import Source
 
 
 @dataclass(slots=True)

@@ -1,33 +1,18 @@
-"""All that tuning leaves for serving, and what that chooses for a call."""
+"""All that tuning leaves for serving, and the one function that chooses from it for a call.
+
+A winner is for the very call that was tuned. A rule is for the other sizes of a family of calls. Serving and
+`tuner pick` both ask `Tuned.choose`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from collectors.records.config import Config
-from collectors.records.sizes import GridTerm, Sizes
+from collectors.records.launch_details import backend_of_kind
+from collectors.records.served import CallIdentity, Served
 from tuner.winners.rule import Rule
 from tuner.winners.winner import CHECK_VERSION, Winner
-
-Source = Literal["exact", "rule", "script"]
-
-
-@dataclass(frozen=True)
-class Served:
-    source: Source
-    reason: str
-    config: Config | None = None
-    """None if the script's own choice runs."""
-    baseline_config: Config | None = None
-    """The listed configuration that the script would have chosen."""
-    grid_terms: tuple[GridTerm, ...] = ()
-
-    @staticmethod
-    def exactly(winner: Winner) -> "Served":
-        return Served(
-            "exact", "this call was tuned", winner.config, winner.baseline_config, winner.grid_terms
-        )
 
 
 def is_outdated(result: Winner | Rule) -> bool:
@@ -41,8 +26,10 @@ class Needs:
 
     deterministic: bool = False
     world_size: int = 1
+    """The number of ranks in the process's job."""
 
     def objection(self, result: Winner | Rule) -> str | None:
+        """Say why a result may not be served to the process, if so."""
         if is_outdated(result):
             return "it was tuned by an earlier release, with a weaker check"
         if self.deterministic and not result.bitwise:
@@ -54,6 +41,8 @@ class Needs:
 
 @dataclass(frozen=True)
 class Tuned:
+    """Winners and rules. Of several for one call or one family, the last counts."""
+
     winners: tuple[Winner, ...] = ()
     rules: tuple[Rule, ...] = ()
 
@@ -62,35 +51,83 @@ class Tuned:
         return (*self.winners, *self.rules)
 
     def where(self, wanted: Callable[[Winner | Rule], object]) -> "Tuned":
+        """Return the results for which `wanted` is true."""
         return Tuned(tuple(filter(wanted, self.winners)), tuple(filter(wanted, self.rules)))
 
-    def choose(self, site: str, family: str, sizes: Sizes, needs: Needs = Needs()) -> Served:
-        """Among results for one GPU. `sizes` are the call's `rule_inputs`."""
-        if winner := self._winners.get(site):
-            return Served("script", reason) if (reason := needs.objection(winner)) else Served.exactly(winner)
-        if rule := self._rules.get(family):
-            if reason := needs.objection(rule):
-                return Served("script", reason)
-            pick = rule.pick(sizes)
-            if pick.option:
-                return Served("rule", pick.reason, pick.option.config, rule.baseline_config, rule.grid_terms)
-            return Served("script", pick.reason)
-        if family and any(winner.family == family for winner in self._winners.values()):
+    def of_backend(self, backend: str) -> "Tuned":
+        """Return the results for one backend's launches: `triton`, `host` or `cuda`."""
+        return self.where(lambda result: backend_of_kind(result.kind) == backend)
+
+    def without_rules(self) -> "Tuned":
+        return Tuned(self.winners)
+
+    def choose(
+        self,
+        call: CallIdentity,
+        needs: Needs = Needs(),
+        is_pruned: Callable[[Config], bool] | None = None,
+    ) -> Served:
+        """Choose what is launched for a call. The results must all be for the GPU that it is made on.
+
+        `is_pruned` says whether the script rules a configuration out at this call's sizes.
+        """
+        if call.obstacle:
+            return Served("script", call.obstacle)
+        if winner := self._winners_by_call.get(call.call_digest):
+            return _from_winner(winner, needs)
+        if rule := self._rules_by_family.get(call.family):
+            return _from_rule(rule, call, needs, is_pruned)
+        if call.family and call.family in self._tuned_families:
             return Served("script", "it was tuned only at other sizes, and has no rule")
         return Served("script", "no call with this code, these dtypes and these constants was tuned")
 
     def free_integers(self, kernel: str) -> set[str]:
-        """The arguments that may be anything in every tuned call of a kernel with this name."""
+        """Return the arguments that may be anything in every tuned call of a kernel with this name."""
         families = {result.family for result in self.results if result.kernel == kernel}
-        free = [
-            set(self._rules[family].free_integers if family in self._rules else ()) for family in families
-        ]
-        return set.intersection(*free) if free else set()
+        if not families or not families <= self._rules_by_family.keys():
+            return set()
+        return set.intersection(*(set(self._rules_by_family[family].free_integers) for family in families))
 
     @cached_property
-    def _winners(self) -> dict[str, Winner]:
+    def _winners_by_call(self) -> dict[str, Winner]:
         return {winner.site: winner for winner in self.winners}
 
     @cached_property
-    def _rules(self) -> dict[str, Rule]:
+    def _rules_by_family(self) -> dict[str, Rule]:
         return {rule.family: rule for rule in self.rules}
+
+    @cached_property
+    def _tuned_families(self) -> set[str]:
+        return {winner.family for winner in self.winners}
+
+
+def _from_winner(winner: Winner, needs: Needs) -> Served:
+    if objection := needs.objection(winner):
+        return Served("script", objection)
+    return Served(
+        source="exact",
+        reason="this call was tuned",
+        config=winner.config,
+        baseline_config=winner.baseline_config,
+        grid_terms=winner.grid_terms,
+        scalings=winner.scalings,
+    )
+
+
+def _from_rule(
+    rule: Rule, call: CallIdentity, needs: Needs, is_pruned: Callable[[Config], bool] | None
+) -> Served:
+    if objection := needs.objection(rule):
+        return Served("script", objection)
+    pick = rule.pick(call.rule_inputs)
+    if not pick.option:
+        return Served("script", pick.reason)
+    if is_pruned and is_pruned(pick.option.config):
+        return Served("script", "the script prunes the rule's configuration here")
+    return Served(
+        source="rule",
+        reason=pick.reason,
+        config=pick.option.config,
+        baseline_config=rule.baseline_config,
+        grid_terms=rule.grid_terms,
+    )

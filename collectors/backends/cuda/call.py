@@ -1,137 +1,145 @@
-"""One launch of a CUDA or HIP kernel, with its arguments as tensors and numpy's numbers."""
+"""One launch of a CUDA or HIP kernel, and the way in which such launches are announced.
 
-import math
+CuPy, Kernel Tuner and problem files each describe a kernel as a `SourceKernel`, and call `announce`.
+"""
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
-from types import SimpleNamespace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from collectors.backends.backend import LiveCall, PreparedLaunch
 from collectors.backends.cuda import driver
+from collectors.backends.cuda.call_key import (
+    NUMBERS,
+    SYMBOL,
+    as_number,
+    key_of,
+    parameter_names,
+    source_digest,
+)
 from collectors.backends.cuda.rtc import compiler_for
-from collectors.backends.cuda.source import SourceKernel, Variant, declaration, headers_of, names_in
-from collectors.blame import foreign_code, our_code
+from collectors.backends.cuda.source import SourceKernel, Variant
+from collectors.blame import our_code
 from collectors.errors import NotCovered
-from collectors.io.digests import text_digest
 from collectors.records.call_key import CallKey
 from collectors.records.config import Config
 from collectors.records.sizes import Scaling
-from collectors.runtime.arguments import TensorMap, tensors_in
-from collectors.runtime.identify import shared_storage, traits
-
-_latest = SimpleNamespace(handler=lambda call: None)
-REFUSALS: dict[str, None] = {}
-"""Why launches of this process were passed over."""
-
-
-def intercept_kernels(handler: Callable[["CudaCall"], None]) -> None:
-    """It sees each launch before it is made."""
-    _latest.handler = handler
-
-
-@contextmanager
-def passing_over_uncovered() -> Iterator[None]:
-    """So that the script goes on to its other launches."""
-    try:
-        yield
-    except NotCovered as reason:
-        REFUSALS[str(reason)] = None
-
-
-def announce(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> None:
-    """`symbols` are arrays that the host copies to the kernel's own variables."""
-    call = CudaCall.of(kernel, arguments, symbols)
-    with our_code:
-        _latest.handler(call)
+from collectors.runtime.arguments import Tensor, TensorMap
+from perfmodel.workload import Footprint
 
 
 @dataclass(frozen=True)
-class CudaCall:
+class CudaCall(LiveCall):
+    """A kernel's source with the arguments of one launch, as tensors and numpy's numbers."""
+
     kernel: SourceKernel
     arguments: dict[str, Any]
     """The kernel's parameters in order, and then its symbols, each with an `@` in front."""
+    call_key: CallKey
     scalings: tuple[Scaling, ...] = ()
 
     @staticmethod
     def of(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> "CudaCall":
-        declared = declaration(kernel.variant(kernel.constants).source, kernel.name)
-        named = dict(
-            zip(names_in(declared and declared[2], len(arguments), "argument"), arguments, strict=True)
-        )
-        named |= {f"@{name}": value for name, value in symbols.items()}
-        converted = {
-            id(value): _converted(value, f"{name} of {kernel.name}") for name, value in named.items()
-        }
-        return CudaCall(kernel, {name: converted[id(value)] for name, value in named.items()})
+        """Make a call from a script's arrays and numbers. Raises NotCovered for any other argument."""
+        variant = kernel.variant(kernel.constants)
+        given = dict(zip(parameter_names(variant, len(arguments)), arguments, strict=True))
+        given |= {f"{SYMBOL}{name}": value for name, value in symbols.items()}
+        key = key_of(source_digest(variant), variant.grid, given, kernel.name)
+        converted = {id(value): _converted(value) for value in given.values()}  # Once, if it is given twice.
+        return CudaCall(kernel, {name: converted[id(value)] for name, value in given.items()}, key)
 
-    @cached_property
+    @property
+    def name(self) -> str:
+        return self.kernel.name
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The arguments that are passed to the kernel."""
+        return {name: value for name, value in self.arguments.items() if not name.startswith(SYMBOL)}
+
+    @property
+    def symbols(self) -> dict[str, Tensor]:
+        """The tensors that are copied to the kernel's own variables, by the names of those."""
+        return {name[1:]: value for name, value in self.arguments.items() if name.startswith(SYMBOL)}
+
     def key(self) -> CallKey:
-        own, named = self.kernel.variant(self.kernel.constants), self.arguments
-        headers = list(headers_of(own.source, own.options).values())
-        options = [option for option in own.options if not option.startswith("-I")]
-        source = text_digest(repr((own.source, own.name, options, headers, own.block, own.shared_bytes)))
-        integers = {name: int(value) for name, value in named.items() if isinstance(value, np.integer)}
-        others = {name: repr(traits(value)) for name, value in named.items() if name not in integers}
-        return CallKey(
-            "cuda", source, others, integers, shared_storage(tensors_in(*named.values())), own.grid
-        )
+        return self.call_key
 
     def with_tensors(self, change: TensorMap) -> "CudaCall":
-        changed = {id(own): change(own) for own in self.arguments.values() if torch.is_tensor(own)}
-        return replace(
-            self, arguments={name: changed.get(id(own), own) for name, own in self.arguments.items()}
-        )
-
-    def on_gpu(self) -> "CudaCall":
-        """Kernel Tuner's arguments are on the host."""
-        return self.with_tensors(lambda tensor: tensor.cuda())
+        changed = {id(value): change(value) for value in self.arguments.values() if torch.is_tensor(value)}
+        arguments = {name: changed.get(id(value), value) for name, value in self.arguments.items()}
+        return replace(self, arguments=arguments)
 
     def variant(self, config: Config) -> Variant:
-        """A value that `config` lacks is the script's own."""
-        constants = self.kernel.constants
-        values = {**constants, **config}
-        with foreign_code:
-            variant = self.kernel.variant(values)
-        names = (own.constant for own in self.scalings)
-        ratios = np.array([float(values[name]) / float(constants[name]) for name in names])[:, None]
+        return self.kernel.scaled_variant(config, self.scalings)
 
-        def scaled(sizes: Sequence[int], powers: Sequence[Sequence[int]]) -> tuple[int, ...]:
-            factors = np.prod(ratios ** np.reshape(powers, (-1, len(sizes))), axis=0)
-            return tuple(math.ceil(size * factor - 1e-6) for size, factor in zip(sizes, factors, strict=True))
+    def prepare(self, config: Config) -> PreparedLaunch:
+        variant = self.variant(config)
+        binary = compiler_for(driver.local_target()).compile(variant)
+        launch = driver.launcher(binary, variant, list(self.parameters.values()), self.symbols)
+        return PreparedLaunch(first=launch, again=launch)
 
-        return replace(
-            variant,
-            grid=scaled(variant.grid, [own.grid for own in self.scalings]),
-            block=scaled(variant.block, [own.block for own in self.scalings]),
-            shared_bytes=scaled([variant.shared_bytes], [[own.shared] for own in self.scalings])[0],
-        )
+    def for_measuring(self, footprint: Footprint | None) -> tuple["CudaCall", Footprint | None]:
+        """Have no output poisoned if the script has a check, which reads what a kernel leaves unwritten."""
+        return self, None if self.kernel.fault_of else footprint
 
-    def prepare(self, config: Config) -> tuple[Callable[[], None], Callable[[], None]]:
-        """Like `Launcher.prepare`."""
-        binary = compiler_for(driver.local_target()).compile(variant := self.variant(config))
-        symbols = {name[1:]: value for name, value in self.arguments.items() if name.startswith("@")}
-        parameters = [value for name, value in self.arguments.items() if not name.startswith("@")]
-        return (launch := driver.launcher(binary, variant, parameters, symbols)), launch
+    @property
+    def judges_results(self) -> bool:
+        return self.kernel.verifies
+
+    def script_fault(self) -> str | None:
+        return self.kernel.fault_of(list(self.arguments.values())) if self.kernel.fault_of else None
 
 
-def _converted(value: Any, what: str) -> Any:
-    """A tensor on the same memory, with a dtype that can be compared, or a number as CuPy passes it."""
+def _converted(value: Any) -> Any:
+    """Return a tensor on an array's memory, with a dtype that can be compared, or a number as numpy's."""
     if torch.is_tensor(value):
         return value
-    if value is None or isinstance(value, bool | int | float | complex | np.number | np.bool_):
-        return np.asarray(0 if value is None else value)[()]
-    if not hasattr(value, "__dlpack__") or value.dtype.kind not in "biufc":
-        raise NotCovered(
-            f"the argument {what} is a {type(value).__name__}. Only arrays and numbers are covered."
-        )
-    signed = value.view(f"i{value.itemsize}") if value.dtype.kind == "u" and value.itemsize > 1 else value
-    tensor = (
-        torch.from_numpy(np.require(signed, requirements="W"))
-        if isinstance(signed, np.ndarray)
-        else torch.from_dlpack(signed)
-    )
+    if isinstance(value, NUMBERS):
+        return as_number(value)
+    if value.dtype.kind == "u" and value.itemsize > 1:  # Torch has few operators for these.
+        value = value.view(f"i{value.itemsize}")
+    if isinstance(value, np.ndarray):
+        tensor = torch.from_numpy(np.require(value, requirements="W"))
+    else:
+        tensor = torch.from_dlpack(value)
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+@dataclass
+class _Interception:
+    handler: Callable[[CudaCall], object] = lambda call: None
+    refusals: dict[str, None] = field(default_factory=dict)
+
+
+_interception = _Interception()
+
+
+def intercept_kernels(handler: Callable[[CudaCall], object]) -> None:
+    """Show `handler` each launch from now on, before it is made."""
+    _interception.handler = handler
+
+
+def announce(kernel: SourceKernel, arguments: Sequence[Any], symbols: Mapping[str, Any]) -> None:
+    """Show the handler a launch. `symbols` are arrays that the host copies to the kernel's own variables."""
+    call = CudaCall.of(kernel, arguments, symbols)
+    with our_code:
+        _interception.handler(call)
+
+
+@contextmanager
+def passing_over_uncovered() -> Iterator[None]:
+    """Record an unsupported launch and skip it, so that the script continues."""
+    try:
+        yield
+    except NotCovered as reason:
+        _interception.refusals[str(reason)] = None
+
+
+def refusals() -> list[str]:
+    """Return why launches of this process were passed over."""
+    return list(_interception.refusals)

@@ -36,7 +36,19 @@ def _library() -> Any:
 def _call(name: str, *arguments: Any) -> None:
     function = f"hip{_HIP_NAMES.get(name, name)}" if torch.version.hip else f"cu{name}"
     if status := getattr(_library(), function)(*arguments):
-        raise RuntimeError(f"{function} failed with error {status}")
+        raise RuntimeError(f"{function} failed with {error_name(_library(), status)}")
+
+
+def error_name(library: ctypes.CDLL, status: int) -> str:
+    """Return the driver's name for a status, such as `CUDA_ERROR_ILLEGAL_ADDRESS` for 700."""
+    if hasattr(library, "hipGetErrorName"):
+        library.hipGetErrorName.restype = ctypes.c_char_p
+        name = library.hipGetErrorName(status)
+    else:
+        text = ctypes.c_char_p()
+        library.cuGetErrorName(status, ctypes.byref(text))
+        name = text.value
+    return f"{name.decode()} ({status})" if name else f"error {status}"
 
 
 @cache

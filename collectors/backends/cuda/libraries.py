@@ -1,32 +1,43 @@
-"""Hooks CuPy and Kernel Tuner as a script imports them."""
+"""Announces the launches that a script makes through CuPy or Kernel Tuner, once it has imported them."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
-from types import ModuleType
 from typing import Any
 
-from collectors.backends.cuda.cupy_kernels import hook_cupy
+from collectors.backends.cuda.call import announce, passing_over_uncovered
+from collectors.backends.cuda.cupy_source import (
+    KernelProxy,
+    arguments_obstacle,
+    source_kernel,
+    source_obstacle,
+    wrap_cupy_kernels,
+)
 from collectors.backends.cuda.kernel_tuner_calls import hook_kernel_tuner
-
-_HOOKS: dict[str, Callable[[Any], None]] = {"cupy": hook_cupy, "kernel_tuner": hook_kernel_tuner}
-
-
-class _AfterImport:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, others), None) if name in _HOOKS else None
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_hook(module: ModuleType) -> None:
-                load(module)
-                _HOOKS[name](module)
-
-            spec.loader.exec_module = load_and_hook
-        return spec
+from collectors.errors import NotCovered
+from collectors.imports import when_imported
 
 
 @cache
 def hook_libraries() -> None:
-    sys.meta_path.insert(0, _AfterImport())
+    when_imported("cupy", lambda cupy: wrap_cupy_kernels(cupy, _AnnouncedKernel))
+    when_imported("kernel_tuner", hook_kernel_tuner)
+
+
+class _AnnouncedKernel(KernelProxy):
+    """A kernel of CuPy's that announces each launch, and then makes it."""
+
+    def __call__(
+        self, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], **keywords: Any
+    ) -> Any:
+        with passing_over_uncovered():
+            if self.source.uncovered:
+                raise NotCovered(
+                    f"{self.kernel_name} {self.source.uncovered}, which is not covered. "
+                    "A problem file may do."
+                )
+            variant = self.source.variant(self.kernel_name, grid, block, keywords.get("shared_mem", 0))
+            kernel = source_kernel(variant, self.source.file)
+            obstacle = source_obstacle(variant.without_grid()) or arguments_obstacle(args)
+            announce(replace(kernel, serving_obstacle=obstacle), args, {})
+        return self.original(grid, block, args, **keywords)

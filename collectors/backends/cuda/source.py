@@ -1,15 +1,18 @@
 """A CUDA or HIP kernel's source, and what each configuration makes of it."""
 
 import itertools
+import math
 import random
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from collectors.blame import foreign_code
 from collectors.errors import NotCovered
 from collectors.records.config import CONFIG_KEYWORDS, UNSET_OPTIONS, Config, Setting
+from collectors.records.sizes import Scaling
 
 MAX_TRIES = 100_000
 IN_SCRIPT = " (source)"
@@ -28,6 +31,10 @@ class Variant:
     block: tuple[int, ...]
     shared_bytes: int = 0
 
+    def without_grid(self) -> "Variant":
+        """Return the part that is the same for launches of one binary at other sizes."""
+        return replace(self, grid=())
+
 
 @dataclass(frozen=True)
 class SourceKernel:
@@ -45,10 +52,37 @@ class SourceKernel:
     """The script's own check. It takes the arguments as a launch left them, and says what is wrong."""
     verifies: bool = False
     """Whether that check takes the place of the comparison with the baseline."""
+    serving_obstacle: str = "only the launches that CuPy makes are served"
+    """Why no winner can be served to this launch, if so."""
 
     def __post_init__(self) -> None:
         if taken := [name for name in self.constants if name in (*CONFIG_KEYWORDS, *UNSET_OPTIONS)]:
             raise NotCovered(f"{self.name} has a parameter {taken[0]}, which is a Triton option. Rename it.")
+
+    def scaled_variant(self, config: Config, scalings: Sequence[Scaling]) -> Variant:
+        """Return a configuration's variant, with a launch that follows its constants as `scalings` say."""
+        values = {**self.constants, **config}
+        with foreign_code:
+            variant = self.variant(values)
+        grid = list(map(float, variant.grid))
+        block = list(map(float, variant.block))
+        shared_bytes = float(variant.shared_bytes)
+        for scaling in scalings:
+            ratio = float(values[scaling.constant]) / float(self.constants[scaling.constant])
+            grid = [size * ratio**power for size, power in zip(grid, scaling.grid, strict=True)]
+            block = [size * ratio**power for size, power in zip(block, scaling.block, strict=True)]
+            shared_bytes *= ratio**scaling.shared
+        return replace(
+            variant,
+            grid=tuple(map(_rounded_up, grid)),
+            block=tuple(map(_rounded_up, block)),
+            shared_bytes=_rounded_up(shared_bytes),
+        )
+
+
+def _rounded_up(size: float) -> int:
+    """Round up, but not for a float's rounding error."""
+    return math.ceil(size - 1e-6)
 
 
 def first_allowed(

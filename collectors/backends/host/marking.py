@@ -1,176 +1,121 @@
-"""Makes marked host functions ask for their values, by compiling them anew. No file is changed."""
+"""Puts marked code in place of a host function's own, in this process. No file is changed.
 
-import ast
+A marked function asks for its block sizes as it starts: see `collectors.records.marks`. A file that is loaded
+from now on is compiled with its marks. A function that exists already is found by its name, and given the
+marked code. `late_marking.py` covers a module that is running now, and has yet to define its function.
+"""
+
 import gc
 import os
+import runpy
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from collectors.backends.host.params import ASK_FOR_MARKED
-from collectors.records.marks import Mark, MarkedFunction
-from collectors.runtime import triton_api
-from collectors.source.syntax import find_function, tree_digest
-from collectors.source.text import read_source
+from collectors.backends.host.params import answer_marked_functions
+from collectors.records.marks import MarkedFunction
+from collectors.source.marked_code import compile_marked, is_marked
 
-_VALUES = "tuner_marked_values"
+MAX_WRAPPED_OBJECTS = 2000
+"""How many objects are looked at, on the way from a name through its decorators to the function."""
+
 _marked: list[MarkedFunction] = []
-_plain_code = SourceFileLoader.get_code
+_current: set[CodeType] = set()
+"""The code of the functions that have been dealt with since that list was set."""
+_unmarked_code = SourceFileLoader.get_code
 
 
 def mark_functions(functions: Sequence[MarkedFunction]) -> None:
-    """In modules that are loaded already, in those that are running now, and in those still to come."""
+    """Mark functions in the modules that are loaded, and in those to come. A later call replaces the list."""
     _marked[:] = functions
+    _current.clear()
     if not functions:
         return
-    SourceFileLoader.get_code = _get_code  # type: ignore[method-assign,assignment]
-    _replace_code()
-    _watch_running_modules()
-    triton_api.on_kernel_definition(_watch_running_modules)  # `runpy` and `exec` go around the loader.
+    answer_marked_functions()
+    SourceFileLoader.get_code = _code_for_loader  # type: ignore[method-assign,assignment]
+    runpy.compile = _compile_for_runpy  # type: ignore[attr-defined]
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):  # Reading a lazy module's attributes would load it.
+            mark_in(object.__getattribute__(module, "__dict__"))
 
 
-def _watch_running_modules() -> None:
-    for frame in _callers(sys._getframe()):
-        code = frame.f_code
-        unwatched = code.co_name == "<module>" and not frame.f_trace
-        if (
-            unwatched
-            and marked_code(code.co_filename)
-            and not any(_VALUES in inner.co_varnames for inner in _nested(code))
-        ):
-            _replace_once_defined(frame)
+def marks_in_file(path: str) -> list[MarkedFunction]:
+    """Return the marked functions whose file has the same name as this one."""
+    return [marked for marked in _marked if marked.file_name == os.path.basename(path)]
 
 
 def marked_code(path: str) -> CodeType | None:
-    """A file's code, if it has a marked function."""
-    if not (named := [marked for marked in _marked if marked.file_name == os.path.basename(path)]):
-        return None
-    with suppress(SyntaxError):
-        digest = tree_digest(tree := ast.parse(read_source(path)))
-        own = {marked.function: marked for marked in named if marked.tree_digest == digest}
-        for name, marked in own.items():
-            if definition := find_function(tree, name):
-                _rewrite(definition, marked.marks)
-        return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True) if own else None
+    """Return a file's code with its marks, or None if it has no marked function."""
+    functions = marks_in_file(path)
+    return compile_marked(path, functions) if functions else None
+
+
+def mark_in(module_globals: Mapping[str, Any], path: str | None = None) -> bool:
+    """Mark the functions that a module has defined so far. Return whether it has defined them all."""
+    path = path or module_globals.get("__file__")
+    if not isinstance(path, str):
+        return True
+    all_defined = True
+    for marked in marks_in_file(path):
+        function = _find_function(module_globals, marked.function)
+        if function:
+            give_marked_code(function)
+        else:
+            all_defined = False
+    return all_defined
+
+
+def give_marked_code(function: FunctionType) -> None:
+    """Replace a function's code, if its file is one that has marks for it."""
+    code = function.__code__
+    if code in _current:
+        return
+    for inner in _nested_code(marked_code(code.co_filename)):
+        if inner.co_qualname == code.co_qualname and is_marked(inner):
+            function.__code__ = inner
+    _current.add(function.__code__)
+
+
+def _find_function(module_globals: Mapping[str, Any], qualified_name: str) -> FunctionType | None:
+    """Follow a name through classes, and then through whatever its decorators made, to the plain function."""
+    value: Any = None
+    scope = module_globals
+    for name in qualified_name.split("."):
+        if name not in scope:
+            return None
+        value = scope[name]
+        scope = vars(value) if isinstance(value, type) else {}
+    queue = [value]
+    for held in queue:
+        if type(held) is FunctionType and held.__code__.co_qualname == qualified_name:
+            return held
+        if len(queue) < MAX_WRAPPED_OBJECTS:
+            queue += _held_by(held)
     return None
 
 
-def _get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-    return marked_code(loader.path) or _plain_code(loader, name)
+def _held_by(wrapper: object) -> list[object]:
+    """Return the objects that a decorator's result refers to, but not whole modules and classes."""
+    if type(wrapper) is FunctionType:
+        return [*(wrapper.__closure__ or ()), vars(wrapper)]
+    if issubclass(type(wrapper), ModuleType | type):
+        return []
+    return gc.get_referents(wrapper)
 
 
-def _replace_code() -> None:
-    """In every function that exists, whatever has wrapped it."""
-    names = {marked.function for marked in _marked}
-    for function in gc.get_objects():
-        if type(function) is FunctionType and (name := function.__code__.co_qualname) in names:
-            module = marked_code(function.__code__.co_filename)
-            for code in (code for code in _nested(module) if code.co_qualname == name):
-                function.__code__ = code
+def _nested_code(code: CodeType | None) -> Iterator[CodeType]:
+    for constant in code.co_consts if code else ():
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested_code(constant)
 
 
-def _nested(code: CodeType | None) -> Iterator[CodeType]:
-    for inner in code.co_consts if code else ():
-        if isinstance(inner, CodeType):
-            yield from (inner, *_nested(inner))
+def _code_for_loader(loader: SourceFileLoader, name: str) -> CodeType | None:
+    return marked_code(loader.path) or _unmarked_code(loader, name)
 
 
-def _replace_once_defined(module: FrameType) -> None:
-    """Follow a running module line by line, until it is past its marked functions. A debugger comes first."""
-    tree, file_name = ast.parse(read_source(path := module.f_code.co_filename)), os.path.basename(path)
-    definitions = [
-        find_function(tree, marked.function) for marked in _marked if marked.file_name == file_name
-    ]
-    holders = (top for top in tree.body if any(node in definitions for node in ast.walk(top)))
-    ends = [end for top in holders if (end := top.end_lineno or 0) >= module.f_lineno]
-
-    def on_line(frame: FrameType, event: str, _: Any) -> Any:
-        if event == "return" or frame.f_lineno > ends[0]:
-            _replace_code()
-            ends[:] = [end for end in ends if end >= frame.f_lineno and event != "return"]
-        if ends:
-            return on_line
-        frame.f_trace = None
-        if not any(caller.f_trace for caller in _callers(frame)):
-            sys.settrace(None)
-        return None
-
-    if ends and sys.gettrace() in (None, _ignore_call):
-        module.f_trace = on_line
-        sys.settrace(_ignore_call)
-
-
-def _callers(frame: FrameType) -> Iterator[FrameType]:
-    while frame.f_back:
-        yield (frame := frame.f_back)
-
-
-def _ignore_call(*_: Any) -> None:
-    pass
-
-
-def _rewrite(function: ast.FunctionDef, marks: Sequence[Mark]) -> None:
-    nodes = list(ast.walk(function))
-    replacements: dict[ast.AST, ast.AST] = {}
-    followers: dict[ast.AST, list[ast.stmt]] = {}
-    for mark in marks:
-        node = nodes[mark.node]
-        if mark.kind == "expression" and isinstance(node, ast.expr):
-            replacements[node] = _chosen(mark.name, node)
-        elif mark.kind == "variable":
-            followers.setdefault(node, []).append(_assignment(mark, is_global=node is function))
-
-    class Rewriter(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> Any:
-            self.generic_visit(node)
-            added = [mark.name for mark in marks if mark.kind == "keyword" and nodes[mark.node] is node]
-            if added and isinstance(node, ast.Call):
-                _add_keywords(node, added)
-            placed = [ast.copy_location(statement, node) for statement in followers.get(node, ())]
-            return [node, *placed] if placed else replacements.get(node, node)
-
-    Rewriter().generic_visit(function)
-    names = tuple(dict.fromkeys(mark.name for mark in marks))
-    opening = [
-        *_parsed(f"{_VALUES} = __import__('sys').{ASK_FOR_MARKED}({names!r})"),
-        *followers.get(function, ()),
-    ]
-    start = ast.get_docstring(function) is not None
-    function.body[start:start] = [ast.copy_location(statement, function) for statement in opening]
-
-
-def _parsed(source: str) -> list[ast.stmt]:
-    """With no positions, so that each node takes those of its parent, and tracebacks stay right."""
-    statements = ast.parse(source).body
-    for node in (node for statement in statements for node in ast.walk(statement)):
-        for position in node._attributes:
-            delattr(node, position)
-    return statements
-
-
-def _chosen(name: str, own: ast.expr) -> ast.expr:
-    lookup = ast.Attribute(ast.Name(_VALUES, ast.Load()), "get", ast.Load())
-    return ast.copy_location(ast.Call(lookup, [ast.Constant(name), own], []), own)
-
-
-def _assignment(mark: Mark, is_global: bool) -> ast.stmt:
-    """A global becomes a local, and a dictionary is copied, so that nothing outside the function changes."""
-    variable = ast.Name(mark.variable).id
-    own = f"globals()[{variable!r}]" if is_global else variable
-    if mark.key:
-        value = f"{{**{own}, {mark.key!r}: {_VALUES}.get({mark.name!r}, {own}[{mark.key!r}])}}"
-    else:
-        value = f"{_VALUES}.get({mark.name!r}, {own})"
-    return _parsed(f"{variable} = {value}")[0]
-
-
-def _add_keywords(call: ast.Call, names: Sequence[str]) -> None:
-    """All keywords become one dictionary, since a `**` among them may hold one of these names already."""
-    [chosen] = _parsed(f"{{name: value for name, value in {_VALUES}.items() if name in {tuple(names)!r}}}")
-    assert isinstance(chosen, ast.Expr)
-    keys = [ast.Constant(keyword.arg) if keyword.arg else None for keyword in call.keywords]
-    merged = ast.Dict([*keys, None], [*(keyword.value for keyword in call.keywords), chosen.value])
-    call.keywords = [ast.keyword(None, merged)]
+def _compile_for_runpy(source: bytes, path: str, mode: str) -> Any:
+    """Stand in for `compile` in `runpy.run_path`, which goes around the loader."""
+    return marked_code(os.fspath(path)) or compile(source, path, mode, dont_inherit=True)

@@ -2,97 +2,120 @@
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from types import FrameType
-from typing import Any
 
-from collectors.backends.host.builder import on_cpu
+from collectors.backends.backend import CallRecorder, CaptureLog
 from collectors.backends.host.call import HostCall
-from collectors.backends.triton.call_sizes import sizes_of
+from collectors.backends.host.on_cpu import copy_to_cpu
+from collectors.backends.host.recording import HostRecording
 from collectors.blame import our_code
 from collectors.errors import InputError
 from collectors.records.config import Setting
 from collectors.records.launch import ALL_KEPT, Launch
 from collectors.records.launch_details import HostDetails
-from collectors.records.script import Script
+from collectors.records.marks import MarkedFunction
 from collectors.runtime.arguments import plain, shapes_of, tensors_in
-from collectors.runtime.identify import family_of, key_of
 from collectors.runtime.outlines import outline_of
-from collectors.runtime.torch_api import is_deterministic, without_modes
+from collectors.runtime.torch_api import without_modes
 
 
-class HostRecorder:
-    """A listener for `tuner.param`. It notes each call's parameters, and gives the default."""
+class HostRecorder(CallRecorder):
+    """A listener for `tuner.param`. It notes each call and its values, and gives the default."""
 
-    script: Script
+    def __init__(self, log: CaptureLog) -> None:
+        self._log = log
+        self._recordings: dict[str, HostRecording] = {}
+        # The call that asked last. Its digest is empty if it is not recorded.
+        self._frame_identity: tuple[int, int] | None = None
+        self._call_digest = ""
+        self._asked: set[str] = set()
 
-    def __init__(self, counts: Counter[str]) -> None:
-        self.calls: dict[str, HostCall] = {}
-        self.launches: dict[str, Launch] = {}
-        self._counts = counts
-        self._frame: tuple[int, int] | None = None
-        self._digest, self._asked = "", set[str]()
+    def recordings(self) -> dict[str, HostRecording]:
+        return self._recordings
 
     @our_code
-    def __call__(self, frame: FrameType, name: str, values: Iterable[Setting], default: Any) -> Any:
+    def __call__(
+        self, frame: FrameType, name: str, values: Iterable[Setting], default: Setting | None
+    ) -> Setting | None:
         choices = {*values, default}
-        marked = choices == {None}
-        if not marked and (len(set(map(type, choices))) > 1 or not plain({name: default})):
+        is_marked = choices == {None}
+        if not is_marked and (len(set(map(type, choices))) > 1 or not plain({name: default})):
             raise InputError(
                 f"the values of `tuner.param({name!r})` must be numbers, flags or words, of one kind."
             )
-        if _identity(frame) != self._frame or name in self._asked:
+        # A new call may get the memory of the last one's frame, but it then asks for a name again.
+        if _identity(frame) != self._frame_identity or name in self._asked:
             with without_modes():
-                self._frame, self._digest, self._asked = _identity(frame), self._note(frame, marked), set()
+                self._call_digest = self._note_call(frame, is_marked)
+            self._frame_identity = _identity(frame)
+            self._asked = set()
         self._asked.add(name)
-        if not marked:
-            launch = self.launches[self._digest]
-            self.launches[self._digest] = replace(
-                launch,
-                constants={**launch.constants, name: default},
-                choices={**launch.choices, name: tuple(sorted(choices))},
-            )
+        if default is not None:
+            self._note_parameter(name, sorted(choices), default)  # type: ignore[arg-type]
         return default
 
-    def note_launch(self, call_digest: str) -> bool:
-        """Whether the launch in progress is inside the host function that was last seen."""
-        frame: FrameType | None = sys._getframe() if self._digest else None
-        while frame and _identity(frame) != self._frame:
-            frame = frame.f_back
-        if frame and call_digest not in (host := self.launches[self._digest]).details.inner:
-            self.launches[self._digest] = host.with_details(inner=(*host.details.inner, call_digest))
-        return bool(frame)
+    def note_inner(self, call_digest: str) -> bool:
+        if not (self._call_digest and self._is_running()):
+            return False
+        launch = self._recordings[self._call_digest].launch
+        if call_digest not in launch.details.inner:
+            self._update(launch.with_details(inner=(*launch.details.inner, call_digest)))
+        return True
 
-    def _note(self, frame: FrameType, marked: bool) -> str:
-        """The call's digest. Empty if it is marked and cannot be repeated, or is one of too many."""
-        call, code = HostCall.of(frame), frame.f_code
-        place = os.path.basename(code.co_filename), code.co_qualname
-        marks = next((own for own in self.script.marked if (own.file_name, own.function) == place), None)
-        if marked and not (marks and call.is_self_contained):
+    def _is_running(self) -> bool:
+        """Return whether the call that asked last is on this thread's stack."""
+        frame: FrameType | None = sys._getframe()
+        while frame and _identity(frame) != self._frame_identity:
+            frame = frame.f_back
+        return frame is not None
+
+    def _note_parameter(self, name: str, choices: list[Setting], default: Setting) -> None:
+        launch = self._recordings[self._call_digest].launch
+        constants = {**launch.constants, name: default}
+        self._update(replace(launch, constants=constants, choices={**launch.choices, name: tuple(choices)}))
+
+    def _update(self, launch: Launch) -> None:
+        self._recordings[launch.call_digest] = replace(self._recordings[launch.call_digest], launch=launch)
+
+    def _note_call(self, frame: FrameType, is_marked: bool) -> str:
+        """Count a call and return its digest. A marked call that is unrepeatable or surplus gets none."""
+        call = HostCall.of(frame)
+        marks = self._marks_of(frame)
+        if is_marked and not (marks and call.is_self_contained):
             return ""
-        if (key := key_of(call)).digest not in self.calls:
-            if marked and sum(known.kernel == call.name for known in self.launches.values()) >= ALL_KEPT:
+        call_digest = call.key().digest
+        if call_digest not in self._recordings:
+            kept = sum(recording.launch.kernel == call.name for recording in self._recordings.values())
+            if is_marked and kept >= ALL_KEPT:
                 return ""
-            self.calls[key.digest] = on_cpu(call)
-            self.launches[key.digest] = Launch(
-                script=self.script,
-                key=key,
-                kernel=call.name,
-                tensors=shapes_of(tensors_in(*call.arguments.values())),
-                scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
-                deterministic=is_deterministic(),
-                outline=outline_of(call),
-                source=f"{code.co_filename}:{code.co_firstlineno}",
-                details=HostDetails(marked=marks),
-                family=family_of(call, key),
-                sizes=sizes_of(call),
-            )
-        self._counts[key.digest] += 1
-        return key.digest
+            self._recordings[call_digest] = HostRecording(self._describe(call, marks), copy_to_cpu(call))
+        self._log.count_call(call_digest)
+        return call_digest
+
+    def _marks_of(self, frame: FrameType) -> MarkedFunction | None:
+        place = os.path.basename(frame.f_code.co_filename), frame.f_code.co_qualname
+        marked = self._log.script.marked
+        return next((marks for marks in marked if (marks.file_name, marks.function) == place), None)
+
+    def _describe(self, call: HostCall, marks: MarkedFunction | None) -> Launch:
+        code = call.function.__code__
+        identity = call.identity()
+        return Launch(
+            script=self._log.script,
+            key=call.key(),
+            details=HostDetails(marked=marks),
+            kernel=call.name,
+            source=f"{code.co_filename}:{code.co_firstlineno}",
+            tensors=shapes_of(tensors_in(*call.arguments.values())),
+            scalars=", ".join(f"{name}={value}" for name, value in plain(call.arguments).items()),
+            family=identity.family,
+            sizes=identity.sizes,
+            outline=outline_of(call.arguments),
+        )
 
 
 def _identity(frame: FrameType) -> tuple[int, int]:
-    """Holding the frame itself would keep its tensors alive."""
+    """Identify a frame without holding it, which would keep its tensors alive."""
     return id(frame), id(frame.f_code)

@@ -1,110 +1,159 @@
-"""One call of a kernel as live Python objects. `launcher.py` repeats it with another configuration."""
+"""One call of a Triton kernel as live Python objects.
 
-from collections.abc import Mapping, Sequence
+A script calls a wrapper: an autotuner, `triton.heuristics`, or the JIT kernel itself. A `TritonCall` holds
+what the script gave to the outermost one. `launcher.py` repeats the call with another configuration.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from collectors.backends.triton.grid_function import with_variables
+from collectors.backends.backend import LiveCall, PreparedLaunch
+from collectors.backends.triton.grid_function import Grid, with_variables
+from collectors.backends.triton.identity import constant_names, key_of
+from collectors.backends.triton.launcher import Launcher, trial_hooks
+from collectors.records.call_key import CallKey
 from collectors.records.config import UNSET_OPTIONS, Config
 from collectors.records.launch import Launch
 from collectors.records.sizes import GridTerm
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import TensorMap, map_arguments, map_tensors, plain, to_meta
+from collectors.runtime.arguments import (
+    Args,
+    Kwargs,
+    Tensor,
+    TensorMap,
+    map_arguments,
+    map_tensors,
+    plain,
+    to_meta,
+)
 from collectors.runtime.torch_api import without_modes
+from collectors.runtime.triton_api import Autotuner, JITFunction, KernelInterface, TritonConfig
 
 MAX_GRID_TENSOR_ELEMENTS = 4096
+"""A tensor up to this size that a grid function sees keeps its contents in a recording."""
 
 
 @dataclass(frozen=True)
-class TritonCall:
-    """What the caller gave, before an autotuner or `triton.heuristics` adds to it."""
+class TritonCall(LiveCall):
+    """What the script gave to a kernel's wrapper, before an autotuner or a heuristic adds to it."""
 
-    wrapper: Any
-    """What was called: an autotuner, heuristics or the kernel itself."""
-    arguments: dict[str, Any]
-    grid: Any
+    wrapper: KernelInterface
+    arguments: Kwargs
+    grid: Grid
     positional: int = 0
     """How many of the arguments were passed by position."""
     listed: tuple[Config, ...] = ()
-    """The autotuner's configurations, starting with the script's own choice."""
+    """The autotuner's configurations, starting with the script's choice."""
     direct: bool = False
     """Whether a library launched a binary that it had kept, which serving does not see."""
     grid_terms: tuple[GridTerm, ...] = ()
     """How a grid that the host computed follows the block sizes."""
 
+    allocates = False
+    preparing_writes = False
+
     @staticmethod
-    def of(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TritonCall":
-        """From the arguments of the wrapper's `run`."""
-        named = triton_api.named_arguments(wrapper, args, kwargs)
-        named.pop("warmup", None)
-        return TritonCall(wrapper, named, named.pop("grid"), len(args))
+    def of(wrapper: KernelInterface, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TritonCall":
+        """Make a call from the arguments of a wrapper's `run`."""
+        arguments = triton_api.named_arguments(wrapper, args, kwargs)
+        arguments.pop("warmup", None)
+        grid = arguments.pop("grid")
+        return TritonCall(wrapper, arguments, grid, positional=len(args))
+
+    def split(self) -> tuple[Args, Kwargs]:
+        """Return the arguments of the wrapper's `run`, from which `of` would make this call."""
+        items = list(self.arguments.items())
+        args = tuple(value for _, value in items[: self.positional])
+        return args, dict(items[self.positional :], grid=self.grid, warmup=False)
 
     @property
-    def kernel(self) -> Any:
+    def kernel(self) -> JITFunction:
         return triton_api.unwrap(self.wrapper)[0]
 
     @property
     def reaches_kernel(self) -> bool:
-        """False if another wrapper lies below. What that does is unknown, so the call to tune is its own."""
-        return isinstance(self.kernel, triton_api.JITFunction)
+        """False if a library's own wrapper lies below. The call to tune is then the one which that makes."""
+        return isinstance(self.kernel, JITFunction)
 
     @property
     def name(self) -> str:
         return str(self.kernel.__name__)
 
     @property
-    def heuristics(self) -> dict[str, Any]:
+    def heuristics(self) -> dict[str, Callable[[Kwargs], Any]]:
+        """The functions of `triton.heuristics`, by the names of the values that they compute."""
         return triton_api.unwrap(self.wrapper)[1]
 
     @property
     def autotuner(self) -> Any:
-        return self.wrapper if isinstance(self.wrapper, triton_api.Autotuner) else None
+        """The wrapper if it is an autotuner, or else None."""
+        return self.wrapper if isinstance(self.wrapper, Autotuner) else None
 
-    def split(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The inverse of `of`."""
-        items = list(self.arguments.items())
-        keywords = dict(items[self.positional :], grid=self.grid, warmup=False)
-        return tuple(value for _, value in items[: self.positional]), keywords
+    def key(self) -> CallKey:
+        return key_of(self)
 
-    def listing(self, configs: Sequence[Any]) -> "TritonCall":
-        """With these `triton.Config` objects as `listed`, less the values that heuristics replace."""
-        listed, derived = [plain(config.all_kwargs()) for config in configs], self.heuristics
-        unset = {name: UNSET_OPTIONS[name] for config in listed for name in config if name in UNSET_OPTIONS}
-        complete = (config | {name: unset[name] for name in unset if name not in config} for config in listed)
-        kept = ({name: config[name] for name in config if name not in derived} for config in complete)
-        return replace(self, listed=tuple(kept))
+    def constant_names(self) -> Collection[str]:
+        return constant_names(self.wrapper)
+
+    def prepare(self, config: Config) -> PreparedLaunch:
+        return Launcher(self, config).prepare()
+
+    def compile(self, config: Config) -> None:
+        arguments, _ = Launcher(self, config).resolve()
+        triton_api.compile_kernel(self.kernel, arguments)
+
+    def trial(self, config: Config) -> AbstractContextManager[None]:
+        return trial_hooks(self, config)
+
+    def listing(self, configs: Sequence[TritonConfig]) -> "TritonCall":
+        """Return the call with these configurations as `listed`, less the values that heuristics replace.
+
+        An option that only some of them set is given its neutral value in the others.
+        """
+        listed = [plain(config.all_kwargs()) for config in configs]
+        neutral = {name: UNSET_OPTIONS[name] for config in listed for name in config if name in UNSET_OPTIONS}
+        derived = self.heuristics
+        for config in listed:
+            for name, value in neutral.items():
+                config.setdefault(name, value)
+            for name in derived:
+                config.pop(name, None)
+        return replace(self, listed=tuple(listed))
 
     def starting_with(self, *configs: Config) -> "TritonCall":
+        """Return the call with these configurations ahead of the listed ones, as the script's choice."""
         return replace(self, listed=(*configs, *self.listed))
 
     def as_captured(self, launch: Launch) -> "TritonCall":
-        """With what was learnt about this call after it was first seen."""
+        """Return the call with the script's choice in the capture, and the launch's grid terms."""
         return replace(self.starting_with(*launch.listed[:1]), grid_terms=launch.details.grid_terms)
 
     def with_tensors(self, change: TensorMap) -> "TritonCall":
         return replace(self, arguments=map_arguments(self.arguments, change))
 
     def frozen(self, change: TensorMap) -> "TritonCall":
-        """Like `with_tensors`, and with the grid function as it stands now."""
-        return replace(self.with_tensors(change), grid=_freeze_function(self.grid, change))
+        """Replace each tensor, and fix the variables of the grid function at their present values."""
+        return replace(self.with_tensors(change), grid=_frozen_grid(self.grid, change))
 
     def on_meta(self, with_contents: bool = False) -> "TritonCall":
-        """A copy that keeps no tensor alive, with the grid function as it stands now.
+        """Return a frozen copy that keeps no tensor alive.
 
-        `with_contents` keeps the contents of small tensors that the function sees, and so waits for the GPU.
+        `with_contents` keeps the small tensors that the grid function sees, and so waits for the GPU.
         """
-        twin = to_meta()
+        meta_tensor = to_meta()
 
-        def for_grid(tensor: Any) -> Any:
-            return (
-                tensor.cpu() if with_contents and tensor.numel() <= MAX_GRID_TENSOR_ELEMENTS else twin(tensor)
-            )
+        def for_grid(tensor: Tensor) -> Tensor:
+            if with_contents and tensor.numel() <= MAX_GRID_TENSOR_ELEMENTS:
+                return tensor.cpu()
+            return meta_tensor(tensor)
 
         with without_modes():
-            return replace(self.with_tensors(twin), grid=_freeze_function(self.grid, for_grid))
+            return replace(self.with_tensors(meta_tensor), grid=_frozen_grid(self.grid, for_grid))
 
 
-def _freeze_function(function: Any, change: TensorMap) -> Any:
-    if not callable(function):
-        return map_tensors(function, change)
-    return with_variables(function, lambda _, value: map_tensors(value, change))
+def _frozen_grid(grid: Grid, change: TensorMap) -> Grid:
+    if callable(grid):
+        return with_variables(grid, lambda _, value: map_tensors(value, change))
+    return map_tensors(grid, change)

@@ -1,93 +1,118 @@
-"""Reads the sizes of a live call, and makes the same call at other sizes, on tensors that take no memory."""
+"""Reads the sizes of a Triton call, and makes the same call at other sizes, on tensors that take no memory.
+
+`collectors.records.sizes.Sizes` says how sizes are named.
+"""
 
 import copy
 import operator
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from collectors.backends.host.call import HostCall
-from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.grid_function import variables_of, with_variables
 from collectors.records.sizes import Sizes, grid_factors
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import as_tensor, plain
+from collectors.runtime.arguments import Kwargs, Tensor, argument_sizes, plain, sized_tensor
 from collectors.runtime.torch_api import storage_id
 from collectors.runtime.triton_api import TensorDescriptor
 
-
-def sized_tensor(value: Any) -> Any:
-    """The tensor that has an argument's sizes: itself, or the one that a descriptor covers whole. Or None."""
-    if isinstance(value, TensorDescriptor):
-        whole = (*value.shape, *value.strides) == (*value.base.shape, *value.base.stride())
-        return value.base if whole else None
-    return value if isinstance(value := as_tensor(value), torch.Tensor) else None
+if TYPE_CHECKING:
+    from collectors.backends.triton.call import TritonCall
 
 
-def run_time_arguments(call: TritonCall | HostCall) -> dict[str, Any]:
-    if isinstance(call, HostCall):
-        return call.arguments
+def run_time_arguments(call: "TritonCall") -> Kwargs:
+    """Return the arguments that are neither `tl.constexpr` nor compiler options."""
     names = set(call.kernel.arg_names) - set(triton_api.constexpr_names(call.kernel))
     return {name: value for name, value in call.arguments.items() if name in names}
 
 
-def sizes_of(call: TritonCall | HostCall) -> dict[str, int]:
-    grid = call.grid if isinstance(call, TritonCall) else ()
-    named = run_time_arguments(call) | {f"grid.{name}": value for name, value in variables_of(grid).items()}
-    sizes = {name: value for name, value in named.items() if type(value) is int}
-    for name, value in named.items():
-        if (tensor := sized_tensor(value)) is not None:
-            sizes |= {f"{name}.shape[{axis}]": size for axis, size in enumerate(tensor.shape)}
-            strides = () if tensor.is_contiguous() else tensor.stride()
-            sizes |= {f"{name}.stride({axis})": stride for axis, stride in enumerate(strides)}
-    if not callable(grid):
-        sizes |= {f"grid[{axis}]": operator.index(size) for axis, size in enumerate(grid)}
+def _sized_values(call: "TritonCall") -> Kwargs:
+    """Return the run-time arguments, and the variables of the grid function."""
+    variables = {f"grid.{name}": value for name, value in variables_of(call.grid).items()}
+    return run_time_arguments(call) | variables
+
+
+def sizes_of(call: "TritonCall") -> dict[str, int]:
+    """Return the sizes of a call's run-time arguments and of its grid."""
+    sizes = argument_sizes(_sized_values(call))
+    if not callable(call.grid):
+        sizes |= {f"grid[{axis}]": operator.index(size) for axis, size in enumerate(call.grid)}
     return sizes
 
 
-def grid_inputs(call: TritonCall) -> dict[str, int]:
-    """What the host may have divided by a block size: integers, constants, dimensions and element counts."""
-    integers = {name: value for name, value in plain(call.arguments).items() if type(value) is int}
-    tensors = {name: sized_tensor(value) for name, value in call.arguments.items()}
-    counts = {f"{name}.numel()": tensor.numel() for name, tensor in tensors.items() if tensor is not None}
-    dimensions = {name: size for name, size in sizes_of(call).items() if ".shape[" in name}
-    return {name: integers[name] for name in call.kernel.arg_names if name in integers} | dimensions | counts
+def grid_inputs(call: "TritonCall") -> dict[str, int]:
+    """Return what the host may have divided by a block size: integers, dimensions and element counts."""
+    values = plain(call.arguments)
+    inputs = {name: int(values[name]) for name in call.kernel.arg_names if type(values.get(name)) is int}
+    inputs |= {name: size for name, size in sizes_of(call).items() if ".shape[" in name}
+    for name, value in call.arguments.items():
+        if (tensor := sized_tensor(value)) is not None:
+            inputs[f"{name}.numel()"] = tensor.numel()
+    return inputs
 
 
-def resized(call: TritonCall, sizes: Sizes) -> TritonCall:
-    """`sizes` are as `without_grid_factors` gives them. Offsets, and which tensors share a storage, stay."""
-    variables = {f"grid.{name}": value for name, value in variables_of(call.grid).items()}
-    changed = _resize(run_time_arguments(call) | variables, sizes)
-    call = replace(call, arguments={name: changed.get(name, value) for name, value in call.arguments.items()})
+def resized(call: "TritonCall", sizes: Sizes) -> "TritonCall":
+    """Return the call at other sizes, which are as `without_grid_factors` gives them.
+
+    Offsets stay, and so do the sets of tensors that share a storage.
+    """
+    changed = _resized_values(_sized_values(call), sizes)
+    arguments = {name: changed.get(name, value) for name, value in call.arguments.items()}
+    call = replace(call, arguments=arguments)
     if callable(call.grid):
-        return replace(
-            call, grid=with_variables(call.grid, lambda name, own: changed.get(f"grid.{name}", own))
-        )
-    factors = grid_factors(call.grid_terms, grid_inputs(call), {})
-    return replace(call, grid=tuple(sizes[f"grid[{axis}]"] * factors[axis] for axis in range(len(call.grid))))
+        grid = with_variables(call.grid, lambda name, value: changed.get(f"grid.{name}", value))
+    else:
+        factors = grid_factors(call.grid_terms, grid_inputs(call), {})
+        grid = tuple(sizes[f"grid[{axis}]"] * factors[axis] for axis in range(len(call.grid)))
+    return replace(call, grid=grid)
 
 
-def _resize(named: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
-    tensors = {name: tensor for name, value in named.items() if (tensor := sized_tensor(value)) is not None}
-    layouts, ends = {}, defaultdict[int, int](int)
+class _View(NamedTuple):
+    """Where a tensor lies in its storage, in elements."""
+
+    offset: int
+    shape: list[int]
+    strides: list[int]
+
+    @property
+    def end(self) -> int:
+        axes = zip(self.shape, self.strides, strict=True)
+        return self.offset + sum((size - 1) * stride for size, stride in axes) + 1
+
+
+def _resized_view(name: str, tensor: Tensor, sizes: Sizes) -> _View:
+    shape = [sizes.get(f"{name}.shape[{axis}]", size) for axis, size in enumerate(tensor.shape)]
+    usual = torch.empty(shape, device="meta").stride() if tensor.is_contiguous() else tensor.stride()
+    strides = [sizes.get(f"{name}.stride({axis})", stride) for axis, stride in enumerate(usual)]
+    return _View(tensor.storage_offset(), shape, strides)
+
+
+def _resized_values(values: Mapping[str, Any], sizes: Sizes) -> Kwargs:
+    """Return a new value for each integer, tensor and descriptor that has sizes."""
+    tensors = {name: tensor for name, value in values.items() if (tensor := sized_tensor(value)) is not None}
+    views = {name: _resized_view(name, tensor, sizes) for name, tensor in tensors.items()}
+    needed_bytes: dict[int, int] = defaultdict(int)
     for name, tensor in tensors.items():
-        shape = [sizes.get(f"{name}.shape[{axis}]", size) for axis, size in enumerate(tensor.shape)]
-        dense = torch.empty(shape, device="meta").stride() if tensor.is_contiguous() else tensor.stride()
-        strides = [sizes.get(f"{name}.stride({axis})", stride) for axis, stride in enumerate(dense)]
-        layouts[name] = tensor.storage_offset(), shape, strides
-        last = tensor.storage_offset() + sum(
-            (size - 1) * step for size, step in zip(shape, strides, strict=True)
-        )
-        ends[storage_id(tensor)] = max(ends[storage_id(tensor)], (last + 1) * tensor.element_size())
-    storages = {old: torch.UntypedStorage(end, device="meta") for old, end in ends.items()}
-    changed: dict[str, Any] = {name: sizes[name] for name in named if name in sizes}
+        storage = storage_id(tensor)
+        needed_bytes[storage] = max(needed_bytes[storage], views[name].end * tensor.element_size())
+    storages = {storage: torch.UntypedStorage(size, device="meta") for storage, size in needed_bytes.items()}
+
+    changed: Kwargs = {name: sizes[name] for name in values if name in sizes}
     for name, tensor in tensors.items():
         empty = torch.empty(0, dtype=tensor.dtype, device="meta")
-        changed[name] = new = empty.set_(storages[storage_id(tensor)], *layouts[name])
-        if isinstance(named[name], TensorDescriptor):
-            changed[name] = descriptor = copy.copy(named[name])
-            descriptor.base, descriptor.shape, descriptor.strides = new, list(new.shape), list(new.stride())
+        changed[name] = empty.set_(storages[storage_id(tensor)], *views[name])
+        if isinstance(values[name], TensorDescriptor):
+            changed[name] = _covering(values[name], changed[name])
     return changed
+
+
+def _covering(descriptor: TensorDescriptor, tensor: Tensor) -> TensorDescriptor:
+    """Copy a descriptor so that it covers the whole of another tensor."""
+    descriptor = copy.copy(descriptor)
+    descriptor.base = tensor
+    descriptor.shape = list(tensor.shape)
+    descriptor.strides = list(tensor.stride())
+    return descriptor

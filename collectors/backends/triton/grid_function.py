@@ -1,39 +1,63 @@
-"""Reads and replaces the variables that a grid function takes from around it."""
+"""Reads and replaces the variables that a grid function takes from around it.
+
+In `lambda meta: (cdiv(n, meta["BLOCK"]),)`, `n` is such a variable. It is one of the call's sizes, and the
+script may rebind it after the launch.
+"""
 
 import builtins
-import types
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from types import CellType, CodeType, FunctionType
+from typing import Any, TypeAlias
+
+Grid: TypeAlias = Any
+"""A tuple of sizes, or a function from a kernel's arguments to such a tuple."""
+_Change = Callable[[str, Any], Any]
 
 
-def variables_of(function: Any) -> dict[str, Any]:
-    """Its globals, its closure and its defaults, by name. Anything but a plain function has none."""
-    found: dict[str, Any] = {}
-    with_variables(function, found.setdefault)
-    return found
+def variables_of(grid: Grid) -> dict[str, Any]:
+    """Return a grid function's globals, closure and defaults by name. Only a plain function has any."""
+    variables: dict[str, Any] = {}
+    with_variables(grid, variables.setdefault)
+    return variables
 
 
-def with_variables(function: Any, change: Callable[[str, Any], Any]) -> Any:
-    """A copy that sees `change(name, value)` for each variable, even if the script goes on to rebind it."""
-    if not isinstance(function, types.FunctionType):
-        return function
-    code, scope = function.__code__, function.__globals__
-    used = sorted(_names_in(code) & scope.keys())
-    names = {"__builtins__": builtins} | {name: change(name, scope[name]) for name in used}
+def with_variables(grid: Grid, change: _Change) -> Grid:
+    """Copy a grid function so that each of its variables is fixed at `change(name, value)`."""
+    if not isinstance(grid, FunctionType):
+        return grid
+    copy = FunctionType(
+        grid.__code__,
+        _changed_globals(grid, change),
+        closure=_changed_closure(grid, change),
+        argdefs=_changed_defaults(grid, change),
+    )
+    copy.__kwdefaults__ = {name: change(name, value) for name, value in (grid.__kwdefaults__ or {}).items()}
+    return copy
+
+
+def _changed_globals(function: FunctionType, change: _Change) -> dict[str, Any]:
+    scope = function.__globals__
+    used = sorted(_names_in(function.__code__) & scope.keys())
+    return {"__builtins__": builtins} | {name: change(name, scope[name]) for name in used}
+
+
+def _changed_closure(function: FunctionType, change: _Change) -> tuple[CellType, ...]:
     cells = list(function.__closure__ or ())
-    for index, name in enumerate(code.co_freevars):
-        with suppress(ValueError):  # Not yet assigned.
-            cells[index] = types.CellType(change(name, cells[index].cell_contents))
-    given = function.__defaults__ or ()
-    defaults = tuple(map(change, code.co_varnames[code.co_argcount - len(given) : code.co_argcount], given))
-    changed = types.FunctionType(code, names, None, defaults, tuple(cells))
-    changed.__kwdefaults__ = {
-        name: change(name, value) for name, value in (function.__kwdefaults__ or {}).items()
-    }
-    return changed
+    for index, name in enumerate(function.__code__.co_freevars):
+        with suppress(ValueError):  # The variable is not yet assigned.
+            cells[index] = CellType(change(name, cells[index].cell_contents))
+    return tuple(cells)
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+def _changed_defaults(function: FunctionType, change: _Change) -> tuple[Any, ...]:
+    defaults = function.__defaults__ or ()
+    code = function.__code__
+    names = code.co_varnames[code.co_argcount - len(defaults) : code.co_argcount]
+    return tuple(map(change, names, defaults))
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """Return the global and attribute names that some code uses, its inner functions included."""
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return set(code.co_names).union(*map(_names_in, inner))

@@ -1,88 +1,138 @@
-"""Intercepts every Triton launch, at the autotuner, the heuristics or the kernel that the script calls."""
+"""Intercepts every launch of a Triton kernel, at the autotuner, heuristics or kernel that the script calls.
 
-import contextlib
+It is for the child processes that run a script to capture or measure it. Autotuners stop timing there: each
+takes its first configuration that works. Serving has hooks of its own, in `serving.py`.
+"""
+
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial, partialmethod
-from types import SimpleNamespace
+from functools import cache, partial
 from typing import Any
 
 from collectors.backends.triton import inductor
 from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.grid_function import Grid
 from collectors.backends.triton.kept_binary import KeptBinary
-from collectors.backends.triton.launcher import Args, Kwargs, Launcher, finish_tuning
+from collectors.backends.triton.launcher import Launcher, finish_tuning
 from collectors.blame import foreign_code, our_code
 from collectors.runtime import triton_api
+from collectors.runtime.arguments import Args, Kwargs
+from collectors.runtime.triton_api import Autotuner, CompiledKernel, KernelInterface, RunMethod, TritonConfig
 
 Handler = Callable[[TritonCall, Callable[[], Any]], Any]
-"""Receives a call and a function that really makes it."""
+"""Receives a call, and a function that really makes it. It returns the compiled kernel, or None."""
 
-_latest = SimpleNamespace(handler=None)
-"""A library keeps its binaries from one run of a script to the next."""
 derived_above: dict[int, set[str]] = defaultdict(set)
-"""By the `id` of a kernel, what heuristics above its `TritonCall` compute. They never see a configuration."""
+"""By the `id` of a kernel, what the heuristics above a library's wrapper compute. They cannot be tuned."""
 
 
 def intercept_launches(handler: Handler) -> None:
-    """Send launches to `handler`. Autotuners stop timing: they take their first configuration that works."""
-    _latest.handler, generated = handler, cache(inductor.Generated)
-    choices: dict[Any, dict[Any, Any]] = defaultdict(dict)
+    """Send every launch to `handler` from now on, in place of any earlier handler."""
+    interceptor = _Interceptor(handler)
+    _Interceptor.latest = interceptor
 
-    def intercept(call: TritonCall, args: Args, kwargs: Kwargs, listed: Any = None) -> Any:
+    @our_code
+    def run_kernel(wrapper: KernelInterface, /, *args: Any, **kwargs: Any) -> Any:
+        return interceptor.launch(TritonCall.of(wrapper, args, kwargs), args, kwargs)
+
+    @our_code
+    def run_autotuner(autotuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
+        return interceptor.launch_first_that_works(autotuner, args, kwargs)
+
+    inductor.replace_run(partial(_through_triton, cache(inductor.Generated)))
+    triton_api.replace_runs(
+        on_kernel=lambda _: run_kernel,
+        on_heuristics=lambda _: run_kernel,
+        on_autotuner=lambda _: run_autotuner,
+    )
+
+
+def _through_triton(
+    restated: Callable[[inductor.InductorAutotuner], inductor.Generated], original: RunMethod
+) -> RunMethod:
+    """Return a `run` for Inductor's autotuners that launches through Triton's, where it is intercepted."""
+
+    def run(autotuner: inductor.InductorAutotuner, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("benchmark_run"):
+            return original(autotuner, *args, **kwargs)
+        generated = restated(autotuner)
+        return generated.autotuner.run(**generated.keywords(args))
+
+    return run
+
+
+class _Interceptor:
+    """The state of one call of `intercept_launches`."""
+
+    latest: "_Interceptor"
+    """A library keeps its binaries from one run of a script to the next, and their launches go here."""
+
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self._choices: dict[Autotuner, dict[Any, TritonConfig]] = defaultdict(dict)
+        """For each autotuner, the configuration that last worked for each of its keys."""
+
+    def launch(self, call: TritonCall, args: Args, kwargs: Kwargs, listed: TritonConfig | None = None) -> Any:
+        """Hand a call to the handler, unless it only compiles, or a library's wrapper lies below it."""
         launch = foreign_code(partial(Launcher(call, {}, listed), args, kwargs))
         if not call.reaches_kernel:  # The call is seen again further down.
             derived_above[id(triton_api.innermost(call.kernel))].update(call.heuristics)
             return launch()
-        return _binary(call, launch() if kwargs.get("warmup") else handler(call, launch))
+        compiled = launch() if kwargs.get("warmup") else self.handler(call, launch)
+        return _kept_binary(call, compiled)
 
-    @our_code
-    def plain_run(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return intercept(TritonCall.of(wrapper, args, kwargs), args, kwargs)
-
-    @our_code
-    def autotuner_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        call, configs = (
-            TritonCall.of(autotuner, args, kwargs),
-            triton_api.pruned_configs(autotuner, args, kwargs),
-        )
-        key, working = triton_api.tuning_key(autotuner, call.arguments), choices[autotuner]
-        first = next((index for index, config in enumerate(configs) if config is working.get(key)), 0)
-        finish_tuning(call, {}, working)
-        for turn in range(len(configs)):
-            start = (first + turn) % len(configs)
-            working[key] = autotuner.best_config = configs[start]
-            with contextlib.suppress(*triton_api.REJECTIONS * (turn < len(configs) - 1)):
-                return intercept(
-                    call.listing(configs[start:] + configs[:start]), args, kwargs, configs[start]
+    def launch_first_that_works(self, autotuner: Autotuner, args: Args, kwargs: Kwargs) -> Any:
+        """Try an autotuner's configurations in turn, starting from the one that last worked."""
+        call = TritonCall.of(autotuner, args, kwargs)
+        configs = triton_api.pruned_configs(autotuner, args, kwargs)
+        key = triton_api.tuning_key(autotuner, call.arguments)
+        choices = self._choices[autotuner]
+        start = next((index for index, config in enumerate(configs) if config is choices.get(key)), 0)
+        finish_tuning(call, {}, choices)
+        for attempt in range(len(configs)):
+            index = (start + attempt) % len(configs)
+            choices[key] = autotuner.best_config = configs[index]
+            try:
+                return self.launch(
+                    call.listing(configs[index:] + configs[:index]), args, kwargs, configs[index]
                 )
-
-    def inductor_run(theirs: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("benchmark_run"):
-            return original(theirs, *args, **kwargs)
-        return generated(theirs).autotuner.run(**generated(theirs).keywords(args))
-
-    inductor.replace_run(lambda original: partialmethod(inductor_run, original))
-    triton_api.replace_runs(lambda _: plain_run, lambda _: plain_run, lambda _: autotuner_run)
+            except triton_api.REJECTIONS:
+                if attempt == len(configs) - 1:
+                    raise
+        return None
 
 
-def _binary(call: TritonCall, compiled: Any) -> KeptBinary:
-    """It keeps no tensor alive. Without a GPU, it is compiled only if the script asks about it."""
-    outline = replace(call.on_meta(), direct=True)
-    kernel, given = outline.kernel, outline.arguments.keys() - triton_api.constexpr_names(outline.kernel)
-    real = cache(lambda: compiled or triton_api.compile_kernel(kernel, Launcher(outline, {}).resolve()[0]))
+def _kept_binary(call: TritonCall, compiled: CompiledKernel | None) -> KeptBinary:
+    """Return what a launch returns to the script, so that direct launches of that are intercepted too.
 
-    def relaunch(grid: Any, values: Args) -> None:
-        named = triton_api.named_arguments(kernel, values, {})
-        again = replace(
-            outline, arguments=outline.arguments | {name: named[name] for name in given & {*named}}
-        )
-        try:
-            follows = Launcher(again, {}).resolve(with_hooks=False)[1] == (*grid, 1, 1)[:3]
-        except RuntimeError:  # The grid function reads a tensor.
-            follows = False
-        launch = foreign_code(lambda: real()[grid](*values))
+    It keeps no tensor alive. With no GPU, the kernel is compiled only if the script asks about its binary.
+    """
+    meta_call = replace(call.on_meta(), direct=True)
+    kernel = meta_call.kernel
+    run_time_names = meta_call.arguments.keys() - triton_api.constexpr_names(kernel)
+
+    @cache
+    def real_binary() -> CompiledKernel:
+        return compiled or triton_api.compile_kernel(kernel, Launcher(meta_call, {}).resolve()[0])
+
+    def relaunch(grid: Grid, values: Args) -> None:
+        given = triton_api.named_arguments(kernel, values, {})
+        run_time_arguments = {name: given[name] for name in run_time_names & given.keys()}
+        new_call = replace(meta_call, arguments=meta_call.arguments | run_time_arguments)
+        if not _gives_grid(new_call, grid):
+            new_call = replace(new_call, grid=grid)
+        launch = foreign_code(lambda: real_binary()[grid](*values))
         with our_code:
-            _latest.handler(again if follows else replace(again, grid=grid), launch)
+            _Interceptor.latest.handler(new_call, launch)
 
-    return KeptBinary(real, relaunch)
+    return KeptBinary(real_binary, relaunch)
+
+
+def _gives_grid(call: TritonCall, grid: Grid) -> bool:
+    """Return whether a call's own grid, or its grid function, gives this grid."""
+    try:
+        _, computed = Launcher(call, {}).resolve(with_hooks=False)
+    except RuntimeError:  # The grid function reads a tensor.
+        return False
+    return computed == (*grid, 1, 1)[:3]

@@ -8,11 +8,14 @@ import threading
 import types
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import plain
 from collectors.runtime.triton_api import Autotuner, Hook, JITFunction, KernelInterface
+
+InductorAutotuner: TypeAlias = Any
+"""Inductor's `CachingAutotuner`, which takes seconds to import."""
 
 DROPPED_OPTIONS = ("maxnreg", "num_ctas")
 """Inductor compiles a configuration without these."""
@@ -32,7 +35,7 @@ def replace_run(replacement: Hook) -> None:
     KernelInterface.__init_subclass__ = classmethod(hook)
 
 
-class _Kernel(JITFunction):
+class _InductorFunction(JITFunction):
     """Compiles with Inductor's options, which are no part of a configuration."""
 
     inductor_options: dict[str, Any]
@@ -111,7 +114,7 @@ class Generated:
             for at, name in enumerate(original.fn.arg_names)
             if at not in aligned and meta["signature"].get(name, "constexpr") != "constexpr"
         ]
-        kernel, first = _Kernel(function, do_not_specialize=general), self._configs[0]
+        kernel, first = _InductorFunction(function, do_not_specialize=general), self._configs[0]
         options = original._create_compile_options(first, original._create_compile_meta(first))
         kernel.inductor_options = {
             name: value for name, value in options.items() if name not in first.all_kwargs()

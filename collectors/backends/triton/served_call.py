@@ -7,12 +7,12 @@ from typing import Any
 
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.kept_binary import KeptBinary
-from collectors.backends.triton.launcher import Args, Kwargs, Launcher
+from collectors.backends.triton.launcher import Launcher
 from collectors.records.config import Config
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import tensors_in
+from collectors.runtime.arguments import Args, Kwargs, tensors_in
 from collectors.runtime.call_cache import tuple_getter
-from collectors.runtime.identify import shared_storage, traits
+from collectors.runtime.traits import shared_storage, traits
 
 _log = logging.getLogger(__name__)
 

@@ -1,86 +1,80 @@
-"""Makes the launches of this process use winners and rules. What runs on every launch is kept lean."""
+"""Serves winners and rules to the launches of Triton kernels in the user's own process.
+
+The `run` method of every autotuner, heuristics and kernel is replaced, and so is that of Inductor's
+autotuner. Each distinct call is looked up once. What runs on every launch is kept lean.
+"""
 
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from inspect import CO_NEWLOCALS
-from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
-from collectors.backends.host.call import HostCall, argument_names
-from collectors.backends.host.marking import mark_functions
-from collectors.backends.host.params import listen
+from collectors.backends.serving import CallCounter, Decider, Ruling, ServingResults, Uncounted
 from collectors.backends.triton import inductor
 from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.launcher import Args, Kwargs, finish_tuning, listed_config
+from collectors.backends.triton.identity import constant_names, identity_of
+from collectors.backends.triton.launcher import finish_tuning, is_pruned, listed_config
 from collectors.backends.triton.served_call import ServedCall
 from collectors.records.config import Config
 from collectors.runtime import triton_api
+from collectors.runtime.arguments import Args, Kwargs
 from collectors.runtime.call_cache import CallCache
-from collectors.runtime.identify import constant_names
-from tuner.serving.counters import Counter, CounterFile
-from tuner.serving.index import ServingIndex
-from tuner.winners.call_stats import CallStats
-from tuner.winners.tuned import Served, Tuned
+from collectors.runtime.torch_api import visible_gpu_name
+from collectors.runtime.triton_api import CompiledKernel, KernelInterface, RunMethod, TritonConfig
 
-Chooser = Callable[[TritonCall], Config | None]
+Fallback = Callable[[TritonCall], Config | None]
 """Picks one of an autotuner's configurations for a call that has no winner."""
-_CHANGED = Served(
-    "script", "the tuned configuration does not compile here, or its grid or a heuristic changed"
-)
+_CHANGED = "the tuned configuration does not compile here, or its grid or a heuristic changed"
 
 
-def serve(tuned: Tuned, choose: Chooser | None = None, counters: CounterFile | None = None) -> None:
-    """Hook Triton, Inductor and `tuner.param`, replacing what an earlier call installed.
-
-    `counters` are told how each distinct call is served.
-    """
-    index = ServingIndex(tuned, counters)
-    triton_api.replace_runs(*[partial(_triton_hook, index, choose)] * 3)
-    inductor.replace_run(partial(_inductor_hook, index))
-    hosts = [winner for winner in index.tuned.winners if winner.kind == "host"]
-    earlier_listener = listen(_HostServer(index) if hosts else None)
-    if not (hosts or hasattr(earlier_listener, "serves_winners")):
-        listen(earlier_listener)  # It belongs to a `tuner run` that is capturing this script.
-    mark_functions([winner.marked for winner in hosts if winner.marked])
+def serve(results: ServingResults) -> None:
+    """Hook Triton and Inductor, replacing what an earlier call installed."""
+    decider = results.decider(visible_gpu_name, triton_api.VERSION)
+    hook = partial(_serving_run, decider, results.fallback())
+    triton_api.replace_runs(on_kernel=hook, on_heuristics=hook, on_autotuner=hook)
+    inductor.replace_run(partial(_serving_inductor_run, decider))
 
 
-def _triton_hook(index: ServingIndex, choose: Chooser | None, original: Any) -> Any:
-    finders: dict[int, tuple[Any, Any]] = {}  # Holding each wrapper keeps its id its own.
+def _ruling(decider: Decider, call: TritonCall) -> Ruling:
+    return decider.decide(identity_of(call), partial(is_pruned, call))
 
-    def decide(wrapper: Any, args: Args, kwargs: Kwargs) -> tuple[Any, Counter]:
-        if kwargs.get("warmup"):
-            return None, Counter(CallStats("", "script", ""))
-        served, counter = index.find(call := TritonCall.of(wrapper, args, kwargs))
-        config = served.config
-        if config is None and choose and call.autotuner and len(wrapper.configs) > 1:
-            config = choose(call.listing(triton_api.pruned_configs(wrapper, args, kwargs)))
-        if config is None:
-            return None, counter
-        if call.autotuner:
-            finish_tuning(call, served.baseline_config or config, triton_api.choices_of(wrapper), config)
 
-        def unserved(args: Args, kwargs: Kwargs) -> Any:
-            counter.calls.value -= 1
-            index.counter(
-                counter.tally.kernel, _CHANGED, counter.tally.family, counter.tally.sizes
-            ).calls.value += 1
-            return original(wrapper, *args, **kwargs)
+class _Route(NamedTuple):
+    """Where the launches of one distinct call go."""
 
-        return ServedCall(replace(call, grid_terms=served.grid_terms), config, unserved).launch, counter
+    launch: Callable[[Args, Kwargs], CompiledKernel] | None
+    """None if the script's choice runs."""
+    counter: CallCounter
 
-    def register(wrapper: Any) -> tuple[Any, Any]:
-        kernel, kind, find = triton_api.unwrap(wrapper)[0], triton_api.kind_of(wrapper), None
-        if isinstance(kernel, triton_api.JITFunction) and (
-            index.concerns(kernel.__name__, kind) or (choose and kind == "autotuner")
-        ):
+
+class _Missed(threading.local):
+    """The wrapper that is making the script's choice. The launches below it are part of that one call."""
+
+    wrapper: KernelInterface | None = None
+
+
+_missed = _Missed()
+
+
+def _serving_run(decider: Decider, fallback: Fallback | None, original: RunMethod) -> RunMethod:
+    """Return the method that replaces the `run` of one of Triton's wrapper classes."""
+    # By the wrapper's `id`. Holding the wrapper too keeps that from being reused.
+    finders: dict[int, tuple[KernelInterface, Callable[[Args, Kwargs], _Route] | None]] = {}
+
+    def register(wrapper: KernelInterface) -> tuple[KernelInterface, Callable[[Args, Kwargs], _Route] | None]:
+        kernel, _ = triton_api.unwrap(wrapper)
+        kind = triton_api.kind_of(wrapper)
+        find = None
+        is_kernel = isinstance(kernel, triton_api.JITFunction)
+        if is_kernel and (decider.concerns(kernel.__name__, kind) or (fallback and kind == "autotuner")):
             constants = constant_names(wrapper)
-            free = index.tuned.free_integers(kernel.__name__) - constants
-            find = CallCache(wrapper.arg_names, constants, partial(decide, wrapper), free).find
+            free = decider.free_integers(kernel.__name__) - constants
+            route = partial(_route, decider, fallback, original, wrapper)
+            find = CallCache(wrapper.arg_names, constants, route, free).find
         return finders.setdefault(id(wrapper), (wrapper, find))
 
-    def run(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(wrapper: KernelInterface, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         _, find = finders.get(id(wrapper)) or register(wrapper)
         if not find or _missed.wrapper is not None:
             return original(wrapper, *args, **kwargs)
@@ -97,77 +91,72 @@ def _triton_hook(index: ServingIndex, choose: Chooser | None, original: Any) -> 
     return run
 
 
-class _Missed(threading.local):
-    """The wrapper that is making the script's own choice. The launches below it are part of that one call."""
+def _route(
+    decider: Decider,
+    fallback: Fallback | None,
+    original: RunMethod,
+    wrapper: KernelInterface,
+    args: Args,
+    kwargs: Kwargs,
+) -> _Route:
+    """Decide how a distinct call is launched, when it first comes."""
+    if kwargs.get("warmup"):
+        return _Route(None, Uncounted())
+    call = TritonCall.of(wrapper, args, kwargs)
+    served, counter = _ruling(decider, call)
+    config = served.config
+    if config is None and fallback and call.autotuner and len(wrapper.configs) > 1:
+        config = fallback(call.listing(triton_api.pruned_configs(wrapper, args, kwargs)))
+    if config is None:
+        return _Route(None, counter)
+    if call.autotuner:
+        finish_tuning(call, served.baseline_config or config, triton_api.choices_of(wrapper), config)
 
-    wrapper: Any = None
+    def launch_unserved(args: Args, kwargs: Kwargs) -> CompiledKernel:
+        decider.count_as_missed(counter, _CHANGED)
+        return original(wrapper, *args, **kwargs)
+
+    served_call = ServedCall(replace(call, grid_terms=served.grid_terms), config, launch_unserved)
+    return _Route(served_call.launch, counter)
 
 
-_missed = _Missed()
+def _serving_inductor_run(decider: Decider, original: RunMethod) -> RunMethod:
+    """Return the method that replaces the `run` of Inductor's autotuner."""
 
-
-def _inductor_hook(index: ServingIndex, original: Any) -> Any:
     @cache
-    def finder(theirs: Any) -> Any:
-        return index.concerns(theirs.fn.__name__, "autotuner") and _InductorKernel(theirs, index).find
+    def server_of(autotuner: inductor.InductorAutotuner) -> _InductorServer | None:
+        is_concerned = decider.concerns(autotuner.fn.__name__, "autotuner")
+        return _InductorServer(autotuner, decider) if is_concerned else None
 
-    def run(theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if find := finder(theirs):
-            theirs, counter = find(args, {})
+    def run(autotuner: inductor.InductorAutotuner, /, *args: Any, **kwargs: Any) -> Any:
+        if server := server_of(autotuner):
+            autotuner, counter = server.find(args, {})
             counter.calls.value += 1
-        return original(theirs, *args, **kwargs)
+        return original(autotuner, *args, **kwargs)
 
     return run
 
 
-class _InductorKernel:
-    """`find` gives the autotuner of Inductor's that is to make a call."""
+class _InductorServer:
+    """Serves one of Inductor's kernels. `find` gives the autotuner of Inductor's that is to make a call."""
 
-    def __init__(self, original: Any, index: ServingIndex) -> None:
-        self._generated, self._original, self._index = inductor.Generated(original), original, index
-        self._unserved: Any = None
+    def __init__(self, original: inductor.InductorAutotuner, decider: Decider) -> None:
+        self._original = original
+        self._generated = inductor.Generated(original)
+        self._decider = decider
+        self._unserved: inductor.InductorAutotuner | None = None
         self._fixed_to = cache(self._generated.fixed_to)  # Many sizes share one configuration's binary.
         self.find = CallCache(self._generated.arg_names, (), self._decide).find
 
-    def _decide(self, args: Args, _: Kwargs) -> tuple[Any, Counter]:
+    def _decide(self, args: Args, _: Kwargs) -> tuple[inductor.InductorAutotuner, CallCounter]:
         generated = self._generated
-        served, counter = self._index.find(
-            call := TritonCall.of(generated.autotuner, (), generated.keywords(args))
-        )
+        call = TritonCall.of(generated.autotuner, (), generated.keywords(args))
+        served, counter = _ruling(self._decider, call)
         if not self._unserved:  # Inductor tunes, and applies `reset_to_zero`, on the first call alone.
-            choices: dict[Any, Any] = {}
+            choices: dict[Any, TritonConfig] = {}
             if served.config is not None and call.autotuner.reset_to_zero:
                 finish_tuning(call, served.baseline_config or served.config, choices)
             self._unserved = next(map(generated.fixed_to, choices.values()), self._original)
         if served.config is None:
             return self._unserved, counter
         return self._fixed_to(listed_config(call, served.config)), counter
-
-
-class _HostServer(threading.local):
-    """A listener for `tuner.param`. The first one in a function looks up the winner for all."""
-
-    serves_winners = True
-
-    def __init__(self, index: ServingIndex) -> None:
-        self._index = index
-        self._caches: dict[CodeType, tuple[CallCache, str]] = {}
-        self._configs: dict[CodeType, Config] = {}
-
-    def __call__(self, frame: FrameType, name: str, values: Any, default: Any) -> Any:
-        code, names = frame.f_code, argument_names(frame.f_code)
-        if not code.co_flags & CO_NEWLOCALS:
-            return default
-        if code not in self._caches:
-            self._caches[code] = CallCache(names, (), self._decide), name
-        calls, first_name = self._caches[code]
-        if name == first_name:
-            self._frame = frame
-            served, counter = calls.find(tuple(map(frame.f_locals.get, names)), {})
-            self._configs[code] = served.config or {}
-            counter.calls.value += 1
-            del self._frame
-        return self._configs[code].get(name, default)
-
-    def _decide(self, *_: Any) -> tuple[Served, Counter]:
-        return self._index.find(HostCall.of(self._frame))

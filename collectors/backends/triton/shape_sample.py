@@ -7,7 +7,7 @@ import numpy as np
 
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.call_sizes import sizes_of
-from collectors.backends.triton.recording import Recording
+from collectors.backends.triton.recording import TritonRecording
 from collectors.records.call_key import CallKey
 from collectors.records.launch import ALL_KEPT
 from collectors.records.script import Script
@@ -22,8 +22,8 @@ class ShapeSample:
     def __init__(self) -> None:
         self.standing_in: set[str] = set()
         """The call_digests under which calls at other sizes are counted."""
-        self._recordings: list[Recording] = []
-        self._alike: dict[str, list[Recording]] = {}
+        self._recordings: list[TritonRecording] = []
+        self._alike: dict[str, list[TritonRecording]] = {}
         self._kept: Counter[Script] = Counter()
         self._places = np.empty(0)
 
@@ -31,12 +31,12 @@ class ShapeSample:
     def kernel(self) -> str:
         return self._recordings[0].launch.kernel
 
-    def add(self, recording: Recording) -> None:
+    def add(self, recording: TritonRecording) -> None:
         self._recordings.append(recording)
         self._alike.setdefault(recording.launch.key.without_integers().digest, []).append(recording)
         self._kept[recording.launch.script] += 1
 
-    def stand_in(self, call: TritonCall, key: CallKey, script: Script) -> Recording | None:
+    def stand_in(self, call: TritonCall, key: CallKey, script: Script) -> TritonRecording | None:
         """The recording under which a new call is counted, or None if it is to get its own."""
         for recording in self._alike.get(key.without_integers().digest, ()):
             if recording.stands_for(key):
@@ -54,5 +54,5 @@ class ShapeSample:
 
     def _place(self, sizes: Sizes) -> list[float]:
         first = self._recordings[0]
-        free = first.free_integers
+        free = first.free_integers()
         return [math.log2(1 + abs(sizes.get(name, 0))) for name in first.launch.sizes if name not in free]

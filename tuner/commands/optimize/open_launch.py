@@ -7,8 +7,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from msgspec import convert
-
 from collectors.errors import InputError
 from collectors.io.atomic_write import check_folder
 from collectors.io.digests import text_digest
@@ -29,6 +27,7 @@ from tuner.rewrite.funnel import Funnel
 from tuner.rewrite.journal import FOLDER, FORMAT, Journal
 from tuner.rewrite.patch import patched, read_patchable
 from tuner.rewrite.replies import Unusable, as_module
+from tuner.rewrite.requests import REWRITE_CHECKER, ExtractLaunch
 from tuner.search.predictor import Predictor
 from tuner.target import Target, choose_target
 
@@ -133,11 +132,11 @@ def open_launch(
         on_gpu = target.mode == "measured"
         with closing(workers.capture(script, target.gpu, on_gpu, kernel)) as capture:
             launch = _costliest(capture, target.gpu, chosen)
-        with tempfile.TemporaryDirectory() as temporary, closing(workers.fork_server.fork()) as worker:
-            request = {"launch": launch, "gpu": target.gpu, "on_gpu": on_gpu}
-            extraction = convert(
-                worker.call("extract", None, **request, contents_file=f"{temporary}/integers.npz"), Extraction
-            )
+        with (
+            tempfile.TemporaryDirectory() as temporary,
+            closing(workers.fork_server.fork(REWRITE_CHECKER)) as worker,
+        ):
+            extraction = worker.call(ExtractLaunch(launch, target.gpu, on_gpu, f"{temporary}/integers.npz"))
             identity = extraction.source, extraction.cases, target.gpu.name, machine.triton_version
             (folder := FOLDER / f"{launch.kernel[:60]}-{text_digest(repr(identity))}").mkdir(
                 parents=True, exist_ok=True

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.identity import key_of
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.recording import record
 from collectors.records.script import Script
 from collectors.runtime.arguments import name_storages, storage_bytes
-from collectors.runtime.identify import key_of
 from collectors.runtime.torch_api import without_modes
 from perfmodel.emulation.emulator import Emulator
 from perfmodel.emulation.memory import OutOfWork

@@ -20,13 +20,14 @@ import torch
 
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.hooks import intercept_launches
-from collectors.backends.triton.recording import MAX_INTEGER_BYTES, makes
+from collectors.backends.triton.recording import makes
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.errors import InputError, RunError
 from collectors.records.extraction import Argument, CallArguments, Extraction, TensorSpec, describe
 from collectors.records.launch import Launch
 from collectors.runtime import triton_api
+from collectors.runtime.buffers import MAX_INTEGER_BYTES
 from collectors.runtime.torch_api import storage_id, without_modes
 from tuner.rewrite.checks.definitions import (
     Definition,

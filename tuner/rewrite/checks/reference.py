@@ -3,16 +3,16 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from collectors.backends.examiner import Examiner
 from collectors.backends.host.call import HostCall
-from collectors.backends.triton.builder import emulated
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.hooks import Handler, intercept_launches
+from collectors.backends.triton.identity import key_of
 from collectors.backends.triton.recording import record
 from collectors.blame import foreign_code
 from collectors.capture.extracted_call import Draw, allocate, fill
@@ -22,7 +22,6 @@ from collectors.records.config import Config
 from collectors.records.extraction import CallArguments, Extraction
 from collectors.records.script import Script
 from collectors.runtime.arguments import outer_names, tensors_in
-from collectors.runtime.identify import key_of
 from collectors.runtime.torch_api import without_modes
 from perfmodel.emulation.tensor_memory import OutOfBounds
 from perfmodel.equivalence.inputs import Challenge
@@ -122,7 +121,7 @@ class Reference:
             with without_modes():
                 names = outer_names(call.arguments, self._values)
                 recording = record(call, key_of(call), Script(os.devnull))
-                challenges.append(Examiner().challenge(None, partial(emulated, recording)).renamed(names))
+                challenges.append(recording.challenge(Examiner()).renamed(names))
 
         intercept_launches(examine)
         try:

@@ -1,0 +1,57 @@
+"""The role of a capture host: it runs scripts once and keeps their launches, without their tensors.
+
+Its children are compilers, which so hold the live kernels. It never runs a candidate, so it never faults.
+"""
+
+import gc
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection
+
+from collectors.backends.backend import Recording
+from collectors.capture.gpu_allocations import USAGE
+from collectors.capture.recorder import Recorder
+from collectors.capture.script import sources_beside
+from collectors.fake_gpu import fake_cuda
+from collectors.measure import gpu_memory
+from collectors.process.requests import CaptureReport, CaptureScripts, Fork
+from collectors.roles.compiler import CompilerRole
+from collectors.roles.role import ForkingRole, Handlers, Role
+from collectors.runtime import triton_api
+from hardware_specs import GpuSpec
+
+
+class CaptureHostRole(ForkingRole):
+    """Answers one `CaptureScripts`, and then forks compilers."""
+
+    _gpu: GpuSpec
+    _recordings: dict[str, Recording]
+
+    def handlers(self) -> Handlers:
+        return super().handlers() | {CaptureScripts: self.capture}
+
+    def child_role(self, request: Fork) -> Callable[[Connection], Role]:
+        return partial(CompilerRole, recordings=self._recordings, gpu=self._gpu)
+
+    def capture(self, request: CaptureScripts) -> CaptureReport:
+        if not request.on_gpu:
+            fake_cuda.install_fake_gpu(request.gpu)
+        recorder = Recorder(request.gpu, request.on_gpu, request.with_operators)
+        failures = [recorder.follow(script) for script in request.scripts]
+        self._gpu = request.gpu
+        self._recordings = recorder.recordings()
+        triton_api.pin_target()
+        if request.on_gpu:
+            gpu_memory.release_large_tensors()
+        gc.freeze()  # The compilers then share these objects' memory, as they never sift them.
+        return CaptureReport(
+            launches=recorder.launches(),
+            warnings=tuple(recorder.warnings),
+            sources=tuple(sources_beside(request.scripts[0])),
+            failure=failures[-1],
+            operators=tuple((*operator, calls) for operator, calls in recorder.log.operators.items()),
+            unmodelled=dict(recorder.log.unmodelled),
+            peak_bytes=USAGE.peak_bytes,
+            steps=recorder.steps,
+            task_bytes=recorder.task_bytes,
+        )

@@ -1,0 +1,155 @@
+"""The role of a GPU worker: the one process that runs candidates. If one faults, the command starts another.
+
+It gets a launch's tensors in one of two ways. A snapshot is a copy, taken in one run of the script. For a
+launch that has none, the script is run up to the launch, and requests are answered from inside that call.
+"""
+
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from multiprocessing.connection import Connection
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from collectors.backends.backend import LiveCall
+from collectors.backends.registry import backend_of, intercept_calls
+from collectors.capture.ranks import run_ranks_here
+from collectors.capture.script import ScriptFailed, run_script
+from collectors.errors import RunError, Uncheckable, answered
+from collectors.measure import gpu_memory, timing
+from collectors.measure.guarded_copies import GuardedCopies
+from collectors.measure.runner import GpuRunner
+from collectors.measure.snapshots import eager_graphs, take_snapshots
+from collectors.process import requests
+from collectors.process.requests import Opened, OpenLaunch
+from collectors.records.outcomes import Confirmation, Measurement, Status
+from collectors.roles.role import Handlers, Released, Role, silence
+from collectors.runtime import torch_api
+from collectors.runtime.failures import CandidateFailed, failing_as
+
+
+class GpuWorkerRole(Role):
+    """Opens launches, and checks and times their configurations. Launches are named by their call digests."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._runners: dict[str, GpuRunner] = {}
+        self._snapshots: dict[str, LiveCall] = {}
+        self._inside_script = False
+        silence(1)  # The user has seen the script's output once already.
+
+    def handlers(self) -> Handlers:
+        return {
+            requests.TakeSnapshots: self.take_snapshots,
+            requests.OpenLaunch: self.open_launch,
+            requests.ReleaseLaunches: self.release,
+            requests.MeasureConfig: self.measure,
+            requests.ConfirmConfig: self.confirm,
+            requests.CompileConfig: self.compile,
+            requests.CompareConfigs: self.compare,
+        }
+
+    def take_snapshots(self, request: requests.TakeSnapshots) -> None:
+        run_ranks_here(on_gpu=True)
+        self._snapshots = take_snapshots(request.launches)
+        _forget_script()
+
+    def open_launch(self, request: OpenLaunch) -> Opened | None:
+        """Open a launch from its snapshot, or else inside its script, which sends its reply from there.
+
+        In that case this returns only once the launches are released, and its None is the reply to that.
+        """
+        launch = request.launch
+        snapshot = self._snapshots.get(launch.call_digest)
+        if snapshot and request.self_contained:
+            return self._open(request, backend_of(launch).from_snapshot(snapshot, launch))
+        is_outermost = not self._inside_script
+        try:
+            self._run_script_to_launch(request)
+        except Released:
+            if not is_outermost:
+                raise
+        self._inside_script = False
+        _forget_script()
+        return None
+
+    def release(self, request: requests.ReleaseLaunches) -> None:
+        self._runners.clear()
+        if not self._inside_script:
+            return
+        if threading.current_thread() is not threading.main_thread():
+            raise RunError("a script cannot be unwound from one of its threads.")
+        raise Released
+
+    def measure(self, request: requests.MeasureConfig) -> tuple[list[Measurement], bool]:
+        effort = timing.BRIEF if request.brief else timing.THOROUGH
+        return self._runners[request.call_digest].measure(request.config, request.methods, effort)
+
+    def confirm(self, request: requests.ConfirmConfig) -> Confirmation:
+        return self._runners[request.call_digest].confirm(request.config, request.challenge)
+
+    def compile(self, request: requests.CompileConfig) -> Measurement:
+        return self._runners[request.call_digest].compile(request.config)
+
+    def compare(self, request: requests.CompareConfigs) -> list[list[Measurement]]:
+        return self._runners[request.call_digest].compare(request.configs, request.method)
+
+    def _run_script_to_launch(self, request: OpenLaunch) -> None:
+        """Run the script, and answer requests from inside the launch. Further launches nest there."""
+        launch = request.launch
+        backend = backend_of(launch)
+        other_threads = threading.RLock()  # It holds up their launches while this one is being measured.
+
+        def stop_at_launch(call: LiveCall, proceed: Callable[[], Any]) -> Any:
+            with other_threads:
+                if wanted := backend.as_launch(call, launch):
+                    graphs.close()
+                    self._answer_from_inside(request, wanted)
+                return proceed()
+
+        intercept_calls(stop_at_launch)
+        run_ranks_here(on_gpu=True)
+        try:
+            with torch.enable_grad(), eager_graphs([launch]) as graphs:
+                run_script(launch.script)
+            raise ScriptFailed("it came to its end")
+        except ScriptFailed as failure:
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                raise RunError(gpu_memory.EXHAUSTED) from None
+            raise RunError(f"{failure}. It must make the same launches on every run.") from None
+
+    def _answer_from_inside(self, request: OpenLaunch, call: LiveCall) -> None:
+        self._inside_script = True
+        is_task = bool(request.launch.script.task)
+        with torch.no_grad(), torch_api.without_dispatch_modes() if is_task else nullcontext():
+            self._send(answered(partial(self._open, request, call)))
+            self.answer_requests()
+
+    def _open(self, request: OpenLaunch, call: LiveCall) -> Opened:
+        """Copy a call's tensors, and run the script's own configuration on them."""
+        try:
+            with failing_as(Status.CRASH):
+                try:
+                    call, footprint = call.for_measuring(request.footprint)
+                except Uncheckable as refusal:
+                    return Opened(refusal=str(refusal))
+                runner = GpuRunner(GuardedCopies(call, footprint, request.roundings))
+                reason, time_us = runner.learn_baseline()
+        except CandidateFailed as failure:
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                return Opened(refusal=gpu_memory.NO_ROOM, no_room=True)
+            return Opened(refusal=f"its own configuration fails: {failure}", damaged=True)
+        self._runners[request.launch.call_digest] = runner
+        return Opened(time_us, reason)
+
+
+def _forget_script() -> None:
+    """Free the memory that the script's globals hold."""
+    sys.modules["__main__"] = ModuleType("__main__")
+    gc.collect()
+    torch.cuda.empty_cache()
