@@ -24,6 +24,7 @@ from tuner.store.database import Store, Trial, TrialKey, read_times
 
 BREAKS_OUR_CODE = """
 import gc, types
+gc.unfreeze()
 for value in gc.get_objects():
     if type(value) is types.FunctionType and value.__qualname__ == "{function}":
         value.__globals__["{called}"] = None
