@@ -59,7 +59,7 @@ def is_bitwise(search: Search, config: Config, listed: Sequence[Config]) -> bool
     candidates = search.pool.add(listed)
     if search.untimed_listed() or any(map(search.pool.sums_in_another_order, candidates)):
         return False
-    return all(map(search.gives_own_bits, search.best([config])))
+    return all(map(search.gives_script_bits, search.best([config])))
 
 
 def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
@@ -75,7 +75,7 @@ def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
             seen.add(digest)
             rivals.append(trial)
     if search.pool.bitwise:
-        rivals = [trial for trial in rivals if search.gives_own_bits(trial)]
+        rivals = [trial for trial in rivals if search.gives_script_bits(trial)]
     finalists = _confirmed(search, rivals, FINALISTS)
     trials = [*baselines, *finalists]
     if not trials:

@@ -1,4 +1,16 @@
-"""The search loop: propose, forecast, compile the promising, measure the best of those, and learn."""
+"""The search of one launch: propose, forecast, compile the promising, measure the best of those, and learn.
+
+A candidate is a configuration with its forecast, and a trial is the result of trying one. The listed
+configurations are those that the script would time itself. A search has three phases:
+1. Measure the first few listed configurations, which gives a baseline.
+2. Repeat steps until the budget or the time is spent, or little is left to gain. In each step the `Policy`
+   scores the candidates, and they are ranked by expected gain for each second of cost. If the leader is not
+   yet compiled, the step compiles, which sharpens the forecasts. Otherwise the step measures.
+3. Spend what is left of the budget on the remaining listed configurations.
+
+Compiling takes far longer than measuring. So a live search compiles in the background, and asks for ever more
+gain the longer it has waited. `final_selection.py` then picks the winner from the trials.
+"""
 
 import logging
 import math
@@ -32,13 +44,18 @@ STALE_COMPILE_S = 1.0
 """A compile that has run this long is stopped once its candidate is dropped. Shorter ones are let finish."""
 AHEAD_SHARE = 0.03
 """Spare cores compile the candidates whose expected gain is at least this share of the leader's."""
+COMPILE_WAIT_S = 1.0
+"""The longest that one step waits for a background compile."""
+FOLLOWED_TRIALS = 2
+"""How many of the best trials the proposers are shown."""
+FOLLOW_SHARE = 3
+"""A later step waits for new candidates this many times less long than the search waits for its first."""
+
+_LISTED_REASON = "the script lists it"
 
 
 class Search:
-    """Bayesian optimisation of one launch, by expected improvement for each second of cost.
-
-    With `repeatable`, the choices depend on nothing but the results: not on cores, nor on timing.
-    """
+    """The Bayesian optimisation of one launch on one device, with its trials so far."""
 
     def __init__(
         self,
@@ -51,15 +68,30 @@ class Search:
         strategy: Strategy = Strategy(),  # noqa: B008
         llm_guide: LlmGuide | None = None,
     ) -> None:
-        self.pool, self.device, self._proposers, self._on_trial = pool, device, proposers, on_trial
-        self._repeatable, self._strategy, self._llm_guide = repeatable, strategy, llm_guide
+        """With `repeatable`, the choices depend on nothing but the results: not on cores, nor on timing."""
+        self.pool = pool
+        self.device = device
+        self.ending = Ending.BUDGET
+        """Why the last `run` stopped."""
+        self._proposers = proposers
+        self._on_trial = on_trial
+        self._repeatable = repeatable
+        self._strategy = strategy
+        self._llm_guide = llm_guide
         self._policy = Policy(pool, warm_start, strategy.prior, llm_guide)
+        self._optimizer = self._policy.optimizer
+        self._budget = self._optimizer.budget
+        self._listed: list[Candidate] = []
         self._tried: dict[Candidate, Trial] = {}
         self._confirmations: dict[Candidate, Measurement] = {}
         self._decisions: list[Decision] = []
-        self._waited_s = self._began = self._measuring_s = 0.0
-        self._listed: list[Candidate] = []
-        self.ending = Ending.BUDGET
+        self._began = 0.0
+        self._measuring_s = 0.0
+        """The time spent on the device since `run` began."""
+        self._waited_s = 0.0
+        """The time spent waiting for compiles since a candidate last ran."""
+
+    # What has been learnt.
 
     @property
     def trials(self) -> list[Trial]:
@@ -67,203 +99,328 @@ class Search:
 
     @property
     def spent(self) -> int:
-        return sum(trial.status.ran for trial in self._tried.values())
+        """The number of configurations that ran on the device. One that the compiler refused is free."""
+        return self._budget.spent
 
     def best(self, among: Sequence[Config] | None = None) -> list[Trial]:
-        """The trials that worked, best first."""
-        working = (trial for trial in self.trials if trial.cost and (among is None or trial.config in among))
+        """Return the trials that worked, best first. `among` limits them to some configurations."""
+        working = [trial for trial in self.trials if trial.cost and (among is None or trial.config in among)]
         return sorted(working, key=lambda trial: trial.cost or math.inf)
 
     def untimed_listed(self) -> list[Candidate]:
-        """The script's own configurations that were not tried, and are not known to fail."""
-        untried = (candidate for candidate in self._listed if candidate not in self._tried)
+        """Return the listed configurations that were not tried, and are not known to fail."""
+        untried = [candidate for candidate in self._listed if candidate not in self._tried]
         return [candidate for candidate in untried if not (candidate.found_wrong or candidate.rejection)]
 
     def acquisition(self) -> Acquisition:
+        """Score the untried candidates, given the trials so far."""
         return self._policy.acquisition(self._tried)
 
     def decisions(self) -> list[Decision]:
-        """The decisions so far, in order, followed by the reason that each untried candidate is dropped."""
+        """Return the decisions so far in order, and then the reason for dropping each untried candidate."""
         acquisition = self.acquisition()
-        left = (replace(score, dropped=self.ending.reason) for score in acquisition.scored)
-        dropped = [_decision(score, "dropped", str(score.dropped)) for score in (*left, *acquisition.dropped)]
-        return [*self._decisions, *dropped]
+        decisions = list(self._decisions)
+        decisions += [_decision(score, "dropped", self.ending.reason) for score in acquisition.scored]
+        decisions += [_decision(score, "dropped", str(score.dropped)) for score in acquisition.dropped]
+        return decisions
+
+    # What callers may have it do.
 
     def resume(self, saved: Sequence[Trial], budget: int) -> None:
         """Take over the trials of an earlier run, as far as the budget goes."""
         candidates = self.pool.add([trial.config for trial in saved])
-        self.pool.vet([candidate for trial, candidate in zip(saved, candidates, strict=True) if trial.cost])
-        for trial, candidate in zip(saved, candidates, strict=True):
+        pairs = list(zip(candidates, saved, strict=True))
+        self.pool.vet([candidate for candidate, trial in pairs if trial.cost])
+        for candidate, trial in pairs:
             if self.spent < budget and not candidate.is_refuted:
-                self._tried[candidate] = replace(trial, config=candidate.config)
+                self._tell(candidate, replace(trial, config=candidate.config))
         self.pool.compile([candidate for candidate, trial in self._tried.items() if trial.cost])
 
     def run(self, listed: Sequence[Config], budget: int, deadline: float = math.inf) -> None:
         """Search until `ending` is set. `listed` has the script's configurations, the one it ran first."""
-        pool = self.pool
-        self._listed = candidates = pool.add(listed)
-        self._began, self._measuring_s = time.monotonic(), 0.0
+        self._budget.limit = budget
+        self._listed = self.pool.add(listed)
+        self._began = time.monotonic()
+        self._measuring_s = 0.0
         if self._llm_guide and not self._repeatable:  # Its first call overlaps the first analyses.
-            self._llm_guide.update(self._tried, candidates, block=False)
-        pool.deadline = deadline
+            self._llm_guide.update(self._tried, self._listed, block=False)
+        self.pool.deadline = deadline
         with self._waiting_at_most(min((deadline - self._began) / 2, self._strategy.analysis_s)):
             for proposer in self._proposers:
-                proposer.start(pool)
-        self._measure_listed(candidates, budget)
-        reserving = not self._repeatable and len(candidates) <= WHOLE_LIST_SHARE * budget
-        while not (ending := self._advance(budget - reserving * len(self.untimed_listed()))):
-            pass
-        self.ending = ending
-        logger.debug("search ended after %d measurements: %s", self.spent, ending.reason)
-        self._measure_rest_of_list(budget)
-        pool.compiler.abandon()
-        pool.deadline = math.inf
+                proposer.start(self.pool)
+        self._measure_first_listed()
+        self.ending = self._step_until_ending()
+        logger.debug("search ended after %d measurements: %s", self.spent, self.ending.reason)
+        self._measure_remaining_listed()
+        self.pool.compiler.abandon()
+        self.pool.deadline = math.inf
 
     def measure(self, candidates: Sequence[Candidate], reason: str) -> None:
-        """Measure candidates that the policy did not choose."""
+        """Measure candidates that the policy did not choose. The caller answers for the budget."""
         self.pool.compile([candidate for candidate in candidates if not candidate.build])
-        self._measure_vetted([ScoredCandidate(candidate) for candidate in candidates], reason)
+        self._vet_and_measure([ScoredCandidate(candidate) for candidate in candidates], reason)
 
     def confirm(self, trial: Trial) -> Measurement:
-        """Check a trial many times over and on other data, once. A failure is recorded."""
-        [candidate] = self.pool.add([trial.config])
+        """Check a trial's outputs many times over and on other data, once. A failure replaces the trial."""
+        candidate = self._candidate_of(trial)
         if candidate not in self._confirmations:
             outcome = self.device.confirm(trial.config, self.pool.challenge(candidate))
             self._confirmations[candidate] = outcome
             if outcome.status != Status.OK:
-                self.mark_failed(trial, outcome)
+                self._replace_with_failure(trial, outcome)
         return self._confirmations[candidate]
 
-    def gives_own_bits(self, trial: Trial) -> bool:
+    def gives_script_bits(self, trial: Trial) -> bool:
         """Return whether a trial gives the bits of the script's first choice, on all data."""
-        [candidate] = self.pool.add([trial.config])
-        return not self.pool.sums_in_another_order(candidate) and self.confirm(trial).same_bits
+        if self.pool.sums_in_another_order(self._candidate_of(trial)):
+            return False
+        return self.confirm(trial).same_bits
 
-    def mark_failed(self, trial: Trial, outcome: Measurement) -> None:
-        """Record that a trial which had passed has failed since."""
-        blank = Trial(trial.config, outcome.status, detail=outcome.detail, forecast_us=trial.forecast_us)
-        failed = replace(blank, proposer=trial.proposer, reason=trial.reason, chance=trial.chance)
-        self._tried[self.pool.add([trial.config])[0]] = failed
-        self._on_trial(failed)
+    # The three phases.
 
-    def _measure_listed(self, listed: list[Candidate], budget: int) -> None:
-        max_listed, configs = max(1, int(budget * LISTED_SHARE)), [candidate.config for candidate in listed]
-        queue = [*listed[:1], *sorted(listed[1:], key=lambda candidate: candidate.cost)]
+    def _measure_first_listed(self) -> None:
+        """Measure the configuration that the script ran, then those of its list with the best forecasts."""
+        wanted = max(1, int(self._budget.limit * LISTED_SHARE))
+        configs = [candidate.config for candidate in self._listed]
+        queue = [*self._listed[:1], *sorted(self._listed[1:], key=lambda candidate: candidate.cost)]
         for position, candidate in enumerate(queue):
-            late = time.monotonic() > self.pool.deadline and position
-            if late or len(self.best(configs)) >= max_listed or self.spent >= budget:
+            is_first = position == 0
+            is_late = self._is_past_deadline() and not is_first
+            if is_late or len(self.best(configs)) >= wanted or self._budget.left <= 0:
                 return
-            if candidate not in self._tried and not (candidate.found_wrong and position):
-                promising = self._to_compile(self._by_gain_per_s(self.acquisition(), budget))
-                self.pool.compile([candidate], ahead=[*queue[position:max_listed], *promising])
-                self._measure_batch([ScoredCandidate(candidate)], "the script lists it")
+            if candidate in self._tried or (candidate.found_wrong and not is_first):
+                continue
+            promising = self._worth_compiling(self._ranking(self.acquisition()))
+            self.pool.compile([candidate], ahead=[*queue[position:wanted], *promising])
+            self._measure_batch([ScoredCandidate(candidate)], _LISTED_REASON)
 
-    def _measure_rest_of_list(self, budget: int) -> None:
-        """The script's autotuner would time them all, so only then is its choice known."""
-        rest = sorted(self.untimed_listed(), key=lambda candidate: candidate.cost)
-        self.pool.abandon(set(self.pool.candidates) - set(rest) if rest else ())
-        for position, candidate in enumerate(rest):
-            if self.spent < budget and time.monotonic() < self.pool.deadline:
-                self.pool.compile([candidate], ahead=rest[position : position + budget - self.spent])
-                if candidate.build:
-                    self._measure_batch([ScoredCandidate(candidate)], "the script lists it")
+    def _step_until_ending(self) -> Ending:
+        is_short_list = len(self._listed) <= WHOLE_LIST_SHARE * self._budget.limit
+        ending = None
+        while not ending:
+            if is_short_list and not self._repeatable:
+                self._budget.reserved = len(self.untimed_listed())
+            ending = self._reached_limit() or self._step()
+        self._budget.reserved = 0
+        return ending
 
-    def _advance(self, budget: int) -> Ending | None:
-        """Compile or measure one batch and return None, or return why the search is over."""
-        if self.spent >= budget:
+    def _measure_remaining_listed(self) -> None:
+        """Measure the rest of the list. The script's autotuner would, so only then is its choice known."""
+        untimed = sorted(self.untimed_listed(), key=lambda candidate: candidate.cost)
+        if untimed:
+            self.pool.abandon(set(self.pool.candidates) - set(untimed))
+        for position, candidate in enumerate(untimed):
+            if self._budget.left <= 0 or self._is_past_deadline():
+                return
+            self.pool.compile([candidate], ahead=untimed[position : position + self._budget.left])
+            if candidate.build:
+                self._measure_batch([ScoredCandidate(candidate)], _LISTED_REASON)
+
+    # One step of the second phase.
+
+    def _reached_limit(self) -> Ending | None:
+        if self._budget.left <= 0:
             return Ending.BUDGET
-        if time.monotonic() > self.pool.deadline:
+        if self._is_past_deadline():
             return Ending.TIME
         if len(self._tried) - self.spent >= MAX_REJECTIONS:
             return Ending.REJECTIONS
-        waiting_s = time.monotonic() - self._began - self._measuring_s
-        self._policy.impatience = impatience = self._strategy.impatience(waiting_s)
-        acquisition = self._propose_and_score(budget)
-        self._abandon_dropped(acquisition)
-        ranking = ranked = self._by_gain_per_s(acquisition, budget)
-        least_gain = self._strategy.least_gain
-        hurried = acquisition.gain_left < least_gain * impatience
-        if hurried:  # Nothing more is compiled, but what is compiled costs little to try.
-            ranking = [score for score in ranking if score.candidate.build and score.gain > least_gain / 2]
-        settled = not ranking or acquisition.gain_left < least_gain
-        # A search waits for a language model only if it must repeat, or before its last step.
-        block = self._repeatable or settled or self.spent == budget - 1
-        leaders = [score.candidate for score in ranked]
-        if self._llm_guide and self._llm_guide.update(self._tried, leaders, block):
-            return None
-        if settled:
-            return Ending.SETTLED
-        if ranking[0].candidate.build:
-            if not (self._repeatable or hurried):
-                listed = self.untimed_listed()[: budget - self.spent]
-                self.pool.compile([], ahead=[*self._to_compile(ranking), *listed])
-                self.pool.vet(
-                    [], ahead=[score.candidate for score in ranking[: self.pool.compiler.workers // 2]]
-                )
-            self._measure_vetted(
-                self._choose_batch(ranking[0], budget), "it has the most to gain for its seconds"
-            )
-        else:
-            self._compile_best(ranking)
         return None
 
-    @contextmanager
-    def _waiting_at_most(self, seconds: float) -> Iterator[None]:
-        deadline = self.pool.deadline
-        self.pool.deadline = min(deadline, time.monotonic() + seconds)
-        yield
-        self.pool.deadline = deadline
+    def _step(self) -> Ending | None:
+        """Compile or measure one batch and return None, or return that nothing is worth trying."""
+        waiting_s = time.monotonic() - self._began - self._measuring_s
+        self._policy.impatience = self._strategy.impatience(waiting_s)
+        acquisition = self._propose_and_score()
+        self._abandon_stale_compiles(acquisition)
 
-    def _abandon_dropped(self, acquisition: Acquisition) -> None:
-        stale = {candidate for candidate in self.pool.candidates if candidate.compiling_s > STALE_COMPILE_S}
-        self.pool.abandon(stale - {score.candidate for score in acquisition.scored} - set(self._listed))
+        full_ranking = self._ranking(acquisition)
+        ranking = full_ranking
+        least_gain = self._strategy.least_gain
+        is_hurried = acquisition.gain_left < least_gain * self._policy.impatience
+        if is_hurried:  # Nothing more is compiled, but what is compiled costs little to try.
+            ranking = [score for score in ranking if score.candidate.build and score.gain > least_gain / 2]
+        is_settled = not ranking or acquisition.gain_left < least_gain
 
-    def _propose_and_score(self, budget: int) -> Acquisition:
-        acquisition, known = self.acquisition(), len(self.pool.candidates)
+        if self._hear_from_llm(full_ranking, is_settled):
+            return None  # The scores are out of date.
+        if is_settled:
+            return Ending.SETTLED
+        if not ranking[0].candidate.build:
+            self._compile_best(ranking)
+            return None
+        if not (self._repeatable or is_hurried):
+            self._keep_spare_cores_busy(ranking)
+        self._measure_best(acquisition, ranking)
+        return None
+
+    def _propose_and_score(self) -> Acquisition:
+        """Take in the finished compiles and the proposers' new candidates, and score all candidates."""
+        acquisition = self.acquisition()
+        count_before = len(self.pool.candidates)
         compiled = [] if self._repeatable else self.pool.collect_compiled()
         if compiled:
             self._record_compiled(compiled, acquisition.scored)
-        leaders = self.pool.add([trial.config for trial in self.best()[:2]])
+        leaders = self.pool.add([trial.config for trial in self.best()[:FOLLOWED_TRIALS]])
         if not self._waited_s:
-            leaders += [score.candidate for score in self._by_gain_per_s(acquisition, budget)[:1]]
-        with self._waiting_at_most(self._strategy.analysis_s / 3):
+            leaders += [score.candidate for score in self._ranking(acquisition)[:1]]
+        with self._waiting_at_most(self._strategy.analysis_s / FOLLOW_SHARE):
             for proposer in self._proposers:
                 proposer.follow(self.pool, leaders)
-        return self.acquisition() if compiled or len(self.pool.candidates) > known else acquisition
+        if compiled or len(self.pool.candidates) > count_before:
+            return self.acquisition()
+        return acquisition
 
-    def _by_gain_per_s(self, acquisition: Acquisition, budget: int) -> list[ScoredCandidate]:
-        """Rank candidates, best first. Time spent waiting for compiles counts against unbuilt ones."""
-        price_s = self._strategy.budget_value_s / max(1, budget - self.spent)
+    def _abandon_stale_compiles(self, acquisition: Acquisition) -> None:
+        slow = {candidate for candidate in self.pool.candidates if candidate.compiling_s > STALE_COMPILE_S}
+        still_wanted = {score.candidate for score in acquisition.scored} | set(self._listed)
+        self.pool.abandon(slow - still_wanted)
+
+    def _ranking(self, acquisition: Acquisition) -> list[ScoredCandidate]:
+        """Rank the candidates by gain for each second, best first.
+
+        Each measurement is priced at its share of the remaining budget's worth. Time that was spent waiting
+        for compiles counts against the candidates that are not yet compiled.
+        """
+        price_s = self._strategy.budget_value_s / max(1, self._budget.left)
 
         def gain_per_s(score: ScoredCandidate) -> float:
             waiting_s = 0.0 if score.candidate.build else self._waited_s
-            return float(f"{score.gain / (price_s + score.cost_s + waiting_s):.8e}")
+            rate = score.gain / (price_s + score.cost_s + waiting_s)
+            return float(f"{rate:.8e}")  # Rounded, so that the last bits of arithmetic break no tie.
 
         # Compile one of a similar group at a time. The wider intervals of the rest would always look better.
-        group_of, ranking = self.pool.space.similarity_key, []
+        group_of = self.pool.space.similarity_key
         taken = {group_of(score.candidate.config) for score in acquisition.scored if score.candidate.build}
+        ranking = []
         for score in sorted(acquisition.scored, key=gain_per_s, reverse=True):
-            if (key := group_of(score.candidate.config)) not in taken or score.candidate.build:
+            group = group_of(score.candidate.config)
+            if score.candidate.build or group not in taken:
                 ranking.append(score)
-                taken.add(key)
+                taken.add(group)
         return ranking
 
-    def _to_compile(self, ranking: Sequence[ScoredCandidate]) -> list[Candidate]:
-        promising = (score.candidate for score in ranking if score.gain >= AHEAD_SHARE * ranking[0].gain)
+    def _hear_from_llm(self, ranking: Sequence[ScoredCandidate], is_settled: bool) -> bool:
+        """Exchange messages with the language model, if there is one. Return whether it said anything new."""
+        if not self._llm_guide:
+            return False
+        # A search waits for a language model only if it must repeat, or before its last step.
+        must_wait = self._repeatable or is_settled or self._budget.left == 1
+        return self._llm_guide.update(self._tried, [score.candidate for score in ranking], must_wait)
+
+    # Compiling.
+
+    def _worth_compiling(self, ranking: Sequence[ScoredCandidate]) -> list[Candidate]:
+        """Return the uncompiled candidates that are promising enough for a spare core, best first."""
+        promising = [score.candidate for score in ranking if score.gain >= AHEAD_SHARE * ranking[0].gain]
         limit = 2 * max(COMPILE_BATCH, self.pool.compiler.workers)
         return [candidate for candidate in promising if not candidate.build][:limit]
 
     def _compile_best(self, ranking: Sequence[ScoredCandidate]) -> None:
-        unbuilt, began = self._to_compile(ranking), time.monotonic()
+        """Compile the leading candidates. A live search waits only until one of them is done."""
+        unbuilt = self._worth_compiling(ranking)
         if self._repeatable:
-            self.pool.compile(done := unbuilt[:COMPILE_BATCH], ahead=unbuilt)
-            self._waited_s += max(candidate.compile_s for candidate in done)
+            compiled = unbuilt[:COMPILE_BATCH]
+            self.pool.compile(compiled, ahead=unbuilt)
+            self._waited_s += max(candidate.compile_s for candidate in compiled)
         else:
+            began = time.monotonic()
             self.pool.compile([], ahead=unbuilt)
             self.pool.vet([], ahead=unbuilt[: self.pool.compiler.workers // 2])
-            done = self.pool.collect_compiled(min(1.0, max(0.0, self.pool.deadline - began)))
+            time_left_s = max(0.0, self.pool.deadline - began)
+            compiled = self.pool.collect_compiled(min(COMPILE_WAIT_S, time_left_s))
             self._waited_s += time.monotonic() - began
-        self._record_compiled(done, ranking)
+        self._record_compiled(compiled, ranking)
+
+    def _keep_spare_cores_busy(self, ranking: Sequence[ScoredCandidate]) -> None:
+        """Start compiling and vetting what will probably be needed after the coming measurement."""
+        listed = self.untimed_listed()[: self._budget.left]
+        self.pool.compile([], ahead=[*self._worth_compiling(ranking), *listed])
+        leaders = [score.candidate for score in ranking[: self.pool.compiler.workers // 2]]
+        self.pool.vet([], ahead=leaders)
+
+    # Measuring.
+
+    def _measure_best(self, acquisition: Acquisition, ranking: Sequence[ScoredCandidate]) -> None:
+        """Ask the optimizer for one compiled candidate for each GPU, and measure those candidates."""
+        batch: list[ScoredCandidate] = []
+        while score := self._ask(acquisition, ranking):
+            batch.append(score)
+            if len(batch) >= min(self.device.width, self._budget.left):
+                break
+            acquisition = self.acquisition()  # The candidates in flight now count as measured.
+            ranking = self._ranking(acquisition)
+        try:
+            self._vet_and_measure(batch, "it has the most to gain for its seconds")
+        finally:
+            for score in batch:  # One that failed vetting was never told.
+                self._optimizer.withdraw(score.candidate)
+
+    def _ask(self, acquisition: Acquisition, ranking: Sequence[ScoredCandidate]) -> ScoredCandidate | None:
+        """Put the first compiled candidate of the ranking in flight, if the budget allows, and return it."""
+        ready = {score.candidate: score for score in ranking if score.candidate.build}
+        candidate = self._optimizer.ask(acquisition.posterior, choose=lambda _: next(iter(ready), None))
+        return ready[candidate] if candidate else None
+
+    def _vet_and_measure(self, batch: Sequence[ScoredCandidate], reason: str) -> None:
+        """Measure the candidates that pass vetting. Confirm the best trial if the CPU could not settle it."""
+        self.pool.vet([score.candidate for score in batch if not score.candidate.rejection])
+        self._measure_batch([score for score in batch if not self.pool.objection(score.candidate)], reason)
+        for leader in self.best()[:1]:
+            candidate = self._candidate_of(leader)
+            is_in_doubt = candidate.evidence and candidate.evidence.verdict != Verdict.SAME
+            if is_in_doubt and self._moves_to_unconfirmed_side(candidate):
+                self.confirm(leader)
+
+    def _moves_to_unconfirmed_side(self, candidate: Candidate) -> bool:
+        """Return whether a candidate raises or lowers a constant as no confirmed candidate has."""
+        constants = self.pool.launch.constants
+        confirmed_moves: set[tuple[str, bool]] = set()
+        for other, outcome in self._confirmations.items():
+            if outcome.status == Status.OK:
+                confirmed_moves |= _moves(other.config, constants)
+        return not _moves(candidate.config, constants) <= confirmed_moves
+
+    def _measure_batch(self, batch: Sequence[ScoredCandidate], reason: str) -> None:
+        """Make a trial of each candidate. One that the compiler refused never reaches the device."""
+        refusals = [score.candidate.rejection if self.device.needs_binary else None for score in batch]
+        runnable = [score for score, refusal in zip(batch, refusals, strict=True) if not refusal]
+        outcomes = self.device.measure_all([score.candidate.config for score in runnable])
+        for score, refusal in zip(batch, refusals, strict=True):
+            began = time.monotonic()
+            outcome = Measurement(refusal.status, refusal.detail) if refusal else next(outcomes)
+            self._measuring_s += time.monotonic() - began
+            trial = _trial(score, outcome, reason)
+            self._tell(score.candidate, trial)
+            self._record(score, "measured", reason)
+            if outcome.status.ran:
+                self._waited_s = 0.0
+            self._on_trial(trial)
+            if self._llm_guide:
+                self._llm_guide.learn(score.candidate, trial)
+
+    def _replace_with_failure(self, trial: Trial, outcome: Measurement) -> None:
+        """Record that a trial which had passed has failed since."""
+        failed = Trial(
+            config=trial.config,
+            status=outcome.status,
+            detail=outcome.detail,
+            forecast_us=trial.forecast_us,
+            proposer=trial.proposer,
+            reason=trial.reason,
+            chance=trial.chance,
+        )
+        self._tell(self._candidate_of(trial), failed)
+        self._on_trial(failed)
+
+    # Bookkeeping.
+
+    def _tell(self, candidate: Candidate, trial: Trial) -> None:
+        self._tried[candidate] = trial
+        self._optimizer.tell(candidate, trial.cost, is_free=not trial.status.ran)
+
+    def _candidate_of(self, trial: Trial) -> Candidate:
+        return self.pool.add([trial.config])[0]
 
     def _record_compiled(self, compiled: Sequence[Candidate], scored: Sequence[ScoredCandidate]) -> None:
         for score in scored:
@@ -271,70 +428,56 @@ class Search:
                 self._record(score, "compiled", "it might win, and its forecast is rough")
 
     def _record(self, score: ScoredCandidate, action: str, reason: str) -> None:
-        self._decisions.append(decision := _decision(score, action, reason))
+        decision = _decision(score, action, reason)
+        self._decisions.append(decision)
         logger.debug("%s", decision)
 
-    def _choose_batch(self, leader: ScoredCandidate, budget: int) -> list[ScoredCandidate]:
-        """Choose one compiled candidate for each GPU, starting with `leader`."""
-        batch = [leader]
-        while len(batch) < min(self.device.width, budget - self.spent):
-            acquisition = self._policy.acquisition(self._tried, [score.candidate for score in batch])
-            ranking = self._by_gain_per_s(acquisition, budget)
-            if not (ready := [score for score in ranking if score.candidate.build]):
-                break
-            batch.append(ready[0])
-        return batch
+    def _is_past_deadline(self) -> bool:
+        return time.monotonic() > self.pool.deadline
 
-    def _measure_vetted(self, scored: Sequence[ScoredCandidate], reason: str) -> None:
-        """Measure the candidates that pass vetting. One that the CPU left open is checked once it leads."""
-        self.pool.vet([score.candidate for score in scored if not score.candidate.rejection])
-        self._measure_batch([score for score in scored if not self.pool.objection(score.candidate)], reason)
-        for leader in self.best()[:1]:
-            [candidate] = self.pool.add([leader.config])
-            if (
-                candidate.evidence
-                and candidate.evidence.verdict != Verdict.SAME
-                and self._is_first_step(candidate)
-            ):
-                self.confirm(leader)
+    @contextmanager
+    def _waiting_at_most(self, seconds: float) -> Iterator[None]:
+        """Bring the pool's deadline forward for a while, so that a slow analysis is left out."""
+        deadline = self.pool.deadline
+        self.pool.deadline = min(deadline, time.monotonic() + seconds)
+        yield
+        self.pool.deadline = deadline
 
-    def _is_first_step(self, candidate: Candidate) -> bool:
-        """Return whether a candidate moves a constant to a side on which nothing has been confirmed."""
-        constants = self.pool.launch.constants
 
-        def sides(config: Config) -> set[tuple[str, bool]]:
-            changed = (name for name in tiling_of(config) if config[name] != constants.get(name))
-            return {(name, config[name] > constants[name]) for name in changed}  # type: ignore[operator]
+def _moves(config: Config, script_constants: Config) -> set[tuple[str, bool]]:
+    """Return each constant that a configuration changes, with whether it is above the script's value."""
+    return {
+        (name, value > script_constants[name])  # type: ignore[operator]
+        for name, value in tiling_of(config).items()
+        if value != script_constants.get(name)
+    }
 
-        confirmed = [other for other, outcome in self._confirmations.items() if outcome.status == Status.OK]
-        return not sides(candidate.config) <= set().union(*(sides(other.config) for other in confirmed))
 
-    def _measure_batch(self, scored: Sequence[ScoredCandidate], reason: str) -> None:
-        refusals = [score.candidate.rejection if self.device.needs_binary else None for score in scored]
-        runnable = [score for score, refusal in zip(scored, refusals, strict=True) if not refusal]
-        outcomes = self.device.measure_all([score.candidate.config for score in runnable])
-        for score, refusal in zip(scored, refusals, strict=True):
-            began = time.monotonic()
-            outcome = Measurement(refusal.status, refusal.detail) if refusal else next(outcomes)
-            self._measuring_s += time.monotonic() - began
-            candidate = score.candidate
-            self._tried[candidate] = trial = Trial(
-                *(candidate.config, outcome.status, outcome.time_us, outcome.spread_us, outcome.detail),
-                forecast_us=candidate.estimate.time_us if candidate.estimate else None,
-                energy_uj=outcome.energy_uj,
-                proposer=candidate.proposer,
-                reason=reason,
-                chance=score.chance,
-                forecast_low_us=candidate.estimate.low_us if candidate.estimate else None,
-                forecast_high_us=candidate.estimate.high_us if candidate.estimate else None,
-            )
-            self._record(score, "measured", reason)
-            self._waited_s = 0.0 if outcome.status.ran else self._waited_s
-            self._on_trial(trial)
-            if self._llm_guide:
-                self._llm_guide.learn(candidate, trial)
+def _trial(score: ScoredCandidate, outcome: Measurement, reason: str) -> Trial:
+    candidate = score.candidate
+    forecast = candidate.estimate
+    return Trial(
+        config=candidate.config,
+        status=outcome.status,
+        time_us=outcome.time_us,
+        spread_us=outcome.spread_us,
+        detail=outcome.detail,
+        energy_uj=outcome.energy_uj,
+        proposer=candidate.proposer,
+        reason=reason,
+        chance=score.chance,
+        forecast_us=forecast.time_us if forecast else None,
+        forecast_low_us=forecast.low_us if forecast else None,
+        forecast_high_us=forecast.high_us if forecast else None,
+    )
 
 
 def _decision(score: ScoredCandidate, action: str, reason: str) -> Decision:
-    gain_pct = None if score.chance is None else round(100 * score.gain, 3)
-    return Decision(score.candidate.config, action, reason, score.chance, gain_pct, round(score.cost_s, 2))
+    return Decision(
+        config=score.candidate.config,
+        action=action,
+        reason=reason,
+        chance=score.chance,
+        expected_gain_pct=None if score.chance is None else round(100 * score.gain, 3),
+        cost_s=round(score.cost_s, 2),
+    )

@@ -1,1 +1,1 @@
-"""Which configurations a search may try: inferred from the IR, or given by the user."""
+"""Describes the configurations that a search may try. Each backend infers a space, and users narrow it."""

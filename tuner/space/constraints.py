@@ -1,4 +1,7 @@
-"""Conditions on a configuration, such as `BLOCK_M * BLOCK_N <= 16384`."""
+"""Conditions that rule configurations out of a space, such as `BLOCK_M * BLOCK_N <= 16384`.
+
+Users give them with `--constraint`. The text is read by a small parser of expressions, and never by `eval`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +13,19 @@ from collectors.records.config import Config
 
 @dataclass(frozen=True)
 class Constraint:
+    """A condition that a configuration must meet to be tried."""
+
     names: frozenset[str]
     """The tuned parameters that the condition reads."""
     holds: Callable[[Config], bool]
 
 
 def parse_constraint(text: str, constants: Config | None = None) -> Constraint:
-    """Raises InputError if the text is not a condition. `constants` gives values to untuned names."""
+    """Parse a condition, or raise InputError. `constants` gives values to the names that are not tuned."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a constraint has over {MAX_CHARACTERS} characters. Split it into several.")
-    if not (expression := parse_expression(text, constants or {})):
+    expression = parse_expression(text, constants or {})
+    if not expression:
         raise InputError(
             f"cannot read the constraint {text!r}. Use {GRAMMAR}, as in 'BLOCK_M * BLOCK_N <= 16384'."
         )
@@ -27,9 +33,9 @@ def parse_constraint(text: str, constants: Config | None = None) -> Constraint:
     def holds(config: Config) -> bool:
         try:
             return bool(expression.evaluate(config))
-        except ArithmeticError:
+        except ArithmeticError:  # Such as a division by zero, which rules the configuration out.
             return False
         except (TypeError, ValueError):
             raise InputError(f"the constraint {text!r} mixes words and numbers.") from None
 
-    return Constraint(expression.names, holds)
+    return Constraint(names=expression.names, holds=holds)

@@ -1,12 +1,19 @@
-"""The configurations that a search may try. A space is sampled, and listed only if it is small."""
+"""The space of a launch: the configurations that a search may try.
+
+A configuration gives each parameter a value. A parameter is either a compile-time constant of the kernel,
+such as `BLOCK_M`, or a compiler option, such as `num_warps`. The constants of a configuration are its tiling.
+They determine the kernel's IR, so a tiling is analysed once, and then expanded with combinations of options.
+
+A space may have billions of combinations. So it is sampled, and listed only if it is small.
+"""
 
 import itertools
 import math
 import random
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import Field, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from collectors.records.config import Config, Setting, config_key, without_zero_cap
 from collectors.records.launch import Launch
@@ -15,22 +22,50 @@ from tuner.space.constraints import Constraint
 OPTIONS = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack", "num_ctas")
 """Compiler options. They leave the IR unchanged, so one analysis serves all their combinations."""
 MAX_VALUES = 100_000
-MAX_VARIANTS, SAMPLED_VARIANTS = 48, 20
-"""A tiling gets all its combinations of options up to the first number, or else a sample of the second."""
+"""The most values that one parameter may have."""
+MAX_VARIANTS = 48
+"""A tiling with up to this many combinations of options gets them all."""
+SAMPLED_VARIANTS = 20
+"""A tiling with more combinations gets a sample of this size."""
 SHORT_LIST = 20
 """Configurations that differ only in parameters with more values than this count as similar."""
-_MAX_TRIES, _MAX_CATEGORIES = 1024, 16
+DRAWS_PER_SAMPLE = 8
+"""Sampling looks at no more than this many combinations for each one that is wanted."""
 
-Configured = TypeVar("Configured", bound=Any)
-"""A dataclass with a `config`."""
+_MAX_TRIES = 1024
+"""The most values of one parameter that a draw tries against the constraints."""
+_LONG_STEP_PARTS = (8, 64)
+"""Besides the next value, a neighbour may lie an 8th or a 64th of a parameter's list away."""
+_MAX_CATEGORIES = 16
+"""A parameter that is not a number gets at most this many coordinates. Further values share them."""
+_LINEAR_SPAN = 4
+"""The length of the axis of a parameter that has no log scale, because it has negative values."""
+
 Direction = Literal["below", "above"]
 Side = tuple[str, Direction]
 """A parameter, and a direction from one of its values."""
 Values = Mapping[str, tuple[Setting, ...]]
+"""The values that each parameter may take."""
+_Axis = Callable[[Setting], list[float]]
+"""Gives the coordinates of one parameter's value."""
+
+
+class _HasConfig(Protocol):
+    """A dataclass with a `config` field."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    @property
+    def config(self) -> Config: ...
+
+
+_Record = TypeVar("_Record", bound=_HasConfig)
 
 
 @dataclass(frozen=True)
 class Space:
+    """The tuned parameters of one launch with their values, and what is known about varying them."""
+
     values: Values
     frozen: Mapping[str, str] = field(default_factory=dict)
     """For each constant that is not tuned, the reason."""
@@ -54,88 +89,116 @@ class Space:
 
     @cached_property
     def tiling_values(self) -> Values:
-        return {
-            name: values
-            for name, values in self.values.items()
-            if name not in (*OPTIONS, *self.rare_defaults)
-        }
+        """The values of the tuned constants, without the compiler's options."""
+        options = {*OPTIONS, *self.rare_defaults}
+        return {name: values for name, values in self.values.items() if name not in options}
 
     def tiling(self, config: Config) -> Config:
+        """Return the tuned constants of a configuration."""
         return {name: config[name] for name in self.tiling_values}
 
     def tilings(self, limit: int, seed: str = "") -> list[Config]:
-        """Up to `limit` combinations of the kernel's constants, without the compiler's options."""
+        """Return up to `limit` plausible combinations of the kernel's constants."""
         return self.sample(self.tiling_values, limit, seed, self.plausible)
 
     def expand(self, tiling: Config) -> list[Config]:
-        """The tiling with its combinations of compiler options."""
+        """Return the configurations that combine a tiling with compiler options: all, or a sample."""
         fixed = {**tiling, **self.ineffective_options, **self.rare_defaults}
-        values = {**self.values, **{name: (value,) for name, value in fixed.items()}}
+        values = dict(self.values)
+        for name, value in fixed.items():
+            values[name] = (value,)
         limit = MAX_VARIANTS if combinations(values) <= MAX_VARIANTS else SAMPLED_VARIANTS
-        return self.sample(values, limit, repr(config_key(tiling)))
+        return self.sample(values, limit, seed=repr(config_key(tiling)))
 
     def sample(
         self, values: Values, limit: int, seed: str, wanted: Callable[[Config], bool] = lambda config: True
     ) -> list[Config]:
-        """Up to `limit` combinations of `values` that meet the constraints."""
+        """Return up to `limit` combinations of `values` that meet the constraints and are `wanted`."""
         rng = random.Random(seed)
-        if combinations(values) <= 8 * limit:
+        if combinations(values) <= DRAWS_PER_SAMPLE * limit:
             every = (dict(zip(values, row, strict=True)) for row in itertools.product(*values.values()))
-            found: list[Config] = [config for config in every if self.allows(config) and wanted(config)]
-            return found if len(found) <= limit else rng.sample(found, limit)
-        drawn = (config for _ in range(8 * limit) if (config := self._draw(values, rng)) and wanted(config))
-        return distinct(itertools.islice(drawn, limit))
+            usable: list[Config] = [config for config in every if self.allows(config) and wanted(config)]
+            return usable if len(usable) <= limit else rng.sample(usable, limit)
+        drawn: list[Config] = []
+        for _ in range(DRAWS_PER_SAMPLE * limit):
+            config = self._draw(values, rng)
+            if config and wanted(config):
+                drawn.append(config)
+            if len(drawn) == limit:
+                break
+        return distinct(drawn)
 
     def neighbours(self, config: Config, max_values: int = MAX_VALUES) -> list[Config]:
-        """Configurations one step away in a parameter of up to `max_values`. Long lists add long steps."""
-        found: list[Config] = []
+        """Return the configurations that are one step away in one parameter. Long lists add long steps.
+
+        Parameters with more than `max_values` values are left as they are.
+        """
+        nearby: list[Config] = []
         for name, value in config.items():
-            if name in self.ineffective_options or len(values := self.values[name]) > max_values:
+            if name in self.ineffective_options or len(self.values[name]) > max_values:
                 continue
+            values = self.values[name]
             start = self._indices[name].get(value, 0)
-            strides = {max(1, len(values) // parts) for parts in (8, 64, len(values))}
-            indices = sorted(start + side * stride for stride in strides for side in (-1, 1))
-            found += [{**config, name: values[index]} for index in indices if 0 <= index < len(values)]
-        return [config for config in found if self.contains(config) and self.plausible(config)]
+            strides = {1} | {max(1, len(values) // parts) for parts in _LONG_STEP_PARTS}
+            indices = [start - stride for stride in strides] + [start + stride for stride in strides]
+            for index in sorted(indices):
+                if 0 <= index < len(values):
+                    nearby.append({**config, name: values[index]})
+        return [neighbour for neighbour in nearby if self.contains(neighbour) and self.plausible(neighbour)]
 
     def unchecked_notes(self, with_frozen: bool) -> list[str]:
-        """For the user, where there is no GPU: the values that were left out for want of one."""
+        """Return sentences for the user on the values that were left out because no GPU could check them.
+
+        With `with_frozen`, they also cover the constants that are therefore not tuned at all.
+        """
         return [
-            f"Values of {name} {side} the script's need a GPU to check: {reason}."
-            for (name, side), reason in self.unproven.items()
+            f"Values of {name} {direction} the script's need a GPU to check: {reason}."
+            for (name, direction), reason in self.unproven.items()
             if with_frozen or name in self.values
         ]
 
     def similarity_key(self, config: Config) -> tuple[Setting, ...]:
+        """Return a key that is equal for configurations which differ only in finely stepped parameters."""
         return tuple(config[name] for name, values in self.values.items() if len(values) <= SHORT_LIST)
 
     def contains(self, config: Config) -> bool:
-        listed = all(value in self._indices.get(name, ()) for name, value in config.items())
-        return listed and self.allows(config)
+        """Return whether every value that a configuration names is in the space, within the constraints."""
+        is_listed = all(value in self._indices.get(name, ()) for name, value in config.items())
+        return is_listed and self.allows(config)
 
     def allows(self, config: Config) -> bool:
-        """Whether the constraints hold. Those that read a parameter missing from `config` are skipped."""
-        return all(rule.holds(config) for rule in self.constraints if rule.names <= config.keys())
+        """Return whether the constraints hold. Those that read a parameter not in `config` are skipped."""
+        return all(
+            constraint.holds(config) for constraint in self.constraints if constraint.names <= config.keys()
+        )
 
-    def launchable(self, record: Configured) -> Configured:
+    def launchable(self, record: _Record) -> _Record:
         """Drop `maxnreg=0`, our value for no cap, from a record's config, unless the user wrote it."""
         if "maxnreg" in self.overridden or record.config.get("maxnreg") != 0:
             return record
         return replace(record, config=without_zero_cap(record.config))
 
     def coordinates(self, config: Config) -> list[float]:
-        return [number for name, axis in self._axes.items() for number in axis(config[name])]
+        """Return a configuration's position for the optimizer. One doubling of a number is one unit."""
+        position = []
+        for name, axis in self._axes.items():
+            position += axis(config[name])
+        return position
 
     @cached_property
     def _indices(self) -> dict[str, dict[Setting, int]]:
-        return {name: {value: i for i, value in enumerate(values)} for name, values in self.values.items()}
+        """For each parameter, the position of each value in its list."""
+        return {name: _positions(values) for name, values in self.values.items()}
 
     @cached_property
-    def _axes(self) -> dict[str, Callable[[Setting], list[float]]]:
+    def _axes(self) -> dict[str, _Axis]:
         return {name: _axis(indices) for name, indices in self._indices.items()}
 
     def _draw(self, values: Values, rng: random.Random) -> Config | None:
-        """Draw one parameter at a time, so that a tight constraint does not reject nearly every draw."""
+        """Draw one parameter at a time, so that a tight constraint does not reject nearly every draw.
+
+        Fixed parameters come first, and the others in a random order. Return None at a dead end.
+        """
         drawn: dict[str, Setting] = {}
         for name in sorted(values, key=lambda name: (len(values[name]) > 1, rng.random())):
             tries = min(len(values[name]), _MAX_TRIES if self.constraints else 1)
@@ -148,45 +211,80 @@ class Space:
         return {name: drawn[name] for name in values}
 
 
-def _axis(indices: Mapping[Setting, int]) -> Callable[[Setting], list[float]]:
-    """Map a value to coordinates: log2 for numbers, spanning at least 1; one-hot, 2 apart, for the rest."""
+def _positions(values: Sequence[Setting]) -> dict[Setting, int]:
+    return {value: index for index, value in enumerate(values)}
+
+
+def _axis(indices: Mapping[Setting, int]) -> _Axis:
+    """Choose the scale on which a parameter's values become coordinates."""
     if not indices or not all(type(value) in (int, float) for value in indices):
-        slots = range(min(len(indices), _MAX_CATEGORIES))
-        return lambda value: [2**0.5 * (indices.get(value, -1) % _MAX_CATEGORIES == slot) for slot in slots]
+        return _one_hot_axis(indices)
     numbers = sorted(map(float, indices))
-    low, high = numbers[0], numbers[-1]
+    low = numbers[0]
+    high = numbers[-1]
     if low < 0 or high <= 0:
-        return lambda value: [4 * (float(value) - low) / (high - low or 1)]
-    zero = next(number for number in numbers if number > 0) / 2
-    stretch = 1 / min(1.0, math.log2(high / max(low, zero)) or 1.0)
-    return lambda value: [stretch * math.log2(float(value) if float(value) > 0 else zero)]
+        return lambda value: [_LINEAR_SPAN * (float(value) - low) / (high - low or 1)]
+    return _log_axis(numbers)
+
+
+def _one_hot_axis(indices: Mapping[Setting, int]) -> _Axis:
+    """Give each word or flag a coordinate of its own, so that any two values lie 2 apart."""
+    slot_count = min(len(indices), _MAX_CATEGORIES)
+
+    def coordinates(value: Setting) -> list[float]:
+        hot_slot = indices.get(value, -1) % _MAX_CATEGORIES
+        return [2**0.5 if slot == hot_slot else 0.0 for slot in range(slot_count)]
+
+    return coordinates
+
+
+def _log_axis(numbers: Sequence[float]) -> _Axis:
+    """Put sorted numbers on a log2 scale, stretched to span at least 1. Zero is a doubling below all."""
+    zero_stand_in = next(number for number in numbers if number > 0) / 2
+    doublings = math.log2(numbers[-1] / max(numbers[0], zero_stand_in))
+    stretch = 1 / min(1.0, doublings or 1.0)
+
+    def coordinates(value: Setting) -> list[float]:
+        number = float(value)
+        return [stretch * math.log2(number if number > 0 else zero_stand_in)]
+
+    return coordinates
 
 
 def combinations(values: Values) -> int:
+    """Count the combinations of some parameters' values, whatever the constraints."""
     return math.prod(map(len, values.values()))
 
 
 def distinct(configs: Iterable[Config]) -> list[Config]:
+    """Return the configurations in order, without repeats."""
     return list({config_key(config): config for config in configs}.values())
 
 
 def tiling_of(config: Config) -> Config:
+    """Return a configuration without its compiler options."""
     return {name: value for name, value in config.items() if name not in OPTIONS}
 
 
 def space_of_rows(configs: Sequence[Config], names: Iterable[str]) -> Space:
-    values = {name: tuple(sorted({config[name] for config in configs})) for name in names}
+    """Return the space of the values that some given configurations have. The user vouches for them all."""
+    values = {}
+    for name in names:
+        values[name] = tuple(sorted({config[name] for config in configs}))
     return Space(values, overridden=frozenset(values), vouched=frozenset(values))
 
 
 def listed_configs(launch: Launch, names: Collection[str]) -> list[Config]:
-    """The configurations that the script lists, or else the one it launches, limited to `names`."""
-    return distinct(
-        {name: {**launch.settable, **config}[name] for name in names} for config in launch.listed or [{}]
-    )
+    """Return the configurations that the script lists, or else the one it launches, limited to `names`."""
+    script_values = launch.settable
+    configs = []
+    for listed in launch.listed or [{}]:
+        complete = {**script_values, **listed}
+        configs.append({name: complete[name] for name in names})
+    return distinct(configs)
 
 
 def script_configs(launch: Launch, changes: Config) -> list[Config]:
-    """`listed_configs` for the parameters that the script sets, with `changes` made to each."""
+    """Return `listed_configs` for the parameters that the script sets, with `changes` made to each."""
     names = [name for name in launch.settable if name in changes or name in launch.chosen_by_script]
     return [{**config, **changes} for config in listed_configs(launch, names)]

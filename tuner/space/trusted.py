@@ -1,4 +1,8 @@
-"""Says which configuration a candidate must be compared with: one that the script or the user vouches for."""
+"""Finds the trusted configuration with which a candidate is compared, to show that both compute the same.
+
+A configuration is trusted if the script lists it, since the script might run it anyway. A tiling is the
+constants of a configuration, without its compiler options.
+"""
 
 from collectors.records.config import Config
 from collectors.records.launch import Launch
@@ -16,8 +20,12 @@ def nearest_listed(launch: Launch, config: Config) -> Config:
 
 
 def prefetches_more(launch: Launch, config: Config, trusted: Config) -> bool:
-    """Return whether a configuration may issue a loop's loads earlier than a trusted one does."""
+    """Return whether a configuration may issue a loop's loads earlier than a trusted one does.
+
+    With more than one stage, the compiler loads the data of later iterations ahead of time. That is wrong
+    if the kernel writes such data in between, so a candidate that prefetches more needs evidence of its own.
+    """
     stages = int(config.get("num_stages", launch.options.get("num_stages", 1)))
-    trusted_stages = int(trusted.get("num_stages", stages))
-    retiled = tiling_of(config) != tiling_of(trusted)
-    return stages > (1 if retiled else trusted_stages)
+    if tiling_of(config) != tiling_of(trusted):
+        return stages > 1  # With other tiles, any prefetch reaches other data than the trusted one's.
+    return stages > int(trusted.get("num_stages", stages))

@@ -305,7 +305,7 @@ def _may_win(search: Search, trial: Trial) -> bool:
     """Return whether a trial passes a finalist's checks, and gives the script's own bits if it must."""
     if search.confirm(trial).status != Status.OK:
         return False
-    return not search.pool.bitwise or search.gives_own_bits(trial)
+    return not search.pool.bitwise or search.gives_script_bits(trial)
 
 
 def _within(values: Values, limits: Sequence[Limit]) -> Values:
