@@ -1,4 +1,13 @@
-"""The model's input: one configuration of one launch."""
+"""The records that the performance model takes as input, for one configuration of one kernel launch.
+
+- `Program` is the kernel's Triton IR (its intermediate representation) with the grid and the arguments.
+  The analysis interprets the IR to count what the kernel does.
+- `Options` are the compiler's settings that do not change the IR, such as the number of warps.
+- `CompilerFacts` say what a full compile produced. The model forecasts them if nothing was compiled.
+
+The collectors build these records. `Options` and `CompilerFacts` are stored as JSON in datasets, so the
+names of their fields must not change.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,20 +18,22 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Buffer:
-    """One allocation. Arguments that alias each other point into the same buffer."""
+    """A allocation of GPU memory. Arguments that alias each other point into the same buffer."""
 
     name: str
     size_bytes: int
     contents: NDArray[np.uint8] | None = field(default=None, compare=False, repr=False)
-    """The raw bytes of integer data, where they are known."""
+    """The raw bytes of integer data, where they are known. Such data may decide addresses and loops."""
     element: str = ""
-    """The type of its first tensor's elements, as the IR names it."""
+    """The element type of the first tensor in the buffer, as the IR names it."""
     row_elements: int = 0
-    """The length of its first tensor's last axis."""
+    """The length of the last axis of the first tensor in the buffer."""
 
 
 @dataclass(frozen=True)
 class Pointer:
+    """A kernel argument that points into a buffer."""
+
     buffer: int
     """An index into `Program.buffers`."""
     offset_bytes: int = 0
@@ -30,17 +41,17 @@ class Pointer:
 
 @dataclass(frozen=True)
 class AccessLayout:
-    """How the compiler spreads a load or store over threads."""
+    """The way in which the compiler spreads the tile of one load or store over threads."""
 
     axis: int
     """The axis along which neighbouring threads lie."""
     elements_per_thread: int
-    """The run of elements along that axis which it can prove to be contiguous and aligned."""
+    """The run of elements along that axis that the compiler can prove to be contiguous and aligned."""
 
 
 @dataclass(frozen=True)
 class Program:
-    """Triton IR with all that is needed to follow its addresses and loops."""
+    """A kernel's Triton IR, with all that is needed to follow its addresses and loops."""
 
     ir: str
     grid: tuple[int, ...]
@@ -53,29 +64,37 @@ class Program:
 
 @dataclass(frozen=True)
 class Options:
-    """Compiler options that leave the IR as it is."""
+    """Triton's compiler options that leave the IR as it is."""
 
     num_warps: int = 4
     num_stages: int = 3
+    """The depth of the software pipeline that fetches a loop's tiles ahead of their use."""
     maxnreg: int | None = None
+    """On NVIDIA, a cap on the registers of a thread."""
     waves_per_eu: int = 0
+    """On AMD, the warps that should fit on each scheduler, which caps the registers too."""
 
 
 @dataclass(frozen=True)
 class CodeRegion:
-    """The machine instructions of one loop, without its inner loops, or those outside all loops."""
+    """Counts of the machine instructions in one loop without its inner loops, or outside all loops.
+
+    The counts are for one pass through the region. A field is None if the machine code does not show it.
+    """
 
     depth: int
+    """The number of loops around the instructions: 0 outside all loops."""
     innermost: bool
+    """Whether the region has no loop inside it."""
     counts: Mapping[str, int]
     """Instructions by class: float, integer, special, double, tensor, load, store, shared, shuffle, spill,
     barrier and other."""
     stall_clocks: int | None = None
-    """Clocks that one warp, running alone, needs to issue them, by the compiler's own schedule."""
+    """Clocks that one warp, running alone, needs to issue the instructions, by the compiler's schedule."""
     load_waits: int | None = None
-    """The round trips to memory that it waits for, one after another."""
+    """The round trips to memory that the region waits for, one after another."""
     copies: int | None = None
-    """How many of its loads are asynchronous copies to shared memory."""
+    """How many of the loads are asynchronous copies to shared memory."""
     tensor_waits: int | None = None
     """How often the region waits for asynchronous matrix instructions."""
     shared_bytes: int | None = None
@@ -84,12 +103,15 @@ class CodeRegion:
 
 @dataclass(frozen=True)
 class CompilerFacts:
-    """Resource use and machine code statistics from a full compile for the target."""
+    """The resources that a compiled kernel uses, and statistics of its machine code."""
 
     registers: int
+    """Registers per thread."""
     spill_bytes: int
-    """Spilled bytes per thread."""
+    """Bytes per thread that did not fit in registers."""
     shared_bytes: int
+    """Shared memory per block of threads."""
     tensor_memory_columns: int = 0
+    """The block's use of Blackwell's memory for accumulators."""
     regions: tuple[CodeRegion, ...] = ()
-    """The machine code's regions in program order, or empty if it could not be read."""
+    """The machine code's regions in program order. Empty in a forecast, or if the code could not be read."""

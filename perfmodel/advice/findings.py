@@ -1,6 +1,17 @@
-"""Ranks what could be changed in a kernel by the gain that the analytical model predicts."""
+"""Tells a kernel's author what to change, ranked by the gain that the analytical model predicts.
 
-from collections.abc import Iterator, Mapping
+`tuner explain` prints this advice, and a language model that proposes configurations is shown it too. There
+are three kinds:
+
+- `source_findings` are edits to the kernel's source. The model times the kernel with and without each edit.
+- `configuration_faults` are problems that other block sizes, warps or stages could mend.
+- `advice` puts findings into words, or gives a general hint about the bottleneck if there is no finding.
+
+A `Plan` is one configuration of the kernel on one GPU, and `now` is the model's estimate for that plan. A
+*program* is one block of threads, and a *wave* is as many programs as the GPU holds at once.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perfmodel.advice.rewrites import MIN_ITERATIONS, rewrites
@@ -9,9 +20,18 @@ from perfmodel.lowering.plan import Plan
 from perfmodel.workload import TOP_LEVEL
 
 MIN_SPEEDUP = 1.05
+"""A finding that gains less than this is not shown."""
 PROGRAMS_PER_SM = 4
+"""The aim when a loop is split among more programs."""
 
-_BY_BOUND = {
+_MIN_BUSY_SM_SHARE = 0.75
+_MANY_WAVES = 4
+"""With this many waves, a mostly empty last one costs little."""
+_MIN_LAST_WAVE_FILL = 0.4
+_MIN_UNMASKED_SHARE = 0.6
+_MIN_ROWS_WORTH_WGMMA = 32
+
+_HINTS_BY_BOTTLENECK = {
     "launch": "The launch takes most of the time: fuse the kernel with its neighbours, or use a CUDA graph.",
     "dispatch": "Starting programs takes longer than running them: give each more work.",
     "latency": "Programs mostly wait: load more in each iteration, add stages, or fit more on an SM.",
@@ -25,86 +45,130 @@ _BY_BOUND = {
 
 @dataclass(frozen=True)
 class Finding:
+    """A problem in a kernel, the change that would mend it, and the predicted gain."""
+
     kind: str
+    """A short name for the problem, such as "strided"."""
     line: str
     """`file:line`."""
     problem: str
     change: str
     speedup: float
-    """The predicted time now, over that with this change alone."""
+    """The predicted time now, over the predicted time with this change alone."""
     config: Mapping[str, bool | int | float | str | None] | None = None
-    """If the change is one of configuration, the whole new one."""
+    """The whole new configuration, if the change is one of configuration."""
 
     def __str__(self) -> str:
-        where = self.line.rpartition("/")[2]
-        return f"{where}: {self.problem}: {self.change}. Predicted {self.speedup:.2f} times as fast."
+        file_and_line = self.line.rpartition("/")[2]
+        return f"{file_and_line}: {self.problem}: {self.change}. Predicted {self.speedup:.2f} times as fast."
 
 
 def source_findings(plan: Plan, now: Estimate) -> list[Finding]:
-    """The largest gain first. Both sides of a ratio are from the IR alone, so that their errors cancel."""
-    changes = rewrites(plan)
-    workloads = [plan.workload, *(change.workload for change in changes)]
+    """Return the edits to the source that are worth making, with the largest gain first.
+
+    An edited kernel has not been compiled. So the present kernel is also estimated as if it had not been,
+    and the errors of the two forecasts cancel.
+    """
+    edits = rewrites(plan)
+    workloads = [plan.workload] + [edit.workload for edit in edits]
     before, *afters = estimate([(workload, plan.options, None) for workload in workloads], plan.gpu)
-    [compiled] = estimate([(plan.workload, plan.options, now.facts if now.compiled else None)], plan.gpu)
-    found = list(_on_too_few_programs(plan, before))
-    for change, after in zip(changes, afters, strict=True):
-        # Only the machine code shows how long a function is in fp64.
-        before_us = max(before.time_us, compiled.time_us) if change.kind == "fp64" else before.time_us
-        found.append(
-            Finding(change.kind, change.line, change.problem, change.change, before_us / after.time_us)
+
+    findings = []
+    if split := _split_loop_finding(plan, before):
+        findings.append(split)
+    for edit, after in zip(edits, afters, strict=True):
+        before_us = before.time_us
+        if edit.kind == "fp64" and now.compiled:
+            # Only the machine code shows how long a function is in fp64.
+            [compiled] = estimate([(plan.workload, plan.options, now.facts)], plan.gpu)
+            before_us = max(before_us, compiled.time_us)
+        speedup = before_us / after.time_us
+        findings.append(
+            Finding(kind=edit.kind, line=edit.line, problem=edit.problem, change=edit.change, speedup=speedup)
         )
-    return ranked(found)
+    return ranked(findings)
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
-    return sorted(
-        (found for found in findings if found.speedup >= MIN_SPEEDUP), key=lambda found: -found.speedup
-    )
-
-
-def _on_too_few_programs(plan: Plan, now: Estimate) -> Iterator[Finding]:
-    """Splitting a loop shortens each program, and costs a second launch to combine the parts."""
-    workload, sm_count = plan.workload, plan.gpu.sm_count
-    looped = [access for access in workload.accesses if access.loop != TOP_LEVEL]
-    if workload.programs >= 0.75 * sm_count or not looped:
-        return
-    busiest = max(looped, key=lambda access: access.total_bytes)
-    if (
-        parts := min(PROGRAMS_PER_SM * sm_count // workload.programs, int(2 * busiest.count / MIN_ITERATIONS))
-    ) > 1:
-        launch_us, spread = now.limits_us["launch"], min(parts, sm_count / workload.programs)
-        pipes_us = max(
-            time_us for name, time_us in now.limits_us.items() if name not in ("launch", "latency")
-        )
-        after_us = (
-            max((now.time_us - launch_us) / parts, pipes_us / spread, now.limits_us["dram"]) + 2 * launch_us
-        )
-        problem = f"{workload.programs} programs leave most of the {sm_count} SMs idle"
-        change = f"split this loop among {parts} programs, and combine their results"
-        yield Finding("few_programs", busiest.line, problem, change, now.time_us / after_us)
+    """Drop the findings that gain too little, and sort the others with the largest gain first."""
+    worthwhile = [finding for finding in findings if finding.speedup >= MIN_SPEEDUP]
+    return sorted(worthwhile, key=lambda finding: -finding.speedup)
 
 
 def configuration_faults(plan: Plan, now: Estimate) -> list[str]:
-    """What another configuration could mend, as clauses."""
-    workload, gpu, faults = plan.workload, plan.gpu, []
-    waves = workload.programs / (now.resident_programs * gpu.sm_count)
-    largest = max(workload.accesses, key=lambda access: access.total_bytes, default=None)
+    """Return the problems that another configuration could mend, each as a clause of a sentence."""
+    workload = plan.workload
+    faults = []
     if now.facts.spill_bytes:
         faults.append(f"each thread spills {now.facts.spill_bytes} bytes")
     if now.bound == "dispatch":
         faults.append("programs do too little to pay for their start")
-    if workload.programs < 0.75 * gpu.sm_count:
+
+    waves = workload.programs / (now.resident_programs * plan.gpu.sm_count)
+    last_wave_fill = waves % 1
+    if _leaves_sms_idle(plan):
         faults.append(f"{workload.programs} programs leave SMs idle")
-    elif 1 < waves < 4 and 0 < waves % 1 < 0.4:
+    elif 1 < waves < _MANY_WAVES and 0 < last_wave_fill < _MIN_LAST_WAVE_FILL:
         faults.append(f"the last of {waves:.1f} waves is mostly empty")
-    if largest and largest.active_share < 0.6:
-        faults.append(f"{1 - largest.active_share:.0%} of the tile is masked")
-    if gpu.target == "sm_90" and any(
-        m.instruction == "mma" and dot.shape[1] >= 32 for dot, m in plan.matrices
-    ):
+
+    largest_access = max(workload.accesses, key=lambda access: access.total_bytes, default=None)
+    if largest_access and largest_access.active_share < _MIN_UNMASKED_SHARE:
+        faults.append(f"{1 - largest_access.active_share:.0%} of the tile is masked")
+    if _misses_wgmma(plan):
         faults.append("the dot cannot use wgmma, which needs 64 rows and a multiple of 4 warps")
     return faults
 
 
 def advice(findings: list[Finding], now: Estimate) -> list[str]:
-    return list(map(str, findings)) or list(filter(None, [_BY_BOUND.get(now.bound)]))
+    """Return a sentence for each finding. If there is none, return a hint about the bottleneck, if any."""
+    if findings:
+        return [str(finding) for finding in findings]
+    if now.bound in _HINTS_BY_BOTTLENECK:
+        return [_HINTS_BY_BOTTLENECK[now.bound]]
+    return []
+
+
+def _leaves_sms_idle(plan: Plan) -> bool:
+    return plan.workload.programs < _MIN_BUSY_SM_SHARE * plan.gpu.sm_count
+
+
+def _misses_wgmma(plan: Plan) -> bool:
+    """Return whether a fairly large matrix product on Hopper falls back on the slower `mma` instruction."""
+    if plan.gpu.target != "sm_90":
+        return False
+    for dot, matrix in plan.matrices:
+        _, rows, _, _ = dot.shape
+        if matrix.instruction == "mma" and rows >= _MIN_ROWS_WORTH_WGMMA:
+            return True
+    return False
+
+
+def _split_loop_finding(plan: Plan, now: Estimate) -> Finding | None:
+    """Suggest splitting a long loop among more programs, if there are too few programs to fill the GPU.
+
+    That shortens each program and puts more SMs to work, but takes a second launch to combine the parts.
+    """
+    programs = plan.workload.programs
+    sm_count = plan.gpu.sm_count
+    looped_accesses = [access for access in plan.workload.accesses if access.loop != TOP_LEVEL]
+    if not looped_accesses or not _leaves_sms_idle(plan):
+        return None
+    busiest_access = max(looped_accesses, key=lambda access: access.total_bytes)
+    parts_to_fill_gpu = PROGRAMS_PER_SM * sm_count // programs
+    min_iterations_per_part = MIN_ITERATIONS / 2
+    parts = min(parts_to_fill_gpu, int(busiest_access.count / min_iterations_per_part))
+    if parts <= 1:
+        return None
+
+    launch_us = now.limits_us["launch"]
+    shortened_us = (now.time_us - launch_us) / parts
+    pipeline_us = max(time_us for name, time_us in now.limits_us.items() if name not in ("launch", "latency"))
+    gain_in_sms = min(parts, sm_count / programs)
+    after_us = max(shortened_us, pipeline_us / gain_in_sms, now.limits_us["dram"]) + 2 * launch_us
+    return Finding(
+        kind="few_programs",
+        line=busiest_access.line,
+        problem=f"{programs} programs leave most of the {sm_count} SMs idle",
+        change=f"split this loop among {parts} programs, and combine their results",
+        speedup=now.time_us / after_us,
+    )

@@ -1,9 +1,15 @@
-"""Sorts the IR's operations into the kinds that have a cost."""
+"""Sorts the operations of Triton IR into the kinds for which the performance model has a cost.
+
+An elementwise operation gets a *kind*, such as "add" or "exp", which is a key of the table of costs in
+`perfmodel.lowering.costs`. Operations that cost about as many instructions share a kind. An *exchange* is an
+operation that moves data between threads. Loads, stores and matrix products are described elsewhere.
+"""
 
 from perfmodel.ir.dataflow import ACCESSES, DOTS, VIEWS
 from perfmodel.ir.syntax import Operation, Value
 
 UNKNOWN = "unknown"
+"""The kind of an operation that is not listed here. Its cost is a guess."""
 EXCHANGES = {
     "tt.reduce": "reduce",
     "tt.scan": "scan",
@@ -14,15 +20,30 @@ EXCHANGES = {
 BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier")
 
 _COSTED_ELSEWHERE = (*ACCESSES, *DOTS, *EXCHANGES, *BARRIERS)
-_NO_INSTRUCTIONS = (
-    *VIEWS,
-    *("arith.constant", "arith.bitcast", "arith.trunci", "arith.index_cast", "ub.poison"),
-    *("llvm.intr.assume", "tt.assert", "tt.call", "tt.return", "tt.join", "tt.split"),
-    *("tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int"),
-    *("tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return"),
-    *("scf.for", "scf.while", "scf.if", "scf.yield", "scf.condition", "cf.br", "cf.cond_br"),
+_FREE_CASTS = (
+    "arith.bitcast",
+    "arith.trunci",
+    "arith.index_cast",
+    "tt.bitcast",
+    "tt.int_to_ptr",
+    "tt.ptr_to_int",
 )
-_KINDS = {
+_FREE_VALUES = ("arith.constant", "ub.poison", "tt.join", "tt.split")
+_HINTS = ("llvm.intr.assume", "tt.assert")
+_CALLS_AND_RETURNS = (
+    "tt.call",
+    "tt.return",
+    "tt.reduce.return",
+    "tt.scan.return",
+    "tt.map_elementwise.return",
+)
+_CONTROL_FLOW = ("scf.for", "scf.while", "scf.if", "scf.yield", "scf.condition", "cf.br", "cf.cond_br")
+_NOT_ARITHMETIC = frozenset(
+    _COSTED_ELSEWHERE + VIEWS + _FREE_CASTS + _FREE_VALUES + _HINTS + _CALLS_AND_RETURNS + _CONTROL_FLOW
+)
+
+# For each kind, the names of its operations without their dialect, and of its library functions.
+_NAMES_BY_KIND = {
     "add": "addf subf",
     "multiply": "mulf fma",
     "compare": "cmpf maxnumf minnumf maximumf minimumf select clampf negf absf",
@@ -38,39 +59,52 @@ _KINDS = {
     "integer_divide": "divsi divui remsi remui ceildivsi",
     "describe": "make_tensor_descriptor",
 }
-_KIND_OF = {word: kind for kind, words in _KINDS.items() for word in words.split()}
+_KINDS_BY_NAME = {name: kind for kind, names in _NAMES_BY_KIND.items() for name in names.split()}
 
 
 def arithmetic_kind(operation: Operation) -> str | None:
-    """The kind of an elementwise operation, `UNKNOWN`, or None if it is not arithmetic."""
-    if operation.name in _NO_INSTRUCTIONS or operation.name in _COSTED_ELSEWHERE:
+    """Return the kind of an elementwise operation, or None for an operation that is not arithmetic."""
+    if operation.name in _NOT_ARITHMETIC:
         return None
     if operation.name == "tt.extern_elementwise":
-        word = operation.word("symbol").removeprefix("__nv_").removeprefix("__ocml_")
-        prefix = word.partition("_")[0]
-        stems = (word, word.removesuffix("f"), prefix, prefix.removesuffix("f"))
-        return next((_KIND_OF[stem] for stem in stems if stem in _KIND_OF), UNKNOWN)
-    kind = _KIND_OF.get(operation.name.partition(".")[2], UNKNOWN)
+        return _library_function_kind(operation.word("symbol"))
+
+    name_without_dialect = operation.name.partition(".")[2]
+    kind = _KINDS_BY_NAME.get(name_without_dialect, UNKNOWN)
     if kind == "integer_divide" and _is_constant(operation.operands[1]):
-        return "constant_divide"
-    if kind == "add" and any(_is_lone_product(value) for value in operation.operands):
-        return "fused"
+        return "constant_divide"  # The compiler multiplies and shifts instead.
+    if kind == "add" and any(_is_product_used_once(operand) for operand in operation.operands):
+        return "fused"  # The compiler makes one multiply-add of the two operations.
     return kind
 
 
 def is_awaited_atomic(access: Operation) -> bool:
-    atomic = access.name.startswith("tt.atomic")
-    return atomic and ("relaxed," not in access.text or any(result.users for result in access.results))
+    """Return whether a thread must wait for an atomic, because it orders memory or its result is used."""
+    if not access.name.startswith("tt.atomic"):
+        return False
+    orders_memory = "relaxed," not in access.text
+    return orders_memory or any(result.users for result in access.results)
 
 
 def describe_unknown(operation: Operation) -> str:
+    """Name an operation of unknown cost for the user, with the library function that it calls, if any."""
     symbol = operation.word("symbol")
     return f"{operation.name} ({symbol})" if symbol else operation.name
+
+
+def _library_function_kind(symbol: str) -> str:
+    """Return the kind of a function of NVIDIA's or AMD's library, such as `__nv_sinf` or `__ocml_sin_f32`."""
+    name = symbol.removeprefix("__nv_").removeprefix("__ocml_")
+    first_word = name.partition("_")[0]
+    for stem in (name, name.removesuffix("f"), first_word, first_word.removesuffix("f")):
+        if stem in _KINDS_BY_NAME:
+            return _KINDS_BY_NAME[stem]
+    return UNKNOWN
 
 
 def _is_constant(value: Value) -> bool:
     return value.producer is not None and value.producer.name == "arith.constant"
 
 
-def _is_lone_product(value: Value) -> bool:
+def _is_product_used_once(value: Value) -> bool:
     return value.producer is not None and value.producer.name == "arith.mulf" and len(value.users) == 1

@@ -1,54 +1,97 @@
-"""Elementwise operations on floats. A float of any width is held as the bits of a float64, in an int64."""
+"""Evaluates the elementwise float operations of Triton IR with numpy.
+
+The analysis uses this where floats decide an address, and the emulator uses it for all of a kernel's
+floats. Both keep every value in an array of int64, whose first axis is the program (one instance of the
+kernel). So a float of any width is held as the bits of a float64: `as_floats` and `as_bits` convert.
+Arithmetic is done in float64 and is not rounded to the IR's type.
+"""
 
 import math
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from perfmodel.analysis import integers
 from perfmodel.analysis.integers import Array
 from perfmodel.ir.syntax import IRError, Operation, Type
 
-_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide, "remf": np.fmod},
-    **{"maxnumf": np.fmax, "minnumf": np.fmin, "maximumf": np.maximum, "minimumf": np.minimum},
-    **{"negf": np.negative, "absf": np.abs, "clampf": np.clip, "pow": np.power},
-    **{"precise_divf": np.divide, "approx_divf": np.divide, "precise_sqrt": np.sqrt},
-    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "tanh")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "floor", "ceil", "rint", "trunc")},
-    "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
-    "nearbyint": np.rint,
-    **dict.fromkeys(("extf", "truncf", "fp_to_fp"), np.asarray),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": np.vectorize(math.erf, otypes=[float]),
+Floats = NDArray[np.float64]
+FloatFunction = Callable[..., Floats]
+
+# By the name of an operation without its dialect, or of a library routine.
+_FLOAT_FUNCTIONS: dict[str, FloatFunction] = {
+    "addf": np.add,
+    "subf": np.subtract,
+    "mulf": np.multiply,
     "fma": lambda x, y, z: x * y + z,
+    "divf": np.divide,
+    "precise_divf": np.divide,
+    "approx_divf": np.divide,
+    "remf": np.fmod,
+    "negf": np.negative,
+    "absf": np.abs,
+    # The first two ignore a NaN, and the next two pass it on.
+    "maxnumf": np.fmax,
+    "minnumf": np.fmin,
+    "maximumf": np.maximum,
+    "minimumf": np.minimum,
+    "clampf": np.clip,
+    "pow": np.power,
+    "sqrt": np.sqrt,
+    "precise_sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log2": np.log2,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "rint": np.rint,
+    "nearbyint": np.rint,
+    "round": lambda x: np.trunc(x + np.copysign(0.5, x)),  # Halves go away from zero.
+    # A change of width leaves the float64 as it is.
+    "extf": np.asarray,
+    "truncf": np.asarray,
+    "fp_to_fp": np.asarray,
 }
-_NUMPY_FLOATS: dict[str, Any] = {"f16": np.float16, "f32": np.float32, "bf16": np.float32, "f64": np.float64}
+# numpy has no bf16. A bf16 is the upper half of a float32, and has the same range.
+_NUMPY_FLOATS = {"f16": "float16", "bf16": "float32", "f32": "float32", "f64": "float64"}
+_BF16_SHIFT = 16
 
 
-def as_floats(bits: Array) -> Any:
+def as_floats(bits: Array) -> Floats:
+    """Return the floats that an array of bits holds."""
     return bits.view(np.float64)
 
 
-def as_bits(floats: Any) -> Array:
+def as_bits(floats: ArrayLike) -> Array:
+    """Convert numbers to float64, and return their bits."""
     return np.asarray(floats, dtype=np.float64).view(np.int64)
 
 
 def within_range(values: Array, kind: Type) -> Array:
-    """Make floats overflow to infinity, and underflow to zero, as they do at their own width."""
+    """Make floats overflow to infinity, and underflow to zero, as they do in the type `kind`."""
     if not kind.is_float or kind.element not in _NUMPY_FLOATS:
         return values
     limits = np.finfo(_NUMPY_FLOATS[kind.element])
     floats = as_floats(values)
     floats = np.where(abs(floats) > float(limits.max), floats * np.inf, floats)
-    return as_bits(np.where(abs(floats) < float(limits.smallest_subnormal), 0.0, floats))
+    floats = np.where(abs(floats) < float(limits.smallest_subnormal), 0.0, floats)
+    return as_bits(floats)
 
 
 def evaluate(operation: Operation, operands: list[Array]) -> Array | None:
-    """The result of arithmetic on floats, a comparison, a constant or a conversion. None for any other."""
+    """Compute a float function, constant, comparison or conversion. Return None for any other operation."""
     if function := function_of(operation):
         return as_bits(function(*map(as_floats, operands)))
     match operation.name:
@@ -66,44 +109,60 @@ def evaluate(operation: Operation, operands: list[Array]) -> Array | None:
 
 
 @lru_cache(maxsize=4096)
-def function_of(operation: Operation) -> Callable[..., Any] | None:
-    """The function of floats that it is, by its own name or by that of the library routine that it calls."""
+def function_of(operation: Operation) -> FloatFunction | None:
+    """Return numpy's function for an operation from floats to floats, or None if there is none."""
+    if not all(value.type.is_float for value in (*operation.operands, *operation.results)):
+        return None
     name = routine_of(operation) or operation.name.partition(".")[2]
-    floats = all(value.type.is_float for value in (*operation.operands, *operation.results))
-    return _FLOAT_FUNCTIONS.get(name) if floats else None
+    return _FLOAT_FUNCTIONS.get(name)
 
 
 def routine_of(operation: Operation) -> str:
-    """Return the routine of NVIDIA's or AMD's library that an operation calls, such as `exp`, if any."""
+    """Return the routine of NVIDIA's or AMD's library that an operation calls, such as `exp`, or ""."""
     routine = re.fullmatch(r"__(?:nv|ocml)_(?:fast_)?(\w+?)(?:f|_f\d+)?", operation.word("symbol"))
     return routine[1] if routine else ""
 
 
-def _compare(predicate: str, left: Any, right: Any) -> Array:
-    unordered = np.isnan(left) | np.isnan(right)
-    holds = (
-        integers.COMPARISONS[predicate[1:]](left, right) if predicate[1:] in integers.COMPARISONS else None
-    )
-    if holds is None:
-        holds = unordered if predicate == "uno" else ~unordered
-    return np.where(unordered, predicate.startswith("u"), holds).astype(np.int64)
-
-
 def bitcast(values: Array, source: Type, kind: Type) -> Array:
-    element = (source if source.is_float else kind).element
+    """Reinterpret floats as integers of the same width, or the reverse, from type `source` to type `kind`."""
+    element = source.element if source.is_float else kind.element
     if element not in _NUMPY_FLOATS:
         raise IRError(f"the bits of {element} cannot be emulated")
-    floats, shift = np.dtype(_NUMPY_FLOATS[element]), 16 * (element == "bf16")
+    float_dtype = np.dtype(_NUMPY_FLOATS[element])
+    integer_dtype = f"i{float_dtype.itemsize}"
+    shift = _BF16_SHIFT if element == "bf16" else 0
     if source.is_float:
-        return np.asarray(as_floats(values).astype(floats).view(f"i{floats.itemsize}") >> shift, np.int64)
-    return as_bits((values << shift).astype(f"i{floats.itemsize}").view(floats))
+        narrow_bits = as_floats(values).astype(float_dtype).view(integer_dtype)
+        return np.asarray(narrow_bits >> shift, np.int64)
+    narrow_bits = (values << shift).astype(integer_dtype)
+    return as_bits(narrow_bits.view(float_dtype))
+
+
+def _compare(predicate: str, left: Floats, right: Floats) -> Array:
+    """Compare floats by one of MLIR's predicates, such as `olt` or `une`.
+
+    The first letter gives the answer where either side is NaN: false for `o` (ordered), and true for `u`.
+    The predicates `ord` and `uno` test only for NaN.
+    """
+    has_nan = np.isnan(left) | np.isnan(right)
+    relation = predicate[1:]
+    if relation in integers.COMPARISONS:
+        holds = integers.COMPARISONS[relation](left, right)
+    elif predicate == "uno":
+        holds = has_nan
+    else:
+        holds = ~has_nan
+    return np.where(has_nan, predicate.startswith("u"), holds).astype(np.int64)
 
 
 def _constant(text: str, kind: Type) -> Array:
-    found = re.match(r"(?:\{.*\} )?(?:dense<)?([-+.\w]+)", text)
-    if not found:
+    """Read a constant such as `1.5` or `dense<1.5>`, as an array whose axes all have length 1."""
+    match = re.match(r"(?:\{.*\} )?(?:dense<)?([-+.\w]+)", text)
+    if not match:
         raise IRError(f"cannot read the constant {text}")
-    shape = (1,) * (len(kind.shape) + 1)
-    if found[1].startswith("0x"):  # Infinities and NaNs are printed as their bits.
-        return bitcast(integers.scalar(int(found[1], 16)).data.reshape(shape), Type((), "i64"), kind)
-    return as_bits(np.full(shape, float(found[1])))
+    literal = match[1]
+    shape = integers.uniform_shape(kind)
+    if literal.startswith("0x"):  # Infinities and NaNs are printed as their bits.
+        bits = integers.scalar(int(literal, 16)).data.reshape(shape)
+        return bitcast(bits, Type((), "i64"), kind)
+    return as_bits(np.full(shape, float(literal)))

@@ -1,4 +1,11 @@
-"""The second pass, over a few programs: the sectors, lines and bytes that each memory operation touches."""
+"""The analysis's second pass: the memory that each load, store and atomic touches, element by element.
+
+The interpreter evaluates whole *tiles* (the blocks of elements that one operation moves) in a few *programs*
+(instances of the kernel), and reports their addresses to a `TileObserver`. The observer counts the distinct
+*sectors* (32 bytes) and cache *lines* (128 bytes), and finds the longest vector that a thread could move.
+The interpreter skips most iterations of a loop, so each reported execution has a *weight*: the number of real
+executions that it stands for.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -16,97 +23,160 @@ from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 
 WIDEST_VECTOR_BYTES = 16
 REQUEST_SAMPLES = 2
+"""The executions of each operation whose warp instructions are counted, which is slow."""
+
+_MAX_VECTOR_ELEMENTS = WIDEST_VECTOR_BYTES
+_ROWS_CHECKED_FOR_VECTORS = 4
+_SECTORS_PER_LINE = LINE_BYTES // SECTOR_BYTES
+_REGION_BITS = 48
+"""Different buffers differ above this bit. Keeping their sectors apart keeps the lists to sort short."""
 
 
 @dataclass
 class TileTotals:
-    """Sums over the executions of one operation, each times its weight."""
+    """The memory that one operation touched. The first six fields are sums over executions, by weight."""
 
-    weight: float = 0.0
+    executions: float = 0.0
     active_elements: float = 0.0
+    """The elements that the mask lets through."""
     distinct_elements: float = 0.0
+    """An upper bound on the distinct elements among those."""
     sectors: float = 0.0
     fresh_sectors: float = 0.0
+    """The sectors that no earlier operation of the same kind has touched in the same loop iteration."""
     lines: float = 0.0
-    vector_elements: int = WIDEST_VECTOR_BYTES
+    vector_elements: int = _MAX_VECTOR_ELEMENTS
+    """The most elements that a thread can move with one instruction."""
     low: int | None = None
+    """The lowest address, or None if every element was masked."""
     high: int | None = None
+    """The address just past the highest element."""
     span_bytes: int = 0
-    """Of the widest execution."""
+    """The widest range of addresses in one execution."""
     requests: list[NDArray[np.float64]] = field(default_factory=list)
-    """For a few executions, `count_requests` with runs of 1, 2, 4, ... elements."""
+    """For a few executions, a row of `count_requests` for each of 1, 2, 4, ... elements per thread."""
 
 
 class TileObserver:
+    """An observer for the interpreter that collects, in `totals`, the `TileTotals` of each operation."""
+
     def __init__(self, layouts: dict[Operation, AccessLayout], alignments: dict[Operation, int]) -> None:
-        """`alignments` are the widest vectors that masks allow."""
-        self._layouts, self._alignments = layouts, alignments
-        self._seen: dict[tuple[object, ...], Array] = {}
+        """Take each operation's layout over threads, and the longest vector that its mask allows, if any."""
+        self._layouts = layouts
+        self._alignments = alignments
+        self._touched_sectors: dict[tuple[object, ...], Array] = {}
         self.totals: dict[Operation, TileTotals] = defaultdict(TileTotals)
 
     def __call__(self, event: MemoryEvent) -> None:
-        kind = event.operation.operands[0].type
-        axis = self._layouts[event.operation].axis
-        for program in np.flatnonzero(event.weights):
-            address = event.addresses.data[program % len(event.addresses.data)]
-            mask = event.mask.data[program % len(event.mask.data)] != 0 if event.mask.known else np.True_
-            address, mask = (np.atleast_1d(part) for part in np.broadcast_arrays(address, mask))
-            address, mask = np.moveaxis(address, axis, -1), np.moveaxis(mask, axis, -1)
-            self._add(event, int(program), address, address[mask], kind.element_bytes)
-            sampled = len(self.totals[event.operation].requests) >= REQUEST_SAMPLES
-            if not (sampled or kind.descriptor) and mask.any():
-                self._add_requests(event.operation, address, mask)
-
-    def _add_requests(self, operation: Operation, tile: Array, mask: NDArray[np.bool_]) -> None:
-        layout, totals, kind = self._layouts[operation], self.totals[operation], operation.operands[0].type
-        shape = list(kind.shape or (1,))
-        shape.append(shape.pop(layout.axis))
-        tile, mask = np.broadcast_to(tile, shape), np.broadcast_to(mask, shape)
-        longest = min(
-            layout.elements_per_thread, shape[-1], max(1, WIDEST_VECTOR_BYTES // kind.element_bytes)
-        )
-        runs = (2**power for power in range(longest.bit_length()))
-        one_by_one = ACCESSES[operation.name] == "atomic" and "fadd" not in operation.text
-        vector = 1 if one_by_one else totals.vector_elements
-        totals.requests.append(np.array([count_requests(tile, mask, run, vector) for run in runs]))
-
-    def _add(self, event: MemoryEvent, program: int, tile: Array, active: Array, element_bytes: int) -> None:
-        operation, weight = event.operation, float(event.weights[program])
+        """Add one execution of a load, store or atomic, in each program that runs it."""
+        operation = event.operation
         totals = self.totals[operation]
-        totals.weight += weight
-        if not active.size:
-            return
-        elements = weight * active.size * max(1, operation.operands[0].type.elements // tile.size)
-        totals.active_elements += elements
-        if totals.low is None:
-            widest = self._alignments.get(operation, WIDEST_VECTOR_BYTES)
-            totals.vector_elements = min(widest, _vector_elements(tile, element_bytes))
-        sectors = _distinct(active // SECTOR_BYTES)
-        low, high = int(active.min()), int(active.max()) + element_bytes
-        totals.low, totals.high = min(low, totals.low or low), max(high, totals.high or high)
+        is_descriptor = operation.operands[0].type.descriptor
+        for program in np.flatnonzero(event.weights).tolist():
+            tile, mask = self._tile_of_program(event, program)
+            totals.executions += float(event.weights[program])
+            if not mask.any():
+                continue
+            if totals.low is None:  # This is the first tile with an unmasked element.
+                totals.vector_elements = self._longest_vector(operation, tile)
+            self._add_tile(event, program, tile, mask)
+            if len(totals.requests) < REQUEST_SAMPLES and not is_descriptor:
+                totals.requests.append(self._count_requests(operation, tile, mask))
+
+    def _tile_of_program(self, event: MemoryEvent, program: int) -> tuple[Array, NDArray[np.bool_]]:
+        """Return one program's addresses and mask, with the axis along which threads lie moved to the end.
+
+        An axis along which neither varies has length 1. A mask that is not known lets everything through.
+        """
+        # A value that is the same in all programs has only one row.
+        tile = event.addresses.data[program % len(event.addresses.data)]
+        mask = event.mask.data[program % len(event.mask.data)] != 0 if event.mask.known else np.True_
+        tile, mask = np.broadcast_arrays(tile, mask)
+        axis = self._layouts[event.operation].axis
+        return np.moveaxis(np.atleast_1d(tile), axis, -1), np.moveaxis(np.atleast_1d(mask), axis, -1)
+
+    def _longest_vector(self, operation: Operation, tile: Array) -> int:
+        """Return the most elements in a vector that both the addresses and the mask allow."""
+        allowed_by_mask = self._alignments.get(operation, _MAX_VECTOR_ELEMENTS)
+        return min(allowed_by_mask, _aligned_run(tile, operation.operands[0].type.element_bytes))
+
+    def _add_tile(self, event: MemoryEvent, program: int, tile: Array, mask: NDArray[np.bool_]) -> None:
+        """Add the elements, sectors and lines of one program's tile to the operation's totals."""
+        tile_type = event.operation.operands[0].type
+        totals = self.totals[event.operation]
+        weight = float(event.weights[program])
+        addresses = tile[mask]
+
+        low = int(addresses.min())
+        high = int(addresses.max()) + tile_type.element_bytes
+        totals.low = min(low, totals.low or low)
+        totals.high = max(high, totals.high or high)
         totals.span_bytes = max(totals.span_bytes, high - low)
-        totals.distinct_elements += weight * min(active.size, len(sectors) * SECTOR_BYTES / element_bytes)
+
+        sectors = _distinct(addresses // SECTOR_BYTES)
+        copies_of_address = max(1, tile_type.elements // tile.size)
+        elements_in_sectors = len(sectors) * SECTOR_BYTES / tile_type.element_bytes
+        totals.active_elements += weight * addresses.size * copies_of_address
+        totals.distinct_elements += weight * min(addresses.size, elements_in_sectors)
         totals.sectors += weight * len(sectors)
-        totals.lines += weight * len(_distinct(sectors // (LINE_BYTES // SECTOR_BYTES)))
-        group = (ACCESSES[operation.name], enclosing_loop(operation), event.iteration, program, low >> 48)
-        earlier = self._seen.get(group, sectors[:0])
-        self._seen[group] = _distinct(np.concatenate([earlier, sectors])) if earlier.size else sectors
-        totals.fresh_sectors += weight * max(len(self._seen[group]) - len(earlier), 0)
+        totals.lines += weight * len(_distinct(sectors // _SECTORS_PER_LINE))
+        totals.fresh_sectors += weight * self._count_fresh_sectors(event, program, sectors, low)
+
+    def _count_fresh_sectors(self, event: MemoryEvent, program: int, sectors: Array, low: int) -> int:
+        """Remember a tile's sectors, and return how many are new in this iteration of this program."""
+        operation = event.operation
+        region = low >> _REGION_BITS
+        key = (ACCESSES[operation.name], enclosing_loop(operation), event.iteration, program, region)
+        before = self._touched_sectors.get(key)
+        if before is None:
+            self._touched_sectors[key] = sectors
+            return len(sectors)
+        after = _distinct(np.concatenate([before, sectors]))
+        self._touched_sectors[key] = after
+        return len(after) - len(before)
+
+    def _count_requests(
+        self, operation: Operation, tile: Array, mask: NDArray[np.bool_]
+    ) -> NDArray[np.float64]:
+        """Count a tile's warp instructions for each number of neighbouring elements that a thread may hold.
+
+        That number depends on the number of warps, which is not known yet.
+        """
+        layout = self._layouts[operation]
+        tile_type = operation.operands[0].type
+        full_shape = list(tile_type.shape or (1,))
+        full_shape.append(full_shape.pop(layout.axis))
+        tile = np.broadcast_to(tile, full_shape)
+        mask = np.broadcast_to(mask, full_shape)
+
+        widest_vector = max(1, WIDEST_VECTOR_BYTES // tile_type.element_bytes)
+        longest_run = min(layout.elements_per_thread, full_shape[-1], widest_vector)
+        runs = [2**power for power in range(longest_run.bit_length())]
+        # Of the atomics, only the addition of floats has vector instructions.
+        is_scalar_atomic = ACCESSES[operation.name] == "atomic" and "fadd" not in operation.text
+        vector = 1 if is_scalar_atomic else self.totals[operation].vector_elements
+        return np.array([count_requests(tile, mask, run, vector) for run in runs])
 
 
 def _distinct(values: Array) -> Array:
-    """Sorted distinct values. Dropping runs first makes the sort short."""
-    values = np.sort(values[np.append(True, values[1:] != values[:-1])], kind="stable")
-    return np.compress(np.append(True, values[1:] != values[:-1]), values)
+    """Return the distinct values in order. Dropping runs first makes the sort short."""
+    return _without_runs(np.sort(_without_runs(values), kind="stable"))
 
 
-def _vector_elements(tile: Array, element_bytes: int) -> int:
-    """The longest aligned run of neighbours that one instruction could move."""
-    rows = tile.reshape(-1, tile.shape[-1])[:4]
+def _without_runs(values: Array) -> Array:
+    """Drop each value that equals the one before it."""
+    starts_run = np.append(True, values[1:] != values[:-1])
+    return np.compress(starts_run, values)
+
+
+def _aligned_run(tile: Array, element_bytes: int) -> int:
+    """Return the longest vector for which a tile's first rows split into contiguous, aligned groups."""
+    rows = tile.reshape(-1, tile.shape[-1])[:_ROWS_CHECKED_FOR_VECTORS]
     width = min(WIDEST_VECTOR_BYTES // element_bytes, rows.shape[1])
     while width > 1:
         groups = rows.reshape(-1, width)
-        if (np.diff(groups) == element_bytes).all() and not (groups[:, 0] % (width * element_bytes)).any():
-            break
+        is_contiguous = (np.diff(groups) == element_bytes).all()
+        if is_contiguous and (groups[:, 0] % (width * element_bytes) == 0).all():
+            return width
         width //= 2
-    return max(1, width)
+    return 1

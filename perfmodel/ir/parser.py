@@ -1,4 +1,17 @@
-"""A parser for the text of Triton IR, which prints one operation to a line."""
+"""Parses the text of Triton IR into a tree of operations. This is the first step of analysing a kernel.
+
+Triton IR is a dialect of MLIR, and Triton prints one operation to a line:
+
+    %total = scf.for %i = %start to %stop step %step iter_args(%sum = %zero) -> (f32) : i32 {
+      %next = arith.addf %sum, %x : f32 loc(#loc3)
+      scf.yield %next : f32
+    } loc(#loc2)
+
+So the parser reads line by line, with regular expressions and no grammar, which lets it read operations that
+it has never seen. Every `%name` to the right of the operation's name is an operand, unless the line defines
+it. A line that ends in `{` opens a *region*, and a stack holds the operations that are still open. A
+`loc(...)` leads to the line of Python that the operation came from. Attributes stay as text.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -6,198 +19,303 @@ from functools import lru_cache
 
 from perfmodel.ir.syntax import Block, IRError, Operation, Type, Value
 
-_NAME = r"%[\w.$-]+(?:#\d+)?"
+_VALUE_NAME = r"%[\w.$-]+(?:#\d+)?"
+_VALUE = re.compile(_VALUE_NAME)
+# `%results = name text`, where the results are optional and the name may be in quotes.
 _STATEMENT = re.compile(r'(?:(%[^=]*?) = )?"?([\w.]+)"?\s*(.*)')
+# `%name`, or `%name:3` for three results.
+_RESULT = re.compile(r"(%[\w.$-]+)(?::(\d+))?")
+# `%name =` or `%name:`, by which the head of a loop or a function defines an argument of its body.
+_DEFINED_VALUE = re.compile(rf"({_VALUE_NAME})(?: =|:)")
+# `%name: type`.
+_TYPED_ARGUMENT = re.compile(rf"({_VALUE_NAME}): ([\w!.]+(?:<[^%{{)]*>)?)")
+# `^label`, or `^label(%values : types)`.
+_SUCCESSOR = re.compile(r"(\^\w+)(?:\(([^:]*))?")
+_LOCATION_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _ATTRIBUTES = re.compile(r"\{[^{}]*\}")
-_INDEX = Type((), "i32")
+
+_LOCATION_START = " loc("
+_MAX_LOCATION_DEPTH = 32
+_MAX_QUOTED_CHARACTERS = 120
+_DEFAULT_TYPE = Type((), "i32")
 
 
 def parse(text: str) -> Operation:
-    """Return the kernel's function, with calls to other functions holding their bodies as regions."""
-    parser = _Parser(dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", text, re.MULTILINE)))
+    """Return the kernel's function. Raises IRError if the text is not the IR of a whole kernel.
+
+    Each call to another function is given that function's body as its region.
+    """
+    parser = _Parser(location_aliases=dict(_LOCATION_ALIAS.findall(text)))
     for number, line in enumerate(text.splitlines(), 1):
         try:
-            parser.read(line.strip())
+            parser.read_line(line.strip())
         except (LookupError, ValueError) as error:
-            raise IRError(f"cannot read line {number} of the IR: {line.strip()[:120]}") from error
-    functions = [operation for operation in parser.root.walk() if operation.name == "tt.func"]
+            quoted = line.strip()[:_MAX_QUOTED_CHARACTERS]
+            raise IRError(f"cannot read line {number} of the IR: {quoted}") from error
+
+    operations = list(parser.root.walk())
+    functions = [operation for operation in operations if operation.name == "tt.func"]
     kernels = [function for function in functions if function.keyword == "public"]
-    if not kernels or len(parser.open) > 1:
+    if not kernels or not parser.is_complete():
         raise IRError("the IR holds no complete kernel")
-    bodies = {_symbol(function): function.regions for function in functions if function not in kernels}
-    for call in [operation for operation in parser.root.walk() if operation.name == "tt.call"]:
-        call.regions = bodies.get(_symbol(call), [])
+
+    bodies = {_function_name(function): function.regions for function in functions if function not in kernels}
+    for operation in operations:
+        if operation.name == "tt.call":
+            operation.regions = bodies.get(_function_name(operation), [])
     return kernels[0]
 
 
 @lru_cache(maxsize=4096)
 def parse_type(text: str) -> Type:
+    """Parse a type such as `f32`, `tensor<16x64x!tt.ptr<f16>>` or `!tt.tensordesc<tensor<16x64xf16>>`."""
     text = text.strip()
-    if found := re.fullmatch(r"!tt\.tensordesc<(.*)>", text):
-        inner = found[1] if found[1].startswith("tensor<") else f"tensor<{found[1]}>"
-        return replace(parse_type(inner), descriptor=True)
-    if found := re.fullmatch(r"!tt\.ptr<(.*?)(?:, \d+)?>", text):
-        return replace(parse_type(found[1]), pointer=True)
-    if found := re.fullmatch(r"tensor<((?:\d+x)*)(.*?)(?:, #.*)?>", text):
-        return replace(parse_type(found[2]), shape=tuple(int(size) for size in found[1].split("x")[:-1]))
+    if match := re.fullmatch(r"!tt\.tensordesc<(.*)>", text):
+        tile = match[1] if match[1].startswith("tensor<") else f"tensor<{match[1]}>"
+        return replace(parse_type(tile), descriptor=True)
+    if match := re.fullmatch(r"!tt\.ptr<(.*?)(?:, \d+)?>", text):
+        return replace(parse_type(match[1]), pointer=True)
+    if match := re.fullmatch(r"tensor<((?:\d+x)*)(.*?)(?:, #.*)?>", text):
+        shape = tuple(int(size) for size in match[1].split("x")[:-1])
+        return replace(parse_type(match[2]), shape=shape)
+    # Signed and unsigned integers, `si32` and `ui32`, both become `i32`.
     return Type((), re.sub(r"^[su]i", "i", text))
 
 
-def _symbol(operation: Operation) -> str:
-    found = re.search(r'@("[^"]*"|[\w.$]+)', operation.text)
-    return found[1] if found else ""
+def _function_name(operation: Operation) -> str:
+    """Return the `@name` of the function that an operation defines or calls."""
+    match = re.search(r'@("[^"]*"|[\w.$]+)', operation.text)
+    return match[1] if match else ""
 
 
-def _split(text: str) -> list[str]:
-    """Split a list of types at its top-level commas."""
+def _split_types(text: str) -> list[str]:
+    """Split a list of types at the commas that are outside all brackets."""
     text = text.strip()
     if text.startswith("(") and text.endswith(")"):
         text = text[1:-1]
-    parts, depth, start = [], 0, 0
+    parts = []
+    depth = 0
+    start = 0
     for position, character in enumerate(text):
-        depth += (character in "<(") - (character in ">)")
-        if character == "," and depth == 0:
+        if character in "<(":
+            depth += 1
+        elif character in ">)":
+            depth -= 1
+        elif character == "," and depth == 0:
             parts.append(text[start:position])
             start = position + 1
-    return [part for part in [*parts, text[start:]] if part.strip()]
+    parts.append(text[start:])
+    return [part for part in parts if part.strip()]
+
+
+def _parse_types(text: str) -> list[Type]:
+    return [parse_type(part) for part in _split_types(text)]
 
 
 def _strip_locations(line: str) -> tuple[str, str]:
-    """Return the line without its `loc(...)` parts, and the last of them."""
+    """Return a line without its `loc(...)` parts, and the contents of the last such part."""
     location = ""
-    while (start := line.find(" loc(")) >= 0:
-        depth, end = 1, start + 5
-        while depth:
-            quoted = _STRING.match(line, end)
-            depth += (line[end] == "(") - (line[end] == ")")
-            end = quoted.end() if quoted else end + 1
-        line, location = line[:start] + line[end:], line[start + 5 : end - 1]
+    while (start := line.find(_LOCATION_START)) >= 0:
+        contents_start = start + len(_LOCATION_START)
+        end = _end_of_brackets(line, contents_start)
+        location = line[contents_start : end - 1]
+        line = line[:start] + line[end:]
     return line, location
 
 
+def _end_of_brackets(line: str, position: int) -> int:
+    """Return the position after the `)` that closes the bracket open at `position`. Strings are skipped."""
+    depth = 1
+    while depth:
+        character = line[position]
+        if character == '"' and (string := _STRING.match(line, position)):
+            position = string.end()
+            continue
+        if character == "(":
+            depth += 1
+        elif character == ")":
+            depth -= 1
+        position += 1
+    return position
+
+
 def _result_types(name: str, text: str) -> list[Type]:
+    """Return the types of an operation's results, from the text after its name.
+
+    The text ends in a signature. Either the signature names the results after `->` or `to`, or it gives the
+    operands' type, from which the result's follows.
+    """
     if name == "arith.constant" and text in ("true", "false"):
         return [Type((), "i1")]
     if name in ("scf.for", "scf.if", "scf.while"):
-        return [parse_type(part) for part in _split(text.partition("->")[2].partition(" : ")[0])]
+        after_arrow = text.partition("->")[2]
+        return _parse_types(after_arrow.partition(" : ")[0])
+
     signature = text.rpartition(": ")[2]
     for separator in ("->", " to "):
         if separator in signature:
-            return [parse_type(part) for part in _split(signature.rpartition(separator)[2])]
-    types = [parse_type(part) for part in _split(signature)] or [_INDEX]
+            return _parse_types(signature.rpartition(separator)[2])
+
+    types = _parse_types(signature) or [_DEFAULT_TYPE]
     if name in ("arith.cmpi", "arith.cmpf"):
         return [Type(types[0].shape, "i1")]
     if name == "tt.load":
         return [replace(types[0], pointer=False)]
-    if name == "tt.make_tensor_descriptor":  # Its type is printed without the prefix.
-        return [parse_type("!tt.tensordesc" + _split(signature)[-1].strip().removeprefix("!tt.tensordesc"))]
-    return types[-1:] if name == "arith.select" else types[:1]
+    if name == "tt.make_tensor_descriptor":  # The result's type may be printed without its prefix.
+        tile = _split_types(signature)[-1].strip().removeprefix("!tt.tensordesc")
+        return [parse_type("!tt.tensordesc" + tile)]
+    if name == "arith.select":  # The condition's type may come first.
+        return types[-1:]
+    return types[:1]
+
+
+def _result_names(text: str) -> list[str]:
+    """Return the names to the left of a statement's `=`. `%x:2` defines `%x#0` and `%x#1`."""
+    names: list[str] = []
+    for name, count in _RESULT.findall(text):
+        if count:
+            names.extend(f"{name}#{index}" for index in range(int(count)))
+        else:
+            names.append(name)
+    return names
 
 
 @dataclass
-class _Open:
-    """An operation whose closing brace is still to come."""
+class _Scope:
+    """An operation whose closing brace is still to come, and the values defined inside it so far."""
 
     operation: Operation
-    names: dict[str, Value] = field(default_factory=dict)
+    values_by_name: dict[str, Value] = field(default_factory=dict)
     result_names: list[str] = field(default_factory=list)
+    """The names of the operation's results, which are defined when it closes."""
 
 
 class _Parser:
-    def __init__(self, locations: dict[str, str]) -> None:
-        self.locations = locations
-        self.root = Operation("root", "", regions=[[Block()]])
-        self.open = [_Open(self.root)]
+    """The state of a parse. A line that cannot be read raises LookupError or ValueError."""
 
-    def read(self, line: str) -> None:
+    def __init__(self, location_aliases: dict[str, str]) -> None:
+        self.root = Operation(name="root", text="", regions=[[Block()]])
+        self._location_aliases = location_aliases
+        self._scopes = [_Scope(self.root)]
+
+    def is_complete(self) -> bool:
+        """Return whether every region that was opened has been closed."""
+        return len(self._scopes) <= 1
+
+    def read_line(self, line: str) -> None:
+        """Add one line of the IR to the tree."""
         if not line or line.startswith(("#", "//")):
             return
         line, location = _strip_locations(line)
         if line.startswith("^"):
             self._start_block(line)
-        elif line.startswith("}") and line.endswith("{"):
-            self.open[-1].operation.regions.append([Block()])
+        elif line.startswith("}") and line.endswith("{"):  # As in `} else {`.
+            self._scopes[-1].operation.regions.append([Block()])
         elif line.startswith("}"):
-            self._close(line, location)
+            self._close_operation(line, location)
         else:
-            self._statement(line, location)
+            self._add_operation(line, location)
 
-    def _statement(self, line: str, location: str) -> None:
-        found = _STATEMENT.fullmatch(line)
-        if not found:
+    def _add_operation(self, line: str, location: str) -> None:
+        """Read a statement, and add its operation to the block that is open."""
+        statement = _STATEMENT.fullmatch(line)
+        if not statement:
             raise ValueError(line)
-        parent = self.open[-1].operation
-        operation = Operation(found[2], found[3], self._source_line(location), parent=parent)
+        results_text, name, text = statement.groups()
+        parent = self._scopes[-1].operation
+        operation = Operation(name=name, text=text, line=self._source_line(location), parent=parent)
         parent.regions[-1][-1].operations.append(operation)
-        result_names = []
-        for name, count in re.findall(r"(%[\w.$-]+)(?::(\d+))?", found[1] or ""):
-            result_names += [f"{name}#{index}" for index in range(int(count))] if count else [name]
-        plain = _STRING.sub("", operation.text)
-        defined = re.findall(rf"({_NAME})(?: =|:)", plain) if line.endswith("{") else []
-        for name in re.findall(_NAME, plain):
-            if name not in defined:
-                operation.operands.append(self._look_up(name))
-                operation.operands[-1].users.append(operation)
-        for label, passed in re.findall(r"(\^\w+)(?:\(([^:]*))?", plain):
-            operation.successors.append((label, [self._look_up(name) for name in re.findall(_NAME, passed)]))
-        if line.endswith("{"):
-            self._open(operation, defined, result_names)
+
+        opens_region = line.endswith("{")
+        unquoted_text = _STRING.sub("", text)
+        argument_names = _DEFINED_VALUE.findall(unquoted_text) if opens_region else []
+        for value_name in _VALUE.findall(unquoted_text):
+            if value_name not in argument_names:
+                operand = self._look_up(value_name)
+                operation.operands.append(operand)
+                operand.users.append(operation)
+        for label, passed_text in _SUCCESSOR.findall(unquoted_text):
+            passed = [self._look_up(value_name) for value_name in _VALUE.findall(passed_text)]
+            operation.successors.append((label, passed))
+
+        result_names = _result_names(results_text or "")
+        if opens_region:
+            self._open_operation(operation, argument_names, result_names)
         else:
-            self._define(operation, result_names, plain)
+            self._define_results(operation, result_names, unquoted_text)
 
-    def _open(self, operation: Operation, defined: list[str], result_names: list[str]) -> None:
+    def _open_operation(
+        self, operation: Operation, argument_names: list[str], result_names: list[str]
+    ) -> None:
+        """Start an operation's first region, and define the arguments of its body."""
         operation.regions.append([Block()])
-        self.open.append(_Open(operation, result_names=result_names))
+        self._scopes.append(_Scope(operation, result_names=result_names))
         if operation.name == "tt.func":
-            self._declare(operation.body(), _STRING.sub("", operation.text))
+            self._define_typed_arguments(operation.body(), _STRING.sub("", operation.text))
             return
-        sources = operation.operands
-        if operation.name == "scf.for":
-            sources = [sources[0], *sources[3:]]
-        for name, source in zip(defined, sources, strict=False):
-            self.open[-1].names[name] = Value(source.type)
-            operation.body().arguments.append(self.open[-1].names[name])
+        # Each argument of a loop's body has the type of its initial value.
+        initial_values = operation.operands
+        if operation.name == "scf.for":  # The operands are start, stop, step and then the carried values.
+            initial_values = [operation.operands[0], *operation.operands[3:]]
+        for name, initial_value in zip(argument_names, initial_values, strict=False):
+            self._define_argument(operation.body(), name, initial_value.type)
 
-    def _close(self, line: str, location: str) -> None:
-        closed = self.open.pop()
-        operation = closed.operation
+    def _close_operation(self, line: str, location: str) -> None:
+        """Read the line with an operation's closing brace, and define the operation's results."""
+        scope = self._scopes.pop()
+        operation = scope.operation
         header = operation.text.removesuffix("{")
         operation.text = header + line
         operation.line = self._source_line(location)
-        self._define(operation, closed.result_names, header if operation.name.startswith("scf.") else line)
+        # Loops and branches give their types before the region. Other operations give them after it.
+        typed_text = header if operation.name.startswith("scf.") else line
+        self._define_results(operation, scope.result_names, typed_text)
 
     def _start_block(self, line: str) -> None:
-        region = self.open[-1].operation.regions[-1]
+        """Read a label such as `^bb1(%x: i32):`, which starts a block."""
+        region = self._scopes[-1].operation.regions[-1]
         if region[-1].operations:
             region.append(Block())
-        region[-1].label = re.split(r"[(:]", line)[0]
-        self._declare(region[-1], line.partition("//")[0])
+        block = region[-1]
+        block.label = re.split(r"[(:]", line)[0]
+        self._define_typed_arguments(block, line.partition("//")[0])
 
-    def _declare(self, block: Block, text: str) -> None:
-        for name, kind in re.findall(rf"({_NAME}): ([\w!.]+(?:<[^%{{)]*>)?)", _ATTRIBUTES.sub("", text)):
-            self.open[-1].names[name] = Value(parse_type(kind))
-            block.arguments.append(self.open[-1].names[name])
+    def _define_typed_arguments(self, block: Block, text: str) -> None:
+        """Add an argument to a block for each `%name: type` in the text."""
+        for name, type_text in _TYPED_ARGUMENT.findall(_ATTRIBUTES.sub("", text)):
+            self._define_argument(block, name, parse_type(type_text))
 
-    def _define(self, operation: Operation, names: list[str], text: str) -> None:
+    def _define_argument(self, block: Block, name: str, value_type: Type) -> None:
+        argument = Value(value_type)
+        self._scopes[-1].values_by_name[name] = argument
+        block.arguments.append(argument)
+
+    def _define_results(self, operation: Operation, names: list[str], typed_text: str) -> None:
+        """Create an operation's results. If the text gives too few types, the last type is repeated."""
         if not names:
             return
-        types = _result_types(operation.name, _ATTRIBUTES.sub("", text).strip())
+        types = _result_types(operation.name, _ATTRIBUTES.sub("", typed_text).strip())
         for index, name in enumerate(names):
-            self.open[-1].names[name] = Value(types[min(index, len(types) - 1)], operation)
-            operation.results.append(self.open[-1].names[name])
+            result = Value(types[min(index, len(types) - 1)], producer=operation)
+            self._scopes[-1].values_by_name[name] = result
+            operation.results.append(result)
 
     def _look_up(self, name: str) -> Value:
-        for scope in reversed(self.open):
-            if name in scope.names:
-                return scope.names[name]
+        """Return the value with this name in the innermost scope that has one."""
+        for scope in reversed(self._scopes):
+            if name in scope.values_by_name:
+                return scope.values_by_name[name]
         raise KeyError(name)
 
     def _source_line(self, location: str, depth: int = 0) -> str:
-        """Follow a location to the innermost line that is not in Triton's own library."""
-        if found := re.match(r'"([^"]*)":(\d+)', location):
-            return "" if "/triton/language/" in found[1] else f"{found[1]}:{found[2]}"
-        for alias in re.findall(r"#loc\d*", location) if depth < 32 else ():
-            if line := self._source_line(self.locations.get(alias, ""), depth + 1):
+        """Follow a location to the innermost `file:line` outside Triton's own library, or return ""."""
+        if match := re.match(r'"([^"]*)":(\d+)', location):
+            path, number = match.groups()
+            return "" if "/triton/language/" in path else f"{path}:{number}"
+        if depth >= _MAX_LOCATION_DEPTH:
+            return ""
+        for alias in re.findall(r"#loc\d*", location):
+            if line := self._source_line(self._location_aliases.get(alias, ""), depth + 1):
                 return line
         return ""

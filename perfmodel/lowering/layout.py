@@ -1,4 +1,10 @@
-"""How a tile is spread over the threads of a program."""
+"""Models how Triton spreads the elements of a tile over the threads of a program.
+
+A *tile* is a small tensor, and a *program* is one block of threads. The threads are grouped in *warps*, and
+a thread's place in its warp is its *lane*. The layout decides how many elements each thread holds, and so
+how many instructions and registers an operation on the tile takes. A *vector* is a run of neighbouring
+elements that one thread moves with one instruction. All sizes are powers of two.
+"""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +14,10 @@ from perfmodel.workload import Access
 
 @dataclass(frozen=True)
 class Layout:
-    """How a tile maps to lanes, warps and registers along each axis. Spare threads hold copies."""
+    """The split of each axis of a tile among lanes, warps and a thread's own elements.
+
+    If a tile has fewer elements than there are threads, the spare threads hold copies.
+    """
 
     shape: tuple[int, ...]
     lanes: tuple[int, ...]
@@ -16,37 +25,67 @@ class Layout:
     per_thread: tuple[int, ...]
 
     def elements_per_thread(self, shape: tuple[int, ...]) -> float | None:
-        """Elements per thread of the tile, or of a row or column of it. None for an unrelated shape."""
-        if len(shape) == len(self.shape) and all(a in (1, b) for a, b in zip(shape, self.shape, strict=True)):
+        """Return a thread's elements of the whole tile, or of a row or a column of it with this shape.
+
+        Return None if the shape is none of those.
+        """
+        if self._is_broadcast_from(shape):
             return math.prod(count for count, size in zip(self.per_thread, shape, strict=True) if size > 1)
         if len(shape) == 1 and shape[0] in self.shape:
-            return self.per_thread[self.shape.index(shape[0])]
+            axis = self.shape.index(shape[0])
+            return self.per_thread[axis]
         return None
 
-
-def register_bits(layout: Layout, axis: int, vector: int) -> list[set[int]]:
-    """For each axis of a `blocked` layout, the bits of an index that pick one of a thread's own elements."""
-    bits = []
-    for dimension, length in enumerate(layout.shape):
-        width = vector if dimension == axis else 1
-        spread = width * layout.lanes[dimension] * layout.warps[dimension]
-        in_vector = range(width.bit_length() - 1)
-        bits.append({*in_vector, *range(spread.bit_length() - 1, length.bit_length() - 1)})
-    return bits
+    def _is_broadcast_from(self, shape: tuple[int, ...]) -> bool:
+        """Return whether a shape is the tile's, but for axes of length 1."""
+        if len(shape) != len(self.shape):
+            return False
+        return all(size in (1, tile_size) for size, tile_size in zip(shape, self.shape, strict=True))
 
 
 def blocked(shape: tuple[int, ...], axis: int, vector: int, num_warps: int, warp_size: int) -> Layout:
-    """Triton's coalesced layout: a vector for each thread, then lanes, then warps, along `axis` first."""
-    lanes, warps, per_thread = ([1] * len(shape) for _ in range(3))
-    lanes_left, warps_left = warp_size, num_warps
-    for index in sorted(range(len(shape)), key=lambda other: (other != axis, -other)):
+    """Return Triton's "blocked" layout, in which neighbouring threads touch neighbouring addresses.
+
+    Along `axis`, each thread takes a vector, then the lanes lie side by side, and then the warps. Lanes and
+    warps that are left over go to the other axes, from the last to the first.
+    """
+    rank = len(shape)
+    lanes = [1] * rank
+    warps = [1] * rank
+    per_thread = [1] * rank
+    lanes_left = warp_size
+    warps_left = num_warps
+    axes_in_order = sorted(range(rank), key=lambda index: (index != axis, -index))
+    for index in axes_in_order:
         width = vector if index == axis else 1
         lanes[index] = max(1, min(lanes_left, shape[index] // width))
         warps[index] = max(1, min(warps_left, shape[index] // (width * lanes[index])))
         per_thread[index] = max(1, shape[index] // (lanes[index] * warps[index]))
-        lanes_left, warps_left = lanes_left // lanes[index], warps_left // warps[index]
-    return Layout(shape, tuple(lanes), tuple(warps), tuple(per_thread))
+        lanes_left //= lanes[index]
+        warps_left //= warps[index]
+    return Layout(shape=shape, lanes=tuple(lanes), warps=tuple(warps), per_thread=tuple(per_thread))
+
+
+def register_bits(layout: Layout, axis: int, vector: int) -> list[set[int]]:
+    """Return, for each axis of a blocked layout, the bits of an index that choose among a thread's elements.
+
+    From the lowest bit up, an index chooses an element of the vector, a lane, a warp, and then a repeat of
+    that whole pattern. The first and the last of these stay within one thread.
+    """
+    bits_by_axis = []
+    for index, length in enumerate(layout.shape):
+        width = vector if index == axis else 1
+        pattern_length = width * layout.lanes[index] * layout.warps[index]
+        vector_bits = range(_log2(width))
+        repeat_bits = range(_log2(pattern_length), _log2(length))
+        bits_by_axis.append({*vector_bits, *repeat_bits})
+    return bits_by_axis
 
 
 def vector_elements(access: Access, threads: int) -> int:
+    """Return the vector of a load or store: the longest that it allows, and that leaves no thread idle."""
     return max(1, min(access.vector_elements, access.elements // threads))
+
+
+def _log2(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1

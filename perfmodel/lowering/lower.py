@@ -1,111 +1,162 @@
-"""Combines instruction counts, traffic and occupancy into a `Demand`."""
+"""Assembles a `Demand`: the load that one configuration of a Triton kernel puts on one GPU.
+
+This is the last step before timing. The inputs are:
+
+- the `Plan`, with the kernel's operations and the compiler's layouts and prefetching;
+- the *terms*, which are what the IR shows one thread to do in each loop;
+- the *facts*, which are the registers and shared memory, either compiled or forecast;
+- the *mix*, which is one thread's machine instructions in each loop, either counted or forecast.
+
+The work of one *program* (a block of threads) is first gathered in a *tally* for each loop, under the names
+of the fields of `Phase`. The tallies are then summed into two phases: `steady` for the loops that prefetch
+their loads, and `rest` for everything else. A *dot* is a matrix product.
+"""
 
 import math
 from collections import defaultdict
 
-from perfmodel.calibration import Calibration
 from perfmodel.demand import Demand, Phase
-from perfmodel.lowering.instructions import CLASSES, SCHEDULE, Tallies, counted_mix, forecast_mix
-from perfmodel.lowering.matrix import capability
+from perfmodel.lowering.launch_traffic import launch_traffic
+from perfmodel.lowering.matrix import MatrixPlan, capability
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.resources import resident_programs
-from perfmodel.lowering.slow_paths import has_slow_paths
-from perfmodel.lowering.traffic import free_l1_bytes, launch_traffic, program_traffic
+from perfmodel.lowering.tallies import CLASSES, Tallies, Tally
+from perfmodel.lowering.traffic import free_l1_bytes, program_traffic
 from perfmodel.program import CompilerFacts
-from perfmodel.workload import TOP_LEVEL
+from perfmodel.workload import TOP_LEVEL, Dot
 
 SHUFFLE_BYTES_PER_LANE = 4
-
-
-def instruction_mix(plan: Plan, terms: Tallies, facts: CompilerFacts, calibration: Calibration) -> Tallies:
-    """Count instructions in the machine code of `facts`, and forecast whatever that does not show."""
-    mix = forecast_mix(plan, terms, facts, calibration)
-    if not facts.regions or (has_slow_paths(plan) and plan.gpu.vendor == "amd"):
-        return mix
-    counted = counted_mix(plan, terms, facts.regions)
-    for name in SCHEDULE:
-        if getattr(facts.regions[0], name) is None:
-            for loop in list(mix):
-                counted[loop][name] = mix[loop][name]
-    return counted
+_MAX_SCALAR_BYTES = 8
+_RESULTS_WITHOUT_CONFLICT = 8
+"""A reduction with up to this many results stores them in shared memory with no bank conflict."""
+_HOPPER = 90
 
 
 def lower(plan: Plan, terms: Tallies, facts: CompilerFacts, mix: Tallies) -> Demand:
-    """Build the demand. `terms` come from `tally_ir`, and `facts` and `mix` may be real or forecast."""
-    workload, gpu, busy = plan.workload, plan.gpu, plan.busy_share
-    resident = resident_programs(facts, plan.warps, gpu)
-    loads = program_traffic(plan, facts, resident, mix)
-    _add_instructions(loads, plan, terms, mix)
-    _add_matrices(loads, plan)
-    distances = [plan.prefetch_distance(index) for index, stages in enumerate(plan.stages) if stages > 1]
-    for loop in plan.prefetching_loops:  # The first tiles of each run of the loop are waited for.
-        loads[TOP_LEVEL]["round_trips"] += workload.loops[loop].entries
-    code = sum(mix[loop][name] / max(1.0, terms[loop]["iterations"]) for loop in mix for name in CLASSES)
-    on_sm = min(resident, math.ceil(workload.programs * busy / gpu.sm_count))
+    """Build the demand of one configuration."""
+    workload = plan.workload
+    busy_share = plan.busy_share
+    resident = resident_programs(facts, plan.warps, plan.gpu)
+
+    tallies = program_traffic(plan, facts, resident, mix)
+    for loop, counts in mix.items():
+        _add_instructions(tallies[loop], counts, plan, loop)
+    for loop, loop_terms in terms.items():
+        tallies[loop]["shuffle_steps"] += loop_terms["shuffle_steps"]
+        tallies[loop]["prefetches"] += loop_terms["prefetches"]
+    _add_prefetching(tallies, plan)
+    for dot, matrix in plan.matrices:
+        _add_dot(tallies[dot.loop], dot, matrix, plan)
+
+    steady_tallies = [tallies[loop] for loop in plan.prefetching_loops]
+    other_tallies = [tally for loop, tally in tallies.items() if loop not in plan.prefetching_loops]
+    prefetched = [index for index in range(len(workload.accesses)) if plan.is_prefetched(index)]
+    programs_on_sm = min(resident, math.ceil(workload.programs * busy_share / plan.gpu.sm_count))
     return Demand(
-        steady=_phase([loads[loop] for loop in plan.prefetching_loops], busy),
-        rest=_phase([tally for loop, tally in loads.items() if loop not in plan.prefetching_loops], busy),
-        prefetch_distance=min(distances, default=1),
-        programs=max(1.0, round(workload.programs * busy, 3)),
-        idle_programs=workload.programs * (1 - busy),
-        longest_program=max(1.0, workload.longest_program * busy),
+        steady=_sum_into_phase(steady_tallies, busy_share),
+        rest=_sum_into_phase(other_tallies, busy_share),
+        prefetch_distance=min(map(plan.prefetch_distance, prefetched), default=1),
+        # The rounding keeps a whole number of programs from becoming a hair more, and so another wave.
+        programs=max(1.0, round(workload.programs * busy_share, 3)),
+        idle_programs=workload.programs * (1 - busy_share),
+        longest_program=max(1.0, workload.longest_program * busy_share),
         warps=plan.warps,
         resident_programs=resident,
-        code_instructions=code,
-        l1_bytes=free_l1_bytes(gpu, facts, resident),
-        spill_bytes_per_sm=on_sm * plan.threads * facts.spill_bytes,
-        **launch_traffic(plan, resident),
+        code_instructions=_code_instructions(terms, mix),
+        l1_bytes=free_l1_bytes(plan.gpu, facts, resident),
+        spill_bytes_per_sm=programs_on_sm * plan.threads * facts.spill_bytes,
+        **vars(launch_traffic(plan, resident)),
     )
 
 
-def _add_instructions(loads: Tallies, plan: Plan, terms: Tallies, mix: Tallies) -> None:
+def _code_instructions(terms: Tallies, mix: Tallies) -> float:
+    """Return the size of the machine code: the instructions of one iteration of each loop."""
+    instructions = 0.0
     for loop, counts in mix.items():
-        tally = loads[loop]
-        tally["instructions"] += plan.warps * sum(counts[name] for name in CLASSES)
-        for name in ("float", "integer", "special", "double", "spill"):
-            tally[f"{name}_instructions"] += plan.warps * counts[name]
-        tally["memory_instructions"] += plan.warps * (counts["load"] + counts["store"] + counts["shared"])
-        thread_bytes = counts["shuffle"] * SHUFFLE_BYTES_PER_LANE + counts["shared_bytes"]
-        tally["shared_bytes"] += plan.threads * thread_bytes
-        if counts["shared_bytes"] <= 8 * counts["shared"]:  # Not the vectors of a change of layout.
-            tally["conflicted_bytes"] += plan.threads * counts["shared_bytes"] * _conflicts(plan, loop)
-        tally["stall_clocks"] += counts["stall_clocks"]
-        tally["tensor_waits"] += counts["tensor_waits"]
-        tally["barriers"] += counts["barrier"]
-    for loop, counts in terms.items():
-        loads[loop]["shuffle_steps"] += counts["shuffle_steps"]
-        loads[loop]["prefetches"] += counts["prefetches"]
-    for access, stages in zip(plan.workload.accesses, plan.stages, strict=True):
-        if stages > 1 or access.descriptor:  # Copied to shared memory without passing through registers.
-            loads[access.loop]["shared_bytes"] += access.total_bytes
+        iterations = max(1.0, terms[loop]["iterations"])
+        for name in CLASSES:
+            instructions += counts[name] / iterations
+    return instructions
 
 
-def _conflicts(plan: Plan, loop: int) -> float:
-    """Further turns for each access to the partial results of warps, which lie a power of two apart."""
-    exchanges = (own for own in plan.workload.exchanges if own.loop == loop and not own.near_dot)
-    reductions = (own for own in exchanges if own.kind == "reduce" and own.shape[own.axis] > 2)  # Not sorts.
-    results = max((own.elements // own.shape[own.axis] for own in reductions), default=0)
-    return min(max(0.0, results / 8 - 1), plan.gpu.warp_size / 2)
+def _add_instructions(tally: Tally, counts: Tally, plan: Plan, loop: int) -> None:
+    """Add one loop's instructions to its tally. `counts` are for one thread."""
+    tally["instructions"] += plan.warps * sum(counts[name] for name in CLASSES)
+    for name in ("float", "integer", "special", "double", "spill"):
+        tally[f"{name}_instructions"] += plan.warps * counts[name]
+    tally["memory_instructions"] += plan.warps * (counts["load"] + counts["store"] + counts["shared"])
+
+    # Shuffles use the same hardware as shared memory.
+    shared_bytes_per_thread = counts["shuffle"] * SHUFFLE_BYTES_PER_LANE + counts["shared_bytes"]
+    tally["shared_bytes"] += plan.threads * shared_bytes_per_thread
+    # Wider accesses are the vectors of a change of layout, not the partial results of a reduction.
+    has_scalar_accesses = counts["shared_bytes"] <= _MAX_SCALAR_BYTES * counts["shared"]
+    if has_scalar_accesses:
+        tally["conflicted_bytes"] += plan.threads * counts["shared_bytes"] * _bank_conflicts(plan, loop)
+
+    # The warps take these steps side by side, so they are not multiplied.
+    tally["stall_clocks"] += counts["stall_clocks"]
+    tally["tensor_waits"] += counts["tensor_waits"]
+    tally["barriers"] += counts["barrier"]
 
 
-def _add_matrices(loads: Tallies, plan: Plan) -> None:
-    has_newer = capability(plan.gpu) == 90 or plan.gpu.tensor_memory_columns
-    for dot, matrix in plan.matrices:
-        tally, clocks = loads[dot.loop], dot.count * matrix.flops / matrix.flops_per_clock
-        kind = "async_tensor" if matrix.asynchronous else "legacy_tensor" if has_newer else "tensor"
-        tally[f"{kind}_clocks"] += clocks
-        tally["shared_bytes"] += dot.count * matrix.shared_read_bytes * matrix.asynchronous
-        behind = matrix.asynchronous and dot.accumulates_only and dot.loop in plan.prefetching_loops
-        behind = behind and dot.left.direct and dot.right.direct
-        tally["background_clocks"] += clocks * behind
-        tally["dots"] += dot.count * (not behind)
+def _bank_conflicts(plan: Plan, loop: int) -> float:
+    """Return the extra turns that each access to a reduction's partial results takes in shared memory.
+
+    The warps' partial results lie a power of two apart, so the more results, the more share a bank.
+    """
+    most_results = 0
+    for exchange in plan.workload.exchanges:
+        if exchange.loop != loop or exchange.kind != "reduce" or exchange.near_dot:
+            continue
+        axis_length = exchange.shape[exchange.axis]
+        if axis_length > 2:  # A reduction of pairs is a step of a sort.
+            most_results = max(most_results, exchange.elements // axis_length)
+    extra_turns = max(0.0, most_results / _RESULTS_WITHOUT_CONFLICT - 1)
+    return min(extra_turns, plan.gpu.warp_size / 2)
 
 
-def _phase(tallies: list[defaultdict[str, float]], busy_share: float) -> Phase:
+def _add_prefetching(tallies: Tallies, plan: Plan) -> None:
+    """Add the tiles that are copied straight to shared memory, and the wait for a loop's first tiles."""
+    for index, access in enumerate(plan.workload.accesses):
+        if plan.is_prefetched(index) or access.descriptor:
+            tallies[access.loop]["shared_bytes"] += access.total_bytes
+    for loop in plan.prefetching_loops:
+        tallies[TOP_LEVEL]["round_trips"] += plan.workload.loops[loop].entries
+
+
+def _add_dot(tally: Tally, dot: Dot, matrix: MatrixPlan, plan: Plan) -> None:
+    """Add a dot's clocks on the tensor cores, and say whether the program waits for them."""
+    clocks = dot.count * matrix.flops / matrix.flops_per_clock
+    gpu_has_async_instructions = capability(plan.gpu) == _HOPPER or plan.gpu.tensor_memory_columns > 0
+    if matrix.asynchronous:
+        tally["async_tensor_clocks"] += clocks
+        tally["shared_bytes"] += dot.count * matrix.shared_read_bytes
+    elif gpu_has_async_instructions:
+        tally["legacy_tensor_clocks"] += clocks
+    else:
+        tally["tensor_clocks"] += clocks
+
+    runs_in_background = (
+        matrix.asynchronous
+        and dot.accumulates_only
+        and dot.loop in plan.prefetching_loops
+        and dot.left.direct
+        and dot.right.direct
+    )
+    if runs_in_background:
+        tally["background_clocks"] += clocks
+    else:
+        tally["dots"] += dot.count
+
+
+def _sum_into_phase(tallies: list[Tally], busy_share: float) -> Phase:
+    """Sum some loops' tallies, which are means over all programs, into the mean of a program that works."""
     totals: dict[str, float] = defaultdict(float)
     for tally in tallies:
         for name, amount in tally.items():
             totals[name] += amount / busy_share
-    background = totals.pop("background_clocks", 0.0)
-    totals["background_share"] = background and background / totals["async_tensor_clocks"]
+    background_clocks = totals.pop("background_clocks", 0.0)
+    if background_clocks:
+        totals["background_share"] = background_clocks / totals["async_tensor_clocks"]
     return Phase(**totals)

@@ -1,4 +1,15 @@
-"""Forecasts the shared memory that Triton allocates: buffers for loops, and scratch for changes of layout."""
+"""Forecasts the shared memory that Triton allocates for a kernel that has not been compiled.
+
+Shared memory limits how many programs (blocks of threads) fit on an SM, and whether the kernel fits at all.
+Triton uses it in three ways:
+
+- *Buffers* hold the tiles that a loop has prefetched for later iterations.
+- An operand of a *dot* (a matrix product) that is not prefetched is *staged*: written there just before use.
+- *Scratch* space changes a tile's *layout*, which is its spread over threads, before the tile is stored.
+
+Different loops and the stores reuse the same memory, so the kernel needs only the largest amount. A load or
+store is named by its index in the workload's accesses.
+"""
 
 from perfmodel.lowering.layout import register_bits
 from perfmodel.lowering.plan import Plan
@@ -6,95 +17,132 @@ from perfmodel.workload import Access, Dot
 
 EPILOGUE_SCRATCH_BYTES = 32 * 1024
 """A dot's result passes through shared memory in pieces of about this size at most."""
+_WORD_BYTES = 4
 
 
 def shared_bytes(plan: Plan) -> int:
-    scratch = max((_scratch_bytes(plan, index) for index in converted_stores(plan)), default=0)
-    loops = {dot.loop for dot in plan.workload.dots} | plan.prefetching_loops
-    in_loop = _loop_bytes if plan.gpu.vendor == "nvidia" else _loop_bytes_on_amd
-    return max([scratch, *(in_loop(plan, loop) for loop in loops)])
+    """Forecast the shared memory of one program."""
+    needs_bytes = [_scratch_bytes(plan, index) for index in converted_stores(plan)]
+    loops_with_dots = {dot.loop for dot in plan.workload.dots}
+    for loop in loops_with_dots | plan.prefetching_loops:
+        if plan.gpu.vendor == "nvidia":
+            needs_bytes.append(_loop_bytes_on_nvidia(plan, loop))
+        else:
+            needs_bytes.append(_loop_bytes_on_amd(plan, loop))
+    return max(needs_bytes, default=0)
 
 
 def converted_stores(plan: Plan) -> list[int]:
-    """Indices of the stores that change layout: from an NVIDIA dot's, or a load's along another axis."""
-    found = []
-    for index, store in enumerate(plan.workload.accesses):
-        if store.kind != "load" and len(store.shape) > 1:
-            sources = [plan.workload.accesses[load] for load in _loads_like(plan, store)]
-            crosswise = sources and all(access.axis != _axis_before(store) for access in sources)
-            if plan.gpu.vendor == "nvidia" if plan.matrices else crosswise:
-                found.append(index)
-    return found
+    """Return the indices of the stores and atomics whose tile changes its layout through shared memory."""
+    return [index for index, access in enumerate(plan.workload.accesses) if _changes_layout(plan, access)]
 
 
-def _loads_like(plan: Plan, store: Access) -> list[int]:
+def _changes_layout(plan: Plan, store: Access) -> bool:
+    """Return whether an access writes an NVIDIA dot's result, or a tile loaded along another axis."""
+    if store.kind == "load" or len(store.shape) <= 1:
+        return False
+    if plan.matrices:
+        return plan.gpu.vendor == "nvidia"
+    # The axis along which the store's threads lie, as it was numbered before any transpose.
+    axis = len(store.shape) - 1 - store.axis if store.transposed else store.axis
+    sources = [plan.workload.accesses[index] for index in _source_loads(plan, store)]
+    return bool(sources) and all(load.axis != axis for load in sources)
+
+
+def _source_loads(plan: Plan, store: Access) -> list[int]:
+    """Return the indices of the loads that a stored tile may come from, judging by their shape."""
     shape = store.shape[::-1] if store.transposed else store.shape
-    accesses = enumerate(plan.workload.accesses)
-    return [index for index, access in accesses if access.kind == "load" and access.shape == shape]
-
-
-def _axis_before(store: Access) -> int:
-    return len(store.shape) - 1 - store.axis if store.transposed else store.axis
-
-
-def _scratch_bytes(plan: Plan, index: int) -> int:
-    """Shared memory for one store's layout change. Elements that stay in a thread go in separate rounds."""
     accesses = plan.workload.accesses
-    store = accesses[index]
+    return [index for index, access in enumerate(accesses) if access.kind == "load" and access.shape == shape]
+
+
+def _scratch_bytes(plan: Plan, store_index: int) -> int:
+    """Return the scratch space for one store's change of layout."""
+    store = plan.workload.accesses[store_index]
     tile_bytes = store.elements * store.element_bytes
     if plan.matrices:
         return min(tile_bytes, EPILOGUE_SCRATCH_BYTES)
-    before, after = (
-        register_bits(plan.layouts[load], accesses[load].axis, plan.vectors[load])
-        for load in (_loads_like(plan, store)[0], index)
-    )
-    pairs = zip(before, after[::-1] if store.transposed else after, strict=True)
-    return tile_bytes >> sum(len(first & second) for first, second in pairs)
+
+    # If a bit of an element's index chooses among a thread's own elements in both layouts, then the two
+    # halves of the tile that the bit tells apart can go in separate rounds. Each such bit halves the space.
+    load_bits = _bits_within_thread(plan, _source_loads(plan, store)[0])
+    store_bits = _bits_within_thread(plan, store_index)
+    if store.transposed:
+        store_bits.reverse()
+    common_bits = sum(len(before & after) for before, after in zip(load_bits, store_bits, strict=True))
+    return tile_bytes >> common_bits
 
 
-def _loop_bytes(plan: Plan, loop: int) -> int:
+def _bits_within_thread(plan: Plan, index: int) -> list[set[int]]:
+    return register_bits(plan.layouts[index], plan.workload.accesses[index].axis, plan.vectors[index])
+
+
+def _loop_bytes_on_nvidia(plan: Plan, loop: int) -> int:
+    """Return the buffers of one loop, plus the space in which its dots' other operands are staged."""
     accesses = plan.workload.accesses
     matrices = [(dot, matrix) for dot, matrix in plan.matrices if dot.loop == loop]
-    buffers = {
-        index: plan.prefetch_distance(index) * access.elements * access.element_bytes
-        for index, access in enumerate(accesses)
-        if access.loop == loop and plan.stages[index] > 1
-    }
-    staged = []
+    buffer_bytes: dict[int, int] = {}
+    for index, access in enumerate(accesses):
+        if access.loop == loop and plan.is_prefetched(index):
+            buffer_bytes[index] = plan.prefetch_distance(index) * access.elements * access.element_bytes
+    warps_split_rows = any(matrix.layout.warps[-1] > 1 for _, matrix in matrices)
+
+    staged_bytes_by_dot = []
     for dot, matrix in matrices:
-        staged.append(0)
-        for operand, elements in zip((dot.left, dot.right), _operand_elements(dot), strict=True):
-            index, operand_bytes = operand.access, elements * dot.bits // 8
-            if index is None and operand is dot.left:
-                # A dot's result stays in registers only if every warp holds whole rows.
-                split = not matrix.asynchronous and any(matrix.layout.warps[-1] > 1 for _, matrix in matrices)
-                staged[-1] += operand_bytes * (operand.from_dot and split)
-            elif index is not None and accesses[index].loop != loop:
-                buffers[index] = operand_bytes
-            elif index is None or plan.stages[index] == 1 or not (operand.direct or operand is dot.left):
-                staged[-1] += operand_bytes
-            elif matrix.asynchronous and operand.direct:  # One more is being read.
-                buffers[index] = (plan.prefetch_distance(index) + 1) * operand_bytes
-    one_at_a_time = all(matrix.asynchronous for _, matrix in matrices)
-    return sum(buffers.values()) + (max(staged, default=0) if one_at_a_time else sum(staged))
+        staged_bytes = 0
+        left_bytes, right_bytes = _operand_bytes(dot)
+        for operand, operand_bytes, is_left in (
+            (dot.left, left_bytes, True),
+            (dot.right, right_bytes, False),
+        ):
+            load = operand.access
+            if load is None and is_left:
+                # Another dot's result stays in registers only if every warp holds whole rows.
+                if operand.from_dot and warps_split_rows and not matrix.asynchronous:
+                    staged_bytes += operand_bytes
+            elif load is None:
+                staged_bytes += operand_bytes
+            elif accesses[load].loop != loop:
+                buffer_bytes[load] = operand_bytes  # It is loaded once, and kept for the whole loop.
+            elif not plan.is_prefetched(load) or not (operand.direct or is_left):
+                # Only the left operand can come from registers, after arithmetic on a prefetched tile.
+                staged_bytes += operand_bytes
+            elif matrix.asynchronous and operand.direct:
+                # The tensor core is still reading one tile while the others are being fetched.
+                buffer_bytes[load] = (plan.prefetch_distance(load) + 1) * operand_bytes
+        staged_bytes_by_dot.append(staged_bytes)
+
+    dots_share_space = all(matrix.asynchronous for _, matrix in matrices)
+    total_staged_bytes = max(staged_bytes_by_dot, default=0) if dots_share_space else sum(staged_bytes_by_dot)
+    return sum(buffer_bytes.values()) + total_staged_bytes
 
 
 def _loop_bytes_on_amd(plan: Plan, loop: int) -> int:
-    """Only whole words that go straight to a dot are buffered. Other operands pass through one by one."""
-    accesses, buffers, passing = plan.workload.accesses, {}, 0
-    for dot in (dot for dot in plan.workload.dots if dot.loop == loop):
-        for operand, elements in zip((dot.left, dot.right), _operand_elements(dot), strict=True):
-            index, operand_bytes = operand.access, elements * dot.bits // 8
-            if index is None or accesses[index].loop != loop:
+    """Return the buffers of one loop, plus the space through which other operands pass one at a time.
+
+    Only a tile that is loaded in whole words and goes straight to a dot is buffered.
+    """
+    accesses = plan.workload.accesses
+    buffer_bytes: dict[int, int] = {}
+    staged_bytes = 0
+    for dot in plan.workload.dots:
+        if dot.loop != loop:
+            continue
+        for operand, operand_bytes in zip((dot.left, dot.right), _operand_bytes(dot), strict=True):
+            load = operand.access
+            if load is None or accesses[load].loop != loop:
                 continue
-            whole_words = plan.vectors[index] * accesses[index].element_bytes >= 4
-            if plan.stages[index] > 1 and operand.direct and whole_words:
-                buffers[index] = plan.prefetch_distance(index) * operand_bytes
+            is_whole_words = plan.vectors[load] * accesses[load].element_bytes >= _WORD_BYTES
+            if plan.is_prefetched(load) and operand.direct and is_whole_words:
+                buffer_bytes[load] = plan.prefetch_distance(load) * operand_bytes
             else:
-                passing = max(passing, operand_bytes)
-    return sum(buffers.values()) + passing
+                staged_bytes = max(staged_bytes, operand_bytes)
+    return sum(buffer_bytes.values()) + staged_bytes
 
 
-def _operand_elements(dot: Dot) -> tuple[int, int]:
+def _operand_bytes(dot: Dot) -> tuple[int, int]:
+    """Return the sizes of a dot's left and right operand."""
     batch, rows, columns, depth = dot.shape
-    return batch * rows * depth, batch * depth * columns
+    left_elements = batch * rows * depth
+    right_elements = batch * depth * columns
+    return left_elements * dot.bits // 8, right_elements * dot.bits // 8

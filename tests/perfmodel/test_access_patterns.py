@@ -15,22 +15,22 @@ def code_of(workload, facts=None):
 
 
 def test_an_address_computed_from_floats_is_followed(workload):
-    found = workload("patterns", kernel="resample")
-    assert not found.assumptions
-    assert found.accesses[0].sectors == 256 * 0.5 * 4 / 32
-    assert not found.footprint.reads["x"].exact
+    analysed = workload("patterns", kernel="resample")
+    assert not analysed.assumptions
+    assert analysed.accesses[0].sectors == 256 * 0.5 * 4 / 32
+    assert not analysed.footprint.reads["x"].exact
 
 
 def test_a_loaded_displacement_leaves_an_address_local(workload):
-    found = workload("patterns", kernel="resample", DISPLACED=True)
-    assert "unknown data" in found.assumptions[0]
-    assert found.accesses[1].sectors == 256 * 0.5 * 4 / 32
+    analysed = workload("patterns", kernel="resample", DISPLACED=True)
+    assert "unknown data" in analysed.assumptions[0]
+    assert analysed.accesses[1].sectors == 256 * 0.5 * 4 / 32
 
 
 def test_a_loop_runs_to_the_largest_bound_of_a_tile_and_its_rows_stay_in_l1(workload):
-    found = workload("patterns", kernel="longest_row")
-    assert found.loops[0].iterations == 100
-    assert code_of(found).demand().rest.l2_read_bytes < 1.5 * 64 * 100 * 4
+    analysed = workload("patterns", kernel="longest_row")
+    assert analysed.loops[0].iterations == 100
+    assert code_of(analysed).demand().rest.l2_read_bytes < 1.5 * 64 * 100 * 4
 
 
 def test_a_mask_that_may_cut_a_vector_forbids_it(workload):
@@ -50,8 +50,8 @@ def test_neighbouring_columns_read_each_sector_from_dram_once(workload):
 
 
 def test_loads_that_are_repeated_for_a_broadcast_are_not_taken_for_unrolling(capture, workload):
-    found = capture("patterns")
-    [build] = found.compiler.build(found.launches[-1], [{}])
+    captured = capture("patterns")
+    [build] = captured.compiler.build(captured.launches[-1], [{}])
     _, body = build.facts.regions
     mix = code_of(workload("patterns", kernel="distances"), build.facts).mix
     assert body.counts["load"] > 4
@@ -63,8 +63,8 @@ def test_branches_that_end_in_unlike_stores(workload):
 
 
 def test_the_slow_path_of_a_sine_is_not_counted(capture, workload):
-    found = capture("patterns")
-    [build] = found.compiler.build(found.launches[-2], [{}])
+    captured = capture("patterns")
+    [build] = captured.compiler.build(captured.launches[-2], [{}])
     mix = code_of(workload("patterns", kernel="rotated"), build.facts).mix
     assert build.facts.regions[1].counts["double"] == 1
     assert mix[0]["double"] == 0

@@ -9,15 +9,18 @@ from perfmodel.workload import Workload
 
 
 def test_a_matrix_product(workload):
-    found = workload("matmul", 1024, 512, 2048, BLOCK_M=128, BLOCK_N=64, BLOCK_K=32)
-    (dot,), (left, right, out) = found.dots, found.accesses
-    assert found.programs * dot.count * dot.elements == 1024 * 512 * 2048
+    analysed = workload("matmul", 1024, 512, 2048, BLOCK_M=128, BLOCK_N=64, BLOCK_K=32)
+    (dot,), (left, right, out) = analysed.dots, analysed.accesses
+    assert analysed.programs * dot.count * dot.elements == 1024 * 512 * 2048
     assert (left.sectors, left.lines, left.vector_elements) == (128 * 2, 128, 8)
     assert (right.sectors, right.lines) == (32 * 4, 32)
     assert (dot.dtype, dot.accumulates_only, out.kind) == ("fp16", True, "store")
-    assert {name: read.end_byte for name, read in found.footprint.reads.items()} == {"a": 2**22, "b": 2**21}
+    assert {name: read.end_byte for name, read in analysed.footprint.reads.items()} == {
+        "a": 2**22,
+        "b": 2**21,
+    }
     assert dot.line.endswith("matmul.py:" + dot.line.rpartition(":")[2])
-    assert convert(to_builtins(found), Workload) == found
+    assert convert(to_builtins(analysed), Workload) == analysed
 
 
 def test_an_odd_stride_loses_vector_loads(workload):
@@ -31,10 +34,10 @@ def test_group_order_changes_what_neighbours_share(workload):
 
 
 def test_uneven_programs_and_a_moving_pointer(workload):
-    found = workload("features", kernel="triangle")
-    assert found.loops[0].iterations == 50.5
-    assert found.longest_program == pytest.approx(101 / 51.5, rel=0.01)
-    assert found.footprint.reads["x"].end_byte == 100 * 128 * 4
+    analysed = workload("features", kernel="triangle")
+    assert analysed.loops[0].iterations == 50.5
+    assert analysed.longest_program == pytest.approx(101 / 51.5, rel=0.01)
+    assert analysed.footprint.reads["x"].end_byte == 100 * 128 * 4
 
 
 def test_a_stride_wastes_sectors(workload):
@@ -51,9 +54,9 @@ def test_while_loops(workload):
 
 
 def test_a_bound_loaded_from_memory(workload):
-    found = workload("loaded_bound")
-    assert found.loops[0].iterations == 8192 / 32
-    assert not found.assumptions
+    analysed = workload("loaded_bound")
+    assert analysed.loops[0].iterations == 8192 / 32
+    assert not analysed.assumptions
 
 
 def test_a_host_descriptor(workload):
@@ -61,9 +64,12 @@ def test_a_host_descriptor(workload):
 
 
 def test_descriptors_made_in_the_kernel(workload):
-    found = workload("descriptor_gemm", 1024, 512, 256)
-    assert sorted(read.end_byte for read in found.footprint.reads.values()) == [2 * 512 * 256, 2 * 1024 * 256]
-    assert found.programs * found.dots[0].count * found.dots[0].elements == 1024 * 512 * 256
+    analysed = workload("descriptor_gemm", 1024, 512, 256)
+    assert sorted(read.end_byte for read in analysed.footprint.reads.values()) == [
+        2 * 512 * 256,
+        2 * 1024 * 256,
+    ]
+    assert analysed.programs * analysed.dots[0].count * analysed.dots[0].elements == 1024 * 512 * 256
 
 
 def test_padding(workload):
@@ -90,10 +96,10 @@ def test_broken_ir_is_refused(text):
 def test_block_pointers_advance(workload, machine):
     if not machine.triton_version.startswith("3.6."):
         pytest.skip("later versions of Triton drop block pointers")
-    found = workload("tiles", kernel="block_pointers")
-    load = found.accesses[0]
+    analysed = workload("tiles", kernel="block_pointers")
+    load = analysed.accesses[0]
     assert (load.count, load.sectors, load.repeats) == (16, 64 * 64 * 4 / 32, 1)
-    assert not found.unknown_operations
+    assert not analysed.unknown_operations
 
 
 def test_a_gather_follows_its_indices(workload):
@@ -102,12 +108,12 @@ def test_a_gather_follows_its_indices(workload):
 
 
 def test_a_scaled_dot_is_counted(workload):
-    found = workload("tiles", kernel="scaled", gpu="B200")
-    assert [(dot.shape, dot.dtype) for dot in found.dots] == [((1, 128, 128, 128), "fp8")]
-    assert not found.unknown_operations
+    analysed = workload("tiles", kernel="scaled", gpu="B200")
+    assert [(dot.shape, dot.dtype) for dot in analysed.dots] == [((1, 128, 128, 128), "fp8")]
+    assert not analysed.unknown_operations
 
 
 def test_an_address_computed_from_floats_is_spread_over_its_buffer(workload):
-    found = workload("histogram", 65536, 65536, BLOCK=128)
-    assert found.accesses[-1].sectors == pytest.approx(128, rel=0.02)
-    assert found.assumptions
+    analysed = workload("histogram", 65536, 65536, BLOCK=128)
+    assert analysed.accesses[-1].sectors == pytest.approx(128, rel=0.02)
+    assert analysed.assumptions

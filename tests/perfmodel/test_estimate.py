@@ -9,8 +9,8 @@ from hardware_specs import list_gpus, load_gpu
 from perfmodel.calibration import shipped
 from perfmodel.demand import Phase
 from perfmodel.estimate import Batch, Code, estimate
+from perfmodel.lowering.launch_traffic import launch_traffic
 from perfmodel.lowering.plan import Plan
-from perfmodel.lowering.traffic import launch_traffic
 from perfmodel.program import Options
 from perfmodel.timing import time_demand
 
@@ -36,9 +36,9 @@ def test_never_faster_than_the_data_sheet(workload, gpu, chosen, rows, columns):
 @quick
 @given(gpu=st.sampled_from(list_gpus()), chosen=options, columns=sizes, factor=st.floats(1, 4))
 def test_more_bandwidth_is_never_slower(workload, gpu, chosen, columns, factor):
-    found = workload("row_norm", COLUMNS=columns)
+    analysed = workload("row_norm", COLUMNS=columns)
     faster = replace(gpu, dram_bandwidth_gb_s=factor * gpu.dram_bandwidth_gb_s)
-    assert one(found, faster, chosen).time_us <= one(found, gpu, chosen).time_us
+    assert one(analysed, faster, chosen).time_us <= one(analysed, gpu, chosen).time_us
 
 
 @quick
@@ -69,8 +69,10 @@ def test_less_work_in_each_program_is_never_slower(workload, gpu, chosen, name, 
 
 
 def test_a_graph_is_quicker_only_for_data_that_stays_in_l2(workload):
-    def speedup(found):
-        cold, graph = (estimate([(found, Options(8), None)], H100, method)[0] for method in ("cold", "graph"))
+    def speedup(analysed):
+        cold, graph = (
+            estimate([(analysed, Options(8), None)], H100, method)[0] for method in ("cold", "graph")
+        )
         return (cold.time_us - cold.limits_us["launch"]) / (graph.time_us - graph.limits_us["launch"])
 
     assert speedup(workload("row_norm", 256, 4096, ROWS=1, COLUMNS=4096)) > 1.3
@@ -88,25 +90,25 @@ def test_a_graph_is_quicker_only_for_data_that_stays_in_l2(workload):
     ],
 )
 def test_forecast_shared_memory_is_the_compilers(capture, workload, script, gpu, config):
-    found = capture(script, gpu=gpu)
-    real = found.compiler.build(found.launches[0], [config])[0].facts
+    captured = capture(script, gpu=gpu)
+    real = captured.compiler.build(captured.launches[0], [config])[0].facts
     forecast = one(workload(script, gpu=gpu, **config), load_gpu(gpu), options_of(config)).facts
     assert forecast.shared_bytes == pytest.approx(real.shared_bytes, rel=0.1)
 
 
 @pytest.mark.parametrize(("tokens", "columns"), [(1, 16), (1, 256), (8, 16), (64, 32), (64, 256)])
 def test_programs_that_only_pad_the_grid_read_nothing(workload, tokens, columns):
-    found = workload("fused_moe", tokens, 64, 4, 1024, 2048, 16, 0, BLOCK_SIZE_N=columns, GROUP_SIZE_M=1)
-    traffic = launch_traffic(Plan(found, Options(), H100), resident=2)
+    analysed = workload("fused_moe", tokens, 64, 4, 1024, 2048, 16, 0, BLOCK_SIZE_N=columns, GROUP_SIZE_M=1)
+    traffic = launch_traffic(Plan(analysed, Options(), H100), resident=2)
     weights_bytes = min(64, 4 * tokens) * 2 * 2048 * 1024 * 2
-    assert traffic["first_read_bytes"] == pytest.approx(weights_bytes, rel=0.15)
+    assert traffic.first_read_bytes == pytest.approx(weights_bytes, rel=0.15)
 
 
 @pytest.mark.parametrize("num_stages", [2, 3])
 def test_an_unrolled_loop_is_not_counted_several_times(capture, workload, num_stages):
     shape, tiling = (16, 8, 2, 4096, 256, 16, 0), {"BLOCK_SIZE_N": 32, "BLOCK_SIZE_K": 128}
-    found = capture("fused_moe", *shape)
-    facts = found.compiler.build(found.launches[0], [{**tiling, "num_stages": num_stages}])[0].facts
+    captured = capture("fused_moe", *shape)
+    facts = captured.compiler.build(captured.launches[0], [{**tiling, "num_stages": num_stages}])[0].facts
     plan = Plan(workload("fused_moe", *shape, **tiling), Options(4, num_stages), H100)
     counted, forecast = (Code.of(plan, known, shipped()).mix[0]["tensor"] for known in (facts, None))
     assert counted == pytest.approx(forecast, rel=0.05)
@@ -121,10 +123,10 @@ def test_what_bounds_a_kernel(workload):
 
 @pytest.mark.parametrize("chosen", [Options(4, 3), Options(2, 4)])
 def test_forecast_resources_are_close_to_the_compiler(capture, workload, chosen):
-    found = capture("matmul")
+    captured = capture("matmul")
     config = {"num_warps": chosen.num_warps, "num_stages": chosen.num_stages}
     real, forecast = (
-        found.compiler.build(found.launches[0], [config])[0].facts,
+        captured.compiler.build(captured.launches[0], [config])[0].facts,
         one(workload("matmul"), H100, chosen).facts,
     )
     assert forecast.shared_bytes == real.shared_bytes
