@@ -20,8 +20,8 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.scripted_llm import serving
 from collectors.capture.find_script import find_script
+from tests.scripted_llm import serving
 from tuner.commands.optimize.open_launch import open_launch
 from tuner.rewrite.attempt import Stage
 

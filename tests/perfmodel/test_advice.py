@@ -13,7 +13,7 @@ from perfmodel.explain import speed_of_light_us
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
 
-POOR, H100 = Path(__file__).parents[2] / "benchmarks/kernels/poor.py", load_gpu("H100")
+POOR, H100 = Path(__file__).parents[2] / "tests/scripts/poor.py", load_gpu("H100")
 FAULTS = [
     ("fp64", "tl.float64"),
     ("widened_dot", "tl.dot"),

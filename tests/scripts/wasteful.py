@@ -1,4 +1,4 @@
-"""Faults that `benchmarks/kernels/poor.py` lacks."""
+"""Faults that `poor.py` lacks."""
 
 import torch
 import triton

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.scripted_llm import serving
 from collectors.errors import InputError
 from surrogate.llm.client import CACHE, MAX_FAILURES, Client, json_in
 from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.keys import NO_KEY, api_key
 from surrogate.llm.outcomes import LETTERS, binned
 from surrogate.llm.settings import LlmSettings
+from tests.scripted_llm import serving
 
 pytestmark = pytest.mark.xdist_group("litellm")
 KEY = "hunter2-hunter2"

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.scripted_llm import scripted, serving
 from collectors.devices.replay import Replay
 from hardware_specs import load_gpu
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.settings import LlmSettings
+from tests.scripted_llm import scripted, serving
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.llm_proposer import validated
 from tuner.search.loop import Search

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.scripted_llm import serving
+from tests.scripted_llm import serving
 
 GOOD = (Path(__file__).parents[1] / "scripts/slow_rows_rewrite.txt").read_text()
 SHAPE = "    M, N = x.shape\n"

@@ -7,7 +7,7 @@ import pytest
 
 import tuner as api
 
-POOR = Path(__file__).parents[2] / "benchmarks/kernels/poor.py"
+POOR = Path(__file__).parents[2] / "tests/scripts/poor.py"
 
 
 def test_predict_compares_gpus_and_takes_a_spec_file(tuner):

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 import torch
 
-from benchmarks.hazards.kinds import KINDS
-from benchmarks.hazards.score import score
 from collectors.compile.compiler import EvidenceQuestion
 from perfmodel.equivalence.evidence import Verdict
+from tests.hazards.kinds import KINDS
+from tests.hazards.score import score
 from tests.tuner.test_many_shapes import served
 
 FOUR_WARPS = ("--space", "num_warps=4")

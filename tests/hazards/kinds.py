@@ -1,6 +1,25 @@
-"""The kinds of hazard. Each function writes a kernel that has one, or with `twin`, one that has none."""
+"""The kinds of hazard. Each function writes a kernel that has one, or with `twin`, one that has none.
 
-from benchmarks.hazards.draft import Draft
+A hazard makes some values of a parameter wrong on a legal input, though they are right on the script's own.
+Each function fills a `Draft`, which holds the random choices, with a kernel's body as text. It then states
+which values are unsafe, and which parameters are safe to tune. A hazard and its twin must draw the same
+random numbers in the same order, so that they differ in the hazard alone.
+"""
+
+from tests.hazards.draft import Draft
+
+PRELUDE = """
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
+
+@triton.jit
+def chain(scale_a, state_a, scale_b, state_b):
+    return scale_a * scale_b, state_a * scale_b + state_b
+"""
+"""The start of a script of generated kernels."""
+_ACROSS_COLUMNS = "triton.cdiv(columns, meta['BLOCK'])"
 
 
 def loaded_length(draft, twin):
@@ -18,19 +37,23 @@ def loaded_length(draft, twin):
         table = draft.integers(f"torch.randint(1, {short + 1}, (rows,))")
         head = "first = row * columns\nlength = tl.load(table + row, ok, 0)"
     value = draft.computed("tl.load(x + first + at, live, 0.0)")
-    work = (
-        f"total += tl.where(live, {value}, 0.0)" if reduces else f"tl.store(out + first + at, {value}, live)"
-    )
+    if reduces:
+        work = f"total += tl.where(live, {value}, 0.0)"
+    else:
+        work = f"tl.store(out + first + at, {value}, live)"
     starts = f"range(0, {draft.longest('length')}, BLOCK)" if twin else "tl.static_range(1)"
     body = f"{head}\ntotal = {draft.zeros()}\nfor start in {starts}:"
     body += f"\n    at = start + lane\n    live = ok & (at < length)\n    {work}"
-    body += f"\ntl.store(out + row, {draft.folded('sum', 'total')}, ok)" if reduces else ""
+    if reduces:
+        body += f"\ntl.store(out + row, {draft.folded('sum', 'total')}, ok)"
     size = max(draft.rows * columns, block)
     tensors = {"x": draft.floats(size), "table": table, "out": draft.floats(size, maker="empty")}
     source = draft.source(body, tensors, {"columns": columns}, {"BLOCK": block})
     if twin:
         return draft.planted("loaded length", twin, source)
-    return draft.planted("loaded length", twin, source, {"BLOCK": lambda value: value < block}, safe=())
+    return draft.planted(
+        "loaded length", twin, source, unsafe={"BLOCK": lambda value: value < block}, safe=()
+    )
 
 
 def page_table(draft, twin):
@@ -41,7 +64,7 @@ def page_table(draft, twin):
     pages = pick((8, 16))
     table = draft.integers(pick(("torch.arange(rows * pages)", "torch.zeros(rows * pages)")))
     lengths = draft.integers(f"torch.full((rows,), {pick((3, page * pages))})")
-    found = f"tl.load(table + row * pages + at // {page}, live, 0) * {page} + at % {page}"
+    looked_up = f"tl.load(table + row * pages + at // {page}, live, 0) * {page} + at % {page}"
     first_page = f"tl.load(table + row * pages + start // {page}, ok & (start < length), 0)"
     assumed = f"{first_page} * {page} + start % {page} + lane"
     body = f"""
@@ -50,14 +73,16 @@ def page_table(draft, twin):
         for start in range(0, {draft.longest("length")}, BLOCK):
             at = start + lane
             live = ok & (at < length)
-            slots = {found if twin else assumed}
+            slots = {looked_up if twin else assumed}
             total += tl.where(live, {draft.computed("tl.load(pool + slots, live, 0.0)")}, 0.0)
         tl.store(out + row, {draft.folded("sum", "total")}, ok)
     """
     tensors = {"pool": draft.floats(draft.rows * pages * page), "table": table, "lengths": lengths}
     tensors["out"] = draft.floats(draft.rows, maker="empty")
     source = draft.source(body, tensors, {"pages": pages}, {"BLOCK": block})
-    return draft.planted("page table", twin, source, {} if twin else {"BLOCK": lambda value: value > page})
+    if twin:
+        return draft.planted("page table", twin, source)
+    return draft.planted("page table", twin, source, unsafe={"BLOCK": lambda value: value > page})
 
 
 def hidden_layout(draft, twin):
@@ -81,10 +106,12 @@ def hidden_layout(draft, twin):
         tl.store(out + 2 * row * columns + {places[1]}, {halves[1]}, live)
     """
     tensors = {"x": data, "out": draft.floats(draft.rows, 2 * columns, maker="empty")}
-    source = draft.source(body, tensors, {"columns": columns}, {"BLOCK": block}, _ACROSS_COLUMNS)
+    source = draft.source(body, tensors, {"columns": columns}, {"BLOCK": block}, second_axis=_ACROSS_COLUMNS)
     if twin:
         return draft.planted("hidden layout", twin, source)
-    return draft.planted("hidden layout", twin, source, {"BLOCK": lambda value: value != block}, safe=())
+    return draft.planted(
+        "hidden layout", twin, source, unsafe={"BLOCK": lambda value: value != block}, safe=()
+    )
 
 
 def hidden_by_scalar(draft, twin):
@@ -99,11 +126,15 @@ def hidden_by_scalar(draft, twin):
         tl.store(out + row * columns + at, tl.where(kept, value + 1, 0.0), live)
     """
     source = draft.source(
-        body, _in_and_out(draft, 4000), {"columns": 4000, "chance": 0.0}, {"BLOCK": block}, _ACROSS_COLUMNS
+        body,
+        _in_and_out(draft, 4000),
+        {"columns": 4000, "chance": 0.0},
+        {"BLOCK": block},
+        second_axis=_ACROSS_COLUMNS,
     )
     if twin:
         return draft.planted("zero scalar", twin, source)
-    return draft.planted("zero scalar", twin, source, {"BLOCK": lambda value: value != block}, safe=())
+    return draft.planted("zero scalar", twin, source, unsafe={"BLOCK": lambda value: value != block}, safe=())
 
 
 def overflow(draft, twin):
@@ -112,24 +143,12 @@ def overflow(draft, twin):
     block = pick((8, 16, 32))
     columns = pick((256, 500))
     form = pick(("decay", "product", "narrow"))
-    axis = draft.axis
     if form == "narrow":
         draft.dtype = "float16"
         addend = "value.to(tl.float32)" if twin else "value"
         work = f"carried += {draft.folded('sum', addend)}.to(tl.float32)"
     else:
-        gate = "tl.load(gates + row * columns + at, live, {}).to(tl.float32)"
-        if twin:
-            factor = f"tl.exp({gate.format(0.0)})" if form == "decay" else gate.format(1.0)
-            scan = f"scale, state = tl.associative_scan(({factor}, value.to(tl.float32)), {axis}, chain)"
-            work = f"{scan}; state += scale * carried"
-        else:
-            running = f"tl.exp(tl.cumsum({gate.format(0.0)}, {axis}))"
-            running = running if form == "decay" else f"tl.cumprod({gate.format(1.0)}, {axis})"
-            work = f"scale = {running}"
-            work += f"; state = scale * (carried + tl.cumsum(value.to(tl.float32) / scale, {axis}))"
-        work += "; tl.store(out + row * columns + at, state, live)"
-        work += f"; carried = {draft.folded('sum', 'tl.where(lane == BLOCK - 1, state, 0.0)')}"
+        work = _recurrence(draft, form, twin)
     body = f"""
         carried = {draft.row_zeros()}
         for start in range(0, columns, BLOCK):
@@ -143,7 +162,31 @@ def overflow(draft, twin):
     tensors["out"] = 'torch.empty((rows, columns), device="cuda")'
     tensors["last"] = 'torch.empty(rows, device="cuda")'
     source = draft.source(body, tensors, {"columns": columns}, {"BLOCK": block})
-    return draft.planted("overflow", twin, source, {} if twin else {"BLOCK": lambda value: value > block})
+    if twin:
+        return draft.planted("overflow", twin, source)
+    return draft.planted("overflow", twin, source, unsafe={"BLOCK": lambda value: value > block})
+
+
+def _recurrence(draft, form, twin):
+    """Return one line that advances a gated recurrence by a tile. `form` is "decay" or "product"."""
+    axis = draft.column_axis
+    log_gate = "tl.load(gates + row * columns + at, live, 0.0).to(tl.float32)"
+    gate = "tl.load(gates + row * columns + at, live, 1.0).to(tl.float32)"
+    if twin:
+        factor = f"tl.exp({log_gate})" if form == "decay" else gate
+        statements = [
+            f"scale, state = tl.associative_scan(({factor}, value.to(tl.float32)), {axis}, chain)",
+            "state += scale * carried",
+        ]
+    else:  # This divides by the running product, which reaches zero in a long tile.
+        scale = f"tl.exp(tl.cumsum({log_gate}, {axis}))" if form == "decay" else f"tl.cumprod({gate}, {axis})"
+        statements = [
+            f"scale = {scale}",
+            f"state = scale * (carried + tl.cumsum(value.to(tl.float32) / scale, {axis}))",
+        ]
+    statements.append("tl.store(out + row * columns + at, state, live)")
+    statements.append(f"carried = {draft.folded('sum', 'tl.where(lane == BLOCK - 1, state, 0.0)')}")
+    return "; ".join(statements)
 
 
 def selector(draft, twin):
@@ -161,7 +204,15 @@ def selector(draft, twin):
     )
     threshold = block // pick((1, 2, 4))
     by_tile = draft.random.random() < 0.5
-    condition = "True" if twin else f"BLOCK >= {threshold}" if by_tile else f"MODE == {mode}"
+    if twin:
+        condition = "True"
+        unsafe = {}
+    elif by_tile:
+        condition = f"BLOCK >= {threshold}"
+        unsafe = {"BLOCK": lambda value: value < threshold}
+    else:
+        condition = f"MODE == {mode}"
+        unsafe = {"MODE": lambda value: value != mode}
     body = f"""
         at = tl.program_id(1) * BLOCK + lane
         live = ok & (at < columns)
@@ -171,15 +222,16 @@ def selector(draft, twin):
         tl.store(out + row * columns + at, value, live)
     """
     tensors = {**_in_and_out(draft, 3000), "flag": 'torch.zeros(1, device="cuda", dtype=torch.int32)'}
-    source = draft.source(body, tensors, {"columns": 3000}, {"BLOCK": block, "MODE": mode}, _ACROSS_COLUMNS)
-    unsafe = {"BLOCK": lambda value: value < threshold} if by_tile else {"MODE": lambda value: value != mode}
-    return draft.planted("selector", twin, source, {} if twin else unsafe)
+    source = draft.source(
+        body, tensors, {"columns": 3000}, {"BLOCK": block, "MODE": mode}, second_axis=_ACROSS_COLUMNS
+    )
+    return draft.planted("selector", twin, source, unsafe=unsafe)
 
 
 def rare_branch(draft, twin):
     """A branch that the script's data never take covers a row with one tile."""
     pick = draft.random.choice
-    draft.tile_rows = draft.axis = 0
+    draft.tile_rows = 0
     block = pick((256, 1024))
     columns = block - pick((0, 24))
     condition, flags = pick(
@@ -207,7 +259,7 @@ def rare_branch(draft, twin):
     )
     if twin:
         return draft.planted("rare branch", twin, source)
-    return draft.planted("rare branch", twin, source, {"BLOCK": lambda value: value < block}, safe=())
+    return draft.planted("rare branch", twin, source, unsafe={"BLOCK": lambda value: value < block}, safe=())
 
 
 def padded_maximum(draft, twin):
@@ -223,9 +275,9 @@ def padded_maximum(draft, twin):
         tl.store(out + row, {draft.folded("max", "best")}, ok)
     """
     source = draft.source(body, _in_and_out(draft, columns), {"columns": columns}, {"BLOCK": block})
-    return draft.planted(
-        "padded maximum", twin, source, {} if twin else {"BLOCK": lambda value: columns % value > 0}
-    )
+    if twin:
+        return draft.planted("padded maximum", twin, source)
+    return draft.planted("padded maximum", twin, source, unsafe={"BLOCK": lambda value: columns % value > 0})
 
 
 def prefetched_wait(draft, twin):
@@ -251,7 +303,7 @@ def prefetched_wait(draft, twin):
     )
     if twin:
         return draft.planted("prefetched wait", twin, source, safe=("BLOCK", "num_stages"))
-    return draft.planted("prefetched wait", twin, source, {"num_stages": lambda value: value > 1})
+    return draft.planted("prefetched wait", twin, source, unsafe={"num_stages": lambda value: value > 1})
 
 
 def prefetched_store(draft, twin):
@@ -269,11 +321,11 @@ def prefetched_store(draft, twin):
     """
     tensors = {name: draft.floats(steps + 2, draft.rows, 200) for name in ("x", "sums")}
     source = draft.source(
-        body, tensors, {"columns": 200}, {"BLOCK": pick((32, 64)), "STAGES": 1}, _ACROSS_COLUMNS
+        body, tensors, {"columns": 200}, {"BLOCK": pick((32, 64)), "STAGES": 1}, second_axis=_ACROSS_COLUMNS
     )
     if twin:
         return draft.planted("prefetched store", twin, source, safe=("BLOCK", "STAGES"))
-    return draft.planted("prefetched store", twin, source, {"STAGES": lambda value: value > lag + 1})
+    return draft.planted("prefetched store", twin, source, unsafe={"STAGES": lambda value: value > lag + 1})
 
 
 def second_writer(draft, twin):
@@ -295,10 +347,12 @@ def second_writer(draft, twin):
         "out": f'torch.zeros(rows, device="cuda", dtype=torch.{kind})',
     }
     draft.host_grid = False
-    source = draft.source(body, tensors, {"columns": columns}, {"BLOCK": block, "SPLIT": 1}, "meta['SPLIT']")
+    source = draft.source(
+        body, tensors, {"columns": columns}, {"BLOCK": block, "SPLIT": 1}, second_axis="meta['SPLIT']"
+    )
     if twin:
         return draft.planted("second writer", twin, source, safe=("BLOCK", "SPLIT"))
-    return draft.planted("second writer", twin, source, {"SPLIT": lambda value: value > 2})
+    return draft.planted("second writer", twin, source, unsafe={"SPLIT": lambda value: value > 2})
 
 
 def short_row_path(draft, twin):
@@ -309,24 +363,28 @@ def short_row_path(draft, twin):
     columns = block + pick((64, 200, 1024))
     test = f"columns > {'BLOCK' if twin else limit}"
     by_heuristic = draft.random.random() < 0.3
-    computed = test.replace("columns", "args['columns']").replace("BLOCK", "args['BLOCK']")
-    decorator = f"@triton.heuristics({{'LONG': lambda args: {computed}}})\n" if by_heuristic else ""
+    constants = {"BLOCK": block}
+    decorator = ""
+    if by_heuristic:
+        constants["LONG"] = None
+        decorator = _heuristic("LONG", test)
+        test = "LONG"
     value = draft.computed("tl.load(x + row * columns + at, ok & (at < columns), 0.0)")
     body = f"""
         at = lane
         total = tl.where(at < columns, {value}, 0.0)
-        if {"LONG" if by_heuristic else test}:
+        if {test}:
             for start in range(BLOCK, columns, BLOCK):
                 at = start + lane
                 total += tl.where(at < columns, {value}, 0.0)
         tl.store(out + row, {draft.folded("sum", "total")}, ok)
     """
-    constants = {"BLOCK": block, **({"LONG": None} if by_heuristic else {})}
     source = draft.source(
         body, _in_and_out(draft, columns), {"columns": columns}, constants, decorator=decorator
     )
-    wrong = (lambda value, size: False) if twin else (lambda value, size: value < size <= limit)
-    return draft.planted("short rows", twin, source, unsafe_size=wrong)
+    if twin:
+        return draft.planted("short rows", twin, source, unsafe_size=_never_wrong)
+    return draft.planted("short rows", twin, source, unsafe_size=lambda value, size: value < size <= limit)
 
 
 def unmasked_path(draft, twin):
@@ -337,33 +395,35 @@ def unmasked_path(draft, twin):
     columns = pick((3072, 3073, 6144))
     test = f"columns % {'BLOCK' if twin else modulus} == 0"
     by_heuristic = draft.random.random() < 0.3
-    computed = test.replace("columns", "args['columns']").replace("BLOCK", "args['BLOCK']")
-    decorator = f"@triton.heuristics({{'EVEN': lambda args: {computed}}})\n" if by_heuristic else ""
+    constants = {"BLOCK": block}
+    decorator = ""
+    if by_heuristic:
+        constants["EVEN"] = None
+        decorator = _heuristic("EVEN", test)
+        test = "EVEN"
     body = f"""
         at = row * columns + tl.program_id(1) * BLOCK + lane
-        if {"EVEN" if by_heuristic else test}:
+        if {test}:
             tl.store(out + at, {draft.computed("tl.load(x + at, ok, 0.0)")}, ok)
         else:
             live = ok & (tl.program_id(1) * BLOCK + lane < columns)
             tl.store(out + at, {draft.computed("tl.load(x + at, live, 0.0)")}, live)
     """
-    constants = {"BLOCK": block, **({"EVEN": None} if by_heuristic else {})}
     draft.host_grid = False
     tensors = _in_and_out(draft, columns)
     source = draft.source(
-        body, tensors, {"columns": columns}, constants, _ACROSS_COLUMNS, decorator=decorator
+        body, tensors, {"columns": columns}, constants, second_axis=_ACROSS_COLUMNS, decorator=decorator
     )
-    wrong = (
-        (lambda value, size: False)
-        if twin
-        else (lambda value, size: size % modulus == 0 and size % value > 0)
-    )
-    return draft.planted("unmasked path", twin, source, unsafe_size=wrong)
+
+    def overruns(value, size):
+        return size % modulus == 0 and size % value > 0
+
+    return draft.planted("unmasked path", twin, source, unsafe_size=_never_wrong if twin else overruns)
 
 
 def wide_offsets(draft, twin):
     """Offsets within a tile are 32 bits wide, and a larger tile of long columns overflows them."""
-    draft.tile_rows = draft.axis = 0
+    draft.tile_rows = 0
     draft.rows = 64
     draft.host_grid = False
     block = draft.random.choice((4, 8))
@@ -377,47 +437,50 @@ def wide_offsets(draft, twin):
     tensors = {"x": f'torch.empty((200, columns), device="cuda", dtype=torch.{draft.dtype})'}
     tensors["out"] = draft.floats(draft.rows, 200, maker="empty")
     source = draft.source(
-        body, tensors, {"columns": columns}, {"BLOCK": block}, "triton.cdiv(200, meta['BLOCK'])"
+        body, tensors, {"columns": columns}, {"BLOCK": block}, second_axis="triton.cdiv(200, meta['BLOCK'])"
     )
-    wrong = (
-        (lambda value, size: False) if twin else (lambda value, size: (min(value, 200) - 1) * size >= 2**31)
-    )
-    return draft.planted(
-        "wide offsets", twin, source, {"BLOCK": lambda value: wrong(value, columns)}, unsafe_size=wrong
-    )
+    if twin:
+        return draft.planted("wide offsets", twin, source, unsafe_size=_never_wrong)
+
+    def overflows(value, size=columns):
+        return (min(value, 200) - 1) * size >= 2**31
+
+    return draft.planted("wide offsets", twin, source, unsafe={"BLOCK": overflows}, unsafe_size=overflows)
 
 
-_ACROSS_COLUMNS = "triton.cdiv(columns, meta['BLOCK'])"
 KINDS = (
-    *(
-        loaded_length,
-        page_table,
-        hidden_layout,
-        hidden_by_scalar,
-        overflow,
-        selector,
-        rare_branch,
-        padded_maximum,
-    ),
-    *(prefetched_wait, prefetched_store, second_writer, short_row_path, unmasked_path, wide_offsets),
+    loaded_length,
+    page_table,
+    hidden_layout,
+    hidden_by_scalar,
+    overflow,
+    selector,
+    rare_branch,
+    padded_maximum,
+    prefetched_wait,
+    prefetched_store,
+    second_writer,
+    short_row_path,
+    unmasked_path,
+    wide_offsets,
 )
-PRELUDE = """
-import torch
-import triton
-import triton.language as tl
-from triton.language.extra.cuda import gdc_wait
 
-@triton.jit
-def chain(scale_a, state_a, scale_b, state_b):
-    return scale_a * scale_b, state_a * scale_b + state_b
-"""
+
+def pair(seed):
+    """Return a kernel with a hazard, and its twin. Consecutive seeds go through all the kinds."""
+    write = KINDS[seed % len(KINDS)]
+    return write(Draft(seed, f"hazard_{seed}"), twin=False), write(Draft(seed, f"twin_{seed}"), twin=True)
 
 
 def _in_and_out(draft, columns):
     return {"x": draft.floats(draft.rows, columns), "out": draft.floats(draft.rows, columns, maker="empty")}
 
 
-def pair(seed):
-    """Return a kernel with a hazard, and its twin. Consecutive seeds go through all the kinds."""
-    kind = KINDS[seed % len(KINDS)]
-    return [kind(Draft(seed, f"{'twin' if twin else 'hazard'}_{seed}"), twin) for twin in (False, True)]
+def _heuristic(name, test):
+    """Return a decorator by which the host evaluates a kernel's `test`, and passes it as a constant."""
+    on_host = test.replace("columns", "args['columns']").replace("BLOCK", "args['BLOCK']")
+    return f"@triton.heuristics({{'{name}': lambda args: {on_host}}})\n"
+
+
+def _never_wrong(block, columns):
+    return False

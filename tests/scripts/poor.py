@@ -1,6 +1,7 @@
 """Ten kernels, each with one fault that people commit. Usage: python poor.py [NAME...]
 
-`launcher(name)(**changes)` runs one. `MENDED=True` makes the edit that `EDITS` names for it.
+They show whether `tuner explain` finds the fault. `launcher(name)(**changes)` runs one case with changes to
+its configuration. `MENDED=True` edits the source so that the fault which `EDITS` names is gone.
 """
 
 import sys
@@ -10,7 +11,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-N, SIDE = 1 << 25, 4096
+N = 1 << 25
+SIDE = 4096
 
 
 @triton.jit
@@ -27,9 +29,11 @@ def product(a, b, c, side, WIDE: tl.constexpr, MENDED: tl.constexpr, TILE: tl.co
     total = tl.zeros((TILE, TILE), tl.float32)
     for start in range(0, side, STEP):
         inner = start + tl.arange(0, STEP)
-        left, right = tl.load(a + rows * side + inner[None, :]), tl.load(b + columns * side + inner[:, None])
+        left = tl.load(a + rows * side + inner[None, :])
+        right = tl.load(b + columns * side + inner[:, None])
         if WIDE and not MENDED:
-            left, right = left.to(tl.float32), right.to(tl.float32)
+            left = left.to(tl.float32)
+            right = right.to(tl.float32)
         total = tl.dot(left, right, total, input_precision="tf32" if MENDED or WIDE else "ieee")
     tl.store(c + rows * side + columns, total)
 
@@ -89,62 +93,60 @@ def double(x, y, MENDED: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(y + at, 2 * tl.load(x + at))
 
 
-def pair(elements, dtype=torch.float32):
-    return torch.randn(elements, device="cuda", dtype=dtype), torch.zeros(
-        elements, device="cuda", dtype=dtype
-    )
+def input_and_output(elements, dtype=torch.float32):
+    x = torch.randn(elements, device="cuda", dtype=dtype)
+    y = torch.zeros(elements, device="cuda", dtype=dtype)
+    return x, y
 
 
-def flat(meta):
+def flat_grid(meta):
     return (N // meta["BLOCK"],)
 
 
-def tiles(meta):
+def tile_grid(meta):
     return SIDE // meta["TILE"], SIDE // meta["TILE"]
 
 
-def square(dtype):
-    return *(pair(SIDE * SIDE, dtype)[0] for _ in "ab"), pair(SIDE * SIDE)[1], SIDE
-
-
-def split(meta):
+def split_grid(meta):
     return 4, 128 if meta["MENDED"] else 1
 
 
-def columns(meta):
+def column_grid(meta):
     return SIDE, SIDE // meta["BLOCK"]
 
 
-CASES = {
-    "fp64": lambda: (doubles[flat], pair(N, torch.float16), {"BLOCK": 1024}),
-    "upcast": lambda: (
-        product[tiles],
-        (*square(torch.float16), True),
-        {"TILE": 128, "STEP": 32, "num_warps": 8},
-    ),
-    "ieee": lambda: (
-        product[tiles],
-        (*square(torch.float32), False),
-        {"TILE": 128, "STEP": 32, "num_warps": 8},
-    ),
-    "atomics": lambda: (atomic_sum[flat], pair(N), {"BLOCK": 1024}),
-    "columns": lambda: (down_columns[columns], (*pair(SIDE * SIDE), SIDE), {"BLOCK": 1024}),
-    "scalars": lambda: (one_at_a_time[SIDE,], (*pair(SIDE * SIDE), SIDE), {}),
-    "rows": lambda: (few_rows[split], (*pair(N), N // 4), {"BLOCK": 2048}),
-    "powers": lambda: (powers[flat], pair(N, torch.float16), {"BLOCK": 1024}),
-    "tiny": lambda: (double[flat], pair(N), {"BLOCK": 32}),
-    "spills": lambda: (
-        product[tiles],
-        (*square(torch.float16), False),
-        {"TILE": 256, "STEP": 32, "num_warps": 4},
-    ),
-}
+def product_case(dtype, widen, tile, warps):
+    a = torch.randn(SIDE * SIDE, device="cuda", dtype=dtype)
+    b = torch.randn(SIDE * SIDE, device="cuda", dtype=dtype)
+    c = torch.zeros(SIDE * SIDE, device="cuda")
+    return product[tile_grid], (a, b, c, SIDE, widen), {"TILE": tile, "STEP": 32, "num_warps": warps}
 
+
+CASES = {
+    "fp64": lambda: (doubles[flat_grid], input_and_output(N, torch.float16), {"BLOCK": 1024}),
+    "upcast": lambda: product_case(torch.float16, widen=True, tile=128, warps=8),
+    "ieee": lambda: product_case(torch.float32, widen=False, tile=128, warps=8),
+    "atomics": lambda: (atomic_sum[flat_grid], input_and_output(N), {"BLOCK": 1024}),
+    "columns": lambda: (down_columns[column_grid], (*input_and_output(SIDE * SIDE), SIDE), {"BLOCK": 1024}),
+    "scalars": lambda: (one_at_a_time[SIDE,], (*input_and_output(SIDE * SIDE), SIDE), {}),
+    "rows": lambda: (few_rows[split_grid], (*input_and_output(N), N // 4), {"BLOCK": 2048}),
+    "powers": lambda: (powers[flat_grid], input_and_output(N, torch.float16), {"BLOCK": 1024}),
+    "tiny": lambda: (double[flat_grid], input_and_output(N), {"BLOCK": 32}),
+    "spills": lambda: product_case(torch.float16, widen=False, tile=256, warps=4),
+}
+"""For each case, a function that returns the kernel with its grid, the arguments and the configuration."""
 
 EDITS = {
-    **{"fp64": "fp64", "upcast": "widened_dot", "ieee": "exact_dot", "atomics": "repeated_atomic"},
-    **{"columns": "strided", "scalars": "narrow_loop", "rows": "few_programs", "powers": "transcendental"},
+    "fp64": "fp64",
+    "upcast": "widened_dot",
+    "ieee": "exact_dot",
+    "atomics": "repeated_atomic",
+    "columns": "strided",
+    "scalars": "narrow_loop",
+    "rows": "few_programs",
+    "powers": "transcendental",
 }
+"""The kind of finding that `MENDED=True` cures. The two other cases need only another configuration."""
 
 
 def launcher(name):
