@@ -1,6 +1,7 @@
 """Marks where our code calls users' code or a compiler, and where those call back into ours.
 
-An exception belongs to the side of the first such boundary that it crosses. One that crosses none is ours.
+This tells a candidate's failure, which is a result, from a bug of ours, which must surface. An exception
+belongs to the side of the first such boundary that it crosses. One that crosses none is ours.
 """
 
 from contextlib import ContextDecorator
@@ -10,6 +11,8 @@ _MARK = "tuner_is_foreign"
 
 
 class _Boundary(ContextDecorator):
+    """A context or decorator that stamps an exception with its side, unless an inner one has done so."""
+
     def __init__(self, is_foreign: bool) -> None:
         self._is_foreign = is_foreign
 
@@ -28,4 +31,5 @@ our_code = _Boundary(is_foreign=False)
 
 
 def is_foreign(error: BaseException) -> bool:
+    """Return whether an exception came out of a user's code, a compiler or a driver."""
     return bool(vars(error).get(_MARK))

@@ -6,58 +6,62 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """What the user gave cannot be used. The message names the cause and the cure."""
+    """An input of the user's that cannot be used. The message names the cause and the cure."""
 
 
 class ScriptError(InputError):
-    """A script gave no launches to work on. Its `args` are the script's path, the cause and the cure."""
+    """A script that gave no launches to work on. Its `args` are the script's path, the cause and the cure."""
 
     def __str__(self) -> str:
-        return "{} {}. {}".format(*self.args)
+        path, cause, cure = self.args
+        return f"{path} {cause}. {cure}"
 
 
 class NotCovered(InputError):
-    """A kernel needs something that cannot be captured, or a compiler that is not installed."""
+    """A kernel that needs something which cannot be captured, or a compiler that is not installed."""
 
 
 class RunError(RuntimeError):
-    """The input was fine, but the work could not be done."""
+    """Work that could not be done, although the input was fine."""
 
 
 class DiskFault(RunError):
-    """A compile failed for want of a sound cache or of space. That says nothing about the configuration."""
+    """A compile that failed for want of a sound cache or of space.
+
+    It says nothing about the configuration.
+    """
 
 
 class Uncheckable(RunError):
-    """No candidate's output can be checked on this launch, so none may win."""
+    """A launch on which no candidate's output can be checked, so that none may win."""
 
 
 class BaselineFailed(Uncheckable):
-    """The script's own configuration does not run."""
+    """A launch whose script's own configuration does not run."""
 
 
 class WorkerBug(Exception):
-    """Another of our processes met an error that nothing expects. The message is its traceback."""
+    """An error that nothing expects, met by another of our processes. The message is its traceback."""
 
 
-_KINDS = {
-    kind.__name__: kind
-    for kind in (ScriptError, InputError, DiskFault, BaselineFailed, Uncheckable, RunError, WorkerBug)
-}
+_SENT_KINDS = (ScriptError, InputError, DiskFault, BaselineFailed, Uncheckable, RunError, WorkerBug)
+"""The classes that survive the trip between processes. A subclass comes before its base."""
 
 
-def answered(work: Callable[[], Any]) -> tuple[str, Any]:
-    """Return `ok` and the result, or the name and arguments of the error that `result_of` is to raise."""
+def answered(work: Callable[[], object]) -> tuple[str, Any]:
+    """Do some work for another process. Return `ok` and the result, or an error's name and arguments."""
     try:
         return "ok", work()
     except (InputError, RunError) as error:
-        return next(name for name, kind in _KINDS.items() if isinstance(error, kind)), error.args
+        kind = next(kind for kind in _SENT_KINDS if isinstance(error, kind))
+        return kind.__name__, error.args
     except Exception:
         return WorkerBug.__name__, [f"in a worker process:\n{traceback.format_exc()}"]
 
 
 def result_of(answer: Sequence[Any]) -> Any:
-    kind, content = answer
-    if kind != "ok":
-        raise _KINDS[kind](*content)
-    return content
+    """Return the result in what `answered` gave in another process, or raise its error here."""
+    name, content = answer
+    if name == "ok":
+        return content
+    raise {kind.__name__: kind for kind in _SENT_KINDS}[name](*content)

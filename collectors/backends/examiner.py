@@ -1,4 +1,8 @@
-"""Gathers, in a compiler's process, the evidence on whether two tilings of a launch compute the same."""
+"""Gathers, in a compiler's process, the evidence on whether two tilings of a launch compute the same.
+
+A `Judge` emulates a baseline tiling, and compares candidates with it. This file keeps the judges, and turns
+the failures of compiling or emulating into answers.
+"""
 
 from collections.abc import Callable, Hashable
 
@@ -16,7 +20,10 @@ Emulate = Callable[[Config], EmulatedLaunch]
 
 
 class Examiner:
-    """Keeps the judges of recent baselines, since choosing a baseline's telling inputs takes time."""
+    """A cache of the judges of recent baselines, since choosing a baseline's telling inputs takes time.
+
+    In each method, `launch` is anything that tells one launch from the others.
+    """
 
     def __init__(self) -> None:
         self._judges: dict[Hashable, Judge] = {}
@@ -42,12 +49,14 @@ class Examiner:
             return Challenge()
 
     def hazards(self, launch: Hashable, emulate: Emulate, tiling: Config) -> Hazards:
+        """Return what a tiling risks by itself. Nothing is known of one that cannot be followed."""
         try:
             return self.judge(launch, emulate, tiling).hazards()
         except (CandidateFailed, *CANNOT_FOLLOW):
             return Hazards()
 
     def judge(self, launch: Hashable, emulate: Emulate, baseline: Config) -> Judge:
+        """Return the judge of a baseline, and forget the judge that has gone unused the longest."""
         key = launch, config_key(baseline)
         judge = self._judges.pop(key, None) or Judge(emulate(baseline))
         self._judges[key] = judge

@@ -1,4 +1,9 @@
-"""Pickles a call of the user's function with its kernels, for `collectors.capture.saved_call`."""
+"""Pickles a call of the user's function with its kernels, so that child processes can run it as a script.
+
+`tuner.tune` and `tuner.predict` take a function, which may come from a notebook or a test. cloudpickle copies
+it, and this file teaches cloudpickle about Triton's kernels. `saved_call.py` loads the result. The functions
+that the child must run are nested ones, since those are pickled whole: a child cannot import ours by name.
+"""
 
 import ast
 import copyreg
@@ -26,15 +31,18 @@ from collectors.runtime.triton_api import JITCallable, KernelInterface
 
 @contextmanager
 def saved_call(function: Callable[..., Any], arguments: Sequence[Any], seed: int = 0) -> Iterator[Script]:
-    """Raises InputError if the function or an argument cannot be copied to another process."""
-    name, by_value = _name(function), set[ModuleType]()
+    """Save a call for the length of a block, and give the recipe for running it.
+
+    Raises InputError if the function or an argument cannot be copied to another process.
+    """
+    name = _name(function)
+    by_value: set[ModuleType] = set()
     pickler = type("Pickler", (_Pickler,), {"by_value": by_value})
+    pickle_module = SimpleNamespace(Pickler=pickler, __name__="cloudpickle")
     with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
         try:
-            module: Any = SimpleNamespace(Pickler=pickler, __name__="cloudpickle")
-            torch.save(
-                _in_present_modes(function, arguments), Path(folder, CALL_FILE), module, pickle_protocol=4
-            )
+            call = _in_present_modes(function, arguments)
+            torch.save(call, Path(folder, CALL_FILE), pickle_module, pickle_protocol=4)
         except (pickle.PicklingError, TypeError, ValueError) as error:
             raise InputError(
                 f"the call of `{name}` cannot be copied to another process: {error}. Pass a function that "
@@ -51,7 +59,7 @@ def saved_call(function: Callable[..., Any], arguments: Sequence[Any], seed: int
 
 
 def gpu_index(arguments: Sequence[Any]) -> int:
-    """That of the first argument on a GPU, or else the current one."""
+    """Return the index of the GPU that holds the first argument on any, or else of the current GPU."""
     current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     return int(next((tensor.device.index for tensor in nested_tensors(arguments) if tensor.is_cuda), current))
 
@@ -63,12 +71,10 @@ def _name(function: Any) -> str:
 
 
 def _in_present_modes(function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[[], Any]:
-    """Nested functions, here and below, are pickled whole. A child cannot import ours by name."""
-    grad, dtype, default_device = (
-        torch.is_grad_enabled(),
-        torch.get_default_dtype(),
-        torch.get_default_device(),
-    )
+    """Return a function that makes the call with torch's present defaults, gradient mode and autocast."""
+    grad = torch.is_grad_enabled()
+    dtype = torch.get_default_dtype()
+    default_device = torch.get_default_device()
     autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
 
     def call() -> Any:
@@ -82,8 +88,10 @@ def _in_present_modes(function: Callable[..., Any], arguments: Sequence[Any]) ->
 
 
 class _Pickler(cloudpickle.Pickler):
+    """A pickler that also copies kernels, and the modules that a child could not import."""
+
     by_value: set[ModuleType]
-    """The modules that a child could not import, as pytest's may be."""
+    """The modules that it has told cloudpickle to copy whole, such as those of pytest's tests."""
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle would drop the name of its file.
@@ -100,6 +108,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def _is_importable(module: ModuleType) -> bool:
+    """Return whether a new process would find this very module under its name."""
     package, _, inner = module.__name__.partition(".")
     specs = (finder.find_spec(package, None) for finder in sys.meta_path if package != "__main__")
     spec = next(filter(None, specs), None)
@@ -107,7 +116,7 @@ def _is_importable(module: ModuleType) -> bool:
 
 
 def _reduce_to_random(outline: Any) -> Any:
-    """A tensor on the meta device stands for one on the GPU: random if it holds floats, or else zero."""
+    """Pickle a tensor on the meta device as one on the GPU: random if it holds floats, or else zero."""
 
     def make(shape: Any, strides: Any, dtype: Any, requires_grad: bool) -> Any:
         span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
@@ -119,7 +128,7 @@ def _reduce_to_random(outline: Any) -> Any:
 
 
 def _reduce_kernel(kernel: Any) -> Any:
-    """By name where a child can import it. Otherwise it is defined anew, with none of its binaries."""
+    """Pickle a kernel by name if a child can import it, or else to be defined anew, without binaries."""
     plain = triton_api.python_function(kernel)
     module = sys.modules.get(plain.__module__)
     if module and getattr(module, plain.__name__, None) is kernel and _is_importable(module):

@@ -1,13 +1,20 @@
-"""Which tensors a script has on the GPU that is absent, and how much memory they take at once."""
+"""Tracks which tensors a script has on a GPU that is only faked, and how much memory they take at once.
+
+On the fake GPU every tensor is really on the CPU. A storage that the script believes to be on the GPU gets
+the attribute `on_gpu`.
+"""
 
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
+from collectors.records.sizes import cdiv
+from collectors.runtime.arguments import Tensor
+
 GRANULE_BYTES = 512
-"""PyTorch's allocator rounds each tensor up to this."""
+"""PyTorch's allocator rounds each tensor up to a multiple of this."""
 
 
 @dataclass
@@ -21,20 +28,24 @@ class _Usage:
 
 
 USAGE = _Usage()
+"""The memory that this process's marked storages take."""
 
 
-def is_on_gpu(tensor: Any) -> bool:
+def is_on_gpu(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "on_gpu")
 
 
-def mark_on_gpu(tensors: Any) -> None:
+def mark_on_gpu(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors:
         if tensor.layout == torch.strided and not tensor.is_meta:
             mark_storage(tensor.untyped_storage())
 
 
-def mark_storage(storage: Any) -> None:
-    if not hasattr(storage, "on_gpu"):
-        storage.on_gpu, size_bytes = True, -(-storage.nbytes() // GRANULE_BYTES) * GRANULE_BYTES
-        USAGE.add(size_bytes)
-        weakref.finalize(storage, USAGE.add, -size_bytes).atexit = False
+def mark_storage(storage: torch.UntypedStorage) -> None:
+    """Count a storage as being on the GPU, until it is freed."""
+    if hasattr(storage, "on_gpu"):
+        return
+    storage.on_gpu = True
+    size_bytes = cdiv(storage.nbytes(), GRANULE_BYTES) * GRANULE_BYTES
+    USAGE.add(size_bytes)
+    weakref.finalize(storage, USAGE.add, -size_bytes).atexit = False

@@ -1,4 +1,4 @@
-"""KernelBench's format: a file with a module named `ModelNew` or `Model`, and a function `get_inputs`."""
+"""Runs a model in KernelBench's format: a torch module named `ModelNew` or `Model`, with `get_inputs`."""
 
 import runpy
 from collections.abc import Mapping
@@ -10,18 +10,24 @@ from collectors.runtime.torch_api import tree_map
 
 
 class KernelBenchTask:
-    """`task` holds `get_inputs`, and perhaps `get_init_inputs`. One seed gives all the same weights."""
+    """A model with its source of inputs. One seed gives a solution and its reference the same weights.
+
+    `names` are the globals of the file that defines the class `model`. `task` is the path of the file that
+    has `get_inputs`, and perhaps `get_init_inputs`.
+    """
 
     def __init__(
         self, names: Mapping[str, Any], task: str, model: str, seed: int, device: str = "cuda"
     ) -> None:
-        self._task, self._device = runpy.run_path(task), device
+        self._task = runpy.run_path(task)
+        self._device = device
         torch.manual_seed(seed)
         arguments = self._task.get("get_init_inputs", list)()
         torch.manual_seed(seed)
         self.model = names[model](*arguments).to(device)
 
     def inputs(self, seed: int) -> list[Any]:
+        """Return the arguments of one call of the model, with their tensors on the device."""
         torch.manual_seed(seed)
-        given = self._task["get_inputs"]()
-        return list(tree_map(lambda leaf: leaf.to(self._device) if torch.is_tensor(leaf) else leaf, given))
+        inputs = self._task["get_inputs"]()
+        return list(tree_map(lambda leaf: leaf.to(self._device) if torch.is_tensor(leaf) else leaf, inputs))

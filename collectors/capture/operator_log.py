@@ -1,19 +1,24 @@
-"""Describes the PyTorch operators that a script would run on the GPU. It sits above the fake GPU."""
+"""Logs the PyTorch operators that a script would run on a GPU, so that their time can be forecast too.
+
+The script runs on the fake GPU, where every tensor is on the CPU. One mode of torch's sees which tensors the
+script sends to the GPU, and marks them. Another sees each operator, and counts it if it touches such a
+tensor.
+"""
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from collectors.capture.gpu_allocations import is_on_gpu, mark_on_gpu
-from collectors.capture.torch_operators import describe, row_operator
+from collectors.capture.torch_operators import OperatorCall, describe, row_operator
 from collectors.fake_gpu import fake_cuda
 from collectors.records.launch import format_shapes
-from collectors.runtime.arguments import shapes_of
-from collectors.runtime.torch_api import DispatchMode, nested_tensors
+from collectors.runtime.arguments import Args, Kwargs, Tensor, shapes_of
+from collectors.runtime.torch_api import DispatchMode, TorchOperator, nested_tensors
 from perfmodel.operators.operator import Operator
 
 _NO_WORK = (
@@ -28,17 +33,23 @@ _NO_WORK = (
     "resize",
     "scalar_tensor",
 )
-"""Allocating, reading a number, and drawing the random data that sets a script up."""
+"""Parts of the names of operators that allocate, read a number, or draw a script's random inputs."""
+SHOWN_INPUTS = 3
 
 
 class OperatorLog(DispatchMode):
-    """Every tensor is on the CPU here, so those that the script sent to the GPU are marked."""
+    """The counts of a script's operators, taken while `listening`."""
 
     def __init__(self) -> None:
         super().__init__()
         self.operators: Counter[tuple[str, Operator]] = Counter()
+        """The calls of each library operator, with a label such as `mm(float16[8, 8], ...)`."""
         self.unmodelled: Counter[str] = Counter()
-        self.quiet = self.asked_for_gpu = False
+        """The calls of the operators that have no model, by name."""
+        self.quiet = False
+        """Whether the operators now running are parts of one that has been counted already."""
+        self.asked_for_gpu = False
+        """Whether the torch function now running was told to put its result on the GPU."""
 
     def forget(self) -> None:
         self.operators.clear()
@@ -49,69 +60,104 @@ class OperatorLog(DispatchMode):
         with _Placement(self), self:
             yield
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = function(*args, **(kwargs or {})), function.overloadpacket.__name__.rstrip("_")
-        name = "attention" + "_backward" * ("backward" in name) if "flash_attention" in name else name
-        inputs, outputs = nested_tensors((args, kwargs)), nested_tensors(result)
-        if not (any(map(is_on_gpu, inputs)) or (not inputs and self.asked_for_gpu)):
+    def __torch_dispatch__(
+        self, function: TorchOperator, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        inputs = nested_tensors((args, kwargs))
+        runs_on_gpu = any(map(is_on_gpu, inputs)) if inputs else self.asked_for_gpu
+        if not runs_on_gpu:
             return result
+        outputs = nested_tensors(result)
         mark_on_gpu(outputs)
-        idle = self.quiet or function.is_view or any(word in name for word in _NO_WORK)
-        if not idle and any(output.numel() for output in outputs or inputs):
-            try:
-                described = describe(function, name, args, kwargs or {}, inputs, outputs or inputs[:1])
-            except (LookupError, ArithmeticError, ValueError):  # A form that we do not know.
-                described = []
-            for operator, calls in described:
-                self.operators.update({(f"{name}({format_shapes(shapes_of(inputs[:3]))})", operator): calls})
-            self.unmodelled.update([name] * (not described))
+        name = _name_of(function)
+        is_idle = self.quiet or function.is_view or any(word in name for word in _NO_WORK)
+        if not is_idle and any(tensor.numel() for tensor in outputs or inputs):
+            self._count(OperatorCall(function, name, args, kwargs or {}, inputs, outputs or inputs[:1]))
         return result
+
+    def _count(self, call: OperatorCall) -> None:
+        try:
+            kernels = describe(call)
+        except (LookupError, ArithmeticError, ValueError):  # It has a form that we do not know.
+            kernels = []
+        for operator, calls in kernels:
+            self.operators.update({(_label(call.name, call.inputs[:SHOWN_INPUTS]), operator): calls})
+        if not kernels:
+            self.unmodelled[call.name] += 1
+
+
+def _name_of(function: TorchOperator) -> str:
+    """Return an operator's name, which is the same in place and out of place."""
+    name = str(function.overloadpacket.__name__).rstrip("_")
+    if "flash_attention" in name:
+        return "attention_backward" if "backward" in name else "attention"
+    return name
+
+
+def _label(name: str, inputs: list[Tensor]) -> str:
+    return f"{name}({format_shapes(shapes_of(inputs))})"
 
 
 class _Placement(TorchFunctionMode):
+    """Sees torch's functions before the fake GPU changes their devices, and marks what they send there."""
+
     def __init__(self, log: OperatorLog) -> None:
         super().__init__()
         self._log = log
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
-            return function(*args, **(kwargs or {}))
-        log, kwargs, name = self._log, kwargs or {}, getattr(function, "__name__", "")
-        places = [*args[1:], kwargs.get("device")] if name == "to" else [kwargs.get("device")]
-        sent = name == "cuda" or any(map(_names_gpu, places))
-        sent |= not kwargs.get("device") and not nested_tensors(args) and fake_cuda.DEFAULTS.on_gpu
-        # On the CPU it is several operators.
-        fused = name == "rms_norm" and bool(args) and is_on_gpu(args[0]) and args[0].numel() > 0
-        if fused and not log.quiet:
-            log.operators[
-                f"{name}({format_shapes(shapes_of(args[:1]))})",
-                row_operator(name, args[0], args[0].shape[-1]),
-            ] += 1
-        before, log.quiet, log.asked_for_gpu = (log.quiet, log.asked_for_gpu), log.quiet or fused, sent
+            return function(*args, **kwargs)
+        log = self._log
+        name = getattr(function, "__name__", "")
+        sends_to_gpu = _sends_to_gpu(name, args, kwargs)
+        # A GPU has one kernel for this, where the CPU runs several operators.
+        is_fused = name == "rms_norm" and bool(args) and is_on_gpu(args[0]) and args[0].numel() > 0
+        if is_fused and not log.quiet:
+            operator = row_operator(name, args[0], width=args[0].shape[-1])
+            log.operators[_label(name, [args[0]]), operator] += 1
+        was_quiet = log.quiet
+        had_asked = log.asked_for_gpu
+        log.quiet = was_quiet or is_fused
+        log.asked_for_gpu = sends_to_gpu
         try:
-            result = _as_on_a_gpu(function, name, args, kwargs)
+            result = _call_as_on_gpu(function, name, args, kwargs)
         finally:
-            log.quiet, log.asked_for_gpu = before
-        mark_on_gpu(nested_tensors(result) if sent else ())
+            log.quiet = was_quiet
+            log.asked_for_gpu = had_asked
+        if sends_to_gpu:
+            mark_on_gpu(nested_tensors(result))
         return result
 
 
-def _as_on_a_gpu(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The CPU has no fused kernel for dropout, alone or inside attention."""
-    if name == "scaled_dot_product_attention":
-        args = (*args[:4], 0.0, *args[5:]) if args[4:] else args
-        kwargs = kwargs | {"dropout_p": 0.0} if "dropout_p" in kwargs else kwargs
-    elif (
-        function is torch.nn.functional.dropout
-        and kwargs["training"]
-        and 0 < kwargs["p"] < 1
-        and not kwargs["inplace"]
-    ):
-        return torch.native_dropout(args[0], kwargs["p"], True)[0]
-    return function(*args, **kwargs)
+def _sends_to_gpu(name: str, args: Args, kwargs: Kwargs) -> bool:
+    """Return whether a torch function is told to put its result on the GPU, or does so by default."""
+    device = kwargs.get("device")
+    places = [*args[1:], device] if name == "to" else [device]
+    if name == "cuda" or any(map(_names_gpu, places)):
+        return True
+    return bool(not device and not nested_tensors(args) and fake_cuda.DEFAULTS.on_gpu)
 
 
-def _names_gpu(place: Any) -> bool:
+def _names_gpu(place: object) -> bool:
     if isinstance(place, torch.Tensor):
         return is_on_gpu(place)
     return type(place) is int or (isinstance(place, str | torch.device) and str(place).startswith("cuda"))
+
+
+def _call_as_on_gpu(function: Callable[..., Any], name: str, args: Args, kwargs: Kwargs) -> Any:
+    """Call a function so that it takes a GPU's fused operators, which dropout on the CPU would prevent."""
+    if name == "scaled_dot_product_attention":
+        if len(args) > 4:
+            args = (*args[:4], 0.0, *args[5:])
+        if "dropout_p" in kwargs:
+            kwargs = kwargs | {"dropout_p": 0.0}
+    is_dropout = function is torch.nn.functional.dropout
+    if is_dropout and kwargs["training"] and 0 < kwargs["p"] < 1 and not kwargs["inplace"]:
+        output, _ = torch.native_dropout(args[0], kwargs["p"], True)
+        return output
+    return function(*args, **kwargs)

@@ -1,4 +1,7 @@
-"""Runs a user's script as `python script.py` would."""
+"""Runs a user's program in a child process, as `python script.py` would. A `Script` says what kind it is.
+
+Whoever calls this has hooked the backends first, and so sees the program's launches.
+"""
 
 import gc
 import os
@@ -7,9 +10,9 @@ import runpy
 import sys
 import threading
 import traceback
-import types
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType, ModuleType
 
 import numpy as np
 import torch
@@ -35,75 +38,98 @@ from collectors.records.script import Script
 from collectors.runtime.failures import is_our_bug, summarise
 from collectors.runtime.torch_api import nested_tensors
 
+NUMPY_SEEDS = 2**32
+TORCH_SEEDS = 2**63
+
 
 class ScriptFailed(RunError):
-    """The message says where and why. The script's own exception is the cause."""
+    """A script raised an error, or exited with one.
+
+    The message says where, and its exception is the cause.
+    """
 
 
 def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> int:
-    """Run it to its end, or raise ScriptFailed. `on_start` is called once a task is set up.
+    """Run a program to its end, or raise ScriptFailed. `on_start` is called once any task is set up.
 
-    For a task, return the bytes of its inputs, weights and outputs, and else 0.
+    For a model in KernelBench's format, return the bytes of its inputs, weights and outputs, and else 0.
     """
-    path = Path(script.path)
-    task_bytes = 0
+    main = _prepare_process(script)
+    threads_before = set(threading.enumerate())
+    try:
+        task_bytes = _execute(script, main, on_start)
+        _wait_for(set(threading.enumerate()) - threads_before)
+    except SystemExit as leaving:
+        if leaving.code not in (None, 0):
+            raise ScriptFailed(f"it exited with {leaving.code!r}") from None
+        return 0
+    except Exception as error:
+        if isinstance(error, DiskFault | NotCovered) or is_our_bug(error):
+            raise
+        raise ScriptFailed(f"{_place_of(error, script)} raised {summarise(error)}") from error
+    return task_bytes
+
+
+def _prepare_process(script: Script) -> ModuleType:
+    """Make this process look like a new one that runs the script. Return its empty main module."""
     release_our_names()
     setattr(sys, CAPTURING, True)
-    sys.path.insert(0, os.getcwd() if script.module else str(path.parent))
+    sys.path.insert(0, os.getcwd() if script.module else str(Path(script.path).parent))
     sys.argv = [script.path, *script.arguments]
     rewind_standard_input()
     leave_group()
     hook_libraries()
     _mark(script)
     random.seed(script.seed)
-    np.random.seed(script.seed % 2**32)
-    torch.manual_seed(script.seed % 2**63)
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    module.__file__, earlier_threads = script.path, set(threading.enumerate())
-    try:
-        task_bytes = _execute(script, module, on_start)
-        _wait_for(set(threading.enumerate()) - earlier_threads)
-    except SystemExit as leaving:
-        if leaving.code not in (None, 0):
-            raise ScriptFailed(f"it exited with {leaving.code!r}") from None
-    except Exception as error:
-        if isinstance(error, DiskFault | NotCovered) or is_our_bug(error):
-            raise
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == script.path
-        ]
-        raise ScriptFailed(f"{f'line {lines[-1]}' if lines else 'it'} raised {summarise(error)}") from error
-    return task_bytes
+    np.random.seed(script.seed % NUMPY_SEEDS)
+    torch.manual_seed(script.seed % TORCH_SEEDS)
+    main = ModuleType("__main__")
+    main.__file__ = script.path
+    sys.modules["__main__"] = main
+    return main
+
+
+def _place_of(error: Exception, script: Script) -> str:
+    """Return `line N` for the script's last line in a traceback, or `it` if there is none."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == script.path]
+    return f"line {lines[-1]}" if lines else "it"
 
 
 @foreign_code
-def _execute(script: Script, module: types.ModuleType, on_start: Callable[[], None]) -> int:
+def _execute(script: Script, main: ModuleType, on_start: Callable[[], None]) -> int:
     """Run the user's code in the way that its kind needs. Return the bytes of a task's tensors, or 0."""
     path = Path(script.path)
     if script.problem:
         launch_problem(read_problem(path, script.arguments))
     elif script.call_folder:
         call = load_call(script.call_folder)
-        _mark(script)  # Again, for those that came with the call.
+        _mark(script)  # Again, for the functions that came with the call.
         call()
     elif script.extraction_file:
-        call = call_once(script.path, decode(Path(script.extraction_file).read_bytes(), type=Extraction))
+        extraction = decode(Path(script.extraction_file).read_bytes(), type=Extraction)
+        call = call_once(script.path, extraction)
         on_start()
         call()
     elif script.module:
         runpy.run_module(script.path, run_name="__main__", alter_sys=True)
     elif script.task:
-        problem = KernelBenchTask(runpy.run_path(script.path), script.task, script.model, script.seed % 2**63)
-        inputs = problem.inputs(script.seed % 2**63)
-        on_start()
-        with torch.no_grad():
-            tensors = nested_tensors((inputs, list(problem.model.parameters()), problem.model(*inputs)))
-        return sum(tensor.nbytes for tensor in tensors)
+        return _call_model(script, on_start)
     else:
-        exec(marked_code(script.path) or compile(path.read_bytes(), script.path, "exec"), vars(module))
+        exec(marked_code(script.path) or compile(path.read_bytes(), script.path, "exec"), vars(main))
     return 0
+
+
+def _call_model(script: Script, on_start: Callable[[], None]) -> int:
+    """Call a model in KernelBench's format once. Return the bytes of its inputs, weights and outputs."""
+    seed = script.seed % TORCH_SEEDS
+    task = KernelBenchTask(runpy.run_path(script.path), script.task, script.model, seed)
+    inputs = task.inputs(seed)
+    on_start()
+    with torch.no_grad():
+        outputs = task.model(*inputs)
+        tensors = nested_tensors((inputs, list(task.model.parameters()), outputs))
+    return sum(tensor.nbytes for tensor in tensors)
 
 
 def _mark(script: Script) -> None:
@@ -114,12 +140,15 @@ def _mark(script: Script) -> None:
     mark_as_defined()
     names = {marked.function for marked in script.marked}
     for value in gc.get_objects():
-        if type(value) is types.FunctionType and value.__code__.co_qualname in names:
+        if type(value) is FunctionType and value.__code__.co_qualname in names:
             give_marked_code(value)
 
 
 def _wait_for(threads: set[threading.Thread]) -> None:
-    """As Python does on leaving, for threads that run the script's own code. A library's may never end."""
+    """Wait, as Python does on leaving, for the threads that run the script's code.
+
+    A library's may never end.
+    """
     for thread in threads:
         work = getattr(thread, "_target", None) or thread
         if not thread.daemon and getattr(work, "__module__", "") == "__main__":
@@ -127,18 +156,20 @@ def _wait_for(threads: set[threading.Thread]) -> None:
 
 
 def sources_beside(script: Script) -> list[str]:
-    """The script, and the modules that it has imported from its own folder. A module counts as installed."""
+    """Return the files that another machine needs to run a script which has just run here.
+
+    Those are the script and the modules that it imported from its own folder. A module counts as installed.
+    """
     if script.problem:
         problem = read_problem(Path(script.path), script.arguments)
         return [script.path, problem.source, *map(str, headers_of(problem.text, problem.options))]
+    if script.module or script.call_folder:
+        return []
     folder = Path(script.path).parent.resolve()
-    modules = [
-        (name, module) for name, module in list(sys.modules.items()) if isinstance(module, types.ModuleType)
-    ]
-    files = {name: vars(module).get("__file__") for name, module in modules}
-    own = (
-        file
-        for name, file in files.items()
-        if str(file).startswith(str(folder / name.partition(".")[0])) and str(file).endswith(".py")
-    )
-    return [] if script.module or script.call_folder else sorted({script.path, *map(str, own)})
+    files = {script.path}
+    for name, module in list(sys.modules.items()):
+        file = str(vars(module).get("__file__")) if isinstance(module, ModuleType) else ""
+        package = name.partition(".")[0]
+        if file.startswith(str(folder / package)) and file.endswith(".py"):
+            files.add(file)
+    return sorted(files)

@@ -6,11 +6,11 @@ import sys
 from typing import Any
 
 _COPY = os.memfd_create("standard input")
-"""Made when the fork server imports this module."""
+"""A file in memory with all that has been read. The fork server makes it, so all its children share it."""
 
 
-class _Replayed(io.RawIOBase):
-    """Reads what earlier runs have read from a file that all forks share, and the rest from the pipe."""
+class _ReplayedInput(io.RawIOBase):
+    """A stream that reads the copy first, and beyond its end reads the pipe and adds to the copy."""
 
     def __init__(self) -> None:
         self._position = 0
@@ -22,12 +22,15 @@ class _Replayed(io.RawIOBase):
         return 0
 
     def readinto(self, buffer: Any) -> int:
-        if not (data := os.pread(_COPY, len(buffer), self._position)):
-            os.pwrite(_COPY, data := os.read(0, len(buffer)), self._position)
+        data = os.pread(_COPY, len(buffer), self._position)
+        if not data:
+            data = os.read(0, len(buffer))
+            os.pwrite(_COPY, data, self._position)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
 
 
 def rewind_standard_input() -> None:
-    sys.stdin = io.TextIOWrapper(io.BufferedReader(_Replayed()))
+    """Have `sys.stdin` start again from the first byte that the command was given."""
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(_ReplayedInput()))

@@ -1,4 +1,8 @@
-"""What the search needs of compiling. Subclasses differ in where `builder.py` runs, not in the language."""
+"""The interface through which a search has configurations analysed and compiled.
+
+Its implementations differ in which process does the work, and not in the kernel language. A tiling is a
+configuration without its compiler options.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,16 +18,16 @@ from perfmodel.equivalence.inputs import Challenge
 
 @dataclass(frozen=True)
 class EvidenceQuestion:
-    """Asks whether a tiling of a launch is the same computation as a tiling that is trusted."""
+    """The question of whether a tiling of a launch is the same computation as a tiling that is trusted."""
 
     launch: Launch
     tiling: Config
     against: Config = field(default_factory=dict)
-    """By default, the script's own."""
+    """The trusted tiling, which by default is the script's own."""
 
 
 class Compiler(ABC):
-    """Analyses and compiles the configurations of captured launches. It never uses a GPU.
+    """A service that analyses and compiles the configurations of captured launches. It never uses a GPU.
 
     A value that a configuration lacks is the script's own. A refusal, a crash or a hang of the compiler is
     a result with a status. Only DiskFault, and bugs, are raised. A deadline is a time on `time.monotonic`,
@@ -37,19 +41,20 @@ class Compiler(ABC):
     def analyse_until(
         self, launch: Launch, tilings: Sequence[Config], deadline: float
     ) -> dict[ConfigKey, Analysis]:
-        """The cheap tier: a `Workload` from the front end's IR, for each tiling that is done in time."""
+        """Analyse tilings from their IR, which is cheap. Return those that are done by the deadline."""
 
     @abstractmethod
     def build_until(
         self, launch: Launch, configs: Sequence[Config], deadline: float, ahead: Iterable[Config] = ()
     ) -> dict[ConfigKey, Build]:
-        """The full compile, for each configuration that is done in time. Spare cores may start on `ahead`."""
+        """Compile in full, and return what is done by the deadline. Spare cores may start on `ahead`."""
 
     def analyse(self, launch: Launch, tilings: Sequence[Config]) -> list[Analysis]:
         analyses = self.analyse_until(launch, tilings, math.inf)
         return [analyses[config_key(tiling)] for tiling in tilings]
 
     def analyse_each(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Analysis]:
+        """Analyse one tiling of each of several launches."""
         return [self.analyse(launch, [tiling])[0] for launch, tiling in pairs]
 
     def build(self, launch: Launch, configs: Sequence[Config]) -> list[Build]:
@@ -67,15 +72,15 @@ class Compiler(ABC):
         return Challenge()
 
     def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
-        """Whether the script's own pruning drops each configuration."""
+        """Return, for each configuration, whether the script's own pruning drops it."""
         return [False] * len(configs)
 
     def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
-        """The configurations whose builds are ready, after waiting up to `patience_s` for one more."""
+        """Return the configurations whose builds are ready, after waiting up to `patience_s` for one more."""
         return []
 
     def building(self, launch: Launch) -> dict[ConfigKey, float]:
-        """The seconds for which each compile in progress has run."""
+        """Return the seconds for which each compile in progress has run."""
         return {}
 
     def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:  # noqa: B027

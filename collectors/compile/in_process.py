@@ -1,10 +1,9 @@
-"""A compiler for one live call, in the user's own process."""
+"""A compiler for one live Triton call in the user's own process, as `@tuner.autotune` needs."""
 
 import os
 from collections.abc import Iterable, Sequence
 
 from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.identity import key_of
 from collectors.backends.triton.recording import record
 from collectors.compile.compiler import Compiler
 from collectors.records.config import Config, ConfigKey, config_key
@@ -15,10 +14,11 @@ from hardware_specs import GpuSpec
 
 
 class InProcessCompiler(Compiler):
-    """It reads no tensor's contents, so all ranks get the same forecasts, and none waits for the GPU."""
+    """A compiler that reads no tensor's contents, so all ranks agree, and none waits for the GPU."""
 
     def __init__(self, call: TritonCall, gpu: GpuSpec) -> None:
-        self._gpu, self._recording = gpu, record(call, key_of(call), Script(os.devnull), with_contents=False)
+        self._gpu = gpu
+        self._recording = record(call, call.key(), Script(os.devnull), with_contents=False)
         self.launch = self._recording.launch
 
     def analyse_until(

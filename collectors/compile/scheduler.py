@@ -1,4 +1,7 @@
-"""Runs several tasks that mostly wait for compilers, so that their waits overlap."""
+"""Runs several tasks that mostly wait for compilers, so that their waits overlap.
+
+Each task has a thread, but only the one that holds a lock runs: this is cooperative multitasking.
+"""
 
 import threading
 import time
@@ -9,32 +12,36 @@ from typing import TypeVar
 
 MAX_THREADS = 16
 POLL_S = 0.002
-
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
 class CooperativeScheduler:
-    """Only one task runs at a time, and gives way only in `map` and `pause`. So tasks need no locks.
+    """A scheduler under which a task gives way only in `map` and `pause`, so that tasks need no locks.
 
-    A task must hold none when it gives way. On Python 3.11, `functools.cached_property` holds one.
+    A task must hold no lock when it gives way. On Python 3.11, `functools.cached_property` holds one.
     """
 
     def __init__(self) -> None:
-        self._running = threading.Lock()
-        self._running.acquire()
-        self._maps, self._cancelled = 0, False
+        self._turn = threading.Lock()
+        self._turn.acquire()  # The thread that makes the scheduler is running.
+        self._maps_in_progress = 0
+        self._cancelled = False
 
     @property
     def shared(self) -> bool:
-        return self._maps > 0
+        """Whether other tasks may be waiting for a turn."""
+        return self._maps_in_progress > 0
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        """If a task raises, or Ctrl-C is pressed, the others end at their next pause."""
-        failures: list[BaseException] = []
+        """Run a task for each item.
+
+        If one raises, or Ctrl-C is pressed, the others end at their next pause.
+        """
+        failures: list[Exception] = []
 
         def task(item: _Item) -> _Result:
-            with self._running:
+            with self._turn:
                 try:
                     self._raise_if_cancelled()
                     return function(item)
@@ -43,7 +50,7 @@ class CooperativeScheduler:
                     failures.append(failure)
                     raise
 
-        self._maps += 1
+        self._maps_in_progress += 1
         try:
             with self._giving_way(), ThreadPoolExecutor(MAX_THREADS) as threads:
                 try:
@@ -52,14 +59,15 @@ class CooperativeScheduler:
                     self._cancelled = True
                     raise
         except CancelledError:
-            raise next(
-                (own for own in failures if not isinstance(own, CancelledError)), failures[0]
-            ) from None
+            causes = [failure for failure in failures if not isinstance(failure, CancelledError)]
+            raise (causes or failures)[0] from None
         finally:
-            self._maps -= 1
-            self._cancelled &= self.shared
+            self._maps_in_progress -= 1
+            if not self.shared:
+                self._cancelled = False
 
     def pause(self) -> None:
+        """Let the other tasks run for a moment."""
         with self._giving_way():
             time.sleep(POLL_S)
         self._raise_if_cancelled()
@@ -70,8 +78,8 @@ class CooperativeScheduler:
 
     @contextmanager
     def _giving_way(self) -> Iterator[None]:
-        self._running.release()
+        self._turn.release()
         try:
             yield
         finally:
-            self._running.acquire()
+            self._turn.acquire()

@@ -1,1 +1,1 @@
-"""Checks and times configurations, in the process that holds the GPU. Start reading at `runner.py`."""
+"""Checks and times configurations on a GPU, in a worker process. Start reading at `runner.py`."""

@@ -1,30 +1,34 @@
-"""Compares a configuration with the script's own on the GPU, on other data than the script's.
+"""Compares a configuration with the baseline, the script's own, on the GPU and on made-up data.
 
 A script is often tuned on blank tensors, or on outputs that already hold the answer. So every finalist also
-runs with those refilled. One that the CPU could not settle runs on all the baseline's telling inputs too.
+runs with those refilled. One that the CPU could not settle runs on all the inputs of a `Challenge` too, which
+were chosen from the kernel's code to tell configurations apart. An input counts only if it is legal: the
+baseline must stay in bounds on it, and give finite results.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 
-from collectors.measure.comparison import EXACT, NOISE_MARGIN, Difference, difference_between
+from collectors.measure.comparison import EXACT, MAX_NOISE, NOISE_MARGIN, Difference
 from collectors.measure.guarded_copies import POISON, GuardedCopies, StorageCopy
 from collectors.records.config import Config
+from collectors.runtime.arguments import Tensor
 from perfmodel.emulation.fills import PLAIN_FLOATS, Fill, Pattern
 from perfmodel.equivalence.float_inputs import extreme_inputs, legal_background
 from perfmodel.equivalence.inputs import SHUFFLED, Challenge, Inputs
 
 PERIOD_ELEMENTS = 65521
 """Made-up data repeat after this many elements. It is prime, so that no tile lines up with it."""
+MAX_UNREPEATED_ELEMENTS = 2**24
+"""Made-up integers, which may have to rise or to be distinct, repeat only in a buffer larger than this."""
 SAMPLE_ELEMENTS = 4099
 FEW_VALUES = 8
-MAX_NOISE = 0.05
-"""An input on which the baseline's own results move by more than this shows nothing."""
+MOSTLY_ZERO_SHARE = 0.9
+"""A tensor is blank if a sample of it has only so few values, or more than this share of zeros."""
 
 Run = Callable[[Config, Callable[[], None], bool], object]
 """Launches a configuration after a function has filled the tensors, with or without zero floats replaced."""
@@ -32,6 +36,8 @@ Run = Callable[[Config, Callable[[], None], bool], object]
 
 @dataclass(frozen=True)
 class ChallengeOutcome:
+    """What is wrong with a configuration, if anything, and whether it gave the baseline's bits throughout."""
+
     fault: str | None = None
     same_bits: bool = True
 
@@ -39,49 +45,56 @@ class ChallengeOutcome:
 class Challenger:
     """Runs the configurations of one launch on made-up inputs."""
 
-    def __init__(self, sandbox: GuardedCopies, run: Run) -> None:
-        self._copies = {copy.name: copy for copy in sandbox.copies}
-        self._outputs = [copy for copy in sandbox.copies if copy.expected is not None]
-        self._run = run
-        self._extremes: list[Inputs] | None = None
+    def __init__(self, copies: GuardedCopies, run: Run) -> None:
         self.rehearsing: Inputs | None = None
         """The input on which the baseline is running. If it faults there, the input is to blame."""
+        self._copies = {copy.name: copy for copy in copies.copies}
+        self._outputs = copies.outputs
+        self._run = run
+        self._extremes: list[Inputs] | None = None
 
     def outcome(self, config: Config, challenge: Challenge) -> ChallengeOutcome:
+        """Run the baseline and a configuration on each input, until one shows a fault."""
         same_bits = True
         for inputs in self._inputs(challenge):
-            if (wanted := self._baseline_results(inputs, challenge)) is None:
+            expected = self._baseline_results(inputs, challenge)
+            if expected is None:
                 continue
             self._launch(config, inputs, challenge)
-            errors = {copy.name: _difference(copy, wanted[copy.name]) for copy in self._outputs}
+            errors = {copy.name: copy.error(copy.data, expected[copy.name]) for copy in self._outputs}
             same_bits &= all(error == EXACT for error in errors.values())
-            if fault := self._fault(inputs, challenge, wanted, errors):
+            if fault := self._fault(inputs, challenge, expected, errors):
                 return ChallengeOutcome(
                     f"{fault} {inputs.description or 'with random data'}", same_bits=False
                 )
         return ChallengeOutcome(same_bits=same_bits)
 
     def _inputs(self, challenge: Challenge) -> Iterator[Inputs]:
-        refilled = self._refill(challenge)
+        """Yield the refilled tensors, the challenge's inputs, and then floats at the ends of their range."""
+        refilled = self._refilled_inputs(challenge)
         if refilled.fills and refilled.description not in challenge.illegal:
             yield refilled
+        if not challenge.inputs:
+            return
         yield from (inputs for inputs in challenge.inputs if inputs.description not in challenge.illegal)
-        if challenge.inputs and self._extremes is None:
+        if self._extremes is None:
             self._extremes = self._extreme_inputs(challenge)
-        yield from (self._extremes or ()) if challenge.inputs else ()
+        yield from self._extremes
 
     def _extreme_inputs(self, challenge: Challenge) -> list[Inputs]:
+        """Search, by running the baseline, for the largest legal values of the floats that could overflow."""
+
         def is_legal(inputs: Inputs) -> bool:
-            allowed = inputs.description not in challenge.illegal
-            return allowed and self._baseline_results(inputs, challenge) is not None
+            is_allowed = inputs.description not in challenge.illegal
+            return is_allowed and self._baseline_results(inputs, challenge) is not None
 
         names = [use.name for use in challenge.uses.floats if use.amplifiers and not use.addresses]
         background = legal_background(challenge.uses, challenge.inputs[0], is_legal) if names else None
-        return [
-            inputs for name in names if background for inputs in extreme_inputs(background, name, is_legal)
-        ]
+        if not background:
+            return []
+        return [inputs for name in names for inputs in extreme_inputs(background, name, is_legal)]
 
-    def _refill(self, challenge: Challenge) -> Inputs:
+    def _refilled_inputs(self, challenge: Challenge) -> Inputs:
         """Return random floats for the tensors that are blank, and for those that are updated in place."""
         steering = {use.name for use in challenge.uses.floats if use.steers}
         names = [name for name in self._uninformative if name not in steering]
@@ -90,10 +103,12 @@ class Challenger:
 
     @cached_property
     def _uninformative(self) -> list[str]:
-        floats = (
-            copy for copy in self._copies.values() if copy.dtype.is_floating_point and not copy.pure_output
-        )
-        return [copy.name for copy in floats if copy.expected is not None or _is_blank(copy)]
+        """The float inputs whose contents in the script may hide a fault."""
+        return [
+            copy.name
+            for copy in self._copies.values()
+            if copy.dtype.is_floating_point and not copy.pure_output and (copy.is_output or _is_blank(copy))
+        ]
 
     def _launch(self, config: Config, inputs: Inputs, challenge: Challenge, nudged: bool = False) -> None:
         def refill() -> None:
@@ -101,74 +116,84 @@ class Challenger:
                 copy = self._copies.get(name)
                 if copy and not copy.pure_output and fill.is_float == copy.dtype.is_floating_point:
                     _fill(copy, fill, salt=list(self._copies).index(name))
-            for name in challenge.shuffled if inputs.description == SHUFFLED else ():
-                _shuffle(self._copies[name])
-            for copy in self._copies.values() if nudged else ():
-                _nudge(copy)
+            if inputs.description == SHUFFLED:
+                for name in challenge.shuffled:
+                    _shuffle(self._copies[name])
+            if nudged:
+                for copy in self._copies.values():
+                    _nudge(copy)
 
         self._run(config, refill, bool(inputs.scalars))
 
-    def _baseline_results(self, inputs: Inputs, challenge: Challenge) -> dict[str, Any] | None:
-        """Run the script's own configuration. Return its outputs, or None if the input is not legal."""
+    def _baseline_results(self, inputs: Inputs, challenge: Challenge) -> dict[str, Tensor] | None:
+        """Run the baseline. Return its outputs by name, or None if the input is not legal."""
         self.rehearsing = inputs
         self._launch({}, inputs, challenge)
         self.rehearsing = None
-        in_bounds = all(copy.guards_intact() for copy in self._copies.values() if copy.guarded)
-        if not in_bounds or any(map(_has_overflowed, self._outputs)):
+        if self._overrun_copy() or any(map(_has_overflowed, self._outputs)):
             return None
         return {copy.name: copy.data.clone() for copy in self._outputs}
 
+    def _overrun_copy(self) -> StorageCopy | None:
+        """Return the first copy whose guard zones the last launch has written into."""
+        return next(
+            (copy for copy in self._copies.values() if copy.guarded and not copy.guards_intact()), None
+        )
+
     def _fault(
-        self, inputs: Inputs, challenge: Challenge, wanted: dict[str, Any], errors: dict[str, Difference]
+        self, inputs: Inputs, challenge: Challenge, expected: dict[str, Tensor], errors: dict[str, Difference]
     ) -> str | None:
-        """Say what is wrong with a candidate's results, beyond what rounding explains."""
-        for copy in self._copies.values():
-            if copy.guarded and not copy.guards_intact():
-                return f"writes outside `{copy.name}`"
+        """Say what is wrong with a candidate's results, beyond what rounding explains.
+
+        Made-up data may be ill-conditioned. So an error counts only if it is well above what the baseline
+        itself shows when its inputs change by one rounding step.
+        """
+        if overrun := self._overrun_copy():
+            return f"writes outside `{overrun.name}`"
         if inputs.bounds_floats:  # Extreme values magnify rounding, so only finiteness is compared.
             return next((f"`{copy.name}` overflows" for copy in self._outputs if _has_overflowed(copy)), None)
-        wrong = [copy for copy in self._outputs if not errors[copy.name].within(copy.bound)]
-        if wrong:
+        suspects = [copy for copy in self._outputs if not errors[copy.name].within(copy.bound)]
+        if suspects:
             self._launch({}, inputs, challenge, nudged=True)
-        for copy in wrong:
-            noise = _difference(copy, wanted[copy.name])
-            if noise.overall <= MAX_NOISE and not errors[copy.name].within(
-                copy.bound.at_least(noise, NOISE_MARGIN)
-            ):
+        for copy in suspects:
+            noise = copy.error(copy.data, expected[copy.name])
+            widened_bound = copy.bound.at_least(noise, NOISE_MARGIN)
+            if noise.overall <= MAX_NOISE and not errors[copy.name].within(widened_bound):
                 return f"`{copy.name}` differs"
         return None
-
-
-def _difference(copy: StorageCopy, wanted: Any) -> Difference:
-    return difference_between(copy.typed(copy.data), copy.typed(wanted))
 
 
 def _has_overflowed(copy: StorageCopy) -> bool:
     """Return whether an output was written with values that are not finite, unlike on the script's data."""
     if not copy.dtype.is_floating_point:
         return False
-    lost = ~copy.typed(copy.data).float().isfinite() & copy.typed(copy.expected).float().isfinite()
-    poisoned = (copy.data[: len(lost) * copy.dtype.itemsize].view(len(lost), -1) == POISON).all(dim=1)
-    return bool((lost & ~poisoned).any())
+    was_finite = copy.typed(copy.expected).float().isfinite()
+    is_finite = copy.typed(copy.data).float().isfinite()
+    element_bytes = copy.data[: len(is_finite) * copy.dtype.itemsize].view(len(is_finite), -1)
+    is_unwritten = (element_bytes == POISON).all(dim=1)
+    return bool((was_finite & ~is_finite & ~is_unwritten).any())
 
 
 def _is_blank(copy: StorageCopy) -> bool:
     """Return whether a tensor has too few distinct values to show where each of its elements goes."""
     values = copy.typed(copy.original)
-    sample = values[:: len(values) // SAMPLE_ELEMENTS | 1].float()
-    distinct = len(sample.unique())
-    return len(sample) > FEW_VALUES and (distinct <= FEW_VALUES or bool((sample == 0).float().mean() > 0.9))
+    odd_stride = len(values) // SAMPLE_ELEMENTS | 1
+    sample = values[::odd_stride].float()
+    if len(sample) <= FEW_VALUES:
+        return False
+    return len(sample.unique()) <= FEW_VALUES or bool((sample == 0).float().mean() > MOSTLY_ZERO_SHARE)
 
 
 def _fill(copy: StorageCopy, fill: Fill, salt: int) -> None:
+    """Fill a copy. One period is computed on the CPU, and repeated on the GPU. `salt` sets copies apart."""
     target = copy.typed(copy.data)
-    repeats = fill.is_float or fill.pattern == Pattern.BITS or len(target) > 2**24
+    repeats = fill.is_float or fill.pattern == Pattern.BITS or len(target) > MAX_UNREPEATED_ELEMENTS
     count = min(len(target), PERIOD_ELEMENTS) if repeats else len(target)
     values = torch.from_numpy(fill.values(np.arange(count), len(target), len(target), salt))
     period = values.to(target.device).to(target.dtype)
-    whole = len(target) // max(1, count) * count
-    target[:whole].view(-1, max(1, count)).copy_(period)
-    target[whole:].copy_(period[: len(target) - whole])
+    in_whole_periods = len(target) // max(1, count) * count
+    target[:in_whole_periods].view(-1, max(1, count)).copy_(period)
+    target[in_whole_periods:].copy_(period[: len(target) - in_whole_periods])
 
 
 def _shuffle(copy: StorageCopy) -> None:

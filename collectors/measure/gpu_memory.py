@@ -1,4 +1,4 @@
-"""Frees the GPU's memory, and has the messages for when it runs out."""
+"""Frees the GPU's memory after a capture, and has the messages for when that memory runs out."""
 
 import gc
 
@@ -12,15 +12,21 @@ EXHAUSTED = (
 )
 LARGE_BYTES = 2**24
 RELEASE_ABOVE_SHARE = 0.1
+"""Storages of at least that size are freed, if the script holds more than this share of the GPU's memory."""
 
 
 def release_large_tensors() -> None:
-    """For a process that outlives its script. A worker is about to make all those tensors again."""
-    if torch.cuda.memory_allocated() > RELEASE_ABOVE_SHARE * torch.cuda.get_device_properties().total_memory:
+    """Empty the large tensors of a script that has ended. A GPU worker is about to make them all again."""
+    total_bytes = torch.cuda.get_device_properties().total_memory
+    if torch.cuda.memory_allocated() > RELEASE_ABOVE_SHARE * total_bytes:
         with without_modes():
-            for value in gc.get_objects():
-                plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
-                storage = value.untyped_storage() if plain and value.is_cuda else None
-                if storage is not None and storage.resizable() and storage.nbytes() >= LARGE_BYTES:
+            for tensor in filter(_is_plain_gpu_tensor, gc.get_objects()):
+                storage = tensor.untyped_storage()
+                if storage.resizable() and storage.nbytes() >= LARGE_BYTES:
                     storage.resize_(0)
     torch.cuda.empty_cache()
+
+
+def _is_plain_gpu_tensor(value: torch.Tensor) -> bool:
+    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+    return bool(is_plain and value.is_cuda)

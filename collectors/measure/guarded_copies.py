@@ -1,60 +1,81 @@
-"""Gives candidates their own copies of a launch's tensors, and checks what they leave there."""
+"""Gives candidates their own copies of a launch's tensors, and checks what they leave there.
+
+Each storage is copied between two guard zones, which show a write out of bounds. An output that the kernel
+never reads is filled with poison before each run, which shows an element left unwritten. The baseline, the
+script's own configuration, runs first, and what it leaves is taken as right.
+"""
 
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
 from collectors.backends.backend import LiveCall
 from collectors.measure.comparison import (
     EXACT,
+    MAX_NOISE,
     NOISE_MARGIN,
     UPDATE_SHARE,
     Difference,
     difference_between,
     tolerance,
 )
-from collectors.runtime.arguments import name_storages, storage_bytes
+from collectors.runtime.arguments import Tensor, name_storages, storage_bytes
 from collectors.runtime.torch_api import storage_id
 from perfmodel.workload import Footprint
 
 GUARD_BYTES = 2**20
 INPUT_GUARD = 0xFE
-"""Huge as a float of any width, so that a stray read spoils the output."""
+"""A byte that makes a huge float of any width, so that a stray read spoils the output."""
 OUTPUT_GUARDS = range(0xB0, 0xBD)
-"""Small, so that a stray update changes them, and unlike each other, so that a stray copy does."""
+"""Bytes that make small floats, so that a stray update changes them.
+
+They differ, so a stray copy does too.
+"""
 POISON = 0xFF
-"""NaN as a float of any width."""
+"""A byte that makes NaN in a float of any width."""
+WIDEST_ELEMENT_BYTES = 16
 
 
 @dataclass
 class StorageCopy:
-    """One storage. The script's own is never written, and serves to restore this one."""
+    """The copy of one storage. The script's own is never written, and serves to restore this one."""
 
     name: str
-    dtype: Any
-    original: Any
+    dtype: torch.dtype
+    original: Tensor
+    """The script's storage, as bytes."""
     pure_output: bool
+    """Whether the kernel writes it and never reads it."""
     guard: int
+    """The byte that fills its guard zones."""
     known_output: bool
     """Whether the kernel's code stores to it. It may already hold the answer, and so not change."""
-    padded: Any = field(init=False)
-    expected: Any = None
+    padded: Tensor = field(init=False)
+    """The copy's bytes, with its guard zones."""
+    expected: Tensor | None = None
     """What the baseline leaves, if it is an output."""
     guarded: bool = True
+    """False if the baseline itself writes into the guard zones."""
     bound: Difference = EXACT
 
     def __post_init__(self) -> None:
-        size = len(self.original) + 2 * GUARD_BYTES
-        self.padded = torch.empty(size + -size % 16, dtype=torch.uint8, device=self.original.device)
+        size_bytes = len(self.original) + 2 * GUARD_BYTES
+        size_bytes += -size_bytes % WIDEST_ELEMENT_BYTES  # So that it can be viewed in any dtype.
+        self.padded = torch.empty(size_bytes, dtype=torch.uint8, device=self.original.device)
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Tensor:
+        """The copy's bytes, without its guard zones."""
         return self.padded[GUARD_BYTES : GUARD_BYTES + len(self.original)]
 
+    @property
+    def is_output(self) -> bool:
+        return self.expected is not None
+
     def reset(self) -> None:
+        """Renew the guards, and poison or restore the data."""
         self.padded.fill_(self.guard)
         if self.pure_output:
             self.data.fill_(POISON)
@@ -62,41 +83,47 @@ class StorageCopy:
             self.data.copy_(self.original)
 
     def guards_intact(self) -> bool:
-        guards = self.padded[:GUARD_BYTES], self.padded[GUARD_BYTES + len(self.original) :]
-        return all(bool((guard == self.guard).all()) for guard in guards)
+        before = self.padded[:GUARD_BYTES]
+        after = self.padded[GUARD_BYTES + len(self.original) :]
+        return bool((before == self.guard).all()) and bool((after == self.guard).all())
 
-    def typed(self, data: Any) -> Any:
+    def typed(self, data: Tensor) -> Tensor:
         """View bytes as the storage's elements."""
-        return data[: len(data) // self.dtype.itemsize * self.dtype.itemsize].view(self.dtype)
+        whole_bytes = len(data) - len(data) % self.dtype.itemsize
+        return data[:whole_bytes].view(self.dtype)
 
-    def error(self, got: Any, want: Any) -> Difference:
-        return difference_between(self.typed(got), self.typed(want))
+    def error(self, actual: Tensor, expected: Tensor) -> Difference:
+        """Compare two versions of the storage's bytes."""
+        return difference_between(self.typed(actual), self.typed(expected))
 
 
 class GuardedCopies:
-    """Aliases, strides and alignment are kept, because whole storages are copied."""
+    """A call on copies of its tensors. Whole storages are copied, so aliases, strides and alignment are kept.
+
+    `footprint` says what the kernel reads and writes. Without one, every storage may be both. `roundings` are
+    the narrow types that the kernel computes in.
+    """
 
     def __init__(self, call: LiveCall, footprint: Footprint | None, roundings: tuple[str, ...]) -> None:
-        self._roundings = roundings
         self.repeats_to_the_bit = True
         """Whether every run of the baseline has given the same bits."""
+        self._roundings = roundings
         self._copies: dict[int, StorageCopy] = {}
         output_guards = itertools.cycle(OUTPUT_GUARDS)
-        for address, (name, tensor) in name_storages(call.arguments).items():
-            written = footprint is None or name in footprint.writes
-            read = footprint is None or name in footprint.reads or name in footprint.accumulated
-            guard = next(output_guards) if written else INPUT_GUARD
-            self._copies[address] = StorageCopy(
-                name,
-                tensor.dtype.to_real(),
-                storage_bytes(tensor),
-                pure_output=written and not read,
-                guard=guard,
-                known_output=written and footprint is not None,
+        for storage, (name, tensor) in name_storages(call.arguments).items():
+            is_written = footprint is None or name in footprint.writes
+            is_read = footprint is None or name in footprint.reads or name in footprint.accumulated
+            self._copies[storage] = StorageCopy(
+                name=name,
+                dtype=tensor.dtype.to_real(),
+                original=storage_bytes(tensor),
+                pure_output=is_written and not is_read,
+                guard=next(output_guards) if is_written else INPUT_GUARD,
+                known_output=is_written and footprint is not None,
             )
-        self.call = call.with_tensors(self._relocate)
+        self.call = call.with_tensors(self._view_of_copy)
 
-    def _relocate(self, tensor: Any) -> Any:
+    def _view_of_copy(self, tensor: Tensor) -> Tensor:
         padded = self._copies[storage_id(tensor)].padded.view(tensor.dtype)
         offset = GUARD_BYTES // tensor.element_size() + tensor.storage_offset()
         return padded.as_strided(tensor.shape, tensor.stride(), offset)
@@ -105,28 +132,30 @@ class GuardedCopies:
     def copies(self) -> list[StorageCopy]:
         return list(self._copies.values())
 
-    def has_baseline_bits(self) -> bool:
-        return all(torch.equal(copy.data, copy.expected) for copy in self.copies if copy.expected is not None)
-
-    def output_checksums(self) -> list[int]:
-        """Return numbers that change with any bit of the outputs."""
-        outputs = (copy.padded.view(torch.int64) for copy in self.copies if copy.expected is not None)
-        return [int(words.sum()) for words in outputs]
-
-    def storages(self) -> dict[int, tuple[str, Any]]:
-        """The name and the bytes of each copy, without its guards, by `storage_id`."""
-        return {storage_id(copy.padded): (copy.name, copy.data) for copy in self._copies.values()}
-
-    def is_input(self, tensor: Any) -> bool:
-        """Whether the baseline leaves it as it is."""
-        return any(
-            own.expected is None and storage_id(own.padded) == storage_id(tensor)
-            for own in self._copies.values()
-        )
+    @property
+    def outputs(self) -> list[StorageCopy]:
+        return [copy for copy in self._copies.values() if copy.is_output]
 
     @property
     def stays_inside(self) -> bool:
-        return all(copy.guarded for copy in self._copies.values())
+        """Whether the baseline wrote nothing outside its storages."""
+        return all(copy.guarded for copy in self.copies)
+
+    def has_baseline_bits(self) -> bool:
+        return all(torch.equal(copy.data, copy.expected) for copy in self.outputs)
+
+    def output_checksums(self) -> list[int]:
+        """Return numbers that change with any bit of the outputs."""
+        return [int(copy.padded.view(torch.int64).sum()) for copy in self.outputs]
+
+    def storages(self) -> dict[int, tuple[str, Tensor]]:
+        """Return the name and the bytes of each copy, without its guards, by `storage_id`."""
+        return {storage_id(copy.padded): (copy.name, copy.data) for copy in self.copies}
+
+    def is_input(self, tensor: Tensor) -> bool:
+        """Return whether a tensor lies in a copy that the baseline leaves as it is."""
+        inputs = [copy for copy in self.copies if not copy.is_output]
+        return any(storage_id(copy.padded) == storage_id(tensor) for copy in inputs)
 
     def reset(self) -> None:
         """Restore inputs, poison pure outputs and renew the guards."""
@@ -136,47 +165,56 @@ class GuardedCopies:
     def restore_updated(self) -> None:
         """Undo updates in place, which is all that must happen between timed launches."""
         for copy in self._copies.values():
-            if copy.expected is not None and not copy.pure_output:
+            if copy.is_output and not copy.pure_output:
                 copy.data.copy_(copy.original)
 
     def learn_reference(self) -> str | None:
         """Take the present contents as right. Return a reason if they are nothing to check against."""
-        for copy in self._copies.values():
+        for copy in self.copies:
             copy.guarded = copy.guards_intact()
-            refillable = copy.known_output and copy.dtype.is_floating_point
-            if copy.pure_output or refillable or not torch.equal(copy.data, copy.original):
+            can_be_refilled = copy.known_output and copy.dtype.is_floating_point
+            if copy.pure_output or can_be_refilled or not torch.equal(copy.data, copy.original):
                 copy.expected = copy.data.clone()
-                copy.bound = tolerance(copy.dtype, self._roundings)
-                update = copy.error(copy.original, copy.expected).overall
-                if not copy.pure_output and update > 0:
-                    copy.bound = Difference(copy.bound.worst, min(copy.bound.overall, UPDATE_SHARE * update))
-        if all(copy.expected is None for copy in self._copies.values()):
+                copy.bound = self._bound_for(copy)
+        if not self.outputs:
             return "it changes none of its tensor arguments, so there is no output to check"
         return None
 
+    def _bound_for(self, copy: StorageCopy) -> Difference:
+        """Return an output's tolerance. A small update in place must not vanish within it."""
+        bound = tolerance(copy.dtype, self._roundings)
+        update = copy.error(copy.original, copy.expected).overall
+        if copy.pure_output or not update > 0:
+            return bound
+        return Difference(bound.worst, min(bound.overall, UPDATE_SHARE * update))
+
     def learn_noise(self) -> str | None:
-        """Widen the tolerances by how much another run of the baseline differs from the first."""
+        """Widen the tolerances by how far this run of the baseline is from the first, or say why not."""
         self.repeats_to_the_bit &= self.has_baseline_bits()
-        for copy in self._copies.values():
-            if copy.expected is not None:
-                noise = copy.error(copy.data, copy.expected)
-                if not math.isfinite(noise.worst) or noise.overall > 0.05:
-                    return f"its own configuration gives a different `{copy.name}` each time it runs"
-                copy.bound = copy.bound.at_least(noise, NOISE_MARGIN)
+        for copy in self.outputs:
+            noise = copy.error(copy.data, copy.expected)
+            if not math.isfinite(noise.worst) or noise.overall > MAX_NOISE:
+                return f"its own configuration gives a different `{copy.name}` each time it runs"
+            copy.bound = copy.bound.at_least(noise, NOISE_MARGIN)
         return None
 
     def fault(self, compares_outputs: bool = True) -> str | None:
         """Say what is wrong with the present contents, or return None."""
-        for copy in self._copies.values():
+        for copy in self.copies:
             if copy.guarded and not copy.guards_intact():
                 return f"writes outside `{copy.name}`"
-            if copy.expected is not None and not compares_outputs:
-                continue
-            error = copy.error(copy.data, copy.original if copy.expected is None else copy.expected)
-            if copy.expected is None and error != EXACT:
-                return f"changes its input `{copy.name}`"
-            if not math.isfinite(error.worst):
-                return f"`{copy.name}` has elements that are unwritten, not finite or unequal"
-            if not error.within(copy.bound):
-                return f"`{copy.name}` is off by {error.overall:.2g} overall and {error.worst:.2g} at worst"
+            if not copy.is_output:
+                if copy.error(copy.data, copy.original) != EXACT:
+                    return f"changes its input `{copy.name}`"
+            elif compares_outputs and (fault := _output_fault(copy)):
+                return fault
         return None
+
+
+def _output_fault(copy: StorageCopy) -> str | None:
+    error = copy.error(copy.data, copy.expected)
+    if not math.isfinite(error.worst):
+        return f"`{copy.name}` has elements that are unwritten, not finite or unequal"
+    if not error.within(copy.bound):
+        return f"`{copy.name}` is off by {error.overall:.2g} overall and {error.worst:.2g} at worst"
+    return None

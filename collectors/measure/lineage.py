@@ -1,4 +1,8 @@
-"""Tells a script's results from its inputs and intermediates, by following what each tensor was made from."""
+"""Tells a script's results from its inputs and intermediates, by following what each tensor was made from.
+
+While a reference script runs, each torch operator and each kernel adds edges to a graph of storages. An input
+is a storage with no sources. A result is a computed storage from which no other was made.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -6,20 +10,31 @@ from typing import Any
 
 import torch
 
-from collectors.backends.triton.call import TritonCall
-from collectors.runtime.arguments import storage_bytes, tensors_in
-from collectors.runtime.torch_api import DispatchMode, nested_tensors, schema_of, without_modes
+from collectors.backends.backend import LiveCall
+from collectors.runtime.arguments import Args, Kwargs, Tensor, storage_bytes, tensors_in
+from collectors.runtime.torch_api import DispatchMode, TorchOperator, nested_tensors, schema_of, without_modes
 
 _COPIES = ("_to_copy", "clone", "lift_fresh")
+"""Operators whose result is still an input, if their argument is one."""
 _FILLS = ("new_", "_like", "fill_", "zero_", "normal_", "uniform_", "random_")
 """Parts of the names of operators that take only a shape from their tensor."""
 
 
-class Lineage(DispatchMode):
-    """Notes on each storage that is computed the storages behind it. It is also a handler of launches."""
+@dataclass(eq=False)
+class _Node:
+    """Stands for a storage in the graph, without keeping the storage alive."""
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = function(*args, **(kwargs or {})), function.overloadpacket.__name__
+    sources: "set[_Node]" = field(default_factory=set)
+
+
+class Lineage(DispatchMode):
+    """A mode of torch's that builds the graph. Its `on_launch` does the same for kernels."""
+
+    def __torch_dispatch__(
+        self, function: TorchOperator, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        name = function.overloadpacket.__name__
         inputs = nested_tensors((args, kwargs))
         moves_input = name in _COPIES and not any(_node(tensor).sources for tensor in inputs)
         if not (function.is_view or moves_input or any(part in name for part in _FILLS)):
@@ -28,54 +43,60 @@ class Lineage(DispatchMode):
             _derive(nested_tensors((result, written)), inputs)
         return result
 
-    def on_launch(self, call: TritonCall, proceed: Callable[[], Any]) -> Any:
+    def on_launch(self, call: LiveCall, proceed: Callable[[], Any]) -> Any:
+        """Make a launch. Each tensor that it changes is made from itself and from those that it leaves."""
+        unchanged = []
+        changed = []
         with without_modes():
             tensors = tensors_in(*call.arguments.values())
-            before = [storage_bytes(tensor).clone() for tensor in tensors]
+            contents_before = [storage_bytes(tensor).clone() for tensor in tensors]
             compiled = proceed()
-            kept = [torch.equal(old, storage_bytes(new)) for old, new in zip(before, tensors, strict=True)]
-        read = [tensor for tensor, same in zip(tensors, kept, strict=True) if same]
-        for tensor in (tensor for tensor, same in zip(tensors, kept, strict=True) if not same):
-            _derive([tensor], [tensor, *read])
+            for tensor, before in zip(tensors, contents_before, strict=True):
+                if torch.equal(before, storage_bytes(tensor)):
+                    unchanged.append(tensor)
+                else:
+                    changed.append(tensor)
+        for tensor in changed:
+            _derive([tensor], [tensor, *unchanged])
         return compiled
 
 
-@dataclass(eq=False)
-class _Node:
-    """Stands for a storage, without keeping it alive."""
-
-    sources: "set[_Node]" = field(default_factory=set)
-
-
-def computed(tensors: Mapping[str, Any]) -> list[str]:
-    """Those that are no input. Lone numbers, such as a largest error, count only if there is nothing else."""
+def computed(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Return the names that are no input. Lone numbers, such as an error, count only if nothing else does."""
     names = [name for name, tensor in tensors.items() if _node(tensor).sources]
     return [name for name in names if tensors[name].ndim] or names
 
 
-def results(tensors: Mapping[str, Any]) -> list[str]:
-    """The computed tensors from which no other one was made."""
+def results(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Return the names of the computed tensors that were not used to compute another."""
     nodes = {name: _node(tensors[name]) for name in computed(tensors)}
     used = {source for node in set(nodes.values()) for source in _ancestors(node) - {node}}
     return [name for name, node in nodes.items() if node not in used] or list(nodes)
 
 
 def _ancestors(node: _Node) -> set[_Node]:
-    found, pending = set(), list(node.sources)
+    ancestors = set()
+    pending = list(node.sources)
     while pending:
-        if (source := pending.pop()) not in found:
-            found.add(source)
+        source = pending.pop()
+        if source not in ancestors:
+            ancestors.add(source)
             pending += source.sources
-    return found
+    return ancestors
 
 
-def _derive(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
+def _derive(outputs: Iterable[Tensor], inputs: Iterable[Tensor]) -> None:
+    """Note that each output was made from all the inputs."""
     sources = set(map(_node, inputs))
     for output in outputs:
         _node(output).sources |= sources
 
 
-def _node(tensor: Any) -> _Node:
+def _node(tensor: Tensor) -> _Node:
+    """Return a tensor's node, which is kept as an attribute of its storage.
+
+    A sparse tensor has no storage.
+    """
     holder = tensor.untyped_storage() if tensor.layout == torch.strided else tensor
     node: _Node = vars(holder).setdefault("lineage", _Node())
     return node

@@ -1,4 +1,4 @@
-"""The kernels of the microbenchmarks. Each repeats one kind of operation, `rounds` times."""
+"""The Triton kernels that `microbenchmarks.py` times. Each repeats one kind of operation, `rounds` times."""
 
 import triton
 import triton.language as tl
@@ -15,7 +15,7 @@ _SHARED_CHASE = tl.constexpr(
 
 @triton.jit
 def chase_memory(links: tl.tensor, place: tl.tensor, rounds: tl.tensor, CACHE: tl.constexpr) -> None:
-    """Goes on from where the last launch stopped, so that a long chain is never met in a cache."""
+    """Follow a chain of indices from where the last launch stopped, so a long one is never cached."""
     at = tl.load(place)
     for _ in range(rounds * _CHAIN):
         at = tl.load(links + at, cache_modifier=CACHE)
@@ -24,6 +24,7 @@ def chase_memory(links: tl.tensor, place: tl.tensor, rounds: tl.tensor, CACHE: t
 
 @triton.jit
 def chase_shared(place: tl.tensor, rounds: tl.tensor) -> None:
+    """Load from shared memory, each time at the address that the last load gave."""
     total = tl.load(place)
     for _ in range(rounds):
         total = tl.inline_asm_elementwise(_SHARED_CHASE, "=r,r", [total], tl.int32, is_pure=False, pack=1)
@@ -32,6 +33,7 @@ def chase_shared(place: tl.tensor, rounds: tl.tensor) -> None:
 
 @triton.jit
 def arithmetic(out: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Multiply and add, each time on the last result."""
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     value = tl.load(out + offsets)
     for _ in range(rounds):
@@ -42,6 +44,7 @@ def arithmetic(out: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr) -> None:
 
 @triton.jit
 def copy(source: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Copy one block for each program."""
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + offsets, tl.load(source + offsets))
 
@@ -50,6 +53,7 @@ def copy(source: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr) -> None:
 def reread(
     source: tl.tensor, out: tl.tensor, blocks: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
+    """Read the same few blocks again and again, past L1. Programs start 37 blocks apart."""
     total = tl.zeros([BLOCK], tl.float32)
     for step in tl.range(rounds, loop_unroll_factor=4):
         block = (tl.program_id(0) * 37 + step) % blocks
@@ -59,6 +63,7 @@ def reread(
 
 @triton.jit
 def accumulate(out: tl.tensor, blocks: tl.tensor, rounds: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Add atomically to the same few blocks again and again."""
     for step in range(rounds):
         block = (tl.program_id(0) * 37 + step) % blocks
         tl.atomic_add(out + block * BLOCK + tl.arange(0, BLOCK), 1.0, sem="relaxed")

@@ -1,4 +1,4 @@
-"""Hardware counters for one launch, from Nsight Compute."""
+"""Reads hardware counters for one launch, by running its script under Nsight Compute."""
 
 import csv
 import os
@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from collectors.errors import RunError
 from collectors.imports import child_command
@@ -15,62 +16,67 @@ from collectors.records.launch import Launch
 from hardware_specs.encoding import decode_text
 
 TIMEOUT_S = 600
+
+
+class Metric(NamedTuple):
+    """One of Nsight Compute's counters."""
+
+    name: str
+    factor: float = 1.0
+    """From the counter's base unit to ours."""
+
+
 METRICS = {
-    "device_time_us": ("gpu__time_duration.sum", 1e-3),
-    "instructions": ("smsp__inst_executed.sum", 1.0),
-    "tensor_pct": ("sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed", 1.0),
-    "occupancy_pct": ("sm__warps_active.avg.pct_of_peak_sustained_active", 1.0),
-    "l2_bytes": ("lts__t_sectors_srcunit_tex.sum", 32.0),
-    "dram_bytes": ("dram__bytes.sum", 1.0),
+    "device_time_us": Metric("gpu__time_duration.sum", 1e-3),
+    "instructions": Metric("smsp__inst_executed.sum"),
+    "tensor_pct": Metric("sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"),
+    "occupancy_pct": Metric("sm__warps_active.avg.pct_of_peak_sustained_active"),
+    "l2_bytes": Metric("lts__t_sectors_srcunit_tex.sum", 32.0),
+    "dram_bytes": Metric("dram__bytes.sum"),
 }
-"""Named as in `perfmodel.explain.demand_totals`, with the factor from the counter's base unit."""
+"""By the names that the performance model has for the same quantities."""
 
 
 def find_profiler() -> str:
+    """Return the path of `ncu`, from the PATH or the CUDA toolkit. Raises RunError if there is none."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    if found := shutil.which("ncu") or shutil.which("ncu", path=toolkit):
-        return found
-    raise RunError(
-        "--profile needs Nsight Compute, and `ncu` is not on the PATH. Install it, or drop the flag."
-    )
+    profiler = shutil.which("ncu") or shutil.which("ncu", path=toolkit)
+    if not profiler:
+        raise RunError(
+            "--profile needs Nsight Compute, and `ncu` is not on the PATH. Install it, or drop the flag."
+        )
+    return profiler
 
 
 def profile(launch: Launch, config: Config) -> dict[str, float]:
     """Run the script up to the launch, and profile that in `config` with cold caches."""
     with tempfile.TemporaryDirectory() as folder:
-        log, request = Path(folder, "counters.csv"), to_json([launch, config])
-        command = [
-            *(find_profiler(), "--csv", "--print-units", "base", "--log-file", str(log)),
-            *("--profile-from-start", "off", "--clock-control", "none"),
-            *("--metrics", ",".join(metric for metric, _ in METRICS.values())),
-            *child_command("collectors.measure.profiled_process", request),
-        ]
+        log = Path(folder, "counters.csv")
+        command = [find_profiler(), "--csv", "--print-units", "base", "--log-file", str(log)]
+        command += ["--profile-from-start", "off", "--clock-control", "none"]
+        command += ["--metrics", ",".join(metric.name for metric in METRICS.values())]
+        command += child_command("collectors.measure.profiled_process", to_json([launch, config]))
         try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=TIMEOUT_S,
-            )
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_S)
         except subprocess.TimeoutExpired:
             raise RunError(f"Nsight Compute did not finish in {TIMEOUT_S} s. Try a smaller shape.") from None
         return read_counters(decode_text(log.read_bytes() if log.exists() else b""), decode_text(done.stderr))
 
 
 def read_counters(log: str, errors: str = "") -> dict[str, float]:
-    """A counter that this GPU lacks is left out."""
-    rows = csv.DictReader(line for line in log.splitlines() if line.startswith('"'))
-    values = {row.get("Metric Name"): (row.get("Metric Value") or "").replace(",", "") for row in rows}
-    counters = {
-        name: float(values[metric]) * factor
-        for name, (metric, factor) in METRICS.items()
-        if values.get(metric, "").replace(".", "", 1).isdigit()
-    }
+    """Read the profiler's log, leaving out any counter that the GPU lacks. `errors` is its standard error."""
     if "ERR_NVGPUCTRPERM" in log:
         raise RunError(
             "this user may not read the GPU's counters. Ask for access (ERR_NVGPUCTRPERM), or use sudo."
         )
+    rows = csv.DictReader(line for line in log.splitlines() if line.startswith('"'))
+    texts = {row.get("Metric Name"): (row.get("Metric Value") or "").replace(",", "") for row in rows}
+    counters = {}
+    for name, metric in METRICS.items():
+        text = texts.get(metric.name, "")
+        if text.replace(".", "", 1).isdigit():
+            counters[name] = float(text) * metric.factor
     if not counters:
-        said = [line for line in log.splitlines() if "ERROR" in line] or errors.strip().splitlines()[-1:]
-        raise RunError(f"Nsight Compute gave no counters: {said[0] if said else 'it said nothing'}")
+        messages = [line for line in log.splitlines() if "ERROR" in line] or errors.strip().splitlines()[-1:]
+        raise RunError(f"Nsight Compute gave no counters: {messages[0] if messages else 'it said nothing'}")
     return counters

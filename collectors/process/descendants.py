@@ -7,17 +7,20 @@ import signal
 from pathlib import Path
 from typing import NoReturn
 
-_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+"""Options of Linux's `prctl`."""
 
 
 def adopt_orphans() -> None:
-    """For the fork_server. All that its descendants abandon becomes its own, to be ended with it."""
+    """Make this fork server the parent of all that its descendants abandon, and end them when it ends."""
     signal.signal(signal.SIGTERM, lambda *_: leave())
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
 
 
 def die_with_parent() -> None:
+    """Have a forked child killed when its parent ends."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
@@ -35,9 +38,12 @@ def leave(status: int = 0) -> NoReturn:
 
 
 def _children() -> list[int]:
-    found = []
-    for status in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):  # It has just gone.
-            if int((status / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(status.name))
-    return found
+    """Return the ids of this process's children, from `/proc`."""
+    children = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):  # The process has just gone.
+            after_name = (folder / "stat").read_bytes().rpartition(b")")[2]
+            parent_pid = int(after_name.split()[1])
+            if parent_pid == os.getpid():
+                children.append(int(folder.name))
+    return children

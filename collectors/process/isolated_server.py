@@ -13,10 +13,12 @@ from collectors.process.requests import Isolate
 from collectors.process.worker import ForkServer, Worker, new_fork_server
 
 _NAMESPACES = ("--unshare-user", "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL", "--new-session")
-"""Processes keep their numbers, since the command ends its children by number."""
+"""The options of bubblewrap. Processes keep their numbers, since the command ends its children by number."""
 
 
 class Mechanism(StrEnum):
+    """A way to confine a process."""
+
     LANDLOCK = "Landlock"
     BUBBLEWRAP = "bubblewrap"
     NONE = "none"
@@ -24,6 +26,7 @@ class Mechanism(StrEnum):
 
 @cache
 def offered_mechanism() -> Mechanism:
+    """Return the best mechanism that works on this system."""
     if landlock.abi() >= landlock.OLDEST_ABI and system_calls.library():
         return Mechanism.LANDLOCK
     trial = ["bwrap", *_NAMESPACES, "--ro-bind", "/", "/", "true"]
@@ -33,7 +36,7 @@ def offered_mechanism() -> Mechanism:
 
 
 def choose_mechanism(sandboxed: bool) -> Mechanism:
-    """Raises InputError if a sandbox is wanted and the system has none."""
+    """Return the mechanism to use. Raises InputError if a sandbox is wanted and the system has none."""
     if sandboxed and offered_mechanism() == Mechanism.NONE:
         raise InputError(
             "code that a model wrote needs a sandbox, and this system has none. Install bubblewrap, or use "
@@ -54,12 +57,14 @@ def isolated_server(policy: SandboxPolicy, mechanism: Mechanism) -> Worker:
 
 
 def _bubblewrap_command(policy: SandboxPolicy) -> list[str]:
+    """Return the wrapper that starts a process with only the policy's paths in its file system."""
     command = ["bwrap", *_NAMESPACES, "--dir", "/tmp", "--dir", str(Path.cwd())]
     command += ["--bind", "/proc", "/proc"]
     for controls in ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"):
         command += ["--ro-bind-try", controls, controls]
     for path in policy.readable:
-        if not any(str(parent) in policy.readable for parent in Path(path).parents):
+        is_inside_another = any(str(parent) in policy.readable for parent in Path(path).parents)
+        if not is_inside_another:
             command += ["--ro-bind", path, path]
     for path in policy.devices:
         command += ["--dev-bind", path, path]

@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from collectors.records.config import Setting
+
 
 @dataclass(frozen=True)
 class CallOutline:
-    """All names are those of the kernel's or the host function's parameters."""
+    """The arguments of a tuned call, by the names of the kernel's or the host function's parameters."""
 
     dtypes: Mapping[str, str] = field(default_factory=dict)
-    """Of each tensor."""
+    """The dtype of each tensor."""
     contiguous: tuple[str, ...] = ()
     """The tensors whose strides are not among the call's sizes."""
-    values: Mapping[str, bool | int | float | str | None] = field(default_factory=dict)
+    values: Mapping[str, Setting | None] = field(default_factory=dict)
     """The constants and flags that the caller passes, and the arguments that are None."""
     spelt: Mapping[str, str] = field(default_factory=dict)
     """Arguments that their `str` identifies, such as `tl.float16`."""

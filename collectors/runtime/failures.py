@@ -15,10 +15,13 @@ from collectors.runtime.triton_api import OutOfResources
 from perfmodel.emulation.tensor_memory import OutOfBounds
 
 _VERDICTS = (torch.OutOfMemoryError, torch.AcceleratorError, InputError, RunError, OutOfBounds)
-"""A GPU reports a kernel's fault to whichever call comes next. We raise the others on purpose."""
+"""Errors that are never our bugs: a GPU reports a fault to the next call, and we raise the others."""
+MAX_SUMMARY_CHARACTERS = 300
 
 
 class CandidateFailed(RunError):
+    """The failure of a configuration or a script, with the status that its trial gets."""
+
     def __init__(self, status: Status, cause: BaseException | str) -> None:
         super().__init__(cause if isinstance(cause, str) else summarise(cause))
         self.status = status
@@ -33,21 +36,22 @@ def failing_as(status: Status) -> Iterator[None]:
         if isinstance(error, DiskFault | NotCovered | CandidateFailed) or is_our_bug(error):
             raise
         logging.getLogger(__name__).debug("a candidate failed as %s", status, exc_info=True)
-        raise CandidateFailed(
-            Status.OUT_OF_RESOURCES if isinstance(error, OutOfResources) else status, error
-        ) from error
+        if isinstance(error, OutOfResources):
+            status = Status.OUT_OF_RESOURCES
+        raise CandidateFailed(status, error) from error
 
 
 def is_our_bug(error: BaseException) -> bool:
+    """Return whether an error came from our own code, and not from a script, a compiler or the GPU."""
     is_device_fault = re.match(r"(CUDA|HIP) (driver )?error", str(error))
     return not (is_foreign(error) or isinstance(error, _VERDICTS) or is_device_fault)
 
 
 def summarise(error: BaseException) -> str:
-    """An error in one line. Triton nests its errors, and the innermost has the cause."""
+    """Return an error in one line. Triton nests its errors, and the innermost has the cause."""
     while error.__cause__ and type(error).__module__.startswith("triton"):
         error = error.__cause__
     text = getattr(error, "error_message", None) or str(error)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     fatal = [line for line in lines if line.startswith("ptxas") and "fatal" in line]
-    return printable(": ".join([type(error).__name__, *(fatal or lines)[:1]]))[:300]
+    return printable(": ".join([type(error).__name__, *(fatal or lines)[:1]]))[:MAX_SUMMARY_CHARACTERS]

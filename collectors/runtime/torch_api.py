@@ -1,10 +1,15 @@
-"""All our use of torch's private API. Inductor's is in `inductor.py`."""
+"""All our use of torch's private API, so that a new torch can break only this file.
+
+Inductor's is in `collectors.backends.triton.inductor`. A mode is torch's way of intercepting calls: a
+function mode sees `torch.*` functions, and a dispatch mode sees the operators below them. The fake GPU is
+made of modes.
+"""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.utils.checkpoint
@@ -13,15 +18,20 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 __all__ = ["tree_map"]
 
+TorchOperator: TypeAlias = torch._ops.OpOverload
+"""An operator as a dispatch mode sees it, such as `aten.add.Tensor`."""
+
 without_function_modes = torch._C.DisableTorchFunction
 without_dispatch_modes = torch._C._DisableTorchDispatch
 is_deterministic = torch._C._get_deterministic_algorithms
-"""Is `torch.are_deterministic_algorithms_enabled`, without the cost of a Python call."""
+"""The same as `torch.are_deterministic_algorithms_enabled`, without the cost of a Python call."""
 spin_gpu = torch.cuda._sleep
-"""Keep the GPU busy for so many clocks."""
+"""Keeps the GPU busy for so many clocks."""
 
 
 class DispatchMode(TorchDispatchMode):
+    """The base of our dispatch modes, which neither import `torch.compile` nor get in its way."""
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first operation imports torch._dynamo, which takes seconds.
@@ -39,6 +49,7 @@ def without_modes() -> Iterator[None]:
 
 
 def drop_modes() -> None:
+    """Leave all the modes that this thread is in, for good."""
     while torch._C._len_torch_dispatch_stack():
         torch._C._pop_torch_dispatch_stack(None)
     while torch._C._len_torch_function_stack():
@@ -46,7 +57,7 @@ def drop_modes() -> None:
 
 
 def hide_modes_from_dynamo() -> None:
-    """When eager code inside a compiled function calls an active mode, Dynamo would compile the mode."""
+    """Keep Dynamo from compiling the active modes, when eager code inside a compiled function calls them."""
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     handlers = [mode.__torch_function__ for mode in torch.overrides._get_current_function_mode_stack()]
@@ -55,16 +66,17 @@ def hide_modes_from_dynamo() -> None:
 
 
 def skip_recomputation_check() -> None:
-    """Activation checkpointing compares devices, which a fake GPU reports differently in the two passes."""
+    """Stop activation checkpointing from comparing devices, which differ between a fake GPU's two passes."""
     torch.utils.checkpoint._allowed_determinism_checks_to_fns["default"] = lambda tensor: None
 
 
 def skip_cuda_init() -> None:
+    """Keep torch from starting the driver."""
     torch.cuda._lazy_init = lambda: None
 
 
 def run_backward_in(mode: Callable[[], AbstractContextManager[Any]]) -> None:
-    """A function mode is off while it handles `backward()`. This turns one on for custom functions."""
+    """Run backward passes in a function mode, for the sake of custom functions. Torch would turn it off."""
     run_backward = torch.autograd._engine_run_backward
 
     def run_in_mode(*args: Any, **kwargs: Any) -> Any:
@@ -75,7 +87,7 @@ def run_backward_in(mode: Callable[[], AbstractContextManager[Any]]) -> None:
 
 
 def run_threads_in(modes: Callable[[], AbstractContextManager[Any]]) -> None:
-    """Modes belong to one thread. Each that starts from now on enters these, above those of earlier calls."""
+    """Have each new thread enter these modes, above those of earlier calls. Modes belong to one thread."""
     start = threading.Thread.start
 
     def start_in_modes(thread: Any) -> None:
@@ -91,8 +103,8 @@ def run_threads_in(modes: Callable[[], AbstractContextManager[Any]]) -> None:
     threading.Thread.start = start_in_modes  # type: ignore[method-assign,assignment]
 
 
-def python_kernel(operator: Any) -> Callable[..., Any] | None:
-    """What a script or a library registered in Python for this operator on a GPU, if anything."""
+def python_kernel(operator: TorchOperator) -> Callable[..., Any] | None:
+    """Return what a script or a library registered in Python for this operator on a GPU, if anything."""
     if operator.namespace in ("aten", "prims"):
         return None
     for key in ("CUDA", "CompositeExplicitAutograd"):
@@ -110,7 +122,7 @@ def _with_function_modes(function: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 def backend_without_peers() -> str:
-    """The name of a `torch.distributed` backend whose collectives return at once."""
+    """Return the name of a `torch.distributed` backend whose collectives return at once."""
     import torch.testing._internal.distributed.fake_pg  # noqa: F401
 
     return "fake"
@@ -123,30 +135,31 @@ def replace_group_setup(join: Callable[..., None]) -> None:
     torch.distributed.device_mesh.init_process_group = join
     new_group = c10d._new_process_group_helper
 
-    def like_the_first(size: int, rank: int, ranks: Any, backend: Any, *rest: Any, **options: Any) -> Any:
+    def like_the_first(size: int, rank: int, ranks: Any, backend: Any, *args: Any, **options: Any) -> Any:
         backend = c10d.get_backend() if c10d.is_initialized() else backend
-        return new_group(size, rank, ranks, backend, *rest, **options)
+        return new_group(size, rank, ranks, backend, *args, **options)
 
     c10d._new_process_group_helper = like_the_first
 
 
-def nested_tensors(value: Any) -> list[Any]:
-    """The tensors in any nest of lists, tuples and dictionaries."""
+def nested_tensors(value: object) -> list[torch.Tensor]:
+    """Return the tensors in any nest of lists, tuples and dictionaries."""
     return list(filter(torch.is_tensor, tree_leaves(value)))
 
 
-def schema_of(operator: Any) -> Any:
+def schema_of(operator: TorchOperator) -> Any:
+    """Return an operator's signature, which names its arguments and says which of them it writes."""
     return operator._schema
 
 
-def storage_id(tensor: Any) -> int:
-    """Its storage's address, or on the meta device, where all are zero, the storage's identity."""
+def storage_id(tensor: torch.Tensor) -> int:
+    """Return the address of a tensor's storage, or on the meta device, where all are 0, its identity."""
     storage = tensor.untyped_storage()
     return int(storage._cdata if storage.device.type == "meta" else storage.data_ptr())
 
 
-def layout_guard(tensors: Sequence[Any]) -> Any:
-    """A C++ predicate: whether other tensors have these dtypes, devices, shapes and strides.
+def layout_guard(tensors: Sequence[torch.Tensor]) -> Any:
+    """Return a C++ function that tests whether other tensors have these dtypes, devices, shapes and strides.
 
     It is what `torch.compile` checks its inputs with, and it refuses a tensor that is given twice.
     """

@@ -1,4 +1,9 @@
-"""All our use of Triton's private API."""
+"""All our use of Triton's private API, so that a new Triton can break only this file.
+
+A wrapper is what a script calls: an autotuner, `triton.heuristics`, or the kernel itself, a `JITFunction`.
+Each has a method `run`, which we replace to see its launches. The file has four parts: the driver, hooks on
+wrappers, autotuners, and compiling.
+"""
 
 import contextlib
 import copy
@@ -46,9 +51,10 @@ REJECTIONS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 COMPILE_BYTES = 4 * 2**20
 """About the most that one compile writes."""
 _ORIGINAL = "run_before_tuner"
-_first_defined: dict[str, Any] = {}
+"""The attribute in which a class keeps the `run` that we have replaced."""
+_first_defined: dict[str, JITFunction] = {}
 _run_kernel = getattr(JITFunction, _ORIGINAL, JITFunction.run)
-"""Whatever hooks are installed, even by another copy of this module."""
+"""Triton's own launch, whatever hooks are installed, even by another copy of this module."""
 
 _index_kernel = inspect.unwrap(KernelInterface.__getitem__)
 
@@ -66,9 +72,11 @@ class TensorDescriptor(ABC):
 
     @classmethod
     def __subclasshook__(cls, other: type) -> bool:
-        return {"base", "shape", "strides", "block_shape"} <= getattr(
-            other, "__dataclass_fields__", {}
-        ).keys()
+        fields = getattr(other, "__dataclass_fields__", {})
+        return {"base", "shape", "strides", "block_shape"} <= fields.keys()
+
+
+# The driver.
 
 
 def specialises_on_storage_size() -> bool:
@@ -88,11 +96,11 @@ def detach_from_gpu() -> None:
 
 
 def pin_cache_folder() -> None:
-    """Inductor would move it partway through a script, and processes would no longer share their compiles."""
+    """Fix the folder of Triton's cache, so that processes share it. Inductor would move it mid-script."""
     os.environ.setdefault("TRITON_CACHE_DIR", triton.knobs.cache.dir)
 
 
-def current_target() -> Any:
+def current_target() -> GPUTarget:
     return triton.runtime.driver.active.get_current_target()
 
 
@@ -102,8 +110,11 @@ def pin_target() -> None:
     triton.runtime.driver.active.get_current_target = lambda: target
 
 
+# Hooks on wrappers.
+
+
 def replace_runs(on_kernel: Hook, on_heuristics: Hook, on_autotuner: Hook) -> None:
-    """Libraries subclass the autotuner and override `run`, so present and future subclasses are hooked."""
+    """Replace the `run` of each kind of wrapper, and of present and future subclasses of the autotuner."""
     replace_run(JITFunction, on_kernel)
     replace_run(Heuristics, on_heuristics, with_subclasses=False)
     replace_run(Autotuner, on_autotuner)
@@ -111,22 +122,26 @@ def replace_runs(on_kernel: Hook, on_heuristics: Hook, on_autotuner: Hook) -> No
 
 
 def replace_run(kind: Any, replacement: Hook, with_subclasses: bool = True) -> None:
+    """Replace a class's `run`, if it defines one. A later call replaces the hook, and does not add to it."""
     if "run" in vars(kind):
-        setattr(kind, _ORIGINAL, original := vars(kind).get(_ORIGINAL, kind.run))
+        original = vars(kind).get(_ORIGINAL, kind.run)
+        setattr(kind, _ORIGINAL, original)
         kind.run = replacement(original)
-    for subclass in kind.__subclasses__() if with_subclasses else ():
-        replace_run(subclass, replacement)
+    if with_subclasses:
+        for subclass in kind.__subclasses__():
+            replace_run(subclass, replacement)
 
 
 def on_kernel_definition(callback: Callable[[], None]) -> None:
-    """It replaces any earlier one."""
+    """Call a function after each kernel is defined. It replaces any earlier function."""
     define = vars(JITFunction).get("init_before_tuner", JITFunction.__init__)
 
     def define_and_call(*args: Any, **kwargs: Any) -> None:
         define(*args, **kwargs)
         callback()
 
-    JITFunction.init_before_tuner, JITFunction.__init__ = define, define_and_call
+    JITFunction.init_before_tuner = define
+    JITFunction.__init__ = define_and_call
 
 
 def before_launches(callback: Callable[[], bool]) -> None:
@@ -149,50 +164,60 @@ def launching_frame() -> FrameType | None:
     return frame and frame.f_back
 
 
-def innermost(wrapper: Any) -> Any:
-    """The `JITFunction` below any wrappers."""
+def innermost(wrapper: KernelInterface) -> JITFunction:
+    """Return the kernel below any wrappers."""
     return wrapper if isinstance(wrapper, JITFunction) else innermost(wrapper.fn)
 
 
 def python_function(kernel: Any) -> Any:
-    """The plain function below a JIT function and any wrappers."""
+    """Return the plain function below a JIT function and any wrappers."""
     return kernel if isinstance(kernel, FunctionType) else python_function(kernel.fn)
 
 
 def jit_options(function: Any) -> dict[str, Any]:
-    """The keywords that `triton.jit` was given."""
+    """Return the keywords that `triton.jit` was given."""
     if not isinstance(function, JITFunction):
         return {}
     names = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
     return {name: getattr(function, name) for name in (*names, "launch_metadata")} | {"repr": function._repr}
 
 
-def named_arguments(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def named_arguments(
+    wrapper: KernelInterface, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return a call's positional and keyword arguments, all by name."""
     return {**dict(zip(wrapper.arg_names, args, strict=False)), **kwargs}
 
 
-def unwrap(wrapper: Any) -> tuple[Any, dict[str, Any]]:
-    """What lies below a wrapper and any `triton.heuristics` under it, and all their functions in order."""
+def unwrap(wrapper: KernelInterface) -> tuple[Any, dict[str, Any]]:
+    """Return what lies below a wrapper and any `triton.heuristics` under it, and their functions."""
     if isinstance(wrapper, JITFunction):
         return wrapper, {}
-    heuristics, inner = dict(wrapper.values if isinstance(wrapper, Heuristics) else {}), wrapper.fn
+    heuristics = dict(wrapper.values) if isinstance(wrapper, Heuristics) else {}
+    inner = wrapper.fn
     while isinstance(inner, Heuristics) and type(inner).run is Heuristics.run:
-        heuristics, inner = heuristics | inner.values, inner.fn
+        heuristics |= inner.values
+        inner = inner.fn
     return inner, heuristics
 
 
-def kind_of(wrapper: Any) -> str:
-    kinds = {"autotuner": Autotuner, "heuristics": Heuristics, "kernel": object}
-    return next(name for name, kind in kinds.items() if isinstance(wrapper, kind))
+def kind_of(wrapper: KernelInterface) -> str:
+    """Return a wrapper's `CallKey.kind`."""
+    if isinstance(wrapper, Autotuner):
+        return "autotuner"
+    return "heuristics" if isinstance(wrapper, Heuristics) else "kernel"
 
 
-def unhooked_run(kernel: Any) -> Any:
-    """A kernel's own `run`. A library's wrapper keeps its hooks, so that the call below it is seen."""
+def unhooked_run(kernel: JITFunction) -> RunMethod:
+    """Return a kernel's own `run`. A library's wrapper keeps its hooks, so that the call below it is seen."""
     return partial(_run_kernel, kernel) if isinstance(kernel, JITFunction) else kernel.run
 
 
-def bind(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """A kernel's arguments in order, with defaults, and then the compiler's options. Raises TypeError."""
+def bind(kernel: JITFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a kernel's arguments in order, with defaults, and then the compiler's options.
+
+    Raises TypeError.
+    """
     options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
     with foreign_code:
         bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
@@ -200,24 +225,29 @@ def bind(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[st
     return {**bound.arguments, **options}
 
 
+# Autotuners.
+
+
 @foreign_code
-def pruned_configs(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+def pruned_configs(autotuner: Autotuner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[TritonConfig]:
+    """Return the configurations that an autotuner would time for a call."""
     if len(autotuner.configs) == 1:
         return list(autotuner.configs)
     autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
-    configs, autotuner.nargs = list(autotuner.prune_configs(kwargs)), None
+    configs = list(autotuner.prune_configs(kwargs))
+    autotuner.nargs = None
     return configs
 
 
-def tuning_key(autotuner: Any, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    """What an autotuner keeps its choice under."""
+def tuning_key(autotuner: Autotuner, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Return the key under which an autotuner keeps its choice for a call."""
     keys = autotuner.keys if len(autotuner.configs) > 1 else ()
     given = {name: value for name, value in arguments.items() if name in autotuner.arg_names}
     dtypes = (str(value.dtype) for value in given.values() if hasattr(value, "dtype"))
     return (*(given[name] for name in keys if name in given), *dtypes)
 
 
-def tune_once(autotuner: Any, key: tuple[Any, ...], tag: str, tune: Callable[[], None]) -> None:
+def tune_once(autotuner: Autotuner, key: tuple[Any, ...], tag: str, tune: Callable[[], None]) -> None:
     """Call `tune`, which notes a choice for `key`, unless `cache_results` has kept one under this `tag`."""
 
     def tune_and_note() -> None:
@@ -230,12 +260,15 @@ def tune_once(autotuner: Any, key: tuple[Any, ...], tag: str, tune: Callable[[],
         autotuner.cache[key] = autotuner.cache.pop((*key, tag))
 
 
-def has_own_timer(autotuner: Any) -> bool:
+def has_own_timer(autotuner: Autotuner) -> bool:
+    """Return whether the script gave an autotuner a `do_bench`."""
     return autotuner._do_bench is not None
 
 
-def bench(autotuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> float:
-    """By the autotuner's own `do_bench`, on the caller's tensors and with its hooks."""
+def bench(
+    autotuner: Autotuner, config: TritonConfig, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> float:
+    """Time a configuration by the autotuner's own `do_bench`, on the caller's tensors and with its hooks."""
     autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
     try:
         timings = autotuner._bench(*args, config=config, **kwargs)
@@ -244,58 +277,71 @@ def bench(autotuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str,
     return float(timings[0] if isinstance(timings, list | tuple) else timings)
 
 
-def choices_of(autotuner: Any) -> Any:
-    """Its `triton.Config` for each `tuning_key`. A subclass's cache of another kind is left alone."""
+def choices_of(autotuner: Autotuner) -> Any:
+    """Return an autotuner's choices by `tuning_key`. A subclass's cache of another kind is left alone."""
     return autotuner.cache if type(autotuner.cache) is dict else vars(autotuner).setdefault("tuner_cache", {})
 
 
+# Compiling.
+
+
 @foreign_code
-def cache_key(kernel: Any) -> str:
-    """Triton's own digest of a kernel's source, which includes line numbers."""
+def cache_key(kernel: JITFunction) -> str:
+    """Return Triton's own digest of a kernel's source, which includes line numbers."""
     return str(kernel.cache_key)
 
 
-def specialisation(kernel: Any) -> str:
-    """What decides a kernel's binaries, beside its source and its arguments."""
+def specialisation(kernel: JITFunction) -> str:
+    """Return, as text, what decides a kernel's binaries, beside its source and its arguments."""
     flags = [
-        (own.annotation, own.do_not_specialize, own.do_not_specialize_on_alignment) for own in kernel.params
+        (parameter.annotation, parameter.do_not_specialize, parameter.do_not_specialize_on_alignment)
+        for parameter in kernel.params
     ]
     return repr((flags, kernel.debug))
 
 
-def is_gluon(kernel: Any) -> bool:
+def is_gluon(kernel: JITFunction) -> bool:
     return bool(kernel.is_gluon())
 
 
-def constexpr_names(kernel: Any) -> list[str]:
+def constexpr_names(kernel: JITFunction) -> list[str]:
     return [parameter.name for parameter in kernel.params if parameter.is_constexpr]
 
 
-def defaults_of(kernel: Any) -> dict[str, Any]:
+def defaults_of(kernel: JITFunction) -> dict[str, Any]:
     return {parameter.name: parameter.default for parameter in kernel.params if parameter.has_default}
 
 
 def default_options() -> dict[str, int]:
+    """Return the warps and the stages of a launch that names neither, on the current target."""
     options = triton.compiler.make_backend(current_target()).parse_options({})
     return {"num_warps": options.num_warps, "num_stages": options.num_stages}
 
 
 def backend_options() -> tuple[str, ...]:
-    amd = current_target().backend == "hip"
-    return ("waves_per_eu", "matrix_instr_nonkdim", "kpack") if amd else ("num_ctas", "maxnreg")
+    """Return the other integer options that the current target's compiler takes."""
+    if current_target().backend == "hip":
+        return "waves_per_eu", "matrix_instr_nonkdim", "kpack"
+    return "num_ctas", "maxnreg"
 
 
 @foreign_code
-def compile_kernel(kernel: Any, arguments: dict[str, Any]) -> Any:
-    """Each run of a script defines its kernels anew. The first stands for all, so a binary is kept once."""
+def compile_kernel(kernel: JITFunction, arguments: dict[str, Any]) -> CompiledKernel:
+    """Compile a kernel for some arguments.
+
+    Each run of a script defines its kernels anew. The first stands for all, so that a binary is kept once.
+    """
     identity = repr((cache_key(kernel), specialisation(kernel), getattr(kernel, "inductor_options", None)))
     kernel = _first_defined.setdefault(identity, kernel)
     with detect_disk_faults():
         return _run_kernel(kernel, grid=(1,), warmup=True, **arguments)
 
 
-def compile_as_called(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """For the arguments of `run`. Nothing is launched, so no `pre_run_hook` is called."""
+def compile_as_called(kernel: JITFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CompiledKernel:
+    """Compile a kernel for the arguments of its `run`.
+
+    Nothing is launched, so no `pre_run_hook` is called.
+    """
     unhooked = copy.copy(kernel) if kernel.pre_run_hooks else kernel
     unhooked.pre_run_hooks = []
     return _run_kernel(unhooked, *args, **{**kwargs, "warmup": True})
@@ -318,8 +364,8 @@ def detect_disk_faults() -> Iterator[None]:
         raise DiskFault(f"Triton's cache in {cache_folder} is damaged. {cure}") from error
 
 
-def build_launcher(compiled: Any) -> None:
-    """Triton may compile a C launcher at a kernel's first launch. Have it in the cache by then."""
+def build_launcher(compiled: CompiledKernel) -> None:
+    """Put in the cache the C launcher that Triton may otherwise compile at a kernel's first launch."""
     if torch.version.cuda and current_target().backend == "cuda":
         # There may be no C compiler, no driver to link with, or only the fake one, which lacks its helpers.
         absent = OSError, RuntimeError, AssertionError, AttributeError, subprocess.SubprocessError
@@ -328,8 +374,13 @@ def build_launcher(compiled: Any) -> None:
 
 
 @foreign_code
-def lower(kernel: Any, arguments: dict[str, Any]) -> tuple[str, list[Any], tuple[AccessLayout | None, ...]]:
-    """A kernel's Triton IR, the names and values of its parameters, and the layouts of its accesses."""
+def lower(
+    kernel: JITFunction, arguments: dict[str, Any]
+) -> tuple[str, list[Any], tuple[AccessLayout | None, ...]]:
+    """Run the front end. Return the IR, the names and values of its parameters, and its accesses' layouts.
+
+    The layouts come from Triton's own coalescing pass, on a target with one warp.
+    """
     _, _, target, backend, binder = kernel.device_caches[triton.runtime.driver.active.get_current_device()]
     bound, specialization, options = binder(**arguments)
     options, signature, constants, attributes = kernel._pack_args(
@@ -392,12 +443,14 @@ def ir_with_names(kernel: JITFunction, arguments: dict[str, Any]) -> tuple[str, 
 
 
 def _remaining(kinds: Any, values: Any) -> list[Any]:
+    """Flatten one argument into the values that stay parameters of the IR, given their types."""
     if isinstance(kinds, tuple):
         return [item for kind, value in zip(kinds, values, strict=True) for item in _remaining(kind, value)]
     return [] if kinds == "constexpr" else [values]
 
 
 def _layouts(coalesced: str) -> tuple[AccessLayout | None, ...]:
+    """Read the fastest axis of each memory access, and the elements that a thread takes along it."""
     layouts = {}
     pattern = r"^(#\w+) = #ttg.blocked<\{sizePerThread = \[(.*?)\].*order = \[(\d+)"
     for name, sizes, axis in re.findall(pattern, coalesced, re.MULTILINE):

@@ -10,30 +10,35 @@ import torch
 from collectors.backends.cuda.rtc import RtcBinary, find_rocm_library
 from collectors.backends.cuda.source import Variant
 from collectors.blame import foreign_code
+from collectors.runtime.arguments import Tensor
 
 _HIP_NAMES = {
     "LaunchKernel": "ModuleLaunchKernel",
     "ModuleGetGlobal_v2": "ModuleGetGlobal",
     "MemcpyDtoD_v2": "MemcpyDtoD",
 }
+"""HIP's names for the functions of CUDA's driver, where they differ in more than their prefix."""
+MAX_NUMBER_BYTES = 16
 _MAX_DYNAMIC_SHARED_BYTES = 8
 """The attribute that lets a CUDA kernel have more than 48 KiB."""
 
 
 def local_target() -> str:
+    """Return the compiler's name for the current GPU's architecture, such as `sm_90` or `gfx942`."""
     device = torch.cuda.get_device_properties(torch.cuda.current_device())
-    return (
-        str(device.gcnArchName.partition(":")[0]) if torch.version.hip else f"sm_{device.major}{device.minor}"
-    )
+    if torch.version.hip:
+        return str(device.gcnArchName.partition(":")[0])
+    return f"sm_{device.major}{device.minor}"
 
 
 @cache
-def _library() -> Any:
+def _library() -> ctypes.CDLL:
     return ctypes.CDLL(find_rocm_library("amdhip64") if torch.version.hip else "libcuda.so.1")
 
 
 @foreign_code
-def _call(name: str, *arguments: Any) -> None:
+def _call(name: str, *arguments: object) -> None:
+    """Call a function of the driver by CUDA's name without its prefix. Raises RuntimeError if it fails."""
     function = f"hip{_HIP_NAMES.get(name, name)}" if torch.version.hip else f"cu{name}"
     if status := getattr(_library(), function)(*arguments):
         raise RuntimeError(f"{function} failed with {error_name(_library(), status)}")
@@ -52,41 +57,56 @@ def error_name(library: ctypes.CDLL, status: int) -> str:
 
 
 @cache
-def _module(code: bytes) -> Any:
-    _call("ModuleLoadData", ctypes.byref(module := ctypes.c_void_p()), code)
+def _module(code: bytes) -> ctypes.c_void_p:
+    module = ctypes.c_void_p()
+    _call("ModuleLoadData", ctypes.byref(module), code)
     return module
 
 
 def launcher(
-    binary: RtcBinary, variant: Variant, arguments: Sequence[Any], symbols: Mapping[str, Any]
+    binary: RtcBinary, variant: Variant, arguments: Sequence[Any], symbols: Mapping[str, Tensor]
 ) -> Callable[[], None]:
-    """`arguments` are tensors and numpy's numbers. `symbols` are tensors for the kernel's own variables."""
+    """Load a binary, and return a function that launches it.
+
+    `arguments` are tensors and numpy's numbers. `symbols` are copied to the kernel's own variables.
+    """
     torch.cuda.synchronize()  # It also makes torch's context this thread's.
-    module, function = _module(binary.code), ctypes.c_void_p()
+    module = _module(binary.code)
+    function = ctypes.c_void_p()
     _call("ModuleGetFunction", ctypes.byref(function), module, binary.name.encode())
     if variant.shared_bytes and not torch.version.hip:
         _call("FuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, variant.shared_bytes)
     for name, tensor in symbols.items():
-        address, size = ctypes.c_void_p(), ctypes.c_size_t()
-        _call("ModuleGetGlobal_v2", ctypes.byref(address), ctypes.byref(size), module, name.encode())
-        _call(
-            "MemcpyDtoD_v2",
-            address,
-            ctypes.c_void_p(tensor.data_ptr()),
-            ctypes.c_size_t(min(size.value, tensor.nbytes)),
-        )
-    values: list[Any] = [
-        ctypes.c_void_p(own.data_ptr())
-        if torch.is_tensor(own)
-        else ctypes.create_string_buffer(own.tobytes(), 16)
-        for own in arguments
-    ]
-    table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        _copy_to_symbol(module, name, tensor)
+    values = list(map(_as_c_value, arguments))
+    addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
 
     def launch(_kept_alive: object = values) -> None:
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
         _call(
-            "LaunchKernel", function, *variant.grid, *variant.block, variant.shared_bytes, stream, table, None
+            "LaunchKernel",
+            function,
+            *variant.grid,
+            *variant.block,
+            variant.shared_bytes,
+            stream,
+            addresses,
+            None,
         )
 
     return launch
+
+
+def _copy_to_symbol(module: ctypes.c_void_p, name: str, tensor: Tensor) -> None:
+    address = ctypes.c_void_p()
+    size = ctypes.c_size_t()
+    _call("ModuleGetGlobal_v2", ctypes.byref(address), ctypes.byref(size), module, name.encode())
+    copied_bytes = ctypes.c_size_t(min(size.value, tensor.nbytes))
+    _call("MemcpyDtoD_v2", address, ctypes.c_void_p(tensor.data_ptr()), copied_bytes)
+
+
+def _as_c_value(argument: Any) -> Any:
+    """Return a tensor's address, or a number's bytes, padded so that a wider parameter reads zeros."""
+    if torch.is_tensor(argument):
+        return ctypes.c_void_p(argument.data_ptr())
+    return ctypes.create_string_buffer(argument.tobytes(), MAX_NUMBER_BYTES)

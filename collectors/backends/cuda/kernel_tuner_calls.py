@@ -1,13 +1,17 @@
-"""Takes the place of `kernel_tuner.tune_kernel`: its arguments describe one launch and its space."""
+"""Takes the place of `kernel_tuner.tune_kernel` in a script, so that we tune the kernel that it describes.
+
+That call's arguments give one launch and its space. Grids and restrictions are worked out by Kernel Tuner's
+own module `util`, which knows all the forms that they take.
+"""
 
 import inspect
 import math
 import re
 import sys
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -32,14 +36,15 @@ _LANGUAGES = ("cuda", "cupy", "nvcuda", "pycuda", "hip")
 _DEFAULT_BLOCK = (256, 1, 1)
 _DEFAULT_ATOL = 1e-6
 
-Call = Mapping[str, Any]
+TuneArguments = Mapping[str, Any]
+"""The arguments of one call of `tune_kernel`, by name."""
 
 
-def hook_kernel_tuner(library: Any) -> None:
+def hook_kernel_tuner(library: ModuleType) -> None:
     signature = inspect.signature(library.tune_kernel)
 
     def tune_kernel(*args: Any, **kwargs: Any) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-        """Nothing is timed here, so the one result has no time."""
+        """Announce the launch. Nothing is timed here, so the one result has no time."""
         call = signature.bind(*args, **kwargs).arguments
         result: dict[str, Any] = {"time": math.nan}
         script = sys._getframe(1).f_code.co_filename
@@ -49,43 +54,61 @@ def hook_kernel_tuner(library: Any) -> None:
             announce(kernel, call["arguments"], call.get("cmem_args") or {})
         return [result], {"best_config": result}
 
-    library.tune_kernel = library.interface.tune_kernel = tune_kernel
+    vars(library)["tune_kernel"] = tune_kernel
+    library.interface.tune_kernel = tune_kernel
 
 
-def _source_kernel(call: Call, util: Any, script: str) -> SourceKernel:
-    """`util` is Kernel Tuner's own module, which knows all the forms that sizes and restrictions take."""
-    name, source = plain_name(call["kernel_name"]), call["kernel_source"]
-    if isinstance(source, list) and len(source) == 1:
-        source = source[0]
-    if call.get("texmem_args") or isinstance(source, list):
-        raise NotCovered(f"{name} uses textures or several source files, which are not covered.")
-    path = Path(source).resolve() if not callable(source) and util.looks_like_a_filename(source) else None
-    text = path.read_text() if path else source
-    choices = {name: tuple(map(_plain, values)) for name, values in call["tune_params"].items()}
+def _source_kernel(call: TuneArguments, util: ModuleType, script: str) -> SourceKernel:
+    name = plain_name(call["kernel_name"])
+    text, path = _source_of(call, util, name)
+    choices = {parameter: tuple(map(_plain, values)) for parameter, values in call["tune_params"].items()}
     given = call.get("restrictions") or []
-    rules = given if isinstance(given, list | tuple) else [given]
+    restrictions = given if isinstance(given, list | tuple) else [given]
 
     def allows(config: Config) -> bool:
-        return all(_holds(rule, dict(config), util) for rule in rules)
+        return all(_holds(restriction, dict(config), util) for restriction in restrictions)
 
-    own = first_allowed(choices, allows, name)
+    baseline = first_allowed(choices, allows, name)
     variant = partial(_variant, call, util, text, (path or Path(script)).parent)
-    if str(call.get("lang") or "cuda").lower() not in _LANGUAGES or "__global__" not in variant(own).source:
+    language = str(call.get("lang") or "cuda").lower()
+    if language not in _LANGUAGES or "__global__" not in variant(baseline).source:
         raise NotCovered(
             f"{name} is no CUDA or HIP kernel. Other languages and host functions are not covered."
         )
-    readable = (
-        rule
-        for rule in rules
-        if isinstance(rule, str) and (found := parse_expression(rule, {})) and found.names <= choices.keys()
-    )
-    file = str(path or script + IN_SCRIPT)
-    kernel = SourceKernel(name, file, own, variant, choices, tuple(readable), allows)
     check = _script_check(call)
-    return replace(kernel, fault_of=check.fault, verifies=bool(check.verify)) if check else kernel
+    return SourceKernel(
+        name=name,
+        file=str(path or script + IN_SCRIPT),
+        constants=baseline,
+        variant=variant,
+        choices=choices,
+        constraints=tuple(restriction for restriction in restrictions if _is_readable(restriction, choices)),
+        allows=allows,
+        fault_of=check.fault if check else None,
+        verifies=bool(check and check.verify),
+    )
 
 
-def _script_check(call: Call) -> ScriptCheck | None:
+def _source_of(call: TuneArguments, util: ModuleType, name: str) -> tuple[Any, Path | None]:
+    """Return the source as text, or as a function of a configuration, and its file if it has one."""
+    source = call["kernel_source"]
+    if isinstance(source, list) and len(source) == 1:
+        [source] = source
+    if call.get("texmem_args") or isinstance(source, list):
+        raise NotCovered(f"{name} uses textures or several source files, which are not covered.")
+    if callable(source) or not util.looks_like_a_filename(source):
+        return source, None
+    path = Path(source).resolve()
+    return path.read_text(), path
+
+
+def _is_readable(restriction: object, parameters: Collection[str]) -> bool:
+    """Return whether a restriction is an expression that the command can test by itself, while sampling."""
+    expression = parse_expression(restriction, {}) if isinstance(restriction, str) else None
+    return bool(expression and expression.names <= set(parameters))
+
+
+def _script_check(call: TuneArguments) -> ScriptCheck | None:
     answer = call.get("answer")
     verify = call.get("verify")
     if answer is None and verify is None:
@@ -95,52 +118,62 @@ def _script_check(call: Call) -> ScriptCheck | None:
     return ScriptCheck(call["arguments"], answer, call.get("atol", _DEFAULT_ATOL), verify)
 
 
-def _holds(rule: Any, config: Config, util: Any) -> bool:
-    """A function takes some parameters by name, or all of them as one dictionary."""
-    if not inspect.isfunction(rule):
-        return bool(util.check_restrictions([rule], config, False))
-    names = inspect.signature(rule).parameters
-    return bool(rule(*map(config.get, names)) if names.keys() <= config.keys() else rule(config))
+def _holds(restriction: object, config: Config, util: ModuleType) -> bool:
+    """Test a restriction. A function takes some parameters by name, or all of them as one dictionary."""
+    if not inspect.isfunction(restriction):
+        return bool(util.check_restrictions([restriction], config, False))
+    names = inspect.signature(restriction).parameters
+    if names.keys() <= config.keys():
+        return bool(restriction(*map(config.get, names)))
+    return bool(restriction(config))
 
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _variant(call: Call, util: Any, text: Any, folder: Path, config: Config) -> Variant:
+def _variant(call: TuneArguments, util: ModuleType, text: Any, folder: Path, config: Config) -> Variant:
+    """Make a configuration's source and launch, as Kernel Tuner would."""
     values: dict[str, Any] = dict(config)
-    names = [*(call.get("block_size_names") or ())]
-    names += BLOCK_SIZES[len(names) :]
-    block = three_axes(values.get(name, size) for name, size in zip(names, _DEFAULT_BLOCK, strict=True))
+    side_names = [*(call.get("block_size_names") or ())]
+    side_names += BLOCK_SIZES[len(side_names) :]
+    block = three_axes(values.get(name, size) for name, size in zip(side_names, _DEFAULT_BLOCK, strict=True))
     divisors = [call.get(f"grid_div_{axis}") for axis in "xyz"]
-    grid = three_axes(
-        util.get_grid_dimensions(util.get_problem_size(call["problem_size"], values), values, divisors, names)
-    )
-    sides = {f"grid_size_{axis}": size for axis, size in zip("xyz", grid, strict=True)} | dict(
-        zip(names, block, strict=True)
-    )
-    macros = {
-        name: value(values)
-        if callable(value)
-        else substituted(str(value), values)
-        if call.get("defines")
-        else value
-        for name, value in (call.get("defines") or {**sides, **values, "kernel_tuner": 1}).items()
-    }
-    source = text(values) if callable(text) else text
-    for name in [name for name in macros if "loop_unroll_factor" in name]:  # A pragma may not expand a macro.
-        factor = str(macros[name])
-        source = re.sub(rf"#pragma\s+unroll\s+{name}\b", f"#pragma unroll {factor}" * (factor != "0"), source)
+    problem_size = util.get_problem_size(call["problem_size"], values)
+    grid = three_axes(util.get_grid_dimensions(problem_size, values, divisors, side_names))
+
+    if defines := call.get("defines"):
+        macros = {name: _defined_value(value, values) for name, value in defines.items()}
+    else:
+        macros = {f"grid_size_{axis}": size for axis, size in zip("xyz", grid, strict=True)}
+        macros |= {**dict(zip(side_names, block, strict=True)), **values, "kernel_tuner": 1}
+    source = _with_unroll_factors(text(values) if callable(text) else text, macros)
+    # A grid's size that the source never names is left out, so that other sizes share the binary.
     used = {
         name: value for name, value in macros.items() if name in source or not name.startswith("grid_size_")
     }
-    options = (*(call.get("compiler_options") or ()), f"-I{folder}")
-    shared_bytes = int(util.get_smem_args(call.get("smem_args") or {}, values).get("size", 0))
     return Variant(
-        with_macros(source, used),
-        substituted(call["kernel_name"], values),
-        options,
-        grid,
-        block,
-        shared_bytes,
+        source=with_macros(source, used),
+        name=substituted(call["kernel_name"], values),
+        options=(*(call.get("compiler_options") or ()), f"-I{folder}"),
+        grid=grid,
+        block=block,
+        shared_bytes=int(util.get_smem_args(call.get("smem_args") or {}, values).get("size", 0)),
     )
+
+
+def _defined_value(definition: Any, values: Config) -> Any:
+    """Evaluate one of `defines`, which is a function of the configuration or a text that names parameters."""
+    return definition(values) if callable(definition) else substituted(str(definition), values)
+
+
+def _with_unroll_factors(source: str, macros: Mapping[str, object]) -> str:
+    """Write unroll factors into their pragmas, which may not expand a macro.
+
+    A factor of 0 drops the pragma.
+    """
+    for name, factor in macros.items():
+        if "loop_unroll_factor" in name:
+            pragma = "" if str(factor) == "0" else f"#pragma unroll {factor}"
+            source = re.sub(rf"#pragma\s+unroll\s+{name}\b", pragma, source)
+    return source

@@ -18,6 +18,8 @@ from collectors.errors import NotCovered
 
 
 class NumberKind(IntEnum):
+    """What a C++ type holds."""
+
     OTHER = 0
     INTEGER = 1
     FLOAT = 2
@@ -62,10 +64,12 @@ template <int... CODES> __global__ void tuner_probe() {{}}
 
 @dataclass(frozen=True)
 class ParameterType:
+    """The type of one of a kernel's parameters."""
+
     is_pointer: bool
     kind: NumberKind
     size_bytes: int
-    """Of the number, or of what is pointed to. It is 0 if that is not known."""
+    """The size of the number, or of what is pointed to. It is 0 if that is not known."""
 
     def __str__(self) -> str:
         nouns = {
@@ -76,6 +80,7 @@ class ParameterType:
         return f"a pointer to {noun}" if self.is_pointer else noun
 
     def takes(self, value: Any) -> bool:
+        """Return whether the kernel would read a tensor, or one of numpy's numbers, as what it is."""
         if torch.is_tensor(value):
             return self.is_pointer and self._points_to(value.dtype)
         is_float = isinstance(value, np.floating)
@@ -87,8 +92,11 @@ class ParameterType:
             return fits and (value >= 0 or value.itemsize >= self.size_bytes)
         return bool(value.itemsize == self.size_bytes and (is_float or self.kind == NumberKind.OTHER))
 
-    def _points_to(self, dtype: Any) -> bool:
-        """Bytes may stand for anything, and 16-bit floats are often moved as integers."""
+    def _points_to(self, dtype: torch.dtype) -> bool:
+        """Test a tensor's dtype.
+
+        Bytes may stand for anything, and 16-bit floats are often moved as integers.
+        """
         if 1 in (dtype.itemsize, self.size_bytes):
             return self.kind != NumberKind.FLOAT or not dtype.is_floating_point
         if self.kind == NumberKind.OTHER or (
@@ -102,7 +110,7 @@ class ParameterType:
 
 def check_argument_types(call: CudaCall, compiler: Rtc) -> None:
     """Raise NotCovered if the kernel would read an argument as something else than it is."""
-    arguments = {name: value for name, value in call.arguments.items() if not name.startswith("@")}
+    arguments = call.parameters
     types = _parameter_types(call, len(arguments), compiler)
     for (name, value), wanted in zip(arguments.items(), types, strict=False):
         is_known = wanted.is_pointer or wanted.size_bytes
@@ -115,7 +123,7 @@ def check_argument_types(call: CudaCall, compiler: Rtc) -> None:
 
 
 def _parameter_types(call: CudaCall, count: int, compiler: Rtc) -> list[ParameterType]:
-    """Return no types for a source that does not compile. Building it reports that."""
+    """Ask the compiler for the types. A source that does not compile has none: building it reports that."""
     variant = call.variant({})
     codes = ", ".join(f"tuner_nth<{index}, decltype(&{variant.name})>::code" for index in range(count))
     try:

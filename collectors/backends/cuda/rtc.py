@@ -8,11 +8,10 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from msgspec import DecodeError, msgpack
 
@@ -24,111 +23,134 @@ HIPRTC_CURE = "install ROCm, or conda-forge's hip-runtime-amd and rocm-device-li
 _EMPTY_HEADERS = (
     "assert.h cassert cmath cstdio cstdlib cuda.h cuda_runtime.h hip/hip_runtime.h math.h stdio.h stdlib.h"
 )
-_INTEGERS = "".join(
-    f"typedef {sign} {name} {sign[0].strip('s')}int{bits}_t;\n"
+_INTEGER_TYPES = "".join(
+    f"typedef signed {name} int{bits}_t;\ntypedef unsigned {name} uint{bits}_t;\n"
     for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
-    for sign in ("signed", "unsigned")
 )
-_HEADERS = dict.fromkeys(_EMPTY_HEADERS.split(), "\n") | dict.fromkeys(("stdint.h", "cstdint"), _INTEGERS)
-_HEADERS |= dict.fromkeys(
-    ("float.h", "cfloat"), "#define FLT_MAX 3.402823466e+38F\n#define FLT_MIN 1.175494351e-38F\n"
-)
-"""What kernels often include from the host's library. The compilers have the rest of it built in."""
+_FLOAT_LIMITS = "#define FLT_MAX 3.402823466e+38F\n#define FLT_MIN 1.175494351e-38F\n"
+_HEADERS = {
+    **dict.fromkeys(_EMPTY_HEADERS.split(), "\n"),
+    **dict.fromkeys(("stdint.h", "cstdint"), _INTEGER_TYPES),
+    **dict.fromkeys(("float.h", "cfloat"), _FLOAT_LIMITS),
+}
+"""Stand-ins for what kernels often include from the host's library. The compilers have the rest built in."""
 _SHUFFLES = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
 _CUDA_ON_AMD = [f"-D{name}_sync(mask,...)={name}(__VA_ARGS__)" for name in _SHUFFLES]
+"""CUDA's shuffles in terms of AMD's, which take no mask."""
 _ENTRY = "tuner_entry"
+_TARGET_OPTION = re.compile(r"-+(arch|gpu-arch|offload-arch|O\d)")
+"""The options that we set ourselves, and drop from a script's."""
+_NVIDIA_ONLY_OPTIONS = ("-ftz", "--use_fast", "-std=c++11")
 
 
 class CompileError(RunError):
-    """The compiler refused a source."""
+    """A compiler's refusal of a source."""
 
 
 @dataclass(frozen=True)
 class RtcBinary:
+    """A compiled kernel."""
+
     name: str
-    """The kernel's, mangled."""
+    """The kernel's mangled name."""
     code: bytes
     ir: str
     """PTX, or LLVM IR."""
     assembly: str = ""
-    """Only for AMD."""
+    """The machine code as text, for AMD only."""
 
 
 def find_rocm_library(name: str) -> str | None:
-    roots = (os.environ.get("ROCM_PATH"), sys.prefix, "/opt/rocm")
-    paths = (Path(root, "lib", f"lib{name}.so") for root in filter(None, roots))
-    return next((str(path) for path in paths if path.exists()), None) or ctypes.util.find_library(name)
+    """Return the path of one of ROCm's libraries, or None if it is not installed."""
+    for root in filter(None, (os.environ.get("ROCM_PATH"), sys.prefix, "/opt/rocm")):
+        path = Path(root, "lib", f"lib{name}.so")
+        if path.exists():
+            return str(path)
+    return ctypes.util.find_library(name)
 
 
 @cache
 def compiler_for(target: str) -> "Rtc":
-    """Raises NotCovered if it is not installed."""
-    if target.startswith("gfx"):
-        if not (path := find_rocm_library("hiprtc")):
-            raise NotCovered(f"compiling for AMD GPUs needs hipRTC: {HIPRTC_CURE}")
-        return Rtc(
-            ctypes.CDLL(path),
-            "hiprtc",
-            [f"--offload-arch={target}", "-O3", "-gline-tables-only", *_CUDA_ON_AMD],
-        )
+    """Return the compiler for a target such as `sm_90` or `gfx942`.
+
+    Raises NotCovered if it is not installed.
+    """
+    return _load_hiprtc(target) if target.startswith("gfx") else _load_nvrtc(target)
+
+
+def _load_hiprtc(target: str) -> "Rtc":
+    path = find_rocm_library("hiprtc")
+    if not path:
+        raise NotCovered(f"compiling for AMD GPUs needs hipRTC: {HIPRTC_CURE}")
+    options = [f"--offload-arch={target}", "-O3", "-gline-tables-only", *_CUDA_ON_AMD]
+    return Rtc(ctypes.CDLL(path), "hiprtc", options)
+
+
+def _load_nvrtc(target: str) -> "Rtc":
     try:
         from cuda import pathfinder
 
-        library = ctypes.CDLL(path := pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+        path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+        library = ctypes.CDLL(path)
     except (ImportError, RuntimeError):
         raise NotCovered("compiling a CUDA kernel needs NVRTC. Run: pip install 'tuner[cuda]'") from None
     # A torch for CUDA 12 has already loaded its own NVRTC, which cannot compile the headers of CUDA 13.
     matching = Path(path).parent.glob("../../cuda_runtime/include")
     # torch's wheels have `mma.h` without the `crt` folder that it includes. A toolkit has that beside nvcc.
-    found = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
-    folders = dict.fromkeys(filter(None, (*matching, *found)))
+    installed = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
+    folders = dict.fromkeys(filter(None, (*matching, *installed)))
     return Rtc(library, "nvrtc", [f"-arch={target}", "-lineinfo", *(f"-I{folder}" for folder in folders)])
 
 
 class Rtc:
-    def __init__(self, library: Any, prefix: str, options: Sequence[str]) -> None:
-        self._library, self._prefix, self._options = library, prefix, options
-        self._call("Version", ctypes.byref(major := ctypes.c_int()), ctypes.byref(minor := ctypes.c_int()))
+    """A run-time compiler for one target. `prefix` starts the names of its library's functions."""
+
+    def __init__(self, library: ctypes.CDLL, prefix: str, options: Sequence[str]) -> None:
+        self._library = library
+        self._prefix = prefix
+        self._options = options
+        major = ctypes.c_int()
+        minor = ctypes.c_int()
+        self._call("Version", ctypes.byref(major), ctypes.byref(minor))
         self.version = f"{prefix} {major.value}.{minor.value}"
 
     def compile(self, variant: Variant) -> RtcBinary:
-        """Raises CompileError. The GPU's process finds on disk the very binary that was analysed."""
+        """Compile a variant, or raise CompileError. The GPU's process finds the analysed binary on disk."""
         options = [
             *self._options,
-            *(own for own in variant.options if not re.match(r"-+(arch|gpu-arch|offload-arch|O\d)", own)),
+            *(option for option in variant.options if not _TARGET_OPTION.match(option)),
         ]
-        inputs = (
-            self.version,
-            variant.source,
-            variant.name,
-            options,
-            headers_of(variant.source, variant.options),
-        )
-        path = Path(
-            os.environ["TRITON_CACHE_DIR"], "tuner-rtc", hashlib.sha256(repr(inputs).encode()).hexdigest()
-        )
+        path = self._cache_file(variant, options)
         with contextlib.suppress(OSError, DecodeError):
             return msgpack.decode(path.read_bytes(), type=RtcBinary)
-        binary = (self._for_nvidia if self._prefix == "nvrtc" else self._for_amd)(variant, options)
+        binary = (
+            self._for_nvidia(variant, options) if self._prefix == "nvrtc" else self._for_amd(variant, options)
+        )
         try:
             write_atomically(path, msgpack.encode(binary), "Set TRITON_CACHE_DIR to a folder with room.")
         except RunError as error:
             raise DiskFault(*error.args) from None
         return binary
 
+    def _cache_file(self, variant: Variant, options: Sequence[str]) -> Path:
+        headers = headers_of(variant.source, variant.options)
+        inputs = repr((self.version, variant.source, variant.name, options, headers))
+        return Path(os.environ["TRITON_CACHE_DIR"], "tuner-rtc", hashlib.sha256(inputs.encode()).hexdigest())
+
     def _for_nvidia(self, variant: Variant, options: Sequence[str]) -> RtcBinary:
+        mangled = ctypes.c_char_p()
         with self._compiled(variant.source, options, variant.name) as program:
-            self._call(
-                "GetLoweredName", program, variant.name.encode(), ctypes.byref(name := ctypes.c_char_p())
-            )
-            return RtcBinary(
-                (name.value or b"").decode(), self._get(program, "CUBIN"), self._text(program, "PTX")
-            )
+            self._call("GetLoweredName", program, variant.name.encode(), ctypes.byref(mangled))
+            name = (mangled.value or b"").decode()
+            return RtcBinary(name, code=self._get(program, "CUBIN"), ir=self._text(program, "PTX"))
 
     def _for_amd(self, variant: Variant, options: Sequence[str]) -> RtcBinary:
-        """hipRTC gives IR in place of a binary, so it runs twice. A pointer to the kernel shows its name."""
+        """Compile twice, as hipRTC gives IR only in place of a binary.
+
+        A pointer to the kernel shows its name.
+        """
         source = f"{variant.source}\n__attribute__((used)) __device__ auto {_ENTRY} = {variant.name};\n"
-        options = [own for own in options if not own.startswith(("-ftz", "--use_fast", "-std=c++11"))]
+        options = [option for option in options if not option.startswith(_NVIDIA_ONLY_OPTIONS)]
         with self._compiled(source, [*options, "-fgpu-rdc", "-Xclang", "-emit-llvm"]) as program:
             ir = self._text(program, "Bitcode")
         with (
@@ -136,40 +158,59 @@ class Rtc:
             contextlib.chdir(folder),
             self._compiled(source, [*options, "-save-temps"]) as program,
         ):
-            code, assembly = self._get(program, "Code"), "".join(map(Path.read_text, Path().glob("*.s")))
-        return RtcBinary(re.findall(rf"@{_ENTRY} = .* ptr @([\w.$]+)", ir)[0], code, ir, assembly)
+            code = self._get(program, "Code")
+            assembly = "".join(map(Path.read_text, Path().glob("*.s")))
+        name = re.findall(rf"@{_ENTRY} = .* ptr @([\w.$]+)", ir)[0]
+        return RtcBinary(name, code, ir, assembly)
 
     @contextlib.contextmanager
-    def _compiled(self, source: str, options: Sequence[str], kernel: str = "") -> Any:
-        program, headers = ctypes.c_void_p(), (len(_HEADERS), _strings(_HEADERS.values()), _strings(_HEADERS))
-        self._call("CreateProgram", ctypes.byref(program), source.encode(), b"kernel", *headers)
+    def _compiled(self, source: str, options: Sequence[str], kernel: str = "") -> Iterator[ctypes.c_void_p]:
+        """Give the handle of a compiled program. Naming a `kernel` instantiates it, if it is a template."""
+        program = ctypes.c_void_p()
+        header_texts = _c_strings(_HEADERS.values())
+        header_names = _c_strings(_HEADERS.keys())
+        self._call(
+            "CreateProgram",
+            ctypes.byref(program),
+            source.encode(),
+            b"kernel",
+            len(_HEADERS),
+            header_texts,
+            header_names,
+        )
         try:
             if kernel:
                 self._call("AddNameExpression", program, kernel.encode())
-            if self._call("CompileProgram", program, len(options), _strings(options)):
+            if self._call("CompileProgram", program, len(options), _c_strings(options)):
                 raise CompileError(_first_error(self._text(program, "ProgramLog")))
             yield program
         finally:
             self._call("DestroyProgram", ctypes.byref(program))
 
-    def _get(self, program: Any, what: str) -> bytes:
-        self._call(f"Get{what}Size", program, ctypes.byref(size := ctypes.c_size_t()))
-        self._call(f"Get{what}", program, content := ctypes.create_string_buffer(size.value + 1))
+    def _get(self, program: ctypes.c_void_p, what: str) -> bytes:
+        """Return one of a program's products, such as its `CUBIN`."""
+        size = ctypes.c_size_t()
+        self._call(f"Get{what}Size", program, ctypes.byref(size))
+        content = ctypes.create_string_buffer(size.value + 1)
+        self._call(f"Get{what}", program, content)
         return content.raw[:-1]
 
-    def _text(self, program: Any, what: str) -> str:
+    def _text(self, program: ctypes.c_void_p, what: str) -> str:
         return self._get(program, what).rstrip(b"\0").decode(errors="replace")
 
-    def _call(self, function: str, *arguments: Any) -> int:
+    def _call(self, function: str, *arguments: object) -> int:
+        """Call a function of the library, and return its status, which is 0 for success."""
         return int(getattr(self._library, self._prefix + function)(*arguments))
 
 
-def _strings(texts: Any) -> Any:
+def _c_strings(texts: Collection[str]) -> ctypes.Array[ctypes.c_char_p]:
     return (ctypes.c_char_p * len(texts))(*map(str.encode, texts))
 
 
 def _first_error(log: str) -> str:
-    line = next((line for line in log.splitlines() if "error" in line), log.strip().partition("\n")[0])
+    """Return the first error in a compiler's log, with the cure for the common ones."""
+    first_line = log.strip().partition("\n")[0]
+    line = next((line for line in log.splitlines() if "error" in line), first_line)
     if missing := re.search(r"""(?:open source file "|error: ')([\w./]+)(?:"|' file not found)""", line):
         return f"{missing[1]} was not found. Give its folder with -I; a host library's header cannot be used"
     if line.startswith("__nv_name_map") or _ENTRY in log:

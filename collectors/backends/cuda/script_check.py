@@ -12,8 +12,10 @@ from collectors.blame import foreign_code
 
 @dataclass(frozen=True)
 class ScriptCheck:
+    """A script's own test of a kernel's results: a function `verify`, or else closeness to `answer`."""
+
     arguments: Sequence[Any]
-    """As the script gave them. Results are handed back in their types."""
+    """The arguments as the script gave them. Results are handed back in their types."""
     answer: Sequence[Any] | None
     atol: float
     verify: Callable[..., Any] | None
@@ -34,6 +36,7 @@ class ScriptCheck:
 
 
 def _like(given: Any, value: Any) -> Any:
+    """Copy a result into the kind of array that the script gave. A number has no result."""
     if not torch.is_tensor(value):
         return None
     if torch.is_tensor(given):
@@ -42,6 +45,7 @@ def _like(given: Any, value: Any) -> Any:
 
 
 def _flat(array: Any) -> Any:
+    """Return an array of torch's, CuPy's or numpy's as a flat one of numpy's."""
     if torch.is_tensor(array):
         return array.cpu().to(torch.promote_types(array.dtype, torch.float64)).numpy().ravel()
     return np.ravel(array.get() if hasattr(array, "get") else array)  # CuPy's arrays have `get`.

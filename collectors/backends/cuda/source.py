@@ -1,4 +1,8 @@
-"""A CUDA or HIP kernel's source, and what each configuration makes of it."""
+"""A CUDA or HIP kernel's source, and what each configuration makes of it.
+
+A configuration sets macros, template arguments and the sides of the block. The C++ is read only with regular
+expressions, which is enough to find a kernel's declaration, its macros and its headers.
+"""
 
 import itertools
 import math
@@ -21,11 +25,11 @@ IN_SCRIPT = " (source)"
 
 @dataclass(frozen=True)
 class Variant:
-    """One configuration, ready to compile and launch."""
+    """A kernel in one configuration, ready to compile and launch."""
 
     source: str
     name: str
-    """With any template arguments."""
+    """The kernel's name, with any template arguments."""
     options: tuple[str, ...]
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -38,6 +42,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class SourceKernel:
+    """A kernel with its parameters, as CuPy, Kernel Tuner or a problem file describes it."""
+
     name: str
     file: str
     constants: Config
@@ -47,7 +53,7 @@ class SourceKernel:
     choices: Mapping[str, tuple[Setting, ...]] = field(default_factory=dict)
     constraints: tuple[str, ...] = ()
     allows: Callable[[Config], bool] = lambda config: True
-    """All its constraints, with those that are functions."""
+    """Tests all its constraints, those that are functions among them."""
     fault_of: Callable[[Sequence[Any]], str | None] | None = None
     """The script's own check. It takes the arguments as a launch left them, and says what is wrong."""
     verifies: bool = False
@@ -88,68 +94,87 @@ def _rounded_up(size: float) -> int:
 def first_allowed(
     choices: Mapping[str, tuple[Setting, ...]], allows: Callable[[Config], bool], name: str
 ) -> Config:
-    """The first in order, or if that is far off, any. It is the baseline, and gives the right outputs."""
-    draw = random.Random(0).choice
-    drawn = (tuple(map(draw, choices.values())) for _ in range(MAX_TRIES))
-    rows = itertools.chain(itertools.islice(itertools.product(*choices.values()), MAX_TRIES), drawn)
-    if (own := next(filter(allows, (dict(zip(choices, row, strict=True)) for row in rows)), None)) is None:
-        raise NotCovered(f"no configuration of {name} was found that meets its constraints. Loosen them.")
-    return own
+    """Return the first configuration that is allowed, or if that is far off, one drawn at random.
+
+    It is the baseline, whose outputs are taken as right. `name` is the kernel's, for the error.
+    """
+    generator = random.Random(0)
+    in_order = itertools.islice(itertools.product(*choices.values()), MAX_TRIES)
+    drawn = (tuple(map(generator.choice, choices.values())) for _ in range(MAX_TRIES))
+    for row in itertools.chain(in_order, drawn):
+        config = dict(zip(choices, row, strict=True))
+        if allows(config):
+            return config
+    raise NotCovered(f"no configuration of {name} was found that meets its constraints. Loosen them.")
 
 
 def three_axes(sizes: Iterable[float]) -> tuple[int, ...]:
+    """Pad a grid or a block with ones."""
     return (*map(int, sizes), 1, 1, 1)[:3]
 
 
 def plain_name(name: str) -> str:
+    """Return a kernel's name without its template arguments."""
     return name.partition("<")[0].strip()
 
 
 def substituted(text: str, values: Config) -> str:
+    """Replace each word of a text that names a value."""
     return re.sub(r"\w+", lambda word: literal(values.get(word[0], word[0])), text)
 
 
 def literal(value: object) -> str:
+    """Write a value as C++."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def with_macros(source: str, values: Mapping[str, object]) -> str:
-    """The source with its own definitions of these replaced. Line numbers stay as they were."""
-    templated = set(re.findall(r"\w+", " ".join(re.findall(r"\btemplate\s*<([^>]*)>", source))))
+    """Define macros ahead of a source, and drop its own definitions of them. Line numbers stay as they were.
+
+    A name that the source uses for a template parameter is not defined.
+    """
+    template_parameters = " ".join(re.findall(r"\btemplate\s*<([^>]*)>", source))
+    templated = set(re.findall(r"\w+", template_parameters))
     macros = {
         name: literal(value).replace("\n", " ") for name, value in values.items() if name not in templated
     }
-    source = re.sub(
-        r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t].*(?<!\\)$",
-        lambda own: own[0] * (own[1] not in macros),
-        source,
-    )
-    return "".join(f"#define {name} {value}\n" for name, value in macros.items()) + f"#line 1\n{source}"
+
+    def unless_replaced(definition: re.Match[str]) -> str:
+        return "" if definition[1] in macros else definition[0]
+
+    source = re.sub(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t].*(?<!\\)$", unless_replaced, source)
+    definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return f"{definitions}#line 1\n{source}"
 
 
 def declaration(source: str, name: str) -> re.Match[str] | None:
-    """Its groups are the kernel's template parameters and its parameters."""
-    own = re.escape(plain_name(name).rpartition("::")[2])
-    before = r'(?:template\s*<([^>]*)>\s*)?(?:extern "C"\s*)?(?:static\s+)?__global__[^;{]*?'
-    return re.search(rf"{before}\b{own}\s*\(([^)]*)\)", source)
+    """Find a kernel's declaration. The match's groups are its template parameters and its parameters."""
+    unqualified = re.escape(plain_name(name).rpartition("::")[2])
+    before_name = r'(?:template\s*<([^>]*)>\s*)?(?:extern "C"\s*)?(?:static\s+)?__global__[^;{]*?'
+    return re.search(rf"{before_name}\b{unqualified}\s*\(([^)]*)\)", source)
 
 
 def names_in(parameters: str | None, count: int, stem: str) -> list[str]:
-    """The names in a list of so many parameters, or numbered ones if the list cannot be read."""
-    bare = re.sub(r"(?s)/\*.*?\*/|//[^\n]*|\[[^\]]*\]|=[^,]*", "", parameters or "")
+    """Return the names in a list of `count` parameters, or `stem` numbered if the list cannot be read."""
+    comments_sizes_and_defaults = r"(?s)/\*.*?\*/|//[^\n]*|\[[^\]]*\]|=[^,]*"
+    bare = re.sub(comments_sizes_and_defaults, "", parameters or "")
     names = re.findall(r"(\w+)\s*(?:,|$)", bare.strip())
-    return names if len(set(names)) == len(names) == count else [f"{stem}{index}" for index in range(count)]
+    if len(set(names)) == len(names) == count:
+        return names
+    return [f"{stem}{index}" for index in range(count)]
 
 
 def headers_of(source: str, options: Sequence[str]) -> dict[Path, str]:
-    """The text of the files that it includes from folders given with `-I`, and of what those include."""
-    folders = [Path(option[2:]) for option in options if option.startswith("-I")]
-    found, waiting = dict[Path, str](), [(source, folders)]
+    """Return the text of the files that a source includes from `-I` folders, and of what those include."""
+    include_folders = [Path(option[2:]) for option in options if option.startswith("-I")]
+    headers: dict[Path, str] = {}
+    waiting = [(source, include_folders)]
     while waiting:
-        text, nearby = waiting.pop()
+        text, folders = waiting.pop()
         for name in re.findall(r'#\s*include\s*["<]([^">]+)', text):
-            path = next((path.resolve() for folder in nearby if (path := folder / name).is_file()), None)
-            if path and path not in found:
-                found[path] = path.read_text(errors="replace")
-                waiting.append((found[path], [path.parent, *folders]))
-    return found
+            candidates = (folder / name for folder in folders)
+            path = next((candidate.resolve() for candidate in candidates if candidate.is_file()), None)
+            if path and path not in headers:
+                headers[path] = path.read_text(errors="replace")
+                waiting.append((headers[path], [path.parent, *include_folders]))
+    return headers

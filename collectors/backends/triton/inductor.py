@@ -1,6 +1,7 @@
 """The launches of Inductor, the compiler behind `torch.compile`, through its private API.
 
-Inductor launches its kernels through an autotuner of its own, which goes around Triton's.
+Inductor launches its kernels through an autotuner of its own, which goes around Triton's. `Generated`
+restates one of those as a Triton autotuner, so that its kernel is captured, tuned and served like any other.
 """
 
 import sys
@@ -10,9 +11,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from collectors.backends.triton.grid_function import Grid
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import plain
-from collectors.runtime.triton_api import Autotuner, Hook, JITFunction, KernelInterface
+from collectors.runtime.arguments import Kwargs, plain
+from collectors.runtime.triton_api import Autotuner, Hook, JITFunction, KernelInterface, TritonConfig
 
 InductorAutotuner: TypeAlias = Any
 """Inductor's `CachingAutotuner`, which takes seconds to import."""
@@ -21,12 +23,13 @@ DROPPED_OPTIONS = ("maxnreg", "num_ctas")
 """Inductor compiles a configuration without these."""
 _SCALAR_TYPES = ("i32", "i64", "fp32", "fp64")
 _OWN_SEARCHES = ("coordinate_descent_tuning", "dynamic_scale_rblock", "combo_tuning_groups")
+"""The settings under which Inductor would go on to try configurations of its own."""
 
 
 def replace_run(replacement: Hook) -> None:
-    """Inductor takes seconds to import, so its autotuner is hooked whenever it comes to be defined."""
+    """Replace the `run` of Inductor's autotuner, now or when that class is defined: importing it is slow."""
 
-    def hook(kind: Any, /, **_: Any) -> None:
+    def hook(kind: type, /, **_: object) -> None:
         if kind.__name__ == "CachingAutotuner":
             triton_api.replace_run(kind, replacement)
 
@@ -36,60 +39,71 @@ def replace_run(replacement: Hook) -> None:
 
 
 class _InductorFunction(JITFunction):
-    """Compiles with Inductor's options, which are no part of a configuration."""
+    """A kernel that compiles with Inductor's options, which are no part of a configuration."""
 
     inductor_options: dict[str, Any]
 
-    def _pack_args(self, backend: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
+    def _pack_args(self, backend: Any, kwargs: Kwargs, *args: Any) -> Any:
         known = vars(backend.parse_options({}))
-        own = {name: value for name, value in self.inductor_options.items() if name in known}
-        return super()._pack_args(backend, kwargs | own, *rest)
+        options = {name: value for name, value in self.inductor_options.items() if name in known}
+        return super()._pack_args(backend, kwargs | options, *args)
 
 
-def is_generated(kernel: Any) -> bool:
+def is_generated(kernel: JITFunction) -> bool:
+    """Return whether a kernel is one that `Generated` has restated."""
     return hasattr(kernel, "inductor_options")
 
 
 class Generated:
-    """One of Inductor's autotuners, restated as one of Triton's that makes the same binaries."""
+    """An autotuner of Inductor's, restated as one of Triton's that makes the same binaries."""
 
-    def __init__(self, original: Any) -> None:
+    def __init__(self, original: InductorAutotuner) -> None:
         self._original = original
         self._configs = original.configs or [result.config for result in original.compile_results]
-        names, constants = original.fn.arg_names, triton_api.constexpr_names(original.fn)
-        self._constants = {
-            name: value for name, value in original.triton_meta["constants"].items() if name in constants
-        }
+        names = original.fn.arg_names
+        constexprs = triton_api.constexpr_names(original.fn)
+        constants = original.triton_meta["constants"]
+        self._constants = {name: value for name, value in constants.items() if name in constexprs}
         self._meta = _with_grids_by_constants(original.inductor_meta, names)
-        self._extra = self._meta.get("extra_launcher_args", [])
-        self.arg_names = [*(name for name in names if name not in constants), *self._extra]
+        self._grid_arguments = self._meta.get("extra_launcher_args", [])
+        self.arg_names = [*(name for name in names if name not in constexprs), *self._grid_arguments]
+        """The names of the arguments that the original is called with."""
 
     @cached_property
-    def autotuner(self) -> Any:
-        zeroed = self._original.reset_to_zero_arg_names or None
-        return Autotuner(self._kernel(), self._original.fn.arg_names, self._configs, [], zeroed, None)
+    def autotuner(self) -> Autotuner:
+        return Autotuner(
+            self._kernel(),
+            self._original.fn.arg_names,
+            self._configs,
+            key=[],
+            reset_to_zero=self._original.reset_to_zero_arg_names or None,
+            restore_value=None,
+        )
 
-    def keywords(self, args: Sequence[Any]) -> dict[str, Any]:
-        """What `autotuner.run` takes, for the arguments that the original was given."""
+    def keywords(self, args: Sequence[Any]) -> Kwargs:
+        """Turn the arguments that the original was given into those that `autotuner.run` takes."""
         given = dict(zip(self.arg_names, args, strict=True))
-        extra, meta = {name: given.pop(name) for name in self._extra}, self._meta
-        grids = sys.modules[type(self._original).__module__].GridExpr
+        grid_arguments = {name: given.pop(name) for name in self._grid_arguments}
+        meta = self._meta
+        grid_expression = sys.modules[type(self._original).__module__].GridExpr
 
-        def grid(arguments: dict[str, Any]) -> Any:
-            return grids.from_meta(meta, plain(arguments)).eval_slow(plain(arguments) | extra)
+        def grid(arguments: Kwargs) -> Grid:
+            return grid_expression.from_meta(meta, plain(arguments)).eval_slow(
+                plain(arguments) | grid_arguments
+            )
 
         chosen = self._configs[0].all_kwargs()
         constants = {name: value for name, value in self._constants.items() if name not in chosen}
-        fixed = meta["grid_type"] == "FixedGrid"
-        return given | constants | {"grid": grid(given) if fixed else grid, "warmup": False}
+        is_fixed = meta["grid_type"] == "FixedGrid"
+        return given | constants | {"grid": grid(given) if is_fixed else grid, "warmup": False}
 
-    def fixed_to(self, listed: Any) -> Any:
-        """A copy of the original that has only this `triton.Config`, and looks for no other."""
+    def fixed_to(self, config: TritonConfig) -> InductorAutotuner:
+        """Return a copy of the original that has only this configuration, and looks for no other."""
         fixed = object.__new__(type(self._original))
         vars(fixed).update(
             vars(self._original),
-            fn=self._loaded(),
-            configs=[listed],
+            fn=self._loaded_kernel(),
+            configs=[config],
             inductor_meta=self._meta | dict.fromkeys(_OWN_SEARCHES),
             compile_results=[],
             launchers=[],
@@ -98,23 +112,26 @@ class Generated:
         )
         return fixed
 
-    def _loaded(self) -> Any:
-        """A kernel that comes from a cache, or from another process, has lost its Python function."""
+    def _loaded_kernel(self) -> JITFunction:
+        """Return the original's kernel. One from a cache or another process has lost its Python function."""
         return self._original.fn if self._original.fn.fn else self._original._reload_kernel().fn
 
-    def _kernel(self) -> Any:
-        """It takes scalars at Inductor's widths, and assumes only the alignments that Inductor does."""
-        original, source, meta = self._original, self._loaded().fn, self._original.triton_meta
+    def _kernel(self) -> JITFunction:
+        """Define the kernel anew, with Inductor's widths of scalars and its assumptions of alignment."""
+        original = self._original
+        signature = original.triton_meta["signature"]
+        source = self._loaded_kernel().fn
         function = types.FunctionType(source.__code__, source.__globals__, None, source.__defaults__)
-        widths = {name: kind for name, kind in meta["signature"].items() if kind in _SCALAR_TYPES}
+        widths = {name: kind for name, kind in signature.items() if kind in _SCALAR_TYPES}
         function.__annotations__ = source.__annotations__ | widths
-        aligned = {path[0] for path, hints in meta["configs"][0].items() if hints}
-        general = [
+        aligned = {path[0] for path, hints in original.triton_meta["configs"][0].items() if hints}
+        unaligned = [
             name
-            for at, name in enumerate(original.fn.arg_names)
-            if at not in aligned and meta["signature"].get(name, "constexpr") != "constexpr"
+            for position, name in enumerate(original.fn.arg_names)
+            if position not in aligned and signature.get(name, "constexpr") != "constexpr"
         ]
-        kernel, first = _InductorFunction(function, do_not_specialize=general), self._configs[0]
+        kernel = _InductorFunction(function, do_not_specialize=unaligned)
+        first = self._configs[0]
         options = original._create_compile_options(first, original._create_compile_meta(first))
         kernel.inductor_options = {
             name: value for name, value in options.items() if name not in first.all_kwargs()
@@ -122,8 +139,8 @@ class Generated:
         return kernel
 
 
-def _with_grids_by_constants(meta: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """A user's kernel comes with a grid for each listed configuration. Compiler options cannot change it."""
+def _with_grids_by_constants(meta: Kwargs, names: Sequence[str]) -> Kwargs:
+    """Key the grids that Inductor lists for a user's kernel by its constants alone, so any options match."""
     grids = [
         grid | {"config": {name: value for name, value in grid["config"].items() if name in names}}
         for grid in meta.get("precomputed_grids", ())

@@ -1,22 +1,34 @@
-"""A compiled kernel whose launches come back to us. Some libraries keep it, and launch it directly."""
+"""Stands in for the compiled kernel that a Triton launch returns.
+
+Some libraries keep that object, and later launch it directly, as `binary[grid](*arguments)`. Capture and
+serving must see those launches too.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+from collectors.backends.triton.grid_function import Grid
+from collectors.runtime.arguments import Args
+from collectors.runtime.triton_api import CompiledKernel
+
 
 class KeptBinary:
-    """`relaunch` gets the grid and the arguments. All else goes to the real one, made on demand."""
+    """A compiled kernel whose launches go to `relaunch`.
+
+    All else goes to the real one, which `real` gives.
+    """
 
     __slots__ = ("_real", "_relaunch")
 
-    def __init__(self, real: Callable[[], Any], relaunch: Callable[[Any, tuple[Any, ...]], Any]) -> None:
-        self._real, self._relaunch = real, relaunch
+    def __init__(self, real: Callable[[], CompiledKernel], relaunch: Callable[[Grid, Args], object]) -> None:
+        self._real = real
+        self._relaunch = relaunch
 
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        def launch(*values: Any, stream: Any = None) -> Any:
-            return (
-                self._relaunch(grid, values) if stream is None else self._real()[grid](*values, stream=stream)
-            )
+    def __getitem__(self, grid: Grid) -> Callable[..., object]:
+        def launch(*values: Any, stream: int | None = None) -> object:
+            if stream is None:
+                return self._relaunch(grid, values)
+            return self._real()[grid](*values, stream=stream)
 
         return launch
 

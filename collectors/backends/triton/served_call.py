@@ -1,11 +1,16 @@
-"""Launches a tuned configuration in place of one distinct call. What runs on every launch is kept lean."""
+"""Launches a tuned configuration in place of one distinct Triton call. Each launch is kept lean.
+
+A `CallCache` brings here only calls that specialise alike, so the binary is loaded once and launched
+directly.
+"""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
 from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.grid_function import Grid
 from collectors.backends.triton.kept_binary import KeptBinary
 from collectors.backends.triton.launcher import Launcher
 from collectors.records.config import Config
@@ -18,51 +23,72 @@ _log = logging.getLogger(__name__)
 
 
 class ServedCall:
-    """A `CallCache` brings it only calls that specialise alike, so it need not look up the binary again."""
+    """One distinct call with its configuration.
+
+    `unserved` makes the script's own launch, where that must run.
+    """
 
     def __init__(self, call: TritonCall, config: Config, unserved: Callable[[Args, Kwargs], Any]) -> None:
-        outline = call.on_meta()
-        self._launcher, self._unserved, self._wrapper = Launcher(outline, config), unserved, call.wrapper
-        self._kernel, self._names = call.kernel, call.kernel.arg_names
-        self._checked: Any = None
+        meta_call = call.on_meta()
+        self._launcher = Launcher(meta_call, config)
+        self._unserved = unserved
+        self._wrapper = call.wrapper
+        self._kernel = call.kernel
+        self._names = call.kernel.arg_names
         self._start: Any = None
+        """Launches the loaded binary on its grid."""
+        self._loaded_for: tuple[Grid, object] | None = None
+        """The grid, and the values of the heuristics, with which it was loaded."""
         self._refused = False
+
         # A library may keep what we return, and launch it with the grid that it thinks belongs to it.
-        own = Launcher(outline, {}, self._launcher.listed)
-        self._own_binary = cache(lambda: triton_api.compile_kernel(self._kernel, own.resolve()[0]))
-        self._binary = KeptBinary(self._own_binary, self._relaunch)
-        self._runtime = call.arguments.keys() - triton_api.constexpr_names(self._kernel)
-        self._runtime_traits = self._traits_of(call.arguments)
+        script_launcher = Launcher(meta_call, {}, self._launcher.listed)
+        self._script_binary = cache(
+            lambda: triton_api.compile_kernel(self._kernel, script_launcher.resolve()[0])
+        )
+        self._returned = KeptBinary(self._script_binary, self._relaunch)
+        self._run_time_names = call.arguments.keys() - triton_api.constexpr_names(self._kernel)
+        self._run_time_traits = self._traits_of(call.arguments)
 
     def launch(self, args: Args, kwargs: Kwargs) -> Any:
+        """Launch with what the script gave to its wrapper."""
         if self._refused:
             return self._unserved(args, kwargs)
         launcher = self._launcher
         values, keywords = launcher.apply(args, kwargs)
-        if self._checked is None:
+        if self._loaded_for is None:
             self._learn_order(values, keywords)
-        bound, grid = self._in_order((*values, *keywords.values(), *self._defaults)), keywords["grid"]
+        ordered = self._in_order((*values, *keywords.values(), *self._defaults))
+        grid = keywords["grid"]
+        if callable(grid):
+            grid = grid(dict(zip(self._names, ordered, strict=False)))
         derived = launcher.heuristics and traits([keywords[name] for name in launcher.heuristics], True)
-        seen = grid(dict(zip(self._names, bound, strict=False))) if callable(grid) else grid, derived
-        if seen != self._checked:  # A grid function or a heuristic may read more than the arguments.
-            if self._checked or not self._load(values, keywords, seen[0]):
+        if (
+            grid,
+            derived,
+        ) != self._loaded_for:  # A grid function or a heuristic may read more than arguments.
+            if self._loaded_for or not self._load(values, keywords, grid):
                 return self._unserved(args, kwargs)
-            self._checked = seen
+            self._loaded_for = grid, derived
         for hook in self._kernel.pre_run_hooks:
             hook(*values, **{name: keywords[name] for name in keywords if name not in ("grid", "warmup")})
-        self._start(*bound)
+        self._start(*ordered)
         if launcher.listed:
             self._wrapper.best_config = launcher.listed
-        return self._binary
+        return self._returned
 
     def _learn_order(self, values: Args, keywords: Kwargs) -> None:
+        """Work out how to put the given arguments, followed by the defaults, in the kernel's order."""
         given = [*self._names[: len(values)], *keywords]
         missing = [name for name in self._names if name not in given]
         self._defaults = tuple(map(triton_api.bind(self._kernel, values, keywords).get, missing))
         self._in_order = tuple_getter([[*given, *missing].index(name) for name in self._names])
 
-    def _load(self, values: Args, keywords: Kwargs, grid: Any) -> bool:
-        """Other sizes may specialise into a binary that does not compile or fit, unlike the tuned ones."""
+    def _load(self, values: Args, keywords: Kwargs, grid: Grid) -> bool:
+        """Load the binary, and return whether that worked.
+
+        At a rule's other sizes it may not compile or fit.
+        """
         try:
             compiled = triton_api.compile_as_called(self._kernel, values, keywords)
             self._start = compiled[(*grid, 1, 1)[:3]]
@@ -71,12 +97,13 @@ class ServedCall:
             self._refused = True
         return not self._refused
 
-    def _relaunch(self, grid: Any, values: Args) -> Any:
-        if self._traits_of(triton_api.named_arguments(self._kernel, values, {})) == self._runtime_traits:
+    def _relaunch(self, grid: Grid, values: Args) -> object:
+        """Serve a library's direct launch if it is this very call, and else launch the script's binary."""
+        if self._traits_of(triton_api.named_arguments(self._kernel, values, {})) == self._run_time_traits:
             return self._start(*values)
-        return self._own_binary()[grid](*values)
+        return self._script_binary()[grid](*values)
 
-    def _traits_of(self, arguments: Kwargs) -> Any:
-        values = [arguments.get(name) for name in self._names if name in self._runtime]
+    def _traits_of(self, arguments: Kwargs) -> Hashable:
+        values = [arguments.get(name) for name in self._names if name in self._run_time_names]
         tensors = tensors_in(*values)
-        return traits(values), shared_storage(tensors), [tensor.device for tensor in tensors]
+        return traits(values), shared_storage(tensors), tuple(tensor.device for tensor in tensors)
