@@ -41,7 +41,7 @@ class PreparedLaunch(NamedTuple):
 
 
 class LiveCall(ABC):
-    """One call as the script is making it, with its real tensors. It can be repeated in any configuration.
+    """A call in progress, with its real tensors. It can be repeated in any configuration.
 
     A call never changes: methods return copies. A value that a configuration lacks is the script's.
     Any method may raise what the script's code or the compiler raises.
@@ -179,7 +179,7 @@ class TooManyLaunches(BaseException):
 
 
 class CaptureLog(Protocol):
-    """What the recorders of all backends share during a capture."""
+    """The state that the recorders of all backends share during a capture."""
 
     gpu: GpuSpec
     on_gpu: bool

@@ -53,7 +53,7 @@ class Uncounted:
 
 
 class Ruling(NamedTuple):
-    """What to launch for a distinct call, and where to count it."""
+    """The choice for a distinct call, with the call's counter."""
 
     served: Served
     counter: CallCounter
@@ -86,7 +86,7 @@ class ServingResults(Protocol):
     """The stored results, as one backend is given them."""
 
     def decider(self, gpu_name: Callable[[], str], triton_version: str | None) -> Decider:
-        """Narrow them to this machine. Asking for a GPU's name starts its driver, so that is done late.
+        """Narrow the results to this machine. Asking for a GPU's name starts its driver, so that is done late.
 
         With no `triton_version`, results that were tuned beside any Triton count.
         """

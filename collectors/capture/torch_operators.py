@@ -56,7 +56,7 @@ _GATHERS = ("embedding", "index", "index_select", "gather", "nll_loss_forward")
 
 @dataclass(frozen=True)
 class OperatorCall:
-    """One call of a torch operator, after it has run."""
+    """A call of a torch operator, after it has run."""
 
     function: TorchOperator
     name: str

@@ -36,7 +36,7 @@ Run = Callable[[Config, Callable[[], None], bool], object]
 
 @dataclass(frozen=True)
 class ChallengeOutcome:
-    """What is wrong with a configuration, if anything, and whether it gave the baseline's bits throughout."""
+    """A configuration's fault, if it has any, and whether it gave the baseline's bits throughout."""
 
     fault: str | None = None
     same_bits: bool = True

@@ -19,7 +19,7 @@ TIMEOUT_S = 600
 
 
 class Metric(NamedTuple):
-    """One of Nsight Compute's counters."""
+    """A counter of Nsight Compute's."""
 
     name: str
     factor: float = 1.0

@@ -94,7 +94,7 @@ class CheckReference(Request[Measurement]):
 
 @dataclass(frozen=True)
 class CaptureReport:
-    """What running some scripts showed."""
+    """The findings of running some scripts."""
 
     launches: tuple[Launch, ...]
     warnings: tuple[str, ...]

@@ -138,7 +138,10 @@ class ForkServer(Worker):
     """A new Python process, from which the others are forked."""
 
     def __init__(self, environment: Mapping[str, str] | None = None, wrapper: Sequence[str] = ()) -> None:
-        """Start it, through any `wrapper` command. With an `environment`, it gets no standard input."""
+        """Start the server, through any `wrapper` command.
+
+        With an `environment`, it gets no standard input.
+        """
         parent_socket, child_socket = socket.socketpair()
         with child_socket:
             self._process = subprocess.Popen(
@@ -152,7 +155,7 @@ class ForkServer(Worker):
         super().__init__(Connection(parent_socket.detach()), self._process.pid, parent=None)
 
     def _end(self) -> int:
-        """Give it time to end its descendants first: see `collectors.process.descendants`."""
+        """Give the server time to end its descendants first: see `collectors.process.descendants`."""
         self._process.terminate()
         try:
             return self._process.wait(SHUTDOWN_TIMEOUT_S)

@@ -35,7 +35,7 @@ REFERENCE_CHECK_TIMEOUT_S = 300.0
 
 @dataclass(frozen=True)
 class Capture(CaptureReport):
-    """What running some scripts showed, with the compiler that holds their launches."""
+    """The findings of running some scripts, with the compiler that holds their launches."""
 
     compiler: ParallelCompiler
 

@@ -113,7 +113,7 @@ class Launch:
 
     @property
     def identity(self) -> CallIdentity:
-        """What serving would know of this call."""
+        """The facts that serving would have of this call."""
         return CallIdentity(
             kernel=self.kernel,
             call_digest=self.call_digest,

@@ -12,7 +12,7 @@ from collectors.records.sizes import GridTerm, Scaling, Sizes
 
 
 class _Details(Struct, frozen=True, tag=True):
-    """What code outside a backend may read of any launch. A backend with no such thing leaves it empty."""
+    """The details that code outside a backend may read. A backend with no such thing leaves it empty."""
 
     backend: ClassVar[str]
     """The name of the backend, as `backend_of_kind` gives it."""

@@ -22,7 +22,7 @@ class Caller:
 
 @dataclass(frozen=True)
 class Mark:
-    """One place at which a function is to use a tuned value."""
+    """A place at which a function is to use a tuned value."""
 
     name: str
     """The name of the tuned parameter, which is that of the kernel's parameter."""

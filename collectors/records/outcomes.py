@@ -31,7 +31,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class HostStep:
-    """One of the launches that a host function makes."""
+    """A launch that a host function makes."""
 
     workload: Workload
     options: Config
@@ -40,7 +40,7 @@ class HostStep:
 
 @dataclass(frozen=True)
 class Analysis:
-    """What the IR of a tiling shows. A tiling is a configuration without its compiler options."""
+    """The findings from the IR of a tiling. A tiling is a configuration without its compiler options."""
 
     status: Status = Status.OK
     detail: str = ""

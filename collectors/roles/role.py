@@ -49,7 +49,7 @@ def silence(descriptor: int) -> None:
 
 
 class Role(ABC):
-    """What one child process does. An error in a handler is raised in the parent, and the child lives on."""
+    """The job of one child process. An error in a handler is raised in the parent, and the child lives on."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

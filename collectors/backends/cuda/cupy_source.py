@@ -37,7 +37,7 @@ _DECLARATION = re.compile(r"(?:\b\w+\s+){0,3}\b(?:__device__|__managed__|static)
 
 @dataclass
 class CupySource:
-    """What a script gave CuPy to compile. The kernels of one module share it."""
+    """A source that a script gave CuPy to compile, which the kernels of one module share."""
 
     text: str
     options: tuple[str, ...]

@@ -18,7 +18,7 @@ from collectors.errors import NotCovered
 
 
 class NumberKind(IntEnum):
-    """What a C++ type holds."""
+    """The kind of number that a C++ type holds."""
 
     OTHER = 0
     INTEGER = 1

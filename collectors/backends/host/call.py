@@ -44,7 +44,7 @@ UNWRITTEN_BYTE = 0xFF
 
 @dataclass(frozen=True)
 class HostResult:
-    """What one run of a host function gave."""
+    """The result of one run of a host function."""
 
     result: Any
     """The returned value, followed by the gradients of the arguments."""
@@ -99,7 +99,7 @@ class HostCall(LiveCall):
 
     @property
     def is_self_contained(self) -> bool:
-        """Whether its arguments are all copied or immutable, so that it can be called again and again."""
+        """Whether the arguments are all copied or immutable, so the function can be called again and again."""
         values = self.arguments.values()
         return all(_is_copied_or_immutable(value) or (type(value) is dict and not value) for value in values)
 

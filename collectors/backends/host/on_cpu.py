@@ -25,7 +25,7 @@ MAX_FLOAT_BYTES = MAX_INTEGER_BYTES // 16
 
 
 class HostLaunches(NamedTuple):
-    """What one run of a host function on the CPU showed."""
+    """The launches and the result of one run of a host function on the CPU."""
 
     recordings: list[TritonRecording]
     argument_names: list[dict[str, str]]

@@ -37,7 +37,7 @@ MAX_GRID_TENSOR_ELEMENTS = 4096
 
 @dataclass(frozen=True)
 class TritonCall(LiveCall):
-    """What the script gave to a kernel's wrapper, before an autotuner or a heuristic adds to it."""
+    """The arguments that a script gave to a kernel's wrapper, before an autotuner or a heuristic adds any."""
 
     wrapper: KernelInterface
     arguments: Kwargs

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class ServedCall:
-    """One distinct call with its configuration.
+    """A distinct call with its configuration.
 
     `unserved` makes the script's own launch, where that must run.
     """
