@@ -86,7 +86,7 @@ class ServingResults(Protocol):
     """The stored results, as one backend is given them."""
 
     def decider(self, gpu_name: Callable[[], str], triton_version: str | None) -> Decider:
-        """Narrow the results to this machine. Asking for a GPU's name starts its driver, so that is done late.
+        """Narrow the results to this machine. Asking for a GPU's name starts its driver, so that waits.
 
         With no `triton_version`, results that were tuned beside any Triton count.
         """

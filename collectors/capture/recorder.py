@@ -24,7 +24,7 @@ from hardware_specs import GpuSpec
 
 
 class Recorder:
-    """The state of one capture, which is the `CaptureLog` of the backends' recorders, and knows calls by their digests."""
+    """The state of one capture, which is the `CaptureLog` of the backends' recorders."""
 
     script: Script
 

@@ -99,7 +99,7 @@ class HostCall(LiveCall):
 
     @property
     def is_self_contained(self) -> bool:
-        """Whether the arguments are all copied or immutable, so the function can be called again and again."""
+        """Whether the arguments are all copied or immutable, so the call can be repeated."""
         values = self.arguments.values()
         return all(_is_copied_or_immutable(value) or (type(value) is dict and not value) for value in values)
 
