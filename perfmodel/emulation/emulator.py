@@ -1,62 +1,83 @@
-"""Runs a batch of programs of a kernel's IR side by side, as a GPU runs the threads of a warp.
+"""Runs a batch of programs of a Triton kernel's IR side by side, as a GPU runs the threads of a warp.
 
-Every array has a leading axis with a row for each program, or one row for all. Where programs take different
-branches or loop for different lengths, all run together, and a mask says which of them take part.
+A program is one instance of the kernel in the launch's grid. Every value of the IR is an int64 array whose
+leading axis has a row for each program, or one row that all of them share. A float is held as the bits of a
+float64. Where programs take different branches or loop for different lengths, all run together, and a mask
+says which of them are active. Only active programs touch memory, and their results are merged afterwards.
+
+This module handles control flow. Arithmetic is in `operations.py`, reductions and scans are in `folds.py`,
+and loads, stores and atomics are in `tile_access.py`.
+
+Work is counted in elements computed and not in seconds, so that the outcome of a run with a limit does not
+depend on the machine's speed.
 """
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from perfmodel.analysis.floats import as_bits, as_floats, within_range
 from perfmodel.analysis.integers import Array, Integers, per_program, scalar
-from perfmodel.analysis.memory import Descriptor, address_of, buffer_numbers
+from perfmodel.analysis.memory import Descriptor, address_of
 from perfmodel.emulation.folds import fold
-from perfmodel.emulation.memory import Access, Memory, OutOfWork
-from perfmodel.emulation.operations import compute, is_opaque, whole
-from perfmodel.ir.dataflow import ACCESSES, DESCRIPTOR_ACCESSES, FOLDS, in_running_order, mask_of
+from perfmodel.emulation.memory import EmulatedMemory, Mask, OutOfWork
+from perfmodel.emulation.operations import RuntimeValue, compute, is_opaque
+from perfmodel.emulation.tile_access import TileAccess
+from perfmodel.ir.dataflow import ACCESSES, FOLDS, in_running_order
 from perfmodel.ir.syntax import Block, IRError, Operation, Type, Value
 from perfmodel.program import Pointer, Program
 
 OPERATION_ELEMENTS = 4000
-"""The elements that take as long to compute as an operation takes to interpret."""
+"""The fixed cost of interpreting one operation, as the elements that take as long to compute."""
 ACCESS_COST = 4
 """How many elements of arithmetic one element of a load or a store costs."""
-_NO_EFFECT = (
-    *("assert", "print", "barrier", "assume", "yield", "condition", "return", "br", "cond_br"),
-    *("grid_dependency_wait", "grid_dependency_launch_dependents"),
-)
-_ALL = np.ones(1, dtype=bool)
 
-State = list[Any]
-"""Arrays and descriptors. A value that lies outside the slice being run is None."""
-Mask = NDArray[np.bool_]
-"""Which programs take part: an entry for each, or one for all."""
+_NO_EFFECT = (
+    "assert",
+    "print",
+    "barrier",
+    "assume",
+    "yield",
+    "condition",
+    "return",
+    "br",
+    "cond_br",
+    "grid_dependency_wait",
+    "grid_dependency_launch_dependents",
+)
+"""The endings of the names of operations that have no result, and that need nothing done for them."""
+_ALL_PROGRAMS = np.ones(1, dtype=bool)
+
+Values = list[RuntimeValue]
+"""For each value of the IR: an array, a tensor descriptor, or None if a partial run did not compute it."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of an emulator. By default the whole kernel runs as written."""
+
     only: Container[Operation] | None = None
-    """A slice from `address_slice`. Stores then write zeros."""
+    """If given, only these operations run: see `slicing.py`. A store of an uncomputed value writes zeros."""
     bounds_floats: bool = False
-    """Whether floats overflow and underflow as they do at their own width."""
+    """Whether floats overflow and underflow as they do at their own width. Otherwise all have 64 bits."""
     watched: Container[Operation] = ()
-    """The operations whose largest results are noted."""
+    """The operations whose largest results are noted in `Emulator.peaks`."""
     forced_branches: Mapping[str, bool] = field(default_factory=dict)
     """By source line, the branches that go one way whatever their condition."""
 
 
 class Emulator:
-    """`allowance` counts elements computed, so the outcome does not depend on the machine's speed."""
+    """An interpreter of one kernel, which runs batches of its programs on one memory.
+
+    `program` gives the launch's grid and arguments, and `kernel` is its parsed IR.
+    """
 
     def __init__(
         self,
         program: Program,
         kernel: Operation,
-        memory: Memory,
+        memory: EmulatedMemory,
         allowance: int,
         settings: Settings = Settings(),
     ) -> None:
@@ -64,28 +85,29 @@ class Emulator:
         self._kernel = kernel
         self._memory = memory
         self._settings = settings
-        self._sites = {operation: site for site, operation in enumerate(kernel.walk())}
-        self._values: dict[Value, Any] = {}
-        self._ids: Array = np.zeros((0, 3), dtype=np.int64)
+        self._operation_numbers = {operation: number for number, operation in enumerate(kernel.walk())}
+        self._values: dict[Value, RuntimeValue] = {}
+        self._batch_ids: Array = np.zeros((0, 3), dtype=np.int64)
         self._programs_run = 0
+
         self.allowance = allowance
+        """How many more elements may be computed."""
         self.made_up_functions = False
+        """Whether a made-up function has stood for one that the emulator lacks."""
         self.peaks: dict[Operation, float] = {}
+        """The largest finite magnitude that each watched operation has produced."""
         self.branches_taken: set[tuple[str, bool]] = set()
         """The source line of each branch, with each way that some program went."""
 
     def run(self, ids: Array) -> None:
-        """Run the programs with these ids, which have three columns. Raises OutOfWork or IRError."""
-        self._ids = ids
-        parameters = self._kernel.body().arguments
-        pairs = zip(parameters, self._program.arguments, strict=True)
-        given = [_argument(parameter, value) for parameter, value in pairs]
-        state = [
-            _descriptor(given[position:], parameter.type) if parameter.type.descriptor else given[position]
-            for position, parameter in enumerate(parameters)
-        ]
+        """Run a batch of programs. `ids` has a row for each, with its x, y and z in the grid.
+
+        Raises OutOfWork when the allowance is used up, and IRError for code that cannot be emulated.
+        """
+        self._batch_ids = ids
+        arguments = _kernel_arguments(self._kernel.body().arguments, self._program.arguments)
         with np.errstate(all="ignore"):
-            self._function(self._kernel.regions[0], state, _ALL)
+            self._run_function(self._kernel.regions[0], arguments, _ALL_PROGRAMS)
         self._programs_run += len(ids)
 
     def _charge(self, elements: int) -> None:
@@ -93,57 +115,75 @@ class Emulator:
         if self.allowance < 0:
             raise OutOfWork
 
-    def _function(self, blocks: list[Block], arguments: State, active: Mask) -> State:
-        """Run blocks that are joined by forward branches, which is what an early `return` becomes."""
+    def _run_function(self, blocks: list[Block], arguments: Values, active: Mask) -> Values:
+        """Run the blocks of a function, and return the function's results.
+
+        The blocks are joined by forward branches, which is what an early `return` becomes. Each block runs
+        once, after all that lead to it, for all the programs that have arrived at it.
+        """
         arrivals = {blocks[0].label: (arguments, active)}
-        returned: State = []
+        returned: Values = []
         for block in in_running_order(blocks):
             if block.label not in arrivals:
                 continue
             arguments, active = arrivals.pop(block.label)
-            operands = self._block(block, arguments, active)
-            end = block.operations[-1]
-            if not end.successors:
-                returned = _merged(active, operands, returned) if returned else operands
+            final_operands = self._run_block(block, arguments, active)
+            terminator = block.operations[-1]
+            if not terminator.successors:
+                returned = _merged(active, final_operands, returned) if returned else final_operands
                 continue
-            sides = self._sides(end, operands[0], active) if end.name == "cf.cond_br" else [active]
-            for (label, passed), arriving in zip(end.successors, sides, strict=True):
-                state = [self._values.get(value) for value in passed]
-                if label in arrivals and arriving.any():
-                    earlier_state, earlier_programs = arrivals[label]
-                    arrivals[label] = _merged(arriving, state, earlier_state), arriving | earlier_programs
-                elif arriving.any():
-                    arrivals[label] = state, arriving
+
+            if terminator.name == "cf.cond_br":
+                programs_by_successor = self._split_programs(terminator, final_operands[0], active)
+            else:
+                programs_by_successor = [active]
+            for (label, passed), arriving in zip(terminator.successors, programs_by_successor, strict=True):
+                if not arriving.any():
+                    continue
+                passed_values = [self._values.get(value) for value in passed]
+                if label in arrivals:
+                    waiting_values, waiting = arrivals[label]
+                    arrivals[label] = (_merged(arriving, passed_values, waiting_values), arriving | waiting)
+                else:
+                    arrivals[label] = (passed_values, arriving)
         return returned
 
-    def _block(self, block: Block, arguments: State, active: Mask) -> State:
-        """Run a block, and return the operands of its last operation."""
+    def _run_block(self, block: Block, arguments: Values, active: Mask) -> Values:
+        """Run a block, and return the operands of its last operation: the values that it yields."""
         values = self._values
         only = self._settings.only
         values.update(zip(block.arguments, arguments, strict=False))
         for operation in block.operations:
-            if only is None or operation in only:
-                results = self._step(operation, [values.get(value) for value in operation.operands], active)
-                values.update(zip(operation.results, results, strict=False))
-                self._charge(OPERATION_ELEMENTS + (getattr(results[0], "size", 0) if results else 0))
-        return [values.get(value) for value in block.operations[-1].operands] if block.operations else []
+            if only is not None and operation not in only:
+                continue
+            operands = [values.get(value) for value in operation.operands]
+            results = self._run_operation(operation, operands, active)
+            values.update(zip(operation.results, results, strict=False))
+            result_elements = getattr(results[0], "size", 0) if results else 0
+            self._charge(OPERATION_ELEMENTS + result_elements)
+        if not block.operations:
+            return []
+        return [values.get(value) for value in block.operations[-1].operands]
 
-    def _step(self, operation: Operation, operands: State, active: Mask) -> State:
+    def _run_operation(self, operation: Operation, operands: Values, active: Mask) -> Values:
+        """Run one operation, and return its results."""
         match operation.name:
             case name if name in ACCESSES:
-                return [self._access(operation, operands, active)]
+                return [self._access_memory(operation, operands, active)]
             case "scf.for":
-                return self._for(operation, operands, active)
+                return self._run_for(operation, operands, active)
             case "scf.while":
-                return self._while(operation, operands, active)
+                return self._run_while(operation, operands, active)
             case "scf.if":
-                return self._if(operation, operands[0], active)
+                return self._run_if(operation, operands[0], active)
             case "tt.call":
-                return self._function(operation.regions[0], operands, active)
+                return self._run_function(operation.regions[0], operands, active)
             case "tt.get_program_id":
-                return [self._ids[:, "xyz".index(operation.keyword)]]
+                axis = "xyz".index(operation.keyword)
+                return [self._batch_ids[:, axis]]
             case "tt.get_num_programs":
-                return [np.array([self._program.grid["xyz".index(operation.keyword)]])]
+                axis = "xyz".index(operation.keyword)
+                return [np.array([self._program.grid[axis]])]
             case "tt.make_tensor_descriptor":
                 return [_descriptor(operands, operation.results[0].type)]
             case name if not operation.results:
@@ -154,172 +194,135 @@ class Emulator:
             return []
         return self._compute(operation, operands, active)
 
-    def _compute(self, operation: Operation, operands: State, active: Mask) -> State:
+    def _access_memory(self, operation: Operation, operands: Values, active: Mask) -> Array | None:
+        """Perform a load, a store or an atomic. Return the loaded tile, or None for a store."""
+        batch_size = len(self._batch_ids)
+        access = TileAccess(operation, operands, active, batch_size)
+        self._charge(ACCESS_COST * batch_size * access.tile_type.elements)
+        return access.perform(self._memory, self._operation_numbers[operation], self._programs_run)
+
+    def _compute(self, operation: Operation, operands: Values, active: Mask) -> Values:
+        """Return the results of arithmetic, a reduction or a scan."""
         if operation.name in FOLDS:
             self._charge(sum(operand.size for operand in operands))
-            results = fold(operation, operands, lambda pairs: self._block(operation.body(), pairs, _ALL))
+            results = fold(
+                operation, operands, lambda pairs: self._run_block(operation.body(), pairs, _ALL_PROGRAMS)
+            )
         elif any(value.type.descriptor for value in operation.operands):
             raise IRError(f"{operation.name} of a descriptor cannot be emulated")
         else:
             self.made_up_functions |= is_opaque(operation)
             results = compute(operation, operands)
+
         if operation in self._settings.watched:
             self._note_peak(operation, results[0], active)
         if self._settings.bounds_floats:
-            pairs = zip(results, operation.results, strict=True)
-            return [within_range(data, value.type) for data, value in pairs]
+            typed_results = zip(results, operation.results, strict=True)
+            return [within_range(data, value.type) for data, value in typed_results]
         return results
 
     def _note_peak(self, operation: Operation, result: Array, active: Mask) -> None:
-        magnitudes = abs(as_floats(result[active] if len(result) == len(active) else result))
+        """Raise the operation's entry in `peaks` to the largest finite magnitude in an active program."""
+        if len(result) == len(active):
+            result = result[active]
+        magnitudes = abs(as_floats(result))
         peak = float(np.max(magnitudes, initial=0.0, where=np.isfinite(magnitudes)))
         self.peaks[operation] = max(peak, self.peaks.get(operation, 0.0))
 
-    def _sides(self, branch: Operation, condition: Array, active: Mask) -> list[Mask]:
-        """Return the programs for which a branch's condition holds, and those for which it fails."""
+    def _split_programs(self, branch: Operation, condition: Array, active: Mask) -> list[Mask]:
+        """Return the active programs for which a branch's condition holds, and those for which it fails."""
         holds = condition != 0
         if branch.line in self._settings.forced_branches:
             holds = np.full(1, self._settings.forced_branches[branch.line])
-        sides = [active & holds, active & ~holds]
-        ways = zip((True, False), sides, strict=True)
-        self.branches_taken.update((branch.line, way) for way, programs in ways if programs.any())
-        return sides
+        taken = active & holds
+        not_taken = active & ~holds
+        if taken.any():
+            self.branches_taken.add((branch.line, True))
+        if not_taken.any():
+            self.branches_taken.add((branch.line, False))
+        return [taken, not_taken]
 
-    def _if(self, operation: Operation, condition: Array, active: Mask) -> State:
-        results: State = []
-        for region, programs in zip(
-            operation.regions, self._sides(operation, condition, active), strict=False
-        ):
+    def _run_if(self, branch: Operation, condition: Array, active: Mask) -> Values:
+        """Run each side of an `if` for the programs that take it, and merge what the sides yield."""
+        results: Values = []
+        programs_by_side = self._split_programs(branch, condition, active)
+        for region, programs in zip(branch.regions, programs_by_side, strict=False):
             if programs.any():
-                yielded = self._block(region[0], [], programs)[: len(operation.results)]
+                yielded = self._run_block(region[0], [], programs)[: len(branch.results)]
                 results = _merged(programs, yielded, results) if results else yielded
         return results
 
-    def _for(self, loop: Operation, operands: State, active: Mask) -> State:
+    def _run_for(self, loop: Operation, operands: Values, active: Mask) -> Values:
+        """Run a `for` loop for as long as any program needs. A program that is done keeps its values."""
         start, stop, step = operands[:3]
-        state = operands[3:]
-        trips = np.where(active, -((start - stop) // np.where(step == 0, 1, step)), 0)
-        all_run_until = int(np.where(active, trips, trips.max()).min())
-        for trip in range(int(trips.max())):
-            self._charge(OPERATION_ELEMENTS)
-            running = active if trip < all_run_until else trips > trip
-            after = self._block(loop.body(), [start + trip * step, *state], running)[: len(state)]
-            state = after if trip < all_run_until else _merged(running, after, state)
-        return state
+        carried = operands[3:]
+        trip_counts = np.where(active, _divide_rounding_up(stop - start, np.where(step == 0, 1, step)), 0)
+        most_trips = trip_counts.max()
+        fewest_trips = int(np.where(active, trip_counts, most_trips).min())
 
-    def _while(self, loop: Operation, state: State, active: Mask) -> State:
-        results: State = []
+        for trip in range(int(most_trips)):
+            self._charge(OPERATION_ELEMENTS)
+            all_running = trip < fewest_trips
+            running = active if all_running else trip_counts > trip
+            yielded = self._run_block(loop.body(), [start + trip * step, *carried], running)[: len(carried)]
+            carried = yielded if all_running else _merged(running, yielded, carried)
+        return carried
+
+    def _run_while(self, loop: Operation, carried: Values, active: Mask) -> Values:
+        """Run a `while` loop until every program has left. Its first region tests, and its second steps."""
+        results: Values = []
         while True:
             self._charge(OPERATION_ELEMENTS)
-            condition, *passed = self._block(loop.body(), state, active)
+            condition, *passed = self._run_block(loop.body(), carried, active)
             results = _merged(active, passed, results) if results else passed
             active = active & (condition != 0)
             if not active.any():
                 return results
-            state = self._block(loop.body(1), passed, active)
-
-    def _access(self, operation: Operation, operands: State, programs: Mask) -> Array | None:
-        target = operation.operands[0].type
-        kind = Type(target.shape, target.element)
-        addresses, mask = self._addresses(operation, operands)
-        shape = (len(self._ids), *kind.shape)
-        self._charge(ACCESS_COST * len(self._ids) * kind.elements)
-        addresses = np.broadcast_to(addresses, shape)
-        active = (mask != 0) & per_program(programs, addresses)
-        has_other = operation.name == "tt.load" and len(operands) > 2
-        result = operands[2] if has_other else np.zeros((1,) * len(shape), dtype=np.int64)
-        for part in _by_buffer(addresses, active, operands[0]):
-            select = _selector(part, shape)
-            access = Access(
-                site=self._sites[operation],
-                kind=kind,
-                addresses=select(addresses),
-                active=np.broadcast_to(part, shape),
-                atomic=operation.keyword if ACCESSES[operation.name] == "atomic" else "",
-                first_program=self._programs_run,
-            )
-            loaded = self._transfer(operation, access, operands, select)
-            if loaded is not None and loaded.size == addresses.size:
-                result = loaded.reshape(shape)
-            elif loaded is not None:
-                result = np.broadcast_to(result, shape).copy()
-                result[access.active] = loaded
-        if not operation.results:
-            return None
-        return whole(result, kind).reshape(len(result), *operation.results[0].type.shape)
-
-    def _addresses(self, operation: Operation, operands: State) -> tuple[Array, Array]:
-        """Return the addresses of an access, and its mask."""
-        target = operation.operands[0].type
-        if operation.name in DESCRIPTOR_ACCESSES:
-            starts = list(map(Integers, operands[1 : 1 + len(target.shape)]))
-            addresses, mask = operands[0].tile(target, starts, corners=False)
-            return addresses.data, mask.data
-        guard = mask_of(operation)
-        return operands[0], self._values[guard] if guard else np.ones((1,) * operands[0].ndim, np.int64)
-
-    def _transfer(
-        self, operation: Operation, access: Access, operands: State, select: Callable[[Array], Array]
-    ) -> Array | None:
-        """Perform an access, and return what it loads."""
-
-        def given(position: int) -> Array:
-            if operands[position] is None:
-                return np.zeros(len(access.addresses), dtype=np.int64)
-            tile = whole(operands[position], operation.operands[position].type)
-            return select(tile.reshape(len(tile), *access.kind.shape))
-
-        if ACCESSES[operation.name] == "load":
-            return self._memory.load(access)
-        if operation.name == "tt.atomic_cas":
-            before = self._memory.load(access)
-            self._memory.store(access, np.where(before == given(1), given(2), before))
-            return before
-        values = given(-1 if operation.name in DESCRIPTOR_ACCESSES else 1)
-        if access.atomic:
-            return self._memory.update(access, values)
-        self._memory.store(access, values)
-        return None
+            carried = self._run_block(loop.body(1), passed, active)
 
 
-def _argument(parameter: Value, value: Pointer | int | float) -> Array:
-    if isinstance(value, Pointer):
-        return scalar(address_of(value)).data
-    return as_bits([value]) if parameter.type.is_float else scalar(int(value)).data
+def _divide_rounding_up(dividends: Array, divisors: Array) -> Array:
+    return -(-dividends // divisors)
 
 
-def _descriptor(parts: Sequence[Array], kind: Type) -> Descriptor:
-    return Descriptor.of(list(map(Integers, parts)), len(kind.shape))
+def _kernel_arguments(parameters: Sequence[Value], arguments: Sequence[Pointer | int | float]) -> Values:
+    """Return the value of each parameter of the kernel.
+
+    A descriptor's parameter holds its base address, and the parameters after it hold its sizes and strides.
+    """
+    arrays = [_scalar_argument(*pair) for pair in zip(parameters, arguments, strict=True)]
+    values: Values = list(arrays)
+    for position, parameter in enumerate(parameters):
+        if parameter.type.descriptor:
+            values[position] = _descriptor(arrays[position:], parameter.type)
+    return values
 
 
-def _merged(programs: Mask, chosen: State, others: State) -> State:
-    """Return `chosen` in the rows of `programs`, and `others` in the remaining rows."""
+def _scalar_argument(parameter: Value, argument: Pointer | int | float) -> Array:
+    if isinstance(argument, Pointer):
+        return scalar(address_of(argument)).data
+    if parameter.type.is_float:
+        return as_bits([argument])
+    return scalar(int(argument)).data
+
+
+def _descriptor(parts: Sequence[Array], block_type: Type) -> Descriptor:
+    """Build a tensor descriptor from its base address, then its sizes, then its strides."""
+    return Descriptor.of([Integers(part) for part in parts], len(block_type.shape))
+
+
+def _merged(programs: Mask, new_values: Values, old_values: Values) -> Values:
+    """Return values that are the new ones in the rows of `programs`, and the old ones in the other rows."""
     if programs.all():
-        return chosen
-
-    def merge(new: Any, old: Any) -> Any:
-        if new is old or new is None or old is None:
-            return old if new is None else new
-        if isinstance(new, Descriptor):
-            raise IRError("descriptors that differ between branches cannot be emulated")
-        return np.where(per_program(programs, new), new, old)
-
-    return [merge(new, old) for new, old in zip(chosen, others, strict=True)]
+        return new_values
+    return [_merged_value(programs, new, old) for new, old in zip(new_values, old_values, strict=True)]
 
 
-def _selector(active: Mask, shape: tuple[int, ...]) -> Callable[[Array], Array]:
-    """Return a function that gives the active elements of a tile, flat."""
-    if active.all():
-        return lambda tile: np.broadcast_to(tile, shape).ravel()
-    return lambda tile: np.broadcast_to(tile, shape)[np.broadcast_to(active, shape)]
-
-
-def _by_buffer(addresses: Array, active: Mask, target: Any) -> list[Mask]:
-    """Split the active elements by buffer, as a pointer may be chosen from several."""
-    if not active.any():
-        return []
-    if isinstance(target, Descriptor) or buffer_numbers(target.min()) == buffer_numbers(target.max()):
-        return [active]
-    numbers = buffer_numbers(addresses)
-    present = np.unique(numbers[np.broadcast_to(active, numbers.shape)])
-    return [active & (numbers == number) for number in present]
+def _merged_value(programs: Mask, new: RuntimeValue, old: RuntimeValue) -> RuntimeValue:
+    if new is None:
+        return old
+    if old is None or new is old:
+        return new
+    if isinstance(new, Descriptor):
+        raise IRError("descriptors that differ between branches cannot be emulated")
+    return np.where(per_program(programs, new), new, old)

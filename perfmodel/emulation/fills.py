@@ -1,4 +1,9 @@
-"""Recipes for made-up data. A recipe gives any element of a buffer, so a buffer is never built in full."""
+"""Recipes for the made-up data on which a kernel is run to check its results.
+
+A recipe, called a fill, computes any element of a buffer from the element's position. So a buffer is never
+built in full, and a launch can be emulated at its real size. Random values come from a hash of the position,
+which indexes a fixed table of random numbers. The same position therefore always holds the same value.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,24 +12,39 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfmodel.analysis.integers import Array
+
+Elements = NDArray[Any]
+"""Values of float64 for a fill of floats, and of int64 for a fill of integers."""
 
 _HASH_BITS = 16
 _FIBONACCI_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 """Fibonacci hashing: Knuth, The Art of Computer Programming, section 6.4."""
+_SALT_SHIFT = 40
+"""A salt is added to the bits of a position from this one upwards, which no real buffer reaches."""
+_RANDOM_SHARES = np.random.default_rng(0).random(2**_HASH_BITS)
+"""For each hash, a random number between 0 and 1."""
+
 _GOLDEN_SHARE = 0.618
 _SPECIAL_SHARE = 0.3
+"""The share of the elements that a fill's special values replace."""
 _TIED_LEVELS = 4
+"""How many distinct values the pattern TIED has."""
+_RISING_JITTER = 0.8
+"""How far a rising value may wander, in even steps. It is below 1, so the values stay in order."""
 
 
 class Pattern(StrEnum):
+    """The way in which a fill spreads its values over a buffer."""
+
     UNIFORM = "uniform"
     """Random floats between `low` and `high`."""
     TIED = "tied"
     """A few distinct floats between `low` and `high`, so that many elements are equal."""
     MASKED = "masked"
-    """Minus infinity, except for the last element of each row."""
+    """Minus infinity, except for the last element of each row, which is as in UNIFORM."""
     BITS = "bits"
     """Integers with random bits."""
     SCATTERED = "scattered"
@@ -37,7 +57,7 @@ class Pattern(StrEnum):
 
 @dataclass(frozen=True)
 class Fill:
-    """The contents of one buffer."""
+    """A recipe for the contents of one buffer."""
 
     pattern: Pattern
     low: int | float = 0
@@ -47,77 +67,89 @@ class Fill:
 
     @staticmethod
     def constant(value: int) -> "Fill":
-        return Fill(Pattern.STEP, value, value)
+        """Return a fill that has one integer in every element."""
+        return Fill(Pattern.STEP, low=value, high=value)
 
     @property
     def is_float(self) -> bool:
         return self.pattern in (Pattern.UNIFORM, Pattern.TIED, Pattern.MASKED)
 
-    def values(self, positions: Array, length: int, row_length: int, salt: int) -> Any:
-        """Return the float64 or int64 elements at `positions` of a buffer with `length` elements.
+    def values(self, positions: Array, length: int, row_length: int, salt: int) -> Elements:
+        """Return the elements at `positions` of a buffer with `length` elements, in rows of `row_length`.
 
-        Buffers with different salts get unrelated values.
+        Buffers with different salts get unrelated random values.
         """
-        hashes = _hashes(positions, salt)
+        hashes = _hash_positions(positions, salt)
         match self.pattern:
             case Pattern.UNIFORM | Pattern.TIED | Pattern.BITS:
-                return _table(self).take(hashes)
+                return _values_by_hash(self).take(hashes)
             case Pattern.MASKED:
                 ends_row = positions % row_length == row_length - 1
-                return np.where(ends_row, _table(self).take(hashes), -np.inf)
+                return np.where(ends_row, _values_by_hash(self).take(hashes), -np.inf)
             case Pattern.STEP:
                 return np.where(positions == 0, int(self.low), int(self.high))
             case Pattern.RISING:
                 return self._rising(positions, length, hashes)
-        return self._with_specials(self._scattered(positions, length, hashes), hashes)
+        return _mix_in_specials(self._scattered(positions, length, hashes), self.specials, hashes)
 
     def _scattered(self, positions: Array, length: int, hashes: Array) -> Array:
-        count = int(self.high - self.low) + 1
+        """Return distinct integers if the range has one for every element, and random ones otherwise."""
+        range_size = int(self.high - self.low) + 1
         offsets: Array
-        if count < length:
-            offsets = (_SHARES.take(hashes) * count).astype(np.int64)
+        if range_size < length:
+            offsets = (_RANDOM_SHARES.take(hashes) * range_size).astype(np.int64)
         else:
-            offsets = (positions + 1) * _coprime_step(count) % count
+            offsets = (positions + 1) * _coprime_step(range_size) % range_size
         return int(self.low) + offsets
 
     def _rising(self, positions: Array, length: int, hashes: Array) -> Array:
-        places = (positions + 0.8 * (_SHARES.take(hashes) - 0.5)) / max(1, length - 1)
-        places = np.where(positions == 0, 0.0, np.where(positions >= length - 1, 1.0, places))
-        return np.asarray(self.low + places * (self.high - self.low)).astype(np.int64)
-
-    def _with_specials(self, values: Any, hashes: Array) -> Any:
-        if not self.specials:
-            return values
-        specials = np.array(self.specials, dtype=values.dtype).take(hashes % len(self.specials))
-        return np.where(_SHARES[::-1].take(hashes) < _SPECIAL_SHARE, specials, values)
+        """Return integers in even steps, each moved a little at random. Both ends are exact."""
+        jitter = _RISING_JITTER * (_RANDOM_SHARES.take(hashes) - 0.5)
+        progress = (positions + jitter) / max(1, length - 1)
+        progress = np.where(positions >= length - 1, 1.0, progress)
+        progress = np.where(positions == 0, 0.0, progress)
+        return np.asarray(self.low + progress * (self.high - self.low)).astype(np.int64)
 
 
-PLAIN_FLOATS = Fill(Pattern.UNIFORM, 0.05, 0.95)
+PLAIN_FLOATS = Fill(Pattern.UNIFORM, low=0.05, high=0.95)
 """Positive, so that roots and logarithms are finite."""
-SMALL_INTEGERS = Fill(Pattern.SCATTERED, 1, 99)
+SMALL_INTEGERS = Fill(Pattern.SCATTERED, low=1, high=99)
 RANDOM_BITS = Fill(Pattern.BITS)
-_SHARES = np.random.default_rng(0).random(2**_HASH_BITS)
 
 
-def _hashes(positions: Array, salt: int) -> Array:
-    mixed = (positions + ((salt + 1) << 40)).view(np.uint64) * _FIBONACCI_MULTIPLIER
+def _hash_positions(positions: Array, salt: int) -> Array:
+    """Return a hash of `_HASH_BITS` bits for each position."""
+    salted = positions + ((salt + 1) << _SALT_SHIFT)
+    mixed = salted.view(np.uint64) * _FIBONACCI_MULTIPLIER
     return (mixed >> np.uint64(64 - _HASH_BITS)).view(np.int64)
 
 
 @lru_cache(maxsize=64)
-def _table(fill: Fill) -> Any:
-    """Return the value for each hash."""
+def _values_by_hash(fill: Fill) -> Elements:
+    """Return a table with the fill's value for each hash, for a pattern that ignores the position."""
+    table_size = len(_RANDOM_SHARES)
     if fill.pattern == Pattern.BITS:
-        return np.random.default_rng(1).integers(-(2**63), 2**63, len(_SHARES))
-    shares = _SHARES
+        return np.random.default_rng(1).integers(-(2**63), 2**63, table_size)
+    shares = _RANDOM_SHARES
     if fill.pattern == Pattern.TIED:
         shares = np.floor(shares * _TIED_LEVELS) / (_TIED_LEVELS - 1)
-    return fill._with_specials(fill.low + shares * (fill.high - fill.low), np.arange(len(_SHARES)))
+    values = fill.low + shares * (fill.high - fill.low)
+    return _mix_in_specials(values, fill.specials, np.arange(table_size))
 
 
-def _coprime_step(count: int) -> int:
-    """Return a step that visits every residue of `count`, and keeps neighbours far apart."""
-    step = max(1, round(count * _GOLDEN_SHARE))
-    while math.gcd(step, count) > 1:
+def _mix_in_specials(values: Elements, specials: tuple[int | float, ...], hashes: Array) -> Elements:
+    """Replace a random share of the values with special ones."""
+    if not specials:
+        return values
+    replacements = np.array(specials, dtype=values.dtype).take(hashes % len(specials))
+    # The table is read backwards, so that which elements are replaced does not depend on their values.
+    is_replaced = _RANDOM_SHARES[::-1].take(hashes) < _SPECIAL_SHARE
+    return np.where(is_replaced, replacements, values)
+
+
+def _coprime_step(modulus: int) -> int:
+    """Return a step whose multiples visit every residue of `modulus`, and keep neighbours far apart."""
+    step = max(1, round(modulus * _GOLDEN_SHARE))
+    while math.gcd(step, modulus) > 1:
         step += 1
     return step

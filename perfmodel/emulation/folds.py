@@ -1,4 +1,13 @@
-"""Reductions and scans, with any function that combines two elements."""
+"""Computes Triton's reductions and scans, together called folds, for the emulator that runs on the CPU.
+
+A fold has a body: a function that combines two elements. It may fold several tiles at once, as an argmax
+folds values and indices. Interpreting the body is slow, so it is applied to whole arrays of pairs, and the
+number of calls is the logarithm of the length. A reduction combines neighbours in a tree. A scan follows
+Hillis and Steele (1986): in step k, each element is combined with the element 2**k places before it.
+
+Tiles are int64 arrays with a leading axis for the programs that run together. A float is held as the bits of
+a float64.
+"""
 
 from collections.abc import Callable
 
@@ -6,52 +15,68 @@ import numpy as np
 
 from perfmodel.analysis.floats import as_bits, as_floats
 from perfmodel.analysis.integers import Array
-from perfmodel.emulation.operations import whole
+from perfmodel.emulation.operations import full_tile
 from perfmodel.ir.syntax import Operation
 
-_FLOAT_FOLDS: dict[str, np.ufunc] = {"arith.addf": np.add, "arith.maxnumf": np.fmax, "arith.minnumf": np.fmin}
+_NUMPY_FOLDS: dict[str, np.ufunc] = {"arith.addf": np.add, "arith.maxnumf": np.fmax, "arith.minnumf": np.fmin}
 
 Combine = Callable[[list[Array]], list[Array]]
-"""Takes flat arrays of the earlier elements of each operand, and then of the later ones."""
+"""A fold's body. It takes a flat array of left elements for each tile, then likewise the right ones."""
 
 
 def fold(operation: Operation, operands: list[Array], combine: Combine) -> list[Array]:
-    """Compute a `tt.reduce` as a tree of neighbours, or a `tt.scan` as Hillis and Steele (1986) do."""
-    axis = (operation.integer("axis") or 0) + 1
-    order = slice(None, None, -1 if operation.word("reverse") == "true" else 1)
-    tiles = np.broadcast_arrays(*(whole(data, operation.operands[0].type) for data in operands))
-    parts = [np.moveaxis(tile, axis, 0)[order] for tile in tiles]
+    """Return the results of a `tt.reduce` or a `tt.scan`, one for each operand."""
+    axis = (operation.integer("axis") or 0) + 1  # Axis 0 holds the programs.
+    is_reversed = operation.word("reverse") == "true"
+    direction = slice(None, None, -1 if is_reversed else 1)
+
+    tile_type = operation.operands[0].type
+    tiles = np.broadcast_arrays(*(full_tile(operand, tile_type) for operand in operands))
+    sequences = [np.moveaxis(tile, axis, 0)[direction] for tile in tiles]
     if operation.name == "tt.reduce":
-        return _reduce(operation, parts, combine)
-    return [np.moveaxis(part[order], 0, axis) for part in _scan(operation, parts, combine)]
+        return _reduce(operation, sequences, combine)
+    scanned = _scan(operation, sequences, combine)
+    return [np.moveaxis(sequence[direction], 0, axis) for sequence in scanned]
 
 
-def _reduce(operation: Operation, parts: list[Array], combine: Combine) -> list[Array]:
-    if function := _plain_function(operation):
-        return [as_bits(function.reduce(as_floats(parts[0]), axis=0))]
-    while len(parts[0]) > 1:
-        parts = _combined(parts, slice(0, None, 2), slice(1, None, 2), combine)
-    return [part[0] for part in parts]
+def _reduce(operation: Operation, sequences: list[Array], combine: Combine) -> list[Array]:
+    """Reduce along the first axis, whose length is a power of two."""
+    if function := _numpy_function(operation):
+        return [as_bits(function.reduce(as_floats(sequences[0]), axis=0))]
+    while len(sequences[0]) > 1:
+        sequences = _combine_pairs(sequences, slice(0, None, 2), slice(1, None, 2), combine)
+    return [sequence[0] for sequence in sequences]
 
 
-def _scan(operation: Operation, parts: list[Array], combine: Combine) -> list[Array]:
-    if function := _plain_function(operation):
-        return [as_bits(function.accumulate(as_floats(parts[0]), axis=0))]
-    step = 1
-    while step < len(parts[0]):
-        joined = _combined(parts, slice(None, -step), slice(step, None), combine)
-        parts = [np.concatenate([part[:step], new]) for part, new in zip(parts, joined, strict=True)]
-        step *= 2
-    return parts
+def _scan(operation: Operation, sequences: list[Array], combine: Combine) -> list[Array]:
+    """Compute an inclusive scan along the first axis."""
+    if function := _numpy_function(operation):
+        return [as_bits(function.accumulate(as_floats(sequences[0]), axis=0))]
+    distance = 1
+    while distance < len(sequences[0]):
+        tails = _combine_pairs(sequences, slice(None, -distance), slice(distance, None), combine)
+        sequences = [
+            np.concatenate([sequence[:distance], tail])
+            for sequence, tail in zip(sequences, tails, strict=True)
+        ]
+        distance *= 2
+    return sequences
 
 
-def _plain_function(operation: Operation) -> np.ufunc | None:
-    """Return numpy's function for a fold whose body is one operation on floats."""
-    steps = operation.body().operations
-    return _FLOAT_FOLDS.get(steps[0].name) if len(steps) == 2 and len(operation.operands) == 1 else None
+def _numpy_function(operation: Operation) -> np.ufunc | None:
+    """Return numpy's function for a fold that is a plain sum, maximum or minimum of one tile of floats."""
+    body = operation.body().operations
+    is_single_step = len(body) == 2  # The step, and the return of its result.
+    if is_single_step and len(operation.operands) == 1:
+        return _NUMPY_FOLDS.get(body[0].name)
+    return None
 
 
-def _combined(parts: list[Array], earlier: slice, later: slice, combine: Combine) -> list[Array]:
-    flat = [part[side].ravel() for side in (earlier, later) for part in parts]
-    shape = (-1, *parts[0].shape[1:])
-    return [np.broadcast_to(data, flat[0].shape).reshape(shape) for data in combine(flat)]
+def _combine_pairs(sequences: list[Array], left: slice, right: slice, combine: Combine) -> list[Array]:
+    """Combine each element of the slice `left` with its counterpart in the slice `right`."""
+    left_elements = [sequence[left].ravel() for sequence in sequences]
+    right_elements = [sequence[right].ravel() for sequence in sequences]
+    results = combine([*left_elements, *right_elements])
+    flat_shape = left_elements[0].shape
+    result_shape = (-1, *sequences[0].shape[1:])
+    return [np.broadcast_to(result, flat_shape).reshape(result_shape) for result in results]

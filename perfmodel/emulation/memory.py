@@ -1,9 +1,12 @@
-"""The interface between an emulator and the memory that it runs on."""
+"""The interface between an emulator, which runs a kernel on the CPU, and the memory that the kernel sees.
+
+An emulator runs a batch of programs (instances of the kernel) side by side. It hands each load, store or
+atomic of the whole batch to the memory as one `MemoryAccess`.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +15,20 @@ from perfmodel.analysis.floats import as_floats
 from perfmodel.analysis.integers import Array
 from perfmodel.ir.syntax import Type
 
-COMBINES: dict[str, np.ufunc] = {
-    **dict.fromkeys(("add", "fadd"), np.add),
-    **dict.fromkeys(("max", "umax"), np.maximum),
-    **dict.fromkeys(("min", "umin"), np.minimum),
+Mask = NDArray[np.bool_]
+
+ATOMIC_FUNCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "fadd": np.add,
+    "max": np.maximum,
+    "umax": np.maximum,
+    "min": np.minimum,
+    "umin": np.minimum,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
+"""How each kind of atomic combines its value with the value in memory."""
 
 
 class OutOfWork(Exception):
@@ -27,47 +36,62 @@ class OutOfWork(Exception):
 
 
 @dataclass(frozen=True)
-class Access:
-    """One execution of a load, a store or an atomic, by a batch of programs."""
+class MemoryAccess:
+    """A single execution of a load, a store or an atomic, by a batch of programs."""
 
-    site: int
-    """The position of the operation in the kernel."""
+    operation_number: int
+    """Tells the kernel's memory operations apart. In Triton IR it is the operation's position in the text."""
     kind: Type
+    """The type of the elements that are moved."""
     addresses: Array
-    """Flat, without the masked elements, and all within one buffer."""
-    active: NDArray[np.bool_]
-    """Which elements take part, with a row for each program of the batch."""
+    """The byte addresses of the active elements, flat, and all within one buffer."""
+    active: Mask
+    """Which elements of the tile take part, with a row for each program of the batch."""
     atomic: str = ""
-    """How an atomic combines its value with the one in memory, such as `fadd`."""
+    """How an atomic combines its value with the one in memory, such as `fadd`. Empty for a plain access."""
     first_program: int = 0
-    """The programs that ran on this memory in earlier batches."""
+    """How many programs ran on this memory in earlier batches, which is the number of this batch's first."""
 
     @cached_property
     def programs(self) -> Array:
-        """For each address, the program that uses it, counted over all batches."""
-        counts = np.count_nonzero(self.active.reshape(len(self.active), -1), axis=1)
-        return np.repeat(self.first_program + np.arange(len(counts)), counts)
+        """For each address, the number of the program that uses it, counted over all batches."""
+        batch_size = len(self.active)
+        addresses_per_program = np.count_nonzero(self.active.reshape(batch_size, -1), axis=1)
+        return np.repeat(self.first_program + np.arange(batch_size), addresses_per_program)
 
 
-class Memory(ABC):
-    """Values are int64. A float of any width is held as the bits of a float64."""
+class EmulatedMemory(ABC):
+    """The global memory of an emulated kernel.
+
+    Values come and go as flat int64 arrays, with an entry for each address of the access. A float of any
+    width is held as the bits of a float64.
+    """
 
     @abstractmethod
-    def load(self, access: Access) -> Array: ...
+    def load(self, access: MemoryAccess) -> Array:
+        """Return the value at each address of the access."""
 
     @abstractmethod
-    def store(self, access: Access, values: Array) -> None:
-        """Where an address occurs twice, the later value stays."""
+    def store(self, access: MemoryAccess, values: Array) -> None:
+        """Write a value to each address of the access. If an address occurs twice, the later value stays."""
 
-    def update(self, access: Access, values: Array) -> Array:
-        """Apply an atomic. Elements with one address all get the value that it had before any of them."""
-        before = self.load(access)
+    def update(self, access: MemoryAccess, values: Array) -> Array:
+        """Apply an atomic, and return the previous values.
+
+        Elements that share an address are all combined into it. Each of them is given back the value that
+        the address held before any of them was applied.
+        """
+        previous = self.load(access)
         if access.atomic == "exch":
             self.store(access, values)
-            return before
-        _, firsts, groups = np.unique(access.addresses, return_index=True, return_inverse=True)
-        totals = before[firsts]
-        view: Any = as_floats if access.kind.is_float else np.asarray
-        COMBINES[access.atomic].at(view(totals), groups, view(values))
-        self.store(access, totals[groups])
-        return before
+            return previous
+
+        _, first_uses, address_groups = np.unique(access.addresses, return_index=True, return_inverse=True)
+        totals = previous[first_uses]
+        combine = ATOMIC_FUNCTIONS[access.atomic]
+        if access.kind.is_float:
+            combine.at(as_floats(totals), address_groups, as_floats(values))  # A view, so `totals` changes.
+        else:
+            combine.at(totals, address_groups, values)
+        self.store(access, totals[address_groups])
+        return previous

@@ -1,68 +1,85 @@
-"""Memory that is backed by real bytes, and knows which of them a kernel has touched."""
+"""A memory for the emulator that is backed by the real bytes of tensors.
+
+It is used to run a whole launch on the CPU, as when a rewritten kernel is checked with no GPU. It refuses any
+access outside a tensor, and it notes which bytes the kernel has touched.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfmodel.analysis.floats import bitcast
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.memory import address_of, buffer_at
-from perfmodel.emulation.memory import Access, Memory
+from perfmodel.emulation.memory import EmulatedMemory, Mask, MemoryAccess
 from perfmodel.ir.syntax import IRError, Type
 from perfmodel.program import Pointer
 
+Bytes = NDArray[np.uint8]
+
 
 class OutOfBounds(RuntimeError):
-    pass
+    """A kernel has read or written outside the region of a buffer that it may use."""
 
 
 @dataclass(frozen=True)
 class Region:
-    """The part of a buffer that may be used."""
+    """The part of a buffer that a kernel may use."""
 
     name: str
-    data: Any
+    data: Bytes
+    """The bytes of the region. Stores change them in place."""
     start_bytes: int
-    touched: Any
-    """A flag for each byte."""
+    """Where the region starts in its buffer."""
+    touched: Mask
+    """For each byte of `data`, whether the kernel has read or written it."""
 
     @staticmethod
-    def of(name: str, data: Any, start_bytes: int = 0) -> "Region":
-        return Region(name, data, start_bytes, np.zeros(len(data), dtype=bool))
+    def of(name: str, data: Bytes, start_bytes: int = 0) -> "Region":
+        """Return a region of which nothing has been touched yet."""
+        return Region(name=name, data=data, start_bytes=start_bytes, touched=np.zeros(len(data), dtype=bool))
 
 
-class TensorMemory(Memory):
+class TensorMemory(EmulatedMemory):
+    """A memory with one region for each of a launch's buffers, in the order of the buffers.
+
+    The emulator holds every float as the bits of a float64, so floats are converted on the way in and out.
+    """
+
     def __init__(self, regions: Sequence[Region]) -> None:
         self._regions = regions
 
-    def load(self, access: Access) -> Array:
+    def load(self, access: MemoryAccess) -> Array:
         kind = access.kind
-        data, at = self._locate(access.addresses, kind, "reads")
-        values = data[at].view(f"i{kind.element_bytes}")[:, 0].astype(np.int64)
-        return bitcast(values, _integer(kind), kind) if kind.is_float else values
+        data, byte_indices = self._touch(access, "reads")
+        words = data[byte_indices].view(f"i{kind.element_bytes}")[:, 0].astype(np.int64)
+        return bitcast(words, _integer_type(kind), kind) if kind.is_float else words
 
-    def store(self, access: Access, values: Array) -> None:
+    def store(self, access: MemoryAccess, values: Array) -> None:
         kind = access.kind
-        data, at = self._locate(access.addresses, kind, "writes")
-        bits = bitcast(values, kind, _integer(kind)) if kind.is_float else values
-        data[at] = bits.astype(f"i{kind.element_bytes}")[:, None].view(np.uint8)
+        data, byte_indices = self._touch(access, "writes")
+        words = bitcast(values, kind, _integer_type(kind)) if kind.is_float else values
+        data[byte_indices] = words.astype(f"i{kind.element_bytes}")[:, None].view(np.uint8)
 
-    def _locate(self, addresses: Array, kind: Type, verb: str) -> tuple[Any, Array]:
-        if (index := buffer_at(int(addresses[0]), self._regions)) is None:
+    def _touch(self, access: MemoryAccess, verb: str) -> tuple[Bytes, Array]:
+        """Check the bounds of an access, and mark its bytes as touched.
+
+        Return its region's bytes, and a row of indices into them for each element. `verb` is for the error.
+        """
+        buffer_index = buffer_at(int(access.addresses[0]), self._regions)
+        if buffer_index is None:
             raise IRError("it follows a pointer out of its arguments")
-        region = self._regions[index]
-        at = (
-            addresses[:, None]
-            - address_of(Pointer(index, region.start_bytes))
-            + np.arange(kind.element_bytes)
-        )
-        if at.min() < 0 or at.max() >= len(region.data):
+        region = self._regions[buffer_index]
+        first_bytes = access.addresses - address_of(Pointer(buffer_index, region.start_bytes))
+        byte_indices = first_bytes[:, None] + np.arange(access.kind.element_bytes)
+        if byte_indices.min() < 0 or byte_indices.max() >= len(region.data):
             raise OutOfBounds(f"it {verb} outside `{region.name}`")
-        region.touched[at] = True
-        return region.data, at
+        region.touched[byte_indices] = True
+        return region.data, byte_indices
 
 
-def _integer(kind: Type) -> Type:
+def _integer_type(kind: Type) -> Type:
+    """Return the integer type of the same width."""
     return Type((), f"i{kind.bits}")

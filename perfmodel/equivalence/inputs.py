@@ -1,73 +1,98 @@
-"""A made-up input for a launch, and what a kernel does with its data, from which inputs are chosen."""
+"""The records that describe made-up inputs for a launch, and what a kernel does with its data.
+
+To check a candidate configuration, it is run beside the baseline (the script's own configuration) on inputs
+that could tell the two apart. First a kernel's code is read to learn what each buffer is used for
+(`DataUses`). From that, the inputs are chosen (`Inputs`). Those that a GPU is to try make a `Challenge`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from perfmodel.emulation.fills import Fill
 
 ORDINARY_FLOAT = 0.37
-"""Stands for a run-time float, which may have any value when the launch is served."""
+"""Stands for a float argument, which may have any value when the tuned launch is later run."""
+
+_Argument = TypeVar("_Argument")
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """A buffer with no fill holds the script's integers, or plain floats."""
+    """A made-up input for a launch, given as changes to the input that was captured from the script.
+
+    A fill is a recipe for a buffer's contents. A buffer with no fill holds the script's integers, or plain
+    random floats. The fields are tuples so that an input can be a key of a cache.
+    """
 
     description: str = ""
     """For the user, as in "with `lengths` at 4096". Empty for ordinary data."""
     fills: tuple[tuple[str, Fill], ...] = ()
-    """By the buffer's name."""
+    """The name of each buffer that is refilled, with its fill."""
     scalars: tuple[tuple[int, int | float], ...] = ()
-    """Run-time arguments that are changed, by position."""
+    """The position of each scalar argument that is changed, with its new value."""
     forced_branches: tuple[tuple[str, bool], ...] = ()
-    """The source line of a branch on data, with the way that it goes."""
+    """The source line of a branch on data, with the way that it goes whatever its condition."""
     bounds_floats: bool = False
     """Whether floats overflow at their own width. Otherwise all are computed in 64 bits."""
     underflows: bool = False
     """Whether some floats are so small that only the finiteness of results can be compared."""
 
     def with_fills(self, fills: Mapping[str, Fill], description: str = "") -> "Inputs":
-        merged = tuple(sorted({**dict(self.fills), **fills}.items()))
-        return replace(self, fills=merged, description=description)
+        """Return this input with some fills added or replaced, and with a new description."""
+        merged = {**dict(self.fills), **fills}
+        return replace(self, fills=tuple(sorted(merged.items())), description=description)
+
+    def changed_arguments(self, arguments: tuple[_Argument, ...]) -> tuple[_Argument | int | float, ...]:
+        """Return a launch's arguments with this input's scalars in place of the captured ones."""
+        scalars = dict(self.scalars)
+        return tuple(scalars.get(position, argument) for position, argument in enumerate(arguments))
 
 
 @dataclass(frozen=True)
 class BufferUse:
-    """What a kernel does with the values that it loads from one buffer."""
+    """A summary of what a kernel does with the values that it loads from one buffer."""
 
     name: str
     is_float: bool
     bits: int
+    """The width of an element."""
     addresses: bool = False
     """Whether the values reach an address, as indices do."""
     limits: bool = False
-    """Whether they reach a mask, a branch or a loop's bounds, as lengths do."""
+    """Whether the values reach a mask, a branch or a loop's bounds, as lengths do."""
     selects: bool = False
-    """Whether they choose between values, as a label or a length in `tl.where` does."""
+    """Whether the values choose between other values, as a label or a length in `tl.where` does."""
     places_writes: bool = False
-    """Whether they reach the address of a store or an atomic."""
+    """Whether the values reach the address of a store or an atomic."""
     load_sites: int = 1
+    """How many of the kernel's operations load from the buffer."""
     specials: tuple[int, ...] = ()
-    """The integers that they are compared with."""
+    """The integers that the values are compared with, such as -1 for padding."""
     amplifiers: tuple[str, ...] = ()
-    """The operations they reach which may overflow sooner in another tiling, as `Trace.peaks` names them."""
+    """The operations that the values reach which may overflow sooner with another size of tile.
+
+    An exponential of a running sum is one. Each is given by its name and source line.
+    """
     measures: bool = False
-    """Whether they are floats that act as lengths."""
+    """Whether the values are floats that act as lengths."""
     normalised: bool = False
-    """Whether they reach a maximum that an exponential depends on, as the logits of a softmax do."""
+    """Whether the values reach a maximum that an exponential depends on, as the logits of a softmax do."""
 
     @property
     def steers(self) -> bool:
+        """Whether the values decide which memory is touched or which code runs."""
         return self.addresses or self.limits
 
 
 @dataclass(frozen=True)
 class DataUses:
-    """What a kernel does with all its data. Tables of pointers and locks are left out, and never varied."""
+    """A summary of what a kernel does with all its data."""
 
     buffers: tuple[BufferUse, ...] = ()
+    """The buffers that it loads from. Tables of pointers and locks are left out, and so are never varied."""
     free_scalars: tuple[tuple[int, int | float], ...] = ()
-    """The position of each run-time argument that may take any value, with an ordinary value for it."""
+    """The position of each scalar argument that may take any value, with an ordinary value for it."""
     is_piecewise: bool = True
     """Whether it compares floats, or takes their maximum or magnitude. If not, one random input is enough."""
     thresholds: tuple[float, ...] = ()
@@ -79,10 +104,12 @@ class DataUses:
 
     @property
     def floats(self) -> list[BufferUse]:
+        """The buffers of floats."""
         return [use for use in self.buffers if use.is_float]
 
     @property
     def steering_integers(self) -> list[BufferUse]:
+        """The buffers of integers that decide addresses or control flow, such as lengths and indices."""
         return [use for use in self.buffers if not use.is_float and use.steers]
 
     @property
@@ -103,15 +130,20 @@ class Challenge:
     inputs: tuple[Inputs, ...] = ()
     """Ordinary data first. With none, only tensors that are blank or updated in place are refilled."""
     shuffled: tuple[str, ...] = ()
-    """Integer arguments of a host function whose use is not known."""
+    """The integer tensors, among a host function's arguments, whose use is not known."""
     illegal: tuple[str, ...] = ()
     """The descriptions of the inputs on which the baseline has faulted."""
 
-    def renamed(self, names: Mapping[str, str]) -> "Challenge":
-        """Return a kernel's challenge for the function that launches it, in that function's buffer names."""
-        uses = tuple(replace(use, name=names[use.name]) for use in self.uses.buffers if use.name in names)
-        inputs = (
-            replace(inputs, fills=tuple((names[name], fill) for name, fill in inputs.fills if name in names))
-            for inputs in self.inputs
+    def renamed(self, new_names: Mapping[str, str]) -> "Challenge":
+        """Turn a kernel's challenge into one for the Python function that launches the kernel.
+
+        `new_names` maps the kernel's buffers to the function's arguments. Other buffers are dropped.
+        """
+        buffer_uses = tuple(
+            replace(use, name=new_names[use.name]) for use in self.uses.buffers if use.name in new_names
         )
-        return Challenge(replace(self.uses, buffers=uses), tuple(inputs))
+        renamed_inputs = []
+        for inputs in self.inputs:
+            fills = tuple((new_names[name], fill) for name, fill in inputs.fills if name in new_names)
+            renamed_inputs.append(replace(inputs, fills=fills))
+        return Challenge(uses=replace(self.uses, buffers=buffer_uses), inputs=tuple(renamed_inputs))

@@ -1,50 +1,59 @@
 """Describes what a Triton kernel does, in phrases that do not depend on the sizes of its tiles.
 
-A constant that changes a phrase selects an algorithm or a feature. Sums, products and index arithmetic are
-left out: the compiler folds them differently for each tiling, and one random input shows any change in them.
+Examples are "store to `out`", "`exp`" and "comparison with 0". Two configurations of a kernel are compared by
+their sets of phrases. A constant that changes a phrase selects an algorithm or a feature, and so must not be
+tuned. Sums, products and index arithmetic are left out: the compiler folds them differently for each size of
+tile, and running both configurations on one random input shows any change in them.
 """
 
-from collections.abc import Iterator
-
-from perfmodel.equivalence.triton_uses import Taint, function_name
+from perfmodel.equivalence.emulated import ACCESS_PHRASES
+from perfmodel.equivalence.triton_uses import TritonTaint, function_name
 from perfmodel.ir.dataflow import ACCESSES, DOTS, FOLDS, Dataflow
 from perfmodel.ir.syntax import Operation
 from perfmodel.program import Program
 
-_ACCESS_PHRASES = {"load": "load from", "store": "store to", "atomic": "atomic update of"}
-_BOUNDS = ("cmpf", "maxnumf", "minnumf", "maximumf", "minimumf", "clampf")
-_FUNCTIONS = ("math.", "tt.extern_elementwise")
+_FLOAT_COMPARISONS = ("cmpf", "maxnumf", "minnumf", "maximumf", "minimumf", "clampf")
+_ROUNDINGS = ("truncf", "fp_to_fp")
+_FUNCTION_CALLS = ("math.", "tt.extern_elementwise")
+_PRACTICALLY_INFINITE = 1e30
+"""A number this large only starts a running maximum or minimum, which some sizes of tile do without."""
 
 
-def structure_of(program: Program, flow: Dataflow, taint: Taint) -> frozenset[str]:
+def structure_of(program: Program, flow: Dataflow, taint: TritonTaint) -> frozenset[str]:
+    """Return a phrase for each kind of access to each buffer, and for each notable operation on data."""
     phrases = set()
     for access in taint.accesses:
-        kind = _ACCESS_PHRASES[ACCESSES[access.name]]
-        phrases |= {f"{kind} `{program.buffers[index].name}`" for index in taint.buffers_of(access)}
+        access_phrase = ACCESS_PHRASES[ACCESSES[access.name]]
+        for buffer_index in taint.buffers_of(access):
+            phrases.add(f"{access_phrase} `{program.buffers[buffer_index].name}`")
     for operation in flow.operations:
-        if not (operation.parent and operation.parent.name in FOLDS):
-            phrases.update(_phrases(operation, taint))
+        is_in_reduction_or_scan = operation.parent and operation.parent.name in FOLDS
+        if not is_in_reduction_or_scan:
+            phrases.update(_phrases_for(operation, taint))
     return frozenset(phrases)
 
 
-def _phrases(operation: Operation, taint: Taint) -> Iterator[str]:
-    name = function_name(operation)
+def _phrases_for(operation: Operation, taint: TritonTaint) -> list[str]:
+    """Return the phrases for one operation. Most operations have none."""
     if operation.name == "tt.assert":
-        yield "assertion"
-    if not operation.results or operation.results[0] not in taint.data:
-        return
+        return ["assertion"]
+    if not operation.results or operation.results[0] not in taint.depending_on_loads:
+        return []
+
+    name = function_name(operation)
     result = operation.results[0]
-    numbers = [number for value in operation.operands if (number := taint.uniform_value(value)) is not None]
+    constants = taint.constant_operands(operation)
     if operation.name in DOTS:
-        precision = operation.word("inputPrecision") if operation.operands[0].type.element == "f32" else ""
-        yield f"product of {precision or operation.operands[0].type.element} tiles"
-    elif name in ("truncf", "fp_to_fp") and any(user.name not in ACCESSES for user in result.users):
-        yield f"rounding to {result.type.element}"
-    elif name in _BOUNDS:
-        yield from (f"comparison with {number:g}" for number in numbers if abs(number) < 1e30)
-    elif (
-        name == "cmpi" and operation.keyword in ("eq", "ne") and any(map(taint.is_loaded, operation.operands))
-    ):
-        yield from (f"test for {number}" for number in numbers)
-    elif operation.name.startswith(_FUNCTIONS) and name != "fma":
-        yield f"`{name}`"
+        element = operation.operands[0].type.element
+        precision = operation.word("inputPrecision") if element == "f32" else ""
+        return [f"product of {precision or element} tiles"]
+    if name in _ROUNDINGS and any(user.name not in ACCESSES for user in result.users):
+        return [f"rounding to {result.type.element}"]
+    if name in _FLOAT_COMPARISONS:
+        return [f"comparison with {number:g}" for number in constants if abs(number) < _PRACTICALLY_INFINITE]
+    is_equality_test = name == "cmpi" and operation.keyword in ("eq", "ne")
+    if is_equality_test and any(taint.is_loaded(operand) for operand in operation.operands):
+        return [f"test for {number}" for number in constants]
+    if operation.name.startswith(_FUNCTION_CALLS) and name != "fma":
+        return [f"`{name}`"]
+    return []

@@ -1,65 +1,97 @@
-"""Whether two launches of a CUDA or HIP kernel do the same job, as far as their addresses and counts show."""
+"""Checks whether two launches of a CUDA or HIP kernel do the same job, as far as their workloads show.
+
+A workload holds the ranges of memory that a launch touches (its footprint) and the counts of its
+instructions, estimated from a few blocks. Comparing these is cheap, and rejects a candidate configuration
+that clearly does another job than the baseline, such as one whose grid covers half the output. It compares no
+values: that is left to `perfmodel.equivalence`. Each check returns a verb phrase about the candidate, or None
+if it passes.
+"""
 
 from perfmodel.threads.analyse import SHARED
 from perfmodel.threads.lower import distinct_bytes
 from perfmodel.workload import Footprint, Workload
 
-END_SHARE, AMOUNT_RATIO, ARITHMETIC_RATIO = 0.01, 1.3, 1.6
+MAX_END_SHIFT = 0.01
+"""The end of what is written in a buffer may move by this share."""
+MAX_BYTES_RATIO = 1.3
+"""The bytes written to a buffer may change by this factor, and the bytes read may fall by it."""
+MAX_ARITHMETIC_RATIO = 1.6
+"""The number of float operations may change by this factor."""
 
 
-def overrun(base: Workload, other: Workload) -> str | None:
-    """As a verb phrase, how `other` leaves a buffer that `base` stays inside."""
-    outside = sorted(_outside(other.footprint) - _outside(base.footprint))
-    return f"goes outside {_quoted(outside[0])}" if outside else None
+def overrun(baseline: Workload, candidate: Workload) -> str | None:
+    """Say which buffer the candidate leaves although the baseline stays inside it."""
+    newly_overrun = _overrun_buffers(candidate.footprint) - _overrun_buffers(baseline.footprint)
+    if not newly_overrun:
+        return None
+    name = min(newly_overrun)
+    return f"goes outside {name}" if name == SHARED else f"goes outside `{name}`"
 
 
-def mismatch(base: Workload, other: Workload) -> str | None:
-    """Like `overrun`, for any sign that it computes something else."""
-    old, new = base.footprint, other.footprint
-    if found := overrun(base, other):
-        return found
-    if _reads_unwritten(new) and not _reads_unwritten(old):
+def mismatch(baseline: Workload, candidate: Workload) -> str | None:
+    """Give the first sign that the candidate computes something else than the baseline."""
+    if complaint := overrun(baseline, candidate):
+        return complaint
+    if _reads_unwritten_shared(candidate.footprint) and not _reads_unwritten_shared(baseline.footprint):
         return "reads shared memory that it has not written"
-    for name in sorted(old.writes.keys() - {SHARED, *old.accumulated}):
-        before, after = old.writes[name], new.writes.get(name)
-        if not after or abs(after.end_byte - before.end_byte) > END_SHARE * before.end_byte:
+    if complaint := _write_mismatch(baseline.footprint, candidate.footprint):
+        return complaint
+    if complaint := _read_mismatch(baseline, candidate):
+        return complaint
+    if not _is_within_ratio(_float_operations(baseline), _float_operations(candidate), MAX_ARITHMETIC_RATIO):
+        return "does another amount of arithmetic"
+    return None
+
+
+def _write_mismatch(baseline: Footprint, candidate: Footprint) -> str | None:
+    """Compare the plain stores to each buffer. How much atomics write depends on how the work is divided."""
+    for name in sorted(baseline.writes.keys() - {SHARED, *baseline.accumulated}):
+        expected = baseline.writes[name]
+        actual = candidate.writes.get(name)
+        if not actual or abs(actual.end_byte - expected.end_byte) > MAX_END_SHIFT * expected.end_byte:
             return f"writes another part of `{name}`"
-        if before.total_bytes and not _near(before.total_bytes, after.total_bytes, AMOUNT_RATIO):
+        if not expected.total_bytes:
+            continue
+        if not _is_within_ratio(expected.total_bytes, actual.total_bytes, MAX_BYTES_RATIO):
             return f"writes another amount to `{name}`"
-    read_before, read_after = _read_bytes(base), _read_bytes(other)
-    if unread := [
-        name for name, size in read_before.items() if read_after.get(name, 0) < size / AMOUNT_RATIO
-    ]:
-        return f"leaves part of `{unread[0]}` unread"
-    same_arithmetic = _near(_arithmetic(base), _arithmetic(other), ARITHMETIC_RATIO)
-    return None if same_arithmetic else "does another amount of arithmetic"
+    return None
 
 
-def _quoted(name: str) -> str:
-    return name if name == SHARED else f"`{name}`"
+def _read_mismatch(baseline: Workload, candidate: Workload) -> str | None:
+    candidate_bytes = _distinct_read_bytes(candidate)
+    for name, baseline_bytes in _distinct_read_bytes(baseline).items():
+        if candidate_bytes.get(name, 0) < baseline_bytes / MAX_BYTES_RATIO:
+            return f"leaves part of `{name}` unread"
+    return None
 
 
-def _outside(footprint: Footprint) -> set[str]:
-    extents = (*footprint.reads.items(), *footprint.writes.items())
-    return {name for name, own in extents if own.first_byte < 0 or own.end_byte > footprint.sizes[name]}
+def _overrun_buffers(footprint: Footprint) -> set[str]:
+    names = set()
+    for name, extent in (*footprint.reads.items(), *footprint.writes.items()):
+        if extent.first_byte < 0 or extent.end_byte > footprint.sizes[name]:
+            names.add(name)
+    return names
 
 
-def _reads_unwritten(footprint: Footprint) -> bool:
+def _reads_unwritten_shared(footprint: Footprint) -> bool:
     return footprint.reads[SHARED].end_byte > footprint.writes[SHARED].end_byte
 
 
-def _read_bytes(workload: Workload) -> dict[str, float]:
+def _distinct_read_bytes(workload: Workload) -> dict[str, float]:
+    """Estimate, by the buffer's name, the distinct bytes that the whole grid loads."""
     assert workload.threads
-    loads = (own for own in workload.threads.traffic if own.kind == "load")
     return {
-        own.buffer: min(own.span_bytes, distinct_bytes(own, workload, workload.programs)) for own in loads
+        traffic.buffer: min(traffic.span_bytes, distinct_bytes(traffic, workload, workload.programs))
+        for traffic in workload.threads.traffic
+        if traffic.kind == "load"
     }
 
 
-def _arithmetic(workload: Workload) -> float:
+def _float_operations(workload: Workload) -> float:
+    """Estimate the float operations of the whole grid."""
     assert workload.threads
     return workload.threads.float_operations * workload.programs * workload.threads.busy_share
 
 
-def _near(one: float, other: float, ratio: float) -> bool:
-    return max(one, other) <= ratio * min(one, other)
+def _is_within_ratio(first: float, second: float, ratio: float) -> bool:
+    return max(first, second) <= ratio * min(first, second)

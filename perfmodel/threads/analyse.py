@@ -1,99 +1,199 @@
-"""From a thread's code and its launch to a `Workload`."""
+"""Finds what one launch of a CUDA or HIP kernel does, and returns it as a `Workload` for the time model.
+
+A few blocks of the launch are run on the CPU, computing only addresses and branches. One of them is studied,
+and stands for all: the block in the middle of the grid. The next block along each axis shows how much data
+neighbours share. The first and the last block show the ends of the memory that is touched, and how uneven the
+work is. The run tells how often each part of the code executes, and the compiler's machine code tells how
+many instructions each part became.
+"""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from perfmodel.analysis.footprint import merge
 from perfmodel.program import CompilerFacts
 from perfmodel.threads.accesses import AccessLog
 from perfmodel.threads.code import ThreadCode
-from perfmodel.threads.counts import executed
-from perfmodel.threads.executor import Executor
+from perfmodel.threads.counts import count_executed
+from perfmodel.threads.executor import Executor, RunCounts
 from perfmodel.threads.memory import ThreadProgram
 from perfmodel.threads.work import ThreadWork
 from perfmodel.workload import Extent, Footprint, Workload
 
 SHARED = "shared memory"
-"""Its name in a footprint."""
+"""The name under which a footprint lists shared memory among the buffers."""
 IDLE_SHARE = 0.1
-"""A block that executes less than this share of the busiest one's instructions may have left at once."""
+"""A block with less than this share of the busiest one's instructions is taken to have left at once."""
+_UNROUNDED_DTYPES = {"fp64", "int8"}
+"""Matrix instructions on any other data type are taken to round as fp16 does."""
+
+
+@dataclass(frozen=True)
+class _BlockSample:
+    """A finished run of a few blocks. The studied block is the first."""
+
+    executor: Executor
+    log: AccessLog
+    instructions: NDArray[np.float64]
+    """For each block, the instructions that its warps executed."""
 
 
 def analyse_threads(code: ThreadCode, program: ThreadProgram, facts: CompilerFacts, file: str) -> Workload:
-    """The middle block stands for all. If it is idle, as in a grid that is too large, an earlier one does."""
-    place, busy_share = 0.5, 1.0
-    while True:
-        executor, log, work_by_block = _run(code, program, place)
-        if work_by_block[0] >= IDLE_SHARE * work_by_block.max() or math.prod(program.grid) * place < 1:
-            break
-        place, busy_share = place / 2, place
-    warp_runs, block_runs = (
-        {label: float(runs[0]) for label, runs in own.items()}
-        for own in (executor.warp_runs, executor.block_runs)
+    """Return the workload of a launch. `facts` describe the compiled kernel, and `file` names its source."""
+    sample, busy_share = _sample_busy_block(code, program)
+    work = _studied_work(code, program, facts, file, sample, busy_share)
+
+    assumptions = list(sample.executor.guesses)
+    if made_up_buffer := next(iter(sample.executor.memory.made_up), None):
+        assumptions.insert(0, f"The contents of {made_up_buffer} steer the kernel, and were made up.")
+    return Workload(
+        grid=program.grid,
+        # These describe a Triton kernel. `threads` takes their place.
+        loops=(),
+        arithmetic=(),
+        exchanges=(),
+        dots=(),
+        accesses=(),
+        carried_bytes=0,
+        live_bytes=0,
+        barriers=work.chain["barrier"],
+        longest_program=float(sample.instructions.max() / max(sample.instructions[0], 1)),
+        footprint=_footprint(sample, busy_blocks=math.prod(program.grid) * busy_share),
+        roundings=("f16",) if work.tensor_flops.keys() - _UNROUNDED_DTYPES else (),
+        unknown_operations=code.unknown_operations,
+        assumptions=tuple(assumptions),
+        threads=work,
     )
-    counts, chain = executed(code.blocks, executor.flow.body, warp_runs, block_runs, facts.regions)
-    tensor_flops, by_line = defaultdict[str, float](float), defaultdict[str, float](float)
-    for label, runs in warp_runs.items():
-        for instruction in code.blocks[label].instructions:
-            by_line[str(instruction.line)] += runs * bool(instruction.unit)
-            if instruction.tensor:
-                tensor_flops[instruction.tensor[0]] += runs * instruction.tensor[1]
-    threads = ThreadWork(
-        *(file, program.block, program.dynamic_shared_bytes, replace(facts, regions=()), counts, chain),
+
+
+def _sample_busy_block(code: ThreadCode, program: ThreadProgram) -> tuple[_BlockSample, float]:
+    """Run a sample whose studied block has work to do. Return it with the share of the grid that is busy.
+
+    The middle block is idle if the grid is larger than the data. Then the block at a quarter of the grid is
+    tried, and so on. The grid is taken to be busy up to the last position at which a block was found idle.
+    """
+    position = 0.5
+    busy_share = 1.0
+    while True:
+        sample = _run_sample(code, program, position)
+        is_busy = sample.instructions[0] >= IDLE_SHARE * sample.instructions.max()
+        is_first_block = math.prod(program.grid) * position < 1
+        if is_busy or is_first_block:
+            return sample, busy_share
+        busy_share = position
+        position /= 2
+
+
+def _run_sample(code: ThreadCode, program: ThreadProgram, position: float) -> _BlockSample:
+    """Run the block at a share `position` of each axis, the next along each axis, and the first and last."""
+    studied = tuple(int((size - 1) * position) for size in program.grid)
+    neighbours = []
+    for axis, size in enumerate(program.grid):
+        neighbour = list(studied)
+        neighbour[axis] = min(studied[axis] + 1, size - 1)
+        neighbours.append(tuple(neighbour))
+    first = (0, 0, 0)
+    last = tuple(size - 1 for size in program.grid)
+    ids = list(dict.fromkeys([studied, *neighbours, first, last]))
+
+    log = AccessLog(program.warp_size, neighbours=[ids.index(neighbour) for neighbour in neighbours])
+    executor = Executor(code, program, ids, log)
+    executor.run()
+    instructions = np.zeros(len(ids))
+    for label, runs in executor.warp_runs.items():
+        instructions += len(code.blocks[label].instructions) * runs
+    return _BlockSample(executor=executor, log=log, instructions=instructions)
+
+
+def _studied_work(
+    code: ThreadCode,
+    program: ThreadProgram,
+    facts: CompilerFacts,
+    file: str,
+    sample: _BlockSample,
+    busy_share: float,
+) -> ThreadWork:
+    """Sum up what the studied block did."""
+    executor = sample.executor
+    warp_runs = _of_studied_block(executor.warp_runs)
+    block_runs = _of_studied_block(executor.block_runs)
+    counts, chain = count_executed(code.blocks, executor.flow.body, warp_runs, block_runs, facts.regions)
+    return ThreadWork(
+        file=file,
+        block=program.block,
+        dynamic_shared_bytes=program.dynamic_shared_bytes,
+        facts=replace(facts, regions=()),
+        counts=counts,
+        chain=chain,
         code_instructions=sum(sum(region.counts.values()) for region in facts.regions),
-        float_operations=sum(
-            float(runs[0]) * sum(own.unit in ("float", "double") for own in code.blocks[label].instructions)
-            for label, runs in executor.thread_runs.items()
-        ),
-        tensor_flops=dict(tensor_flops),
-        traffic=tuple(log.traffic(executor.memory.buffers)),
-        shared=log.shared(),
-        instructions_by_line=dict(by_line),
+        float_operations=_float_operations(code, _of_studied_block(executor.thread_runs)),
+        tensor_flops=_tensor_flops(code, warp_runs),
+        traffic=tuple(sample.log.global_traffic(executor.memory.buffers)),
+        shared=sample.log.shared_traffic(),
+        instructions_by_line=_instructions_by_line(code, warp_runs),
         busy_share=busy_share,
     )
-    made_up = [
-        f"The contents of {name} steer the kernel, and were made up." for name in executor.memory.made_up
-    ]
-    return Workload(
-        *(program.grid, (), (), (), (), (), chain["barrier"], 0, 0),
-        longest_program=float(work_by_block.max() / max(work_by_block[0], 1)),
-        footprint=_footprint(executor, log, math.prod(program.grid) * busy_share),
-        roundings=("f16",) if tensor_flops.keys() - {"fp64", "int8"} else (),
-        unknown_operations=code.unknown_operations,
-        assumptions=(*made_up[:1], *executor.guesses),
-        threads=threads,
-    )
 
 
-def _run(code: ThreadCode, program: ThreadProgram, place: float) -> tuple[Executor, AccessLog, Any]:
-    """The block at that share of each axis, the next one along each, and the grid's first and last."""
-    grid = program.grid
-    middle = tuple(int((size - 1) * place) for size in grid)
-    nexts = [_moved(middle, axis) if middle[axis] + 1 < size else middle for axis, size in enumerate(grid)]
-    ids = list(dict.fromkeys([middle, *nexts, (0, 0, 0), tuple(size - 1 for size in grid)]))
-    log = AccessLog(program.warp_size, list(map(ids.index, nexts)))
-    (executor := Executor(code, program, ids, log)).run()
-    sizes = Counter({label: len(block.instructions) for label, block in code.blocks.items()})
-    return executor, log, sum(sizes[label] * runs for label, runs in executor.warp_runs.items())
+def _of_studied_block(run_counts: RunCounts) -> dict[str, float]:
+    """Return how often the studied block ran each part of the code, by the part's label."""
+    return {label: float(runs[0]) for label, runs in run_counts.items()}
 
 
-def _moved(ids: Sequence[int], axis: int) -> tuple[int, ...]:
-    return tuple(index + (along == axis) for along, index in enumerate(ids))
+def _float_operations(code: ThreadCode, thread_runs: dict[str, float]) -> float:
+    total = 0.0
+    for label, runs in thread_runs.items():
+        units = [instruction.unit for instruction in code.blocks[label].instructions]
+        total += runs * (units.count("float") + units.count("double"))
+    return total
 
 
-def _footprint(executor: Executor, log: AccessLog, programs: float) -> Footprint:
-    """No extent is exact, since any block may hold an end of it: in a loop over the grid, for one."""
-    buffers = executor.memory.buffers
-    reads, writes = ({SHARED: Extent(0, log.shared_ends[loading], 0.0, False)} for loading in (True, False))
+def _tensor_flops(code: ThreadCode, warp_runs: dict[str, float]) -> dict[str, float]:
+    """Return the FLOPs of matrix instructions, by data type."""
+    flops_by_dtype: dict[str, float] = defaultdict(float)
+    for label, runs in warp_runs.items():
+        for instruction in code.blocks[label].instructions:
+            if instruction.tensor:
+                dtype, flops = instruction.tensor
+                flops_by_dtype[dtype] += runs * flops
+    return dict(flops_by_dtype)
+
+
+def _instructions_by_line(code: ThreadCode, warp_runs: dict[str, float]) -> dict[str, float]:
+    """Return the instructions that each line of the source executed. One that costs nothing counts as 0."""
+    counts: dict[str, float] = defaultdict(float)
+    for label, runs in warp_runs.items():
+        for instruction in code.blocks[label].instructions:
+            counts[str(instruction.line)] += runs if instruction.unit else 0.0
+    return dict(counts)
+
+
+def _footprint(sample: _BlockSample, busy_blocks: float) -> Footprint:
+    """Return the ranges of memory that the sampled blocks touched, with the bytes scaled to the whole grid.
+
+    No range is exact, since any block may hold an end of it, as in a loop that strides over the grid.
+    """
+    log = sample.log
+    memory = sample.executor.memory
+    reads = {SHARED: Extent(first_byte=0, end_byte=log.shared_read_end_bytes, total_bytes=0.0, exact=False)}
+    writes = {SHARED: Extent(first_byte=0, end_byte=log.shared_write_end_bytes, total_bytes=0.0, exact=False)}
     accumulated = []
-    for (index, kind), extent in log.extents.items():
-        if index is not None and index < len(buffers):
-            name, side = buffers[index].name, reads if kind == "load" else writes
-            whole = replace(extent, total_bytes=extent.total_bytes * programs, exact=False)
-            side[name] = merge(side.get(name), whole)
-            accumulated += [name] * (kind == "atomic")
-    sizes = {buffer.name: buffer.size_bytes for buffer in buffers} | {SHARED: executor.memory.shared_bytes}
-    return Footprint(sizes, reads, writes, tuple(accumulated), "", "")
+    for (buffer_index, kind), extent in log.extents.items():
+        if buffer_index is None or buffer_index >= len(memory.buffers):
+            continue
+        name = memory.buffers[buffer_index].name
+        grid_extent = replace(extent, total_bytes=extent.total_bytes * busy_blocks, exact=False)
+        extents = reads if kind == "load" else writes
+        extents[name] = merge(extents.get(name), grid_extent)
+        if kind == "atomic":
+            accumulated.append(name)
+
+    sizes = {buffer.name: buffer.size_bytes for buffer in memory.buffers}
+    sizes[SHARED] = memory.shared_bytes
+    return Footprint(
+        sizes=sizes, reads=reads, writes=writes, accumulated=tuple(accumulated), read_order="", write_order=""
+    )

@@ -1,141 +1,238 @@
-"""Machine instructions executed. The IR says how often each part runs, and the machine code what it became.
+"""Counts the machine instructions that a block of a CUDA or HIP kernel executes, and its warps' waits.
 
-An assembler unrolls, peels and splits loops, so each loop of the IR takes the machine's loop that is most
-like it. That gives only ratios, within bounds, so that a poor match cannot lose or double the work.
+Two sources are combined. Running the kernel's IR (PTX or LLVM) says how often each of its basic blocks runs.
+The machine code says how many instructions they became, but it is only read, and never run. It comes as
+regions: the code outside all loops, and each loop without its inner loops. The IR is cut in the same way,
+into levels.
+
+An assembler unrolls, peels and splits loops, so regions and levels do not correspond one to one. Each level
+takes the region whose mix of instructions is most like its own. The match gives only ratios of machine
+instructions to IR instructions, within bounds, so that a poor match cannot lose or double the work.
+
+Instructions are counted by class, here called a unit: `float`, `integer`, `load`, `shared` and so on.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from perfmodel.program import CodeRegion
 from perfmodel.threads.code import ACCESSES, BasicBlock, Operand
-from perfmodel.threads.flow import Loop
-
-_RATIOS = {
-    **{"float": (0.5, 1), "double": (0.5, 1), "special": (0.5, 2), "tensor": (1, 4), "shared": (0.25, 1)},
-    **dict.fromkeys(("load", "store", "shuffle", "barrier"), (1, 1)),
-}
-"""The fewest and the most machine instructions for one of the IR. Neighbours are fused or merged."""
-_MERGED_ON_AMD = dict.fromkeys(("float", "load", "store"), (0.25, 1))
-_OVERHEAD = ("integer", "other", "spill")
-FLOATS_PER_SPECIAL = 8
-"""Those that refine a quotient or a root."""
-MIN_LIKENESS = 0.25
-STALL_CLOCKS, LOADS_IN_FLIGHT = 3, 16
-"""For each instruction, and for each wait, where the machine code does not say."""
+from perfmodel.threads.flow import CodeLoop
 
 Amounts = dict[str, float]
 
 
+class _RatioBounds(NamedTuple):
+    """The fewest and the most machine instructions that one instruction of the IR may become."""
+
+    fewest: float
+    most: float
+
+
+_RATIO_BOUNDS = {
+    "float": _RatioBounds(0.5, 1),  # A product and a sum may be fused.
+    "double": _RatioBounds(0.5, 1),
+    "special": _RatioBounds(0.5, 2),
+    "tensor": _RatioBounds(1, 4),
+    "shared": _RatioBounds(0.25, 1),  # Up to four neighbouring accesses may be merged.
+    "load": _RatioBounds(1, 1),
+    "store": _RatioBounds(1, 1),
+    "shuffle": _RatioBounds(1, 1),
+    "barrier": _RatioBounds(1, 1),
+}
+"""The units that do the kernel's real work, and by which a level and a region are matched."""
+_AMD_RATIO_BOUNDS = _RATIO_BOUNDS | dict.fromkeys(("float", "load", "store"), _RatioBounds(0.25, 1))
+"""AMD's compiler also packs floats, and merges global accesses, after the IR."""
+_OVERHEAD_UNITS = ("integer", "other", "spill")
+"""The units whose counts in the IR say little. They are taken from the machine code."""
+
+FLOATS_PER_SPECIAL = 8
+"""The most float instructions that refine one quotient or root."""
+MIN_LIKENESS = 0.25
+"""With no region this much like it, a level is counted as the IR has it."""
+DEFAULT_STALL_CLOCKS = 3
+"""The clocks that a warp takes for each instruction, where the machine code does not say."""
+LOADS_IN_FLIGHT = 16
+"""The loads that a warp issues for each wait, where the machine code does not say."""
+_ANY_UNIT = ""
+
+
 @dataclass(frozen=True)
-class _Match:
-    """A region of machine code, as one run through a part of the IR."""
+class _RegionMatch:
+    """A region of machine code, read as one run through a level of the IR."""
 
     region: CodeRegion
     counts: Amounts
+    """The machine instructions of one run, by unit."""
     share: float
-    """Of the region. The rest is further iterations, or other loops that were peeled into it."""
+    """The share of the region that one run takes. The rest is further iterations, or other peeled loops."""
     likeness: float
-
-    @staticmethod
-    def of(static: Counter[str], region: CodeRegion) -> "_Match":
-        machine, kept = Counter(region.counts), [unit for unit in _RATIOS if static[unit]]
-        exact = [
-            machine[unit] / static[unit]
-            for unit in kept
-            if machine[unit] and unit not in ("shared", "tensor")
-        ]
-        unrolled = max(1, round(min(exact, default=machine["integer"] / (static["integer"] or 1))))
-        most = {unit: static[unit] * high for unit, (_, high) in _RATIOS.items()}
-        most["double" if static["double"] else "float"] += FLOATS_PER_SPECIAL * static["special"]
-        found = {unit: min(machine[unit] / unrolled, most[unit]) for unit in _RATIOS}
-        ratios = _RATIOS | (_MERGED_ON_AMD if region.stall_clocks is None else {})
-        least = {unit: static[unit] * low for unit, (low, _) in ratios.items()}
-        covered = sum(min(1, found[unit] / static[unit]) ** ratios[unit][0] * static[unit] for unit in kept)
-        purity = (1 + unrolled * sum(found.values())) / (1 + sum(machine[unit] for unit in _RATIOS))
-        counts = {unit: max(found[unit], least[unit]) if found[unit] else static[unit] for unit in _RATIOS}
-        counts |= {unit: machine[unit] * purity / unrolled for unit in _OVERHEAD}
-        return _Match(
-            region,
-            counts,
-            purity / unrolled,
-            purity * ((1 + covered) / (1 + sum(map(static.__getitem__, kept)))) ** 2,
-        )
+    """From 0 to 1: how well the region and the level account for each other's instructions."""
 
 
-def executed(
+def count_executed(
     blocks: Mapping[str, BasicBlock],
-    body: Sequence[str | Loop],
+    body: Sequence[str | CodeLoop],
     warp_runs: Mapping[str, float],
     block_runs: Mapping[str, float],
     regions: Sequence[CodeRegion],
 ) -> tuple[Amounts, Amounts]:
-    """The `counts` and the `chain` of a `ThreadWork`."""
+    """Return a block's machine instructions by unit, and the chain of things that one warp waits for in turn.
+
+    `blocks` are the IR's basic blocks by label, and `body` nests them in loops. `warp_runs` says how often
+    each ran, summed over the warps, and `block_runs` how often any warp ran it. The chain has the keys
+    `barrier`, `shuffle`, `stall_clocks`, `load_waits` and `copy_waits`.
+    """
     counts: Amounts = defaultdict(float)
     chain: Amounts = defaultdict(float)
-    for depth, labels in enumerate(_levels(body)):
-        written = {
-            label: Counter(own.unit for own in blocks[label].instructions if own.unit) for label in labels
-        }
-        static = sum(written.values(), Counter())
-        by_warps, by_block = (_rates(written, runs) for runs in (warp_runs, block_runs))
-        match = _best_match(static, regions if depth else regions[:1])
-        machine: Mapping[str, float] = match.counts if match else static
-        for unit, count in machine.items():
-            counts[unit] += count * by_warps.get(unit, by_warps[""])
+    for level_number, labels in enumerate(_levels(body)):
+        units_by_label = {label: _count_units(blocks[label]) for label in labels}
+        ir_counts = sum(units_by_label.values(), Counter())
+        warp_rates = _mean_runs(units_by_label, warp_runs)
+        block_rates = _mean_runs(units_by_label, block_runs)
+
+        is_outside_loops = level_number == 0
+        match = _best_match(ir_counts, regions[:1] if is_outside_loops else regions)
+        machine_counts: Mapping[str, float] = match.counts if match else ir_counts
+        for unit, count in machine_counts.items():
+            counts[unit] += count * warp_rates.get(unit, warp_rates[_ANY_UNIT])
+
         for unit in ("barrier", "shuffle"):
-            chain[unit] += static[unit] * by_block.get(unit, 0.0)
-        stall_clocks = match and (match.region.stall_clocks or 0) * match.share
-        chain["stall_clocks"] += (stall_clocks or STALL_CLOCKS * sum(machine.values())) * by_block[""]
-        if match and match.region.load_waits and static["load"]:
-            chain["load_waits"] += (
-                match.region.load_waits / match.region.counts["load"] * machine["load"] * by_block["load"]
-            )
+            chain[unit] += ir_counts[unit] * block_rates.get(unit, 0.0)
+        chain["stall_clocks"] += _stall_clocks(match, machine_counts) * block_rates[_ANY_UNIT]
+        if match and match.region.load_waits and ir_counts["load"]:
+            waits_per_load = match.region.load_waits / match.region.counts["load"]
+            chain["load_waits"] += waits_per_load * machine_counts["load"] * block_rates["load"]
         else:
             chain["load_waits"] += sum(
                 _load_waits(blocks[label]) * block_runs.get(label, 0) for label in labels
             )
-    chain["load_waits"] = max(chain["load_waits"], min(1.0, counts["load"]))
-    chain["copy_waits"] = sum(
-        own.round_trips * block_runs.get(label, 0) for label in blocks for own in blocks[label].instructions
-    )
+
+    chain["load_waits"] = max(chain["load_waits"], min(1.0, counts["load"]))  # Any load is waited for once.
+    chain["copy_waits"] = _copy_waits(blocks, block_runs)
     return dict(counts), dict(chain)
 
 
-def _levels(body: Sequence[str | Loop]) -> Iterator[list[str]]:
-    """The basic blocks outside all loops, and then those of each loop without its inner loops."""
+def _levels(body: Sequence[str | CodeLoop]) -> Iterator[list[str]]:
+    """Yield the labels outside all loops, and then those of each loop without its inner loops."""
     yield [part for part in body if isinstance(part, str)]
-    for inner in (part for part in body if isinstance(part, Loop)):
-        yield from _levels(inner.body)
+    for part in body:
+        if isinstance(part, CodeLoop):
+            yield from _levels(part.body)
 
 
-def _rates(written: Mapping[str, Counter[str]], runs: Mapping[str, float]) -> Amounts:
-    """How often the average instruction of each class runs. The key for all of them is empty."""
-    static, dynamic = Counter[str](), defaultdict[str, float](float)
-    for label, units in written.items():
-        for unit, count in (*units.items(), ("", units.total())):
-            static[unit] += count
-            dynamic[unit] += count * runs.get(label, 0.0)
-    return {"": 0.0} | {unit: dynamic[unit] / count for unit, count in static.items() if count}
+def _count_units(block: BasicBlock) -> Counter[str]:
+    return Counter(instruction.unit for instruction in block.instructions if instruction.unit)
 
 
-def _best_match(static: Counter[str], regions: Sequence[CodeRegion]) -> _Match | None:
-    """Of those that are as alike, a loop before straight code, and the most unrolled, which runs most."""
-    matches = (_Match.of(static, region) for region in regions)
-    alike = (match for match in matches if match.likeness >= MIN_LIKENESS)
-    return max(
-        alike, key=lambda own: (round(own.likeness, 1), own.region.depth > 0, -own.share), default=None
+def _mean_runs(units_by_label: Mapping[str, Counter[str]], runs: Mapping[str, float]) -> Amounts:
+    """Return how often the average instruction of each unit runs. The key `_ANY_UNIT` is for all of them."""
+    written: Counter[str] = Counter()
+    executed: Amounts = defaultdict(float)
+    for label, units in units_by_label.items():
+        for unit, count in [*units.items(), (_ANY_UNIT, units.total())]:
+            written[unit] += count
+            executed[unit] += count * runs.get(label, 0.0)
+
+    mean_runs = {unit: executed[unit] / count for unit, count in written.items() if count}
+    mean_runs.setdefault(_ANY_UNIT, 0.0)
+    return mean_runs
+
+
+def _best_match(ir_counts: Counter[str], regions: Sequence[CodeRegion]) -> _RegionMatch | None:
+    """Return the region that is most like a level of the IR, or None if none is enough like it.
+
+    Among regions that are about as alike, a loop is preferred to straight code. Then the most unrolled is
+    preferred, since it runs most of the iterations.
+    """
+
+    def preference(match: _RegionMatch) -> tuple[float, bool, float]:
+        return round(match.likeness, 1), match.region.depth > 0, -match.share
+
+    matches = [_match_region(ir_counts, region) for region in regions]
+    return max((match for match in matches if match.likeness >= MIN_LIKENESS), key=preference, default=None)
+
+
+def _match_region(ir_counts: Counter[str], region: CodeRegion) -> _RegionMatch:
+    """Read a region as some unrolled runs through a level of the IR, and judge how well that fits."""
+    machine_counts = Counter(region.counts)
+    is_amd = region.stall_clocks is None  # Only NVIDIA's machine code states its stalls.
+    bounds = _AMD_RATIO_BOUNDS if is_amd else _RATIO_BOUNDS
+    ir_units = [unit for unit in bounds if ir_counts[unit]]
+    unroll_factor = _unroll_factor(ir_counts, machine_counts, ir_units)
+
+    # The machine instructions of one run that the IR can account for.
+    most = {unit: ir_counts[unit] * bounds[unit].most for unit in bounds}
+    most["double" if ir_counts["double"] else "float"] += FLOATS_PER_SPECIAL * ir_counts["special"]
+    explained = {unit: min(machine_counts[unit] / unroll_factor, most[unit]) for unit in bounds}
+
+    # Two shares say how good the match is. The ones in them keep empty code from dividing by zero.
+    machine_work = sum(machine_counts[unit] for unit in bounds)
+    machine_share_explained = (1 + unroll_factor * sum(explained.values())) / (1 + machine_work)
+    ir_work_found = 0.0
+    for unit in ir_units:
+        share_found = min(1, explained[unit] / ir_counts[unit])
+        # The exponent forgives a shortfall in a unit whose instructions may have been merged.
+        ir_work_found += share_found ** bounds[unit].fewest * ir_counts[unit]
+    ir_share_found = (1 + ir_work_found) / (1 + sum(ir_counts[unit] for unit in ir_units))
+
+    counts: Amounts = {}
+    for unit in bounds:
+        if explained[unit]:
+            counts[unit] = max(explained[unit], ir_counts[unit] * bounds[unit].fewest)
+        else:
+            counts[unit] = ir_counts[unit]
+    for unit in _OVERHEAD_UNITS:
+        counts[unit] = machine_counts[unit] * machine_share_explained / unroll_factor
+    return _RegionMatch(
+        region=region,
+        counts=counts,
+        share=machine_share_explained / unroll_factor,
+        likeness=machine_share_explained * ir_share_found**2,
     )
 
 
+def _unroll_factor(ir_counts: Counter[str], machine_counts: Counter[str], ir_units: Sequence[str]) -> int:
+    """Estimate how many runs through a level a region holds, from units that translate one to one."""
+    ratios = [
+        machine_counts[unit] / ir_counts[unit]
+        for unit in ir_units
+        if machine_counts[unit] and unit not in ("shared", "tensor")
+    ]
+    integer_ratio = machine_counts["integer"] / (ir_counts["integer"] or 1)
+    return max(1, round(min(ratios, default=integer_ratio)))
+
+
+def _stall_clocks(match: _RegionMatch | None, machine_counts: Mapping[str, float]) -> float:
+    """Return the clocks that one warp, running alone, needs to issue one run through a level."""
+    if match and match.region.stall_clocks:
+        return match.region.stall_clocks * match.share
+    return DEFAULT_STALL_CLOCKS * sum(machine_counts.values())
+
+
 def _load_waits(block: BasicBlock) -> float:
-    """The longest chain of loads that each need the one before, or else as many as fill the queue."""
-    depths: dict[Operand, int] = {}
+    """Estimate from the IR how often a basic block waits for global memory.
+
+    That is its longest chain of loads that each need the one before, or else one wait for each full queue.
+    """
+    chain_lengths: dict[Operand, int] = {}
     loads = 0
-    for own in block.instructions:
-        loading = own.operation in ACCESSES and own.unit == "load" and bool(own.results)
-        depth = max((depths.get(operand, 0) for operand in own.operands), default=0) + loading
-        depths |= dict.fromkeys(own.results, depth)
-        loads += loading
-    return max(*depths.values(), loads / LOADS_IN_FLIGHT, 0)
+    for instruction in block.instructions:
+        chain_length = max((chain_lengths.get(operand, 0) for operand in instruction.operands), default=0)
+        if instruction.operation in ACCESSES and instruction.unit == "load" and instruction.results:
+            chain_length += 1
+            loads += 1
+        for register in instruction.results:
+            chain_lengths[register] = chain_length
+    return max(*chain_lengths.values(), loads / LOADS_IN_FLIGHT, 0)
+
+
+def _copy_waits(blocks: Mapping[str, BasicBlock], block_runs: Mapping[str, float]) -> float:
+    """Return the round trips to memory that are spent waiting for asynchronous copies."""
+    round_trips = 0.0
+    for label, block in blocks.items():
+        for instruction in block.instructions:
+            round_trips += instruction.round_trips * block_runs.get(label, 0)
+    return round_trips

@@ -1,4 +1,13 @@
-"""A kernel's loops, and the instructions that its addresses and branches depend on."""
+"""Finds a CUDA or HIP kernel's loops, and the registers that its addresses and branches depend on.
+
+The interpreter in `executor.py` needs both. It runs basic blocks in an order in which each follows all that
+lead to it, so that threads which took different branches meet again. And it computes only the needed
+registers.
+
+The code is a graph of basic blocks. A loop is a strongly connected component of that graph. Its inner loops
+are the components that remain once the edges back to its header are removed. The needed registers are a
+backward slice (Weiser, 1981) that ignores the order of instructions.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,102 +23,157 @@ from perfmodel.threads.operations import COMPARISONS
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class CodeLoop:
+    """A loop among a kernel's basic blocks, which are named by their labels."""
+
     header: str
-    body: Sequence["str | Loop"]
-    """Each comes after all that lead to it."""
+    """The basic block at which each iteration starts."""
+    body: Sequence["str | CodeLoop"]
+    """Its basic blocks and its inner loops. Each comes after all that lead to it."""
     labels: frozenset[str]
-    """With those of inner loops."""
+    """All its basic blocks, with those of inner loops."""
     carried: frozenset[str]
-    """The registers that one iteration may leave for the next."""
-    tests: frozenset[str]
-    """The results of the integer comparisons that end it."""
-    way_out: str
+    """The needed registers that one iteration may leave for the next."""
+    exit_tests: frozenset[str]
+    """The results of the integer comparisons that decide whether it ends."""
+    exit_label: str
+    """Where a thread goes on if the loop is cut short. Empty if the thread then ends."""
 
     @property
     def innermost(self) -> bool:
+        """Whether the loop holds no inner loop of more than one basic block."""
         return len(self.body) == len(self.labels)
 
 
 class Flow:
+    """The control flow and the data flow of one kernel, given its basic blocks by label."""
+
     def __init__(self, blocks: Mapping[str, BasicBlock]) -> None:
         self._blocks = blocks
         self._definitions: dict[Operand, list[Instruction]] = defaultdict(list)
+        """The instructions that write each register."""
         for instruction in self._instructions(blocks):
             for result in instruction.results:
                 self._definitions[result].append(instruction)
-        self.needed, self.follows_shared = self._slice()
-        """The registers to compute, and whether any of them is loaded from shared memory."""
+
+        accesses = [step for step in self._instructions(blocks) if step.operation in ACCESSES]
+        shared_accesses = [access for access in accesses if access.space == "shared"]
+        self.needed = self._steering_registers(accesses)
+        """The registers that must be computed to follow addresses and branches."""
+        self.follows_shared = any(self.needed.intersection(access.results) for access in shared_accesses)
+        """Whether a needed register is loaded from shared memory. All that is stored there is then needed."""
+        if self.follows_shared:
+            stored = [value for access in shared_accesses for value in access.stored_values]
+            self.needed |= self._sources(stored)
+
         self.body = self._nest(list(blocks), header=None)
+        """The labels of the basic blocks outside all loops, and the outermost loops, in running order."""
 
     def _instructions(self, labels: Iterable[str]) -> Iterator[Instruction]:
-        return (instruction for label in labels for instruction in self._blocks[label].instructions)
+        for label in labels:
+            yield from self._blocks[label].instructions
 
-    def _slice(self) -> tuple[set[Operand], bool]:
-        every = list(self._instructions(self._blocks))
-        accesses = [own for own in every if own.operation in ACCESSES]
-        roots: list[Operand] = [flag for block in self._blocks.values() for flag, _ in block.exits]
-        needed = self._sources([*roots, *(name for own in accesses for name in (own.operands[0], own.guard))])
-        shared = [own for own in accesses if own.space == "shared"]
-        if follows_shared := any(needed.intersection(own.results) for own in shared):
-            needed |= self._sources(name for own in shared for name in own.operands[2:])
-        return needed, follows_shared
+    def _steering_registers(self, accesses: Iterable[Instruction]) -> set[Operand]:
+        """Return the registers that the branches, and the accesses' addresses and guards, depend on."""
+        roots: list[Operand] = []
+        for block in self._blocks.values():
+            roots += [flag for flag, _ in block.exits]
+        for access in accesses:
+            roots += [access.base_address, access.guard]
+        return self._sources(roots)
 
     def _sources(self, registers: Iterable[Operand], past_comparisons: bool = True) -> set[Operand]:
-        found, waiting = set(), list(registers)
+        """Return the given registers, and all that they are computed from."""
+        sources = set()
+        waiting = list(registers)
         while waiting:
-            if (register := waiting.pop()) not in found:
-                found.add(register)
-                for own in self._definitions.get(register, ()):
-                    if past_comparisons or own.operation not in COMPARISONS:
-                        waiting += [*own.operands[: 2 if own.operation in ACCESSES else None], own.guard]
-        return found
+            register = waiting.pop()
+            if register in sources:
+                continue
+            sources.add(register)
+            for instruction in self._definitions.get(register, ()):
+                if instruction.operation in COMPARISONS and not past_comparisons:
+                    continue
+                if instruction.operation in ACCESSES:
+                    waiting += instruction.operands[:2]  # The address, without any stored values.
+                else:
+                    waiting += instruction.operands
+                waiting.append(instruction.guard)
+        return sources
 
-    def _nest(self, labels: Sequence[str], header: str | None) -> list[str | Loop]:
-        """The strongly connected components in order, without the edges that go back to `header`."""
-        place = {label: index for index, label in enumerate(labels)}
-        edges = [
-            (place[label], place[target])
-            for label in labels
-            for _, target in self._blocks[label].exits
-            if target in place and target != header
-        ]
-        ends = np.array(edges, dtype=int).reshape(-1, 2).T
-        graph = coo_array((np.ones(len(edges)), ends), shape=(len(labels),) * 2)
-        parts = connected_components(graph, connection="strong")[1].tolist()
-        members, before = defaultdict(list), {part: set[int]() for part in parts}
-        for label, part in zip(labels, parts, strict=True):
-            members[part].append(label)
-        entries, cyclic = {}, set()
-        for source, target in edges[::-1]:
-            if parts[source] == parts[target]:
-                cyclic.add(parts[source])
+    def _nest(self, labels: Sequence[str], header: str | None) -> list[str | CodeLoop]:
+        """Group basic blocks into loops, in running order. Edges back to `header` are ignored."""
+        edges = self._edges(labels, header)
+        component_of = _strong_components(labels, edges)
+        members: dict[int, list[str]] = defaultdict(list)
+        for label in labels:
+            members[component_of[label]].append(label)
+
+        predecessors: dict[int, set[int]] = {component: set() for component in members}
+        cyclic_components = set()
+        entries: dict[int, str] = {}
+        for source, target in reversed(edges):  # Backwards, so that a component's first way in is kept.
+            if component_of[source] == component_of[target]:
+                cyclic_components.add(component_of[source])
             else:
-                before[parts[target]].add(parts[source])
-                entries[parts[target]] = labels[target]
-        return [
-            self._loop(members[part], entries.get(part, members[part][0]))
-            if part in cyclic
-            else members[part][0]
-            for part in TopologicalSorter(before).static_order()
-        ]
+                predecessors[component_of[target]].add(component_of[source])
+                entries[component_of[target]] = target
 
-    def _loop(self, labels: Sequence[str], header: str) -> Loop:
-        inside, exits = frozenset(labels), [self._blocks[label].exits for label in labels]
-        leaving = [own for own in exits if any(target not in inside for _, target in own)]
-        flags = self._sources((flag for own in leaving for flag, _ in own), past_comparisons=False)
-        written = [(result, own) for own in self._instructions(labels) for result in own.results]
-        return Loop(
-            header,
-            self._nest(labels, header),
-            inside,
-            carried=frozenset(
-                name for name, _ in written if name in self.needed and self._definitions[name][1:]
-            ),
-            tests=frozenset(
-                name
-                for name, own in written
-                if name in flags and own.operation in COMPARISONS and own.kind.letter != "f"
-            ),
-            way_out=next((target for own in leaving for _, target in own if target not in inside), ""),
+        body: list[str | CodeLoop] = []
+        for component in TopologicalSorter(predecessors).static_order():
+            first_label = members[component][0]
+            if component in cyclic_components:
+                body.append(self._loop(members[component], entries.get(component, first_label)))
+            else:
+                body.append(first_label)
+        return body
+
+    def _edges(self, labels: Sequence[str], header: str | None) -> list[tuple[str, str]]:
+        """Return the source and target of each branch among the basic blocks, except those to `header`."""
+        targets = set(labels) - {header}
+        edges = []
+        for label in labels:
+            edges += [(label, target) for _, target in self._blocks[label].exits if target in targets]
+        return edges
+
+    def _loop(self, labels: Sequence[str], header: str) -> CodeLoop:
+        inside = frozenset(labels)
+        exit_flags = []
+        exit_labels = []
+        for label in labels:
+            exits = self._blocks[label].exits
+            outside_targets = [target for _, target in exits if target not in inside]
+            if outside_targets:
+                exit_flags += [flag for flag, _ in exits]
+                exit_labels += outside_targets
+        deciding_exit = self._sources(exit_flags, past_comparisons=False)
+
+        carried = set()
+        exit_tests = set()
+        for instruction in self._instructions(labels):
+            compares_integers = instruction.operation in COMPARISONS and not instruction.kind.is_float
+            for register in instruction.results:
+                # A register that passes between iterations is written both before the loop and in it.
+                if register in self.needed and len(self._definitions[register]) > 1:
+                    carried.add(register)
+                if compares_integers and register in deciding_exit:
+                    exit_tests.add(register)
+
+        return CodeLoop(
+            header=header,
+            body=self._nest(labels, header),
+            labels=inside,
+            carried=frozenset(carried),
+            exit_tests=frozenset(exit_tests),
+            exit_label=exit_labels[0] if exit_labels else "",
         )
+
+
+def _strong_components(labels: Sequence[str], edges: Sequence[tuple[str, str]]) -> dict[str, int]:
+    """Return the number of the strongly connected component that each label belongs to."""
+    index_of = {label: index for index, label in enumerate(labels)}
+    sources = np.array([index_of[source] for source, _ in edges], dtype=int)
+    targets = np.array([index_of[target] for _, target in edges], dtype=int)
+    graph = coo_array((np.ones(len(edges)), (sources, targets)), shape=(len(labels), len(labels)))
+    _, components = connected_components(graph, connection="strong")
+    return dict(zip(labels, components.tolist(), strict=True))

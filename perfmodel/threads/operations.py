@@ -1,86 +1,163 @@
-"""What the instructions that steer addresses and branches compute. A register is an array of 64 bits."""
+"""Computes the arithmetic of a CUDA or HIP kernel's instructions, with numpy, for many threads at once.
+
+A register is an int64 array of raw bits, with an entry for each thread. An instruction decodes its operands
+into numbers of its own type, applies a function from `OPERATIONS`, and encodes the result as bits again. The
+upper bits of a narrow value are not cleared when it is written. Decoding ignores them, where they matter.
+The names of the operations are mostly those of NVIDIA's PTX.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfmodel.analysis.integers import Array
-from perfmodel.threads.code import Instruction, Kind
+from perfmodel.threads.code import Instruction, RegisterType
 
-COMPARISONS: dict[str, Callable[..., Any]] = {
-    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less},
-    **{"le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+Numbers = NDArray[Any]
+"""Decoded values: integers or floats of any width, or booleans."""
+
+_LANES = 32
+"""The threads in one of NVIDIA's warps."""
+
+COMPARISONS: dict[str, Callable[..., Numbers]] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
 }
 
 
-def _divide(left: Any, right: Any) -> Any:
-    if left.dtype.kind == "f":
-        return left / right
-    return np.sign(left) * np.sign(right) * (abs(left) // np.maximum(abs(right), 1))
+def _select(if_set: Numbers, if_clear: Numbers, flag: Numbers) -> Numbers:
+    return np.where(flag & 1, if_set, if_clear)
 
 
-def _high_half(left: Any, right: Any, bits: Any) -> Any:
-    """Dividing by a constant compiles to this."""
-    if bits.item() < 64:
-        return left * right >> bits
-    return np.frompyfunc(lambda one, other: (one * other >> 64) % 2**64, 2, 1)(
-        left.astype(object), right.astype(object)
-    ).astype(np.uint64)
+def _divide(dividend: Numbers, divisor: Numbers) -> Numbers:
+    """Divide as C does: a quotient of integers is rounded towards zero. An integer over zero gives zero."""
+    if dividend.dtype.kind == "f":
+        return dividend / divisor
+    magnitude = abs(dividend) // np.maximum(abs(divisor), 1)
+    quotient: Numbers = np.sign(dividend) * np.sign(divisor) * magnitude
+    return quotient
 
 
-def _bit_field(value: Any, start: Any, length: Any) -> Any:
+def _multiply_high(left: Numbers, right: Numbers, width_bits: Numbers) -> Numbers:
+    """Return the upper half of a product of twice the width. A division by a constant compiles to this."""
+    if width_bits.item() < 64:
+        return np.asarray((left * right) >> width_bits)
+    product = left.astype(object) * right.astype(object)  # Python's integers do not overflow.
+    upper_half: Numbers = (product >> 64) % 2**64
+    return upper_half.astype(np.uint64)
+
+
+def _extract_bit_field(value: Numbers, start: Numbers, length: Numbers) -> Numbers:
     return (value >> start) & ((1 << length) - 1)
 
 
-def _with_bit_field(field: Any, value: Any, start: Any, length: Any) -> Any:
-    mask = ((1 << length) - 1) << start
-    return value & ~mask | (field << start) & mask
+def _insert_bit_field(field: Numbers, value: Numbers, start: Numbers, length: Numbers) -> Numbers:
+    field_mask = ((1 << length) - 1) << start
+    return (value & ~field_mask) | ((field << start) & field_mask)
 
 
-def _fragment_address(base: Any, stride_bytes: Any, lane: Any, row_bytes: Any, lane_bytes: Any) -> Any:
-    """Where a lane's part of a tile lies, when a warp moves the tile by its corner and its stride."""
-    column, row = np.divmod(lane, 32 * lane_bytes // row_bytes)
-    return base + row * stride_bytes + column * lane_bytes
+def _fragment_address(
+    base: Numbers, stride_bytes: Numbers, lane: Numbers, row_bytes: Numbers, lane_bytes: Numbers
+) -> Numbers:
+    """Return where a lane's part of a matrix tile lies, given the tile's corner and its rows' stride."""
+    rows = _LANES * lane_bytes // row_bytes
+    column, row = np.divmod(lane, rows)
+    address: Numbers = base + row * stride_bytes + column * lane_bytes
+    return address
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
+def _count_leading_zeros(value: Numbers, width_bits: Numbers) -> Numbers:
+    _, bit_length = np.frexp(value)
+    zeros: Numbers = width_bits - bit_length
+    return zeros
+
+
+def _count_set_bits(value: Numbers) -> Numbers:
+    count = np.zeros_like(value)
+    for bit in range(64):
+        count = count + ((value >> bit) & 1)
+    return count
+
+
+OPERATIONS: dict[str, Callable[..., Numbers]] = {
     **COMPARISONS,
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs},
-    **{"min": np.minimum, "max": np.maximum, "div": _divide, "mul_high": _high_half},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
-    **{"shl": np.left_shift, "shr": np.right_shift, "bfe": _bit_field, "bfi": _with_bit_field},
-    **{"sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "ex2": np.exp2, "lg2": np.log2},
-    **{"exp": np.exp, "log": np.log, "floor": np.floor, "ceil": np.ceil, "rint": np.rint, "trunc": np.trunc},
-    "mov": lambda value: value,
-    "mad": lambda left, right, addend: left * right + addend,
-    "rem": lambda left, right: left - _divide(left, right) * right,
-    "rcp": lambda value: 1 / value,
-    "rsqrt": lambda value: value**-0.5,
-    "select": lambda chosen, other, flag: np.where(flag & 1, chosen, other),
     "isnan": lambda left, right: np.isnan(left + right),
-    "clz": lambda value, bits: bits - np.frexp(value)[1],
-    "popc": lambda value: sum((value >> bit) & 1 for bit in range(64)),
+    "mov": lambda value: value,
+    "select": _select,
+    # Arithmetic on integers and floats.
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "mul_high": _multiply_high,
+    "mad": lambda left, right, addend: left * right + addend,
+    "div": _divide,
+    "rem": lambda left, right: left - _divide(left, right) * right,
+    "neg": np.negative,
+    "abs": np.abs,
+    "min": np.minimum,
+    "max": np.maximum,
+    # Bits.
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "bfe": _extract_bit_field,
+    "bfi": _insert_bit_field,
+    "clz": _count_leading_zeros,
+    "popc": _count_set_bits,
+    # Functions of floats.
+    "rcp": lambda value: 1 / value,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda value: value**-0.5,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "exp": np.exp,
+    "log": np.log,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "rint": np.rint,
+    "trunc": np.trunc,
+    # The reader of PTX adds this one, for the matrix loads and stores of `wmma`.
     "fragment_address": _fragment_address,
 }
 
 
-def decode(bits: Array, kind: Kind) -> Any:
+def decode(bits: Array, kind: RegisterType) -> Numbers:
+    """Read the bits of a register as numbers of a type. A narrow integer is extended to 64 bits."""
     letter, width = kind
     if letter == "f":
         return bits.astype(f"i{width // 8}").view(f"f{width // 8}")
-    if letter == "b" or width == 64:
+    if letter == "b":
+        return bits
+    if width == 64:
         return bits.view(np.uint64) if letter == "u" else bits
-    return bits & (2**width - 1) if letter == "u" else bits << (64 - width) >> (64 - width)
+    if letter == "u":
+        unsigned: Numbers = bits & (2**width - 1)
+        return unsigned
+    unused_bits = 64 - width
+    return (bits << unused_bits) >> unused_bits  # Shifting back copies the sign bit.
 
 
-def encode(value: Any, kind: Kind) -> Array:
+def encode(numbers: Numbers, kind: RegisterType) -> Array:
+    """Return the bits of a register that holds the numbers as a type. Floats are rounded to its width."""
     if kind.letter == "f":
-        value = value.astype(f"f{kind.bits // 8}").view(f"i{kind.bits // 8}")
-    bits: Array = value.astype(np.int64, copy=False)
-    return bits
+        size_bytes = kind.bits // 8
+        numbers = numbers.astype(f"f{size_bytes}").view(f"i{size_bytes}")
+    return numbers.astype(np.int64, copy=False)
 
 
 def evaluate(instruction: Instruction, operands: Sequence[Array]) -> Array:
-    values = (decode(operand, instruction.kind) for operand in operands)
-    return encode(OPERATIONS[instruction.operation](*values), instruction.result_kind)
+    """Return the bits of an instruction's result, given the bits of its operands."""
+    numbers = [decode(operand, instruction.kind) for operand in operands]
+    return encode(OPERATIONS[instruction.operation](*numbers), instruction.result_kind)

@@ -8,7 +8,7 @@ import pytest
 from perfmodel.analysis.floats import as_floats
 from perfmodel.analysis.memory import address_of
 from perfmodel.emulation.emulator import Emulator
-from perfmodel.emulation.memory import Access, OutOfWork
+from perfmodel.emulation.memory import MemoryAccess, OutOfWork
 from perfmodel.emulation.virtual_memory import VirtualMemory
 from perfmodel.equivalence.emulated import ALLOWANCE
 from perfmodel.ir.parser import parse
@@ -47,20 +47,29 @@ ADD_ALL = """%true = arith.constant dense<true> : tensor<8xi1>
 
 
 def emulated(body, programs=1, allowance=ALLOWANCE):
-    """`x` and `y` before, and `y` after."""
+    """Run a kernel with this body. Return the contents of `x` and of `y` before, and those of `y` after."""
     program = Program(
-        IR.replace("BODY", body), (programs, 1, 1), (Pointer(0), Pointer(1)), (Buffer("", 32),) * 2
+        ir=IR.replace("BODY", body),
+        grid=(programs, 1, 1),
+        arguments=(Pointer(0), Pointer(1)),
+        buffers=(Buffer("", 32), Buffer("", 32)),
     )
     memory = VirtualMemory(program.buffers, {})
     emulator = Emulator(program, parse(program.ir), memory, allowance)
 
     def contents(buffer):
-        addresses = address_of(Pointer(buffer)) + 4 * np.arange(8)
-        return as_floats(memory.load(Access(0, Type((), "f32"), addresses, np.ones((1, 8), dtype=bool))))
+        access = MemoryAccess(
+            operation_number=0,
+            kind=Type((), "f32"),
+            addresses=address_of(Pointer(buffer)) + 4 * np.arange(8),
+            active=np.ones((1, 8), dtype=bool),
+        )
+        return as_floats(memory.load(access))
 
-    before = contents(0), contents(1)
+    x = contents(0)
+    y_before = contents(1)
     emulator.run(np.array(list(itertools.product(*map(range, program.grid)))))
-    return *before, contents(1)
+    return x, y_before, contents(1)
 
 
 @pytest.mark.parametrize(

@@ -37,27 +37,49 @@ def target(request, monkeypatch, tmp_path):
 
 
 def analysed(target, name, n=1000):
-    code = (read_ptx if target == "sm_90" else read_llvm)(binary(target).ir, name)
-    program = ThreadProgram((64, 1, 1), (128, 1, 1), 512, 32, (*map(Pointer, range(3)), n), BUFFERS)
-    regions = read_cubin(binary(target).code, 90, name)[2] if target == "sm_90" else ()
+    """Return the workload of one kernel of `threads.cu`, in 64 blocks of 128 threads."""
+    if target == "sm_90":
+        code = read_ptx(binary(target).ir, name)
+        regions = read_cubin(binary(target).code, 90, name)[2]
+    else:
+        code = read_llvm(binary(target).ir, name)
+        regions = ()
+    program = ThreadProgram(
+        grid=(64, 1, 1),
+        block=(128, 1, 1),
+        dynamic_shared_bytes=512,
+        warp_size=32,
+        arguments=(Pointer(0), Pointer(1), Pointer(2), n),
+        buffers=BUFFERS,
+    )
     return analyse_threads(code, program, CompilerFacts(32, 0, 0, regions=regions), "threads.cu")
 
 
 def loads_of(workload, buffer="x"):
-    [loads] = [own for own in workload.threads.traffic if (own.buffer, own.kind) == (buffer, "load")]
+    [loads] = [
+        traffic for traffic in workload.threads.traffic if traffic.buffer == buffer and traffic.kind == "load"
+    ]
     return loads
 
 
 @pytest.mark.parametrize(
     ("name", "sectors"),
-    {
-        **{"contiguous": 4, "strided": 32, "vectors": 16, "gathered": 32, "float_address": 2},
-        **{"staged_keys": 32, "structures": 32, "searching": 4, "switching": 4},
-    }.items(),
+    [
+        ("contiguous", 4),
+        ("strided", 32),
+        ("vectors", 16),
+        ("gathered", 32),
+        ("float_address", 2),
+        ("staged_keys", 32),
+        ("structures", 32),
+        ("searching", 4),
+        ("switching", 4),
+    ],
 )
 def test_a_warps_sectors_follow_its_addresses(target, name, sectors):
     workload = analysed(target, name)
-    assert (loads_of(workload).sectors / loads_of(workload).requests, workload.assumptions) == (sectors, ())
+    assert loads_of(workload).sectors / loads_of(workload).requests == sectors
+    assert workload.assumptions == ()
 
 
 def test_a_division_by_a_constant_is_followed(target):
@@ -82,7 +104,7 @@ def test_a_warp_runs_for_as_long_as_any_of_its_threads(target, name, n, requests
 @pytest.mark.parametrize("name", ["long_loop", "triangle"])
 def test_skipping_through_a_loop_gives_what_running_it_does(target, name, n, monkeypatch):
     skipped = analysed(target, name, n)
-    monkeypatch.setattr(executor.Executor, "_skip", lambda *_: False)
+    monkeypatch.setattr(executor.Executor, "_skip_iterations", lambda *_: False)
     whole = analysed(target, name, n)
     assert loads_of(whole).requests == 4 * (n if name == "long_loop" else n * (n + 1) / 2)
     assert loads_of(skipped).requests == pytest.approx(loads_of(whole).requests, rel=0.12)
@@ -105,7 +127,9 @@ def test_every_kernel_is_followed_and_says_what_it_guessed(target):
         if re.search(rf"[@ ]{name}\(", binary(target).ir)
     ]
     workloads = {name: analysed(target, name, n) for name in names for n in range(5)}
-    guessing = {name for name, own in workloads.items() if own.assumptions or own.unknown_operations}
+    guessing = {
+        name for name, workload in workloads.items() if workload.assumptions or workload.unknown_operations
+    }
     assert guessing - {"switching"} == {"escaping", "calling"}
 
 
