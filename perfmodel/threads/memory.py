@@ -45,7 +45,7 @@ class ThreadProgram:
 
     @property
     def argument_bits(self) -> list[int]:
-        """What the register of each parameter holds."""
+        """The bits that the register of each parameter holds."""
         return [
             address_of(argument) if isinstance(argument, Pointer) else argument for argument in self.arguments
         ]
