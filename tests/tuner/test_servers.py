@@ -10,13 +10,16 @@ import pytest
 
 from hardware_specs import load_gpu
 from perfmodel.operators.transformer import Shard
-from tuner.inference.host import Scheduling
+from surrogate.operators.engine import PARTS
+from tuner.inference.batch import RequestBatch
+from tuner.inference.host import Host, Scheduling
 from tuner.inference.hugging_face import read_transformer
 from tuner.inference.operator_tables import InferenceRequest
 from tuner.inference.server.load import ServerLoad
 from tuner.inference.server.mix import solve
 from tuner.inference.server.serve import deployment_of, serve
 from tuner.inference.server.simulator import Simulation
+from tuner.inference.whole_model import infer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CONFIG, WORKLOAD = EXAMPLES / "llama-8b.json", ("--workload", EXAMPLES / "requests.csv")
@@ -68,6 +71,15 @@ def test_a_rate_is_held_up_to_the_stated_limit():
     saturated = serve(deployment(), ServerLoad(ROWS, concurrency=400)).requests_per_s
     assert over.requests_per_s == limit == pytest.approx(saturated, rel=0.15)
     assert serve(deployment(replicas=2), ServerLoad(ROWS, rate=1.5 * limit)).holds_rate
+
+
+def test_a_server_and_a_batch_agree_on_the_operators_of_a_step():
+    table = deployment().engine.table
+    parts_us = dict(zip(PARTS, table.step(decodes=16, context=1024), strict=False))
+    batch = RequestBatch.of([InferenceRequest(1023, 2)] * 16, window=0)
+    [inference] = infer([table.shard], batch, table.gpu, Host(step_us=0))
+    summed_us = parts_us["products"] + parts_us["decode_attention"] + parts_us["small"]
+    assert summed_us == pytest.approx(1e3 * inference.decode_step_ms, rel=1e-9)
 
 
 def test_idle_replicas_add_no_throughput():

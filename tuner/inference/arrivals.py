@@ -1,4 +1,9 @@
-"""Finds the column that makes a table of requests a trace, and reads it as seconds."""
+"""Finds the column of arrival times in a user's table of requests, and reads it as seconds.
+
+A table with such a column is a *trace*: a simulated server is sent each request at its stated time. Other
+tools name and write that column in many ways. A wrong guess would give a wrong prediction, so a column whose
+meaning or unit is unclear is refused, and not ignored.
+"""
 
 import re
 from datetime import UTC, datetime
@@ -15,39 +20,52 @@ SECONDS_IN_UNIT = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
     **dict.fromkeys(("min", "minutes"), 60.0),
 }
-UNIX_TIMES_S = (1e9, 4e9)
-"""The years 2001 to 2096. A timestamp falls in this range in only one unit."""
-_NAME = re.compile(
+UNIX_UNITS_S = (1.0, 1e-3, 1e-6, 1e-9)
+EARLIEST_UNIX_TIME_S = 1e9
+LATEST_UNIX_TIME_S = 4e9
+"""The years 2001 to 2096. A timestamp falls in this range in only one of `UNIX_UNITS_S`."""
+
+# These patterns match a column's name after `fold` has put it in lower case, with underscores.
+_ARRIVAL_NAME = re.compile(
     r"(?:request_)?(?:arriv(?:al|ed|e)|time_?stamp)(?:_?(?:time|at|timestamp))?"
-    rf"(?:_?(?:in_)?({'|'.join(SECONDS_IN_UNIT)}))?"
+    rf"(?:_?(?:in_)?(?P<unit>{'|'.join(SECONDS_IN_UNIT)}))?"
 )
-_VIDURS_NAME = "arrived_at"
+"""Names such as `arrival_s`, `arrival_time_in_ms` and `timestamp`."""
 _TIME_WORD = re.compile(r"time|date|start|sent|submit|offset|_at$|^ts?(_|$)")
+_VIDUR_NAME = "arrived_at"
+"""The column in the traces of the Vidur simulator, which is in seconds."""
 _CURE = "Name it arrival_s or arrival_ms, or start its name with _ to leave it out."
 
 
 def arrivals_s(table: UserTable) -> list[float] | None:
     """Return each row's arrival, or None if the table is no trace. Raises InputError if that is unclear."""
-    filled = [name for name in table.columns if not all(row.is_blank(name) for row in table.rows)]
-    named = [name for name in filled if _NAME.fullmatch(fold(name))]
+    filled_columns = [column for column in table.columns if _has_values(table, column)]
+    arrival_columns = [column for column in filled_columns if _ARRIVAL_NAME.fullmatch(fold(column))]
     path = table.rows[0].path
-    if "arrival_s" in named:
-        return _seconds(table, "arrival_s")
-    if len(named) > 1:
-        raise InputError(f"{path} has arrival times in both {named[0]} and {named[1]}. Remove one.")
-    if named:
-        return _seconds(table, named[0])
-    for name in filled:
-        if _may_hold_arrivals(table, name):
+    if "arrival_s" in arrival_columns:
+        return _read_seconds(table, "arrival_s")
+    if len(arrival_columns) > 1:
+        raise InputError(
+            f"{path} has arrival times in both {arrival_columns[0]} and {arrival_columns[1]}. Remove one."
+        )
+    if arrival_columns:
+        return _read_seconds(table, arrival_columns[0])
+    for column in filled_columns:
+        if _may_hold_arrivals(table, column):
             raise InputError(
-                f"{path}: the column {name} may hold the times at which requests arrive. {_CURE}"
+                f"{path}: the column {column} may hold the times at which requests arrive. {_CURE}"
             )
     return None
 
 
-def _seconds(table: UserTable, column: str) -> list[float]:
-    if _moment(table.rows[0].cells[column]):
-        return _since_first_moment(table, column)
+def _has_values(table: UserTable, column: str) -> bool:
+    return not all(row.is_blank(column) for row in table.rows)
+
+
+def _read_seconds(table: UserTable, column: str) -> list[float]:
+    """Read a column of dates, of Unix times, or of numbers in the unit that its name gives."""
+    if _parse_moment(table.rows[0].cells[column]):
+        return _seconds_since_first_moment(table, column)
     values = [table.number(row, column) for row in table.rows]
     unit_s = _named_unit_s(column) or _unix_unit_s(min(values))
     if not unit_s:
@@ -56,45 +74,52 @@ def _seconds(table: UserTable, column: str) -> list[float]:
 
 
 def _named_unit_s(column: str) -> float | None:
-    match = _NAME.fullmatch(fold(column))
-    if match and match[1]:
-        return SECONDS_IN_UNIT[match[1]]
-    return 1.0 if fold(column) == _VIDURS_NAME else None
+    """Return the seconds in the unit that a column's name gives, if it gives one."""
+    match = _ARRIVAL_NAME.fullmatch(fold(column))
+    if match and match["unit"]:
+        return SECONDS_IN_UNIT[match["unit"]]
+    return 1.0 if fold(column) == _VIDUR_NAME else None
 
 
 def _unix_unit_s(timestamp: float) -> float | None:
-    earliest_s, latest_s = UNIX_TIMES_S
-    units_s = (1.0, 1e-3, 1e-6, 1e-9)
-    return next((unit_s for unit_s in units_s if earliest_s <= timestamp * unit_s <= latest_s), None)
+    """Return the seconds in the unit that makes a number a plausible Unix time, if any does."""
+    for unit_s in UNIX_UNITS_S:
+        if EARLIEST_UNIX_TIME_S <= timestamp * unit_s <= LATEST_UNIX_TIME_S:
+            return unit_s
+    return None
 
 
-def _since_first_moment(table: UserTable, column: str) -> list[float]:
+def _seconds_since_first_moment(table: UserTable, column: str) -> list[float]:
     moments = []
     for row in table.rows:
-        if not (moment := _moment(row.cells[column])):
+        moment = _parse_moment(row.cells[column])
+        if not moment:
             raise row.refuse(column, "a date and time such as 2026-03-01 12:00:00.250")
         moments.append(moment)
     first = min(moments)
     return [(moment - first).total_seconds() for moment in moments]
 
 
-def _moment(text: str) -> datetime | None:
-    """Parse an ISO 8601 date and time. One with no zone is taken as UTC."""
+def _parse_moment(text: str) -> datetime | None:
+    """Parse an ISO 8601 date and time, or return None. One with no zone is taken as UTC."""
+    if ":" not in text:  # A plain number, such as 20260301, would pass for a date.
+        return None
     try:
-        moment = datetime.fromisoformat(text) if ":" in text else None
+        moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def _may_hold_arrivals(table: UserTable, column: str) -> bool:
     """Return whether a column's name speaks of arrivals, or speaks of time while its values only rise."""
-    if "arriv" in fold(column) or "stamp" in fold(column):
+    name = fold(column)
+    if "arriv" in name or "stamp" in name:
         return True
-    if not _TIME_WORD.search(fold(column)):
+    if not _TIME_WORD.search(name):
         return False
     texts = [row.cells[column] for row in table.rows]
-    if all(":" in text for text in texts):
+    if all(":" in text for text in texts):  # Times of day count unless they are all the same.
         return len(set(texts)) > 1
-    values = list(map(parse_number, texts))
-    return values[0] < values[-1] and all(earlier <= later for earlier, later in pairwise(values))
+    values = [parse_number(text) for text in texts]
+    return values[0] < values[-1] and all(before <= after for before, after in pairwise(values))

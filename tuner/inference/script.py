@@ -1,4 +1,8 @@
-"""Predicts the time of the PyTorch operators that a script runs beside its Triton kernels."""
+"""Predicts the time of the PyTorch operators that a script runs beside its Triton kernels.
+
+The script has already been *captured*: run without a GPU, with each operator call recorded and counted. The
+commands that predict or rank whole scripts add these predictions to those of the kernels, with `Total`.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +15,7 @@ from tuner.inference.operators import OperatorPrediction
 
 @dataclass(frozen=True)
 class Total:
-    """The predicted device time of all calls, in a graph. Errors are assumed to be fully correlated."""
+    """The predicted device time of all of a script's calls in a CUDA graph, with its 90% interval."""
 
     time_us: float
     low_us: float
@@ -19,22 +23,33 @@ class Total:
 
     @staticmethod
     def of(parts: Iterable[Sequence[float]]) -> "Total":
-        """Sum parts that each hold a call count, a time, and the two ends of its interval."""
+        """Sum parts that each hold a call count, the time of one call, and the two ends of its interval.
+
+        The ends are summed too, which assumes that the errors are fully correlated.
+        """
         parts = list(parts)
-        return Total(*(sum(part[0] * part[column] for part in parts) for column in (1, 2, 3)))
+        return Total(
+            time_us=sum(calls * time_us for calls, time_us, _, _ in parts),
+            low_us=sum(calls * low_us for calls, _, low_us, _ in parts),
+            high_us=sum(calls * high_us for calls, _, _, high_us in parts),
+        )
 
 
 def predict_calls(capture: Capture, gpu: GpuSpec) -> tuple[list[OperatorPrediction], list[str]]:
-    """The predictions, costliest first, and what could not be modelled."""
-    unmodelled, calls = [f"{count} x {name}" for name, count in capture.unmodelled.items()], []
+    """Return the predictions of a script's operators, costliest first, and a note on each that has none."""
+    unmodelled = [f"{count} x {name}" for name, count in capture.unmodelled.items()]
+    modelled = []
     for name, operator, count in capture.operators:
         if operator.dtype == "tf32" and not gpu.peak_tflops("tf32"):
             operator = replace(operator, dtype="fp32")
         if operator.multiplies and not gpu.peak_tflops(operator.unit):
             unmodelled.append(f"{count:g} x {name}, in a dtype that the {gpu.name} lacks")
         else:
-            calls.append((name, operator, count))
-    forecasts = shipped_operator_model().forecast([operator for _, operator, _ in calls], gpu)
-    pairs = zip(calls, forecasts, strict=True)
-    predictions = [OperatorPrediction.of(name, forecast, gpu, count) for (name, _, count), forecast in pairs]
-    return sorted(predictions, key=lambda prediction: -prediction.calls * prediction.time_us), unmodelled
+            modelled.append((name, operator, count))
+    forecasts = shipped_operator_model().forecast([operator for _, operator, _ in modelled], gpu)
+    predictions = [
+        OperatorPrediction.of(name, forecast, gpu, calls=count)
+        for (name, _, count), forecast in zip(modelled, forecasts, strict=True)
+    ]
+    predictions.sort(key=lambda prediction: prediction.calls * prediction.time_us, reverse=True)
+    return predictions, unmodelled

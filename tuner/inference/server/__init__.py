@@ -1,1 +1,4 @@
-"""A serving engine under load. Start at `serve.py`."""
+"""Predicts a language-model server under load, by simulating its engine step by step.
+
+Start at `serve.py` for one deployment, and at `comparison.py` for the search for the cheapest.
+"""

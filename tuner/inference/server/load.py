@@ -1,64 +1,88 @@
-"""The requests that a simulation is given, for a concurrency, a rate or a trace."""
+"""Turns the user's table of requests into the stream of requests that a simulated server is given.
+
+A load is one of three kinds. With a *concurrency* it is a closed loop: that many requests are always in
+flight. With a *rate*, requests arrive at random. Both draw their requests from the table's rows. With
+neither, the table is a *trace*, and each row arrives at its stated time.
+"""
 
 import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from collectors.errors import InputError
 from tuner.inference.operator_tables import InferenceRequest
 
-TURNS, MIN_REQUESTS, MAX_REQUESTS = 10, 100, 6000
-"""A closed loop sends this many requests on each connection, within those limits."""
+TURNS = 10
+"""A simulation has this many requests for each that is in flight at once, within the limits below."""
+MIN_CLOSED_LOOP_REQUESTS = 100
+MIN_RATE_REQUESTS = 400
+MAX_REQUESTS = 6000
+MIN_TURNS = 2
+"""A closed loop has at least this many requests on each connection, even if that is over the limit."""
 MAX_TRACE = 20_000
+"""The most requests of a trace that one engine is given."""
+
+
+class MeanLengths(NamedTuple):
+    """The mean lengths of a load's requests, in tokens."""
+
+    cached: float
+    """The start of the prompt that the server already has in its cache."""
+    prompt: float
+    output: float
+    context: float
+    """The tokens before the one that is being generated, averaged over all output tokens."""
 
 
 @dataclass(frozen=True)
 class ServerLoad:
-    """With neither a concurrency nor a rate, the rows are a trace."""
+    """The requests that a server is sent, and the way in which they arrive."""
 
     rows: Sequence[InferenceRequest]
     concurrency: int = 0
     rate: float = 0.0
+    """Requests a second."""
 
     @cached_property
     def longest_tokens(self) -> int:
+        """The most tokens of any request, prompt and output together."""
         return max(row.prompt_tokens + row.output_tokens for row in self.rows)
 
     @cached_property
-    def means(self) -> tuple[float, float, float, float]:
-        """The cached prefix, the prompt, the output, and the context over all decode steps."""
-        rows, outputs = self.rows, sum(row.output_tokens for row in self.rows)
-        context = (
-            sum(row.output_tokens * (row.prompt_tokens + row.output_tokens / 2) for row in rows) / outputs
-        )
-        cached = sum(min(row.cached_tokens, row.prompt_tokens - 1) for row in rows)
-        return (
-            cached / len(rows),
-            sum(row.prompt_tokens for row in rows) / len(rows),
-            outputs / len(rows),
-            context,
+    def means(self) -> MeanLengths:
+        rows = self.rows
+        output_tokens = sum(row.output_tokens for row in rows)
+        summed_contexts = sum(row.output_tokens * (row.prompt_tokens + row.output_tokens / 2) for row in rows)
+        return MeanLengths(
+            cached=sum(row.skipped_tokens for row in rows) / len(rows),
+            prompt=sum(row.prompt_tokens for row in rows) / len(rows),
+            output=output_tokens / len(rows),
+            context=summed_contexts / output_tokens,
         )
 
     @property
     def trace_rate(self) -> float:
-        """The mean rate of the rows' own arrivals. 0 if they have none, or all come at once."""
+        """The mean rate at which the rows arrive. 0 if they have no arrival times, or all come at once."""
         arrivals_s = [row.arrival_s or 0.0 for row in self.rows]
-        return (len(arrivals_s) - 1) / span_s if (span_s := max(arrivals_s) - min(arrivals_s)) else 0.0
+        span_s = max(arrivals_s) - min(arrivals_s)
+        return (len(arrivals_s) - 1) / span_s if span_s else 0.0
 
     @property
     def is_trace(self) -> bool:
         return not (self.concurrency or self.rate)
 
     def share(self, engines: int) -> "ServerLoad":
-        """Return what each of so many engines gets of a concurrency or a rate."""
+        """Return one engine's share of a concurrency or a rate that `engines` engines serve."""
         shared = replace(self, concurrency=math.ceil(self.concurrency / engines), rate=self.rate / engines)
+        # The rows are the same, so the new load is spared working out its cached properties again.
         vars(shared).update(longest_tokens=self.longest_tokens, means=self.means)
         return shared
 
-    def dealt(self, engines: int) -> list[list[InferenceRequest]]:
-        """Deal a trace to engines in turn, and return the requests of each one that gets any."""
+    def deal_trace(self, engines: int) -> list[list[InferenceRequest]]:
+        """Deal a trace's requests to engines in turn, from time zero. Engines that get none are left out."""
         if len(self.rows) > MAX_TRACE * engines:
             raise InputError(
                 f"a trace may have {MAX_TRACE:,} requests for each replica. Cut it, or give --rate."
@@ -69,12 +93,23 @@ class ServerLoad:
         return [shifted[engine::engines] for engine in range(min(engines, len(shifted)))]
 
     def requests(self, in_flight: float = 0.0, limit: int = MAX_REQUESTS) -> list[InferenceRequest]:
-        """Drawn from the rows. At a rate, arrivals are Poisson, and a guess of `in_flight` sets how many."""
-        in_flight, chance = self.concurrency or in_flight, random.Random(0)
-        fewest = MIN_REQUESTS * (1 if self.concurrency else 4)
-        count = max(min(max(round(TURNS * in_flight), fewest), limit), 2 * self.concurrency)
-        drawn = chance.sample(list(self.rows) * math.ceil(count / len(self.rows)), count)
+        """Draw the requests of a simulation from the rows, always with the same seed.
+
+        At a rate, the arrivals are a Poisson process, and `in_flight` is a guess at how many run at once.
+        """
+        count = self._request_count(in_flight, limit)
+        rng = random.Random(0)
+        copies = math.ceil(count / len(self.rows))
+        drawn = rng.sample(list(self.rows) * copies, count)
         if self.concurrency:
             return drawn
-        arrivals_s = sorted(chance.uniform(0, count / self.rate) for _ in drawn)
-        return [replace(row, arrival_s=at_s) for row, at_s in zip(drawn, arrivals_s, strict=True)]
+        duration_s = count / self.rate
+        arrivals_s = sorted(rng.uniform(0, duration_s) for _ in drawn)
+        return [replace(row, arrival_s=arrival_s) for row, arrival_s in zip(drawn, arrivals_s, strict=True)]
+
+    def _request_count(self, in_flight: float, limit: int) -> int:
+        if self.concurrency:
+            wanted = max(TURNS * self.concurrency, MIN_CLOSED_LOOP_REQUESTS)
+            return max(min(wanted, limit), MIN_TURNS * self.concurrency)
+        wanted = max(round(TURNS * in_flight), MIN_RATE_REQUESTS)
+        return min(wanted, limit)

@@ -1,4 +1,13 @@
-"""`tuner compare --rate`: the cheapest GPU, layout and number of replicas that hold a rate within limits."""
+"""Finds how few GPUs of one kind serve a rate of requests within limits, for `tuner compare --rate`.
+
+A *layout* is one way to split a language model among the GPUs of one *replica*, or copy of the server. A
+*plan* is a layout with a number of replicas. The limits are on TTFT, the time to a request's first token, and
+on TPOT, the time for each later token. The search has three stages:
+
+1. `fitting_engines` builds an engine for each layout that fits in memory.
+2. `capacity` estimates each engine's highest rate within the limits, by bisection on a steady-state formula.
+3. `fewest_replicas` corrects the number of replicas for the most promising layouts, with a few simulations.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,167 +16,237 @@ from dataclasses import dataclass, replace
 from collectors.errors import InputError
 from hardware_specs import GpuSpec, SpecError
 from perfmodel.operators.transformer import Shard, Transformer
+from tuner.inference.compare import cost_per_million_tokens
+from tuner.inference.gpu_fit import check_split
 from tuner.inference.host import Scheduling
 from tuner.inference.server.engine import Engine
 from tuner.inference.server.load import ServerLoad
 from tuner.inference.server.serve import Deployment, Serving, engines_for, latencies_ms, serve
 from tuner.inference.server.steady_state import SteadyState, max_batch, steady_state
-from tuner.inference.whole_model import check_split
 
-DEGREES = (1, 2, 4, 8, 16, 32)
+REPLICA_GPUS = (1, 2, 4, 8, 16, 32)
 MAX_UTILISATION = 0.9
-"""Of the highest rate. Beyond it, a queue takes longer to build up than any simulation lasts."""
-LAYOUTS_SIMULATED, TRIES, REQUESTS = 2, 4, 600
+"""The most of its highest rate that a replica gets. Beyond it, a queue builds up too slowly to simulate."""
+BISECTION_STEPS = 8
+LAYOUTS_SIMULATED = 2
+REPLICA_COUNTS_SIMULATED = 4
+SIMULATED_REQUESTS = 600
+MIN_GROWTH = 1.1
+MAX_GROWTH = 2.0
+"""Bounds on the factor by which the replicas are raised after a simulation misses the limits."""
+SHRINKAGE = 0.9
+"""The factor by which the replicas are lowered while every simulation has met the limits."""
+SAFE_RATE_MARGIN = 1.15
+"""A safer plan is sized for this multiple of the rate."""
 
 
 @dataclass(frozen=True)
 class LatencyLimits:
+    """The user's limits on a server's latencies. None means no limit."""
+
     ttft_ms: float | None = None
     tpot_ms: float | None = None
     percentile: int = 50
+    """The percentile of the requests that is held to the limits: 50 or 99."""
 
     def used_share(self, ttft_ms: float, tpot_ms: float) -> float:
+        """Return the larger ratio of a latency to its limit. The limits are met if that is at most 1."""
         return max(ttft_ms / (self.ttft_ms or math.inf), tpot_ms / (self.tpot_ms or math.inf))
-
-    def used_by(self, serving: Serving, end: str = "") -> float:
-        return self.used_share(
-            *(getattr(own, f"p{self.percentile}{end}") for own in (serving.ttft_ms, serving.tpot_ms))
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeploymentPlan(Serving):
-    """`at_risk` is also set if a limit would be missed at the slow end of its interval."""
+    """A plan's prediction and price. `at_risk` is also set if the slow end of an interval misses a limit."""
 
     price_per_hour: float | None
+    """The price of all the plan's GPUs together, or None if the GPU has no price."""
     cost_per_million_tokens: float | None
     meets_limits: bool
 
     @property
     def order(self) -> tuple[bool, float, int]:
+        """A sort key that puts the plans that meet the limits first, and then the cheapest and smallest."""
         return not self.meets_limits, self.price_per_hour or math.inf, self.gpus
 
 
-def layouts(model: Transformer, gpu: GpuSpec, max_gpus: int) -> list[Shard]:
-    """Pipelines only between machines, and data parallelism only for experts. Replicas cover the rest."""
-    found = []
-    for gpus in (degree for degree in DEGREES if degree <= max_gpus):
-        found.append(Shard(model, tp := min(gpus, gpu.linked_gpus), gpus // tp))
-        found += [Shard(model, dp=gpus, ep=True)] * (1 < gpus <= model.experts)
-    return found
+def engines_by_gpu(
+    model: Transformer, gpus: Sequence[GpuSpec], load: ServerLoad, scheduling: Scheduling, max_gpus: int
+) -> tuple[Mapping[GpuSpec, list[Engine]], Mapping[str, str]]:
+    """Return the fitting engines of each GPU that has any, and by name the reason why each other has none."""
+    engines = {}
+    refused = {}
+    for gpu in gpus:
+        try:
+            engines[gpu] = fitting_engines(model, gpu, load, scheduling, max_gpus)
+        except InputError as error:
+            refused[gpu.name] = str(error)
+    return engines, refused
 
 
 def fitting_engines(
     model: Transformer, gpu: GpuSpec, load: ServerLoad, scheduling: Scheduling, max_gpus: int
 ) -> list[Engine]:
-    """Raises InputError, with the largest layout's reason, if there is none."""
-    shards, engines, reason = list[Shard](), list[Engine](), ""
-    for shard in layouts(model.served_on(gpu), gpu, max_gpus):
+    """Build an engine for each layout that fits. If none does, raise InputError for the largest."""
+    last_refusal = ""
+    shards = []
+    for shard in _layouts(model.served_on(gpu), gpu, max_gpus):
         try:
             check_split(shard, gpu)
             shards.append(shard)
         except (InputError, SpecError) as error:
-            reason = str(error)
-    roomy = [shard for shard in shards if shard.weight_bytes() < gpu.dram_bytes]
-    for engine in engines_for(roomy or shards[-1:], gpu, scheduling):
+            last_refusal = str(error)
+    # If no layout can even hold its weights, the largest is still built, for the figures in its refusal.
+    candidates = [shard for shard in shards if shard.weight_bytes() < gpu.dram_bytes] or shards[-1:]
+    engines = []
+    for engine in engines_for(candidates, gpu, scheduling):
         try:
             engine.check_room(load.longest_tokens)
             engines.append(engine)
         except InputError as error:
-            reason = str(error).replace("--tp or --pp", "--max-gpus")
+            last_refusal = str(error).replace("--tp or --pp", "--max-gpus")
     if not engines:
-        raise InputError(reason)
+        raise InputError(last_refusal)
     return engines
 
 
+def _layouts(model: Transformer, gpu: GpuSpec, max_gpus: int) -> list[Shard]:
+    """List the layouts worth trying, smallest first.
+
+    Pipelines are used only between machines, and data parallelism only to spread experts. Replicas do as well
+    in the other cases.
+    """
+    layouts = []
+    for gpus in REPLICA_GPUS:
+        if gpus > max_gpus:
+            break
+        gpus_per_machine = min(gpus, gpu.linked_gpus)
+        layouts.append(Shard(model, tp=gpus_per_machine, pp=gpus // gpus_per_machine))
+        if 1 < gpus <= model.experts:
+            layouts.append(Shard(model, dp=gpus, ep=True))
+    return layouts
+
+
 def capacity(engine: Engine, load: ServerLoad, limits: LatencyLimits) -> float:
-    """The requests a second that one replica is estimated to serve within the limits. It may be 0."""
+    """Estimate the requests a second that one replica serves within the limits. It is 0 if none can be."""
 
-    def fits(state: SteadyState) -> bool:
-        return (
-            limits.used_share(state.tail_ttft_ms if limits.percentile == 99 else state.ttft_ms, state.tpot_ms)
-            <= 1
-        )
+    def meets_limits(state: SteadyState) -> bool:
+        ttft_ms = state.tail_ttft_ms if limits.percentile == 99 else state.ttft_ms
+        return limits.used_share(ttft_ms, state.tpot_ms) <= 1
 
-    low, high = steady_state(engine, load, 1.0), steady_state(engine, load, max_batch(engine, load))
-    highest, lanes = MAX_UTILISATION * high.rate, engine.table.shard.pp
-    if fits(high) or not fits(low):
-        return lanes * highest * fits(high)
-    for _ in range(8):
-        middle = steady_state(engine, load, math.sqrt(low.batch * high.batch))
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    return lanes * min(low.rate, highest)
+    batches_in_flight = engine.table.shard.pp
+    low = steady_state(engine, load, batch=1.0)
+    high = steady_state(engine, load, batch=max_batch(engine, load))
+    highest_rate = MAX_UTILISATION * high.rate
+    if meets_limits(high):
+        return batches_in_flight * highest_rate
+    if not meets_limits(low):
+        return 0.0
+    for _ in range(BISECTION_STEPS):
+        middle = steady_state(engine, load, batch=math.sqrt(low.batch * high.batch))
+        if meets_limits(middle):
+            low = middle
+        else:
+            high = middle
+    return batches_in_flight * min(low.rate, highest_rate)
 
 
 def fewest_replicas(engine: Engine, load: ServerLoad, limits: LatencyLimits) -> Deployment:
-    """Simulations correct the estimate. If none meets the limits, it is the one that came nearest."""
-    fewest = math.ceil(load.rate / MAX_UTILISATION / Deployment(engine).max_rate(load))
-    if not (estimate := capacity(engine, load, limits)):
-        return Deployment(engine, 2 * fewest)
-    replicas, used = max(fewest, math.ceil(load.rate / estimate)), dict[int, float]()
-    while replicas not in used and len(used) < TRIES:
-        ttft, tpot = latencies_ms(Deployment(engine, replicas).simulate(load, REQUESTS))
-        at = int(limits.percentile == 99)
-        used[replicas] = limits.used_share(ttft[at], tpot[at])
-        too_few = max((count for count in used if used[count] > 1), default=0)
-        if not (enough := min((count for count in used if used[count] <= 1), default=0)):
-            replicas = math.ceil(replicas * min(2.0, max(1.1, used[replicas] ** 2)))
-        else:
-            replicas = max(
-                fewest, (too_few + enough) // 2 if too_few else min(enough - 1, round(0.9 * enough))
-            )
-    return Deployment(engine, min(used, key=lambda count: (max(used[count], 1), count)))
+    """Find the fewest replicas that meet the limits in a simulation, or else the number that came nearest."""
+    min_replicas = math.ceil(load.rate / MAX_UTILISATION / Deployment(engine).max_rate(load))
+    replica_rate = capacity(engine, load, limits)
+    if not replica_rate:  # Even a lone request misses the limits. A lightly loaded plan shows by how much.
+        return Deployment(engine, replicas=2 * min_replicas)
+
+    used_shares: dict[int, float] = {}
+    replicas = max(min_replicas, math.ceil(load.rate / replica_rate))
+    while replicas not in used_shares and len(used_shares) < REPLICA_COUNTS_SIMULATED:
+        ttft_ms, tpot_ms = latencies_ms(Deployment(engine, replicas).simulate(load, SIMULATED_REQUESTS))
+        used_shares[replicas] = limits.used_share(
+            ttft_ms.at(limits.percentile), tpot_ms.at(limits.percentile)
+        )
+        replicas = max(min_replicas, _next_replica_count(replicas, used_shares))
+
+    # All the counts that meet the limits tie on the first part of the key, so the smallest of them wins.
+    best = min(used_shares, key=lambda count: (max(used_shares[count], 1), count))
+    return Deployment(engine, best)
+
+
+def _next_replica_count(latest: int, used_shares: Mapping[int, float]) -> int:
+    """Choose the next count to simulate, from the share of the limits that each count so far has used."""
+    enough = [count for count, share in used_shares.items() if share <= 1]
+    too_few = [count for count, share in used_shares.items() if share > 1]
+    if not enough:
+        growth = min(MAX_GROWTH, max(MIN_GROWTH, used_shares[latest] ** 2))
+        return math.ceil(latest * growth)
+    if not too_few:
+        return min(min(enough) - 1, round(SHRINKAGE * min(enough)))
+    return (max(too_few) + min(enough)) // 2
 
 
 def plan_of(
     deployment: Deployment, load: ServerLoad, limits: LatencyLimits, gpu_price: float | None
 ) -> DeploymentPlan:
-    serving, price = serve(deployment, load, REQUESTS), gpu_price and gpu_price * deployment.gpus
-    meets = serving.holds_rate and limits.used_by(serving) <= 1
+    """Simulate a deployment, judge it against the limits, and price each GPU at `gpu_price` an hour."""
+    serving = serve(deployment, load, SIMULATED_REQUESTS)
+    ttft_ms, _, slow_ttft_ms = serving.ttft_ms.at(limits.percentile)
+    tpot_ms, _, slow_tpot_ms = serving.tpot_ms.at(limits.percentile)
+    meets_limits = serving.holds_rate and limits.used_share(ttft_ms, tpot_ms) <= 1
+    fails_if_slow = serving.at_risk or limits.used_share(slow_ttft_ms, slow_tpot_ms) > 1
+    serving = replace(serving, at_risk=meets_limits and fails_if_slow)
+    price = None if gpu_price is None else gpu_price * deployment.gpus
     return DeploymentPlan(
-        **vars(replace(serving, at_risk=meets and (serving.at_risk or limits.used_by(serving, "_high") > 1))),
+        **vars(serving),
         price_per_hour=price,
-        cost_per_million_tokens=price and 1e6 * price / 3600 / serving.tokens_per_s,
-        meets_limits=meets,
+        cost_per_million_tokens=cost_per_million_tokens(price, serving.tokens_per_s),
+        meets_limits=meets_limits,
     )
 
 
 def plans_on(
     engines: Sequence[Engine], load: ServerLoad, limits: LatencyLimits, gpu_price: float | None
 ) -> list[DeploymentPlan]:
-    """Of the layouts that are estimated to need fewest GPUs. If a priced one is at risk, also a safer one."""
+    """Plan the layouts of one kind of GPU that are estimated to need the fewest GPUs.
 
-    def gpus_needed(engine: Engine) -> tuple[float, float]:
-        estimate = capacity(engine, load, limits)
-        replicas = math.ceil(load.rate / estimate) if estimate else math.inf
-        return replicas * engine.table.shard.gpus, steady_state(engine, load, 1.0).tpot_ms
+    If the best plan has a price and is at risk, a safer plan is added where one is found.
+    """
 
-    estimates = sorted(((gpus_needed(engine), engine) for engine in engines), key=lambda pair: pair[0])
-    plans: list[DeploymentPlan] = []
-    for (gpus, _), engine in estimates[:LAYOUTS_SIMULATED]:
-        if not (plans and plans[0].meets_limits and plans[0].gpus <= gpus):
-            plans.append(plan_of(fewest_replicas(engine, load, limits), load, limits, gpu_price))
-    if gpu_price and (best := min(plans, key=lambda plan: plan.order)).at_risk:
-        ttft, tpot = best.ttft_ms, best.tpot_ms
-        ttft_ms = limits.ttft_ms and limits.ttft_ms * ttft.p50 / ttft.p50_high
-        tpot_ms = limits.tpot_ms and limits.tpot_ms * tpot.p50 / (tpot.p50_high or 1.0)
-        tighter = replace(limits, ttft_ms=ttft_ms, tpot_ms=tpot_ms)
-        engine = max(engines, key=lambda own: capacity(own, load, tighter) / own.table.shard.gpus)
-        safer = fewest_replicas(engine, replace(load, rate=load.rate * 1.15), tighter)
-        plan = plan_of(safer, load, limits, gpu_price)
-        if plan.meets_limits and not plan.at_risk:
-            plans.append(plan)
+    def estimated_gpus(engine: Engine) -> float:
+        replica_rate = capacity(engine, load, limits)
+        replicas = math.ceil(load.rate / replica_rate) if replica_rate else math.inf
+        return replicas * engine.table.shard.gpus
+
+    def fewest_gpus_then_quickest(engine: Engine) -> tuple[float, float]:
+        return estimated_gpus(engine), steady_state(engine, load, batch=1.0).tpot_ms
+
+    def plan_with(engine: Engine) -> DeploymentPlan:
+        return plan_of(fewest_replicas(engine, load, limits), load, limits, gpu_price)
+
+    favourite, *runners_up = sorted(engines, key=fewest_gpus_then_quickest)[:LAYOUTS_SIMULATED]
+    first_plan = plan_with(favourite)
+    plans = [first_plan]
+    for engine in runners_up:
+        if not first_plan.meets_limits or estimated_gpus(engine) < first_plan.gpus:
+            plans.append(plan_with(engine))
+
+    best = min(plans, key=lambda plan: plan.order)
+    if gpu_price and best.at_risk:
+        safer = plan_of(_safer_deployment(best, engines, load, limits), load, limits, gpu_price)
+        if safer.meets_limits and not safer.at_risk:
+            plans.append(safer)
     return list(dict.fromkeys(plans))
 
 
-def engines_by_gpu(
-    model: Transformer, gpus: Sequence[GpuSpec], load: ServerLoad, scheduling: Scheduling, max_gpus: int
-) -> tuple[Mapping[GpuSpec, list[Engine]], Mapping[str, str]]:
-    """And for each GPU that has none, the reason."""
-    found, refused = {}, {}
-    for gpu in gpus:
-        try:
-            found[gpu] = fitting_engines(model, gpu, load, scheduling, max_gpus)
-        except InputError as error:
-            refused[gpu.name] = str(error)
-    return found, refused
+def _safer_deployment(
+    risky: DeploymentPlan, engines: Sequence[Engine], load: ServerLoad, limits: LatencyLimits
+) -> Deployment:
+    """Size a deployment for a higher rate, and for limits that are tighter by a risky plan's uncertainty."""
+    tighter = limits
+    if limits.ttft_ms:
+        tighter = replace(tighter, ttft_ms=limits.ttft_ms * risky.ttft_ms.p50 / risky.ttft_ms.p50_high)
+    if limits.tpot_ms:
+        slow_tpot_ms = risky.tpot_ms.p50_high or 1.0  # It is 0 if every output is a single token.
+        tighter = replace(tighter, tpot_ms=limits.tpot_ms * risky.tpot_ms.p50 / slow_tpot_ms)
+    most_efficient = max(
+        engines, key=lambda engine: capacity(engine, load, tighter) / engine.table.shard.gpus
+    )
+    return fewest_replicas(most_efficient, replace(load, rate=load.rate * SAFE_RATE_MARGIN), tighter)

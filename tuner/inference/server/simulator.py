@@ -1,4 +1,19 @@
-"""Continuous batching, with chunked prefill and a paged KV cache. Decode steps are taken in runs."""
+"""Simulates one serving engine, step by step, to find when each request gets its first and its last token.
+
+This is a discrete-event simulation of continuous batching, with chunked prefill and a paged KV cache, as in
+vLLM. A *step* is one pass through the language model. A request, here called a *job*, goes through these
+stages:
+
+1. *coming*: it has arrived, and is still in the server's front end or with a separate prefill worker.
+2. *waiting*: it is queued until the KV cache has room for its tokens.
+3. *admitted*: its prompt is being *prefilled*, a chunk in each step. The last chunk gives its first token.
+4. *running*: it *decodes* one more token in each step, until its output is whole.
+
+The cache grows as jobs decode. When it is full, the newest running job is *pre-empted*: it goes back to
+waiting, and its tokens are computed again. Decode steps in which nothing changes are taken all at once, so a
+job's progress is not updated in each step, but worked out from the count of decode steps when the job stops
+running.
+"""
 
 import heapq
 import itertools
@@ -11,14 +26,18 @@ from functools import cache
 import numpy as np
 
 from surrogate.arrays import Floats
-from surrogate.operators.engine import PARTS
 from tuner.inference.operator_tables import InferenceRequest
-from tuner.inference.server.engine import Engine
+from tuner.inference.server.engine import BLOCK_TOKENS, Engine
+from tuner.inference.server.prefill_pool import PrefillPool
+from tuner.inference.server.step_table import ENTRY_SIZE, WORK_INDEX
+
+MIN_PREFILL_WEIGHT = 1e-3
+"""Added to a prefill step's weight in `StepTotals`, so that steps that delay no running job have a mean."""
 
 
 @dataclass(slots=True, eq=False)
 class SimulatedRequest:
-    """A request in the server. Times are microseconds from the start."""
+    """A job in the server. Lengths are in tokens, and times are microseconds from the start."""
 
     prompt: int
     output: int
@@ -27,21 +46,26 @@ class SimulatedRequest:
     arrived: float = 0.0
     first_token: float = math.inf
     finished: float = math.inf
-    delay: float = 0.0
-    """What the front end adds to its first token."""
     generated: int = 0
+    """The output so far. While the job runs, this is its value at `since_step`."""
     since_step: int = 0
+    """The count of decode steps when the job last began to run."""
     held_bytes: float = 0.0
+    """The cache that the job was given when it was last admitted."""
 
 
 @dataclass
 class StepTotals:
-    """Sums over steps of one kind, each weighted by the requests that waited for it."""
+    """Weighted sums over the steps of one kind, from which the engines' overheads are fitted.
+
+    A step's weight is the number of running jobs that waited for it.
+    """
 
     weight: float = 0.0
     time_us: float = 0.0
     requests: float = 0.0
-    entry: Floats = field(default_factory=lambda: np.zeros(len(PARTS) + 1))
+    entry: Floats = field(default_factory=lambda: np.zeros(ENTRY_SIZE))
+    """The step table's entries: the operators' times by part, and then their energy."""
 
     def add(self, weight: float, time_us: float, requests: int, entry: Floats) -> None:
         self.weight += weight
@@ -50,30 +74,12 @@ class StepTotals:
         self.entry += weight * entry
 
 
-@dataclass(frozen=True)
-class PrefillPool:
-    """Engines that only prefill, in order of arrival, and then send the cache over the network."""
-
-    engine: Engine
-    workers: int
-
-    def cost(self, cached_tokens: int, prompt_tokens: int) -> tuple[float, float, float]:
-        """How long it occupies a worker that has others to batch it with, how long it takes, and its work."""
-        table, chunk = self.engine.table, (cached_tokens, prompt_tokens)
-        together = max(1, self.engine.scheduling.max_step_tokens // (chunk[1] - chunk[0])) * table.shard.dp
-        together = min(together, 16)
-        transfer_us = self.engine.request_bytes(prompt_tokens) / table.gpu.network_gb_s / 1e3
-        (alone_us, _), (batch_us, entry) = (
-            self.engine.step(0, 0, [chunk] * count) for count in (1, together)
-        )
-        return batch_us / together, alone_us + transfer_us, float(entry[-1]) * table.shard.gpus / together
-
-    def max_rate(self, cached_tokens: float, prompt_tokens: float) -> float:
-        return 1e6 * self.workers / self.cost(int(cached_tokens), math.ceil(prompt_tokens))[0]
-
-
 class Simulation:
-    """With a `concurrency`, each request arrives when another ends. Otherwise each has its `arrival_s`."""
+    """A finished run of an engine over some requests. Constructing it runs the simulation.
+
+    With a `concurrency`, that many requests start at once, and each later one arrives when another ends.
+    Otherwise each arrives at its `arrival_s`. With a `pool`, the pool's workers prefill the prompts.
+    """
 
     def __init__(
         self,
@@ -82,162 +88,223 @@ class Simulation:
         concurrency: int = 0,
         pool: PrefillPool | None = None,
     ) -> None:
-        self._engine, self._pool_cost, groups = (
-            engine,
-            cache(pool.cost) if pool else None,
-            engine.table.shard.dp,
-        )
-        self._max_tokens, self._max_jobs = (
-            groups * engine.scheduling.max_step_tokens,
-            groups * engine.scheduling.max_requests,
-        )
-        self._free_bytes, self._growth_bytes = (
-            engine.cache_bytes,
-            engine.token_bytes[0] * engine.scheduling.pre_empts,
-        )
+        # The results.
         self.jobs = [
             SimulatedRequest(
-                own.prompt_tokens, own.output_tokens, min(own.cached_tokens, own.prompt_tokens - 1)
+                prompt=request.prompt_tokens, output=request.output_tokens, computed=request.skipped_tokens
             )
-            for own in requests
+            for request in requests
         ]
-        self.now_us = self.work_uj = 0.0
-        self.pre_emptions, self.decoding, self.prefilling = 0, StepTotals(), StepTotals()
-        self._unsent, self._order = deque(self.jobs[concurrency:] if concurrency else ()), itertools.count()
-        self._workers_free_us = [0.0] * (pool.workers if pool else 0)
+        self.now_us = 0.0
+        self.work_uj = 0.0
+        """The energy above idle, over all GPUs."""
+        self.pre_emptions = 0
+        self.decoding = StepTotals()
+        self.prefilling = StepTotals()
+
+        # The engine's limits, over all its data-parallel groups.
+        groups = engine.table.shard.dp
+        self._engine = engine
+        self._max_step_tokens = groups * engine.scheduling.max_step_tokens
+        self._max_jobs = groups * engine.scheduling.max_requests
+        self._free_bytes = engine.cache_bytes
+        self._growth_bytes = engine.full_token_bytes if engine.scheduling.pre_empts else 0.0
+        """The cache that each decoded token takes. It is zero if a job's whole output is reserved at once."""
+
+        self._pool_cost = cache(pool.cost) if pool else None
+        self._workers_free_us = [0.0] * pool.workers if pool else []
+        """A heap of the times at which the pool's workers are next free."""
+
+        # The jobs in each stage. A serial number breaks ties in the heaps, and tells which job is newest.
+        self._serial_numbers = itertools.count()
+        self._unsent: deque[SimulatedRequest] = deque()
         self._coming: list[tuple[float, int, SimulatedRequest]] = []
-        self._waiting, self._admitted = deque[SimulatedRequest](), deque[SimulatedRequest]()
+        """A heap, by the time at which each job is ready to be scheduled."""
+        self._waiting: deque[SimulatedRequest] = deque()
+        self._admitted: deque[SimulatedRequest] = deque()
         self._running: list[tuple[int, int, SimulatedRequest]] = []
-        """A heap, by the step at which each ends."""
-        self._step = self._context = 0
-        self._decode_us = engine.step(1, requests[0].prompt_tokens)[0]
-        for job, request in zip(self.jobs[: concurrency or None], requests, strict=False):
-            self._send(job, 0.0 if concurrency else 1e6 * (request.arrival_s or 0.0))
+        """A heap, by the count of decode steps at which each job ends."""
+
+        self._decode_steps = 0
+        self._context_tokens = 0
+        """The tokens of all the running jobs together."""
+        self._decode_us, _ = engine.step(decodes=1, context=requests[0].prompt_tokens)
+        """The time of the latest step that only decoded."""
+
+        self._send_first_jobs(requests, concurrency)
         while self._coming or self._waiting or self._admitted or self._running:
             self._advance()
 
-    def _send(self, job: SimulatedRequest, at_us: float) -> None:
-        job.arrived, job.delay = at_us, self._engine.front_end_us(job.prompt, self._decode_us)
-        ready_us = at_us + job.delay
+    def _send_first_jobs(self, requests: Sequence[InferenceRequest], concurrency: int) -> None:
+        """Send every job whose time of arrival is known from the start."""
+        if concurrency:
+            self._unsent.extend(self.jobs[concurrency:])
+            for job in self.jobs[:concurrency]:
+                self._send(job, 0.0)
+        else:
+            for job, request in zip(self.jobs, requests, strict=True):
+                self._send(job, 1e6 * (request.arrival_s or 0.0))
+
+    def _send(self, job: SimulatedRequest, arrival_us: float) -> None:
+        """Let a job arrive, and work out when it will have passed the front end and any prefill worker."""
+        job.arrived = arrival_us
+        ready_us = arrival_us + self._engine.front_end_us(job.prompt, self._decode_us)
         if self._pool_cost:
-            start_us, (busy_us, takes_us, work_uj) = (
-                max(ready_us, self._workers_free_us[0]),
-                self._pool_cost(job.computed, job.prompt),
-            )
-            heapq.heapreplace(self._workers_free_us, start_us + busy_us)
-            self.work_uj += work_uj
-            ready_us, job.computed = start_us + takes_us, job.prompt
-        heapq.heappush(self._coming, (ready_us, next(self._order), job))
+            cost = self._pool_cost(job.computed, job.prompt)
+            start_us = max(ready_us, self._workers_free_us[0])
+            heapq.heapreplace(self._workers_free_us, start_us + cost.busy_us)
+            self.work_uj += cost.work_uj
+            job.computed = job.prompt
+            ready_us = start_us + cost.latency_us
+        heapq.heappush(self._coming, (ready_us, next(self._serial_numbers), job))
 
     def _advance(self) -> None:
-        if not (self._waiting or self._admitted or self._running):
-            self.now_us = max(self.now_us, self._coming[0][0])
-        while self._coming and self._coming[0][0] <= self.now_us:
-            self._waiting.append(heapq.heappop(self._coming)[2])
+        """Take one step that prefills, or else a run of steps that only decode."""
+        is_idle = not (self._waiting or self._admitted or self._running)
+        if is_idle:
+            self.now_us = max(self.now_us, self._next_ready_us())
+        while self._coming and self._next_ready_us() <= self.now_us:
+            _, _, job = heapq.heappop(self._coming)
+            self._waiting.append(job)
         while len(self._running) > 1 and self._free_bytes < self._growth_bytes * len(self._running):
-            self._pre_empt()
-        if chunks := self._schedule():
+            self._pre_empt_newest()
+        chunks = self._schedule_chunks()
+        if chunks:
             self._prefill(chunks)
         elif self._running:
             self._decode()
 
-    def _schedule(self) -> list[tuple[SimulatedRequest, int]]:
-        """Admit what fits, and return the tokens to prefill for each job."""
-        engine, chunks = self._engine, list[tuple[SimulatedRequest, int]]()
-        room = max(1, self._max_tokens - len(self._running) * engine.scheduling.mixes)
-        while room:
-            if len(chunks) == len(self._admitted) and not self._admit():
-                break
+    def _next_ready_us(self) -> float:
+        ready_us, _, _ = self._coming[0]
+        return ready_us
+
+    def _decodes_beside_prefill(self) -> int:
+        """Return how many jobs decode in a step that prefills."""
+        return len(self._running) if self._engine.scheduling.mixes else 0
+
+    def _schedule_chunks(self) -> list[tuple[SimulatedRequest, int]]:
+        """Fill the next step, admitting jobs as needed. Return each job in it, with its tokens to prefill."""
+        chunks: list[tuple[SimulatedRequest, int]] = []
+        free_tokens = max(1, self._max_step_tokens - self._decodes_beside_prefill())
+        while free_tokens:
             if len(chunks) < len(self._admitted):
                 job = self._admitted[len(chunks)]
-                tokens = min(
-                    room, engine.scheduling.max_step_tokens, job.prompt + job.generated - job.computed
-                )
+                missing_tokens = job.prompt + job.generated - job.computed
+                tokens = min(free_tokens, self._engine.scheduling.max_step_tokens, missing_tokens)
                 chunks.append((job, tokens))
-                room -= tokens
+                free_tokens -= tokens
+            elif not self._admit_next():
+                break
         return chunks
 
-    def _admit(self) -> bool:
-        engine, inside = self._engine, len(self._running) + len(self._admitted)
-        if not self._waiting or inside >= self._max_jobs:
+    def _admit_next(self) -> bool:
+        """Give cache to the first waiting job. Return False if there is none, or no room for it."""
+        jobs_inside = len(self._running) + len(self._admitted)
+        if not self._waiting or jobs_inside >= self._max_jobs:
             return False
         job = self._waiting[0]
-        needed = engine.request_bytes(
-            job.prompt + (job.generated if engine.scheduling.pre_empts else job.output)
-        )
-        if inside and needed + self._growth_bytes * 16 * (inside + 1) > self._free_bytes:
+        reserved_output = job.generated if self._engine.scheduling.pre_empts else job.output
+        needed_bytes = self._engine.request_bytes(job.prompt + reserved_output)
+        spare_bytes = self._growth_bytes * BLOCK_TOKENS * (jobs_inside + 1)  # Each job can grow by a block.
+        if jobs_inside and needed_bytes + spare_bytes > self._free_bytes:
             return False
-        job.held_bytes, self._free_bytes = needed, self._free_bytes - needed
-        if self._waiting.popleft().computed < job.prompt + job.generated:
+        self._waiting.popleft()
+        job.held_bytes = needed_bytes
+        self._free_bytes -= needed_bytes
+        if job.computed < job.prompt + job.generated:
             self._admitted.append(job)
-        else:
-            self._start_decoding(job)
+        else:  # A prefill worker has computed its prompt.
+            self._start_running(job)
         return True
 
-    def _pre_empt(self) -> None:
-        """The newest gives up its cache, and is computed again."""
-        self._running.remove(newest := max(self._running, key=lambda own: own[1]))
+    def _pre_empt_newest(self) -> None:
+        """Take the cache from the job that began to run last, and put that job first in the queue."""
+        newest = max(self._running, key=lambda running: running[1])  # By serial number.
+        self._running.remove(newest)
         heapq.heapify(self._running)
-        self._release(job := newest[2])
-        job.computed, self.pre_emptions = 0, self.pre_emptions + 1
+        _, _, job = newest
+        self._stop_running(job)
+        job.computed = 0
+        self.pre_emptions += 1
         self._waiting.appendleft(job)
 
     def _prefill(self, chunks: Sequence[tuple[SimulatedRequest, int]]) -> None:
-        decodes = len(self._running) * self._engine.scheduling.mixes
+        """Take one step that prefills the given tokens of each job."""
+        decodes = self._decodes_beside_prefill()
+        mean_context = self._context_tokens / max(1, len(self._running))
         spans = [(job.computed, job.computed + tokens) for job, tokens in chunks]
-        time_us, entry = self._engine.step(decodes, self._context / max(1, len(self._running)), spans)
-        self.prefilling.add(len(self._running) + 1e-3, time_us, decodes + len(chunks), entry)
-        self._take(1, time_us, entry, bool(decodes))
+        step_us, entry = self._engine.step(decodes, mean_context, spans)
+        self.prefilling.add(len(self._running) + MIN_PREFILL_WEIGHT, step_us, decodes + len(chunks), entry)
+        self._spend(1, step_us, entry)
+        if decodes:
+            self._generate(1)
         for job, tokens in chunks:
             job.computed += tokens
             if job.computed == job.prompt + job.generated:
                 self._admitted.remove(job)
-                self._start_decoding(job)
+                self._start_running(job)
 
     def _decode(self) -> None:
-        """Until a request ends or arrives, or the cache is full."""
-        count, steps = len(self._running), self._running[0][0] - self._step
-        if self._growth_bytes and count > 1:
-            steps = min(steps, max(1, int(self._free_bytes / self._growth_bytes / count)))
-        self._decode_us, entry = self._engine.step(
-            count, self._context / count + self._until_arrival(steps) / 2
-        )
-        steps = self._until_arrival(steps)
-        self.decoding.add(steps * count, self._decode_us, count, entry)
-        self._take(steps, self._decode_us, entry, True)
+        """Take decode steps until a job ends, a new job is ready, or the cache is full."""
+        jobs = len(self._running)
+        first_ending, _, _ = self._running[0]
+        steps = first_ending - self._decode_steps
+        if self._growth_bytes and jobs > 1:
+            steps_until_full = int(self._free_bytes / self._growth_bytes / jobs)
+            steps = min(steps, max(1, steps_until_full))
+        # All the steps are timed as the middle one. Their number is first guessed from the last step's time.
+        middle_context = self._context_tokens / jobs + self._steps_until_arrival(steps) / 2
+        self._decode_us, entry = self._engine.step(jobs, middle_context)
+        steps = self._steps_until_arrival(steps)
+        self.decoding.add(steps * jobs, self._decode_us, jobs, entry)
+        self._spend(steps, self._decode_us, entry)
+        self._generate(steps)
 
-    def _until_arrival(self, steps: int) -> int:
+    def _steps_until_arrival(self, max_steps: int) -> int:
+        """Return the decode steps until a new job is ready. One that would only queue does not count."""
         if self._waiting or not self._coming:
-            return steps
-        return min(steps, max(1, math.ceil((self._coming[0][0] - self.now_us) / self._decode_us)))
+            return max_steps
+        steps = math.ceil((self._next_ready_us() - self.now_us) / self._decode_us)
+        return min(max_steps, max(1, steps))
 
-    def _take(self, steps: int, time_us: float, entry: Floats, decodes: bool) -> None:
+    def _spend(self, steps: int, step_us: float, entry: Floats) -> None:
+        """Add the time and the energy of some equal steps."""
         shard = self._engine.table.shard
-        self.now_us += steps * time_us
-        self.work_uj += steps * float(entry[-1]) * shard.tp * shard.dp
-        self._step += steps * decodes
-        self._context += steps * decodes * len(self._running)
-        self._free_bytes -= steps * decodes * len(self._running) * self._growth_bytes
-        while self._running and self._running[0][0] <= self._step:
-            self._finish(heapq.heappop(self._running)[2])
+        self.now_us += steps * step_us
+        self.work_uj += steps * float(entry[WORK_INDEX]) * shard.tp * shard.dp
 
-    def _start_decoding(self, job: SimulatedRequest) -> None:
-        """Its prefill has given one token."""
-        job.first_token, job.since_step = min(job.first_token, self.now_us), self._step
+    def _generate(self, steps: int) -> None:
+        """Give `steps` more tokens to every running job, and finish the jobs whose output is then whole."""
+        new_tokens = steps * len(self._running)
+        self._decode_steps += steps
+        self._context_tokens += new_tokens
+        self._free_bytes -= new_tokens * self._growth_bytes
+        while self._running and self._running[0][0] <= self._decode_steps:
+            _, _, job = heapq.heappop(self._running)
+            self._finish(job)
+
+    def _start_running(self, job: SimulatedRequest) -> None:
+        """Record the token that a job's prefill has given, and let the job decode the others."""
+        job.first_token = min(job.first_token, self.now_us)  # A pre-empted job has had its first token.
+        job.since_step = self._decode_steps
         job.generated += 1
-        self._context += job.prompt + job.generated
+        self._context_tokens += job.prompt + job.generated
         if job.generated >= job.output:
             self._finish(job)
         else:
-            heapq.heappush(self._running, (self._step + job.output - job.generated, next(self._order), job))
+            ending = self._decode_steps + job.output - job.generated
+            heapq.heappush(self._running, (ending, next(self._serial_numbers), job))
 
-    def _release(self, job: SimulatedRequest) -> None:
-        job.generated += (steps := self._step - job.since_step)
-        self._context -= job.prompt + job.generated
+    def _stop_running(self, job: SimulatedRequest) -> None:
+        """Bring a job's count of tokens up to date, and free its cache."""
+        steps = self._decode_steps - job.since_step
+        job.generated += steps
+        self._context_tokens -= job.prompt + job.generated
         self._free_bytes += job.held_bytes + steps * self._growth_bytes
 
     def _finish(self, job: SimulatedRequest) -> None:
-        self._release(job)
+        """End a job. In a closed loop, the next one arrives at once."""
+        self._stop_running(job)
         job.finished = self.now_us
         if self._unsent:
             self._send(self._unsent.popleft(), self.now_us)

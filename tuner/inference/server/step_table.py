@@ -1,136 +1,206 @@
-"""The operators' time in any step of one layout, interpolated from forecasts on a grid."""
+"""Tabulates the cost of a language model's operators, so that a simulated server can look up any step.
+
+A *step* is one pass through the model. It *decodes* one token for each of some requests, and may also
+*prefill* chunks of prompts. Each piece of the model is forecast on a grid of sizes, and a step's cost is the
+sum of the pieces, interpolated linearly. A cost is an *entry*: an array with an amount for each of `PARTS`,
+and then one GPU's energy above idle in microjoules. The parts stay separate because `Engine` scales each by a
+fitted factor. All are microseconds, but for `launches`, which counts calls.
+"""
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hardware_specs import GpuSpec
 from perfmodel.operators.operator import BYTES, COLLECTIVES, Operator
-from perfmodel.operators.transformer import Calls, EngineStep, Shard
+from perfmodel.operators.transformer import EngineStep, Shard, StepCall
 from surrogate.arrays import Floats
-from surrogate.model.storage import shipped_operator_model
 from surrogate.operators.engine import PARTS
-from surrogate.operators.model import OperatorForecast
+from tuner.inference.step_cost import StepForecaster
 
 TOKENS = (1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 32768)
-BATCHES, CONTEXTS = (1, 4, 16, 64, 256, 1024), (64, 1024, 4096, 16384)
+"""The grid of the tokens in a step."""
+BATCHES = (1, 4, 16, 64, 256, 1024)
+"""The grid of the number of requests that decode."""
+CONTEXTS = (64, 1024, 4096, 16384)
+"""The grid of the tokens that each of those requests has in the KV cache."""
 PROMPTS = (64, 256, 512, 1024, 2048, 4096, 8192, 16384)
-LINK_LATENCY_US, NETWORK_LATENCY_US = 3.0, 15.0
-_PART_OF = {"gemm": "products", "moe": "experts"}
-_PART_OF |= {"attention_decode": "decode_attention", "attention_prefill": "prefill_attention"}
+"""The grid of the length of a prompt."""
 
+LINK_LATENCY_US = 3.0
+PCIE_LATENCY_FACTOR = 3
+NETWORK_LATENCY_US = 15.0
 
-def _between(grid: Sequence[int], rows: Sequence[Floats], at: float) -> Floats:
-    """Linear, and beyond the last point too."""
-    low = min(max(bisect_right(grid, at) - 1, 0), len(grid) - 2)
-    return rows[low] + max(0.0, (at - grid[low]) / (grid[low + 1] - grid[low])) * (rows[low + 1] - rows[low])
+ENTRY_SIZE = len(PARTS) + 1
+WORK_INDEX = len(PARTS)
+"""Where an entry holds the energy."""
+_PART_OF_OP = {
+    "gemm": "products",
+    "moe": "experts",
+    "attention_decode": "decode_attention",
+    "attention_prefill": "prefill_attention",
+}
+"""The part of each operator that multiplies matrices. The other operators on one GPU are `small`."""
+
+Chunk = tuple[float, float]
+"""A piece of a prompt, as the positions at which it starts and ends."""
 
 
 @dataclass(frozen=True)
 class StepTable:
-    """Each entry holds the microseconds of each of `PARTS`, and then one GPU's microjoules above idle."""
+    """The entries of each piece of a model, for one way to split the model (`shard`) on one kind of GPU."""
 
     shard: Shard
     gpu: GpuSpec
     idle_w: float
     dense: list[Floats]
+    """All but attention, the routed experts and the head, for each of `TOKENS`."""
     experts: list[Floats]
+    """The routed experts, for each of `TOKENS` in every data-parallel group."""
     head: list[Floats]
+    """The output head and sampling, for each of `TOKENS` that are sampled."""
     decode: list[Floats]
-    """A row for each of `BATCHES`, with an entry for each of `CONTEXTS`."""
+    """Attention in decoding: a row for each of `BATCHES`, with an entry for each of `CONTEXTS`."""
     prefill: list[Floats]
+    """Attention over one whole prompt, for each of `PROMPTS`."""
 
-    def step(self, decodes: float, context: float, chunks: Sequence[tuple[float, float]] = ()) -> Floats:
-        """A chunk is where a piece of a prompt starts and ends. Counts cover all data-parallel groups."""
-        groups, lengths = self.shard.dp, [end - start for start, end in chunks]
-        busiest = decodes / groups + max([sum(lengths) / groups, *lengths])
-        total = _between(TOKENS, self.dense, busiest) + _between(
-            TOKENS, self.head, (decodes + len(chunks)) / groups
-        )
+    def step(self, decodes: float, context: float, chunks: Sequence[Chunk] = ()) -> Floats:
+        """Return the entry of a step that prefills `chunks`, and decodes requests with a mean `context`.
+
+        `decodes` and `chunks` cover all the data-parallel groups, which share them and wait for one another.
+        """
+        groups = self.shard.dp
+        chunk_lengths = [end - start for start, end in chunks]
+        prefilled_tokens = sum(chunk_lengths)
+        # A chunk is not split among groups, so the busiest group has at least the longest chunk.
+        busiest_tokens = decodes / groups + max([prefilled_tokens / groups, *chunk_lengths])
+        entry = _interpolate(TOKENS, self.dense, busiest_tokens)
+        entry += _interpolate(TOKENS, self.head, (decodes + len(chunks)) / groups)
         if self.shard.model.experts:
-            total += _between(TOKENS, self.experts, (decodes + sum(lengths)) / groups)
+            entry += _interpolate(TOKENS, self.experts, (decodes + prefilled_tokens) / groups)
         if decodes:
-            total += _between(CONTEXTS, list(_between(BATCHES, self.decode, decodes / groups)), context)
+            entries_by_context = _interpolate(BATCHES, self.decode, decodes / groups)
+            entry += _interpolate(CONTEXTS, entries_by_context, context)
         if chunks:
-            scores = sum(self._attention(end) - self._attention(start) for start, end in chunks)
-            total += self.prefill[0] + scores / min(groups, len(chunks))
-        return total
+            # A chunk costs what it adds to its prompt's attention. The shortest prompt gives the fixed cost.
+            added = sum(self._prompt_attention(end) - self._prompt_attention(start) for start, end in chunks)
+            entry += self.prefill[0] + added / min(groups, len(chunks))
+        return entry
 
-    def _attention(self, length: float) -> Floats:
-        """Beyond the grid, it follows the number of scores."""
-        model, last = self.shard.model, PROMPTS[-1]
-        growth = length / last if model.windowed_layers == model.layers else (length / last) ** 2
-        return self.prefill[-1] * growth if length > last else _between(PROMPTS, self.prefill, length)
+    def _prompt_attention(self, length: float) -> Floats:
+        """Return the entry of attention over a prompt. Beyond the grid, it follows the number of scores."""
+        if length <= PROMPTS[-1]:
+            return _interpolate(PROMPTS, self.prefill, length)
+        model = self.shard.model
+        ratio = length / PROMPTS[-1]
+        growth = ratio if model.windowed_layers == model.layers else ratio**2
+        return self.prefill[-1] * growth
+
+
+def _interpolate(grid: Sequence[int], values: Sequence[Floats] | Floats, position: float) -> Floats:
+    """Interpolate linearly into a new array. Extrapolate above the grid, and stay constant below it."""
+    left = min(max(bisect_right(grid, position) - 1, 0), len(grid) - 2)
+    fraction = max(0.0, (position - grid[left]) / (grid[left + 1] - grid[left]))
+    return values[left] + fraction * (values[left + 1] - values[left])
 
 
 def step_tables(shards: Sequence[Shard], gpu: GpuSpec) -> list[StepTable]:
-    """One call for all the layouts of a GPU is much quicker than one for each."""
-    model = shipped_operator_model()
-    idle_w, wanted = model.power_weights["idle"] * gpu.power_limit_w, list[Operator]()
-
-    def note(calls: Calls) -> Floats:
-        wanted.extend(own for _, own, count in calls if count and own.op not in COLLECTIVES)
-        return np.zeros(1)
-
-    for shard in shards:
-        _tabulate(shard, gpu, idle_w, note)
-    forecasts = dict(zip(wanted, model.forecast(wanted, gpu), strict=True))
-    return [
-        _tabulate(shard, gpu, idle_w, lambda calls: _entry(calls, forecasts, gpu, idle_w)) for shard in shards
-    ]
+    """Build a table for each way to split a model. One call for all is much quicker than one for each."""
+    grids = [_GridCalls(shard) for shard in shards]
+    local_calls = [call for grid in grids for call in grid if not _is_collective(call)]
+    forecaster = StepForecaster(local_calls, gpu)
+    return [_tabulate(grid, forecaster) for grid in grids]
 
 
-def _tabulate(shard: Shard, gpu: GpuSpec, idle_w: float, entry: Callable[[Calls], Floats]) -> StepTable:
-    def attention(decodes: bool, requests: int, length: int) -> Floats:
-        windowed = min(length, shard.model.window or length)
-        return entry(shard.attention_operators(EngineStep(decodes, requests, length, windowed, requests)))
+class _GridCalls:
+    """The calls at each point of the grids, laid out as in `StepTable`. Iterating gives all the calls."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+        self.dense = [list(shard.dense_operators(tokens)) for tokens in TOKENS]
+        self.experts = [list(shard.expert_operators(tokens * shard.dp)) for tokens in TOKENS]
+        self.head = [list(shard.head_operators(tokens)) for tokens in TOKENS]
+        self.decode = [self._decode_row(requests) for requests in BATCHES]
+        self.prefill = [self._attention(decodes=False, requests=1, length=length) for length in PROMPTS]
+
+    def __iter__(self) -> Iterator[StepCall]:
+        for row in (self.dense, self.experts, self.head, *self.decode, self.prefill):
+            for calls in row:
+                yield from calls
+
+    def _decode_row(self, requests: int) -> list[list[StepCall]]:
+        return [self._attention(decodes=True, requests=requests, length=length) for length in CONTEXTS]
+
+    def _attention(self, decodes: bool, requests: int, length: int) -> list[StepCall]:
+        step = EngineStep(
+            decodes=decodes,
+            requests=requests,
+            context=length,
+            windowed_context=min(length, self.shard.model.window or length),
+            sampled=requests,
+        )
+        return list(self.shard.attention_operators(step))
+
+
+def _tabulate(grid: _GridCalls, forecaster: StepForecaster) -> StepTable:
+    def entries(row: Sequence[Sequence[StepCall]]) -> list[Floats]:
+        return [_entry(calls, forecaster) for calls in row]
 
     return StepTable(
-        *(shard, gpu, idle_w),
-        dense=[entry(shard.dense_operators(tokens)) for tokens in TOKENS],
-        experts=[entry(shard.expert_operators(tokens * shard.dp)) for tokens in TOKENS],
-        head=[entry(shard.head_operators(tokens)) for tokens in TOKENS],
-        decode=[np.array([attention(True, batch, length) for length in CONTEXTS]) for batch in BATCHES],
-        prefill=[attention(False, 1, length) for length in PROMPTS],
+        shard=grid.shard,
+        gpu=forecaster.gpu,
+        idle_w=forecaster.idle_w,
+        dense=entries(grid.dense),
+        experts=entries(grid.experts),
+        head=entries(grid.head),
+        decode=[np.array(entries(row)) for row in grid.decode],
+        prefill=entries(grid.prefill),
     )
 
 
-def _entry(calls: Calls, forecasts: dict[Operator, OperatorForecast], gpu: GpuSpec, idle_w: float) -> Floats:
-    amounts: dict[str, float] = dict.fromkeys((*PARTS, "work"), 0.0)
-    for _, operator, count in (call for call in calls if call[2]):
-        amounts["launches"] += count
-        if operator.op in COLLECTIVES:
-            latency_us, transfer_us = _collective_us(operator, gpu)
-            amounts["link_latency"] += count * latency_us
-            amounts["link_transfer"] += count * transfer_us
-            continue
-        forecast, part = forecasts[operator], _PART_OF.get(operator.op, "small")
-        amounts[part] += count * forecast.time_us
-        amounts[f"{part}_floor" if operator.multiplies else part] += (
-            count * forecast.floor_us * operator.multiplies
-        )
-        amounts["work"] += (
-            count * forecast.time_us * (min(forecast.wanted_power_w, gpu.power_limit_w) - idle_w)
-        )
-    return np.array(list(amounts.values()))
+def _entry(calls: Sequence[StepCall], forecaster: StepForecaster) -> Floats:
+    """Return the cost of some calls as an entry."""
+    local_calls = [call for call in calls if not _is_collective(call)]
+    cost = forecaster.cost_of(local_calls, part_of=lambda call: _PART_OF_OP.get(call.operator.op, "small"))
+    amounts: dict[str, float] = dict.fromkeys(PARTS, 0.0)
+    amounts.update(cost.time_us_by_part)
+    for part in _PART_OF_OP.values():
+        amounts[f"{part}_floor"] = cost.floor_us_by_part[part]
+    for call in calls:
+        amounts["launches"] += call.repeats
+        if _is_collective(call):
+            latency_us, transfer_us = _collective_us(call.operator, forecaster.gpu)
+            amounts["link_latency"] += call.repeats * latency_us
+            amounts["link_transfer"] += call.repeats * transfer_us
+    return np.array([*amounts.values(), cost.limited_work_uj])
+
+
+def _is_collective(call: StepCall) -> bool:
+    return call.operator.op in COLLECTIVES
 
 
 def _collective_us(operator: Operator, gpu: GpuSpec) -> tuple[float, float]:
-    """Engines have collectives of their own, which start much sooner than those that `tuner ops` describes.
+    """Return the latency and the transfer time of an operator that moves data between GPUs.
 
-    A reduction or a gather crosses the network once for each machine, and an exchange once for each GPU.
+    The operator model's forecast is not used, since engines have special collectives that start much sooner.
     """
-    size_bytes, machines = (
-        operator.m * operator.n * BYTES[operator.dtype],
-        math.ceil(operator.gpus / gpu.linked_gpus),
-    )
+    buffer_bytes = operator.m * operator.n * BYTES[operator.dtype]
     passes = 2 if operator.op == "all_reduce" else 1
-    transfer_us = passes * size_bytes * (1 - 1 / operator.gpus) / gpu.interconnect_gb_s / 1e3
-    crossing = (
-        passes * size_bytes * (1 - 1 / machines) / (1 if operator.op == "all_to_all" else gpu.linked_gpus)
-    )
-    latency_us = LINK_LATENCY_US * (1 + math.log2(operator.gpus) / 2) * (1 + 2 * ("PCIe" in gpu.interconnect))
-    return latency_us + NETWORK_LATENCY_US * (machines > 1), transfer_us + crossing / gpu.network_gb_s / 1e3
+    link_bytes = passes * buffer_bytes * (1 - 1 / operator.gpus)
+
+    # A reduction or a gather crosses the network once for each machine, and an exchange once for each GPU.
+    machines = math.ceil(operator.gpus / gpu.linked_gpus)
+    network_bytes = passes * buffer_bytes * (1 - 1 / machines)
+    if operator.op != "all_to_all":
+        network_bytes /= gpu.linked_gpus
+    transfer_us = link_bytes / gpu.interconnect_gb_s / 1e3 + network_bytes / gpu.network_gb_s / 1e3
+
+    latency_us = LINK_LATENCY_US * (1 + math.log2(operator.gpus) / 2)
+    if "PCIe" in gpu.interconnect:
+        latency_us *= PCIE_LATENCY_FACTOR
+    if machines > 1:
+        latency_us += NETWORK_LATENCY_US
+    return latency_us, transfer_us

@@ -9,7 +9,8 @@ import transformers
 
 from collectors.errors import InputError
 from perfmodel.operators.transformer import Shard
-from tuner.inference.hugging_face import ARCHITECTURES, read_transformer
+from tuner.inference.checkpoint_config import ARCHITECTURES
+from tuner.inference.hugging_face import read_transformer
 
 pytestmark = pytest.mark.xdist_group("transformers")
 GEMMA_3_4B = {
@@ -91,3 +92,12 @@ def test_a_limit_names_itself(read, tmp_path):
 def test_a_name_on_the_hub_stands_for_its_config():
     model = read_transformer(Path("HuggingFaceTB/SmolLM2-135M-Instruct"))
     assert Shard(model).weight_bytes() == pytest.approx(2 * 134.5e6, rel=0.01)
+
+
+def test_a_download_that_fails_without_a_message_is_still_explained(monkeypatch):
+    def time_out(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", time_out)
+    with pytest.raises(InputError, match=r"gave no config\.json for it \(TimeoutError"):
+        read_transformer(Path("owner/model"))
