@@ -1,1 +1,1 @@
-"""Scores the model on held-out kernels and GPUs. Start reading at `cross_validation.py`."""
+"""Scores the learned model on kernels and GPUs that it never saw. Start reading at `cross_validation.py`."""

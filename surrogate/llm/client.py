@@ -1,4 +1,10 @@
-"""Calls a language model through litellm, with a cache and spending limits. All use of litellm is here."""
+"""Calls a language model, with a cache of replies and limits on spending.
+
+All use of litellm, the library that speaks to the providers, is here. A language model is only ever a help,
+so once the client is set up, a provider's failure or a spending limit never stops a command: it gives one
+warning and a reply of None. Text that comes back is untrusted, and is cleaned of secrets and of terminal
+codes.
+"""
 
 import contextlib
 import hashlib
@@ -13,6 +19,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from msgspec import convert
@@ -21,234 +28,318 @@ from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import why_unwritable, write_atomically
 from collectors.io.json_text import to_json
 from collectors.io.printable import printable, printable_json
-from surrogate.llm.keys import NO_KEY, api_key
+from surrogate.llm.budget import LlmBudget
+from surrogate.llm.keys import MASK, NO_KEY, api_key, mask_secrets
 from surrogate.llm.settings import LlmSettings, Spend
 
 FORMAT = 1
+"""The format of a cached reply."""
 CACHE = Path(".tuner", "llm")
-PARALLEL_CALLS, MAX_FAILURES = 4, 4
-RETRY_S, MAX_RETRY_S = 1.0, 30.0
+PARALLEL_CALLS = 4
+MAX_FAILURES = 4
+"""After this many failed calls in a row, the provider is not called again."""
+RETRY_S = 1.0
+MAX_RETRY_S = 30.0
 FIRST_SERVER_ERROR = 500
-THINKING_TOKENS, TOKENS_PER_TIMEOUT = 12_000, 2_000
-CHARACTERS_PER_TOKEN, TEMPLATE_TOKENS = 2, 40
-"""Overestimates a prompt's tokens, so that the budget reserved for a call is enough."""
-TOP_LOGPROBS, MAX_REPLY_CHARACTERS = 20, 100_000
+"""The lowest HTTP status that is the server's fault."""
+THINKING_TOKENS = 12_000
+"""The extra room that each reply gets, if the model reasons before it answers."""
+TOKENS_PER_TIMEOUT = 2_000
+CHARACTERS_PER_TOKEN = 2
+TEMPLATE_TOKENS = 40
+"""These two overestimate a prompt's tokens, so that the budget reserved for a call is enough."""
+PROBE_TOKENS = 16
+TOP_LOGPROBS = 20
+MAX_REPLY_CHARACTERS = 100_000
+MAX_CAUSE_CHARACTERS = 200
+MAX_JSON_STARTS = 8
+"""How many opening braces in a reply are tried as the start of its JSON."""
 _log = logging.getLogger(__name__)
+
+LlmJson = dict[str, Any]
+"""A JSON object that is sent to a model or read from its reply. Its values are unchecked."""
+_ModelResponse = Any
+"""What `litellm.completion` returns, in the layout of OpenAI's chat completions."""
 
 
 class MalformedResponse(Exception):
-    """The provider's response lacks a choice, its text or the token counts."""
+    """The error for a provider's response that lacks a choice, its text or the token counts."""
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A language model's answer."""
+
     text: str
     tokens: int
+    """The tokens of the prompt and the answer together."""
     first_token: Mapping[str, float] = field(default_factory=dict)
     """The probabilities of the likeliest first tokens, if they were requested and the provider has them."""
 
 
+@dataclass(frozen=True)
+class _ChatRequest:
+    """A question for the model."""
+
+    system: str
+    prompt: str
+    max_tokens: int
+    temperature: float = 0
+    schema: Mapping[str, object] | None = None
+    """The JSON schema that the answer should follow."""
+    logprobs: bool = False
+    """Whether to ask for the probabilities of the likeliest tokens."""
+
+    def arguments(self) -> LlmJson:
+        """Return the arguments of `litellm.completion`. They are also the key of the cache."""
+        arguments: LlmJson = {
+            "messages": [
+                {"role": "system", "content": self.system},
+                {"role": "user", "content": self.prompt},
+            ],
+            "max_tokens": self.max_tokens,
+            "temperature": self.temperature,
+        }
+        if self.schema:
+            json_schema = {"name": "answer", "schema": self.schema}
+            arguments["response_format"] = {"type": "json_schema", "json_schema": json_schema}
+        if self.logprobs:
+            arguments["logprobs"] = True
+            arguments["top_logprobs"] = TOP_LOGPROBS
+        return arguments
+
+
 class Client:
-    """A provider's failure or a spending limit gives a warning and a reply of None. Other errors raise."""
+    """A connection to one language model, which may be used from several threads.
+
+    Constructing it makes a call or two, to learn what the model can do. That raises InputError if the model's
+    name or key is wrong.
+    """
 
     def __init__(self, settings: LlmSettings, warn: Callable[[str], None]) -> None:
-        self.settings, self._warn, self._litellm = settings, warn, _import_litellm()
-        self._provider_errors = (*self._litellm.exceptions.LITELLM_EXCEPTION_TYPES, MalformedResponse)
+        self.settings = settings
+        self._show_warning = warn
+        self._litellm = _import_litellm()
+        errors = self._litellm.exceptions
+        self._provider_errors = (*errors.LITELLM_EXCEPTION_TYPES, MalformedResponse)
+        self._refusal_errors = (errors.BadRequestError, errors.UnprocessableEntityError)
+        """The errors with which a provider rejects what a request asks for."""
+
         self._model = self._with_provider(settings.model)
-        provider = self._model.partition("/")[0]
+        provider, _, _ = self._model.partition("/")
         self._key = api_key(settings, provider, self._litellm.openai_compatible_providers)
-        self._lock, self._call_slots = threading.RLock(), threading.Semaphore(PARALLEL_CALLS)
-        self._warned: set[str] = set()
-        self._failures, self._takes_schemas = 0, True
-        self._held_tokens, self._held_usd = 0, 0.0
+
+        self._lock = threading.RLock()
+        self._call_slots = threading.Semaphore(PARALLEL_CALLS)
+        self._warnings_shown: set[str] = set()
+        self._failures_in_a_row = 0
+        self._takes_schemas = True
         self._thinking_tokens = 0
-        self.spend = Spend(settings.model, usd=None if self._price(1, 1) is None else 0.0)
-        if self.spend.usd is None and not settings.base_url:
+
+        has_price = self._price_usd(prompt_tokens=1, reply_tokens=1) > 0
+        self._budget = LlmBudget(settings, has_price)
+        if not has_price and not settings.base_url:
             self.warn(f"litellm has no price for {settings.model}, so only calls and tokens are limited.")
         self.has_logprobs = self._probe()
+
+    @property
+    def spend(self) -> Spend:
+        return self._budget.spend
 
     def ask(
         self,
         system: str,
         prompt: str,
         max_tokens: int,
-        schema: Mapping[str, Any] | None = None,
+        schema: Mapping[str, object] | None = None,
         temperature: float = 0,
     ) -> "Future[Reply | None]":
-        """Start a call in the background. A reply of one token comes with the probabilities of others."""
-        logprobs, max_tokens = self.has_logprobs and max_tokens == 1, max_tokens + self._thinking_tokens
-        request = _request(system, prompt, max_tokens, schema, logprobs) | {"temperature": temperature}
-        future = Future[Reply | None]()
+        """Start a call in the background. Its result is None if the provider fails or a limit is reached.
+
+        With a `max_tokens` of 1, the reply has the probabilities of the likeliest tokens, where they exist.
+        """
+        request = _ChatRequest(
+            system=system,
+            prompt=prompt,
+            max_tokens=max_tokens + self._thinking_tokens,
+            temperature=temperature,
+            schema=schema,
+            logprobs=self.has_logprobs and max_tokens == 1,
+        )
+        cached = self._read_cache(request)
         prompt_tokens = len(system + prompt) // CHARACTERS_PER_TOKEN + TEMPLATE_TOKENS
-        tokens, cached = prompt_tokens + max_tokens, self._cached(request)
-        usd = 0.0 if cached else self._price(prompt_tokens, max_tokens) or 0.0
-        if not self._reserve(tokens, usd):
+        reserved_tokens = prompt_tokens + request.max_tokens
+        reserved_usd = 0.0 if cached else self._price_usd(prompt_tokens, request.max_tokens)
+
+        future: Future[Reply | None] = Future()
+        reached_limit = self._budget.reserve(reserved_tokens, reserved_usd)
+        if reached_limit:
+            self.warn(f"The language model has reached {reached_limit}. The run goes on without it.")
             future.set_result(None)
             return future
 
-        def work() -> None:
+        def answer() -> None:
             try:
                 with self._call_slots:
                     reply = cached or self._fetch_or_warn(request)
             except Exception as error:  # A bug: `future.result()` raises it in the caller's thread.
                 future.set_exception(error)
                 return
-            with self._lock:
-                self._held_tokens -= tokens
-                self._held_usd -= usd
-                self._add(cached_calls=bool(cached), tokens=cached.tokens if cached else 0)
+            if cached:
+                self._budget.record(cached_calls=1, tokens=cached.tokens)
+            self._budget.release(reserved_tokens, reserved_usd)
             future.set_result(reply)
 
-        threading.Thread(target=work, daemon=True).start()  # A run that has ended does not wait for it.
+        threading.Thread(target=answer, daemon=True).start()  # A run that has ended does not wait for it.
         return future
 
     def warn(self, message: str) -> None:
+        """Show a warning with its secrets masked, unless it has been shown before."""
+        message = self._clean(message)
         with self._lock:
-            if (message := self._clean(message)) not in self._warned:
-                self._warned.add(message)
-                self._warn(message)
+            if message not in self._warnings_shown:
+                self._warnings_shown.add(message)
+                self._show_warning(message)
 
     def _clean(self, text: str) -> str:
         """Mask secrets, the named key among them, and remove what a terminal would obey."""
         if self._key and self._key != NO_KEY:
-            text = text.replace(self._key, "***")
-        return scrubbed(printable(text))
+            text = text.replace(self._key, MASK)
+        return mask_secrets(printable(text))
 
     def _probe(self) -> bool:
-        """Return whether the provider has log-probabilities. Raises InputError for a wrong model or key."""
-        errors = self._litellm.exceptions
-        wrong = (errors.AuthenticationError, errors.PermissionDeniedError, errors.NotFoundError)
-        refused = (errors.BadRequestError, errors.UnprocessableEntityError)
+        """Return whether the provider gives log-probabilities, and note if the model reasons first.
+
+        The first try asks for one token with its probabilities. If that is refused or gives no text, the
+        second asks for a few plain tokens. Raises InputError for a wrong model or key.
+        """
         for logprobs in (True, False):
-            request = _request("Answer with one letter.", "Say A.", 1 if logprobs else 16, None, logprobs)
-            self._add(calls=1)
+            is_last_try = not logprobs
+            max_tokens = 1 if logprobs else PROBE_TOKENS
+            request = _ChatRequest("Answer with one letter.", "Say A.", max_tokens, logprobs=logprobs)
+            self._budget.record(calls=1)
             try:
                 reply = self._fetch(request)
+            except self._provider_errors as error:
+                is_refusal = isinstance(error, self._refusal_errors)
+                if is_refusal and is_last_try and re.search(r"max_\w*tokens", str(error)):
+                    break
+                if self._is_wrong_model_or_key(error) or (is_refusal and is_last_try):
+                    raise self._unusable(error) from None
+                if not is_refusal:  # The provider is failing for now. Cached replies may still serve.
+                    self._note_failure(error)
+                    cached = self._read_cache(request)
+                    return bool(cached and cached.first_token)
+            else:
                 if reply.text.strip():
                     return bool(reply.first_token)
-                self._thinking_tokens = THINKING_TOKENS * (not logprobs)  # It had no room to answer.
-            except self._provider_errors as error:
-                if isinstance(error, refused) and not logprobs and re.search(r"max_\w*tokens", str(error)):
-                    self._thinking_tokens = THINKING_TOKENS
-                    break
-                # litellm has no exception type for a missing key.
-                keyless = re.search(r"api[_ ]key|credentials", str(error), re.IGNORECASE)
-                if isinstance(error, wrong) or keyless or (isinstance(error, refused) and not logprobs):
-                    key = "the provider's key in the environment"
-                    key = "its key, which --llm-key-env names" if self._key else key
-                    cure = f"Check --llm, --llm-base, and {key}."
-                    raise InputError(
-                        self._clean(f"{self._model} cannot be used ({_summary(error)}). {cure}")
-                    ) from None
-                if not isinstance(error, refused):
-                    self._note_failure(error)
-                    return bool((known := self._cached(request)) and known.first_token)
+        # The few tokens left no room for an answer, or were refused as too few.
+        self._thinking_tokens = THINKING_TOKENS
         return False
 
-    def _reserve(self, tokens: int, usd: float) -> bool:
-        settings = self.settings
-        with self._lock:
-            limits = {
-                "--llm-calls": self.spend.calls >= settings.max_calls,
-                "--llm-tokens": self.spend.tokens + self._held_tokens + tokens > settings.max_tokens,
-                "--llm-usd": (self.spend.usd or 0.0) + self._held_usd + usd > settings.max_usd,
-            }
-            if reached := next((flag for flag, over in limits.items() if over), None):
-                self.warn(f"The language model has reached {reached}. The run goes on without it.")
-                return False
-            self._held_tokens, self._held_usd = self._held_tokens + tokens, self._held_usd + usd
-            self._add(calls=1)
-        return True
+    def _is_wrong_model_or_key(self, error: Exception) -> bool:
+        errors = self._litellm.exceptions
+        if isinstance(
+            error, (errors.AuthenticationError, errors.PermissionDeniedError, errors.NotFoundError)
+        ):
+            return True
+        # litellm has no exception type for a missing key.
+        return bool(re.search(r"api[_ ]key|credentials", str(error), re.IGNORECASE))
 
-    def _fetch_or_warn(self, request: dict[str, Any]) -> Reply | None:
-        if self._failures >= MAX_FAILURES:
+    def _unusable(self, error: Exception) -> InputError:
+        """Build the error that tells the user what to check."""
+        key = "its key, which --llm-key-env names" if self._key else "the provider's key in the environment"
+        message = f"{self._model} cannot be used ({_summary(error)}). Check --llm, --llm-base, and {key}."
+        return InputError(self._clean(message))
+
+    def _fetch_or_warn(self, request: _ChatRequest) -> Reply | None:
+        if self._failures_in_a_row >= MAX_FAILURES:
             return None
         try:
-            reply, self._failures = self._fetch(request), 0
+            reply = self._fetch(request)
         except self._provider_errors as error:
             self._note_failure(error)
             return None
+        self._failures_in_a_row = 0
         return reply
 
     def _note_failure(self, error: Exception) -> None:
         with self._lock:
-            self._failures += 1
+            self._failures_in_a_row += 1
             self.warn(f"A call to the language model failed ({_summary(error)}). The run goes on without it.")
 
-    def _fetch(self, request: dict[str, Any]) -> Reply:
-        errors, structured = self._litellm.exceptions, "response_format" in request and self._takes_schemas
+    def _fetch(self, request: _ChatRequest) -> Reply:
+        """Get a reply from the provider, record its cost, and cache it. Raises one of `_provider_errors`."""
+        response = self._send_with_schema_if_taken(request)
         try:
-            sent = {name: value for name, value in request.items() if structured or name != "response_format"}
-            response = self._complete(sent)
-        except (errors.BadRequestError, errors.UnprocessableEntityError):
-            if not structured:
-                raise
-            self._takes_schemas = False
-            return self._fetch(request)
-        try:
-            choice, usage = response.choices[0], response.usage
-            text, first_token = _without_thinking(choice.message.content or ""), _first_token(choice)
-            tokens = usage.total_tokens or len(json.dumps(request["messages"])) // CHARACTERS_PER_TOKEN
+            text = _without_thinking(response.choices[0].message.content or "")
+            first_token = _first_token_probabilities(response)
+            usage = response.usage
+            tokens = usage.total_tokens
         except (AttributeError, IndexError, TypeError) as error:
             raise MalformedResponse(error) from error
-        self._add(tokens=tokens, usd=self._price(usage.prompt_tokens, usage.completion_tokens) or 0.0)
-        reply = Reply(self._clean(text), tokens, first_token)
-        try:
-            write_atomically(
-                self._cache_path(request), to_json({"format": FORMAT, **vars(reply)}).encode(), ""
-            )
-        except RunError as error:
-            self.warn(f"The language model's replies are not cached: {why_unwritable(CACHE) or error}")
+        if not tokens:  # Some servers do not count.
+            tokens = len(json.dumps(request.arguments()["messages"])) // CHARACTERS_PER_TOKEN
+        self._budget.record(tokens=tokens, usd=self._price_usd(usage.prompt_tokens, usage.completion_tokens))
+        reply = Reply(text=self._clean(text), tokens=tokens, first_token=first_token)
+        self._write_cache(request, reply)
         return reply
 
-    def _complete(self, request: dict[str, Any]) -> Any:
-        """Tries twice. litellm's own retries cover only some providers."""
+    def _send_with_schema_if_taken(self, request: _ChatRequest) -> _ModelResponse:
+        """Send a request. Once the provider has refused one with a schema, no schema is sent again."""
+        if request.schema and self._takes_schemas:
+            try:
+                return self._send_with_retry(request)
+            except self._refusal_errors:
+                self._takes_schemas = False
+        return self._send_with_retry(replace(request, schema=None))
+
+    def _send_with_retry(self, request: _ChatRequest) -> _ModelResponse:
+        """Send a request, and once more after a passing failure. litellm retries only some providers."""
         errors = self._litellm.exceptions
-        passing = (errors.RateLimitError, errors.Timeout, errors.APIConnectionError)
         try:
             return self._send(request)
         except self._provider_errors as error:
-            if not (isinstance(error, passing) or getattr(error, "status_code", 0) >= FIRST_SERVER_ERROR):
+            is_passing = isinstance(error, (errors.RateLimitError, errors.Timeout, errors.APIConnectionError))
+            is_servers_fault = getattr(error, "status_code", 0) >= FIRST_SERVER_ERROR
+            if not (is_passing or is_servers_fault):
                 raise
             time.sleep(_retry_after_s(error))
             return self._send(request)
 
-    def _send(self, request: dict[str, Any]) -> Any:
+    def _send(self, request: _ChatRequest) -> _ModelResponse:
         return self._litellm.completion(
             self._model,
             api_base=self.settings.base_url,
             api_key=self._key,
-            timeout=self.settings.timeout_s * math.ceil(request["max_tokens"] / TOKENS_PER_TIMEOUT),
+            timeout=self.settings.timeout_s * math.ceil(request.max_tokens / TOKENS_PER_TIMEOUT),
             max_retries=0,
             drop_params=True,
-            **request,
+            **request.arguments(),
         )
 
-    def _add(self, **amounts: Any) -> None:
-        with self._lock:
-            totals = {name: getattr(self.spend, name) for name in amounts}
-            sums = {name: total + amounts[name] for name, total in totals.items() if total is not None}
-            self.spend = replace(self.spend, **sums)
-
-    def _price(self, prompt_tokens: int, reply_tokens: int) -> float | None:
+    def _price_usd(self, prompt_tokens: int, reply_tokens: int) -> float:
+        """Return the price of a call, or 0 if litellm knows none for the model."""
         try:
             costs = self._litellm.cost_per_token(self._model, prompt_tokens, reply_tokens)
         except Exception as error:  # litellm raises a bare Exception for a model that it does not know.
             _log.debug("No price for %s: %s", self._model, _summary(error))
-            return None
-        return float(sum(costs)) or None
+            return 0.0
+        return float(sum(costs))
 
     def _with_provider(self, name: str) -> str:
-        """Add litellm's provider prefix. A user's own server is assumed to speak OpenAI's protocol."""
-        if self.settings.base_url and name.partition("/")[0] not in self._litellm.provider_list:
+        """Add litellm's provider prefix. A user's server is assumed to speak OpenAI's protocol."""
+        prefix, _, _ = name.partition("/")
+        if self.settings.base_url and prefix not in self._litellm.provider_list:
             return f"openai/{name}"
         return name
 
-    def _cache_path(self, request: Mapping[str, Any]) -> Path:
-        asked = json.dumps([self._model, self.settings.base_url, request], sort_keys=True)
-        return CACHE / f"{hashlib.sha256(asked.encode()).hexdigest()[:32]}.json"
+    def _cache_path(self, request: _ChatRequest) -> Path:
+        key = json.dumps([self._model, self.settings.base_url, request.arguments()], sort_keys=True)
+        return CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
-    def _cached(self, request: Mapping[str, Any]) -> Reply | None:
+    def _read_cache(self, request: _ChatRequest) -> Reply | None:
+        """Return the cached reply to a request, or None if there is none that can be read."""
         try:
             stored = printable_json(json.loads(self._cache_path(request).read_bytes()))
             return convert(stored, Reply) if stored["format"] == FORMAT else None
@@ -256,69 +347,69 @@ class Client:
             _log.debug("No usable cached reply: %r", error)
             return None
 
-
-def _request(
-    system: str, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None, logprobs: bool
-) -> dict[str, Any]:
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
-    request: dict[str, Any] = {"messages": messages, "max_tokens": max_tokens, "temperature": 0}
-    if schema:
-        json_schema = {"name": "answer", "schema": schema}
-        request["response_format"] = {"type": "json_schema", "json_schema": json_schema}
-    return request | ({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if logprobs else {})
+    def _write_cache(self, request: _ChatRequest, reply: Reply) -> None:
+        content = to_json({"format": FORMAT, **vars(reply)}).encode()
+        try:
+            write_atomically(self._cache_path(request), content, "")
+        except RunError as error:
+            self.warn(f"The language model's replies are not cached: {why_unwritable(CACHE) or error}")
 
 
-def _retry_after_s(error: Exception) -> float:
-    asked = (getattr(error, "litellm_response_headers", None) or {}).get("retry-after", "")
-    return min(float(asked), MAX_RETRY_S) if re.fullmatch(r"\d+(\.\d+)?", asked) else RETRY_S
-
-
-def _without_thinking(text: str) -> str:
-    """Open models write their reasoning into the reply, and may run out of tokens within it."""
-    return text.rpartition("</think>")[2].partition("<think>")[0][:MAX_REPLY_CHARACTERS]
-
-
-def _first_token(choice: Any) -> dict[str, float]:
-    content = getattr(getattr(choice, "logprobs", None), "content", None)
-    likeliest = content[0].top_logprobs if content else []
-    return {printable(entry.token): math.exp(min(entry.logprob, 0.0)) for entry in likeliest}
-
-
-def json_in(text: str) -> Any:
-    """The first JSON object in a reply, which may have prose or a code fence round it, or else `{}`."""
-    for start in [match.start() for match in re.finditer("{", text)][:8]:
+def json_in(text: str) -> LlmJson:
+    """Return the first JSON object in a reply, or else `{}`. Prose or a code fence may surround it."""
+    starts = [match.start() for match in re.finditer("{", text)]
+    for start in starts[:MAX_JSON_STARTS]:
         with contextlib.suppress(ValueError, RecursionError):
-            return printable_json(json.JSONDecoder().raw_decode(text, start)[0])
+            parsed, _ = json.JSONDecoder().raw_decode(text, start)
+            cleaned: LlmJson = printable_json(parsed)
+            return cleaned
     return {}
 
 
-def scrubbed(text: str) -> str:
-    """Mask the environment's secrets, anything that looks like an API key, and credentials in URLs."""
-    for name, value in os.environ.items():
-        if re.search("KEY|TOKEN|SECRET|PASSWORD", name) and len(value) >= 8:
-            text = text.replace(value, "***")
-    text = re.sub(r"(?<=://)[^/\s@]+@|(?<=[?&]key=)[^\s&'\"]+", "***", text)
-    return re.sub(r"\bsk-[\w*.-]+|(?<=Bearer )\S+", "***", text)
+def _retry_after_s(error: Exception) -> float:
+    """Return the wait that the provider asks for in seconds, within a limit, or else a short one."""
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    retry_after = headers.get("retry-after", "")
+    if re.fullmatch(r"\d+(\.\d+)?", retry_after):
+        return min(float(retry_after), MAX_RETRY_S)
+    return RETRY_S
+
+
+def _without_thinking(text: str) -> str:
+    """Remove the reasoning that open models write into a reply. They may run out of tokens before it ends."""
+    _, _, after_thinking = text.rpartition("</think>")
+    answer, _, _ = after_thinking.partition("<think>")
+    return answer[:MAX_REPLY_CHARACTERS]
+
+
+def _first_token_probabilities(response: _ModelResponse) -> dict[str, float]:
+    logprobs = getattr(response.choices[0], "logprobs", None)
+    positions = getattr(logprobs, "content", None)
+    if not positions:
+        return {}
+    return {printable(entry.token): math.exp(min(entry.logprob, 0.0)) for entry in positions[0].top_logprobs}
 
 
 def _summary(error: Exception) -> str:
-    first_line = scrubbed(str(error)).strip().partition("\n")[0]
+    """Describe an error in one short line, without secrets or the names of the errors that litellm wraps."""
+    first_line, _, _ = mask_secrets(str(error)).strip().partition("\n")
     cause = re.sub(r"^(?:litellm\.\w+: |\w+(?:Error|Exception)(?::| -) )+", "", first_line)
-    return f"{type(error).__name__}: {cause[:200]}"
+    return f"{type(error).__name__}: {cause[:MAX_CAUSE_CHARACTERS]}"
 
 
-def _import_litellm() -> Any:
-    """Import litellm without letting it fetch its own lists, read `.env` or print to standard output."""
+def _import_litellm() -> ModuleType:
+    """Import litellm without letting it fetch its lists, read `.env` or print to standard output."""
     os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"  # It is read at a call, so it must stay.
-    before = dict(os.environ)
+    variables_before = set(os.environ)
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
     try:
         import litellm
     except ImportError:
         raise InputError("--llm needs litellm. Run: pip install 'tuner[llm]'") from None
     finally:
-        for name in os.environ.keys() - before.keys():  # The user's script must not inherit them.
+        for name in set(os.environ) - variables_before:  # The user's script must not inherit them.
             del os.environ[name]
     litellm.suppress_debug_info = True
     logging.getLogger("LiteLLM").disabled = True
-    return litellm
+    module: ModuleType = litellm
+    return module

@@ -1,11 +1,19 @@
-"""Gets forecasts from a language model, and weights them by their accuracy so far."""
+"""Gets forecasts of speed-ups from a language model, and blends them into those of a search.
+
+The model is asked how a candidate compares with a reference. It answers with an *outcome*: a letter that
+stands for failure, or for a bin of speed-up. The probabilities of the letters come from the provider's
+log-probabilities where there are any, and otherwise the model is asked to write them as JSON.
+
+The model must earn its trust. Its *weight* is its posterior probability of being the better forecaster, as in
+Bayesian model averaging: each measurement moves the log odds by the difference between the log scores of its
+forecast and the search's. Its raw probabilities are also recalibrated on the latest measurements.
+"""
 
 import math
 import re
 from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -15,25 +23,39 @@ from surrogate.llm.client import Client, Reply, json_in
 from surrogate.llm.outcomes import FAILURE, LETTERS, Recalibration, log_score, moments
 from surrogate.llm.prompts import FOR_A_LETTER, FOR_PROBABILITIES, SYSTEM
 
-INITIAL_WEIGHT, MAX_LOG_ODDS, MAX_STEP = 0.15, 4.0, 2.0
-"""The weight is kept as log odds, which are bounded so that a model can lose or regain it quickly."""
+INITIAL_WEIGHT = 0.15
+MAX_LOG_ODDS = 4.0
+"""The weight's log odds are bounded, so that a model can lose or regain its weight quickly."""
+MAX_STEP = 2.0
+"""The most that one measurement moves the log odds."""
 MAX_DEVIATION = 0.3
 """A forecast with a larger standard deviation, in log time, is ignored."""
-MIN_LETTER_SHARE, JSON_TOKENS, MAX_HISTORY = 0.05, 200, 60
+MAX_FAILURE_WEIGHT = 0.9
+"""The model can never rule out that a candidate works."""
+MIN_LETTER_SHARE = 0.05
+"""A reply that gives less probability to all the letters together is no forecast."""
+MAX_WRITTEN_SHARE = 100
+"""A model may write its probabilities as percentages."""
+JSON_TOKENS = 200
+JSON_TRIAL_TOKENS = 24
+MAX_HISTORY = 60
 _SCHEMA = {"type": "object", "properties": {letter: {"type": "number"} for letter in LETTERS}}
 
 
 class Forecaster:
-    """Blends a language model's forecasts into the search's. With `alone`, its weight is always 1."""
+    """A language model as a forecaster, with its earned weight. With `alone`, the weight is always 1."""
 
     def __init__(self, client: Client, alone: bool = False) -> None:
-        self._client, self._alone = client, alone
-        self._log_odds, self._recalibration = float(logit(INITIAL_WEIGHT)), Recalibration()
+        self._client = client
+        self._alone = alone
+        self._log_odds = float(logit(INITIAL_WEIGHT))
+        self._recalibration = Recalibration()
         self._history: list[tuple[Floats, int]] = []
+        """Each raw forecast so far, with the true outcome."""
 
     @staticmethod
     def of(client: Client | None) -> "Forecaster | None":
-        """Return None if there is no language model, or if it only proposes configurations."""
+        """Return None if there is no language model, or if the user has it only propose configurations."""
         if not client or client.settings.surrogate == "xgboost":
             return None
         return Forecaster(client, alone=client.settings.surrogate == "llm")
@@ -43,56 +65,77 @@ class Forecaster:
         return 1.0 if self._alone else float(expit(self._log_odds))
 
     def ask(self, prompt: str) -> "Future[Reply | None]":
+        """Start asking for a forecast in the background. `read` turns the reply into probabilities."""
         if self._writes_probabilities:
             return self._client.ask(f"{SYSTEM} {FOR_PROBABILITIES}", prompt, JSON_TOKENS, _SCHEMA)
-        return self._client.ask(f"{SYSTEM} {FOR_A_LETTER}", prompt, 1)
+        return self._client.ask(f"{SYSTEM} {FOR_A_LETTER}", prompt, max_tokens=1)
 
     @cached_property
     def _writes_probabilities(self) -> bool:
-        """Whether to ask for JSON: the provider has no log-probabilities, and the model can write JSON."""
+        """Whether to ask for JSON: the provider has no log-probabilities, and the model can write it."""
         if self._client.has_logprobs:
             return False
-        reply = self._client.ask(f"{SYSTEM} {FOR_PROBABILITIES}", "They are alike.", 24, _SCHEMA).result()
-        return not reply or bool(re.search(r'"[A-Z]": ?\d', reply.text))
+        system = f"{SYSTEM} {FOR_PROBABILITIES}"
+        reply = self._client.ask(system, "They are alike.", JSON_TRIAL_TOKENS, _SCHEMA).result()
+        if not reply:  # A failed trial says nothing against the model.
+            return True
+        return bool(re.search(r'"[A-Z]": ?\d', reply.text))
 
     def read(self, reply: Reply | None) -> Floats | None:
-        """The uncalibrated probability of each outcome, or None if the reply is missing or unusable."""
+        """Return the raw probability of each outcome, or None if the reply is missing or unusable."""
         if reply is None:
             return None
-        lone = re.fullmatch(r"\W*([A-Z])\W*", reply.text)
-        for given in (reply.first_token, json_in(reply.text), {lone[1]: 1.0} if lone else {}):
-            if (shares := _by_letter(given)).sum() >= MIN_LETTER_SHARE:
+        readings: list[Mapping[str, object]] = [reply.first_token, json_in(reply.text)]
+        lone_letter = re.fullmatch(r"\W*([A-Z])\W*", reply.text)
+        if lone_letter:
+            readings.append({lone_letter[1]: 1.0})
+        for reading in readings:
+            shares = _shares_of_letters(reading)
+            if shares.sum() >= MIN_LETTER_SHARE:
                 return np.asarray(shares / shares.sum())
-        warning = "The language model declined to forecast, or was malformed. Those replies are ignored."
-        self._client.warn(warning)
+        self._client.warn(
+            "The language model declined to forecast, or was malformed. Those replies are ignored."
+        )
         return None
 
     def blend(self, raw: Floats, mean: float, deviation: float) -> tuple[float, float, float]:
-        """Mix `raw` into a forecast of the log speed-up. Return the mean, deviation and chance of success.
+        """Mix the `raw` probabilities into the search's `mean` and `deviation` of the log speed-up.
 
-        Where the two disagree the deviation grows, which sends the candidate to the GPU.
+        Returns the mixture's mean and deviation, and the chance that the candidate works. Where the two
+        forecasts disagree the deviation grows, which sends the candidate to the GPU.
         """
         probabilities = self._recalibration.apply(raw)
-        llm_mean, spread = moments(probabilities - self._recalibration.uniform_share / len(LETTERS))
-        weight = self.weight * (1 - self._recalibration.uniform_share) * (spread <= MAX_DEVIATION)
-        mixed = mean + weight * (llm_mean - mean)
-        llm_variance = spread**2 + (llm_mean - mixed) ** 2
-        variance = weight * llm_variance + (1 - weight) * (deviation**2 + (mean - mixed) ** 2)
-        return mixed, math.sqrt(variance), 1 - min(self.weight, 0.9) * float(probabilities[FAILURE])
+        # The uniform share says only that the model may be wrong, so it lowers the weight instead.
+        uniform_share = self._recalibration.uniform_share
+        llm_mean, llm_deviation = moments(probabilities - uniform_share / len(LETTERS))
+        weight = self.weight * (1 - uniform_share) if llm_deviation <= MAX_DEVIATION else 0.0
+
+        mixed_mean = mean + weight * (llm_mean - mean)
+        llm_variance = llm_deviation**2 + (llm_mean - mixed_mean) ** 2
+        search_variance = deviation**2 + (mean - mixed_mean) ** 2
+        mixed_variance = weight * llm_variance + (1 - weight) * search_variance
+        chance_of_failure = min(self.weight, MAX_FAILURE_WEIGHT) * float(probabilities[FAILURE])
+        return mixed_mean, math.sqrt(mixed_variance), 1 - chance_of_failure
 
     def learn(self, raw: Floats, baseline: Floats, outcome: int) -> None:
-        """Update the weight and the recalibration from two forecasts that were made before the outcome."""
-        gained = log_score(self._recalibration.apply(raw), outcome) - log_score(baseline, outcome)
-        self._log_odds = float(
-            np.clip(self._log_odds + np.clip(gained, -MAX_STEP, MAX_STEP), -MAX_LOG_ODDS, MAX_LOG_ODDS)
-        )
+        """Update the weight and the recalibration with a measured outcome.
+
+        `raw` and `baseline` are the model's and the search's probabilities from before the measurement.
+        """
+        advantage = log_score(self._recalibration.apply(raw), outcome) - log_score(baseline, outcome)
+        step = np.clip(advantage, -MAX_STEP, MAX_STEP)
+        self._log_odds = float(np.clip(self._log_odds + step, -MAX_LOG_ODDS, MAX_LOG_ODDS))
         self._history.append((raw, outcome))
         self._recalibration = Recalibration.fit(self._history[-MAX_HISTORY:])
 
 
-def _by_letter(given: Mapping[str, Any]) -> Floats:
+def _shares_of_letters(reading: Mapping[str, object]) -> Floats:
+    """Sum the plausible numbers that a reply gives to each outcome's letter, and ignore all else."""
     shares = np.zeros(len(LETTERS))
-    for name, share in given.items():
-        if name.strip() in list(LETTERS) and type(share) in (int, float) and 0 <= share <= 100:
-            shares[LETTERS.index(name.strip())] += share
+    for token, share in reading.items():
+        letter = token.strip()
+        if len(letter) != 1 or letter not in LETTERS:
+            continue
+        if isinstance(share, int | float) and not isinstance(share, bool) and 0 <= share <= MAX_WRITTEN_SHARE:
+            shares[LETTERS.index(letter)] += share
     return shares

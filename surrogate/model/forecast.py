@@ -1,4 +1,8 @@
-"""A predicted time with its interval."""
+"""The record of a kernel's predicted time with its interval, which the learned model gives to its callers.
+
+An `Estimate` is what the analytical model says of one configuration. A `Forecast` adds the learned
+correction, an interval, and the reasons why that interval is as wide as it is.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,7 +11,7 @@ from perfmodel.estimate import Estimate
 
 
 class Basis(StrEnum):
-    """Whether a model was trained on this GPU, only on its architecture, or on neither."""
+    """The evidence behind a forecast: timings of this GPU, only of its architecture, or of neither."""
 
     GPU = "gpu_measured"
     ARCHITECTURE = "architecture_measured"
@@ -15,7 +19,7 @@ class Basis(StrEnum):
 
 
 class Doubt(StrEnum):
-    """What widens an interval."""
+    """A cause of a wide interval."""
 
     NOVEL = "novel_kernel"
     UNSEEN = "unseen_by_analysis"
@@ -24,17 +28,21 @@ class Doubt(StrEnum):
 
     @property
     def clause(self) -> str:
-        return {
-            Doubt.NOVEL: "the kernel is far from all that the model was trained on",
-            Doubt.UNSEEN: "the analysis had to guess at its data or its operations",
-            Doubt.ERRATIC: "forecasts of similar kernels were often far off",
-            Doubt.GPU: "this GPU was not measured",
-        }[self]
+        """The cause in words, as it is shown to the user."""
+        return _CLAUSES[self]
+
+
+_CLAUSES = {
+    Doubt.NOVEL: "the kernel is far from all that the model was trained on",
+    Doubt.UNSEEN: "the analysis had to guess at its data or its operations",
+    Doubt.ERRATIC: "forecasts of similar kernels were often far off",
+    Doubt.GPU: "this GPU was not measured",
+}
 
 
 @dataclass(frozen=True)
 class Forecast(Estimate):
-    """An estimate whose `time_us` has the learned correction. `limits_us` stay the analytical model's."""
+    """An estimate whose `time_us` has the learned correction. Its other fields stay analytical."""
 
     low_us: float
     high_us: float

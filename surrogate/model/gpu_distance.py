@@ -1,4 +1,8 @@
-"""How far a GPU is from those that were measured, and how much that widens an interval."""
+"""Says how far a GPU is from those that a model was trained on, and how much that widens an interval.
+
+The distance between two GPUs has two parts, which add in quadrature: a step for being another part, another
+architecture or another vendor's, and the root mean square difference between their log proportions.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,17 +12,20 @@ from hardware_specs import GpuSpec
 from surrogate.model.forecast import Basis
 
 MIN_WIDENING = 0.25
-"""A floor that was chosen, not fitted: public timings are all winners, which are easier to predict."""
-_OTHER_PART, _OTHER_ARCHITECTURE, _OTHER_VENDOR = 0.2, 0.5, 1.5
+"""A floor that was chosen, not fitted: public timings are of tuned kernels, which are easier to predict."""
+_OTHER_PART_DISTANCE = 0.2
+_OTHER_ARCHITECTURE_DISTANCE = 0.5
+_OTHER_VENDOR_DISTANCE = 1.5
 
 
 @dataclass(frozen=True)
 class MeasuredGpu:
-    """The description of a training GPU that is stored in a model."""
+    """The description of a GPU from which distances are taken. A model stores one for each training GPU."""
 
     name: str
     vendor: str
     target: str
+    """The architecture that the compiler targets, such as `sm_90`."""
     proportions: tuple[float, ...]
     """Logarithms of its total SM clocks, and of its bandwidth, FLOPs and caches per SM."""
 
@@ -33,33 +40,46 @@ class MeasuredGpu:
             gpu.shared_bytes_per_sm,
         )
         proportions = tuple(round(math.log(amount), 3) for amount in amounts)
-        return MeasuredGpu(gpu.name, gpu.vendor, gpu.target, proportions)
+        return MeasuredGpu(name=gpu.name, vendor=gpu.vendor, target=gpu.target, proportions=proportions)
 
     def distance(self, other: "MeasuredGpu") -> float:
         if self == other:
             return 0.0
-        kind = _OTHER_PART if self.target == other.target else _OTHER_ARCHITECTURE
-        apart = math.dist(self.proportions, other.proportions) / math.sqrt(len(self.proportions))
-        return math.hypot(kind if self.vendor == other.vendor else _OTHER_VENDOR, apart)
+        if self.vendor != other.vendor:
+            step = _OTHER_VENDOR_DISTANCE
+        elif self.target != other.target:
+            step = _OTHER_ARCHITECTURE_DISTANCE
+        else:
+            step = _OTHER_PART_DISTANCE
+        disproportion = math.dist(self.proportions, other.proportions) / math.sqrt(len(self.proportions))
+        return math.hypot(step, disproportion)
 
 
 @dataclass(frozen=True)
 class GpuDistance:
+    """The GPUs that a model was trained on, and the rate at which its intervals widen away from them."""
+
     measured: tuple[MeasuredGpu, ...]
     widening: float = MIN_WIDENING
-    """Log time for each unit of distance. It adds to an interval's half width in quadrature."""
+    """Log time for each unit of distance. It adds to an interval's half-width in quadrature."""
 
     @staticmethod
     def of(gpus: Sequence[GpuSpec]) -> "GpuDistance":
-        return GpuDistance(tuple(sorted(set(map(MeasuredGpu.of, set(gpus))), key=repr)))
+        """Describe the training GPUs, which may be listed more than once and in any order."""
+        distinct = {MeasuredGpu.of(gpu) for gpu in set(gpus)}
+        return GpuDistance(measured=tuple(sorted(distinct, key=repr)))
 
     def distance(self, gpu: GpuSpec) -> float:
+        """Return the distance to the nearest training GPU. It is 0 for a GPU that the user has calibrated."""
         if gpu.calibration_rows:
             return 0.0
-        return min(MeasuredGpu.of(gpu).distance(measured_gpu) for measured_gpu in self.measured)
+        described = MeasuredGpu.of(gpu)
+        return min(described.distance(measured_gpu) for measured_gpu in self.measured)
 
     def basis(self, gpu: GpuSpec) -> Basis:
-        if not self.distance(gpu):
+        """Say whether this GPU was measured, or only its architecture, or neither."""
+        if self.distance(gpu) == 0:
             return Basis.GPU
-        same_target = any(measured_gpu.target == gpu.target for measured_gpu in self.measured)
-        return Basis.ARCHITECTURE if same_target else Basis.SPEC
+        if any(measured_gpu.target == gpu.target for measured_gpu in self.measured):
+            return Basis.ARCHITECTURE
+        return Basis.SPEC

@@ -1,4 +1,11 @@
-"""The surrogate: the analytical time, a learned correction, and a conformal interval."""
+"""Forecasts a kernel's time and power. This is the *surrogate*, which stands in for measuring on a GPU.
+
+A forecast is the analytical model's time, multiplied by a correction that gradient-boosted trees have learnt
+from measurements, with a 90% conformal interval. A *case* is one configuration of a launch: its analysed
+workload, its compile options, and the compiler's facts (such as registers and spills) if it has been
+compiled. Compiled cases are forecast more accurately than others, so each kind has a separate correction, or
+*tier*.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,23 +22,28 @@ from surrogate.model.features import correction_terms, features
 from surrogate.model.forecast import Forecast
 from surrogate.model.gpu_distance import GpuDistance
 from surrogate.model.power import PowerModel, activities
-from surrogate.model.tier import Applied, Tier
+from surrogate.model.tier import Tier, TierOutput
+from surrogate.model.trees import Columns
 
+THREAD_TIER = Tier(below=0.35, above=0.5)
+"""The tier of a CUDA or HIP kernel, of which the trees know nothing. Its half-widths are not fitted."""
 _built_in_gpu = cache(load_gpu)
-THREAD_TIER = Tier(0.35, 0.5)
-"""For a CUDA or HIP kernel, of which the trees know nothing. Its half-widths are not fitted."""
 
 
 @dataclass(frozen=True)
 class Tiers:
+    """The corrections for the Triton configurations that have been compiled, and for those that have not."""
+
     compiled: Tier
     uncompiled: Tier
 
 
 @dataclass(frozen=True)
 class Model:
+    """A trained surrogate. Its fields, and theirs, are the format of a model file."""
+
     calibration: Calibration
-    """The analytical model's constants. A residual holds only for those that it was fitted to."""
+    """The analytical model's constants. A correction holds only for those that it was fitted to."""
     tiers: Tiers
     analytical_tiers: Tiers
     """Intervals for the analytical model alone."""
@@ -40,56 +52,80 @@ class Model:
     power: PowerModel | None
 
     def forecast(self, cases: Sequence[Case], gpu: GpuSpec, method: str = "cold") -> list[Forecast]:
-        """Forecast each case with a 90% interval. Where a case has no compiler facts, they are forecast."""
+        """Forecast each case's time, as measured by `method`: `cold` (L2 flushed), `warm` or `graph`."""
         if not cases:
             return []
         batch = self.batch(cases, gpu, method)
-        log_times, applied = self._corrected(cases, batch)
-        for_gpu, basis = self.reach.widening * self.reach.distance(gpu), self.reach.basis(gpu)
-        times_us = np.exp(applied.around(log_times, for_gpu)).tolist()
-        rows = zip(batch.estimates(), times_us, applied.doubts(for_gpu), strict=True)
-        return [
-            Forecast(
-                **{**vars(estimate), "time_us": time_us},
+        log_times, tier_output = self._correct(cases, batch)
+        gpu_half_width = self.reach.widening * self.reach.distance(gpu)
+        intervals_us = np.exp(tier_output.with_intervals(log_times, gpu_half_width)).tolist()
+        all_doubts = tier_output.doubts(gpu_half_width)
+        basis = self.reach.basis(gpu)
+        forecasts = []
+        for estimate, interval_us, doubts in zip(batch.estimates(), intervals_us, all_doubts, strict=True):
+            time_us, low_us, high_us = interval_us
+            corrected_fields = vars(estimate) | {"time_us": time_us}
+            forecast = Forecast(
+                **corrected_fields,
                 low_us=low_us,
                 high_us=high_us,
                 basis=basis,
                 analytical_us=estimate.time_us,
                 widened_by=doubts,
             )
-            for estimate, (time_us, low_us, high_us), doubts in rows
-        ]
+            forecasts.append(forecast)
+        return forecasts
 
     def power_w(self, cases: Sequence[Case], gpu: GpuSpec) -> list[float] | None:
-        """The power of each case when launched back to back, or None if the model has no power data."""
+        """Forecast each case's power when launched back to back. Return None with no power model."""
         if not self.power:
             return None
         batch = self.batch(cases, gpu, "graph")
-        activity = activities(batch.demand, batch.timing, gpu, np.exp(self._corrected(cases, batch)[0]))
+        log_times, _ = self._correct(cases, batch)
+        activity = activities(batch.demand, batch.timing, gpu, np.exp(log_times))
         return [gpu.power_limit_w * float(share) for share in self.power.shares(activity, features(batch))]
 
     def batch(self, cases: Sequence[Case], gpu: GpuSpec, method: str = "cold") -> Batch:
-        plans = [(Plan(workload, options, gpu), facts) for workload, options, facts in cases]
-        return Batch([Code.of(*plan, self.calibration) for plan in plans], self.calibration, method)
+        """Run the analytical model on the cases. Where a case has no compiler facts, they are forecast."""
+        codes = [
+            Code.of(Plan(workload, options, gpu), facts, self.calibration)
+            for workload, options, facts in cases
+        ]
+        return Batch(codes, self.calibration, method)
 
-    def _corrected(self, cases: Sequence[Case], batch: Batch) -> tuple[Floats, Applied]:
-        """The log times, and the parts of their intervals."""
-        gpu, seen = batch.gpu, batch
-        # A changed spec takes the correction of the GPU that it extends, so the change itself acts only
-        # through the analytical model, in which more of a resource is never slower.
-        if gpu.based_on and (base := _built_in_gpu(gpu.based_on)).target == gpu.target:
-            seen = self.batch(cases, base, batch.method)
-        columns, compiled = features(seen), np.array([code.compiled for code in batch.codes])
-        threaded = np.array([bool(workload.threads) for workload, _, _ in cases])
-        tiers = (
-            (self.tiers.compiled, compiled & ~threaded),
-            (self.tiers.uncompiled, ~compiled),
-            (THREAD_TIER, threaded),
+    def _correct(self, cases: Sequence[Case], batch: Batch) -> tuple[Floats, TierOutput]:
+        """Return the corrected log times, which are never below the roofline, and their intervals' parts."""
+        gpu = batch.gpu
+        columns = self._features_for_correction(cases, batch)
+        tier_output = self._apply_tiers(cases, batch, columns)
+        shifts = correction_terms(columns).select(list(gpu.correction)) @ list(gpu.correction.values())
+        # The trees have learnt what one vendor's compiler and pipelines do, which says nothing of another's.
+        if any(measured.vendor == gpu.vendor for measured in self.reach.measured):
+            shifts += tier_output.shifts
+        times_us = np.maximum(batch.timing.time_us * np.exp(shifts), batch.floor_us())
+        return np.log(times_us), tier_output
+
+    def _features_for_correction(self, cases: Sequence[Case], batch: Batch) -> Columns:
+        """Return the cases' features, on the built-in GPU that a user's spec extends, if it extends one.
+
+        The user's changes then act only through the analytical model, where more of a resource is never
+        slower.
+        """
+        gpu = batch.gpu
+        if gpu.based_on:
+            base_gpu = _built_in_gpu(gpu.based_on)
+            if base_gpu.target == gpu.target:
+                return features(self.batch(cases, base_gpu, batch.method))
+        return features(batch)
+
+    def _apply_tiers(self, cases: Sequence[Case], batch: Batch, columns: Columns) -> TierOutput:
+        """Apply to each case the tier for its kind."""
+        is_compiled = np.array([code.compiled for code in batch.codes])
+        is_cuda_or_hip = np.array([bool(workload.threads) for workload, _, _ in cases])
+        rows_of_tiers = (
+            (self.tiers.compiled, is_compiled & ~is_cuda_or_hip),
+            (self.tiers.uncompiled, ~is_compiled),
+            (THREAD_TIER, is_cuda_or_hip),
         )
-        applied = Applied.joined(
-            [(rows, tier.apply(columns.take(rows))) for tier, rows in tiers if rows.any()]
-        )
-        # The trees learnt what one vendor's compiler and pipelines do.
-        shifts = applied.shifts * any(measured.vendor == gpu.vendor for measured in self.reach.measured)
-        shifts += correction_terms(columns).select(list(gpu.correction)) @ list(gpu.correction.values())
-        return np.log(np.maximum(batch.timing.time_us * np.exp(shifts), batch.floor_us())), applied
+        outputs = [(rows, tier.apply(columns.take(rows))) for tier, rows in rows_of_tiers if rows.any()]
+        return TierOutput.joined(outputs)

@@ -1,4 +1,9 @@
-"""A model as one zip file: `model.json`, and each set of trees in XGBoost's own binary JSON."""
+"""Saves and loads trained models, and gives access to the two that are shipped: of kernels and of operators.
+
+A model is one zip file. Its member `model.json` holds the format's number and the model's dataclass fields.
+Each set of trees is a separate member in XGBoost's binary JSON, and `model.json` has that member's name in
+place of the trees' bytes. Loading runs no code from the file, and checks every field's type.
+"""
 
 import json
 import os
@@ -21,9 +26,16 @@ FORMAT = 1
 SHIPPED = Path(__file__).with_name("model.zip")
 SHIPPED_OPERATORS = Path(__file__).parents[1] / "operators" / "model.zip"
 ANALYTICAL = "analytical"
+"""The name with which a user asks for the shipped model without its learned correction."""
 MAX_BYTES = 256 * 2**20
-_MANIFEST, _TREES = "model.json", "booster"
-_Model = TypeVar("_Model", Model, OperatorModel)
+_MANIFEST_NAME = "model.json"
+_TREES_FIELD = "booster"
+"""The field of `Trees` whose bytes are kept in a separate member."""
+_DAMAGE_ERRORS = (zipfile.BadZipFile, zlib.error, OSError, LookupError, TypeError, ValueError, AttributeError)
+
+_AnyModel = TypeVar("_AnyModel", Model, OperatorModel)
+_ManifestObject = dict[str, Any]
+"""A JSON object in `model.json`, before its types are checked."""
 
 
 def choose_model(name: str | os.PathLike[str] | None) -> Model:
@@ -35,58 +47,64 @@ def choose_model(name: str | os.PathLike[str] | None) -> Model:
 
 @cache
 def shipped_model() -> Model:
+    """Return the shipped model of kernels."""
     return load_model(SHIPPED)
 
 
 @cache
 def shipped_operator_model() -> OperatorModel:
+    """Return the shipped model of library operators."""
     return _load(SHIPPED_OPERATORS, OperatorModel)
 
 
 def save_model(model: Model | OperatorModel, path: Path) -> None:
     """Write a model atomically. The same model always gives the same bytes."""
-    members: dict[str, bytes] = {}
+    trees_by_name: dict[str, bytes] = {}
 
-    def set_aside(trees: bytes) -> str:
-        members[name := f"trees-{len(members)}.ubj"] = trees
+    def store_separately(trees: bytes) -> str:
+        name = f"trees-{len(trees_by_name)}.ubj"
+        trees_by_name[name] = trees
         return name
 
-    manifest = to_json({"format": FORMAT, "model": model}, indent=1, default=set_aside)
+    manifest = to_json({"format": FORMAT, "model": model}, indent=1, default=store_separately)
+    members = {_MANIFEST_NAME: manifest.encode(), **trees_by_name}
     with atomic_path(path, "Choose another --out.") as partial, zipfile.ZipFile(partial, "w") as archive:
-        for name, content in {_MANIFEST: manifest.encode(), **members}.items():
+        for name, content in members.items():
+            # A bare ZipInfo has a fixed date, where a name alone would get the present time.
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 
 
 def load_model(path: Path) -> Model:
+    """Load a model of kernels. Raises InputError if the file is missing, damaged or too new."""
     return _load(path, Model)
 
 
-def _load(path: Path, kind: type[_Model]) -> _Model:
+def _load(path: Path, model_class: type[_AnyModel]) -> _AnyModel:
     if not path.is_file():
         raise InputError(f"the model {path} is not a file. Give one from `tuner train`, or `{ANALYTICAL}`.")
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise InputError(f"{path} unpacks to over {MAX_BYTES // 2**20} MB. Is it the right file?")
-
-            def with_trees(table: dict[str, Any]) -> dict[str, Any]:
-                return table | {_TREES: archive.read(table[_TREES])} if _TREES in table else table
-
-            manifest = json.loads(archive.read(_MANIFEST), object_hook=with_trees)
+        manifest = _read_manifest(path)
         if manifest["format"] > FORMAT:
             raise InputError(
                 f"{path} has model format {manifest['format']}, newer than {FORMAT}. Upgrade tuner."
             )
-        return convert(manifest["model"], kind)
+        return convert(manifest["model"], model_class)
     except InputError:
-        raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-    ) as error:
+        raise  # It already says what is wrong.
+    except _DAMAGE_ERRORS as error:
         raise InputError(f"{path} is damaged, or is not a tuner model. `tuner train` makes one.") from error
+
+
+def _read_manifest(path: Path) -> _ManifestObject:
+    """Parse `model.json`, with the bytes of each set of trees put back in place of their name."""
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise InputError(f"{path} unpacks to over {MAX_BYTES // 2**20} MB. Is it the right file?")
+
+        def restore_trees(fields: _ManifestObject) -> _ManifestObject:
+            if _TREES_FIELD in fields:
+                fields[_TREES_FIELD] = archive.read(fields[_TREES_FIELD])
+            return fields
+
+        manifest: _ManifestObject = json.loads(archive.read(_MANIFEST_NAME), object_hook=restore_trees)
+    return manifest

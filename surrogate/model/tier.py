@@ -1,9 +1,19 @@
-"""A learned correction to the analytical time, and the parts of its interval."""
+"""Applies a learned correction to the analytical model's times, and builds an interval around the result.
+
+A *tier* is one such correction. A model has one for configurations that have been compiled, and another for
+those that have not. Everything here is in log time, so the correction is a *shift* that is added, and the
+interval is a *half-width* on either side. A half-width has four parts, which add in quadrature:
+
+- *usual*: what similar kernels needed. Trees predict the size of the error, and that is multiplied by
+  conformal quantiles.
+- *novel*: for a configuration far from the training rows.
+- *unseen*: for each guess that the analysis had to make about the kernel's data or operations.
+- the part for a GPU that was not measured, which the caller gives.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,87 +23,111 @@ from surrogate.model.novelty import Novelty
 from surrogate.model.trees import Columns, Trees
 
 LOG_HALF_WIDTH_PER_GUESS = 0.4
-"""Widens the interval, in quadrature, for each unknown operation. It is chosen, as the corpus has none."""
-
-WIDE_LOG_WIDTH, MAIN_SHARE = math.log(2), 0.25
-"""Of an interval wider than this, each cause with this share of its square is named."""
-
+"""Widens the interval for each unknown operation. It is chosen, since the training corpus has none."""
+WIDE_LOG_WIDTH = math.log(2)
+"""An interval is wide if its upper end is more than twice its lower."""
+MAIN_CAUSE_SHARE = 0.25
+"""Each cause with this share of a wide interval's squared width is named to the user."""
 MAX_HALF_WIDTHS = (1.0, 2.7)
-"""Caps on the interval below and above, in log time. They cover 90% of the corpus's least certain rows, the
-heavy spills. Outside the corpus, the trees would otherwise give intervals below the speed of light."""
+"""Caps on the usual half-widths below and above. They cover 90% of the corpus's least certain rows, the heavy
+spills. Outside the corpus, the trees would otherwise give intervals that reach below the roofline."""
 
 
 @dataclass(frozen=True)
-class Tier:
-    """The correction for compiled configurations, or for the others. All amounts are in log time."""
-
-    below: float
-    above: float
-    """The interval's half-widths, as multiples of the predicted spread."""
-    residual: Trees | None = None
-    spread: Trees | None = None
-    """The logarithm of the error to expect on a kernel that the fit has not seen."""
-    novelty: Novelty | None = None
-    guess_widening: float = LOG_HALF_WIDTH_PER_GUESS
-    """For each assumption about unknown data."""
-
-    def apply(self, columns: Columns) -> "Applied":
-        zeros = np.zeros(len(columns.values))
-        shifts = self.residual.predict(columns) if self.residual else zeros
-        spreads = np.exp(self.spread.predict(columns) if self.spread else zeros)
-        return self.applied(
-            columns, shifts, spreads, self.novelty.distances(columns) if self.novelty else zeros
-        )
-
-    def applied(self, columns: Columns, shifts: Floats, spreads: Floats, distances: Floats) -> "Applied":
-        weights = self.guess_widening**2, LOG_HALF_WIDTH_PER_GUESS**2
-        own = np.minimum(np.outer(spreads, (self.below, self.above)), MAX_HALF_WIDTHS)
-        return Applied(
-            shifts,
-            own,
-            own.mean(1) * (own.sum(1) > WIDE_LOG_WIDTH) * bool(self.spread),
-            self.novelty.half_widths(distances) if self.novelty else 0 * shifts,
-            np.sqrt(columns.select(("guesses", "unknown_operations")) @ weights),
-        )
-
-
-class Applied(NamedTuple):
-    """What a `Tier` gives for each example. Half-widths add in quadrature."""
+class TierOutput:
+    """A tier's shift and the parts of its half-widths, with a row for each configuration."""
 
     shifts: Floats
-    own: Floats
-    """The half-widths below and above that similar kernels needed."""
+    usual: Floats
+    """Two columns: the half-widths below and above."""
     erratic: Floats
-    """Their mean, where trees learnt it and it is wide by itself. Otherwise zero."""
+    """The mean of `usual`, where trees predicted it and it makes a wide interval by itself. Otherwise 0."""
     novel: Floats
     unseen: Floats
 
     @staticmethod
-    def joined(parts: Sequence[tuple[Mask, "Applied"]]) -> "Applied":
-        """Each part is for the rows of its mask."""
+    def joined(parts: Sequence[tuple[Mask, "TierOutput"]]) -> "TierOutput":
+        """Merge outputs that each cover the rows of a mask, into one that has all the rows in order."""
         order = np.argsort(np.concatenate([np.flatnonzero(rows) for rows, _ in parts]))
-        fields = zip(*(applied for _, applied in parts), strict=True)
-        return Applied(*(np.concatenate(field)[order] for field in fields))
+        outputs = [output for _, output in parts]
+        return TierOutput(
+            shifts=np.concatenate([output.shifts for output in outputs])[order],
+            usual=np.concatenate([output.usual for output in outputs])[order],
+            erratic=np.concatenate([output.erratic for output in outputs])[order],
+            novel=np.concatenate([output.novel for output in outputs])[order],
+            unseen=np.concatenate([output.unseen for output in outputs])[order],
+        )
 
-    def half_widths(self, for_gpu: float = 0.0) -> Floats:
-        return np.hypot(self.own, np.sqrt(self.novel**2 + self.unseen**2 + for_gpu**2)[:, None])
+    def half_widths(self, gpu_half_width: float = 0.0) -> Floats:
+        """Return the whole half-widths, in two columns: below and above."""
+        symmetric = np.sqrt(self.novel**2 + self.unseen**2 + gpu_half_width**2)
+        return np.hypot(self.usual, symmetric[:, None])
 
-    def around(self, log_times: Floats, for_gpu: float = 0.0) -> Floats:
-        """A row for each log time: the time itself, and the two ends of its interval."""
-        below, above = self.half_widths(for_gpu).T
+    def with_intervals(self, log_times: Floats, gpu_half_width: float = 0.0) -> Floats:
+        """Return three columns: the given log times, and the low and high ends of their intervals."""
+        below, above = self.half_widths(gpu_half_width).T
         return np.column_stack([log_times, log_times - below, log_times + above])
 
-    def doubts(self, for_gpu: float) -> list[tuple[Doubt, ...]]:
-        widths = self.half_widths(for_gpu).sum(1)
-        causes = {
+    def doubts(self, gpu_half_width: float) -> list[tuple[Doubt, ...]]:
+        """Return the main causes of each row's interval, the largest first. A narrow interval has none."""
+        widths = self.half_widths(gpu_half_width).sum(axis=1)
+        half_widths_by_cause = {
             Doubt.NOVEL: self.novel,
             Doubt.UNSEEN: self.unseen,
             Doubt.ERRATIC: self.erratic,
-            Doubt.GPU: np.full_like(widths, for_gpu),
+            Doubt.GPU: np.full_like(widths, gpu_half_width),
         }
-        doubts, shares = list(causes), (2 * np.column_stack(list(causes.values())) / widths[:, None]) ** 2
-        named = (shares >= MAIN_SHARE) & (widths > WIDE_LOG_WIDTH)[:, None]
-        return [
-            tuple(doubts[at] for at in order if is_named[at])
-            for order, is_named in zip(np.argsort(-shares).tolist(), named.tolist(), strict=True)
-        ]
+        causes = list(half_widths_by_cause)
+        wide_rows = np.flatnonzero(widths > WIDE_LOG_WIDTH)
+        cause_widths = 2 * np.column_stack(list(half_widths_by_cause.values()))
+        shares = (cause_widths[wide_rows] / widths[wide_rows, None]) ** 2
+        largest_first = np.argsort(-shares)
+
+        doubts: list[tuple[Doubt, ...]] = [()] * len(widths)
+        for row, row_shares, order in zip(wide_rows, shares.tolist(), largest_first.tolist(), strict=True):
+            doubts[row] = tuple(causes[index] for index in order if row_shares[index] >= MAIN_CAUSE_SHARE)
+        return doubts
+
+
+@dataclass(frozen=True)
+class Tier:
+    """A fitted correction and interval. With no trees it shifts nothing, and its spread is always 1."""
+
+    below: float
+    above: float
+    """The usual half-widths, as multiples of the predicted spread."""
+    residual: Trees | None = None
+    """Predicts the shift."""
+    spread: Trees | None = None
+    """Predicts the logarithm of the error to expect on a kernel that the fit has not seen."""
+    novelty: Novelty | None = None
+    guess_widening: float = LOG_HALF_WIDTH_PER_GUESS
+    """The half-width for each guess about unknown data."""
+
+    def apply(self, columns: Columns) -> TierOutput:
+        """Predict the shift and the half-widths for each row of features."""
+        zeros = np.zeros(len(columns.values))
+        log_spreads = self.spread.predict(columns) if self.spread else zeros
+        return self.output_from(
+            columns,
+            shifts=self.residual.predict(columns) if self.residual else zeros,
+            spreads=np.exp(log_spreads),
+            distances=self.novelty.distances(columns) if self.novelty else zeros,
+        )
+
+    def output_from(self, columns: Columns, shifts: Floats, spreads: Floats, distances: Floats) -> TierOutput:
+        """Build the output from given predictions and novelty distances, such as cross-validated ones."""
+        zeros = np.zeros_like(shifts)
+        usual = np.minimum(np.outer(spreads, (self.below, self.above)), MAX_HALF_WIDTHS)
+        erratic = zeros
+        if self.spread:
+            erratic = np.where(usual.sum(axis=1) > WIDE_LOG_WIDTH, usual.mean(axis=1), 0.0)
+        guess_counts = columns.select(("guesses", "unknown_operations"))
+        guess_variances = (self.guess_widening**2, LOG_HALF_WIDTH_PER_GUESS**2)
+        return TierOutput(
+            shifts=shifts,
+            usual=usual,
+            erratic=erratic,
+            novel=self.novelty.half_widths(distances) if self.novelty else zeros,
+            unseen=np.sqrt(guess_counts @ guess_variances),
+        )

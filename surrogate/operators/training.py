@@ -1,8 +1,17 @@
-"""Fits the operator model, and forecasts each family of GPUs from the others."""
+"""Fits the model of library operators to public timings, and cross-validates it by family of GPUs.
 
-from collections.abc import Sequence
+The timings come in *series*, each of one kind of call on one GPU. First `Rates` are fitted to all the series:
+factors on the analytical time of each resource. Then each *group* of operators, such as the matrix products,
+gets gradient-boosted trees for the remaining error in log time (the *residual*) and for that error's size
+(the *spread*). The interval is a multiple of the spread that covers 90% of the errors, and is calibrated
+twice:
+
+- *near*, for a GPU that was measured, on shapes that are held back from the trees.
+- *far*, for any other GPU, on forecasts from fits that leave out each family of GPUs in turn.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,18 +19,23 @@ from hardware_specs import GpuSpec
 from perfmodel.calibration import Calibration
 from perfmodel.operators.cost import cost_of
 from perfmodel.operators.operator import SIZE_FIELDS, Operator
-from surrogate.arrays import Floats
+from surrogate.arrays import Floats, Mask
 from surrogate.model.power import fit_weights
 from surrogate.model.trees import Columns, Trees, TreeSettings
+from surrogate.operators.labels import group_of
 from surrogate.operators.model import OperatorCorrection, OperatorModel, operator_features
-from surrogate.operators.rates import RESOURCES, Parts, Rates, group_of
+from surrogate.operators.rates import RESOURCES, Parts, Rates, TimedParts
 from surrogate.training.conformal import ERROR_PADDING, shortest_interval
 from surrogate.training.train import PowerExamples
 
-MAX_ROWS, MAX_FITTED_ROWS = 4000, 1800
-"""The most rows of one series that are analysed, and that are fitted."""
+MAX_ROWS = 4000
+"""The most rows of one series that are analysed."""
+MAX_FITTED_ROWS = 1800
+"""The most rows of one series that trees are fitted on."""
+FULL_WEIGHT_ROWS = 500
+"""A shorter series weighs less, by the root of its length."""
 HELD_BACK_EVERY = 8
-"""One shape in this many is held out on every GPU, to calibrate the interval for measured GPUs."""
+"""One shape in this many is held back, the same on every GPU."""
 RESIDUAL = TreeSettings(
     rounds=220, depth=8, rate=0.08, smallest_leaf=10, column_share=0.25, overshoot_penalty=2.0
 )
@@ -32,10 +46,19 @@ SPREAD = TreeSettings(
     rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3
 )
 CEILING_SHARE = 0.1
-_OF_THE_GPU = ("generation", "power_shortage")
-_POWERED = ("idle", "busy_sms", "tensor", "l2", "dram")
-_COARSE = (*(f"share_{name}" for name in RESOURCES), "in_launches", "kind", "element_bytes", "usual_library")
-"""The ceiling's features. They leave out the tiling, so that a poor one does not raise the ceiling."""
+"""The ceiling is the time that this share of similar calls reach."""
+_GPU_FEATURES = ("generation", "power_shortage")
+"""The features that would tell the training GPUs apart, and so are hidden from the trees for other GPUs."""
+_CEILING_FEATURES = (
+    *(f"share_{resource}" for resource in RESOURCES),
+    "in_launches",
+    "kind",
+    "element_bytes",
+    "usual_library",
+)
+"""They leave out the tiling, so that a poor tiling does not excuse a slow time."""
+_POWER_ACTIVITIES = ("idle", "busy_sms", "tensor", "l2", "dram")
+"""The activities of a Triton kernel that the description of an operator also has."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +66,13 @@ class Series:
     """Timings from one source, of one kind of call on one GPU."""
 
     table: str
+    """The name under which the series is scored."""
     gpu: GpuSpec
     operator: Operator
+    """Its sizes are arrays, with an element for each timing."""
     times_us: Floats
     eager: bool = False
-    """Whether they include the host's time for the call."""
+    """Whether the timings include the host's time for the call."""
 
 
 class OperatorSample:
@@ -55,18 +80,23 @@ class OperatorSample:
 
     def __init__(self, series: Series, calibration: Calibration) -> None:
         rows = np.random.default_rng(0).permutation(len(series.times_us))[:MAX_ROWS]
-        self.series, self.times_us, operator = series, series.times_us[rows], series.operator.take(rows)
+        operator = series.operator.take(rows)
+        self.series = series
+        self.times_us = series.times_us[rows]
         self.cost = cost_of(operator, series.gpu, calibration)
-        self.parts, self.group = Parts.of(self.cost, series.eager), group_of(self.cost)
+        self.parts = Parts.of(self.cost, series.eager)
+        self.group = group_of(self.cost)
+        self.weight: float = min(1.0, len(rows) / FULL_WEIGHT_ROWS) ** 0.5
+
         shapes = np.column_stack([getattr(operator, name) for name in SIZE_FIELDS]).astype(int).tolist()
+        # The hash of a tuple of integers is the same in every process.
         self.held_back = np.array([hash(tuple(shape)) % HELD_BACK_EVERY == 0 for shape in shapes])
         self.fitted = ~self.held_back & (np.cumsum(~self.held_back) <= MAX_FITTED_ROWS)
-        self.weight = min(1.0, len(rows) / 500) ** 0.5
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A sample's forecasts, from a fit that never saw its family of GPUs."""
+class LeftOutForecast:
+    """A sample's forecasts and their intervals, from a fit that never saw its family of GPUs."""
 
     sample: OperatorSample
     time_us: Floats
@@ -74,85 +104,128 @@ class Outcome:
     high_us: Floats
 
 
-class _Table:
-    """The samples of one group as rows of features and log times, with `rates` applied."""
-
-    def __init__(self, samples: Sequence[OperatorSample], rates: Rates) -> None:
-        applied = [rates.apply(sample.parts) for sample in samples]
-        every = [
-            operator_features(sample.cost, shares, sample.series.eager)
-            for sample, (_, shares) in zip(samples, applied, strict=True)
-        ]
-        self.columns, sizes = Columns.stacked(every), [len(sample.times_us) for sample in samples]
-        self.truth = np.log(np.concatenate([sample.times_us for sample in samples]))
-        self.base = np.log(np.concatenate([time_us for time_us, _ in applied]))
-        self.families = np.repeat([sample.series.gpu.family for sample in samples], sizes)
-        self.weights = np.repeat([sample.weight / len(sample.times_us) for sample in samples], sizes)
-        self.held_back = np.concatenate([sample.held_back for sample in samples])
-        self.fitted = np.concatenate([sample.fitted for sample in samples])
-        self.ends = np.cumsum(sizes)[:-1]
-
-    def fit(self, rows: Any, targets: Floats, settings: TreeSettings, without: Sequence[str] = ()) -> Trees:
-        rows, names = rows & self.fitted, tuple(name for name in self.columns.names if name not in without)
-        columns = Columns(names, self.columns.take(rows).select(names))
-        return Trees.fit(columns, targets[rows], self.weights[rows], settings)
-
-
-def _rates(samples: Sequence[OperatorSample]) -> Rates:
-    return Rates.fit([(sample.parts, sample.times_us, sample.weight) for sample in samples])
-
-
 def train(
     series: Sequence[Series], calibration: Calibration, power: PowerExamples
-) -> tuple[OperatorModel, list[Outcome]]:
-    """Fit the model, and cross-validate it by GPU family. Each group needs timings on two families.
+) -> tuple[OperatorModel, list[LeftOutForecast]]:
+    """Fit the model, and cross-validate it. Each group needs timings on two families of GPUs.
 
-    `power` comes from Triton kernels. Only the activities that an operator's demand also has are used.
+    The timings have no power, so the weights of power come from the Triton kernels in `power`.
     """
-    weights = fit_weights(Columns(_POWERED, power.activity.select(_POWERED)), power.shares)
     samples = [OperatorSample(timings, calibration) for timings in series]
-    without = {
-        family: _rates([sample for sample in samples if sample.series.gpu.family != family])
-        for family in {timings.gpu.family for timings in series}
-    }
-    rates, corrections, outcomes = _rates(samples), {}, []
+    rates = _fit_rates(samples)
+    rates_without_family = {}
+    for family in {timings.gpu.family for timings in series}:
+        others = [sample for sample in samples if sample.series.gpu.family != family]
+        rates_without_family[family] = _fit_rates(others)
+
+    corrections = {}
+    forecasts = []
     for group in sorted({sample.group for sample in samples}):
-        own = [sample for sample in samples if sample.group == group]
-        corrections[group], forecasts = _correct(own, rates, without)
-        outcomes += [Outcome(sample, *np.exp(rows).T) for sample, rows in zip(own, forecasts, strict=True)]
-    return OperatorModel(calibration, rates, corrections, weights), outcomes
-
-
-def _correct(
-    samples: Sequence[OperatorSample], rates: Rates, without: dict[str, Rates]
-) -> tuple[OperatorCorrection, list[Floats]]:
-    """Fit one group's correction. Also return each sample's log times and intervals, out of fold."""
-    table = _Table(samples, rates)
-    folds = {family: table.families == family for family in np.unique(table.families)}
-    forecasts, spreads = np.empty_like(table.truth), np.empty_like(table.truth)
-    half_widths = np.empty((len(table.truth), 2))
-    for family, fold in folds.items():
-        fold_table = _Table(samples, without[family])
-        trees = fold_table.fit(~fold, fold_table.truth - fold_table.base, FAR_RESIDUAL, _OF_THE_GPU)
-        forecasts[fold] = fold_table.base[fold] + trees.predict(fold_table.columns.take(fold))
-    errors = table.truth - forecasts
-    log_errors = np.log(np.abs(errors) + ERROR_PADDING)
-    for fold in folds.values():
-        spreads[fold] = np.exp(table.fit(~fold, log_errors, SPREAD).predict(table.columns.take(fold)))
-    for fold in folds.values():
-        half_widths[fold] = shortest_interval((errors / spreads)[~fold], table.weights[~fold])
-    offsets = np.column_stack([0 * errors, -half_widths[:, 0], half_widths[:, 1]])
-    left_out = forecasts[:, None] + spreads[:, None] * offsets
-
-    residuals, rows = table.truth - table.base, table.held_back
-    residual, spread = table.fit(True, residuals, RESIDUAL), table.fit(True, log_errors, SPREAD)
-    unseen = table.columns.take(rows)
-    near_scores = (residuals[rows] - residual.predict(unseen)) / np.exp(spread.predict(unseen))
-    coarse = Columns(_COARSE, table.columns.select(_COARSE)).take(table.fitted)
-    correction = OperatorCorrection(
-        *(residual, table.fit(True, residuals, FAR_RESIDUAL, _OF_THE_GPU)),
-        *(spread, Trees.fit_quantile(coarse, residuals[table.fitted], CEILING_SHARE)),
-        near=shortest_interval(near_scores, table.weights[rows]),
-        far=shortest_interval(errors / spreads, table.weights),
+        group_samples = [sample for sample in samples if sample.group == group]
+        rows = _GroupRows(group_samples, rates)
+        validation = _FamilyValidation(rows, rates_without_family)
+        corrections[group] = _fit_correction(rows, validation)
+        forecasts += validation.forecasts()
+    model = OperatorModel(
+        calibration=calibration,
+        rates=rates,
+        corrections=corrections,
+        power_weights=fit_weights(power.activity.only(_POWER_ACTIVITIES), power.shares),
     )
-    return correction, np.split(left_out, table.ends)
+    return model, forecasts
+
+
+def _fit_rates(samples: Sequence[OperatorSample]) -> Rates:
+    return Rates.fit([TimedParts(sample.parts, sample.times_us, sample.weight) for sample in samples])
+
+
+class _GroupRows:
+    """The timings of one group's samples, one after another, with their features under given rates."""
+
+    def __init__(self, samples: Sequence[OperatorSample], rates: Rates) -> None:
+        base_times_us = []
+        features = []
+        for sample in samples:
+            time_us, shares = rates.apply(sample.parts)
+            base_times_us.append(time_us)
+            features.append(operator_features(sample.cost, shares, sample.series.eager))
+        self.samples = samples
+        self.columns = Columns.stacked(features)
+        self.truth = np.log(np.concatenate([sample.times_us for sample in samples]))
+        self.base = np.log(np.concatenate(base_times_us))
+        """The log times that the rates give, before any trees."""
+        self.residuals = self.truth - self.base
+
+        self.row_counts = [len(sample.times_us) for sample in samples]
+        self.families = np.repeat([sample.series.gpu.family for sample in samples], self.row_counts)
+        self.weights = np.repeat(
+            [sample.weight / len(sample.times_us) for sample in samples], self.row_counts
+        )
+        self.held_back = np.concatenate([sample.held_back for sample in samples])
+        self.fitted = np.concatenate([sample.fitted for sample in samples])
+
+    def fit(
+        self,
+        targets: Floats,
+        settings: TreeSettings,
+        left_out: Mask | None = None,
+        hidden_features: Sequence[str] = (),
+    ) -> Trees:
+        """Fit trees on the rows that are meant for fitting, but for those in `left_out`."""
+        rows = self.fitted if left_out is None else self.fitted & ~left_out
+        names = [name for name in self.columns.names if name not in hidden_features]
+        return Trees.fit(self.columns.take(rows).only(names), targets[rows], self.weights[rows], settings)
+
+
+class _FamilyValidation:
+    """The errors and spreads of a group's rows, each from a fit that never saw its family of GPUs."""
+
+    def __init__(self, rows: _GroupRows, rates_without_family: Mapping[str, Rates]) -> None:
+        self._rows = rows
+        self._folds = {family: rows.families == family for family in np.unique(rows.families)}
+        self._log_times = np.empty_like(rows.truth)
+        for family, fold in self._folds.items():
+            unaware = _GroupRows(rows.samples, rates_without_family[family])
+            trees = unaware.fit(unaware.residuals, FAR_RESIDUAL, left_out=fold, hidden_features=_GPU_FEATURES)
+            self._log_times[fold] = unaware.base[fold] + trees.predict(unaware.columns.take(fold))
+        errors = rows.truth - self._log_times
+        self.log_error_sizes = np.log(np.abs(errors) + ERROR_PADDING)
+
+        self._spreads = np.empty_like(rows.truth)
+        for fold in self._folds.values():
+            trees = rows.fit(self.log_error_sizes, SPREAD, left_out=fold)
+            self._spreads[fold] = np.exp(trees.predict(rows.columns.take(fold)))
+        self.errors_in_spreads = errors / self._spreads
+
+    def forecasts(self) -> list[LeftOutForecast]:
+        """Return each sample's forecasts, with intervals that are calibrated on the other families."""
+        rows = self._rows
+        offsets = np.zeros((len(rows.truth), 3))  # Of the time and of its two ends, in spreads.
+        for fold in self._folds.values():
+            below, above = shortest_interval(self.errors_in_spreads[~fold], rows.weights[~fold])
+            offsets[fold] = (0.0, -below, above)
+        times_us = np.exp(self._log_times[:, None] + self._spreads[:, None] * offsets)
+        sample_ends = np.cumsum(rows.row_counts)[:-1]
+        forecasts = []
+        for sample, sample_times_us in zip(rows.samples, np.split(times_us, sample_ends), strict=True):
+            time_us, low_us, high_us = sample_times_us.T
+            forecasts.append(LeftOutForecast(sample=sample, time_us=time_us, low_us=low_us, high_us=high_us))
+        return forecasts
+
+
+def _fit_correction(rows: _GroupRows, validation: _FamilyValidation) -> OperatorCorrection:
+    """Fit one group's trees on all the families of GPUs, and calibrate its two intervals."""
+    residual = rows.fit(rows.residuals, RESIDUAL)
+    spread = rows.fit(validation.log_error_sizes, SPREAD)
+    held_back = rows.columns.take(rows.held_back)
+    held_back_errors = rows.residuals[rows.held_back] - residual.predict(held_back)
+    held_back_spreads = np.exp(spread.predict(held_back))
+    ceiling_columns = rows.columns.only(_CEILING_FEATURES).take(rows.fitted)
+    return OperatorCorrection(
+        residual=residual,
+        far_residual=rows.fit(rows.residuals, FAR_RESIDUAL, hidden_features=_GPU_FEATURES),
+        spread=spread,
+        ceiling=Trees.fit_quantile(ceiling_columns, rows.residuals[rows.fitted], CEILING_SHARE),
+        near=shortest_interval(held_back_errors / held_back_spreads, rows.weights[rows.held_back]),
+        far=shortest_interval(validation.errors_in_spreads, rows.weights),
+    )

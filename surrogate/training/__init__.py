@@ -1,1 +1,1 @@
-"""Fits the model to a dataset. Start reading at `train.py`."""
+"""Fits the model of kernels' times and power to a dataset of measurements. Start reading at `train.py`."""

@@ -1,9 +1,14 @@
-"""Filters dataset rows for training, groups them into tables, and subsamples each table."""
+"""Chooses the rows of a dataset that a model is trained on, and groups and weights them.
+
+A dataset's *row* is one configuration of a kernel at one shape, with what was measured or compiled. A
+*sample* is a row that the model can read, with its GPU's spec. A *table* is the samples that differ only in
+configuration, and so can be ranked against one another. A kernel's *family* is the script that it comes from.
+"""
 
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,25 +22,32 @@ from perfmodel.lowering.plan import Plan
 from perfmodel.program import CompilerFacts
 from surrogate.arrays import Floats, Ints
 
+ROW_COUNT_PADDING = 20
+"""Added to a kernel's number of rows, so that the rows of a kernel with very few do not weigh too much."""
+
 
 @dataclass(frozen=True)
 class Sample:
+    """A dataset's row that has an analysed Triton kernel, with the spec of its GPU."""
+
     row: Row
     gpu: GpuSpec
 
     @cached_property
     def plan(self) -> Plan:
+        """The analytical model's layout of the configuration on the GPU."""
         assert self.row.workload and self.row.options
         return Plan(self.row.workload, self.row.options, self.gpu)
 
     @property
     def facts(self) -> CompilerFacts:
+        """The compiler's report of registers, spills and instructions. The row must have been compiled."""
         assert self.row.facts
         return self.row.facts
 
     @property
     def swept(self) -> bool:
-        """Whether `tuner collect` made it, rather than an importer."""
+        """Whether `tuner collect` made the row, rather than an importer of other tools' results."""
         return self.row.source == "collect"
 
     @property
@@ -46,33 +58,44 @@ class Sample:
 
 
 def samples_of(rows: Iterable[Row], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
-    """The rows of Triton kernels that the model can read, in an order that does not depend on their files."""
-    usable = sorted(filter(_has_model_inputs, rows), key=_order)
+    """Return the rows that the model can read, in an order that does not depend on their files.
+
+    A row's GPU is looked up by name among `specs`, and then among the built-in ones.
+    """
+    readable = sorted(filter(_has_model_inputs, rows), key=_sort_key)
     gpus = {spec.name: spec for spec in specs}
-    gpus |= {name: load_gpu(name) for name in {row.gpu for row in usable} - gpus.keys()}
-    return [Sample(row, gpus[row.gpu]) for row in usable]
+    for row in readable:
+        if row.gpu not in gpus:
+            gpus[row.gpu] = load_gpu(row.gpu)
+    return [Sample(row, gpus[row.gpu]) for row in readable]
 
 
 def _has_model_inputs(row: Row) -> bool:
+    """Return whether a row has an analysed Triton kernel. A workload with `threads` is CUDA's or HIP's."""
     return bool(row.workload and row.options and not row.workload.threads)
 
 
-def _order(row: Row) -> tuple[str | float, ...]:
+def _sort_key(row: Row) -> tuple[str | float, ...]:
     config = repr(config_key(row.config))
     return row.family, row.kernel, row.gpu, row.shape, row.method, config, row.time_us or 0.0
 
 
 def timed(samples: Iterable[Sample]) -> list[Sample]:
-    """The samples with a reliable time: not on a shared GPU, disturbed, or throttled by a sustained run."""
+    """Return the samples with a reliable time."""
     return [sample for sample in samples if _has_reliable_time(sample.row)]
 
 
 def _has_reliable_time(row: Row) -> bool:
-    return row.status == Status.OK and bool(row.time_us) and not (row.power_w or why_unused(row))
+    if row.power_w:  # Power is measured in a sustained run, in which the GPU may throttle.
+        return False
+    return row.status == Status.OK and bool(row.time_us) and not why_unused(row)
 
 
 def why_unused(row: Row) -> str | None:
-    """Why a row's time is neither fitted nor scored, if it has one. Completes "N times were ..."."""
+    """Say why a row's time is neither fitted nor scored, in words that complete "N times were ...".
+
+    Returns None if the row has no time, or if nothing is wrong with it.
+    """
     if not row.time_us:
         return None
     if not _has_model_inputs(row):
@@ -85,43 +108,55 @@ def why_unused(row: Row) -> str | None:
 
 
 def compiled(samples: Iterable[Sample]) -> list[Sample]:
-    """One sample for each binary, including those too large for their GPU."""
-    found: dict[Hashable, Sample] = {}
+    """Return one sample for each compiled binary, including the binaries too large for their GPU."""
+    first_of_binary: dict[Hashable, Sample] = {}
     for sample in samples:
-        row, facts = sample.row, sample.row.facts
-        if facts:
-            key = (row.family, row.kernel, sample.gpu.target, config_key(row.config))
-            found.setdefault((key, facts.registers, facts.spill_bytes, facts.shared_bytes), sample)
-    return list(found.values())
+        row = sample.row
+        if row.facts:
+            source = (row.family, row.kernel, sample.gpu.target, config_key(row.config))
+            resources = (row.facts.registers, row.facts.spill_bytes, row.facts.shared_bytes)
+            first_of_binary.setdefault((source, resources), sample)
+    return list(first_of_binary.values())
+
+
+def by_table(samples: Iterable[Sample]) -> dict[Hashable, list[Sample]]:
+    """Group samples into tables, in order of first appearance."""
+    tables: dict[Hashable, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        tables[sample.table].append(sample)
+    return tables
 
 
 def subsampled(samples: Sequence[Sample], max_per_table: int) -> list[Sample]:
-    tables: Mapping[Hashable, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        tables[sample.table].append(sample)
-    return [
-        sample
-        for table, members in tables.items()
-        for sample in random.Random(repr(table)).sample(members, min(len(members), max_per_table))
-    ]
+    """Draw at most so many samples from each table. A table's draw does not depend on the other tables."""
+    drawn: list[Sample] = []
+    for table, members in by_table(samples).items():
+        rng = random.Random(repr(table))
+        drawn.extend(rng.sample(members, min(len(members), max_per_table)))
+    return drawn
 
 
 def numbered(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> Ints:
-    """Label-encode the samples by `key`, from zero in order of first appearance."""
+    """Give each sample the number of its `key`, counting the keys from zero in order of first appearance."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key(sample), len(numbers)) for sample in samples], dtype=np.int64)
 
 
 def table_numbers(samples: Sequence[Sample]) -> Ints:
+    """Give each sample the number of its table."""
     return numbered(samples, lambda sample: sample.table)
 
 
 def family_weights(samples: Sequence[Sample]) -> Floats:
-    """Sample weights halfway between counting every row and counting every kernel equally."""
-    families = numbered(samples, lambda sample: (sample.row.family, sample.row.kernel, sample.gpu.target))
-    weights: Floats = 1 / np.sqrt(np.bincount(families)[families] + 20)
+    """Weight the samples halfway between counting every row equally and counting every kernel equally."""
+    kernel_numbers = numbered(
+        samples, lambda sample: (sample.row.family, sample.row.kernel, sample.gpu.target)
+    )
+    rows_of_kernel = np.bincount(kernel_numbers)[kernel_numbers]
+    weights: Floats = 1 / np.sqrt(rows_of_kernel + ROW_COUNT_PADDING)
     return weights
 
 
 def log_times(samples: Sequence[Sample]) -> Floats:
+    """Return the logarithm of each sample's time in microseconds, or NaN where it has none."""
     return np.array([math.log(sample.row.time_us or math.nan) for sample in samples])

@@ -1,4 +1,14 @@
-"""Builds a model from samples. The same samples give the same model."""
+"""Builds the model of kernels' times and power from a dataset, for `tuner train`.
+
+A *sample* is one row of the dataset. It is *swept* if `tuner collect` made it, and *imported* if it comes
+from another tool. A *table* is the samples that differ only in configuration, and a kernel's *family* is the
+script that it comes from. The same samples always give the same model. Training has four stages:
+
+1. Refit the analytical model's forecasts of the compiler's registers and instructions.
+2. Fit a *tier* (a learned correction with its interval) for compiled configurations, and one for the others.
+3. Leave each GPU out in turn, to find how much the interval must widen on a GPU that was not measured.
+4. Fit the power model, if enough rows have power.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +23,7 @@ from surrogate.model.features import features
 from surrogate.model.gpu_distance import MIN_WIDENING, GpuDistance
 from surrogate.model.kernel_model import Model, Tiers
 from surrogate.model.power import PowerModel, activities
-from surrogate.model.tier import Applied, Tier
+from surrogate.model.tier import Tier, TierOutput
 from surrogate.model.trees import Columns
 from surrogate.training.compiler_fit import refit_compilers
 from surrogate.training.conformal import CrossFit, analytical_tier, needed_widening
@@ -22,28 +32,40 @@ from surrogate.training.samples import Sample, subsampled, table_numbers, timed
 
 ROWS_PER_TABLE = 28
 FOLDS = 8
+FOLDS_WITHOUT_A_GPU = 4
 MIN_FAMILIES = 3
 MIN_POWER_ROWS = 30
 
 
 def train(samples: Sequence[Sample], report: Callable[[str], None]) -> Model:
-    """Fit a model on swept rows. Imported rows are mostly winners, so they only calibrate the intervals."""
+    """Fit a model, and `report` its progress.
+
+    Imported rows are mostly the winners of other tools' searches, so they only calibrate the intervals.
+    """
     swept = swept_rows(samples)
-    report(f"Fitting {len(swept):,} timed rows of {len({sample.row.family for sample in swept})} families.")
+    report(f"Fitting {len(swept):,} timed rows of {_family_count(swept)} families.")
     calibration = refit_compilers(shipped(), [sample for sample in samples if sample.swept])
-    examples = [Examples.of(swept, calibration, compiled) for compiled in (True, False)]
-    tiers = Tiers(*(CrossFit(example, example.folds(FOLDS)).tier() for example in examples))
+    compiled = Examples.of(swept, calibration, compiled=True)
+    uncompiled = Examples.of(swept, calibration, compiled=False)
+    tiers = Tiers(compiled=_fit_tier(compiled, FOLDS), uncompiled=_fit_tier(uncompiled, FOLDS))
+
     report("Calibrating on GPUs left out, and fitting power.")
-    others = left_out_gpus(samples, examples[0], tiers.compiled, calibration)
-    gpu_distance = replace(GpuDistance.of([sample.gpu for sample in swept]), widening=widening(others))
+    left_out = left_out_gpus(samples, compiled, tiers.compiled, calibration)
+    measured_gpus = GpuDistance.of([sample.gpu for sample in swept])
     power = PowerExamples.of(samples, calibration, tiers.compiled)
-    analytical_tiers = Tiers(*map(analytical_tier, examples))
-    return Model(calibration, tiers, analytical_tiers, gpu_distance, power.fit() if power else None)
+    return Model(
+        calibration=calibration,
+        tiers=tiers,
+        analytical_tiers=Tiers(compiled=analytical_tier(compiled), uncompiled=analytical_tier(uncompiled)),
+        reach=replace(measured_gpus, widening=gpu_widening(left_out)),
+        power=power.fit() if power else None,
+    )
 
 
 def swept_rows(samples: Sequence[Sample]) -> list[Sample]:
+    """Draw the timed, swept samples to fit on. Raises InputError if they cover too few families."""
     swept = subsampled([sample for sample in timed(samples) if sample.swept], ROWS_PER_TABLE)
-    if len({sample.row.family for sample in swept}) < MIN_FAMILIES:
+    if _family_count(swept) < MIN_FAMILIES:
         raise InputError(
             f"intervals need timed rows of at least {MIN_FAMILIES} kernel families from `tuner collect`. "
             "Add datasets, or keep the built-in corpus."
@@ -51,74 +73,114 @@ def swept_rows(samples: Sequence[Sample]) -> list[Sample]:
     return swept
 
 
+def _family_count(samples: Sequence[Sample]) -> int:
+    return len({sample.row.family for sample in samples})
+
+
+def _fit_tier(examples: Examples, max_folds: int) -> Tier:
+    return CrossFit(examples, examples.folds(max_folds)).tier()
+
+
 @dataclass(frozen=True)
 class LeftOutGpu:
-    """One GPU's rows, forecast by a fit without them."""
+    """A GPU's swept or imported examples, forecast by a tier that was fitted without them."""
 
     gpu: GpuSpec
     examples: Examples
     trained_on: Examples
-    applied: Applied
+    output: TierOutput
+    """That tier's shifts and half-widths for `examples`."""
     gpu_distance: GpuDistance
+    """Describes the GPUs in `trained_on`."""
 
 
 def left_out_gpus(
-    samples: Sequence[Sample], swept: Examples, full: Tier, calibration: Calibration
+    samples: Sequence[Sample], swept: Examples, full_tier: Tier, calibration: Calibration
 ) -> list[LeftOutGpu]:
-    """Forecast each GPU with its family left out of the fit, or only itself if no other family was swept."""
+    """Forecast each GPU from the `swept` examples of other GPUs, wherever those cover enough families.
+
+    `full_tier` was fitted on all of `swept`, and is used for a GPU that takes nothing away from them.
+    """
+    sources = [swept]
     imported = subsampled([sample for sample in timed(samples) if not sample.swept], ROWS_PER_TABLE)
-    sources = [swept, *([Examples.of(imported, calibration, True)] if imported else [])]
-    found = []
-    for examples in sources:
-        for gpu in sorted({sample.gpu for sample in examples.samples}, key=lambda gpu: gpu.name):
-            kept = np.array([sample.gpu.family != gpu.family for sample in swept.samples])
-            kept = kept if kept.any() else np.array([sample.gpu != gpu for sample in swept.samples])
-            rest = swept.take(kept)
-            if len({sample.row.family for sample in rest.samples}) >= MIN_FAMILIES:
-                tier = full if kept.all() else CrossFit(rest, rest.folds(FOLDS // 2)).tier()
-                own = examples.take(np.array([sample.gpu == gpu for sample in examples.samples]))
-                gpu_distance = GpuDistance.of([sample.gpu for sample in rest.samples])
-                found.append(LeftOutGpu(gpu, own, rest, tier.apply(own.columns), gpu_distance))
-    return found
-
-
-def widening(gpus: Sequence[LeftOutGpu]) -> float:
-    """The `GpuDistance.widening` that covers the worst of these GPUs."""
-    needs = [MIN_WIDENING]
-    for left_out in gpus:
-        if distance := left_out.gpu_distance.distance(left_out.gpu):
-            tables = table_numbers(left_out.examples.samples)
-            errors, weights = (
-                left_out.examples.residuals - left_out.applied.shifts,
-                1 / np.bincount(tables)[tables],
+    if imported:
+        sources.append(Examples.of(imported, calibration, compiled=True))
+    results = []
+    for source in sources:
+        for gpu in sorted({sample.gpu for sample in source.samples}, key=lambda gpu: gpu.name):
+            kept = _rows_of_other_gpus(swept, gpu)
+            trained_on = swept.take(kept)
+            if _family_count(trained_on.samples) < MIN_FAMILIES:
+                continue
+            tier = full_tier if kept.all() else _fit_tier(trained_on, FOLDS_WITHOUT_A_GPU)
+            examples = source.take(np.array([sample.gpu == gpu for sample in source.samples]))
+            left_out = LeftOutGpu(
+                gpu=gpu,
+                examples=examples,
+                trained_on=trained_on,
+                output=tier.apply(examples.columns),
+                gpu_distance=GpuDistance.of([sample.gpu for sample in trained_on.samples]),
             )
-            needs.append(needed_widening(errors, left_out.applied.half_widths(), distance, weights))
-    return max(needs)
+            results.append(left_out)
+    return results
+
+
+def _rows_of_other_gpus(examples: Examples, gpu: GpuSpec) -> Mask:
+    """Choose the rows from outside the GPU's hardware family, or if there are none, from any other GPU."""
+    of_other_families = np.array([sample.gpu.family != gpu.family for sample in examples.samples])
+    if of_other_families.any():
+        return of_other_families
+    return np.array([sample.gpu != gpu for sample in examples.samples])
+
+
+def gpu_widening(gpus: Sequence[LeftOutGpu]) -> float:
+    """Return the log time per unit of GPU distance with which intervals cover 90% on each of these GPUs."""
+    widening = MIN_WIDENING
+    for left_out in gpus:
+        distance = left_out.gpu_distance.distance(left_out.gpu)
+        if distance:
+            tables = table_numbers(left_out.examples.samples)
+            weights = 1 / np.bincount(tables)[tables]  # Every table counts equally.
+            errors = left_out.examples.residuals - left_out.output.shifts
+            widening = max(
+                widening, needed_widening(errors, left_out.output.half_widths(), distance, weights)
+            )
+    return widening
 
 
 @dataclass(frozen=True)
 class PowerExamples:
+    """The examples whose power was measured."""
+
     examples: Examples
     activity: Columns
+    """The share of its peak at which each part of the GPU worked."""
     shares: Floats
     """The measured power, as a share of the power limit."""
 
     @staticmethod
     def of(samples: Sequence[Sample], calibration: Calibration, tier: Tier) -> "PowerExamples | None":
-        """Return None if too few rows have power. Activity uses the forecast time, as a prediction must."""
+        """Gather the samples with power from an unshared GPU. Return None if there are too few."""
         unshared = [sample for sample in samples if not sample.row.shared]
         powered = [sample for sample in unshared if sample.row.power_w and sample.row.time_us]
         if len(powered) < MIN_POWER_ROWS:
             return None
-        groups = batches(powered, calibration, True)
-        powered = [powered[index] for indices, _ in groups for index in indices]
-        parts = []
-        for _, batch in groups:
+        in_batch_order: list[Sample] = []
+        batch_activities = []
+        for indices, batch in batches(powered, calibration, compiled=True):
+            in_batch_order.extend(powered[index] for index in indices)
+            # The activity comes from the forecast time and not the measured one, as it must in a prediction.
             time_us = batch.timing.time_us * np.exp(tier.apply(features(batch)).shifts)
-            parts.append(activities(batch.demand, batch.timing, batch.gpu, time_us))
-        shares = np.array([(sample.row.power_w or 0.0) / sample.gpu.power_limit_w for sample in powered])
-        return PowerExamples(Examples.of(powered, calibration, True), Columns.stacked(parts), shares)
+            batch_activities.append(activities(batch.demand, batch.timing, batch.gpu, time_us))
+        shares = [(sample.row.power_w or 0.0) / sample.gpu.power_limit_w for sample in in_batch_order]
+        return PowerExamples(
+            examples=Examples.of(in_batch_order, calibration, compiled=True),
+            activity=Columns.stacked(batch_activities),
+            shares=np.array(shares),
+        )
 
     def fit(self, chosen: slice | Mask = slice(None)) -> PowerModel:
-        activity, columns = self.activity.take(chosen), self.examples.columns.take(chosen)
-        return PowerModel.fit(activity, columns, self.shares[chosen])
+        """Fit a power model on the chosen examples, or on all."""
+        return PowerModel.fit(
+            self.activity.take(chosen), self.examples.columns.take(chosen), self.shares[chosen]
+        )

@@ -163,7 +163,7 @@ def test_a_long_reply_comes_whole(talk):
 
 def test_a_response_without_a_choice_costs_a_warning(talk, monkeypatch):
     client, _, warnings = talk(lambda _: "H")
-    monkeypatch.setattr(client, "_complete", lambda _: SimpleNamespace(choices=[]))
+    monkeypatch.setattr(client, "_send", lambda _: SimpleNamespace(choices=[]))
     assert forecast(client) is None
     assert "MalformedResponse" in warnings[0]
 

@@ -17,6 +17,7 @@ from perfmodel.lowering.plan import Plan
 from perfmodel.program import Options
 from surrogate.model.forecast import Basis, Doubt
 from surrogate.model.storage import SHIPPED, choose_model, load_model, save_model, shipped_model
+from surrogate.model.tier import Tier
 from surrogate.model.trees import Columns, Trees, TreeSettings
 
 H100 = load_gpu("H100")
@@ -132,3 +133,9 @@ def test_trees_do_not_shift_a_forecast_for_a_vendor_that_they_never_saw(workload
     on_nvidia, on_amd = (one(workload("matmul"), load_gpu(name)) for name in ("A100", "MI300X"))
     assert on_amd.time_us == pytest.approx(on_amd.analytical_us)
     assert on_nvidia.time_us != pytest.approx(on_nvidia.analytical_us)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_interval_of_no_width_has_no_doubts_and_gives_no_warning():
+    columns = Columns.of({"guesses": [0.0], "unknown_operations": [0.0]})
+    assert Tier(below=0.0, above=0.0).apply(columns).doubts(gpu_half_width=0.0) == [()]

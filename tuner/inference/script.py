@@ -23,15 +23,15 @@ class Total:
 
     @staticmethod
     def of(parts: Iterable[Sequence[float]]) -> "Total":
-        """Sum parts that each hold a call count, the time of one call, and the two ends of its interval.
+        """Sum parts that each begin with a call count, the time of one call, and the ends of its interval.
 
         The ends are summed too, which assumes that the errors are fully correlated.
         """
-        parts = list(parts)
+        rows = [part[:4] for part in parts]
         return Total(
-            time_us=sum(calls * time_us for calls, time_us, _, _ in parts),
-            low_us=sum(calls * low_us for calls, _, low_us, _ in parts),
-            high_us=sum(calls * high_us for calls, _, _, high_us in parts),
+            time_us=sum(calls * time_us for calls, time_us, _, _ in rows),
+            low_us=sum(calls * low_us for calls, _, low_us, _ in rows),
+            high_us=sum(calls * high_us for calls, _, _, high_us in rows),
         )
 
 

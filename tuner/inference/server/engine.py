@@ -66,7 +66,7 @@ class Engine:
 
     @cached_property
     def memory(self) -> MemoryUse:
-        """One GPU's memory use. The KV cache takes what the weights and the largest step leave."""
+        """The memory use of each GPU. The KV cache takes what the weights and the largest step leave."""
         shard = self.table.shard
         gpu = self.table.gpu
         tokens = self.scheduling.max_step_tokens
