@@ -40,7 +40,9 @@ def serve(descriptor: int) -> NoReturn:
 class ForkServerRole(ForkingRole):
     """Forks a child in whichever role is named, on one GPU or in a sandbox if that is asked for."""
 
-    _isolation: Isolate | None = None
+    def __init__(self, connection: Connection, isolation: Isolate | None = None) -> None:
+        super().__init__(connection)
+        self._isolation = isolation
 
     def handlers(self) -> Handlers:
         return super().handlers() | {Isolate: self.isolate, LimitMemory: self.limit_memory}
@@ -62,6 +64,8 @@ class ForkServerRole(ForkingRole):
         def make_role(connection: Connection) -> Role:
             if request.gpu_index is not None:
                 _see_only_gpu(request.gpu_index)
+            if role_class is ForkServerRole:  # It runs no user's code, and confines its own children.
+                return ForkServerRole(connection, self._isolation)
             if self._isolation:
                 _enter_sandbox(self._isolation)
             return role_class(connection)

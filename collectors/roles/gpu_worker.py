@@ -103,7 +103,9 @@ class GpuWorkerRole(Role):
         """Run the script, and answer requests from inside the launch. Further launches nest there."""
         launch = request.launch
         backend = backend_of(launch)
-        other_threads = threading.RLock()  # It holds up their launches while this one is being measured.
+        # Other threads' launches are held up while a kernel is measured. A host function may need them, as
+        # autograd has a thread of its own.
+        other_threads = nullcontext() if launch.details.wraps_kernels else threading.RLock()
 
         def stop_at_launch(call: LiveCall, proceed: Callable[[], Any]) -> Any:
             with other_threads:

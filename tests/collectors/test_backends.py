@@ -187,3 +187,14 @@ def test_a_cuda_kernel_with_a_lasting_variable_is_tuned_but_never_served(interpr
 )
 def test_variables_that_last_from_one_cuda_launch_to_the_next(text, lasts):
     assert bool(source_obstacle(Variant(text, "kernel", (), (), (32, 1, 1)))) == lasts
+
+
+@pytest.mark.gpu
+def test_cuda_configurations_that_share_a_binary_may_differ_in_dynamic_shared_memory(tuner):
+    source = MEMBERS[-1].script.read_text().replace("cupy.int32(n)))", "cupy.int32(n)), shared_mem=128)")
+    through_shared = "{ extern __shared__ float t[]; t[threadIdx.x] = x[at]; y[at] = 2 * t[threadIdx.x]; }"
+    (script := tuner.folder / "shared.py").write_text(source.replace("y[at] = 2 * x[at];", through_shared))
+    [kernel] = tuner.kernels(script, "--", 2**24)
+    assert kernel["best"]["config"]["block_size_x"] > 32
+    done = tuner("--stats", script, "--", 2**24, verb="exec")
+    assert (done.stdout.split(), "2 exact" in done.stderr) == (["right", "right"], True), done.stderr

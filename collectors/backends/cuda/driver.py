@@ -21,6 +21,8 @@ _HIP_NAMES = {
 MAX_NUMBER_BYTES = 16
 _MAX_DYNAMIC_SHARED_BYTES = 8
 """The attribute that lets a CUDA kernel have more than 48 KiB."""
+_shared_limits_bytes: dict[int | None, int] = {}
+"""The value that has been set for that attribute, by the address of the kernel."""
 
 
 def local_target() -> str:
@@ -74,8 +76,8 @@ def launcher(
     module = _module(binary.code)
     function = ctypes.c_void_p()
     _call("ModuleGetFunction", ctypes.byref(function), module, binary.name.encode())
-    if variant.shared_bytes and not torch.version.hip:
-        _call("FuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, variant.shared_bytes)
+    if not torch.version.hip:
+        _allow_shared_memory(function, variant.shared_bytes)
     for name, tensor in symbols.items():
         _copy_to_symbol(module, name, tensor)
     values = list(map(_as_c_value, arguments))
@@ -95,6 +97,16 @@ def launcher(
         )
 
     return launch
+
+
+def _allow_shared_memory(function: ctypes.c_void_p, size_bytes: int) -> None:
+    """Raise a kernel's limit on dynamic shared memory.
+
+    It is never lowered, as configurations share kernels.
+    """
+    if size_bytes > _shared_limits_bytes.get(function.value, 0):
+        _call("FuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, size_bytes)
+        _shared_limits_bytes[function.value] = size_bytes
 
 
 def _copy_to_symbol(module: ctypes.c_void_p, name: str, tensor: Tensor) -> None:
