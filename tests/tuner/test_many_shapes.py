@@ -9,7 +9,7 @@ import torch
 
 from collectors.records.outcomes import Status
 from tuner.results import Trial
-from tuner.tuning.rule_builder import bars_from_rule
+from tuner.tuning.family_results import bars_from_rule
 
 ONLY_BLOCKS = ("--space", "num_warps=4", "--space", "num_stages=3")
 SERVED = """

@@ -75,12 +75,10 @@ def test_a_wrong_result_is_remembered_under_every_timing_and_withdraws_its_winne
 
     def under(timing):
         pool = Predictor(found.compiler, load_gpu("H100"), method=timing).pool(found.launches[0], space)
-        return LaunchStore(
-            store,
-            SimpleNamespace(gpu=pool.gpu, capture=found, machine=machine, observer=Observer()),
-            pool,
-            None,
+        context = SimpleNamespace(
+            store=store, gpu=pool.gpu, capture=found, machine=machine, observer=Observer()
         )
+        return LaunchStore(context, pool, None)
 
     under("cold").record(Trial(config, Status.OK, 1.0))
     under("cold").save_winner(Selection(None, Choice(config, 1.0, True)))

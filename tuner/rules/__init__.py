@@ -1,1 +1,4 @@
-"""From a few tuned shapes to a rule for all. `tuner.tuning.rule_builder` puts these steps in order."""
+"""The steps from a few tuned shapes of a kernel to a rule that picks a configuration at any size.
+
+`tuner/tuning/rule_fitting.py` puts them in order.
+"""

@@ -1,4 +1,9 @@
-"""The expected cost of some configurations at any sizes: the model's, corrected by nearby measurements."""
+"""Estimates the cost of a few configurations at any sizes of a kernel, for a rule's tree to be fitted to.
+
+The estimate is the model's forecast, corrected by the measurements at the tuned shapes nearby. Costs are kept
+as tables of logarithms, with a row for each set of sizes and a column for each configuration. An axis is a
+size that varies independently. A size is aligned if it is a multiple of `ALIGNMENT`, and otherwise ragged.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,113 +20,155 @@ from perfmodel.estimate import Case
 from perfmodel.program import CompilerFacts
 from perfmodel.workload import Workload
 from surrogate.arrays import Floats
-from tuner.search.pool import CandidatePool
+from tuner.search.predictor import Predictor
 from tuner.space.space import tiling_of
 
-POINTS_PER_SHAPE, MAX_POINTS_ON_ONE_AXIS, MAX_POINTS = 10, 40, 120
+POINTS_PER_SHAPE = 10
 """How many sizes between the tuned ones are forecast. A cut can be no finer than their spacing."""
+MAX_POINTS_ON_ONE_AXIS = 40
+MAX_POINTS = 120
 CORRELATION_DOUBLINGS = 3.0
+"""Over this many doublings of a size, the correlation of a forecast's errors falls by a factor of e."""
 NOISE = 0.02
+"""The variance of a measured error, as a share of the variance of errors."""
 UNMEASURED_LOSS = 0.08
 """How much worse than forecast a configuration is taken to be far from where it was measured.
 
 Those that were measured and kept are the ones whose forecasts erred on the slow side."""
 LEADERS = 4
+"""The error that a shape's configurations share is that of this many of its fastest."""
 SHORTLISTED = 8
+"""The most configurations that one shape puts forward."""
+_RATIO_ITERATIONS = 30
 
 BinaryKey = tuple[ConfigKey, tuple[int, ...]]
+"""A configuration, and the vector width of each of its memory accesses."""
 
 
 @dataclass(frozen=True)
 class TunedShape:
+    """One set of sizes at which a kernel was searched, with the results."""
+
     sizes: Sizes
     costs: Mapping[ConfigKey, float]
-    """Of the trials that worked."""
+    """The time or energy of each configuration that worked."""
     baseline: Config | None
+    """The configuration that the script would run here."""
 
     def leaders(self, loss: float) -> list[ConfigKey]:
-        ordered = sorted(self.costs, key=self.costs.__getitem__)[:SHORTLISTED]
-        return [key for key in ordered if self.costs[key] <= (1 + loss) * self.costs[ordered[0]]]
+        """Return the best few configurations that cost at most `1 + loss` times the best, best first."""
+        best_first = sorted(self.costs, key=lambda key: self.costs[key])[:SHORTLISTED]
+        return [key for key in best_first if self.costs[key] <= (1 + loss) * self.costs[best_first[0]]]
 
 
-def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned: int) -> list[dict[str, int]]:
-    """Sizes that fill the box around `seen` evenly on a log scale, by the R-sequence of Roberts (2018).
+def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned_shapes: int) -> list[dict[str, int]]:
+    """Return sizes that fill the box around `seen` evenly on a log scale.
 
-    Where both aligned and ragged sizes were seen, half are aligned.
+    The first axis is stepped evenly, and the others follow the R-sequence of Roberts (2018). Points are as
+    aligned as all the seen sizes are. Where both aligned and ragged sizes were seen, half are aligned.
     """
     most = MAX_POINTS_ON_ONE_AXIS if len(axes) == 1 else MAX_POINTS
-    ratio, count = 2.0, min(POINTS_PER_SHAPE * max(2, tuned), most)
-    for _ in range(30):
-        ratio = (1 + ratio) ** (1 / (len(axes) + 1))
+    count = min(POINTS_PER_SHAPE * max(2, tuned_shapes), most)
+    ratio = _generalised_golden_ratio(len(axes))
     points: list[dict[str, int]] = [{} for _ in range(count)]
-    for power, axis in enumerate(axes, 1):
-        values = [shape[axis] for shape in seen]
-        low, high, least_step = max(1, min(values)), max(1, *values), math.gcd(ALIGNMENT, *values)
-        both = any(value % ALIGNMENT == 0 for value in values)
+    for axis_index, axis in enumerate(axes):
+        values = [sizes[axis] for sizes in seen]
+        low = max(1, min(values))
+        high = max(1, *values)
+        common_step = math.gcd(ALIGNMENT, *values)
+        has_aligned = any(value % ALIGNMENT == 0 for value in values)
         for index, point in enumerate(points):
-            share = (index + 0.5) / count if power == 1 else (0.5 + index / ratio**power) % 1
+            if axis_index == 0:
+                share = (index + 0.5) / count
+            else:
+                share = (0.5 + index / ratio ** (axis_index + 1)) % 1
             size = low * (high / low) ** share
-            step = ALIGNMENT if both and size > 2 * ALIGNMENT and index >> (power - 1) & 1 else least_step
+            # Each axis reads another bit of the index, so that all mixes of aligned and ragged axes occur.
+            wants_aligned = (index >> axis_index) & 1
+            step = ALIGNMENT if has_aligned and wants_aligned and size > 2 * ALIGNMENT else common_step
             point[axis] = max(1, round(size / step)) * step
     return list({tuple(point.values()): point for point in points}.values())
 
 
+def _generalised_golden_ratio(dimensions: int) -> float:
+    """Solve x^(dimensions + 1) = x + 1, by fixed-point iteration."""
+    ratio = 2.0
+    for _ in range(_RATIO_ITERATIONS):
+        ratio = (1 + ratio) ** (1 / (dimensions + 1))
+    return ratio
+
+
 def log_forecasts(
-    pool: CandidatePool,
+    predictor: Predictor,
     launches: Sequence[Launch],
     configs: Sequence[Config],
     facts: Mapping[BinaryKey, CompilerFacts],
 ) -> Floats:
-    """A row for each launch. NaN where the IR cannot be followed, and infinite where it cannot run."""
+    """Forecast the log time of each configuration (a column) at each launch (a row), without compiling.
+
+    An entry is NaN where the IR cannot be followed, and infinite where the configuration cannot run.
+    `facts` describe binaries that were compiled at other sizes, and stand in where they match.
+    """
     cells = [(launch, config) for launch in launches for config in configs]
-    analyses = pool.compiler.analyse_each([(launch, tiling_of(config)) for launch, config in cells])
-    cases: dict[int, Case] = {
-        index: (
-            analysis.workload,
-            options_of({**launch.options, **analysis.options, **config}),
-            facts.get(binary_key(config, analysis.workload)),
-        )
-        for index, ((launch, config), analysis) in enumerate(zip(cells, analyses, strict=True))
-        if analysis.workload
-    }
+    analyses = predictor.compiler.analyse_each([(launch, tiling_of(config)) for launch, config in cells])
     logs = np.array([np.nan if analysis.status == Status.OK else np.inf for analysis in analyses])
-    method = "graph" if pool.method == "power" else pool.method
-    forecasts = pool.model.forecast(list(cases.values()), pool.gpu, method)
+    cases: dict[int, Case] = {}
+    for index, analysis in enumerate(analyses):
+        launch, config = cells[index]
+        if workload := analysis.workload:
+            options = options_of({**launch.options, **analysis.options, **config})
+            cases[index] = (workload, options, facts.get(binary_key(config, workload)))
+    forecasts = predictor.forecast_cases(list(cases.values()))
     logs[list(cases)] = [math.log(forecast.time_us) for forecast in forecasts]
     return logs.reshape(len(launches), len(configs))
 
 
-def places_of(points: Floats) -> Floats:
-    """Coordinates in doublings. A ragged size is as far from an aligned one as twice the size is."""
-    return np.column_stack([np.log2(np.maximum(points, 1)), (points % ALIGNMENT > 0) & (points > ALIGNMENT)])
-
-
 def binary_key(config: Config, workload: Workload) -> BinaryKey:
-    """What one size's binary must share with another's, to stand for it."""
+    """Return what the binary for one size must share with that for another, to stand in for it."""
     return config_key(config), tuple(access.vector_elements for access in workload.accesses)
+
+
+def size_coordinates(points: Floats) -> Floats:
+    """Convert rows of sizes to doublings. Being ragged and not aligned counts as one more doubling."""
+    doublings = np.log2(np.maximum(points, 1))
+    is_ragged = (points % ALIGNMENT > 0) & (points > ALIGNMENT)
+    return np.column_stack([doublings, is_ragged])
 
 
 def corrected(
     forecasts: Floats, points: Floats, shapes: Sequence[TunedShape], configs: Sequence[Config]
 ) -> Floats:
-    """Log costs, up to a constant for each row. The first rows of `forecasts` and `points` are for `shapes`.
+    """Correct a table of log forecasts by the measurements. The result holds up to a constant for each row.
 
-    A Gaussian process over log sizes spreads each configuration's errors, less those that its rivals share.
+    The first rows of `forecasts` and of `points` are those of the tuned `shapes`. For each configuration, a
+    Gaussian process with an exponential kernel over log sizes spreads its errors at those shapes to all rows.
     """
-    if np.isnan(forecasts).any() or not np.isfinite(forecasts).any(1).all():
-        forecasts = np.zeros_like(forecasts)
-    measured = np.log(
-        [[shape.costs.get(config_key(config), np.nan) for config in configs] for shape in shapes]
-    )
-    errors = measured - forecasts[: len(shapes)]
-    for row, costs in zip(errors, measured, strict=True):
-        fastest = [column for column in np.argsort(costs) if np.isfinite(row[column])][:LEADERS]
-        row -= np.median(row[fastest]) if fastest else 0.0
-    places = places_of(points)
-    correlation = np.exp(-cdist(places, places[: len(shapes)]) / CORRELATION_DOUBLINGS)
+    if np.isnan(forecasts).any() or not np.isfinite(forecasts).any(axis=1).all():
+        forecasts = np.zeros_like(forecasts)  # The model is of no use, so the measurements decide alone.
+    errors = _relative_errors(forecasts, shapes, configs)
+    coordinates = size_coordinates(points)
+    correlation = np.exp(-cdist(coordinates, coordinates[: len(shapes)]) / CORRELATION_DOUBLINGS)
     expected = forecasts + UNMEASURED_LOSS
-    for column, own in enumerate(errors.T):
-        rows = np.flatnonzero(np.isfinite(own))
+    for column, config_errors in enumerate(errors.T):
+        rows = np.flatnonzero(np.isfinite(config_errors))
         covariance = correlation[np.ix_(rows, rows)] + NOISE * np.eye(len(rows))
-        expected[:, column] += correlation[:, rows] @ np.linalg.solve(covariance, own[rows] - UNMEASURED_LOSS)
+        weights = np.linalg.solve(covariance, config_errors[rows] - UNMEASURED_LOSS)
+        expected[:, column] += correlation[:, rows] @ weights
     return expected
+
+
+def _relative_errors(forecasts: Floats, shapes: Sequence[TunedShape], configs: Sequence[Config]) -> Floats:
+    """Return log(measured / forecast) at each tuned shape, less the error that its fastest share.
+
+    An error that all configurations share does not change which is best. An unmeasured entry is NaN.
+    """
+    keys = [config_key(config) for config in configs]
+    rows = []
+    for shape, shape_forecasts in zip(shapes, forecasts, strict=False):
+        measured = np.log([shape.costs.get(key, np.nan) for key in keys])
+        errors = measured - shape_forecasts
+        fastest = [column for column in np.argsort(measured) if np.isfinite(errors[column])][:LEADERS]
+        if fastest:
+            errors -= np.median(errors[fastest])
+        rows.append(errors)
+    return np.array(rows)

@@ -1,4 +1,9 @@
-"""The fewest configurations that stay within a loss of the best on every shape of a kernel."""
+"""Finds a cover: the fewest configurations that stay within a loss of the best on every shape of a kernel.
+
+Each shape has been searched by itself. Measuring every configuration on every shape would cost too much, so
+the cover is planned on what each search expects. What the plan relies on is then measured, and the plan is
+made again, until it relies only on confirmed measurements. A shape is named by an integer of the caller's.
+"""
 
 import itertools
 import math
@@ -15,7 +20,11 @@ from tuner.space.space import distinct
 MIN_CHANCE = 0.2
 """A configuration is tried on a shape if it has this probability of being within the loss."""
 LEADERS = 4
+"""How many of each shape's best configurations are offered to the other shapes."""
 EXPLORING_ROUNDS = 8
+"""Later plans use only configurations that have been measured."""
+MAX_MEASURED_PENALTY = 0.1
+"""Measured configurations get penalties up to this, and unmeasured ones from this to 1."""
 
 PenaltiesByShape = Mapping[int, Mapping[ConfigKey, float]]
 """For each shape, the configurations that may serve it, each with a penalty from 0 (certain) to 1."""
@@ -24,79 +33,100 @@ PenaltiesByShape = Mapping[int, Mapping[ConfigKey, float]]
 def find_cover(
     searches: Mapping[int, Search], budgets: Mapping[int, int], loss: float, deadline: float
 ) -> list[CoverConfig]:
-    """Plan on the forecasts, measure what the plan relies on, and plan again. The result is all measured."""
-    leaders = distinct(trial.config for search in searches.values() for trial in search.best()[:LEADERS])
-    for search in searches.values():
-        search.pool.offer(
-            [config for config in leaders if search.pool.space.contains(config)], "another shape"
-        )
-    confirmed: set[tuple[int, ConfigKey]] = set()
+    """Return a cover that is wholly measured. `loss` is a share of each shape's best cost, such as 0.05."""
+    _offer_leaders_to_all(searches)
+    checked: set[tuple[int, ConfigKey]] = set()
     for round_number in itertools.count():
-        explore = round_number < EXPLORING_ROUNDS and time.monotonic() < deadline
-        exploring = {shape: explore and search.spent < budgets[shape] for shape, search in searches.items()}
-        plan = smallest_cover(
-            {shape: _penalties(searches[shape], loss, exploring[shape]) for shape in searches}
-        )
-        if not (unconfirmed := sorted(set(plan.items()) - confirmed)):
+        is_early = round_number < EXPLORING_ROUNDS and time.monotonic() < deadline
+        penalties = {
+            shape: _penalties(search, loss, explore=is_early and search.spent < budgets[shape])
+            for shape, search in searches.items()
+        }
+        plan = smallest_cover(penalties)
+        unchecked = sorted(set(plan.items()) - checked)
+        if not unchecked:
             break
-        for shape, key in unconfirmed:
-            _check(searches[shape], key)
-        confirmed.update(unconfirmed)
-    served = {key: [shape for shape in sorted(plan) if plan[shape] == key] for key in plan.values()}
-    return [
-        CoverConfig(
-            searches[shapes[0]].pool.add([dict(key)])[0].config,
-            tuple(shapes),
-            round(100 * max(_losses(searches[shape])[key] for shape in shapes), 2),
-        )
-        for key, shapes in served.items()
-    ]
+        for shape, key in unchecked:
+            _measure_and_confirm(searches[shape], key)
+        checked.update(unchecked)
+    return [_cover_config(key, plan, searches) for key in dict.fromkeys(plan.values())]
 
 
 def smallest_cover(shapes: PenaltiesByShape) -> dict[int, ConfigKey]:
-    """Assign each shape a configuration, by exact set cover as a MILP. Ties go to the lowest penalty."""
+    """Assign each shape a configuration, using as few as possible. Ties go to the lowest penalties.
+
+    This is the set cover problem, solved exactly as a mixed-integer linear program.
+    """
     from scipy.optimize import Bounds, LinearConstraint, milp
 
     shapes = {shape: penalties for shape, penalties in shapes.items() if penalties}
-    keys = list(dict.fromkeys(key for penalties in shapes.values() for key in penalties))
+    keys = list(dict.fromkeys(itertools.chain.from_iterable(shapes.values())))
     if not keys:
         return {}
-    serves = np.array([[key in penalties for key in keys] for penalties in shapes.values()], dtype=float)
-    penalty = np.array([[penalties.get(key, 0.0) for key in keys] for penalties in shapes.values()])
-    costs = 1 + penalty.sum(0) / serves.sum(0) / (len(shapes) + 1)
-    taken = milp(costs, integrality=1, bounds=Bounds(0, 1), constraints=LinearConstraint(serves, lb=1)).x
-    chosen = [key for key, amount in zip(keys, taken, strict=True) if amount > 0.5]
-    return {
-        shape: min((key for key in chosen if key in penalties), key=penalties.__getitem__)
-        for shape, penalties in shapes.items()
-    }
+    serves = np.zeros((len(shapes), len(keys)))
+    penalty = np.zeros((len(shapes), len(keys)))
+    for row, penalties in enumerate(shapes.values()):
+        serves[row] = [key in penalties for key in keys]
+        penalty[row] = [penalties.get(key, 0.0) for key in keys]
+    # Each configuration costs 1. The penalties are scaled so that together they never outweigh that.
+    mean_penalties = penalty.sum(axis=0) / serves.sum(axis=0)
+    costs = 1 + mean_penalties / (len(shapes) + 1)
+    solution = milp(costs, integrality=1, bounds=Bounds(0, 1), constraints=LinearConstraint(serves, lb=1))
+    chosen = [key for key, amount in zip(keys, solution.x, strict=True) if amount > 0.5]
+
+    plan = {}
+    for shape, penalties in shapes.items():
+        able_to_serve = [key for key in chosen if key in penalties]
+        plan[shape] = min(able_to_serve, key=penalties.__getitem__)
+    return plan
 
 
-def _losses(search: Search) -> dict[ConfigKey, float]:
+def _offer_leaders_to_all(searches: Mapping[int, Search]) -> None:
+    best_configs = []
+    for search in searches.values():
+        best_configs += [trial.config for trial in search.best()[:LEADERS]]
+    leaders = distinct(best_configs)
+    for search in searches.values():
+        in_space = [config for config in leaders if search.pool.space.contains(config)]
+        search.pool.offer(in_space, "another shape")
+
+
+def _measured_losses(search: Search) -> dict[ConfigKey, float]:
+    """Return how much more than the best each working configuration costs, as a share of the best."""
     costs = {config_key(trial.config): trial.cost or math.inf for trial in search.best()}
-    return {key: cost / min(costs.values()) - 1 for key, cost in costs.items()}
+    best_cost = min(costs.values(), default=math.inf)
+    return {key: cost / best_cost - 1 for key, cost in costs.items()}
 
 
 def _penalties(search: Search, loss: float, explore: bool) -> dict[ConfigKey, float]:
-    """The configurations that may be within `loss`. Measured ones get small penalties, by their loss."""
-    penalties = {
-        key: 0.1 * measured / (loss or 1) for key, measured in _losses(search).items() if measured <= loss
-    }
+    """Return the configurations that are within `loss` on one shape. `explore` adds those that may be."""
+    penalties = {}
+    for key, measured_loss in _measured_losses(search).items():
+        if measured_loss <= loss:
+            penalties[key] = MAX_MEASURED_PENALTY * measured_loss / (loss or 1)
     if explore and penalties:
-        chances = search.acquisition().chance_within(math.log1p(loss))
-        penalties |= {
-            config_key(candidate.config): 1 - 0.9 * chance
-            for candidate, chance in chances.items()
-            if chance >= MIN_CHANCE
-        }
+        for candidate, chance in search.acquisition().chance_within(math.log1p(loss)).items():
+            if chance >= MIN_CHANCE:
+                penalties[config_key(candidate.config)] = 1 - (1 - MAX_MEASURED_PENALTY) * chance
     return penalties
 
 
-def _check(search: Search, key: ConfigKey) -> None:
+def _measure_and_confirm(search: Search, key: ConfigKey) -> None:
     """Measure and confirm a configuration, then release the GPU, which may not hold every shape at once."""
     [candidate] = search.pool.add([dict(key)])
-    if all(trial.config != candidate.config for trial in search.trials):
+    if not any(trial.config == candidate.config for trial in search.trials):
         search.measure([candidate], "it might serve several shapes")
     for trial in search.best([candidate.config]):
         search.confirm(trial)
     search.device.release()
+
+
+def _cover_config(
+    key: ConfigKey, plan: Mapping[int, ConfigKey], searches: Mapping[int, Search]
+) -> CoverConfig:
+    shapes = [shape for shape in sorted(plan) if plan[shape] == key]
+    [candidate] = searches[shapes[0]].pool.add([dict(key)])  # Its parameters are in their usual order.
+    worst_loss = max(_measured_losses(searches[shape])[key] for shape in shapes)
+    return CoverConfig(
+        config=candidate.config, kernels=tuple(shapes), worst_loss_pct=round(100 * worst_loss, 2)
+    )

@@ -1,8 +1,14 @@
-"""Selects the winner: checks the best trials for races, and re-times them against the baseline."""
+"""Selects the winner of a finished search.
+
+The fastest trial is not simply taken, since it may owe its time to noise, or hide a race. The baseline is the
+best of the listed configurations, which are those that the script would time itself. The finalists are the
+few best other trials. All of these are checked many times over, and then timed again in alternating rounds.
+A finalist wins only if it beats the baseline by more than the noise.
+"""
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from collectors.records.config import Config, config_key
@@ -12,113 +18,168 @@ from tuner.search.loop import Search
 from tuner.search.policy import measure_s
 from tuner.search.pool import CandidatePool
 
+BASELINES = 2
+"""The most listed configurations that are timed again."""
 FINALISTS = 4
 FINALIST_MARGIN = 1.05
+"""A trial that costs more than this times the best of its kind is not timed again."""
 MIN_GAIN = 0.01
+"""A smaller gain in log cost never wins, however steady it is."""
 STANDARD_ERRORS = 2.5
+"""A gain must also be this many times its standard error."""
 MAX_LIST_RISK = 0.2
 """The most that the untimed listed configurations' chances of beating a served winner may add up to."""
+MEASUREMENTS_PER_FINALIST = 4
+"""Checking and timing a finalist again takes about as long as this many measurements."""
+_DEVIATIONS_PER_MAD = 1.4826
+"""A normal distribution's standard deviation, in median absolute deviations."""
+
+_Rounds = Sequence[Trial | Measurement]
+"""One configuration's result in each round of timing."""
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The baseline and the best configuration of one launch. Either is None if none worked."""
+
     baseline: Choice | None
     best: Choice | None
     note: str = ""
+    """A sentence for the user, if the outcome needs one."""
     beats_list: bool = True
     """False if a listed configuration that was not timed may be faster, so that `best` must not be served."""
     bitwise: bool = False
     """Whether `best` gives the same bits as everything that the script itself may choose."""
 
+    @staticmethod
+    def nothing(note: str = "") -> "Selection":
+        """Return the selection of a launch that has no result."""
+        return Selection(baseline=None, best=None, note=note)
+
+    @staticmethod
+    def keeping(baseline: Choice, note: str) -> "Selection":
+        """Return a selection in which the baseline stays the best."""
+        return Selection(baseline=baseline, best=baseline, note=note)
+
 
 def selection_time_s(pool: CandidatePool, listed: Sequence[Config]) -> float:
-    """A forecast of how long `select_winner` takes."""
-    one_s = min((measure_s(candidate, pool.method) for candidate in pool.add(listed[:1])), default=0.0)
-    return 4 * (FINALISTS + 1) * one_s
+    """Forecast how long `select_winner` takes."""
+    if not listed:
+        return 0.0
+    [baseline] = pool.add(listed[:1])
+    return MEASUREMENTS_PER_FINALIST * (FINALISTS + 1) * measure_s(baseline, pool.method)
 
 
 def select_winner(search: Search, listed: Sequence[Config], many_shapes: bool = False) -> Selection:
-    """The baseline is the best of `listed`, and stays the winner unless a finalist beats it beyond noise.
+    """Select the baseline and the winner from a search's trials, and say whether the winner may be served.
 
-    The best of a part of the list is worth serving only to `many_shapes`, which it spares their autotuning.
+    If only a part of the list was timed, the best of that part is worth serving only to a kernel with
+    `many_shapes`, since it spares each of those its autotuning.
     """
     selection = _fastest(search, listed)
-    selection = replace(
-        selection, bitwise=bool(selection.best and is_bitwise(search, selection.best.config, listed))
-    )
-    if not (selection.best and (untimed := search.untimed_listed())):
+    if not selection.best:
+        return selection
+    best_config = selection.best.config
+    selection = replace(selection, bitwise=is_bitwise(search, best_config, listed))
+    untimed = search.untimed_listed()
+    if not untimed:
         return selection
     chances = search.acquisition().chance_within(-MIN_GAIN)
     risk = sum(chances.get(candidate, 0.0) for candidate in untimed)
-    worthwhile = many_shapes or selection.best.config not in listed
-    return replace(selection, beats_list=worthwhile and risk <= MAX_LIST_RISK)
+    is_worthwhile = many_shapes or best_config not in listed
+    return replace(selection, beats_list=is_worthwhile and risk <= MAX_LIST_RISK)
 
 
 def is_bitwise(search: Search, config: Config, listed: Sequence[Config]) -> bool:
     """Return whether a configuration that worked gives the bits of all the listed ones."""
-    candidates = search.pool.add(listed)
-    if search.untimed_listed() or any(map(search.pool.sums_in_another_order, candidates)):
+    listed_candidates = search.pool.add(listed)
+    if search.untimed_listed():
         return False
-    return all(map(search.gives_script_bits, search.best([config])))
-
-
-def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
-    def binary(trial: Trial) -> object:
-        build = search.pool.add([trial.config])[0].build
-        return (build and build.digest) or config_key(trial.config)
-
-    baselines = _confirmed(search, search.best(listed), 2)
-    limit = FINALIST_MARGIN * (baselines[0].cost or 0) if baselines else math.inf
-    seen, rivals = set(map(binary, search.best(listed))), []
-    for trial in search.best():
-        if (trial.cost or 0) <= limit and (digest := binary(trial)) not in seen:
-            seen.add(digest)
-            rivals.append(trial)
-    if search.pool.bitwise:
-        rivals = [trial for trial in rivals if search.gives_script_bits(trial)]
-    finalists = _confirmed(search, rivals, FINALISTS)
-    trials = [*baselines, *finalists]
-    if not trials:
-        return Selection(None, None, "No configuration that was tried works.")
-    retimed = search.device.compare([trial.config for trial in trials])
-    results: Sequence[Sequence[Trial | Measurement]] = retimed if retimed else [[trial] for trial in trials]
-    costs = [[result.energy_uj or result.time_us or 0.0 for result in rounds] for rounds in results]
-    choices = [_choice(trial.config, rounds) for trial, rounds in zip(trials, results, strict=True)]
-    medians = [statistics.median(rounds) for rounds in costs]
-    winner = medians.index(min(medians))
-    if not baselines:
-        return Selection(None, choices[winner])
-    baseline = medians.index(min(medians[: len(baselines)]))
-    kept = choices[baseline]
-    if winner == baseline:
-        return Selection(kept, kept, "Nothing beat the baseline, so it is kept.")
-    if not beats(costs[winner], costs[baseline]):
-        return Selection(kept, kept, "The best gain is within noise, so the baseline is kept.")
-    return Selection(kept, choices[winner])
-
-
-def _choice(config: Config, rounds: Sequence[Trial | Measurement]) -> Choice:
-    time_us = statistics.median(result.time_us or 0.0 for result in rounds)
-    energy_uj = statistics.median(result.energy_uj or 0.0 for result in rounds)
-    return Choice(config, time_us, True, energy_uj=energy_uj or None)
+    if any(search.pool.sums_in_another_order(candidate) for candidate in listed_candidates):
+        return False
+    return all(search.gives_script_bits(trial) for trial in search.best([config]))
 
 
 def beats(challenger: Sequence[float], baseline: Sequence[float]) -> bool:
-    """Whether the median gain over paired rounds exceeds noise, estimated by median absolute deviation."""
-    gains = [math.log(theirs / ours) for ours, theirs in zip(challenger, baseline, strict=True)]
+    """Return whether the median gain over paired rounds exceeds the noise, by median absolute deviation."""
+    gains = [
+        math.log(baseline_cost / challenger_cost)
+        for challenger_cost, baseline_cost in zip(challenger, baseline, strict=True)
+    ]
     if len(gains) == 1:  # A replay has one round and no noise.
         return gains[0] > 0
-    middle = statistics.median(gains)
-    deviation = 1.4826 * statistics.median(abs(gain - middle) for gain in gains)
-    return middle > max(MIN_GAIN, STANDARD_ERRORS * deviation / math.sqrt(len(gains)))
+    median_gain = statistics.median(gains)
+    deviation = _DEVIATIONS_PER_MAD * statistics.median(abs(gain - median_gain) for gain in gains)
+    return median_gain > max(MIN_GAIN, STANDARD_ERRORS * deviation / math.sqrt(len(gains)))
+
+
+def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
+    """Confirm the baselines and the finalists, time them again, and compare them."""
+    baselines = _confirmed(search, search.best(listed), BASELINES)
+    cost_limit = FINALIST_MARGIN * (baselines[0].cost or 0) if baselines else math.inf
+    finalists = _confirmed(search, _rivals(search, listed, cost_limit), FINALISTS)
+    trials = [*baselines, *finalists]
+    if not trials:
+        return Selection.nothing("No configuration that was tried works.")
+
+    retimed = search.device.compare([trial.config for trial in trials])
+    rounds: Sequence[_Rounds] = retimed if retimed else [[trial] for trial in trials]
+    median_costs = [statistics.median(_costs(results)) for results in rounds]
+    winner = median_costs.index(min(median_costs))
+    winner_choice = _choice(trials[winner].config, rounds[winner])
+    if not baselines:
+        return Selection(baseline=None, best=winner_choice)
+    baseline = median_costs.index(min(median_costs[: len(baselines)]))
+    baseline_choice = _choice(trials[baseline].config, rounds[baseline])
+    if winner == baseline:
+        return Selection.keeping(baseline_choice, "Nothing beat the baseline, so it is kept.")
+    if not beats(_costs(rounds[winner]), _costs(rounds[baseline])):
+        return Selection.keeping(baseline_choice, "The best gain is within noise, so the baseline is kept.")
+    return Selection(baseline=baseline_choice, best=winner_choice)
+
+
+def _rivals(search: Search, listed: Sequence[Config], cost_limit: float) -> list[Trial]:
+    """Return the trials that may challenge the baseline, best first, with one for each distinct binary.
+
+    A binary that a listed configuration also compiles to could win only by noise, and is left out.
+    """
+    seen_binaries = {_binary_of(search, trial) for trial in search.best(listed)}
+    rivals = []
+    for trial in search.best():
+        binary = _binary_of(search, trial)
+        if (trial.cost or 0) <= cost_limit and binary not in seen_binaries:
+            seen_binaries.add(binary)
+            rivals.append(trial)
+    if search.pool.bitwise:
+        return [trial for trial in rivals if search.gives_script_bits(trial)]
+    return rivals
+
+
+def _binary_of(search: Search, trial: Trial) -> Hashable:
+    """Return the digest of a trial's binary, or else a key of its configuration."""
+    [candidate] = search.pool.add([trial.config])
+    if candidate.build and candidate.build.digest:
+        return candidate.build.digest
+    return config_key(trial.config)
 
 
 def _confirmed(search: Search, trials: Sequence[Trial], count: int) -> list[Trial]:
-    """Up to `count` trials, best first, that pass repeated output checks. Failures are recorded."""
+    """Return up to `count` of the best trials that pass repeated output checks. Failures are recorded."""
     passed: list[Trial] = []
     for trial in trials:
-        if len(passed) == count or (passed and (trial.cost or 0) > FINALIST_MARGIN * (passed[0].cost or 0)):
+        is_far_behind = passed and (trial.cost or 0) > FINALIST_MARGIN * (passed[0].cost or 0)
+        if len(passed) == count or is_far_behind:
             break
         if search.confirm(trial).status == Status.OK:
             passed.append(trial)
     return passed
+
+
+def _costs(rounds: _Rounds) -> list[float]:
+    return [result.energy_uj or result.time_us or 0.0 for result in rounds]
+
+
+def _choice(config: Config, rounds: _Rounds) -> Choice:
+    time_us = statistics.median(result.time_us or 0.0 for result in rounds)
+    energy_uj = statistics.median(result.energy_uj or 0.0 for result in rounds)
+    return Choice(config, time_us, measured=True, energy_uj=energy_uj or None)

@@ -1,4 +1,10 @@
-"""Runs a language model's proposals and forecasts for one search, alongside the compiles and timings."""
+"""Lets a language model guide one search, in the background of its compiles and timings.
+
+The language model has two roles. As a proposer, it suggests configurations, through `LlmProposer`. As a
+forecaster, it gives the probabilities that a promising candidate fails, or beats the best trial by various
+margins. Those are blended into the search's own expectation, with a weight. After each trial, the weight
+moves towards whichever of the two had foreseen the result better.
+"""
 
 import math
 import time
@@ -28,14 +34,21 @@ BASE_FAILURE_CHANCE = 0.03
 
 @dataclass
 class _LlmForecast:
+    """The language model's forecast of one candidate, from the request to the reply."""
+
     reference_cost: float
-    reply: "Future[Reply | None] | None"
+    """The cost of the best trial when the question was asked. The outcomes are relative to this."""
+    pending_reply: "Future[Reply | None] | None"
+    """None once the reply has been read."""
     probabilities: Floats | None = None
+    """The probability of each outcome. None until a usable reply has been read."""
     without_llm: Floats | None = None
     """The search's own probabilities of the same outcomes."""
 
 
 class LlmGuide:
+    """The conversation with a language model about one pool of candidates."""
+
     def __init__(
         self,
         pool: CandidatePool,
@@ -43,7 +56,10 @@ class LlmGuide:
         forecaster: Forecaster | None,
         rows: Sequence[Config] | None = None,
     ) -> None:
-        self._pool, self._forecaster, self._proposer = pool, forecaster, LlmProposer(client, pool, rows)
+        """With no `forecaster`, the model only proposes. In a replay, `rows` are all that it may propose."""
+        self._pool = pool
+        self._forecaster = forecaster
+        self._proposer = LlmProposer(client, pool, rows)
         self._forecasts: dict[Candidate, _LlmForecast] = {}
         self._proposed: list[Candidate] = []
 
@@ -53,65 +69,88 @@ class LlmGuide:
         `leaders` are the most promising candidates, or at the start those that the script lists.
         """
         costs = {candidate: trial.cost for candidate, trial in tried.items() if trial.cost}
-        working = sorted(costs, key=costs.__getitem__)
-        if not (leader := next(iter([*working, *leaders]), None)):
+        if costs:
+            best = min(costs, key=lambda candidate: costs[candidate])
+        elif leaders:
+            best = leaders[0]
+        else:
             return False
-        self._proposer.ask(leader, list(tried.values()))
-        self._wait(block)
-        self._proposed += (proposed := self._proposer.collect(leader))
-        if self._forecaster and working:
-            count = ASKED_AHEAD if self._forecaster.weight >= DISTRUSTED_WEIGHT else 1
-            untried = [candidate for candidate in self._proposed if candidate not in tried]
-            fresh = untried[-count:] if count > 1 else []
-            for candidate in dict.fromkeys([*leaders[:count], *fresh]):
-                self._ask(candidate, leader, tried)
-            self._wait(block)
-        return self._read() or bool(proposed)
+        self._proposer.ask(best, list(tried.values()))
+        if block:
+            self._wait_for_replies()
+        new_proposals = self._proposer.collect(best)
+        self._proposed += new_proposals
+        if self._forecaster and costs:
+            for candidate in self._worth_forecasting(self._forecaster, leaders, tried):
+                self._request_forecast(self._forecaster, candidate, best, tried)
+            if block:
+                self._wait_for_replies()
+        has_new_forecasts = self._read_forecasts()
+        return has_new_forecasts or bool(new_proposals)
 
     def blend(self, candidate: Candidate, mean: float, deviation: float) -> tuple[float, float, float]:
         """Mix the model's forecast into a log cost's mean and deviation, and add the chance of success."""
         forecast = self._forecasts.get(candidate)
         if not (self._forecaster and forecast and forecast.probabilities is not None):
             return mean, deviation, 1.0
-        reference = math.log(forecast.reference_cost)
-        forecast.without_llm = binned(reference - mean, deviation, BASE_FAILURE_CHANCE)
+        log_reference = math.log(forecast.reference_cost)
+        expected_gain = log_reference - mean
+        forecast.without_llm = binned(expected_gain, deviation, BASE_FAILURE_CHANCE)
         gain, deviation, success_chance = self._forecaster.blend(
-            forecast.probabilities, reference - mean, deviation
+            forecast.probabilities, expected_gain, deviation
         )
-        return reference - gain, deviation, success_chance
+        return log_reference - gain, deviation, success_chance
 
     def learn(self, candidate: Candidate, trial: Trial) -> None:
+        """Score the model's forecast of a candidate against its trial, which moves the model's weight."""
         forecast = self._forecasts.pop(candidate, None)
         if not (self._forecaster and forecast):
             return
         if forecast.probabilities is not None and forecast.without_llm is not None:
-            outcome = outcome_of(trial.cost and forecast.reference_cost / trial.cost)
-            self._forecaster.learn(forecast.probabilities, forecast.without_llm, outcome)
+            speedup = forecast.reference_cost / trial.cost if trial.cost else None
+            self._forecaster.learn(forecast.probabilities, forecast.without_llm, outcome_of(speedup))
 
-    def _ask(self, candidate: Candidate, best: Candidate, tried: Mapping[Candidate, Trial]) -> None:
-        cost, known = tried[best].cost or math.inf, self._forecasts.get(candidate)
-        current = known and known.reference_cost < STALE_GAIN * cost
-        if self._forecaster and candidate.estimate and best.estimate and not current:
-            measured = [
-                ConfigSummary(candidate.config, candidate.estimate, trial.cost)
-                for candidate, trial in tried.items()
-                if candidate.estimate
-            ]
-            reference = ConfigSummary(best.config, best.estimate, cost)
-            subject = ConfigSummary(candidate.config, candidate.estimate)
-            reply = self._forecaster.ask(about_config(self._pool.gpu.name, reference, subject, measured))
-            self._forecasts[candidate] = _LlmForecast(cost, reply)
+    def _worth_forecasting(
+        self, forecaster: Forecaster, leaders: Sequence[Candidate], tried: Mapping[Candidate, Trial]
+    ) -> list[Candidate]:
+        """Return the leading candidates, and the model's own latest proposals if it is trusted."""
+        if forecaster.weight < DISTRUSTED_WEIGHT:
+            return list(leaders[:1])
+        untried_proposals = [candidate for candidate in self._proposed if candidate not in tried]
+        return list(dict.fromkeys([*leaders[:ASKED_AHEAD], *untried_proposals[-ASKED_AHEAD:]]))
 
-    def _wait(self, block: bool) -> None:
-        if block:
-            replies = [self._proposer.pending, *(forecast.reply for forecast in self._forecasts.values())]
-            left_s = max(0.0, self._pool.deadline - time.monotonic())
-            wait(list(filter(None, replies)), left_s if left_s < math.inf else None)
+    def _request_forecast(
+        self, forecaster: Forecaster, candidate: Candidate, best: Candidate, tried: Mapping[Candidate, Trial]
+    ) -> None:
+        """Ask how a candidate compares with the best trial, unless that was asked against a like best."""
+        best_cost = tried[best].cost or math.inf
+        previous = self._forecasts.get(candidate)
+        is_up_to_date = previous and previous.reference_cost < STALE_GAIN * best_cost
+        if is_up_to_date or not (candidate.estimate and best.estimate):
+            return
+        measured = [
+            ConfigSummary(other.config, other.estimate, trial.cost)
+            for other, trial in tried.items()
+            if other.estimate
+        ]
+        reference = ConfigSummary(best.config, best.estimate, best_cost)
+        subject = ConfigSummary(candidate.config, candidate.estimate)
+        reply = forecaster.ask(about_config(self._pool.gpu.name, reference, subject, measured))
+        self._forecasts[candidate] = _LlmForecast(reference_cost=best_cost, pending_reply=reply)
 
-    def _read(self) -> bool:
-        usable = False
+    def _wait_for_replies(self) -> None:
+        """Wait until all requests are answered, or until the pool's deadline."""
+        replies = [self._proposer.pending, *(forecast.pending_reply for forecast in self._forecasts.values())]
+        time_left_s = max(0.0, self._pool.deadline - time.monotonic())
+        wait([reply for reply in replies if reply], timeout=time_left_s if time_left_s < math.inf else None)
+
+    def _read_forecasts(self) -> bool:
+        """Read the forecasts that have arrived. Return whether any of those was usable."""
+        any_usable = False
         for forecast in self._forecasts.values():
-            if self._forecaster and forecast.reply and forecast.reply.done():
-                forecast.probabilities, forecast.reply = self._forecaster.read(forecast.reply.result()), None
-                usable |= forecast.probabilities is not None
-        return usable
+            if self._forecaster and forecast.pending_reply and forecast.pending_reply.done():
+                forecast.probabilities = self._forecaster.read(forecast.pending_reply.result())
+                forecast.pending_reply = None
+                if forecast.probabilities is not None:
+                    any_usable = True
+        return any_usable

@@ -1,9 +1,19 @@
-"""The candidates of one launch, with all that is known about each before it runs."""
+"""The candidates of one launch, with all that is known about each before it runs.
+
+A candidate is a configuration that has been offered to the pool. It passes through up to three steps, each
+dearer than the last, and none of which needs a GPU:
+1. Analysis, at once. The compiler's front end gives the IR, and the model forecasts the time from that. One
+   analysis serves all candidates with the same tiling, which is the constants without the compiler options.
+2. Compiling, on request. That shows whether the candidate fits the GPU, and sharpens its forecast.
+3. Vetting, on request. That gathers evidence on whether it computes what the script's configuration does.
+
+Pools are made by a `Predictor`.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from collectors.compile.compiler import Compiler
 from collectors.records.config import Config, ConfigKey, config_key, options_of
@@ -24,6 +34,13 @@ from tuner.space.space import Space, listed_configs, tiling_of
 
 LLM = "llm"
 """The name of the only proposer whose values may lie outside the inferred ranges."""
+_NEVER_PRUNED = ("script", "table")
+"""The proposers whose configurations are not put to the script's pruning function."""
+
+
+def timing_of(method: str) -> str:
+    """Return the timing method behind a method. Energy, whose method is `power`, is timed in a graph."""
+    return "graph" if method == "power" else method
 
 
 @dataclass(eq=False)
@@ -33,6 +50,7 @@ class Candidate:
     config: Config
     analysis: Analysis
     proposer: str = "script"
+    """The name under which the configuration was first offered."""
     footprint_mismatch: str | None = None
     """How its addresses differ from those of the script's own configuration."""
     pruned: bool = False
@@ -42,34 +60,49 @@ class Candidate:
     evidence: Evidence | None = None
     """On whether it is the same computation as the script's own. None until it has been vetted."""
     build: Build | None = None
+    """None until it has been compiled."""
     estimate: Forecast | None = None
+    """None if the model cannot follow the IR."""
     power_w: float | None = None
     """The forecast power, set only when the objective is energy."""
     forecast_compile_s: float = compile_time.UNKNOWN_S
     compiling_s: float = 0.0
+    """How long a compile in the background has run so far."""
     forecast_over_limits: bool = False
     """Whether it was forecast, before compiling, to exceed the GPU's resource limits."""
 
     @property
     def rejection(self) -> Analysis | Build | None:
         """The failed analysis or build, if the compiler refused the configuration."""
-        steps = (self.analysis, self.build)
-        return next((step for step in steps if step and step.status != Status.OK), None)
+        if self.analysis.status != Status.OK:
+            return self.analysis
+        if self.build and self.build.status != Status.OK:
+            return self.build
+        return None
 
     @property
     def is_refuted(self) -> bool:
-        """Whether some input is known on which it differs from the script's own."""
+        """Whether some input is known on which the candidate differs from the script's configuration."""
         return bool(self.evidence and self.evidence.verdict == Verdict.DIFFERENT)
 
     @property
     def cost(self) -> float:
         """The forecast time in us, or energy in uJ. Infinite if there is no forecast."""
-        return self.estimate.time_us * (self.power_w or 1.0) if self.estimate else math.inf
+        if not self.estimate:
+            return math.inf
+        return self.estimate.time_us * (self.power_w or 1.0)
 
     @property
     def compile_s(self) -> float:
         """The forecast compile time on one core. It grows while a compile in progress drags on."""
         return max(self.forecast_compile_s, self.compiling_s**2)
+
+
+class _AnalysedTiling(NamedTuple):
+    """What all candidates with one tiling share."""
+
+    analysis: Analysis
+    footprint_mismatch: str | None
 
 
 class PoolView(Protocol):
@@ -88,18 +121,14 @@ class PoolView(Protocol):
         """
 
     def offer_tilings(self, tilings: Iterable[Config], proposer: str) -> list[Candidate]:
-        """Like `offer`, for each tiling combined with compiler options by `Space.expand`."""
+        """Offer each tiling combined with compiler options, as `Space.expand` combines them."""
 
     def plan(self, candidate: Candidate) -> Plan | None:
-        """How the candidate maps onto the GPU, or None if its IR could not be analysed."""
+        """Return how a candidate maps onto the GPU, or None if its IR could not be analysed."""
 
 
 class CandidatePool(PoolView):
-    """Owns the candidates of one launch, and never removes one. It is not thread-safe.
-
-    `method` is a timing method, or `power` when the objective is energy. With `bitwise`, only candidates that
-    give the bits of the script's own configuration may win.
-    """
+    """The owner of one launch's candidates. It never removes a candidate, and is not thread-safe."""
 
     def __init__(
         self,
@@ -111,24 +140,43 @@ class CandidatePool(PoolView):
         method: str,
         bitwise: bool,
     ) -> None:
-        self.launch, self.space, self.compiler, self.gpu = launch, space, compiler, gpu
-        self.model, self.method = model, method
-        self.backend = backend_of(launch)
-        [self._base_analysis] = compiler.analyse(launch, [{}])
-        self.base = self._base_analysis.workload
+        self.launch = launch
+        self.space = space
+        self.compiler = compiler
+        self.gpu = gpu
+        self.model = model
+        self.method = method
+        """A timing method, or `power` when the objective is energy."""
         self.bitwise = bitwise
-        self.vetting = Vetting(launch, space, compiler, has_products=self.backend.may_prefetch(self.base))
+        """Whether only a candidate that gives the bits of the script's own configuration may win."""
         self.deadline = math.inf
         """The `time.monotonic()` at which `offer` and `compile` stop waiting for the compiler."""
+        self._backend = backend_of(launch)
+        [self._script_analysis] = compiler.analyse(launch, [{}])
+        self.base = self._script_analysis.workload
+        """The workload of the launch as the script makes it, or None if its IR cannot be followed."""
+        self.vetting = Vetting(launch, space, compiler, may_prefetch=self._backend.may_prefetch(self.base))
         self._candidates: dict[ConfigKey, Candidate] = {}
-        self._analyses: dict[ConfigKey, tuple[Analysis, str | None]] = {}
+        self._tilings: dict[ConfigKey, _AnalysedTiling] = {}
 
     @property
     def candidates(self) -> list[Candidate]:
+        """All candidates, in the order in which they joined."""
         return list(self._candidates.values())
 
+    # Adding candidates.
+
+    def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
+        return self._insert(configs, proposer, self.deadline)
+
+    def offer_tilings(self, tilings: Iterable[Config], proposer: str) -> list[Candidate]:
+        configs = []
+        for tiling in tilings:
+            configs += self.space.expand(tiling)
+        return self.offer(configs, proposer)
+
     def add(self, configs: Sequence[Config], proposer: str = "script") -> list[Candidate]:
-        """Like `offer`, but ignores the deadline, so there is a candidate for every configuration."""
+        """Offer configurations with no deadline, so that each gives a candidate. Known ones are looked up."""
         return self._insert(configs, proposer, math.inf)
 
     def add_listed(self, configs: Sequence[Config]) -> None:
@@ -137,47 +185,47 @@ class CandidatePool(PoolView):
             candidate.footprint_mismatch = None
 
     def add_wrong(self, configs: Sequence[Config]) -> None:
+        """Add configurations that an earlier run found wrong, so that they are not tried again."""
         for candidate in self.add(configs, "memory"):
             candidate.found_wrong = True
 
-    def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
-        return self._insert(configs, proposer, self.deadline)
-
-    def offer_tilings(self, tilings: Iterable[Config], proposer: str) -> list[Candidate]:
-        return self.offer([config for tiling in tilings for config in self.space.expand(tiling)], proposer)
+    # Compiling.
 
     def compile(self, candidates: Sequence[Candidate], ahead: Sequence[Candidate] = ()) -> None:
-        """Set each `build` and forecast again from it. A build that misses the deadline stays None.
+        """Set each candidate's `build`, and forecast it again. A build that misses the deadline stays None.
 
         Spare cores start on `ahead`, and `collect_compiled` picks those up later.
         """
         configs = [candidate.config for candidate in candidates]
-        later = [candidate.config for candidate in ahead]
-        builds = self.compiler.build_until(self.launch, configs, self.deadline, later)
+        configs_ahead = [candidate.config for candidate in ahead]
+        builds = self.compiler.build_until(self.launch, configs, self.deadline, configs_ahead)
         for candidate in candidates:
             candidate.build = builds.get(config_key(candidate.config))
-        self._estimate(candidates)
+        self._forecast(candidates)
 
     def collect_compiled(self, wait_s: float = 0.0) -> list[Candidate]:
-        """Return the candidates newly built in the background. Timing decides, so replays never call it."""
-        configs = self.compiler.built(self.launch, wait_s)
+        """Return the candidates newly built in the background. Timing decides, so replays never call this."""
+        built_configs = self.compiler.built(self.launch, wait_s)
         for key, elapsed_s in self.compiler.building(self.launch).items():
             if key in self._candidates:
                 self._candidates[key].compiling_s = elapsed_s
-        ready = [candidate for config in configs if (candidate := self._candidates.get(config_key(config)))]
-        self.compile(new := [candidate for candidate in ready if not candidate.build])
-        return new
+        built = self._known([config_key(config) for config in built_configs])
+        newly_built = [candidate for candidate in built if not candidate.build]
+        self.compile(newly_built)
+        return newly_built
 
     def abandon(self, candidates: Iterable[Candidate]) -> None:
-        """Stop their compiles. How long those ran still counts in `compile_s`."""
+        """Stop the background compiles of some candidates. How long those ran still counts in `compile_s`."""
         self.compiler.abandon({config_key(candidate.config) for candidate in candidates})
 
+    # Whether a candidate may win.
+
     def vet(self, candidates: Sequence[Candidate], ahead: Sequence[Candidate] = ()) -> None:
-        """Set each `evidence`. Spare cores start on `ahead`."""
-        new = [candidate for candidate in candidates if not candidate.evidence]
-        later = [candidate.config for candidate in ahead if not candidate.evidence]
-        answers = self.vetting.evidence([candidate.config for candidate in new], later)
-        for candidate, evidence in zip(new, answers, strict=True):
+        """Set each candidate's `evidence`. Spare cores start on `ahead`."""
+        unvetted = [candidate for candidate in candidates if not candidate.evidence]
+        configs_ahead = [candidate.config for candidate in ahead if not candidate.evidence]
+        answers = self.vetting.evidence([candidate.config for candidate in unvetted], configs_ahead)
+        for candidate, evidence in zip(unvetted, answers, strict=True):
             candidate.evidence = evidence
 
     def challenge(self, candidate: Candidate) -> Challenge | None:
@@ -203,20 +251,23 @@ class CandidatePool(PoolView):
         return None
 
     def in_space(self, candidate: Candidate) -> bool:
+        """Return whether a candidate is within the space, or is a language model's checked proposal."""
         return self.space.contains(candidate.config) or candidate.proposer == LLM
+
+    # The model's view.
 
     def plan(self, candidate: Candidate) -> Plan | None:
         workload = candidate.analysis.workload
         return Plan(workload, self._options(candidate), self.gpu) if workload else None
 
     def case(self, candidate: Candidate) -> Case:
-        """The models' input for a candidate, which must have a workload."""
+        """Return the model's input for a candidate, which must have a workload."""
         assert candidate.analysis.workload
         facts = candidate.build.facts if candidate.build else None
         return candidate.analysis.workload, self._options(candidate), facts
 
     def model_caveats(self) -> tuple[str, ...]:
-        """Sentences for the user on what the model had to guess about this kernel."""
+        """Return sentences for the user on what the model had to guess about this kernel."""
         if self.base is None:
             return ()
         unknown = self.base.unknown_operations
@@ -224,56 +275,81 @@ class CandidatePool(PoolView):
         return (*guesses, *self.base.assumptions)
 
     def _insert(self, configs: Sequence[Config], proposer: str, deadline: float) -> list[Candidate]:
-        keys = list(map(config_key, configs))
+        keys = [config_key(config) for config in configs]
         new = {key: config for key, config in zip(keys, configs, strict=True) if key not in self._candidates}
-        tilings = {key: config_key(tiling_of(config)) for key, config in new.items()}
-        missing = [dict(tiling) for tiling in dict.fromkeys(tilings.values()) if tiling not in self._analyses]
-        missing.sort(key=self._doublings_from_script)  # A deadline then cuts off the least likely.
-        for tiling, analysis in self.compiler.analyse_until(self.launch, missing, deadline).items():
-            self._analyses[tiling] = analysis, self._footprint_mismatch(analysis)
+        tiling_keys = {key: config_key(tiling_of(config)) for key, config in new.items()}
+        self._analyse(tiling_keys.values(), deadline)
         added = []
         for key, config in new.items():
-            if tilings[key] in self._analyses:
-                analysis, mismatch = self._analyses[tilings[key]]
-                ordered = {name: config[name] for name in self.space.values}
-                self._candidates[key] = Candidate(ordered, analysis, proposer, mismatch)
+            if tiling := self._tilings.get(tiling_keys[key]):
+                self._candidates[key] = Candidate(
+                    config={name: config[name] for name in self.space.values},
+                    analysis=tiling.analysis,
+                    proposer=proposer,
+                    footprint_mismatch=tiling.footprint_mismatch,
+                )
                 added.append(self._candidates[key])
-        if self.launch.prunes and added and proposer not in ("script", "table"):
-            flags = self.compiler.pruned(self.launch, [candidate.config for candidate in added])
-            for candidate, pruned in zip(added, flags, strict=True):
-                candidate.pruned = pruned
-        self._estimate(added)
+        if added and self.launch.prunes and proposer not in _NEVER_PRUNED:
+            verdicts = self.compiler.pruned(self.launch, [candidate.config for candidate in added])
+            for candidate, is_pruned in zip(added, verdicts, strict=True):
+                candidate.pruned = is_pruned
+        self._forecast(added)
+        return self._known(keys)
+
+    def _known(self, keys: Sequence[ConfigKey]) -> list[Candidate]:
         return [self._candidates[key] for key in keys if key in self._candidates]
 
-    def _doublings_from_script(self, tiling: Config) -> float:
-        pairs = ((value, self.launch.constants.get(name)) for name, value in tiling.items())
-        numbers = ((new, old) for new, old in pairs if type(new) is int and type(old) is int)
-        return sum(abs(new.bit_length() - old.bit_length()) for new, old in numbers)
+    def _analyse(self, tiling_keys: Iterable[ConfigKey], deadline: float) -> None:
+        """Analyse the tilings that are new. Those nearest the script's go first, in case time runs out."""
+        missing = [dict(key) for key in dict.fromkeys(tiling_keys) if key not in self._tilings]
+        missing.sort(key=lambda tiling: _doublings_apart(tiling, self.launch.constants))
+        for key, analysis in self.compiler.analyse_until(self.launch, missing, deadline).items():
+            mismatch = self._backend.footprint_mismatch(
+                self.launch, self.space, self._script_analysis, analysis
+            )
+            self._tilings[key] = _AnalysedTiling(analysis, mismatch)
 
     def _options(self, candidate: Candidate) -> Options:
-        return self.backend.compiler_options(self.launch, candidate.config, candidate.analysis)
+        return self._backend.compiler_options(self.launch, candidate.config, candidate.analysis)
 
-    def _footprint_mismatch(self, analysis: Analysis) -> str | None:
-        return self.backend.footprint_mismatch(self.launch, self.space, self._base_analysis, analysis)
+    def _forecast(self, candidates: Sequence[Candidate]) -> None:
+        """Set the forecasts of time, of power and of compile time, for each candidate with a workload."""
+        followed = [candidate for candidate in candidates if candidate.analysis.workload]
+        cases = [self.case(candidate) for candidate in followed]
+        forecasts = self.model.forecast(cases, self.gpu, timing_of(self.method))
+        powers_w = self.model.power_w(cases, self.gpu) if cases and self.method == "power" else None
+        for index, candidate in enumerate(followed):
+            workload, options, _ = cases[index]
+            forecast = self._with_further_kernels(forecasts[index], candidate)
+            candidate.estimate = forecast
+            candidate.power_w = powers_w[index] if powers_w else None
+            threads = options.num_warps * self.gpu.warp_size
+            candidate.forecast_compile_s = compile_time.compile_s(workload, forecast, threads)
+            if forecast.exceeded and not forecast.compiled:
+                candidate.forecast_over_limits = True
 
-    def _estimate(self, candidates: Sequence[Candidate]) -> None:
-        known = [candidate for candidate in candidates if candidate.analysis.workload]
-        cases, energy = list(map(self.case, known)), self.method == "power"
-        forecasts = self.model.forecast(cases, self.gpu, "graph" if energy else self.method)
-        powers_w = self.model.power_w(cases, self.gpu) if energy and cases else None
-        for index, (candidate, forecast) in enumerate(zip(known, forecasts, strict=True)):
-            forecast = self._with_further_steps(forecast, candidate)
-            candidate.estimate, candidate.power_w = forecast, powers_w[index] if powers_w else None
-            threads = cases[index][1].num_warps * self.gpu.warp_size
-            candidate.forecast_compile_s = compile_time.compile_s(cases[index][0], forecast, threads)
-            candidate.forecast_over_limits |= bool(forecast.exceeded) and not forecast.compiled
-
-    def _with_further_steps(self, first: Forecast, candidate: Candidate) -> Forecast:
-        if not (steps := candidate.analysis.further):
+    def _with_further_kernels(self, first: Forecast, candidate: Candidate) -> Forecast:
+        """Add the times of the kernels that a host function launches after its first."""
+        if not candidate.analysis.further:
             return first
         cases: list[Case] = [
-            (step.workload, options_of({**candidate.config, **step.options}), None) for step in steps
+            (step.workload, options_of({**candidate.config, **step.options}), None)
+            for step in candidate.analysis.further
         ]
         parts = [first, *self.model.forecast(cases, self.gpu, "graph")]
-        low_us, high_us = sum(part.low_us for part in parts), sum(part.high_us for part in parts)
-        return replace(first, time_us=sum(part.time_us for part in parts), low_us=low_us, high_us=high_us)
+        return replace(
+            first,
+            time_us=sum(part.time_us for part in parts),
+            low_us=sum(part.low_us for part in parts),
+            high_us=sum(part.high_us for part in parts),
+        )
+
+
+def _doublings_apart(tiling: Config, script_constants: Config) -> int:
+    """Return the doublings between a tiling's integers and the script's, summed over the constants."""
+    doublings = 0
+    for name, value in tiling.items():
+        script_value = script_constants.get(name)
+        if type(value) is int and type(script_value) is int:
+            doublings += abs(value.bit_length() - script_value.bit_length())
+    return doublings

@@ -1,4 +1,9 @@
-"""Orders and picks configurations without measuring anything."""
+"""Orders and picks the candidates of a pool by their forecasts, without measuring anything.
+
+A candidate's first forecast comes from the IR alone. Compiling sharpens it, and may show that the candidate
+does not fit the GPU. So the functions here compile the leading candidates before they trust a ranking. With
+no GPU to compare outputs, the CPU must also show that a pick computes what the script does.
+"""
 
 import time
 from collections.abc import Sequence
@@ -14,32 +19,42 @@ from tuner.search.proposers import Proposer
 from tuner.space.space import tiling_of
 
 BATCH = 4
-"""Fixed, rather than the number of cores, so that every machine gives the same order."""
+"""Candidates compiled at once. Fixed, and not the number of cores, so that all machines give one order."""
 MAX_BATCHES = 4
 CONTENDERS = 8
+"""How many of the leading candidates are worth compiling."""
 COMPILE_S = 40.0
+"""The default for the seconds of one core that `tuner rank` spends on compiling."""
 MAX_VETTED = 8
+"""After this many picks have failed vetting, only the script's own tiling is considered."""
+
+
+def allowed(pool: CandidatePool) -> list[Candidate]:
+    """Return the candidates that are in the space, and that neither the script nor vetting rules out."""
+    in_space = [candidate for candidate in pool.candidates if pool.in_space(candidate)]
+    return [candidate for candidate in in_space if not (candidate.pruned or pool.objection(candidate))]
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates by forecast, fastest first. Those that are not expected to work come last."""
+    """Sort candidates by forecast, fastest first. Candidates that are not expected to work come last."""
 
     def order(candidate: Candidate) -> tuple[bool, bool, bool, float]:
-        over_limits = bool(candidate.estimate and candidate.estimate.exceeded)
-        return bool(candidate.rejection), bool(candidate.footprint_mismatch), over_limits, candidate.cost
+        is_over_limits = bool(candidate.estimate and candidate.estimate.exceeded)
+        return bool(candidate.rejection), bool(candidate.footprint_mismatch), is_over_limits, candidate.cost
 
     return sorted(candidates, key=order)
 
 
 def compile_contenders(pool: CandidatePool, proposers: Sequence[Proposer]) -> None:
-    """Compile the leaders, whose forecasts then change, until the leaders are all compiled."""
+    """Compile the leading candidates in a few batches. Each batch changes forecasts, and so the leaders."""
     for _ in range(MAX_BATCHES):
         if time.monotonic() > pool.deadline:
             return
         for proposer in proposers:
             proposer.follow(pool, ranked(allowed(pool))[:1])
         contenders = ranked(allowed(pool))[:CONTENDERS]
-        pool.compile([candidate for candidate in contenders if not candidate.build][:BATCH])
+        unbuilt = [candidate for candidate in contenders if not candidate.build]
+        pool.compile(unbuilt[:BATCH])
 
 
 def compile_down_the_ranking(pool: CandidatePool, budget_s: float) -> None:
@@ -47,20 +62,22 @@ def compile_down_the_ranking(pool: CandidatePool, budget_s: float) -> None:
     chosen = []
     for candidate in ranked(allowed(pool)):
         forecast = candidate.estimate
-        if forecast and not (candidate.build or candidate.footprint_mismatch or forecast.exceeded):
-            budget_s -= candidate.compile_s
-            if budget_s < 0:
-                break
-            chosen.append(candidate)
+        if not forecast or forecast.exceeded or candidate.build or candidate.footprint_mismatch:
+            continue
+        budget_s -= candidate.compile_s
+        if budget_s < 0:
+            break
+        chosen.append(candidate)
     pool.compile(chosen)
 
 
 def best_compiled(pool: CandidatePool, candidates: Sequence[Candidate]) -> Candidate | None:
-    """The fastest candidate that the compiler accepts, compiling down the ranking to find one, or None."""
+    """Return the fastest candidate that the compiler accepts, or None. It compiles down the ranking."""
     usable = [candidate for candidate in ranked(candidates) if not candidate.rejection]
     for start in range(0, len(usable), BATCH):
         pool.compile(usable[start : start + BATCH])
-        if accepted := [candidate for candidate in candidates if candidate.build and not candidate.rejection]:
+        accepted = [candidate for candidate in candidates if candidate.build and not candidate.rejection]
+        if accepted:
             return ranked(accepted)[0]
     return None
 
@@ -72,6 +89,7 @@ def predict_best(
     deadline: float,
     llm_guide: LlmGuide | None = None,
 ) -> Selection:
+    """Fill a pool, and pick its best safe candidate. The baseline is the best of `listed`."""
     baseline = best_compiled(pool, pool.add(listed))
     pool.deadline = deadline
     for proposer in proposers:
@@ -79,14 +97,30 @@ def predict_best(
     if llm_guide:
         llm_guide.update({}, pool.add(listed), block=True)
     compile_contenders(pool, proposers)
-    safe = [candidate for candidate in allowed(pool) if not candidate.footprint_mismatch]
-    best = _best_vetted(pool, safe) or baseline
-    best = best and ranked([*filter(None, [baseline]), best])[0]
-    return Selection(_choice(baseline), _choice(best), "" if best else "No configuration compiles and fits.")
+    same_memory = [candidate for candidate in allowed(pool) if not candidate.footprint_mismatch]
+    rival = _best_vetted(pool, same_memory)
+    picks = [candidate for candidate in (baseline, rival) if candidate]
+    if not picks:
+        return Selection.nothing("No configuration compiles and fits.")
+    return Selection(baseline=_choice(baseline) if baseline else None, best=_choice(ranked(picks)[0]))
+
+
+def is_safe_pick(pool: CandidatePool, candidate: Candidate) -> bool:
+    """Return whether a vetted candidate may be picked with no GPU to check it.
+
+    Where the CPU could not settle the matter, a candidate passes only if the script declares its values.
+    """
+    evidence = candidate.evidence
+    assert evidence
+    if pool.bitwise and _product_depths(candidate.analysis.workload) != _product_depths(pool.base):
+        return False  # Only a GPU can show that a product gives the same bits in tiles of another depth.
+    is_declared = bool(pool.launch.choices) and not (pool.launch.details.marked or evidence.differs)
+    is_settled = evidence.verdict == Verdict.SAME or is_declared
+    return is_settled and not pool.objection(candidate)
 
 
 def _best_vetted(pool: CandidatePool, candidates: Sequence[Candidate]) -> Candidate | None:
-    """Like `best_compiled`, among the candidates that the CPU shows to be the script's own computation."""
+    """Return the fastest candidate that compiles and is a safe pick, or None."""
     for _ in range(MAX_VETTED):
         best = best_compiled(pool, candidates)
         if not best:
@@ -94,38 +128,33 @@ def _best_vetted(pool: CandidatePool, candidates: Sequence[Candidate]) -> Candid
         pool.vet([best], ahead=ranked(candidates)[: pool.compiler.workers])
         if is_safe_pick(pool, best):
             return best
-        unsettled = None if pool.objection(best) else tiling_of(best.config)
-        candidates = [
-            one for one in candidates if not pool.objection(one) and tiling_of(one.config) != unsettled
-        ]
-    own_tiling = [one for one in candidates if tiling_of(one.config).items() <= pool.launch.constants.items()]
-    return _best_vetted(pool, own_tiling) if len(own_tiling) < len(candidates) else None
-
-
-def is_safe_pick(pool: CandidatePool, candidate: Candidate) -> bool:
-    """With no GPU to settle it, a doubt passes only for values that the script itself offers."""
-    assert candidate.evidence
-    offered = bool(pool.launch.choices) and not (pool.launch.details.marked or candidate.evidence.differs)
-    settled = candidate.evidence.verdict == Verdict.SAME or offered
-    if pool.bitwise and _product_depths(candidate.analysis.workload) != _product_depths(pool.base):
-        return False
-    return settled and not pool.objection(candidate)
+        if not pool.objection(best):  # The CPU cannot settle this tiling, whatever the options.
+            unsettled = tiling_of(best.config)
+            candidates = [candidate for candidate in candidates if tiling_of(candidate.config) != unsettled]
+        candidates = [candidate for candidate in candidates if not pool.objection(candidate)]
+    script_constants = pool.launch.constants.items()
+    with_script_tiling = [
+        candidate for candidate in candidates if tiling_of(candidate.config).items() <= script_constants
+    ]
+    if len(with_script_tiling) == len(candidates):
+        return None
+    return _best_vetted(pool, with_script_tiling)
 
 
 def _product_depths(workload: Workload | None) -> list[int]:
-    """Only a GPU can show that a product gives the same bits in tiles of another depth."""
+    """Return the length of the summed axis of each of a kernel's matrix products."""
     return [dot.shape[-1] for dot in workload.dots] if workload else []
 
 
-def allowed(pool: CandidatePool) -> list[Candidate]:
-    inside = (candidate for candidate in pool.candidates if pool.in_space(candidate))
-    return [candidate for candidate in inside if not (candidate.pruned or pool.objection(candidate))]
-
-
-def _choice(candidate: Candidate | None) -> Choice | None:
-    if candidate is None:
-        return None
-    if not (forecast := candidate.estimate):
-        return Choice(candidate.config, None, False)
-    energy_uj = candidate.cost if candidate.power_w else None
-    return Choice(candidate.config, forecast.time_us, False, forecast.low_us, forecast.high_us, energy_uj)
+def _choice(candidate: Candidate) -> Choice:
+    forecast = candidate.estimate
+    if not forecast:
+        return Choice(candidate.config, time_us=None, measured=False)
+    return Choice(
+        candidate.config,
+        time_us=forecast.time_us,
+        measured=False,
+        low_us=forecast.low_us,
+        high_us=forecast.high_us,
+        energy_uj=candidate.cost if candidate.power_w else None,
+    )

@@ -13,9 +13,11 @@ from collectors.compile.compiler import Compiler
 from collectors.records.config import Config
 from collectors.records.launch import Launch
 from hardware_specs import GpuSpec
+from perfmodel.estimate import Case
+from surrogate.model.forecast import Forecast
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import shipped_model
-from tuner.search.pool import Candidate, CandidatePool
+from tuner.search.pool import Candidate, CandidatePool, timing_of
 from tuner.search.prediction import best_compiled
 from tuner.space.space import Space, script_configs, space_of_rows
 
@@ -46,6 +48,15 @@ class Predictor:
     model: Model = field(default_factory=shipped_model)
     method: str = "cold"
     """The timing method (`cold`, `warm` or `graph`), or `power` to forecast energy."""
+
+    @property
+    def timing(self) -> str:
+        """The timing method of the forecast times."""
+        return timing_of(self.method)
+
+    def forecast_cases(self, cases: Sequence[Case]) -> list[Forecast]:
+        """Forecast workloads that are analysed already, such as those of a launch at sizes that never ran."""
+        return self.model.forecast(cases, self.gpu, self.timing)
 
     def pool(self, launch: Launch, space: Space, bitwise: bool = False) -> CandidatePool:
         """Return an empty pool, which forecasts each configuration of `space` that is offered to it.

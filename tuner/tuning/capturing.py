@@ -1,4 +1,11 @@
-"""Captures a run's launches, with the grids and the host functions that must follow their block sizes."""
+"""Captures the launches of a run: it runs the scripts in a child process, and records each distinct call.
+
+Two things are worked out on top of a plain capture, so that block sizes can be tuned:
+- The geometry of each launch, which is how its grid follows its constants.
+- Marks. A host function may use a block size for more than the grid, such as to size a buffer. A mark names
+  such a value in the function's source, so that the function can be run with other values, and tuned whole.
+  The scripts must then be captured a second time, with the marks in place.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,30 +27,44 @@ def capture_to_tune(
     checked: bool,
     on_launches: Callable[[Sequence[Launch]], None],
 ) -> Capture:
-    """The scripts run again if a host function needs marks. `on_launches` gets the first run's at once.
+    """Capture the launches of the kernel or host function that `kernel` names, or all if it is None.
 
-    Unless results will be `checked`, only a function that `kernel` names is marked.
+    `on_gpu` runs the scripts on the real GPU, and not on a fake `gpu`. Unless results will be `checked` on a
+    GPU, only a function that `kernel` names is marked. `on_launches` is called as soon as the launches
+    of the first capture are known.
     """
-    capture = workers.capture_all(scripts, gpu, on_gpu, hosts=True)
 
-    def wanted(launch: Launch) -> bool:
-        function = launch.details.caller.function.rpartition(".")[2] if launch.details.caller else ""
-        return kernel == function or (checked and kernel in (None, launch.kernel))
+    def is_asked_for(launch: Launch) -> bool:
+        return kernel in (None, launch.kernel)
 
-    launches = [launch for launch in capture.launches if wanted(launch) or kernel in (None, launch.kernel)]
-    on_launches(launches)
-    launches = list(with_geometry(launches, capture.compiler))
-    if not (marked := marks_for(list(filter(wanted, launches)), capture.compiler, gpu)):
-        return only_kernel(replace(capture, launches=tuple(launches) or capture.launches), kernel)
-    capture.close()
-    again = workers.capture_all(
-        [replace(script, marked=marked) for script in scripts], gpu, on_gpu, hosts=True
-    )
-    again.compiler.inherit(capture.compiler)
-    first = {launch.call_digest: launch for launch in launches}
-    launches = [
-        launch.with_geometry_of(known)
-        for launch in again.launches
-        for known in [first.get(launch.call_digest, launch)]
-    ]
-    return only_kernel(replace(again, launches=with_marked_choices(launches, again.compiler, gpu)), kernel)
+    def may_mark_caller(launch: Launch) -> bool:
+        return kernel == _caller_name(launch) or (checked and is_asked_for(launch))
+
+    first = workers.capture_all(scripts, gpu, on_gpu, hosts=True)
+    wanted = [launch for launch in first.launches if is_asked_for(launch) or may_mark_caller(launch)]
+    on_launches(wanted)
+    launches = with_geometry(wanted, first.compiler)
+    marks = marks_for([launch for launch in launches if may_mark_caller(launch)], first.compiler, gpu)
+    if not marks:
+        # With no match, `only_kernel` needs all the launches for its error message.
+        return only_kernel(replace(first, launches=launches or first.launches), kernel)
+
+    first.close()
+    marked_scripts = [replace(script, marked=marks) for script in scripts]
+    second = workers.capture_all(marked_scripts, gpu, on_gpu, hosts=True)
+    second.compiler.inherit(first.compiler)
+    recaptured = _with_known_geometry(second.launches, launches)
+    with_choices = with_marked_choices(recaptured, second.compiler, gpu)
+    return only_kernel(replace(second, launches=with_choices), kernel)
+
+
+def _caller_name(launch: Launch) -> str:
+    """Return the unqualified name of the function that makes a launch, or an empty string."""
+    caller = launch.details.caller
+    return caller.function.rpartition(".")[2] if caller else ""
+
+
+def _with_known_geometry(launches: Sequence[Launch], known: Sequence[Launch]) -> list[Launch]:
+    """Give each launch the geometry that was found for the same call in an earlier capture."""
+    known_by_digest = {launch.call_digest: launch for launch in known}
+    return [launch.with_geometry_of(known_by_digest.get(launch.call_digest, launch)) for launch in launches]

@@ -1,7 +1,8 @@
-"""The state that the launches of one run share, and the hooks that report its progress."""
+"""What all stages of one run share, and the hooks through which a run reports its progress."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from collectors.devices.factory import DeviceFactory
 from collectors.process.worker_pool import Capture
@@ -10,7 +11,6 @@ from collectors.records.machine import Machine
 from hardware_specs import GpuSpec
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
-from surrogate.model.kernel_model import Model
 from tuner.results import Decision, Trial
 from tuner.search.predictor import Predictor
 from tuner.store.database import Store, StoredTime
@@ -18,43 +18,95 @@ from tuner.tuning.request import RunRequest
 
 
 class Observer:
-    """Receives a run's progress. Every hook does nothing by default."""
+    """A receiver of a run's progress. Every hook does nothing by default."""
 
-    def begin(self, headline: str) -> None: ...
+    def begin(self, headline: str) -> None:
+        """Receive the sentence that says whether the run measures or predicts, and for which GPU."""
 
-    def sampled(self, kernel: str, chosen: int, shapes: int) -> None: ...
+    def sampled(self, kernel: str, chosen: int, shapes: int) -> None:
+        """Learn that only `chosen` of a kernel's `shapes` will be tuned."""
 
-    def kernel(self, launch: Launch, budget: int) -> None: ...
+    def kernel(self, launch: Launch, budget: int) -> None:
+        """Learn that work on a launch begins. The trials that follow are this launch's."""
 
-    def stage(self, description: str) -> None: ...
+    def stage(self, description: str) -> None:
+        """Receive a few words on what the run is doing now."""
 
-    def resumed(self, trials: Sequence[Trial]) -> None: ...
+    def resumed(self, trials: Sequence[Trial]) -> None:
+        """Receive the trials that the current launch takes over from an earlier run."""
 
-    def revisit(self, launch: Launch, budget: int, trials: Sequence[Trial]) -> None: ...
+    def revisit(self, launch: Launch, budget: int, trials: Sequence[Trial]) -> None:
+        """Learn that the trials that follow are again those of a launch which has `trials` already."""
 
-    def trial(self, trial: Trial) -> None: ...
+    def trial(self, trial: Trial) -> None:
+        """Receive the result of trying one configuration."""
 
-    def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None: ...
+    def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None:
+        """Receive, when the run ends, why each candidate of a launch was compiled, measured or dropped."""
+
+
+class Mode(StrEnum):
+    """Where a run's times come from."""
+
+    MEASURED = "measured"
+    """From a GPU."""
+    REPLAYED = "replayed"
+    """From a recorded table, which stands in for a GPU."""
+    PREDICTED = "predicted"
+    """From the model alone. Nothing is tried, and nothing is stored."""
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether configurations are tried on a device, and the results stored."""
+        return self != Mode.PREDICTED
+
+
+class PastTimes:
+    """Times from outside the store that may steer a search.
+
+    They come from the files of `--from`. A replay does not read the store, so it adds its trials here, for
+    the searches of its later shapes.
+    """
+
+    def __init__(self) -> None:
+        self._times: list[StoredTime] = []
+
+    def add(self, times: Iterable[StoredTime]) -> None:
+        self._times += times
+
+    def __iter__(self) -> Iterator[StoredTime]:
+        return iter(self._times)
 
 
 @dataclass(frozen=True)
 class RunContext:
-    """What all launches of one run share. With no `store`, nothing is measured."""
+    """The settled facts of one run, and the services that its stages use."""
 
     request: RunRequest
-    gpu: GpuSpec
-    model: Model
-    capture: Capture
-    device_factory: DeviceFactory
+    mode: Mode
     machine: Machine
-    store: Store | None
-    history: list[StoredTime]
-    """Earlier results for warm starts. A replay appends its own, since it does not read the store."""
+    capture: Capture
+    """The launches that the script made, and the compiler that knows them."""
+    sampled_families: frozenset[str]
+    """The kernels, by family, of which only a few shapes are tuned. Those shapes share one budget."""
+
+    predictor: Predictor
+    device_factory: DeviceFactory
+    opened_store: Store | None
+    """Read it through `store`. A run that only predicts opens none, so that it leaves no file."""
+    past_times: PastTimes
+    llm_client: Client | None
+    llm_forecaster: Forecaster | None
     observer: Observer
-    warnings: list[str]
-    client: Client | None
-    forecaster: Forecaster | None
+    warn: Callable[[str], None]
+    """Adds a sentence to the warnings of the run's result."""
 
     @property
-    def predictor(self) -> Predictor:
-        return Predictor(self.capture.compiler, self.gpu, self.model, self.request.method)
+    def gpu(self) -> GpuSpec:
+        return self.predictor.gpu
+
+    @property
+    def store(self) -> Store:
+        """The store of results, which exists only if `mode.has_trials`."""
+        assert self.opened_store
+        return self.opened_store

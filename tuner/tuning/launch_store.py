@@ -1,4 +1,9 @@
-"""One launch's use of the store: earlier results to start from, trials to resume, and what is saved."""
+"""One launch's use of the store, which is the database of trials, winners and rules under `.tuner/`.
+
+A search reads three things from it: other searches of the kernel to steer by, its own trials from an earlier
+run to resume, and the configurations that were ever found wrong. It writes each trial at once, and at the end
+its winner. A replay must repeat exactly, so it writes to the store and never reads from it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,97 +19,108 @@ from tuner.search.final_selection import Selection
 from tuner.search.llm_proposer import validated
 from tuner.search.pool import LLM, CandidatePool
 from tuner.search.warm_start import WarmStart, warm_start_from
-from tuner.store.database import RuleKey, Store, StoredTime, TrialKey
+from tuner.store.database import RuleKey, StoredTime, TrialKey
 from tuner.tuning.context import RunContext
 from tuner.tuning.ranks import max_ranks
 from tuner.winners.rule import Option
 from tuner.winners.winner import CHECK_VERSION, KEY_VERSION, Winner
 
+UNKNOWN_TIME_US = 1.0
+"""The time of a launch that has no forecast, when it is compared with earlier searches."""
+
 
 class LaunchStore:
-    """A replay repeats exactly, so it neither resumes nor reads what else is in the store."""
+    """The store, as the search of one pool sees it. `listed` is always the script's own configurations."""
 
-    def __init__(self, store: Store, context: RunContext, pool: CandidatePool, replay: Replay | None) -> None:
-        self._store, self._context, self._pool, self._replay = store, context, pool, replay
-        launch = pool.launch
+    def __init__(self, context: RunContext, pool: CandidatePool, replay: Replay | None) -> None:
+        self._context = context
+        self._store = context.store
+        self._pool = pool
+        self._launch = pool.launch
+        self._is_replay = replay is not None
         self._key = TrialKey(
-            *(launch.kernel, launch.call_digest, launch.signature, launch.scalars, context.gpu.name),
-            *(context.machine.triton_version, pool.method, f"replay:{replay.digest}" if replay else "gpu"),
+            kernel=pool.launch.kernel,
+            fingerprint=pool.launch.call_digest,
+            signature=pool.launch.signature,
+            scalars=pool.launch.scalars,
+            gpu=pool.gpu.name,
+            triton_version=context.machine.triton_version,
+            timing=pool.method,
+            source=f"replay:{replay.digest}" if replay else "gpu",
         )
 
-    def warm_start(self, own: Sequence[Config]) -> WarmStart:
-        pool = self._pool
-        time_us = next(
-            (candidate.estimate.time_us for candidate in pool.add(own[:1]) if candidate.estimate), 1.0
-        )
-        earlier = [*self._context.history, *(() if self._replay else self._store.others(self._key))]
-        return warm_start_from(earlier, pool.launch, pool.space, pool.gpu.name, time_us)
+    def warm_start(self, listed: Sequence[Config]) -> WarmStart:
+        """Return what the other searches of this kernel, at other shapes or on other GPUs, suggest."""
+        baseline_us = UNKNOWN_TIME_US
+        for baseline in self._pool.add(listed[:1]):
+            if baseline.estimate:
+                baseline_us = baseline.estimate.time_us
+        past_times = list(self._context.past_times)
+        if not self._is_replay:
+            past_times += self._store.others(self._key)
+        return warm_start_from(past_times, self._launch, self._pool.space, self._key.gpu, baseline_us)
 
-    def resumable(self, own: Sequence[Config], wrong_results: Sequence[Trial]) -> list[Trial]:
-        """The saved trials that this search could have made, with the script's own first."""
-        wrong = {config_key(trial.config): trial for trial in wrong_results}
-        usable = self._usable([] if self._replay else self._store.load(self._key), own)
-        usable = [wrong.get(config_key(trial.config), trial) for trial in usable]
-        return sorted(usable, key=lambda trial: trial.config not in own[:1])
+    def wrong_results(self, listed: Sequence[Config]) -> list[Trial]:
+        """Return this launch's saved trials that gave a wrong result, under any timing method."""
+        if self._is_replay:
+            return []
+        return self._within_this_search(self._store.wrong_results(self._key), listed)
 
-    def wrong_results(self, own: Sequence[Config]) -> list[Trial]:
-        return self._usable([] if self._replay else self._store.wrong_results(self._key), own)
+    def resumable(self, listed: Sequence[Config], wrong_results: Sequence[Trial]) -> list[Trial]:
+        """Return the saved trials that this search could have made, with the script's own first.
 
-    def _usable(self, saved: Sequence[Trial], own: Sequence[Config]) -> list[Trial]:
-        launch, space = self._pool.launch, self._pool.space
-        return [
-            trial
-            for trial in (replace(trial, config={**space.rare_defaults, **trial.config}) for trial in saved)
-            if trial.config in own
-            or (set(trial.config) == set(space.values) and space.contains(trial.config))
-            or (trial.proposer == LLM and validated(trial.config, own[0], launch, space))
-        ]
+        A wrong result under another timing method replaces a trial that had passed under this one.
+        """
+        if self._is_replay:
+            return []
+        wrong_by_key = {config_key(trial.config): trial for trial in wrong_results}
+        saved = self._within_this_search(self._store.load(self._key), listed)
+        trials = [wrong_by_key.get(config_key(trial.config), trial) for trial in saved]
+        return sorted(trials, key=lambda trial: trial.config not in listed[:1])
 
     def record(self, trial: Trial) -> None:
+        """Save a new trial, and show it to the run's observer."""
         self._store.save(self._key, trial)
-        if trial.status == Status.WRONG_RESULT and not self._replay:
-            self._withdraw(trial.config)
+        if trial.status == Status.WRONG_RESULT and not self._is_replay:
+            self._stop_serving(trial.config)
         self._context.observer.trial(trial)
-        if self._replay and trial.time_us:
-            where = (self._key.gpu, self._key.kernel, self._key.signature)
-            self._context.history.append(StoredTime(*where, trial.config, trial.time_us, trial.forecast_us))
-
-    def _withdraw(self, config: Config) -> None:
-        """At once, so that it is no longer served however this run ends."""
-        launch = self._pool.launch
-
-        def is_it(winner: Winner | Option) -> bool:
-            return {**launch.settable, **winner.config} == {**launch.settable, **config}
-
-        self._store.withdraw_winners(self._key, is_it)
-        if (rule := self._store.rule(place := rule_key(launch, self._context))) and any(
-            map(is_it, rule.options)
-        ):
-            self._store.save_rule(place, None)
+        if self._is_replay and trial.time_us:
+            replayed = StoredTime(
+                gpu=self._key.gpu,
+                kernel=self._key.kernel,
+                signature=self._key.signature,
+                config=trial.config,
+                time_us=trial.time_us,
+                forecast_us=trial.forecast_us,
+            )
+            self._context.past_times.add([replayed])
 
     def save_winner(self, selection: Selection) -> Winner | None:
-        launch, machine, best = self._pool.launch, self._context.machine, selection.best
-        if not (
-            backend_of(launch).keeps_winner(launch)
-            and best
-            and best.time_us
-            and (selection.beats_list or self._replay)
-        ):
+        """Store a selection's best configuration and return the record, or None if it may not be served."""
+        launch = self._launch
+        best = selection.best
+        baseline = selection.baseline
+        if not (backend_of(launch).keeps_winner(launch) and best and best.time_us):
             return None
-
+        if not (selection.beats_list or self._is_replay):
+            return None
         capture = self._context.capture
         winner = Winner(
-            *(launch.kernel, launch.call_digest, launch.signature, launch.scalars),
-            *(self._key.gpu, machine.gpu_name or "", machine.triton_version, self._pool.method),
+            kernel=launch.kernel,
+            site=launch.call_digest,
+            signature=launch.signature,
+            scalars=launch.scalars,
+            gpu=self._key.gpu,
+            device_name=self._context.machine.gpu_name or "",
+            triton_version=self._key.triton_version,
+            timing=self._key.timing,
             config=servable_config(launch, best.config),
             time_us=best.time_us,
-            baseline_us=selection.baseline.time_us if selection.baseline else None,
+            baseline_config=servable_config(launch, baseline.config) if baseline else None,
+            baseline_us=baseline.time_us if baseline else None,
             constants=launch.constants,
             source=launch.source,
             source_digest=file_digest(launch.source.rpartition(":")[0]),
-            baseline_config=servable_config(launch, selection.baseline.config)
-            if selection.baseline
-            else None,
             tensors=launch.tensors,
             key_version=KEY_VERSION,
             family=launch.family,
@@ -121,16 +137,51 @@ class LaunchStore:
         return winner
 
     def withdraw_winner(self) -> None:
-        self._store.withdraw_winners(self._key, lambda _: True)
+        """Remove this launch's winner from the store, whatever its configuration."""
+        self._store.withdraw_winners(self._key, lambda winner: True)
+
+    def _within_this_search(self, saved: Sequence[Trial], listed: Sequence[Config]) -> list[Trial]:
+        """Keep the saved trials whose configurations this run, with its own space, might also try."""
+        space = self._pool.space
+
+        def might_be_tried(trial: Trial) -> bool:
+            if trial.config in listed:
+                return True
+            if trial.config.keys() == space.values.keys() and space.contains(trial.config):
+                return True
+            return trial.proposer == LLM and bool(validated(trial.config, listed[0], self._launch, space))
+
+        completed = [replace(trial, config={**space.rare_defaults, **trial.config}) for trial in saved]
+        return [trial for trial in completed if might_be_tried(trial)]
+
+    def _stop_serving(self, wrong_config: Config) -> None:
+        """Withdraw the winner and the rule that use a wrong configuration now, in case the run is killed."""
+        script_values = self._launch.settable
+
+        def is_wrong(served: Winner | Option) -> bool:
+            return {**script_values, **served.config} == {**script_values, **wrong_config}
+
+        self._store.withdraw_winners(self._key, is_wrong)
+        key = rule_key(self._launch, self._context)
+        rule = self._store.rule(key)
+        if rule and any(is_wrong(option) for option in rule.options):
+            self._store.save_rule(key, None)
 
 
 def servable_config(launch: Launch, config: Config) -> Config:
-    """With the values that were in force when it was checked, which serving does not know."""
-    config = {**next(iter(launch.listed), {}), **config}
-    return config if launch.options.get("maxnreg") else without_zero_cap(config)
+    """Complete a configuration with the values in force when it was checked, which serving does not know."""
+    first_listed = launch.listed[0] if launch.listed else {}
+    completed = {**first_listed, **config}
+    if launch.options.get("maxnreg"):  # The script caps registers, so a cap of 0 is a real change.
+        return completed
+    return without_zero_cap(completed)
 
 
 def rule_key(launch: Launch, context: RunContext) -> RuleKey:
+    """Return the key under which the store keeps the rule for a launch's family on this machine."""
     return RuleKey(
-        launch.family, context.gpu.name, context.machine.gpu_name or "", context.machine.triton_version
+        family=launch.family,
+        gpu=context.gpu.name,
+        device_name=context.machine.gpu_name or "",
+        triton_version=context.machine.triton_version,
     )

@@ -1,69 +1,85 @@
-"""Picks the launches to tune when a kernel has too many shapes to search each: a range's, or a script's."""
+"""The stage of a run that chooses which of the captured launches are tuned. Usually that is all of them.
+
+There are two exceptions:
+- With `--missed`, only the calls for which serving had no winner are tuned.
+- A family, which is the launches of one kernel that differ only in their sizes, may have too many shapes to
+  search each. A few then stand for all, and a rule later serves the others.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.errors import InputError
-from collectors.records.launch import ALL_KEPT, Launch
-from collectors.records.sizes import doublings_between
+from collectors.records.launch import Launch
+from collectors.records.sizes import Sizes, doublings_between
 from tuner.rules.relations import find_relations
 from tuner.rules.shape_choice import choose_shapes
 from tuner.tuning.context import RunContext
-from tuner.tuning.job import space_of
+from tuner.tuning.families import families_of
+from tuner.tuning.launch_space import space_of
 from tuner.winners.call_stats import CallStats
 
 PREDICTED_BUDGET = 50
-"""What stands for the budget when nothing is measured."""
+"""The budget by which the number of shapes is chosen when the real budget is 0."""
 
 
-def families_of(launches: Sequence[Launch]) -> dict[str, list[Launch]]:
-    families: dict[str, list[Launch]] = {}
-    for launch in launches:
-        families.setdefault(launch.family, []).append(launch)
-    return families
+def launches_to_tune(context: RunContext) -> list[Launch]:
+    """Return the launches to tune, in the script's order, and let the GPUs prepare for them."""
+    captured = context.capture.launches
+    missed = context.request.missed
 
+    def choose_among(family: list[Launch]) -> list[Launch]:
+        wanted = _missed_launches(family, missed) if missed else family
+        if len(wanted) > 1 and wanted[0].family in context.sampled_families:
+            return _representatives(wanted, context)
+        return wanted
 
-def sampled_families(launches: Sequence[Launch], ranged: bool) -> set[str]:
-    """Those whose shapes share one budget."""
-    counts = Counter((launch.family, None if ranged else launch.script) for launch in launches)
-    crowded = {family for (family, _), count in counts.items() if count > (1 if ranged else ALL_KEPT)}
-    return crowded | {launch.family for launch in launches if launch.stands_in}
-
-
-def launches_to_tune(context: RunContext, sampled: Collection[str]) -> list[Launch]:
-    """In the script's order."""
-
-    def of_family(members: list[Launch]) -> list[Launch]:
-        members = _missed(members, context.request.missed) if context.request.missed else members
-        return _representatives(members, context) if members[1:] and members[0].family in sampled else members
-
-    launches = context.capture.launches
-    families = context.capture.compiler.turns.map(of_family, families_of(launches).values())
-    kept = {launch.call_digest: launch for members in families for launch in members}
-    if not kept:
+    chosen: dict[str, Launch] = {}
+    for members in context.capture.compiler.turns.map(choose_among, families_of(captured).values()):
+        chosen |= {launch.call_digest: launch for launch in members}
+    if not chosen:
         raise InputError("the script makes none of the calls that were missed. Give the one that `exec` ran.")
-    return [kept[launch.call_digest] for launch in launches if launch.call_digest in kept]
+    launches = [chosen[launch.call_digest] for launch in captured if launch.call_digest in chosen]
+    if context.mode.has_trials and (context.sampled_families or missed):
+        context.device_factory.expect(launches)  # Otherwise the GPUs were told during the capture.
+    return launches
 
 
-def _missed(launches: list[Launch], missed: Sequence[CallStats]) -> list[Launch]:
-    """Those of one family that were missed, or all of them if the missed sizes do not come again."""
-    own = [tally for tally in missed if tally.family == launches[0].family]
-    again = [one for one in launches if any(tally.sizes.items() <= one.sizes.items() for tally in own)]
-    return again or (launches if own else [])
+def _missed_launches(family: list[Launch], missed: Sequence[CallStats]) -> list[Launch]:
+    """Return the launches of one family that were missed, or all if the missed sizes do not come again."""
+    missed_sizes = [stats.sizes for stats in missed if stats.family == family[0].family]
+    if not missed_sizes:
+        return []
+
+    def was_missed(launch: Launch) -> bool:
+        return any(sizes.items() <= launch.sizes.items() for sizes in missed_sizes)
+
+    return [launch for launch in family if was_missed(launch)] or family
 
 
-def _representatives(launches: Sequence[Launch], context: RunContext) -> list[Launch]:
-    """The few of one family to tune. Each takes over the calls of those nearest to it."""
-    compiler, request = context.capture.compiler, context.request
-    [free] = compiler.free_integers(launches[:1])
-    shapes = [{name: size for name, size in launch.sizes.items() if name not in free} for launch in launches]
-    sizes = list(map(find_relations(shapes).on_axes, shapes))
-    middle = launches[sorted(range(len(sizes)), key=lambda index: [*sizes[index].values()])[len(sizes) // 2]]
+def _representatives(family: Sequence[Launch], context: RunContext) -> list[Launch]:
+    """Return the few launches of one family to tune. Each takes over the calls of those nearest to it."""
+    sizes = _independent_sizes(family, context)
+    by_size = sorted(range(len(family)), key=lambda index: list(sizes[index].values()))
+    middle = family[by_size[len(family) // 2]]
     pool = context.predictor.pool(middle, space_of(middle, context))
-    chosen = choose_shapes(pool, launches, sizes, request.budget or PREDICTED_BUDGET)
-    context.observer.sampled(middle.kernel, len(chosen), len(launches))
+    budget = context.request.budget or PREDICTED_BUDGET
+    chosen = choose_shapes(context.predictor, pool, family, sizes, budget)
+    context.observer.sampled(middle.kernel, len(chosen), len(family))
+
     calls: Counter[int] = Counter()
-    for launch, own in zip(launches, sizes, strict=True):
-        calls[min(chosen, key=lambda index: doublings_between(own, sizes[index]))] += launch.calls
-    return [replace(launches[index], calls=calls[index]) for index in chosen]
+    for launch, launch_sizes in zip(family, sizes, strict=True):
+        nearest = min(chosen, key=lambda index: doublings_between(launch_sizes, sizes[index]))
+        calls[nearest] += launch.calls
+    return [replace(family[index], calls=calls[index]) for index in chosen]
+
+
+def _independent_sizes(family: Sequence[Launch], context: RunContext) -> list[Sizes]:
+    """Return each launch's sizes, without those that follow from others, and without integers like seeds."""
+    [free_integers] = context.capture.compiler.free_integers(family[:1])
+    shapes = []
+    for launch in family:
+        shapes.append({name: size for name, size in launch.sizes.items() if name not in free_integers})
+    relations = find_relations(shapes)
+    return [relations.on_axes(shape) for shape in shapes]

@@ -20,7 +20,6 @@ from surrogate.model.storage import shipped_model
 from surrogate.training.samples import samples_of, timed
 from tuner.formatting import triton_config
 from tuner.results import Trial
-from tuner.search.budget_split import budget_for
 from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.failure_model import FailureModel
 from tuner.search.final_selection import beats, select_winner
@@ -32,6 +31,7 @@ from tuner.search.warm_start import warm_start_from
 from tuner.space.space import Space
 from tuner.store.database import Store, StoredTime, TrialKey
 from tuner.target import choose_target
+from tuner.tuning.budget import share_of_total
 
 OWN = [{"BLOCK": 32, "num_warps": 4}]
 CONTEXT = TrialKey("kernel", "abc", "float32[4]", "n=4", "H100", "3.6.0", "cold", "gpu")
@@ -289,7 +289,7 @@ def test_the_smallest_cover_is_exact_where_greed_takes_three():
     [((90, 10), 40, 36), ((99, 1), 80, 50), ((1, 1, 98), 20, 2), ((0, 0), 1, 1)],
 )
 def test_a_total_budget_follows_what_could_be_saved(savings_us, left, expected):
-    assert budget_for(savings_us, left, limit=50) == expected
+    assert share_of_total(savings_us, left, limit=50) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,129 @@
+"""The first stage of a run: checks the request, opens what the run needs, and captures the launches.
+
+Whatever can be checked without the script is checked first, so that a typing error costs no waiting.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from collectors.devices.cluster import Cluster
+from collectors.devices.factory import DeviceFactory
+from collectors.errors import InputError
+from collectors.io.specs import read_gpu
+from collectors.io.tables import check_table
+from collectors.process.worker import ForkServer
+from collectors.process.worker_pool import WorkerPool
+from collectors.records.config import MAX_CANDIDATES
+from collectors.records.launch import Launch
+from surrogate.llm.client import Client
+from surrogate.llm.forecaster import Forecaster
+from surrogate.model.storage import choose_model
+from tuner.search.predictor import Predictor
+from tuner.space.constraints import parse_constraint
+from tuner.space.overrides import check_overrides
+from tuner.store.database import Store
+from tuner.store.history import read_results
+from tuner.target import choose_target
+from tuner.tuning.capturing import capture_to_tune
+from tuner.tuning.context import Mode, Observer, PastTimes, RunContext
+from tuner.tuning.families import sampled_families
+from tuner.tuning.request import RunRequest
+
+LAUNCHES_NAMED = 4
+"""The most launches that an error message lists."""
+
+
+@contextmanager
+def start_run(
+    request: RunRequest,
+    observer: Observer,
+    fork_server: ForkServer | None,
+    deadline: float,
+    warn: Callable[[str], None],
+) -> Iterator[RunContext]:
+    """Yield the context of a run, and close its child processes and its cluster afterwards."""
+    scripts = request.scripts()
+    requested_gpu = read_gpu(request.gpu) if request.gpu else None
+    constrained_names = _names_in_constraints(request)
+    for table in request.replay:
+        check_table(table, MAX_CANDIDATES)
+    past_times = PastTimes()
+    for path in request.earlier:
+        past_times.add(read_results(path))
+
+    with ExitStack() as stack:
+        first_device = request.devices[0] if request.devices else None
+        workers = stack.enter_context(WorkerPool(first_device, deadline, fork_server))
+        llm_client = Client(request.llm, warn) if request.llm else None
+        llm_forecaster = Forecaster.of(llm_client)
+        model = choose_model(request.model)
+        is_replay = bool(request.replay)
+        cluster = None
+        if request.ray:
+            cluster = stack.enter_context(closing(Cluster(request.ray, not is_replay)))
+        device_factory = DeviceFactory(workers, request.devices, cluster, is_replay)
+
+        machine = device_factory.machine()
+        target = choose_target(machine, requested_gpu, request.budget, is_replay)
+        mode = Mode(target.mode)
+        observer.begin(target.headline)
+        store = Store() if mode.has_trials else None
+
+        def prepare_gpus(launches: Sequence[Launch]) -> None:
+            """Let the GPUs prepare while the capture goes on, if it is clear that all launches are tuned."""
+            if mode.has_trials and not (request.missed or sampled_families(launches, request.ranged)):
+                device_factory.expect(launches)
+
+        capture = capture_to_tune(
+            workers,
+            scripts,
+            target.gpu,
+            request.kernel,
+            on_gpu=mode == Mode.MEASURED and not cluster,
+            checked=mode == Mode.MEASURED,
+            on_launches=prepare_gpus,
+        )
+        _check_against_launches(request, constrained_names, capture.launches)
+        yield RunContext(
+            request=request,
+            mode=mode,
+            machine=machine,
+            capture=capture,
+            sampled_families=sampled_families(capture.launches, request.ranged),
+            predictor=Predictor(capture.compiler, target.gpu, model, request.method),
+            device_factory=device_factory,
+            opened_store=store,
+            past_times=past_times,
+            llm_client=llm_client,
+            llm_forecaster=llm_forecaster,
+            observer=observer,
+            warn=warn,
+        )
+
+
+def _names_in_constraints(request: RunRequest) -> list[str]:
+    """Return the parameters that the constraints read. Raise InputError for one that cannot be parsed."""
+    names: list[str] = []
+    for text in request.constraints:
+        names += parse_constraint(text).names
+    return names
+
+
+def _check_against_launches(
+    request: RunRequest, constrained_names: Sequence[str], launches: Sequence[Launch]
+) -> None:
+    """Raise InputError if the request does not fit the launches that the script turned out to make."""
+    if not launches:
+        raise InputError(
+            f"the model in {request.script} launches no Triton kernel, so there is nothing to tune."
+        )
+    check_overrides(request.overrides, launches)
+    unknown = [name for name in constrained_names if not any(name in launch.settable for launch in launches)]
+    launches[0].check_parameters(unknown, "in a constraint")
+    for arguments in request.tables:
+        matching = [launch for launch in launches if launch.script.arguments == arguments]
+        if len(matching) > 1:
+            names = "; ".join(f"{launch.kernel}({launch.signature})" for launch in matching[:LAUNCHES_NAMED])
+            raise InputError(
+                f"a table records one launch, but there are {len(matching)}: {names}. Use --kernel."
+            )
