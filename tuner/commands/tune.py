@@ -1,9 +1,11 @@
-"""`tuner.tune`: a run on a function, in place of a script."""
+"""`tuner.tune`: the Python form of `tuner run`, for a function and its arguments in place of a script.
+
+The call is pickled into a temporary script, and from there on it is an ordinary run.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from typing import Any
 
 from collectors.capture.call_pickling import gpu_index, saved_call
 from collectors.errors import InputError
@@ -19,9 +21,9 @@ TIMINGS = ("cold", "warm", "graph")
 
 
 def tune(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     /,
-    *arguments: Any,
+    *arguments: object,
     budget: int = 50,
     kernel: str | None = None,
     space: Mapping[str, Iterable[Setting]] | None = None,
@@ -42,8 +44,9 @@ def tune(
         raise InputError(f"timing is {timing!r}. Give one of: {', '.join(TIMINGS)}.")
     if type(budget) is not int or budget < 0 or not time_limit_s > 0:
         raise InputError("the budget must be a whole number from 0 up, and the time limit above 0.")
-    overrides = {name: _as_words(name, values) for name, values in (space or {}).items()}
+    overrides = {name: _as_texts(name, values) for name, values in (space or {}).items()}
     with closing(ForkServer()) as fork_server, saved_call(function, arguments, seed) as script:
+        device = gpu_index(arguments)  # Measure on the GPU that holds the arguments.
         request = RunRequest(
             script,
             kernel=kernel,
@@ -54,15 +57,18 @@ def tune(
             budget=budget,
             time_limit_s=time_limit_s,
             gpu=str(gpu) if gpu else None,
-            devices=(index,) if (index := gpu_index(arguments)) else (),
+            devices=(device,) if device else (),
             model=str(model) if model else None,
         )
         return run(request, Observer(), fork_server)
 
 
-def _as_words(name: str, values: Iterable[Setting]) -> list[str]:
-    if isinstance(values, str) or not isinstance(values, Iterable) or not (words := list(map(str, values))):
+def _as_texts(name: str, values: Iterable[Setting]) -> list[str]:
+    """Return one parameter's values as the command line would give them."""
+    is_collection = isinstance(values, Iterable) and not isinstance(values, str)
+    texts = [str(value) for value in values] if is_collection else []
+    if not texts:
         raise InputError(
             f"the space has {values!r} for {name}. Give a list of its values, such as [64, 128]."
         )
-    return words
+    return texts

@@ -1,9 +1,13 @@
-"""Derives the sizes at which a configuration computes what the script's own does.
+"""Derives a configuration's guards: the sizes at which it computes what the script's own configuration does.
 
-A guard starts as the whole box of sizes that a rule covers. The call is rebuilt at a sample of sizes on every
-path through the kernel, and the two configurations are compared at each. A size at which they differ narrows
-the box, by a divisor or by an end, until every sample agrees: counterexample-guided refinement (Clarke and
-others, 2000).
+The GPU checked the configuration at one shape, the start. A rule would serve it over a whole box, which gives
+bounds to each axis, or independent size. So the call is rebuilt on the CPU at a sample of sizes on every path
+through the kernel, and the two configurations are compared at each. A size at which they differ narrows the
+box, by a divisor or by an end, until every sample agrees: counterexample-guided refinement (Clarke and
+others, 2000). If that does not succeed, the box is pinned to the start.
+
+A tiling is the constants of a configuration, without its compiler options. A footprint is the memory that a
+launch reads and writes.
 """
 
 import bisect
@@ -17,203 +21,241 @@ from collectors.records.launch import Launch
 from collectors.records.sizes import Sizes
 from perfmodel.analysis.footprint import difference, less_written
 from perfmodel.equivalence.evidence import Evidence, Verdict
-from perfmodel.equivalence.paths import SizeTests
+from perfmodel.equivalence.paths import Expression, SizeTests
 from perfmodel.workload import Footprint, Workload
 from tuner.rules.relations import Relations
-from tuner.rules.size_samples import Box, SizeSampler, ragged
+from tuner.rules.size_samples import Box, Derived, SizeSampler, ragged
 from tuner.space.space import tiling_of
 from tuner.space.trusted import nearest_listed, prefetches_more
 from tuner.winners.rule import Bounds
 
 MAX_ROUNDS = 8
 MAX_SAMPLES = 64
-"""A configuration that needs more of either is served only at the sizes that were checked."""
+"""A configuration that needs more rounds, or more samples, is served only at the sizes that were checked."""
 MAX_DIVISOR_TRIES = 3
-"""The tile itself, and its first multiples."""
+"""The divisors that are tried first are the tile itself, and its first multiples."""
 MAX_OUTER_PROGRAMS = 65535
-"""Along a grid's second and third axes."""
+"""The most programs that a GPU launches along a grid's second and third axes."""
+MIN_UNFOLDED_SIZE = 3
+"""Tests of sizes are read from the IR at no smaller size than this, since Triton folds in a size of 1."""
 
 
 @dataclass(frozen=True)
 class GuardFinder:
+    """The finder of guards for the configurations of one rule."""
+
     launch: Launch
+    """Any launch of the kernel. It is rebuilt at other sizes."""
     compiler: ParallelCompiler
     relations: Relations
     limits: Box
+    """The whole box that the rule covers."""
 
     def guards(self, config: Config, checked_at: Sizes) -> dict[str, Bounds]:
         """Return the bounds that are narrower than `limits`. `checked_at` is where the GPU found it right."""
         tiling = tiling_of(config)
         listed = nearest_listed(self.launch, config)
-        prefetches = prefetches_more(self.launch, config, listed) and self._reads_what_it_writes()
-        if tiling == tiling_of(listed) and not prefetches:
+        prefetch_matters = prefetches_more(self.launch, config, listed) and self._reads_what_it_writes()
+        if tiling == tiling_of(listed) and not prefetch_matters:
             return {}  # The script itself might choose it.
-        start = self.relations.on_axes(checked_at)
-        box = _Refinement(self, tiling, tiling_of(listed), prefetches, start).box()
-        return {axis: bounds for axis, bounds in box.items() if bounds != self.limits[axis]}
+        refinement = _Refinement(
+            self,
+            tiling=tiling,
+            trusted=tiling_of(listed),
+            prefetch_matters=prefetch_matters,
+            start=self.relations.on_axes(checked_at),
+        )
+        return {axis: bounds for axis, bounds in refinement.box().items() if bounds != self.limits[axis]}
 
     def _reads_what_it_writes(self) -> bool:
         workload = self.compiler.analyse(self.launch, [{}])[0].workload
         return bool(workload and workload.footprint.reads.keys() & workload.footprint.writes.keys())
 
 
-@dataclass
 class _Refinement:
-    """The search for one configuration's box."""
+    """The search for the box within which one tiling agrees with a trusted tiling."""
 
-    finder: GuardFinder
-    tiling: Config
-    against: Config
-    prefetches: bool
-    start: Sizes
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, finder: GuardFinder, tiling: Config, trusted: Config, prefetch_matters: bool, start: Sizes
+    ) -> None:
+        """With `prefetch_matters`, a size also fails if loading ahead could overtake a store there."""
+        self._finder = finder
+        self._compiler = finder.compiler
+        self._tiling = tiling
+        self._trusted = trusted
+        self._prefetch_matters = prefetch_matters
+        self._start = start
         self._sampler = self._new_sampler()
 
     def box(self) -> Box:
-        pinned = {axis: Bounds(size, size) for axis, size in self.start.items()}
+        """Narrow the rule's limits until all samples agree, and return the result."""
+        pinned = {axis: Bounds(size, size) for axis, size in self._start.items()}
         box: Box = {
             axis: limit if self._may_vary(axis) else pinned[axis]
-            for axis, limit in self.finder.limits.items()
+            for axis, limit in self._finder.limits.items()
         }
         for _ in range(MAX_ROUNDS):
-            samples = self._sampler.samples(box, self.start)
+            samples = self._sampler.samples(box, self._start)
             if box == pinned or len(samples) > MAX_SAMPLES:
                 break
-            failing = [
-                sizes for sizes, agrees in zip(samples, self._agree(samples), strict=True) if not agrees
-            ]
-            if not failing:
+            agreements = self._agreements(samples)
+            if all(agreements):
                 return box
-            if not self._agree([self.start])[0]:
+            if not self._agrees_at(self._start):  # The CPU cannot show even what the GPU has checked.
                 break
-            box = self._narrowed(box, failing[0])
+            box = self._narrowed(box, failing=samples[agreements.index(False)])
         return pinned
 
     def _new_sampler(self) -> SizeSampler:
-        compiler = self.finder.compiler
-        tilings = (self.against, self.tiling)
-        unfolded = {axis: max(3, size) for axis, size in self.start.items()}  # Triton folds in a size of 1.
-        tests = [test for found in compiler.size_tests(self._at(unfolded), tilings) for test in found.tests]
+        tilings = (self._trusted, self._tiling)
+        unfolded = {axis: max(MIN_UNFOLDED_SIZE, size) for axis, size in self._start.items()}
+        tests: list[Expression] = []
+        for tests_of_tiling in self._compiler.size_tests(self._launch_at(unfolded), tilings):
+            tests += tests_of_tiling.tests
 
-        def derived_values(samples: Sequence[Sizes]) -> list[tuple[str, ...]]:
-            return compiler.derived_values(list(map(self._at, samples)), tilings)
+        def derived_values(samples: Sequence[Sizes]) -> list[Derived]:
+            return self._compiler.derived_values([self._launch_at(sizes) for sizes in samples], tilings)
 
-        changed = [name for name in self.tiling if self.tiling[name] != self.against[name]]
-        blocks = [tiling[name] for tiling in tilings for name in changed]
+        changed_values = []
+        for name, value in self._tiling.items():
+            if value != self._trusted[name]:
+                changed_values += [value, self._trusted[name]]
         return SizeSampler(
-            self.finder.relations,
-            SizeTests(tuple(dict.fromkeys(tests))),
-            derived_values if self.finder.launch.derived else None,
-            tile=max((block for block in blocks if type(block) is int), default=1),
+            relations=self._finder.relations,
+            tests=SizeTests(tuple(dict.fromkeys(tests))),
+            derived_values=derived_values if self._finder.launch.derived else None,
+            tile=max((value for value in changed_values if type(value) is int), default=1),
         )
+
+    def _may_vary(self, axis: str) -> bool:
+        """Return False if the tiling changes a grid whose function reads a size that we cannot change.
+
+        Such a grid stays as it was when the axis is doubled, and so no longer covers its buffers.
+        """
+        if self._start[axis] < 1:
+            return False
+        at_start = self._launch_at(self._start)
+        doubled = self._launch_at({**self._start, axis: 2 * self._start[axis]})
+        pairs = [(at_start, self._trusted), (at_start, self._tiling), (doubled, self._trusted)]
+        trusted, retiled, trusted_doubled = (
+            analysis.workload for analysis in self._compiler.analyse_each(pairs)
+        )
+        if not (trusted and retiled):
+            return False
+        if trusted.grid == retiled.grid:
+            return True
+        if not trusted_doubled:
+            return False
+        return _covered_buffers(trusted.footprint) <= _covered_buffers(trusted_doubled.footprint)
+
+    # Narrowing the box.
 
     def _narrowed(self, box: Box, failing: Sizes) -> Box:
-        """Exclude a failing size. Its axes are tried one by one, and the first that fails is narrowed."""
-        axes = [axis for axis in box if failing[axis] != self.start[axis]]
-        steps = [
-            {**self.start, **{axis: failing[axis] for axis in axes[: count + 1]}}
-            for count in range(len(axes))
-        ]
-        guilty = self._agree(steps).index(False)
-        axis = axes[guilty]
-        bounds = self._with_divisor(steps[guilty], axis, box[axis]) or self._with_end(
-            steps[guilty], axis, box[axis]
-        )
+        """Exclude a failing sample. Walk there from the start by axes, and narrow the first that fails."""
+        axes = [axis for axis in box if failing[axis] != self._start[axis]]
+        walk: list[Sizes] = []
+        position = self._start
+        for axis in axes:
+            position = {**position, axis: failing[axis]}
+            walk.append(position)
+        first_failure = self._agreements(walk).index(False)
+        axis = axes[first_failure]
+        sizes = walk[first_failure]
+        bounds = self._with_divisor(sizes, axis, box[axis]) or self._with_end(sizes, axis, box[axis])
         return {**box, axis: bounds}
 
     def _with_divisor(self, failing: Sizes, axis: str, bounds: Bounds) -> Bounds | None:
         """Return the bounds with the least divisor whose multiples around the failing size agree, if any."""
-        start = self.start[axis]
-        powers = (2**power for power in range(start.bit_length()))
-        steps = [
-            step
-            for step in powers
-            if start % step == 0 and failing[axis] % step and step > bounds.multiple_of
+        start = self._start[axis]
+        powers_of_two = [2**power for power in range(start.bit_length())]
+        divisors = [
+            divisor
+            for divisor in powers_of_two
+            if start % divisor == 0 and failing[axis] % divisor != 0 and divisor > bounds.multiple_of
         ]
 
-        def agrees(step: int) -> bool:
-            coarser = replace(bounds, multiple_of=step)
-            values = {ragged(coarser, failing[axis] + shift) for shift in (-step, step)}
-            return values != {start} and all(self._agree([{**failing, axis: value} for value in values]))
+        def is_enough(divisor: int) -> bool:
+            coarser = replace(bounds, multiple_of=divisor)
+            values = {ragged(coarser, failing[axis] - divisor), ragged(coarser, failing[axis] + divisor)}
+            if values == {start}:  # That would show nothing.
+                return False
+            return all(self._agreements([{**failing, axis: value} for value in values]))
 
-        likeliest = sorted(
-            steps, key=lambda step: (step < self._sampler.tile, abs(step - self._sampler.tile))
-        )
-        least = next(filter(agrees, likeliest[:MAX_DIVISOR_TRIES]), None)
-        if least is None:
+        tile = self._sampler.tile
+        likeliest = sorted(divisors, key=lambda divisor: (divisor < tile, abs(divisor - tile)))
+        enough = next((divisor for divisor in likeliest[:MAX_DIVISOR_TRIES] if is_enough(divisor)), None)
+        if enough is None:
             return None
-        smaller = [step for step in steps if step < least]
-        return replace(bounds, multiple_of=[*smaller, least][bisect.bisect(smaller, False, key=agrees)])
+        smaller = [divisor for divisor in divisors if divisor < enough]
+        too_small_count = bisect.bisect(smaller, False, key=is_enough)
+        return replace(bounds, multiple_of=[*smaller, enough][too_small_count])
 
     def _with_end(self, failing: Sizes, axis: str, bounds: Bounds) -> Bounds:
         """Return the bounds cut short of the failing size, at a power of two or where a path ends."""
-        start = self.start[axis]
+        start = self._start[axis]
         low, high = sorted((start, failing[axis]))
+        fails_below = failing[axis] < start
         cuts = self._sampler.edges(failing, axis, bounds) | {2**power for power in range(high.bit_length())}
-        outward = sorted(cut for cut in cuts if low < cut < high and cut % bounds.multiple_of == 0)
-        if failing[axis] < start:
-            outward.reverse()
-        agreeing = bisect.bisect(outward, False, key=lambda cut: not self._agree([{**failing, axis: cut}])[0])
-        end = [start, *outward][agreeing]
-        return replace(bounds, low=end) if failing[axis] < start else replace(bounds, high=end)
-
-    def _may_vary(self, axis: str) -> bool:
-        """Return False if the tiling changes a grid whose function reads a size that we cannot change."""
-        if self.start[axis] < 1:
-            return False
-        here = self._at(self.start)
-        doubled = self._at({**self.start, axis: 2 * self.start[axis]})
-        pairs = [(here, self.against), (here, self.tiling), (doubled, self.against)]
-        old, new, larger = (analysis.workload for analysis in self.finder.compiler.analyse_each(pairs))
-        if not (old and new):
-            return False
-        if old.grid == new.grid:
-            return True
-        return larger is not None and _covered(old.footprint) <= _covered(larger.footprint)
-
-    def _agree(self, samples: Sequence[Sizes]) -> list[bool]:
-        compiler = self.finder.compiler
-        launches = list(map(self._at, samples))
-        questions = [EvidenceQuestion(launch, self.tiling, self.against) for launch in launches]
-        analyses = compiler.analyse_each(
-            [(one, tiling) for one in launches for tiling in (self.against, self.tiling)]
+        between = [cut for cut in cuts if low < cut < high and cut % bounds.multiple_of == 0]
+        outward = sorted(between, reverse=fails_below)
+        agreeing_count = bisect.bisect(
+            outward, False, key=lambda cut: not self._agrees_at({**failing, axis: cut})
         )
-        workloads = [
-            (old.workload, new.workload) for old, new in zip(analyses[::2], analyses[1::2], strict=True)
-        ]
-        plausible = {
-            index: (old, new)
-            for index, (old, new) in enumerate(workloads)
-            if old and new and _same_addresses(old, new)
-        }
-        answers = dict(
-            zip(plausible, compiler.evidence([questions[index] for index in plausible]), strict=True)
-        )
-        return [
-            index in plausible and self._settles(answers[index], *plausible[index])
-            for index in range(len(samples))
-        ]
+        end = [start, *outward][agreeing_count]
+        return replace(bounds, low=end) if fails_below else replace(bounds, high=end)
 
-    def _settles(self, evidence: Evidence, old: Workload, new: Workload) -> bool:
-        """Where values cannot be compared, as with some atomics, each address must be known and the same."""
-        if self.prefetches and evidence.prefetch_hazard:
+    # Comparing the two tilings.
+
+    def _agrees_at(self, sizes: Sizes) -> bool:
+        return self._agreements([sizes])[0]
+
+    def _agreements(self, samples: Sequence[Sizes]) -> list[bool]:
+        """Return whether the tilings agree at each sample. Addresses are compared before values."""
+        launches = [self._launch_at(sizes) for sizes in samples]
+        pairs = []
+        for launch in launches:
+            pairs += [(launch, self._trusted), (launch, self._tiling)]
+        workloads = [analysis.workload for analysis in self._compiler.analyse_each(pairs)]
+
+        with_same_addresses: dict[int, tuple[Workload, Workload]] = {}
+        for index in range(len(samples)):
+            trusted = workloads[2 * index]
+            retiled = workloads[2 * index + 1]
+            if trusted and retiled and _same_addresses(trusted, retiled):
+                with_same_addresses[index] = (trusted, retiled)
+
+        questions = [
+            EvidenceQuestion(launches[index], self._tiling, self._trusted) for index in with_same_addresses
+        ]
+        agreements = [False] * len(samples)
+        for index, evidence in zip(with_same_addresses, self._compiler.evidence(questions), strict=True):
+            trusted, retiled = with_same_addresses[index]
+            agreements[index] = self._shows_agreement(evidence, trusted, retiled)
+        return agreements
+
+    def _shows_agreement(self, evidence: Evidence, trusted: Workload, retiled: Workload) -> bool:
+        if self._prefetch_matters and evidence.prefetch_hazard:
             return False
         if evidence.verdict != Verdict.UNKNOWN:
-            return evidence.verdict == Verdict.SAME and not less_written(old.footprint, new.footprint)
-        extents = (*new.footprint.reads.values(), *new.footprint.writes.values())
-        known = all(extent.exact for extent in extents) and not new.assumptions
-        return known and not difference(old.footprint, new.footprint)
+            return evidence.verdict == Verdict.SAME and not less_written(trusted.footprint, retiled.footprint)
+        # Where values cannot be compared, as with some atomics, each address must be known and the same.
+        extents = (*retiled.footprint.reads.values(), *retiled.footprint.writes.values())
+        is_known = all(extent.exact for extent in extents) and not retiled.assumptions
+        return is_known and not difference(trusted.footprint, retiled.footprint)
 
-    def _at(self, sizes: Sizes) -> Launch:
-        return self.finder.launch.at(self.finder.relations.complete(sizes))
+    def _launch_at(self, sizes: Sizes) -> Launch:
+        return self._finder.launch.at(self._finder.relations.complete(sizes))
 
 
-def _covered(footprint: Footprint) -> set[str]:
+def _covered_buffers(footprint: Footprint) -> set[str]:
+    """Return the buffers that a launch is known to read or write up to their last byte."""
     extents = (*footprint.reads.items(), *footprint.writes.items())
     return {name for name, extent in extents if extent.exact and extent.end_byte == footprint.sizes[name]}
 
 
-def _same_addresses(old: Workload, new: Workload) -> bool:
-    launchable = max(new.grid[1:]) <= max(MAX_OUTER_PROGRAMS, *old.grid[1:])
-    return launchable and not difference(old.footprint, new.footprint, overread=old.footprint.reads)
+def _same_addresses(trusted: Workload, retiled: Workload) -> bool:
+    """Return whether a retiled launch has a legal grid, and touches the memory that the trusted one does."""
+    is_launchable = max(retiled.grid[1:]) <= max(MAX_OUTER_PROGRAMS, *trusted.grid[1:])
+    if not is_launchable:
+        return False
+    return not difference(trusted.footprint, retiled.footprint, overread=trusted.footprint.reads)

@@ -1,4 +1,7 @@
-"""What `predict`, `rank`, `explain` and `check` return. Every time in them is a prediction."""
+"""The records that `predict`, `rank`, `explain` and `check` return. Every time in them is a prediction.
+
+As JSON they are the output of `--json`. An `Answer` also prints as a table, in a terminal or a notebook.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,26 +20,36 @@ from tuner.search.pool import Candidate
 from tuner.tabular import Table, Tabular
 
 KernelEntry = TypeVar("KernelEntry")
+"""What a command says about one launch."""
 RANKED_SHOWN = 10
+"""The most configurations of one ranking that a table shows."""
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """What is expected of one configuration of one launch."""
+
     config: Config
     status: Status
     detail: str
+    """Why the configuration is not expected to work, or why it has no forecast."""
     compiled: bool
     """Whether the status and the resources come from the compiler rather than from a forecast."""
     time_us: float | None = None
     low_us: float | None = None
     high_us: float | None = None
+    """With `low_us`, the ends of a 90% interval."""
     bound: str | None = None
+    """The part of the GPU that limits the time."""
     registers: int | None = None
     spill_bytes: int | None = None
     shared_bytes: int | None = None
     measured: bool = False
+    """Always False. It is there so that a program cannot take the time for a measurement."""
     basis: Basis | None = None
+    """How near the GPU is to those that the model was trained on."""
     widened_by: tuple[Doubt, ...] = ()
+    """Why the interval is wider than usual."""
 
     @property
     def outcome(self) -> str:
@@ -47,31 +60,42 @@ class Prediction:
 
     @staticmethod
     def of(candidate: Candidate) -> "Prediction":
-        config, estimate, refusal = candidate.config, candidate.estimate, candidate.rejection
+        """Return what is known of a candidate, as the user is to see it."""
+        config = candidate.config
+        forecast = candidate.estimate
+        refusal = candidate.rejection
         compiled = bool(candidate.build or refusal)
         if refusal:
             return Prediction(config, refusal.status, refusal.detail, compiled)
-        if not estimate:
+        if not forecast:
             return Prediction(config, Status.OK, f"no forecast: {candidate.analysis.detail}", compiled)
-        if estimate.exceeded:
-            return Prediction(config, Status.OUT_OF_RESOURCES, estimate.exceeded, compiled)
-        facts = estimate.facts
+        if forecast.exceeded:
+            return Prediction(config, Status.OUT_OF_RESOURCES, forecast.exceeded, compiled)
+        mismatch = candidate.footprint_mismatch
         return Prediction(
-            config,
-            Status.WRONG_RESULT if candidate.footprint_mismatch else Status.OK,
-            f"it {candidate.footprint_mismatch}" if candidate.footprint_mismatch else "",
-            compiled,
-            *(estimate.time_us, estimate.low_us, estimate.high_us, estimate.bound),
-            *(facts.registers, facts.spill_bytes, facts.shared_bytes),
-            basis=estimate.basis,
-            widened_by=estimate.widened_by,
+            config=config,
+            status=Status.WRONG_RESULT if mismatch else Status.OK,
+            detail=f"it {mismatch}" if mismatch else "",
+            compiled=compiled,
+            time_us=forecast.time_us,
+            low_us=forecast.low_us,
+            high_us=forecast.high_us,
+            bound=forecast.bound,
+            registers=forecast.facts.registers,
+            spill_bytes=forecast.facts.spill_bytes,
+            shared_bytes=forecast.facts.shared_bytes,
+            basis=forecast.basis,
+            widened_by=forecast.widened_by,
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelPrediction(Prediction):
+    """The prediction for one launch, with the configuration that the script would run."""
+
     name: str
     signature: str
+    """The dtypes and shapes of the launch's tensors."""
     notes: tuple[str, ...]
     calls: int = 1
     power_w: float | None = None
@@ -82,21 +106,28 @@ class KernelPrediction(Prediction):
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation(KernelPrediction):
+    """The prediction for one launch, with what limits the launch and what to change."""
+
     limits_us: Mapping[str, float] = field(default_factory=dict)
     """The time that each pipeline would take if it alone limited the kernel."""
     speed_of_light_us: float | None = None
+    """The least time that the work could take, at the hardware's peak rates."""
     lines: tuple[LineCost, ...] = ()
+    """The costliest lines of the kernel's source."""
     findings: tuple[Finding, ...] = ()
-    """The largest predicted gain first."""
+    """Changes that would make the kernel faster, with the largest predicted gain first."""
     advice: tuple[str, ...] = ()
-    """The findings as sentences. With none, one on the bound."""
+    """The findings as sentences. With none, one sentence on the bound."""
     demand: Mapping[str, float] = field(default_factory=dict)
+    """The model's counts of the launch's operations and bytes."""
     counters: Mapping[str, float] = field(default_factory=dict)
     """Nsight Compute's measurements, under the same names as `demand`."""
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """Some configurations of one launch, best first."""
+
     name: str
     signature: str
     candidates: tuple[Prediction, ...]
@@ -112,48 +143,66 @@ class Answer(Tabular, Generic[KernelEntry]):
     warnings: tuple[str, ...]
 
     def _table(self) -> Table:
-        rows, notes = [], list(self.warnings)
-        for kernel in (kernel for kernel in self.kernels if isinstance(kernel, Ranking | KernelPrediction)):
-            name, predictions = f"{kernel.name}({kernel.signature})", getattr(kernel, "candidates", [kernel])
-            rows += [_row(name, own.outcome, own.bound, own.config) for own in predictions[:RANKED_SHOWN]]
-            notes += [f"{kernel.name}: {note}" for note in (*getattr(kernel, "advice", ()), *kernel.notes)]
-            if rest := predictions[RANKED_SHOWN:]:
-                failing = sum(own.status != Status.OK for own in rest)
-                notes.append(f"{kernel.name}: {len(rest)} more, of which {failing} are not expected to work.")
+        rows = []
+        notes = list(self.warnings)
+        for kernel in self.kernels:
+            if not isinstance(kernel, Ranking | KernelPrediction):
+                continue
+            label = f"{kernel.name}({kernel.signature})"
+            predictions = kernel.candidates if isinstance(kernel, Ranking) else (kernel,)
+            for prediction in predictions[:RANKED_SHOWN]:
+                rows.append(_row(label, prediction.outcome, prediction.bound, prediction.config))
+            notes += [f"{kernel.name}: {sentence}" for sentence in _sentences_on(kernel)]
         return Table(f"Predicted times on the {self.gpu}", rows, notes)
 
 
 @dataclass(frozen=True)
 class ScriptAnswer(Answer[KernelPrediction]):
-    """Adds PyTorch's own operators and the script's total, which are empty if one kernel was asked for."""
+    """The prediction for a whole script. The further fields are empty if one kernel was asked for."""
 
     operators: tuple[OperatorPrediction, ...] = ()
+    """The calls of PyTorch's own operators."""
     total: Total | None = None
+    """The device time of all kernels and operators."""
     unmodelled: tuple[str, ...] = ()
     """The calls that have no forecast, and so are left out of `total`."""
     step: Step | None = None
+    """The peak memory and the wasteful sizes of the last training step, if that was asked for."""
 
     def _table(self) -> Table:
         table = super()._table()
-        parts: list[tuple[str, OperatorPrediction | Total]] = [
-            *((f"{own.calls:g} x {own.name}", own) for own in self.operators),
-            *([("total", self.total)] if self.total else []),
-        ]
-        rows = [
-            _row(name, f"{format_time(own.time_us)} ({own.low_us:.1f} to {own.high_us:.1f})", None, {})
-            for name, own in parts
-        ]
-        left_out = [f"Not modelled, and so left out: {'; '.join(self.unmodelled)}."] * bool(self.unmodelled)
-        return Table(
-            table.title,
-            [*table.rows, *rows],
-            [*table.notes, *left_out, *(self.step.sentences() if self.step else ())],
-        )
+        rows = list(table.rows)
+        for operator in self.operators:
+            rows.append(_time_row(f"{operator.calls:g} x {operator.name}", operator))
+        if self.total:
+            rows.append(_time_row("total", self.total))
+        notes = list(table.notes)
+        if self.unmodelled:
+            notes.append(f"Not modelled, and so left out: {'; '.join(self.unmodelled)}.")
+        if self.step:
+            notes += self.step.sentences()
+        return Table(table.title, rows, notes)
 
 
-def _row(name: str, outcome: str, bound: str | None, config: Config) -> dict[str, str]:
+def _sentences_on(kernel: Ranking | KernelPrediction) -> list[str]:
+    """Return the advice and the notes on one launch, and a count of the configurations that are not shown."""
+    sentences = list(kernel.advice) if isinstance(kernel, Explanation) else []
+    sentences += kernel.notes
+    hidden = kernel.candidates[RANKED_SHOWN:] if isinstance(kernel, Ranking) else ()
+    if hidden:
+        failing = sum(prediction.status != Status.OK for prediction in hidden)
+        sentences.append(f"{len(hidden)} more, of which {failing} are not expected to work.")
+    return sentences
+
+
+def _time_row(label: str, part: OperatorPrediction | Total) -> dict[str, str]:
+    outcome = f"{format_time(part.time_us)} ({part.low_us:.1f} to {part.high_us:.1f})"
+    return _row(label, outcome, bound=None, config={})
+
+
+def _row(label: str, outcome: str, bound: str | None, config: Config) -> dict[str, str]:
     return {
-        "launch": name,
+        "launch": label,
         "time (90% interval)": outcome,
         "bound": bound or "",
         "configuration": format_config(config),

@@ -1,10 +1,13 @@
-"""A script, captured for one GPU that need not be present."""
+"""Captures a script for the commands that only predict: it runs in a child process, on a fake GPU.
+
+The capture holds the script's launches, which are the distinct calls of its kernels, and a compiler that can
+analyse and compile them for that GPU. No kernel runs.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
@@ -17,18 +20,21 @@ from collectors.records.script import Script
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
-from tuner.backends.registry import with_geometry
+from tuner.backends.registry import infer_space, with_geometry
 from tuner.commands.predict.answers import Answer, KernelEntry
 from tuner.imports import import_ours
+from tuner.search.pool import CandidatePool
 from tuner.search.predictor import PooledCandidate, Predictor
 from tuner.space.overrides import check_overrides, typed_overrides
 
 File = str | PathLike[str]
-ScriptOrFunction = File | Callable[..., Any]
+ScriptOrFunction = File | Callable[..., object]
 
 
 @dataclass(frozen=True)
 class CapturedScript:
+    """A script's launches for one GPU, with the means to forecast them."""
+
     workers: WorkerPool
     capture: Capture
     gpu: GpuSpec
@@ -38,35 +44,54 @@ class CapturedScript:
     def predictor(self) -> Predictor:
         return Predictor(self.capture.compiler, self.gpu, self.model)
 
+    def pool_of_inferred_space(self, launch: Launch) -> CandidatePool:
+        """Return an empty pool for the configurations that are safe to consider with no GPU."""
+        return self.predictor.pool(launch, infer_space(launch, self.capture.compiler, self.gpu, {}))
+
     def chosen(self, launch: Launch, config: Config) -> PooledCandidate:
         """Return the script's expected pick, with the values of `config` that apply to this launch."""
-        changes = {name: values[0] for name, values in typed_overrides(_as_overrides(config), launch).items()}
+        overrides = typed_overrides(_as_overrides(config), launch)
+        changes = {name: values[0] for name, values in overrides.items()}
         return self.predictor.expected_pick(launch, changes)
 
     def answer(self, describe: Callable[[Launch], KernelEntry]) -> Answer[KernelEntry]:
-        return Answer(self.gpu.name, tuple(map(describe, self.capture.launches)), self.capture.warnings)
+        """Return an answer with one entry for each launch."""
+        kernels = tuple(describe(launch) for launch in self.capture.launches)
+        return Answer(gpu=self.gpu.name, kernels=kernels, warnings=self.capture.warnings)
 
 
 @contextmanager
 def capture_script(
     script: ScriptOrFunction,
     gpu: File,
-    arguments: Sequence[Any],
+    arguments: Sequence[object],
     kernel: str | None,
     config: Config,
     model: File | None,
+    *,
     operators: bool = False,
     hosts: bool = False,
     vary: bool = False,
     marked: tuple[MarkedFunction, ...] = (),
     last_step: bool = False,
 ) -> Iterator[CapturedScript]:
-    """With `vary` or a `config`, grids that the host computed follow the block sizes."""
+    """Capture a script, or a call of a function, and close the child processes afterwards.
+
+    - `kernel` keeps only the launches of that name.
+    - `config` has values that the caller will set. They are checked against the launches.
+    - `operators` also records PyTorch's own operators, and `last_step` only the last training step.
+    - `hosts` also records the functions that launch kernels. `marked` are such functions with stored winners.
+    - With `vary` or a `config`, a grid that the host computed is made to follow the block sizes.
+    """
     with ExitStack() as stack:
-        recipe, spec = stack.enter_context(_script_of(script, arguments)), read_gpu(str(gpu))
-        chosen, workers = choose_model(model), stack.enter_context(WorkerPool())
+        recipe = stack.enter_context(_script_of(script, arguments))
         recipe = replace(recipe, marked=marked, last_step=last_step)
-        capture = workers.capture_all([recipe], spec, False, kernel, hosts, operators)
+        spec = read_gpu(str(gpu))
+        loaded_model = choose_model(model)
+        workers = stack.enter_context(WorkerPool())
+        capture = workers.capture_all(
+            [recipe], spec, on_gpu=False, kernel=kernel, hosts=hosts, operators=operators
+        )
         if not capture.launches and (config or not operators):
             raise InputError(
                 f"{recipe.path} launches no Triton kernel. `tuner predict` with no --config covers its "
@@ -76,17 +101,21 @@ def capture_script(
             check_overrides(_as_overrides(config), capture.launches)
         if config or vary:
             capture = replace(capture, launches=with_geometry(capture.launches, capture.compiler))
-        yield CapturedScript(workers, capture, spec, chosen)
+        yield CapturedScript(workers=workers, capture=capture, gpu=spec, model=loaded_model)
 
 
-def _script_of(script: ScriptOrFunction, arguments: Sequence[Any]) -> AbstractContextManager[Script]:
+def _script_of(script: ScriptOrFunction, arguments: Sequence[object]) -> AbstractContextManager[Script]:
+    """Return the script to run. A function's call is pickled into a temporary one."""
     if not callable(script):
-        return nullcontext(find_script(str(script), tuple(map(str, arguments))))
+        return nullcontext(find_script(str(script), tuple(str(argument) for argument in arguments)))
     if not isinstance(arguments, tuple | list):
         raise InputError(f"arguments is a {type(arguments).__name__}. Give a tuple, such as (x,).")
-    # It imports torch, which whoever has a function has loaded already.
-    return import_ours("collectors.capture.call_pickling").saved_call(script, arguments)  # type: ignore[no-any-return]
+    # This module imports torch, which whoever has a function has loaded already.
+    call_pickling = import_ours("collectors.capture.call_pickling")
+    saved_call: AbstractContextManager[Script] = call_pickling.saved_call(script, arguments)
+    return saved_call
 
 
 def _as_overrides(config: Config) -> dict[str, list[str]]:
+    """Write a configuration's values as `--space` would give them, so that the same checks apply."""
     return {name: [str(value)] for name, value in config.items()}

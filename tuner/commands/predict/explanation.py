@@ -1,8 +1,12 @@
-"""What limits one launch, and which change of its source or its configuration would gain most."""
+"""Builds what `tuner explain` says of one launch: what limits it, and which change would gain the most.
+
+A finding is one such change with its predicted speed-up. Most come from the performance model, which looks
+for costly patterns in the kernel's source. One more comes from searching the configurations by forecast.
+"""
 
 import math
-from collections.abc import Iterator
 
+from collectors.records.launch import Launch
 from perfmodel.advice.findings import (
     MIN_SPEEDUP,
     Finding,
@@ -15,12 +19,11 @@ from perfmodel.advice.rewrites import with_narrow_dots
 from perfmodel.explain import demand_totals, line_costs, speed_of_light_us
 from perfmodel.lowering.plan import Plan
 from surrogate.model.forecast import Forecast
-from tuner.backends.registry import infer_space
 from tuner.commands.predict.answers import Explanation, KernelPrediction
 from tuner.commands.predict.captured_script import CapturedScript
 from tuner.formatting import format_config
-from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import predict_best
+from tuner.search.predictor import PooledCandidate
 from tuner.search.proposers import default_proposers
 from tuner.space.space import listed_configs
 
@@ -28,56 +31,56 @@ COSTLIEST_LINES = 5
 
 
 def explained(
-    captured: CapturedScript,
-    pool: CandidatePool,
-    chosen: Candidate,
-    prediction: KernelPrediction,
-    search: bool,
+    captured: CapturedScript, pick: PooledCandidate, prediction: KernelPrediction, suggest_config: bool
 ) -> Explanation:
-    plan, forecast = pool.plan(chosen), chosen.estimate
-    if not plan or not forecast or chosen.rejection:
+    """Extend the prediction of a launch's pick. With `suggest_config`, also seek a better configuration."""
+    pool, candidate = pick
+    plan = pool.plan(candidate)
+    forecast = candidate.estimate
+    if not plan or not forecast or candidate.rejection:
         return Explanation(**vars(prediction))
-    configs = _better_config(captured, pool, chosen, plan, forecast) if search else ()
-    findings = ranked([*source_findings(plan, forecast), *configs])
+    findings = list(source_findings(plan, forecast))
+    if suggest_config and (better_config := _better_config(captured, pick, plan, forecast)):
+        findings.append(better_config)
+    findings = ranked(findings)
     # A learned correction that takes the time below a limit is a correction of that limit.
     limits_us = {name: min(time_us, forecast.time_us) for name, time_us in forecast.limits_us.items()}
+    # The floor is that of products in the narrowest type that their operands allow.
+    narrowest_plan = Plan(with_narrow_dots(plan.workload), plan.options, plan.gpu)
     return Explanation(
         **vars(prediction),
         limits_us=limits_us,
-        speed_of_light_us=speed_of_light_us(Plan(with_narrow_dots(plan.workload), plan.options, plan.gpu)),
+        speed_of_light_us=speed_of_light_us(narrowest_plan),
         lines=tuple(line_costs(plan)[:COSTLIEST_LINES]),
         findings=tuple(findings),
         advice=tuple(advice(findings, forecast)),
-        demand=demand_totals(captured.model.batch([pool.case(chosen)], captured.gpu)),
+        demand=demand_totals(captured.model.batch([pool.case(candidate)], captured.gpu)),
     )
 
 
 def _better_config(
-    captured: CapturedScript, listed: CandidatePool, chosen: Candidate, plan: Plan, now: Forecast
-) -> Iterator[Finding]:
-    """What `tuner run` would pick with no GPU."""
-    launch = listed.launch
-    if now.time_us < MIN_SPEEDUP**2 * (speed_of_light_us(plan) + now.limits_us["launch"]):
-        return
-    pool = captured.predictor.pool(launch, infer_space(launch, captured.capture.compiler, captured.gpu, {}))
-    best = predict_best(
-        pool, default_proposers(seed=0), listed_configs(launch, pool.space.values), math.inf
-    ).best
-    if best and best.time_us:
-        config = pool.space.launchable(best).config
-        own = {**launch.settable, **chosen.config}
-        changed = {name: value for name, value in config.items() if own.get(name) != value}
-        line = (
-            f"{launch.details.caller.file}:{launch.details.caller.line}"
-            if launch.details.caller
-            else launch.source
-        )
-        problem = ", and ".join(configuration_faults(plan, now)) or "another configuration suits it better"
-        yield Finding(
-            "config",
-            line,
-            problem,
-            f"launch it with {format_config(changed)}",
-            now.time_us / best.time_us,
-            config,
-        )
+    captured: CapturedScript, pick: PooledCandidate, plan: Plan, forecast: Forecast
+) -> Finding | None:
+    """Return a finding for the configuration that `tuner run` would pick with no GPU."""
+    floor_us = speed_of_light_us(plan) + forecast.limits_us["launch"]
+    if forecast.time_us < MIN_SPEEDUP**2 * floor_us:  # Too near the floor to be worth a search.
+        return None
+    launch = pick.pool.launch
+    pool = captured.pool_of_inferred_space(launch)
+    listed = listed_configs(launch, pool.space.values)
+    best = predict_best(pool, default_proposers(seed=0), listed, deadline=math.inf).best
+    if not (best and best.time_us):
+        return None
+    config = pool.space.launchable(best).config
+    current = {**launch.settable, **pick.candidate.config}
+    changed = {name: value for name, value in config.items() if current.get(name) != value}
+    problem = ", and ".join(configuration_faults(plan, forecast)) or "another configuration suits it better"
+    change = f"launch it with {format_config(changed)}"
+    speedup = forecast.time_us / best.time_us
+    return Finding("config", _launching_line(launch), problem, change, speedup, config)
+
+
+def _launching_line(launch: Launch) -> str:
+    """Return the `file:line` that makes a launch, or else that which defines the kernel."""
+    caller = launch.details.caller
+    return f"{caller.file}:{caller.line}" if caller else launch.source
