@@ -47,7 +47,7 @@ BinaryKey = tuple[ConfigKey, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class TunedShape:
-    """One set of sizes at which a kernel was searched, with the results."""
+    """A set of sizes at which a kernel was searched, with the results."""
 
     sizes: Sizes
     costs: Mapping[ConfigKey, float]

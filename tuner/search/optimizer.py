@@ -32,7 +32,7 @@ CostScale = Callable[[Mapping[Point, float | None]], dict[Point, float]]
 
 @dataclass(frozen=True)
 class PointForecasts(Generic[Point]):
-    """What is believed of some points before any measurement. Each array has a row for each point."""
+    """The beliefs about some points before any measurement. Each array has a row for each point."""
 
     points: Sequence[Point]
     """The points to consider. All that were told or asked for must be among them."""
@@ -48,7 +48,7 @@ class PointForecasts(Generic[Point]):
 
 
 class Posterior(Generic[Point]):
-    """What an optimizer expects of the untried points. Each array is in the order of `untried`."""
+    """An optimizer's expectations of the untried points. Each array is in the order of `untried`."""
 
     def __init__(
         self,

@@ -69,7 +69,7 @@ class ScoredCandidate:
 
 
 class _ForecastRow(NamedTuple):
-    """One candidate's row of `PointForecasts`."""
+    """A candidate's row of `PointForecasts`."""
 
     log_cost: float
     deviation: float

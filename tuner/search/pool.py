@@ -45,7 +45,7 @@ def timing_of(method: str) -> str:
 
 @dataclass(eq=False)
 class Candidate:
-    """One configuration and what is known of it. Equal only to itself, and changed only by its pool."""
+    """A configuration with its forecast and checks. It equals only itself, and only its pool changes it."""
 
     config: Config
     analysis: Analysis
@@ -99,7 +99,7 @@ class Candidate:
 
 
 class _AnalysedTiling(NamedTuple):
-    """What all candidates with one tiling share."""
+    """The analysis that all candidates with one tiling share."""
 
     analysis: Analysis
     footprint_mismatch: str | None

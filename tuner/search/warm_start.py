@@ -26,7 +26,7 @@ _StoredSearch = list[StoredTime]
 
 @dataclass(frozen=True)
 class WarmStart:
-    """What earlier searches suggest to a new one. The default suggests nothing."""
+    """The hints that earlier searches give a new one. The default has none."""
 
     past_searches: tuple[PastSearch, ...] = ()
     """The forecast errors of each earlier search."""

@@ -33,7 +33,7 @@ MIN_PATIENCE = 0.15
 
 @dataclass(frozen=True)
 class Allowance:
-    """What one job may spend in its turn."""
+    """The measurements and the time that one job may spend in its turn."""
 
     measurements: int
     reserved: int

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RunRequest:
-    """What a user asks of one run."""
+    """The options of one run."""
 
     # What to tune.
     script: "Path | Script"

@@ -104,7 +104,7 @@ def _open_device(job: Job, context: RunContext, replay: Replay | None) -> Device
 
 @dataclass(frozen=True)
 class _Turn:
-    """One job's turn, from the point at which its pool exists."""
+    """A job's turn, from the point at which its pool exists."""
 
     job: Job
     context: RunContext

@@ -27,7 +27,7 @@ RANKED_SHOWN = 10
 
 @dataclass(frozen=True)
 class Prediction:
-    """What is expected of one configuration of one launch."""
+    """The expected outcome of one configuration of one launch."""
 
     config: Config
     status: Status
