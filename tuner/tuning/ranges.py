@@ -9,7 +9,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from collectors.errors import InputError
-from collectors.records.sizes import ALIGNMENT
 
 MAX_RANGES = 4
 MAX_VALUE = 2**40
@@ -85,6 +84,8 @@ def _chosen_values(values: range, count: int) -> list[int]:
     Every second inner value is made ragged, which is one step less than round. The best configuration for a
     size that the tiles do not divide is often another.
     """
+    from collectors.records.sizes import ALIGNMENT  # Late, as it loads NumPy, which `--help` must not.
+
     for factors in _ROUND_SERIES:
         round_values = _round_values(values, factors)
         if len(round_values) >= min(count, ENOUGH_ROUND_VALUES):
