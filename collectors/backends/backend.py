@@ -164,7 +164,7 @@ class KernelRecording(Recording):
         """Return a tiling in a form that runs on the CPU. Raises CandidateFailed if it does not compile."""
 
     def evidence(self, examiner: Examiner, tiling: Config, against: Config) -> Evidence:
-        declared = bool(self.launch.choices)
+        declared = bool(self.launch.user_choices)
         return examiner.evidence(self.reference, self.emulated, tiling, against, declared)
 
     def challenge(self, examiner: Examiner) -> Challenge:

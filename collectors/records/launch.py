@@ -130,6 +130,11 @@ class Launch:
         return {**self.constants, **self.options, **{name: UNSET_OPTIONS[name] for name in unset}}
 
     @property
+    def user_choices(self) -> Mapping[str, tuple[Setting, ...]]:
+        """The `choices` that the script's author declared. Those of a function that we marked are ours."""
+        return {} if self.details.marked else self.choices
+
+    @property
     def chosen_by_script(self) -> set[str]:
         """The parameters that describe the script's choice: all but those that heuristics compute."""
         names = {*self.constants, *self.options}

@@ -17,8 +17,7 @@ ALIGNMENT = 16
 
 def cdiv(size: int, divisor: int) -> int:
     """Divide and round up, in integers."""
-    quotient, remainder = divmod(size, divisor)
-    return quotient + 1 if remainder else quotient
+    return -(-size // divisor)
 
 
 def is_of_grid(name: str) -> bool:

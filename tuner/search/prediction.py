@@ -114,7 +114,7 @@ def is_safe_pick(pool: CandidatePool, candidate: Candidate) -> bool:
     assert evidence
     if pool.bitwise and _product_depths(candidate.analysis.workload) != _product_depths(pool.base):
         return False  # Only a GPU can show that a product gives the same bits in tiles of another depth.
-    is_declared = bool(pool.launch.choices) and not (pool.launch.details.marked or evidence.differs)
+    is_declared = bool(pool.launch.user_choices) and not evidence.differs
     is_settled = evidence.verdict == Verdict.SAME or is_declared
     return is_settled and not pool.objection(candidate)
 

@@ -124,7 +124,7 @@ class Vetting:
         suspects = []
         for name, value in failed.tiling.items():
             trusted_value = failed.against[name]
-            is_declared_by_user = name in self._launch.choices and not self._launch.details.marked
+            is_declared_by_user = name in self._launch.user_choices
             if type(value) is not int or type(trusted_value) is not int or is_declared_by_user:
                 continue
             if value != trusted_value:

@@ -15,7 +15,6 @@ from collectors.devices.device import Device
 from collectors.devices.replay import Replay
 from collectors.errors import BaselineFailed, Uncheckable
 from collectors.records.config import Config
-from tuner.backends.registry import backend_of
 from tuner.search.final_selection import Selection, selection_time_s
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.loop import Search
@@ -38,7 +37,7 @@ SPACES_AT_ONCE = 6
 
 def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> list[TunedJob]:
     """Tune the jobs, starting with those that could save the most. Return the results in the given order."""
-    queue = sorted(jobs, key=lambda job: (backend_of(job.launch).wraps_kernels, -job.saving_us))
+    queue = sorted(jobs, key=lambda job: (job.launch.details.wraps_kernels, -job.saving_us))
     tuned: dict[Job, TunedJob] = {}
     for position, job in enumerate(queue):
         if position % SPACES_AT_ONCE == 0 and time.monotonic() < budget.searches_deadline:

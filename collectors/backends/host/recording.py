@@ -70,7 +70,7 @@ class HostRecording(Recording):
         return Build(facts=builds[0].facts if builds else None, summation=summation)
 
     def evidence(self, examiner: Examiner, tiling: Config, against: Config) -> Evidence:
-        declared = not self.launch.details.marked
+        declared = bool(self.launch.user_choices)
         return host_evidence(examiner, self.launch.call_digest, self.call, tiling, against, declared)
 
     def challenge(self, examiner: Examiner) -> Challenge:
