@@ -1,15 +1,26 @@
-"""Reads an NVIDIA binary directly, in about a millisecond. `nvdisasm` takes as long as the compile.
+"""Reads registers, spills and the instruction mix from an NVIDIA binary (a cubin), for the performance model.
 
-From Volta on, an instruction has 128 bits, and its lowest nine name the operation. The tests hold the
-table below against `nvdisasm`.
+NVIDIA's disassembler, `nvdisasm`, takes as long as the compile. Decoding the few fields that we need takes
+about a millisecond. NVIDIA does not document them, so the tests compare our counts with `nvdisasm`'s listing.
+
+From Volta on, an instruction has 128 bits, and is held here as one integer, a *word*. Its lowest nine bits
+are the opcode, which gives its class. Its top bits are the compiler's schedule: how many clocks to stall
+after issuing it, and which *scoreboards* it sets and awaits. A scoreboard is one of a warp's six counters of
+slow results that have not arrived. `collectors.disasm.regions` adds up these facts for each loop.
 """
 
-import struct
+from collections.abc import Sequence
 
-from collectors.disasm.regions import MachineCodeError, split_regions
+from collectors.disasm import elf
+from collectors.disasm.regions import MachineCodeError, MachineCodeSummary, split_regions
 from perfmodel.program import CodeRegion
 
-_OPCODES = {
+_INSTRUCTION_BYTES = 16
+_REGISTER_COUNT_ATTRIBUTE = 0x2F
+_FRAME_SIZE_ATTRIBUTE = 0x11
+"""A thread's stack frame, which holds what was spilled."""
+
+_OPCODES_BY_CLASS = {
     "float": (0x020, 0x021, 0x023, 0x030, 0x031, 0x032, 0x035),
     "double": (0x028, 0x029, 0x02A, 0x02B),
     "special": (0x104, 0x105, 0x106, 0x107, 0x108, 0x110, 0x111, 0x112),
@@ -21,114 +32,141 @@ _OPCODES = {
     "spill": (0x183, 0x187),
     "barrier": (0x11D,),
 }
-_CLASS_OF = {opcode: kind for kind, opcodes in _OPCODES.items() for opcode in opcodes}
-_BRANCH, _EXIT, _GLOBAL_LOAD = 0x147, 0x14D, 0x181
-_COPIES, _WARPGROUP, _AWAITS_GROUP = (0x1AE, 0x1B4), 0x1C5, 47
-_SHARED_ACCESSES, _SHARED_MATRIX_ACCESSES = (0x184, 0x188), (0x03B, 0x044)
-_STALL, _SETS_SCOREBOARD, _AWAITS_SCOREBOARDS = 105, 110, 116
-"""Where the scheduling fields of an instruction start, in bits."""
-_PREDICATE, _ALWAYS = 12, 7
-_FIRST_UNIFORM = 0x080
-"""Operations below this that are not listed run on the integer lanes."""
-_REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11
+_FIRST_UNIFORM_OPCODE = 0x080
+"""An opcode that is not listed above runs on the integer lanes if it is below this, and else is `other`."""
+_BRANCH = 0x147
+_EXIT = 0x14D
+_GLOBAL_LOAD = 0x181
+_ASYNCHRONOUS_COPIES = (0x1AE, 0x1B4)
+_WARPGROUP = 0x1C5
+_SHARED_ACCESSES = (0x184, 0x188)
+_SHARED_MATRIX_ACCESSES = (0x03B, 0x044)
+
+# The fields of a word. Each `_AT` is the position of a field's lowest bit.
+_OPCODE_MASK = 0x1FF
+_PREDICATE_AT = 12
+_ALWAYS = 7
+"""The predicate of an instruction that has no condition."""
+_DISTANCE_AT = 34
+_DISTANCE_BITS = 48
+_LOW_DISTANCE_AT = 16
+_AWAITS_MATRIX_GROUP_AT = 47
+_MATRIX_COUNT_AT = 72
+_ACCESS_WIDTH_AT = 73
+_BYTES_OF_ACCESS_WIDTH = (1, 1, 2, 2, 4, 8, 16, 16)
+_STALL_CLOCKS_AT = 105
+_SETS_SCOREBOARD_AT = 110
+_AWAITS_SCOREBOARDS_AT = 116
 
 
-def read_cubin(cubin: bytes, capability: int, kernel: str = "") -> tuple[int, int, tuple[CodeRegion, ...]]:
-    """Return registers, spilled bytes for each thread, and the instruction mix of a kernel."""
-    try:
-        sections = _sections(cubin)
-        attributes = _attributes(sections.get(".nv.info", b""), _symbol(sections, kernel) if kernel else None)
-    except (struct.error, LookupError, ValueError, OverflowError) as error:
-        raise MachineCodeError(f"not a whole ELF file ({error})") from error
-    codes = [data for name, data in sections.items() if name.startswith(".text.")]
-    code = sections.get(f".text.{kernel}") or max(codes, key=len, default=b"")
-    words = [int.from_bytes(code[start : start + 16], "little") for start in range(0, len(code), 16)]
-    words = words[: _main_path_length(words)]
-    branches = [
-        (index, index + 1 + _jump(word, capability))
-        for index, word in enumerate(words)
-        if word & 0x1FF == _BRANCH
-    ]
-    amounts: dict[str, list[int]] = {
-        "stall_clocks": [word >> _STALL & 15 for word in words],
-        "load_waits": _waits(words),
-        "copies": [word & 0x1FF in _COPIES for word in words],
-        "tensor_waits": [word & 0x1FF == _WARPGROUP and word >> _AWAITS_GROUP & 1 for word in words],
-        "shared_bytes": list(map(_shared_bytes, words)),
-    }
-    regions = split_regions(list(map(classify, words)), branches, **amounts) if words else ()
-    return attributes.get(_REGISTER_COUNT, 0), attributes.get(_FRAME_SIZE, 0), regions
+def _class_of_opcode(opcode: int) -> str:
+    for instruction_class, opcodes in _OPCODES_BY_CLASS.items():
+        if opcode in opcodes:
+            return instruction_class
+    return "integer" if opcode < _FIRST_UNIFORM_OPCODE else "other"
 
 
-def _main_path_length(words: list[int]) -> int:
-    """The number of instructions before the padding and the rarely taken slow paths.
+_CLASSES = [_class_of_opcode(opcode) for opcode in range(_OPCODE_MASK + 1)]
 
-    A kernel that ends in a loop exits on a condition, and jumps back after that.
+
+def read_cubin(cubin: bytes, capability: int, kernel: str = "") -> MachineCodeSummary:
+    """Summarise the named kernel of a binary, or else its longest. Raises MachineCodeError.
+
+    `capability` is the GPU's compute capability, such as 90 for Hopper.
     """
-    last_exit = max((index for index, word in enumerate(words) if word & 0x1FF == _EXIT), default=len(words))
-    ends = (
-        index + 1
-        for index, word in enumerate(words[last_exit:], last_exit)
-        if word & 0x1FF in (_EXIT, _BRANCH) and word >> _PREDICATE & 15 == _ALWAYS
+    try:
+        sections = elf.read_sections(cubin)
+        attributes = elf.kernel_attributes(sections, kernel)
+    except elf.MALFORMED_ERRORS as error:
+        raise MachineCodeError(f"not a whole ELF file ({error})") from error
+    code_sections = [content for name, content in sections.items() if name.startswith(".text.")]
+    code = sections.get(f".text.{kernel}") or max(code_sections, key=len, default=b"")
+    words = [
+        int.from_bytes(code[start : start + _INSTRUCTION_BYTES], "little")
+        for start in range(0, len(code), _INSTRUCTION_BYTES)
+    ]
+    main_path = words[: _main_path_length(words)]
+    return MachineCodeSummary(
+        registers=attributes.get(_REGISTER_COUNT_ATTRIBUTE, 0),
+        spill_bytes=attributes.get(_FRAME_SIZE_ATTRIBUTE, 0),
+        regions=_regions(main_path, capability) if main_path else (),
     )
-    return next(ends, len(words))
 
 
-def classify(word: int) -> str:
-    opcode = word & 0x1FF
-    return _CLASS_OF.get(opcode, "integer" if opcode < _FIRST_UNIFORM else "other")
+def _main_path_length(words: Sequence[int]) -> int:
+    """Return the number of instructions before the padding and the rarely taken slow paths.
+
+    The main path ends at the last exit. But a kernel that ends in a loop exits on a condition and jumps back
+    after that, so the path is followed on to the first exit or branch that has no condition.
+    """
+    exits = [position for position, word in enumerate(words) if word & _OPCODE_MASK == _EXIT]
+    if not exits:
+        return len(words)
+    for position in range(exits[-1], len(words)):
+        word = words[position]
+        is_unconditional = (word >> _PREDICATE_AT) & 0b1111 == _ALWAYS
+        if is_unconditional and word & _OPCODE_MASK in (_EXIT, _BRANCH):
+            return position + 1
+    return len(words)
 
 
-def _shared_bytes(word: int) -> int:
-    if word & 0x1FF in _SHARED_ACCESSES:
-        return (1, 1, 2, 2, 4, 8, 16, 16)[word >> 73 & 7]
-    return 4 << (word >> 72 & 3) if word & 0x1FF in _SHARED_MATRIX_ACCESSES else 0
+def _regions(words: Sequence[int], capability: int) -> tuple[CodeRegion, ...]:
+    opcodes = [word & _OPCODE_MASK for word in words]
+    branches = []
+    for position, opcode in enumerate(opcodes):
+        if opcode == _BRANCH:
+            target = position + 1 + _branch_distance(words[position], capability)
+            branches.append((position, target))
+    return split_regions(
+        [_CLASSES[opcode] for opcode in opcodes],
+        branches,
+        stall_clocks=[(word >> _STALL_CLOCKS_AT) & 0b1111 for word in words],
+        load_waits=_load_waits(opcodes, words),
+        copies=[opcode in _ASYNCHRONOUS_COPIES for opcode in opcodes],
+        tensor_waits=list(map(_awaits_matrix_group, opcodes, words)),
+        shared_bytes=list(map(_shared_bytes, opcodes, words)),
+    )
 
 
-def _waits(words: list[int]) -> list[int]:
-    """For each instruction, 1 if it must wait for a load that was issued after the last such wait."""
-    in_flight, waits = 0, []
-    for word in words:
-        waits.append(int(bool(in_flight & word >> _AWAITS_SCOREBOARDS & 63)))
-        in_flight *= 1 - waits[-1]
-        if word & 0x1FF == _GLOBAL_LOAD:
-            in_flight |= 1 << (word >> _SETS_SCOREBOARD & 7)
+def _branch_distance(word: int, capability: int) -> int:
+    """Return the signed distance from the instruction after a branch to its target, in instructions."""
+    distance = (word >> _DISTANCE_AT) & ((1 << _DISTANCE_BITS) - 1)
+    if distance >> (_DISTANCE_BITS - 1):  # It is negative, in two's complement.
+        distance -= 1 << _DISTANCE_BITS
+    if capability >= 90:  # From Hopper on, the lowest eight bits are in a field of their own.
+        distance = (distance << 8) | ((word >> _LOW_DISTANCE_AT) & 0xFF)
+    return distance // (_INSTRUCTION_BYTES // 4)  # The field counts in steps of four bytes.
+
+
+def _load_waits(opcodes: Sequence[int], words: Sequence[int]) -> list[bool]:
+    """Return, for each instruction, whether it waits for a round trip to global memory.
+
+    Loads that are in flight together share one round trip. So a wait counts only if its load was issued
+    after the last wait that counted.
+    """
+    waits = []
+    loading_scoreboards = 0  # One bit for each scoreboard.
+    for opcode, word in zip(opcodes, words, strict=True):
+        awaited_scoreboards = (word >> _AWAITS_SCOREBOARDS_AT) & 0b111111
+        must_wait = loading_scoreboards & awaited_scoreboards != 0
+        waits.append(must_wait)
+        if must_wait:
+            loading_scoreboards = 0
+        if opcode == _GLOBAL_LOAD:
+            loading_scoreboards |= 1 << ((word >> _SETS_SCOREBOARD_AT) & 0b111)
     return waits
 
 
-def _jump(word: int, capability: int) -> int:
-    """A branch's distance from the next instruction, in instructions."""
-    distance = (word >> 34) & (2**48 - 1)
-    distance -= (distance >> 47) << 48
-    if capability >= 90:
-        distance = (distance << 8) | ((word >> 16) & 0xFF)
-    return distance // 4
+def _awaits_matrix_group(opcode: int, word: int) -> bool:
+    """Return whether an instruction waits for Hopper's asynchronous matrix products (`WARPGROUP.DEPBAR`)."""
+    return opcode == _WARPGROUP and (word >> _AWAITS_MATRIX_GROUP_AT) & 1 == 1
 
 
-def _sections(elf: bytes) -> dict[str, bytes]:
-    (table,) = struct.unpack_from("<Q", elf, 0x28)
-    stride, count, names_index = struct.unpack_from("<HHH", elf, 0x3A)
-    headers = [struct.unpack_from("<I20xQQ", elf, table + index * stride) for index in range(count)]
-    names = headers[names_index][1]
-    return {
-        elf[names + name : elf.index(0, names + name)].decode(): elf[offset : offset + size]
-        for name, offset, size in headers
-    }
-
-
-def _symbol(sections: dict[str, bytes], name: str) -> int:
-    offsets = (offset for (offset,) in struct.iter_unpack("<I20x", sections[".symtab"]))
-    return [sections[".strtab"].startswith(f"{name}\0".encode(), offset) for offset in offsets].index(True)
-
-
-def _attributes(info: bytes, symbol: int | None) -> dict[int, int]:
-    """The value of each attribute that is a symbol and a number. With no `symbol`, the largest."""
-    found: dict[int, int] = {}
-    position = 0
-    while position + 4 <= len(info):
-        form, attribute, size = struct.unpack_from("<BBH", info, position)
-        size = size if form == 4 else 0
-        if size == 8 and symbol in (None, struct.unpack_from("<I", info, position + 4)[0]):
-            found[attribute] = max(found.get(attribute, 0), struct.unpack_from("<I", info, position + 8)[0])
-        position += 4 + size
-    return found
+def _shared_bytes(opcode: int, word: int) -> int:
+    """Return the bytes that an instruction moves to or from shared memory, for each thread."""
+    if opcode in _SHARED_ACCESSES:
+        return _BYTES_OF_ACCESS_WIDTH[(word >> _ACCESS_WIDTH_AT) & 0b111]
+    if opcode in _SHARED_MATRIX_ACCESSES:
+        matrix_count = 1 << ((word >> _MATRIX_COUNT_AT) & 0b11)
+        return 4 * matrix_count  # A thread holds four bytes of each matrix.
+    return 0

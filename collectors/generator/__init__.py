@@ -1,1 +1,8 @@
-"""Writes random Triton kernels for the corpus. A seed gives the same kernel for ever, as rows refer to it."""
+"""Writes random Triton kernels, whose measurements teach the models about code that nobody wrote by hand.
+
+`kernels.generate` is the entry point, and `collectors/corpus/generated.py` launches what it writes. A kernel
+is built up in a `draft`, from `axes` (tiles and loops), `memory` (loads and stores) and `arithmetic`.
+
+The dataset names a kernel by its seed alone, so a seed must give the same kernel for ever. Every random draw
+in this package must keep its arguments and its place in the order of draws.
+"""

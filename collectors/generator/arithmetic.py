@@ -1,10 +1,18 @@
-"""Random chains of arithmetic. Floats stay small, and no step jumps, so that every tiling agrees."""
+"""Writes the arithmetic of a random Triton kernel: chains of random steps that combine loaded values.
+
+Each function adds lines to a `Draft`, the kernel being written. A *value* is the name of a variable in it.
+
+Configurations are checked against each other, and they round sums differently. So every float step keeps its
+result small and is continuous, which keeps a small difference small. The order of the random draws must not
+change, since the dataset names each kernel by its seed.
+"""
 
 from collections.abc import Sequence
 
-from collectors.generator.draft import Draft, position
+from collectors.generator.draft import Axes, Draft, dense_offset, weighted_choice
 from collectors.generator.memory import load
 
+# The code of each step, with its weight. `a` is the result so far, and `b` is another value.
 _FLOAT_STEPS = {
     "{a} * 0.5 + {b} * 0.25": 8,
     "({a} - {b}) * 0.5": 4,
@@ -31,25 +39,45 @@ _INTEGER_STEPS = {
     "({a} & 65535) % 251 + {b}": 1,
     "({a} & 65535) // (({b} & 63) + 1)": 1,
 }
+# One entry of each is drawn, so a repeated entry is more likely.
+_EXTRA_STEP_COUNTS = (0, 0, 0, 1, 1, 2, 3, 5, 10)
+_EXTRA_LOAD_COUNTS = (0, 0, 0, 1, 1, 2)
+
+_BROADCAST_SHARE = 0.4
+"""The share of extra loads that run along one axis only, as a bias does."""
+_RANDOM_NUMBERS_SHARE = 0.05
+"""The share of values that also take in Triton's own random numbers, as dropout does."""
 
 
 def chain(draft: Draft, values: Sequence[str]) -> str:
-    """One value that depends on all of these."""
+    """Write steps that combine all the values, and maybe a few more steps. Return the last result."""
     steps = _FLOAT_STEPS if draft.is_float else _INTEGER_STEPS
-    (result, *operands), known = values, list(values)
-    for _ in range(len(operands) + draft.rng.choice((0, 0, 0, 1, 1, 2, 3, 5, 10))):
-        [step] = draft.rng.choices(list(steps), list(steps.values()))
-        result = draft.let(step.format(a=result, b=operands.pop() if operands else draft.rng.choice(known)))
-        known.append(result)
+    result, *unused_values = values
+    known_values = list(values)
+    step_count = len(unused_values) + draft.rng.choice(_EXTRA_STEP_COUNTS)
+    for _ in range(step_count):
+        step = weighted_choice(draft.rng, steps)
+        operand = unused_values.pop() if unused_values else draft.rng.choice(known_values)
+        result = draft.let(step.format(a=result, b=operand))
+        known_values.append(result)
     return result
 
 
-def value_over(draft: Draft, *spans: Sequence[str]) -> str:
-    """Loads a tensor over each span of axes and a few over parts of them, and combines them all."""
-    extra = [draft.rng.choice(spans) for _ in range(draft.rng.choice((0, 0, 0, 1, 1, 2)))]
-    parts = [[draft.rng.choice(span)] if draft.chance(0.4) else span for span in extra]
-    values = [value for span in (*spans, *parts) for value in load(draft, span)]
-    if draft.chance(0.05):
+def value_over(draft: Draft, *input_axes: Axes) -> str:
+    """Load one tensor over each group of axes, and maybe a few more, and return a value that combines all."""
+    extra_count = draft.rng.choice(_EXTRA_LOAD_COUNTS)
+    extra_axes = [draft.rng.choice(input_axes) for _ in range(extra_count)]
+    loaded_axes = list(input_axes)
+    for axes in extra_axes:
+        if draft.chance(_BROADCAST_SHARE):
+            loaded_axes.append([draft.rng.choice(axes)])
+        else:
+            loaded_axes.append(axes)
+
+    values = []
+    for axes in loaded_axes:
+        values += load(draft, axes)
+    if draft.chance(_RANDOM_NUMBERS_SHARE):
         function = "rand" if draft.is_float else "randint"
-        values.append(draft.let(f"tl.{function}(7, {position(spans[0])}).to(tl.{draft.domain})"))
+        values.append(draft.let(f"tl.{function}(7, {dense_offset(input_axes[0])}).to(tl.{draft.domain})"))
     return chain(draft, values)

@@ -1,4 +1,8 @@
-"""A GPU's clocks, temperature and power, as its vendor's management library reports them."""
+"""Reads a GPU's clocks, temperature and power through its vendor's management library.
+
+Each timing is stored with these readings, so that one taken on a throttled or shared GPU can be recognised,
+and tuning for energy needs the power. `readings` has the interface. `nvidia` and `amd` implement it.
+"""
 
 import importlib
 import logging
@@ -9,6 +13,8 @@ from collectors.telemetry.readings import NoTelemetry, Telemetry, expected_error
 
 __all__ = ["Telemetry", "open_telemetry"]
 
+logger = logging.getLogger(__name__)
+
 
 def open_telemetry(vendor: str, pci_bus_id: str | None = None, uuid: str | None = None) -> Telemetry:
     """Open the GPU with this address (as in `0000:3b:00.0`) or UUID, or else the machine's only one.
@@ -18,9 +24,11 @@ def open_telemetry(vendor: str, pci_bus_id: str | None = None, uuid: str | None 
     library = None
     try:
         if vendor == "nvidia":
-            return NvmlTelemetry(library := importlib.import_module("pynvml"), pci_bus_id, uuid)
+            library = importlib.import_module("pynvml")
+            return NvmlTelemetry(library, pci_bus_id, uuid)
         if vendor == "amd":
-            return AmdSmiTelemetry(library := importlib.import_module("amdsmi"), pci_bus_id)
+            library = importlib.import_module("amdsmi")
+            return AmdSmiTelemetry(library, pci_bus_id)
     except expected_errors(library) as error:
-        logging.getLogger(__name__).debug("no %s telemetry: %r", vendor, error)
+        logger.debug("no %s telemetry: %r", vendor, error)
     return NoTelemetry()

@@ -1,87 +1,105 @@
-"""amdsmi's readings. They have never been taken on real hardware."""
+"""Reads an AMD GPU's clocks, temperature and power through amdsmi, AMD's management library.
 
-import math
+This module takes the single readings. The base class in `collectors.telemetry.readings` caches them, and
+turns them into mean power. Each call is wrapped in a lambda, so that a function or a key which a release
+lacks gives an unknown reading and no error. This code is tested on a simulated library, and has never run on
+real hardware.
+"""
+
 import time
-from typing import Any
+from types import ModuleType
 
 from collectors.records.outcomes import Conditions
-from collectors.telemetry.readings import Clock, VendorTelemetry
+from collectors.telemetry.readings import UNAVAILABLE, Clock, VendorTelemetry
+
+_RESIDENCY_COUNTERS = (
+    "ppt_residency_acc",
+    "prochot_residency_acc",
+    "socket_thm_residency_acc",
+    "vr_thm_residency_acc",
+    "hbm_thm_residency_acc",
+)
+"""Running totals of the time that the GPU has spent at its limit on power, and at each thermal limit."""
+_MICROJOULES_PER_JOULE = 1e6
 
 
 class AmdSmiTelemetry(VendorTelemetry):
-    """An AMD GPU, through the `amdsmi` module. Raises if the device cannot be opened.
+    """A reader of one AMD GPU. `smi` is the `amdsmi` module. Raises if the GPU cannot be opened."""
 
-    It is found by its bus address alone, because HIP and amdsmi give one GPU different UUIDs.
-    """
-
-    _RESIDENCIES = tuple(
-        f"{limit}_residency_acc" for limit in ("ppt", "prochot", "socket_thm", "vr_thm", "hbm_thm")
-    )
-
-    def __init__(self, smi: Any, pci_bus_id: str | None = None, clock: Clock = time.monotonic) -> None:
+    def __init__(self, smi: ModuleType, pci_bus_id: str | None = None, clock: Clock = time.monotonic) -> None:
         super().__init__(smi, clock)
         smi.amdsmi_init()
         self._smi = smi
-        self._device = self._find(pci_bus_id)
-        self._residency = math.inf
+        self._device = self._find_device(pci_bus_id)
+        self._last_residency: int | None = None
+        """The sum of the residency counters at the last reading, if there was one."""
 
-    def _find(self, pci_bus_id: str | None) -> Any:
+    def _find_device(self, pci_bus_id: str | None) -> object:
+        """Return amdsmi's handle for the GPU. A UUID cannot serve, as HIP and amdsmi give different ones."""
         devices = self._smi.amdsmi_get_processor_handles()
         if len(devices) == 1:
             return devices[0]
         for device in devices:
             address = self._smi.amdsmi_get_gpu_device_bdf(device)
-            if pci_bus_id and _bus_address(address) == _bus_address(pci_bus_id):
+            if pci_bus_id and _parse_bus_address(address) == _parse_bus_address(pci_bus_id):
                 return device
         raise LookupError("amdsmi cannot tell which GPU is meant.")
 
     def driver_version(self) -> str:
         version = self._query(lambda: self._smi.amdsmi_get_gpu_driver_info(self._device)["driver_version"])
-        return "" if version in (None, "N/A") else str(version)
-
-    def _domain_mhz(self, domain: str) -> float | None:
-        smi = self._smi
-        return self._number(lambda: smi.amdsmi_get_clock_info(self._device, smi.AmdSmiClkType[domain])["clk"])
+        return "" if version in (None, UNAVAILABLE) else str(version)
 
     def _clock_mhz(self) -> float | None:
-        return self._domain_mhz("GFX")
+        return self._domain_clock_mhz("GFX")
 
     def _throttled(self) -> bool:
-        """From MI300 on there is no status, only time spent at each limit, which rises between calls."""
+        """Read the throttle status. From MI300 on there is none, so a rise in the residencies also counts."""
         metrics = self._query(lambda: self._smi.amdsmi_get_gpu_metrics_info(self._device)) or {}
-        counts = [count for name in self._RESIDENCIES if isinstance(count := metrics.get(name), int)]
-        before, self._residency = self._residency, sum(counts) if counts else math.inf
-        return bool(self._number(lambda: metrics["throttle_status"])) or sum(counts) > before
-
-    def _temperature_c(self, sensor: str) -> float | None:
-        smi = self._smi
-        return self._number(
-            lambda: smi.amdsmi_get_temp_metric(
-                self._device, smi.AmdSmiTemperatureType[sensor], smi.AmdSmiTemperatureMetric["CURRENT"]
-            )
-        )
+        residencies = [metrics[name] for name in _RESIDENCY_COUNTERS if isinstance(metrics.get(name), int)]
+        has_risen = self._last_residency is not None and sum(residencies) > self._last_residency
+        self._last_residency = sum(residencies) if residencies else None
+        status = self._query_number(lambda: metrics["throttle_status"])
+        return bool(status) or has_risen
 
     def _slow_conditions(self) -> Conditions:
         processes = self._query(lambda: self._smi.amdsmi_get_gpu_process_list(self._device)) or []
         return Conditions(
-            memory_clock_mhz=self._domain_mhz("MEM"),
+            memory_clock_mhz=self._domain_clock_mhz("MEM"),
             temperature_c=self._temperature_c("HOTSPOT") or self._temperature_c("EDGE"),
             shared=len(processes) > 1,
         )
 
     def _energy_j(self) -> float | None:
-        count = self._query(lambda: self._smi.amdsmi_get_energy_count(self._device)) or {}
-        # Older releases call the accumulator "power". The resolution is in microjoules.
-        ticks = self._number(lambda: count.get("energy_accumulator", count.get("power")))
-        tick_uj = self._number(lambda: count["counter_resolution"])
-        return None if ticks is None or tick_uj is None else ticks * tick_uj / 1e6
+        counter = self._query(lambda: self._smi.amdsmi_get_energy_count(self._device)) or {}
+        # Older releases call the accumulator "power".
+        ticks = self._query_number(lambda: counter.get("energy_accumulator", counter.get("power")))
+        tick_uj = self._query_number(lambda: counter["counter_resolution"])
+        if ticks is None or tick_uj is None:
+            return None
+        return ticks * tick_uj / _MICROJOULES_PER_JOULE
 
     def _power_w(self) -> float | None:
-        power = self._query(lambda: self._smi.amdsmi_get_power_info(self._device)) or {}
-        current_w = self._number(lambda: power["current_socket_power"])
-        return current_w or self._number(lambda: power["average_socket_power"])
+        readings = self._query(lambda: self._smi.amdsmi_get_power_info(self._device)) or {}
+        current_w = self._query_number(lambda: readings["current_socket_power"])
+        return current_w or self._query_number(lambda: readings["average_socket_power"])
+
+    def _domain_clock_mhz(self, domain: str) -> float | None:
+        """Read the clock of the cores (`GFX`) or of the memory (`MEM`)."""
+        smi = self._smi
+        return self._query_number(
+            lambda: smi.amdsmi_get_clock_info(self._device, smi.AmdSmiClkType[domain])["clk"]
+        )
+
+    def _temperature_c(self, sensor: str) -> float | None:
+        smi = self._smi
+        return self._query_number(
+            lambda: smi.amdsmi_get_temp_metric(
+                self._device, smi.AmdSmiTemperatureType[sensor], smi.AmdSmiTemperatureMetric["CURRENT"]
+            )
+        )
 
 
-def _bus_address(text: str) -> list[int]:
-    """Domain, bus and device as numbers, since libraries pad them differently."""
-    return [int(part, 16) for part in text.partition(".")[0].split(":")]
+def _parse_bus_address(text: str) -> list[int]:
+    """Return the domain, bus and device of `0000:3b:00.0` as numbers, as libraries pad them differently."""
+    without_function = text.partition(".")[0]
+    return [int(part, 16) for part in without_function.split(":")]

@@ -1,49 +1,64 @@
-"""What the vendors' libraries have in common: the record, the cache, and power from an energy counter."""
+"""The interface for reading a GPU's clocks, temperature and power, and the logic that all vendors share.
+
+`VendorTelemetry` caches the readings that are slow to take, and measures mean power while the caller keeps
+the GPU busy. Power is best taken from the GPU's energy counter, a running total of joules. That counter moves
+in steps, every 20 to 100 ms, and is stale between them. So the measurement starts just as it steps and ends
+just as it steps again. If the counter is missing or stuck, readings of the present power are averaged
+instead.
+"""
 
 import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import TypeVar
 
 from collectors.records.outcomes import Conditions
 
 logger = logging.getLogger(__name__)
 
 Clock = Callable[[], float]
+"""Gives the time in seconds. Tests pass a simulated one."""
+KeepBusy = Callable[[], None]
+"""Gives the GPU a few milliseconds of the work whose power is being measured."""
 _Reading = TypeVar("_Reading")
 
 SLOW_QUERY_LIFETIME_S = 0.5
-# Energy counters step every 20 to 100 ms. One that stays put for this long is not counting.
+"""How long the memory clock, the temperature and the sharing of the GPU are cached."""
 COUNTER_TIMEOUT_S = 0.3
+"""An energy counter that does not move for this long is not counting."""
+SETTLE_S = 0.15
+WINDOW_S = 0.25
+UNAVAILABLE = "N/A"
+"""What amdsmi gives in place of a reading that it lacks."""
 
 
 class Telemetry(ABC):
-    """Reads one GPU and changes nothing on it. A reading that the library refuses or lacks is unknown."""
+    """A reader of one GPU, which changes nothing on it. A reading that the library refuses is unknown."""
 
     @abstractmethod
     def conditions(self) -> Conditions:
-        """Cheap enough to call between launches: only the clock and throttling are read every time."""
+        """Return the GPU's present state. This is cheap enough to call between launches."""
 
     @abstractmethod
     def driver_version(self) -> str:
-        """The version of the kernel driver, or "" if it is unknown."""
+        """Return the version of the GPU's driver, or "" if it is unknown."""
 
     @abstractmethod
     def mean_power_w(
-        self, keep_busy: Callable[[], None], settle_s: float = 0.15, window_s: float = 0.25
+        self, keep_busy: KeepBusy, settle_s: float = SETTLE_S, window_s: float = WINDOW_S
     ) -> float | None:
         """Call `keep_busy` for `settle_s`, then for at least `window_s`, and return the power in that window.
 
-        Each call should give the GPU a few milliseconds of work. Its exceptions pass through, and work
-        that it has queued may still be running on return.
+        Exceptions from `keep_busy` pass through, and work that it has queued may still be running on return.
         """
 
 
 class NoTelemetry(Telemetry):
-    """Stands in where there is no library or no device."""
+    """The stand-in for a machine with no working library or no such GPU. Every reading is unknown."""
 
     def conditions(self) -> Conditions:
         return Conditions()
@@ -52,102 +67,125 @@ class NoTelemetry(Telemetry):
         return ""
 
     def mean_power_w(
-        self, keep_busy: Callable[[], None], settle_s: float = 0.15, window_s: float = 0.25
+        self, keep_busy: KeepBusy, settle_s: float = SETTLE_S, window_s: float = WINDOW_S
     ) -> float | None:
         return None
 
 
+@dataclass(frozen=True)
+class _CounterStep:
+    """A moment at which the energy counter was seen to rise, and its new value."""
+
+    time_s: float
+    energy_j: float
+
+
 class VendorTelemetry(Telemetry):
-    """Caching and power measurement, over the readings that each vendor supplies."""
+    """The base of each vendor's reader. A subclass supplies the single readings, each None if unknown."""
 
-    def __init__(self, library: Any, clock: Clock) -> None:
-        self._clock, self._expected_errors = clock, expected_errors(library)
-        self._slow = Conditions()
-        self._slow_expires_s = -math.inf
-
-    @abstractmethod
-    def _clock_mhz(self) -> float | None: ...
+    def __init__(self, library: ModuleType, clock: Clock) -> None:
+        self._clock = clock
+        self._expected_errors = expected_errors(library)
+        self._cached_conditions = Conditions()
+        self._cache_expires_s = -math.inf
 
     @abstractmethod
-    def _throttled(self) -> bool: ...
+    def _clock_mhz(self) -> float | None:
+        """Read the clock of the GPU's cores."""
+
+    @abstractmethod
+    def _throttled(self) -> bool:
+        """Read whether a limit on power or temperature is holding the clock back."""
 
     @abstractmethod
     def _slow_conditions(self) -> Conditions:
-        """The memory clock, the temperature and sharing."""
+        """Read the memory clock, the temperature, and whether another process uses the GPU."""
 
     @abstractmethod
-    def _energy_j(self) -> float | None: ...
+    def _energy_j(self) -> float | None:
+        """Read the energy counter."""
 
     @abstractmethod
-    def _power_w(self) -> float | None: ...
+    def _power_w(self) -> float | None:
+        """Read the present power."""
 
     def conditions(self) -> Conditions:
-        if self._clock() >= self._slow_expires_s:
-            self._slow = self._slow_conditions()
-            self._slow_expires_s = self._clock() + SLOW_QUERY_LIFETIME_S
-        return replace(self._slow, clock_mhz=self._clock_mhz(), throttled=self._throttled())
+        if self._clock() >= self._cache_expires_s:
+            self._cached_conditions = self._slow_conditions()
+            self._cache_expires_s = self._clock() + SLOW_QUERY_LIFETIME_S
+        return replace(self._cached_conditions, clock_mhz=self._clock_mhz(), throttled=self._throttled())
 
     def mean_power_w(
-        self, keep_busy: Callable[[], None], settle_s: float = 0.15, window_s: float = 0.25
+        self, keep_busy: KeepBusy, settle_s: float = SETTLE_S, window_s: float = WINDOW_S
     ) -> float | None:
         if self._energy_j() is None and self._power_w() is None:
             return None
-        settled_s = self._clock() + settle_s
-        while self._clock() < settled_s:
+        settled_at_s = self._clock() + settle_s
+        while self._clock() < settled_at_s:
             keep_busy()
-        counted_w = self._counted_power_w(keep_busy, window_s)
-        return self._sampled_power_w(keep_busy, window_s) if counted_w is None else counted_w
+        power_w = self._power_from_counter_w(keep_busy, window_s)
+        if power_w is None:
+            power_w = self._power_from_samples_w(keep_busy, window_s)
+        return power_w
 
     def _query(self, read: Callable[[], _Reading]) -> _Reading | None:
+        """Call the vendor's library through `read`, and return None if it fails in an expected way."""
         try:
             return read()
         except self._expected_errors as error:
             logger.debug("a telemetry query failed: %r", error)
             return None
 
-    def _number(self, read: Callable[[], Any], divisor: float = 1.0) -> float | None:
+    def _query_number(self, read: Callable[[], float | str | None], divisor: float = 1.0) -> float | None:
+        """Take a numeric reading, and divide it by `divisor` to convert its unit."""
         value = self._query(read)
-        return None if value is None or value == "N/A" else float(value) / divisor
-
-    def _counted_power_w(self, keep_busy: Callable[[], None], window_s: float) -> float | None:
-        """Measure from one step of the counter to a later one, since between steps its value is stale."""
-        first = self._next_step(keep_busy, self._energy_j())
-        if first is None:
+        if value is None or value == UNAVAILABLE:
             return None
-        start_s, start_j = first
-        energy_j = start_j
-        while step := self._next_step(keep_busy, energy_j):
-            time_s, energy_j = step
-            if time_s > start_s + window_s:
-                return (energy_j - start_j) / (time_s - start_s)
-        return None
+        return float(value) / divisor
 
-    def _next_step(self, keep_busy: Callable[[], None], from_j: float | None) -> tuple[float, float] | None:
-        """The time and energy at the counter's next rise. None if it is absent, stuck or has been reset."""
-        if from_j is None:
+    def _power_from_counter_w(self, keep_busy: KeepBusy, window_s: float) -> float | None:
+        """Return the mean power between the counter's next step and its first step after the window."""
+        energy_j = self._energy_j()
+        if energy_j is None:
             return None
+        first_step = self._next_step(keep_busy, energy_j)
+        if first_step is None:
+            return None
+        step: _CounterStep | None = first_step
+        while step and step.time_s <= first_step.time_s + window_s:
+            step = self._next_step(keep_busy, step.energy_j)
+        if step is None:
+            return None
+        return (step.energy_j - first_step.energy_j) / (step.time_s - first_step.time_s)
+
+    def _next_step(self, keep_busy: KeepBusy, last_energy_j: float) -> _CounterStep | None:
+        """Keep the GPU busy until the counter rises. Return None if it fails, is stuck or has been reset."""
         deadline_s = self._clock() + COUNTER_TIMEOUT_S
         while self._clock() < deadline_s:
             keep_busy()
             energy_j = self._energy_j()
-            if energy_j is None or energy_j < from_j:
+            if energy_j is None or energy_j < last_energy_j:
                 return None
-            if energy_j > from_j:
-                return self._clock(), energy_j
+            if energy_j > last_energy_j:
+                return _CounterStep(time_s=self._clock(), energy_j=energy_j)
         return None
 
-    def _sampled_power_w(self, keep_busy: Callable[[], None], window_s: float) -> float | None:
+    def _power_from_samples_w(self, keep_busy: KeepBusy, window_s: float) -> float | None:
+        """Return the mean of the power readings that follow each piece of work in the window."""
         end_s = self._clock() + window_s
         samples_w: list[float | None] = []
         while not samples_w or self._clock() < end_s:
             keep_busy()
             samples_w.append(self._power_w())
-        known_w = [sample for sample in samples_w if sample is not None]
-        return fmean(known_w) if known_w else None
+        known_samples_w = [sample_w for sample_w in samples_w if sample_w is not None]
+        return fmean(known_samples_w) if known_samples_w else None
 
 
-def expected_errors(library: Any) -> tuple[type[Exception], ...]:
-    """A library's own errors, and those for a function, key, device or shared object that is missing."""
-    names = ("NVMLError", "NVMLLibraryMismatchError", "AmdSmiException")
-    declared = [getattr(library, name) for name in names if hasattr(library, name)]
-    return (*declared, ImportError, AttributeError, LookupError, OSError)
+def expected_errors(library: ModuleType | None) -> tuple[type[Exception], ...]:
+    """Return the errors that mean that a reading is unavailable. Any other error is a bug, and surfaces.
+
+    These are the library's own errors, and those for a missing function, key, device or shared object.
+    """
+    error_names = ("NVMLError", "NVMLLibraryMismatchError", "AmdSmiException")
+    library_errors = [getattr(library, name) for name in error_names if hasattr(library, name)]
+    return (*library_errors, ImportError, AttributeError, LookupError, OSError)

@@ -1,42 +1,64 @@
-"""triton-dejavu's caches: one winner for each key. A key omits the batch, so the launch cannot be rebuilt."""
+"""Imports the caches of triton-dejavu, a library that stores the results of Triton's autotuner.
+
+A cache is a JSON document for one kernel. For each of the autotuner's keys it holds the winning configuration
+and its time. A key is the text of a tuple: the values of the arguments that `keys` names, and then the
+tensors' dtypes. It omits other sizes, such as the batch, so the launch cannot be rebuilt from a row.
+"""
 
 import ast
-from collections.abc import Mapping
-from typing import Any
+import math
 
 from collectors.dataset.rows import Row
+from collectors.io.json_text import JsonObject
 from collectors.io.tables import parse_flag
 from collectors.records.config import Config, Setting
 
+_US_PER_MS = 1000
 
-def read(document: Mapping[str, Any], stem: str) -> list[Row]:
+
+def read(document: JsonObject) -> list[Row]:
+    """Return a row for each winner that has a time. A cache does not name the GPU, so that is empty."""
+    # The signature has the form `JITFunction(module:kernel)`.
     kernel = document["signature"].rstrip(")").rpartition(":")[2]
     rows = []
-    for key, config in document["cache"].items():
-        values, names = ast.literal_eval(key), document["keys"]
+    for key, config_text in document["cache"].items():
+        key_values = ast.literal_eval(key)
+        argument_names = document["keys"]
         time_ms = document["timings"].get(key, [0])[0]
-        if 0 < time_ms < float("inf"):
-            rows.append(
-                Row(
-                    source="triton_dejavu",
-                    family=kernel,
-                    kernel=kernel,
-                    shape=" ".join(f"{name}={value}" for name, value in zip(names, values, strict=False)),
-                    signature=" ".join(map(str, values[len(names) :])),
-                    config=_config(config),
-                    method="graph" if document.get("timings_data", {}).get("cuda_graphs") else "cold",
-                    time_us=1000 * time_ms,
-                    gpu="",
-                )
+        if not 0 < time_ms < math.inf:
+            continue
+        sizes = [f"{name}={value}" for name, value in zip(argument_names, key_values, strict=False)]
+        dtypes = [str(value) for value in key_values[len(argument_names) :]]
+        timed_in_graphs = document.get("timings_data", {}).get("cuda_graphs")
+        rows.append(
+            Row(
+                source="triton_dejavu",
+                family=kernel,
+                kernel=kernel,
+                shape=" ".join(sizes),
+                signature=" ".join(dtypes),
+                config=_parse_config(config_text),
+                method="graph" if timed_in_graphs else "cold",
+                time_us=_US_PER_MS * time_ms,
+                gpu="",
             )
+        )
     return rows
 
 
-def _config(text: str) -> Config:
-    pairs = (part.split(":") for part in text.split(","))
-    return {name.strip(): _setting(value.strip()) for name, value in pairs if value.strip() != "None"}
+def _parse_config(text: str) -> Config:
+    """Read a configuration such as `BLOCK: 32, maxnreg: None`. A parameter that is None is left out."""
+    config = {}
+    for part in text.split(","):
+        name, value = part.split(":")
+        if value.strip() != "None":
+            config[name.strip()] = _parse_setting(value.strip())
+    return config
 
 
-def _setting(text: str) -> Setting:
+def _parse_setting(text: str) -> Setting:
+    """Read an integer or a flag. Any other value stays text."""
+    if text.lstrip("-").isdigit():
+        return int(text)
     flag = parse_flag(text)
-    return int(text) if text.lstrip("-").isdigit() else text if flag is None else flag
+    return text if flag is None else flag
