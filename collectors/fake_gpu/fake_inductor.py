@@ -1,66 +1,102 @@
-"""Makes `torch.compile` generate Triton kernels with no GPU, through the private API of Dynamo and Inductor.
+"""Makes `torch.compile` generate Triton kernels with no GPU, so that their launches can be captured.
 
-The tensors are on the CPU, so this is Inductor's Triton backend for CPUs, told the fake GPU's properties.
+`torch.compile` has two parts: Dynamo traces the Python code, and Inductor generates kernels from the trace.
+The fake GPU's tensors really live on the CPU. So Inductor is made to use its Triton backend for CPUs, and is
+given the properties of the GPU that a spec describes. This relies on the private API of both parts.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
-from types import SimpleNamespace
-from typing import Any
 
 import torch
 
+from collectors.fake_gpu.device_queries import processor_count, returning
 from collectors.runtime import torch_api
 from hardware_specs import GpuSpec
-from hardware_specs.spec import sms_per_processor
 from perfmodel.lowering.matrix import capability
 
-USED = SimpleNamespace(compile=False)
-"""Whether the script has called `torch.compile`."""
 _KEPT_OPTIONS = ("dynamic", "disable", "backend")
-"""The others tune on the GPU, use CUDA graphs, or forbid falling back to eager code."""
+"""Other options make `torch.compile` tune on the GPU, use CUDA graphs, or never fall back to eager code."""
+
+
+@dataclass
+class _UsedFeatures:
+    """The features that the script has used, whose kernels may differ on a real GPU."""
+
+    compile: bool = False
+    """Whether the script has called `torch.compile`."""
+
+
+USED = _UsedFeatures()
 
 
 def fake_compile(gpu: GpuSpec) -> None:
-    real, configure = torch.compile, cache(partial(_configure, gpu))
+    """Replace `torch.compile`. Importing Inductor takes seconds, so it is set up only at the first call."""
+    real_compile = torch.compile
+    set_up_once = cache(partial(_set_up, gpu))
 
-    def compile_for_the_cpu(model: Callable[..., Any] | None = None, **options: Any) -> Any:
+    def compile_on_cpu(model: Callable[..., object] | None = None, **options: object) -> object:
         USED.compile = True
-        configure()
-        return real(model, **{name: options[name] for name in _KEPT_OPTIONS if name in options})
+        set_up_once()
+        kept_options = {name: options[name] for name in _KEPT_OPTIONS if name in options}
+        return real_compile(model, **kept_options)
 
-    torch.compile = compile_for_the_cpu
+    torch.compile = compile_on_cpu
 
 
-def _configure(gpu: GpuSpec) -> None:
-    """Importing Inductor takes seconds, so this waits for the first use."""
+def _set_up(gpu: GpuSpec) -> None:
+    _set_options()
+    _describe_gpu(gpu)
+    _skip_uses_of_real_gpu()
+    torch_api.hide_modes_from_dynamo()
+
+
+def _set_options() -> None:
     from torch._dynamo import config as dynamo
-    from torch._dynamo.variables import ConstantVariable, TensorVariable
     from torch._functorch import config as functorch
     from torch._inductor import config as inductor
-    from torch._inductor.fx_passes import joint_graph
-    from torch._inductor.runtime import hints, triton_helpers, triton_heuristics
 
-    # What fails to compile runs eagerly. Nothing is cached, since a real run must not find it.
-    dynamo.suppress_errors = functorch.force_non_lazy_backward_lowering = True
-    functorch.enable_autograd_cache = inductor.fx_graph_cache = inductor.autotune_local_cache = False
-    inductor.cpu_backend, inductor.compile_threads = "triton", 1
-    inductor.pattern_matcher = inductor.layout_optimization = False  # They would bring in oneDNN.
-    joint_graph.lazy_init = lambda *_: None  # In torch 2.10, it traces those patterns on a real GPU.
-    nvidia = gpu.vendor == "nvidia"
+    inductor.cpu_backend = "triton"
+    inductor.compile_threads = 1
+    # What fails to compile runs eagerly. The backward pass is compiled with the forward, so that it can too.
+    dynamo.suppress_errors = True
+    functorch.force_non_lazy_backward_lowering = True
+    # Nothing is cached, since a run on a real GPU must not find it.
+    functorch.enable_autograd_cache = False
+    inductor.fx_graph_cache = False
+    inductor.autotune_local_cache = False
+    # These would bring in oneDNN, a library for CPUs.
+    inductor.pattern_matcher = False
+    inductor.layout_optimization = False
+
+
+def _describe_gpu(gpu: GpuSpec) -> None:
+    """Give Inductor the GPU's properties, which size its kernels, and make traced tensors `is_cuda`."""
+    from torch._dynamo.variables import ConstantVariable, TensorVariable
+    from torch._inductor.runtime import hints
+
+    is_nvidia = gpu.vendor == "nvidia"
     properties = hints.DeviceProperties(
-        type="cuda" if nvidia else "hip",
+        type="cuda" if is_nvidia else "hip",
         index=0,
-        multi_processor_count=gpu.sm_count // sms_per_processor(gpu.target),
-        cc=capability(gpu) if nvidia else gpu.target,
+        multi_processor_count=processor_count(gpu),
+        cc=capability(gpu) if is_nvidia else gpu.target,
         major=torch.cuda.get_device_capability()[0],
         regs_per_multiprocessor=gpu.registers_per_sm,
         max_threads_per_multi_processor=gpu.max_warps_per_sm * gpu.warp_size,
         max_threads_per_block=gpu.max_threads_per_block,
         warp_size=gpu.warp_size,
     )
-    hints.DeviceProperties.create = lambda device: properties
-    triton_helpers.set_driver_to_cpu = triton_helpers.set_driver_to_gpu = lambda: None
-    triton_heuristics.CachingAutotuner.precompile = lambda *_, **__: None
+    hints.DeviceProperties.create = returning(properties)
     TensorVariable.method_attr_is_cuda = lambda *_: ConstantVariable.create(True)
-    torch_api.hide_modes_from_dynamo()
+
+
+def _skip_uses_of_real_gpu() -> None:
+    from torch._inductor.fx_passes import joint_graph
+    from torch._inductor.runtime import triton_helpers, triton_heuristics
+
+    joint_graph.lazy_init = returning(None)  # In torch 2.10, it traces its patterns on a real GPU.
+    triton_helpers.set_driver_to_cpu = returning(None)  # These two would replace our driver.
+    triton_helpers.set_driver_to_gpu = returning(None)
+    triton_heuristics.CachingAutotuner.precompile = returning(None)

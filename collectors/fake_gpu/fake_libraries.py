@@ -1,54 +1,95 @@
-"""Makes the parts of torch around a script's kernels work with no GPU: checkpoints, loaders and profilers."""
+"""Patches the parts of torch around a script's kernels, so that the script gets to its launches with no GPU.
+
+These are checkpoints, data loaders, CUDA graphs, profilers, and the script's own checks of its results. This
+is one part of the fake GPU, whose tensors live on the CPU and whose kernels never run. The patches last for
+the rest of the process.
+"""
 
 import contextlib
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
+from collectors.fake_gpu.device_queries import returning
 from collectors.runtime import torch_api
+
+_BEFORE_TORCHS_OWN = -1
+"""The priority of our handler of loaded storages. A lower one is asked sooner."""
+_TYPED_TENSOR_PREFIXES = ("Float", "Half", "BFloat16", "Double", "Long", "Int", "Byte", "Bool")
 
 
 def fake_libraries() -> None:
-    torch.serialization.register_package(-1, lambda _: None, _keep_on_cpu)
-    DataLoader.pin_memory = property(lambda _: False, lambda *_: None)
+    """Apply all the patches. `torch.cuda` must already have the stand-ins of `answer_device_queries`."""
+    _keep_data_on_cpu()
     torch_api.skip_recomputation_check()
-    torch.cuda.graphs.CUDAGraph, torch.cuda.graphs.graph = torch.cuda.CUDAGraph, torch.cuda.graph
+    _run_graphs_eagerly()
+    _claim_an_accelerator()
+    _profile_only_the_cpu()
+    _pass_all_checks()
+
+
+def _keep_data_on_cpu() -> None:
+    """Cover `torch.load`, data loaders' pinned memory, and constructors such as `torch.cuda.FloatTensor`."""
+
+    def restore_on_cpu(storage: object, saved_location: str) -> object:
+        return storage if saved_location.startswith("cuda") else None  # None leaves it to torch.
+
+    torch.serialization.register_package(_BEFORE_TORCHS_OWN, returning(None), restore_on_cpu)
+    DataLoader.pin_memory = property(fget=returning(False), fset=returning(None))
+    for prefix in _TYPED_TENSOR_PREFIXES:
+        setattr(torch.cuda, f"{prefix}Tensor", getattr(torch, f"{prefix}Tensor"))
+
+
+def _run_graphs_eagerly() -> None:
+    """Give `torch.cuda.graphs` the inert graphs of `torch.cuda`, and leave callables as they are."""
+    torch.cuda.graphs.CUDAGraph = torch.cuda.CUDAGraph
+    torch.cuda.graphs.graph = torch.cuda.graph
     torch.cuda.make_graphed_callables = lambda callables, *_, **__: callables
-    for kind in ("Float", "Half", "BFloat16", "Double", "Long", "Int", "Byte", "Bool"):
-        setattr(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
-    torch.accelerator.current_accelerator = _for_the_script(torch.device("cuda"), otherwise=None)
-    torch.accelerator.is_available = _for_the_script(True, otherwise=False)
-    torch.accelerator.device_count = _for_the_script(1, otherwise=0)
-    torch.accelerator.current_device_index = lambda: 0
-    for module, functions in (
-        (torch.accelerator, ("synchronize", "set_device_index")),
-        (torch.cuda.nvtx, ("range_push", "range_pop", "range_start", "range_end", "mark")),
-        (torch.cuda.profiler, ("start", "stop")),
-    ):
-        for function in functions:
-            setattr(module, function, lambda *_, **__: None)
+
+
+def _claim_an_accelerator() -> None:
+    """Make `torch.accelerator` report a GPU, except to torch itself, which would go on to use it from C++."""
+    torch.accelerator.current_accelerator = _answer_by_caller(to_script=torch.device("cuda"), to_torch=None)
+    torch.accelerator.is_available = _answer_by_caller(to_script=True, to_torch=False)
+    torch.accelerator.device_count = _answer_by_caller(to_script=1, to_torch=0)
+    torch.accelerator.current_device_index = returning(0)
+    torch.accelerator.synchronize = returning(None)
+    torch.accelerator.set_device_index = returning(None)
+
+
+def _answer_by_caller(to_script: object, to_torch: object) -> Callable[..., object]:
+    """Return a function whose answer depends on whether one of torch's own modules calls it."""
+
+    def answer(*_: object, **__: object) -> object:
+        calling_module = sys._getframe(1).f_globals.get("__name__", "")
+        return to_torch if calling_module.startswith("torch.") else to_script
+
+    return answer
+
+
+def _profile_only_the_cpu() -> None:
+    """Make NVIDIA's profiling markers do nothing, and keep torch's profiler away from the GPU."""
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        setattr(torch.cuda.nvtx, name, returning(None))
+    torch.cuda.profiler.start = returning(None)
+    torch.cuda.profiler.stop = returning(None)
     torch.autograd.profiler.emit_nvtx = lambda *_, **__: contextlib.nullcontext()
-    # Kernels are skipped, so a script's checks would fail and hide the launches after them.
-    torch.testing.assert_close = lambda *_, **__: None
-    torch.allclose = torch.equal = torch.Tensor.allclose = lambda *_, **__: True
-    start_profiler = torch.autograd.profiler.profile.__init__
+    real_init = torch.autograd.profiler.profile.__init__
 
-    def profile_the_cpu(self: Any, *args: Any, **options: Any) -> None:
+    def init(profiler: object, *args: object, **options: object) -> None:
         options.pop("use_cuda", None)
-        start_profiler(self, *args, **options | {"use_cpu": True, "use_device": None})
+        options.update(use_cpu=True, use_device=None)
+        real_init(profiler, *args, **options)
 
-    torch.autograd.profiler.profile.__init__ = profile_the_cpu
-
-
-def _for_the_script(answer: Any, otherwise: Any) -> Callable[..., Any]:
-    """Torch itself is told of no accelerator, since it would go on to use one from C++."""
-    return lambda *_, **__: (
-        otherwise if sys._getframe(1).f_globals.get("__name__", "").startswith("torch.") else answer
-    )
+    torch.autograd.profiler.profile.__init__ = init
 
 
-def _keep_on_cpu(storage: Any, location: str) -> Any:
-    return storage if location.startswith("cuda") else None
+def _pass_all_checks() -> None:
+    """Make tensors compare as equal. Kernels are skipped, so a check would fail and hide later launches."""
+    torch.testing.assert_close = returning(None)
+    always_true = returning(True)
+    torch.allclose = always_true
+    torch.equal = always_true
+    torch.Tensor.allclose = always_true

@@ -1,86 +1,133 @@
-"""Skips large float work when there is no GPU, since only shapes and integers matter to the model.
+"""Skips torch's work on large tensors when a script runs on the fake GPU, whose tensors live on the CPU.
 
-A skipped result is backed by address space that is never touched, so it takes no memory.
+A script that was written for a GPU would take hours and too much memory here. But the performance model needs
+only the tensors' shapes, and the integers that steer a kernel's addresses and loops. So an operator on large
+tensors runs on torch's `meta` device, which works out the result's shape and computes nothing. The result is
+then backed by address space that is never touched, so it takes no memory and reads as zeros. Integer tensors
+are computed up to a larger size than floats are.
 """
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
+from collectors.runtime.arguments import Args, Kwargs, Tensor
 from collectors.runtime.torch_api import DispatchMode, nested_tensors, python_kernel, schema_of, tree_map
 
-LARGE_ELEMENTS = 2**22
-LARGE_PRODUCT_ELEMENTS = 2**15
-_PRODUCTS = ("mm", "convolution", "scaled_dot_product")
-_FILLS = ("randn", "rand", "zeros", "ones", "full", "empty", "empty_strided")
+# An operator is skipped if it reads or makes a tensor with more elements than these.
+_MAX_FLOAT_ELEMENTS = 2**22
+_MAX_INTEGER_INPUT_ELEMENTS = 2**24
+_MAX_NEW_INTEGER_ELEMENTS = 2**26
+_MAX_PRODUCT_INPUT_ELEMENTS = 2**15
+_MAX_RANDOM_ELEMENTS = 2**20
+"""A skipped float result of up to this size is filled with random numbers."""
+
+_PRODUCT_WORDS = ("mm", "convolution", "scaled_dot_product")
+"""An operator with one of these in its name does much work for each element."""
+_CREATING_OPERATORS = ("randn", "rand", "randint", "zeros", "ones", "full", "empty", "empty_strided")
+_LINUX_MAP_NORESERVE = 0x4000
+_MIN_MAPPING_BYTES = 16
+
+_TorchOperator: TypeAlias = Any
+"""One overload of an operator, such as `torch.ops.aten.add.Tensor`. Its class is private to torch."""
 
 
 class LazyArithmetic(DispatchMode):
-    def __init__(self, modes: Callable[[], AbstractContextManager[None]]) -> None:
-        """`modes` are the fake GPU's. Torch turns them off inside an operator, which may launch kernels."""
-        super().__init__()
-        self._modes = modes
+    """The dispatch mode, a hook on every torch operator, that skips those on large tensors."""
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, function.overloadpacket.__name__
-        if kernel := python_kernel(function):
-            with self._modes():
-                return kernel(*args, **kwargs)
-        if function.is_view or not _is_large(name, args, kwargs):
-            result = function(*args, **kwargs)
-            if "empty" in name and not result.is_meta:
+    def __init__(self, fake_gpu_modes: Callable[[], AbstractContextManager[None]]) -> None:
+        """Take the function that enters all the fake GPU's modes, this one among them."""
+        super().__init__()
+        self._fake_gpu_modes = fake_gpu_modes
+
+    def __torch_dispatch__(
+        self, operator: _TorchOperator, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        kwargs = kwargs or {}
+        name = operator.overloadpacket.__name__
+        if implementation := python_kernel(operator):
+            # A custom operator may launch kernels, and torch has turned the modes off for its duration.
+            with self._fake_gpu_modes():
+                return implementation(*args, **kwargs)
+        if operator.is_view or not _is_large(name, args, kwargs):
+            result = operator(*args, **kwargs)
+            if "empty" in name and not result.is_meta:  # No kernel will fill it, and runs must repeat.
                 result.untyped_storage().fill_(0)
             return result
-        if name.endswith("_") and torch.Tag.inplace_view not in function.tags:
-            return args[0] if isinstance(args[0], torch.Tensor) else None
-        try:
-            placed = {**kwargs, "device": "meta"} if "device" in kwargs else kwargs
-            shapes = function(*tree_map(_to_meta, args), **tree_map(_to_meta, placed))
-        except (NotImplementedError, RuntimeError):  # The result's shape depends on the data.
-            return function(*args, **kwargs)
-        if schema_of(function).is_mutable:
-            return kwargs["out"] if "out" in kwargs else function(*args, **kwargs)
-        return tree_map(_lazy_tensor, shapes)
+        return _skip(operator, name, args, kwargs)
 
 
-def _is_large(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
-    if name in _FILLS or name.startswith("new_") or name == "randint":
-        size = next((argument for argument in args if isinstance(argument, list | tuple)), ())
-        floats = (kwargs.get("dtype") or torch.float32).is_floating_point and name != "randint"
-        large = torch.Size(size).numel() > LARGE_ELEMENTS * (1 if floats else 16)
-        return large and str(kwargs.get("device")) != "meta"
-    product = any(word in name for word in _PRODUCTS)
-    limit = LARGE_PRODUCT_ELEMENTS if product else LARGE_ELEMENTS
-    tensors = nested_tensors((args, kwargs))
-    return not any(tensor.is_meta for tensor in tensors) and any(
-        tensor.numel() > (limit if tensor.is_floating_point() or product else 4 * limit) for tensor in tensors
-    )
+def untouched_storage(size_bytes: int) -> torch.UntypedStorage:
+    """Return a storage of zeros that takes no memory until it is written.
 
-
-def _to_meta(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
-
-
-def _lazy_tensor(shape: Any) -> Any:
-    if not isinstance(shape, torch.Tensor):
-        return shape
-    result = torch.empty_strided(shape.shape, shape.stride(), dtype=shape.dtype, device="meta")
-    if result.numel() <= LARGE_ELEMENTS // 4 and result.is_floating_point():
-        # Small results may steer something, as a router's scores do, so they must not all be equal.
-        return torch.empty_like(result, device="cpu").copy_(torch.randn(result.shape))
-    storage = untouched_storage(result.untyped_storage().nbytes())
-    return torch.empty(0, dtype=result.dtype).set_(storage, 0, result.shape, result.stride())
-
-
-def untouched_storage(size_bytes: int) -> Any:
-    no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
+    It has the attribute `not_computed`, by which readers know that its contents mean nothing.
+    """
+    no_reserve = getattr(mmap, "MAP_NORESERVE", _LINUX_MAP_NORESERVE)
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve
-    space = mmap.mmap(-1, max(size_bytes, 16), flags)
-    storage = torch.frombuffer(space, dtype=torch.uint8).untyped_storage()
+    mapping = mmap.mmap(-1, max(size_bytes, _MIN_MAPPING_BYTES), flags)
+    storage = torch.frombuffer(mapping, dtype=torch.uint8).untyped_storage()
     storage.not_computed = True
     return storage
+
+
+def _is_large(name: str, args: Args, kwargs: Kwargs) -> bool:
+    """Return whether an operator's call is to be skipped. One on the `meta` device costs nothing anyway."""
+    if name in _CREATING_OPERATORS or name.startswith("new_"):
+        shape = next((argument for argument in args if isinstance(argument, list | tuple)), ())
+        dtype = kwargs.get("dtype") or torch.float32
+        makes_floats = dtype.is_floating_point and name != "randint"
+        limit = _MAX_FLOAT_ELEMENTS if makes_floats else _MAX_NEW_INTEGER_ELEMENTS
+        return torch.Size(shape).numel() > limit and str(kwargs.get("device")) != "meta"
+
+    is_product = any(word in name for word in _PRODUCT_WORDS)
+    has_large_input = False
+    for tensor in nested_tensors((args, kwargs)):
+        if tensor.is_meta:
+            return False
+        if is_product:
+            limit = _MAX_PRODUCT_INPUT_ELEMENTS
+        elif tensor.is_floating_point():
+            limit = _MAX_FLOAT_ELEMENTS
+        else:
+            limit = _MAX_INTEGER_INPUT_ELEMENTS
+        has_large_input = has_large_input or tensor.numel() > limit
+    return has_large_input
+
+
+def _skip(operator: _TorchOperator, name: str, args: Args, kwargs: Kwargs) -> object:
+    """Return a result of the right shapes without computing it. If that is not possible, compute it."""
+    only_overwrites_values = name.endswith("_") and torch.Tag.inplace_view not in operator.tags
+    if only_overwrites_values:
+        return args[0] if isinstance(args[0], torch.Tensor) else None
+    meta_kwargs = {**kwargs, "device": "meta"} if "device" in kwargs else kwargs
+    try:
+        meta_result = operator(*tree_map(_to_meta, args), **tree_map(_to_meta, meta_kwargs))
+    except (NotImplementedError, RuntimeError):  # The result's shape depends on the data.
+        return operator(*args, **kwargs)
+    if schema_of(operator).is_mutable:
+        return kwargs["out"] if "out" in kwargs else operator(*args, **kwargs)
+    return tree_map(_from_meta, meta_result)
+
+
+def _meta_like(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _to_meta(value: object) -> object:
+    """Replace a tensor by one of the same layout that has no data. Other values pass through."""
+    return _meta_like(value) if isinstance(value, torch.Tensor) else value
+
+
+def _from_meta(value: object) -> object:
+    """Replace a tensor by one of the same layout on the CPU, with made-up data. Other values pass through."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    layout = _meta_like(value)
+    if layout.numel() <= _MAX_RANDOM_ELEMENTS and layout.is_floating_point():
+        # Small results may steer something, as a router's scores do, so they must not all be equal.
+        return torch.empty_like(layout, device="cpu").copy_(torch.randn(layout.shape))
+    storage = untouched_storage(layout.untyped_storage().nbytes())
+    return torch.empty(0, dtype=layout.dtype).set_(storage, 0, layout.shape, layout.stride())
