@@ -1,1 +1,4 @@
-"""Where times come from: a GPU, a recorded table, or several of either. Start reading at `device.py`."""
+"""Where a search gets its times: a GPU, a recorded table, or several of either, here or on a Ray cluster.
+
+`device` has the interface, and `factory` chooses among the implementations.
+"""

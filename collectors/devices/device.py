@@ -1,4 +1,19 @@
-"""Where times come from."""
+"""The interface through which a search measures configurations, without knowing where the times come from.
+
+A device serves one *launch*: one call of a kernel in the user's script, with its arguments. A *configuration*
+gives a value to each tunable parameter, and the *baseline* is the script's own configuration. A search
+measures many configurations, confirms the few best (the *finalists*), and then compares those again.
+
+| implementation | module | measures on |
+|---|---|---|
+| `LocalGpu` | `gpu` | a GPU of this machine, in a child process |
+| `InProcessGpu` | `in_process` | the GPU of a running program, in that program's process |
+| `RemoteDevice` | `cluster` | a worker of a Ray cluster |
+| `Replay` | `replay` | a table of recorded times |
+| `DeviceGroup` | `group` | several of the others at once |
+
+tests/collectors/test_devices.py holds implementations to the contract below.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,38 +29,46 @@ class DeviceLost(RunError):
 
 
 class Device(ABC):
-    """Runs the configurations of one launch. A configuration's failure is a result, never an exception.
+    """A source of checked measurements for the configurations of one launch. Only `measure` is required.
 
-    Any method may raise Uncheckable, DeviceLost or another RunError. One thread uses a device at a time.
+    - A configuration's failure is a result with a status and no time, and the device goes on working.
+    - Any method may raise Uncheckable (no output of this launch can be checked), DeviceLost, or another
+      RunError. The search cannot go on with this device then.
+    - One thread uses a device at a time.
+    - A device may be closed more than once, and opens again if it is used after that.
     """
 
     needs_binary = True
-    """Whether a refusal by the local compiler settles the matter. A recording knows better."""
+    """Whether what the local compiler refuses is sure to fail here. A recorded table has its own answer."""
 
     width = 1
-    """How many configurations it can measure at once."""
+    """How many configurations the device can measure at once."""
 
     @abstractmethod
     def measure(self, config: Config) -> Measurement:
-        """Check a configuration's output against the script's own, then time it."""
+        """Check a configuration's output against the baseline's, and then time it."""
 
     def measure_all(self, configs: Sequence[Config]) -> Iterator[Measurement]:
-        """Measure several, at once if it can, and yield the results in the order given."""
+        """Measure several configurations, `width` at a time, and yield the results in the order given."""
         return map(self.measure, configs)
 
     def confirm(self, config: Config, challenge: Challenge | None = None) -> Measurement:
         """Check a finalist many times over, to catch races, and on the made-up inputs of a `challenge`.
 
-        The result has no time.
+        The result has no time. By default the finalist passes, which suits a device that runs nothing.
         """
         return Measurement(same_bits=True)
 
     def compare(self, configs: Sequence[Config]) -> list[list[Measurement]] | None:
-        """Time working configurations in turn: a result for each round, or None if that adds nothing."""
+        """Time working configurations again, in rounds, so that a drifting clock affects all alike.
+
+        Return one list for each configuration, with its result in each round. Return None if timing again
+        would add nothing.
+        """
         return None
 
     def release(self) -> None:
-        """Like `close`, but what would make the next launch open sooner may be kept."""
+        """Free the launch's memory. Unlike `close`, this may keep what would open the next launch sooner."""
         self.close()
 
     def close(self) -> None:  # noqa: B027

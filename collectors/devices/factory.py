@@ -1,4 +1,9 @@
-"""Where a command measures: on this machine's GPUs, on a cluster's, or in a recorded table."""
+"""Opens the device on which a command measures a launch, which is one call of a kernel in the user's script.
+
+The user's options decide the kind: this machine's GPUs (`--devices`), a Ray cluster's (`--ray`), or a table
+of recorded times (`--replay`). Several of one kind are joined in a `DeviceGroup`, so a search always sees
+one.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,23 +24,31 @@ from perfmodel.workload import Workload
 
 @dataclass(frozen=True)
 class DeviceFactory:
+    """One command's choice of where to measure."""
+
     workers: WorkerPool
+    """Starts the child processes on this machine."""
     gpu_indices: tuple[int, ...] = ()
-    """Empty for the default GPU."""
+    """The GPUs of this machine to use. It is empty for the default GPU."""
     cluster: Cluster | None = None
     replaying: bool = False
+    """Whether a recorded table stands in for the GPUs."""
 
     def machine(self) -> Machine:
-        """Times from several GPUs are set against each other, so all must be alike."""
+        """Describe the machine that measures, or raise InputError if a chosen GPU is missing or is different.
+
+        Times from several GPUs are set against each other, so all must be alike.
+        """
         if self.replaying:
             return self.workers.machine(probe_gpu=False)
         if self.cluster:
             machines = self.cluster.machines()
         else:
-            machines = [
-                self.workers.machine(gpu_index=index) for index in dict.fromkeys(self.gpu_indices or [None])
-            ]
-        if (self.cluster or self.gpu_indices) and not all(machine.gpu_name for machine in machines):
+            distinct_indices = dict.fromkeys(self._local_gpus)
+            machines = [self.workers.machine(gpu_index=index) for index in distinct_indices]
+
+        user_chose_gpus = self.cluster or self.gpu_indices
+        if user_chose_gpus and not all(machine.gpu_name for machine in machines):
             where = "A Ray worker" if self.cluster else "--devices names one where torch"
             raise InputError(
                 f"{where} finds no GPU. `nvidia-smi -L` or `rocm-smi` lists them, counting from 0."
@@ -47,11 +60,14 @@ class DeviceFactory:
 
     @cached_property
     def gpu_workers(self) -> list[GpuWorker]:
-        return [GpuWorker(self.workers.fork_server, index) for index in self.gpu_indices or [None]]
+        """The measuring process of each local GPU, which starts on demand and serves every launch."""
+        return [GpuWorker(self.workers.fork_server, index) for index in self._local_gpus]
 
     def expect(self, launches: Sequence[Launch]) -> None:
-        """Let this machine's GPUs prepare for launches that will be opened."""
-        for worker in () if self.cluster or self.replaying else self.gpu_workers:
+        """Tell the local GPUs which launches will be opened, so that one run of the script serves all."""
+        if self.cluster or self.replaying:
+            return
+        for worker in self.gpu_workers:
             worker.expect(launches)
 
     def open(
@@ -63,15 +79,25 @@ class DeviceFactory:
         sources: Sequence[str],
         warn: Callable[[str], None],
     ) -> Device:
-        """A device for one launch. It starts the script at once, and again if it is used after closing."""
+        """Return a device for one launch. A GPU starts to run the script at once, in the background.
+
+        `workload` says which tensors the launch reads and writes, if that is known, and `method` is the way
+        of timing. `sources` are the script's files, which a cluster's workers are sent. `warn` is told if one
+        of several devices is lost.
+        """
         devices: Sequence[Device]
-        table = replay.path if replay else None
         if self.cluster:
-            devices = self.cluster.devices(
-                DeviceSpec(launch, workload, method, table, FileBundle.of([table] if table else sources))
-            )
+            table = replay.path if replay else None
+            bundle = FileBundle.of([table] if table else sources)
+            spec = DeviceSpec(launch=launch, workload=workload, method=method, table=table, bundle=bundle)
+            devices = self.cluster.devices(spec)
         elif replay:
-            devices = [replay] * max(1, len(self.gpu_indices))
+            devices = [replay] * len(self._local_gpus)
         else:
             devices = [LocalGpu(worker, launch, workload, method) for worker in self.gpu_workers]
         return DeviceGroup(devices, warn) if len(devices) > 1 else devices[0]
+
+    @property
+    def _local_gpus(self) -> Sequence[int | None]:
+        """The index of each GPU to use, where None stands for the default GPU."""
+        return self.gpu_indices or [None]

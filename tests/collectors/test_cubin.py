@@ -60,9 +60,9 @@ def test_counts_loops_and_resources_agree(tmp_path, capability, num_warps):
         (text, Counter(outside.counts) + Counter(loop.counts)),
         (body, Counter(loop.counts)),
     ):
-        theirs = Counter(re.findall(r"\*/\s+(?:@\S+ )?([A-Z]\w+)", listing))
+        listed_counts = Counter(re.findall(r"\*/\s+(?:@\S+ )?([A-Z]\w+)", listing))
         for kind, names in MNEMONICS.items():
-            assert counts[kind] == sum(theirs[name] for name in names.split()), kind
+            assert counts[kind] == sum(listed_counts[name] for name in names.split()), kind
     assert loop.copies == body.count("LDGSTS")
     assert loop.tensor_waits == body.count("WARPGROUP.DEPBAR") >= (capability == 90)
     assert outside.shared_bytes + loop.shared_bytes == sum(map(moved_bytes, re.findall(SHARED, text))) > 0
@@ -80,11 +80,11 @@ def ends_in_a_loop(x, n):
 def test_a_loop_that_exits_the_kernel_is_found(capability):
     source = triton.compiler.ASTSource(ends_in_a_loop, {"x": "*fp32", "n": "i32"})
     cubin = triton.compile(source, GPUTarget("cuda", capability, 32)).asm["cubin"]
-    assert [region.counts.get("store", 0) for region in read_cubin(cubin, capability)[2]] == [0, 1]
+    assert [region.counts.get("store", 0) for region in read_cubin(cubin, capability).regions] == [0, 1]
 
 
 def test_amds_spills_through_a_buffer_are_no_loads():
     code = "\tbuffer_load_dword v1, off, s[0:3], 0 ; 4-byte Folded Reload\n"
     code += "\tbuffer_load_dword v2, v0, s[0:3], 0\n"
     assembly = code + ".Lfunc_end0:\n.vgpr_count: 3\n.private_segment_fixed_size: 4"
-    assert read_amdgcn(assembly)[2][0].counts == {"spill": 1, "load": 1}
+    assert read_amdgcn(assembly).regions[0].counts == {"spill": 1, "load": 1}

@@ -17,8 +17,9 @@ from tuner.commands.collect.datasets import built_in_dataset
 
 
 def test_rows_come_back_as_they_were_written_less_the_folders_of_source_lines(tmp_path, tuner, workload):
-    text, folder = to_json(matmul := workload("matmul")), f"{tuner.script('matmul').parent}/"
-    bare = convert(json.loads(text.replace(folder, "")), Workload)
+    matmul = workload("matmul")
+    folder = f"{tuner.script('matmul').parent}/"
+    bare = convert(json.loads(to_json(matmul).replace(folder, "")), Workload)
     assert bare != matmul
     facts = CompilerFacts(32, 0, 1024, regions=(CodeRegion(1, True, {"float": 3}, stall_clocks=9),))
     common = {"family": "f", "kernel": "k", "shape": "1 2", "gpu": "H100"}
@@ -43,8 +44,10 @@ def test_a_newer_or_foreign_file_is_named(tmp_path):
 def test_the_built_in_dataset_holds_only_sweeps_of_the_corpus():
     rows = read_rows([built_in_dataset()], without=("workload", "facts"))
     assert {row.source for row in rows} == {"collect"}
-    families, own = {row.family for row in rows}, {family.name for family in corpus()}
-    assert own <= families <= own | {family.name for family in sweep.families("training")}
+    swept_families = {row.family for row in rows}
+    corpus_families = {family.name for family in corpus()}
+    library_families = {family.name for family in sweep.families("training")}
+    assert corpus_families <= swept_families <= corpus_families | library_families
     assert sum(path.stat().st_size for path in built_in_dataset().iterdir()) < 20e6
     for path in built_in_dataset().glob("*.parquet"):
         workloads = pq.read_table(path, columns=["workload"])["workload"].dictionary_encode().combine_chunks()

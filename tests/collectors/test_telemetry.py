@@ -136,7 +136,10 @@ def test_throttling_shows_at_once_and_sharing_within_half_a_second(vendor):
     board = Board()
     telemetry = vendor.watch(board)
     telemetry.conditions()
-    board.clock_mhz, board.throttled, board.processes, board.now_s = 1400, True, 2, 0.4
+    board.clock_mhz = 1400
+    board.throttled = True
+    board.processes = 2
+    board.now_s = 0.4
     assert telemetry.conditions() == Conditions(1400, 2619, 55, throttled=True, shared=False)
     board.now_s = 0.5
     assert telemetry.conditions().shared
@@ -201,7 +204,8 @@ def test_nvml_takes_a_uuid_with_or_without_its_prefix(uuid):
 
 
 def test_amd_throttling_is_a_rise_in_time_spent_at_a_limit():
-    library, counts = fake_amdsmi(Board()), iter([70, 70, 75, 75])
+    library = fake_amdsmi(Board())
+    counts = iter([70, 70, 75, 75])
     library.amdsmi_get_gpu_metrics_info = lambda _: {
         "throttle_status": "N/A",
         "ppt_residency_acc": next(counts),

@@ -7,7 +7,9 @@ from contextlib import closing
 import pytest
 from msgspec import to_builtins
 
+from collectors.devices.ray_requests import CloseDevice, CompareOnDevice, MeasureOnDevice
 from collectors.devices.ray_worker import DeviceSpec, FileBundle, RayWorker
+from collectors.process.messages import decode_reply, encode_request
 from hardware_specs import load_gpu
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
@@ -207,7 +209,11 @@ def test_a_cluster_worker_rebuilds_a_launch_from_the_files_that_it_is_sent(tuner
     for path in tuner.folder.glob("*.py"):
         path.unlink()
     worker = RayWorker()
-    replies = [worker.answer("measure", spec, {"MODE": mode})[1] for mode in (3, 1, 0)]
-    assert [reply["status"] for reply in replies] == ["compile_error", "crash", "ok"]
-    assert worker.answer("compare", spec, [{"MODE": 0}])[1][0][0]["time_us"] > 0
-    worker.answer("close")
+
+    def ask(request):
+        return decode_reply(request, worker.answer(encode_request(request), spec))
+
+    statuses = [ask(MeasureOnDevice({"MODE": mode})).status for mode in (3, 1, 0)]
+    assert statuses == ["compile_error", "crash", "ok"]
+    assert ask(CompareOnDevice([{"MODE": 0}]))[0][0].time_us > 0
+    ask(CloseDevice())
