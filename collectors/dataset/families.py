@@ -43,12 +43,12 @@ class KernelFamily:
 
     @property
     def available(self) -> bool:
-        """Whether the package that the script requires, if any, is installed."""
+        """Whether the optional package, if the script requires one, is installed."""
         return not self.requires or find_spec(self.requires) is not None
 
 
 class _SweepTable(TypedDict):
-    """One table of sweeps.toml."""
+    """A table of sweeps.toml, which says what to sweep for one script."""
 
     space: dict[str, list[Setting]]
     shapes: NotRequired[list[list[int | str]]]

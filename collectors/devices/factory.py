@@ -24,7 +24,7 @@ from perfmodel.workload import Workload
 
 @dataclass(frozen=True)
 class DeviceFactory:
-    """One command's choice of where to measure."""
+    """A command's choice of where to measure."""
 
     workers: WorkerPool
     """Starts the child processes on this machine."""

@@ -21,7 +21,7 @@ class MachineCodeError(ValueError):
 
 
 class MachineCodeSummary(NamedTuple):
-    """What one kernel's machine code shows."""
+    """The resources and the instruction mix of a kernel's machine code."""
 
     registers: int
     """For each thread. On AMD, these are the vector registers."""

@@ -41,7 +41,7 @@ _Dtype = Literal[
 
 
 class ProblemArgument(Struct, frozen=True, forbid_unknown_fields=True):
-    """One argument of the kernel: an array or a number."""
+    """An argument of the kernel: an array or a number."""
 
     type: _Dtype
     shape: list[str | int] | None = None

@@ -42,7 +42,7 @@ _MAX_QUOTED_CHARACTERS = 40
 
 @dataclass(frozen=True)
 class TableRow:
-    """One row of data, with its place in the file."""
+    """A row of data, with its place in the file."""
 
     path: str
     line: int
