@@ -1,4 +1,9 @@
-"""Reads a host function's source, to find where it sets the constants that it passes to a kernel."""
+"""Reads a host function's source, to find where it sets the constants that it passes to a kernel.
+
+A host function is the Python function that launches a kernel. If it computes a grid or a buffer's size from
+a block size, the block size can be tuned only by changing it in the function. This module finds the place for
+that change, and returns it as a `Mark`. `mark_edits.py` later turns marks into edits. Nothing is executed.
+"""
 
 import ast
 from collections.abc import Collection, Sequence
@@ -7,212 +12,246 @@ from functools import cache
 
 from collectors.records.launch import Launch
 from collectors.records.marks import Mark
-from collectors.source.syntax import find_function, tree_digest
+from collectors.source.edits import start_of
+from collectors.source.syntax import find_function, last_name, launches_in, tree_digest
 from collectors.source.text import read_source
 
-_HARMLESS_CALLS = ("min", "max", "int", "range", "print", "next_power_of_2")
+_CALLS_THAT_DO_NOT_DIVIDE = ("min", "max", "int", "range", "print", "next_power_of_2")
+_SIZE_READERS = ("shape", "size", "numel", "len")
+"""The attributes and functions that give a tensor's dimensions."""
+
+Assignment = ast.Assign | ast.AnnAssign
 
 
 @dataclass(frozen=True)
 class Variable:
+    """A variable of the host function, or one entry of a dictionary that a variable holds."""
+
     name: str
     key: str = ""
-    """If it is a dictionary, the entry."""
+    """The entry's key. Empty for a plain variable."""
 
-    def is_read_by(self, node: ast.AST) -> bool:
-        return isinstance(node, ast.expr) and _variable(node) == self
+    @staticmethod
+    def of(node: ast.AST) -> "Variable | None":
+        """Return the variable that a node is, if it has the form `name` or `name["key"]`."""
+        match node:
+            case ast.Name(id=name):
+                return Variable(name)
+            case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str() as key)):
+                return Variable(name, key)
+        return None
 
 
 @dataclass(frozen=True)
 class HostSource:
+    """The syntax of a host function, and of one launch in it."""
+
     function: ast.FunctionDef
     call: ast.Call
+    """The launch, `kernel[grid](...)`."""
     parameters: Sequence[str]
-    """The kernel's, in order."""
+    """The names of the kernel's parameters, in order."""
     tree_digest: str
+    """The digest of the whole file's syntax tree."""
 
     @staticmethod
     def of(launch: Launch) -> "HostSource | None":
-        """None unless a function whose source is at hand launches it, as `kernel[grid](...)`."""
-        if not launch.details.caller or not (parsed := _parse(read_source(launch.details.caller.file))):
+        """Find a launch in its source. Return None unless a function makes it as `kernel[grid](...)`."""
+        caller = launch.details.caller
+        if not caller:
             return None
-        function, line = find_function(parsed[0], launch.details.caller.function), launch.details.caller.line
-        calls = [call for call in launches_in(function) if call.lineno <= line <= (call.end_lineno or 0)]
-        return (
-            HostSource(function, calls[0], launch.details.parameters, parsed[1])
-            if function and calls
-            else None
-        )
+        parsed = _parse(read_source(caller.file))
+        if not parsed:
+            return None
+        tree, digest = parsed
+        function = find_function(tree, caller.function)
+        if not function:
+            return None
+        for call in launches_in(function):
+            if call.lineno <= caller.line <= (call.end_lineno or 0):
+                return HostSource(
+                    function=function, call=call, parameters=launch.details.parameters, tree_digest=digest
+                )
+        return None
 
     def argument(self, name: str) -> ast.expr | None:
-        """The expression that the launch gives for a parameter, unless it comes through `*` or `**`."""
-        plain = [] if any(isinstance(value, ast.Starred) for value in self.call.args) else self.call.args
-        given = dict(zip(self.parameters, plain, strict=False))
-        return (given | {str(keyword.arg): keyword.value for keyword in self.call.keywords}).get(name)
+        """Return the expression that the launch passes for a parameter, unless it uses `*` or `**`."""
+        for keyword in self.call.keywords:
+            if keyword.arg == name:
+                return keyword.value
+        if any(isinstance(value, ast.Starred) for value in self.call.args):
+            return None
+        return dict(zip(self.parameters, self.call.args, strict=False)).get(name)
 
     def variable(self, name: str) -> Variable | None:
-        """What holds a parameter's value in the function."""
-        if (argument := self.argument(name)) is not None:
-            return _variable(argument)
-        spread = [keyword.value for keyword in self.call.keywords if not keyword.arg]
-        return Variable(spread[0].id, name) if len(spread) == 1 and isinstance(spread[0], ast.Name) else None
+        """Return the variable that holds a parameter's value in the function, if there is one."""
+        argument = self.argument(name)
+        if argument is not None:
+            return Variable.of(argument)
+        dictionaries = [keyword.value for keyword in self.call.keywords if not keyword.arg]
+        if len(dictionaries) == 1 and isinstance(dictionaries[0], ast.Name):
+            return Variable(dictionaries[0].id, key=name)
+        return None
 
     def divides_by(self, name: str) -> bool:
-        """Whether the host divides by a parameter's value, or hands it to another function that may."""
-        if not (variable := self.variable(name)):
+        """Return whether the function divides by a parameter's value, or hands it to a function that may."""
+        variable = self.variable(name)
+        if not variable:
             return False
-        for node in ast.walk(self.function):
-            divisors: Sequence[ast.AST] = ()
-            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Div | ast.Mod):
-                divisors = list(ast.walk(node.right))
-            elif isinstance(node, ast.Call) and _callee(node).endswith("div"):
-                divisors = [inner for argument in node.args[1:] for inner in ast.walk(argument)]
-            elif (
-                isinstance(node, ast.Call)
-                and isinstance(node.func, ast.Name)
-                and node.func.id not in _HARMLESS_CALLS
-            ):
-                divisors = [*node.args, *(keyword.value for keyword in node.keywords)]
-            if any(map(variable.is_read_by, divisors)):
-                return True
-        return False
+        return any(variable in map(Variable.of, _possible_divisors(node)) for node in ast.walk(self.function))
 
     def host_mark(self, name: str) -> Mark | None:
-        """Sets the variable behind a parameter for the whole function. None if that is not its to choose."""
-        variable, nodes = self.variable(name), list(ast.walk(self.function))
-        if not variable or any(isinstance(node, ast.arg) and node.arg == variable.name for node in nodes):
-            return None
-        stores = [
-            node
-            for node in nodes
-            if isinstance(node, ast.Name) and node.id == variable.name and isinstance(node.ctx, ast.Store)
-            if node.lineno < self.call.lineno
-        ]
-        if not stores:
-            return Mark(name, "variable", 0, variable.name, variable.key)
-        statements = [
-            node
-            for node in nodes
-            if isinstance(node, ast.Assign | ast.AnnAssign) and any(map(stores.__contains__, ast.walk(node)))
-        ]
-        if len(statements) < len(stores) or any(
-            not statement.value or _is_given(statement.value, nodes) for statement in statements
-        ):
-            return None
-        if not stores[1:] and (value := _assigned(statements[0], stores[0], variable.key)):
-            return Mark(name, "expression", nodes.index(value))
-        if self.call in ast.walk(last := _last_to_hold(self.function, statements)):
-            return None
-        return Mark(name, "variable", nodes.index(last), variable.name, variable.key)
+        """Return a mark that sets the variable behind a parameter, so that the whole function follows it.
 
-    def launch_mark(self, name: str) -> Mark:
-        """Sets a parameter for this launch alone, or in the dictionary that only launches read it from."""
-        nodes, argument = list(ast.walk(self.function)), self.argument(name)
-        if argument is not None:
-            return Mark(name, "expression", nodes.index(argument))
-        entry = None if self.divides_by(name) else self.host_mark(name)
-        return (
-            entry if entry and entry.kind == "expression" else Mark(name, "keyword", nodes.index(self.call))
+        Return None if the function does not choose the value itself, or if no one place can set it.
+        """
+        variable = self.variable(name)
+        nodes = list(ast.walk(self.function))
+        parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        if not variable or variable.name in parameters:
+            return None
+        targets = self._targets_before_launch(variable.name)
+        if not targets:  # The variable is a global. Node 0, the function itself, stands for its start.
+            return Mark(name=name, kind="variable", node=0, variable=variable.name, key=variable.key)
+
+        assignments = [node for node in nodes if isinstance(node, Assignment) and _holds_any(node, targets)]
+        if len(assignments) < len(targets):  # A loop or a `with` sets the variable too.
+            return None
+        for assignment in assignments:
+            if not assignment.value or _is_chosen_by_caller(assignment.value, parameters):
+                return None
+        if len(targets) == 1 and (value := _assigned_value(assignments[0], targets[0], variable.key)):
+            return Mark(name=name, kind="expression", node=nodes.index(value))
+        last = _last_to_hold(self.function, assignments)
+        if _holds_any(last, [self.call]):
+            return None
+        return Mark(
+            name=name, kind="variable", node=nodes.index(last), variable=variable.name, key=variable.key
         )
 
+    def launch_mark(self, name: str) -> Mark:
+        """Return a mark that sets a parameter for this launch alone, or in the dictionary that it unpacks."""
+        nodes = list(ast.walk(self.function))
+        argument = self.argument(name)
+        if argument is not None:
+            return Mark(name=name, kind="expression", node=nodes.index(argument))
+        if not self.divides_by(name):
+            entry_mark = self.host_mark(name)
+            if entry_mark and entry_mark.kind == "expression":
+                return entry_mark
+        return Mark(name=name, kind="keyword", node=nodes.index(self.call))
+
     def returns_a_value(self) -> bool:
+        """Return whether the function has a `return` with a value, which a check could compare."""
         return any(isinstance(node, ast.Return) and node.value for node in ast.walk(self.function))
 
     def keeps_values_to_itself(self) -> bool:
-        """False if it may leave a value where later code finds it, which no check of its result would see."""
-        return not any(
-            isinstance(node, ast.Global | ast.Nonlocal | ast.Yield | ast.YieldFrom)
-            or (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
-            or (
-                isinstance(node, ast.Subscript)
-                and isinstance(node.ctx, ast.Store)
-                and self._is_outer(node.value)
-            )
-            for node in ast.walk(self.function)
-        )
+        """Return False if the function may leave a value for later code, unseen by a check of its result."""
+        local_names = self._local_names()
+        for node in ast.walk(self.function):
+            match node:
+                case ast.Global() | ast.Nonlocal() | ast.Yield() | ast.YieldFrom():
+                    return False
+                case ast.Attribute(ctx=ast.Store()):
+                    return False
+                case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()) if name not in local_names:
+                    return False
+        return True
 
-    def _is_outer(self, node: ast.expr) -> bool:
-        inner = [found for found in ast.walk(self.function) if isinstance(found, ast.arg | ast.Name)]
-        own = {
-            found.arg if isinstance(found, ast.arg) else found.id
-            for found in inner
-            if not isinstance(getattr(found, "ctx", None), ast.Load)
-        }
-        return isinstance(node, ast.Name) and node.id not in own
+    def _local_names(self) -> set[str]:
+        names = set()
+        for node in ast.walk(self.function):
+            if isinstance(node, ast.arg):
+                names.add(node.arg)
+            elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+                names.add(node.id)
+        return names
 
-
-def launches_of(tree: ast.AST, kernel: str) -> list[ast.Call]:
-    """Return the launches that are written as `kernel[grid](...)`."""
-    return [call for call in launches_in(tree) if ast.unparse(call.func).partition("[")[0] == kernel]
-
-
-def launches_in(scope: ast.AST | None) -> list[ast.Call]:
-    nodes = ast.walk(scope) if scope else ()
-    return [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript)]
+    def _targets_before_launch(self, variable_name: str) -> list[ast.Name]:
+        """Return the places before the launch at which a variable is given a value."""
+        mentions = [node for node in ast.walk(self.function) if isinstance(node, ast.Name)]
+        targets = [node for node in mentions if node.id == variable_name and isinstance(node.ctx, ast.Store)]
+        return [target for target in targets if start_of(target) < start_of(self.call)]
 
 
 @cache
 def _parse(source: str) -> tuple[ast.Module, str] | None:
+    """Return a file's syntax tree with its digest, or None if the file is not Python."""
     try:
-        return (tree := ast.parse(source)), tree_digest(tree)
+        tree = ast.parse(source)
     except SyntaxError:
         return None
+    return tree, tree_digest(tree)
 
 
-def _variable(node: ast.expr) -> Variable | None:
-    match node:
-        case ast.Name(id=name):
-            return Variable(name)
-        case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str() as key)):
-            return Variable(name, key)
-    return None
+def _possible_divisors(node: ast.AST) -> list[ast.AST]:
+    """Return the expressions that a node divides by, or passes to a function that we know nothing of."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Div | ast.Mod):
+        return list(ast.walk(node.right))
+    if not isinstance(node, ast.Call):
+        return []
+    if last_name(node.func).endswith("div"):
+        return [part for divisor in node.args[1:] for part in ast.walk(divisor)]
+    if isinstance(node.func, ast.Name) and node.func.id not in _CALLS_THAT_DO_NOT_DIVIDE:
+        return [*node.args, *(keyword.value for keyword in node.keywords)]
+    return []
 
 
-def _last_to_hold(function: ast.FunctionDef, statements: Sequence[ast.stmt]) -> ast.stmt:
-    """In the innermost block that holds all of them, the last statement that is or holds one."""
-    blocks = [getattr(node, part, None) for node in ast.walk(function) for part in ("body", "orelse")]
+def _holds_any(outer: ast.AST, nodes: Collection[ast.AST]) -> bool:
+    """Return whether one of the nodes is `outer` or lies inside it."""
+    return any(part in nodes for part in ast.walk(outer))
+
+
+def _last_to_hold(function: ast.FunctionDef, assignments: Sequence[ast.stmt]) -> ast.stmt:
+    """Find the innermost block that holds all the assignments, and return its last statement with one."""
     last = function.body[-1]
-    for block in (block for block in blocks if isinstance(block, list)):
-        holders = [own for statement in statements for own in block if statement in ast.walk(own)]
-        last = max(holders, key=block.index) if len(holders) == len(statements) else last
+    for node in ast.walk(function):  # Outer blocks come before inner ones.
+        for block in (getattr(node, "body", None), getattr(node, "orelse", None)):
+            if not isinstance(block, list):
+                continue
+            holders = [statement for statement in block if _holds_any(statement, assignments)]
+            held = {part for holder in holders for part in ast.walk(holder)}
+            if held.issuperset(assignments):
+                last = holders[-1]
     return last
 
 
-def _callee(call: ast.Call) -> str:
-    return ast.unparse(call.func).rpartition(".")[2]
-
-
-def _is_given(value: ast.expr, nodes: Collection[ast.AST]) -> bool:
-    """Whether it only repeats what the function's caller chose: an argument, or a tensor's dimensions."""
+def _is_chosen_by_caller(value: ast.expr, parameters: Collection[str]) -> bool:
+    """Return whether an expression only repeats an argument of the function, or a tensor's dimensions."""
     if isinstance(value, ast.Name):
-        return any(isinstance(node, ast.arg) and node.arg == value.id for node in nodes)
-    parts = value.elts if isinstance(value, ast.Tuple) else [value]
-    cores = [part.value if isinstance(part, ast.Subscript | ast.Starred) else part for part in parts]
-    words = [
-        ast.unparse(core.func if isinstance(core, ast.Call) else core).rpartition(".")[2] for core in cores
-    ]
-    return all(word in ("shape", "size", "numel", "len") for word in words)
+        return value.id in parameters
+    elements = value.elts if isinstance(value, ast.Tuple) else [value]
+    return all(map(_reads_dimensions, elements))
 
 
-def _assigned(statement: ast.Assign | ast.AnnAssign, target: ast.Name, key: str) -> ast.expr | None:
-    """The expression that gives a variable, or its entry, its value, if there is just one."""
-    targets, value = (
-        statement.targets if isinstance(statement, ast.Assign) else [statement.target],
-        statement.value,
-    )
-    if (
-        isinstance(targets[0], ast.Tuple)
-        and isinstance(value, ast.Tuple)
-        and len(targets[0].elts) == len(value.elts)
-    ):
-        value = dict(zip(targets[0].elts, value.elts, strict=True)).get(target)
-    elif targets != [target]:
-        return None
-    if not key:
-        return value
-    if isinstance(value, ast.Dict):
-        return {
-            getattr(own, "value", None): entry for own, entry in zip(value.keys, value.values, strict=True)
-        }.get(key)
-    keywords = value.keywords if isinstance(value, ast.Call) and _callee(value) == "dict" else []
-    return next((keyword.value for keyword in keywords if keyword.arg == key), None)
+def _reads_dimensions(value: ast.expr) -> bool:
+    """Return whether an expression is like `x.shape[0]`, `*x.shape`, `x.numel()` or `len(x)`."""
+    if isinstance(value, ast.Subscript | ast.Starred):
+        value = value.value
+    if isinstance(value, ast.Call):
+        value = value.func
+    return last_name(value) in _SIZE_READERS
+
+
+def _assigned_value(assignment: Assignment, target: ast.Name, key: str) -> ast.expr | None:
+    """Return the expression that gives a variable, or its entry `key`, its value, if it has just one."""
+    targets = assignment.targets if isinstance(assignment, ast.Assign) else [assignment.target]
+    value = assignment.value
+    match targets[0], value:
+        case ast.Tuple(elts=names), ast.Tuple(elts=values) if len(names) == len(values):
+            value = dict(zip(names, values, strict=True)).get(target)
+        case _ if targets != [target]:
+            return None
+    return _entry_of(value, key) if key else value
+
+
+def _entry_of(dictionary: ast.expr | None, key: str) -> ast.expr | None:
+    """Return the expression for one key of a dictionary that is written as `{...}` or as `dict(...)`."""
+    entries: dict[object, ast.expr] = {}
+    if isinstance(dictionary, ast.Dict):
+        for key_node, value in zip(dictionary.keys, dictionary.values, strict=True):
+            if isinstance(key_node, ast.Constant):
+                entries[key_node.value] = value
+    elif isinstance(dictionary, ast.Call) and last_name(dictionary.func) == "dict":
+        entries = {keyword.arg: keyword.value for keyword in dictionary.keywords}
+    return entries.get(key)

@@ -1,14 +1,23 @@
+import ast
 import csv
+import multiprocessing
 import re
 import runpy
 import subprocess
 from dataclasses import replace
 
 import pytest
+import torch
 
 from collectors.errors import InputError
+from collectors.records.call_outline import CallOutline
+from collectors.source.edits import Unpatchable, apply_edits
+from tests.collectors.test_source_edits import HOSTS, TUNED, Kernel, marked_function
+from tuner.backends.conditions import process_tests
+from tuner.backends.host.patch import host_edits
 from tuner.export.csv_table import as_csv
 from tuner.export.formats import FORMATS
+from tuner.serving.decider import world_size
 from tuner.store.winners import as_json, read_winners
 from tuner.winners.winner import Winner
 
@@ -90,3 +99,61 @@ def test_no_cell_starts_a_formula_whatever_a_spreadsheet_splits_on(text):
 
 def test_a_negative_number_stays_a_number():
     assert next(csv.DictReader(as_csv([replace(WINNER, config={"SHIFT": -1})]).splitlines()))["SHIFT"] == "-1"
+
+
+@pytest.mark.parametrize(
+    ("variable", "is_spawned", "group_size", "ranks"),
+    [
+        (None, False, None, 1),
+        ("8", False, None, 8),
+        ("1", True, None, 1),
+        ("many", False, None, 1),
+        (None, True, None, 2),
+        ("8", True, 3, 3),
+    ],
+)
+def test_exported_code_counts_ranks_as_serving_does(monkeypatch, variable, is_spawned, group_size, ranks):
+    monkeypatch.delenv("WORLD_SIZE", raising=False)
+    if variable:
+        monkeypatch.setenv("WORLD_SIZE", variable)
+    monkeypatch.setattr(multiprocessing.process, "_parent_process", object() if is_spawned else None)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: group_size is not None)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: group_size)
+    assert world_size() == ranks
+    for max_ranks in (1, 2, 3, 8):
+        [test] = process_tests(replace(WINNER, bitwise=True, max_ranks=max_ranks))
+        assert eval(test, {"torch": torch}) == (ranks <= max_ranks)
+
+
+def host_winner(marked, config):
+    """A winner for the call `host(1024)`, on any GPU."""
+    return replace(
+        WINNER,
+        device_name="",
+        config=config,
+        constants={"BLOCK": 32, "OTHER": 32, "num_warps": 4},
+        sizes={"n": 1024},
+        outline=CallOutline(),
+        marked=marked,
+    )
+
+
+@pytest.mark.parametrize("case", HOSTS)
+def test_a_patched_host_uses_the_tuned_values_only_for_the_checked_call(tmp_path, case):
+    source = HOSTS[case]
+    (path := tmp_path / "host.py").write_text(source)
+    config = {"BLOCK": 128} if case == "dictionary" else TUNED  # Its `**` may hold `num_warps` already.
+    edits = host_edits(source, ast.parse(source), [host_winner(marked_function(path), config)])
+    module_globals = {"kernel": Kernel()}
+    exec(apply_edits(source.encode(), edits), module_globals)
+    assert module_globals["host"](1024) == (8, 128, config.get("num_warps", 4))
+    assert module_globals["host"](2048) == (64, 32, 4)
+
+
+def test_a_value_that_another_overruled_in_tuning_is_not_patched(tmp_path):
+    source = HOSTS["expression"]
+    (path := tmp_path / "host.py").write_text(source)
+    marked = marked_function(path)
+    marked = replace(marked, marks=(marked.marks[0], replace(marked.marks[0], name="OTHER")))
+    with pytest.raises(Unpatchable, match="BLOCK and OTHER come from one variable"):
+        host_edits(source, ast.parse(source), [host_winner(marked, {"BLOCK": 128, "OTHER": 32})])

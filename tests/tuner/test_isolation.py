@@ -41,12 +41,12 @@ def reached():
 JUDGES = """
 import json, sys
 from collectors.capture.find_script import find_script
-from collectors.isolation import server
+from collectors.process import isolated_server
 from tuner.commands.optimize.open_launch import open_launch
 from tuner.commands.optimize.verdict import verdict
 
 if sys.argv[1] == "bubblewrap":
-    server.offered_mechanism = lambda: server.Mechanism.BUBBLEWRAP
+    isolated_server.offered_mechanism = lambda: isolated_server.Mechanism.BUBBLEWRAP
 with open_launch(find_script("rows.py"), None, None, 1, sandboxed=True) as launch:
     rewrites = [verdict(launch, code).rewrite for code in json.load(open("codes.json"))]
 print(json.dumps([[rewrite.stage, rewrite.detail] for rewrite in rewrites]))

@@ -55,7 +55,7 @@ def test_with_no_gpu_each_fault_falls_at_its_stage_and_the_rest_are_a_shortlist(
     codes, prompts = [change and GOOD.replace(*change) for change in FAULTS.values()], {}
     codes += [GOOD, GOOD.replace("scale_rows[", "fused[").replace("def scale_rows", "# Fused.\ndef fused")]
     result = optimize(tuner, codes, "--gpu", "H100", prompts=prompts)
-    details = [own["detail"] for own in result["rewrites"][1:]]
+    details = [rewrite["detail"] for rewrite in result["rewrites"][1:]]
     assert [
         (cause, detail) for cause, detail in zip(FAULTS, details, strict=False) if cause not in detail
     ] == []
@@ -90,7 +90,7 @@ def test_a_winner_is_measured_and_its_patch_passes_the_scripts_own_check(interpr
     ]
     codes, prompts = [idle, GOOD, "\n".join(paired)], {}
     first = optimize(interpreted, codes[:2], "--budget", 1, shape=(24, 12))
-    assert [own["stage"] for own in first["rewrites"][1:]] == ["gpu_check", "forecast"]
+    assert [rewrite["stage"] for rewrite in first["rewrites"][1:]] == ["gpu_check", "forecast"]
     assert "when it is repeated on new values" in first["rewrites"][1]["detail"]
 
     result = optimize(interpreted, codes, shape=(24, 12), prompts=prompts)

@@ -8,8 +8,8 @@ import pytest
 from collectors.capture.extracted_shapes import free_sizes, resized
 from collectors.errors import InputError
 from collectors.records.extraction import Argument, TensorSpec, describe
+from collectors.source.diff import unified_diff
 from hardware_specs import load_gpu
-from tuner.export.patch import unified_diff
 from tuner.rewrite.attempt import Attempt
 from tuner.rewrite.patch import patched
 from tuner.rewrite.replies import as_module, split_reply
@@ -41,6 +41,16 @@ def run(x, scale=None):
 
 for rows in (100, 3):
     run(torch.randn(rows, 50, device="cuda"))
+"""
+IN_A_METHOD = """
+class Layer:
+    def run(self, y, d, c, b, a):
+        n = a + b + c + d
+        self.kernel[(1,)](self.x, y, n, BLOCK=64)
+
+layer = Layer()
+layer.kernel, layer.x = double, torch.randn(64, device="cuda")
+layer.run(torch.empty(64, device="cuda"), 1, 2, 3, 4)
 """
 
 
@@ -84,7 +94,13 @@ def test_a_kernel_that_is_launched_elsewhere_too_stays(lift, tuner):
     ]
     (tuner.folder / "script.py").write_bytes(rewritten(extraction, content))
     kernels = tuner.document("predict", "script.py", "--gpu", "H100")["kernels"]
-    assert [own["name"] for own in kernels] == ["double_new", "double"] * 2
+    assert [kernel["name"] for kernel in kernels] == ["double_new", "double"] * 2
+
+
+def test_fields_become_parameters_in_an_order_that_is_the_same_on_every_run(lift):
+    extraction = lift((KERNEL + IN_A_METHOD).encode())
+    assert extraction.call == "launch_double(self.x, y, a, b, c, d)"
+    assert "    n = a + b + c + d\n    double[1,](x, y, n, BLOCK=64)" in extraction.source
 
 
 def test_a_launch_that_is_no_statement_is_refused(lift):
@@ -100,7 +116,8 @@ def test_other_sizes_keep_strides_products_and_margins():
             "ends": ((rows + 1,), (1,)),
         }
         specs = (
-            Argument(name, TensorSpec("int32", *own, 0, at)) for at, (name, own) in enumerate(tensors.items())
+            Argument(name, TensorSpec("int32", *layout, 0, at))
+            for at, (name, layout) in enumerate(tensors.items())
         )
         return *specs, Argument("sizes", value=[rows, columns, rows * columns, 3])
 

@@ -239,8 +239,8 @@ def test_an_exported_config_refuses_a_call_that_it_was_not_checked_for(interpret
     interpreted.kernels(interpreted.script("reductions"), *FOUR_WARPS, "--kernel", "double", "--", "both")
     interpreted("--out", "configs.py", verb="export")
     module = runpy.run_path(str(interpreted.folder / "configs.py"))
-    winner, own = module["CONFIGS"]["double"]
-    assert (own.kwargs, own.pre_hook) == ({"BLOCK": 16}, None)
+    winner, baseline = module["CONFIGS"]["double"]
+    assert (baseline.kwargs, baseline.pre_hook) == ({"BLOCK": 16}, None)
     winner.pre_hook({"x": torch.empty(2000), "y": torch.empty(2000), "n": 2000})
     with pytest.raises(module["Unchecked"], match="did not check"):
         winner.pre_hook({"x": torch.empty(2001), "y": torch.empty(2001), "n": 2001})

@@ -1,1 +1,4 @@
-"""The command's half of each backend: what a search must know of a kind of launch. See `backend.py`."""
+"""The command's half of each backend: what a search and an export must know of one kind of launch.
+
+Start reading at `backend.py`.
+"""

@@ -2,28 +2,39 @@
 
 A backend is one kind of thing that can be tuned: a Triton kernel, a host function, or a CUDA or HIP kernel.
 `collectors.backends.backend` has the parts that run beside the user's script. This part works out what may
-be varied, from a `Launch` and the answers of a `Compiler`. `registry.backend_of` finds a launch's backend.
+be varied, from a `Launch` and the answers of a `Compiler`, and how the winners are exported.
+`registry.backend_of` finds a launch's backend.
 """
 
+import ast
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from collectors.compile.compiler import Compiler
 from collectors.compile.parallel import ParallelCompiler
 from collectors.records.config import Config, options_of
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis
+from collectors.source.edits import Edit
 from collectors.source.text import definition_at
 from hardware_specs import GpuSpec
 from perfmodel.program import Options
 from perfmodel.workload import Workload
-from tuner.space.space import Space, Values
+from tuner.space.space import Space, Values, distinct
+from tuner.winners.tuned import Tuned
+
+DefineHook = Callable[[Sequence[str]], str]
+"""Adds a function of `args` to an exported list of configurations, and returns the function's name.
+
+It takes lines of code that return for the calls that may use a configuration. Any other call is refused.
+"""
 
 
 class TuningBackend(ABC):
-    """What the search asks of a kind of launch. It keeps no state, and runs nothing on a GPU.
+    """The answers that the search and the exports need about one kind of launch.
 
-    Two methods must be supplied. The defaults of the others suit a single kernel.
+    It keeps no state, and runs nothing on a GPU. Two methods must be supplied. The defaults of the others
+    suit a single kernel.
     """
 
     language = "triton"
@@ -34,6 +45,10 @@ class TuningBackend(ABC):
     """Whether a launch can be analysed at other sizes, so that a rule can serve sizes that were not tuned."""
     wraps_kernels = False
     """Whether a launch makes other launches. Those are then tuned first."""
+    can_patch = False
+    """Whether `patch_edits` is supplied, so that winners can be written into the user's source."""
+    winner_spans_kernels = False
+    """Whether a winner was timed and checked on several kernels together."""
 
     @abstractmethod
     def space(
@@ -75,3 +90,18 @@ class TuningBackend(ABC):
     def source_text(self, launch: Launch) -> str:
         """Return the code that is tuned, for a language model to read. It is empty if it has moved."""
         return definition_at(launch.source)
+
+    def patch_edits(
+        self, source: str, tree: ast.Module, results: Tuned, warn: Callable[[str], None]
+    ) -> list[Edit]:
+        """Return the edits that write one kernel's results into its Python file. Raises Unpatchable.
+
+        `tree` is the parsed `source`, and `results` has some winner. It is called only if `can_patch`.
+        """
+        raise NotImplementedError
+
+    def config_entries(
+        self, results: Tuned, define_hook: DefineHook, warn: Callable[[str], None]
+    ) -> list[str]:
+        """Return the Python code for each entry of one kernel's exported list. By default, dictionaries."""
+        return [repr(dict(config)) for config in distinct(winner.config for winner in results.winners)]

@@ -5,19 +5,28 @@ from collections.abc import Sequence
 from collectors.compile.compiler import Compiler
 from collectors.compile.parallel import ParallelCompiler
 from collectors.records.launch import Launch
+from collectors.records.launch_details import backend_of_kind
 from hardware_specs import GpuSpec
 from tuner.backends.backend import TuningBackend
 from tuner.backends.cuda.backend import CudaTuning
 from tuner.backends.host.backend import HostTuning
 from tuner.backends.triton.backend import TritonTuning
 from tuner.space.space import Space, Values
+from tuner.winners.rule import Rule
+from tuner.winners.winner import Winner
 
 BACKENDS: dict[str, TuningBackend] = {"triton": TritonTuning(), "host": HostTuning(), "cuda": CudaTuning()}
 """By the name that a launch's details give."""
 
 
 def backend_of(launch: Launch) -> TuningBackend:
+    """Return the backend of a captured launch."""
     return BACKENDS[launch.details.backend]
+
+
+def backend_of_result(result: Winner | Rule) -> TuningBackend:
+    """Return the backend of the launch that a stored winner or rule was tuned on."""
+    return BACKENDS[backend_of_kind(result.kind)]
 
 
 def infer_space(

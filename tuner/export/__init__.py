@@ -1,1 +1,1 @@
-"""Winners in formats that other tools read. Start reading at `formats.py`."""
+"""Writes tuning results in formats that work without tuner. Start reading at `formats.py`."""

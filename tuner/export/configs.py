@@ -1,25 +1,23 @@
-"""Winners as lists of `triton.Config`, for an autotuner.
+"""The `configs` format of `tuner export`: a Python module with a list of configurations for each kernel.
 
-A winner that changes a block size is right only where it was checked. Its `pre_hook` refuses any other call,
-with an error that makes the autotuner pass over it and take the script's own configuration.
+The lists hold the winners, which are the best configurations for the calls that were tuned. Each kernel's
+backend writes the entries. For a Triton kernel they are `triton.Config` objects, ready for an autotuner. An
+entry that is right only for some calls gets a hook, which raises an error for any other call. That error
+makes the autotuner pass over the entry.
 """
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
-from collectors.records.config import Config
-from collectors.source.edits import Unpatchable
-from tuner.export import conditions
-from tuner.export.conditions import conditional, indented
-from tuner.export.python import rule_tests
-from tuner.formatting import triton_config
-from tuner.space.space import distinct, tiling_of
-from tuner.winners.rule import Rule
+from collectors.source.code_lines import indented
+from tuner.backends.backend import DefineHook
+from tuner.backends.registry import BACKENDS
 from tuner.winners.tuned import Tuned
-from tuner.winners.winner import Winner
 
-_REFUSAL = '''
+_PLAIN_HEADER = "import triton"
+_HEADER_FOR_HOOKS = '''import torch
+import triton
+
 
 class Unchecked(triton.OutOfResources):
     """An autotuner passes over a configuration that raises this."""
@@ -28,55 +26,33 @@ class Unchecked(triton.OutOfResources):
         pass
 
     def __str__(self):
-        return "tuner did not check this configuration for this call. Add the sizes that vary to `key`."
-'''
+        return "tuner did not check this configuration for this call. Add the sizes that vary to `key`."'''
 
 
 def as_configs(tuned: Tuned, warn: Callable[[str], None]) -> str:
-    """Return Python source: a dictionary from each kernel's name to a list for its autotuner."""
+    """Return Python source that defines `CONFIGS`, a dictionary from each kernel's name to its list."""
     hooks: list[str] = []
-    lists = ["", "", "CONFIGS = {"]
-    for name in dict.fromkeys(winner.kernel for winner in tuned.winners):
-        results = tuned.where(lambda result: result.kernel == name)  # noqa: B023
-        entries = []
-        for config in distinct(winner.config for winner in results.winners):
-            winners = [winner for winner in results.winners if winner.config == config]
-            if winners[0].kind == "cuda":
-                entries.append(repr(dict(config)))
-            elif not any(map(_changes_tiling, winners)):
-                entries.append(triton_config(config))
-            else:
-                hook = f"_check_{len(hooks)}"
-                try:
-                    hooks.append(_hook(hook, config, winners, results.rules))
-                    entries.append(f"{triton_config(config).removesuffix(')')}, pre_hook={hook})")
-                except Unpatchable as reason:
-                    warn(f"A winner of {name} is left out: {reason}. `tuner exec` serves it.")
-        guarded = (winner for winner in results.winners if winner.device_name and _changes_tiling(winner))
-        entries += [triton_config(winner.baseline_config) for winner in guarded if winner.baseline_config]
-        lists += [
-            f"    {json.dumps(name)}: [",
-            *(f"        {entry}," for entry in dict.fromkeys(entries)),
-            "    ],",
-        ]
-    header = f"import torch\nimport triton\n{_REFUSAL}" if hooks else "import triton\n"
-    return "\n".join([header.rstrip("\n"), *hooks, *lists, "}", ""])
+
+    def define_hook(accepting_lines: Sequence[str]) -> str:
+        name = f"_check_{len(hooks)}"
+        body = indented([*accepting_lines, "raise Unchecked"])
+        hooks.append("\n".join([f"def {name}(args):", *body]))
+        return name
+
+    dictionary_lines = ["CONFIGS = {"]
+    for kernel in dict.fromkeys(winner.kernel for winner in tuned.winners):
+        dictionary_lines.append(f"    {json.dumps(kernel)}: [")
+        dictionary_lines += [f"        {entry}," for entry in _entries(tuned, kernel, define_hook, warn)]
+        dictionary_lines.append("    ],")
+    dictionary_lines.append("}")
+    header = _HEADER_FOR_HOOKS if hooks else _PLAIN_HEADER
+    return "\n\n\n".join([header, *hooks, "\n".join(dictionary_lines)]) + "\n"
 
 
-def _changes_tiling(winner: Winner) -> bool:
-    baseline = winner.baseline_config or winner.constants
-    return winner.kind != "cuda" and any(
-        baseline.get(name) != value for name, value in tiling_of(winner.config).items()
-    )
-
-
-def _hook(name: str, config: Config, winners: Sequence[Winner], rules: Sequence[Rule]) -> str:
-    body = []
-    for winner in winners:
-        tests = [*conditions.call_tests(winner.outline, ignored=config), *conditions.process_tests(winner)]
-        body += conditional([*tests, *conditions.exact_size_tests(winner)], ["return"])
-    for rule in (rule for rule in rules if rule.axes):
-        for option in (option for option in rule.options if option.config == config):
-            with suppress(Unpatchable):  # The winners' own calls are enough.
-                body += conditional([*rule_tests(rule), *conditions.bounds_tests(option.guards)], ["return"])
-    return "\n".join(["", "", f"def {name}(args):", *indented([*body, "raise Unchecked"])])
+def _entries(tuned: Tuned, kernel: str, define_hook: DefineHook, warn: Callable[[str], None]) -> list[str]:
+    """Return the code of the distinct entries for the kernels and functions with one name."""
+    results = tuned.where(lambda result: result.kernel == kernel)
+    entries = []
+    for backend_name, backend in BACKENDS.items():
+        entries += backend.config_entries(results.of_backend(backend_name), define_hook, warn)
+    return list(dict.fromkeys(entries))

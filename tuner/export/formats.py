@@ -1,4 +1,8 @@
-"""The formats of `tuner export`. Each is a function with a line in `FORMATS`."""
+"""The formats of `tuner export`. To add a format, write an `Exporter` and give it a line in `FORMATS`.
+
+An exporter turns stored tuning results into text. Those results are winners, each the best configuration for
+one exact call, and rules, which choose configurations over ranges of sizes.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -11,9 +15,11 @@ from tuner.store.winners import as_json
 from tuner.winners.tuned import Tuned
 
 Exporter = Callable[[Tuned, Callable[[str], None]], str | Mapping[str, str]]
-"""Takes at least one winner, and a function that warns the user. Returns one file's text, or an
-engine's MoE files by relative path. It writes nothing itself, and raises InputError or RunError if it has
-nothing to export."""
+"""A function that takes results with at least one winner, and a function that warns the user.
+
+It returns one file's text, or the texts of an inference engine's MoE files by relative path. It writes
+nothing itself, and raises InputError or RunError if it has nothing to export.
+"""
 
 FORMATS: dict[str, Exporter] = {
     "configs": as_configs,
@@ -25,4 +31,5 @@ FORMATS: dict[str, Exporter] = {
     "sglang": lambda tuned, warn: as_moe_files(tuned.winners, "sglang", warn),
 }
 RECORDS = ("json", "csv")
-"""The formats that only list results. All others are launched from, and so leave out outdated results."""
+"""The formats that only list results. Kernels are launched from all the others, so those leave out the
+results that passed only an earlier release's weaker check."""

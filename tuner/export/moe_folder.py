@@ -1,4 +1,9 @@
-"""Writes MoE files into a user's folder, so that no entry is lost and no other layer gets slower."""
+"""Writes MoE files into a user's folder, so that no entry is lost and no other layer gets slower.
+
+An MoE file tells vLLM or SGLang which configuration of its mixture-of-experts kernel to use. It has one
+entry for each number of tokens: see `moe_files.py`. Entries are either measured on a GPU or only predicted.
+The engines allow no comment in the file, so a file of predictions is labelled by a note beside it.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,20 +16,24 @@ from tuner.export.moe_engines import InstalledEngine
 from tuner.export.moe_files import DOWN_ENDING, Entries, as_text, parse_entries, read_entries
 
 NOTE_SUFFIX = ".predicted.txt"
-"""Of the note beside a file of predictions. The engines' loaders take no comment in the file itself."""
+"""The suffix of the note beside a file of predictions."""
 
 
 @dataclass(frozen=True)
 class MoeFolder:
+    """The folder that an engine is told to read its tuned files from."""
+
     path: Path
     engine: InstalledEngine | None
+    """None if the engine is not installed here, so that its shipped files are unknown."""
 
     def check_writable(self, name: str, predicting: bool) -> None:
-        """Raise InputError if a file cannot be read, or may hold what predictions would spoil."""
+        """Raise InputError if a file cannot be read, or if predictions would replace measurements in it."""
         path = self.path / name
-        if path.exists():
-            read_entries(path)
-        if predicting and path.exists() and not _is_predicted(path):
+        if not path.exists():
+            return
+        read_entries(path)
+        if predicting and not _is_predicted(path):
             raise InputError(
                 f"{path} may hold measurements, which predictions must not replace. Change --out."
             )
@@ -32,35 +41,43 @@ class MoeFolder:
     def write(
         self, texts: Mapping[str, str], defaults: Entries | None = None, predicted_for: str | None = None
     ) -> list[Path]:
-        """Add entries to the files, and return their paths.
+        """Add the entries of each text to the file with its relative path, and return the files' paths.
 
-        An engine takes the nearest entry of a file. So any other token count keeps the entry that the file
-        had, or else gets the one that the engine ships, or else one of `defaults`.
+        An engine takes the nearest entry of a file. So a token count that was not tuned keeps the entry that
+        the file had, or else gets the one that the engine ships, or else one of `defaults`. If the entries
+        are predictions, `predicted_for` names their GPU.
         """
-        merged: dict[str, Entries] = {}
+        entries_by_name: dict[str, Entries] = {}
         for name, text in texts.items():
-            first_product = merged.get(name.replace(DOWN_ENDING, ".json"), {})
+            # The file for the second product starts from the entries of the file for the first.
+            inherited = entries_by_name.get(name.replace(DOWN_ENDING, ".json"), {})
             shipped = self.engine.shipped_entries(name) if self.engine else {}
-            fallback = {**first_product, **shipped} or defaults or {}
-            merged[name] = {**fallback, **self._kept(name, bool(predicted_for)), **parse_entries(text)}
-        for name, entries in merged.items():
-            _write(self.path / name, as_text(entries).encode(), predicted_for)
+            fallback = {**inherited, **shipped} or defaults or {}
+            kept = self._entries_to_keep(name, predicting=bool(predicted_for))
+            entries_by_name[name] = {**fallback, **kept, **parse_entries(text)}
+        for name, entries in entries_by_name.items():
+            _write_with_note(self.path / name, as_text(entries).encode(), predicted_for)
         self._copy_hidden_files()
-        return [self.path / name for name in merged]
+        return [self.path / name for name in entries_by_name]
 
-    def _kept(self, name: str, predicting: bool) -> Entries:
-        """Return a file's entries, unless they are predictions that measurements now replace."""
+    def _entries_to_keep(self, name: str, predicting: bool) -> Entries:
+        """Return a file's present entries, unless they are predictions that measurements now replace."""
         path = self.path / name
-        return read_entries(path) if path.exists() and (predicting or not _is_predicted(path)) else {}
+        if path.exists() and (predicting or not _is_predicted(path)):
+            return read_entries(path)
+        return {}
 
     def _copy_hidden_files(self) -> None:
-        for name, original in self.engine.hidden_files().items() if self.engine else ():
+        """Copy in the files for other layers, which the engine would not find once it reads this folder."""
+        if not self.engine:
+            return
+        for name, shipped_path in self.engine.hidden_files().items():
             if not (self.path / name).exists():
-                write_atomically(self.path / name, original.read_bytes())
+                write_atomically(self.path / name, shipped_path.read_bytes())
 
 
-def _write(path: Path, content: bytes, predicted_for: str | None) -> None:
-    """Write the note before predictions and remove it after measurements, so that none goes unlabelled."""
+def _write_with_note(path: Path, content: bytes, predicted_for: str | None) -> None:
+    """Write a file. The note comes before predictions and goes after measurements, so none is unlabelled."""
     note_path = path.with_suffix(NOTE_SUFFIX)
     if predicted_for:
         note = (
@@ -74,9 +91,9 @@ def _write(path: Path, content: bytes, predicted_for: str | None) -> None:
 
 
 def _is_predicted(path: Path) -> bool:
-    """Return whether a file is the very one that its note calls predicted."""
-    note = path.with_suffix(NOTE_SUFFIX)
-    return note.exists() and _digest(path.read_bytes()).encode() in note.read_bytes()
+    """Return whether a file has a note of predictions, and has not changed since that was written."""
+    note_path = path.with_suffix(NOTE_SUFFIX)
+    return note_path.exists() and _digest(path.read_bytes()).encode() in note_path.read_bytes()
 
 
 def _digest(content: bytes) -> str:

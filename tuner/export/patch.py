@@ -1,115 +1,105 @@
-"""A unified diff that writes winners into their kernels' source."""
+"""The `patch` format of `tuner export`: a unified diff that writes winners into their kernels' source.
+
+A winner is the best configuration for one exact call, and a rule chooses configurations over ranges of sizes.
+This module decides which results can be patched, and groups them by file and by kernel. Each kernel's backend
+makes the edits. Whatever is left out is reported with a warning.
+"""
 
 import ast
-import difflib
-import io
-import os
-import re
-import tokenize
-from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from collectors.errors import RunError
 from collectors.io.digests import file_digest
-from collectors.source.edits import Edit, Unpatchable
-from tuner.export.host_patch import host_edits
-from tuner.export.kernel_patch import kernel_edits
+from collectors.source.diff import unified_diff
+from collectors.source.edits import Edit, Unpatchable, apply_edits, is_utf8
+from tuner.backends.registry import backend_of_result
 from tuner.winners.rule import Rule
 from tuner.winners.tuned import Tuned
 from tuner.winners.winner import Winner
 
 
 def as_patch(tuned: Tuned, warn: Callable[[str], None]) -> str:
-    for name in {winner.kernel for winner in tuned.winners if winner.kind == "cuda"}:
-        warn(f"{name} is left out: only Triton kernels are patched.")
-    winners = _without_overruled([winner for winner in tuned.winners if winner.kind != "cuda"])
-    current = [
-        winner
-        for winner in winners
-        if winner.source_digest and winner.source_digest == file_digest(winner.source_file)
-    ]
-    for name in {winner.kernel for winner in winners} - {winner.kernel for winner in current}:
-        warn(f"{name} is left out: its file has changed or moved since it was tuned.")
-    files = dict.fromkeys(winner.source_file for winner in current)
-    patch = "".join(
-        _patch_file(file, [winner for winner in current if winner.source_file == file], tuned.rules, warn)
-        for file in files
-    )
+    """Return one diff for all the files. Raises RunError if no winner can be patched."""
+    winners = _of_patchable_backends(tuned.winners, warn)
+    winners = _without_overruled(winners)
+    winners = _with_unchanged_files(winners, warn)
+    patch = ""
+    for file in dict.fromkeys(winner.source_file for winner in winners):
+        file_winners = [winner for winner in winners if winner.source_file == file]
+        patch += _file_diff(file, file_winners, tuned.rules, warn)
     if not patch:
         raise RunError("there is nothing to patch.")
     return patch
 
 
+def _of_patchable_backends(winners: Sequence[Winner], warn: Callable[[str], None]) -> list[Winner]:
+    left_out = [winner.kernel for winner in winners if not backend_of_result(winner).can_patch]
+    for name in dict.fromkeys(left_out):
+        warn(f"{name} is left out: only Triton kernels are patched.")
+    return [winner for winner in winners if backend_of_result(winner).can_patch]
+
+
 def _without_overruled(winners: Sequence[Winner]) -> list[Winner]:
-    """Of a marked function and its kernel, only one is patched: the function, if it gained anything."""
-    gained = {winner.marked for winner in winners if winner.marked and winner.time_us != winner.baseline_us}
-    kernels = {marked.kernel for marked in gained}
-    return [won for won in winners if (won.marked in gained if won.marked else won.kernel not in kernels)]
+    """Keep the winners of either a marked function or its kernel: the function's, if it gained anything.
+
+    A marked function is one that launches a kernel, and that was tuned with that kernel's block sizes.
+    """
+    gaining_functions = set()
+    for winner in winners:
+        if winner.marked and winner.time_us != winner.baseline_us:
+            gaining_functions.add(winner.marked)
+    overruled_kernels = {function.kernel for function in gaining_functions}
+
+    def is_kept(winner: Winner) -> bool:
+        if winner.marked:
+            return winner.marked in gaining_functions
+        return winner.kernel not in overruled_kernels
+
+    return list(filter(is_kept, winners))
 
 
-def _patch_file(
+def _with_unchanged_files(winners: Sequence[Winner], warn: Callable[[str], None]) -> list[Winner]:
+    """Return the winners whose source file is still the one that was tuned."""
+    current = [
+        winner
+        for winner in winners
+        if winner.source_digest and winner.source_digest == file_digest(winner.source_file)
+    ]
+    current_names = {winner.kernel for winner in current}
+    for name in dict.fromkeys(winner.kernel for winner in winners):
+        if name not in current_names:
+            warn(f"{name} is left out: its file has changed or moved since it was tuned.")
+    return current
+
+
+def _file_diff(
     file: str, winners: Sequence[Winner], rules: Sequence[Rule], warn: Callable[[str], None]
 ) -> str:
+    """Return the diff for the winners of one file, or an empty string if none can be patched."""
     content = Path(file).read_bytes()
     if not is_utf8(content):
         warn(f"{file} is left out: it is not UTF-8.")
         return ""
     source = content.decode("utf-8-sig")
     tree = ast.parse(source)
-    edits = []
+    edits: list[Edit] = []
+    patched_content = content
     for name in dict.fromkeys(winner.kernel for winner in winners):
-        named = [winner for winner in winners if winner.kernel == name]
-        families = {(winner.family, winner.device_name) for winner in named}
-        kernel_rules = [rule for rule in rules if (rule.family, rule.device_name) in families]
+        results = _results_of(name, winners, rules)
         try:
-            is_host = named[0].kind == "host"
-            edits += (
-                host_edits(source, tree, named)
-                if is_host
-                else kernel_edits(source, tree, named, kernel_rules, warn)
-            )
+            kernel_edits = backend_of_result(results.winners[0]).patch_edits(source, tree, results, warn)
+            patched_content = apply_edits(content, edits + kernel_edits)
         except Unpatchable as reason:
             warn(f"{name} is left out: {reason}. `tuner exec` needs no patch.")
-    return unified_diff(file, content, edited(content, edits))
+        else:
+            edits += kernel_edits
+    return unified_diff(file, content, patched_content)
 
 
-def is_utf8(content: bytes) -> bool:
-    return tokenize.detect_encoding(io.BytesIO(content).readline)[0] in ("utf-8", "utf-8-sig")
-
-
-def edited(content: bytes, edits: Sequence[Edit]) -> bytes:
-    """New lines end as the file's do."""
-    lines = content.splitlines(keepends=True)
-
-    def offset(line: int | None, column: int | None) -> int:
-        assert line and column is not None
-        return sum(map(len, lines[: line - 1])) + column + 3 * (line == 1 and content.startswith(BOM_UTF8))
-
-    def span(edit: Edit) -> tuple[int, int]:
-        node = edit.node
-        start, end = offset(node.lineno, node.col_offset), offset(node.end_lineno, node.end_col_offset)
-        return end if edit.follows else start, start if edit.precedes else end
-
-    newline = "\r\n" if b"\r\n" in content else "\n"
-    for edit in sorted(edits, key=span)[::-1]:
-        start, end = span(edit)
-        content = content[:start] + edit.text.replace("\n", newline).encode() + content[end:]
-    return content
-
-
-def unified_diff(file: str, old: bytes, new: bytes) -> str:
-    before, after = ([line.decode() for line in version.splitlines(keepends=True)] for version in (old, new))
-    name = file.lstrip("/") if os.path.relpath(file).startswith("..") else os.path.relpath(file)
-    diff = difflib.unified_diff(before, after, _header_name(f"a/{name}"), _header_name(f"b/{name}"))
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in diff
-    )
-
-
-def _header_name(path: str) -> str:
-    """Spell a path as git does. `patch` would otherwise end it at its first space."""
-    if re.search(r'["\\\x00-\x1f]| $', path):
-        escaped = re.sub(r'["\\\x00-\x1f]', lambda match: f"\\{ord(match[0]):03o}", path)
-        return f'"{escaped}"'
-    return f"{path}\t" if " " in path else path
+def _results_of(kernel: str, winners: Sequence[Winner], rules: Sequence[Rule]) -> Tuned:
+    """Return a kernel's winners, and the rules for other sizes of the same calls on the same GPUs."""
+    kernel_winners = tuple(winner for winner in winners if winner.kernel == kernel)
+    families = {(winner.family, winner.device_name) for winner in kernel_winners}
+    kernel_rules = tuple(rule for rule in rules if (rule.family, rule.device_name) in families)
+    return Tuned(winners=kernel_winners, rules=kernel_rules)

@@ -1,13 +1,18 @@
-"""Rules as Python functions that need only Triton and torch."""
+"""The `python` format of `tuner export`: rules as Python functions that need only Triton and torch.
+
+A rule is a decision tree that chooses a kernel's configuration from a call's sizes, also at sizes that were
+never tuned. Each rule becomes a function of nested `if` statements. The function first tests that the rule
+covers the call at all, and returns None if it does not.
+"""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from collectors.errors import InputError
 from collectors.records.sizes import ALIGNMENT
+from collectors.source.code_lines import if_all, indented, unless_all
 from collectors.source.edits import Unpatchable
-from tuner.export import conditions
-from tuner.export.conditions import conditional, indented
+from tuner.backends import conditions
 from tuner.formatting import triton_config
 from tuner.winners.rule import Rule, Split
 
@@ -24,49 +29,63 @@ import triton
 
 
 def as_python(rules: Sequence[Rule], warn: Callable[[str], None]) -> str:
-    bodies: dict[str, list[list[str]]] = {}
-    places = set()
+    """Return a module with a function `<kernel>_config` for each kernel.
+
+    Raises InputError unless the rules are all for one GPU and one version of Triton.
+    """
+    bodies_by_kernel: dict[str, list[list[str]]] = {}
+    targets = set()
     for rule in rules:
         try:
-            bodies[rule.kernel] = [*bodies.get(rule.kernel, []), _body(rule)]
-            places.add((rule.gpu, rule.triton_version))
+            body = _rule_lines(rule)
         except Unpatchable as reason:
             warn(f"A rule for {rule.kernel} is left out: {reason}.")
-    if len(places) != 1:
-        cure = "Choose one with --gpu or --from." if places else "Run `tuner run` first, with this release."
-        raise InputError(f"there are rules for {len(places)} pairs of a GPU and a Triton version. {cure}")
-    gpu, version = (re.sub(r"[^\w .+-]", "_", text) for text in places.pop())
-    lines = [_HEADER.format(gpu=gpu, version=version)]
-    for kernel, kernel_bodies in bodies.items():
-        several = len(kernel_bodies) > 1
-        names = (
-            [f"_{kernel}_{index}" for index in range(len(kernel_bodies))] if several else [f"{kernel}_config"]
-        )
-        for name, body in zip(names, kernel_bodies, strict=True):
-            lines += ["", f"def {name}(args):", *indented(body), ""]
-        if several:
-            tried = " or ".join(f"{name}(args)" for name in names)
-            lines += ["", f"def {kernel}_config(args):", f"    return {tried}", ""]
+            continue
+        bodies_by_kernel.setdefault(rule.kernel, []).append(body)
+        targets.add((rule.gpu, rule.triton_version))
+    if len(targets) != 1:
+        cure = "Choose one with --gpu or --from." if targets else "Run `tuner run` first, with this release."
+        raise InputError(f"there are rules for {len(targets)} pairs of a GPU and a Triton version. {cure}")
+
+    gpu, triton_version = targets.pop()
+    lines = [_HEADER.format(gpu=_safe_in_docstring(gpu), version=_safe_in_docstring(triton_version))]
+    for kernel, bodies in bodies_by_kernel.items():
+        lines += _kernel_functions(kernel, bodies)
     return "\n".join(lines)
 
 
-def rule_tests(rule: Rule) -> list[str]:
-    """Return the tests that a rule covers a call, whose caller takes the tuned constants from the rule."""
-    tuned = {name for option in rule.options for name in option.config}
-    tests = [*conditions.call_tests(rule.outline, ignored=tuned), *conditions.process_tests(rule)]
-    return [*tests, *conditions.rule_size_tests(rule, reads_grid=False)]
+def _safe_in_docstring(text: str) -> str:
+    """Replace every character of a stored name that could end the docstring which it is put in."""
+    return re.sub(r"[^\w .+-]", "_", text)
 
 
-def _body(rule: Rule) -> list[str]:
-    return [*conditional(rule_tests(rule), ["return None"], negated=True), *_tree(rule, rule.tree)]
+def _kernel_functions(kernel: str, bodies: Sequence[Sequence[str]]) -> list[str]:
+    """Return a kernel's function. If it has several rules, it tries a private function for each in turn."""
+    if len(bodies) == 1:
+        return _function(f"{kernel}_config", bodies[0])
+    lines = []
+    calls = []
+    for index, body in enumerate(bodies):
+        name = f"_{kernel}_{index}"
+        lines += _function(name, body)
+        calls.append(f"{name}(args)")
+    return lines + _function(f"{kernel}_config", [f"return {' or '.join(calls)}"])
 
 
-def _tree(rule: Rule, node: Split | int) -> Iterator[str]:
-    if isinstance(node, Split):
-        test = f"% {ALIGNMENT} == 0" if node.at_most is None else f"<= {node.at_most}"
-        yield from conditional([f"{conditions.read(node.size)} {test}"], _tree(rule, node.below))
-        yield from _tree(rule, node.above)
-        return
-    option = rule.options[node]
-    yield from conditional(conditions.bounds_tests(option.guards), ["return None"], negated=True)
-    yield f"return {triton_config(option.config)}"
+def _function(name: str, body: Sequence[str]) -> list[str]:
+    return ["", f"def {name}(args):", *indented(body), ""]
+
+
+def _rule_lines(rule: Rule) -> list[str]:
+    return unless_all(conditions.rule_tests(rule), ["return None"]) + _tree_lines(rule, rule.tree)
+
+
+def _tree_lines(rule: Rule, node: Split | int) -> list[str]:
+    """Return the code for a node of a rule's tree. Every path through that code ends in a `return`."""
+    if isinstance(node, int):
+        option = rule.options[node]
+        refusal = unless_all(conditions.bounds_tests(option.guards), ["return None"])
+        return [*refusal, f"return {triton_config(option.config)}"]
+    size = conditions.size_code(node.size)
+    is_below = f"{size} % {ALIGNMENT} == 0" if node.at_most is None else f"{size} <= {node.at_most}"
+    return if_all([is_below], _tree_lines(rule, node.below)) + _tree_lines(rule, node.above)

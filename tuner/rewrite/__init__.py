@@ -1,1 +1,1 @@
-"""Searches over rewrites of a kernel's source. Start at `funnel.py`."""
+"""Checks, forecasts and ranks rewrites of a kernel's source, for `tuner optimize`. Start at `funnel.py`."""

@@ -1,7 +1,10 @@
-"""A journal for each launch in `.tuner/optimize`, from which a search resumes and later ones learn."""
+"""The journal of `tuner optimize`: every rewrite that was tried for one launch, with its outcome.
+
+Each launch has a folder in `.tuner/optimize`, with the journal as JSON. A later run on that launch resumes
+from it. Runs on other launches draw lessons from it, to show the language model what has paid off.
+"""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,59 +20,76 @@ from tuner.rewrite.funnel import Baseline
 from tuner.rewrite.selection import MIN_GAIN
 
 FORMAT = 2
-"""The attempts in format 1 passed a weaker check."""
+"""The version of the file. The attempts in format 1 passed a weaker check, and are checked again."""
 FOLDER = Path(".tuner", "optimize")
 FILE_NAME = "journal.json"
-MAX_LESSONS = 4
+MAX_GAIN_LESSONS = 3
+MAX_LOSS_LESSONS = 1
 
 
 @dataclass(frozen=True)
 class Lesson:
+    """A change that was made to some kernel, and its measured effect."""
+
     plan: str
+    """The change, in its author's words."""
     bound: str
-    """What limited the kernel that was changed."""
+    """The resource of the GPU that limited the kernel before the change."""
     speedup: float
-    """Measured, over that kernel."""
 
 
 @dataclass
 class Journal:
+    """The state of the search for one launch."""
+
     baseline: Baseline | None = None
     attempts: list[Attempt] = field(default_factory=list)
-    """In the order of their numbers."""
+    """An attempt's number is its index here."""
     format: int = FORMAT
 
     @staticmethod
     def read(folder: Path) -> "Journal":
-        if not (path := folder / FILE_NAME).exists():
+        """Return a folder's journal, or a new one. Raises InputError if it is damaged or too new."""
+        path = folder / FILE_NAME
+        if not path.exists():
             return Journal()
         try:
-            if (stored := printable_json(json.loads(path.read_bytes())))["format"] <= FORMAT:
-                return convert(stored, Journal)
+            document = printable_json(json.loads(path.read_bytes()))
+            if document["format"] <= FORMAT:
+                return convert(document, Journal)
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error}). Move it away to start again.") from None
-        raise InputError(f"{path} has format {stored['format']}, newer than {FORMAT}. Upgrade tuner.")
+        raise InputError(f"{path} has format {document['format']}, newer than {FORMAT}. Upgrade tuner.")
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / FILE_NAME, to_json(self).encode(), "Free some space there.")
 
-    def lessons(self) -> Iterator[Lesson]:
-        for own in (own for own in self.attempts if own.speedup and own.plan and own.number != ORIGINAL):
-            parent = self.attempts[own.parent]
-            parent = parent if parent.speedup else self.attempts[ORIGINAL]
-            yield Lesson(own.plan, parent.bound, (own.speedup or 0.0) / (parent.speedup or 1.0))
+    def lessons(self) -> list[Lesson]:
+        """Return a lesson for each measured rewrite, against its parent if that was measured too."""
+        lessons = []
+        for attempt in self.attempts:
+            if attempt.number == ORIGINAL or not (attempt.speedup and attempt.plan):
+                continue
+            parent = self.attempts[attempt.parent]
+            if not parent.speedup:
+                parent = self.attempts[ORIGINAL]
+            speedup = attempt.speedup / (parent.speedup or 1.0)
+            lessons.append(Lesson(plan=attempt.plan, bound=parent.bound, speedup=speedup))
+        return lessons
 
 
-def lessons_for(bound: str, own_folder: Path) -> list[Lesson]:
-    """From other launches: the largest gains, those on the same bottleneck first, and its worst loss."""
-    found: list[Lesson] = []
-    for folder in sorted({path.parent for path in FOLDER.glob(f"*/{FILE_NAME}")} - {own_folder}):
+def lessons_for(bound: str, launch_folder: Path) -> list[Lesson]:
+    """Return the lessons of other launches for a kernel that is limited by the resource `bound`.
+
+    These are the largest gains, with those under the same bound first, and the worst loss under that bound.
+    """
+    other_folders = {path.parent for path in FOLDER.glob(f"*/{FILE_NAME}")} - {launch_folder}
+    lessons = []
+    for folder in sorted(other_folders):
         with suppress(InputError):
-            found += Journal.read(folder).lessons()
-    gains = sorted(
-        (own for own in found if own.speedup >= MIN_GAIN), key=lambda own: (own.bound != bound, -own.speedup)
-    )
-    losses = sorted(
-        (own for own in found if own.speedup < 1 and own.bound == bound), key=lambda own: own.speedup
-    )
-    return [*gains[: MAX_LESSONS - 1], *losses[:1]]
+            lessons += Journal.read(folder).lessons()
+    gains = [lesson for lesson in lessons if lesson.speedup >= MIN_GAIN]
+    gains.sort(key=lambda lesson: (lesson.bound != bound, -lesson.speedup))
+    losses = [lesson for lesson in lessons if lesson.speedup < 1 and lesson.bound == bound]
+    losses.sort(key=lambda lesson: lesson.speedup)
+    return gains[:MAX_GAIN_LESSONS] + losses[:MAX_LOSS_LESSONS]

@@ -12,7 +12,8 @@ from hardware_specs import GpuSpec
 from perfmodel.threads.agreement import mismatch, overrun
 from perfmodel.workload import Workload
 from tuner.backends.backend import TuningBackend
-from tuner.backends.cuda.space import cuda_space, with_scalings
+from tuner.backends.cuda.scalings import with_scalings
+from tuner.backends.cuda.space import cuda_space
 from tuner.space.space import Space, Values
 
 

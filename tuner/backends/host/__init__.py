@@ -1,1 +1,1 @@
-"""What the search needs to know of host functions."""
+"""What the search and the exports need to know of host functions, which launch kernels from Python."""

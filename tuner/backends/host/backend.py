@@ -1,21 +1,34 @@
-"""What the search needs to know of a host function, which is tuned whole, with the kernels it launches."""
+"""What the search and the exports need to know of a host function.
+
+A host function is a Python function that is tuned whole, with the kernels that it launches.
+"""
+
+import ast
+from collections.abc import Callable
 
 from collectors.compile.compiler import Compiler
 from collectors.records.config import Config, options_of
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis
+from collectors.source.edits import Edit
 from hardware_specs import GpuSpec
 from perfmodel.program import Options
 from perfmodel.workload import Workload
-from tuner.backends.backend import TuningBackend
-from tuner.backends.host.space import host_mismatch, host_space
+from tuner.backends.backend import DefineHook, TuningBackend
+from tuner.backends.host.mismatch import host_mismatch
+from tuner.backends.host.patch import host_edits
+from tuner.backends.host.space import host_space
+from tuner.backends.triton.config_list import triton_config_entries
 from tuner.space.space import Space, Values
+from tuner.winners.tuned import Tuned
 
 
 class HostTuning(TuningBackend):
     """A host function's space is what it offers through `tuner.param`, or what its marks stand for."""
 
     wraps_kernels = True
+    can_patch = True
+    winner_spans_kernels = True
 
     def space(
         self, launch: Launch, compiler: Compiler, gpu: GpuSpec, overrides: Values, checked: bool
@@ -33,3 +46,13 @@ class HostTuning(TuningBackend):
     def may_prefetch(self, base: Workload | None) -> bool:
         """Assume so, since `base` describes only the first of the function's launches."""
         return True
+
+    def patch_edits(
+        self, source: str, tree: ast.Module, results: Tuned, warn: Callable[[str], None]
+    ) -> list[Edit]:
+        return host_edits(source, tree, results.winners)
+
+    def config_entries(
+        self, results: Tuned, define_hook: DefineHook, warn: Callable[[str], None]
+    ) -> list[str]:
+        return triton_config_entries(results, define_hook, warn)

@@ -1,6 +1,15 @@
-"""Marks the host functions that use a kernel's frozen block size, and gives each its space."""
+"""Works out which host functions are tuned whole, and the values to try for each.
 
-from collections.abc import Mapping, Sequence
+A host function is a Python function that launches kernels. It offers choices through `tuner.param`, or else
+we mark it. That is needed when it computes a buffer's size or a grid from a block size, so that the block
+cannot change at the launch alone. A mark is a place in its source where a tuned value is to be used.
+
+1. After the script's first capture, `marks_for` chooses the functions to mark.
+2. The script is captured again with the marks, and `with_marked_choices` gives those calls their values.
+3. `host_space` drops ("freezes") each value that the function cannot follow.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +21,8 @@ from collectors.records.marks import Mark, MarkedFunction
 from collectors.records.outcomes import Analysis
 from collectors.source.host_function import HostSource
 from hardware_specs import GpuSpec
-from perfmodel.workload import Workload
-from tuner.backends.triton.probes import Probe, tile_shapes
+from tuner.backends.host.mismatch import host_mismatch, unfinished_buffers
+from tuner.backends.triton.probes import stepped, tile_shapes
 from tuner.backends.triton.space import triton_space, value_range
 from tuner.space.space import Space, Values
 
@@ -21,135 +30,165 @@ LAUNCH_OPTIONS = ("num_warps", "num_stages")
 
 
 def marks_for(launches: Sequence[Launch], compiler: Compiler, gpu: GpuSpec) -> tuple[MarkedFunction, ...]:
-    """For each function, by the first of its launches that needs it."""
-    found: dict[tuple[str, str], MarkedFunction] = {}
-    for launch in {(launch.details.caller, launch.kernel): launch for launch in reversed(launches)}.values():
+    """Return the functions to mark. Each is marked for one of its kernels, by that kernel's first launch."""
+    first_launches = {(launch.details.caller, launch.kernel): launch for launch in reversed(launches)}
+    marked_by_place: dict[tuple[str, str], MarkedFunction] = {}
+    for launch in first_launches.values():
         if not isinstance(launch.details, TritonDetails) or launch.details.in_host or launch.serving_obstacle:
             continue
+        caller = launch.details.caller
         source = HostSource.of(launch)
-        if launch.details.caller and source and (marks := _marks(launch, source, compiler, gpu)):
-            where = Path(launch.details.caller.file).name, source.tree_digest, launch.details.caller.function
-            found[launch.details.caller.file, launch.details.caller.function] = MarkedFunction(
-                *where, launch.kernel, marks
+        if caller and source and (marks := _marks(launch, source, compiler, gpu)):
+            marked_by_place[caller.file, caller.function] = MarkedFunction(
+                file_name=Path(caller.file).name,
+                tree_digest=source.tree_digest,
+                function=caller.function,
+                kernel=launch.kernel,
+                marks=marks,
             )
-    return tuple(found.values())
+    return tuple(marked_by_place.values())
 
 
 def _marks(launch: Launch, source: HostSource, compiler: Compiler, gpu: GpuSpec) -> tuple[Mark, ...]:
-    passed = [name for name, value in launch.constants.items() if type(value) is int and value > 1]
-    passed = [name for name in passed if name not in (*launch.derived, *next(iter(launch.listed), ()))]
-    hosts = {name: mark for name in passed if source.divides_by(name) and (mark := source.host_mark(name))}
-    checkable = source.returns_a_value() or (launch.details.caller and launch.details.caller.takes_tensors)
-    if not (hosts and checkable and source.keeps_values_to_itself()):
+    """Return a function's marks for one launch, or none if marking it would free no block size."""
+    passed_names = _integers_from_host(launch)
+    divisor_marks = {}  # For the constants that the function divides by, and that it chooses itself.
+    for name in passed_names:
+        if source.divides_by(name) and (mark := source.host_mark(name)):
+            divisor_marks[name] = mark
+    if not (divisor_marks and _can_be_checked(launch, source)):
         return ()
-    space = triton_space(launch, compiler, gpu, {}, checked=True)
-    settled = _settled(space)
-    if all(name in settled or not block_sizes(launch, name, compiler) for name in hosts):
+
+    kernel_space = triton_space(launch, compiler, gpu, overrides={}, checked=True)
+    proven_names = _proven_names(kernel_space)
+    if not any(name not in proven_names and block_sizes(launch, name, compiler) for name in divisor_marks):
         return ()
-    regridded = {term.constant for term in launch.details.grid_terms}
-    alone = [name for name in passed if name in settled - regridded - hosts.keys()]
-    alone += [name for name in LAUNCH_OPTIONS if name in space.values and not launch.listed]
-    tiles = [mark for name, mark in hosts.items() if block_sizes(launch, name, compiler)]
-    return (*tiles, *(source.launch_mark(name) for name in alone if name not in space.ineffective_options))
+    marks = [mark for name, mark in divisor_marks.items() if block_sizes(launch, name, compiler)]
+
+    # What the kernel can vary with no help from its host is tuned along with the function.
+    grid_names = {term.constant for term in launch.details.grid_terms}
+    independent_names = proven_names - grid_names - divisor_marks.keys()
+    launch_names = [name for name in passed_names if name in independent_names]
+    if not launch.listed:  # An autotuner's list would set the options itself.
+        launch_names += [name for name in LAUNCH_OPTIONS if name in kernel_space.values]
+    marks += [
+        source.launch_mark(name) for name in launch_names if name not in kernel_space.ineffective_options
+    ]
+    return tuple(marks)
 
 
-def _settled(space: Space) -> set[str]:
+def _integers_from_host(launch: Launch) -> list[str]:
+    """Return the integer constants above 1 that come from the host, not from heuristics or an autotuner."""
+    set_elsewhere = set(launch.derived)
+    if launch.listed:
+        set_elsewhere.update(launch.listed[0])
+    integers = [name for name, value in launch.constants.items() if type(value) is int and value > 1]
+    return [name for name in integers if name not in set_elsewhere]
+
+
+def _can_be_checked(launch: Launch, source: HostSource) -> bool:
+    """Return whether all of a function's effects show in its result or in its tensor arguments."""
+    takes_tensors = bool(launch.details.caller and launch.details.caller.takes_tensors)
+    return (source.returns_a_value() or takes_tensors) and source.keeps_values_to_itself()
+
+
+def _proven_names(space: Space) -> set[str]:
+    """Return the parameters that a space tunes, and that were shown to be safe in both directions."""
     return space.values.keys() - {name for name, _ in space.unproven}
 
 
 def block_sizes(launch: Launch, name: str, compiler: Compiler) -> list[int]:
-    """The values to try for a constant, or none if it sizes no tile."""
-    probe = Probe(int(launch.constants[name]))
-    base, *steps = compiler.analyse(launch, [{}, {name: probe.step("below")}, {name: probe.step("above")}])
-    other = next((step.workload for step in steps if step.workload), None)
-    if not (base.workload and other) or tile_shapes(other) == tile_shapes(base.workload):
+    """Return the values to try for a kernel's constant, or none if the constant sizes no tile."""
+    value = int(launch.constants[name])
+    tilings = [{}, {name: stepped(value, "below")}, {name: stepped(value, "above")}]
+    base, halved, doubled = (analysis.workload for analysis in compiler.analyse(launch, tilings))
+    other = halved or doubled
+    if not (base and other) or tile_shapes(other) == tile_shapes(base):
         return []
-    return value_range(base.workload, other, probe.value)
+    return value_range(base, other, value)
 
 
 def with_marked_choices(launches: Sequence[Launch], compiler: Compiler, gpu: GpuSpec) -> tuple[Launch, ...]:
-    """Give each marked function's call the values of its kernel's launch.
+    """Return the launches, with each call of a marked function given its values, or else left out."""
+    completed = []
+    for launch in launches:
+        marked = launch.details.marked
+        if not marked:
+            completed.append(launch)
+            continue
+        inner_launches = [inner for inner in launches if inner.call_digest in launch.details.inner]
+        kernel_launches = [inner for inner in inner_launches if inner.kernel == marked.kernel]
+        if host := _with_choices(launch, marked, kernel_launches, compiler, gpu):
+            completed.append(host)
+    return tuple(completed)
 
-    It is dropped if it made none, or if it could vary no more than that launch can by itself.
+
+def _with_choices(
+    host: Launch, marked: MarkedFunction, kernel_launches: Sequence[Launch], compiler: Compiler, gpu: GpuSpec
+) -> Launch | None:
+    """Give a marked function's call the values of its kernel's launches.
+
+    Return None if there were no such launches, if they disagree, or if the call could vary no more than the
+    kernel can by itself.
     """
+    names = list(dict.fromkeys(mark.name for mark in marked.marks))
+    distinct_settings = {tuple(map(launch.settable.get, names)) for launch in kernel_launches}
+    if len(distinct_settings) != 1:
+        return None
+    kernel = kernel_launches[0]
+    if not all(name in kernel.settable for name in names):
+        return None
 
-    def completed(host: Launch, marked: MarkedFunction) -> list[Launch]:
-        inner = [
-            one for one in launches if one.call_digest in host.details.inner and one.kernel == marked.kernel
-        ]
-        names = list(dict.fromkeys(mark.name for mark in marked.marks))
-        if (
-            len({tuple(map(one.settable.get, names)) for one in inner}) != 1
-            or not set(names) <= inner[0].settable.keys()
-        ):
-            return []
-        kernel, own = inner[0], triton_space(inner[0], compiler, gpu, {}, checked=True)
-        sizes = {name: block_sizes(kernel, name, compiler) for name in names if name in kernel.constants}
-        offered = {
-            name: {kernel.settable[name], *(sizes.get(name) or own.values.get(name, ()))} for name in names
-        }
-        choices = {name: tuple(sorted(values)) for name, values in offered.items()}
-        host = replace(host, constants={name: kernel.settable[name] for name in names}, choices=choices)
-        space = host_space(host, compiler, {})
-        return [] if space.frozen and space.values.keys() <= _settled(own) else [host]
+    kernel_space = triton_space(kernel, compiler, gpu, overrides={}, checked=True)
+    script_values = {name: kernel.settable[name] for name in names}
+    choices = {}
+    for name, script_value in script_values.items():
+        sizes = block_sizes(kernel, name, compiler) if name in kernel.constants else []
+        offered = sizes or kernel_space.values.get(name, ())
+        choices[name] = tuple(sorted({script_value, *offered}))
+    host = replace(host, constants=script_values, choices=choices)
 
-    return tuple(
-        new
-        for launch in launches
-        for new in (completed(launch, launch.details.marked) if launch.details.marked else [launch])
+    space = host_space(host, compiler, overrides={})
+    adds_nothing = space.values.keys() <= _proven_names(kernel_space)
+    return None if space.frozen and adds_nothing else host
+
+
+def host_space(launch: Launch, compiler: Compiler, overrides: Values) -> Space:
+    """Return the configurations that may be tried. `overrides` are the values that the user asks for.
+
+    All that `tuner.param` offers is tried. A marked value must first pass a step on the CPU.
+    """
+    values: Values = {**launch.choices, **overrides}
+    if not launch.details.marked:
+        return Space(values=values, overridden=frozenset(values), vouched=frozenset(overrides))
+    base = compiler.analyse(launch, [{}])[0]
+    frozen = {}
+    for name, choices in values.items():
+        if name in overrides or name in LAUNCH_OPTIONS:
+            continue
+        if problem := _problem_with_neighbours(launch, name, choices, base, compiler):
+            frozen[name] = f"with another value, the function {problem}"
+    return Space(
+        values={name: choices for name, choices in values.items() if name not in frozen},
+        frozen=frozen,
+        overridden=frozenset(overrides),
+        vouched=frozenset(overrides),
     )
 
 
-def host_space(launch: Launch, compiler: Compiler, overrides: Mapping[str, tuple[Setting, ...]]) -> Space:
-    """What `tuner.param` offers is all tried. A marked value must first pass a step on the CPU."""
-    values: Values = {**launch.choices, **overrides}
-    if not launch.details.marked:
-        return Space(values, overridden=frozenset(values), vouched=frozenset(overrides))
-    base, frozen = compiler.analyse(launch, [{}])[0], {}
-    for name in (name for name in values if name not in (*overrides, *LAUNCH_OPTIONS)):
-        at = values[name].index(launch.constants[name])
-        neighbours = (*values[name][:at][-1:], *values[name][at + 1 :][:1])
-        steps = [{**launch.constants, name: value} for value in neighbours]
-        analyses = compiler.analyse(launch, steps)
-        reasons = [host_mismatch(base, step) for step in analyses]
-        if reasons and (all(reasons) or _left_short(base, analyses[0])):
-            frozen[name] = f"with another value, the function {reasons[0]}"
-    tuned = {name: choices for name, choices in values.items() if name not in frozen}
-    return Space(tuned, frozen, frozenset(overrides), vouched=frozenset(overrides))
+def _problem_with_neighbours(
+    launch: Launch, name: str, choices: Sequence[Setting], base: Analysis, compiler: Compiler
+) -> str | None:
+    """Try the choices on either side of the script's value, and say why the value must stay, if it must.
 
-
-def host_mismatch(base: Analysis, other: Analysis) -> str | None:
-    """As a verb phrase. A buffer that the function makes itself has no guard bytes to catch an overrun."""
-    if not (base.workload and other.workload):
-        return f"cannot be followed: {other.detail or base.detail}"
-    if other.returned != base.returned:
-        return "returns other shapes or numbers"
-    if short := _left_short(base, other):
-        return f"leaves part of `{short[0]}` unwritten"
-    overrun = sorted(_overrun(other) - _overrun(base))
-    return f"goes outside `{overrun[0]}`" if overrun else None
-
-
-def _workloads(analysis: Analysis) -> list[Workload]:
-    return list(filter(None, [analysis.workload, *(step.workload for step in analysis.further)]))
-
-
-def _left_short(base: Analysis, other: Analysis) -> list[str]:
-    """The buffers whose end is no longer written while the host does as before: a row had to fit."""
-    return [
-        name
-        for old, new in zip(_workloads(base), _workloads(other), strict=False)
-        if (old.grid, old.footprint.sizes) == (new.grid, new.footprint.sizes)
-        for name, extent in new.footprint.writes.items()
-        if extent.exact and (before := old.footprint.writes.get(name)) and before.exact
-        if extent.end_byte < before.end_byte == old.footprint.sizes[name]
+    It must if both go wrong, or if the first leaves the end of a buffer unwritten.
+    """
+    script_index = choices.index(launch.constants[name])
+    neighbours = [
+        choices[index] for index in (script_index - 1, script_index + 1) if 0 <= index < len(choices)
     ]
-
-
-def _overrun(analysis: Analysis) -> set[str]:
-    return {
-        name
-        for footprint in (workload.footprint for workload in _workloads(analysis))
-        for name, extent in (*footprint.reads.items(), *footprint.writes.items())
-        if extent.first_byte < 0 or extent.end_byte > footprint.sizes[name]
-    }
+    analyses = compiler.analyse(launch, [{**launch.constants, name: value} for value in neighbours])
+    problems = [host_mismatch(base, analysis) for analysis in analyses]
+    if problems and (all(problems) or unfinished_buffers(base, analyses[0])):
+        return problems[0]
+    return None

@@ -1,1 +1,1 @@
-"""What the search needs to know of Triton kernels."""
+"""What the search and the exports need to know of Triton kernels."""

@@ -1,24 +1,30 @@
-"""What the search needs to know of a Triton kernel."""
+"""What the search and the exports need to know of a Triton kernel."""
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Callable, Sequence
 
 from collectors.compile.compiler import Compiler
 from collectors.compile.parallel import ParallelCompiler
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis
+from collectors.source.edits import Edit
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
 from perfmodel.workload import Workload
-from tuner.backends.backend import TuningBackend
+from tuner.backends.backend import DefineHook, TuningBackend
+from tuner.backends.triton.config_list import triton_config_entries
 from tuner.backends.triton.grid_terms import with_grid_terms
+from tuner.backends.triton.patch import kernel_edits
 from tuner.backends.triton.space import triton_space
 from tuner.space.space import Space, Values
+from tuner.winners.tuned import Tuned
 
 
 class TritonTuning(TuningBackend):
     """A Triton kernel's space is found by probing its IR with other values of its constants."""
 
     has_rules = True
+    can_patch = True
 
     def space(
         self, launch: Launch, compiler: Compiler, gpu: GpuSpec, overrides: Values, checked: bool
@@ -39,6 +45,16 @@ class TritonTuning(TuningBackend):
         if zeros and zeros - set(compiler.free_integers([launch])[0]):
             return True
         return _has_constant_offset(launch, compiler)
+
+    def patch_edits(
+        self, source: str, tree: ast.Module, results: Tuned, warn: Callable[[str], None]
+    ) -> list[Edit]:
+        return kernel_edits(source, tree, results, warn)
+
+    def config_entries(
+        self, results: Tuned, define_hook: DefineHook, warn: Callable[[str], None]
+    ) -> list[str]:
+        return triton_config_entries(results, define_hook, warn)
 
 
 def _has_constant_offset(launch: Launch, compiler: Compiler) -> bool:

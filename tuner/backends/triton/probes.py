@@ -1,271 +1,253 @@
-"""Finds what each of a kernel's constants does, by halving and doubling it.
+"""Finds what each constant of a Triton kernel does, by halving and doubling it. Its name plays no part.
 
-A constant is tuned if it changes how the work is divided, and the kernel stays the same computation. Where
-data decide that, the furthest values are tried too, and the first that is wrong is found by bisection.
+A constant is tuned if it changes how the work is divided, while the kernel stays the same computation.
+Otherwise it is "frozen" at the script's value, with a reason that the user is shown. Each step, to half or
+twice the value, is judged twice:
+
+1. By its workload, which the kernel's IR gives: the grid, tiles and loops, and the footprint, which is the
+   memory touched. `base` is always the workload with the script's own values.
+2. By evidence: the kernel is emulated on the CPU with both values, on inputs chosen to tell them apart.
+
+Where the data decide which values are right, `limits.py` goes on to try further ones. `space.py` then turns
+the probes into the values that a search may try.
 """
 
-import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from collectors.compile.compiler import Compiler, EvidenceQuestion
-from collectors.records.config import Setting
 from collectors.records.launch import Launch
-from collectors.records.launch_details import TritonDetails
-from collectors.records.outcomes import Status
-from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference, less_read, less_written, more_written
 from perfmodel.equivalence.evidence import Evidence, Hazard, Verdict, different, unknown
-from perfmodel.lowering.matrix import capability
 from perfmodel.workload import Workload
-from tuner.space.space import Direction
+from tuner.space.space import Direction, Side
 
 DERIVED = "`triton.heuristics` computes it"
+"""The reason for freezing a value that is not the script's to pass."""
 VOUCH = "If your data rule that out, vouch for other values with --space"
-_CHANGES: dict[Direction, str] = {"below": "halving", "above": "doubling"}
+DIRECTIONS: tuple[Direction, ...] = ("below", "above")
+_STEP_NAMES: dict[Direction, str] = {"below": "halving", "above": "doubling"}
 
 
 @dataclass
 class Probe:
+    """The findings about one constant."""
+
     value: int = 0
+    """The script's value. It is 0 for a constant that is frozen without being tried."""
     steps: dict[Direction, Workload] = field(default_factory=dict)
-    """The kernel's workload at half and at twice the value, where it compiles."""
+    """The kernel's workload at half and at twice the value, in that order, where it compiles."""
     frozen: str = ""
-    """The reason, if it is not tuned."""
+    """The reason, if the constant is not tuned."""
     limits: dict[Direction, int] = field(default_factory=dict)
-    """The furthest value that may be used on a side."""
+    """The furthest value that may be used in a direction, where there is such a limit."""
     breakages: list[str] = field(default_factory=list)
-    """What the first value beyond each limit breaks."""
+    """For each limit, what the first value beyond it breaks."""
     data_matter: bool = False
+    """Whether the data may decide which values are right."""
     unproven: dict[Direction, str] = field(default_factory=dict)
+    """The directions that were shown to be neither right nor wrong, each with the reason."""
     overread: set[str] = field(default_factory=set)
+    """The buffers of which a step reads less than the script does, with no wrong result seen."""
 
     @property
-    def workloads(self) -> list[Workload]:
-        return list(self.steps.values())
+    def first_direction(self) -> Direction:
+        """The step that decides whether the constant is tuned: halving, unless that does not compile."""
+        return next(iter(self.steps))
+
+    @property
+    def first_step(self) -> Workload:
+        """The workload in `first_direction`."""
+        return self.steps[self.first_direction]
 
     def allows(self, value: int) -> bool:
+        """Return whether a value is within the limits."""
         return self.limits.get("below", value) <= value <= self.limits.get("above", value)
 
-    def step(self, side: Direction) -> int:
-        return self.value // 2 if side == "below" else 2 * self.value
+
+def stepped(value: int, direction: Direction) -> int:
+    """Return half or twice a value. Half of 1 is 0."""
+    return value // 2 if direction == "below" else 2 * value
 
 
 def probe_constants(
     launch: Launch, compiler: Compiler, base: Workload | None, checked: bool
 ) -> dict[str, Probe]:
-    """`checked` says that a GPU will settle what the CPU cannot."""
-    probes = {name: _unprobed(name, launch, base) for name in launch.constants}
+    """Return a probe for each of a launch's constants. If `checked`, a GPU settles what the CPU cannot."""
+    probes = {name: _new_probe(name, launch, base) for name in launch.constants}
     if base is None:
         return probes
-    steps = [(name, side) for name, probe in probes.items() for side in _CHANGES if probe.step(side)]
-    analyses = compiler.analyse(launch, [{name: probes[name].step(side)} for name, side in steps])
-    for (name, side), analysis in zip(steps, analyses, strict=True):
-        probes[name].steps |= {side: analysis.workload} if analysis.workload else {}
+    _analyse_steps(probes, launch, compiler)
     for name, probe in probes.items():
-        probe.frozen = probe.frozen or _why_frozen(name, launch, base, probe)
-    steps = [
-        (name, side)
-        for name, probe in probes.items()
-        for side, workload in probe.steps.items()
-        if not (probe.frozen or _misplaces(base, workload))
-    ]
-    questions = [EvidenceQuestion(launch, {name: probes[name].step(side)}) for name, side in steps]
-    ahead = [EvidenceQuestion(launch, {})] if base.dots else []  # The space needs it next, for `num_stages`.
-    for (name, side), evidence in zip(steps, compiler.evidence(questions, ahead), strict=True):
-        _apply(evidence, probes[name], side, launch, base, checked)
+        probe.frozen = probe.frozen or _why_frozen_by_workloads(name, probe, launch, base)
+    _gather_evidence(probes, launch, compiler, base, checked)
     for probe in probes.values():
-        if not probe.frozen and probe.breakages and all(side in probe.limits for side in probe.steps):
+        is_limited_everywhere = all(direction in probe.limits for direction in probe.steps)
+        if not probe.frozen and probe.breakages and is_limited_everywhere:
             probe.frozen = probe.breakages[0]
     return probes
 
 
-def find_limits(
-    launch: Launch, compiler: Compiler, probes: dict[str, Probe], values: dict[str, list[int]]
-) -> None:
-    """Narrow each probe's limits to the part of its `values` that is right, where data may decide that."""
-
-    def is_wrong(evidence: Evidence) -> bool:
-        return evidence.verdict == Verdict.DIFFERENT and evidence.hazard != Hazard.ANSWER
-
-    def evidence_at(name: str, value: int) -> Evidence:
-        return compiler.evidence([EvidenceQuestion(launch, {name: value})])[0]
-
-    sides = [
-        (name, side, outward)
-        for name, probe in probes.items()
-        for side in _CHANGES
-        if probe.data_matter and (outward := _outward(probe, side, values.get(name, ())))[1:]
-    ]
-    # The very furthest value often takes too long to follow, so the middle one is tried too.
-    tried = [{name: outward[place]} for name, _, outward in sides for place in (len(outward) // 2, -1)]
-    answers = compiler.evidence([EvidenceQuestion(launch, tiling) for tiling in tried])
-    for (name, side, outward), middle, furthest in zip(sides, answers[::2], answers[1::2], strict=True):
-        if is_wrong(middle) or is_wrong(furthest):
-            end = len(outward) // 2 if is_wrong(middle) else len(outward) - 1
-            first = bisect.bisect(
-                outward, False, 1, end, key=lambda value: is_wrong(evidence_at(name, value))
-            )
-            probes[name].limits[side] = outward[first - 1]
-            probes[name].breakages.append(
-                f"at {outward[first]} it {evidence_at(name, outward[first]).detail}"
-            )
-
-
-def _outward(probe: Probe, side: Direction, values: Sequence[int]) -> list[int]:
-    """Return the allowed values on one side, the nearest first."""
-    allowed = sorted(filter(probe.allows, values))
-    if side == "above":
-        return [value for value in allowed if value > probe.value]
-    return [value for value in allowed[::-1] if value < probe.value]
-
-
-def _unprobed(name: str, launch: Launch, base: Workload | None) -> Probe:
+def _new_probe(name: str, launch: Launch, base: Workload | None) -> Probe:
     if name in launch.derived:
         return Probe(frozen=DERIVED)
     if base is None:
         return Probe(frozen="the kernel's IR could not be analysed")
-    if type(value := launch.constants[name]) is not int or value < 1:
+    value = launch.constants[name]
+    if type(value) is not int or value < 1:
         return Probe(frozen="it is not a positive integer, so it is no block size and may change the answer")
-    return Probe(value)
+    return Probe(value=value)
 
 
-def _why_frozen(name: str, launch: Launch, base: Workload, probe: Probe) -> str:
+def _analyse_steps(probes: Mapping[str, Probe], launch: Launch, compiler: Compiler) -> None:
+    """Fill in the `steps` of every probe."""
+    sides: list[Side] = []
+    for name, probe in probes.items():
+        sides += [(name, direction) for direction in DIRECTIONS if stepped(probe.value, direction)]
+    tilings = [{name: stepped(probes[name].value, direction)} for name, direction in sides]
+    for (name, direction), analysis in zip(sides, compiler.analyse(launch, tilings), strict=True):
+        if analysis.workload:
+            probes[name].steps[direction] = analysis.workload
+
+
+def _why_frozen_by_workloads(name: str, probe: Probe, launch: Launch, base: Workload) -> str:
+    """Return the reason that the workloads alone give for freezing a constant, or an empty string."""
     if not probe.steps:
         return "the kernel does not compile with half or twice the value"
     # A larger block may overrun for want of a mask, which rules out only that value. A smaller must work.
-    side, nearest = next(iter(probe.steps.items()))
-    if problem := _misplaces(base, nearest):
-        return _tied(launch, base, nearest, f"{_CHANGES[side]} it {problem}")
-    if side == "above" and launch.key.fixed_grid and _only_pads(base, nearest):
+    if problem := _misplaced_accesses(base, probe.first_step):
+        effect = f"{_STEP_NAMES[probe.first_direction]} it {problem}"
+        return _tied_reason(launch, base, probe.first_step, effect)
+    if probe.first_direction == "above" and launch.key.fixed_grid and _only_pads(base, probe.first_step):
         return "the host's grid is tied to it: doubling it only adds padding"
-    listed = any(name in config for config in launch.listed)
-    if not listed and not any(_divides_work(base, workload) for workload in probe.workloads):
+    is_in_autotuner_list = any(name in config for config in launch.listed)
+    if not is_in_autotuner_list and not any(_divides_work(base, step) for step in probe.steps.values()):
         return "it does not change how the work is divided, so it may change the answer"
     return ""
 
 
-def _apply(
-    evidence: Evidence, probe: Probe, side: Direction, launch: Launch, base: Workload, checked: bool
+def _gather_evidence(
+    probes: Mapping[str, Probe], launch: Launch, compiler: Compiler, base: Workload, checked: bool
 ) -> None:
-    workload = probe.steps[side]
-    nearest = side == next(iter(probe.steps))
-    probe.data_matter |= evidence.data_matter
-    evidence = _with_footprints(evidence, base, workload)
-    effect = f"{_CHANGES[side]} it {evidence.detail}"
-    if evidence.verdict == Verdict.DIFFERENT:
-        probe.limits[side] = probe.value
-        probe.breakages.append(effect)
-        if (
-            evidence.hazard == Hazard.INTEGERS
-            and side == "below"
-            and _only_pads(base, probe.steps.get("above"))
-        ):
+    """Emulate each step that the workloads have not ruled out, and record the verdict in its probe."""
+    sides: list[Side] = []
+    for name, probe in probes.items():
+        for direction, workload in probe.steps.items():
+            if not probe.frozen and not _misplaced_accesses(base, workload):
+                sides.append((name, direction))
+    questions = [
+        EvidenceQuestion(launch, {name: stepped(probes[name].value, direction)}) for name, direction in sides
+    ]
+    # The space will next ask about the script's own tiling, for `num_stages`. That can be started now.
+    asked_next = [EvidenceQuestion(launch, {})] if base.dots else []
+    for (name, direction), emulated in zip(sides, compiler.evidence(questions, asked_next), strict=True):
+        probe = probes[name]
+        probe.data_matter |= emulated.data_matter
+        evidence = _with_footprints(emulated, base, probe.steps[direction])
+        if evidence.verdict == Verdict.DIFFERENT:
+            _record_wrong_step(probe, direction, evidence, launch, base)
+            continue
+        probe.overread |= less_read(base.footprint, probe.steps[direction].footprint)
+        if evidence.verdict != Verdict.SAME:
+            _record_unproven_step(probe, direction, evidence, checked)
+
+
+def _record_wrong_step(
+    probe: Probe, direction: Direction, evidence: Evidence, launch: Launch, base: Workload
+) -> None:
+    """Close one direction. Freeze the constant if the way in which the step fails rules out both."""
+    workload = probe.steps[direction]
+    effect = f"{_STEP_NAMES[direction]} it {evidence.detail}"
+    probe.limits[direction] = probe.value
+    probe.breakages.append(effect)
+    if evidence.hazard == Hazard.INTEGERS:
+        if direction == "below" and _only_pads(base, probe.steps.get("above")):
             probe.frozen = f"it must cover a length that the data give: {effect}. {VOUCH}"
-        elif evidence.hazard != Hazard.ANSWER or not nearest:
-            pass
-        elif workload.grid == base.grid or less_read(base.footprint, workload.footprint):
-            probe.frozen = _tied(launch, base, workload, effect)
+    elif evidence.hazard == Hazard.ANSWER and direction == probe.first_direction:
+        if workload.grid == base.grid or less_read(base.footprint, workload.footprint):
+            probe.frozen = _tied_reason(launch, base, workload, effect)
         else:
             probe.frozen = f"it changes the answer: {effect}"
+
+
+def _record_unproven_step(probe: Probe, direction: Direction, evidence: Evidence, checked: bool) -> None:
+    """Leave a step for the GPU to check. If there will be no such check, rule the step out."""
+    effect = f"{_STEP_NAMES[direction]} it {evidence.detail}"
+    is_first = direction == probe.first_direction
+    # A constant that cannot safely be halved may be tied to the data, and so be unsafe to double too.
+    for doubted_direction in DIRECTIONS if is_first else (direction,):
+        probe.unproven[doubted_direction] = effect
+    if checked:
         return
-    probe.overread |= less_read(base.footprint, workload.footprint)
-    if evidence.verdict != Verdict.SAME:
-        # A constant that cannot safely be halved may be tied to the data, and so be unsafe to double too.
-        probe.unproven |= dict.fromkeys(_CHANGES if nearest else [side], effect)
-        if not checked:
-            probe.limits[side] = probe.value
-        if nearest and not checked:
-            probe.frozen = probe.frozen or f"it needs a GPU to check: {effect}"
+    probe.limits[direction] = probe.value
+    if is_first and not probe.frozen:
+        probe.frozen = f"it needs a GPU to check: {effect}"
+
+
+def _with_footprints(evidence: Evidence, base: Workload, other: Workload) -> Evidence:
+    """Correct the evidence by the footprints. Emulation sees a few programs, and they see the whole grid."""
+    old = base.footprint
+    new = other.footprint
+    if evidence.verdict == Verdict.SAME:
+        if written_less := less_written(old, new):
+            detail = f"leaves part of `{written_less[0]}` unwritten"
+            return unknown(detail) if base.assumptions else different(detail)
+        if written_more := more_written(old, new):
+            return unknown(f"writes more to `{written_more[0]}`")
+    is_doubtful = evidence.verdict == Verdict.SUSPECT or (
+        evidence.verdict == Verdict.UNKNOWN and _same_grid_and_loops(base, other)
+    )
+    if is_doubtful and (read_less := less_read(old, new)):
+        return different(f"leaves part of `{min(read_less)}` unread")
+    return evidence
+
+
+def _tied_reason(launch: Launch, base: Workload, other: Workload, effect: str) -> str:
+    """Return the reason for freezing a constant on which something outside the kernel depends."""
+    if other.grid != base.grid:
+        return f"it sizes a buffer or changes the answer: {effect}"
+    if launch.key.fixed_grid:
+        return f"the host's grid, or a size that it must cover, is tied to it: {effect}"
+    return f"the shape of the data is tied to it: {effect}"
+
+
+def _misplaced_accesses(base: Workload, other: Workload) -> str | None:
+    """Say how `other` touches other memory. Reading less is allowed, as it matters only if outputs change."""
+    return difference(base.footprint, other.footprint, overread=base.footprint.reads)
 
 
 def _only_pads(base: Workload, doubled: Workload | None) -> bool:
     """Return whether doubling a constant gives larger tiles, and neither fewer programs nor shorter loops."""
     if doubled is None:
         return False
-    return tile_shapes(doubled) != tile_shapes(base) and (doubled.grid, doubled.loops) == (
-        base.grid,
-        base.loops,
+    return tile_shapes(doubled) != tile_shapes(base) and _same_grid_and_loops(base, doubled)
+
+
+def _same_grid_and_loops(base: Workload, other: Workload) -> bool:
+    return other.grid == base.grid and other.loops == base.loops
+
+
+def _divides_work(base: Workload, other: Workload) -> bool:
+    """Return whether a step changes the tiles, the grid, the order of the accesses or a loop's pipelining."""
+    reorders_reads = base.footprint.read_order != other.footprint.read_order
+    reorders_writes = base.footprint.write_order != other.footprint.write_order
+    return (
+        tile_shapes(other) != tile_shapes(base)
+        or other.grid != base.grid
+        or (reorders_reads and reorders_writes)
+        or sets_stages(base, other)
     )
-
-
-def _with_footprints(evidence: Evidence, base: Workload, other: Workload) -> Evidence:
-    """Emulation sees a few programs, and the footprints see the whole grid."""
-    old = base.footprint
-    new = other.footprint
-    if evidence.verdict == Verdict.SAME and (thinned := less_written(old, new)):
-        detail = f"leaves part of `{thinned[0]}` unwritten"
-        return unknown(detail) if base.assumptions else different(detail)
-    if evidence.verdict == Verdict.SAME and (thickened := more_written(old, new)):
-        return unknown(f"writes more to `{thickened[0]}`")
-    same_steps = (other.grid, other.loops) == (base.grid, base.loops)
-    doubted = evidence.verdict == Verdict.SUSPECT or (evidence.verdict == Verdict.UNKNOWN and same_steps)
-    if doubted and (unread := less_read(old, new)):
-        return different(f"leaves part of `{min(unread)}` unread")
-    return evidence
-
-
-def _misplaces(base: Workload, other: Workload) -> str | None:
-    """How it touches other memory, apart from reading less, which matters only if the outputs change."""
-    return difference(base.footprint, other.footprint, overread=base.footprint.reads)
-
-
-def _tied(launch: Launch, base: Workload, other: Workload, effect: str) -> str:
-    if other.grid != base.grid:
-        return f"it sizes a buffer or changes the answer: {effect}"
-    tied = (
-        "the host's grid, or a size that it must cover," if launch.key.fixed_grid else "the shape of the data"
-    )
-    return f"{tied} is tied to it: {effect}"
-
-
-def warp_specialising(
-    launch: Launch, compiler: Compiler, base: Workload | None, gpu: GpuSpec
-) -> dict[str, tuple[Setting, ...]]:
-    """Both values of each flag that switches `tl.range(warp_specialize=...)`, from Hopper on."""
-    if not (base and base.dots and gpu.vendor == "nvidia" and capability(gpu) >= 90):
-        return {}
-    flags = {name: value for name, value in launch.constants.items() if name not in launch.derived}
-    flips = [{name: type(value)(not value)} for name, value in flags.items() if value in (0, 1)]
-
-    def specialised(workload: Workload) -> bool:
-        return any(loop.warp_specialized for loop in workload.loops)
-
-    flips = [
-        flip
-        for flip, analysis in zip(flips, compiler.analyse(launch, flips), strict=True)
-        if analysis.workload and specialised(analysis.workload) != specialised(base)
-    ]
-    answers = compiler.evidence([EvidenceQuestion(launch, flip) for flip in flips])
-    return {
-        name: tuple(sorted((value, flags[name])))
-        for flip, evidence in zip(flips, answers, strict=True)
-        for name, value in flip.items()
-        if not evidence.differs
-    }
-
-
-def warps_are_tied(launch: Launch, compiler: Compiler) -> bool:
-    """Whether a Gluon kernel compiles only with its own number of warps."""
-    assert isinstance(launch.details, TritonDetails)
-    if not launch.details.explicit_layouts or len({config.get("num_warps") for config in launch.listed}) > 1:
-        return False
-    warps = int(launch.options["num_warps"])
-    others = [{"num_warps": count} for count in (warps // 2, 2 * warps) if count]
-    return all(analysis.status != Status.OK for analysis in compiler.analyse(launch, others))
 
 
 def tile_shapes(workload: Workload) -> set[tuple[int, ...]]:
+    """Return the shapes of a kernel's loads, stores and dots."""
     return {operation.shape for operation in (*workload.accesses, *workload.dots)}
 
 
 def sets_stages(base: Workload, other: Workload) -> bool:
-    before, after = ({loop.num_stages for loop in workload.loops} - {None} for workload in (base, other))
-    return before != after
+    """Return whether two workloads differ in the `num_stages` that their loops ask for."""
+    return _loop_stages(base) != _loop_stages(other)
 
 
-def _divides_work(base: Workload, other: Workload) -> bool:
-    before, after = base.footprint, other.footprint
-    reorders = before.read_order != after.read_order and before.write_order != after.write_order
-    retiles = tile_shapes(other) != tile_shapes(base)
-    return retiles or other.grid != base.grid or reorders or sets_stages(base, other)
+def _loop_stages(workload: Workload) -> set[int]:
+    return {loop.num_stages for loop in workload.loops if loop.num_stages is not None}

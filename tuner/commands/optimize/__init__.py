@@ -1,1 +1,1 @@
-"""`tuner optimize`, and the verdict on one rewrite."""
+"""`tuner optimize`, which searches over rewrites of a kernel, and the verdict on a single rewrite."""

@@ -1,199 +1,121 @@
-"""`tuner optimize`: asks for rewrites in rounds, and measures only those that could win."""
+"""`tuner optimize`: has a language model rewrite a script's costliest kernel, and returns a patch.
 
-import itertools
+This module opens the launch (`open_launch.py`), decides whether it is worth rewriting, runs the search
+(`search.py`), and gathers the result. With a GPU, that is the fastest rewrite that was measured to be right.
+With none, it is a shortlist by forecast. No file of the user's is changed.
+"""
+
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from collectors.records.script import Script
-from surrogate.llm.client import PARALLEL_CALLS, Client
-from surrogate.llm.forecaster import Forecaster
-from surrogate.llm.outcomes import LETTERS, binned, outcome_of
-from surrogate.llm.prompts import about_scripts
-from surrogate.llm.settings import LlmSettings
-from tuner.commands.optimize.open_launch import OpenLaunch, open_launch
+from surrogate.llm.client import Client
+from surrogate.llm.settings import LlmSettings, Spend
+from tuner.commands.optimize.open_launch import OpenedLaunch, open_launch
 from tuner.commands.optimize.results import Optimized, RankedRewrite
+from tuner.commands.optimize.search import RewriteSearch
 from tuner.formatting import format_time
 from tuner.rewrite.attempt import ORIGINAL, Attempt, Stage
-from tuner.rewrite.journal import lessons_for
-from tuner.rewrite.prompts import SYSTEM, Prompts
-from tuner.rewrite.replies import split_reply
-from tuner.rewrite.selection import MIN_GAIN, Belief, belief, next_to_measure, population, winner
-from tuner.search.llm_guide import BASE_FAILURE_CHANCE
+from tuner.rewrite.funnel import Baseline
+from tuner.rewrite.selection import MIN_GAIN, winner
 
 NEAR_FLOOR = 1.2
-"""No kernel reaches the data sheet's rates, so one within this factor of them has little left."""
-REWRITES_PER_MEASUREMENT = 16
-"""While more are to come. A measurement then serves mostly to inform the model."""
-SHORTLIST, TEMPERATURE, MIN_REPLY_TOKENS = 3, 0.7, 1500
-REPAIRABLE = (Stage.COMPILE, Stage.CPU_CHECK, Stage.GPU_CHECK)
+"""No kernel reaches the GPU's peak rates, so one within this factor of them has little left to gain."""
+SHORTLIST_LENGTH = 3
 
 
 @dataclass(frozen=True)
 class OptimizeRequest:
+    """The user's options for one run."""
+
     script: Script
     llm: LlmSettings
     kernel: str | None = None
+    """The name of the kernel to rewrite. By default it is the costliest."""
     gpu: str | None = None
     budget: int = 8
+    """The most rewrites to measure on the GPU."""
     rewrites: int = 24
-    """Both count what an earlier run on the same launch did."""
+    """The most rewrites to ask for. Like `budget`, it counts what earlier runs on the same launch did."""
     model: str | None = None
+    """The performance model that makes the forecasts, if it is not the default one."""
     sandboxed: bool = True
 
 
 def optimize(request: OptimizeRequest, report: Callable[[str], None]) -> Optimized:
-    warnings: list[str] = []
-    client = Client(request.llm, warnings.append)
+    """Run the command. `report` is given a line of progress for each rewrite."""
+    llm_warnings: list[str] = []
+    client = Client(request.llm, llm_warnings.append)
     with open_launch(
-        request.script, request.kernel, request.gpu, request.budget, request.sandboxed, request.model
+        script=request.script,
+        kernel=request.kernel,
+        gpu=request.gpu,
+        budget=request.budget,
+        sandboxed=request.sandboxed,
+        model=request.model,
     ) as launch:
         report(launch.target.headline)
         if launch.target.mode == "measured":
             launch.measure_baseline()
-        if not (reason := _reason_to_leave(launch)):
-            _Search(launch, request, client, report).run()
-        return replace(_result(launch, reason), warnings=(*launch.warnings, *warnings), llm=client.spend)
+        reason_not_to_search = _reason_not_to_search(launch.funnel.baseline)
+        if not reason_not_to_search:
+            search = RewriteSearch(
+                launch, client, max_rewrites=request.rewrites, max_measurements=request.budget, report=report
+            )
+            search.run()
+        return _result(launch, reason_not_to_search, llm_warnings, client.spend)
 
 
-def _reason_to_leave(launch: OpenLaunch) -> str:
-    baseline = launch.funnel.baseline
-    if not (time_us := baseline.expected_us) or time_us > NEAR_FLOOR * baseline.floor_us:
+def _reason_not_to_search(baseline: Baseline) -> str:
+    """Return two sentences for the user if the kernel is already near the GPU's limit, or else ""."""
+    time_us = baseline.expected_us
+    if not time_us or time_us > NEAR_FLOOR * baseline.floor_us:
         return ""
     takes = "takes" if baseline.time_us else "is predicted to take"
-    floor = f"its speed of light with the launch is {format_time(baseline.floor_us)}"
     return (
-        f"It {takes} {format_time(time_us)}, and {floor}. Only fusing it with its neighbours would gain much."
+        f"It {takes} {format_time(time_us)}, and its speed of light with the launch is "
+        f"{format_time(baseline.floor_us)}. Only fusing it with its neighbours would gain much."
     )
 
 
-class _Search:
-    def __init__(
-        self, launch: OpenLaunch, request: OptimizeRequest, client: Client, report: Callable[[str], None]
-    ) -> None:
-        self._launch, self._request, self._client, self._report = launch, request, client, report
-        self._attempts, self._baseline = launch.attempts, launch.funnel.baseline
-        self._forecaster = Forecaster.of(client) if self._baseline.time_us else None
-        lessons = lessons_for(self._baseline.bound, launch.folder)
-        self._prompts = Prompts(launch.extraction, launch.target.gpu, self._baseline.floor_us, lessons)
-
-    def run(self) -> None:
-        self._launch.add_original()
-        while not self._is_done() and self._round():
-            if len(self._attempts) <= self._request.rewrites:
-                self._measure(min(self._request.budget - 1, len(self._attempts) // REWRITES_PER_MEASUREMENT))
-        self._measure(self._request.budget)
-
-    def _is_done(self) -> bool:
-        best = winner(self._attempts)
-        near_floor = best and best.expected_us <= MIN_GAIN * self._baseline.floor_us
-        return bool(near_floor) or len(self._attempts) > self._request.rewrites
-
-    def _round(self) -> bool:
-        """Repairs take up to half of a round. Returns whether the model answered."""
-        attempts, first = self._attempts, len(self._attempts)
-        repaired = {own.parent for own in attempts if own.is_repair}
-        failed = [
-            own
-            for own in attempts[::-1]
-            if own.stage in REPAIRABLE and not (own.is_repair or own.number in repaired)
-        ]
-        parents = itertools.chain(failed[: PARALLEL_CALLS // 2], itertools.cycle(population(attempts)))
-        asked = []
-        for number, parent in zip(
-            range(first, min(first + PARALLEL_CALLS, self._request.rewrites + 1)), parents, strict=False
-        ):
-            prompt = (
-                self._prompts.repair(parent, number)
-                if parent in failed
-                else self._prompts.rewrite(parent, attempts, number)
-            )
-            tokens = MIN_REPLY_TOKENS + len(parent.source)
-            asked.append((parent, self._client.ask(SYSTEM, prompt, tokens, temperature=TEMPERATURE)))
-        for parent, future in asked:
-            if reply := future.result():
-                self._tell(self._launch.add(*split_reply(reply.text), parent.number, parent in failed))
-        return len(attempts) > first
-
-    def _measure(self, limit: int) -> None:
-        """Until so many have been on the GPU in all, or none is worth it."""
-        if not (baseline_us := self._baseline.time_us):
-            return
-        while sum(own.stage in (Stage.GPU_CHECK, Stage.MEASURED) for own in self._attempts) < limit:
-            self._ask_for_forecasts()
-            if not (
-                chosen := next_to_measure(self._attempts, baseline_us, self._baseline.floor_us, self._blended)
-            ):
-                return
-            mean, deviation = belief(chosen, self._attempts, baseline_us)
-            self._tell(measured := self._launch.measure(chosen))
-            if self._forecaster and chosen.llm_probabilities:
-                own = binned(math.log(baseline_us) - mean, deviation, BASE_FAILURE_CHANCE)
-                self._forecaster.learn(_probabilities(chosen), own, outcome_of(measured.speedup))
-
-    def _ask_for_forecasts(self) -> None:
-        if not (forecaster := self._forecaster):
-            return
-        waiting = [
-            own for own in self._attempts if own.stage == Stage.FORECAST and own.llm_probabilities is None
-        ]
-        gpu, original = self._launch.target.gpu.name, self._launch.extraction.source
-        prompts = (
-            about_scripts(gpu, [original, own.variants[0]], [self._baseline.time_us, own.forecast_us])
-            for own in waiting
-        )
-        for own, reply in zip(waiting, list(map(forecaster.ask, prompts)), strict=True):
-            shares = forecaster.read(reply.result())
-            given = {} if shares is None else dict(zip(LETTERS, shares.tolist(), strict=True))
-            self._launch.keep(replace(own, llm_probabilities=given))
-
-    def _blended(self, attempt: Attempt, own: Belief) -> Belief:
-        """A language model's bins end at a speed-up of 2, so it has no say about larger ones."""
-        log_baseline = math.log(self._baseline.time_us or 1.0)
-        if not (self._forecaster and attempt.llm_probabilities) or log_baseline - own[0] > math.log(2):
-            return own
-        gain, deviation, _ = self._forecaster.blend(_probabilities(attempt), log_baseline - own[0], own[1])
-        return log_baseline - gain, deviation
-
-    def _tell(self, attempt: Attempt) -> None:
-        self._report(f"{attempt.number:3}  {attempt.outcome}")
-
-
-def _probabilities(attempt: Attempt) -> np.ndarray:
-    return np.array(list((attempt.llm_probabilities or {}).values()))
-
-
-def _result(launch: OpenLaunch, reason: str) -> Optimized:
-    attempts, baseline, measuring = launch.attempts, launch.funnel.baseline, launch.target.mode == "measured"
-    original_us = baseline.time_us if measuring else baseline.forecast_us
+def _result(
+    launch: OpenedLaunch, reason_not_to_search: str, llm_warnings: Sequence[str], spend: Spend
+) -> Optimized:
+    baseline = launch.funnel.baseline
+    is_measured = launch.target.mode == "measured"
+    original_us = baseline.time_us if is_measured else baseline.forecast_us
+    best = winner(launch.attempts) if is_measured else None
+    shortlist = [] if is_measured else _shortlist(launch.attempts, original_us)
+    reason = ""
+    if not (best or shortlist):
+        verb = "was" if is_measured else "is predicted to be"
+        reason = reason_not_to_search or f"No rewrite {verb} both right and {MIN_GAIN - 1:.0%} faster."
 
     def with_patch(attempt: Attempt) -> RankedRewrite:
         return RankedRewrite.of(attempt, original_us, launch.patch(attempt))
 
-    best = winner(attempts) if measuring else None
-    promising = (
-        own for own in attempts if own.is_sound and MIN_GAIN * own.expected_us <= (original_us or math.inf)
-    )
-    shortlist = [] if measuring else sorted(promising, key=lambda own: own.expected_us)[:SHORTLIST]
-    stages = Counter(own.stage for own in attempts if own.number != ORIGINAL)
-    none_gains = (
-        f"No rewrite {'was' if measuring else 'is predicted to be'} both right and {MIN_GAIN - 1:.0%} faster."
-    )
+    stage_counts = Counter(attempt.stage for attempt in launch.attempts if attempt.number != ORIGINAL)
     return Optimized(
-        *(
-            launch.target.gpu.name,
-            launch.target.mode,
-            launch.extraction.kernel,
-            original_us,
-            baseline.floor_us,
-        ),
-        reason="" if best or shortlist else reason or none_gains,
+        gpu=launch.target.gpu.name,
+        mode=launch.target.mode,
+        kernel=launch.extraction.kernel,
+        original_us=original_us,
+        speed_of_light_us=baseline.floor_us,
+        reason=reason,
         best=with_patch(best) if best else None,
         shortlist=tuple(map(with_patch, shortlist)),
-        rewrites=tuple(RankedRewrite.of(own, original_us) for own in attempts),
-        funnel={str(stage): stages[stage] for stage in Stage},
-        warnings=(),
+        rewrites=tuple(RankedRewrite.of(attempt, original_us) for attempt in launch.attempts),
+        funnel={str(stage): stage_counts[stage] for stage in Stage},
+        warnings=(*launch.warnings, *llm_warnings),
+        llm=spend,
     )
+
+
+def _shortlist(attempts: Sequence[Attempt], original_us: float | None) -> list[Attempt]:
+    """Return the few sound attempts that are forecast to gain most, the fastest first."""
+    time_to_beat_us = original_us or math.inf
+    sound = [attempt for attempt in attempts if attempt.is_sound]
+    promising = [attempt for attempt in sound if MIN_GAIN * attempt.expected_us <= time_to_beat_us]
+    return sorted(promising, key=lambda attempt: attempt.expected_us)[:SHORTLIST_LENGTH]

@@ -1,177 +1,255 @@
-"""Finds small shapes at which the original works, and checks rewrites there with no GPU."""
+"""Checks a rewrite of a kernel against the original with no GPU, by emulating both at small shapes.
 
-from collections.abc import Callable, Iterable, Mapping
+A case is the arguments of one call, and a reference is the original's results on a case. The script's own
+case is usually too large to emulate, so smaller ones are made by changing its free sizes, the lengths that
+can vary independently. A shape is "legal" if the original works there, and still touches the whole of each
+tensor that it does at regular sizes. A rewrite must be right on the legal shapes of these kinds:
+
+- regular: small powers of two;
+- ragged: odd sizes, which leave partial tiles;
+- long: one axis long enough to need several tiles, and the others tiny;
+- the sizes that the rewrite's own source tests for.
+
+It must also agree on inputs chosen to expose faults, and must not overflow where the original does not.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from collectors.capture.extracted_call import load_function
-from collectors.capture.extracted_shapes import elements, free_sizes, resized
+from collectors.capture.extracted_call import LaunchingFunction, load_function
+from collectors.capture.extracted_shapes import element_count, free_sizes, resized
 from collectors.measure.guarded_copies import GUARD_BYTES, GuardedCopies
-from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict, describe
+from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict, describe, tensor_specs
 from collectors.records.outcomes import Status
 from collectors.runtime.failures import CandidateFailed, failing_as
 from perfmodel.emulation.tensor_memory import OutOfBounds, Region
 from tuner.rewrite.checks.cpu_launch import CpuLauncher, NotEmulated
-from tuner.rewrite.checks.reference import Function, Original, Reference
+from tuner.rewrite.checks.reference import Original, Reference
 from tuner.rewrite.checks.size_paths import telling_sizes
 
-ALLOWANCE, REWRITE_ALLOWANCE = 250_000_000, 750_000_000
-"""For one call, in the emulator's elements. The first is about a second."""
-MAX_ELEMENTS, MAX_GPU_ELEMENTS = 2**21, 2**27
-REGULAR, RAGGED, TINY, LONG = (32, 128, 1024), (19, 23, 17, 21), (3, 5, 7, 2), (4099, 263, 71)
-GPU_RAGGED = (67, 131, 37, 45)
+ORIGINAL_ALLOWANCE = 250_000_000
+REWRITE_ALLOWANCE = 750_000_000
+"""The work that one call may take, in elements that the emulator computes. The first is about a second."""
+MAX_CPU_ELEMENTS = 2**21
+MAX_GPU_ELEMENTS = 2**27
+"""The most elements in the tensors of a new case."""
+REGULAR_SIZES = (32, 128, 1024)
+RAGGED_SIZES = (19, 23, 17, 21)
+TINY_SIZES = (3, 5, 7, 2)
+LONG_SIZES = (4099, 263, 71)
+GPU_RAGGED_SIZES = (67, 131, 37, 45)
 OVERFLOW_SCALE = 400.0
-"""Enough to overflow an exponential in fp64."""
+"""A factor for the inputs that is enough to overflow an exponential in fp64."""
+_PADDING_BYTES = 3
+"""A storage is rounded up to whole floats, so this many bytes at its end may belong to no element."""
 
-
-Step = Callable[[Reference, Function], str | None]
-"""One check of a rewrite. It returns the fault, if there is one."""
+SizeChanges = Mapping[int, int]
+"""New values for free sizes, keyed by the script's values."""
+Comparison = Callable[[Reference, LaunchingFunction], str | None]
+"""One check of a rewrite against a reference. It returns the fault, if there is one."""
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _WorkingShape:
+    """A shape at which the original ran with no fault."""
+
     reference: Reference
-    whole: set[str]
-    """The tensors of which the original touches every element."""
+    covered: set[str]
+    """The tensors of which the original touched every element."""
 
 
 class CpuChecker:
-    """A rewrite is checked in a fork of the process that holds this, so the original runs once for all."""
+    """The original's results at small shapes. Each rewrite is checked in a fork, so they are made once."""
 
     def __init__(self, path: str, extraction: Extraction, roundings: tuple[str, ...]) -> None:
-        self._original = Original(extraction, load_function(path, extraction), roundings, self._launcher, 0)
-        self._case, self._regions = extraction.cases[0], dict[int, Region]()
-        self._allowance = ALLOWANCE
-        self._launchers: list[CpuLauncher] = []
-        self._references: list[Reference] = []
-        self._regular: Mapping[int, int] = {}
-        """The small sizes of the first reference, by the script's."""
-        self._whole: set[str] = set()
-        self._varying: list[int] = []
         self.gpu_cases: list[CallArguments] = []
-        """Larger shapes, of the kinds at which the original was seen to work."""
-        self._find_shapes(free_sizes(self._case))
+        """Larger shapes for the check on the GPU, of the kinds at which the original was seen to work."""
+        self._original = Original(
+            extraction=extraction,
+            function=load_function(path, extraction),
+            roundings=roundings,
+            make_handler=self._make_launcher,
+            noise_runs=0,
+        )
+        self._script_case = extraction.cases[0]
+        self._allowance = ORIGINAL_ALLOWANCE
+        self._launchers: list[CpuLauncher] = []
+        self._latest_regions: dict[int, Region] = {}
+        """The memory of the latest call, by storage."""
+        self._references: list[Reference] = []
+        """The first is at the regular shape. There are none if the original cannot be emulated."""
+        self._regular_sizes: SizeChanges = {}
+        self._covered_when_regular: set[str] = set()
+        self._varying_sizes: list[int] = []
+        """The free sizes that the original allows to be ragged."""
+        self._find_shapes()
 
     def check(self, path: str) -> RewriteVerdict:
-        """A shape that cannot be emulated is passed over. The first is run twice, to show any memory."""
-        checked = set()
-        first = self._references[:1]
-        references = [*first, *self._references, *self._on_paths_of(path)]
+        """Check the rewrite in a file. A comparison that cannot be emulated is passed over."""
+        comparisons = self._comparisons_for(path)
         self._allowance = REWRITE_ALLOWANCE
+        checked_references = set()
         try:
             with failing_as(Status.CRASH):
                 function = load_function(path, self._original.extraction)
-                steps: list[tuple[Reference, Step]] = [
-                    (reference, Reference.fault) for reference in references
-                ]
-                steps += [(reference, Reference.fault_on_telling_inputs) for reference in self._longest()]
-                steps += [(reference, _overflow) for reference in first]
-                for reference, step in steps:
+                for reference, comparison in comparisons:
                     try:
-                        if fault := self._fault(step, reference, function):
-                            return RewriteVerdict(
-                                Status.WRONG_RESULT, f"{fault}, with {describe(reference.case)}"
-                            )
-                        checked.add(id(reference))
+                        fault = self._fault(comparison, reference, function)
                     except NotEmulated:
                         continue
+                    if fault:
+                        detail = f"{fault}, with {describe(reference.case)}"
+                        return RewriteVerdict(status=Status.WRONG_RESULT, detail=detail)
+                    checked_references.add(reference)
         except CandidateFailed as failure:
-            return RewriteVerdict(failure.status, str(failure))
-        return RewriteVerdict(cases=len(checked))
+            return RewriteVerdict(status=failure.status, detail=str(failure))
+        return RewriteVerdict(cases=len(checked_references))
 
-    def _on_paths_of(self, path: str) -> list[Reference]:
+    def _comparisons_for(self, path: str) -> list[tuple[Reference, Comparison]]:
+        """Return all that a rewrite must pass, in order."""
+        regular = self._references[:1]
+        # The regular shape is run twice, to show any state that the rewrite keeps between calls.
+        references = regular + self._references + self._references_on_paths_of(path)
+        comparisons: list[tuple[Reference, Comparison]] = []
+        comparisons += [(reference, Reference.fault) for reference in references]
+        # A length that is loaded from a tensor can be longest where an axis is.
+        longest = sorted(self._references, key=_longest_axis)[-1:]
+        for reference in dict.fromkeys(regular + longest):
+            comparisons.append((reference, Reference.fault_on_telling_inputs))
+        comparisons += [(reference, _overflow_fault) for reference in regular]
+        return comparisons
+
+    def _references_on_paths_of(self, path: str) -> list[Reference]:
         """Return references at the sizes that a rewrite tests for, along each axis that may vary."""
         lengths = telling_sizes(Path(path).read_text())
-        sizes = ({size: length} for size in self._varying for length in lengths)
-        trials = (self._legal_trial(_assigned(self._varying, TINY) | changed) for changed in sizes)
-        return [trial.reference for trial in trials if trial]
+        tiny = _dealt(self._varying_sizes, TINY_SIZES)
+        references = []
+        for size in self._varying_sizes:
+            for length in lengths:
+                if reference := self._legal_reference(tiny | {size: length}):
+                    references.append(reference)
+        return references
 
-    def _longest(self) -> list[Reference]:
-        """Return the first reference, and the one with the longest axis, in which a length can be longest."""
-
-        def longest_axis(reference: Reference) -> int:
-            return max(
-                (max(argument.tensor.shape, default=0) for argument in reference.case if argument.tensor),
-                default=0,
-            )
-
-        longest = sorted(self._references, key=longest_axis)[-1:]
-        return list(dict.fromkeys([*self._references[:1], *longest]))
-
-    def _fault(self, step: Step, reference: Reference, function: Function) -> str | None:
+    def _fault(self, comparison: Comparison, reference: Reference, function: LaunchingFunction) -> str | None:
+        """Make one comparison. Raises NotEmulated if a difference in values may be the emulator's doing."""
         try:
-            fault = step(reference, function)
+            fault = comparison(reference, function)
         except OutOfBounds as error:
             return str(error)
-        is_of_values = fault and not fault.startswith("it ")
-        if is_of_values and not all(launcher.exact for launcher in self._launchers):
+        is_about_values = fault and not fault.startswith("it ")  # Other faults say what "it" did.
+        if is_about_values and not all(launcher.exact for launcher in self._launchers):
             raise NotEmulated("a function had to be made up")
         return fault
 
-    def _launcher(self, sandbox: GuardedCopies) -> CpuLauncher:
-        self._regions = {
+    def _make_launcher(self, copies: GuardedCopies) -> CpuLauncher:
+        """Return the handler that emulates the launches of one call on these tensors."""
+        self._latest_regions = {
             storage: Region.of(name, data.numpy(), GUARD_BYTES)
-            for storage, (name, data) in sandbox.storages().items()
+            for storage, (name, data) in copies.storages().items()
         }
-        self._launchers.append(CpuLauncher(self._allowance, self._regions))
-        return self._launchers[-1]
+        launcher = CpuLauncher(self._allowance, self._latest_regions)
+        self._launchers.append(launcher)
+        return launcher
 
-    def _try(self, sizes: Mapping[int, int]) -> _Trial | None:
-        case = resized(self._case, sizes) if sizes else self._case
-        if not case or elements(case) > MAX_ELEMENTS:
+    def _find_shapes(self) -> None:
+        """Make the references of each kind, and choose the cases for the GPU."""
+        free = free_sizes(self._script_case)
+        if not self._find_regular_shape(free):
+            return
+        if free and not self._keep_first_legal([_dealt(free, RAGGED_SIZES)]):
+            free = [size for size in free if self._keep_first_legal([{size: RAGGED_SIZES[0]}])]
+        self._varying_sizes = free
+        tiny = _dealt(free, TINY_SIZES)
+        for size in free:
+            self._keep_first_legal([tiny | {size: length} for length in LONG_SIZES])
+        self.gpu_cases = self._cases_for_gpu()
+
+    def _find_regular_shape(self, free: Sequence[int]) -> bool:
+        """Keep the small regular shape at which the original covers most tensors. Return whether one works.
+
+        All sizes are capped at each regular size in turn. Failing that, one size at a time is left as it is.
+        """
+        best: _WorkingShape | None = None
+        for limit in REGULAR_SIZES:
+            sizes = {size: limit for size in free if size > limit}
+            shape = self._run_original(sizes)
+            if shape and (not best or shape.covered > best.covered):
+                best = shape
+                self._regular_sizes = sizes
+            if best and (len(best.covered) == len(self._latest_regions) or not self._regular_sizes):
+                break
+        large_sizes = [size for size in free if size > REGULAR_SIZES[0]]
+        for kept_size in large_sizes:
+            if best:
+                break
+            sizes = {size: REGULAR_SIZES[0] for size in large_sizes if size != kept_size}
+            if best := self._run_original(sizes):
+                self._regular_sizes = sizes
+        if not best:
+            return False
+        self._references.append(best.reference)
+        self._covered_when_regular = best.covered
+        return True
+
+    def _cases_for_gpu(self) -> list[CallArguments]:
+        """Return shapes with one size above the script's, with all just below it, and the regular shape."""
+        ragged = _dealt(self._varying_sizes, GPU_RAGGED_SIZES)
+        changes: list[SizeChanges] = [ragged | {size: size * 5 // 4 + 3} for size in self._varying_sizes]
+        changes.append({size: size - 3 - 2 * index for index, size in enumerate(self._varying_sizes)})
+        changes.append(self._regular_sizes)
+        cases = [resized(self._script_case, sizes) for sizes in changes if sizes]
+        max_elements = max(MAX_GPU_ELEMENTS, element_count(self._script_case))
+        return [case for case in cases if case and element_count(case) <= max_elements]
+
+    def _keep_first_legal(self, alternatives: Iterable[SizeChanges]) -> bool:
+        """Add a reference for the first of some shapes that is legal. Return whether any is."""
+        for sizes in alternatives:
+            if reference := self._legal_reference(sizes):
+                self._references.append(reference)
+                return True
+        return False
+
+    def _legal_reference(self, sizes: SizeChanges) -> Reference | None:
+        """Return the reference for the regular shape with some sizes changed, if that shape is legal.
+
+        If the original skips the tail of a resized tensor, it was not written for that shape.
+        """
+        shape = self._run_original({**self._regular_sizes, **sizes})
+        if not shape:
+            return None
+        resized_names = {
+            argument.name for argument in shape.reference.case if argument not in self._script_case
+        }
+        no_longer_covered = self._covered_when_regular - shape.covered
+        return None if no_longer_covered & resized_names else shape.reference
+
+    def _run_original(self, sizes: SizeChanges) -> _WorkingShape | None:
+        """Emulate the original at a shape. Return None if the shape is too large, or the original fails."""
+        case = resized(self._script_case, sizes) if sizes else self._script_case
+        if not case or element_count(case) > MAX_CPU_ELEMENTS:
             return None
         try:
             with failing_as(Status.CRASH):
-                if (reference := Reference(self._original, case)).choose_draw():
-                    return None
+                reference = Reference(self._original, case)
+                refusal = reference.choose_draw()
         except (CandidateFailed, NotEmulated):
             return None
-        return _Trial(reference, {own.name for own in self._regions.values() if own.touched[:-3].all()})
-
-    def _legal_trial(self, sizes: Mapping[int, int]) -> _Trial | None:
-        """The original was not written for a shape at which it skips a tail."""
-        trial = self._try({**self._regular, **sizes})
-        return trial if trial and not (self._whole - trial.whole) & self._resized(trial) else None
-
-    def _resized(self, trial: _Trial) -> set[str]:
-        return {new.name for new in trial.reference.case if new not in self._case}
-
-    def _find_shapes(self, free: list[int]) -> None:
-        regular, base = dict[int, int](), None
-        all_small = [{size: limit for size in free if size > limit} for limit in REGULAR]
-        but_one = [{size: REGULAR[0] for size in all_small[0] if size != kept} for kept in all_small[0]]
-        for at, sizes in enumerate((*all_small, *but_one)):
-            if base and (at >= len(all_small) or len(base.whole) == len(self._regions) or not regular):
-                break
-            if (trial := self._try(sizes)) and (not base or trial.whole > base.whole):
-                regular, base = sizes, trial
-        if not base:
-            return
-        self._references.append(base.reference)
-        self._regular = regular
-        self._whole = base.whole
-
-        def works(*options: Mapping[int, int]) -> bool:
-            """Keep the first of the shapes that is legal, if any is."""
-            trial = next(filter(None, map(self._legal_trial, options)), None)
-            self._references += [trial.reference] if trial else []
-            return bool(trial)
-
-        if free and not works(_assigned(free, RAGGED)):
-            free = [size for size in free if works({size: RAGGED[0]})]
-        self._varying = free
-        for size in free:
-            works(*(_assigned(free, TINY) | {size: length} for length in LONG))
-        larger = [_assigned(free, GPU_RAGGED) | {size: size * 5 // 4 + 3} for size in free]
-        nearby = [{size: size - 3 - 2 * at for at, size in enumerate(free)}] if free else []
-        found = (resized(self._case, sizes) for sizes in (*larger, *nearby, regular) if sizes)
-        limit = max(MAX_GPU_ELEMENTS, elements(self._case))
-        self.gpu_cases = [case for case in found if case and elements(case) <= limit]
+        if refusal:
+            return None
+        regions = self._latest_regions.values()
+        covered = {region.name for region in regions if region.touched[:-_PADDING_BYTES].all()}
+        return _WorkingShape(reference=reference, covered=covered)
 
 
-def _overflow(reference: Reference, function: Function) -> str | None:
-    return reference.overflow(function, OVERFLOW_SCALE)
+def _overflow_fault(reference: Reference, function: LaunchingFunction) -> str | None:
+    return reference.overflow_fault(function, OVERFLOW_SCALE)
 
 
-def _assigned(sizes: Iterable[int], lengths: tuple[int, ...]) -> dict[int, int]:
-    return {size: lengths[at % len(lengths)] for at, size in enumerate(sizes)}
+def _longest_axis(reference: Reference) -> int:
+    return max((length for spec in tensor_specs(reference.case) for length in spec.shape), default=0)
+
+
+def _dealt(sizes: Iterable[int], lengths: Sequence[int]) -> dict[int, int]:
+    """Give each free size one of the lengths in turn, so that neighbouring sizes differ."""
+    return {size: lengths[index % len(lengths)] for index, size in enumerate(sizes)}

@@ -1,8 +1,11 @@
-"""Runs whole launches on CPU tensors, with the emulator, which computes floats in fp64."""
+"""Runs whole Triton launches on CPU tensors, so that a rewrite of a kernel can be checked with no GPU.
+
+The kernel is compiled only as far as Triton's IR. The emulator then runs each program of the grid in turn on
+the tensors' real memory. It computes floats in fp64, and raises OutOfBounds for an access outside a tensor.
+"""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -21,29 +24,43 @@ from perfmodel.ir.syntax import IRError
 
 
 class NotEmulated(BaseException):
-    """Says nothing about the kernel. Not an `Exception`, so that its caller's handlers let it pass."""
+    """A launch that the emulator could not finish, which says nothing about whether the kernel is right.
+
+    It is no `Exception`, so that it passes through any handlers in the code that made the launch.
+    """
 
 
 class CpuLauncher:
-    """A handler for `intercept_launches`. `regions` gives the usable part of some storages, by their id."""
+    """A handler for `intercept_launches` that emulates the launches of one call."""
 
-    def __init__(self, allowance: int, regions: dict[int, Region]) -> None:
-        self._allowance, self._regions = allowance, regions
+    def __init__(self, allowance: int, regions: Mapping[int, Region]) -> None:
+        self._allowance = allowance
+        """The work that is left for all further launches, in elements that the emulator computes."""
+        self._regions = regions
+        """The usable part of some storages, by their id. Any other storage may be used whole."""
         self.exact = True
-        """False once a made-up function has stood for one that the emulator lacks."""
+        """False once a made-up function has stood in for one that the emulator lacks."""
 
-    def __call__(self, call: TritonCall, _: Callable[[], Any]) -> None:
+    def __call__(self, call: TritonCall, _proceed: Callable[[], object]) -> None:
         with without_modes():
-            program = record(call, key_of(call), Script(""), with_contents=False).program({})
-            storages = name_storages(Launcher(call, {}).resolve()[0])
-            regions = [
-                self._regions.get(storage) or Region.of(name, storage_bytes(tensor).numpy())
-                for storage, (name, tensor) in storages.items()
-            ]
+            recording = record(call, key_of(call), Script(""), with_contents=False)
+            program = recording.program({})
+            memory_regions = self._regions_of(call)
         try:
-            emulator = Emulator(program, parse(program.ir), TensorMemory(regions), self._allowance)
-            for ids in itertools.product(*map(range, program.grid[::-1])):
-                emulator.run(np.array([ids[::-1]]))
+            emulator = Emulator(program, parse(program.ir), TensorMemory(memory_regions), self._allowance)
+            # The grid's first axis changes fastest.
+            for reversed_ids in itertools.product(*map(range, reversed(program.grid))):
+                emulator.run(np.array([reversed_ids[::-1]]))
         except (OutOfWork, IRError, ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise NotEmulated(str(error) or "it takes too long") from None
-        self._allowance, self.exact = emulator.allowance, self.exact and not emulator.made_up_functions
+        self._allowance = emulator.allowance
+        if emulator.made_up_functions:
+            self.exact = False
+
+    def _regions_of(self, call: TritonCall) -> list[Region]:
+        """Return the memory of each distinct storage among a launch's arguments."""
+        arguments = Launcher(call, {}).resolve()[0]
+        regions = []
+        for storage, (name, tensor) in name_storages(arguments).items():
+            regions.append(self._regions.get(storage) or Region.of(name, storage_bytes(tensor).numpy()))
+        return regions

@@ -1,19 +1,17 @@
-"""Runs a script, and lifts one of its launches out as an `Extraction`."""
+"""Runs a script, and lifts one of its kernel launches out as an `Extraction`, for `tuner optimize`.
 
-import ast
-import importlib.util
+An extraction is a module with a function that makes the launch (see `lifting.py`), together with "cases". A
+case describes the arguments of one call that the script made from that statement. This runs in a child
+process, since it runs the user's script. With no GPU, the script's kernels are skipped.
+"""
+
 import os
 import sys
 import sysconfig
-import textwrap
-import tokenize
-import types
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import FrameType, ModuleType
 
 import numpy as np
 import torch
@@ -21,38 +19,38 @@ import torch
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.hooks import intercept_launches
 from collectors.backends.triton.recording import makes
+from collectors.capture.extracted_call import Integers
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.errors import InputError, RunError
-from collectors.records.extraction import Argument, CallArguments, Extraction, TensorSpec, describe
+from collectors.records.extraction import (
+    Argument,
+    CallArguments,
+    Extraction,
+    TensorSpec,
+    describe,
+    tensor_specs,
+)
 from collectors.records.launch import Launch
 from collectors.runtime import triton_api
 from collectors.runtime.buffers import MAX_INTEGER_BYTES
 from collectors.runtime.torch_api import storage_id, without_modes
-from tuner.rewrite.checks.definitions import (
-    Definition,
-    bound_names,
-    definitions,
-    module_text,
-    needed,
-    used_names,
-)
-from tuner.rewrite.checks.slicing import Slice, Slicer
+from tuner.rewrite.checks.lifting import LiftedLaunch, lift_launch
 
 MAX_CASES = 4
-_LINE_LENGTH = 100
 
 
 def extract(launch: Launch, contents_file: str, on_gpu: bool) -> Extraction:
-    """Other calls from the same statement become further cases."""
-    lifter, errors = _Lifter(launch, contents_file), list[InputError]()
+    """Run a launch's script and return the extraction. Its integer tensors are saved in `contents_file`."""
+    recorder = _CaseRecorder(launch)
+    errors: list[InputError] = []
 
-    def on_launch(call: TritonCall, proceed: Callable[[], Any]) -> Any:
+    def on_launch(call: TritonCall, proceed: Callable[[], object]) -> object:
         if call.name == launch.kernel and (frame := triton_api.launching_frame()):
             try:
                 with without_modes():
-                    lifter.note(call, frame)
-            except InputError as error:  # The script's own handlers must not see it.
+                    recorder.record(call, frame)
+            except InputError as error:  # It is raised later, so that the script's handlers do not catch it.
                 errors.append(error)
         return proceed() if on_gpu else None
 
@@ -62,158 +60,117 @@ def extract(launch: Launch, contents_file: str, on_gpu: bool) -> Extraction:
         run_script(launch.script)
     if errors:
         raise errors[0]
-    return replace(lifter.result(), imported=_imported_paths())
+    return recorder.finish(contents_file)
+
+
+class _CaseRecorder:
+    """A collector of the calls that a script makes from one launch statement."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._lifted: LiftedLaunch | None = None
+        self._import_folder = ""
+        self._timed_case: CallArguments | None = None
+        """The call that `launch` describes."""
+        self._cases_by_description: dict[str, CallArguments] = {}
+        self._integers_by_name: dict[str, Integers] = {}
+
+    def record(self, call: TritonCall, frame: FrameType) -> None:
+        """Note a launch of the kernel, if the frame makes it from the statement in question."""
+        caller = self._launch.details.caller
+        if not caller or frame.f_code.co_filename != caller.file or frame.f_lineno != caller.line:
+            return
+        if not self._lifted:
+            self._lifted = lift_launch(call, frame)
+            script = self._launch.script
+            self._import_folder = os.getcwd() if script.module else str(Path(script.path).parent)
+        is_timed_call = not self._timed_case and makes(call, self._launch)
+        if not is_timed_call and len(self._cases_by_description) >= MAX_CASES:
+            return
+        values = {
+            name: eval(expression, frame.f_globals, frame.f_locals)
+            for name, expression in self._lifted.parameters.items()
+        }
+        case = self._case_of(values)
+        if is_timed_call:
+            self._timed_case = case
+        self._cases_by_description.setdefault(describe(case), case)
+
+    def finish(self, contents_file: str) -> Extraction:
+        """Save the integers of the cases that are kept, and return the extraction."""
+        lifted = self._lifted
+        if not (lifted and self._timed_case):
+            raise RunError(f"the script did not launch {self._launch.kernel} again. It must, on every run.")
+        self._cases_by_description.pop(describe(self._timed_case), None)
+        cases = (self._timed_case, *self._cases_by_description.values())[:MAX_CASES]
+        used_names = {spec.contents for case in cases for spec in tensor_specs(case)}
+        integers = {name: values for name, values in self._integers_by_name.items() if name in used_names}
+        np.savez(contents_file, **integers)  # type: ignore[arg-type]
+        return Extraction(
+            kernel=self._launch.kernel,
+            function=lifted.function,
+            source=lifted.source,
+            cases=cases,
+            file=lifted.file,
+            statement=lifted.statement,
+            call=f"{lifted.function}({', '.join(lifted.parameters.values())})",
+            moved=lifted.moved,
+            script=self._launch.script.path,
+            import_folder=self._import_folder,
+            contents_file=contents_file,
+            imported=_imported_paths(),
+        )
+
+    def _case_of(self, values: Mapping[str, object]) -> CallArguments:
+        storage_numbers: dict[int, int] = {}
+        arguments = []
+        for name, value in values.items():
+            if isinstance(value, torch.dtype):
+                arguments.append(Argument(name, dtype=_dtype_name(value)))
+            elif torch.is_tensor(value):
+                number = storage_numbers.setdefault(storage_id(value), len(storage_numbers))
+                arguments.append(Argument(name, tensor=self._spec_of(value, number)))
+            else:
+                arguments.append(Argument(name, value=value))
+        return tuple(arguments)
+
+    def _spec_of(self, tensor: torch.Tensor, storage_number: int) -> TensorSpec:
+        return TensorSpec(
+            dtype=_dtype_name(tensor.dtype),
+            shape=tuple(tensor.shape),
+            strides=tensor.stride(),
+            offset=tensor.storage_offset(),
+            storage=storage_number,
+            contents=self._keep_integers(tensor),
+        )
+
+    def _keep_integers(self, tensor: torch.Tensor) -> str:
+        """Copy an integer tensor's values, and return the name that they are kept under, or else ""."""
+        is_from_skipped_kernel = hasattr(tensor.untyped_storage(), "not_computed")
+        if tensor.is_floating_point() or is_from_skipped_kernel or not 0 < tensor.nbytes <= MAX_INTEGER_BYTES:
+            return ""
+        name = f"tensor_{len(self._integers_by_name)}"
+        self._integers_by_name[name] = tensor.cpu().numpy().copy()
+        return name
+
+
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _imported_paths() -> tuple[str, ...]:
-    """Return each imported package's folder and each other module's file, unless it is installed."""
-    modules = (module for name, module in list(sys.modules.items()) if name != "__main__")
-    files = {vars(module).get("__file__") for module in modules if isinstance(module, ModuleType)}
-    installed = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    paths = {
-        Path(file)
-        for file in files
-        if isinstance(file, str) and os.path.isabs(file) and not file.startswith(installed)
-    }
-    packages = {path.parent for path in paths if path.name == "__init__.py"}
-    return tuple(str(path) for path in sorted(paths | packages) if packages.isdisjoint(path.parents))
+    """Return each imported package's folder and each other module's file, unless it is installed.
 
-
-class _Lifter:
-    def __init__(self, launch: Launch, contents_file: str) -> None:
-        self._launch, self._contents_file = launch, contents_file
-        self._lifted: tuple[Slice, Extraction] | None = None
-        self._timed: CallArguments | None = None
-        self._others: dict[str, CallArguments] = {}
-        self._contents: dict[str, Any] = {}
-
-    def note(self, call: TritonCall, frame: types.FrameType) -> None:
-        caller = self._launch.details.caller
-        if not caller or (frame.f_code.co_filename, frame.f_lineno) != (caller.file, caller.line):
-            return
-        self._lifted = self._lifted or self._lift(call, frame)
-        is_timed = not self._timed and makes(call, self._launch)
-        if is_timed or len(self._others) < MAX_CASES:
-            passed = self._lifted[0].parameters.items()
-            case = self._case({name: eval(text, frame.f_globals, frame.f_locals) for name, text in passed})
-            self._timed = case if is_timed else self._timed
-            self._others.setdefault(describe(case), case)
-
-    def result(self) -> Extraction:
-        if not (self._lifted and self._timed):
-            raise RunError(f"the script did not launch {self._launch.kernel} again. It must, on every run.")
-        self._others.pop(describe(self._timed), None)
-        cases = (self._timed, *list(self._others.values())[: MAX_CASES - 1])
-        kept = {argument.tensor.contents for case in cases for argument in case if argument.tensor}
-        np.savez(self._contents_file, **{name: own for name, own in self._contents.items() if name in kept})
-        return replace(self._lifted[1], cases=cases)
-
-    def _case(self, values: Mapping[str, Any]) -> CallArguments:
-        storages = list(dict.fromkeys(map(storage_id, filter(torch.is_tensor, values.values()))))
-
-        def argument(name: str, value: Any) -> Argument:
-            if isinstance(value, torch.dtype):
-                return Argument(name, dtype=str(value).removeprefix("torch."))
-            if not torch.is_tensor(value):
-                return Argument(name, value=value)
-            layout = tuple(value.shape), value.stride(), value.storage_offset()
-            dtype, storage = str(value.dtype).removeprefix("torch."), storages.index(storage_id(value))
-            return Argument(name, TensorSpec(dtype, *layout, storage, self._keep_contents(value)))
-
-        return tuple(argument(name, value) for name, value in values.items())
-
-    def _keep_contents(self, tensor: Any) -> str:
-        unknown = hasattr(tensor.untyped_storage(), "not_computed")
-        if tensor.is_floating_point() or unknown or not 0 < tensor.nbytes <= MAX_INTEGER_BYTES:
-            return ""
-        self._contents[name := f"tensor_{len(self._contents)}"] = tensor.cpu().numpy().copy()
-        return name
-
-    def _lift(self, call: TritonCall, frame: types.FrameType) -> tuple[Slice, Extraction]:
-        file, function = frame.f_code.co_filename, f"launch_{call.name.strip('_')}"
-        source, kernel = _read(file), triton_api.python_function(call.kernel)
-        scope, statement = _place_of(frame, ast.parse(source))
-        assert isinstance(statement.value, ast.Call) and isinstance(statement.value.func, ast.Subscript)
-        # At the top level, a grid's function reads the script's sizes, so it moves with the launch.
-        helpers = {
-            node.name
-            for node in scope.body
-            if isinstance(node, ast.FunctionDef) and isinstance(scope, ast.Module)
-        }
-        helpers -= {ast.unparse(statement.value.func.slice)}
-        values = {
-            name: value
-            for name, value in frame.f_locals.items()
-            if not (
-                name in helpers or isinstance(value, types.ModuleType | triton_api.KernelInterface | type)
-            )
-        }
-        statement.value.func.value = ast.Name(call.name, ast.Load())
-        lifted = Slicer(scope, values).slice(statement)
-        while function in used_names(ast.parse(source)) | {*bound_names(ast.parse(source))}:
-            function += "_"
-        body = "\n".join(map(_unparsed, lifted.body))
-        [launcher] = definitions(
-            f"def {function}({', '.join(lifted.parameters)}):\n{textwrap.indent(body, '    ')}"
-        )
-        of_kernel = needed(_definitions_in(kernel.__code__.co_filename, kernel.__globals__), [call.name])
-        if not of_kernel:
-            raise InputError(f"{call.name} is not defined at the top level of its file. Move it there.")
-        of_host = needed(_definitions_in(file, frame.f_globals), used_names(launcher.node) - {call.name})
-        script = self._launch.script
-        return lifted, Extraction(
-            *(call.name, function, module_text([*of_kernel, *of_host, launcher]), (), file),
-            (
-                statement.lineno,
-                statement.col_offset,
-                statement.end_lineno or 0,
-                statement.end_col_offset or 0,
-            ),
-            f"{function}({', '.join(lifted.parameters.values())})",
-            tuple(name for own in lifted.body for name in bound_names(own)),
-            script.path,
-            os.getcwd() if script.module else str(Path(script.path).parent),
-            self._contents_file,
-        )
-
-
-def _read(file: str) -> str:
-    if not Path(file).is_file():
-        raise InputError(f"the kernel or its launch is in {file}, which is no file, so it cannot be patched.")
-    with tokenize.open(file) as stream:
-        return stream.read()
-
-
-def _unparsed(statement: ast.stmt) -> str:
-    text, call = ast.unparse(statement), getattr(statement, "value", None)
-    if len(text) <= _LINE_LENGTH or not (isinstance(statement, ast.Expr) and isinstance(call, ast.Call)):
-        return text
-    rows = (", ".join(map(ast.unparse, row)) for row in (call.args, call.keywords) if row)
-    return "".join([f"{ast.unparse(call.func)}(\n", *(f"    {row},\n" for row in rows), ")"])
-
-
-def _definitions_in(file: str, names: Mapping[str, Any]) -> list[Definition]:
-    """With relative imports made absolute."""
-    found = definitions(_read(file))
-    for at, own in enumerate(found):
-        if isinstance(node := own.node, ast.ImportFrom) and node.level:
-            relative = "." * node.level + (node.module or "")
-            node.module, node.level = importlib.util.resolve_name(relative, names["__package__"]), 0
-            found[at] = Definition(node, ast.unparse(node))
-    return found
-
-
-def _place_of(frame: types.FrameType, tree: ast.Module) -> tuple[ast.Module | ast.FunctionDef, ast.Expr]:
-    """The launch in progress, and the scope that it is in."""
-
-    def holds(node: ast.stmt) -> bool:
-        return node.lineno <= frame.f_lineno <= (node.end_lineno or 0)
-
-    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and holds(node)]
-    scope: ast.Module | ast.FunctionDef = functions[-1] if functions else tree
-    for node in ast.walk(scope):
-        is_call = isinstance(node, ast.Expr) and holds(node) and isinstance(node.value, ast.Call)
-        if is_call and isinstance(node.value.func, ast.Subscript):  # type: ignore[attr-defined]
-            return scope, node  # type: ignore[return-value]
-    where = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    raise InputError(f"the launch at {where} is not a statement of its own. Write it as `kernel[grid](...)`.")
+    The sandbox in which rewrites run is allowed to read these.
+    """
+    install_folders = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    files = set()
+    for name, module in list(sys.modules.items()):
+        if name == "__main__" or not isinstance(module, ModuleType):
+            continue
+        file = vars(module).get("__file__")
+        if isinstance(file, str) and os.path.isabs(file) and not file.startswith(install_folders):
+            files.add(Path(file))
+    package_folders = {file.parent for file in files if file.name == "__init__.py"}
+    outermost = [path for path in files | package_folders if package_folders.isdisjoint(path.parents)]
+    return tuple(map(str, sorted(outermost)))

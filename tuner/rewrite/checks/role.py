@@ -17,7 +17,7 @@ from tuner.rewrite.requests import CheckOnCpu, CheckOnGpu, ExtractLaunch, OpenOr
 
 
 class RewriteCheckerRole(ForkingRole):
-    """Its children start with the original's results, so each rewrite is checked in a process of its own."""
+    """A process whose forks start with the original's results, so that each rewrite gets a new one."""
 
     def __init__(self, connection: Connection, checker: CpuChecker | None = None) -> None:
         super().__init__(connection)
