@@ -1,3 +1,5 @@
+"""Fixtures for all tests: the real command, captured scripts, and the worker processes behind them."""
+
 import json
 import os
 import signal
@@ -14,18 +16,24 @@ from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 ROOT = Path(__file__).parents[1]
+SCRIPT_FOLDERS = ("tests/scripts", "tests/cases", "examples", "collectors/corpus")
 
 
 def locate(name):
-    """A test script, an example or a corpus kernel, by its stem."""
-    folders = ("tests/scripts", "tests/cases", "examples", "collectors/corpus")
-    return next(path for folder in folders if (path := ROOT / folder / f"{name}.py").exists())
+    """Return the path of a test script, an example or a corpus kernel, given its stem."""
+    paths = (ROOT / folder / f"{name}.py" for folder in SCRIPT_FOLDERS)
+    return next(path for path in paths if path.exists())
 
 
 def command_environment(hide_gpu):
-    paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
-    hidden = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""} if hide_gpu else {}
-    return {**os.environ, **hidden, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+    """Return the environment in which a child runs this checkout, and prints wide tables."""
+    paths = [str(ROOT)]
+    if os.environ.get("PYTHONPATH"):
+        paths.append(os.environ["PYTHONPATH"])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+    if hide_gpu:
+        environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+    return environment
 
 
 class Command:
@@ -34,52 +42,67 @@ class Command:
     script = staticmethod(locate)
 
     def __init__(self, folder, preloaded):
-        self.folder, self.preloaded = folder, preloaded
+        self.folder = folder
+        self.preloaded = preloaded
         self.environment = command_environment(hide_gpu=bool(preloaded))
 
     def start(self, *arguments, verb="run"):
-        """In a new interpreter, as a user starts it."""
-        command = [sys.executable, "-P", "-m", "tuner", verb, *map(str, arguments)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        # A shell's background job ignores Ctrl-C, and so would the command.
-        interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        """Start the command in a new interpreter, as a user does, and return the running process."""
         return subprocess.Popen(
-            command, cwd=self.folder, env=self.environment, preexec_fn=interruptible, **pipes
+            [sys.executable, "-P", "-m", "tuner", verb, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A shell's background job ignores Ctrl-C, and so would the command.
+            preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
         )
 
     def python(self, *arguments):
+        """Run `python ARGUMENTS`, and return the ended process."""
         arguments = list(map(str, arguments))
-        if not self.preloaded:
-            place = {"cwd": self.folder, "env": self.environment}
-            return subprocess.run([sys.executable, "-P", *arguments], capture_output=True, text=True, **place)
-        with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as errors:
-            request = {"arguments": arguments, "folder": str(self.folder), "outputs": [out.name, errors.name]}
-            print(
-                json.dumps(request | {"environment": self.environment}), file=self.preloaded.stdin, flush=True
-            )
-            status = int(self.preloaded.stdout.readline())
-            return subprocess.CompletedProcess(arguments, status, out.read(), errors.read())
+        if self.preloaded:
+            return self._run_in_fork(arguments)
+        command = [sys.executable, "-P", *arguments]
+        return subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
 
     def __call__(self, *arguments, verb="run"):
         return self.python("-m", "tuner", verb, *arguments)
 
     def document(self, verb, *arguments, status=0):
+        """Return the JSON of a command that must exit with `status`."""
         done = self("--json", *arguments, verb=verb)
         assert done.returncode == status, done.stderr
         return json.loads(done.stdout)
 
     def refusal(self, verb, *arguments, status=2):
-        """The message of a command that must fail cleanly."""
+        """Return the message of a command that must fail cleanly."""
         done = self(*arguments, verb=verb)
-        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         return done.stderr
 
     def kernels(self, *arguments):
+        """Return the result for each kernel of `tuner run ARGUMENTS`."""
         return self.document("run", *arguments)["kernels"]
+
+    def _run_in_fork(self, arguments):
+        with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+            request = {
+                "arguments": arguments,
+                "folder": str(self.folder),
+                "environment": self.environment,
+                "outputs": [stdout.name, stderr.name],
+            }
+            print(json.dumps(request), file=self.preloaded.stdin, flush=True)
+            status = int(self.preloaded.stdout.readline())
+            return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
 
 
 @pytest.fixture(autouse=True)
 def on_gpu(request):
+    """Whether the test is marked `gpu`. Such a test is skipped on a machine with none."""
     marked = bool(request.node.get_closest_marker("gpu"))
     if marked and not request.getfixturevalue("machine").gpu_name:
         pytest.skip("no GPU")
@@ -88,6 +111,7 @@ def on_gpu(request):
 
 @pytest.fixture
 def tuner(request, tmp_path, on_gpu):
+    """The command. Unless the test is marked `gpu`, it sees no GPU."""
     return Command(tmp_path, None if on_gpu else request.getfixturevalue("preloaded"))
 
 
@@ -100,28 +124,34 @@ def interpreted(tuner):
 
 @pytest.fixture(scope="session")
 def preloaded():
-    command = [sys.executable, "-P", ROOT / "tests/preloaded.py"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=command_environment(hide_gpu=True), **pipes) as process:
+    """The running `preloaded.py`."""
+    with subprocess.Popen(
+        [sys.executable, "-P", ROOT / "tests/preloaded.py"],
+        env=command_environment(hide_gpu=True),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
         yield process
 
 
 @pytest.fixture(scope="session")
 def corpus_files():
-    """The files of the built-in dataset that hold some families' rows."""
+    """A function that returns the files of the built-in dataset that hold some families' rows."""
 
     def files(*families, gpu="H100"):
-        return [
-            path for name in families for path in sorted(ROOT.glob(f"datasets/corpus/{gpu}-{name}-*.parquet"))
-        ]
+        paths = []
+        for family in families:
+            paths += sorted(ROOT.glob(f"datasets/corpus/{gpu}-{family}-*.parquet"))
+        return paths
 
     return files
 
 
 @pytest.fixture(scope="session")
 def workers():
-    with WorkerPool() as opened:
-        yield opened
+    with WorkerPool() as pool:
+        yield pool
 
 
 @pytest.fixture(scope="session")
@@ -131,24 +161,28 @@ def machine(workers):
 
 @pytest.fixture(scope="session")
 def capture(workers):
-    """Capture a script on a fake GPU, once for the whole test run."""
-    captured = {}
+    """A function that captures a script on a fake GPU, once for the whole test run."""
+    captures = {}
 
     def capture_once(name, *arguments, gpu="H100"):
-        if (name, arguments, gpu) not in captured:
-            script = find_script(name if isinstance(name, Path) else locate(name), tuple(map(str, arguments)))
-            captured[name, arguments, gpu] = workers.capture(script, load_gpu(gpu), on_gpu=False)
-        return captured[name, arguments, gpu]
+        key = (name, arguments, gpu)
+        if key not in captures:
+            path = name if isinstance(name, Path) else locate(name)
+            script = find_script(path, tuple(map(str, arguments)))
+            captures[key] = workers.capture(script, load_gpu(gpu), on_gpu=False)
+        return captures[key]
 
     return capture_once
 
 
 @pytest.fixture(scope="session")
 def workload(capture):
+    """A function that returns the analysed workload of a script's first launch, or of a named kernel's."""
+
     def analyse(name, *arguments, kernel=None, gpu="H100", **tiling):
-        found = capture(name, *arguments, gpu=gpu)
-        launch = next(launch for launch in found.launches if kernel in (None, launch.kernel))
-        analysis = found.compiler.analyse(launch, [tiling])[0]
+        captured = capture(name, *arguments, gpu=gpu)
+        launch = next(launch for launch in captured.launches if kernel in (None, launch.kernel))
+        [analysis] = captured.compiler.analyse(launch, [tiling])
         assert analysis.workload, analysis.detail
         return analysis.workload
 

@@ -1,25 +1,30 @@
 """An H100 on the CPU, for testing the whole path from a script to a served winner at small sizes.
 
 Kernels are compiled for real and run by Triton's interpreter, so they are right or wrong as on a GPU.
-Their times are made up: see `time_us`.
+Simple CUDA kernels run as C++. Times are made up: see `time_us`. `install` sets all this up in a process.
+
+A test can steer it in these ways:
+
+- With `SHOW_LAUNCHES` set, each launch prints its kernel, its number of programs and its block.
+- With `SIGNAL_AT_THIRD_CONFIG` set to a signal's number, the third configuration that a process runs sends
+  that signal to the command, and never ends.
+- A kernel whose constant `FAULT` is true ends its process, as a fault on a GPU does.
 """
 
 import ctypes
 import math
 import os
+import signal
 import subprocess
 import tempfile
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from triton.runtime.interpreter import (
-    InterpretedFunction,
-    InterpreterOptions,
-    _patch_lang,
-    interpreter_builder,
-)
+from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpretedFunction, InterpreterOptions
 from triton.runtime.jit import JITFunction
 
 from collectors.backends.cuda import driver
@@ -30,15 +35,33 @@ from collectors.measure import timing
 from collectors.runtime.torch_api import without_modes
 from hardware_specs import load_gpu
 
-state = SimpleNamespace(clock_us=0.0, timing=False, graph=None)
+FIRST_KERNEL_ARGUMENT = 9
+"""Triton gives a launcher the grid and six values of its own before the kernel's arguments."""
+
+
+@dataclass
+class GpuState:
+    clock_us: float = 0.0
+    """The made-up time, which each launch advances."""
+    timing: bool = False
+    """While launches are only being timed, they compute nothing."""
+    graph: "Graph | None" = None
+    """The CUDA graph that is being captured."""
+    command_pid: int = 0
+    """The process that called `install`."""
+    configs_run: set = field(default_factory=set)
+
+
+state = GpuState()
 
 
 def time_us(programs, block, warps):
-    """Programs cost time and so do large blocks, so the best block grows with the size."""
+    """Return a launch's time. Programs and large blocks both cost, so the best block grows with the size."""
     return 2 + programs / 2 + block / 16 + warps / 100
 
 
-def launcher(_, source, metadata):
+def triton_launcher(_, source, metadata):
+    """Return the function by which Triton launches a compiled kernel. Its block is its largest constant."""
     kernel = source.fn
     constants = {kernel.arg_names[path[0]]: value for path, value in source.constants.items()}
     block = max((value for value in constants.values() if type(value) is int), default=1)
@@ -47,12 +70,14 @@ def launcher(_, source, metadata):
         state.clock_us += time_us(math.prod(grid), block, metadata.num_warps)
         if constants.get("FAULT"):
             os.abort()
+        signal_if_asked(config=(block, metadata.num_warps))
         if not state.timing:
             with without_modes():
                 InterpretedFunction(kernel.fn).run(*values, grid=grid, warmup=False)
 
     def launch(*arguments):
-        grid, values = arguments[:3], arguments[9:]
+        grid = arguments[:3]
+        values = arguments[FIRST_KERNEL_ARGUMENT:]
         if os.environ.get("SHOW_LAUNCHES"):
             print("launch", source.name, math.prod(grid), block)
         if state.graph:
@@ -62,16 +87,32 @@ def launcher(_, source, metadata):
     return launch
 
 
+def signal_if_asked(config):
+    state.configs_run.add(config)
+    if len(state.configs_run) == 3 and "SIGNAL_AT_THIRD_CONFIG" in os.environ:
+        os.kill(state.command_pid, int(os.environ["SIGNAL_AT_THIRD_CONFIG"]))
+        while True:
+            signal.pause()
+
+
 def call_helper(helper, *args, **kwargs):
-    """The interpreter's own call would leave `triton.language` unfit for compiling."""
-    patches = _patch_lang(helper.fn)
+    """Call a jitted function from a kernel. The interpreter's own call leaves `tl` unfit for compiling."""
+    patches = interpreter._patch_lang(helper.fn)
     try:
         return InterpretedFunction(helper.fn).rewrite()(*args, **kwargs)
     finally:
         patches.restore()
 
 
+def patch_tensor_class(tensor, scope, original=interpreter._patch_lang_tensor):
+    """Let a scalar bound a loop. Triton 3.6 calls `int` on a 1-D array, which new numpy refuses."""
+    original(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+
 class Event:
+    """A CUDA event on the made-up clock."""
+
     def __init__(self, **_):
         pass
 
@@ -83,7 +124,7 @@ class Event:
 
 
 class Graph(TorchDispatchMode):
-    """It repeats the operators and launches that it saw, on the same memory."""
+    """A CUDA graph, which repeats the operators and launches that it saw, on the same memory."""
 
     def __init__(self):
         super().__init__()
@@ -92,14 +133,17 @@ class Graph(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if function is torch.ops.aten._local_scalar_dense.default:
             raise RuntimeError("operation not permitted when stream is capturing")
-        results = function(*args, **kwargs or {})
+        kwargs = kwargs or {}
+        results = function(*args, **kwargs)
 
-        def again():
-            for old, new in zip(*map(tree_leaves, (results, function(*args, **kwargs or {}))), strict=True):
+        def repeat():
+            new_results = function(*args, **kwargs)
+            for old, new in zip(tree_leaves(results), tree_leaves(new_results), strict=True):
                 if torch.is_tensor(old):
                     old.copy_(new)
 
-        self.steps += [] if function.is_view or "empty" in str(function) else [again]
+        if not function.is_view and "empty" not in str(function):
+            self.steps.append(repeat)
         return results
 
     def __enter__(self):
@@ -142,30 +186,38 @@ extern "C" void run(unsigned grid, unsigned block, void** values) {{
 """
 
 
-def cuda_launcher(_, variant, arguments, symbols, real=driver.launcher):
-    """A kernel with one axis and no barriers runs as plain C++. Our own launcher packs its arguments."""
-    command = ["g++", "-shared", "-fPIC", "-xc++", "-", *(own for own in variant.options if own[:2] == "-D")]
+def compile_for_host(variant, argument_count):
+    """Return a C function that runs a kernel's threads one by one. It must have one axis and no barriers."""
+    macros = [option for option in variant.options if option.startswith("-D")]
+    source = HOST_CUDA.format(source=variant.source, name=variant.name, count=argument_count)
     with tempfile.NamedTemporaryFile(suffix=".so") as library:
-        source = HOST_CUDA.format(source=variant.source, name=variant.name, count=len(arguments))
-        subprocess.run([*command, "-o", library.name], input=source, text=True, check=True)
-        run = ctypes.CDLL(library.name).run
+        command = ["g++", "-shared", "-fPIC", "-xc++", "-", *macros, "-o", library.name]
+        subprocess.run(command, input=source, text=True, check=True)
+        return ctypes.CDLL(library.name).run
 
-    def call(name, *values):
-        if name == "LaunchKernel":
-            state.clock_us += time_us(variant.grid[0], variant.block[0], 0)
-            state.timing or run(values[1], values[4], values[9])
+
+def cuda_launcher(binary, variant, arguments, symbols, real_launcher=driver.launcher):
+    """Return a function that launches a CUDA kernel. The product's own launcher packs the arguments."""
+    run = compile_for_host(variant, len(arguments))
+
+    def call_driver(name, *values):
+        if name != "LaunchKernel":
+            return
+        state.clock_us += time_us(variant.grid[0], variant.block[0], warps=0)
+        if not state.timing:
+            run(values[1], values[4], values[9])  # The grid's x, the block's x, and the packed arguments.
 
     def launch():
-        driver._call = call
-        packed()
+        driver._call = call_driver
+        real_launch()
 
-    driver._call = call
-    packed = real(_, variant, arguments, symbols)
+    driver._call = call_driver
+    real_launch = real_launcher(binary, variant, arguments, symbols)
     return launch
 
 
 class RawKernel:
-    """CuPy's. A launch runs only where launches are shown, as a script's own would take long to compile."""
+    """A kernel of CuPy's. It runs only where launches are shown, as compiling a script's own takes long."""
 
     def __init__(self, code, name, options=(), **_):
         self.source = code, name, tuple(options)
@@ -178,37 +230,62 @@ class RawKernel:
             cuda_launcher(SimpleNamespace(code=b"", name=variant.name), variant, arguments, {})()
 
 
-def with_kernels(importer, plain=fake_cupy._Importer._cupy):
-    """The attributes of the stand-in for CuPy, with those that serving uses."""
-    attributes = plain(importer)
+def cupy_with_kernels(importer, original=fake_cupy._Importer._cupy):
+    """Return the attributes of the stand-in for CuPy, with those that serving uses."""
+    attributes = original(importer)
     name = torch.cuda.get_device_name().encode()
-    vars(attributes["cuda"].runtime).update(
-        getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": name}
-    )
+    runtime = attributes["cuda"].runtime
+    runtime.getDeviceCount = lambda: 1
+    runtime.getDeviceProperties = lambda _: {"name": name}
     return attributes | {"RawKernel": RawKernel}
 
 
 def install():
-    checks, timed = (torch.testing.assert_close, torch.allclose, torch.equal), timing._timed
+    """Give this process, and every process that is forked from it, the interpreted GPU."""
+    state.command_pid = os.getpid()
+    _run_triton_in_the_interpreter()
+    _install_fake_gpu_with_real_values()
+    _make_up_times()
+    torch.cuda.CUDAGraph = Graph
+    torch.cuda.graph = lambda graph: graph
+    torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)
+    torch.cuda.set_sync_debug_mode = lambda _: None
+    driver.launcher = cuda_launcher
+    fake_cupy._Importer._cupy = cupy_with_kernels
+
+
+def _run_triton_in_the_interpreter():
+    FakeDriver.launcher_cls = triton_launcher
+    FakeDriver.get_benchmarker = lambda _: lambda call, **__: [1.0] * 3
+    JITFunction.__call__ = call_helper
+    interpreter._patch_lang_tensor = patch_tensor_class
+    interpreter.interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # That is slow.
+
+
+def _install_fake_gpu_with_real_values():
+    """Install the product's fake GPU, but keep what it drops: large tensors' values, and scripts' checks."""
+    assert_close = torch.testing.assert_close
+    allclose = torch.allclose
+    equal = torch.equal
+    lazy_tensors._is_large = lambda *_: False
+    fake_cuda.install_fake_gpu(load_gpu("H100"))
+    fake_cuda.install_fake_gpu = lambda _: None
+    torch.testing.assert_close = assert_close
+    torch.allclose = allclose
+    torch.equal = equal
+
+
+def _make_up_times():
+    real_timed = timing._timed
 
     def timed_without_computing(*arguments):
         state.timing = True
         try:
-            return timed(*arguments)
+            return real_timed(*arguments)
         finally:
             state.timing = False
 
-    FakeDriver.launcher_cls = launcher
-    FakeDriver.get_benchmarker = lambda _: lambda call, **__: [1.0] * 3
-    JITFunction.__call__ = call_helper
-    interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # The checks are slow.
-    lazy_tensors._is_large = lambda *_: False
-    fake_cuda.install_fake_gpu(load_gpu("H100"))
-    fake_cuda.install_fake_gpu = lambda _: None
-    torch.testing.assert_close, torch.allclose, torch.equal = checks
-    torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = Event, Graph, lambda graph: graph
-    driver.launcher = cuda_launcher
-    fake_cupy._Importer._cupy = with_kernels
-    torch.cuda.set_sync_debug_mode = lambda _: None
-    torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)
-    timing._timed, timing.flush_l2, timing.spin_gpu = timed_without_computing, lambda: None, lambda _: None
+    torch.cuda.Event = Event
+    timing._timed = timed_without_computing
+    timing.flush_l2 = lambda: None
+    timing.spin_gpu = lambda _: None

@@ -7,7 +7,7 @@ import os
 import random
 import re
 import runpy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 import triton
@@ -27,85 +27,107 @@ from perfmodel.ir.syntax import IRError
 from perfmodel.program import Buffer, Options, Pointer, Program
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
-KERNELS = {
-    "matmul.py": (
-        "matmul_kernel",
-        "*fp16",
-        3,
-        {"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_K": 32, "GROUP_M": 8, "EVEN_K": False},
-    ),
-    "row_norm.py": ("row_norm_kernel", "*fp32", 2, {"ROWS": 4, "COLUMNS": 64}),
-}
 H100 = load_gpu("H100")
+TOKEN = r"[\w.%#-]+|\S"
 
 
-@pytest.fixture(scope="module", params=KERNELS)
+@dataclass
+class Example:
+    """A kernel of `examples/`. Its first parameters are pointers. The others are integers or constants."""
+
+    kernel: str
+    pointer_type: str
+    pointers: int
+    constants: dict
+
+
+EXAMPLES = {
+    "matmul.py": Example(
+        kernel="matmul_kernel",
+        pointer_type="*fp16",
+        pointers=3,
+        constants={"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_K": 32, "GROUP_M": 8, "EVEN_K": False},
+    ),
+    "row_norm.py": Example(
+        kernel="row_norm_kernel", pointer_type="*fp32", pointers=2, constants={"ROWS": 4, "COLUMNS": 64}
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=EXAMPLES)
 def compiled(request, pytestconfig):
-
-    name, pointer, pointers, constants = KERNELS[request.param]
-    kernel = runpy.run_path(str(pytestconfig.rootpath / "examples" / request.param))[name]
+    """Every stage of an example's code, for NVIDIA and for AMD."""
+    example = EXAMPLES[request.param]
+    kernel = runpy.run_path(str(pytestconfig.rootpath / "examples" / request.param))[example.kernel]
     while not isinstance(kernel, triton.JITFunction):
         kernel = kernel.fn
-    kinds = {
-        name: "constexpr" if name in constants else pointer if at < pointers else "i32"
-        for at, name in enumerate(kernel.arg_names)
-    }
-    source = triton.compiler.ASTSource(kernel, kinds, constants)
+    signature = dict.fromkeys(kernel.arg_names, "i32")
+    signature |= dict.fromkeys(kernel.arg_names[: example.pointers], example.pointer_type)
+    signature |= dict.fromkeys(example.constants, "constexpr")
+    source = triton.compiler.ASTSource(kernel, signature, example.constants)
     targets = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
     return [triton.compile(source, target).asm for target in targets]
 
 
 def mutated_text(text, chance):
-    lines, words = text.splitlines(), re.findall(r"[\w.%#-]+|\S", text)
+    """Return the text with up to three lines dropped, cut, replaced, repeated, or changed in a token."""
+    lines = text.splitlines()
+    all_tokens = re.findall(TOKEN, text)
     for _ in range(chance.randint(1, 3)):
-        at, other = chance.randrange(len(lines)), chance.randrange(len(lines))
-        line, cut = lines[at], chance.randint(0, len(lines[at]))
-        own = chance.choice(re.findall(r"[\w.%#-]+|\S", line) or [""])
+        index = chance.randrange(len(lines))
+        other_line = lines[chance.randrange(len(lines))]
+        line = lines[index]
+        cut = chance.randint(0, len(line))
+        token = chance.choice(re.findall(TOKEN, line) or [""])
         number = chance.choice(["0", "1", "-1", "3", "9" * 30])
-        lines[at] = chance.choice(
-            [
-                *("", line[:cut], line[cut:], lines[other], f"{line}\n{line}"),
-                *(line.replace(own, word, 1) for word in ("", chance.choice(words), own * 2)),
-                re.sub(r"(?<![\w%#])\d+", number, line, count=chance.randint(0, 2)),
-            ]
-        )
+        mutations = ["", line[:cut], line[cut:], other_line, f"{line}\n{line}"]
+        for replacement in ("", chance.choice(all_tokens), token * 2):
+            mutations.append(line.replace(token, replacement, 1))
+        mutations.append(re.sub(r"(?<![\w%#])\d+", number, line, count=chance.randint(0, 2)))
+        lines[index] = chance.choice(mutations)
     return "\n".join(lines)
 
 
 def mutated_bytes(data, chance):
-    """Half of the changes hit the headers, which lie at the two ends."""
+    """Return the data with a few bytes changed. Half of the changes hit the headers, at the two ends."""
     changed = bytearray(data)
     for _ in range(chance.randint(1, 8)):
-        at = chance.choice([chance.randrange(-1024, 64), chance.randrange(len(data))])
-        changed[at] = chance.choice([0, 255, chance.randrange(256)])
-    return bytes(changed[: chance.choice([len(data)] * 9 + [chance.randrange(len(data))])])
+        index = chance.choice([chance.randrange(-1024, 64), chance.randrange(len(data))])
+        changed[index] = chance.choice([0, 255, chance.randrange(256)])
+    return bytes(changed[: rare_cut(len(data), chance)])
+
+
+def rare_cut(length, chance):
+    """Return where to cut something off, one time in ten, and otherwise None."""
+    return chance.choice([None] * 9 + [chance.randrange(length)])
 
 
 def outcomes(read, mutate, original, refusal):
-    """Both must come up, or the mutations are too mild or too wild to show anything."""
-    found = set()
+    """Return which of "read" and "refused" occur. Both must, or the mutations are too mild or too wild."""
+    seen = set()
     for seed in range(ROUNDS):
         try:
             read(mutate(original, random.Random(seed)))
-            found.add("read")
+            seen.add("read")
         except refusal:
-            found.add("refused")
+            seen.add("refused")
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
-    return found
+    return seen
 
 
 def test_ir(compiled):
-    parameters = parse(text := compiled[0]["ttir"]).body().arguments
+    text = compiled[0]["ttir"]
+    parameters = parse(text).body().arguments
     arguments = tuple(
         Pointer(at) if parameter.type.pointer else 256 for at, parameter in enumerate(parameters)
     )
     program = Program(text, (16, 1, 1), arguments, tuple(Buffer(name, 2**18) for name in "abc"))
 
     def forecast(ir):
-        [found] = estimate([(analyse(replace(program, ir=ir)), Options(), None)], H100)
-        assert 0 < found.time_us < float("inf")
+        [estimated] = estimate([(analyse(replace(program, ir=ir)), Options(), None)], H100)
+        assert 0 < estimated.time_us < float("inf")
 
     def emulate(ir):
         evidence = Examiner().evidence(
@@ -129,6 +151,6 @@ def test_cubin(compiled):
 
 def test_amdgcn(compiled):
     def mutate(text, chance):
-        return mutated_text(text, chance)[: chance.choice([None] * 9 + [chance.randrange(len(text))])]
+        return mutated_text(text, chance)[: rare_cut(len(text), chance)]
 
     assert outcomes(read_amdgcn, mutate, compiled[1]["amdgcn"], MachineCodeError) == {"read", "refused"}

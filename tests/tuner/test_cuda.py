@@ -13,6 +13,7 @@ from perfmodel.equivalence.evidence import Hazard, Verdict
 EXAMPLES = Path(__file__).parents[2] / "examples/cuda"
 NAMES = ("saxpy.cu", "with_cupy.py", "with_kernel_tuner.py")
 needs_hiprtc = pytest.mark.skipif(not find_rocm_library("hiprtc"), reason="needs hipRTC")
+on_both_vendors = pytest.mark.parametrize("gpu", ["H100", pytest.param("MI300X", marks=needs_hiprtc)])
 CUPY = """
 import cupy
 n = {n}
@@ -54,7 +55,7 @@ def saxpy(tuner, *edits):
     return write(tuner, "saxpy.cu", texts[0])
 
 
-@pytest.mark.parametrize("gpu", ["H100", pytest.param("MI300X", marks=needs_hiprtc)])
+@on_both_vendors
 @pytest.mark.parametrize("name", NAMES)
 def test_each_kind_is_predicted_with_no_gpu(tuner, name, gpu):
     [kernel] = tuner.document("predict", EXAMPLES / name, "--gpu", gpu)["kernels"]
@@ -65,7 +66,7 @@ def test_each_kind_is_predicted_with_no_gpu(tuner, name, gpu):
 def test_a_declared_space_is_ranked_within_its_constraints(tuner):
     source = saxpy(tuner, ("[32, 64, 128, 256, 512, 1024]", "[32, 1024, 2048]"), ("[1, 2, 4, 8]", "[1, 8]"))
     [kernel] = tuner.document("rank", source, "--gpu", "A100")["kernels"]
-    ranked = [(*own["config"].values(), own["status"]) for own in kernel["candidates"]]
+    ranked = [(*candidate["config"].values(), candidate["status"]) for candidate in kernel["candidates"]]
     assert ranked[2:] == [(32, 1, "ok"), (2048, 1, "out_of_resources")]
     assert len(ranked) == 4
 
@@ -79,7 +80,7 @@ def test_explain_names_the_line_of_a_strided_access(tuner):
 
 
 def test_cupys_grid_follows_a_block_size_and_a_template_and_a_factor_is_left_alone(tuner):
-    script = write(tuner, "own.py", CUPY.format(n=2**22, source=SCALE, name="scale<2>", grid=2**16))
+    script = write(tuner, "script.py", CUPY.format(n=2**22, source=SCALE, name="scale<2>", grid=2**16))
     [kernel] = tuner.kernels(
         script, "--gpu", "H100", "--space", "block_size_x=32,256", "--space", "STEPS=2,4"
     )
@@ -92,7 +93,7 @@ def test_cupys_grid_follows_a_block_size_and_a_template_and_a_factor_is_left_alo
 
 
 def test_a_block_size_that_shared_memory_is_written_for_stays(tuner):
-    script = write(tuner, "own.py", CUPY.format(n=2**20, source=PARTIAL_SUMS, name="sums", grid=2**15))
+    script = write(tuner, "script.py", CUPY.format(n=2**20, source=PARTIAL_SUMS, name="sums", grid=2**15))
     [kernel] = tuner.kernels(script, "--gpu", "H100")
     assert (kernel["space"], "no grid and block" in kernel["frozen"]["block_size_x"]) == ({}, True)
 
@@ -118,14 +119,14 @@ cupy.RawKernel(source, "sums")((64,), (64,), (x, cupy.asarray(numpy.full(64, 9, 
 
 
 def test_with_no_gpu_a_block_size_that_sets_a_layout_is_not_picked(tuner):
-    script = write(tuner, "own.py", CUPY.format(n=2**20, source=INTERLEAVE, name="interleave", grid=2**15))
+    script = write(tuner, "script.py", CUPY.format(n=2**20, source=INTERLEAVE, name="interleave", grid=2**15))
     [kernel] = tuner.kernels(script, "--gpu", "H100")
     assert kernel["best"]["config"] == {"block_size_x": 32}
     assert "changes the values in `y`" in kernel["notes"][0]
 
 
 def test_a_block_size_must_cover_a_loaded_length_and_keep_a_sum_repeatable(tuner, capture):
-    captured = capture(write(tuner, "own.py", LENGTHS))
+    captured = capture(write(tuner, "script.py", LENGTHS))
     launch = captured.launches[0].with_details(scalings=(Scaling("block_size_x", (0, 0, 0), (0, 0, 0), 0),))
     half, double = captured.compiler.evidence(
         [EvidenceQuestion(launch, {"block_size_x": size}) for size in (32, 128)]
@@ -137,7 +138,8 @@ def test_a_block_size_must_cover_a_loaded_length_and_keep_a_sum_repeatable(tuner
 def test_a_wrong_configuration_never_wins_and_the_trials_are_written_as_t4(interpreted):
     source = saxpy(
         interpreted,
-        *(("[32, 64, 128, 256, 512, 1024]", "[32, 128]"), ("[1, 2, 4, 8]", "[1, 2]")),
+        ("[32, 64, 128, 256, 512, 1024]", "[32, 128]"),
+        ("[1, 2, 4, 8]", "[1, 2]"),
         ("a * x[at]", "(STEPS == 2 ? 3 : a) * x[at]"),
     )
     [kernel] = interpreted.kernels(source, "--", "n=4000")
@@ -148,7 +150,7 @@ def test_a_wrong_configuration_never_wins_and_the_trials_are_written_as_t4(inter
     )
     assert kernel["best"]["config"] == {"THREADS": 128, "STEPS": 1}
     results = json.loads((interpreted.folder / "t4.json").read_text())["results"]
-    assert {(own["configuration"]["STEPS"], own["invalidity"]) for own in results} == {
+    assert {(result["configuration"]["STEPS"], result["invalidity"]) for result in results} == {
         (1, "correct"),
         (2, "correctness"),
     }
@@ -157,7 +159,7 @@ def test_a_wrong_configuration_never_wins_and_the_trials_are_written_as_t4(inter
 
 
 def test_a_macro_that_changes_the_answer_is_found_out_on_the_gpu(interpreted):
-    script = write(interpreted, "own.py", CUPY.format(n=4096, source=SCALE, name="scale<2>", grid=64))
+    script = write(interpreted, "script.py", CUPY.format(n=4096, source=SCALE, name="scale<2>", grid=64))
     [kernel] = interpreted.kernels(
         script, "--space", "block_size_x=32,128", "--space", "STEPS=2", "--space", "SCALE=2,4"
     )
@@ -174,8 +176,11 @@ def test_t1_is_read_with_its_defaults_and_sizes(tuner):
     }
     scalars = (("a", "float", 2), ("n", "int32", 5000))
     specification = {
-        **{"KernelName": "saxpy", "KernelFile": "saxpy.cu", "LocalSize": {"X": "THREADS"}},
-        **{"ProblemSize": [5000], "GridDivX": ["THREADS", "STEPS"]},
+        "KernelName": "saxpy",
+        "KernelFile": "saxpy.cu",
+        "LocalSize": {"X": "THREADS"},
+        "ProblemSize": [5000],
+        "GridDivX": ["THREADS", "STEPS"],
         "Arguments": [
             *({"Name": name, **vector} for name in "yx"),
             *(
@@ -238,7 +243,7 @@ tune_kernel("sums", SOURCE, 256, [y, x], {{"block_size_x": [32, 64, 128]}}, atol
 
 def test_kernel_tuners_verify_decides_which_results_are_right(interpreted):
     check = "answer=[x.sum(), None], verify=lambda want, got, atol: abs(got[0].sum() - want[0]) < atol"
-    [kernel] = interpreted.kernels(write(interpreted, "own.py", CHECKED_SUMS.format(check=check)))
+    [kernel] = interpreted.kernels(write(interpreted, "script.py", CHECKED_SUMS.format(check=check)))
     statuses = {trial["config"]["block_size_x"]: trial["status"] for trial in kernel["trials"]}
     assert statuses == {32: "ok", 64: "ok", 128: "wrong_result"}
 
@@ -246,7 +251,7 @@ def test_kernel_tuners_verify_decides_which_results_are_right(interpreted):
 @pytest.mark.parametrize(("error", "status"), [(0, 0), (0.01, 1)])
 def test_a_baseline_that_misses_kernel_tuners_answer_is_not_tuned(interpreted, error, status):
     script = CHECKED_SUMS.format(check=f"answer=[x.reshape(8, 32).sum(1) + {error}, None]")
-    [kernel] = interpreted.document("run", write(interpreted, "own.py", script), status=status)["kernels"]
+    [kernel] = interpreted.document("run", write(interpreted, "script.py", script), status=status)["kernels"]
     assert ("is not the script's `answer`" in " ".join(kernel["notes"])) == bool(error)
 
 
@@ -261,6 +266,16 @@ def test_a_baseline_that_misses_kernel_tuners_answer_is_not_tuned(interpreted, e
         ('kernel = "saxpy"', 'kernel = "saxpy"\nformat = 2', "Upgrade tuner"),
         ("<= 4096", "<= 0", "no configuration of saxpy was found"),
         ("STEPS", "num_warps", "a Triton option. Rename it"),
+    ],
+)
+def test_a_faulty_problem_file_is_refused(tuner, old, new, message):
+    assert message in tuner.refusal("check", saxpy(tuner, (old, new)), "--gpu", "H100")
+
+
+@on_both_vendors
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
         (
             'a = { type = "float32"',
             'a = { type = "float64"',
@@ -272,16 +287,14 @@ def test_a_baseline_that_misses_kernel_tuners_answer_is_not_tuned(interpreted, e
         ("value = 2", "shape = [1]", "a is given as an array of float32, but saxpy takes float32"),
     ],
 )
-def test_a_faulty_problem_file_is_refused(tuner, old, new, message):
-    assert message in tuner.refusal("check", saxpy(tuner, (old, new)), "--gpu", "H100")
+def test_an_argument_of_the_wrong_type_is_refused(tuner, gpu, old, new, message):
+    assert message in tuner.refusal("check", saxpy(tuner, (old, new)), "--gpu", gpu)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("__global__", "#include <cublas_v2.h>\n__global__", "a host library's header cannot be used"),
         ("__global__", "int main() {}\n__global__", "is host code"),
-        ("void saxpy", "void other", "the source has no kernel of that name"),
         ("float a, int n", "float a, int n, int m", "takes 5 arguments, and is given 4"),
     ],
 )
@@ -290,35 +303,52 @@ def test_a_source_that_cannot_be_used_says_why(tuner, old, new, message):
     assert message in kernel["candidates"][0]["detail"]
 
 
+@on_both_vendors
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("__global__", "#include <no_such_library.h>\n__global__", "a host library's header cannot be used"),
+        ("void saxpy", "void other", "the source has no kernel of that name"),
+    ],
+)
+def test_either_compiler_names_what_a_source_lacks(tuner, gpu, old, new, message):
+    [kernel] = tuner.document("check", saxpy(tuner, (old, new)), "--gpu", gpu, status=1)["kernels"]
+    assert message in kernel["candidates"][0]["detail"]
+
+
 def test_a_launch_that_is_not_covered_is_named_and_the_others_go_on(tuner):
     covered = CUPY.format(n=4096, source=SCALE, name="scale<2>", grid=64)
     uncovered = covered.replace("module.get_function", "module.get_global('table')\nmodule.get_function")
     assert "`table` set through its address" in tuner.refusal(
-        "check", write(tuner, "own.py", uncovered), "--gpu", "L4"
+        "check", write(tuner, "script.py", uncovered), "--gpu", "L4"
     )
-    answer = tuner.document("check", write(tuner, "own.py", uncovered + covered), "--gpu", "L4")
+    answer = tuner.document("check", write(tuner, "script.py", uncovered + covered), "--gpu", "L4")
     assert (len(answer["kernels"]), "A launch is left out" in answer["warnings"][0]) == (1, True)
 
 
 def test_a_macro_that_the_source_chooses_is_no_parameter(tuner):
     chosen = "#if SCALE > 1\n#define LIMIT 1\n#else\n#define LIMIT 2\n#endif\nstatic_assert(LIMIT == 1);"
-    script = write(tuner, "own.py", CUPY.format(n=4096, source=chosen + SCALE, name="scale<2>", grid=64))
+    script = write(tuner, "script.py", CUPY.format(n=4096, source=chosen + SCALE, name="scale<2>", grid=64))
     [kernel] = tuner.document("check", script, "--gpu", "L4")["kernels"]
     assert kernel["candidates"][0]["config"] == {"block_size_x": 32, "SCALE": 2, "STEPS": 2}
 
 
 @pytest.mark.parametrize(
     "restrictions",
-    ['"rows == 2"', 'lambda own: own["rows"] == 2', '[lambda own: own["rows"] > 1, lambda rows: rows < 4]'],
+    [
+        '"rows == 2"',
+        'lambda config: config["rows"] == 2',
+        '[lambda config: config["rows"] > 1, lambda rows: rows < 4]',
+    ],
 )
 def test_kernel_tuners_restrictions_hold_in_each_of_their_forms(tuner, restrictions):
     text = (EXAMPLES / "with_kernel_tuner.py").read_text()
     text = text.replace('["32 <= block_size_x * block_size_y <= 1024"]', restrictions)
     script = write(
-        tuner, "own.py", text.replace("[16, 32, 64, 128, 256]", "[64]").replace("2, 4, 8, 16]", "]")
+        tuner, "script.py", text.replace("[16, 32, 64, 128, 256]", "[64]").replace("2, 4, 8, 16]", "]")
     )
     [kernel] = tuner.document("rank", script, "--gpu", "L4")["kernels"]
-    assert [own["config"]["rows"] for own in kernel["candidates"]] == [2]
+    assert [candidate["config"]["rows"] for candidate in kernel["candidates"]] == [2]
 
 
 def test_a_source_alone_asks_for_its_problem_file(tuner):

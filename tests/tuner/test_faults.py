@@ -6,7 +6,8 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+import time
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from collectors.runtime.failures import CandidateFailed, failing_as
 from hardware_specs import load_gpu
 from tuner.store.database import Store, Trial, TrialKey, read_times
 
+GIVE_UP_S = 600
+"""Only a test that fails waits this long."""
 BREAKS_OUR_CODE = """
 import gc, types
 gc.unfreeze()
@@ -33,30 +36,59 @@ STARTS_OTHERS = """
 import os, subprocess, sys, time
 forked = os.fork()
 if not forked:
-    time.sleep(300)
-detached = subprocess.Popen(["sleep", "300"], start_new_session=True)
+    time.sleep(3600)
+detached = subprocess.Popen(["sleep", "3600"], start_new_session=True)
 print("pids", os.getpid(), forked, detached.pid, file=sys.stderr)
 """
 
 
+def is_running(pid):
+    """Return whether a process runs. One that only waits to be reaped does not."""
+    try:
+        state = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    return state not in "ZX"
+
+
 def survivors(line):
-    """Those of the printed processes that still run. One that only waits to be reaped does not."""
-    states = {}
-    for pid in line.split()[1:]:
-        with suppress(FileNotFoundError, ProcessLookupError):
-            states[pid] = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()[0]
-    return [pid for pid, state in states.items() if state not in "ZX"]
+    """Wait for the printed processes to end, since a killed one takes a moment. Return those that do not."""
+    pids = line.split()[1:]
+    give_up_at = time.monotonic() + GIVE_UP_S
+    while any(map(is_running, pids)) and time.monotonic() < give_up_at:
+        time.sleep(0.01)
+    return list(filter(is_running, pids))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_that_a_script_started_outlives_the_command(tuner, ending):
-    (tuner.folder / "script.py").write_text(STARTS_OTHERS + "time.sleep(300)")
+    (tuner.folder / "script.py").write_text(STARTS_OTHERS + "time.sleep(3600)")
     with tuner.start("script.py") as process:
         line = next(line for line in process.stderr if line.startswith("pids"))
         process.send_signal(ending)
-        # They all hold standard error open, so it ends only when the last of them has.
-        assert "Traceback" not in process.communicate(timeout=240)[1]
-    assert survivors(line) == []
+        assert survivors(line) == []
+        assert "Traceback" not in process.communicate()[1]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
+def test_a_run_that_is_ended_during_a_measurement_resumes(interpreted, ending):
+    space = ("--space", "BLOCK=32,64,128,256", "--space", "num_warps=2,4", "--space", "num_stages=3")
+    arguments = (interpreted.script("families"), "--budget", 7, *space, "--", "seeded", 1000)
+    interpreted.environment["SIGNAL_AT_THIRD_CONFIG"] = str(ending.value)
+    ended = interpreted(*arguments)
+    assert ended.returncode in (-ending, 128 + ending), ended.stderr
+    assert "Traceback" not in ended.stderr
+    with closing(sqlite3.connect(interpreted.folder / ".tuner/results.sqlite")) as database:
+        saved_us = [time_us for (time_us,) in database.execute("SELECT time_us FROM trials ORDER BY id")]
+
+    del interpreted.environment["SIGNAL_AT_THIRD_CONFIG"]
+    [kernel] = interpreted.kernels(*arguments)
+    trials = kernel["trials"]
+    assert 2 == len(saved_us) < len(trials)
+    assert [trial["time_us"] for trial in trials if trial["resumed"]] == saved_us
+    assert len({str(trial["config"]) for trial in trials}) == len(trials)
+    assert {trial["status"] for trial in trials} == {"ok"}
+    assert kernel["measurements"] <= 7
 
 
 def test_a_script_may_fork_and_exit_but_one_that_vanishes_is_reported(tuner, capfd):

@@ -46,9 +46,8 @@ def calls(found):
 def test_every_launch_is_found_with_no_gpu(capture, name):
     found = capture("ordinary", name)
     assert calls(found) == LAUNCHES[name]
-    assert [warning.split(",")[0] for warning in found.warnings] == ["Ranks ran one at a time"] * (
-        name == "spawned"
-    )
+    expected = ["Ranks ran one at a time"] if name == "spawned" else []
+    assert [warning.split(",")[0] for warning in found.warnings] == expected
 
 
 def test_tritons_benchmark_helpers_return(capture):
@@ -92,8 +91,8 @@ def test_a_gluon_kernel_has_a_workload_with_its_own_layout(capture, workload, tm
 
 def test_torch_compile_generates_its_kernels_forward_and_backward(capture):
     found = capture("compiled")
-    own, forward, backward = (launch.kernel for launch in found.launches)
-    assert (own, "logsumexp" in forward, "cos" in backward) == ("scaled", True, True)
+    written, forward, backward = (launch.kernel for launch in found.launches)
+    assert (written, "logsumexp" in forward, "cos" in backward) == ("scaled", True, True)
     assert all(analysis.workload for analysis in found.compiler.analyse_own(found.launches))
     assert "may fuse otherwise" in found.warnings[0]
 

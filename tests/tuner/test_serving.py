@@ -1,6 +1,7 @@
 """Serving winners, on a fake driver that compiles for real and only notes each launch."""
 
 import json
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -63,7 +64,7 @@ def served(tuner):
 
     def run(winners, *arguments, gpu="H100", script=None, exec_flags=None):
         (tuner.folder / "winners.json").write_text(as_json(winners))
-        apply = "tuner.apply('winners.json')" * (exec_flags is None)
+        apply = "tuner.apply('winners.json')" if exec_flags is None else ""
         script = str(script or tuner.script("callers"))
         (tuner.folder / "main.py").write_text(PRELUDE.format(gpu=gpu, apply=apply, script=script))
         if apply:
@@ -373,3 +374,19 @@ def test_the_drop_in_takes_the_users_timer_and_keeps_its_choice_on_disk(interpre
     first, second = (interpreted.python("own.py") for _ in range(2))
     assert ("timed" in first.stdout, first.stdout.split()[-2:]) == (True, ["16", "True"]), first.stderr
     assert second.stdout.split() == ["16", "True"]
+
+
+def test_a_block_in_a_host_grid_is_tuned_and_the_grid_follows_it(interpreted):
+    flags = ("--space", "num_warps=4", "--space", "num_stages=3", "--budget", 4)
+    [kernel] = interpreted.kernels(interpreted.script("families"), *flags, "--", "host_grid", 1000)
+    assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
+    block = kernel["best"]["config"]["BLOCK"]
+    assert block > 32
+
+    script = str(interpreted.script("families"))
+    (interpreted.folder / "main.py").write_text(
+        f"import runpy, tuner\ntuner.apply()\nrunpy.run_path({script!r})"
+    )
+    interpreted.environment["SHOW_LAUNCHES"] = "1"
+    done = interpreted.python("main.py", "host_grid", 1000)  # The script checks its own result.
+    assert (done.returncode, done.stdout) == (0, f"launch masked {math.ceil(1000 / block)} {block}\n")

@@ -1,0 +1,25 @@
+"""Lifts the product's limits on wall time, so that a test's outcome does not depend on the machine's load.
+
+The product takes a slow child for a hung one, and a search that has waited long stops compiling. On a busy
+machine, both would happen to healthy work. A test of one of these limits sets that limit itself.
+"""
+
+from unittest.mock import patch
+
+NO_LIMIT_S = 3600.0
+TIMEOUTS = (
+    "collectors.devices.gpu.COMPILE_TIMEOUT_S",
+    "collectors.devices.gpu.MIN_TIMEOUT_S",
+    "tuner.commands.collect.scheduler.COMPILE_TIMEOUT_S",
+    "tuner.rewrite.children.CHECK_TIMEOUT_S",
+    "tuner.rewrite.children.HOST_TIMEOUT_S",
+    "tuner.search.strategy.Strategy.analysis_s",
+)
+
+
+def lift():
+    """Lift the limits in this process and its forks. A name that no longer exists raises an error."""
+    for name in TIMEOUTS:
+        patch(name, NO_LIMIT_S).start()
+    patch("tuner.search.strategy.Strategy.impatience", lambda strategy, waiting_s: 1.0).start()
+    patch("collectors.compile.parallel.ParallelCompiler.__init__.__defaults__", (NO_LIMIT_S,)).start()
