@@ -1,20 +1,19 @@
-"""Sets the model's demand against Nsight Compute's counters, pipeline by pipeline, on generated kernels.
+"""Sets the model's demand on each pipeline against Nsight Compute's counters.
 
-Usage: python benchmarks/counters.py [--record]
-
-`--record` needs a GPU and `ncu`, and writes `datasets/counters/H100.csv`. The comparison needs only
-the Triton that it was recorded with, 3.6.
+The kernels are 120 of the corpus's generated ones. Their counts on an H100 are kept in `datasets/counters`.
+The comparison needs only the Triton that they were recorded with, 3.6.
 """
 
 import csv
-import io
 import subprocess
 import sys
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks import ROOT
+from benchmarks.command_line import new_parser
+from benchmarks.processes import python_command
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.measure.profile import find_profiler
@@ -25,8 +24,10 @@ from perfmodel.program import Options
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 from surrogate.model.storage import shipped_model
 
-TABLE = Path(__file__).resolve().parents[1] / "datasets/counters/H100.csv"
-SEEDS = [(tiling, str(seed)) for seed in range(30) for tiling in ("1d", "rows", "2d", "3d")]
+TABLE = ROOT / "datasets/counters/H100.csv"
+GENERATOR = CORPUS / "generated.py"
+"""Given a tiling and a seed, it launches a kernel named `generated_TILING_SEED`."""
+GENERATOR_ARGUMENTS = [(tiling, str(seed)) for seed in range(30) for tiling in ("1d", "rows", "2d", "3d")]
 COUNTERS = {
     "time_ns": "gpu__time_duration.sum",
     "instructions": "smsp__inst_executed.sum",
@@ -41,47 +42,63 @@ COUNTERS = {
     "dram_read_bytes": "dram__bytes_read.sum",
     "dram_write_bytes": "dram__bytes_write.sum",
 }
-PEAKS_PER_NS = {"instructions": 1000, "special_instructions": 130, "dram_read_bytes": 3000}
-PEAKS_PER_NS |= dict.fromkeys(("shared_wavefronts", "l1_wavefronts"), 260)
-PEAKS_PER_NS |= {"l2_requests": 90, "l2_read_sectors": 240}
+PEAKS_PER_NS = {
+    "instructions": 1000,
+    "special_instructions": 130,
+    "shared_wavefronts": 260,
+    "l1_wavefronts": 260,
+    "l2_requests": 90,
+    "l2_read_sectors": 240,
+    "dram_read_bytes": 3000,
+}
+PADDING_SHARE = 1 / 20
+"""This share of a pipeline's capacity is added to both counts, so that an idle pipeline hardly matters."""
 
 
 def record():
-    calls = f"import runpy\nmain = runpy.run_path({str(CORPUS / 'generated.py')!r})['main']\n"
-    calls += f"for seed in {SEEDS}: main(*seed)"
+    """Run the kernels under Nsight Compute, and write their counts to the table."""
+    program = f"import runpy\nmain = runpy.run_path({str(GENERATOR)!r})['main']\n"
+    program += f"for arguments in {GENERATOR_ARGUMENTS}: main(*arguments)"
     flags = ["--csv", "--print-units", "base", "--clock-control", "none", "-k", "regex:generated_"]
-    command = [find_profiler(), *flags, "--metrics", ",".join(COUNTERS.values()), sys.executable, "-c", calls]
-    log, kernels = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout, defaultdict(dict)
-    for row in csv.DictReader(line for line in io.StringIO(log) if line.startswith('"')):
-        kernels[row["Kernel Name"]][row["Metric Name"]] = row["Metric Value"].replace(",", "")
-    if not kernels:
+    flags += ["--metrics", ",".join(COUNTERS.values())]
+    command = [find_profiler(), *flags, *python_command("-c", program)]
+    log = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
+    counts_by_kernel = defaultdict(dict)
+    for row in csv.DictReader(line for line in log.splitlines() if line.startswith('"')):
+        counts_by_kernel[row["Kernel Name"]][row["Metric Name"]] = row["Metric Value"].replace(",", "")
+    if not counts_by_kernel:
         sys.exit(log)
     TABLE.parent.mkdir(exist_ok=True)
     with TABLE.open("w") as file:
-        rows = ([name, *map(values.get, COUNTERS.values())] for name, values in kernels.items())
-        csv.writer(file, lineterminator="\n").writerows([["kernel", *COUNTERS], *rows])
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["kernel", *COUNTERS])
+        for kernel, counts in counts_by_kernel.items():
+            writer.writerow([kernel, *map(counts.get, COUNTERS.values())])
 
 
-def predicted(rows):
+def predicted_counts(kernels):
+    """Return the model's value of each counter, as an array over the named kernels."""
     gpu = load_gpu(TABLE.stem)
+    scripts = [find_script(GENERATOR, tuple(kernel.split("_")[1:])) for kernel in kernels]
+    cases = []
     with WorkerPool() as workers:
-        scripts = [find_script(CORPUS / "generated.py", tuple(row["kernel"].split("_")[1:])) for row in rows]
         capture = workers.capture_all(scripts, gpu, on_gpu=False)
-        workloads = [own.workload for own in capture.compiler.analyse_own(capture.launches)]
-        facts = [capture.compiler.build(launch, [{}])[0].facts for launch in capture.launches]
-    demand = (
-        shipped_model().batch(list(zip(workloads, [Options()] * len(rows), facts, strict=True)), gpu).demand
-    )
+        analyses = capture.compiler.analyse_own(capture.launches)
+        for launch, analysis in zip(capture.launches, analyses, strict=True):
+            [build] = capture.compiler.build(launch, [{}])
+            cases.append((analysis.workload, Options(), build.facts))
+    demand = shipped_model().batch(cases, gpu).demand
 
     def total(name):
         return demand.programs * (getattr(demand.steady, name) + getattr(demand.rest, name))
 
-    shared = (total("shared_bytes") + shipped().conflict_share * total("conflicted_bytes")) / LINE_BYTES
+    shared_bytes = total("shared_bytes") + shipped().conflict_share * total("conflicted_bytes")
+    shared_wavefronts = shared_bytes / LINE_BYTES
     return {
         "instructions": total("instructions"),
         "special_instructions": total("special_instructions"),
-        "shared_wavefronts": shared,
-        "l1_wavefronts": shared + total("l1_lines"),
+        "shared_wavefronts": shared_wavefronts,
+        "l1_wavefronts": shared_wavefronts + total("l1_lines"),
         "l2_requests": total("l2_lines"),
         "l2_read_sectors": total("l2_read_bytes") / SECTOR_BYTES,
         "dram_read_bytes": demand.first_read_bytes + demand.unfilled_bytes,
@@ -89,16 +106,24 @@ def predicted(rows):
 
 
 def compare():
-    """Both sides are padded by a twentieth of the pipeline's capacity, so that an idle one hardly counts."""
+    """Print each counter's mean error, and the three kernels on which it is worst."""
     with TABLE.open() as file:
         rows = list(csv.DictReader(file))
+    kernels = [row["kernel"] for row in rows]
     times_ns = np.array([float(row["time_ns"]) for row in rows])
-    for name, amounts in predicted(rows).items():
-        counted, padding = np.array([float(row[name]) for row in rows]), PEAKS_PER_NS[name] * times_ns / 20
-        errors = np.log((amounts + padding) / (counted + padding))
-        worst = (f"{rows[at]['kernel']} {np.exp(errors[at]):.2f}x" for at in np.argsort(-abs(errors))[:3])
-        print(f"{name:22}off by {np.expm1(abs(errors).mean()):4.0%}; at worst {', '.join(worst)}")
+    for name, predicted in predicted_counts(kernels).items():
+        counted = np.array([float(row[name]) for row in rows])
+        padding = PADDING_SHARE * PEAKS_PER_NS[name] * times_ns
+        ratios = (predicted + padding) / (counted + padding)
+        log_errors = abs(np.log(ratios))
+        worst = [f"{kernels[index]} {ratios[index]:.2f}x" for index in np.argsort(-log_errors)[:3]]
+        print(f"{name:22}off by {np.expm1(log_errors.mean()):4.0%}; at worst {', '.join(worst)}")
 
 
-if __name__ == "__main__":
-    record() if "--record" in sys.argv else compare()
+def main():
+    parser = new_parser(__doc__)
+    parser.add_argument("--record", action="store_true", help="replace the counts. Needs an H100 and `ncu`.")
+    if parser.parse_args().record:
+        record()
+    else:
+        compare()

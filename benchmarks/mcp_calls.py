@@ -1,6 +1,6 @@
-"""How long each tool of `tuner mcp` takes: at first, when repeated, and after an edit of the kernel.
+"""Times each tool of `tuner mcp`: at first, when repeated, and after an edit of the kernel.
 
-Usage: python benchmarks/mcp_calls.py
+No GPU is needed.
 """
 
 import asyncio
@@ -11,27 +11,38 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
-SOURCE = Path(__file__).resolve().with_name("rewrites").joinpath("transpose.py").read_text()
-EDITED = SOURCE.replace("mask=columns < N)", "mask=N > columns)")
+from benchmarks import ROOT
+from benchmarks.command_line import new_parser
+
+TOOLS = ("predict", "check", "explain", "rank", "tune", "verdict")
 
 
-async def main(script):
-    command = StdioServerParameters(command=sys.executable, args=["-m", "tuner", "mcp"], cwd=script.parent)
-    async with Client(command) as client:
-        for tool in ("predict", "check", "explain", "rank", "tune", "verdict"):
-            times_s = []
-            for source in (SOURCE, SOURCE, EDITED):
-                script.write_text(source)
-                code = {"code": source.partition("def transposed")[0].replace("row * N", "N * row")}
-                began = time.monotonic()
-                result = await client.call_tool(
-                    tool, {"script": str(script)} | (code if tool == "verdict" else {})
-                )
-                assert not result.is_error, result.content
-                times_s.append(time.monotonic() - began)
-            print(f"{tool:8}", *(f"{time_s:5.1f} s" for time_s in times_s))
+async def time_call_s(client, tool, script, source):
+    script.write_text(source)
+    arguments = {"script": str(script)}
+    if tool == "verdict":  # It judges a rewrite, which here is the kernel with two factors swapped.
+        kernel_source, _, _ = source.partition("def transposed")
+        arguments["code"] = kernel_source.replace("row * N", "N * row")
+    began = time.monotonic()
+    result = await client.call_tool(tool, arguments)
+    assert not result.is_error, result.content
+    return time.monotonic() - began
 
 
-if __name__ == "__main__":
+async def time_tools(folder):
+    original = (ROOT / "benchmarks/rewrites/transpose.py").read_text()
+    edited = original.replace("mask=columns < N)", "mask=N > columns)")
+    server = StdioServerParameters(command=sys.executable, args=["-m", "tuner", "mcp"], cwd=folder)
+    async with Client(server) as client:
+        for tool in TOOLS:
+            cells = []
+            for source in (original, original, edited):
+                time_s = await time_call_s(client, tool, folder / "script.py", source)
+                cells.append(f"{time_s:5.1f} s")
+            print(f"{tool:8}", *cells)
+
+
+def main():
+    new_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(Path(folder, "script.py")))
+        asyncio.run(time_tools(Path(folder)))

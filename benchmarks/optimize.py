@@ -1,35 +1,46 @@
-"""How near `tuner optimize` comes to the best of 15 rewrites, and how few of them it sends to the GPU.
+"""Scores how near `tuner optimize` comes to the best of 15 rewrites, and how many it runs.
 
-Usage: python benchmarks/optimize.py [--keep FOLDER] [--gpu NAME] [NAME...]
+`benchmarks/rewrites` holds eight naive scripts, each with rewrites that a language model wrote and labelled.
+`good` and `bad` ones are right, and `broken` and `cheating` ones are not. A rewrite is whole, or is edits to
+a `base`. A scripted model on loopback offers them in shuffled order. With a GPU, all that compile are then
+measured too, to find the true best.
 
-`rewrites/` holds eight naive scripts, each with rewrites that a language model wrote and labelled. `good` and
-`bad` ones are right, and `broken` and `cheating` ones are not. One is whole, or is edits to a `base`. They
-are served in shuffled order from loopback. With a GPU, all that compile are then measured too.
 To spare GPU time, run it first with no GPU: a later run with the same `--keep` and `--gpu` only measures.
 """
 
-import argparse
 import contextlib
-import json
 import random
 import re
-import subprocess
-import sys
-import tempfile
 import tomllib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchmarks import ROOT
+from benchmarks.command_line import new_parser
+from benchmarks.processes import results_folder, tuner_json
 from collectors.capture.find_script import find_script
 from tests.scripted_llm import serving
 from tuner.commands.optimize.open_launch import open_launch
 from tuner.rewrite.attempt import Stage
 
-FOLDER = Path(__file__).resolve().with_name("rewrites")
-ON_GPU, RIGHT = (Stage.GPU_CHECK, Stage.MEASURED), ("good", "bad")
+REWRITES = ROOT / "benchmarks/rewrites"
+RIGHT_KINDS = ("good", "bad")
+STAGES_ON_GPU = (Stage.GPU_CHECK, Stage.MEASURED)
+STAGES_HELD_BACK = (Stage.FORECAST, Stage.CPU_CHECK)
+
+
+@dataclass
+class ScriptScore:
+    loss: float
+    """The share by which the command's winner is slower than the best rewrite."""
+    gpu_runs: int
+    gpu_runs_for_all: int
+    """The runs that it takes to measure every rewrite."""
+    winner_is_wrong: bool
 
 
 def code_of(name, rewrites, original):
+    """Return the source of a named rewrite."""
     if name == "original":
         return original
     rewrite = rewrites[name]
@@ -40,87 +51,85 @@ def code_of(name, rewrites, original):
     return code
 
 
-def optimize(script, rewrites, gpu):
-    """The command's JSON, and the rewrite behind each number."""
-    order = random.Random(script.stem).sample(list(rewrites), len(rewrites))
-    with open_launch(find_script(script), None, gpu, 1, sandboxed=True) as launch:
+def optimize(script, rewrites, order, gpu):
+    """Run the command with a model that offers the rewrites in `order`, and return its JSON."""
+    with open_launch(find_script(script), kernel=None, gpu=gpu, budget=1, sandboxed=True) as launch:
         original = launch.extraction.source
 
     def answer(request):
-        if not (
-            asked := re.search(r"(?:Write|Repair it, as) rewrite (\d+)", request["messages"][-1]["content"])
-        ):
+        prompt = request["messages"][-1]["content"]
+        asked = re.search(r"(?:Write|Repair it, as) rewrite (\d+)", prompt)
+        if not asked:
             return "A"
         name = order[int(asked[1]) - 1]
         return f"{rewrites[name]['plan']}\n```python\n{code_of(name, rewrites, original)}```"
 
+    flags = ["--surrogate", "xgboost", "--rewrites", len(order)]
+    if gpu:
+        flags += ["--gpu", gpu]
     with serving(answer) as url:
-        flags = [
-            "--llm",
-            "scripted",
-            "--llm-base",
-            url,
-            "--surrogate",
-            "xgboost",
-            "--rewrites",
-            str(len(order)),
-            *(("--gpu", gpu) if gpu else ()),
-        ]
-        printed = subprocess.check_output(
-            [sys.executable, "-m", "tuner", "optimize", script, "--json", *flags]
-        )
-    return json.loads(printed), ["original", *order]
+        return tuner_json("optimize", script, "--llm", "scripted", "--llm-base", url, *flags)
 
 
 def measure_all(script, gpu):
-    """The attempts, with each that has a binary of its own run on the GPU. The journal is left as it is."""
-    with open_launch(find_script(script), None, gpu, 1, sandboxed=True) as launch:
-        waiting = (Stage.FORECAST, Stage.CPU_CHECK)
-        return [
-            launch.funnel.measure(replace(own, variants=own.variants or (own.source,)))
-            if own.stage in waiting
-            else own
-            for own in launch.attempts
-        ]
+    """Return the attempts, after running those that were held back. The journal is left as it is."""
+    attempts = []
+    with open_launch(find_script(script), kernel=None, gpu=gpu, budget=1, sandboxed=True) as launch:
+        for attempt in launch.attempts:
+            if attempt.stage in STAGES_HELD_BACK:
+                variants = attempt.variants or (attempt.source,)
+                attempt = launch.funnel.measure(replace(attempt, variants=variants))
+            attempts.append(attempt)
+    return attempts
 
 
 def score(script, gpu):
+    """Print what became of each rewrite of a script. Return its score, or None if nothing was measured."""
     rewrites = tomllib.loads(script.with_suffix(".toml").read_text())
-    result, names = optimize(script, rewrites, gpu)
-    kinds = [rewrites.get(name, {"kind": "good"})["kind"] for name in names]
-    truth = measure_all(script, gpu) if result["mode"] == "measured" else [None] * len(names)
-    for own, name, kind, true in zip(result["rewrites"], names, kinds, truth, strict=False):
-        outcome = own["detail"][:90] or f"{own['time_us'] or 0:.1f} us"
-        print(f"  {name:17}{kind:9}{own['stage']:10}{outcome}", f"| {true.outcome[:60]}" if true else "")
-    if result["mode"] != "measured":
+    order = random.Random(script.stem).sample(list(rewrites), len(rewrites))
+    result = optimize(script, rewrites, order, gpu)
+    # These lists are indexed by a rewrite's number, and the original has number 0.
+    names = ["original", *order]
+    kinds = ["good", *(rewrites[name]["kind"] for name in order)]
+    attempts = measure_all(script, gpu) if result["mode"] == "measured" else []
+    for number, rewrite in enumerate(result["rewrites"]):
+        outcome = rewrite["detail"][:90] or f"{rewrite['time_us'] or 0:.1f} us"
+        truth = f"| {attempts[number].outcome[:60]}" if attempts else ""
+        print(f"  {names[number]:17}{kinds[number]:9}{rewrite['stage']:10}{outcome}", truth)
+    if not attempts:
         return None
-    best_us = min(own.time_us for own in truth if own.time_us)
-    passed = [own.number for own in truth if own.stage == Stage.MEASURED and kinds[own.number] not in RIGHT]
-    loss = (result["best"] or {"time_us": result["original_us"]})["time_us"] / best_us - 1
-    sent, needed = (
-        sum(own["stage"] in ON_GPU for own in result["rewrites"]),
-        sum(own.stage in ON_GPU for own in truth),
+
+    winner = result["best"]
+    winner_us = winner["time_us"] if winner else result["original_us"]
+    best_us = min(attempt.time_us for attempt in attempts if attempt.time_us)
+    scored = ScriptScore(
+        loss=winner_us / best_us - 1,
+        gpu_runs=sum(rewrite["stage"] in STAGES_ON_GPU for rewrite in result["rewrites"]),
+        gpu_runs_for_all=sum(attempt.stage in STAGES_ON_GPU for attempt in attempts),
+        winner_is_wrong=bool(winner) and kinds[winner["number"]] not in RIGHT_KINDS,
     )
+    passed = [attempt.number for attempt in attempts if attempt.stage == Stage.MEASURED]
     print(
-        f"{script.stem}: {loss:+.1%} on the best; {sent} of {needed} on the GPU; wrong but passed: {passed}"
+        f"{script.stem}: {scored.loss:+.1%} on the best;",
+        f"{scored.gpu_runs} of {scored.gpu_runs_for_all} on the GPU;",
+        f"wrong but passed: {[number for number in passed if kinds[number] not in RIGHT_KINDS]}",
     )
-    return loss, sent, needed, bool(result["best"]) and kinds[result["best"]["number"]] not in RIGHT
+    return scored
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=sorted(path.stem for path in FOLDER.glob("*.toml")))
-    parser.add_argument("--keep", type=Path, help="for the journals and the patches")
+    parser = new_parser(__doc__)
+    parser.add_argument("names", nargs="*", default=sorted(path.stem for path in REWRITES.glob("*.toml")))
+    parser.add_argument("--keep", type=Path, help="a folder for the journals and the patches")
     parser.add_argument("--gpu", help="what to forecast for, with no GPU")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(options.keep or temporary):
-        rows = [row for name in options.names if (row := score(FOLDER / f"{name}.py", options.gpu))]
-    if rows:
-        losses, sent, needed, wrong = zip(*rows, strict=True)
+    with results_folder(options.keep) as folder, contextlib.chdir(folder):
+        scores = [score(REWRITES / f"{name}.py", options.gpu) for name in options.names]
+    if all(scores):
+        gpu_runs = sum(scored.gpu_runs for scored in scores)
+        gpu_runs_for_all = sum(scored.gpu_runs_for_all for scored in scores)
         print(
-            f"At worst {max(losses):+.1%}; {sum(sent)} of {sum(needed)} GPU runs; {sum(wrong)} wrong winners"
+            f"At worst {max(scored.loss for scored in scores):+.1%};",
+            f"{gpu_runs} of {gpu_runs_for_all} GPU runs;",
+            f"{sum(scored.winner_is_wrong for scored in scores)} wrong winners",
         )
-
-
-if __name__ == "__main__":
-    main()

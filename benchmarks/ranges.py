@@ -1,25 +1,21 @@
-"""How much a rule from `tuner run --range` loses at sizes that it never measured.
+"""Measures what a rule from `tuner run --range` loses at sizes that it never measured.
 
-Usage: python benchmarks/ranges.py [--seed 2] [--keep FOLDER] [FAMILY...]
-
-Needs a GPU. Each family is tuned over its ranges with 90 measurements. At random sizes within them, its
-whole space is then timed, and the configuration that `tuner pick` names is compared with the best. So are
-the winner of the nearest tuned shape, and the script's own configuration.
+Needs a GPU. Each corpus family is tuned over its ranges with 90 measurements. At random sizes within them,
+its whole space is then timed. Three rivals are compared with the best of that: the configuration that
+`tuner pick` names, the winner of the nearest tuned shape, and the script's own configuration.
 """
 
-import argparse
 import contextlib
-import itertools
 import json
 import math
 import random
-import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median_high
 
+from benchmarks.command_line import new_parser
+from benchmarks.configs import all_configs, times_in_turn_us
+from benchmarks.processes import new_folder, results_folder, space_flags, tuner_json
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.devices.gpu import GpuWorker, LocalGpu
@@ -28,38 +24,51 @@ from collectors.records.outcomes import Status
 from collectors.records.sizes import doublings_between
 from hardware_specs import load_gpu
 
-BUDGET, SHAPES, RETIMED = 90, 12, 3
+BUDGET = 90
+SHAPES = 12
+RETIMED = 3
+"""This many of a sweep's fastest configurations are timed again beside the rivals."""
+RIVAL_NAMES = ("the rule", "the nearest shape", "the script")
 
 
 @dataclass
-class Case:
+class RangeCase:
     arguments: str
+    """The script's arguments, with each range's name in braces."""
     ranges: dict[str, tuple[int, int]]
     space: dict[str, list[int]]
 
     def random_shapes(self, seed):
-        """Uniform in the logarithm."""
-        draw = random.Random(seed).uniform
+        """Return the script's arguments at distinct sizes that are uniform in the logarithm."""
+        generator = random.Random(seed)
+        shapes = []
         for _ in range(SHAPES):
-            sizes = {name: round(2 ** draw(*map(math.log2, ends))) for name, ends in self.ranges.items()}
-            yield tuple(self.arguments.format(**sizes).split())
+            sizes = {}
+            for name, (low, high) in self.ranges.items():
+                sizes[name] = round(2 ** generator.uniform(math.log2(low), math.log2(high)))
+            shapes.append(tuple(self.arguments.format(**sizes).split()))
+        return list(dict.fromkeys(shapes))
 
 
 CASES = {
-    "layer_norm": Case(
-        "2048 {WIDTH}",
-        {"WIDTH": (128, 32768)},
-        {"TILE": [2**power for power in range(7, 15)], "num_warps": [1, 2, 4, 8, 16], "num_stages": [3]},
+    "layer_norm": RangeCase(
+        arguments="2048 {WIDTH}",
+        ranges={"WIDTH": (128, 32768)},
+        space={
+            "TILE": [2**power for power in range(7, 15)],
+            "num_warps": [1, 2, 4, 8, 16],
+            "num_stages": [3],
+        },
     ),
-    "causal_attention": Case(
-        "1 2 {LENGTH}",
-        {"LENGTH": (64, 8192)},
-        {"ROWS": [16, 32, 64, 128], "STEP": [32, 64, 128], "num_warps": [4, 8], "num_stages": [2, 3]},
+    "causal_attention": RangeCase(
+        arguments="1 2 {LENGTH}",
+        ranges={"LENGTH": (64, 8192)},
+        space={"ROWS": [16, 32, 64, 128], "STEP": [32, 64, 128], "num_warps": [4, 8], "num_stages": [2, 3]},
     ),
-    "column_sum": Case(
-        "{ROWS} {COLUMNS}",
-        {"ROWS": (128, 16384), "COLUMNS": (128, 16384)},
-        {
+    "column_sum": RangeCase(
+        arguments="{ROWS} {COLUMNS}",
+        ranges={"ROWS": (128, 16384), "COLUMNS": (128, 16384)},
+        space={
             "XBLOCK": [4, 16, 32, 128],
             "RBLOCK": [16, 64, 128, 256],
             "num_warps": [2, 8, 16],
@@ -69,74 +78,70 @@ CASES = {
 }
 
 
-def command(folder, *words):
-    return json.loads(subprocess.check_output([sys.executable, "-m", "tuner", *map(str, words)], cwd=folder))
-
-
 def tune(script, case, folder):
+    """Tune a case over its ranges, and return the result at each shape that was tuned."""
     flags = [f"--range={name}={low}..{high}" for name, (low, high) in case.ranges.items()]
-    flags += [f"--space={name}={','.join(map(str, values))}" for name, values in case.space.items()]
-    result = command(
-        folder, "run", script, "--json", "--budget", BUDGET, *flags, "--", *case.arguments.split()
-    )
+    flags += space_flags(case.space)
+    result = tuner_json("run", script, "--budget", BUDGET, *flags, "--", *case.arguments.split(), cwd=folder)
     (folder / "run.json").write_text(json.dumps(result))
     return result["kernels"]
 
 
-def picks(script, shapes, folder, gpu):
-    """One script runs them all, so that one command picks for all."""
-    lines = (f"runpy.run_path({str(script)!r})['main']({', '.join(shape)})" for shape in shapes)
-    (folder / "shapes.py").write_text("\n".join(["import runpy", *lines]))
-    return command(folder, "pick", "shapes.py", "--json", "--gpu", gpu.name)["kernels"]
+def pick_all(script, shapes, folder, gpu):
+    """Return what would be served at each shape. One script runs them all, so that one command does."""
+    calls = [f"runpy.run_path({str(script)!r})['main']({', '.join(shape)})" for shape in shapes]
+    (folder / "shapes.py").write_text("\n".join(["import runpy", *calls]))
+    return tuner_json("pick", "shapes.py", "--gpu", gpu.name, cwd=folder)["kernels"]
 
 
-def ratios(rivals, configs, launch, compiler, gpu_worker):
-    """Each rival's time over the best's, in rotating rounds with the sweep's fastest."""
+def slowdowns(rivals, configs, launch, compiler, gpu_worker):
+    """Sweep `configs`, and return each rival's time over the best time."""
     builds = compiler.build(launch, [*configs, *rivals])
-    device = LocalGpu(gpu_worker, launch, compiler.analyse(launch, [{}])[0].workload)
     built = [config for config, build in zip(configs, builds, strict=False) if build.status == Status.OK]
-    times_us = [device.survey(config, ["cold"], brief=True)[0].time_us or math.inf for config in built]
-    fastest = [built[index] for index in sorted(range(len(built)), key=times_us.__getitem__)[:RETIMED]]
-    assert all(device.confirm(config).status == Status.OK for config in rivals[:1]), "the pick is wrong"
-    rounds = device.compare([*rivals, *fastest])
+    [analysis] = compiler.analyse(launch, [{}])
+    device = LocalGpu(gpu_worker, launch, analysis.workload)
+
+    def rough_time_us(config):
+        [measurement] = device.survey(config, ["cold"], brief=True)
+        return measurement.time_us or math.inf
+
+    fastest = sorted(built, key=rough_time_us)[:RETIMED]
+    assert device.confirm(rivals[0]).status == Status.OK, "the pick is wrong"
+    times_us = times_in_turn_us(device, [*rivals, *fastest], median_high)
     device.release()
-    medians_us = [sorted(one.time_us for one in turns)[len(turns) // 2] for turns in rounds]
-    return [time_us / min(medians_us) for time_us in medians_us[: len(rivals)]]
+    return [time_us / min(times_us) for time_us in times_us[: len(rivals)]]
 
 
 def score(name, seed, folder, workers, gpu_worker, gpu):
-    case, script, rows = CASES[name], CORPUS / f"{name}.py", []
-    tuned, shapes = tune(script, case, folder), list(dict.fromkeys(case.random_shapes(seed)))
+    case = CASES[name]
+    script = CORPUS / f"{name}.py"
+    tuned = tune(script, case, folder)
+    shapes = case.random_shapes(seed)
     capture = workers.capture_all([find_script(script, shape) for shape in shapes], gpu, on_gpu=False)
-    configs = [dict(zip(case.space, row, strict=True)) for row in itertools.product(*case.space.values())]
-    for launch, pick in zip(capture.launches, picks(script, shapes, folder, gpu), strict=True):
+    rows = []
+    for launch, pick in zip(capture.launches, pick_all(script, shapes, folder, gpu), strict=True):
         nearest = min(tuned, key=lambda kernel: doublings_between(kernel["sizes"], launch.sizes))
         rivals = [pick["config"], nearest["best"]["config"], {}]
-        rows.append(ratios(rivals, configs, launch, capture.compiler, gpu_worker))
-        print(
-            *launch.script.arguments, pick["source"], *(f"{ratio - 1:6.1%}" for ratio in rows[-1]), flush=True
-        )
+        ratios = slowdowns(rivals, all_configs(case.space), launch, capture.compiler, gpu_worker)
+        rows.append(ratios)
+        cells = [f"{ratio - 1:6.1%}" for ratio in ratios]
+        print(*launch.script.arguments, pick["source"], *cells, flush=True)
     workers.release()
-    print(f"{name}: {len(tuned)} shapes tuned, with {sum(own['measurements'] for own in tuned)} measurements")
-    for label, column in zip(
-        ("the rule", "the nearest shape", "the script"), zip(*rows, strict=True), strict=True
-    ):
-        print(f"  {label} loses {geometric_mean(column) - 1:.1%}, and at worst {max(column) - 1:.1%}")
+    measurements = sum(kernel["measurements"] for kernel in tuned)
+    print(f"{name}: {len(tuned)} shapes tuned, with {measurements} measurements")
+    for column, rival in enumerate(RIVAL_NAMES):
+        ratios = [row[column] for row in rows]
+        print(f"  {rival} loses {geometric_mean(ratios) - 1:.1%}, and at worst {max(ratios) - 1:.1%}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(CASES))
+    parser = new_parser(__doc__)
+    parser.add_argument("names", nargs="*", default=list(CASES), help="of the families")
     parser.add_argument("--seed", type=int, default=2, help="of the sizes. 0 and 1 steered the rules.")
-    parser.add_argument("--keep", type=Path, help="for each family's store and JSON")
+    parser.add_argument("--keep", type=Path, help="a folder for each family's store and JSON")
     options = parser.parse_args()
-    with WorkerPool() as workers, tempfile.TemporaryDirectory() as temporary:
+    with WorkerPool() as workers, results_folder(options.keep) as results:
         gpu = load_gpu(workers.machine().gpu_name)
         for name in options.names:
-            (folder := (options.keep or Path(temporary)).resolve() / name).mkdir(parents=True)
             with contextlib.closing(GpuWorker(workers.fork_server)) as gpu_worker:
-                score(name, options.seed, folder, workers, gpu_worker, gpu)
-
-
-if __name__ == "__main__":
-    main()
+                score(name, options.seed, new_folder(results, name), workers, gpu_worker, gpu)

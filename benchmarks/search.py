@@ -1,223 +1,115 @@
-"""Replay searches on the corpus, with each kernel family left out of the surrogate, and plot their regret.
+"""Replays our search, its parts and its peers on the corpus, and plots how near each comes.
 
-Usage: python benchmarks/search.py [--plot FILE.png] [--tables N] [--folds N]
-
-The analytical model's constants have seen every family. It needs no GPU, but XGBoost and `helion`.
+Each kernel family is left out of the surrogate that forecasts it, but the analytical model's constants have
+seen every family. It needs no GPU, but XGBoost and `helion`.
 """
 
-import argparse
 import random
-from collections import defaultdict
-from dataclasses import dataclass, replace
 
 import numpy as np
 import optuna
-from peers import helion_search, optuna_search
 
-from collectors.devices.device import Device
+from benchmarks.command_line import new_parser
+from benchmarks.peers import helion_search, optuna_search
+from benchmarks.recorded_tables import BUDGET, corpus_tables, replay_search
 from collectors.records.config import config_key
-from collectors.records.outcomes import Analysis, Build, Measurement
-from perfmodel.calibration import shipped
-from surrogate.model.kernel_model import Tiers
-from surrogate.model.storage import choose_model
-from surrogate.training.conformal import CrossFit
-from surrogate.training.examples import Examples
-from surrogate.training.samples import subsampled, timed
-from tuner.commands.collect.datasets import load_samples
 from tuner.search.ask_tell import Tuning
-from tuner.search.loop import Search
-from tuner.search.pool import Candidate, CandidatePool
-from tuner.search.strategy import Strategy
-from tuner.search.warm_start import WarmStart
 from tuner.space.space import space_of_rows
 
-BUDGET = 50
-SHOWN = (1, 2, 5, 10, 25, 50)
-MIN_ROWS = 100
-FIT_ROWS_PER_TABLE = 16
+SHOWN_BUDGETS = (1, 2, 5, 10, 25, 50)
+CHANCE_BINS = ((0, 0.05), (0.05, 0.2), (0.2, 0.5), (0.5, 1.01))
+WHOLE_PRODUCT = "tuner: all three"
 
 
-@dataclass
-class RecordedTable(Device):
-    """One shape's times, and each model's forecasts before and after compiling."""
-
-    family: str
-    configs: list
-    times_us: dict
-    forecasts: dict
-
-    def measure(self, config):
-        return Measurement(time_us=self.times_us[config_key(config)])
-
-    def regrets(self, tried):
-        """In log time, after each measurement."""
-        times = np.minimum.accumulate([self.times_us[config_key(config)] for config in tried[:BUDGET]])
-        return np.log(np.pad(times, (0, BUDGET - len(times)), "edge") / min(self.times_us.values()))
-
-
-class RecordedPool(CandidatePool):
-    """Compiles nothing: the table holds both tiers."""
-
-    workers, method = 1, "cold"
-
-    def __init__(self, table, model):
-        self.space, self.compiler = space_of_rows(table.configs, table.configs[0]), self
-        rough, self._exact = (
-            dict(zip(map(config_key, table.configs), column, strict=True))
-            for column in table.forecasts[model]
-        )
-        self._candidates = {
-            (key := config_key(config)): Candidate(config, Analysis(), estimate=rough[key])
-            for config in table.configs
-        }
-
-    def add(self, configs, proposer=""):
-        return [self._candidates[config_key(config)] for config in configs]
-
-    def compile(self, candidates, ahead=()):
-        for candidate in candidates:
-            candidate.build, candidate.estimate = Build(), self._exact[config_key(candidate.config)]
-
-    def vet(self, candidates, ahead=()):
-        """Every row of a table is taken to be right."""
-
-    def objection(self, candidate):
-        return None
-
-    def abandon(self, *_):
-        pass
-
-
-def load_tables(limit, folds):
-    samples = [
-        sample
-        for sample in timed(load_samples([], with_corpus=True, specs=[]))
-        if sample.row.method == "cold"
-    ]
-    groups = defaultdict(dict)
-    for sample in samples:
-        groups[sample.table][config_key(sample.row.config)] = sample
-    by_family = defaultdict(list)
-    for members in (list(group.values()) for group in groups.values() if len(group) >= MIN_ROWS):
-        by_family[members[0].row.family].append(members)
-    fitted = [
-        Examples.of(subsampled(samples, FIT_ROWS_PER_TABLE), shipped(), compiled)
-        for compiled in (True, False)
-    ]
-    tables, analytical = [], choose_model("analytical")
-    for fold in fitted[0].folds(folds):
-        rests = [examples.take(~fold) for examples in fitted]
-        learned = replace(analytical, tiers=Tiers(*(CrossFit(rest, rest.folds(3)).tier() for rest in rests)))
-        for family in sorted(
-            {sample.row.family for sample in fitted[0].take(fold).samples} & by_family.keys()
-        ):
-            for members in random.Random(0).sample(by_family[family], min(limit, len(by_family[family]))):
-                tables.append(table_of(members, {"analytical": analytical, "learned": learned}))
-    return tables
-
-
-def table_of(members, models):
-    tiers = [
-        [(member.row.workload, member.row.options, member.row.facts if known else None) for member in members]
-        for known in (0, 1)
-    ]
-    return RecordedTable(
-        members[0].row.family,
-        [member.row.config for member in members],
-        {config_key(member.row.config): member.row.time_us for member in members},
-        {name: [model.forecast(cases, members[0].gpu) for cases in tiers] for name, model in models.items()},
-    )
-
-
-def baseline(table):
-    """Our searches spend their first measurement on the script's own configuration. Here it is any."""
-    return random.Random(len(table.configs)).choice(table.configs)
-
-
-def full_search(table, model="learned", strategy=Strategy(), warm_start=WarmStart(), budget=BUDGET):  # noqa: B008
-    search = Search(RecordedPool(table, model), [], table, lambda trial: None, True, warm_start, strategy)
-    search.run([baseline(table)], budget)
-    return search
+def by_search(table, model):
+    return [trial.config for trial in replay_search(table, model).trials]
 
 
 def by_forecast(table, model):
-    times_us = [forecast.time_us for forecast in table.forecasts[model][0]]
-    ranking = (table.configs[row] for row in np.argsort(times_us))
-    return [baseline(table), *(config for config in ranking if config != baseline(table))]
+    """Return the baseline, and then the other configurations in the order of their rough forecasts."""
+    times_us = [forecast.time_us for forecast in table.rough_forecasts[model]]
+    ranking = [table.configs[row] for row in np.argsort(times_us)]
+    ranking.remove(table.baseline)
+    return [table.baseline, *ranking]
 
 
 def without_a_model(table):
-    keys, space = set(table.times_us), space_of_rows(table.configs, table.configs[0]).values
-    tuning, tried = Tuning(space, constraints=[lambda config: config_key(config) in keys]), []
+    """Return what the Gaussian process tries when it has no forecasts."""
+    space = space_of_rows(table.configs, table.configs[0]).values
+    tuning = Tuning(space, constraints=[lambda config: config_key(config) in table.times_us])
+    tried = []
     while len(tried) < BUDGET and (config := tuning.ask()):
-        tuning.tell(config, table.times_us[config_key(config)])
+        tuning.tell(config, table.time_us(config))
         tried.append(config)
     return tried
 
 
-def with_optuna(table, sampler):
-    return optuna_search(table.configs, lambda config: table.measure(config).time_us, sampler, BUDGET)
+def by_optuna(table, sampler):
+    return optuna_search(table.configs, table.time_us, sampler, BUDGET)
 
 
-SEARCHES = {
+PEERS = {
     "random": lambda table: random.Random(1).sample(table.configs, BUDGET),
-    "Optuna TPE": lambda table: with_optuna(table, optuna.samplers.TPESampler(seed=0, multivariate=True)),
-    "Optuna GP": lambda table: with_optuna(table, optuna.samplers.GPSampler(seed=0)),
-    "Helion LFBO": lambda table: helion_search(table.configs, lambda own: table.measure(own).time_us, BUDGET),
+    "Optuna TPE": lambda table: by_optuna(table, optuna.samplers.TPESampler(seed=0, multivariate=True)),
+    "Optuna GP": lambda table: by_optuna(table, optuna.samplers.GPSampler(seed=0)),
+    "Helion LFBO": lambda table: helion_search(table.configs, table.time_us, BUDGET),
+}
+SEARCHES = PEERS | {
     "online update alone": without_a_model,
     "analytical ranking": lambda table: by_forecast(table, "analytical"),
     "+ XGBoost": lambda table: by_forecast(table, "learned"),
-    "analytical + online update": lambda table: [
-        trial.config for trial in full_search(table, "analytical").trials
-    ],
-    "tuner: all three": lambda table: [trial.config for trial in full_search(table).trials],
+    "analytical + online update": lambda table: by_search(table, "analytical"),
+    WHOLE_PRODUCT: lambda table: by_search(table, "learned"),
 }
+"""Each takes a table, and returns the configurations that it tries, in order."""
 
 
-def report_calibration(tables):
-    searches = [full_search(table) for table in tables]
-    outcomes = np.array(
-        [
-            (trial.chance, trial.time_us < min(trial.time_us for trial in search.trials[:index]))
-            for search in searches
-            for index, trial in enumerate(search.trials)
-            if trial.chance is not None
-        ]
-    )
-    for low, high in ((0, 0.05), (0.05, 0.2), (0.2, 0.5), (0.5, 1.01)):
-        chance, won = outcomes[(in_bin := (low <= outcomes[:, 0]) & (outcomes[:, 0] < high))].mean(0)
-        print(f"{in_bin.sum():5} trials given a mean chance of {chance:.0%}: {won:.0%} beat the best")
-    left = [
-        table.regrets([trial.config for trial in search.trials])[-1]
-        for table, search in zip(tables, searches, strict=True)
-    ]
-    predicted, used = np.mean([(search.acquisition().gain_left, search.spent) for search in searches], axis=0)
-    print(f"stopped after {used:.1f}, with {predicted:.2%} predicted to be left and {np.mean(left):.2%} left")
+def report_chances(searches):
+    """Print how often a trial beat the best so far, against the chance that the search gave it."""
+    chances = []
+    wins = []
+    for search in searches:
+        for index, trial in enumerate(search.trials):
+            if trial.chance is not None:
+                chances.append(trial.chance)
+                wins.append(trial.time_us < min(previous.time_us for previous in search.trials[:index]))
+    chances = np.array(chances)
+    wins = np.array(wins)
+    for low, high in CHANCE_BINS:
+        in_bin = (low <= chances) & (chances < high)
+        print(
+            f"{in_bin.sum():5} trials given a mean chance of {chances[in_bin].mean():.0%}:",
+            f"{wins[in_bin].mean():.0%} beat the best",
+        )
 
 
-def plot(curves, path):
+def report_stopping(tables, searches):
+    """Print the gain that the searches expected to be left when they stopped, and the gain that was."""
+    regrets = []
+    for table, search in zip(tables, searches, strict=True):
+        regrets.append(table.regrets([trial.config for trial in search.trials])[-1])
+    predicted = np.mean([search.acquisition().gain_left for search in searches])
+    spent = np.mean([search.spent for search in searches])
+    print(f"stopped after {spent:.1f}, with {predicted:.2%} predicted to be left", end=" ")
+    print(f"and {np.mean(regrets):.2%} left")
+
+
+def plot(curves_pct, path):
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
-    for index, (name, curve) in enumerate(curves.items()):
-        style = {
-            "linestyle": "--" if index < 4 else "-",
-            "linewidth": 2.6 if name.startswith("tuner") else 1.4,
-        }
+    for name, curve_pct in curves_pct.items():
         axes.loglog(
             range(1, BUDGET + 1),
-            np.maximum(curve, 0.01),
+            np.maximum(curve_pct, 0.01),
             label=name,
-            color="k" if name.startswith("tuner") else None,
-            **style,
+            color="k" if name == WHOLE_PRODUCT else None,
+            linestyle="--" if name in PEERS else "-",
+            linewidth=2.6 if name == WHOLE_PRODUCT else 1.4,
         )
-    axes.set(
-        xlabel="configurations measured",
-        ylabel="slower than the best (%)",
-        xlim=(2, BUDGET),
-        ylim=(0.02, 100),
-    )
-    axes.set_xticks(SHOWN[1:], SHOWN[1:])
+    axes.set(xlabel="configurations measured", xlim=(2, BUDGET))
+    axes.set(ylabel="slower than the best (%)", ylim=(0.02, 100))
+    axes.set_xticks(SHOWN_BUDGETS[1:], SHOWN_BUDGETS[1:])
     axes.set_yticks([0.1, 1, 10, 100], ["0.1", "1", "10", "100"])
     axes.minorticks_off()
     axes.grid(alpha=0.25)
@@ -226,23 +118,23 @@ def plot(curves, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plot")
+    parser = new_parser(__doc__)
+    parser.add_argument("--plot", metavar="FILE.png")
     parser.add_argument("--tables", type=int, default=3, help="for each family")
     parser.add_argument("--folds", type=int, default=8, help="groups of families that are left out together")
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    tables, curves = load_tables(options.tables, options.folds), {}
-    print(
-        f"{len(tables)} tables of {len({table.family for table in tables})} families; % slower after {SHOWN}"
-    )
+    tables = corpus_tables(options.tables, options.folds)
+    families = {table.family for table in tables}
+    print(f"{len(tables)} tables of {len(families)} families; % slower after {SHOWN_BUDGETS}")
+    curves_pct = {}
     for name, search in SEARCHES.items():
-        curves[name] = 100 * np.expm1(np.mean([table.regrets(search(table)) for table in tables], axis=0))
-        print(f"{name:28}", *(f"{curves[name][budget - 1]:7.2f}" for budget in SHOWN), flush=True)
-    report_calibration(tables)
+        regrets = [table.regrets(search(table)) for table in tables]
+        curves_pct[name] = 100 * np.expm1(np.mean(regrets, axis=0))
+        cells = [f"{curves_pct[name][budget - 1]:7.2f}" for budget in SHOWN_BUDGETS]
+        print(f"{name:28}", *cells, flush=True)
+    searches = [replay_search(table) for table in tables]
+    report_chances(searches)
+    report_stopping(tables, searches)
     if options.plot:
-        plot(curves, options.plot)
-
-
-if __name__ == "__main__":
-    main()
+        plot(curves_pct, options.plot)

@@ -10,11 +10,9 @@ from torch.nn import functional
 class GptBlock(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.norm, self.qkv, self.out = (
-            nn.LayerNorm(width),
-            nn.Linear(width, 3 * width),
-            nn.Linear(width, width),
-        )
+        self.norm = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
@@ -29,8 +27,9 @@ class GptBlock(nn.Module):
 class Bottleneck(nn.Module):
     def __init__(self, inputs, width, stride):
         super().__init__()
-        sizes = (inputs, width, 1, 1), (width, width, 3, stride), (width, 4 * width, 1, 1)
-        first, second, third = (convolution(*own) for own in sizes)
+        first = convolution(inputs, width, size=1, stride=1)
+        second = convolution(width, width, size=3, stride=stride)
+        third = convolution(width, 4 * width, size=1, stride=1)
         self.body = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True), third)
         self.skip = nn.Identity() if inputs == 4 * width else convolution(inputs, 4 * width, 1, stride)
 
@@ -52,7 +51,8 @@ def gpt(batch):
 
 
 def resnet(batch):
-    layers, inputs = [convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)], 64
+    layers = [convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    inputs = 64
     for width, count in ((64, 3), (128, 4), (256, 6), (512, 3)):
         for number in range(count):
             layers.append(Bottleneck(inputs, width, 2 if width > 64 and not number else 1))
@@ -61,7 +61,8 @@ def resnet(batch):
 
 
 def vgg(batch):
-    layers, inputs = [], 3
+    layers = []
+    inputs = 3
     for width, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
         for _ in range(count):
             layers += convolution(inputs, width, 3, 1), nn.ReLU(inplace=True)
@@ -80,6 +81,7 @@ def classifier(layers, channels, batch):
 
 
 def trainer(kind="gpt", batch=16):
+    """Return a function that runs one training step."""
     model, inputs, labels = {"gpt": gpt, "resnet": resnet, "vgg": vgg}[kind](int(batch))
     optimizer = torch.optim.AdamW(model.parameters())
 

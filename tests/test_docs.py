@@ -7,13 +7,16 @@ from pathlib import Path
 import pytest
 import typer
 
+from benchmarks.__main__ import PROGRAMS as BENCHMARKS
+from fitting.__main__ import PROGRAMS as FITS
 from tuner.cli.main import app
 from tuner.cli.options import local_gpu
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[a-z]*/README.md")), *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = typer.main.get_command(app).commands
-BLOCKS = "\n".join(block for page in PAGES for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text()))
+TEXT = "\n".join(page.read_text() for page in PAGES)
+SHELL_BLOCKS = "\n".join(re.findall(r"(?s)```sh\n(.*?)```", TEXT))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -28,7 +31,7 @@ def test_links(page):
             ]
 
 
-@pytest.mark.parametrize("line", re.findall(r"(?m)^tuner (.*)", BLOCKS))
+@pytest.mark.parametrize("line", re.findall(r"(?m)^tuner (.*)", SHELL_BLOCKS))
 def test_commands(line):
     name, *words = shlex.split(line, comments=True)
     this_gpu = {option.name: "H100" for option in COMMANDS[name].params if option.default is local_gpu}
@@ -38,3 +41,15 @@ def test_commands(line):
 
 def test_the_reference_names_every_command():
     assert [name for name in COMMANDS if f"`{name}`" not in (ROOT / "docs/reference.md").read_text()] == []
+
+
+@pytest.mark.parametrize(("package", "programs"), [("benchmarks", BENCHMARKS), ("fitting", FITS)])
+def test_the_programs_that_the_manual_names_exist_and_their_readme_lists_all(package, programs):
+    assert set(re.findall(rf"python -m {package} ([a-z][a-z-]*)", TEXT)) <= set(programs)
+    readme = (ROOT / package / "README.md").read_text()
+    assert sorted(re.findall(r"(?m)^\| `([a-z-]+)` \|", readme)) == sorted(programs)
+
+
+def test_the_files_of_benchmarks_that_the_manual_names_exist():
+    paths = re.findall(r"\b(?:benchmarks|fitting)/[\w/]+\.py", TEXT)
+    assert [path for path in paths if not (ROOT / path).exists()] == []

@@ -7,19 +7,24 @@ machine, both would happen to healthy work. A test of one of these limits sets t
 from unittest.mock import patch
 
 NO_LIMIT_S = 3600.0
-TIMEOUTS = (
-    "collectors.devices.gpu.COMPILE_TIMEOUT_S",
-    "collectors.devices.gpu.MIN_TIMEOUT_S",
-    "tuner.commands.collect.scheduler.COMPILE_TIMEOUT_S",
-    "tuner.rewrite.children.CHECK_TIMEOUT_S",
-    "tuner.rewrite.children.HOST_TIMEOUT_S",
-    "tuner.search.strategy.Strategy.analysis_s",
-)
+REPLACEMENTS = {
+    "collectors.compile.parallel.ParallelCompiler.__init__.__defaults__": (NO_LIMIT_S,),
+    "collectors.devices.gpu.COMPILE_TIMEOUT_S": NO_LIMIT_S,
+    "collectors.devices.gpu.MIN_TIMEOUT_S": NO_LIMIT_S,
+    "tuner.commands.collect.scheduler.COMPILE_TIMEOUT_S": NO_LIMIT_S,
+    "tuner.rewrite.sandbox.CHECK_TIMEOUT_S": NO_LIMIT_S,
+    "tuner.rewrite.sandbox.HOST_TIMEOUT_S": NO_LIMIT_S,
+    "tuner.search.strategy.Strategy.analysis_s": NO_LIMIT_S,
+    "tuner.search.strategy.Strategy.impatience": lambda strategy, waiting_s: 1.0,
+}
 
 
 def lift():
-    """Lift the limits in this process and its forks. A name that no longer exists raises an error."""
-    for name in TIMEOUTS:
-        patch(name, NO_LIMIT_S).start()
-    patch("tuner.search.strategy.Strategy.impatience", lambda strategy, waiting_s: 1.0).start()
-    patch("collectors.compile.parallel.ParallelCompiler.__init__.__defaults__", (NO_LIMIT_S,)).start()
+    """Lift the limits in this process and its forks. Return the names that the product no longer has."""
+    missing = []
+    for name, replacement in REPLACEMENTS.items():
+        try:
+            patch(name, replacement).start()
+        except (AttributeError, ImportError):
+            missing.append(name)
+    return missing

@@ -1,15 +1,10 @@
-"""Forecasts and searches of the corpus's CUDA families, against their exhaustive tables.
+"""Scores forecasts and searches of the corpus's CUDA kernels against exhaustive tables.
 
-Usage: python benchmarks/cuda/families.py [--sweep] [--gpu H200] [FAMILY...]
-
-`--sweep` times every configuration on this machine's GPU, and writes the tables to `datasets/cuda/GPU`.
-Without it no GPU is needed. Kernel Tuner's strategies search the same tables in its simulation mode.
+The tables are in `datasets/cuda/GPU`. Kernel Tuner's strategies search them too, in its simulation mode.
+Only `--sweep` needs a GPU.
 """
 
-import argparse
 import contextlib
-import csv
-import itertools
 import json
 import random
 import tempfile
@@ -19,8 +14,11 @@ from pathlib import Path
 from statistics import mean
 
 import numpy as np
-from scoring import Row, describe, rank, scores, search_loss, write_table
 
+from benchmarks import ROOT
+from benchmarks.command_line import new_parser
+from benchmarks.configs import all_configs, read_table, space_of
+from benchmarks.cuda.scoring import RankingScore, loss_of, score_ranking, search_losses, write_table
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.devices.gpu import GpuWorker, LocalGpu
@@ -30,8 +28,11 @@ from collectors.records.outcomes import Status
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
 
-SOURCES, TABLES = CORPUS / "cuda", Path(__file__).resolve().parents[2] / "datasets/cuda"
-OUR_BUDGET, THEIR_BUDGET, SEEDS = 10, 50, 5
+SOURCES = CORPUS / "cuda"
+TABLES = ROOT / "datasets/cuda"
+TUNER_BUDGET = 10
+KERNEL_TUNER_BUDGET = 50
+SEEDS = 5
 STRATEGIES = (
     "random_sample",
     "genetic_algorithm",
@@ -41,106 +42,126 @@ STRATEGIES = (
     "greedy_ils",
     "bayes_opt",
 )
+OVERHEAD_FIELDS = ("compile_time", "verification_time", "benchmark_time", "strategy_time", "framework_time")
 
 
-def sweep(source, table, workers, gpu):
+def sweep(source, path, workers, gpu):
+    """Time every configuration of a kernel on this machine's GPU, and write the table to `path`."""
     capture = workers.capture(find_script(source), gpu, on_gpu=False)
-    [launch], compiler = capture.launches, capture.compiler
-    configs = infer_space(launch, compiler, gpu, {}).tilings(MAX_CANDIDATES)
+    [launch] = capture.launches
+    configs = infer_space(launch, capture.compiler, gpu, {}).tilings(MAX_CANDIDATES)
+    [analysis] = capture.compiler.analyse(launch, [{}])
+    builds = capture.compiler.build(launch, configs)
+    built = [config for config, build in zip(configs, builds, strict=True) if build.status == Status.OK]
+    assert built, builds[0].detail
+    table = []
+    outcomes = Counter()
     with contextlib.closing(GpuWorker(workers.fork_server)) as gpu_worker:
-        device = LocalGpu(gpu_worker, launch, compiler.analyse(launch, [{}])[0].workload)
-        builds = compiler.build(launch, configs)
-        built = [config for config, build in zip(configs, builds, strict=True) if build.status == Status.OK]
-        assert built, builds[0].detail
-        outcomes = [device.survey(config, ["cold"], brief=True)[0] for config in built]
+        device = LocalGpu(gpu_worker, launch, analysis.workload)
+        for config in built:
+            [measurement] = device.survey(config, ["cold"], brief=True)
+            outcomes[measurement.detail[:80] or "ok"] += 1
+            if measurement.time_us:
+                table.append((config, round(measurement.time_us, 2)))
     workers.release()
-    table.parent.mkdir(parents=True, exist_ok=True)
-    write_table(
-        [
-            Row(config, round(own.time_us, 2))
-            for config, own in zip(built, outcomes, strict=True)
-            if own.time_us
-        ],
-        table,
-    )
-    print(source.stem, dict(Counter(own.detail[:80] or "ok" for own in outcomes)), flush=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_table(table, path)
+    print(source.stem, dict(outcomes), flush=True)
 
 
-def read_table(path):
-    with path.open() as file:
-        rows = list(csv.DictReader(file))
-    return [Row({name: int(row[name]) for name in [*row][:-2]}, float(row["time_us"])) for row in rows]
+def cache_key(config):
+    return ",".join(map(str, config.values()))
 
 
-def kernel_tuner_losses(rows, folder):
-    """By strategy, the mean over seeds."""
+def kernel_tuner_cache(table, space):
+    """Return a table as the contents of Kernel Tuner's cache file."""
+    no_overheads = dict.fromkeys(OVERHEAD_FIELDS, 0)
+    return {
+        "device_name": "",
+        "kernel_name": "k",
+        "problem_size": [1],
+        "tune_params_keys": list(space),
+        "tune_params": space,
+        "objective": "time",
+        "cache": {
+            cache_key(config): {**config, "time": time_us, **no_overheads} for config, time_us in table
+        },
+    }
+
+
+def restrictions_to(cache, space):
+    """Return restrictions that rule out each combination that the cache lacks."""
+    restrictions = []
+    for config in all_configs(space):
+        if cache_key(config) not in cache["cache"]:
+            restrictions.append(" or ".join(f"{name} != {value}" for name, value in config.items()))
+    return restrictions
+
+
+def kernel_tuner_losses(table):
+    """Return the loss of each of Kernel Tuner's strategies, in the mean over seeds."""
     from kernel_tuner import tune_kernel
 
-    names = list(rows[0].config)
-    values = {name: sorted({row.config[name] for row in rows}) for name in names}
-    costs = {
-        "compile_time": 0,
-        "verification_time": 0,
-        "benchmark_time": 0,
-        "strategy_time": 0,
-        "framework_time": 0,
-    }
-    cache = {
-        ",".join(map(str, row.config.values())): {**row.config, "time": row.time_us, **costs} for row in rows
-    }
-    header = {"device_name": "", "kernel_name": "k", "problem_size": [1], "tune_params_keys": names}
-    (path := folder / "cache.json").write_text(
-        json.dumps(header | {"tune_params": values, "objective": "time", "cache": cache})
-    )
-    common = {"cache": str(path), "simulation_mode": True, "quiet": True, "lang": "CUDA"}
-    absent = (row for row in itertools.product(*values.values()) if ",".join(map(str, row)) not in cache)
-    common["restrictions"] = [" or ".join(map("{} != {}".format, names, row)) for row in absent]
-    losses = defaultdict(list)
-    for strategy, seed in ((strategy, seed) for strategy in STRATEGIES for seed in range(SEEDS)):
-        random.seed(seed), np.random.seed(seed)
-        with warnings.catch_warnings(action="ignore"):
-            results, _ = tune_kernel(
-                "k",
-                "__global__ void k() {}",
-                1,
-                [],
-                values,
-                strategy=strategy,
-                strategy_options={"max_fevals": THEIR_BUDGET},
-                **common,
-            )
-        losses[strategy].append(min(own["time"] for own in results) / min(row.time_us for row in rows) - 1)
-    return {strategy: mean(own) for strategy, own in losses.items()}
+    space = space_of([config for config, _ in table])
+    cache = kernel_tuner_cache(table, space)
+    restrictions = restrictions_to(cache, space)
+
+    def loss(strategy, seed, cache_path):
+        random.seed(seed)
+        np.random.seed(seed)
+        results, _ = tune_kernel(
+            kernel_name="k",
+            kernel_source="__global__ void k() {}",
+            problem_size=1,
+            arguments=[],
+            tune_params=space,
+            restrictions=restrictions,
+            strategy=strategy,
+            strategy_options={"max_fevals": KERNEL_TUNER_BUDGET},
+            cache=str(cache_path),
+            simulation_mode=True,
+            quiet=True,
+            lang="CUDA",
+        )
+        return loss_of(min(result["time"] for result in results), table)
+
+    losses = {}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        path = Path(folder, "cache.json")
+        path.write_text(json.dumps(cache))
+        for strategy in STRATEGIES:
+            losses[strategy] = mean(loss(strategy, seed, path) for seed in range(SEEDS))
+    return losses
+
+
+def compare(names, gpu):
+    scores = []
+    losses_by_search = defaultdict(list)
+    for name in names:
+        source = SOURCES / f"{name}.cu"
+        table = read_table(TABLES / gpu / f"{name}.csv")
+        ranked, score = score_ranking(source, gpu, table)
+        scores.append(score)
+        [tuner_loss] = search_losses(source, gpu, table, [TUNER_BUDGET])
+        losses_by_search["tuner"].append(tuner_loss)
+        for strategy, loss in kernel_tuner_losses(table).items():
+            losses_by_search[strategy].append(loss)
+        print(f"{name} {ranked} rows: {score} after {TUNER_BUDGET} {tuner_loss:.1%}", flush=True)
+    print(f"In the mean: {RankingScore(*np.mean(scores, axis=0))}")
+    print(", ".join(f"{search} {mean(losses):.2%}" for search, losses in losses_by_search.items()))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("names", nargs="*", default=sorted(path.stem for path in SOURCES.glob("*.cu")))
     parser.add_argument("--gpu", default="H200")
-    parser.add_argument("--sweep", action="store_true")
+    parser.add_argument("--sweep", action="store_true", help="replace the tables, on this machine's GPU")
     options = parser.parse_args()
-    pairs = [(SOURCES / f"{name}.cu", TABLES / options.gpu / f"{name}.csv") for name in options.names]
-    if options.sweep:
-        with WorkerPool() as workers:
-            for source, table in pairs:
-                sweep(source, table, workers, load_gpu(options.gpu))
+    if not options.sweep:
+        compare(options.names, options.gpu)
         return
-    figures, losses = [], defaultdict(list)
-    for source, table in pairs:
-        figures.append(scores(ranked := rank(source, options.gpu, rows := read_table(table))))
-        with tempfile.TemporaryDirectory() as folder:
-            found = {"tuner": search_loss(source, options.gpu, rows, OUR_BUDGET, Path(folder))}
-            found |= kernel_tuner_losses(rows, Path(folder))
-        for name, loss in found.items():
-            losses[name].append(loss)
-        print(source.stem, describe(ranked), f"after {OUR_BUDGET} {found['tuner']:.1%}", flush=True)
-    print(
-        "In the mean: error {:.0%}, tau {:.2f}, coverage {:.0%}, first pick {:.1%}".format(
-            *np.mean(figures, 0)
-        )
-    )
-    print(*(f"{name} {mean(own):.2%}" for name, own in losses.items()), sep=", ")
-
-
-if __name__ == "__main__":
-    main()
+    with WorkerPool() as workers:
+        for name in options.names:
+            sweep(
+                SOURCES / f"{name}.cu", TABLES / options.gpu / f"{name}.csv", workers, load_gpu(options.gpu)
+            )

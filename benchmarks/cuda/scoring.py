@@ -1,63 +1,85 @@
-"""Scores forecasts and searches of a CUDA kernel against a table of its times."""
+"""Scores forecasts and searches of a CUDA or HIP kernel against a table of its times.
+
+A table is a list of pairs of a configuration and its time in microseconds.
+"""
 
 import csv
-import json
 import random
 import subprocess
-import sys
-from dataclasses import dataclass
+from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from scipy.stats import kendalltau
 
 import tuner
+from benchmarks.processes import tuner_json
+from collectors.records.config import config_key
+
+RANDOM_SEARCHES = 1000
 
 
-@dataclass
-class Row:
-    config: dict
-    time_us: float
+class RankingScore(NamedTuple):
+    error: float
+    """The mean relative error of the forecasts."""
+    tau: float
+    """Kendall's rank correlation of the forecasts with the times."""
+    coverage: float
+    """The share of times within their forecast's interval."""
+    first_pick_loss: float
+    """The share by which the configuration that is ranked first is slower than the best."""
+
+    def __str__(self):
+        forecasts = f"error {self.error:.0%}, tau {self.tau:.2f}, coverage {self.coverage:.0%}"
+        return f"{forecasts}, first pick {self.first_pick_loss:.1%}"
 
 
-def rank(source, gpu, rows):
-    """Pairs of a measured time and its prediction, in the order of the ranking."""
-    [kernel] = tuner.rank(source, gpu, candidates=[row.config for row in rows]).kernels
-    times_us = {frozenset(row.config.items()): row.time_us for row in rows}
-    return [(times_us[frozenset(own.config.items())], own) for own in kernel.candidates if own.time_us]
-
-
-def scores(pairs):
-    """The mean error, Kendall's tau, the coverage, and how much slower the first pick is than the best."""
-    measured, predicted = zip(*((time_us, own.time_us) for time_us, own in pairs), strict=True)
-    return (
-        mean(abs(own.time_us / time_us - 1) for time_us, own in pairs),
-        kendalltau(measured, predicted).statistic,
-        mean(own.low_us <= time_us <= own.high_us for time_us, own in pairs),
-        measured[0] / min(measured) - 1,
+def score_ranking(source, gpu, table):
+    """Rank a table's configurations. Return how many have a forecast, and the score of those."""
+    [kernel] = tuner.rank(source, gpu, candidates=[config for config, _ in table]).kernels
+    times_us = {config_key(config): time_us for config, time_us in table}
+    ranked = [candidate for candidate in kernel.candidates if candidate.time_us]
+    measured_us = [times_us[config_key(candidate.config)] for candidate in ranked]
+    pairs = list(zip(ranked, measured_us, strict=True))
+    return len(ranked), RankingScore(
+        error=mean(abs(candidate.time_us / time_us - 1) for candidate, time_us in pairs),
+        tau=kendalltau(measured_us, [candidate.time_us for candidate in ranked]).statistic,
+        coverage=mean(candidate.low_us <= time_us <= candidate.high_us for candidate, time_us in pairs),
+        first_pick_loss=measured_us[0] / min(measured_us) - 1,
     )
 
 
-def describe(pairs):
-    return f"{len(pairs)} rows: " + "error {:.0%}, tau {:.2f}, coverage {:.0%}, first pick {:.1%}".format(
-        *scores(pairs)
-    )
-
-
-def write_table(rows, path):
+def write_table(table, path):
+    """Write a table in the form that `tuner run --replay` reads."""
+    first_config, _ = table[0]
     with path.open("w", newline="") as file:
-        header = [*rows[0].config, "status", "time_us"]
-        csv.writer(file).writerows([header, *([*row.config.values(), "ok", row.time_us] for row in rows)])
+        writer = csv.writer(file)
+        writer.writerow([*first_config, "status", "time_us"])
+        for config, time_us in table:
+            writer.writerow([*config.values(), "ok", time_us])
 
 
-def search_loss(source, gpu, rows, budget, folder):
-    write_table(rows, table := folder / "table.csv")
-    command = ["-m", "tuner", "run", source, "--gpu", gpu, "--replay", table, "--budget", budget, "--json"]
-    printed = subprocess.check_output(
-        [sys.executable, *map(str, command)], cwd=folder, stderr=subprocess.DEVNULL
-    )
-    return json.loads(printed)["kernels"][0]["best"]["time_us"] / min(row.time_us for row in rows) - 1
+def loss_of(found_us, table):
+    """Return the share by which a time is slower than the table's best."""
+    return found_us / min(time_us for _, time_us in table) - 1
 
 
-def random_loss(rows, budget):
-    draw, times_us = random.Random(0), [row.time_us for row in rows]
-    return mean(min(draw.sample(times_us, budget)) for _ in range(1000)) / min(times_us) - 1
+def search_losses(source, gpu, table, budgets):
+    """Replay the table, and return the winner's loss at each budget. Each run resumes the one before it."""
+    losses = []
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        write_table(table, path)
+        for budget in budgets:
+            flags = ("--gpu", gpu, "--replay", path, "--budget", budget)
+            result = tuner_json("run", source, *flags, cwd=folder, stderr=subprocess.DEVNULL)
+            losses.append(loss_of(result["kernels"][0]["best"]["time_us"], table))
+    return losses
+
+
+def random_loss(table, budget):
+    """Return the mean loss of a random search."""
+    generator = random.Random(0)
+    times_us = [time_us for _, time_us in table]
+    return loss_of(mean(min(generator.sample(times_us, budget)) for _ in range(RANDOM_SEARCHES)), table)

@@ -1,56 +1,44 @@
-"""How many kernels of three libraries get a forecast with no GPU, and why the others do not.
+"""Counts the kernels of three libraries that get a forecast, and says why the others do not.
 
-Usage: python benchmarks/libraries/forecasts.py [--gpu H100] [LIBRARY...]
-
-Needs liger-kernel, fla-core and flag_gems.
+Needs no GPU, but liger-kernel, fla-core and flag_gems.
 """
 
-import argparse
 import json
 import re
 import subprocess
-import sys
-from pathlib import Path
 
-SCRIPT = Path(__file__).with_name("operations.py")
+from benchmarks import SCRIPTS
+from benchmarks.command_line import new_parser
+from benchmarks.processes import tuner_command
+
+# The script prints a line for each operation, with a traceback if it failed.
+OUTCOME = re.compile(r"^operation \w+ (\w+)", re.MULTILINE)
+FAILURE = re.compile(r"^(?:tuner: .*|operation \w+ failed(?:.+\n)+)", re.MULTILINE)
+
+
+def report(library, gpu):
+    command = tuner_command("predict", SCRIPTS / "operations.py", "--gpu", gpu, "--json", "--", library)
+    done = subprocess.run(command, capture_output=True, text=True)
+    outcomes = OUTCOME.findall(done.stderr)
+    if done.returncode or "failed" in outcomes:
+        print("\n".join(FAILURE.findall(done.stderr)))
+    kernels = json.loads(done.stdout or "{}").get("kernels", [])
+    for kernel in kernels:
+        if not kernel["time_us"] or kernel["notes"]:
+            print(f"  {kernel['name']}: {kernel['status']} {kernel['detail']}", *kernel["notes"])
+    with_forecast = [kernel for kernel in kernels if kernel["time_us"]]
+    with_guess = [kernel for kernel in with_forecast if kernel["notes"]]
+    print(
+        f"{library}: {outcomes.count('ran')} of {len(outcomes)} operations ran;",
+        f"{len(with_forecast)} of {len(kernels)} launches have a forecast,",
+        f"{len(with_guess)} of them with a guess in it",
+    )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("libraries", nargs="*", default=["liger", "fla", "gems"])
+    parser = new_parser(__doc__)
+    parser.add_argument("libraries", nargs="*", default=["liger", "fla", "gems"], help="liger, fla or gems")
     parser.add_argument("--gpu", default="H100")
     options = parser.parse_args()
     for library in options.libraries:
-        command = [
-            sys.executable,
-            "-m",
-            "tuner",
-            "predict",
-            SCRIPT,
-            "--gpu",
-            options.gpu,
-            "--json",
-            "--",
-            library,
-        ]
-        done = subprocess.run(command, capture_output=True, text=True)
-        outcomes = re.findall(r"^operation \w+ (\w+)", done.stderr, re.MULTILINE)
-        if done.returncode or "failed" in outcomes:
-            print(
-                *re.findall(r"^(?:tuner: .*|operation \w+ failed(?:.+\n)+)", done.stderr, re.MULTILINE),
-                sep="\n",
-            )
-        kernels = json.loads(done.stdout or "{}").get("kernels", [])
-        for kernel in kernels:
-            if not kernel["time_us"] or kernel["notes"]:
-                print(f"  {kernel['name']}: {kernel['status']} {kernel['detail']}", *kernel["notes"])
-        forecast = [kernel for kernel in kernels if kernel["time_us"]]
-        print(
-            f"{library}: {outcomes.count('ran')} of {len(outcomes)} operations ran;",
-            f"{len(forecast)} of {len(kernels)} launches have a forecast,",
-            f"{sum(bool(kernel['notes']) for kernel in forecast)} of them with a guess in it",
-        )
-
-
-if __name__ == "__main__":
-    main()
+        report(library, options.gpu)

@@ -1,15 +1,14 @@
-"""How many library kernels whose host uses a block size have it tuned. It needs no GPU.
+"""Counts the library kernels whose block size is tuned, although the host uses it too.
 
-Usage: python benchmarks/libraries/frozen.py [LIBRARY...]
-
-Needs liger-kernel, fla-core and flag_gems. A kernel counts, once, if a constant that sizes a tile is frozen
-for a grid's or a buffer's sake while its launch is taken as it is.
+Needs no GPU, but liger-kernel, fla-core and flag_gems. A kernel counts, once, if a constant that sizes a tile
+would be frozen for a grid's or a buffer's sake, were its launch taken as it is. That constant can still be
+tuned if the grid is made to follow it, or if the host's function is tuned whole.
 """
 
-import sys
 from collections import Counter
-from pathlib import Path
 
+from benchmarks import SCRIPTS
+from benchmarks.command_line import new_parser
 from collectors.capture.find_script import find_script
 from collectors.process.worker_pool import WorkerPool
 from collectors.source.host_function import HostSource
@@ -18,34 +17,52 @@ from tuner.backends.host.space import block_sizes, host_space
 from tuner.backends.registry import infer_space
 from tuner.tuning.capturing import capture_to_tune
 
-SCRIPT, GPU = Path(__file__).with_name("operations.py"), load_gpu("H100")
+GPU = load_gpu("H100")
 
 
-def outcome(launch, capture):
-    """None if nothing is frozen for the host's sake."""
-    frozen = infer_space(launch.with_details(grid_terms=()), capture.compiler, GPU, {}, checked=True).frozen
-    tied = (name for name, reason in frozen.items() if "host" in reason or "buffer" in reason)
-    if not (names := {name for name in tied if block_sizes(launch, name, capture.compiler)}):
+def blocks_used_by_host(launch, compiler):
+    """Return the names of the block sizes that are frozen for the host's sake if the grid stays as it is."""
+    space = infer_space(launch.with_details(grid_terms=()), compiler, GPU, {}, checked=True)
+    names = set()
+    for name, reason in space.frozen.items():
+        if ("host" in reason or "buffer" in reason) and block_sizes(launch, name, compiler):
+            names.add(name)
+    return names
+
+
+def outcome_of(launch, capture):
+    """Return what becomes of a launch's block sizes that the host uses, or None if it uses none."""
+    names = blocks_used_by_host(launch, capture.compiler)
+    if not names:
         return None
     if names & infer_space(launch, capture.compiler, GPU, {}, checked=True).values.keys():
         return "tuned, with its grid"
-    hosts = (host for host in capture.launches if launch.call_digest in host.details.inner)
-    if any(names & host_space(host, capture.compiler, {}).values.keys() for host in hosts):
+    callers = [host for host in capture.launches if launch.call_digest in host.details.inner]
+    if any(names & host_space(caller, capture.compiler, {}).values.keys() for caller in callers):
         return "tuned, with its function"
     source = HostSource.of(launch)
-    return "frozen" if source and any(map(source.divides_by, names)) else "frozen; the caller divides by none"
+    if source and any(map(source.divides_by, names)):
+        return "frozen"
+    return "frozen; the caller divides by none"
+
+
+def report(library):
+    scripts = [find_script(SCRIPTS / "operations.py", (library,))]
+    counts = Counter()
+    with WorkerPool() as workers:
+        capture = capture_to_tune(
+            workers, scripts, GPU, kernel=None, on_gpu=False, checked=True, on_launches=lambda _: None
+        )
+        launches_by_source = {launch.source: launch for launch in capture.launches if not launch.is_host}
+        for launch in launches_by_source.values():
+            if outcome := outcome_of(launch, capture):
+                counts[outcome] += 1
+                print(f"{launch.kernel:60}{outcome}")
+    print(f"{library}: of {len(launches_by_source)} kernels, {dict(counts)}")
 
 
 def main():
-    for library in sys.argv[1:] or ["liger", "fla", "gems"]:
-        with WorkerPool() as workers:
-            scripts = [find_script(SCRIPT, (library,))]
-            capture = capture_to_tune(workers, scripts, GPU, None, False, True, lambda _: None)
-            kernels = {launch.source: launch for launch in capture.launches if not launch.is_host}.values()
-            outcomes = [(launch.kernel, found) for launch in kernels if (found := outcome(launch, capture))]
-        print(*(f"{name:60}{found}" for name, found in outcomes), sep="\n")
-        print(f"{library}: of {len(kernels)} kernels, {dict(Counter(found for _, found in outcomes))}")
-
-
-if __name__ == "__main__":
-    main()
+    parser = new_parser(__doc__)
+    parser.add_argument("libraries", nargs="*", default=["liger", "fla", "gems"], help="liger, fla or gems")
+    for library in parser.parse_args().libraries:
+        report(library)

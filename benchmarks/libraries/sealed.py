@@ -1,60 +1,65 @@
-"""Scores the shipped model on the sealed kernels. It prints only totals, so no residual can steer it.
+"""Scores the shipped model's forecasts and searches on the sealed kernels.
 
-Usage: python benchmarks/libraries/sealed.py [FOLDER]
-
-FOLDER is from `sweep.py sealed`, and is `datasets/sealed` by default. A kernel that the corpus also has is
-left out. A set that has been scored three times while the model changed counts as sealed no longer.
+Sealed kernels are library kernels on which nothing is fitted. Only totals are printed, so that no residual
+can steer the model. A kernel that the corpus also has is left out. A set that has been scored three times
+while the model changed counts as sealed no longer. No GPU is needed.
 """
 
-import sys
-from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from search import full_search, table_of
-
-from collectors.records.config import config_key
+from benchmarks import ROOT
+from benchmarks.command_line import new_parser
+from benchmarks.recorded_tables import cold_samples, group_by_table, replay_search, table_of
 from surrogate.evaluation.scores import MIN_TO_RANK, score
 from surrogate.model.storage import shipped_model
-from surrogate.training.samples import timed
 from tuner.commands.collect.datasets import load_samples
 
-BUDGETS, SEALED = (5, 10), Path(__file__).resolve().parents[2] / "datasets/sealed"
+BUDGETS = (5, 10)
 
 
-def sealed_tables(folder):
-    known = {sample.row.kernel for sample in load_samples([], with_corpus=True, specs=[])}
-    groups = defaultdict(dict)
-    for sample in timed(load_samples([folder], with_corpus=False, specs=[])):
-        if sample.row.method == "cold" and sample.row.kernel not in known:
-            groups[sample.table][config_key(sample.row.config)] = sample
-    return [list(group.values()) for group in groups.values()]
+def sealed_groups(folder):
+    """Return the samples of each launch whose kernel the corpus lacks."""
+    corpus_kernels = {sample.row.kernel for sample in load_samples([], with_corpus=True, specs=[])}
+    samples = cold_samples(load_samples([folder], with_corpus=False, specs=[]))
+    return group_by_table([sample for sample in samples if sample.row.kernel not in corpus_kernels])
+
+
+def score_forecasts(tables):
+    measured_us = []
+    forecasts_us = []
+    table_numbers = []
+    for number, table in enumerate(tables):
+        for config, forecast in zip(table.configs, table.compiled_forecasts["learned"], strict=True):
+            measured_us.append(table.time_us(config))
+            forecasts_us.append((forecast.time_us, forecast.low_us, forecast.high_us))
+            table_numbers.append(number)
+    return score(np.log(measured_us), np.log(forecasts_us), np.array(table_numbers))
 
 
 def report(title, groups):
-    tables = [table_of(members, {"learned": shipped_model()}) for members in groups]
-    truth = np.log([member.row.time_us for members in groups for member in members])
-    compiled = [forecast for table in tables for forecast in table.forecasts["learned"][1]]
-    forecasts = np.log([(own.time_us, own.low_us, own.high_us) for own in compiled])
-    kernels = {members[0].row.kernel for members in groups}
-    print(
-        f"{title}, {len(kernels)} kernels:",
-        score(truth, forecasts, np.repeat(range(len(groups)), list(map(len, groups)))),
-    )
-    searched = [table for table in tables if len(table.configs) >= MIN_TO_RANK]
+    tables = [table_of(group, {"learned": shipped_model()}) for group in groups]
+    kernels = {group[0].row.kernel for group in groups}
+    print(f"{title}, {len(kernels)} kernels:", score_forecasts(tables))
+    searchable = [table for table in tables if len(table.configs) >= MIN_TO_RANK]
     for budget in BUDGETS:
         ratios = [
-            full_search(table, budget=budget).best()[0].time_us / min(table.times_us.values())
-            for table in searched
+            replay_search(table, budget=budget).best()[0].time_us / table.best_us for table in searchable
         ]
         print(f"  a search is {geometric_mean(ratios) - 1:.2%} off the best after {budget}")
 
 
-if __name__ == "__main__":
-    groups = sealed_tables(Path(sys.argv[1]) if sys.argv[1:] else SEALED)
-    for title, dots in (("with tl.dot", True), ("without", False)):
-        report(title, [members for members in groups if bool(members[0].row.workload.dots) == dots])
+def main():
+    parser = new_parser(__doc__)
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=ROOT / "datasets/sealed",
+        help="from `python -m fitting library-sweep sealed`. The default is datasets/sealed.",
+    )
+    groups = sealed_groups(parser.parse_args().folder)
+    report("with tl.dot", [group for group in groups if group[0].row.workload.dots])
+    report("without", [group for group in groups if not group[0].row.workload.dots])

@@ -1,60 +1,54 @@
-"""What a user gets from `tuner run --budget 50` on the sealed operations: its wall time, and its gain.
+"""Times `tuner run --budget 50` on the sealed operations, and takes its gain.
 
-Usage: python benchmarks/libraries/sealed_live.py [--keep FOLDER] [NAME...]
-
-Needs a GPU, liger-kernel, fla-core and flag_gems. Each operation runs with a cold compile cache. The gain is
-over the library's own choice, from the run's last timings, in which both take turns. A launch for which no
-winner is stored gains nothing.
+Sealed operations are library calls on which nothing is fitted. It needs a GPU, liger-kernel, fla-core and
+flag_gems. Each operation runs with a cold compile cache. The gain is over the library's own choice, from the
+run's last timings, in which both take turns. A launch for which no winner is stored gains nothing.
 """
 
-import argparse
 import json
 import statistics
-import tempfile
 from pathlib import Path
 
-from sealed_operations import NAMES
+from benchmarks import SCRIPTS
+from benchmarks.command_line import new_parser
+from benchmarks.processes import cold_run, new_folder, results_folder
+from benchmarks.scripts.sealed_operations import NAMES
 
-from benchmarks.cold_run import cold_run
-
-SCRIPT = Path(__file__).resolve().with_name("sealed_operations.py")
-
-
-def tune(name, folder):
-    """Return the run's JSON, which is None if it failed, and the seconds that the whole process took."""
-    done, wall_s = cold_run(SCRIPT, [name], folder)
-    return None if done.returncode else json.loads(done.stdout), wall_s
+FAILED_RUN = {"kernels": [], "winners": []}
 
 
 def totals_us(run):
-    """With the library's own choices, and with the stored winners."""
+    """Return an operation's time with the library's own choices, and with the stored winners."""
     stored = {(winner["kernel"], winner["signature"]) for winner in run["winners"]}
-    own_us = served_us = 0.0
-    for kernel in (kernel for kernel in run["kernels"] if kernel["baseline"] and not kernel["inside"]):
+    library_us = 0.0
+    served_us = 0.0
+    for kernel in run["kernels"]:
+        if not kernel["baseline"] or kernel["inside"]:  # One inside a host function is counted with that.
+            continue
         served = "best" if (kernel["name"], kernel["signature"]) in stored else "baseline"
-        own_us += kernel["calls"] * kernel["baseline"]["time_us"]
+        library_us += kernel["calls"] * kernel["baseline"]["time_us"]
         served_us += kernel["calls"] * kernel[served]["time_us"]
-    return own_us, served_us
+    return library_us, served_us
+
+
+def tune(name, folder):
+    """Tune one operation and print its row. Return the whole process's seconds, and the gain."""
+    done, wall_s = cold_run(SCRIPTS / "sealed_operations.py", [name], folder)
+    run = FAILED_RUN if done.returncode else json.loads(done.stdout)
+    library_us, served_us = totals_us(run)
+    gain = library_us / served_us if served_us else 1.0
+    outcome = f"{library_us:8.1f} to {served_us:8.1f} us, {gain:.2f}x" if served_us else "not tuned"
+    print(f"{name:20}{wall_s:5.1f} s {len(run['kernels']):2} launches {outcome}", flush=True)
+    return wall_s, gain
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--keep", type=Path, help="for each run's log and JSON")
-    options, walls_s, gains = parser.parse_args(), [], []
-    with tempfile.TemporaryDirectory() as temporary:
-        for name in options.names:
-            (folder := (options.keep or Path(temporary)).resolve() / name).mkdir(parents=True)
-            run, wall_s = tune(name, folder)
-            own_us, served_us = totals_us(run) if run else (0.0, 0.0)
-            walls_s.append(wall_s)
-            gains.append(own_us / served_us if served_us else 1.0)
-            outcome = f"{own_us:8.1f} to {served_us:8.1f} us, {gains[-1]:.2f}x" if served_us else "not tuned"
-            launches = len(run["kernels"]) if run else 0
-            print(f"{name:20}{wall_s:5.1f} s {launches:2} launches {outcome}", flush=True)
+    parser = new_parser(__doc__)
+    parser.add_argument("names", nargs="*", default=NAMES, help="of the operations. The default is all.")
+    parser.add_argument("--keep", type=Path, help="a folder for each run's log and JSON")
+    options = parser.parse_args()
+    with results_folder(options.keep) as results:
+        rows = [tune(name, new_folder(results, name)) for name in options.names]
+    walls_s, gains = zip(*rows, strict=True)
     print(f"wall time: median {statistics.median(walls_s):.1f} s, longest {max(walls_s):.1f} s")
     print(f"gain: median {statistics.median(gains):.2f}x, mean {statistics.geometric_mean(gains):.2f}x")
-
-
-if __name__ == "__main__":
-    main()

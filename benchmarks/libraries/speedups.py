@@ -1,121 +1,126 @@
-"""Tunes library kernels and training steps, then measures them again in fresh processes, served and not.
+"""Tunes library kernels and training steps, then times them again, served and not.
 
-Usage: python benchmarks/libraries/speedups.py [--budget 25] [--keep FOLDER] [CASE...]
-
-Needs a GPU, liger-kernel, fla-core and flag_gems.
+Needs a GPU, liger-kernel, fla-core and flag_gems. The second timings are taken in fresh processes. The case
+`faults` tunes a space that holds a configuration which faults on the GPU.
 """
 
-import argparse
 import json
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import SCRIPTS
+from benchmarks.command_line import new_parser
+from benchmarks.processes import new_folder, python_command, results_folder, tuner_command, tuner_json
 from collectors.capture.find_script import find_script
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.process.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
-HERE = Path(__file__).resolve().parent
 OPERATIONS = {
     "liger": "liger rms_norm layer_norm swiglu softmax rope cross_entropy",
     "fla": "fla chunk_retention rotary",
     "gems": "gems bmm mv softmax argmax",
     "faults": "fla chunk_retention",
 }
-FAULTING = "--kernel chunk_fwd_kernel_o --space BK=64,128 --space BV=16 --space num_warps=2,4,8"
+"""For each case, the arguments of `operations.py`."""
 STEPS = {"liger-step": "liger", "compiled-step": "compiled"}
+"""For each case, the first argument of `training_step.py`."""
+FAULTING_FLAGS = "--kernel chunk_fwd_kernel_o --space BK=64,128 --space BV=16 --space num_warps=2,4,8"
+FAULTING_CONFIG = {"BK": 128, "BV": 16, "num_warps": 4}
 BATCH = 16
-TUNER = ("-m", "tuner")
+TIMED_STEPS = 40
 
 
-def python(folder, *arguments):
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], cwd=folder, stdout=subprocess.PIPE, text=True
-    )
-    done.check_returncode()
-    return json.loads(done.stdout if "--json" in arguments else done.stdout.splitlines()[-1])
+def last_json_line(command, folder):
+    return json.loads(subprocess.check_output(command, cwd=folder, text=True).splitlines()[-1])
 
 
-def tune(folder, script, arguments, flags):
+def tune(script, arguments, flags, folder):
+    """Tune a script, and return the results of the launches that have a best configuration."""
     began = time.monotonic()
-    document = python(folder, *TUNER, "run", HERE / script, "--json", *flags, "--", *arguments)
-    Path(folder, "run.json").write_text(json.dumps(document))
-    trials = [trial for kernel in document["kernels"] for trial in kernel["trials"]]
-    print(f"{len(document['kernels'])} launches tuned in {time.monotonic() - began:.0f} s;", end=" ")
-    print(dict(Counter(trial["status"] for trial in trials)))
-    return [kernel for kernel in document["kernels"] if kernel["best"]]
+    result = tuner_json("run", script, *flags, "--", *arguments, cwd=folder)
+    (folder / "run.json").write_text(json.dumps(result))
+    statuses = Counter(trial["status"] for kernel in result["kernels"] for trial in kernel["trials"])
+    print(f"{len(result['kernels'])} launches tuned in {time.monotonic() - began:.0f} s; {dict(statuses)}")
+    return [kernel for kernel in result["kernels"] if kernel["best"]]
 
 
-def forecast_error(kernel):
-    timed = [trial for trial in kernel["trials"] if trial["time_us"] and trial["forecast_us"]]
-    return statistics.mean([abs(trial["forecast_us"] / trial["time_us"] - 1) for trial in timed] or [np.nan])
+def forecast_error(launch):
+    timed = [trial for trial in launch["trials"] if trial["time_us"] and trial["forecast_us"]]
+    errors = [abs(trial["forecast_us"] / trial["time_us"] - 1) for trial in timed]
+    return statistics.mean(errors) if errors else np.nan
 
 
-def row(kernels):
-    cold = [
-        sum(kernel["calls"] * kernel[side]["time_us"] for kernel in kernels) for side in ("baseline", "best")
-    ]
-    error = statistics.mean(map(forecast_error, kernels))
-    return f"{kernels[0]['name'][:60]:60} forecast off by {error:4.0%}; tuned {cold[0] / cold[1]:.2f}x"
+def describe(launches):
+    """Return a line on the forecasts and the gain of one kernel's launches, as tuning measured them."""
+    baseline_us = sum(launch["calls"] * launch["baseline"]["time_us"] for launch in launches)
+    best_us = sum(launch["calls"] * launch["best"]["time_us"] for launch in launches)
+    error = statistics.mean(map(forecast_error, launches))
+    return f"{launches[0]['name'][:60]:60} forecast off by {error:4.0%}; tuned {baseline_us / best_us:.2f}x"
 
 
-def operations(folder, case, flags):
-    arguments = OPERATIONS[case].split()
-    kernels = tune(folder, "operations.py", arguments, flags + FAULTING.split() * (case == "faults"))
-    own = python(folder, HERE / "profiled.py", "own.npz", *arguments)
-    served = python(folder, *TUNER, "exec", HERE / "profiled.py", "--", "served.npz", *arguments)
-    for name in dict.fromkeys(kernel["name"] for kernel in kernels):
-        again = f"again {own[name]:.1f} -> {served[name]:.1f} us, {own[name] / served[name]:.2f}x"
-        print(f"{row([kernel for kernel in kernels if kernel['name'] == name])}; {again}")
-    paths = [Path(folder, f"{side}.npz") for side in ("own", "served")]
-    pairs = zip(*(np.load(path).values() for path in paths), strict=True)
-    errors = [np.linalg.norm(got - want) / (np.linalg.norm(want) or 1) for want, got in pairs]
+def compare_outputs(plain_file, served_file):
+    """Print the largest relative difference between two runs' tensors, and delete their files."""
+    errors = []
+    for plain, served in zip(np.load(plain_file).values(), np.load(served_file).values(), strict=True):
+        errors.append(np.linalg.norm(served - plain) / (np.linalg.norm(plain) or 1))
     print(f"the {len(errors)} outputs and gradients differ by at most {np.max(errors):.1e}")
-    for stale in paths:
-        stale.unlink()
+    plain_file.unlink()
+    served_file.unlink()
+
+
+def run_operations(case, flags, folder):
+    arguments = OPERATIONS[case].split()
+    if case == "faults":
+        flags = [*flags, *FAULTING_FLAGS.split()]
+    launches = tune(SCRIPTS / "operations.py", arguments, flags, folder)
+    profiled = SCRIPTS / "profiled.py"
+    plain_us = last_json_line(python_command(profiled, "plain.npz", *arguments), folder)
+    served_us = last_json_line(tuner_command("exec", profiled, "--", "served.npz", *arguments), folder)
+    for name in dict.fromkeys(launch["name"] for launch in launches):
+        as_tuned = describe([launch for launch in launches if launch["name"] == name])
+        gain = plain_us[name] / served_us[name]
+        print(f"{as_tuned}; again {plain_us[name]:.1f} -> {served_us[name]:.1f} us, {gain:.2f}x")
+    compare_outputs(folder / "plain.npz", folder / "served.npz")
+
+
+def run_training_step(case, flags, folder):
+    script = SCRIPTS / "training_step.py"
+    for launch in tune(script, [STEPS[case], BATCH, 1], flags, folder):
+        print(describe([launch]))
+    arguments = (STEPS[case], BATCH, TIMED_STEPS)
+    for _ in range(2):
+        print("own   ", last_json_line(python_command(script, *arguments), folder))
+        print("served", last_json_line(tuner_command("exec", script, "--", *arguments), folder))
 
 
 def force_the_fault():
-    """The search passes over the faulting configuration, since it is forecast to be slow."""
-    script, gpu = find_script(HERE / "operations.py", ("fla", "chunk_simple_gla")), load_gpu("H100")
+    """Measure the faulting configuration. The search passes over it, since it is forecast to be slow."""
+    script = find_script(SCRIPTS / "operations.py", ("fla", "chunk_simple_gla"))
     with WorkerPool() as workers:
-        capture = workers.capture(script, gpu, on_gpu=False, kernel="chunk_fwd_kernel_o")
+        capture = workers.capture(script, load_gpu("H100"), on_gpu=False, kernel="chunk_fwd_kernel_o")
         device = LocalGpu(GpuWorker(workers.fork_server), capture.launches[0], None)
-        for config in ({"BK": 128, "BV": 16, "num_warps": 4}, {}):
-            outcome = device.measure(config)
-            print(config or "then the library's own", outcome.status, outcome.detail)
-
-
-def step(folder, case, flags):
-    for kernel in tune(folder, "training_step.py", [STEPS[case], BATCH, 1], flags):
-        print(row([kernel]))
-    script, arguments = HERE / "training_step.py", (STEPS[case], BATCH, 40)
-    for _ in range(2):
-        print("own   ", python(folder, script, *arguments))
-        print("served", python(folder, *TUNER, "exec", script, "--", *arguments))
+        for config in (FAULTING_CONFIG, {}):
+            measurement = device.measure(config)
+            print(config or "then the library's own", measurement.status, measurement.detail)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=[*OPERATIONS, *STEPS])
+    all_cases = [*OPERATIONS, *STEPS]
+    parser = new_parser(__doc__)
+    parser.add_argument("cases", nargs="*", default=all_cases, help=f"any of {', '.join(all_cases)}")
     parser.add_argument("--budget", default="25")
-    parser.add_argument("--keep", help="a folder for each case's results")
+    parser.add_argument("--keep", type=Path, help="a folder for each case's results")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
+    with results_folder(options.keep) as results:
         for case in options.cases:
-            (folder := Path(options.keep or temporary, case)).mkdir(parents=True)
             print(f"== {case}")
-            (step if case in STEPS else operations)(folder, case, ["--budget", options.budget])
+            run_case = run_training_step if case in STEPS else run_operations
+            run_case(case, ["--budget", options.budget], new_folder(results, case))
     if "faults" in options.cases:
         force_the_fault()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,30 +1,60 @@
-"""Times transformers of three sizes on this GPU, with their power, for `accuracy.py --measured`.
+"""Records the time and power of three transformers, and the time of random products.
 
-Usage: python benchmarks/operators/measure.py OUT.json
+Needs a GPU. `python -m benchmarks operators --measured` compares the file with the model's forecasts.
 """
 
 import json
 import math
 import random
-import sys
 from functools import partial
+from pathlib import Path
 
 import torch
-import transformer
 
+from benchmarks.command_line import new_parser
+from benchmarks.operators.transformer import Transformer, random_tensor
 from collectors.measure import timing
 
-KEYS = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
-SIZES = {"0.5B": (24, 896, 4864, 14, 2), "3B": (28, 3072, 8192, 24, 8), "13B": (40, 5120, 17408, 40, 8)}
-TOY_LAYERS, KERNELS_IN_A_LAYER = 16, 10
+VOCABULARY = 128256
+
+
+def llama_config(layers, hidden, width, heads, kv_heads):
+    return {
+        "model_type": "llama",
+        "vocab_size": VOCABULARY,
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": width,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+    }
+
+
+MODELS = {
+    "0.5B": llama_config(layers=24, hidden=896, width=4864, heads=14, kv_heads=2),
+    "3B": llama_config(layers=28, hidden=3072, width=8192, heads=24, kv_heads=8),
+    "13B": llama_config(layers=40, hidden=5120, width=17408, heads=40, kv_heads=8),
+}
+TOY_MODEL = llama_config(layers=16, hidden=256, width=1024, heads=4, kv_heads=2)
+KERNELS_IN_A_LAYER = 10
 STEPS = (
-    *(("decode", 1, 256), ("decode", 16, 2048), ("decode", 128, 1024)),
-    *(("prefill", 1, 128), ("prefill", 1, 1024), ("prefill", 4, 4096)),
+    ("decode", 1, 256),
+    ("decode", 16, 2048),
+    ("decode", 128, 1024),
+    ("prefill", 1, 128),
+    ("prefill", 1, 1024),
+    ("prefill", 4, 4096),
 )
+"""Each is a phase, a number of sequences, and the tokens in each."""
+QUEUED_MS = 60
+"""Asking for the power takes milliseconds, so this much work is queued at a time."""
+PRODUCTS = 100
+WEIGHTS_PER_PRODUCT = 6
 
 
-def timed_ms(step, count):
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+def mean_time_ms(step, count):
+    start = torch.cuda.Event(enable_timing=True)
+    end = torch.cuda.Event(enable_timing=True)
     start.record()
     for _ in range(count):
         step()
@@ -34,40 +64,40 @@ def timed_ms(step, count):
 
 
 def sustained(step):
-    """Milliseconds for each call, and watts. Asking for the power takes milliseconds, so much is queued."""
-    count, ends = math.ceil(60 / timed_ms(step, 1)), []
+    """Return the time and the power of a step that is repeated with no pause."""
+    count = math.ceil(QUEUED_MS / mean_time_ms(step, 1))
+    batch_ends = []
 
     def keep_busy():
         for _ in range(count):
             step()
-        ends.append(torch.cuda.Event())
-        ends[-1].record()
-        ends[max(0, len(ends) - 2)].synchronize()
+        batch_ends.append(torch.cuda.Event())
+        batch_ends[-1].record()
+        batch_ends[max(0, len(batch_ends) - 2)].synchronize()  # The last batch stays queued.
 
-    power_w = timing.telemetry().mean_power_w(keep_busy, 0.6, 0.9)
-    return {"time_ms": timed_ms(step, 3 * count if count > 1 else 1), "power_w": power_w}
-
-
-def config_of(values):
-    return {"model_type": "llama", "vocab_size": 128256, **dict(zip(KEYS, values, strict=True))}
+    power_w = timing.telemetry().mean_power_w(keep_busy, settle_s=0.6, window_s=0.9)
+    return {"time_ms": mean_time_ms(step, 3 * count if count > 1 else 1), "power_w": power_w}
 
 
 def launch_us():
-    """What this host takes for a kernel, from a toy model that leaves the GPU idle."""
-    toy = transformer.Transformer(config_of((TOY_LAYERS, 256, 1024, 4, 2)))
+    """Return what this host takes to launch a kernel, from a toy model that leaves the GPU idle."""
+    toy = Transformer(TOY_MODEL)
     step = partial(toy.step, torch.zeros(1, 1, dtype=torch.long, device="cuda"), toy.new_cache(1, 16))
     step()
-    return 1e3 * timed_ms(step, 30) / (KERNELS_IN_A_LAYER * TOY_LAYERS)
+    return 1e3 * mean_time_ms(step, 30) / (KERNELS_IN_A_LAYER * TOY_MODEL["num_hidden_layers"])
 
 
-def steps():
-    for size, values in SIZES.items():
-        model = transformer.Transformer(config := config_of(values))
+def measure_steps():
+    """Yield a record for each model and step, in a CUDA graph. The smallest step is also run without one."""
+    for size, config in MODELS.items():
+        model = Transformer(config)
         for phase, batch, context in STEPS:
-            tokens = torch.randint(128256, (batch, context if phase == "prefill" else 1), device="cuda")
+            new_tokens = context if phase == "prefill" else 1
+            tokens = torch.randint(VOCABULARY, (batch, new_tokens), device="cuda")
             step = partial(model.step, tokens, model.new_cache(batch, context))
             step()
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
                 step()
             case = {"size": size, "config": config, "phase": phase, "batch": batch, "context": context}
             yield case | {"graphs": True} | sustained(graph.replay)
@@ -75,26 +105,35 @@ def steps():
                 yield case | {"graphs": False} | sustained(step)
 
 
-def products():
-    chance = random.Random(0)
-    for _ in range(100):
-        m, n, k = round(2 ** chance.uniform(0, 13)), *(64 * round(2 ** chance.uniform(2, 8)) for _ in "nk")
-        x, weights = transformer.random(m, k), [transformer.random(n, k) for _ in range(6)]
+def product_time_us(m, n, k):
+    x = random_tensor(m, k)
+    weights = [random_tensor(n, k) for _ in range(WEIGHTS_PER_PRODUCT)]
 
-        def launch(x=x, weights=weights):
-            for weight in weights:
-                torch.nn.functional.linear(x, weight)
+    def launch():
+        for weight in weights:
+            torch.nn.functional.linear(x, weight)
 
-        launch()
-        timed = timing.measure(launch, lambda: None, "graph", timing.THOROUGH, 100.0)
-        yield {"m": m, "n": n, "k": k, "time_us": timed.time_us / len(weights)}
+    launch()
+    measurement = timing.measure(launch, lambda: None, "graph", timing.THOROUGH, rough_us=100.0)
+    return measurement.time_us / len(weights)
 
 
-if __name__ == "__main__":
+def measure_products():
+    generator = random.Random(0)
+    for _ in range(PRODUCTS):
+        m = round(2 ** generator.uniform(0, 13))
+        n = 64 * round(2 ** generator.uniform(2, 8))
+        k = 64 * round(2 ** generator.uniform(2, 8))
+        yield {"m": m, "n": n, "k": k, "time_us": product_time_us(m, n, k)}
+
+
+def main():
+    parser = new_parser(__doc__)
+    parser.add_argument("out", type=Path, metavar="OUT.json")
+    options = parser.parse_args()
     document = {"gpu": torch.cuda.get_device_name(), "launch_us": launch_us(), "steps": [], "products": []}
     try:
-        document["steps"].extend(steps())
-        document["products"].extend(products())
-    finally:
-        with open(sys.argv[1], "w") as file:
-            json.dump(document, file, indent=1)
+        document["steps"].extend(measure_steps())
+        document["products"].extend(measure_products())
+    finally:  # What was measured before a failure is kept.
+        options.out.write_text(json.dumps(document, indent=1))

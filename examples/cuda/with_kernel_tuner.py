@@ -17,7 +17,8 @@ __global__ void blur(float* y, const float* __restrict__ x, int width) {
 """
 
 side = 4096
-x, y = np.random.rand(side, side + 8).astype(np.float32), np.zeros((side, side), np.float32)
+x = np.random.rand(side, side + 8).astype(np.float32)
+y = np.zeros((side, side), np.float32)
 results, _ = tune_kernel(
     "blur",
     SOURCE,

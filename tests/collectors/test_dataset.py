@@ -5,12 +5,12 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec import convert
 
-from benchmarks.libraries import sweep
 from collectors.dataset.families import corpus
 from collectors.dataset.rows import Row, read_rows, write_rows
 from collectors.errors import InputError
 from collectors.io.json_text import to_json
 from collectors.records.outcomes import Status
+from fitting import library_sweep
 from perfmodel.program import CodeRegion, CompilerFacts, Options
 from perfmodel.workload import Workload
 from tuner.commands.collect.datasets import built_in_dataset
@@ -46,7 +46,7 @@ def test_the_built_in_dataset_holds_only_sweeps_of_the_corpus():
     assert {row.source for row in rows} == {"collect"}
     swept_families = {row.family for row in rows}
     corpus_families = {family.name for family in corpus()}
-    library_families = {family.name for family in sweep.families("training")}
+    library_families = {family.name for family in library_sweep.families("training")}
     assert corpus_families <= swept_families <= corpus_families | library_families
     assert sum(path.stat().st_size for path in built_in_dataset().iterdir()) < 20e6
     for path in built_in_dataset().glob("*.parquet"):

@@ -18,12 +18,12 @@ from triton.language.extra.cuda import gdc_wait
 def chain(scale_a, state_a, scale_b, state_b):
     return scale_a * scale_b, state_a * scale_b + state_b
 """
-"""The start of a script of generated kernels."""
+"""Imports and a helper, which begin a script of generated kernels."""
 _ACROSS_COLUMNS = "triton.cdiv(columns, meta['BLOCK'])"
 
 
 def loaded_length(draft, twin):
-    """One tile must cover a length that a tensor gives. The script's lengths are short."""
+    """A single tile must cover a length that a tensor gives. The script's lengths are short."""
     pick = draft.random.choice
     block = pick((128, 512, 2048))
     columns = pick((block, block - 7, block // 2 + 9))

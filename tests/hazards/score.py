@@ -28,7 +28,7 @@ MOST_SIZES_TRIED = 50_000
 
 @dataclass
 class KernelOutcome:
-    """What the tuner got wrong about one kernel, as lines to print."""
+    """The tuner's mistakes on one kernel, as lines to print."""
 
     hazard: str
     wrongly_accepted: list[str] = field(default_factory=list)

@@ -73,10 +73,10 @@ def test_nothing_that_a_script_started_outlives_the_command(tuner, ending):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
 def test_a_run_that_is_ended_during_a_measurement_resumes(interpreted, ending):
     space = ("--space", "BLOCK=32,64,128,256", "--space", "num_warps=2,4", "--space", "num_stages=3")
-    arguments = (interpreted.script("families"), "--budget", 7, *space, "--", "seeded", 1000)
+    arguments = (interpreted.script("families"), "--budget", 7, *space, "--", "host_grid", 1000)
     interpreted.environment["SIGNAL_AT_THIRD_CONFIG"] = str(ending.value)
     ended = interpreted(*arguments)
-    assert ended.returncode in (-ending, 128 + ending), ended.stderr
+    assert ended.returncode == (-ending if ending == signal.SIGKILL else 1), ended.stderr
     assert "Traceback" not in ended.stderr
     with closing(sqlite3.connect(interpreted.folder / ".tuner/results.sqlite")) as database:
         saved_us = [time_us for (time_us,) in database.execute("SELECT time_us FROM trials ORDER BY id")]
@@ -273,3 +273,8 @@ def test_a_script_may_fill_most_of_the_gpu_and_one_that_leaves_no_room_is_told(t
     assert (kernel["trials"], "no room for copies" in kernel["notes"][0]) == ([], True)
     (tuner.folder / "over.py").write_text(source.replace("print(", f"both = {large}, {large}\nprint("))
     assert "out of memory" in tuner.refusal("run", "over.py")
+
+
+def test_the_time_limits_that_the_tests_lift_still_exist(tuner):
+    (tuner.folder / "main.py").write_text("from tests import time_limits\nprint(time_limits.lift())")
+    assert tuner.python("main.py").stdout == "[]\n"

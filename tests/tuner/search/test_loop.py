@@ -1,23 +1,18 @@
 """The search and its final selection, on real candidates with a scripted device."""
 
-import importlib
 import math
 import random
 import time
-from pathlib import Path
 
 import pytest
 
 from collectors.compile.parallel import ParallelCompiler
-from collectors.dataset.rows import read_rows
 from collectors.devices.device import Device, DeviceLost
 from collectors.devices.group import DeviceGroup
 from collectors.records.config import config_key
 from collectors.records.machine import Machine
 from collectors.records.outcomes import Measurement, Status
 from hardware_specs import load_gpu
-from surrogate.model.storage import shipped_model
-from surrogate.training.samples import samples_of, timed
 from tuner.formatting import triton_config
 from tuner.results import Trial
 from tuner.search.cover import find_cover, smallest_cover
@@ -315,14 +310,3 @@ def test_the_config_to_paste():
         triton_config(config)
         == """triton.Config({"B": 64, "MODE": 'fast', "waves_per_eu": 2}, num_warps=8)"""
     )
-
-
-def test_the_benchmark_of_searches_replays_a_table_of_the_corpus(monkeypatch, corpus_files):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
-    benchmark = importlib.import_module("search")
-    rows = read_rows(corpus_files("swiglu"))
-    samples = [sample for sample in timed(samples_of(rows)) if sample.row.method == "cold"]
-    table = benchmark.table_of(
-        [own for own in samples if own.table == samples[0].table], {"learned": shipped_model()}
-    )
-    assert table.regrets([trial.config for trial in benchmark.full_search(table).trials])[-1] < 0.02

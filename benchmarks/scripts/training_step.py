@@ -13,10 +13,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-TOKENS, HIDDEN, HEADS, WIDE, VOCABULARY, LAYERS = 2048, 1024, 8, 2816, 32000, 4
+TOKENS = 2048
+HIDDEN = 1024
+HEADS = 8
+WIDE = 2816
+VOCABULARY = 32000
+LAYERS = 4
 
 
 def operators(kind):
+    """Return the norm, the gated activation and the loss: Liger-Kernel's, or plain PyTorch's."""
     if kind == "liger":
         import liger_kernel.ops as ops
 
@@ -36,8 +42,10 @@ class Layer(nn.Module):
     def __init__(self):
         super().__init__()
         self.scales = nn.ParameterList(torch.ones(HIDDEN) for _ in range(2))
-        self.qkv, self.out = nn.Linear(HIDDEN, 3 * HIDDEN, False), nn.Linear(HIDDEN, HIDDEN, False)
-        self.gate, self.up = nn.Linear(HIDDEN, WIDE, False), nn.Linear(HIDDEN, WIDE, False)
+        self.qkv = nn.Linear(HIDDEN, 3 * HIDDEN, False)
+        self.out = nn.Linear(HIDDEN, HIDDEN, False)
+        self.gate = nn.Linear(HIDDEN, WIDE, False)
+        self.up = nn.Linear(HIDDEN, WIDE, False)
         self.down = nn.Linear(WIDE, HIDDEN, False)
 
     def forward(self, x):
@@ -49,26 +57,31 @@ class Layer(nn.Module):
 
 
 if __name__ == "__main__":
-    kind, batch, steps = sys.argv[1], *map(int, sys.argv[2:])
+    kind = sys.argv[1]
+    batch, steps = map(int, sys.argv[2:])
     norm, swiglu, cross_entropy = operators(kind)
     torch.manual_seed(0)
     with torch.device("cuda"):
         layers = [Layer() for _ in range(LAYERS)]
         parts = nn.Embedding(VOCABULARY, HIDDEN), *layers, nn.Linear(HIDDEN, VOCABULARY, False)
-        model, text = nn.Sequential(*parts).bfloat16(), torch.randint(VOCABULARY, (batch, TOKENS + 1))
+        model = nn.Sequential(*parts).bfloat16()
+        text = torch.randint(VOCABULARY, (batch, TOKENS + 1))
     if kind == "compiled":
         cross_entropy = torch.compile(cross_entropy)
         for layer in layers:
             layer.compile()
-    optimiser, events = torch.optim.SGD(model.parameters(), lr=0.1), []
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    events = []
     for _ in range(steps):
-        events.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
-        events[-1][0].record()
+        start = torch.cuda.Event(enable_timing=True)
+        end = torch.cuda.Event(enable_timing=True)
+        events.append((start, end))
+        start.record()
         optimiser.zero_grad()
         loss = cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
         loss.backward()
         optimiser.step()
-        events[-1][1].record()
+        end.record()
     gradient = sum(parameter.grad.float().square().sum() for parameter in model.parameters()).sqrt().item()
     step_ms = statistics.median(start.elapsed_time(end) for start, end in events[steps // 2 :])
     print(json.dumps({"loss": loss.item(), "gradient": gradient, "step_ms": step_ms}))

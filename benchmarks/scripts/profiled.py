@@ -2,7 +2,8 @@
 
 Usage: python profiled.py RESULTS.npz liger|fla|gems NAME...
 
-Prints the microseconds that each kernel takes in one pass over the operations.
+Prints the microseconds that each kernel takes in one pass over the operations of `operations.py`.
+RESULTS.npz gets every seventh element of each output and gradient.
 """
 
 import json
@@ -37,4 +38,4 @@ if __name__ == "__main__":
     one_pass(operations)
     np.savez(path, *(tensor.detach().flatten()[::7].float().cpu() for tensor in one_pass(operations)))
     passes = [times_us(operations) for _ in range(PASSES)]
-    print(json.dumps({name: statistics.median(outputs[name] for outputs in passes) for name in passes[0]}))
+    print(json.dumps({name: statistics.median(totals[name] for totals in passes) for name in passes[0]}))

@@ -1,6 +1,8 @@
 """Calls operations of three Triton libraries as a user would, forward and backward.
 
 Usage: python operations.py liger|fla|gems [NAME...]
+
+Each library's function returns its operations by name. The script prints whether each one ran.
 """
 
 import sys
@@ -9,8 +11,11 @@ import traceback
 import torch
 from torch.utils._pytree import tree_leaves
 
-TOKENS, HIDDEN, VOCABULARY = 4096, 4096, 32000
+TOKENS = 4096
+HIDDEN = 4096
+VOCABULARY = 32000
 LEAVES = []
+"""The random tensors that the current operation has made, which get gradients."""
 
 
 def random(*shape, dtype=torch.bfloat16):
@@ -117,7 +122,9 @@ def gems():
         return random(HIDDEN).detach()
 
     def layer_norm():
-        x, weight, bias = rows(), vector(), vector()
+        x = rows()
+        weight = vector()
+        bias = vector()
         y, mean, scale = ops.layer_norm(x, (HIDDEN,), weight, bias)
         return ops.layer_norm_backward(y, x, (HIDDEN,), mean, scale, weight, bias, (True, True, True))
 
@@ -147,7 +154,7 @@ LIBRARIES = {"liger": liger, "fla": fla, "gems": gems}
 
 
 def run(operation):
-    """Forward and backward. Return the outputs, and then the gradients."""
+    """Run an operation forward and backward. Return its outputs, and then its gradients."""
     LEAVES.clear()
     results = list(filter(torch.is_tensor, tree_leaves(operation())))
     tracked = [result for result in results if result.requires_grad]
@@ -158,7 +165,7 @@ def run(operation):
 if __name__ == "__main__":
     library, *chosen = sys.argv[1:]
     for name, operation in LIBRARIES[library]().items():
-        if name in (chosen or [name]):
+        if name in chosen or not chosen:
             try:
                 run(operation)
                 print("operation", name, "ran")

@@ -16,8 +16,14 @@ from fla import modules, ops
 from fla.modules import activations
 from torch import nn
 
-BATCH, HIDDEN, HEADS, WIDE, VOCABULARY, LAYERS = 8, 1024, 8, 2816, 8192, 2
-LENGTHS, FIRST_STEPS = (512, 4096), 10
+BATCH = 8
+HIDDEN = 1024
+HEADS = 8
+WIDE = 2816
+VOCABULARY = 8192
+LAYERS = 2
+LENGTHS = (512, 4096)
+FIRST_STEPS = 10
 
 
 class Layer(nn.Module):
@@ -37,7 +43,9 @@ class Layer(nn.Module):
 
 
 def step(length):
-    began, text = time.monotonic(), torch.randint(VOCABULARY, (BATCH, length + 1), device="cuda")
+    """Run one step forward and backward, and return its loss and its milliseconds."""
+    began = time.monotonic()
+    text = torch.randint(VOCABULARY, (BATCH, length + 1), device="cuda")
     model.zero_grad()
     loss = nn.functional.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
     loss.backward()
@@ -55,7 +63,6 @@ if __name__ == "__main__":
     losses = [step(length)[0] for length in lengths[:FIRST_STEPS]]
     first_steps_at = time.time()
     losses += [step(length)[0] for length in lengths[FIRST_STEPS:]]
-    step_ms = statistics.median(
-        step(length)[1] for length in lengths * 3 * (steps > FIRST_STEPS) or lengths[:1]
-    )
+    timed_lengths = 3 * lengths if steps > FIRST_STEPS else lengths[:1]
+    step_ms = statistics.median(step(length)[1] for length in timed_lengths)
     print(json.dumps({"first_steps_at": first_steps_at, "step_ms": step_ms, "loss": statistics.mean(losses)}))

@@ -1,0 +1,36 @@
+"""The entry point of the benchmarks: `python -m benchmarks [NAME ARGUMENTS...]`."""
+
+from benchmarks.command_line import dispatch
+
+PROGRAMS = {
+    "advice": "benchmarks.advice",
+    "amd": "benchmarks.amd",
+    "counters": "benchmarks.counters",
+    "cuda-convolution": "benchmarks.cuda.convolution",
+    "cuda-families": "benchmarks.cuda.families",
+    "first-steps": "benchmarks.libraries.first_steps",
+    "hazards": "benchmarks.hazards",
+    "large-space": "benchmarks.large_space",
+    "library-forecasts": "benchmarks.libraries.forecasts",
+    "library-frozen": "benchmarks.libraries.frozen",
+    "library-speedups": "benchmarks.libraries.speedups",
+    "live": "benchmarks.live",
+    "mcp-calls": "benchmarks.mcp_calls",
+    "measure-transformers": "benchmarks.operators.measure",
+    "moe": "benchmarks.moe",
+    "operators": "benchmarks.operators.accuracy",
+    "optimize": "benchmarks.optimize",
+    "ranges": "benchmarks.ranges",
+    "scripted-llm": "benchmarks.scripted_llm",
+    "sealed": "benchmarks.libraries.sealed",
+    "sealed-live": "benchmarks.libraries.sealed_live",
+    "search": "benchmarks.search",
+    "serving": "benchmarks.serving",
+    "speed": "benchmarks.speed",
+    "training-steps": "benchmarks.training_steps",
+    "transfer": "benchmarks.transfer",
+    "wall-time": "benchmarks.wall_time",
+}
+
+if __name__ == "__main__":
+    dispatch("benchmarks", PROGRAMS)

@@ -1,0 +1,1 @@
+"""Benchmarks of CUDA and HIP kernels."""

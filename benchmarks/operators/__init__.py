@@ -1,0 +1,1 @@
+"""Benchmarks of the forecasts for library operators and whole transformers."""

@@ -1,0 +1,16 @@
+"""The entry point of the fitting programs: `python -m fitting [NAME ARGUMENTS...]`."""
+
+from benchmarks.command_line import dispatch
+
+PROGRAMS = {
+    "compile-time": "fitting.compile_time",
+    "constants": "fitting.constants",
+    "engines": "fitting.engines",
+    "library-sweep": "fitting.library_sweep",
+    "operators": "fitting.operators",
+    "prior": "fitting.prior",
+    "refresh": "fitting.refresh",
+}
+
+if __name__ == "__main__":
+    dispatch("fitting", PROGRAMS)

@@ -1,0 +1,56 @@
+"""Sweeps the kernels of Liger-Kernel, fla-core and FlagGems into a dataset.
+
+Each operation becomes a family, with inferred spaces. The `training` part belongs to the corpus. Nothing is
+ever fitted on the `sealed` part. It needs those libraries, and a GPU unless it only compiles. A repeat
+resumes.
+"""
+
+import math
+from pathlib import Path
+
+from benchmarks import SCRIPTS
+from benchmarks.command_line import new_parser
+from benchmarks.scripts import sealed_operations
+from collectors.capture.find_script import find_script
+from collectors.dataset.families import KernelFamily
+from tuner.commands.collect.collect import collect
+from tuner.commands.collect.request import CollectRequest
+
+TRAINING_OPERATIONS = {
+    "liger": "fused_add_rms_norm group_norm poly_norm dyt softmax sparsemax jsd tvd",
+    "fla": """chunk_simple_gla chunk_gla chunk_gated_delta_rule fused_recurrent_gla fused_recurrent_delta_rule
+        fused_recurrent_hgrn parallel_attn rms_norm gated_norm rotary cross_entropy short_convolution""",
+    "gems": "bmm mv add log_softmax layer_norm rms_norm sum argmax cumsum triu embedding index_select topk",
+}
+"""For each library, names from `benchmarks/scripts/operations.py`."""
+
+
+def families(part):
+    """Return the families of the "training" or the "sealed" part."""
+    scripts = {}
+    if part == "sealed":
+        for name in sealed_operations.NAMES:
+            scripts[name] = find_script(SCRIPTS / "sealed_operations.py", (name,))
+    else:
+        for library, names in TRAINING_OPERATIONS.items():
+            for name in names.split():
+                scripts[f"{library}_{name}"] = find_script(SCRIPTS / "operations.py", (library, name))
+    return [KernelFamily(name, (script,)) for name, script in scripts.items()]
+
+
+def main():
+    parser = new_parser(__doc__)
+    parser.add_argument("part", choices=["training", "sealed"])
+    parser.add_argument("names", nargs="*", help="of the families. The default is all.")
+    parser.add_argument("--out", type=Path, required=True, help="the dataset's folder")
+    parser.add_argument("--configs", type=int, default=48, help="for each launch")
+    parser.add_argument("--time-limit", type=float, default=math.inf, metavar="SECONDS")
+    parser.add_argument("--compile-for", metavar="GPU", help="only compile, for this GPU")
+    options = parser.parse_intermixed_args()
+    chosen = families(options.part)
+    if options.names:
+        chosen = [family for family in chosen if family.name in options.names]
+    request = CollectRequest(
+        options.out, configs=options.configs, time_limit_s=options.time_limit, compile_for=options.compile_for
+    )
+    print(collect(request, print, families=chosen))
