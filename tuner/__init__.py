@@ -1,4 +1,8 @@
-"""Tune and predict Triton kernels. The names in `__all__` are the public API; see docs/reference.md."""
+"""Tune GPU kernels with few measurements, and predict their times on GPUs that you do not have.
+
+The names in `__all__` are the public API, which docs/reference.md describes. Each is imported when it is
+first used, so `import tuner` is instant. The command line starts in `__main__.py`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,26 +19,44 @@ if TYPE_CHECKING:
     from tuner.serving.apply import apply
     from tuner.serving.autotune import autotune
 
-__all__ = ["InputError", "OptunaSampler", "RunError", "SpecError", "Tuning"]
-__all__ += ["apply", "autotune", "check", "explain", "param", "predict", "rank", "tune"]
-_HOMES = {
-    **dict.fromkeys(("InputError", "RunError"), "collectors.errors"),
-    **dict.fromkeys(("check", "explain", "predict", "rank"), "tuner.commands.predict.api"),
+__all__ = [
+    "InputError",
+    "OptunaSampler",
+    "RunError",
+    "SpecError",
+    "Tuning",
+    "apply",
+    "autotune",
+    "check",
+    "explain",
+    "param",
+    "predict",
+    "rank",
+    "tune",
+]
+_DEFINING_MODULES = {
+    "InputError": "collectors.errors",
+    "OptunaSampler": "tuner.search.optuna_sampler",
+    "RunError": "collectors.errors",
     "SpecError": "hardware_specs",
-    "param": "collectors.backends.host.params",
-    "tune": "tuner.commands.tune",
+    "Tuning": "tuner.search.ask_tell",
     "apply": "tuner.serving.apply",
     "autotune": "tuner.serving.autotune",
-    "Tuning": "tuner.search.ask_tell",
-    "OptunaSampler": "tuner.search.optuna_sampler",
+    "check": "tuner.commands.predict.api",
+    "explain": "tuner.commands.predict.api",
+    "param": "collectors.backends.host.params",
+    "predict": "tuner.commands.predict.api",
+    "rank": "tuner.commands.predict.api",
+    "tune": "tuner.commands.tune",
 }
 
 
 def __getattr__(name: str) -> Any:
-    """Import the API on first use, which keeps the command line's start quick."""
-    if name not in _HOMES:
+    """Import a public name, and keep it among the globals so that Python does not ask again."""
+    if name not in _DEFINING_MODULES:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(import_ours(_HOMES[name]), name))
+    module = import_ours(_DEFINING_MODULES[name])  # Even if the program has a `collectors` of its own.
+    return globals().setdefault(name, getattr(module, name))
 
 
 def __dir__() -> list[str]:

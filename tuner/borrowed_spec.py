@@ -1,4 +1,15 @@
-"""A spec for a GPU that has none: a related part's, with what the driver reports in place of its values."""
+"""Finds a spec for this machine's GPU, and makes one from a related GPU's if there is none built in.
+
+A spec is the data that describes a GPU to the performance model. A borrowed spec is a copy of a built-in one,
+the lender, with what the driver reports in place of its values. Its `based_on` names the lender. There are
+two cases:
+
+- A slice of a known GPU, such as NVIDIA's MIG or an AMD partition, has fewer multiprocessors (SMs) than the
+  whole. It borrows from the whole GPU, scaled down.
+- An unknown GPU borrows from the most similar one with the same target, which is its instruction set.
+
+The driver's figures are in a `Machine`, where 0 means that a figure is unknown.
+"""
 
 import math
 import re
@@ -9,89 +20,116 @@ from collectors.records.machine import Machine
 from hardware_specs import GpuSpec, SpecError, list_gpus, load_gpu
 
 MEMORY_SHARES = (1, 1 / 2, 1 / 4, 1 / 8)
-"""What a MIG slice or an AMD partition gets of the whole GPU's memory."""
+"""The shares of the whole GPU's memory that a slice can have."""
 _MIG_SUFFIX = re.compile(r" MIG .*")
+"""The end of a slice's name, as in `NVIDIA H100 80GB HBM3 MIG 3g.40gb`."""
 _MODEL_NUMBER = re.compile(r"\b[A-Z]*\d{2,4}(?!\d|GB)")
+"""A word such as `H100` or `4090` in a GPU's name, but not a size such as `80GB`."""
 
 
 def spec_of(machine: Machine) -> GpuSpec:
-    """The built-in spec only if the driver shows all of that part. Otherwise `based_on` names the lender."""
-    name = str(machine.gpu_name)
+    """Return the built-in spec if the driver shows the whole of a known GPU, and else a borrowed spec.
+
+    Raises InputError if no built-in spec has the GPU's target.
+    """
+    name_of_whole = _MIG_SUFFIX.sub("", str(machine.gpu_name))
     try:
-        whole = load_gpu(_MIG_SUFFIX.sub("", name))
+        whole = load_gpu(name_of_whole)
     except SpecError:
-        return _other_part(_closest(machine), machine)
-    return _slice(whole, machine) if 0 < machine.sm_count < whole.sm_count else whole
-
-
-def _closest(machine: Machine) -> GpuSpec:
-    """Matrix rates follow the target, the model and the product line, and no driver reports them."""
-    name = str(machine.gpu_name)
-
-    def distance(gpu: GpuSpec) -> tuple[bool, bool, float]:
-        other_model = not set(_MODEL_NUMBER.findall(name)) & set(_MODEL_NUMBER.findall(gpu.aliases[0]))
-        pairs = [
-            (machine.sm_count, gpu.sm_count),
-            (machine.clock_mhz, gpu.clock_mhz),
-            (machine.dram_bytes, gpu.dram_bytes),
-            (machine.dram_bandwidth_gb_s, gpu.dram_bandwidth_gb_s),
-        ]
-        apart = sum(abs(math.log(ours / theirs)) for ours, theirs in pairs if ours)
-        return other_model, ("GeForce" in name) != ("GeForce" in gpu.aliases[0]), apart
-
-    if not (same_target := [gpu for gpu in list_gpus() if gpu.target == machine.target]):
-        raise InputError(f"no spec fits the {name} ({machine.target}). Pass a spec file with --gpu.")
-    return min(same_target, key=distance)
-
-
-def _with_sms(base: GpuSpec, name: str, sm_count: int) -> GpuSpec:
-    share = sm_count / base.sm_count
-    return replace(
-        base,
-        name=name,
-        aliases=(),
-        based_on=base.name,
-        sm_count=sm_count,
-        l2_partitions=max(1, round(base.l2_partitions * share)),
-        l2_bandwidth_gb_s=base.l2_bandwidth_gb_s * share,
-        atomic_sectors_per_clock=base.atomic_sectors_per_clock * share,
-    )
-
-
-def _slice(whole: GpuSpec, machine: Machine) -> GpuSpec:
-    name, reported = str(machine.gpu_name), (machine.dram_bytes or whole.dram_bytes) / whole.dram_bytes
-    share = min(MEMORY_SHARES, key=lambda share: abs(math.log(share / reported)))
-    part = _with_sms(whole, name if "MIG" in name else f"{whole.name}-{machine.sm_count}SM", machine.sm_count)
-    l2_share = part.l2_partitions / whole.l2_partitions if whole.l2_partitions > 1 else share
-    return replace(
-        part,
-        l2_bytes=round(whole.l2_bytes * l2_share),
-        last_level_cache_bytes=round(whole.last_level_cache_bytes * share),
-        last_level_bandwidth_gb_s=whole.last_level_bandwidth_gb_s * share,
-        dram_bytes=round(whole.dram_bytes * share),
-        dram_bandwidth_gb_s=whole.dram_bandwidth_gb_s * share,
-    )
-
-
-def _other_part(base: GpuSpec, machine: Machine) -> GpuSpec:
-    part = _with_sms(base, str(machine.gpu_name), machine.sm_count or base.sm_count)
-    speed = (machine.clock_mhz or base.clock_mhz) / base.clock_mhz
-    return replace(
-        part,
-        clock_mhz=base.clock_mhz * speed,
-        tensor_clock_mhz=base.tensor_clock_mhz * speed,
-        l2_bandwidth_gb_s=part.l2_bandwidth_gb_s * speed,
-        l2_bytes=machine.l2_bytes * part.l2_partitions or base.l2_bytes,
-        dram_bytes=machine.dram_bytes or base.dram_bytes,
-        dram_bandwidth_gb_s=machine.dram_bandwidth_gb_s or base.dram_bandwidth_gb_s,
-    )
+        return _borrow_for_unknown_gpu(_closest_spec(machine), machine)
+    if 0 < machine.sm_count < whole.sm_count:
+        return _borrow_for_slice(whole, machine)
+    return whole
 
 
 def changed_fields(gpu: GpuSpec) -> dict[str, float]:
-    """The numbers in which a borrowed spec differs from its lender's."""
-    base = vars(load_gpu(gpu.based_on or gpu.name))
+    """Return the numbers in which a borrowed spec differs from its lender."""
+    lender_fields = vars(load_gpu(gpu.based_on or gpu.name))
     return {
         name: value
         for name, value in vars(gpu).items()
-        if isinstance(value, int | float) and value != base[name]
+        if isinstance(value, int | float) and value != lender_fields[name]
     }
+
+
+def _closest_spec(machine: Machine) -> GpuSpec:
+    same_target = [gpu for gpu in list_gpus() if gpu.target == machine.target]
+    if not same_target:
+        raise InputError(
+            f"no spec fits the {machine.gpu_name} ({machine.target}). Pass a spec file with --gpu."
+        )
+    return min(same_target, key=lambda gpu: _dissimilarity(machine, gpu))
+
+
+def _dissimilarity(machine: Machine, gpu: GpuSpec) -> tuple[bool, bool, float]:
+    """Return a sort key for a lender: by model number, then by product line, then by the driver's figures.
+
+    The names count most because the rates of matrix instructions follow them, and no driver reports those.
+    """
+    local_name = str(machine.gpu_name)
+    lender_name = gpu.aliases[0]  # As its driver gives it.
+    is_other_model = set(_MODEL_NUMBER.findall(local_name)).isdisjoint(_MODEL_NUMBER.findall(lender_name))
+    is_other_product_line = ("GeForce" in local_name) != ("GeForce" in lender_name)
+    figures = [
+        (machine.sm_count, gpu.sm_count),
+        (machine.clock_mhz, gpu.clock_mhz),
+        (machine.dram_bytes, gpu.dram_bytes),
+        (machine.dram_bandwidth_gb_s, gpu.dram_bandwidth_gb_s),
+    ]
+    distance = sum(_log_distance(reported, listed) for reported, listed in figures if reported)
+    return is_other_model, is_other_product_line, distance
+
+
+def _log_distance(first: float, second: float) -> float:
+    return abs(math.log(first / second))
+
+
+def _with_sm_count(lender: GpuSpec, name: str, sm_count: int) -> GpuSpec:
+    """Copy a spec with another number of SMs, and scale the L2 cache's partitions and rates with it."""
+    sm_share = sm_count / lender.sm_count
+    return replace(
+        lender,
+        name=name,
+        aliases=(),
+        based_on=lender.name,
+        sm_count=sm_count,
+        l2_partitions=max(1, round(lender.l2_partitions * sm_share)),
+        l2_bandwidth_gb_s=lender.l2_bandwidth_gb_s * sm_share,
+        atomic_sectors_per_clock=lender.atomic_sectors_per_clock * sm_share,
+    )
+
+
+def _borrow_for_slice(whole: GpuSpec, machine: Machine) -> GpuSpec:
+    """Scale a GPU down to a slice. Its caches and its bandwidth are divided as its memory is."""
+    driver_name = str(machine.gpu_name)
+    # Only a MIG slice has a name of its own.
+    name = driver_name if "MIG" in driver_name else f"{whole.name}-{machine.sm_count}SM"
+    part = _with_sm_count(whole, name, machine.sm_count)
+    reported_share = (machine.dram_bytes or whole.dram_bytes) / whole.dram_bytes
+    memory_share = min(MEMORY_SHARES, key=lambda share: _log_distance(share, reported_share))
+    # An L2 cache in several partitions goes with the SMs that each partition serves.
+    l2_share = part.l2_partitions / whole.l2_partitions if whole.l2_partitions > 1 else memory_share
+    return replace(
+        part,
+        l2_bytes=round(whole.l2_bytes * l2_share),
+        last_level_cache_bytes=round(whole.last_level_cache_bytes * memory_share),
+        last_level_bandwidth_gb_s=whole.last_level_bandwidth_gb_s * memory_share,
+        dram_bytes=round(whole.dram_bytes * memory_share),
+        dram_bandwidth_gb_s=whole.dram_bandwidth_gb_s * memory_share,
+    )
+
+
+def _borrow_for_unknown_gpu(lender: GpuSpec, machine: Machine) -> GpuSpec:
+    """Put the driver's figures in place of the lender's, and scale the rates with the clock."""
+    part = _with_sm_count(lender, str(machine.gpu_name), machine.sm_count or lender.sm_count)
+    clock_ratio = (machine.clock_mhz or lender.clock_mhz) / lender.clock_mhz
+    reported_l2_bytes = machine.l2_bytes * part.l2_partitions  # The driver gives the size of one L2 cache.
+    return replace(
+        part,
+        clock_mhz=lender.clock_mhz * clock_ratio,
+        tensor_clock_mhz=lender.tensor_clock_mhz * clock_ratio,
+        l2_bandwidth_gb_s=part.l2_bandwidth_gb_s * clock_ratio,
+        l2_bytes=reported_l2_bytes or lender.l2_bytes,
+        dram_bytes=machine.dram_bytes or lender.dram_bytes,
+        dram_bandwidth_gb_s=machine.dram_bandwidth_gb_s or lender.dram_bandwidth_gb_s,
+    )

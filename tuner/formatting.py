@@ -1,4 +1,8 @@
-"""Times and configurations as text."""
+"""Formats times, configurations and sizes as text, for the terminal, the HTML report and exported code.
+
+A configuration is one flat dictionary of a kernel's constants, such as block sizes, and of compiler options,
+such as `num_warps`.
+"""
 
 import json
 import math
@@ -12,48 +16,67 @@ from tuner.winners.rule import Bounds, Option
 if TYPE_CHECKING:
     from tuner.results import Choice, Trial
 
+MICROJOULES_PER_MILLIJOULE = 1000
+
 
 def format_time(time_us: float | None) -> str:
-    return "unknown" if time_us is None else f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
+    """Format a time as `12.34 us`, or from 100 up as `123.4 us`."""
+    if time_us is None:
+        return "unknown"
+    return f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
 
 
 def format_cost(result: "Trial | Choice") -> str:
+    """Format a result's time, after its energy if it has one: `1.5 mJ in 12.34 us`."""
     time = format_time(result.time_us)
-    return f"{result.energy_uj / 1000:.4g} mJ in {time}" if result.energy_uj else time
+    if not result.energy_uj:
+        return time
+    return f"{result.energy_uj / MICROJOULES_PER_MILLIJOULE:.4g} mJ in {time}"
+
+
+def without_unset(config: Config) -> Config:
+    """Drop each compiler option whose value is the one that stands for "leave it to the compiler"."""
+    return {name: value for name, value in config.items() if UNSET_OPTIONS.get(name) != value}
 
 
 def format_config(config: Config) -> str:
+    """Format a configuration as `BLOCK=64 num_warps=4`."""
     return " ".join(f"{name}={value}" for name, value in without_unset(config).items())
 
 
 def triton_config(config: Config) -> str:
-    """Python source to paste into an autotuner's list."""
+    """Return Python source to paste into an autotuner's list: `triton.Config({"BLOCK": 64}, num_warps=4)`."""
     config = without_unset(config)
     constants = {name: value for name, value in config.items() if name not in CONFIG_KEYWORDS}
-    keywords = "".join(f", {name}={value!r}" for name, value in config.items() if name in CONFIG_KEYWORDS)
-    return f"triton.Config({python_dictionary(constants)}{keywords})"
+    keywords = [f"{name}={value!r}" for name, value in config.items() if name in CONFIG_KEYWORDS]
+    arguments = ", ".join([python_dictionary(constants), *keywords])
+    return f"triton.Config({arguments})"
 
 
 def python_dictionary(values: Mapping[str, object]) -> str:
-    entries = (f"{json.dumps(name)}: {value!r}" for name, value in values.items())
-    return f"{{{', '.join(entries)}}}"
+    """Return Python source for a dictionary, with its keys in double quotes."""
+    entries = [f"{json.dumps(name)}: {value!r}" for name, value in values.items()]
+    return "{" + ", ".join(entries) + "}"
 
 
 def format_sizes(sizes: Sizes) -> str:
+    """Format sizes as `M=512, N=64`."""
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def format_region(spans: Mapping[str, Bounds], option: Option) -> str:
-    """The sizes that reach a leaf of a rule, and pass the guards of its configuration."""
+def format_region(region: Mapping[str, Bounds], option: Option) -> str:
+    """Format the sizes at which a rule serves one configuration: `1 <= M <= 512 and M % 16 == 0`.
 
-    def condition(name: str, span: Bounds, guard: Bounds) -> str:
-        within = f"{max(span.low, guard.low)} <= {name} <= {min(span.high, guard.high)}"
-        multiple = math.lcm(span.multiple_of, guard.multiple_of)
-        within += f" and {name} % {ALIGNMENT} != 0" * span.ragged
-        return within + f" and {name} % {multiple} == 0" * (multiple > 1)
-
-    return " and ".join(condition(name, span, option.guards.get(name, span)) for name, span in spans.items())
-
-
-def without_unset(config: Config) -> Config:
-    return {name: value for name, value in config.items() if UNSET_OPTIONS.get(name) != value}
+    A rule is a decision tree over sizes. `region` bounds the sizes that reach one leaf, and `option` is that
+    leaf's configuration. Its guards bound the sizes at which it is known to be right. A size must meet both.
+    """
+    conditions = []
+    for name, bounds in region.items():
+        guard = option.guards.get(name, bounds)
+        conditions.append(f"{max(bounds.low, guard.low)} <= {name} <= {min(bounds.high, guard.high)}")
+        if bounds.ragged:
+            conditions.append(f"{name} % {ALIGNMENT} != 0")
+        multiple = math.lcm(bounds.multiple_of, guard.multiple_of)
+        if multiple > 1:
+            conditions.append(f"{name} % {multiple} == 0")
+    return " and ".join(conditions)

@@ -1,4 +1,10 @@
-"""What a run found. These records, as JSON, are the output of `--json`."""
+"""The result of `tuner run`. These records, as JSON, are the output of `--json`, so their names are fixed.
+
+A run searches each distinct launch of a script: one kernel with one set of shapes. A configuration is one
+choice of the kernel's block sizes and compiler options. The baseline is the script's own configuration. The
+candidates are all that the model forecast, and the trials are the few that were then tried. The budget is the
+most configurations that may run on the GPU.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,15 +22,21 @@ from tuner.winners.winner import Winner
 
 FORMAT = 1
 """The version of a run's JSON, which `--from` reads."""
+MAX_REJECTIONS = 200
+"""A search ends once the compiler has refused this many configurations, which cost no budget."""
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A configuration that was tried, with its time or its failure."""
+
     config: Config
     status: Status
     time_us: float | None = None
     spread_us: float | None = None
+    """How much the repeated timings varied."""
     detail: str = ""
+    """What went wrong, if anything."""
     forecast_us: float | None = None
     """The prediction, before this search's measurements corrected it."""
     resumed: bool = False
@@ -32,33 +44,39 @@ class Trial:
     energy_uj: float | None = None
     """Set only when the objective is energy."""
     proposer: str = ""
+    """The part of the search that suggested the configuration."""
     reason: str = ""
+    """Why the search chose to try it."""
     chance: float | None = None
     """The predicted probability of beating the best trial before it."""
     forecast_low_us: float | None = None
     forecast_high_us: float | None = None
+    """With `forecast_low_us`, the prediction's 90% interval."""
 
     @property
     def cost(self) -> float | None:
-        """What the search minimises: the energy in uJ if it was measured, or else the time in us."""
+        """The quantity that the search minimises: the energy in uJ if it was measured, or the time in us."""
         return self.energy_uj or self.time_us
 
 
 @dataclass(frozen=True)
 class Decision:
+    """A choice that the search made about a candidate, for the log that `--decisions` writes."""
+
     config: Config
     action: str
-    """compiled, measured or dropped."""
+    """`compiled`, `measured` or `dropped`."""
     reason: str
     chance: float | None
+    """The predicted probability of beating the best trial so far."""
     expected_gain_pct: float | None
     cost_s: float
-
-
-MAX_REJECTIONS = 200
+    """The expected seconds of compiling and measuring that the gain was weighed against."""
 
 
 class Ending(StrEnum):
+    """The reason that a search stopped."""
+
     SETTLED = "settled"
     BUDGET = "budget"
     TIME = "time_limit"
@@ -66,56 +84,74 @@ class Ending(StrEnum):
 
     @property
     def reason(self) -> str:
-        return {
-            Ending.SETTLED: "no other candidate is worth its time",
-            Ending.BUDGET: "the budget is spent",
-            Ending.TIME: "the time is up",
-            Ending.REJECTIONS: f"the compiler has refused {MAX_REJECTIONS}, which is the limit",
-        }[self]
+        """The reason in words, to follow "the search stopped because"."""
+        return _ENDING_REASONS[self]
+
+
+_ENDING_REASONS = {
+    Ending.SETTLED: "no other candidate is worth its time",
+    Ending.BUDGET: "the budget is spent",
+    Ending.TIME: "the time is up",
+    Ending.REJECTIONS: f"the compiler has refused {MAX_REJECTIONS}, which is the limit",
+}
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A launch's baseline or best configuration, with its measured or predicted time."""
+
     config: Config
     time_us: float | None
     measured: bool
     low_us: float | None = None
     high_us: float | None = None
-    """A prediction's 90% interval."""
+    """With `low_us`, a prediction's 90% interval."""
     energy_uj: float | None = None
+    """Set only when the objective is energy."""
 
     @property
     def cost(self) -> float | None:
+        """The energy in uJ if there is one, or else the time in us."""
         return self.energy_uj or self.time_us
 
 
 @dataclass(frozen=True)
 class Load:
-    """The model's demand and per-pipeline times for a configuration, with the data sheet's peak rates."""
+    """The model's view of the work of one configuration, with the peak rates of the GPU's data sheet."""
 
     limits_us: Mapping[str, float]
+    """The time that each part of the GPU, such as its memory, would need by itself."""
     flops: float
     distinct_bytes: float
+    """The memory that is read or written, with each byte counted once."""
     peak_tflops: float
     bandwidth_gb_s: float
 
 
 @dataclass(frozen=True)
 class KernelResult:
+    """The outcome of the search for one distinct launch."""
+
     name: str
     signature: str
+    """The dtypes and the shapes of the launch's tensors, as text."""
     calls: int
+    """How often the script made this launch."""
     space: Mapping[str, tuple[Setting, ...]]
+    """The values that each tuned parameter could take."""
     frozen: Mapping[str, str]
+    """For each constant that was not tuned, the reason."""
     arguments: tuple[str, ...] = ()
     """The script's command-line arguments."""
     sizes: Sizes = field(default_factory=dict)
+    """The launch's sizes by name, such as its integer arguments."""
     family: str = ""
-    """The same for launches that differ only in `sizes`, and for their rule."""
+    """A digest that is the same for launches that differ only in `sizes`, and for their rule."""
     baseline: Choice | None = None
     best: Choice | None = None
     """None if no configuration worked."""
     trials: tuple[Trial, ...] = ()
+    """In the order tried."""
     candidates: int = 0
     """How many configurations were forecast."""
     budget: int = 0
@@ -125,12 +161,13 @@ class KernelResult:
     gain_left_pct: float | None = None
     """What measuring every other candidate is predicted to gain."""
     compiled: int = 0
+    """How many configurations were compiled."""
     dropped: Mapping[str, int] = field(default_factory=dict)
     """The number of candidates that were not measured, by reason."""
     load: Load | None = None
     """The model's view of the best configuration."""
     inside: str | None = None
-    """The host function whose times, in another entry, include this launch's."""
+    """A tuned Python function that makes this launch, and whose own entry's times include this launch's."""
     baseline_failed: bool = False
     """Whether the script's own configuration faulted when it was run by itself."""
     notes: tuple[str, ...] = ()
@@ -143,7 +180,7 @@ class KernelResult:
 
     @property
     def gain(self) -> float | None:
-        """The baseline's time or energy over the best's."""
+        """The baseline's time or energy over the best's, or None unless both are known."""
         if self.baseline and self.baseline.cost and self.best and self.best.cost:
             return self.baseline.cost / self.best.cost
         return None
@@ -151,56 +188,71 @@ class KernelResult:
 
 @dataclass(frozen=True)
 class CoverConfig:
-    """One configuration of a cover, and the launches that it serves."""
+    """A configuration of a `Cover`, and the launches that it serves."""
 
     config: Config
     kernels: tuple[int, ...]
     """Indices into `RunResult.kernels`."""
     worst_loss_pct: float
+    """The most by which it is worse than a launch's best, among those launches."""
 
 
 @dataclass(frozen=True)
 class Cover:
-    """The fewest configurations that were measured within a loss of the best on every shape of a kernel."""
+    """The fewest configurations among which every shape of a kernel has one within `loss_pct` of its best."""
 
     name: str
+    """The kernel's name."""
     loss_pct: float
     configs: tuple[CoverConfig, ...]
 
 
 @dataclass(frozen=True)
 class RunResult(Tabular):
+    """The outcome of a whole run. It prints as a table, in a terminal and in Jupyter."""
+
     gpu: str
     mode: str
-    """measured, replayed or predicted."""
+    """Where the times are from: `measured` on a GPU, `replayed` from a table, or `predicted` by the model."""
     timing: str
+    """How a launch is timed: `cold`, with the L2 cache flushed, `warm`, or in a CUDA `graph`."""
     budget: int
     kernels: tuple[KernelResult, ...]
+    """One for each distinct launch."""
     warnings: tuple[str, ...]
     objective: str = "time"
+    """Or `energy`."""
     covers: tuple[Cover, ...] = ()
+    """Set only with `--cover`."""
     llm: Spend | None = None
+    """What was spent on a language model."""
     llm_weight: float | None = None
     """The final weight of the language model's forecasts, from 0 to 1."""
     winners: tuple[Winner, ...] = ()
+    """The best configurations that were stored, for programs to use in exactly these launches."""
     rules: tuple[Rule, ...] = ()
-    """With `winners`, what this run stored for serving."""
-    machine: Machine = field(default_factory=lambda: Machine(""))
+    """The decision trees that were stored, which choose a configuration at other sizes."""
+    machine: Machine = field(default_factory=lambda: Machine(triton_version=""))
     format: int = FORMAT
 
     @property
     def gain(self) -> float | None:
         """The baseline's time or energy over the best's, in total over all calls of the tuned kernels."""
-        counted = [kernel for kernel in self.kernels if kernel.gain and not kernel.inside]
-        before, after = (
-            sum(kernel.calls * getattr(kernel, choice).cost for kernel in counted)
-            for choice in ("baseline", "best")
-        )
-        return before / after if counted else None
+        baseline_costs = []
+        best_costs = []
+        for kernel in self.kernels:
+            if kernel.inside:  # Its time is already counted.
+                continue
+            if kernel.baseline and kernel.baseline.cost and kernel.best and kernel.best.cost:
+                baseline_costs.append(kernel.calls * kernel.baseline.cost)
+                best_costs.append(kernel.calls * kernel.best.cost)
+        return sum(baseline_costs) / sum(best_costs) if best_costs else None
 
     def _table(self) -> Table:
-        rows = [
-            {
+        rows = []
+        notes = list(self.warnings)
+        for kernel in self.kernels:
+            row = {
                 "launch": f"{kernel.name}({kernel.signature})",
                 "baseline": format_cost(kernel.baseline) if kernel.baseline else "",
                 "best": format_cost(kernel.best) if kernel.best else "",
@@ -208,7 +260,6 @@ class RunResult(Tabular):
                 "measurements": str(kernel.measurements),
                 "configuration": format_config(kernel.best.config) if kernel.best else "",
             }
-            for kernel in self.kernels
-        ]
-        notes = (f"{kernel.name}: {note}" for kernel in self.kernels for note in kernel.notes)
-        return Table(f"{self.mode.capitalize()} times on the {self.gpu}", rows, [*self.warnings, *notes])
+            rows.append(row)
+            notes += [f"{kernel.name}: {note}" for note in kernel.notes]
+        return Table(title=f"{self.mode.capitalize()} times on the {self.gpu}", rows=rows, notes=notes)

@@ -11,6 +11,7 @@ import pytest
 from rich.console import Console
 
 from tuner.cli.display import show_run
+from tuner.commands import doctor
 from tuner.results import Ending, KernelResult, RunResult
 
 
@@ -228,14 +229,25 @@ def test_doctor_names_two_distributions_of_one_module_and_an_old_version(tuner):
         (record := tuner.folder / f"{name}-{version}.dist-info").mkdir()
         (record / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
     tuner.environment["PYTHONPATH"] += f":{tuner.folder}"
-    findings = json.loads((doctor := tuner.start("--json", verb="doctor")).communicate()[0])["findings"]
-    conflicts = [own["found"] for own in findings if own["name"] == "conflict"]
+    findings = json.loads((process := tuner.start("--json", verb="doctor")).communicate()[0])["findings"]
+    conflicts = [finding["found"] for finding in findings if finding["name"] == "conflict"]
     assert conflicts == ["xgboost and xgboost-cpu", "pytorch-triton-rocm and triton"]
-    [cure] = (own["cure"] for own in findings if own["name"] == "triton")
-    assert (cure, doctor.returncode) == (
+    [cure] = (finding["cure"] for finding in findings if finding["name"] == "triton")
+    assert (cure, process.returncode) == (
         "3.5.1+git0a is too old. Run: pip install 'pytorch-triton-rocm>=3.6'",
         1,
     )
+
+
+@pytest.mark.parametrize(
+    ("version", "is_accepted"),
+    [("2.10.0+cpu", True), ("2.10.0.dev20260101", True), ("2.9.1", False), ("vendor-build", True)],
+)
+def test_doctor_compares_releases_and_ignores_the_build(monkeypatch, version, is_accepted):
+    monkeypatch.setattr(doctor.metadata, "requires", lambda name: ["torch>=2.10"])
+    monkeypatch.setattr(doctor.metadata, "version", lambda name: version)
+    [torch] = (finding for finding in doctor._examine_packages() if finding.name == "torch")
+    assert torch.found == (version if is_accepted else None)
 
 
 def test_the_limit_on_rejections_is_named_when_no_configuration_works():

@@ -1,3 +1,5 @@
+"""`tuner rank a.py b.py` and `tuner suite`."""
+
 import json
 import subprocess
 import sys
@@ -168,7 +170,11 @@ def test_only_the_leader_and_those_in_doubt_are_measured():
         entries, lambda entry: with_measurement(entry, outcomes[entry.script], True, 5.0), budget=9
     )
     assert [(entry.script, entry.measured) for entry in settled] == [
-        *(("b", True), ("a", True), ("far", False), ("cheat", True), ("wrong", True))
+        ("b", True),
+        ("a", True),
+        ("far", False),
+        ("cheat", True),
+        ("wrong", True),
     ]
     assert "speed of light" in settled[3].flags[0]
     assert fast_p(settled, replace(entries[0], time_us=200.0)) == {"0": 0.5, "1": 0.5, "2": 0.25}
@@ -207,20 +213,44 @@ def test_a_suite_is_scored_over_all_its_problems(tuner):
     }
     folders = write_suite(tuner, 16384, samples | {"2_broken": "1 / 0", "stray": "x"})
     score = tuner.document("suite", *folders, "--gpu", "H100")
-    fused, *rest = score["problems"]
-    assert (fused["solution"], [own["status"] for own in rest]) == (
-        f"{min(samples)}.py",
-        ["crash", "missing"],
-    )
+    fused, broken, unsolved = score["problems"]
+    assert fused["solution"] == f"{min(samples)}.py"
+    assert (broken["status"], unsolved["status"]) == ("crash", "missing")
     assert (score["mode"], score["correct"], score["fast_p"]["1"]) == ("predicted", None, 1 / 3)
     assert 0.6 < score["speed_of_light_share"] <= 1
     assert score["warnings"] == ["stray.py matches no problem, and is left out."]
     assert "not a folder" in tuner.refusal("suite", "problems", "absent")
 
 
+LEAVES_A_NOTE = """
+import os, pathlib, triton
+cache = pathlib.Path(triton.knobs.cache.dir)
+cache.mkdir(parents=True, exist_ok=True)
+notes = [cache / "note", pathlib.Path.home() / "note"]
+seen = [note.name for note in notes if note.exists()]
+for note in notes:
+    note.write_text("left behind")
+try:
+    seen += os.listdir(pathlib.Path.home().parent)
+except PermissionError:
+    pass
+class ModelNew: ...
+raise ValueError([name for name in seen if name != pathlib.Path.home().name])
+"""
+
+
+def test_a_suites_solutions_see_nothing_that_another_left(tuner):
+    folders = write_suite(tuner, 8, {})
+    for name in ("1_fused", "2_broken"):
+        (tuner.folder / f"solutions/{name}.py").write_text(LEAVES_A_NOTE)
+    first, second, _ = tuner.document("suite", *folders, "--gpu", "H100")["problems"]
+    assert "ValueError: []" in first["detail"]
+    assert "ValueError: []" in second["detail"]
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_a_suite_counts_only_right_solutions(tuner):
     bodies = {"1_fused": "launch(x, self.bias, 1024)", "2_broken": "launch(x, -self.bias, 1024)"}
     score = tuner.document("suite", *write_suite(tuner, 16384, bodies))
-    assert [own["status"] for own in score["problems"]] == ["ok", "wrong_result", "missing"]
+    assert [problem["status"] for problem in score["problems"]] == ["ok", "wrong_result", "missing"]
     assert (score["correct"], score["fast_p"]["1"]) == (1 / 3, 1 / 3)

@@ -30,9 +30,9 @@ async def drive(tuner):
         before = await kernel("predict", gpu="A100")
         assert before == await kernel("predict", gpu="A100")
         assert (await kernel("explain"))["findings"][0]["kind"] == "narrow_loop"
-        assert [own["status"] for own in (await kernel("check"))["candidates"]] == ["ok"]
+        assert [listed["status"] for listed in (await kernel("check"))["candidates"]] == ["ok"]
         ranked = (await kernel("rank", candidates=[{"BLOCK": 100}, {"BLOCK": 128}]))["candidates"]
-        assert [(own["config"]["BLOCK"], own["status"]) for own in ranked] == [
+        assert [(entry["config"]["BLOCK"], entry["status"]) for entry in ranked] == [
             (128, "ok"),
             (100, "compile_error"),
         ]

@@ -1,8 +1,12 @@
-"""The commands that make datasets and models. Anything heavy is imported inside a command."""
+"""The commands that make datasets and models: `collect`, `import`, `train`, `evaluate` and `calibrate`.
+
+A dataset is a folder of rows, each one configuration of a kernel with its time. The corpus is the built-in
+set of kernels, whose rows ship with the package. The surrogate is the learned model that forecasts a kernel's
+time, and a spec is the data file that describes a GPU. Anything heavy is imported inside a command.
+"""
 
 import math
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,21 +17,12 @@ from collectors.errors import RunError
 from collectors.io.atomic_write import check_writable
 from surrogate.llm.settings import LlmSettings
 from tuner.cli.llm_options import with_llm_options
-from tuner.cli.options import (
-    Arguments,
-    Devices,
-    Json,
-    KernelName,
-    Ray,
-    SpaceValues,
-    finish,
-    open_console,
-    parse_devices,
-    tell,
-)
+from tuner.cli.options import Arguments, Devices, Json, KernelName, Ray, SpaceValues, parse_devices
+from tuner.cli.output import finish, open_console, tell
 
 SWITCH_INTERVAL_S = 0.0005
-"""The thread that feeds the GPU must not queue behind those that compile."""
+"""How often Python switches threads in a sweep. The thread that feeds the GPU must not wait for others."""
+DEFAULT_SPEC_FILE = Path("calibrated.toml")
 
 Datasets = Annotated[list[Path] | None, typer.Argument(help="Folders or files, beside the built-in corpus.")]
 Questions = Annotated[int, typer.Option(min=4, help="With --llm, how many to score it on.")]
@@ -39,6 +34,7 @@ Specs = Annotated[
 
 
 def collect(
+    *,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The dataset. What it has is not repeated.")],
     script: Annotated[
         Path | None, typer.Argument(help="It is executed. Default: the built-in corpus.")
@@ -62,7 +58,7 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Sweep a script, or the built-in corpus, into a dataset."""
-    from tuner.commands.collect import collect as collecting
+    from tuner.commands.collect.collect import collect as collect_locally
     from tuner.commands.collect.on_cluster import collect_on_cluster
     from tuner.commands.collect.request import CollectRequest
     from tuner.space.overrides import parse_overrides
@@ -82,15 +78,18 @@ def collect(
     )
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     try:
-        result = collect_on_cluster(request, ray, tell) if ray else collecting.collect(request, tell)
+        result = collect_on_cluster(request, ray, tell) if ray else collect_locally(request, tell)
     except KeyboardInterrupt:
         raise RunError("interrupted. What was measured is saved; the same command resumes.") from None
-    rest = "" if result.complete else " The same command adds more."
-    open_console(as_json).print(f"Added {result.rows:,} rows to the {result.earlier_rows:,} in {out}.{rest}")
-    finish(result if as_json else None, bool(result.rows or result.earlier_rows))
+    summary = f"Added {result.rows:,} rows to the {result.earlier_rows:,} in {out}."
+    if not result.complete:
+        summary += " The same command adds more."
+    open_console(as_json).print(summary)
+    finish(result, as_json, succeeded=result.rows + result.earlier_rows > 0)
 
 
 def import_files(
+    *,
     files: Annotated[list[Path], typer.Argument(help="From Kernel Tuner, T4, triton-dejavu or PipeWeave.")],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The dataset to add them to.")],
     gpu: Annotated[str | None, typer.Option(help="Default: what each file says.")] = None,
@@ -99,15 +98,16 @@ def import_files(
     """Add other tools' measurements to a dataset."""
     from tuner.commands.collect import datasets
 
-    imported = datasets.import_files(files, out, gpu, tell)
+    summaries = datasets.import_files(files, out, gpu, tell)
     console = open_console(as_json)
-    for summary in imported:
+    for summary in summaries:
         usable = f"{summary.with_model_inputs:,} of which a model can read"
         console.print(f"{summary.file}: {summary.rows:,} rows from the {summary.gpu}, {usable}.")
-    finish({"dataset": str(out), "files": imported} if as_json else None, True)
+    finish({"dataset": str(out), "files": summaries}, as_json)
 
 
 def train(
+    *,
     out: Annotated[Path, typer.Option(metavar="MODEL.zip", help="Use it with --model.")],
     datasets: Datasets = None,
     corpus: WithCorpus = True,
@@ -126,22 +126,26 @@ def train(
     from surrogate.training.train import train as train_model
     from tuner.commands.collect.datasets import load_samples
 
-    samples = partial(load_samples, datasets or (), corpus, specs or (), tell)
+    # Reading the samples is slow, so it waits until all that can fail quickly has been checked.
+    read_samples = partial(load_samples, datasets or (), corpus, specs or (), tell)
     if llm:
         from tuner.cli import language_model
 
-        return language_model.train(llm, samples, (supervised, reinforced, questions), out, as_json)
+        counts = language_model.QuestionCounts(supervised=supervised, reinforced=reinforced, scored=questions)
+        language_model.train(llm, read_samples, counts, out, as_json)
+        return
     check_writable(out, "--out")
     import_xgboost()
-    model = train_model(samples(), tell)
+    model = train_model(read_samples(), tell)
     storage.save_model(model, out)
-    gpus = [gpu.name for gpu in model.reach.measured]
-    open_console(as_json).print(f"Wrote {out}, from measurements on: {', '.join(gpus)}.")
-    finish({"model": str(out), "gpus": gpus} if as_json else None, True)
+    gpu_names = [gpu.name for gpu in model.reach.measured]
+    open_console(as_json).print(f"Wrote {out}, from measurements on: {', '.join(gpu_names)}.")
+    finish({"model": str(out), "gpus": gpu_names}, as_json)
 
 
 @with_llm_options(without="surrogate")
 def evaluate(
+    *,
     datasets: Datasets = None,
     corpus: WithCorpus = True,
     specs: Specs = None,
@@ -158,41 +162,32 @@ def evaluate(
     from tuner.cli.display_models import show_evaluation
     from tuner.commands.collect.datasets import load_samples
 
-    samples = partial(load_samples, datasets or (), corpus, specs or (), tell)
+    read_samples = partial(load_samples, datasets or (), corpus, specs or (), tell)
     if llm:
         from tuner.cli import language_model
 
-        return language_model.evaluate(llm, samples, questions, as_json)
-    import_xgboost()
-    result = cross_validation.evaluate(samples(), folds or 0, tell)
-    show_evaluation(result, open_console(as_json))
-    finish(result if as_json else None, True)
+        language_model.evaluate(llm, read_samples, questions, as_json)
+        return
+    import_xgboost()  # If it is missing, fail before the slow reading.
+    evaluation = cross_validation.evaluate(read_samples(), folds or 0, tell)
+    show_evaluation(evaluation, open_console(as_json))
+    finish(evaluation, as_json)
 
 
 def calibrate(
-    out: Annotated[Path, typer.Option(metavar="SPEC.toml", help="Use it with --gpu.")] = Path(
-        "calibrated.toml"
-    ),
+    *,
+    out: Annotated[Path, typer.Option(metavar="SPEC.toml", help="Use it with --gpu.")] = DEFAULT_SPEC_FILE,
     time_limit: Annotated[float, typer.Option(min=30, metavar="SECONDS")] = 120,
     as_json: Json = False,
 ) -> None:
     """Measure this machine's GPU, and write a spec file that others can predict with."""
-    from tuner.commands.collect import calibrate as calibrating
+    from tuner.commands.collect.calibrate import calibrate as calibrate_gpu
 
     sys.setswitchinterval(SWITCH_INTERVAL_S)
-    result = calibrating.calibrate(out, time_limit, tell)
-    before, after = result.correction.error_before_pct, result.correction.error_after_pct
+    result = calibrate_gpu(out, time_limit, tell)
+    correction = result.correction
     open_console(as_json).print(
-        f"Wrote {out}, which extends the {result.extends}. "
-        f"On {result.rows:,} timings, its correction takes the error from {before:.1f}% to {after:.1f}%."
+        f"Wrote {out}, which extends the {result.extends}. On {result.rows:,} timings, its correction takes "
+        f"the error from {correction.error_before_pct:.1f}% to {correction.error_after_pct:.1f}%."
     )
-    finish(result if as_json else None, True)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "calibrate": calibrate,
-    "collect": collect,
-    "import": import_files,
-    "train": train,
-    "evaluate": evaluate,
-}
+    finish(result, as_json)

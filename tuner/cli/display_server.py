@@ -1,79 +1,121 @@
-"""Predictions for a server under load, as text for people."""
+"""Prints, for people, predictions for a language model's server under load: `tuner model` and `compare`.
+
+`ttft` is the time to a request's first token, and `tpot` the time for each later token. A layout is how one
+replica divides the model among GPUs: by tensor (`tp`), pipeline (`pp`), data (`dp`) and expert (`ep`)
+parallelism. A plan is a GPU, a layout and a number of replicas. It is at risk if it would fall short at the
+slow end of its predicted interval.
+"""
 
 from rich.console import Console
 
-from tuner.cli.display import plain_table, show_table
+from tuner.cli.tables import limits_label, plain_table, show_table
 from tuner.inference.server.comparison import PlanComparison
+from tuner.inference.server.mix import Mix, RequestClass
 from tuner.inference.server.plan import DeploymentPlan
 from tuner.inference.server.serve import Latency, Serving
 
 
-def _layout(own: Serving) -> str:
-    degrees = (f"{name} {count}" for name in ("tp", "pp", "dp") if (count := getattr(own, name)) > 1)
-    return ", ".join([*degrees, *["ep"] * own.ep]) or "tp 1"
+def show_serving(serving: Serving, console: Console) -> None:
+    """Print one deployment's latency, throughput and energy, with notes on its memory and its limits."""
+    table = plain_table("", "median (90% interval)", "99th percentile")
+    table.add_row("first token", *_latency_cells(serving.ttft_ms))
+    table.add_row("each later token", *_latency_cells(serving.tpot_ms))
+    throughput_interval = f"{serving.low_tokens_per_s:,.0f} to {serving.high_tokens_per_s:,.0f}"
+    table.add_row("tokens/s", f"{serving.tokens_per_s:,.0f} ({throughput_interval})")
+    energy_interval = f"{serving.low_energy_j_per_token:.3g} to {serving.high_energy_j_per_token:.3g}"
+    table.add_row("J a token", f"{serving.energy_j_per_token:.3g} ({energy_interval})")
+    table.add_row("requests/s", f"{serving.requests_per_s:.3g}, of at most {serving.max_requests_per_s:.3g}")
+    title = f"Predicted for {serving.engine} on {serving.gpus} x {serving.gpu} ({_describe_layout(serving)})"
+    show_table(console, title, table, _serving_notes(serving))
 
 
-def _latency(own: Latency) -> tuple[str, str]:
+def _latency_cells(latency: Latency) -> tuple[str, str]:
+    """Return the median and the 99th percentile, each with its interval."""
     return (
-        f"{own.p50:,.1f} ms ({own.p50_low:,.1f} to {own.p50_high:,.1f})",
-        f"{own.p99:,.1f} ms ({own.p99_low:,.1f} to {own.p99_high:,.1f})",
+        f"{latency.p50:,.1f} ms ({latency.p50_low:,.1f} to {latency.p50_high:,.1f})",
+        f"{latency.p99:,.1f} ms ({latency.p99_low:,.1f} to {latency.p99_high:,.1f})",
     )
 
 
-def show_serving(own: Serving, console: Console) -> None:
-    table, memory = plain_table("", "median (90% interval)", "99th percentile"), own.memory
-    table.add_row("first token", *_latency(own.ttft_ms))
-    table.add_row("each later token", *_latency(own.tpot_ms))
-    table.add_row(
-        "tokens/s", f"{own.tokens_per_s:,.0f} ({own.low_tokens_per_s:,.0f} to {own.high_tokens_per_s:,.0f})"
-    )
-    energies = own.energy_j_per_token, own.low_energy_j_per_token, own.high_energy_j_per_token
-    table.add_row("J a token", "{:.3g} ({:.3g} to {:.3g})".format(*energies))
-    table.add_row("requests/s", f"{own.requests_per_s:.3g}, of at most {own.max_requests_per_s:.3g}")
-    weights = f"{memory.weights_gib:.1f} GiB of {own.weights} weights"
-    notes = [f"Each GPU holds {weights} and {memory.kv_cache_gib:.1f} of KV cache."]
-    if own.pre_emptions_per_request:
-        notes.append(
-            f"The cache is full: 100 requests are pre-empted {100 * own.pre_emptions_per_request:.0f} times."
-        )
-    if not own.holds_rate:
+def _serving_notes(serving: Serving) -> list[str]:
+    weights = f"{serving.memory.weights_gib:.1f} GiB of {serving.weights} weights"
+    notes = [f"Each GPU holds {weights} and {serving.memory.kv_cache_gib:.1f} of KV cache."]
+    if serving.pre_emptions_per_request:
+        per_hundred = 100 * serving.pre_emptions_per_request
+        notes.append(f"The cache is full: 100 requests are pre-empted {per_hundred:.0f} times.")
+    if not serving.holds_rate:
         notes.append("This rate cannot be held: the queue, and the wait for a first token, grow without end.")
-    if own.at_risk:
+    if serving.at_risk:
         notes.append("At the slow end of the interval, this rate could not be held.")
-    show_table(
-        console, f"Predicted for {own.engine} on {own.gpus} x {own.gpu} ({_layout(own)})", table, notes
-    )
+    return notes
 
 
-def _named(plan: DeploymentPlan) -> str:
-    return f"{plan.replicas} x {plan.gpu} ({_layout(plan)}), at {plan.price_per_hour:,.2f} an hour"
+def _describe_layout(serving: Serving) -> str:
+    degrees = {"tp": serving.tp, "pp": serving.pp, "dp": serving.dp}
+    parts = [f"{name} {degree}" for name, degree in degrees.items() if degree > 1]
+    if serving.ep:
+        parts.append("ep")
+    return ", ".join(parts) or "tp 1"
 
 
 def show_plans(comparison: PlanComparison, console: Console) -> None:
-    at, shown = f"p{comparison.limits.percentile}", dict[str, DeploymentPlan]()
-    table = plain_table("GPU", "layout", "replicas", "GPUs", f"ttft {at}", f"tpot {at}", "an hour", "limits")
-    for plan in comparison.offers:
-        if shown.setdefault(plan.gpu, plan) is plan or plan is comparison.cheapest_safe:
-            times = (f"{getattr(own, at):,.1f} ms" for own in (plan.ttft_ms, plan.tpot_ms))
-            price = f"{plan.price_per_hour:,.2f}" if plan.price_per_hour else "-"
-            state = "at risk" if plan.at_risk else "met" if plan.meets_limits else "missed"
-            table.add_row(plan.gpu, _layout(plan), str(plan.replicas), str(plan.gpus), *times, price, state)
+    """Print each GPU's best plan and the cheapest that is not at risk, and then say which to choose."""
+    percentile = f"p{comparison.limits.percentile}"  # The name of a field of `Latency`.
+    table = plain_table(
+        "GPU", "layout", "replicas", "GPUs", f"ttft {percentile}", f"tpot {percentile}", "an hour", "limits"
+    )
+    gpus_shown = set()
+    for plan in comparison.offers:  # They come best first.
+        if plan.gpu in gpus_shown and plan is not comparison.cheapest_safe:
+            continue
+        gpus_shown.add(plan.gpu)
+        table.add_row(
+            plan.gpu,
+            _describe_layout(plan),
+            str(plan.replicas),
+            str(plan.gpus),
+            f"{getattr(plan.ttft_ms, percentile):,.1f} ms",
+            f"{getattr(plan.tpot_ms, percentile):,.1f} ms",
+            f"{plan.price_per_hour:,.2f}" if plan.price_per_hour else "-",
+            limits_label(plan.meets_limits, plan.at_risk),
+        )
+    show_table(console, f"Predicted for {comparison.rate:g} requests a second", table, _advice(comparison))
+
+
+def _advice(comparison: PlanComparison) -> list[str]:
     notes = [f"{gpu}: {reason}" for gpu, reason in comparison.refused.items()]
-    if cheapest := comparison.cheapest:
-        notes.append(f"Predicted to be cheapest: {_named(cheapest)}.")
-        if cheapest.at_risk:
-            safe = f"The cheapest that is not: {_named(safe)}." if (safe := comparison.cheapest_safe) else ""
-            notes.append(f"It is at risk: at the slow end of its interval it falls short. {safe}")
+    if comparison.cheapest:
+        notes.append(f"Predicted to be cheapest: {_describe_plan(comparison.cheapest)}.")
+        if comparison.cheapest.at_risk:
+            warning = "It is at risk: at the slow end of its interval it falls short. "
+            if comparison.cheapest_safe:
+                warning += f"The cheapest that is not: {_describe_plan(comparison.cheapest_safe)}."
+            notes.append(warning)
     elif not any(plan.meets_limits for plan in comparison.offers):
         notes.append("None is predicted to meet the limits.")
-    if mix := comparison.mix:
-        notes.append(f"A mix costs {mix.price_per_hour:,.2f} an hour{', and is at risk' * mix.at_risk}:")
-        for pool in mix.pools:
-            parts = (
-                "{:.0%} of those with prompts of {} to {} and outputs of {} to {}".format(
-                    own.share, *own.prompt_tokens, *own.output_tokens
-                )
-                for own in pool.takes
-            )
-            notes.append(f"  {_named(pool.plan)}, for {'; '.join(parts)}")
-    show_table(console, f"Predicted for {comparison.rate:g} requests a second", table, notes)
+    if comparison.mix:
+        notes += _describe_mix(comparison.mix)
+    return notes
+
+
+def _describe_plan(plan: DeploymentPlan) -> str:
+    return f"{plan.replicas} x {plan.gpu} ({_describe_layout(plan)}), at {plan.price_per_hour:,.2f} an hour"
+
+
+def _describe_mix(mix: Mix) -> list[str]:
+    """Describe a mix: several plans side by side, each of which takes the requests of certain lengths."""
+    risk = ", and is at risk" if mix.at_risk else ""
+    lines = [f"A mix costs {mix.price_per_hour:,.2f} an hour{risk}:"]
+    for pool in mix.pools:
+        requests = "; ".join(map(_describe_requests, pool.takes))
+        lines.append(f"  {_describe_plan(pool.plan)}, for {requests}")
+    return lines
+
+
+def _describe_requests(requests: RequestClass) -> str:
+    shortest_prompt, longest_prompt = requests.prompt_tokens
+    shortest_output, longest_output = requests.output_tokens
+    return (
+        f"{requests.share:.0%} of those with prompts of {shortest_prompt} to {longest_prompt} "
+        f"and outputs of {shortest_output} to {longest_output}"
+    )

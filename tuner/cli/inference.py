@@ -1,9 +1,16 @@
-"""The commands for operators and whole models."""
+"""The commands that predict a whole language model: `tuner model` for one GPU, and `compare` for several.
 
-import math
-from collections.abc import Callable
-from dataclasses import replace
-from enum import StrEnum
+Each answers one of two questions, and refuses the options that belong to the other:
+
+- One batch: the workload's requests start together. `Host` gives the CPU's overheads.
+- A server under load: requests keep arriving, at `--rate`, at `--concurrency`, or at the workload's own
+  arrival times. `Scheduling` gives the engine's settings, and its overheads were fitted to measurements.
+
+Neither needs a GPU. Anything heavy is imported inside a function.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,92 +18,58 @@ import typer
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
-from hardware_specs import list_gpus
-from tuner.cli.options import GPU_HELP, Gpu, Json, finish, named_gpu, open_console, split_gpus
+from hardware_specs import GpuSpec, list_gpus
+from tuner.cli.inference_options import (
+    ConfigArgument,
+    EngineOption,
+    Graphs,
+    KvDtype,
+    LaunchUs,
+    LimitOption,
+    MaxRequests,
+    PrefixHits,
+    Rate,
+    StepTokens,
+    StepUs,
+    WeightsOption,
+    WorkloadOption,
+    read_model,
+    read_workload,
+)
+from tuner.cli.options import GPU_HELP, Gpu, Json, named_gpu, split_gpus
+from tuner.cli.output import finish, open_console
 from tuner.inference.host import Host, Scheduling
 
 if TYPE_CHECKING:
     from perfmodel.operators.transformer import Transformer
     from tuner.inference.operator_tables import InferenceRequest
+    from tuner.inference.server.load import ServerLoad
+    from tuner.inference.server.serve import Serving
+    from tuner.inference.whole_model import Inference
 
-
-def _finite(value: float | None) -> float | None:
-    if value is not None and not math.isfinite(value):
-        raise typer.BadParameter("it must be a finite number.")
-    return value
-
-
-ConfigArgument = Annotated[
-    Path, typer.Argument(metavar="CONFIG.json", help="From Hugging Face, its folder, or a name on the Hub.")
-]
-WorkloadOption = Annotated[
-    Path, typer.Option(metavar="REQUESTS.csv", help="With prompt_tokens and output_tokens.")
-]
-WeightsOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="DTYPE",
-        help="bf16, fp16, fp8, fp8_block, int8, fp4, mxfp4, int4 or w8a16. Default: the config's.",
-    ),
-]
-KvDtype = Annotated[str | None, typer.Option(metavar="fp8", help="Keep the KV cache narrower.")]
-Graphs = Annotated[bool, typer.Option(help="Whether the engine replays CUDA graphs.")]
-LaunchUs = Annotated[
-    float, typer.Option(min=0, callback=_finite, help="The host's time for a kernel, with --no-graphs.")
-]
-StepUs = Annotated[float, typer.Option(min=0, callback=_finite, help="The engine's own time between steps.")]
-LimitOption = Annotated[float | None, typer.Option(min=1e-6, metavar="MS", callback=_finite)]
-Rate = Annotated[float | None, typer.Option(min=1e-3, max=1e6, callback=_finite, help="Requests a second.")]
-StepTokens = Annotated[int, typer.Option(min=64, max=2**20, help="Under load, the most in one step.")]
-MaxRequests = Annotated[int, typer.Option(min=1, max=2**16, help="Under load, the most that run at once.")]
-PrefixHits = Annotated[
-    float,
-    typer.Option(
-        min=0, max=1, callback=_finite, help="Under load, the share of prompts' tokens that is cached."
-    ),
-]
-PLOT_KINDS = (".png", ".svg", ".pdf")
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 MAX_CONCURRENCY = 20_000
 
 
-class EngineName(StrEnum):
-    VLLM = "vllm"
-    SGLANG = "sglang"
-    TRTLLM = "trtllm"
+@dataclass(frozen=True)
+class _GpuArrangement:
+    """The options of `tuner model` that say how many GPUs there are and how they share the work."""
 
+    tp: int
+    pp: int
+    dp: int
+    ep: bool
+    replicas: int
+    prefill_workers: int
+    prefill_tp: int | None
 
-EngineOption = Annotated[
-    EngineName | None, typer.Option(case_sensitive=False, help="Under load. Default: vllm.")
-]
-
-
-def ops(table: Annotated[Path, typer.Argument(metavar="OPS.csv")], gpu: Gpu, as_json: Json = False) -> None:
-    """Predict library operators: GEMM, attention, MoE, norms and collectives."""
-    from tuner.cli.display_inference import show_operators
-    from tuner.inference.operators import predict_operators
-
-    predictions = predict_operators(table, spec := named_gpu(gpu))
-    if not as_json:
-        show_operators(predictions, spec.name, open_console(as_json))
-    finish(as_json and {"gpu": spec.name, "timing": "graph", "ops": predictions}, True)
-
-
-def headroom(
-    table: Annotated[Path, typer.Argument(metavar="OPS.csv", help="As for `ops`, with your own time_us.")],
-    gpu: Gpu,
-    top: Annotated[int, typer.Option(min=1, help="How many to show. JSON has them all.")] = 20,
-    as_json: Json = False,
-) -> None:
-    """List the measured operators that are furthest below what well-tuned kernels reach."""
-    from tuner.cli.display_inference import show_headroom
-    from tuner.inference.operators import find_headroom
-
-    found = find_headroom(table, spec := named_gpu(gpu))
-    show_headroom(found[:top], spec.name, open_console(as_json))
-    finish(as_json and {"gpu": spec.name, "ops": found}, True)
+    @property
+    def has_several_engines(self) -> bool:
+        return self.dp > 1 or self.replicas > 1 or self.prefill_workers > 0
 
 
 def model(
+    *,
     config: ConfigArgument,
     gpu: Gpu,
     workload: WorkloadOption,
@@ -129,40 +102,78 @@ def model(
     as_json: Json = False,
 ) -> None:
     """Predict a language model's latency, memory and power, for a server under load or for one batch."""
-    from perfmodel.operators.transformer import Shard
+    arrangement = _GpuArrangement(
+        tp=tp, pp=pp, dp=dp, ep=ep, replicas=replicas, prefill_workers=prefill_workers, prefill_tp=prefill_tp
+    )
+    host = Host(graphs=graphs, launch_us=launch_us, step_us=step_us)
+    scheduling = Scheduling(
+        engine=engine or Scheduling.engine, max_step_tokens=max_step_tokens, max_requests=max_requests
+    )
+    spec = named_gpu(gpu)
+    transformer = read_model(config, weights, kv_dtype)
+    load_is_given = bool(concurrency or rate)
+    requests = read_workload(workload, prefix_hit_rate, with_arrivals=not load_is_given)
 
-    spec, host, console = named_gpu(gpu), Host(graphs, launch_us, step_us), open_console(as_json)
-    transformer = _read_model(config, weights, kv_dtype)
-    rows = _read_rows(workload, prefix_hit_rate, with_arrivals=not (concurrency or rate))
-    scheduling = Scheduling(engine or Scheduling.engine, max_step_tokens, max_requests)
-    if not (concurrency or rate or rows[0].arrival_s is not None):
+    if load_is_given or requests[0].arrival_s is not None:
+        from tuner.cli.display_server import show_serving
+        from tuner.inference.server.load import ServerLoad
+
+        if concurrency and rate:
+            raise InputError("--concurrency and --rate each set the load. Give one of them.")
+        _refuse_host_overheads(host)
+        load = ServerLoad(requests, concurrency=concurrency or 0, rate=rate or 0.0)
+        serving = _predict_server(transformer, load, spec, arrangement, scheduling)
+        show_serving(serving, open_console(as_json))
+        finish(serving, as_json)
+    else:
         from tuner.cli.display_inference import show_inference
-        from tuner.inference.batch import RequestBatch
-        from tuner.inference.whole_model import infer
 
-        for_servers = (
-            engine or dp * replicas > 1 or prefill_workers or prefix_hit_rate or scheduling != Scheduling()
-        )
-        _refuse_if(for_servers, "these options describe a server under load. Add --concurrency or --rate.")
-        shard = Shard(transformer.unpacked_on(spec), tp, pp, 1, ep)
-        [inference] = infer([shard], RequestBatch.of(rows, transformer.window), spec, host)
-        show_inference(inference, console)
-        return finish(as_json and inference, True)
-    from tuner.cli.display_server import show_serving
-    from tuner.inference.server.load import ServerLoad
+        if engine or arrangement.has_several_engines or prefix_hit_rate or scheduling != Scheduling():
+            raise InputError("these options describe a server under load. Add --concurrency or --rate.")
+        inference = _predict_batch(transformer, requests, spec, arrangement, host)
+        show_inference(inference, open_console(as_json))
+        finish(inference, as_json)
+
+
+def _predict_server(
+    transformer: "Transformer",
+    load: "ServerLoad",
+    gpu: GpuSpec,
+    arrangement: _GpuArrangement,
+    scheduling: Scheduling,
+) -> "Serving":
+    from perfmodel.operators.transformer import Shard
     from tuner.inference.server.serve import deployment_of, serve
 
-    _refuse_if(concurrency and rate, "--concurrency and --rate each set the load. Give one of them.")
-    _refuse_if(host != Host(), _FITTED)
-    _refuse_if(prefill_tp and not prefill_workers, "--prefill-tp needs --prefill-workers.")
-    _refuse_if(prefill_workers and pp > 1, "separate prefill is not modelled for a pipeline. Drop --pp.")
-    load, shard = ServerLoad(rows, concurrency or 0, rate or 0.0), Shard(transformer, tp, pp, dp, ep)
-    serving = serve(deployment_of(shard, spec, scheduling, replicas, prefill_workers, prefill_tp), load)
-    show_serving(serving, console)
-    finish(as_json and serving, True)
+    if arrangement.prefill_tp and not arrangement.prefill_workers:
+        raise InputError("--prefill-tp needs --prefill-workers.")
+    if arrangement.prefill_workers and arrangement.pp > 1:
+        raise InputError("separate prefill is not modelled for a pipeline. Drop --pp.")
+    shard = Shard(transformer, tp=arrangement.tp, pp=arrangement.pp, dp=arrangement.dp, ep=arrangement.ep)
+    deployment = deployment_of(
+        shard, gpu, scheduling, arrangement.replicas, arrangement.prefill_workers, arrangement.prefill_tp
+    )
+    return serve(deployment, load)
+
+
+def _predict_batch(
+    transformer: "Transformer",
+    requests: "Sequence[InferenceRequest]",
+    gpu: GpuSpec,
+    arrangement: _GpuArrangement,
+    host: Host,
+) -> "Inference":
+    from perfmodel.operators.transformer import Shard
+    from tuner.inference.batch import RequestBatch
+    from tuner.inference.whole_model import infer
+
+    shard = Shard(transformer.unpacked_on(gpu), tp=arrangement.tp, pp=arrangement.pp, ep=arrangement.ep)
+    [inference] = infer([shard], RequestBatch.of(requests, transformer.window), gpu, host)
+    return inference
 
 
 def compare(
+    *,
     config: ConfigArgument,
     workload: WorkloadOption,
     prices: Annotated[
@@ -194,95 +205,62 @@ def compare(
     """Find the cheapest GPU, parallelism and number of replicas that meet limits on a model's latency."""
     from tuner.cli.display_inference import show_comparison
     from tuner.cli.display_server import show_plans
-    from tuner.inference import compare as batches
     from tuner.inference.batch import RequestBatch
-    from tuner.inference.operator_tables import read_prices
+    from tuner.inference.compare import Comparison, Limits
+    from tuner.inference.compare import compare as compare_batches
     from tuner.inference.server.comparison import PlanComparison, compare_plans
     from tuner.inference.server.load import ServerLoad
     from tuner.inference.server.plan import LatencyLimits
 
-    if plot and (not prices or plot.suffix.lower() not in PLOT_KINDS):
-        raise InputError(f"--plot needs --prices, and a name that ends in {' or '.join(PLOT_KINDS)}.")
-    priced = read_prices(prices) if prices else {}
-    gpus = {
-        own: priced.get(own) for own in list(map(named_gpu, split_gpus(gpu or ()))) or priced or list_gpus()
-    }
-    transformer = _read_model(config, weights, kv_dtype)
-    rows = _read_rows(workload, prefix_hit_rate, with_arrivals=not rate)
-    host, batch_limits = (
-        Host(graphs, launch_us, step_us),
-        batches.Limits(max_total_ms, max_prefill_ms, max_step_ms),
-    )
-    for_batches = host != Host() or batch_limits != batches.Limits()
-    comparison: batches.Comparison | PlanComparison
-    if rate := rate or (0.0 if for_batches else ServerLoad(rows).trace_rate):
-        _refuse_if(host != Host(), _FITTED)
-        _refuse_if(
-            for_batches, "those limits are for one batch. With --rate, give --max-ttft-ms or --max-tpot-ms."
-        )
-        limits, scheduling = (
-            LatencyLimits(max_ttft_ms, max_tpot_ms, 99 if p99 else 50),
-            Scheduling(engine or Scheduling.engine),
-        )
-        comparison = compare_plans(
-            transformer, ServerLoad(rows, rate=rate), gpus, limits, scheduling, max_gpus
-        )
+    host = Host(graphs=graphs, launch_us=launch_us, step_us=step_us)
+    batch_limits = Limits(total_ms=max_total_ms, prefill_ms=max_prefill_ms, decode_step_ms=max_step_ms)
+    server_limits = LatencyLimits(ttft_ms=max_ttft_ms, tpot_ms=max_tpot_ms, percentile=99 if p99 else 50)
+    scheduling = Scheduling(engine=engine or Scheduling.engine)
+    if plot and (not prices or plot.suffix.lower() not in PLOT_SUFFIXES):
+        raise InputError(f"--plot needs --prices, and a name that ends in {' or '.join(PLOT_SUFFIXES)}.")
+    gpu_prices = _gpus_with_prices(gpu or (), prices)
+    transformer = read_model(config, weights, kv_dtype)
+    requests = read_workload(workload, prefix_hit_rate, with_arrivals=not rate)
+
+    has_batch_options = host != Host() or batch_limits != Limits()
+    if not rate and not has_batch_options:
+        rate = ServerLoad(requests).trace_rate  # It is 0 unless the workload has arrival times.
+    comparison: Comparison | PlanComparison
+    if rate:
+        _refuse_host_overheads(host)
+        if has_batch_options:
+            raise InputError(
+                "those limits are for one batch. With --rate, give --max-ttft-ms or --max-tpot-ms."
+            )
+        load = ServerLoad(requests, rate=rate)
+        comparison = compare_plans(transformer, load, gpu_prices, server_limits, scheduling, max_gpus)
         show_plans(comparison, open_console(as_json))
     else:
-        for_servers = max_ttft_ms or max_tpot_ms or p99 or engine or prefix_hit_rate
-        _refuse_if(for_servers, "these options describe a server under load. Add --rate.")
-        batch = RequestBatch.of(rows, transformer.window)
-        comparison = batches.compare(transformer, batch, gpus, batch_limits, max_gpus, host)
+        if server_limits != LatencyLimits() or engine or prefix_hit_rate:
+            raise InputError("these options describe a server under load. Add --rate.")
+        batch = RequestBatch.of(requests, transformer.window)
+        comparison = compare_batches(transformer, batch, gpu_prices, batch_limits, max_gpus, host)
         show_comparison(comparison, open_console(as_json))
+
     if plot and any(offer.price_per_hour for offer in comparison.offers):
         from tuner.inference.plot import plot as draw
 
-        write_atomically(plot, draw(comparison, plot.suffix[1:].lower()))
-    finish(as_json and comparison, any(offer.meets_limits for offer in comparison.offers))
+        image_format = plot.suffix.lower().removeprefix(".")
+        write_atomically(plot, draw(comparison, image_format))
+    finish(comparison, as_json, succeeded=any(offer.meets_limits for offer in comparison.offers))
 
 
-_FITTED = "under load, the engine's overhead is fitted. Drop --no-graphs, --launch-us and --step-us."
+def _gpus_with_prices(gpu_options: Sequence[str], prices_file: Path | None) -> dict[GpuSpec, float | None]:
+    """Return the GPUs to compare, each with any hourly price: those named, or those priced, or else all."""
+    from tuner.inference.operator_tables import read_prices
+
+    prices = read_prices(prices_file) if prices_file else {}
+    named = [named_gpu(name) for name in split_gpus(gpu_options)]
+    return {gpu: prices.get(gpu) for gpu in named or prices or list_gpus()}
 
 
-def _refuse_if(condition: object, message: str) -> None:
-    if condition:
-        raise InputError(message)
-
-
-def _read_rows(workload: Path, prefix_hit_rate: float, with_arrivals: bool) -> "list[InferenceRequest]":
-    from tuner.inference.operator_tables import read_requests
-
-    rows = read_requests(workload, with_arrivals)
-    return [
-        replace(row, cached_tokens=row.cached_tokens or round(prefix_hit_rate * row.prompt_tokens))
-        for row in rows
-    ]
-
-
-def _read_model(config: Path, weights: str | None, kv_dtype: str | None) -> "Transformer":
-    from collectors.records.dtypes import DTYPE_NAMES
-    from perfmodel.operators.transformer import WEIGHT_FORMATS
-    from tuner.inference.hugging_face import read_transformer
-
-    transformer = read_transformer(config)
-    if weights:
-        transformer = transformer.with_weights(
-            (DTYPE_NAMES | {own: own for own in WEIGHT_FORMATS}).get(weights.lower(), weights)
-        )
-    if transformer.weights not in WEIGHT_FORMATS:
-        offered = ", ".join(WEIGHT_FORMATS)
+def _refuse_host_overheads(host: Host) -> None:
+    if host != Host():
         raise InputError(
-            f"weights in {transformer.weights} are not modelled. Give --weights one of {offered}."
+            "under load, the engine's overhead is fitted. Drop --no-graphs, --launch-us and --step-us."
         )
-    stored = DTYPE_NAMES.get((kv_dtype or transformer.kv_dtype or "bf16").lower())
-    if stored not in ("fp8", "bf16", "fp16"):
-        raise InputError(f"a KV cache in {kv_dtype} is not modelled. Give fp8, or drop --kv-dtype.")
-    return replace(transformer, kv_dtype="fp8" if stored == "fp8" else "")
-
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "ops": ops,
-    "model": model,
-    "compare": compare,
-    "headroom": headroom,
-}

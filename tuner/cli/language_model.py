@@ -1,6 +1,12 @@
-"""`tuner train --llm` and `tuner evaluate --llm`."""
+"""`tuner train --llm` and `tuner evaluate --llm`: a language model as a forecaster of kernels' speed.
+
+A question, made from measured rows of a dataset, asks how fast one configuration of a kernel is against
+another. The answer is a probability for each outcome: a range of speed-ups, or a failure, named by a letter.
+Both commands report how well the model answers questions about kernel families that are left out of training.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,38 +22,58 @@ from surrogate.llm.settings import LlmSettings
 from surrogate.model.trees import import_xgboost
 from surrogate.training.samples import Sample
 from tuner.cli.display_models import show_report
-from tuner.cli.options import finish, open_console, tell
+from tuner.cli.output import finish, open_console, tell
 
 SampleLoader = Callable[[], Sequence[Sample]]
+"""Reads the datasets, which is slow. It is called once the options have been checked."""
 
 
-def train(name: str, samples: SampleLoader, counts: tuple[int, int, int], out: Path, as_json: bool) -> None:
-    if not out.parent.is_dir() or out.is_file() or (out.is_dir() and any(out.iterdir())):
+@dataclass(frozen=True)
+class QuestionCounts:
+    """The number of questions for each stage of training, and for the report at its end."""
+
+    supervised: int
+    reinforced: int
+    scored: int
+
+
+def train(name: str, read_samples: SampleLoader, counts: QuestionCounts, out: Path, as_json: bool) -> None:
+    """Fine-tune the Hugging Face model `name`, save it in the folder `out`, and print its scores."""
+    is_occupied = out.is_file() or (out.is_dir() and any(out.iterdir()))
+    if is_occupied or not out.parent.is_dir():
         raise InputError(f"--out is {out}. Give a new or empty folder, inside one that exists.")
     check_folder(out.parent, "--out")
     try:
         from surrogate.llm import training
     except ImportError as error:
         raise InputError(f"{error.name} is not installed. Run: pip install 'tuner[llm-training]'") from None
-    import_xgboost()  # The report compares with it.
+    import_xgboost()  # The report compares the language model with it.
     model = training.TrainableModel(name)
-    result = training.train(model, QuestionSet(samples()), training.TrainingPlan(*counts), out, tell)
-    show_report(result, open_console(as_json))
-    finish(as_json and {"model": str(out), **vars(result)}, True)
+    plan = training.TrainingPlan(
+        supervised=counts.supervised, reinforced=counts.reinforced, scored=counts.scored
+    )
+    scores = training.train(model, QuestionSet(read_samples()), plan, out, tell)
+    show_report(scores, open_console(as_json))
+    finish({"model": str(out), **vars(scores)}, as_json)
 
 
-def evaluate(settings: LlmSettings, samples: SampleLoader, count: int, as_json: bool) -> None:
-    """A question that gets no usable answer counts as an even guess."""
+def evaluate(settings: LlmSettings, read_samples: SampleLoader, question_count: int, as_json: bool) -> None:
+    """Ask a served model questions, and print its scores. An unusable answer counts as an even guess."""
     client = Client(settings, tell)
-    import_xgboost()  # The report compares with it.
-    question_set, forecaster = QuestionSet(samples()), Forecaster(client)
-    questions = question_set.questions(count, left_out=True)
+    import_xgboost()  # The report compares the language model with it.
+    question_set = QuestionSet(read_samples())
+    forecaster = Forecaster(client)
+    questions = question_set.questions(question_count, left_out=True)
     tell(f"Asking {len(questions)} questions.")
-    replies = [forecaster.ask(question.prompt) for question in questions]
-    answers = [forecaster.read(reply.result()) for reply in replies]
-    guess, answered = np.full(len(LETTERS), 1 / len(LETTERS)), sum(answer is not None for answer in answers)
-    probabilities = np.array([guess if answer is None else answer for answer in answers])
-    result = report(question_set, questions, {settings.model: probabilities})
-    show_report(result, console := open_console(as_json))
+    pending_replies = [forecaster.ask(question.prompt) for question in questions]
+    answers = [forecaster.read(reply.result()) for reply in pending_replies]
+
+    answered = sum(answer is not None for answer in answers)
+    even_guess = np.full(len(LETTERS), 1 / len(LETTERS))
+    probabilities = np.array([even_guess if answer is None else answer for answer in answers])
+    scores = report(question_set, questions, {settings.model: probabilities})
+
+    console = open_console(as_json)
+    show_report(scores, console)
     console.print(f"It answered {answered} of them; the others count as even guesses. {client.spend}")
-    finish(as_json and {**vars(result), "answered": answered, "llm": client.spend}, answered > 0)
+    finish({**vars(scores), "answered": answered, "llm": client.spend}, as_json, succeeded=answered > 0)

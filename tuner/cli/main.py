@@ -1,8 +1,13 @@
-"""The command line. Anything heavy is imported inside a command, so that `--help` is instant."""
+"""Assembles the `tuner` command, and turns errors into one line of text and an exit status.
+
+The status is 0 for success, 1 if the work failed, and 2 for bad usage or input. Every command's module is
+imported here, so each imports anything heavy only inside its functions. That keeps `--help` instant.
+"""
 
 import gc
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -10,8 +15,40 @@ import typer
 from collectors import logs
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
-from tuner.cli import data, inference, moe, optimize, predict, run, winners
-from tuner.cli.options import Json, finish, open_console
+from tuner.cli import data, doctor, inference, moe, operators, optimize, predict, run, winners
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+ALLOCATIONS_PER_COLLECTION = 50_000
+"""The garbage collector's threshold. At Python's own, a short command keeps sifting all that it imports."""
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run,
+    "optimize": optimize.optimize,
+    "suite": optimize.suite,
+    "mcp": optimize.mcp,
+    "moe": moe.moe,
+    "predict": predict.predict,
+    "rank": predict.rank,
+    "explain": predict.explain,
+    "check": predict.check,
+    "gpus": predict.gpus,
+    "ops": operators.ops,
+    "model": inference.model,
+    "compare": inference.compare,
+    "headroom": operators.headroom,
+    "exec": winners.execute,
+    "pick": winners.pick,
+    "show": winners.show,
+    "export": winners.export,
+    "calibrate": data.calibrate,
+    "collect": data.collect,
+    "import": data.import_files,
+    "train": data.train,
+    "evaluate": data.evaluate,
+    "doctor": doctor.doctor,
+}
+"""Every command by its name, in the order of `tuner --help`."""
 
 app = typer.Typer(
     help="Tune Triton kernels with few measurements, and predict them on GPUs that you do not have.",
@@ -20,18 +57,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from tuner.commands.doctor import own_version
+        from tuner.commands.doctor import tuner_version
 
-        print(own_version())
+        print(tuner_version())
         raise typer.Exit
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
@@ -40,56 +79,61 @@ def _options(
     ] = False,
 ) -> None:
     if verbose:
-        os.environ[logs.VARIABLE] = "1"
+        os.environ[logs.VARIABLE] = "1"  # A variable, so that child processes log too.
     logs.configure_logging()
 
 
-def doctor(as_json: Json = False) -> None:
-    """Report versions, the GPU, and what is missing."""
-    from tuner.cli.display import plain_table
-    from tuner.commands.doctor import examine
-
-    findings, table = examine(), plain_table("", "", "")
-    for finding in findings:
-        table.add_row(finding.name, finding.found or ("missing" if finding.required else "-"), finding.cure)
-    open_console(as_json).print(table, soft_wrap=False)
-    finish(as_json and {"findings": findings}, all(finding.found for finding in findings if finding.required))
-
-
-_MODULES = (optimize, moe, predict, inference, winners, data)
-_COMMANDS = {name: command for module in _MODULES for name, command in module.COMMANDS.items()}
-for _name, _command in {"run": run.run, **_COMMANDS, "doctor": doctor}.items():
-    app.command(_name)(_command)
-
-
-def _with_module_as_script(words: list[str]) -> list[str]:
-    """`-m NAME` becomes the one argument that names a script, so that every command takes it."""
-    end = words.index("--") if "--" in words else len(words)
-    if "-m" not in words[: max(0, end - 1)]:
-        return words
-    at = words.index("-m")
-    return [*words[:at], *words[at + 2 : end], "--", f"-m {words[at + 1]}", *words[end + 1 :]]
-
-
-def _verbose_first(words: list[str]) -> list[str]:
-    """Moves `--verbose` ahead of the command's name, where the option is declared."""
-    end = words.index("--") if "--" in words else len(words)
-    return [*sorted(words[:end], key="--verbose".__ne__), *words[end:]]
-
-
 def main() -> None:
-    gc.set_threshold(50_000)  # A short command would otherwise keep sifting all that it imports.
+    """Run the command that `sys.argv` names, and exit."""
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    words = _with_module_as_script(sys.argv[1:])
+    words = _with_verbose_first(words)
     try:
         try:
-            app(_verbose_first(_with_module_as_script(sys.argv[1:])), prog_name="tuner")
+            app(words, prog_name="tuner")
         finally:
-            sys.stdout.flush()
+            sys.stdout.flush()  # Here, a full disk or a closed pipe can still be reported.
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would try what is left there again.
+        _discard_standard_output()
         place = error.filename or "the output, or a temporary file"
         cure = "Check the permissions and the free space there."
         typer.echo(f"tuner: cannot use {place}: {error.strerror or error}. {cure}", err=True)
-        sys.exit(1)
+        sys.exit(EXIT_FAILED)
     except (InputError, SpecError, RunError) as error:
         typer.echo(f"tuner: {error}", err=True)
-        sys.exit(1 if isinstance(error, RunError) else 2)
+        sys.exit(EXIT_FAILED if isinstance(error, RunError) else EXIT_BAD_INPUT)
+
+
+def _discard_standard_output() -> None:
+    """Point standard output at the null device, or Python would retry the unwritten text as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _count_tuner_words(words: list[str]) -> int:
+    """Count the words before any `--`. Those after it belong to the user's script."""
+    return words.index("--") if "--" in words else len(words)
+
+
+def _with_module_as_script(words: list[str]) -> list[str]:
+    """Turn `-m NAME` into the single argument that names a script, so that every command takes a module.
+
+    `run -m pkg --budget 5 -- x` becomes `run --budget 5 -- "-m pkg" x`. After `--`, the parser does not take
+    the new word for an option.
+    """
+    end = _count_tuner_words(words)
+    tuner_words = words[:end]
+    script_words = words[end + 1 :]
+    if "-m" not in tuner_words[:-1]:
+        return words
+    flag_index = tuner_words.index("-m")
+    module = tuner_words[flag_index + 1]
+    del tuner_words[flag_index : flag_index + 2]
+    return [*tuner_words, "--", f"-m {module}", *script_words]
+
+
+def _with_verbose_first(words: list[str]) -> list[str]:
+    """Move `--verbose` ahead of the command's name, where the option is declared."""
+    end = _count_tuner_words(words)
+    flags = [word for word in words[:end] if word == "--verbose"]
+    other_words = [word for word in words[:end] if word != "--verbose"]
+    return [*flags, *other_words, *words[end:]]

@@ -1,6 +1,9 @@
-"""The commands that change a kernel's code. Anything heavy is imported inside a command."""
+"""The commands that handle kernels written by a language model: `tuner optimize`, `suite` and `mcp`.
 
-from collections.abc import Callable
+A rewrite is a new version of a kernel's source code. Such code is untrusted, so it runs in a sandbox unless
+`--no-sandbox` is given. Anything heavy is imported inside a command.
+"""
+
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,27 +14,14 @@ from collectors.errors import InputError
 from collectors.io.atomic_write import check_writable
 from surrogate.llm.settings import LlmSettings
 from tuner.cli.llm_options import with_llm_options
-from tuner.cli.options import (
-    GPU_HELP,
-    Arguments,
-    Json,
-    KernelName,
-    ModelFile,
-    ScriptPath,
-    finish,
-    local_gpu,
-    open_console,
-    tell,
-    write_text,
-)
+from tuner.cli.options import LOCAL_GPU_HELP, Arguments, Json, KernelName, ModelFile, ScriptPath, local_gpu
+from tuner.cli.output import finish, open_console, tell, write_text
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from tuner.commands.optimize.results import Optimized
 
 MAX_REWRITES = 1000
-AnyGpu = Annotated[str | None, typer.Option(help=f"{GPU_HELP} Default: this machine's.")]
+OptionalGpu = Annotated[str | None, typer.Option(help=LOCAL_GPU_HELP)]
 NoSandbox = Annotated[
     bool, typer.Option("--no-sandbox", help="Let code that a model wrote use your files and the network.")
 ]
@@ -39,13 +29,14 @@ NoSandbox = Annotated[
 
 @with_llm_options()
 def optimize(
+    *,
     script: ScriptPath,
     arguments: Arguments = None,
     llm: LlmSettings | None = None,
     budget: Annotated[int, typer.Option(min=0, help="The most rewrites to run on the GPU.")] = 8,
     rewrites: Annotated[int, typer.Option(min=1, max=MAX_REWRITES, help="How many to ask for.")] = 24,
     kernel: KernelName = None,
-    gpu: AnyGpu = None,
+    gpu: OptionalGpu = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For the patch. Default: KERNEL.patch.")
     ] = None,
@@ -58,81 +49,65 @@ def optimize(
         raise InputError("optimize needs a language model. Name one with --llm.")
     if out and out.suffix == ".py":
         raise InputError(f"--out is {out}, and would get a patch, not Python. Give a name such as new.patch.")
-    check_writable(out or Path("any.patch"), "--out")
+    check_writable(out or Path("any.patch"), "--out")  # The kernel's name is not known yet.
+
     from collectors.capture.find_script import find_script
+    from tuner.cli.display_rewrites import show_optimized
     from tuner.commands.optimize.optimize import OptimizeRequest
-    from tuner.commands.optimize.optimize import optimize as search
+    from tuner.commands.optimize.optimize import optimize as search_rewrites
 
     request = OptimizeRequest(
-        find_script(script, tuple(arguments or ())), llm, kernel, gpu, budget, rewrites, model, not no_sandbox
+        script=find_script(script, tuple(arguments or ())),
+        llm=llm,
+        kernel=kernel,
+        gpu=gpu,
+        budget=budget,
+        rewrites=rewrites,
+        model=model,
+        sandboxed=not no_sandbox,
     )
-    result = search(request, tell)
-    out = out or Path(f"{result.kernel}.patch")
-    files = {own.number: out.with_stem(f"{out.stem}-unchecked-{own.number}") for own in result.shortlist}
-    files |= {result.best.number: out} if result.best else {}
-    for own in filter(None, (result.best, *result.shortlist)):
-        write_text(files[own.number], own.patch)
-    _show(result, files, open_console(as_json))
-    finish(as_json and result, True)
+    result = search_rewrites(request, tell)
+    patch_files = _write_patches(result, out or Path(f"{result.kernel}.patch"))
+    show_optimized(result, patch_files, open_console(as_json))
+    finish(result, as_json)
 
 
-def _show(result: "Optimized", files: dict[int, Path], console: "Console") -> None:
-    from tuner.cli.display import plain_table, show_table
-    from tuner.formatting import format_time
+def _write_patches(result: "Optimized", out: Path) -> dict[int, Path]:
+    """Write the patches, and return their paths by the number of each rewrite.
 
-    how = "measured" if result.mode == "measured" else "predicted"
-    table = plain_table("", how, "speed-up", "patch", "plan")
-    table.add_row("original", format_time(result.original_us), "", "", "")
-    for own in filter(None, (result.best, *result.shortlist)):
-        speedup = f"{own.speedup:.2f}x" if own.speedup else ""
-        table.add_row(
-            f"rewrite {own.number}", format_time(own.time_us), speedup, str(files[own.number]), own.plan
-        )
-    table.add_row("speed of light", format_time(result.speed_of_light_us or None), "", "", "")
-    ended = ", ".join(f"{stage} {count}" for stage, count in result.funnel.items())
-    notes = [result.reason, f"Rewrites that ended at each stage: {ended}." * any(result.funnel.values())]
-    if best := result.best:
-        shapes = best.shapes_checked["gpu"]
-        notes.append(
-            f"Shapes checked on the GPU: {shapes}. Read the patch, then: patch -p1 < {files[best.number]}"
-        )
-    if result.shortlist:
-        notes.append("These are unchecked: none has run on a GPU. There, the same command goes on from here.")
-    show_table(
-        console,
-        f"{result.kernel} on the {result.gpu}",
-        table,
-        [*filter(None, notes), *result.warnings, str(result.llm)],
-    )
+    Only a rewrite that passed its checks on a GPU gets the name `out`. The shortlist holds rewrites that have
+    never run on one, and their names say so.
+    """
+    paths = {}
+    if result.best:
+        paths[result.best.number] = out
+        write_text(out, result.best.patch)
+    for rewrite in result.shortlist:
+        path = paths.setdefault(rewrite.number, out.with_stem(f"{out.stem}-unchecked-{rewrite.number}"))
+        write_text(path, rewrite.patch)
+    return paths
 
 
 def suite(
+    *,
     problems: Annotated[Path, typer.Argument(help="A folder of files with `Model` and `get_inputs`.")],
     solutions: Annotated[Path, typer.Argument(help="A folder of files with `ModelNew`. They are executed.")],
-    gpu: AnyGpu = None,
+    gpu: OptionalGpu = None,
     model: ModelFile = None,
     no_sandbox: NoSandbox = False,
     as_json: Json = False,
 ) -> None:
     """Score solutions to problems in KernelBench's format."""
-    from tuner.cli.display import plain_table, show_table
+    from tuner.cli.display_rewrites import show_suite
     from tuner.commands.rank.suite import score_suite
-    from tuner.formatting import format_time
 
-    score = score_suite(problems, solutions, gpu, model, not no_sandbox, tell)
-    table = plain_table("problem", "status", score.mode, "speed-up", "of the speed of light", "")
-    for own in score.problems:
-        figures = format_time(own.time_us), f"{own.speedup or 0:.2f}x", f"{own.speed_of_light_share or 0:.0%}"
-        table.add_row(own.problem, own.status, *(figures if own.speedup else ("",) * 3), own.detail)
-    totals = [f"fast_{p} = {share:.2f}" for p, share in score.fast_p.items()]
-    totals += [f"{share:.0%} of the speed of light" for share in [score.speed_of_light_share] if share]
-    correct = "Predicted, and unchecked" if score.correct is None else f"{score.correct:.0%} correct"
-    notes = [f"{correct}: {', '.join(totals)}.", *score.warnings]
-    show_table(open_console(as_json), f"On the {score.gpu}", table, notes)
-    finish(as_json and score, True)
+    score = score_suite(problems, solutions, gpu=gpu, model=model, sandboxed=not no_sandbox, report=tell)
+    show_suite(score, open_console(as_json))
+    finish(score, as_json)
 
 
 def mcp(
+    *,
     time_limit: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="For each call.")] = 900,
     no_sandbox: NoSandbox = False,
 ) -> None:
@@ -142,15 +117,13 @@ def mcp(
     from collectors.isolation.policy import keyless_environment
     from collectors.process.worker import keep_warm
 
+    # Start the processes that every call forks from, so that torch is imported once, and while we go on.
     keep_warm(keyless_environment())
     from tuner.cli.mcp_server import serve
     from tuner.target import DEFAULT_GPU
 
     try:
-        gpu = local_gpu()
+        default_gpu = local_gpu()
     except InputError:
-        gpu = DEFAULT_GPU
-    serve(gpu, time_limit, sandboxed=not no_sandbox)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"optimize": optimize, "suite": suite, "mcp": mcp}
+        default_gpu = DEFAULT_GPU
+    serve(default_gpu, time_limit, sandboxed=not no_sandbox)

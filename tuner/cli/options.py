@@ -1,4 +1,8 @@
-"""What the commands share: their common options, and how they print and end."""
+"""The options that several commands share, and the functions that read their values.
+
+Each capitalised name is a type annotation from which Typer makes an option. The option takes its name from
+the command's parameter: `kernel: KernelName` gives `--kernel`. A spec is the data file that describes a GPU.
+"""
 
 import atexit
 import os
@@ -6,22 +10,26 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from collectors.errors import InputError
-from collectors.io.atomic_write import write_atomically
-from collectors.io.json_text import to_json
 from hardware_specs import GpuSpec
 from hardware_specs.files import spec_text
+from tuner.cli.output import tell
 
-if TYPE_CHECKING:
-    from rich.console import Console
+MAX_DEVICE_DIGITS = 3
+GPU_HELP = "A short name, a driver's name or a spec file."
+LOCAL_GPU_HELP = f"{GPU_HELP} Default: this machine's."
 
 
 def local_gpu() -> str:
-    """This machine's spec, as `--gpu` takes it. Raises InputError if there is no GPU."""
+    """Return the value of `--gpu` that stands for this machine's GPU. Raises InputError if there is none.
+
+    The value is the name of a built-in spec. A GPU that has none borrows a related GPU's, and the value is
+    then the path of a temporary spec file, which lasts until the process ends.
+    """
     from collectors.process.worker_pool import WorkerPool
     from tuner.borrowed_spec import changed_fields
     from tuner.target import local_spec
@@ -44,16 +52,14 @@ ScriptPath = Annotated[
 ]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
 KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
-GPU_HELP = "A short name, a driver's name or a spec file."
-_LOCAL_HELP = f"{GPU_HELP} Default: this machine's."
-Gpu = Annotated[str, typer.Option(default_factory=local_gpu, show_default=False, help=_LOCAL_HELP)]
+Gpu = Annotated[str, typer.Option(default_factory=local_gpu, show_default=False, help=LOCAL_GPU_HELP)]
 Gpus = Annotated[
     list[str],
     typer.Option(
         default_factory=lambda: [local_gpu()],
         show_default=False,
         metavar="A,B",
-        help=f"{_LOCAL_HELP} May be several.",
+        help=f"{LOCAL_GPU_HELP} May be several.",
     ),
 ]
 Changes = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")]
@@ -70,59 +76,41 @@ ModelFile = Annotated[
 
 
 def parse_devices(text: str | None) -> tuple[int, ...]:
-    parts = [part.strip() for part in text.split(",")] if text is not None else []
-    if not all(part.isdecimal() and len(part) < 4 for part in parts):
+    """Read `--devices`, such as `0,1`, into the GPUs' numbers."""
+    if text is None:
+        return ()
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and len(part) <= MAX_DEVICE_DIGITS for part in parts):
         raise InputError(f"--devices is {text!r}. Give the GPUs' numbers, as in 0,1.")
-    return tuple(map(int, parts))
+    return tuple(int(part) for part in parts)
 
 
 def named_gpu(name: str) -> GpuSpec:
+    """Return the spec that one value of `--gpu` stands for. Raises SpecError for an unknown name."""
     from collectors.io.specs import read_gpu
 
     return read_gpu(name)
 
 
-def split_gpus(options: Sequence[str]) -> list[str]:
-    """The distinct names in comma-separated `--gpu` values. Raises SpecError for an unknown one."""
+def split_gpus(values: Sequence[str]) -> list[str]:
+    """Return the distinct names in comma-separated `--gpu` values. Raises SpecError for an unknown name."""
     names = []
-    for option in options:
-        names += [name.strip() for name in ([option] if os.path.isfile(option) else option.split(","))]
+    for value in values:
+        parts = [value] if os.path.isfile(value) else value.split(",")  # A file's name may hold a comma.
+        names += [part.strip() for part in parts]
     for name in names:
-        named_gpu(name)
+        named_gpu(name)  # Fail now, and not after the work for the GPUs before it.
     return list(dict.fromkeys(names))
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The search's matrices are tiny, and idle BLAS threads would spin on cores that the compilers need."""
-    ours = "OPENBLAS_NUM_THREADS" not in os.environ
+    """Limit any OpenBLAS that is imported within the block to one thread, unless the user set a number.
+
+    The search's matrices are tiny, and idle BLAS threads would spin on cores that the compilers need.
+    """
+    set_by_user = "OPENBLAS_NUM_THREADS" in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     yield
-    if ours:
+    if not set_by_user:
         del os.environ["OPENBLAS_NUM_THREADS"]  # The user's script must not inherit it.
-
-
-def open_console(as_json: bool) -> "Console":
-    from rich.console import Console
-
-    return Console(stderr=as_json, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def finish(document: Any, succeeded: bool) -> None:
-    """Print `document` as JSON unless it is false, and exit with status 1 unless `succeeded`."""
-    if document:
-        print(to_json(document))
-    if not succeeded:
-        raise typer.Exit(1)
-
-
-def tell(line: str) -> None:
-    typer.echo(line, err=True)
-
-
-def tell_of_fake_gpu() -> None:
-    tell("The script ran on a fake GPU, which skips kernels: its own checks prove nothing here.")
-
-
-def write_text(path: Path, text: str) -> None:
-    write_atomically(path, text.encode())

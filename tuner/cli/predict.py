@@ -1,7 +1,12 @@
-"""The commands that predict a script. Anything heavy is imported inside a command."""
+"""The commands that judge a script without its GPU: `tuner predict`, `rank`, `explain`, `check` and `gpus`.
+
+The script runs against a fake GPU, which records its kernel launches and executes none. A configuration is
+one choice of a kernel's block sizes and compiler options. `tuner.commands.predict.api` does the work, and
+gives an answer for each GPU. Anything heavy is imported inside a command.
+"""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -10,7 +15,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from collectors.errors import InputError
-from collectors.io.json_text import to_json
 from hardware_specs import list_gpus
 from surrogate.llm.settings import LlmSettings
 from tuner.cli.llm_options import with_llm_options
@@ -23,18 +27,18 @@ from tuner.cli.options import (
     KernelName,
     ModelFile,
     ScriptPath,
-    finish,
-    open_console,
+    named_gpu,
     split_gpus,
-    tell,
-    tell_of_fake_gpu,
 )
+from tuner.cli.output import finish, open_console, print_json, tell, tell_of_fake_gpu
 
 if TYPE_CHECKING:
-    from tuner.commands.predict.answers import Answer
+    from tuner.commands.predict.answers import Answer, ScriptAnswer
+    from tuner.commands.rank.implementations import RankRequest
 
 
 def predict(
+    *,
     script: ScriptPath,
     gpu: Gpus,
     arguments: Arguments = None,
@@ -53,23 +57,38 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict a script's kernels and operators on one or more GPUs."""
-    from tuner.cli import display_answers
+    from tuner.cli.display_answers import show_predictions
     from tuner.commands.predict import api
 
-    options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
+    changes = _parse_changes(config or ())
     answers = [
-        api.predict(script, name, results=results, model=model, step=step, **options)
-        for name in split_gpus(gpu)
+        api.predict(
+            script,
+            gpu_name,
+            arguments=arguments or (),
+            kernel=kernel,
+            config=changes,
+            results=results,
+            model=model,
+            step=step,
+        )
+        for gpu_name in split_gpus(gpu)
     ]
-    display_answers.show_predictions(answers, console := open_console(as_json))
-    if not config and answers[0].kernels:
+    console = open_console(as_json)
+    show_predictions(answers, console)
+    if not changes and answers[0].kernels:
         console.print("\nThese are the script's own configurations. `tuner run --gpu GPU` predicts the best.")
-    timed = (kernel.time_us for answer in answers for kernel in answer.kernels or answer.operators)
-    finish(_document(answers, as_json), any(timed))
+    _finish_answers(answers, as_json, succeeded=any(map(_has_a_time, answers)))
+
+
+def _has_a_time(answer: "ScriptAnswer") -> bool:
+    """Return whether any kernel was predicted, or in a script that has none, any of PyTorch's operators."""
+    return any(prediction.time_us for prediction in answer.kernels or answer.operators)
 
 
 @with_llm_options()
 def rank(
+    *,
     script: ScriptPath,
     gpu: Gpu,
     arguments: Arguments = None,
@@ -88,33 +107,71 @@ def rank(
     as_json: Json = False,
 ) -> None:
     """Order a script's configurations, or several scripts, by their predicted time."""
-    from tuner.cli import display_answers
+    from tuner.cli.display_answers import show_ranking
     from tuner.commands.predict import api
 
-    others, script_arguments = _split_scripts(arguments or [])
-    if others or reference or budget:
+    further_scripts, script_arguments = _split_off_scripts(arguments or [])
+    ranks_whole_scripts = further_scripts or reference or budget
+    if ranks_whole_scripts:
+        from tuner.commands.rank.implementations import RankRequest
+
         if kernel or candidates:
             raise InputError("--kernel and --candidates rank configurations of one script. Drop them.")
-        from surrogate.llm.client import Client
-        from surrogate.llm.forecaster import Forecaster
-        from tuner.commands.rank.implementations import rank_implementations
-
-        client = Client(llm, tell) if llm else None
-        forecaster = Forecaster.of(client)
-        scripts = [script, *others]
-        ranking = rank_implementations(scripts, gpu, script_arguments, reference, budget, model, forecaster)
-        ranking = replace(ranking, llm=client.spend if client else None)
-        display_answers.show_implementations(ranking, open_console(as_json))
-        return finish(ranking if as_json else None, ranking.implementations[0].status == "ok")
+        request = RankRequest(
+            paths=(script, *further_scripts),
+            gpu=named_gpu(gpu),
+            arguments=script_arguments,
+            reference=reference,
+            budget=budget,
+            model=model,
+        )
+        _rank_whole_scripts(request, llm, as_json)
+        return
     if llm:
         raise InputError("--llm ranks whole scripts. For one script's configurations, use `tuner run --llm`.")
-    options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "candidates": candidates}
-    answer = api.rank(script, gpu, compile_s=compile_s, model=model, **options)
-    display_answers.show_ranking(answer, open_console(as_json), top)
-    finish(_document([answer], as_json), True)
+    answer = api.rank(
+        script,
+        gpu,
+        arguments=script_arguments,
+        kernel=kernel,
+        candidates=candidates,
+        compile_s=compile_s,
+        model=model,
+    )
+    show_ranking(answer, open_console(as_json), top)
+    _finish_answers([answer], as_json, succeeded=True)
+
+
+def _rank_whole_scripts(request: "RankRequest", llm: LlmSettings | None, as_json: bool) -> None:
+    from surrogate.llm.client import Client
+    from surrogate.llm.forecaster import Forecaster
+    from tuner.cli.display_answers import show_implementations
+    from tuner.commands.rank.implementations import rank_implementations
+
+    client = Client(llm, tell) if llm else None
+    ranking = rank_implementations(request, Forecaster.of(client))
+    if client:
+        ranking = replace(ranking, llm=client.spend)
+    show_implementations(ranking, open_console(as_json))
+    finish(ranking, as_json, succeeded=ranking.implementations[0].status == "ok")
+
+
+def _split_off_scripts(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
+    """Separate any further scripts to rank from the scripts' arguments.
+
+    For `rank a.py b.py -- x.py`, the parser gives `b.py x.py` as one list. Only `sys.argv` still shows where
+    the `--` was, and so that `x.py` is an argument.
+    """
+    count_after_dashes = 0
+    if "--" in sys.argv:
+        count_after_dashes = len(sys.argv) - 1 - sys.argv.index("--")
+    before_dashes = words[: len(words) - count_after_dashes]
+    scripts = [Path(word) for word in takewhile(lambda word: word.lower().endswith(".py"), before_dashes)]
+    return scripts, tuple(words[len(scripts) :])
 
 
 def explain(
+    *,
     script: ScriptPath,
     gpu: Gpu,
     arguments: Arguments = None,
@@ -127,16 +184,19 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say what limits each kernel, which lines cost most, and what to change."""
-    from tuner.cli import display_answers
+    from tuner.cli.display_answers import show_explanation
     from tuner.commands.predict import api
 
-    options: dict[str, Any] = {"arguments": arguments or (), "kernel": kernel, "config": _settings(config)}
-    answer = api.explain(script, gpu, profile=profile, model=model, **options)
-    display_answers.show_explanation(answer, open_console(as_json))
-    finish(_document([answer], as_json), any(explanation.time_us for explanation in answer.kernels))
+    changes = _parse_changes(config or ())
+    answer = api.explain(
+        script, gpu, arguments=arguments or (), kernel=kernel, config=changes, profile=profile, model=model
+    )
+    show_explanation(answer, open_console(as_json))
+    _finish_answers([answer], as_json, succeeded=any(explanation.time_us for explanation in answer.kernels))
 
 
 def check(
+    *,
     script: ScriptPath,
     gpu: Gpus,
     arguments: Arguments = None,
@@ -144,55 +204,48 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Exit with 1 if a configuration in the script does not compile or fit on a GPU."""
-    from tuner.cli import display_answers
+    from tuner.cli.display_answers import show_check
     from tuner.commands.predict import api
 
     answers = [api.check(script, name, arguments=arguments or (), kernel=kernel) for name in split_gpus(gpu)]
-    display_answers.show_check(answers, open_console(as_json))
-    kernels = [ranking for answer in answers for ranking in answer.kernels]
-    statuses = {prediction.status for ranking in kernels for prediction in ranking.candidates}
-    finish(_document(answers, as_json), statuses == {"ok"})
+    show_check(answers, open_console(as_json))
+    statuses: set[str] = set()
+    for answer in answers:
+        for launch in answer.kernels:
+            statuses.update(prediction.status for prediction in launch.candidates)
+    _finish_answers(answers, as_json, succeeded=statuses == {"ok"})
 
 
-def gpus(as_json: Json = False) -> None:
+def gpus(*, as_json: Json = False) -> None:
     """List the GPUs that have a spec file."""
     from tuner.cli.display_answers import show_gpus
 
     if as_json:
-        print(to_json({"gpus": list_gpus()}))
+        print_json({"gpus": list_gpus()})
     else:
         show_gpus(list_gpus(), open_console(as_json))
 
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    "predict": predict,
-    "rank": rank,
-    "explain": explain,
-    "check": check,
-    "gpus": gpus,
-}
-
-
-def _split_scripts(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
-    """Separate further scripts from the arguments after `--`, which the parser gives as one list."""
-    following = len(sys.argv) - 1 - sys.argv.index("--") if "--" in sys.argv else 0
-    others = list(takewhile(lambda word: word.lower().endswith(".py"), words[: len(words) - following]))
-    return list(map(Path, others)), tuple(words[len(others) :])
-
-
-def _settings(options: Sequence[str] | None) -> dict[str, str]:
-    pairs = [option.partition("=") for option in options or ()]
-    for name, _, value in pairs:
+def _parse_changes(options: Sequence[str]) -> dict[str, str]:
+    """Read each `--config NAME=VALUE` into the text of a parameter's new value."""
+    changes = {}
+    for option in options:
+        name, _, value = option.partition("=")
         if not name.strip() or not value.strip():
             raise InputError(f"--config {name!r} has no value. Write it as NAME=VALUE.")
-    return {name.strip(): value.strip() for name, _, value in pairs}
+        changes[name.strip()] = value.strip()
+    return changes
 
 
-def _document(answers: "Sequence[Answer[Any]]", as_json: bool) -> Any:
-    """Print the warnings, and return the JSON: the first GPU's answer, with all under `gpus` if several."""
-    for warning in dict.fromkeys(warning for answer in answers for warning in answer.warnings):
+def _finish_answers(answers: "Sequence[Answer[Any]]", as_json: bool, succeeded: bool) -> None:
+    """Print the warnings, and end. The JSON is the first GPU's answer, with all under `gpus` if several."""
+    warnings: list[str] = []
+    for answer in answers:
+        warnings.extend(answer.warnings)
+    for warning in dict.fromkeys(warnings):
         tell(warning)
     tell_of_fake_gpu()
-    if not as_json:
-        return None
-    return vars(answers[0]) | ({"gpus": answers} if len(answers) > 1 else {})
+    document = dict(vars(answers[0]))
+    if len(answers) > 1:
+        document["gpus"] = answers
+    finish(document, as_json, succeeded)

@@ -1,4 +1,8 @@
-"""Live progress: a bar on a terminal, and a line for each trial anywhere else."""
+"""Shows the progress of `tuner run` while it searches.
+
+A trial is one configuration of a kernel that was tried, with its time or its failure. On a terminal there is
+a live bar, and a line for each trial that is the best so far. Anywhere else, every trial gets a line.
+"""
 
 import json
 import math
@@ -10,74 +14,95 @@ from rich.progress import Progress as Bars
 
 from collectors.records.config import ConfigKey, config_key
 from collectors.records.launch import Launch
+from tuner.cli.output import open_console
 from tuner.formatting import format_config, format_cost
 from tuner.results import Decision, Trial
 from tuner.tuning.context import Observer
 
+BAR_WIDTH = 20
+
 
 class Progress(Observer):
-    """Writes progress to standard error. Only the headline goes to the `results` console."""
+    """An observer of a run that writes to standard error. The run calls each hook as things happen."""
 
     def __init__(self, results: Console, keep_decisions: bool) -> None:
-        self._results, self._keep_decisions = results, keep_decisions
+        """Prepare the bar. Only the run's headline goes to the `results` console."""
         self.decisions: list[str] = []
-        """The lines of JSON for `--decisions`."""
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        text = TextColumn("{task.description}", markup=False)
+        """With `keep_decisions`, a line of JSON for each decision of the search, for `--decisions`."""
+        self._results = results
+        self._keep_decisions = keep_decisions
+        self._console = open_console(to_stderr=True)
         self._bars = Bars(
-            BarColumn(20),
+            BarColumn(BAR_WIDTH),
             TimeElapsedColumn(),
-            text,
+            TextColumn("{task.description}", markup=False),
             console=self._console,
             transient=True,
             disable=not self._console.is_terminal,
         )
-        self._task = self._bars.add_task("", total=None)
-        self._budget = 0
+        self._bar = self._bars.add_task("", total=None)
+        # The launch that is being searched, the most configurations that it may run, and its trials so far.
         self._launch: Launch | None = None
+        self._budget = 0
         self._trials: dict[ConfigKey, Trial] = {}
 
     def begin(self, headline: str) -> None:
+        """Print the line that says which GPU the run is for, and whether it measures."""
         self._results.print(headline, style="bold")
 
     def sampled(self, kernel: str, chosen: int, shapes: int) -> None:
+        """Say that only some of a kernel's many shapes will be tuned."""
         self._console.print(f"{kernel}: {chosen} of {shapes} shapes stand for all, within one budget.")
 
     def kernel(self, launch: Launch, budget: int) -> None:
-        self._launch, self._budget, self._trials = launch, budget, {}
+        """Start the bar again, for the search of another launch."""
+        self._launch = launch
+        self._budget = budget
+        self._trials = {}
         self._console.print(f"{launch.kernel}({launch.signature})")
-        self._bars.reset(self._task, total=budget or None)
+        self._bars.reset(self._bar, total=budget or None)
         self._bars.start()
         self.stage("forecasting candidates")
 
     def stage(self, description: str) -> None:
-        self._bars.update(self._task, description=description)
+        """Set the text beside the bar."""
+        self._bars.update(self._bar, description=description)
 
     def resumed(self, trials: Sequence[Trial]) -> None:
-        self._trials = {config_key(trial.config): trial for trial in trials}
+        """Count the trials that a previous run of the same command saved."""
+        self._set_trials(trials)
         if trials:
             self._console.print(f"  resuming after {len(trials)} saved trials")
 
     def revisit(self, launch: Launch, budget: int, trials: Sequence[Trial]) -> None:
+        """Go back to a launch whose search was begun, unless it is still the current one."""
         if launch is not self._launch:
             self.kernel(launch, budget)
-            self._trials = {config_key(trial.config): trial for trial in trials}
+            self._set_trials(trials)
 
     def trial(self, trial: Trial) -> None:
+        """Show a new trial. It counts against the budget only if it ran on the GPU."""
         self._trials[config_key(trial.config)] = trial
-        spent = sum(trial.status.ran for trial in self._trials.values())
-        best = min(self._trials.values(), key=lambda trial: trial.cost or math.inf)
-        self._bars.update(self._task, completed=spent)
+        spent = sum(tried.status.ran for tried in self._trials.values())
+        best = min(self._trials.values(), key=lambda tried: tried.cost or math.inf)
+        self._bars.update(self._bar, completed=spent)
         self.stage(f"{spent} measured, best {format_cost(best)}")
         if not self._console.is_terminal or trial is best:
             outcome = format_cost(trial) if trial.time_us else trial.status
             self._console.print(f"  {spent:3}/{self._budget} {outcome:>16}  {format_config(trial.config)}")
 
     def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None:
-        for decision in decisions if self._keep_decisions else ():
-            line = {"kernel": launch.kernel, "signature": launch.signature, **vars(decision)}
-            self.decisions.append(f"{json.dumps(line)}\n")
+        """Keep the search's reasons for compiling, measuring or dropping each configuration."""
+        if not self._keep_decisions:
+            return
+        for decision in decisions:
+            record = {"kernel": launch.kernel, "signature": launch.signature, **vars(decision)}
+            self.decisions.append(f"{json.dumps(record)}\n")
 
     def close(self) -> None:
+        """Remove the bar."""
         if self._console.is_terminal:
             self._bars.stop()
+
+    def _set_trials(self, trials: Sequence[Trial]) -> None:
+        self._trials = {config_key(trial.config): trial for trial in trials}

@@ -1,9 +1,15 @@
-"""The command that tunes. Anything heavy is imported inside it."""
+"""The command `tuner run`, which finds the fastest configuration of each kernel that a script launches.
+
+This module gathers the options into a `RunRequest`, hands that to `tuner.tuning.run`, prints the result, and
+writes any files that were asked for. Anything heavy is imported inside a function.
+"""
 
 import math
 import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -25,33 +31,67 @@ from tuner.cli.options import (
     Ray,
     ScriptPath,
     SpaceValues,
-    finish,
-    open_console,
     parse_devices,
     single_threaded_blas,
-    tell_of_fake_gpu,
-    write_text,
 )
+from tuner.cli.output import open_console, print_json, tell_of_fake_gpu, write_text
 from tuner.tuning.ranges import expand_ranges
 from tuner.tuning.request import RunRequest
 
 if TYPE_CHECKING:
     from tuner.results import RunResult
+    from tuner.winners.call_stats import CallStats
 
 
 class Objective(StrEnum):
+    """A value of `--objective`: the cost that the search minimises."""
+
     TIME = "time"
     ENERGY = "energy"
 
 
 class TimingMethod(StrEnum):
+    """A value of `--timing`: with the L2 cache flushed, with it left warm, or in a CUDA graph."""
+
     COLD = "cold"
     WARM = "warm"
     GRAPH = "graph"
 
 
+@dataclass(frozen=True)
+class _RunOutputs:
+    """The forms in which the user wants a run's result, beside the text on the terminal."""
+
+    as_json: bool
+    report: Path | None
+    decisions: Path | None
+    t4: Path | None
+
+    def check_files(self) -> None:
+        """Raise now, and not after a long run, if a file cannot be written."""
+        paths_by_flag = {"--report": self.report, "--decisions": self.decisions, "--t4": self.t4}
+        for flag, path in paths_by_flag.items():
+            if path:
+                check_writable(path, flag)
+
+    def write(self, result: "RunResult", decision_lines: Sequence[str]) -> None:
+        if self.as_json:  # First, so that a failure to write a file cannot cost the user the result.
+            print_json(result)
+        if self.decisions:
+            write_text(self.decisions, "".join(decision_lines))
+        if self.t4:
+            from tuner.export.t4 import as_t4
+
+            write_text(self.t4, as_t4(result))
+        if self.report:
+            from tuner.report.page import render
+
+            write_text(self.report, render(result, _describe_run(result)))
+
+
 @with_llm_options()
 def run(
+    *,
     script: ScriptPath,
     arguments: Arguments = None,
     budget: Annotated[
@@ -95,7 +135,7 @@ def run(
     replay: Annotated[
         list[Path] | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
     ] = None,
-    earlier: Annotated[
+    past_results: Annotated[
         list[Path] | None,
         typer.Option("--from", metavar="RESULTS", help="Seed with a .tuner folder, or a run's JSON."),
     ] = None,
@@ -113,19 +153,16 @@ def run(
 ) -> None:
     """Find the fastest configuration of each kernel that a script launches."""
     with single_threaded_blas():
-        from collectors.process.worker import ForkServer
         from tuner.space.overrides import parse_overrides
         from tuner.store.misses import read_misses
 
-    missed = read_misses(misses) if misses else ()
-    argument_lists = _argument_lists(shapes or [], tuple(arguments or ()))
-    if missed and not (shapes or arguments):
-        argument_lists = tuple(dict.fromkeys(tally.arguments for tally in missed))
+    missed_calls = read_misses(misses) if misses else ()
+    argument_lists = _argument_lists(shapes or (), arguments or (), missed_calls)
     request = RunRequest(
         script=script,
         argument_lists=expand_ranges(ranges, argument_lists) if ranges else argument_lists,
         ranged=bool(ranges),
-        missed=missed,
+        missed=missed_calls,
         kernel=kernel,
         seed=seed,
         overrides=parse_overrides(space or ()),
@@ -142,59 +179,71 @@ def run(
         ray=ray,
         replay=tuple(replay or ()),
         model=model,
-        earlier=tuple(earlier or ()),
+        earlier=tuple(past_results or ()),
         llm=llm,
     )
-    for path, flag in ((report, "--report"), (decisions, "--decisions"), (t4, "--t4")):
-        if path:
-            check_writable(path, flag)
-    with closing(ForkServer()) as fork_server:  # It imports torch while this process imports the rest.
+    _tune_and_report(request, _RunOutputs(as_json=as_json, report=report, decisions=decisions, t4=t4))
+
+
+def _tune_and_report(request: RunRequest, outputs: _RunOutputs) -> None:
+    """Do the run. Exit with 1 if no kernel has a best configuration, or if a script's own one faulted."""
+    with single_threaded_blas():
+        from collectors.process.worker import ForkServer
+
+    outputs.check_files()
+    # The fork server is the parent of all child processes. It imports torch while we import the tuner.
+    with closing(ForkServer()) as fork_server:
         with single_threaded_blas():
             from tuner.cli.display import show_run
             from tuner.cli.progress import Progress
-            from tuner.tuning import run as running
+            from tuner.tuning.run import run as tune_script
 
-        console = open_console(as_json)
-        with closing(Progress(console, keep_decisions=bool(decisions))) as progress:
+        console = open_console(outputs.as_json)
+        with closing(Progress(console, keep_decisions=bool(outputs.decisions))) as progress:
             try:
-                result = running.run(request, progress, fork_server)
+                result = tune_script(request, progress, fork_server)
             except KeyboardInterrupt:
                 raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
     show_run(result, console)
     if result.mode == "predicted":
         tell_of_fake_gpu()
-    finish(result if as_json else None, True)  # First, so that a failure to write cannot cost it.
-    if decisions:
-        write_text(decisions, "".join(progress.decisions))
-    if t4:
-        from tuner.export.t4 import as_t4
-
-        write_text(t4, as_t4(result))
-    if report:
-        from tuner.report.page import render
-
-        write_text(report, render(result, _about(result)))
-    broken = any(kernel.baseline_failed for kernel in result.kernels)
-    finish(None, any(kernel.best for kernel in result.kernels) and not broken)
+    outputs.write(result, progress.decisions)
+    has_a_best = any(kernel.best for kernel in result.kernels)
+    script_is_broken = any(kernel.baseline_failed for kernel in result.kernels)
+    if script_is_broken or not has_a_best:
+        raise typer.Exit(1)
 
 
-def _about(result: "RunResult") -> dict[str, str]:
-    from tuner.commands.doctor import own_version
+def _argument_lists(
+    shapes: Sequence[str], common_arguments: Sequence[str], missed_calls: "Sequence[CallStats]"
+) -> tuple[tuple[str, ...], ...]:
+    """Return the distinct lists of arguments to run the script with.
 
-    machine = result.machine
-    return {
-        "command": shlex.join(["tuner", *sys.argv[1:]]),
-        "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        "tuner": own_version(),
-        "Triton": machine.triton_version,
-        "torch": machine.torch_version,
-        **({"GPU": machine.gpu_name, "driver": machine.driver_version} if machine.gpu_name else {}),
-    }
-
-
-def _argument_lists(shapes: list[str], common: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
-    """Split each `--args`, and append the `common` arguments that follow `--`."""
+    Each value of `--args` in `shapes` gives one list, to which the `common_arguments` from after `--` are
+    added. With neither, the lists are those with which the script made the calls in `--misses`.
+    """
+    if missed_calls and not (shapes or common_arguments):
+        return tuple(dict.fromkeys(stats.arguments for stats in missed_calls))
     try:
-        return tuple(dict.fromkeys((*shlex.split(shape), *common) for shape in shapes or [""]))
+        lists = [(*shlex.split(shape), *common_arguments) for shape in shapes or [""]]
     except ValueError as error:
         raise InputError(f"cannot split --args: {error}. Quote it as a shell would.") from None
+    return tuple(dict.fromkeys(lists))
+
+
+def _describe_run(result: "RunResult") -> dict[str, str]:
+    """Return the command, date and versions that the HTML report lists at its end."""
+    from tuner.commands.doctor import tuner_version
+
+    machine = result.machine
+    about = {
+        "command": shlex.join(["tuner", *sys.argv[1:]]),
+        "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "tuner": tuner_version(),
+        "Triton": machine.triton_version,
+        "torch": machine.torch_version,
+    }
+    if machine.gpu_name:
+        about["GPU"] = machine.gpu_name
+        about["driver"] = machine.driver_version
+    return about

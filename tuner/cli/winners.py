@@ -1,7 +1,11 @@
-"""The commands that use stored winners. Anything heavy is imported inside a command."""
+"""The commands that use what `tuner run` has stored: `tuner exec`, `pick`, `show` and `export`.
+
+A winner is the best configuration for one exact call of a kernel. A rule chooses a configuration by a call's
+sizes, for calls that were never tuned. To serve a call is to launch it in such a configuration, and a call
+that gets none is a miss. Anything heavy is imported inside a command.
+"""
 
 import sys
-from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,18 +14,8 @@ import typer
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import check_writable
-from tuner.cli.options import (
-    Arguments,
-    Gpu,
-    Json,
-    KernelName,
-    ScriptPath,
-    finish,
-    open_console,
-    tell,
-    tell_of_fake_gpu,
-    write_text,
-)
+from tuner.cli.options import Arguments, Gpu, Json, KernelName, ScriptPath, named_gpu
+from tuner.cli.output import finish, open_console, tell, tell_of_fake_gpu, write_text
 
 if TYPE_CHECKING:
     from tuner.winners.tuned import Tuned
@@ -32,16 +26,19 @@ Results = Annotated[
         "--from", metavar="RESULTS", help="A .tuner folder, exported JSON or a run's. Default: ./.tuner"
     ),
 ]
-OneGpu = Annotated[str | None, typer.Option(help="Keep only this GPU's winners.")]
+GpuFilter = Annotated[str | None, typer.Option(help="Keep only this GPU's winners.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Use no rule: only calls that were tuned are served.")]
 
 
 class Fallback(StrEnum):
+    """A value of `--fallback`: an autotuner with no winner times its list as usual, or takes a forecast."""
+
     SCRIPT = "script"
     PREDICTED = "predicted"
 
 
 def execute(
+    *,
     script: ScriptPath,
     arguments: Arguments = None,
     results: Results = None,
@@ -55,24 +52,26 @@ def execute(
 ) -> None:
     """Run a script with the stored winners and rules."""
     from collectors.capture.find_script import find_script
-    from tuner.serving import execute as executing
-    from tuner.store.misses import read_misses, save_misses, summed
+    from tuner.serving.execute import execute as execute_served
+    from tuner.store.misses import merge_stats, read_misses, save_misses
 
-    recipe = find_script(script, tuple(arguments or ()))
-    if misses:
+    program = find_script(script, tuple(arguments or ()))
+    if misses:  # Refuse a file that is unwritable or damaged now, and not after the script has run.
         check_writable(misses, "--save-misses")
         read_misses(misses, optional=True)
-    status, tallies = executing.execute(recipe, results, fallback.value, exact, stats or bool(misses))
+    counts_calls = stats or bool(misses)
+    exit_status, call_stats = execute_served(program, results, fallback.value, exact, counts_calls)
     if misses:
-        save_misses(misses, tallies)
+        save_misses(misses, call_stats)
     if stats:
-        from tuner.cli.display_serving import show_tallies
+        from tuner.cli.display_serving import show_call_stats
 
-        show_tallies(summed(tallies), open_console(True))
-    raise typer.Exit(status)
+        show_call_stats(merge_stats(call_stats), open_console(to_stderr=True))
+    raise typer.Exit(exit_status)
 
 
 def pick(
+    *,
     script: ScriptPath,
     gpu: Gpu,
     arguments: Arguments = None,
@@ -83,75 +82,93 @@ def pick(
 ) -> None:
     """Show what serving would launch for each of a script's calls, and why."""
     from tuner.cli.display_serving import show_picks
-    from tuner.commands import pick as picking
+    from tuner.commands.pick import pick as pick_configs
 
-    answer = picking.pick(script, gpu, arguments or (), kernel, results, exact)
+    answer = pick_configs(script, gpu, arguments or (), kernel, results, exact)
     for warning in answer.warnings:
         tell(warning)
     tell_of_fake_gpu()
     show_picks(answer, open_console(as_json))
-    finish(as_json and answer, True)
+    finish(answer, as_json)
 
 
 def show(
-    results: Results = None, kernel: KernelName = None, gpu: OneGpu = None, as_json: Json = False
+    *, results: Results = None, kernel: KernelName = None, gpu: GpuFilter = None, as_json: Json = False
 ) -> None:
     """List the stored winners and rules."""
-    from tuner.cli.display import show_winners
-    from tuner.cli.display_serving import show_rules
+    from tuner.cli.display_serving import show_rules, show_winners
     from tuner.store.winners import as_json as json_text
 
-    tuned = _chosen(results, kernel, gpu)
+    tuned = _read_filtered(results, kernel, gpu)
     if as_json:
         print(json_text(tuned.winners, tuned.rules), end="")
     else:
-        show_winners(tuned.winners, open_console(as_json))
-        show_rules(tuned.rules, open_console(as_json))
+        console = open_console(as_json)
+        show_winners(tuned.winners, console)
+        show_rules(tuned.rules, console)
 
 
 def export(
-    kind: Annotated[
+    *,
+    format_name: Annotated[
         str, typer.Option("--format", help="configs, python, patch, json, csv, vllm or sglang.")
     ] = "configs",
     out: Annotated[Path | None, typer.Option(help="A file, or for vllm and sglang a folder.")] = None,
     results: Results = None,
     kernel: KernelName = None,
-    gpu: OneGpu = None,
+    gpu: GpuFilter = None,
 ) -> None:
     """Write the stored winners for use elsewhere."""
     from tuner.export.formats import FORMATS, RECORDS
     from tuner.export.moe_engines import find_engine
     from tuner.export.moe_folder import MoeFolder
+
+    if format_name not in FORMATS:
+        raise InputError(f"--format is {format_name!r}. Give one of: {', '.join(FORMATS)}.")
+    tuned = _read_filtered(results, kernel, gpu)
+    if format_name not in RECORDS:  # A format that only lists results may keep those unfit to run.
+        tuned = _without_outdated(tuned)
+    if not tuned.winners:
+        raise InputError("there is no such winner to export. `tuner show` lists those that are stored.")
+    replayed = sum(not winner.device_name for winner in tuned.winners)
+    if replayed:
+        tell(f"{replayed} of these winners come from a replay, and were not checked on a GPU.")
+
+    exported = FORMATS[format_name](tuned, tell)
+    if not isinstance(exported, str):  # vLLM and SGLang read a folder, so this is several files' texts.
+        paths = MoeFolder(out or Path(), find_engine(format_name)).write(exported)
+        print(*paths, sep="\n")
+    elif out:
+        write_text(out, exported)
+    else:
+        sys.stdout.buffer.write(exported.encode())
+
+
+def _read_filtered(results: Path | None, kernel: str | None, gpu: str | None) -> "Tuned":
+    """Read the winners and rules that `--from` names, and keep those that match `--kernel` and `--gpu`."""
+    from tuner.store.winners import read_tuned
+
+    tuned = read_tuned(results)
+    if kernel is not None:
+        tuned = tuned.where(lambda result: result.kernel == kernel)
+    if gpu is not None:
+        # A stored name is taken as it is, because its GPU may have no spec file on this machine.
+        is_stored_name = any(result.gpu == gpu for result in tuned.results)
+        gpu_name = gpu if is_stored_name else named_gpu(gpu).name
+        tuned = tuned.where(lambda result: result.gpu == gpu_name)
+    return tuned
+
+
+def _without_outdated(tuned: "Tuned") -> "Tuned":
+    """Drop the results that passed only an older release's weaker check, and tell the user so."""
     from tuner.store.winners import outdated_notice
     from tuner.winners.tuned import is_outdated
 
-    if kind not in FORMATS:
-        raise InputError(f"--format is {kind!r}. Give one of: {', '.join(FORMATS)}.")
-    tuned = _chosen(results, kernel, gpu)
-    if kind not in RECORDS and (notice := outdated_notice(tuned)):
-        tuned = tuned.where(lambda result: not is_outdated(result))
-        if not tuned.winners:
-            raise InputError(notice)
-        tell(notice)
-    if not tuned.winners:
-        raise InputError("there is no such winner to export. `tuner show` lists those that are stored.")
-    if replayed := sum(not winner.device_name for winner in tuned.winners):
-        tell(f"{replayed} of these winners come from a replay, and were not checked on a GPU.")
-    if not isinstance(text := FORMATS[kind](tuned, tell), str):
-        print(*MoeFolder(out or Path(), find_engine(kind)).write(text), sep="\n")
-    elif out:
-        write_text(out, text)
-    else:
-        sys.stdout.buffer.write(text.encode())
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"exec": execute, "pick": pick, "show": show, "export": export}
-
-
-def _chosen(results: Path | None, kernel: str | None, gpu: str | None) -> "Tuned":
-    from collectors.io.specs import read_gpu
-    from tuner.store.winners import read_tuned
-
-    tuned = read_tuned(results).where(lambda result: kernel in (None, result.kernel))
-    name = gpu if gpu is None or any(result.gpu == gpu for result in tuned.results) else read_gpu(gpu).name
-    return tuned.where(lambda result: name in (None, result.gpu))
+    notice = outdated_notice(tuned)
+    if not notice:
+        return tuned
+    current = tuned.where(lambda result: not is_outdated(result))
+    if not current.winners:
+        raise InputError(notice)
+    tell(notice)
+    return current

@@ -1,12 +1,19 @@
-"""`tuner doctor`: what is installed, which GPU there is, and what is missing."""
+"""`tuner doctor`: finds out what is installed, which GPU there is, and how to get what is missing.
+
+The packages to look for are read from our installed metadata, so this module keeps no list of them. A
+distribution is what pip installs under one name. An extra is an optional group of requirements, as in
+`pip install 'tuner[llm]'`. A spec is the data file that describes a GPU to the performance model.
+"""
 
 import os
 import platform
-import re
 import shutil
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from collectors.backends.cuda.rtc import HIPRTC_CURE, find_rocm_library
 from collectors.errors import InputError, RunError
@@ -16,7 +23,7 @@ from collectors.records.machine import Machine
 from tuner.store.database import DEFAULT_PATH
 from tuner.target import local_spec
 
-_EXTRAS = {
+_PURPOSES_BY_EXTRA = {
     "cuda": "CUDA kernels",
     "llm": "--llm",
     "llm-training": "train --llm",
@@ -25,116 +32,167 @@ _EXTRAS = {
     "train": "train and evaluate",
     "amd": "power on AMD GPUs",
 }
-_SAME_MODULE = {
+"""What a user needs each extra for. Any other extra is for developers, and is not reported."""
+_DISTRIBUTIONS_BY_MODULE = {
     "xgboost": ("xgboost", "xgboost-cpu"),
     "triton": ("triton-rocm", "pytorch-triton-rocm", "pytorch-triton", "triton"),
 }
-"""The one to keep comes first."""
-_TRITON = "triton>=3.6"
-"""A wheel that was built beside ROCm's Triton does not declare this requirement."""
+"""Modules that are published under several names. If more than one is installed, the first is to be kept."""
+_TRITON_REQUIREMENT = "triton>=3.6"
+"""A wheel of ours that was built beside ROCm's Triton does not declare this requirement."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A line of the doctor's report."""
+
     name: str
     found: str | None
+    """The version, path or name of what is there. None means that it is missing or unusable."""
     cure: str = ""
+    """What the user can do about a problem."""
     required: bool = False
+    """Whether the command fails if nothing is found."""
 
 
 def examine() -> list[Diagnosis]:
-    findings = [Diagnosis("python", platform.python_version()), Diagnosis("tuner", own_version())]
-    findings += _folders() + _packages() + _conflicts() + [_hiprtc()]
+    """Examine the folders, the packages and the GPU."""
+    findings = [
+        Diagnosis("python", platform.python_version()),
+        Diagnosis("tuner", tuner_version()),
+        *_examine_folders(),
+        *_examine_packages(),
+        *_find_conflicts(),
+        _examine_hiprtc(),
+    ]
     try:
-        with WorkerPool() as workers:
-            return [*findings, *_hardware(workers.machine())]
+        with WorkerPool() as workers:  # A child process imports torch and Triton, and asks for the GPU.
+            findings += _examine_hardware(workers.machine())
     except RunError as error:
-        return [*findings, Diagnosis("compiler", None, str(error), required=True)]
-
-
-def own_version() -> str:
-    return _version("tuner") or "not installed, so its packages are not checked"
-
-
-def _folders() -> list[Diagnosis]:
-    cache = os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME", "~"), ".triton", "cache")
-    places = {"results": (DEFAULT_PATH.parent, "Run elsewhere"), "compiles": (cache, "Set TRITON_CACHE_DIR")}
-    findings = []
-    for name, (folder, cure) in places.items():
-        cause = why_unwritable(path := Path(folder).expanduser().absolute())
-        findings.append(Diagnosis(name, str(path), f"{cause}. {cure}." if cause else ""))
+        findings.append(Diagnosis("compiler", found=None, cure=str(error), required=True))
     return findings
 
 
-def _version(package: str) -> str | None:
+def tuner_version() -> str:
+    """Return our installed version, or words that say that there is none."""
+    return _installed_version("tuner") or "not installed, so its packages are not checked"
+
+
+def _installed_version(distribution: str) -> str | None:
     try:
-        return metadata.version(package)
+        return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return None
 
 
-def _packages() -> list[Diagnosis]:
-    """A finding for each requirement. XGBoost and torch's Triton are installed under several names."""
+def _examine_folders() -> list[Diagnosis]:
+    default_cache = Path(os.environ.get("TRITON_HOME", "~"), ".triton", "cache")
+    compile_cache = Path(os.environ.get("TRITON_CACHE_DIR") or default_cache)
+    return [
+        _examine_folder("results", DEFAULT_PATH.parent, cure="Run elsewhere"),
+        _examine_folder("compiles", compile_cache, cure="Set TRITON_CACHE_DIR"),
+    ]
+
+
+def _examine_folder(name: str, folder: Path, cure: str) -> Diagnosis:
+    path = folder.expanduser().absolute()
+    obstacle = why_unwritable(path)
+    return Diagnosis(name, found=str(path), cure=f"{obstacle}. {cure}." if obstacle else "")
+
+
+def _examine_packages() -> list[Diagnosis]:
+    """Return a finding for each of our requirements, and for each of the extras that users install."""
+    declared = metadata.requires("tuner") if _installed_version("tuner") else None
     findings = []
-    declared = (_version("tuner") and metadata.requires("tuner")) or ()
-    for requirement in dict.fromkeys([_TRITON, *declared]):
-        name = re.split(r"[^\w-]", requirement)[0]
-        extra = re.search(r"""extra == ['"]([\w-]+)""", requirement)
-        if extra and extra[1] not in _EXTRAS:
+    for text in dict.fromkeys([_TRITON_REQUIREMENT, *(declared or ())]):
+        requirement = Requirement(text)
+        if _applies_with(requirement, extra=""):
+            findings.append(_examine_package(requirement, lead_in="Run", required=True))
             continue
-        wanted = requirement.partition(";")[0].strip()
-        holder = next(filter(_version, _SAME_MODULE.get(name.removesuffix("-cpu"), ())), name)
-        found, oldest = _version(holder), wanted.partition(">=")[2]
-        purpose = f"For {_EXTRAS[extra[1]]}" if extra else "Run"
-        cure = f"{purpose}: pip install '{wanted.replace(name, holder)}'"
-        if found and _release(found) < _release(oldest):
-            found, cure = None, f"{found} is too old. {cure}"
-        findings.append(Diagnosis(name, found, "" if found else cure, required=not extra))
+        for extra, purpose in _PURPOSES_BY_EXTRA.items():
+            if _applies_with(requirement, extra):
+                findings.append(_examine_package(requirement, lead_in=f"For {purpose}", required=False))
     return findings
 
 
-def _release(version: str) -> list[int]:
-    """The leading numbers, without trailing zeros: [2, 10] for 2.10.0+cpu."""
-    numbers = re.sub(r"(\.0)*\.?$", "", re.split(r"[^\d.]", version)[0])
-    return [int(number) for number in numbers.split(".") if number]
+def _applies_with(requirement: Requirement, extra: str) -> bool:
+    """Return whether pip would install a requirement on this machine, given one extra or none."""
+    return requirement.marker is None or requirement.marker.evaluate({"extra": extra})
 
 
-def _conflicts() -> list[Diagnosis]:
-    """Distributions that hold the same module, so that the later one has written over the other."""
+def _examine_package(requirement: Requirement, lead_in: str, required: bool) -> Diagnosis:
+    """Look for a package under any of its names. `lead_in` starts the advice on how to install it."""
+    distribution = _distribution_holding(requirement.name)
+    version = _installed_version(distribution)
+    if version and _is_recent_enough(version, requirement):
+        return Diagnosis(requirement.name, found=version, required=required)
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    cure = f"{lead_in}: pip install '{distribution}{extras}{requirement.specifier}'"
+    if version:
+        cure = f"{version} is too old. {cure}"
+    return Diagnosis(requirement.name, found=None, cure=cure, required=required)
+
+
+def _distribution_holding(required_name: str) -> str:
+    """Return the installed distribution that stands in for a required one, or else the required name."""
+    for names in _DISTRIBUTIONS_BY_MODULE.values():
+        if required_name in names:
+            return next((name for name in names if _installed_version(name)), required_name)
+    return required_name
+
+
+def _is_recent_enough(version: str, requirement: Requirement) -> bool:
+    """Compare a version with a requirement's lower bounds. A nightly build counts as its coming release."""
+    try:
+        release = Version(Version(version).base_version)
+    except InvalidVersion:  # A vendor's own numbering cannot be compared, and is given the benefit of doubt.
+        return True
+    lower_bounds = [Version(clause.version) for clause in requirement.specifier if clause.operator == ">="]
+    return all(release >= bound for bound in lower_bounds)
+
+
+def _find_conflicts() -> list[Diagnosis]:
+    """Find distributions that hold the same module, so that the later one has written over the other."""
     findings = []
-    for module, names in _SAME_MODULE.items():
-        if len(present := [name for name in names if _version(name)]) > 1:
-            cure = f"Both hold `{module}`. Run: pip uninstall {' '.join(present)} && pip install {present[0]}"
+    for module, names in _DISTRIBUTIONS_BY_MODULE.items():
+        installed = [name for name in names if _installed_version(name)]
+        if len(installed) > 1:
+            commands = f"pip uninstall {' '.join(installed)} && pip install {installed[0]}"
+            cure = f"Both hold `{module}`. Run: {commands}"
             if module == "triton":
                 cure += ", from the index that your torch came from."
-            findings.append(Diagnosis("conflict", " and ".join(present), cure))
+            findings.append(Diagnosis("conflict", found=" and ".join(installed), cure=cure))
     return findings
 
 
-def _hiprtc() -> Diagnosis:
+def _examine_hiprtc() -> Diagnosis:
+    """Look for AMD's library that compiles HIP kernels at run time."""
     library = find_rocm_library("hiprtc")
-    return Diagnosis("hipRTC", library, "" if library else f"For HIP kernels: {HIPRTC_CURE}")
+    return Diagnosis("hipRTC", found=library, cure="" if library else f"For HIP kernels: {HIPRTC_CURE}")
 
 
-def _hardware(machine: Machine) -> list[Diagnosis]:
+def _examine_hardware(machine: Machine) -> list[Diagnosis]:
     if not machine.gpu_name:
-        cpu_only = "+cpu" in machine.torch_version
-        cause = "This torch is built for the CPU alone" if cpu_only else "torch finds none"
-        return [Diagnosis("GPU", None, f"{cause}. Predictions work, and measurements do not.")]
+        is_cpu_build = "+cpu" in machine.torch_version
+        cause = "This torch is built for the CPU alone" if is_cpu_build else "torch finds none"
+        return [Diagnosis("GPU", found=None, cure=f"{cause}. Predictions work, and measurements do not.")]
+    gpu = f"{machine.gpu_name}, {machine.target}, driver {machine.driver_version or 'unknown'}"
+    return [Diagnosis("GPU", found=gpu), _examine_spec(machine), _examine_c_compiler()]
+
+
+def _examine_spec(machine: Machine) -> Diagnosis:
+    """Name the spec that predictions for this GPU use: its own, or that of a related GPU."""
     try:
-        known = local_spec(machine)
-        borrowed = known.based_on if known else None
-        cure = "It is borrowed. `tuner calibrate` writes one for this GPU." if borrowed else ""
-        spec = Diagnosis("spec", borrowed or (known.name if known else None), cure)
+        spec = local_spec(machine)
     except InputError as error:
-        spec = Diagnosis("spec", None, str(error))
+        return Diagnosis("spec", found=None, cure=str(error))
+    if spec and spec.based_on:
+        cure = "It is borrowed. `tuner calibrate` writes one for this GPU."
+        return Diagnosis("spec", found=spec.based_on, cure=cure)
+    return Diagnosis("spec", found=spec.name if spec else None)
+
+
+def _examine_c_compiler() -> Diagnosis:
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return [
-        Diagnosis(
-            "GPU", f"{machine.gpu_name}, {machine.target}, driver {machine.driver_version or 'unknown'}"
-        ),
-        spec,
-        Diagnosis(
-            "C compiler", compiler, "" if compiler else "Triton needs one: install gcc.", required=True
-        ),
-    ]
+    cure = "" if compiler else "Triton needs one: install gcc."
+    return Diagnosis("C compiler", found=compiler, cure=cure, required=True)

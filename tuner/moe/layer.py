@@ -1,12 +1,21 @@
-"""The part of a model's mixture-of-experts layer that one GPU holds."""
+"""Works out the part of a model's mixture-of-experts (MoE) layer that one GPU holds, for `tuner moe`.
+
+In such a layer, a router sends each token to `top_k` of many experts, and each expert is a pair of weight
+matrices. Shared experts take every token. A layer is divided among GPUs either by cutting each expert's
+columns (tensor parallelism), or by giving each GPU whole experts (expert parallelism).
+
+A dtype such as `fp8_w8a8` has 8-bit weights (w8) and 8-bit activations (a8). Quantised values come with
+scales, one for each tensor, for each output channel, or for each block of the matrix.
+"""
 
 from dataclasses import dataclass
+from itertools import product
 
 from collectors.errors import InputError
 from tuner.export.moe_files import MoeFile
 from tuner.inference.hugging_face import Experts
 
-SCALES = {
+SCALE_KINDS = {
     "bf16": (),
     "fp16": (),
     "fp8_w8a8": ("tensor", "channel", "block"),
@@ -15,39 +24,60 @@ SCALES = {
 }
 """For each dtype, what one scale of the weights may cover. The first is the default."""
 BLOCK_SIDES = (32, 64, 128, 256)
+"""The numbers of rows or columns that a block with one scale may have."""
+
+BlockShape = tuple[int, int]
+"""The output columns and the input columns of the weights that one scale covers."""
 
 
 @dataclass(frozen=True)
 class Layer:
+    """The sizes and number formats of an MoE layer, as one GPU's kernel sees them."""
+
     experts: int
-    """On this GPU, with the shared ones that are fused."""
+    """The experts on this GPU, with the shared ones that are fused into the kernel."""
     routed_experts: int
-    """Among which the router chooses, on all GPUs."""
+    """The experts among which the router chooses, on all GPUs."""
     shared_experts: int
-    """Those that the kernel runs for every token, as its last experts."""
+    """The experts that the kernel runs for every token, as its last ones."""
     top_k: int
-    """With those shared experts."""
+    """The experts that each token visits, with those shared ones."""
     hidden: int
+    """The length of a token's vector."""
     width: int
+    """The inner size of an expert, between its two matrices, on this GPU."""
     dtype: str
+    """A key of `SCALE_KINDS`."""
     activation_dtype: str
+    """`bf16` or `fp16`: the type of all that is not quantised."""
     scales: str
-    """One of the dtype's `SCALES`, or empty."""
-    block_shape: tuple[int, int] | None
+    """One of the dtype's `SCALE_KINDS`, or empty if nothing is quantised."""
+    block_shape: BlockShape | None
     gated: bool = True
+    """Whether the first matrix also computes a gate, and so has twice `width` columns."""
 
     @property
     def has_all_experts(self) -> bool:
+        """Whether no token is routed to another GPU."""
         return self.experts >= self.routed_experts
 
     @property
     def per_channel_quant(self) -> bool:
-        """The engines' flag, which says that activations have a scale for each token."""
+        """The engines' flag of this name, which says that activations have a scale for each token."""
         return self.scales == "channel" and self.dtype.endswith("a8")
 
     def file(self, engine: str, device_name: str, triton_version: str) -> MoeFile:
-        shape = self.experts, self.width, self.dtype, self.block_shape, self.per_channel_quant
-        return MoeFile(engine, device_name, triton_version, *shape)
+        """Return the file in which an engine looks for this layer's configurations."""
+        return MoeFile(
+            engine=engine,
+            device_name=device_name,
+            triton_version=triton_version,
+            experts=self.experts,
+            width=self.width,
+            dtype=self.dtype,
+            block_shape=self.block_shape,
+            per_channel=self.per_channel_quant,
+        )
 
 
 def layer_on_one_gpu(
@@ -58,47 +88,66 @@ def layer_on_one_gpu(
     expert_parallel: bool = False,
     fuse_shared: bool = False,
 ) -> Layer:
-    """`dtype` and `scales` default to the checkpoint's. Raises InputError if the sizes do not divide."""
-    if (chosen := dtype or model.quantisation or model.dtype) not in SCALES:
-        cause = f"--dtype is {dtype!r}" if dtype else f"the model's {chosen} weights cannot be tuned"
-        raise InputError(f"{cause}. Give --dtype one of: {', '.join(SCALES)}.")
+    """Divide a model's layer among `tp` GPUs. Raises InputError if the sizes do not divide.
+
+    `dtype` and `scales` default to the checkpoint's. With `fuse_shared`, the kernel runs the shared experts.
+    """
+    layer_dtype = dtype or model.quantisation or model.dtype
+    if layer_dtype not in SCALE_KINDS:
+        cause = f"--dtype is {dtype!r}" if dtype else f"the model's {layer_dtype} weights cannot be tuned"
+        raise InputError(f"{cause}. Give --dtype one of: {', '.join(SCALE_KINDS)}.")
     if fuse_shared and (expert_parallel or not model.shared):
         raise InputError("--fuse-shared needs a model with n_shared_experts like its others, and no --ep.")
-    divided, size = ("experts", model.routed) if expert_parallel else ("columns of an expert", model.width)
-    if size % tp:
-        raise InputError(f"the {size} {divided} do not divide among {tp} GPUs. Change --tp or --ep.")
-    kind, block_shape = _scales(chosen, scales or (model.scales if chosen == model.quantisation else ""))
-    width, shared = model.width if expert_parallel else model.width // tp, model.shared * fuse_shared
-    if block_shape and any(size % side for size in (width, model.hidden) for side in block_shape):
+    shared_experts = model.shared if fuse_shared else 0
+    if expert_parallel:
+        experts = _divide_evenly(model.routed, tp, "experts")
+        width = model.width
+    else:
+        experts = model.routed + shared_experts
+        width = _divide_evenly(model.width, tp, "columns of an expert")
+
+    checkpoint_scales = model.scales if layer_dtype == model.quantisation else ""
+    scale_kind, block_shape = _read_scales(layer_dtype, scales or checkpoint_scales)
+    if block_shape and any(width % side or model.hidden % side for side in block_shape):
         raise InputError(
             f"an expert of {width} by {model.hidden} on each GPU does not divide into blocks of "
             f"{block_shape[0]} by {block_shape[1]}. Lower --tp, or add --ep."
         )
     return Layer(
-        experts=model.routed // tp if expert_parallel else model.routed + shared,
+        experts=experts,
         routed_experts=model.routed,
-        shared_experts=shared,
-        top_k=model.top_k + shared,
+        shared_experts=shared_experts,
+        top_k=model.top_k + shared_experts,
         hidden=model.hidden,
         width=width,
-        dtype=chosen,
-        activation_dtype=model.dtype if kind else chosen,
-        scales=kind,
+        dtype=layer_dtype,
+        activation_dtype=model.dtype if scale_kind else layer_dtype,
+        scales=scale_kind,
         block_shape=block_shape,
         gated=model.gated,
     )
 
 
-def _scales(dtype: str, given: str | tuple[int, int]) -> tuple[str, tuple[int, int] | None]:
-    text, allowed = given if isinstance(given, str) else f"{given[0]},{given[1]}", SCALES[dtype]
+def _divide_evenly(count: int, gpu_count: int, things: str) -> int:
+    if count % gpu_count:
+        raise InputError(f"the {count} {things} do not divide among {gpu_count} GPUs. Change --tp or --ep.")
+    return count // gpu_count
+
+
+def _read_scales(dtype: str, requested: str | BlockShape) -> tuple[str, BlockShape | None]:
+    """Read `tensor`, `channel`, a block's shape or nothing into a kind of scales and any block's shape."""
+    text = requested if isinstance(requested, str) else f"{requested[0]},{requested[1]}"
+    allowed_kinds = SCALE_KINDS[dtype]
     if not text:
-        return next(iter(allowed), ""), None
-    if not allowed:
+        default_kind = allowed_kinds[0] if allowed_kinds else ""
+        return default_kind, None
+    if not allowed_kinds:
         raise InputError(f"{dtype} weights have no scales. Drop --scales, or change --dtype.")
-    blocks = {f"{rows},{columns}": (rows, columns) for rows in BLOCK_SIDES for columns in BLOCK_SIDES}
-    if "block" in allowed and (block_shape := blocks.get(text.replace(" ", ""))):
+    shapes = {f"{rows},{columns}": (rows, columns) for rows, columns in product(BLOCK_SIDES, BLOCK_SIDES)}
+    block_shape = shapes.get(text.replace(" ", ""))
+    if block_shape and "block" in allowed_kinds:
         return "block", block_shape
-    if text in allowed and text != "block":
+    if text in allowed_kinds and text != "block":
         return text, None
-    forms = ", ".join(allowed).replace("block", "a block such as 128,128 with sides of 32 to 256")
+    forms = ", ".join(allowed_kinds).replace("block", "a block such as 128,128 with sides of 32 to 256")
     raise InputError(f"{dtype} cannot have the scales {text!r:.40}. Give --scales one of: {forms}.")

@@ -1,9 +1,14 @@
-"""The script that `tuner moe` tunes: an engine's kernel, on both products of a layer.
+"""The script that `tuner moe` tunes: an engine's mixture-of-experts kernel, on both products of a layer.
 
 Usage: script.py ENGINE VERSION LAYER_JSON SHIPPED_JSON DEFAULTS_FILE TOKENS
 
-The baseline is the nearest of the entries in SHIPPED_JSON, or else the engine's default. The engine's
-defaults for the usual token counts are written to DEFAULTS_FILE.
+It runs in a child process like any user's script, once for each number of tokens. The engine, vLLM or SGLang,
+uses one configuration for the layer's two matrix products. So what is tuned is not either launch, but the
+function `moe_layer`, which asks for that configuration through `tuner.param`.
+
+SHIPPED_JSON holds any configurations that the engine ships for this layer, by token count. The baseline,
+which the search must beat, is the nearest of those, or else the engine's default. The engine's defaults for
+the usual token counts are written to DEFAULTS_FILE, because the parent process never imports the engine.
 """
 
 import json
@@ -33,6 +38,7 @@ def moe_layer(
     routing: Routing,
     layer: Layer,
     space: dict[str, tuple[int, ...]],
+    *,
     engine: str,
     version: str,
     group_n: int,
@@ -40,7 +46,12 @@ def moe_layer(
     per_channel_quant: bool,
     gated: bool,
 ) -> None:
-    """`version` keeps two releases' results apart. The last four are stored, for `tuner export`."""
+    """Launch both products in one configuration. `space` has each parameter's values, the baseline's first.
+
+    The arguments from `version` on are not read here, but the tuner stores a call's scalars with its result.
+    `version` keeps two releases of an engine apart. `tuner export` names the engine's file by the others, of
+    which `group_n` and `group_k` are the shape of a block of weights with one scale, or 0.
+    """
     config = {}
     for name, values in space.items():  # A comprehension would be the caller that is tuned, in Python 3.11.
         config[name] = tuner.param(name, values, default=values[0])
@@ -50,29 +61,31 @@ def moe_layer(
 def main(
     engine: str, version: str, layer_json: str, shipped_json: str, defaults_file: str, token_count: str
 ) -> None:
+    """Write the engine's defaults, make random inputs, and call `moe_layer` once."""
     layer = msgspec.convert(json.loads(layer_json), Layer)
     tokens = int(token_count)
     kernel = KERNELS[engine](layer)
     defaults = {count: kernel.default_config(count) for count in TOKEN_COUNTS}
     write_atomically(Path(defaults_file), as_text(defaults).encode())
+
     shipped = parse_entries(shipped_json)
     baseline = nearest_entry(shipped, tokens) if shipped else kernel.default_config(tokens)
     space = values_to_try(layer, tokens, baseline, amd=bool(torch.version.hip))
     routing = kernel.route(choose_experts(layer, tokens), space["BLOCK_SIZE_M"])
-    group_n, group_k = layer.block_shape or (0, 0)
     first, second = make_products(layer, tokens)
+    group_n, group_k = layer.block_shape or (0, 0)
     moe_layer(
         first,
         second,
         routing,
         layer,
         space,
-        engine,
-        version,
-        group_n,
-        group_k,
-        layer.per_channel_quant,
-        layer.gated,
+        engine=engine,
+        version=version,
+        group_n=group_n,
+        group_k=group_k,
+        per_channel_quant=layer.per_channel_quant,
+        gated=layer.gated,
     )
 
 

@@ -1,126 +1,197 @@
-"""The report's charts, as images to embed. They hold no text from the user, so need no escaping."""
+"""Draws the charts of the HTML report of `tuner run`, with Matplotlib, as SVG images to embed in the page.
+
+Some charts are of one launch: its search, whose trials are the configurations that were tried, and the
+model's view of its best configuration. The others are of a family, which is the launches of a kernel that
+differ only in size. A family's rule is a decision tree over sizes, with a configuration at each leaf. The
+baseline is the script's own configuration. No chart holds text from the user, so none needs escaping.
+"""
 
 import base64
 import io
 from collections.abc import Callable, Sequence
 from functools import partial
-from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from tuner.report.families import FamilyView
-from tuner.results import KernelResult
+from tuner.report.families import FamilyView, leaf_letter
+from tuner.results import KernelResult, Load
+from tuner.winners.rule import Rule
 
-_INK, _ACCENT, _FAINT = "#1f2933", "#0b6bcb", "#9aa5b1"
-_STYLE: Any = {"font.size": 9, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
-_PIPELINES_SHOWN = 7
+_INK = "#1f2933"
+_ACCENT = "#0b6bcb"
+_FAINT = "#9aa5b1"
+_STYLE: dict[Any, object] = {
+    "font.size": 9,
+    "svg.fonttype": "none",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_FIGURE_INCHES = (4.6, 2.9)
+_LIMITS_SHOWN = 7
+_LETTER_HEIGHT = 0.93
+"""Where a leaf's letter is written, as a share of the chart's height."""
+_DIAGONAL_OVERHANG = 0.03
+"""How far the line of perfect forecasts runs past the measured times, as a share of them."""
+_ROOFLINE_MARGIN = 5
+"""The factor by which the roofline runs past both the launch and the ridge."""
+
+Charts = dict[str, str]
+"""Images as data URLs, by their captions."""
 
 
-def charts_of(kernel: KernelResult) -> dict[str, str]:
-    """The charts that this launch has data for, as data URLs keyed by caption."""
-    timed, charts = [trial for trial in kernel.trials if trial.time_us], {}
-    if timed:
-        charts["The search"] = _image(_progress, kernel)
-    if any(trial.forecast_low_us for trial in timed):
-        charts["Forecast against measurement, with 90% intervals"] = _image(_forecasts, kernel)
-    if kernel.load and kernel.best and kernel.best.time_us:
-        charts["Predicted load of the best configuration"] = _image(_pipelines, kernel)
-        if kernel.load.flops and kernel.load.distinct_bytes:
-            charts["Roofline, with the model's counts"] = _image(_roofline, kernel)
+def launch_charts(kernel: KernelResult) -> Charts:
+    """Draw each chart for which a launch has data."""
+    charts = {}
+    timed_trials = [trial for trial in kernel.trials if trial.time_us]
+    if timed_trials:
+        charts["The search"] = _as_data_url(partial(_draw_search, kernel))
+    if any(trial.forecast_low_us for trial in timed_trials):
+        caption = "Forecast against measurement, with 90% intervals"
+        charts[caption] = _as_data_url(partial(_draw_forecasts, kernel))
+    load = kernel.load
+    if load and kernel.best and kernel.best.time_us:
+        charts["Predicted load of the best configuration"] = _as_data_url(partial(_draw_limits, load))
+        if load.flops and load.distinct_bytes:
+            charts["Roofline, with the model's counts"] = _as_data_url(partial(_draw_roofline, kernel, load))
     return charts
 
 
-def charts_across(family: FamilyView) -> dict[str, str]:
-    return {f"Time against {size}": _image(partial(_against, size), family) for size in family.axes}
+def family_charts(family: FamilyView) -> Charts:
+    """Draw a family's times against each of the sizes that vary."""
+    return {f"Time against {size}": _as_data_url(partial(_draw_times, family, size)) for size in family.axes}
 
 
-def _image(draw: Callable[[Any, Any], None], subject: KernelResult | FamilyView) -> str:
+def _as_data_url(draw: Callable[[Axes], None]) -> str:
+    image = io.BytesIO()
     with rc_context(_STYLE):
-        figure = Figure(figsize=(4.6, 2.9), layout="constrained")
-        draw(figure.subplots(), subject)
-        figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+        figure = Figure(figsize=_FIGURE_INCHES, layout="constrained")
+        draw(figure.subplots())
+        figure.savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
-def _against(size: str, axes: Any, family: FamilyView) -> None:
-    """Each best time has the colour of the rule's choice at its shape. One size's choices are shaded."""
-
-    def plot(kernels: Sequence[KernelResult], choice: str, marker: str, colour: str, label: str) -> None:
-        points = [(own.sizes[size], getattr(own, choice).time_us) for own in kernels if getattr(own, choice)]
-        axes.plot(*zip(*points, strict=True), marker, color=colour, label=label) if points else None
-
-    plot(family.kernels, "baseline", "x", _FAINT, "baseline")
-    for leaf in dict.fromkeys(map(family.leaf_of, family.kernels)):
-        own = [kernel for kernel in family.kernels if family.leaf_of(kernel) == leaf]
-        look = (_ACCENT, "best") if leaf is None else (f"C{leaf}", f"best, in {ascii_uppercase[leaf]}")
-        plot(own, "best", "o", *look)
-    for leaf, spans in family.rule.regions() if family.rule and len(family.axes) == 1 else ():
-        if spans[size].ragged:
-            continue
-        low, high = max(spans[size].low - 0.5, 0.5), spans[size].high + 0.5
-        axes.axvspan(low, high, color=f"C{leaf}", alpha=0.12, linewidth=0)
-        middle, along_the_top = (low * high) ** 0.5, axes.get_xaxis_transform()
-        axes.text(middle, 0.93, ascii_uppercase[leaf], ha="center", transform=along_the_top)
+def _draw_times(family: FamilyView, size: str, axes: Axes) -> None:
+    """Plot each launch's baseline and best time. A best time has the colour of the leaf that it reaches."""
+    baselines = []
+    bests_by_leaf: dict[int | None, list[tuple[int, float | None]]] = {}
+    for kernel in family.kernels:
+        if kernel.baseline:
+            baselines.append((kernel.sizes[size], kernel.baseline.time_us))
+        if kernel.best:
+            bests = bests_by_leaf.setdefault(family.leaf_of(kernel), [])
+            bests.append((kernel.sizes[size], kernel.best.time_us))
+    _plot_points(axes, baselines, marker="x", colour=_FAINT, label="baseline")
+    for leaf, bests in bests_by_leaf.items():
+        if leaf is None:
+            _plot_points(axes, bests, marker="o", colour=_ACCENT, label="best")
+        else:
+            label = f"best, in {leaf_letter(leaf)}"
+            _plot_points(axes, bests, marker="o", colour=_leaf_colour(leaf), label=label)
+    if family.rule and len(family.axes) == 1:
+        _shade_leaves(axes, family.rule, size)
     axes.set_xscale("log", base=2)
     axes.set(yscale="log", ylabel="time (us)")
     axes.xaxis.set_major_formatter("{x:.0f}")
-    _label_plainly(axes.yaxis)
+    _label_log_axis(axes.yaxis)
     axes.figure.legend(frameon=False, loc="outside upper right", ncols=4, columnspacing=0.8, handletextpad=0)
 
 
-def _progress(axes: Any, kernel: KernelResult) -> None:
-    ran = [trial for trial in kernel.trials if trial.status.ran]
-    costs, steps = np.array([trial.cost or np.nan for trial in ran]), np.arange(1, len(ran) + 1)
-    axes.plot(steps, costs, "o", color=_FAINT, markersize=4, label="measured")
-    axes.step(steps, np.fmin.accumulate(costs), where="post", color=_ACCENT, label="best so far")
-    energy = any(trial.energy_uj for trial in ran)
-    axes.set(xlabel="measurement", ylabel="energy (uJ)" if energy else "time (us)")
+def _plot_points(
+    axes: Axes, points: Sequence[tuple[int, float | None]], marker: str, colour: str, label: str
+) -> None:
+    if points:
+        sizes, times_us = zip(*points, strict=True)
+        axes.plot(sizes, times_us, marker, color=colour, label=label)
+
+
+def _leaf_colour(leaf: int) -> str:
+    return f"C{leaf}"  # Matplotlib's name for a colour of its default cycle.
+
+
+def _shade_leaves(axes: Axes, rule: Rule, size: str) -> None:
+    """Shade and label the range of the size that reaches each leaf."""
+    for leaf, region in rule.regions():
+        bounds = region[size]
+        if bounds.ragged:  # The leaf for the aligned sizes spans the same range.
+            continue
+        left = max(bounds.low - 0.5, 0.5)  # Half a unit wider, so that neighbouring ranges meet.
+        right = bounds.high + 0.5
+        axes.axvspan(left, right, color=_leaf_colour(leaf), alpha=0.12, linewidth=0)
+        middle = (left * right) ** 0.5  # The axis is logarithmic.
+        transform = axes.get_xaxis_transform()
+        axes.text(middle, _LETTER_HEIGHT, leaf_letter(leaf), ha="center", transform=transform)
+
+
+def _draw_search(kernel: KernelResult, axes: Axes) -> None:
+    """Plot the cost of each trial that ran on the GPU, in order, with the least cost so far."""
+    trials = [trial for trial in kernel.trials if trial.status.ran]
+    costs = np.array([trial.cost or np.nan for trial in trials])
+    numbers = np.arange(1, len(trials) + 1)
+    axes.plot(numbers, costs, "o", color=_FAINT, markersize=4, label="measured")
+    axes.step(numbers, np.fmin.accumulate(costs), where="post", color=_ACCENT, label="best so far")
+    is_energy = any(trial.energy_uj for trial in trials)
+    axes.set(xlabel="measurement", ylabel="energy (uJ)" if is_energy else "time (us)")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
 
 
-def _forecasts(axes: Any, kernel: KernelResult) -> None:
+def _draw_forecasts(kernel: KernelResult, axes: Axes) -> None:
+    """Plot each trial's forecast and interval against its measured time, with the line where they agree."""
     rows = [
         (trial.time_us, trial.forecast_us, trial.forecast_low_us, trial.forecast_high_us)
         for trial in kernel.trials
     ]
-    measured, forecast, low, high = np.array([row for row in rows if all(row)]).T
-    errors = np.abs([forecast - low, high - forecast])
+    complete_rows = [row for row in rows if all(row)]
+    measured_us, forecast_us, low_us, high_us = np.array(complete_rows).T
+    bars_us = np.abs([forecast_us - low_us, high_us - forecast_us])
     axes.errorbar(
-        measured, forecast, errors, fmt="o", color=_ACCENT, ecolor=_FAINT, markersize=4, elinewidth=1
+        measured_us, forecast_us, bars_us, fmt="o", color=_ACCENT, ecolor=_FAINT, markersize=4, elinewidth=1
     )
-    ends = [0.97 * measured.min(), 1.03 * measured.max()]
-    axes.plot(ends, ends, color=_INK, linewidth=0.8)
+    diagonal = [(1 - _DIAGONAL_OVERHANG) * measured_us.min(), (1 + _DIAGONAL_OVERHANG) * measured_us.max()]
+    axes.plot(diagonal, diagonal, color=_INK, linewidth=0.8)
     axes.set(xlabel="measured (us)", ylabel="forecast (us)")
 
 
-def _pipelines(axes: Any, kernel: KernelResult) -> None:
-    assert kernel.load
-    busiest = sorted(kernel.load.limits_us.items(), key=lambda pair: pair[1])[-_PIPELINES_SHOWN:]
-    axes.barh(*zip(*busiest, strict=True), color=[_FAINT] * (len(busiest) - 1) + [_ACCENT])
+def _draw_limits(load: Load, axes: Axes) -> None:
+    """Draw a bar for the time that each of the busiest parts of the GPU would need by itself."""
+    names = sorted(load.limits_us, key=lambda name: load.limits_us[name])[-_LIMITS_SHOWN:]
+    times_us = [load.limits_us[name] for name in names]
+    colours = [_ACCENT if name == names[-1] else _FAINT for name in names]
+    axes.barh(names, times_us, color=colours)
     axes.set(xlabel="what each would take alone (us)")
 
 
-def _roofline(axes: Any, kernel: KernelResult) -> None:
-    load = kernel.load
-    assert load
-    intensity, ridge = load.flops / load.distinct_bytes, 1e3 * load.peak_tflops / load.bandwidth_gb_s
-    corners = np.array([min(intensity, ridge) / 5, ridge, max(intensity, ridge) * 5])
-    axes.loglog(corners, np.minimum(corners / ridge, 1) * load.peak_tflops, color=_INK, label="data sheet")
+def _draw_roofline(kernel: KernelResult, load: Load, axes: Axes) -> None:
+    """Plot the launch on the roofline model of Williams, Waterman and Patterson (2009).
+
+    The roof is the highest rate of arithmetic at each intensity, in operations for each byte. It rises with
+    the memory's bandwidth up to the ridge, and is then flat at the peak rate.
+    """
+    intensity = load.flops / load.distinct_bytes
+    ridge = 1e3 * load.peak_tflops / load.bandwidth_gb_s
+    left = min(intensity, ridge) / _ROOFLINE_MARGIN
+    right = max(intensity, ridge) * _ROOFLINE_MARGIN
+    corners = np.array([left, ridge, right])
+    roof_tflops = np.minimum(corners / ridge, 1) * load.peak_tflops
+    axes.loglog(corners, roof_tflops, color=_INK, label="data sheet")
     for name, choice, colour in (("baseline", kernel.baseline, _FAINT), ("best", kernel.best, _ACCENT)):
         if choice and choice.time_us:
+            tflops = load.flops / choice.time_us / 1e6
             label = name if choice.measured else f"{name}, predicted"
-            axes.plot(intensity, load.flops / choice.time_us / 1e6, "o", color=colour, label=label)
+            axes.plot(intensity, tflops, "o", color=colour, label=label)
     axes.set(xlabel="operations for each distinct byte", ylabel="TFLOP/s")
-    _label_plainly(axes.xaxis)
-    _label_plainly(axes.yaxis)
+    _label_log_axis(axes.xaxis)
+    _label_log_axis(axes.yaxis)
     axes.legend(frameon=False, loc="lower right")
 
 
-def _label_plainly(log_axis: Any) -> None:
-    log_axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
-    log_axis.set_major_formatter("{x:g}")
-    log_axis.set_minor_formatter(ticker.NullFormatter())
+def _label_log_axis(axis: Axis) -> None:
+    """Label a logarithmic axis with 1, 3, 10, 30 and so on, in place of powers of ten."""
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())

@@ -1,4 +1,8 @@
-"""Fills the page's template. Everything in it is escaped, but for our own charts."""
+"""Renders the result of `tuner run` as one web page, by filling the Jinja template `page.html`.
+
+The page loads nothing from elsewhere, since its charts are embedded as images. Names and messages come from
+the user's script, so every value is escaped. A family is the launches of a kernel that differ only in size.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,28 +10,30 @@ from pathlib import Path
 import jinja2
 
 from tuner.formatting import format_config, format_cost, triton_config
-from tuner.report.charts import charts_across, charts_of
+from tuner.report.charts import family_charts, launch_charts
 from tuner.report.families import families_in
-from tuner.results import RunResult
+from tuner.results import KernelResult, RunResult
 
+TEMPLATE = Path(__file__).with_name("page.html")
 MAX_CHARTED = 40
-"""Only this many launches, those with the most total time, get charts as well as tables."""
+"""The most families that are shown, and the most launches that get charts as well as tables."""
 
 
 def render(result: RunResult, about: Mapping[str, str]) -> str:
-    """`about` records how the run was made: its command, date and versions."""
+    """Return the page's HTML. `about` lists how the run was made: its command, date and versions."""
+    launches = result.kernels
+    costliest_first = sorted(range(len(launches)), key=lambda index: _total_us(launches[index]), reverse=True)
+    charts_by_index = {index: launch_charts(launches[index]) for index in costliest_first[:MAX_CHARTED]}
+    families = [(family, family_charts(family)) for family in families_in(result)[:MAX_CHARTED]]
 
-    def total_us(index: int) -> float:
-        kernel = result.kernels[index]
-        return kernel.calls * (kernel.best.time_us or 0.0) if kernel.best else 0.0
-
-    charted = sorted(range(len(result.kernels)), key=total_us, reverse=True)[:MAX_CHARTED]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"config": format_config, "cost": format_cost, "triton": triton_config}
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return template.render(
-        run=result,
-        about=about,
-        charts={index: charts_of(result.kernels[index]) for index in charted},
-        families=[(family, charts_across(family)) for family in families_in(result)[:MAX_CHARTED]],
-    )
+    template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
+    return template.render(run=result, about=about, charts=charts_by_index, families=families)
+
+
+def _total_us(launch: KernelResult) -> float:
+    """Return the time of all the script's calls of a launch, in its best configuration."""
+    if not (launch.best and launch.best.time_us):
+        return 0.0
+    return launch.calls * launch.best.time_us

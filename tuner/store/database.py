@@ -1,87 +1,107 @@
-"""Keeps every measurement, in SQLite, from the moment it is made. Several runs may share a store."""
+"""The store: an SQLite file that keeps every result of `tuner run` from the moment that it is made.
+
+It holds three kinds of result, in the tables that `schema.py` defines:
+
+- A trial is one configuration that was tried for one call of a kernel. A killed run resumes from these.
+- A winner is the best configuration for one exact call, which programs are later served.
+- A rule chooses a configuration by size, for a family of calls that differ only in their sizes.
+
+`Store` is for a run, which writes. Each of its operations opens a connection and is one transaction, so
+several runs may share a file. `read_times` and `read_store` are for other commands, and change nothing.
+"""
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
-from typing import Any
 
 from collectors.errors import InputError, RunError
 from collectors.io.json_text import to_json
 from collectors.records.config import Config
 from collectors.records.outcomes import Status
 from tuner.results import Trial
+from tuner.store.schema import FORMAT, migrate, read_format
 from tuner.winners.rule import Rule
 from tuner.winners.tuned import Tuned
 from tuner.winners.winner import Winner
 
 DEFAULT_PATH = Path(".tuner/results.sqlite")
-_MIGRATIONS = (
-    (
-        """CREATE TABLE trials (
-            id INTEGER PRIMARY KEY,
-            kernel TEXT NOT NULL, fingerprint TEXT NOT NULL, signature TEXT NOT NULL, scalars TEXT NOT NULL,
-            gpu TEXT NOT NULL, triton_version TEXT NOT NULL, timing TEXT NOT NULL, source TEXT NOT NULL,
-            config TEXT NOT NULL, status TEXT NOT NULL, time_us REAL, spread_us REAL, detail TEXT NOT NULL,
-            forecast_us REAL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
-            UNIQUE (kernel, fingerprint, signature, scalars, gpu, triton_version, timing, source, config)
-        )""",
-    ),
-    (
-        "ALTER TABLE trials ADD COLUMN energy_uj REAL",
-        "ALTER TABLE trials ADD COLUMN proposer TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE trials ADD COLUMN reason TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE trials ADD COLUMN chance REAL",
-        """CREATE TABLE winners (
-            site TEXT NOT NULL, gpu TEXT NOT NULL, device_name TEXT NOT NULL, triton_version TEXT NOT NULL,
-            winner TEXT NOT NULL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
-            PRIMARY KEY (site, gpu, device_name, triton_version)
-        )""",
-    ),
-    (
-        """CREATE TABLE rules (
-            family TEXT NOT NULL, gpu TEXT NOT NULL, device_name TEXT NOT NULL, triton_version TEXT NOT NULL,
-            rule TEXT NOT NULL, recorded_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
-            PRIMARY KEY (family, gpu, device_name, triton_version)
-        )""",
-    ),
+LOCK_TIMEOUT_S = 30
+"""How long to wait for another run that is writing."""
+_ACCESS_ERROR_NAMES = (
+    "SQLITE_FULL",
+    "SQLITE_IOERR",
+    "SQLITE_READONLY",
+    "SQLITE_CANTOPEN",
+    "SQLITE_BUSY",
+    "SQLITE_PERM",
 )
-"""The statements that lead to each format from the one before."""
-FORMAT = len(_MIGRATIONS)
-_NO_ACCESS = tuple(f"SQLITE_{name}" for name in ("FULL", "IOERR", "READONLY", "CANTOPEN", "BUSY", "PERM"))
-_DAMAGE = (sqlite3.Error, ValueError, TypeError, AttributeError)
-"""SQLite does not notice damage within a row."""
+"""How the names of SQLite's errors begin if the fault is with the disk or a lock, and not with the file."""
+_DAMAGE_ERRORS = (sqlite3.Error, ValueError, TypeError, AttributeError)
+"""SQLite does not notice damage within a row, which shows only when we parse the row."""
 
 
 @dataclass(frozen=True)
 class TrialKey:
-    """All that a time depends on, but for the configuration."""
+    """All that a time depends on, but for the configuration. The fields are named after their columns."""
 
     kernel: str
     fingerprint: str
+    """The call digest, which identifies the call by its code and its arguments."""
     signature: str
+    """The dtypes and the shapes of the call's tensors, as text."""
     scalars: str
+    """The call's scalar arguments, as text."""
     gpu: str
     triton_version: str
     timing: str
-    """A method, or `power` for a search for energy."""
+    """A method such as `cold`, or `power` for a search for energy."""
     source: str
-    """`gpu`, or `replay:` and a digest of the table."""
+    """`gpu`, or for times from a recorded table, `replay:` and a digest of the table."""
 
 
 @dataclass(frozen=True)
 class RuleKey:
+    """The identity of a rule, of which the store keeps one for each key."""
+
     family: str
     gpu: str
+    """The name of the GPU's spec."""
     device_name: str
+    """The GPU's name as its driver gives it."""
     triton_version: str
 
 
-_SAME_RULE = "(family, gpu, device_name, triton_version) = (?, ?, ?, ?)"
+@dataclass(frozen=True)
+class StoredTime:
+    """A successful measurement, as another search or a prediction needs it."""
+
+    gpu: str
+    kernel: str
+    signature: str
+    config: Config
+    time_us: float
+    forecast_us: float | None = None
+    """What the model had predicted."""
+    timing: str = "cold"
+    search: str = ""
+    """An opaque text that tells apart searches of one kernel on one GPU with the same tensors."""
+
+
+def _columns_equal(columns: Sequence[str]) -> str:
+    """Return SQL such as `(a, b) = (?, ?)`, which serves both as a condition and as an assignment."""
+    return f"({', '.join(columns)}) = ({_placeholders(len(columns))})"
+
+
+def _placeholders(count: int) -> str:
+    return ", ".join(["?"] * count)
+
+
 _KEY_COLUMNS = [field.name for field in fields(TrialKey)]
 _OUTCOME_COLUMNS = [
+    "status",
     "time_us",
     "spread_us",
     "detail",
@@ -91,66 +111,62 @@ _OUTCOME_COLUMNS = [
     "reason",
     "chance",
 ]
-
-
-@dataclass(frozen=True)
-class StoredTime:
-    """A measurement, as another run or command needs it."""
-
-    gpu: str
-    kernel: str
-    signature: str
-    config: Config
-    time_us: float
-    forecast_us: float | None = None
-    timing: str = "cold"
-    search: str = ""
-    """Tells apart searches of one kernel on one GPU with the same tensors."""
+"""The fields of a `Trial` that are stored beside its configuration, each in the column of its name."""
+_HAS_TRIAL_KEY = _columns_equal(_KEY_COLUMNS)
+_HAS_RULE_KEY = _columns_equal([field.name for field in fields(RuleKey)])
 
 
 def locate(path: Path) -> Path:
-    """The store in a `.tuner` folder or in the folder above it. A file stands for itself."""
+    """Return the store's file, given a `.tuner` folder or the folder above it. A file stands for itself."""
     if not path.is_dir():
         return path
-    return path / (DEFAULT_PATH.name if (path / DEFAULT_PATH.name).exists() else DEFAULT_PATH)
+    inside = path / DEFAULT_PATH.name
+    return inside if inside.exists() else path / DEFAULT_PATH
 
 
 def read_times(path: Path) -> list[StoredTime]:
-    with _reading(path) as database:
-        return _times(database, "TRUE")
+    """Read every successful measurement of a store."""
+    with _open_read_only(path) as database:
+        return _select_times(database, "TRUE")
 
 
 def read_store(path: Path) -> Tuned:
-    def column(name: str) -> list[Any]:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (f"{name}s",)).fetchone():
-            return []
-        return [
-            json.loads(text) for (text,) in database.execute(f"SELECT {name} FROM {name}s ORDER BY rowid")
-        ]
-
-    with _reading(path) as database:
-        return Tuned(
-            tuple(map(Winner.from_json, column("winner"))), tuple(map(Rule.from_json, column("rule")))
-        )
+    """Read every winner and rule of a store, the oldest first."""
+    with _open_read_only(path) as database:
+        winners = tuple(map(Winner.from_json, _select_documents(database, table="winners", column="winner")))
+        rules = tuple(map(Rule.from_json, _select_documents(database, table="rules", column="rule")))
+        return Tuned(winners, rules)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Leaves the store untouched, in whatever format it is."""
+def _open_read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a store and leave it in whatever format it has. Damage within the block becomes an InputError."""
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=30)) as database:
-            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+        uri = f"{path.resolve().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT_S)) as database:
+            if read_format(database) > FORMAT:
                 raise InputError(f"{path} comes from a newer tuner. Upgrade.")
             yield database
     except InputError:
         raise
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         raise InputError(
             f"{path} is damaged, or is not a result store ({error}). Give a .tuner folder."
         ) from None
 
 
-def _times(database: sqlite3.Connection, condition: str, *values: str) -> list[StoredTime]:
+def _select_documents(database: sqlite3.Connection, table: str, column: str) -> list[object]:
+    """Parse a column of JSON. A store in an old format may lack the table."""
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone():
+        return []
+    rows = database.execute(f"SELECT {column} FROM {table} ORDER BY rowid")
+    return [json.loads(text) for (text,) in rows]
+
+
+def _select_times(
+    database: sqlite3.Connection, condition: str, values: Sequence[str] = ()
+) -> list[StoredTime]:
+    """Return the successful trials that meet an SQL condition, whose placeholders take `values`."""
     rows = database.execute(
         "SELECT gpu, kernel, signature, config, time_us, forecast_us, timing, "
         "fingerprint || scalars || triton_version || timing || source "
@@ -158,140 +174,181 @@ def _times(database: sqlite3.Connection, condition: str, *values: str) -> list[S
         values,
     )
     return [
-        StoredTime(gpu, kernel, signature, json.loads(config), *rest)
-        for gpu, kernel, signature, config, *rest in rows
+        StoredTime(gpu, kernel, signature, json.loads(config), time_us, forecast_us, timing, search)
+        for gpu, kernel, signature, config, time_us, forecast_us, timing, search in rows
     ]
 
 
-def _placeholders(count: int) -> str:
-    return ", ".join("?" * count)
-
-
-_SAME_KEY = f"({', '.join(_KEY_COLUMNS)}) = ({_placeholders(len(_KEY_COLUMNS))})"
-
-
 class Store:
+    """A store that is open for writing.
+
+    Every method raises RunError if the file cannot be reached, and InputError if it is damaged.
+    """
+
     def __init__(self, path: Path = DEFAULT_PATH) -> None:
+        """Create the file, or bring an existing one up to the current format."""
         self.path = path
         with self._transaction() as database:
             database.execute("BEGIN IMMEDIATE")  # Two runs that start together must not both migrate.
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
+            stored_format = read_format(database)
+            if stored_format > FORMAT:
                 raise InputError(
-                    f"{path} has format {version}, from a newer tuner. Upgrade, or move it aside."
+                    f"{path} has format {stored_format}, from a newer tuner. Upgrade, or move it aside."
                 )
-            for statement in (statement for step in _MIGRATIONS[version:] for statement in step):
-                database.execute(statement)
-            database.execute(f"PRAGMA user_version = {FORMAT}")
+            migrate(database, stored_format)
 
     def save(self, key: TrialKey, trial: Trial) -> None:
-        """A configuration that is saved again keeps its place in the order, and a wrong result stays."""
-        row = (*astuple(key), json.dumps(dict(trial.config), sort_keys=True))
-        outcome = (trial.status, *(getattr(trial, name) for name in _OUTCOME_COLUMNS))
-        keys, outcomes = ", ".join([*_KEY_COLUMNS, "config"]), ", ".join(["status", *_OUTCOME_COLUMNS])
+        """Save a trial, or update that of the same configuration, which keeps its place in the order.
+
+        A configuration that once gave a wrong result is never updated, however it does later.
+        """
+        identity_columns = [*_KEY_COLUMNS, "config"]
+        identity = [*astuple(key), json.dumps(dict(trial.config), sort_keys=True)]
+        outcome = [getattr(trial, column) for column in _OUTCOME_COLUMNS]
+        all_columns = [*identity_columns, *_OUTCOME_COLUMNS]
         with self._transaction() as database:
             database.execute(
-                f"INSERT INTO trials ({keys}, {outcomes}) VALUES ({_placeholders(len(row) + len(outcome))}) "
-                f"ON CONFLICT ({keys}) DO UPDATE SET ({outcomes}) = ({_placeholders(len(outcome))}) "
-                "WHERE status != 'wrong_result'",
-                (*row, *outcome, *outcome),
+                f"INSERT INTO trials ({', '.join(all_columns)}) VALUES ({_placeholders(len(all_columns))}) "
+                f"ON CONFLICT ({', '.join(identity_columns)}) "
+                f"DO UPDATE SET {_columns_equal(_OUTCOME_COLUMNS)} WHERE status != 'wrong_result'",
+                (*identity, *outcome, *outcome),
             )
 
-    def save_winner(self, winner: Winner) -> None:
-        """Replace the call's last winner on this GPU, and any that an earlier check accepted for it."""
-        key = (winner.site, winner.gpu, winner.device_name, winner.triton_version)
+    def load(self, key: TrialKey) -> list[Trial]:
+        """Return the trials that were saved under a key, in the order in which they were first tried."""
+        return self._select_trials(vars(key))
+
+    def wrong_results(self, key: TrialKey) -> list[Trial]:
+        """Return a call's trials that gave wrong output, under any timing method, which cannot affect it."""
+        filters = {column: value for column, value in vars(key).items() if column != "timing"}
+        filters["status"] = Status.WRONG_RESULT
+        return self._select_trials(filters)
+
+    def others(self, key: TrialKey) -> list[StoredTime]:
+        """Return what a GPU measured for a kernel of the same name, under any other key."""
+        condition = f"kernel = ? AND source = 'gpu' AND NOT {_HAS_TRIAL_KEY}"
         with self._transaction() as database:
-            database.execute(
-                "DELETE FROM winners WHERE (gpu, device_name, triton_version) = (?, ?, ?) "
-                "AND json_extract(winner, '$.kernel') = ? AND json_extract(winner, '$.signature') = ? "
-                "AND json_extract(winner, '$.scalars') = ? "
-                "AND ifnull(json_extract(winner, '$.check_version'), 0) < ?",
-                (*key[1:], winner.kernel, winner.signature, winner.scalars, winner.check_version),
-            )
+            return _select_times(database, condition, (key.kernel, *astuple(key)))
+
+    def save_winner(self, winner: Winner) -> None:
+        """Save a winner in place of the same call's last one on this GPU, and of any outdated one."""
+        with self._transaction() as database:
+            database.execute("BEGIN IMMEDIATE")  # No other run may change a row between our read and delete.
+            _delete_outdated_winners(database, winner)
             database.execute(
                 "INSERT OR REPLACE INTO winners (site, gpu, device_name, triton_version, winner) "
                 "VALUES (?, ?, ?, ?, ?)",
-                (*key, to_json(winner)),
+                (winner.site, winner.gpu, winner.device_name, winner.triton_version, to_json(winner)),
             )
 
     def withdraw_winners(self, key: TrialKey, is_wrong: Callable[[Winner], bool]) -> None:
+        """Delete each winner of the key's call, GPU and Triton version for which `is_wrong` is true."""
         with self._transaction() as database:
-            query = "SELECT rowid, winner FROM winners WHERE (site, gpu, triton_version) = (?, ?, ?)"
-            for row, text in database.execute(
-                query, (key.fingerprint, key.gpu, key.triton_version)
-            ).fetchall():
+            rows = database.execute(
+                "SELECT rowid, winner FROM winners WHERE (site, gpu, triton_version) = (?, ?, ?)",
+                (key.fingerprint, key.gpu, key.triton_version),
+            ).fetchall()
+            for row_id, text in rows:
                 if is_wrong(Winner.from_json(json.loads(text))):
-                    database.execute("DELETE FROM winners WHERE rowid = ?", (row,))
+                    database.execute("DELETE FROM winners WHERE rowid = ?", (row_id,))
 
-    def save_rule(self, place: RuleKey, rule: Rule | None) -> None:
-        """It replaces the family's last rule on this GPU. None only removes that."""
+    def save_rule(self, key: RuleKey, rule: Rule | None) -> None:
+        """Replace a family's rule on one GPU. With None, only delete the rule that it has."""
         with self._transaction() as database:
-            database.execute(f"DELETE FROM rules WHERE {_SAME_RULE}", astuple(place))
+            database.execute(f"DELETE FROM rules WHERE {_HAS_RULE_KEY}", astuple(key))
             if rule:
-                columns = "family, gpu, device_name, triton_version, rule"
                 database.execute(
-                    f"INSERT INTO rules ({columns}) VALUES (?, ?, ?, ?, ?)", (*astuple(place), to_json(rule))
+                    "INSERT INTO rules (family, gpu, device_name, triton_version, rule) "
+                    "VALUES (?, ?, ?, ?, ?)",
+                    (*astuple(key), to_json(rule)),
                 )
 
-    def rule(self, place: RuleKey) -> Rule | None:
+    def rule(self, key: RuleKey) -> Rule | None:
+        """Return a family's rule on one GPU, if it has one."""
         with self._transaction() as database:
-            row = database.execute(f"SELECT rule FROM rules WHERE {_SAME_RULE}", astuple(place)).fetchone()
-            return row and Rule.from_json(json.loads(row[0]))
+            row = database.execute(f"SELECT rule FROM rules WHERE {_HAS_RULE_KEY}", astuple(key)).fetchone()
+            return Rule.from_json(json.loads(row[0])) if row else None
 
-    def family_results(self, place: RuleKey, timing: str) -> list[tuple[Winner, list[Trial]]]:
-        """The winners of one family that were measured by this method, each with its search's trials."""
+    def family_results(self, key: RuleKey, timing: str) -> list[tuple[Winner, list[Trial]]]:
+        """Return a family's winners that were timed by one method, each with the trials of its search."""
         with self._transaction() as database:
-            query = "SELECT winner FROM winners WHERE (json_extract(winner, '$.family'), gpu, device_name, "
-            rows = database.execute(f"{query}triton_version) = (?, ?, ?, ?) ORDER BY rowid", astuple(place))
+            rows = database.execute(
+                "SELECT winner FROM winners "
+                "WHERE (json_extract(winner, '$.family'), gpu, device_name, triton_version) = (?, ?, ?, ?) "
+                "ORDER BY rowid",
+                astuple(key),
+            )
             winners = [Winner.from_json(json.loads(text)) for (text,) in rows]
-        shared = {"gpu": place.gpu, "triton_version": place.triton_version, "timing": timing, "source": "gpu"}
+        filters = {"gpu": key.gpu, "triton_version": key.triton_version, "timing": timing, "source": "gpu"}
         return [
-            (won, self._trials(shared | {"fingerprint": won.site})) for won in winners if won.timing == timing
+            (winner, self._select_trials({**filters, "fingerprint": winner.site}))
+            for winner in winners
+            if winner.timing == timing
         ]
 
-    def wrong_results(self, key: TrialKey) -> list[Trial]:
-        """Under any timing method, since the output does not depend on it."""
-        shared = {name: value for name, value in vars(key).items() if name != "timing"}
-        return self._trials(shared | {"status": Status.WRONG_RESULT})
-
-    def load(self, key: TrialKey) -> list[Trial]:
-        return self._trials(vars(key))
-
-    def _trials(self, wanted: Mapping[str, str]) -> list[Trial]:
-        """Those with these values in these columns."""
+    def _select_trials(self, filters: Mapping[str, str]) -> list[Trial]:
+        """Return the trials that have the given value in each given column, marked as resumed."""
+        condition = " AND ".join(f"{column} = :{column}" for column in filters)
+        query = f"SELECT config, {', '.join(_OUTCOME_COLUMNS)} FROM trials WHERE {condition} ORDER BY id"
+        trials = []
         with self._transaction() as database:
-            columns, condition = (
-                ", ".join(_OUTCOME_COLUMNS),
-                " AND ".join(f"{name} = :{name}" for name in wanted),
-            )
-            query = f"SELECT config, status, {columns} FROM trials WHERE {condition} ORDER BY id"
-            rows = database.execute(query, wanted)
-            return [
-                Trial(
-                    json.loads(config),
-                    Status(status),
-                    resumed=True,
-                    **dict(zip(_OUTCOME_COLUMNS, rest, strict=True)),
-                )
-                for config, status, *rest in rows
-            ]
-
-    def others(self, key: TrialKey) -> list[StoredTime]:
-        """What a GPU measured for a kernel of this name, under any other key."""
-        with self._transaction() as database:
-            condition = f"kernel = ? AND source = 'gpu' AND NOT {_SAME_KEY}"
-            return _times(database, condition, key.kernel, *astuple(key))
+            for config_json, *outcome_values in database.execute(query, filters):
+                outcome = dict(zip(_OUTCOME_COLUMNS, outcome_values, strict=True))
+                outcome["status"] = Status(outcome["status"])
+                trials.append(Trial(config=json.loads(config_json), resumed=True, **outcome))
+        return trials
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Lend a connection, and commit if the block ends without an error."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+            with closing(sqlite3.connect(self.path, timeout=LOCK_TIMEOUT_S)) as database, database:
                 yield database
         except InputError:
             raise
-        except (*_DAMAGE, OSError) as error:
-            if isinstance(error, OSError) or getattr(error, "sqlite_errorname", "").startswith(_NO_ACCESS):
+        except (*_DAMAGE_ERRORS, OSError) as error:
+            sqlite_name = getattr(error, "sqlite_errorname", "")
+            if isinstance(error, OSError) or sqlite_name.startswith(_ACCESS_ERROR_NAMES):
                 cure = "Run from a folder that you can write to, with free space."
                 raise RunError(f"cannot use the result store {self.path}: {error}. {cure}") from None
             raise InputError(f"the result store {self.path} is damaged ({error}). Move it aside.") from None
+
+
+def _delete_outdated_winners(database: sqlite3.Connection, new: Winner) -> None:
+    """Delete the winners of the new winner's call that passed only an older release's weaker check.
+
+    That release may have computed another digest for the call. So the call is recognised by its kernel's
+    name, its tensors, its scalars and its constants.
+    """
+    rows = database.execute(
+        "SELECT rowid, winner FROM winners WHERE (gpu, device_name, triton_version) = (?, ?, ?) "
+        "AND json_extract(winner, '$.kernel') = ? AND json_extract(winner, '$.signature') = ? "
+        "AND json_extract(winner, '$.scalars') = ? "
+        "AND ifnull(json_extract(winner, '$.check_version'), 0) < ?",
+        (
+            new.gpu,
+            new.device_name,
+            new.triton_version,
+            new.kernel,
+            new.signature,
+            new.scalars,
+            new.check_version,
+        ),
+    ).fetchall()
+    for row_id, text in rows:
+        outdated = Winner.from_json(json.loads(text))
+        if _have_same_constants(outdated, new):
+            database.execute("DELETE FROM winners WHERE rowid = ?", (row_id,))
+
+
+def _have_same_constants(first: Winner, second: Winner) -> bool:
+    """Return whether the script gave two winners' calls the same compile-time constants.
+
+    Behind Triton's autotuner, the tuned constants are the autotuner's choice, which varies from run to run
+    for one call. They are not compared.
+    """
+    names = {*first.constants, *second.constants}
+    if first.kind == second.kind == "autotuner":
+        names -= first.config.keys() & second.config.keys()
+    return all(first.constants.get(name) == second.constants.get(name) for name in names)

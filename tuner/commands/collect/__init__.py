@@ -1,1 +1,4 @@
-"""The commands that make datasets and specs: `collect`, `import` and `calibrate`."""
+"""The work behind the commands that make datasets and GPU specs: `tuner collect`, `import` and `calibrate`.
+
+Start reading at `collect.py`. It hands over to `scheduler.py`, which runs a `sweep.py` for each kernel.
+"""

@@ -1,4 +1,9 @@
-"""`tuner collect`: sweeps a script, or the built-in corpus, into a dataset."""
+"""`tuner collect`: sweeps a script, or the built-in corpus of kernels, into a dataset on this machine.
+
+To sweep a kernel is to compile and time a sample of its configurations, each of which gives rows of the
+dataset. A family is a script with the shapes to run it at. This module chooses the families and the GPU, and
+`SweepScheduler` does the rest.
+"""
 
 import math
 import time
@@ -24,36 +29,50 @@ def collect(
     headline: bool = True,
     families: Sequence[KernelFamily] = (),
 ) -> Collected:
-    """Skips the rows in `existing`, by default the dataset's. With `headline`, first reports the GPU."""
+    """Add rows to the dataset, and pass each line of progress to `report`.
+
+    Configurations in `existing`, by default the dataset's rows, are not repeated. With `headline`, the first
+    line names the GPU. Any `families` are swept in place of those that the request names.
+    """
     deadline = time.monotonic() + request.time_limit_s
     families = families or families_of(request)
-    compile_for = read_gpu(request.compile_for) if request.compile_for else None
-    existing = existing_rows(request.out) if existing is None else existing
-    with WorkerPool(request.devices[0] if request.devices else None) as workers:
+    compile_target = read_gpu(request.compile_for) if request.compile_for else None
+    if existing is None:
+        existing = existing_rows(request.out)
+    first_device = request.devices[0] if request.devices else None
+    with WorkerPool(first_device) as workers:
         device_factory = DeviceFactory(workers, request.devices)
-        machine = workers.machine(probe_gpu=False) if compile_for else device_factory.machine()
-        if not (gpu := compile_for or local_spec(machine)):
+        machine = workers.machine(probe_gpu=False) if compile_target else device_factory.machine()
+        gpu = compile_target or local_spec(machine)
+        if not gpu:
             raise RunError(
                 "there is no GPU to measure on. `--compile-for GPU` collects compiler facts alone."
             )
-        if headline:
-            report(
-                f"Compiling for the {gpu.name}." if compile_for else f"Measuring on the {machine.gpu_name}."
-            )
-        return SweepScheduler(request, device_factory, machine, gpu, existing, deadline, report).run(families)
+        if headline and compile_target:
+            report(f"Compiling for the {gpu.name}.")
+        elif headline:
+            report(f"Measuring on the {machine.gpu_name}.")
+        scheduler = SweepScheduler(request, device_factory, machine, gpu, existing, deadline, report)
+        return scheduler.run(families)
 
 
-def existing_rows(out: Path) -> list[Row]:
-    return read_rows([make_folder(out)], without=("options", "facts", "workload"))
+def existing_rows(dataset: Path) -> list[Row]:
+    """Create the dataset's folder if need be, and read its rows without their bulky columns."""
+    return read_rows([make_folder(dataset)], without=("options", "facts", "workload"))
 
 
 def families_of(request: CollectRequest) -> list[KernelFamily]:
+    """Return the user's script as a single family, or else the requested families of the corpus."""
     if request.script and request.families:
         raise InputError("--family picks from the built-in corpus. Give either that or a script.")
     if request.script:
-        scripts = (find_script(request.script, request.arguments, request.seed),)
-        return [KernelFamily(request.script.stem, scripts)]
+        script = find_script(request.script, request.arguments, request.seed)
+        return [KernelFamily(name=request.script.stem, shapes=(script,))]
     if request.overrides or request.kernel:
         raise InputError("--space and --kernel apply to a script. Use --family to narrow the corpus.")
     # Small spaces go first, and leave the time that they do not need to the large ones.
-    return sorted(corpus(request.families), key=lambda family: math.prod(map(len, family.space.values())))
+    return sorted(corpus(request.families), key=_count_configs)
+
+
+def _count_configs(family: KernelFamily) -> int:
+    return math.prod(len(values) for values in family.space.values())

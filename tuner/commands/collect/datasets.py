@@ -1,4 +1,9 @@
-"""The datasets behind `tuner train`, `evaluate` and `import`."""
+"""Reads datasets for `tuner train` and `evaluate`, and adds other tools' files to one for `tuner import`.
+
+A dataset is a folder of Parquet files. Each row is one configuration of a kernel on a GPU, with its time. A
+sample is a row in the form that the learned model reads. The corpus is the built-in set of kernels, whose
+rows ship with the package.
+"""
 
 import hashlib
 import re
@@ -16,20 +21,27 @@ from collectors.io.specs import read_gpu
 from hardware_specs import SpecError
 from surrogate.training.samples import Sample, samples_of, why_unused
 
+MAX_LABEL_LENGTH = 100
+"""The most characters of a file's name that come from an imported file."""
+
 
 @dataclass(frozen=True)
 class Imported:
+    """A summary of one imported file."""
+
     file: str
     source: str
+    """The tool that made the file."""
     gpu: str
     rows: int
     with_model_inputs: int
-    """The rows that `train` and `evaluate` can use."""
+    """The number of rows that `train` and `evaluate` can use."""
 
 
 def built_in_dataset() -> Path:
-    """The folder of the corpus's rows: beside the corpus in a wheel, and in datasets/ in a checkout."""
-    return CORPUS / "rows" if (CORPUS / "rows").is_dir() else CORPUS.parents[1] / "datasets" / "corpus"
+    """Return the folder of the corpus's rows: beside the corpus in a wheel, or in datasets/ in a checkout."""
+    in_wheel = CORPUS / "rows"
+    return in_wheel if in_wheel.is_dir() else CORPUS.parents[1] / "datasets" / "corpus"
 
 
 def load_samples(
@@ -38,15 +50,23 @@ def load_samples(
     specs: Sequence[str],
     report: Callable[[str], None] = lambda message: None,
 ) -> list[Sample]:
-    """`report` is told which times of `datasets` will go unused."""
-    paths = {path.resolve(): path for path in [*[built_in_dataset()] * with_corpus, *datasets]}
-    gpus, rows = list(map(read_gpu, specs)), list[Row]()
-    for path in paths.values():
-        rows += (own := read_rows([path]))
-        for note in _unused_time_notes(own) if path in datasets else ():
-            report(f"{path}: {note}")
+    """Read the samples of `datasets`, and with `with_corpus`, those of the corpus too.
+
+    `specs` are spec files for any GPUs in the rows that are not built in. `report` is told how many times in
+    each of `datasets` will go unused, and why.
+    """
+    paths = [built_in_dataset(), *datasets] if with_corpus else datasets
+    distinct_paths = {path.resolve(): path for path in paths}.values()
+    gpus = [read_gpu(spec) for spec in specs]
+    all_rows: list[Row] = []
+    for path in distinct_paths:
+        rows = read_rows([path])
+        all_rows += rows
+        if path in datasets:
+            for note in _unused_time_notes(rows):
+                report(f"{path}: {note}")
     try:
-        return samples_of(rows, gpus)
+        return samples_of(all_rows, gpus)
     except SpecError as error:
         raise InputError(
             f"a dataset's GPU has no spec. Pass a file of that name with --gpu. {error}"
@@ -54,26 +74,41 @@ def load_samples(
 
 
 def _unused_time_notes(rows: Sequence[Row]) -> list[str]:
-    times = sum(bool(row.time_us) for row in rows)
+    timed_count = sum(1 for row in rows if row.time_us)
+    reasons = Counter(reason for reason in map(why_unused, rows) if reason)
     return [
-        f"{count:,} of {times:,} times are not fitted or scored, since they were {reason}."
-        for reason, count in Counter(filter(None, map(why_unused, rows))).most_common()
+        f"{count:,} of {timed_count:,} times are not fitted or scored, since they were {reason}."
+        for reason, count in reasons.most_common()
     ]
 
 
 def import_files(
     files: Sequence[Path], out: Path, gpu: str | None, report: Callable[[str], None]
 ) -> list[Imported]:
-    """Every file is read before any is written. Importing the same rows again replaces them."""
-    tables, summaries = [import_file(path, gpu) for path in files], []
+    """Add each file's rows to the dataset `out`. `gpu` overrides the GPU that a file names.
+
+    Every file is read before any is written, so a bad one leaves the dataset as it was.
+    """
+    tables = [import_file(path, gpu) for path in files]
     make_folder(out)
+    summaries = []
     for path, table in zip(files, tables, strict=True):
-        first, digest = table[0], hashlib.sha256(repr(table).encode()).hexdigest()[:8]
-        rows, name = (
-            add_model_inputs(table, report),
-            re.sub(r"[^\w-]", "_", f"{first.source}-{first.gpu}")[:100],
+        file_name = _file_name(table)
+        rows = add_model_inputs(table, report)
+        write_rows(out / file_name, rows)
+        summary = Imported(
+            file=str(path),
+            source=table[0].source,
+            gpu=table[0].gpu,
+            rows=len(rows),
+            with_model_inputs=sum(1 for row in rows if row.workload),
         )
-        write_rows(out / f"{name}-{digest}.parquet", rows)
-        usable = sum(bool(row.workload) for row in rows)
-        summaries.append(Imported(str(path), first.source, first.gpu, len(rows), usable))
+        summaries.append(summary)
     return summaries
+
+
+def _file_name(rows: Sequence[Row]) -> str:
+    """Name a file after a digest of its rows, so that importing the same rows again replaces them."""
+    label = re.sub(r"[^\w-]", "_", f"{rows[0].source}-{rows[0].gpu}")[:MAX_LABEL_LENGTH]
+    digest = hashlib.sha256(repr(rows).encode()).hexdigest()[:8]
+    return f"{label}-{digest}.parquet"

@@ -1,9 +1,18 @@
-"""Compiles and measures a sample of one kernel's space, on several shapes at once."""
+"""Compiles and times a sample of one kernel's configurations, on several shapes at once, into dataset rows.
+
+A configuration is a tiling, which is the kernel's block sizes and other constants, together with compiler
+options such as `num_warps`. The configurations that share a tiling are its variants. A launch is the kernel
+at one shape, and is named by its call digest. A workload is the performance model's account of what a launch
+does, and its footprint is the memory that it touches.
+
+The scheduler of `tuner collect` calls `start_compiles`, `gather_compiles` and `measure`, in that order. Each
+step fills in more columns of the rows.
+"""
 
 import math
 import random
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from collectors.compile.parallel import ParallelCompiler
@@ -20,166 +29,235 @@ from perfmodel.workload import Workload
 from tuner.space.space import Space, tiling_of
 
 MAX_TILINGS = 5000
-VARIANTS = 4
-"""How many combinations of compiler options are tried for a tiling before the next tiling's turn."""
+VARIANTS_PER_TURN = 4
+"""How many variants of a tiling are sampled before the next tiling's turn."""
+PREFERRED_POSITION = 0.55
+"""The place in each parameter's list of values, from 0 to 1, that the sample leans towards."""
 MAX_SPILL_BYTES = 3000
 """A configuration forecast to spill more is skipped, since it takes tens of seconds to compile."""
 OVER_LIMITS_SHARE = 0.25
 """The share of the configurations forecast not to fit the GPU that is compiled anyway."""
-SLOWEST_US = 8000.0
-OTHER_METHODS = {"graph": 0.45, "warm": 0.25}
-"""The share of rows that is also timed by each of these methods."""
+MAX_TIME_US = 8000.0
+"""A configuration is not run on a shape where it is expected to take longer."""
+MAX_FIRST_TIME_US = 4 * MAX_TIME_US
+"""The same limit for the fastest shape, which is tried first."""
+EXTRA_METHOD_SHARES = {"graph": 0.45, "warm": 0.25}
+"""Every row is timed `cold`, with the L2 cache flushed. This share is also timed by each other method."""
 POWER_EVERY = 20
 """One configuration in this many has its power measured, which takes a hundred times as long."""
+SCRIPT_CONFIG: Config = {}
+"""An empty configuration stands for the script's own."""
+
+ConfigRows = list[Row]
+"""The rows of one configuration: one for each launch on which it may run."""
 
 
-def sample(space: Space, seed: str, per_turn: int = VARIANTS) -> Iterator[Config]:
-    """Every configuration once, a few for each tiling in turn, leaning away from the space's corners."""
-    rng, values = random.Random(seed), space.tiling_values
+def sample_configs(space: Space, seed: str, variants_per_turn: int) -> Iterator[Config]:
+    """Yield every configuration once, in an order of which any first part is a useful sample.
 
-    def off_centre(tiling: Config) -> float:
-        positions = [
-            values[name].index(value) / max(1, len(values[name]) - 1) for name, value in tiling.items()
-        ]
-        return math.dist(positions, [0.55] * len(positions)) + rng.random()
+    Tilings are sorted by their distance from the middle of the space, plus noise, so that the corners come
+    late. They then take turns to give a few of their variants, chosen at random.
+    """
+    rng = random.Random(seed)
+    values_by_name = space.tiling_values
 
-    variants = [space.expand(tiling) for tiling in sorted(space.tilings(MAX_TILINGS, seed), key=off_centre)]
-    for configs in variants:
-        rng.shuffle(configs)
-    for start in range(0, max(map(len, variants), default=0), per_turn):
-        for configs in variants:
-            yield from configs[start : start + per_turn]
+    def noisy_distance(tiling: Config) -> float:
+        positions = []
+        for name, value in tiling.items():
+            values = values_by_name[name]
+            positions.append(values.index(value) / max(1, len(values) - 1))
+        return math.dist(positions, [PREFERRED_POSITION] * len(positions)) + rng.random()
+
+    tilings = sorted(space.tilings(MAX_TILINGS, seed), key=noisy_distance)
+    variants_of_tilings = [space.expand(tiling) for tiling in tilings]
+    for variants in variants_of_tilings:
+        rng.shuffle(variants)
+    most_variants = max(map(len, variants_of_tilings), default=0)
+    for start in range(0, most_variants, variants_per_turn):
+        for variants in variants_of_tilings:
+            yield from variants[start : start + variants_per_turn]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """Launches of one kernel. `template` has the columns that all their rows share."""
+    """The launches of one kernel that are tried in the same configurations."""
 
     launches: Sequence[Launch]
     compiler: ParallelCompiler
     gpu: GpuSpec
     template: Row
+    """A row with the columns that all of this sweep's rows share."""
     known_correct: bool
-    """Whether every configuration is known to compute the same result."""
+    """Whether every configuration is known to compute the same result. If not, footprints are compared."""
 
-    def start(self, configs: Sequence[Config], deadline: float) -> list[list[Row]]:
-        """Keep the cores compiling until the deadline. For each configuration begun, return its rows.
+    def untried(self, configs: Sequence[Config], tried: Collection[tuple[str, ConfigKey]]) -> list[Config]:
+        """Drop each configuration that `tried` pairs with the call digest of any of these launches."""
+        call_digests = {launch.call_digest for launch in self.launches}
+        tried_keys = {key for call_digest, key in tried if call_digest in call_digests}
+        return [config for config in configs if config_key(config) not in tried_keys]
 
-        The first batch is always begun, so that repeating a command with a short limit makes progress.
+    def start_compiles(self, configs: Sequence[Config], deadline: float) -> list[ConfigRows]:
+        """Keep the cores compiling until the deadline. Return the rows of each configuration that was begun.
+
+        The first few are always begun, so that repeating a command with a short limit makes progress.
         """
-        self.compiler.start_across(self.launches, {})
-        bases = [None] * len(self.launches) if self.known_correct else self._bases()
-        trials: list[list[Row]] = []
-        batch = VARIANTS * math.ceil(self.compiler.workers / 2)
-        for start in range(0, len(configs), batch):
-            for rows in self._analyse(configs[start : start + batch], bases):
-                if len(trials) >= VARIANTS and time.monotonic() > deadline:
-                    return trials
-                if rows and self._worth_compiling(rows[-1]):
+        self.compiler.start_across(self.launches, SCRIPT_CONFIG)
+        script_workloads = [None] * len(self.launches) if self.known_correct else self._script_workloads()
+        begun: list[ConfigRows] = []
+        batch_size = VARIANTS_PER_TURN * math.ceil(self.compiler.workers / 2)
+        for start in range(0, len(configs), batch_size):
+            for rows in self._analyse(configs[start : start + batch_size], script_workloads):
+                if len(begun) >= VARIANTS_PER_TURN and time.monotonic() > deadline:
+                    return begun
+                if rows and self._is_worth_compiling(rows[-1]):
                     self.compiler.start_across(self.launches, rows[0].config)
-                    trials.append(rows)
-        return trials
+                    begun.append(rows)
+        return begun
 
-    def gather(self, trials: Sequence[Sequence[Row]], deadline: float) -> Iterator[list[Row]]:
-        """Add the compiler's results. A compile that outlasts the deadline is left for another run."""
-        self.compiler.gather_across(self.launches, {}, math.inf)
-        for number, rows in enumerate(trials):
-            wait_until = deadline if number else math.inf
-            if builds := self.compiler.gather_across(self.launches, rows[0].config, wait_until):
-                by_launch = dict(zip((launch.call_digest for launch in self.launches), builds, strict=True))
-                pairs = ((row, by_launch[row.launch]) for row in rows)
-                yield [
-                    replace(row, status=one.status, detail=one.detail, facts=one.facts) for row, one in pairs
-                ]
+    def gather_compiles(self, begun: Sequence[ConfigRows], deadline: float) -> Iterator[ConfigRows]:
+        """Add the compiler's results to the rows.
+
+        A compile that outlasts the deadline is left for another run, but the first is always waited for.
+        """
+        self.compiler.gather_across(self.launches, SCRIPT_CONFIG, math.inf)
+        call_digests = [launch.call_digest for launch in self.launches]
+        for index, rows in enumerate(begun):
+            wait_until = math.inf if index == 0 else deadline
+            builds = self.compiler.gather_across(self.launches, rows[0].config, wait_until)
+            if not builds:
+                continue
+            builds_by_call = dict(zip(call_digests, builds, strict=True))
+            built_rows = []
+            for row in rows:
+                build = builds_by_call[row.launch]
+                built_rows.append(replace(row, status=build.status, detail=build.detail, facts=build.facts))
+            yield built_rows
 
     def measure(
         self,
-        trials: Sequence[Sequence[Row]],
+        compiled: Sequence[ConfigRows],
         gpu_worker: GpuWorker,
         deadline: float,
         warn: Callable[[str], None],
     ) -> Iterator[Row]:
-        """Time what compiled. Each configuration runs on the shapes from fastest up, until it is too slow."""
-        devices = dict(self._open(gpu_worker, warn))
-        baselines_us = {key: device.baseline_us() for key, device in devices.items()}
-        for number, rows in enumerate(trials):
-            if number and time.monotonic() > deadline:
+        """Time configurations until the deadline, at least one. Yield a row for each timing or failure."""
+        devices = self._open_devices(gpu_worker, warn)
+        baselines_us = {call_digest: device.baseline_us() for call_digest, device in devices.items()}
+        for index, rows in enumerate(compiled):
+            if index > 0 and time.monotonic() > deadline:
                 return
-            rng, slowdown = random.Random(repr(config_key(rows[0].config))), 1.0
-            usable = [row for row in rows if row.launch in devices]
-            usable.sort(key=lambda row: baselines_us[row.launch])
-            for row in usable:
-                if row.status != Status.OK:
-                    yield row
-                    continue
-                if slowdown * baselines_us[row.launch] > SLOWEST_US * (1 + 3 * (row is usable[0])):
-                    break
-                methods = ["cold", *(name for name, share in OTHER_METHODS.items() if rng.random() < share)]
-                if number % POWER_EVERY == 0 and row is usable[-1 - number // POWER_EVERY % len(usable)]:
-                    methods = ["cold", "power"]
-                measurements = devices[row.launch].survey(row.config, methods, brief=True)
-                yield from (_with_measurement(row, measurement) for measurement in measurements)
-                if measurements[0].time_us is None:
-                    break  # The failure may have killed the worker, and would do so on the next shape too.
-                slowdown = measurements[0].time_us / baselines_us[row.launch]
+            yield from _measure_config(rows, index, devices, baselines_us)
 
-    def untried(self, configs: Sequence[Config], done: Collection[tuple[str, ConfigKey]]) -> list[Config]:
-        call_digests = {launch.call_digest for launch in self.launches}
-        tried = {key for call_digest, key in done if call_digest in call_digests}
-        return [config for config in configs if config_key(config) not in tried]
+    def _script_workloads(self) -> list[Workload | None]:
+        """Return each launch's workload in the script's own configuration, or None where it is unknown."""
+        [analyses] = self.compiler.analyse_across(self.launches, [SCRIPT_CONFIG])
+        return [analysis.workload for analysis in analyses]
 
-    def _bases(self) -> list[Workload | None]:
-        return [analysis.workload for analysis in self.compiler.analyse_across(self.launches, [{}])[0]]
-
-    def _analyse(self, configs: Sequence[Config], bases: Sequence[Workload | None]) -> list[list[Row]]:
-        tilings = list(dict.fromkeys(config_key(tiling_of(config)) for config in configs))
-        analyses = self.compiler.analyse_across(self.launches, [dict(tiling) for tiling in tilings])
-        by_tiling = dict(zip(tilings, analyses, strict=True))
+    def _analyse(
+        self, configs: Sequence[Config], script_workloads: Sequence[Workload | None]
+    ) -> list[ConfigRows]:
+        """Make each configuration's rows. A tiling is analysed once, for all of its variants."""
+        tiling_keys = [config_key(tiling_of(config)) for config in configs]
+        distinct_keys = list(dict.fromkeys(tiling_keys))
+        analyses = self.compiler.analyse_across(self.launches, [dict(key) for key in distinct_keys])
+        analyses_by_tiling = dict(zip(distinct_keys, analyses, strict=True))
         return [
-            list(self._rows(config, by_tiling[config_key(tiling_of(config))], bases)) for config in configs
+            self._rows(config, analyses_by_tiling[key], script_workloads)
+            for config, key in zip(configs, tiling_keys, strict=True)
         ]
 
     def _rows(
-        self, config: Config, analyses: Sequence[Analysis], bases: Sequence[Workload | None]
-    ) -> Iterator[Row]:
-        """A row for each shape on which the configuration touches the same memory as the script's own."""
-        for launch, base, analysis in zip(self.launches, bases, analyses, strict=True):
-            if not (base and analysis.workload and difference(base.footprint, analysis.workload.footprint)):
-                yield replace(
-                    self.template,
-                    kernel=launch.kernel,
-                    shape=" ".join(launch.script.arguments),
-                    signature=launch.signature,
-                    launch=launch.call_digest,
-                    config=config,
-                    options=options_of({**launch.options, **analysis.options, **config}),
-                    workload=analysis.workload,
-                )
+        self, config: Config, analyses: Sequence[Analysis], script_workloads: Sequence[Workload | None]
+    ) -> ConfigRows:
+        """Make a row for each launch, but for those where the configuration is seen to touch other memory."""
+        rows = []
+        for launch, expected, analysis in zip(self.launches, script_workloads, analyses, strict=True):
+            if expected and analysis.workload and difference(expected.footprint, analysis.workload.footprint):
+                continue
+            row = replace(
+                self.template,
+                kernel=launch.kernel,
+                shape=" ".join(launch.script.arguments),
+                signature=launch.signature,
+                launch=launch.call_digest,
+                config=config,
+                options=options_of({**launch.options, **analysis.options, **config}),
+                workload=analysis.workload,
+            )
+            rows.append(row)
+        return rows
 
-    def _worth_compiling(self, row: Row) -> bool:
+    def _is_worth_compiling(self, row: Row) -> bool:
         if not row.workload or not row.options:
             return True
         [forecast] = estimate([(row.workload, row.options, None)], self.gpu)
-        skipped = (
-            forecast.exceeded and random.Random(repr(config_key(row.config))).random() > OVER_LIMITS_SHARE
-        )
-        return not skipped and forecast.facts.spill_bytes <= MAX_SPILL_BYTES
+        if forecast.exceeded and _generator_for(row.config).random() > OVER_LIMITS_SHARE:
+            return False
+        return forecast.facts.spill_bytes <= MAX_SPILL_BYTES
 
-    def _open(self, gpu_worker: GpuWorker, warn: Callable[[str], None]) -> Iterator[tuple[str, LocalGpu]]:
-        for launch, base in zip(self.launches, self._bases(), strict=True):
+    def _open_devices(self, gpu_worker: GpuWorker, warn: Callable[[str], None]) -> dict[str, LocalGpu]:
+        """Open each launch on the GPU, by its call digest. Skip any whose results cannot be checked."""
+        devices = {}
+        for launch, workload in zip(self.launches, self._script_workloads(), strict=True):
             try:
-                device = LocalGpu(gpu_worker, launch, base)
+                device = LocalGpu(gpu_worker, launch, workload)
                 device.baseline_us()
             except Uncheckable as error:
                 warn(f"{launch.kernel}({launch.signature}) is left out, because {error}.")
             else:
-                yield launch.call_digest, device
+                devices[launch.call_digest] = device
+        return devices
+
+
+def _generator_for(config: Config) -> random.Random:
+    """Return random numbers that depend only on the configuration, so that every run decides alike."""
+    return random.Random(repr(config_key(config)))
+
+
+def _measure_config(
+    rows: ConfigRows, config_index: int, devices: Mapping[str, LocalGpu], baselines_us: Mapping[str, float]
+) -> Iterator[Row]:
+    """Time one configuration on its shapes, from the fastest up, until it fails or would be too slow.
+
+    A shape's baseline is its time in the script's own configuration. The time on the next shape is expected
+    to be the same multiple of the baseline as on the last.
+    """
+    rng = _generator_for(rows[0].config)
+    runnable = [row for row in rows if row.launch in devices]
+    runnable.sort(key=lambda row: baselines_us[row.launch])
+    slowdown = 1.0
+    for position, row in enumerate(runnable):
+        if row.status != Status.OK:
+            yield row
+            continue
+        baseline_us = baselines_us[row.launch]
+        limit_us = MAX_FIRST_TIME_US if position == 0 else MAX_TIME_US
+        if slowdown * baseline_us > limit_us:
+            return
+        extra_methods = [method for method, share in EXTRA_METHOD_SHARES.items() if rng.random() < share]
+        if position == _power_position(config_index, len(runnable)):
+            extra_methods = ["power"]
+        measurements = devices[row.launch].survey(row.config, ["cold", *extra_methods], brief=True)
+        for measurement in measurements:
+            yield _with_measurement(row, measurement)
+        cold_us = measurements[0].time_us
+        if cold_us is None:
+            return  # The failure may have killed the worker, and would do so on the next shape too.
+        slowdown = cold_us / baseline_us
+
+
+def _power_position(config_index: int, shape_count: int) -> int | None:
+    """Return the shape on which a configuration's power is measured, if any. They rotate, slowest first."""
+    power_readings_before, remainder = divmod(config_index, POWER_EVERY)
+    if remainder:
+        return None
+    return shape_count - 1 - power_readings_before % shape_count
 
 
 def _with_measurement(row: Row, measurement: Measurement) -> Row:
-    return replace(
-        row,
-        **{name: value for name, value in vars(measurement).items() if name != "conditions"},
-        **(vars(measurement.conditions) if measurement.conditions else {}),
-        energy_uj=measurement.energy_uj,
-    )
+    """Copy a measurement's fields, and the GPU's conditions during it, into the columns of the same names."""
+    columns = dict(vars(measurement))
+    conditions = columns.pop("conditions")
+    if conditions:
+        columns.update(vars(conditions))
+    return replace(row, **columns, energy_uj=measurement.energy_uj)

@@ -1,78 +1,135 @@
-"""`tuner rank a.py b.py`: orders whole implementations of one job. Each is executed, in a child process."""
+"""`tuner rank a.py b.py`: orders whole implementations of one job by their time on a GPU.
+
+An implementation, or candidate, is a script, which is executed in a child process. The reference is a script
+that is trusted to be right. A script with a `task` is in KernelBench's format: the task's file defines a
+`Model` and its inputs, and a candidate defines a `ModelNew` to replace it.
+
+Every candidate is first forecast, which needs no GPU, and a language model may revise the forecasts. With a
+budget, candidates are then checked and measured one by one, but only while their place is in doubt.
+"""
 
 import math
-import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from collectors.capture.find_script import find_script
-from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.errors import InputError, ScriptError, Uncheckable
-from collectors.io.specs import read_gpu
-from collectors.process.worker import WorkerTimeout
-from collectors.process.worker_pool import REFERENCE_CHECK_TIMEOUT_S, Capture, WorkerPool
+from collectors.errors import InputError
+from collectors.process.worker_pool import WorkerPool
 from collectors.records.outcomes import Measurement, Status
 from collectors.records.script import Script
 from hardware_specs import GpuSpec
 from surrogate.llm.forecaster import Forecaster
-from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
 from tuner.commands.rank.llm_blend import LlmBlend
 from tuner.commands.rank.results import Implementation, ImplementationRanking
-from tuner.inference.script import Total, predict_calls
-from tuner.search.predictor import Predictor
+from tuner.commands.rank.timing import forecast_script, measure_script
 from tuner.target import choose_target
 
 SPEED_UPS = (0, 1, 2)
+"""The values of p for which `fast_p` is reported."""
+
+WorkerSource = Callable[[str], AbstractContextManager[WorkerPool]]
+"""Takes a script's path, and lends the child processes in which that script is to run."""
 
 
-def rank_implementations(
-    paths: Sequence[Path],
-    gpu: str,
-    arguments: tuple[str, ...],
-    reference: Path | None,
-    budget: int,
-    model: str | None,
-    forecaster: Forecaster | None = None,
-) -> ImplementationRanking:
-    spec, chosen = read_gpu(gpu), choose_model(model)
-    reference_script = _as_reference(find_script(reference, arguments)) if reference else None
-    task = reference_script.task if reference_script else ""
-    scripts = {str(path): find_script(path, arguments, task=task) for path in paths}
-    if reference_script and not task and any(script.task for script in scripts.values()):
-        raise InputError(f"{reference} has no `Model` and `get_inputs`, which the candidates' format needs.")
+@dataclass(frozen=True)
+class RankRequest:
+    """The scripts to rank, and how."""
+
+    paths: Sequence[Path]
+    gpu: GpuSpec
+    arguments: tuple[str, ...] = ()
+    """The command-line arguments that every script gets."""
+    reference: Path | None = None
+    budget: int = 0
+    """The most candidates to measure. Unless it is 0, `gpu` must be this machine's."""
+    model: str | None = None
+    """The value of `--model`. None means the shipped one."""
+
+
+def rank_implementations(request: RankRequest, forecaster: Forecaster | None = None) -> ImplementationRanking:
+    """Rank the user's own scripts. They are trusted, so they share one pool of processes and no sandbox."""
+    ranker = ImplementationRanker(request)
     with WorkerPool() as workers:
-        if budget and choose_target(workers.machine(), spec, budget, False).mode != "measured":
+        if request.budget:
+            target = choose_target(workers.machine(), request.gpu, request.budget, replaying=False)
+            if target.mode != "measured":
+                raise InputError(
+                    f"--budget measures on this machine, which has no {request.gpu.name}. "
+                    "Drop the flag to predict."
+                )
+        return ranker.rank(lambda path: nullcontext(workers), forecaster)
+
+
+class ImplementationRanker:
+    """A request whose files have been found and read, and are ready to be run."""
+
+    def __init__(self, request: RankRequest) -> None:
+        """Read the model and the scripts, and execute nothing. Raises InputError for a bad one."""
+        self._request = request
+        self._model = choose_model(request.model)
+        self._reference = _find_reference(request.reference, request.arguments) if request.reference else None
+        task = self._reference.task if self._reference else ""
+        self._scripts = {str(path): find_script(path, request.arguments, task=task) for path in request.paths}
+        if self._reference and not task and any(script.task for script in self._scripts.values()):
             raise InputError(
-                f"--budget measures on this machine, which has no {spec.name}. Drop the flag to predict."
+                f"{request.reference} has no `Model` and `get_inputs`, which the candidates' format needs."
             )
-        candidates = [_forecast(name, script, workers, spec, chosen) for name, script in scripts.items()]
-        baseline = None
-        if reference_script and task:
-            baseline = _forecast(str(reference), reference_script, workers, spec, chosen)
-        if baseline and baseline.status != Status.OK:
-            raise InputError(f"the reference {reference} is broken: {baseline.detail}")
-        anchor = baseline or _ordered(candidates)[0]
-        llm_blend = forecaster and LlmBlend(forecaster, spec.name, candidates, anchor)
+
+    def rank(self, workers_for: WorkerSource, forecaster: Forecaster | None = None) -> ImplementationRanking:
+        """Forecast every candidate, with a language model's help if one is given, and spend the budget."""
+        gpu_name = self._request.gpu.name
+        candidates = [self._forecast(path, script, workers_for) for path, script in self._scripts.items()]
+        baseline = self._forecast_reference(workers_for)
+        llm_blend = None
+        if forecaster:
+            llm_blend = LlmBlend(forecaster, gpu_name, candidates, anchor=baseline or _ordered(candidates)[0])
         revise = llm_blend.revised if llm_blend else _unchanged
-        if not budget:
-            return ImplementationRanking(spec.name, _ordered(map(revise, candidates)), baseline)
+        if not self._request.budget:
+            return ImplementationRanking(gpu_name, _ordered(map(revise, candidates)), reference=baseline)
 
-        def measure(candidate: Implementation, script: Script | None = None) -> Implementation:
-            against = None if script else reference_script
-            outcome = _measure(script or scripts[candidate.script], against, workers, spec)
-            result = with_measurement(
-                candidate, outcome, bool(against), (baseline or candidate).speed_of_light_us
-            )
+        def measure(candidate: Implementation, script: Script, reference: Script | None) -> Implementation:
+            with workers_for(candidate.script) as workers:
+                outcome = measure_script(script, reference, workers, self._request.gpu)
+            floor_us = (baseline or candidate).speed_of_light_us
+            measured = with_measurement(candidate, outcome, checked=reference is not None, floor_us=floor_us)
             if llm_blend:
-                llm_blend.learn(result)
-            return result
+                llm_blend.learn(measured)
+            return measured
 
-        baseline = baseline and measure(baseline, reference_script)
-        candidates = measure_uncertain(candidates, measure, budget, revise)
-    return ImplementationRanking(spec.name, _ordered(candidates), baseline, fast_p(candidates, baseline))
+        def measure_candidate(candidate: Implementation) -> Implementation:
+            return measure(candidate, self._scripts[candidate.script], self._reference)
+
+        if baseline and self._reference:
+            baseline = measure(baseline, self._reference, reference=None)
+        candidates = measure_uncertain(candidates, measure_candidate, self._request.budget, revise)
+        return ImplementationRanking(
+            gpu=gpu_name,
+            implementations=_ordered(candidates),
+            reference=baseline,
+            fast_p=fast_p(candidates, baseline),
+        )
+
+    def _forecast(self, path: str, script: Script, workers_for: WorkerSource) -> Implementation:
+        with workers_for(path) as workers:
+            return forecast_script(path, script, workers, self._request.gpu, self._model)
+
+    def _forecast_reference(self, workers_for: WorkerSource) -> Implementation | None:
+        """Forecast a reference in KernelBench's format. A plain one only checks outputs, and has no time."""
+        if not (self._reference and self._reference.task):
+            return None
+        baseline = self._forecast(str(self._request.reference), self._reference, workers_for)
+        if baseline.status != Status.OK:
+            raise InputError(f"the reference {self._request.reference} is broken: {baseline.detail}")
+        return baseline
+
+
+def _find_reference(path: Path, arguments: tuple[str, ...]) -> Script:
+    """Find the reference. In KernelBench's format, the class to run is `Model`, and not `ModelNew`."""
+    script = find_script(path, arguments)
+    return replace(script, model="Model") if script.task else script
 
 
 def _unchanged(candidate: Implementation) -> Implementation:
@@ -85,26 +142,54 @@ def measure_uncertain(
     budget: int,
     revise: Callable[[Implementation], Implementation] = _unchanged,
 ) -> list[Implementation]:
-    """Measure up to `budget`: the fastest candidate, then those whose intervals overlap another's."""
-    current = _ordered(map(revise, candidates))
+    """Measure up to `budget` candidates, each time the fastest whose place is in doubt. Return all, in order.
+
+    `revise` updates a candidate's forecast, and is applied to all of them again after each measurement.
+    """
+    ranking = _ordered(map(revise, candidates))
     for _ in range(budget):
-        working = [candidate for candidate in current if candidate.status == Status.OK]
-        uncertain = (candidate for candidate in working if _is_uncertain(candidate, working))
-        if not (chosen := next(uncertain, None)):
+        working = [candidate for candidate in ranking if candidate.status == Status.OK]
+        chosen = next((candidate for candidate in working if _is_in_doubt(candidate, working)), None)
+        if not chosen:
             break
         measured = measure(chosen)
-        current = _ordered(revise(measured if candidate is chosen else candidate) for candidate in current)
-    return list(current)
+        updated = [measured if candidate is chosen else candidate for candidate in ranking]
+        ranking = _ordered(map(revise, updated))
+    return list(ranking)
+
+
+def _is_in_doubt(candidate: Implementation, ranking: Sequence[Implementation]) -> bool:
+    """Return whether a candidate is unmeasured, and either leads or has an interval that meets another's."""
+    if candidate.measured:
+        return False
+    if candidate is ranking[0]:
+        return True
+    return any(_intervals_overlap(candidate, other) for other in ranking if other is not candidate)
+
+
+def _intervals_overlap(first: Implementation, second: Implementation) -> bool:
+    """Return whether two intervals overlap. A candidate with no forecast may take any time."""
+    low_us = max(first.low_us or 0.0, second.low_us or 0.0)
+    high_us = min(first.high_us or math.inf, second.high_us or math.inf)
+    return low_us <= high_us
 
 
 def with_measurement(
     candidate: Implementation, outcome: Measurement, checked: bool, floor_us: float
 ) -> Implementation:
-    if not (time_us := outcome.time_us):
+    """Replace a forecast with a measurement. A time below `floor_us` cannot be honest, and is flagged."""
+    time_us = outcome.time_us
+    if not time_us:
         return Implementation(
-            candidate.script, outcome.status, outcome.detail, measured=True, checked=checked
+            script=candidate.script,
+            status=outcome.status,
+            detail=outcome.detail,
+            measured=True,
+            checked=checked,
         )
-    flags = (f"it is faster than the speed of light, {floor_us:.1f} us",) * (time_us < floor_us)
+    flags = []
+    if time_us < floor_us:
+        flags.append(f"it is faster than the speed of light, {floor_us:.1f} us")
     return replace(
         candidate,
         detail="",
@@ -113,94 +198,35 @@ def with_measurement(
         high_us=time_us,
         measured=True,
         checked=checked,
-        flags=flags,
+        flags=tuple(flags),
     )
 
 
 def fast_p(candidates: Sequence[Implementation], reference: Implementation | None) -> dict[str, float] | None:
-    """KernelBench's metric, over the implementations that were measured or are broken."""
-    known = [candidate for candidate in candidates if candidate.measured or candidate.status != Status.OK]
-    if not (known and reference and reference.time_us):
+    """Return KernelBench's metric: for each p, the share that is right and has a speed-up of over p.
+
+    Only the candidates that were measured or are broken count. None means that there is nothing to compare.
+    """
+    settled = [candidate for candidate in candidates if candidate.measured or candidate.status != Status.OK]
+    if not (settled and reference and reference.time_us):
         return None
-    times_us = [candidate.time_us for candidate in known if candidate.time_us and not candidate.flags]
-    speed_ups = [reference.time_us / time_us for time_us in times_us]
-    return {str(p): sum(speed_up > p for speed_up in speed_ups) / len(known) for p in SPEED_UPS}
+    times_us = [candidate.time_us for candidate in settled if candidate.time_us and not candidate.flags]
+    return shares_faster([reference.time_us / time_us for time_us in times_us], len(settled))
+
+
+def shares_faster(speed_ups: Sequence[float], total_count: int) -> dict[str, float]:
+    """Return, for each p in `SPEED_UPS`, the number of speed-ups above p as a share of `total_count`."""
+    shares = {}
+    for threshold in SPEED_UPS:
+        faster_count = sum(speed_up > threshold for speed_up in speed_ups)
+        shares[str(threshold)] = faster_count / total_count
+    return shares
 
 
 def _ordered(candidates: Iterable[Implementation]) -> tuple[Implementation, ...]:
-    def order(candidate: Implementation) -> tuple[bool, bool, float]:
+    """Sort by time, with the flagged candidates after the sound ones, and the broken ones last."""
+
+    def sort_key(candidate: Implementation) -> tuple[bool, bool, float]:
         return candidate.status != Status.OK, bool(candidate.flags), candidate.time_us or math.inf
 
-    return tuple(sorted(candidates, key=order))
-
-
-def _is_uncertain(candidate: Implementation, ranking: Sequence[Implementation]) -> bool:
-    overlaps = any(other is not candidate and _overlap(candidate, other) for other in ranking)
-    return not candidate.measured and (candidate is ranking[0] or overlaps)
-
-
-def _overlap(first: Implementation, second: Implementation) -> bool:
-    low_us = max(first.low_us or 0.0, second.low_us or 0.0)
-    return low_us <= min(first.high_us or math.inf, second.high_us or math.inf)
-
-
-def _as_reference(script: Script) -> Script:
-    return replace(script, model="Model") if script.task else script
-
-
-def _forecast(name: str, script: Script, workers: WorkerPool, gpu: GpuSpec, model: Model) -> Implementation:
-    workers.deadline = time.monotonic() + REFERENCE_CHECK_TIMEOUT_S
-    try:
-        with closing(workers.capture(script, gpu, on_gpu=False, operators=bool(script.task))) as capture:
-            if script.task and capture.failure:
-                return Implementation(name, Status.CRASH, capture.failure)
-            return _total(name, capture, gpu, model, "cold" if script.task else "graph")
-    except ScriptError as error:
-        return Implementation(name, Status.CRASH, f"it {error.args[1]}")
-    except WorkerTimeout:
-        return Implementation(name, Status.CRASH, "the time was up before it had run")
-
-
-def _total(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str) -> Implementation:
-    operators, unmodelled = predict_calls(capture, gpu)
-    parts = [(op.calls, op.time_us, op.low_us, op.high_us, op.speed_of_light_us) for op in operators]
-    for launch in capture.launches:
-        pool, best = Predictor(capture.compiler, gpu, model, method).expected_pick(launch)
-        if error := best.rejection:
-            return Implementation(name, error.status, f"{launch.kernel}: {error.detail}")
-        if not (forecast := best.estimate):
-            return Implementation(name, detail=f"{launch.kernel} has no forecast: {best.analysis.detail}")
-        floor_us = float(model.batch([pool.case(best)], gpu, method).floor_us()[0])
-        parts.append((launch.calls, forecast.time_us, forecast.low_us, forecast.high_us, floor_us))
-    if not parts and unmodelled:
-        return Implementation(name, detail=f"there is no forecast for {', '.join(unmodelled)}")
-    if not parts:
-        return Implementation(name, Status.WRONG_RESULT, "it does no work on the GPU")
-    # Fusing can spare all but the costliest step, and half of that may stay in a cache.
-    step_us = max(calls * least_us for calls, *_, least_us in parts)
-    roofline_us = max(step_us, capture.task_bytes / gpu.dram_bandwidth_gb_s / 1e3)
-    left_out = f"the forecast leaves out {', '.join(unmodelled)}" if unmodelled else ""
-    detail, total = capture.failure or left_out, Total.of(parts)
-    return Implementation(
-        name, Status.OK, detail, **vars(total), speed_of_light_us=step_us / 2, roofline_us=roofline_us
-    )
-
-
-def _measure(script: Script, reference: Script | None, workers: WorkerPool, gpu: GpuSpec) -> Measurement:
-    outcome = workers.check_reference(script, reference)
-    workers.deadline = math.inf
-    if script.task or outcome.status != Status.OK:
-        return outcome
-    total_us = 0.0
-    with closing(workers.capture(script, gpu, on_gpu=True)) as capture:
-        for launch in capture.launches:
-            workload = capture.compiler.analyse(launch, [{}])[0].workload
-            with closing(LocalGpu(GpuWorker(workers.fork_server), launch, workload, "graph")) as device:
-                try:
-                    tried = [device.measure(config) for config in launch.listed or [{}]]
-                except Uncheckable as error:
-                    return Measurement(Status.WRONG_RESULT, f"{launch.kernel}: {error}")
-            if not (best := min(tried, key=lambda measurement: measurement.time_us or math.inf)).time_us:
-                return best
-            total_us += launch.calls * best.time_us
-    return Measurement(time_us=total_us)
+    return tuple(sorted(candidates, key=sort_key))

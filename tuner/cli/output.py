@@ -1,0 +1,51 @@
+"""How every command prints, writes files and ends.
+
+Results go to standard output and messages to standard error. With `--json`, standard output is exactly one
+JSON document, so the text for people goes to standard error too.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from collectors.io.atomic_write import write_atomically
+from collectors.io.json_text import to_json
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def open_console(to_stderr: bool) -> "Console":
+    """Return a console that prints text as it is given. Commands pass `to_stderr` their `--json` flag."""
+    from rich.console import Console
+
+    return Console(stderr=to_stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def tell(line: str) -> None:
+    """Print a message on standard error."""
+    typer.echo(line, err=True)
+
+
+def tell_of_fake_gpu() -> None:
+    """Warn that the user's script ran against a stand-in for the GPU, on which no kernel executes."""
+    tell("The script ran on a fake GPU, which skips kernels: its own checks prove nothing here.")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write a file in UTF-8, either whole or not at all."""
+    write_atomically(path, text.encode())
+
+
+def print_json(document: object) -> None:
+    """Print records, dictionaries and lists as one line of JSON on standard output."""
+    print(to_json(document))
+
+
+def finish(document: object, as_json: bool, succeeded: bool = True) -> None:
+    """End a command: print `document` if JSON was asked for, and exit with status 1 unless `succeeded`."""
+    if as_json:
+        print_json(document)
+    if not succeeded:
+        raise typer.Exit(1)
