@@ -1,10 +1,15 @@
 """`tuner collect`. Without a GPU it compiles, which takes the same path up to the timing."""
 
+import math
+from dataclasses import fields
+from types import SimpleNamespace
+
 import pytest
 
-from collectors.dataset.rows import read_rows
+from collectors.dataset.rows import Row, read_rows
 from collectors.records.config import config_key
-from collectors.records.outcomes import Status
+from collectors.records.outcomes import Conditions, Measurement, Status
+from tuner.commands.collect.sweep import Sweep
 
 FOUR_WARPS = ("--space", "num_warps=4", "--space", "num_stages=3")
 
@@ -27,6 +32,26 @@ def test_a_time_limit_cuts_a_sweep_short_and_the_next_goes_on(tuner):
     assert all(result["rows"] and not result["complete"] for result in results)
     keys = [(row.launch, config_key(row.config)) for row in read_rows([tuner.folder / "d"])]
     assert len(keys) == len(set(keys))
+
+
+def test_each_measurement_becomes_a_row_until_a_shape_is_too_slow(monkeypatch):
+    conditions = Conditions(**{field.name: 1 for field in fields(Conditions)})
+
+    def device(baseline_us):
+        def survey(config, methods, brief):
+            outcome = {"time_us": 10 * baseline_us, "conditions": conditions, "same_bits": True}
+            return [Measurement(method=method, **outcome) for method in methods]
+
+        return SimpleNamespace(baseline_us=lambda: baseline_us, survey=survey)
+
+    devices = {"large": device(5000.0), "small": device(2.0)}
+    monkeypatch.setattr(Sweep, "_open_devices", lambda *_: devices)
+    shared = {"family": "f", "kernel": "k", "shape": "", "method": "", "gpu": "H100"}
+    compiled = [[Row(launch=name, config={"BLOCK": 64}, **shared) for name in devices]]
+    sweep = Sweep(launches=[], compiler=None, gpu=None, template=None, known_correct=True)
+    rows = list(sweep.measure(compiled, None, math.inf, print))
+    assert rows[0].method == "cold"
+    assert {(row.launch, row.time_us, row.clock_mhz) for row in rows} == {("small", 20.0, 1)}
 
 
 @pytest.mark.parametrize(

@@ -255,9 +255,16 @@ def _power_position(config_index: int, shape_count: int) -> int | None:
 
 
 def _with_measurement(row: Row, measurement: Measurement) -> Row:
-    """Copy a measurement's fields, and the GPU's conditions during it, into the columns of the same names."""
-    columns = dict(vars(measurement))
-    conditions = columns.pop("conditions")
-    if conditions:
-        columns.update(vars(conditions))
-    return replace(row, **columns, energy_uj=measurement.energy_uj)
+    """Fill in a row's outcome, and the GPU's conditions during it, such as its clock and its temperature."""
+    conditions = vars(measurement.conditions) if measurement.conditions else {}
+    return replace(
+        row,
+        status=measurement.status,
+        detail=measurement.detail,
+        method=measurement.method,
+        time_us=measurement.time_us,
+        spread_us=measurement.spread_us,
+        power_w=measurement.power_w,
+        energy_uj=measurement.energy_uj,
+        **conditions,
+    )
