@@ -19,7 +19,7 @@ from benchmarks.command_line import new_parser
 from benchmarks.configs import all_configs
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from perfmodel.explain import speed_of_light_us
 from surrogate.evaluation.scores import score

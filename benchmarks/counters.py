@@ -17,7 +17,7 @@ from benchmarks.processes import python_command
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.measure.profile import find_profiler
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from perfmodel.calibration import shipped
 from perfmodel.program import Options
@@ -90,7 +90,7 @@ def predicted_counts(kernels):
     demand = shipped_model().batch(cases, gpu).demand
 
     def total(name):
-        return demand.programs * (getattr(demand.steady, name) + getattr(demand.rest, name))
+        return demand.programs * (getattr(demand.steady, name) + getattr(demand.unpipelined, name))
 
     shared_bytes = total("shared_bytes") + shipped().conflict_share * total("conflicted_bytes")
     shared_wavefronts = shared_bytes / LINE_BYTES

@@ -8,7 +8,7 @@ import tempfile
 from collections import defaultdict
 
 from benchmarks.command_line import new_parser
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from tests.hazards.score import score
 
 PAIRS_IN_A_SCRIPT = 14

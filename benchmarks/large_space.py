@@ -16,8 +16,8 @@ from benchmarks.command_line import new_parser
 from benchmarks.processes import python_command, with_compile_cache
 from collectors.capture.find_script import find_script
 from collectors.devices.device import Device
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.outcomes import Measurement
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
 from tuner.search.loop import Search

@@ -19,7 +19,7 @@ from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.dataset.rows import read_rows
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.formatting import format_config
 

@@ -19,9 +19,9 @@ from benchmarks.processes import new_folder, results_folder, space_flags, tuner_
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.outcomes import Status
 from collectors.records.sizes import doublings_between
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 BUDGET = 90

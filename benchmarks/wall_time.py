@@ -19,7 +19,7 @@ from benchmarks.configs import read_table, space_of, times_in_turn_us
 from benchmarks.processes import python_command, space_flags, tuner_command, with_compile_cache
 from collectors.capture.find_script import find_script
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 

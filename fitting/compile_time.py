@@ -14,7 +14,7 @@ from scipy.optimize import least_squares
 from benchmarks.command_line import new_parser
 from collectors.capture.find_script import find_script
 from collectors.compile.parallel import ParallelCompiler
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
 from tuner.search.compile_time import compile_terms

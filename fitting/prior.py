@@ -30,7 +30,7 @@ PULL_TO_START = 3e-4
 SEARCH_FIELDS = (
     "joint",
     "single",
-    "own",
+    "independent",
     "slow_noise",
     "doublings",
     "features",
@@ -70,7 +70,6 @@ def stop_search(table, budget, warm_start):
     untried.sort(key=lambda candidate: candidate.cost)
     candidates = [*tried, *untried[:MAX_UNTRIED]]
     policy = Policy(search.pool, warm_start, Prior())
-    policy.acquisition({})
     return StoppedSearch(
         points=policy.points(candidates),
         tried=len(tried),

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.command_line import new_parser
 from collectors.dataset.families import corpus
 from collectors.dataset.rows import files_of, read_rows, write_rows
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from fitting import library_sweep
 from hardware_specs import load_gpu
 from tuner.commands.collect.datasets import built_in_dataset

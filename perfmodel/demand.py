@@ -79,7 +79,7 @@ class Demand:
 
     steady: Phase
     """The loops whose loads are prefetched."""
-    rest: Phase
+    unpipelined: Phase
     """Everything else that a program does."""
     prefetch_distance: float
     """How many iterations ahead loads are prefetched."""

@@ -116,7 +116,7 @@ class Batch:
     def tensor_us(self) -> Amount:
         """Return the time of the matrix instructions with every SM's tensor cores at their peak."""
         clocks_per_program = 0.0
-        for phase in (self.demand.steady, self.demand.rest):
+        for phase in (self.demand.steady, self.demand.unpipelined):
             for clocks in (phase.tensor_clocks, phase.async_tensor_clocks, phase.legacy_tensor_clocks):
                 clocks_per_program += clocks
         return clocks_per_program * self.demand.programs / self.gpu.sm_count / self.gpu.tensor_clock_mhz

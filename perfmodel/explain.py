@@ -77,7 +77,7 @@ def _dot_flops(workload: Workload) -> list[tuple[str, float]]:
     ]
 
 
-def arithmetic(batch: Batch) -> tuple[float, float]:
+def flops_and_peak(batch: Batch) -> tuple[float, float]:
     """Return the FLOPs of a batch's only configuration, and the GPU's peak TFLOP/s for such work.
 
     The FLOPs are those of the dots. In a kernel with no dot, each float instruction is a multiply-add.
@@ -90,7 +90,9 @@ def arithmetic(batch: Batch) -> tuple[float, float]:
         return total_flops, gpu.peak_tflops(first_dtype) or gpu.peak_tflops("fp32")
 
     demand = batch.demand
-    instructions = demand.programs * (demand.steady.float_instructions + demand.rest.float_instructions)
+    instructions = demand.programs * (
+        demand.steady.float_instructions + demand.unpipelined.float_instructions
+    )
     total_flops = _FLOPS_PER_MULTIPLY_ADD * gpu.warp_size * float(np.take(instructions, 0))
     return total_flops, gpu.peak_tflops("fp32")
 
@@ -100,7 +102,7 @@ def demand_totals(batch: Batch) -> dict[str, float]:
     demand = batch.demand
     gpu = batch.gpu
     limits_us = batch.timing.limits_us
-    phases = (demand.steady, demand.rest)
+    phases = (demand.steady, demand.unpipelined)
     device_time_us = batch.timing.time_us - limits_us["launch"]
     totals = {
         "device_time_us": device_time_us,

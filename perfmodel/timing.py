@@ -11,8 +11,8 @@ The launch takes the time of its waves, or of dispatching its programs if that i
 The floor depends on the *method* of timing: `cold` (one launch after L2 is flushed), `warm` (no flush) or
 `graph` (launches replayed in a CUDA graph). With the last two, data that fits in the cache is found there.
 
-A program's work has two *phases*: `steady` is the loops whose loads are prefetched, and `rest` is all else.
-The arithmetic is numpy's, so that a demand whose fields are arrays (see `stack`) is timed in one call.
+A program's work has two *phases*: `steady` is the loops whose loads are prefetched, and `unpipelined` is all
+else. The arithmetic is numpy's, so that a demand whose fields are arrays (see `stack`) is timed in one call.
 `constants` are the fitted values of a `Calibration`.
 """
 
@@ -105,7 +105,7 @@ class _LaunchTimer:
         self.constants = constants
         self.is_cold = method == "cold"
         self.floor_us = getattr(constants, f"{method}_floor_us")
-        self.phases = (demand.steady, demand.rest)
+        self.phases = (demand.steady, demand.unpipelined)
         self.cache_bytes = max(gpu.l2_bytes, gpu.last_level_cache_bytes)
         self.absent_share = self._absent_share(operand_sets)
         self.spill_miss_share = self._spill_miss_share()
@@ -119,12 +119,12 @@ class _LaunchTimer:
         constants = self.constants
 
         steady_pipes = self._pipe_clocks(demand.steady)
-        rest_pipes = self._pipe_clocks(demand.rest)
-        pipes = {name: steady_pipes[name] + rest_pipes[name] for name in steady_pipes}
+        unpipelined_pipes = self._pipe_clocks(demand.unpipelined)
+        pipes = {name: steady_pipes[name] + unpipelined_pipes[name] for name in steady_pipes}
         memory = self._memory_clocks()
 
         # The three limits, each for one program.
-        chain, chain_parts = self._chain_clocks(steady_pipes, rest_pipes)
+        chain, chain_parts = self._chain_clocks(steady_pipes, unpipelined_pipes)
         on_sm = self._busiest_pipe_clocks(pipes)
         on_memory = smooth_maximum(constants.memory_sharpness, *memory.values()) / demand.programs
 
@@ -196,7 +196,7 @@ class _LaunchTimer:
     # Limit 1: the chain of one program.
 
     def _chain_clocks(
-        self, steady_pipes: dict[str, Amount], rest_pipes: dict[str, Amount]
+        self, steady_pipes: dict[str, Amount], unpipelined_pipes: dict[str, Amount]
     ) -> tuple[Amount, dict[str, Amount]]:
         """Return the clocks that one program takes with an SM to itself, and the parts of that time."""
         demand = self.demand
@@ -214,20 +214,20 @@ class _LaunchTimer:
         steady = smooth_maximum(constants.prefetch_sharpness, steady_work, exposed_fetch)
 
         # In the other phase nothing overlaps.
-        rest_compute, _ = self._compute_clocks(demand.rest, rest_pipes)
-        rest_waits = self._wait_clocks(demand.rest, latency)
-        rest_transfer = self._transfer_clocks(rest_pipes)
+        unpipelined_compute, _ = self._compute_clocks(demand.unpipelined, unpipelined_pipes)
+        unpipelined_waits = self._wait_clocks(demand.unpipelined, latency)
+        rest_transfer = self._transfer_clocks(unpipelined_pipes)
 
         start = constants.start_clocks + constants.start_clocks_per_warp * demand.warps
         parts = {
             "steady_compute": steady_compute,
-            "other_compute": rest_compute,
+            "other_compute": unpipelined_compute,
             "background": background,
             "prefetch": exposed_fetch,
-            "waiting": steady_waits + rest_waits,
+            "waiting": steady_waits + unpipelined_waits,
             "transfer": rest_transfer,
         }
-        return start + steady + rest_compute + rest_waits + rest_transfer, parts
+        return start + steady + unpipelined_compute + unpipelined_waits + rest_transfer, parts
 
     def _load_latency_clocks(self) -> Amount:
         """Return the mean latency of a load that misses L1, which lies between L2's and DRAM's."""

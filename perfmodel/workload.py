@@ -17,7 +17,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from perfmodel.threads.work import ThreadWork
+from perfmodel.thread_work import ThreadWork
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128

@@ -12,7 +12,7 @@ from tempfile import NamedTemporaryFile
 import pytest
 
 from collectors.capture.find_script import find_script
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 ROOT = Path(__file__).parents[1]

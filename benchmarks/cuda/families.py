@@ -22,9 +22,9 @@ from benchmarks.cuda.scoring import RankingScore, loss_of, score_ranking, search
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.config import MAX_CANDIDATES
 from collectors.records.outcomes import Status
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.backends.registry import infer_space
 

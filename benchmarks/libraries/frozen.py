@@ -10,8 +10,8 @@ from collections import Counter
 from benchmarks import SCRIPTS
 from benchmarks.command_line import new_parser
 from collectors.capture.find_script import find_script
-from collectors.process.worker_pool import WorkerPool
 from collectors.source.host_function import HostSource
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.backends.host.space import block_sizes, host_space
 from tuner.backends.registry import infer_space

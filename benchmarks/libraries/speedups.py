@@ -18,7 +18,7 @@ from benchmarks.command_line import new_parser
 from benchmarks.processes import new_folder, python_command, results_folder, tuner_command, tuner_json
 from collectors.capture.find_script import find_script
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 OPERATIONS = {

@@ -15,7 +15,7 @@ from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.capture.training_step import LastStep
 from collectors.errors import NotCovered, ScriptError
-from collectors.fake_gpu.fake_inductor import USED
+from collectors.fake_gpu.fake_inductor import USED_FEATURES
 from collectors.records.launch import Launch
 from collectors.records.script import Script
 from collectors.runtime.arguments import Tensor
@@ -134,7 +134,7 @@ class Recorder:
             yield from recorder.warnings()
         if RANKS.without_peers:
             yield "Ranks ran one at a time, and their collectives exchanged nothing."
-        if USED.compile:
+        if USED_FEATURES.compile:
             yield "With no GPU, `torch.compile` may fuse otherwise than it would on one."
 
     @contextmanager

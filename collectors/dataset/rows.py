@@ -1,7 +1,8 @@
 """Reads and writes datasets: measurements of kernels, stored as Parquet.
 
 `tuner collect` and `tuner import` write datasets, and the models are trained and calibrated on them. A
-dataset is one file, or a folder of files. Each field of `Row` is a column; datasets/README.md describes them.
+dataset is one file, or a folder of files. Each field of `DatasetRow` is a column; datasets/README.md
+describes them.
 
 The columns that hold records, such as `workload`, are stored as JSON text. Many rows share each record, so
 these columns are dictionary-encoded: a file has each distinct text once, and an index to it for each row.
@@ -45,7 +46,7 @@ _SOURCE_FOLDER = re.compile(r'(?<="line":")(?:[^"\\]|\\.)*/')
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class DatasetRow:
     """The measurement of one configuration of one launch, on one GPU, by one timing method."""
 
     # What was measured.
@@ -108,13 +109,13 @@ def make_folder(folder: Path) -> Path:
     return folder
 
 
-def write_rows(path: Path, rows: Sequence[Row], compression_level: int = 3) -> None:
+def write_rows(path: Path, rows: Sequence[DatasetRow], compression_level: int = 3) -> None:
     """Write rows to one file, which appears whole or not at all."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     columns = {}
-    for column in fields(Row):
+    for column in fields(DatasetRow):
         values = [getattr(row, column.name) for row in rows]
         if column.name in _RECORD_COLUMNS:
             columns[column.name] = _encode_records(values)
@@ -159,7 +160,7 @@ def files_of(dataset: Path) -> list[Path]:
     return sorted(dataset.glob("*.parquet")) if dataset.is_dir() else [dataset]
 
 
-def read_rows(datasets: Iterable[Path], without: Sequence[str] = ()) -> list[Row]:
+def read_rows(datasets: Iterable[Path], without: Sequence[str] = ()) -> list[DatasetRow]:
     """Read files and folders. Columns named in `without` take their defaults, which saves decoding them."""
     rows = []
     for dataset in datasets:
@@ -168,7 +169,7 @@ def read_rows(datasets: Iterable[Path], without: Sequence[str] = ()) -> list[Row
     return rows
 
 
-def _read_file(path: Path, without: Sequence[str]) -> list[Row]:
+def _read_file(path: Path, without: Sequence[str]) -> list[DatasetRow]:
     """Read one file, or raise InputError. A column that the file lacks takes its default."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -180,14 +181,14 @@ def _read_file(path: Path, without: Sequence[str]) -> list[Row]:
         version = int(metadata[_FORMAT_KEY])
         if version > FORMAT:
             raise InputError(f"{path} has dataset format {version}, newer than {FORMAT}. Upgrade tuner.")
-        wanted_names = [column.name for column in fields(Row) if column.name not in without]
+        wanted_names = [column.name for column in fields(DatasetRow) if column.name not in without]
         table = file.read([name for name in wanted_names if name in schema.names])
         names = table.column_names
         columns = [_decode_column(name, table[name]) for name in names]
         rows = []
         for values in zip(*columns, strict=True):
             row_fields = dict(zip(names, values, strict=True))
-            rows.append(Row(**row_fields))
+            rows.append(DatasetRow(**row_fields))
         return rows
     except InputError:  # It is a ValueError, and must keep its message.
         raise
@@ -196,7 +197,7 @@ def _read_file(path: Path, without: Sequence[str]) -> list[Row]:
 
 
 def _decode_column(name: str, column: "pyarrow.ChunkedArray") -> list[Any]:
-    """Return a column's values, with the type that `Row` has for that field."""
+    """Return a column's values, with the type that `DatasetRow` has for that field."""
     if name in _RECORD_COLUMNS:
         return _decode_records(column, _RECORD_COLUMNS[name])
     if name == "status":

@@ -16,9 +16,9 @@ from collectors.devices.group import DeviceGroup
 from collectors.devices.ray_worker import DeviceSpec, FileBundle
 from collectors.devices.replay import Replay
 from collectors.errors import InputError
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.launch import Launch
 from collectors.records.machine import Machine
+from collectors.worker_pool import WorkerPool
 from perfmodel.workload import Workload
 
 

@@ -149,7 +149,7 @@ class GpuWorker:
 
 
 class LocalGpu(Device):
-    """One launch on a GPU of this machine. It is opened at once, while the caller does other work."""
+    """A launch on a GPU of this machine, which is opened at once, while the caller does other work."""
 
     def __init__(
         self, gpu_worker: GpuWorker, launch: Launch, workload: Workload | None, method: str = "cold"

@@ -33,10 +33,10 @@ from collectors.devices.ray_requests import (
 from collectors.devices.replay import Replay
 from collectors.errors import InputError, answered
 from collectors.io.json_text import JsonObject, to_json
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.config import Config
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Measurement, Status
+from collectors.worker_pool import WorkerPool
 from perfmodel.workload import Workload
 
 MAX_BUNDLE_BYTES = 64 * 2**20

@@ -51,7 +51,7 @@ def read_amdgcn(assembly: str) -> MachineCodeSummary:
     )
 
 
-def only_kernel(assembly: str, name: str) -> str:
+def extract_kernel(assembly: str, name: str) -> str:
     """Cut one kernel's code and metadata out of assembly that holds several, for `read_amdgcn`."""
     from_kernel_on = assembly.partition(f"\n{name}:")[2]
     code = from_kernel_on.partition(_END_OF_CODE)[0]

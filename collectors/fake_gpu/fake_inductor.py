@@ -28,7 +28,7 @@ class _UsedFeatures:
     """Whether the script has called `torch.compile`."""
 
 
-USED = _UsedFeatures()
+USED_FEATURES = _UsedFeatures()
 
 
 def fake_compile(gpu: GpuSpec) -> None:
@@ -37,7 +37,7 @@ def fake_compile(gpu: GpuSpec) -> None:
     set_up_once = cache(partial(_set_up, gpu))
 
     def compile_on_cpu(model: Callable[..., object] | None = None, **options: object) -> object:
-        USED.compile = True
+        USED_FEATURES.compile = True
         set_up_once()
         kept_options = {name: options[name] for name in _KEPT_OPTIONS if name in options}
         return real_compile(model, **kept_options)

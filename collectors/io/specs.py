@@ -19,7 +19,7 @@ from collectors.io.tables import (
     TableRow,
     UserTable,
     check_table,
-    fold,
+    fold_name,
     read_table,
 )
 from hardware_specs import GpuSpec, SpecError, load_gpu
@@ -112,7 +112,7 @@ def _without_comment(line: str) -> str:
 
 def _fold_key(name: str) -> str:
     """Spell a dotted key in the standard way, so that `Scale.L2 bytes` becomes `scale.l2_bytes`."""
-    return ".".join(fold(part) for part in name.split("."))
+    return ".".join(fold_name(part) for part in name.split("."))
 
 
 def _holds_text(key: str) -> bool:

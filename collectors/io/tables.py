@@ -155,7 +155,7 @@ def parse_flag(text: str) -> bool | None:
     return _FLAGS.get(text.strip().lower())
 
 
-def fold(name: str) -> str:
+def fold_name(name: str) -> str:
     """Spell a column's name in one standard way, so that `Time (us)` becomes `time_us`."""
     name = name.strip().strip('"').strip().rstrip(")]").lower()
     return re.sub(r"[\s_(\[-]+", "_", name)
@@ -186,7 +186,7 @@ def read_table(
     """
     lines = check_table(path, max_rows)
     spellings = dict(other_names or {})
-    spellings.update({fold(name): name for name in known})
+    spellings.update({fold_name(name): name for name in known})
     header_index, separator = _find_header(path, lines, spellings, known)
     records = read_records(path, lines, header_index, separator)
 
@@ -228,7 +228,7 @@ def _find_header(
     most_names = 0
     for index, line in enumerate(lines[:MAX_TITLE_LINES]):
         for separator in _SEPARATORS:
-            name_count = sum(fold(cell) in spellings for cell in line.split(separator))
+            name_count = sum(fold_name(cell) in spellings for cell in line.split(separator))
             if name_count > most_names:
                 best = (index, separator)
                 most_names = name_count
@@ -240,14 +240,14 @@ def _find_header(
 
 def _respell_header(names: Sequence[str], spellings: Mapping[str, str], known: Collection[str]) -> list[str]:
     """Return the header's names as the caller spells them. `spellings` maps a folded name to a known one."""
-    folded_names = {fold(name) for name in names}
+    folded_names = {fold_name(name) for name in names}
     header = []
     for name in names:
-        known_name = spellings.get(fold(name))
+        known_name = spellings.get(fold_name(name))
         if known_name is None or name in known or name.startswith("_"):
             header.append(name)
             continue
-        is_synonym = fold(name) != fold(known_name)
+        is_synonym = fold_name(name) != fold_name(known_name)
         header.append(name if is_synonym and known_name in folded_names else known_name)
     return header
 

@@ -28,7 +28,7 @@ from perfmodel.equivalence.inputs import DataUses, Inputs
 from perfmodel.equivalence.thread_uses import ThreadTaint
 from perfmodel.ir.syntax import IRError, Type
 from perfmodel.program import Buffer, Pointer
-from perfmodel.threads.analyse import SHARED
+from perfmodel.threads.analyse import SHARED_MEMORY
 from perfmodel.threads.code import Instruction, Operand, ThreadCode
 from perfmodel.threads.emulator import BRANCH_STEPS, THREAD_STEP_ELEMENTS, ThreadEmulator
 from perfmodel.threads.executor import Executor
@@ -79,7 +79,7 @@ class ThreadLaunch(EmulatedLaunch):
         except OutOfWork:
             finished = False
         if emulator.shared_overrun_bytes > 0:
-            memory.overrun_bytes[SHARED] = emulator.shared_overrun_bytes
+            memory.overrun_bytes[SHARED_MEMORY] = emulator.shared_overrun_bytes
         return Trace(ids=ids, memory=memory, finished=finished, faithful=emulator.faithful)
 
     def run_addresses(self, memory: VirtualMemory, ids: Array, inputs: Inputs, allowance: int) -> int | None:

@@ -9,7 +9,7 @@ This is the last step before timing. The inputs are:
 
 The work of one *program* (a block of threads) is first gathered in a *tally* for each loop, under the names
 of the fields of `Phase`. The tallies are then summed into two phases: `steady` for the loops that prefetch
-their loads, and `rest` for everything else. A *dot* is a matrix product.
+their loads, and `unpipelined` for everything else. A *dot* is a matrix product.
 """
 
 import math
@@ -54,7 +54,7 @@ def lower(plan: Plan, terms: Tallies, facts: CompilerFacts, mix: Tallies) -> Dem
     programs_on_sm = min(resident, math.ceil(workload.programs * busy_share / plan.gpu.sm_count))
     return Demand(
         steady=_sum_into_phase(steady_tallies, busy_share),
-        rest=_sum_into_phase(other_tallies, busy_share),
+        unpipelined=_sum_into_phase(other_tallies, busy_share),
         prefetch_distance=min(map(plan.prefetch_distance, prefetched), default=1),
         # The rounding keeps a whole number of programs from becoming a hair more, and so another wave.
         programs=max(1.0, round(workload.programs * busy_share, 3)),

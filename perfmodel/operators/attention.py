@@ -143,7 +143,7 @@ def _main_kernel(operator: Operator, gpu: GpuSpec, tiling: _AttentionTiling) -> 
     demand = demand_of(
         gpu,
         steady=_loop_over_keys(operator, gpu, tiling, key_element_bytes),
-        rest=traffic(
+        unpipelined=traffic(
             gpu, query_bytes / tiling.tiles, written_bytes / programs, round_trips=2.0, barriers=4.0
         ),
         prefetch_distance=1.0 if tiling.portable else 2.0,

@@ -2,8 +2,9 @@
 
 The analytical model times a `Demand`: what a launch asks of each of a GPU's pipelines. A launch is a grid of
 programs (thread blocks), and the average program's work has two `Phase`s: `steady`, the loop whose loads are
-prefetched, and `rest`, everything else. A Triton kernel's demand comes from its IR. A library kernel's demand
-is written out by formula, with the helpers here. An `Amount` is a number, or an array with one for each call.
+prefetched, and `unpipelined`, everything else. A Triton kernel's demand comes from its IR. A library kernel's
+demand is written out by formula, with the helpers here. An `Amount` is a number, or an array with one for
+each call.
 """
 
 from collections.abc import Mapping
@@ -46,8 +47,8 @@ ROUND_TRIPS_PER_ELEMENT = 1.4
 """How often such a thread waits for memory. It is set from ResNet-50's batch norms on an H200."""
 MAX_ALIGNMENT = 256
 
-_ZERO_AMOUNTS = {field.name: 0.0 for field in fields(Demand) if field.name not in ("steady", "rest")}
-_NO_DEMAND = Demand(steady=Phase(), rest=Phase(), **_ZERO_AMOUNTS)
+_ZERO_AMOUNTS = {field.name: 0.0 for field in fields(Demand) if field.name not in ("steady", "unpipelined")}
+_NO_DEMAND = Demand(steady=Phase(), unpipelined=Phase(), **_ZERO_AMOUNTS)
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def streaming_kernel(
     )
     demand = demand_of(
         gpu,
-        rest=work,
+        unpipelined=work,
         programs=programs,
         warps=warps,
         resident_programs=np.minimum(gpu.max_blocks_per_sm, gpu.max_warps_per_sm // warps),
@@ -160,7 +161,7 @@ def channel_sum_kernel(gpu: GpuSpec, read_bytes: Amount, channels: Amount, eleme
     round_trips = ROUND_TRIPS_PER_ELEMENT * np.ceil(elements / CHANNEL_THREADS)
     demand = replace(
         kernel.demand,
-        rest=replace(kernel.demand.rest, round_trips=round_trips),
+        unpipelined=replace(kernel.demand.unpipelined, round_trips=round_trips),
         warps=warps,
         resident_programs=gpu.max_warps_per_sm // warps,
     )

@@ -203,7 +203,7 @@ def tiled_product_kernel(product: Product, gpu: GpuSpec, tiling: ProductTiling) 
     demand = demand_of(
         gpu,
         steady=traffic(gpu, read_bytes, prefetches=steps, shared_bytes=read_bytes, **multiplication),
-        rest=traffic(gpu, 0.0, written_bytes / programs, round_trips=1.0, barriers=2.0),
+        unpipelined=traffic(gpu, 0.0, written_bytes / programs, round_trips=1.0, barriers=2.0),
         prefetch_distance=np.clip(buffered_steps - 1, *PREFETCH_DISTANCES),
         programs=programs,
         warps=np.where(resident_programs > 1, 4.0, 8.0),

@@ -24,8 +24,8 @@ from perfmodel.analysis.memory import address_of, buffer_at
 from perfmodel.analysis.requests import wavefronts
 from perfmodel.emulation.memory import Mask
 from perfmodel.program import Buffer, Pointer
+from perfmodel.thread_work import SharedTraffic, Traffic
 from perfmodel.threads.code import Instruction
-from perfmodel.threads.work import SharedTraffic, Traffic
 from perfmodel.workload import BANK_BYTES, BANKS, LINE_BYTES, SECTOR_BYTES, Extent
 
 STUDIED_SHARED_THREADS = 128

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hardware_specs import GpuSpec
-from perfmodel.threads.work import ThreadWork, Traffic
+from perfmodel.thread_work import ThreadWork, Traffic
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 
 MIN_WASTE_RATIO = 1.9

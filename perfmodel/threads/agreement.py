@@ -7,7 +7,7 @@ values: that is left to `perfmodel.equivalence`. Each check returns a verb phras
 if it passes.
 """
 
-from perfmodel.threads.analyse import SHARED
+from perfmodel.threads.analyse import SHARED_MEMORY
 from perfmodel.threads.lower import distinct_bytes
 from perfmodel.workload import Footprint, Workload
 
@@ -25,7 +25,7 @@ def overrun(baseline: Workload, candidate: Workload) -> str | None:
     if not newly_overrun:
         return None
     name = min(newly_overrun)
-    return f"goes outside {name}" if name == SHARED else f"goes outside `{name}`"
+    return f"goes outside {name}" if name == SHARED_MEMORY else f"goes outside `{name}`"
 
 
 def mismatch(baseline: Workload, candidate: Workload) -> str | None:
@@ -45,7 +45,7 @@ def mismatch(baseline: Workload, candidate: Workload) -> str | None:
 
 def _write_mismatch(baseline: Footprint, candidate: Footprint) -> str | None:
     """Compare the plain stores to each buffer. How much atomics write depends on how the work is divided."""
-    for name in sorted(baseline.writes.keys() - {SHARED, *baseline.accumulated}):
+    for name in sorted(baseline.writes.keys() - {SHARED_MEMORY, *baseline.accumulated}):
         expected = baseline.writes[name]
         actual = candidate.writes.get(name)
         if not actual or abs(actual.end_byte - expected.end_byte) > MAX_END_SHIFT * expected.end_byte:
@@ -74,7 +74,7 @@ def _overrun_buffers(footprint: Footprint) -> set[str]:
 
 
 def _reads_unwritten_shared(footprint: Footprint) -> bool:
-    return footprint.reads[SHARED].end_byte > footprint.writes[SHARED].end_byte
+    return footprint.reads[SHARED_MEMORY].end_byte > footprint.writes[SHARED_MEMORY].end_byte
 
 
 def _distinct_read_bytes(workload: Workload) -> dict[str, float]:

@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 
 from perfmodel.analysis.footprint import merge
 from perfmodel.program import CompilerFacts
+from perfmodel.thread_work import ThreadWork
 from perfmodel.threads.accesses import AccessLog
 from perfmodel.threads.code import ThreadCode
 from perfmodel.threads.counts import count_executed
 from perfmodel.threads.executor import Executor, RunCounts
 from perfmodel.threads.memory import ThreadProgram
-from perfmodel.threads.work import ThreadWork
 from perfmodel.workload import Extent, Footprint, Workload
 
-SHARED = "shared memory"
+SHARED_MEMORY = "shared memory"
 """The name under which a footprint lists shared memory among the buffers."""
 IDLE_SHARE = 0.1
 """A block with less than this share of the busiest one's instructions is taken to have left at once."""
@@ -179,8 +179,12 @@ def _footprint(sample: _BlockSample, busy_blocks: float) -> Footprint:
     """
     log = sample.log
     memory = sample.executor.memory
-    reads = {SHARED: Extent(first_byte=0, end_byte=log.shared_read_end_bytes, total_bytes=0.0, exact=False)}
-    writes = {SHARED: Extent(first_byte=0, end_byte=log.shared_write_end_bytes, total_bytes=0.0, exact=False)}
+    reads = {
+        SHARED_MEMORY: Extent(first_byte=0, end_byte=log.shared_read_end_bytes, total_bytes=0.0, exact=False)
+    }
+    writes = {
+        SHARED_MEMORY: Extent(first_byte=0, end_byte=log.shared_write_end_bytes, total_bytes=0.0, exact=False)
+    }
     accumulated = []
     for (buffer_index, kind), extent in log.extents.items():
         if buffer_index is None or buffer_index >= len(memory.buffers):
@@ -193,7 +197,7 @@ def _footprint(sample: _BlockSample, busy_blocks: float) -> Footprint:
             accumulated.append(name)
 
     sizes = {buffer.name: buffer.size_bytes for buffer in memory.buffers}
-    sizes[SHARED] = memory.shared_bytes
+    sizes[SHARED_MEMORY] = memory.shared_bytes
     return Footprint(
         sizes=sizes, reads=reads, writes=writes, accumulated=tuple(accumulated), read_order="", write_order=""
     )

@@ -19,7 +19,7 @@ from perfmodel.demand import Demand, Phase
 from perfmodel.lowering.matrix import capability
 from perfmodel.lowering.resources import resident_programs
 from perfmodel.lowering.traffic import free_l1_bytes, kept_in_l1, queued_updates
-from perfmodel.threads.work import ThreadWork, Traffic
+from perfmodel.thread_work import ThreadWork, Traffic
 from perfmodel.workload import BANK_BYTES, BANKS, LINE_BYTES, SECTOR_BYTES, Requests, Workload
 
 _HOPPER_CAPABILITY = 90
@@ -61,7 +61,7 @@ def lower_threads(workload: Workload, work: ThreadWork, gpu: GpuSpec) -> Demand:
     spill_bytes_per_thread = work.facts.spill_bytes if work.counts.get("spill") else 0
     return Demand(
         steady=Phase(),  # That phase is for loops which Triton pipelines.
-        rest=Phase(**phase),
+        unpipelined=Phase(**phase),
         prefetch_distance=1,
         programs=busy_blocks,
         idle_programs=workload.programs - busy_blocks,

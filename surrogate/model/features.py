@@ -71,7 +71,7 @@ def _ratio(amount: Amount, unit: Amount) -> Amount:
 
 def _total(demand: Demand, field: str) -> Amount:
     """Return one kind of work of the average program, summed over its prefetched loops and all else."""
-    return getattr(demand.steady, field) + getattr(demand.rest, field)
+    return getattr(demand.steady, field) + getattr(demand.unpipelined, field)
 
 
 def _occupancy_features(demand: Demand, gpu: GpuSpec) -> dict[str, Amount]:

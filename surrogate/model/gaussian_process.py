@@ -51,7 +51,7 @@ class Prior:
     """Shared by points that are close in any one parameter."""
     features: float = 0.55
     """Shared by points with similar bottlenecks and past errors."""
-    own: float = 0.11
+    independent: float = 0.11
     """Independent for each point."""
     uncompiled: float = 0.42
     """Independent for each point, and added only until it has been compiled."""
@@ -253,7 +253,9 @@ class GaussianProcess:
         )
 
     def _independent_variances(self, points: Points) -> Floats:
-        return points.deviations**2 * (self._prior.own**2 + self._prior.uncompiled**2 * points.uncompiled)
+        return points.deviations**2 * (
+            self._prior.independent**2 + self._prior.uncompiled**2 * points.uncompiled
+        )
 
 
 class PastSearch:
@@ -274,7 +276,9 @@ class PastSearch:
         kept = np.append(best_first[:half], best_first[half::stride])
         self._coordinates = coordinates[kept]
         self._prior = prior
-        noise = prior.own**2 + (log_costs[kept] - log_costs.min()) ** 2 / 4  # Slow results count for less.
+        noise = (
+            prior.independent**2 + (log_costs[kept] - log_costs.min()) ** 2 / 4
+        )  # Slow results count for less.
         covariance = _parameter_kernel(self._coordinates, self._coordinates, prior)
         self._weights = np.linalg.solve(covariance + np.diag(noise), errors[kept])
 

@@ -33,7 +33,9 @@ def activities(demand: Demand, timing: Timing, gpu: GpuSpec, time_us: Floats) ->
     pipelines = {
         name: limits_us[name] / time_us * programs_per_sm / np.ceil(programs_per_sm) for name in _SM_PIPELINES
     }
-    program_bytes = sum(phase.l2_read_bytes + phase.l2_write_bytes for phase in (demand.steady, demand.rest))
+    program_bytes = sum(
+        phase.l2_read_bytes + phase.l2_write_bytes for phase in (demand.steady, demand.unpipelined)
+    )
     l2_us = demand.programs * program_bytes / (1e3 * gpu.l2_bandwidth_gb_s)
     return Columns.of(
         {

@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from collectors.dataset.rows import Row
+from collectors.dataset.rows import DatasetRow
 from collectors.records.config import config_key
 from collectors.records.outcomes import Status, disturbed
 from hardware_specs import GpuSpec, load_gpu
@@ -30,7 +30,7 @@ ROW_COUNT_PADDING = 20
 class Sample:
     """A dataset's row that has an analysed Triton kernel, with the spec of its GPU."""
 
-    row: Row
+    row: DatasetRow
     gpu: GpuSpec
 
     @cached_property
@@ -57,7 +57,7 @@ class Sample:
         return row.gpu, row.source, row.family, row.kernel, row.shape, row.method
 
 
-def samples_of(rows: Iterable[Row], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
+def samples_of(rows: Iterable[DatasetRow], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
     """Return the rows that the model can read, in an order that does not depend on their files.
 
     A row's GPU is looked up by name among `specs`, and then among the built-in ones.
@@ -70,12 +70,12 @@ def samples_of(rows: Iterable[Row], specs: Sequence[GpuSpec] = ()) -> list[Sampl
     return [Sample(row, gpus[row.gpu]) for row in readable]
 
 
-def _has_model_inputs(row: Row) -> bool:
+def _has_model_inputs(row: DatasetRow) -> bool:
     """Return whether a row has an analysed Triton kernel. A workload with `threads` is CUDA's or HIP's."""
     return bool(row.workload and row.options and not row.workload.threads)
 
 
-def _sort_key(row: Row) -> tuple[str | float, ...]:
+def _sort_key(row: DatasetRow) -> tuple[str | float, ...]:
     config = repr(config_key(row.config))
     return row.family, row.kernel, row.gpu, row.shape, row.method, config, row.time_us or 0.0
 
@@ -85,13 +85,13 @@ def timed(samples: Iterable[Sample]) -> list[Sample]:
     return [sample for sample in samples if _has_reliable_time(sample.row)]
 
 
-def _has_reliable_time(row: Row) -> bool:
+def _has_reliable_time(row: DatasetRow) -> bool:
     if row.power_w:  # Power is measured in a sustained run, in which the GPU may throttle.
         return False
     return row.status == Status.OK and bool(row.time_us) and not why_unused(row)
 
 
-def why_unused(row: Row) -> str | None:
+def why_unused(row: DatasetRow) -> str | None:
     """Say why a row's time is neither fitted nor scored, in words that complete "N times were ...".
 
     Returns None if the row has no time, or if nothing is wrong with it.

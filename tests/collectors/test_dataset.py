@@ -6,7 +6,7 @@ import pytest
 from msgspec import convert
 
 from collectors.dataset.families import corpus
-from collectors.dataset.rows import Row, read_rows, write_rows
+from collectors.dataset.rows import DatasetRow, read_rows, write_rows
 from collectors.errors import InputError
 from collectors.io.json_text import to_json
 from collectors.records.outcomes import Status
@@ -24,9 +24,11 @@ def test_rows_come_back_as_they_were_written_less_the_folders_of_source_lines(tm
     facts = CompilerFacts(32, 0, 1024, regions=(CodeRegion(1, True, {"float": 3}, stall_clocks=9),))
     common = {"family": "f", "kernel": "k", "shape": "1 2", "gpu": "H100"}
     rows = [
-        Row(**common, config={"A": 1, "B": True, "C": "é"}, time_us=1.5, options=Options(8), facts=facts),
-        Row(**common, status=Status.CRASH, detail="=1+1", throttled=True, workload=matmul),
-        Row(**common, config={"line": "a/b"}),
+        DatasetRow(
+            **common, config={"A": 1, "B": True, "C": "é"}, time_us=1.5, options=Options(8), facts=facts
+        ),
+        DatasetRow(**common, status=Status.CRASH, detail="=1+1", throttled=True, workload=matmul),
+        DatasetRow(**common, config={"line": "a/b"}),
     ]
     write_rows(tmp_path / "a.parquet", rows)
     assert read_rows([tmp_path]) == [rows[0], replace(rows[1], workload=bare), rows[2]]
@@ -34,7 +36,7 @@ def test_rows_come_back_as_they_were_written_less_the_folders_of_source_lines(tm
 
 def test_a_newer_or_foreign_file_is_named(tmp_path):
     path = tmp_path / "a.parquet"
-    write_rows(path, [Row(family="f", kernel="k", shape="", gpu="H100")])
+    write_rows(path, [DatasetRow(family="f", kernel="k", shape="", gpu="H100")])
     for metadata, message in (({"tuner.dataset.format": "2"}, "Upgrade"), ({}, "not a tuner dataset")):
         pq.write_table(pq.read_table(path).replace_schema_metadata(metadata), path)
         with pytest.raises(InputError, match=message):

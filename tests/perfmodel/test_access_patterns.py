@@ -30,7 +30,7 @@ def test_a_loaded_displacement_leaves_an_address_local(workload):
 def test_a_loop_runs_to_the_largest_bound_of_a_tile_and_its_rows_stay_in_l1(workload):
     analysed = workload("patterns", kernel="longest_row")
     assert analysed.loops[0].iterations == 100
-    assert code_of(analysed).demand().rest.l2_read_bytes < 1.5 * 64 * 100 * 4
+    assert code_of(analysed).demand().unpipelined.l2_read_bytes < 1.5 * 64 * 100 * 4
 
 
 def test_a_mask_that_may_cut_a_vector_forbids_it(workload):

@@ -61,7 +61,7 @@ def test_less_work_in_each_program_is_never_slower(workload, gpu, chosen, name, 
             [field.name for field in fields(demand) if "bytes" in field.name and field.name != "l1_bytes"],
         ),
         steady=scaled(demand.steady, amounts),
-        rest=scaled(demand.rest, amounts),
+        unpipelined=scaled(demand.unpipelined, amounts),
     )
     for method in ("cold", "graph"):
         less, more = (time_demand(variant, gpu, shipped(), method).time_us for variant in (smaller, demand))

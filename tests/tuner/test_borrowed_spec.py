@@ -9,8 +9,8 @@ import torch
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from collectors.measure.machine import with_device
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.machine import Machine
+from collectors.worker_pool import WorkerPool
 from hardware_specs import list_gpus, load_gpu
 from tuner.cli.options import local_gpu
 from tuner.target import local_spec

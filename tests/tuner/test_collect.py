@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from collectors.dataset.rows import Row, read_rows
+from collectors.dataset.rows import DatasetRow, read_rows
 from collectors.records.config import config_key
 from collectors.records.outcomes import Conditions, Measurement, Status
 from tuner.commands.collect.sweep import Sweep
@@ -47,7 +47,7 @@ def test_each_measurement_becomes_a_row_until_a_shape_is_too_slow(monkeypatch):
     devices = {"large": device(5000.0), "small": device(2.0)}
     monkeypatch.setattr(Sweep, "_open_devices", lambda *_: devices)
     shared = {"family": "f", "kernel": "k", "shape": "", "method": "", "gpu": "H100"}
-    compiled = [[Row(launch=name, config={"BLOCK": 64}, **shared) for name in devices]]
+    compiled = [[DatasetRow(launch=name, config={"BLOCK": 64}, **shared) for name in devices]]
     sweep = Sweep(launches=[], compiler=None, gpu=None, template=None, known_correct=True)
     rows = list(sweep.measure(compiled, None, math.inf, print))
     assert rows[0].method == "cold"

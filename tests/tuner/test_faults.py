@@ -17,9 +17,9 @@ from collectors.blame import foreign_code, our_code
 from collectors.capture.find_script import find_script
 from collectors.errors import DiskFault, InputError, RunError, WorkerBug
 from collectors.io.atomic_write import write_atomically
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.outcomes import Status
 from collectors.runtime.failures import CandidateFailed, failing_as
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.store.database import Store, Trial, TrialKey, read_times
 

@@ -7,8 +7,8 @@ import torch
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.machine import Machine
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 from tuner.export.moe import as_moe_files
 from tuner.export.moe_engines import find_engine

@@ -67,7 +67,7 @@ def test_operators_in_threads_are_counted(workers, tmp_path):
 
 def test_piped_input_reaches_every_run_of_a_script(tuner):
     code = f"""
-from collectors.process.worker_pool import Script, WorkerPool
+from collectors.worker_pool import Script, WorkerPool
 from hardware_specs import load_gpu
 with WorkerPool() as workers:
     for _ in range(2):

@@ -43,8 +43,6 @@ class TuningBackend(ABC):
     """The language of `source_text`, as a Markdown fence names it."""
     has_rules = False
     """Whether a launch can be analysed at other sizes, so that a rule can serve sizes that were not tuned."""
-    wraps_kernels = False
-    """Whether a launch makes other launches. Those are then tuned first."""
     can_patch = False
     """Whether `patch_edits` is supplied, so that winners can be written into the user's source."""
     winner_spans_kernels = False

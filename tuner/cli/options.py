@@ -30,7 +30,7 @@ def local_gpu() -> str:
     The value is the name of a built-in spec. A GPU that has none borrows a related GPU's, and the value is
     then the path of a temporary spec file, which lasts until the process ends.
     """
-    from collectors.process.worker_pool import WorkerPool
+    from collectors.worker_pool import WorkerPool
     from tuner.borrowed_spec import changed_fields
     from tuner.target import local_spec
 

@@ -179,7 +179,7 @@ def run(
         ray=ray,
         replay=tuple(replay or ()),
         model=model,
-        earlier=tuple(past_results or ()),
+        past_results=tuple(past_results or ()),
         llm=llm,
     )
     _tune_and_report(request, _RunOutputs(as_json=as_json, report=report, decisions=decisions, t4=t4))

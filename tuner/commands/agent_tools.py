@@ -16,9 +16,9 @@ from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.digests import file_digest
 from collectors.io.specs import read_gpu
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.config import Setting
 from collectors.records.extraction import describe
+from collectors.worker_pool import WorkerPool
 from tuner.commands.optimize.open_launch import open_launch
 from tuner.commands.optimize.verdict import verdict as judge_rewrite
 from tuner.commands.predict import api

@@ -18,8 +18,8 @@ from packaging.version import InvalidVersion, Version
 from collectors.backends.cuda.rtc import HIPRTC_CURE, find_rocm_library
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import why_unwritable
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.machine import Machine
+from collectors.worker_pool import WorkerPool
 from tuner.store.database import DEFAULT_PATH
 from tuner.target import local_spec
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from collectors.errors import InputError
 from collectors.io.numbers import parse_number
-from collectors.io.tables import UserTable, fold
+from collectors.io.tables import UserTable, fold_name
 
 SECONDS_IN_UNIT = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
@@ -40,7 +40,7 @@ _CURE = "Name it arrival_s or arrival_ms, or start its name with _ to leave it o
 def arrivals_s(table: UserTable) -> list[float] | None:
     """Return each row's arrival, or None if the table is no trace. Raises InputError if that is unclear."""
     filled_columns = [column for column in table.columns if _has_values(table, column)]
-    arrival_columns = [column for column in filled_columns if _ARRIVAL_NAME.fullmatch(fold(column))]
+    arrival_columns = [column for column in filled_columns if _ARRIVAL_NAME.fullmatch(fold_name(column))]
     path = table.rows[0].path
     if "arrival_s" in arrival_columns:
         return _read_seconds(table, "arrival_s")
@@ -75,10 +75,10 @@ def _read_seconds(table: UserTable, column: str) -> list[float]:
 
 def _named_unit_s(column: str) -> float | None:
     """Return the seconds in the unit that a column's name gives, if it gives one."""
-    match = _ARRIVAL_NAME.fullmatch(fold(column))
+    match = _ARRIVAL_NAME.fullmatch(fold_name(column))
     if match and match["unit"]:
         return SECONDS_IN_UNIT[match["unit"]]
-    return 1.0 if fold(column) == _VIDUR_NAME else None
+    return 1.0 if fold_name(column) == _VIDUR_NAME else None
 
 
 def _unix_unit_s(timestamp: float) -> float | None:
@@ -113,7 +113,7 @@ def _parse_moment(text: str) -> datetime | None:
 
 def _may_hold_arrivals(table: UserTable, column: str) -> bool:
     """Return whether a column's name speaks of arrivals, or speaks of time while its values only rise."""
-    name = fold(column)
+    name = fold_name(column)
     if "arriv" in name or "stamp" in name:
         return True
     if not _TIME_WORD.search(name):

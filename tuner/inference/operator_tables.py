@@ -14,7 +14,7 @@ from pathlib import Path
 
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
-from collectors.io.tables import TableRow, UserTable, fold, read_table
+from collectors.io.tables import TableRow, UserTable, fold_name, read_table
 from collectors.records.dtypes import DTYPE_NAMES
 from hardware_specs import GpuSpec, SpecError
 from perfmodel.operators.operator import BYTES, LIBRARIES, SIZE_FIELDS, SIZES, STORED_BYTES, Operator
@@ -150,7 +150,7 @@ def _read_table(path: Path, known: Collection[str], required: Collection[str]) -
     absent = [name for name in known if name not in (*table.columns, *_NOT_CHECKED_FOR_MISSPELLING)]
     unknown = [column for column in table.columns if column not in known]
     for column in unknown:
-        similar = difflib.get_close_matches(fold(column), absent, n=1, cutoff=MIN_NAME_SIMILARITY)
+        similar = difflib.get_close_matches(fold_name(column), absent, n=1, cutoff=MIN_NAME_SIMILARITY)
         if similar:
             raise InputError(
                 f"{path}: is the column {column} meant as {similar[0]}? "

@@ -7,7 +7,7 @@ commands that predict or rank whole scripts add these predictions to those of th
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from collectors.process.worker_pool import Capture
+from collectors.worker_pool import Capture
 from hardware_specs import GpuSpec
 from surrogate.model.storage import shipped_operator_model
 from tuner.inference.operators import OperatorPrediction

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from collectors.process.worker_pool import Capture
+from collectors.worker_pool import Capture
 from hardware_specs import GpuSpec
 from perfmodel.operators.operator import Operator
 from surrogate.model.storage import shipped_operator_model

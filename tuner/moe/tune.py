@@ -18,7 +18,7 @@ from collectors.io.atomic_write import check_folder
 from collectors.io.json_text import to_json
 from collectors.io.specs import read_gpu
 from collectors.process.worker import ForkServer
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from tuner.export.moe_engines import FOLDER_VARIABLES, InstalledEngine, find_engine
 from tuner.export.moe_files import Entries, MoeFile, driver_name, read_entries
 from tuner.export.moe_folder import MoeFolder

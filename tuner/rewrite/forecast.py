@@ -12,9 +12,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from collectors.process.worker_pool import Capture
 from collectors.records.launch import Launch
 from collectors.source.edits import Unpatchable
+from collectors.worker_pool import Capture
 from hardware_specs import GpuSpec
 from perfmodel.advice.findings import source_findings
 from perfmodel.advice.rewrites import with_narrow_dots

@@ -21,9 +21,9 @@ from collectors.isolation.policy import SandboxPolicy
 from collectors.process.isolated_server import Mechanism, isolated_server
 from collectors.process.requests import LimitMemory
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure
-from collectors.process.worker_pool import Capture, WorkerPool
 from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict
 from collectors.records.script import Script
+from collectors.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec
 from tuner.rewrite.requests import REWRITE_CHECKER, CheckOnCpu, CheckOnGpu, OpenOriginal
 

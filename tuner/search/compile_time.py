@@ -1,6 +1,6 @@
 """Forecasts how long a configuration of a kernel takes to compile, so that a search can weigh the wait.
 
-The forecast is linear in a few terms of the kernel's IR. `benchmarks/compile_time.py` fits the weights.
+The forecast is linear in a few terms of the kernel's IR. `fitting/compile_time.py` fits the weights.
 """
 
 import numpy as np

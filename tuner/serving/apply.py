@@ -59,7 +59,11 @@ def serve(tuned: Tuned, fallback: str, counters: CounterFile | None, importer: I
     configure_logging()
 
     def load_fallback() -> Callable[[Any], Config | None] | None:
-        return importer("tuner.serving.in_process_search").by_forecast if fallback == "predicted" else None
+        return (
+            importer("tuner.serving.in_process_search").choose_by_forecast
+            if fallback == "predicted"
+            else None
+        )
 
     for serving in SERVING_MODULES:
         results = BackendResults(tuned.of_backend(serving.backend), counters, load_fallback)

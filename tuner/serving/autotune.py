@@ -17,7 +17,7 @@ from collectors.backends.triton.launcher import Launcher, finish_tuning, listed_
 from collectors.errors import InputError, Uncheckable
 from collectors.records.config import Config
 from collectors.runtime import triton_api
-from tuner.serving.in_process_search import by_forecast, by_search
+from tuner.serving.in_process_search import choose_by_forecast, choose_by_search
 
 _FRAMES_UP_TO_CALLER = 7
 """The `stacklevel` at which a warning from the search points at the user's launch of the kernel."""
@@ -73,7 +73,7 @@ class _BudgetedAutotuner(triton_api.Autotuner):  # type: ignore[misc]
         pruned_call = call.listing(triton_api.pruned_configs(self, args, kwargs))
         # Nothing can be timed in a call that only compiles, or while a CUDA graph is being recorded.
         if not self.budget or kwargs.get("warmup") or torch.cuda.is_current_stream_capturing():
-            finish_tuning(call, by_forecast(pruned_call) or {}, self.cache)
+            finish_tuning(call, choose_by_forecast(pruned_call) or {}, self.cache)
             return
 
         def search_and_note() -> None:
@@ -91,8 +91,8 @@ class _BudgetedAutotuner(triton_api.Autotuner):  # type: ignore[misc]
 
         timer = time_with_users_benchmark if triton_api.has_own_timer(self) else None
         try:
-            return by_search(call, self.budget, timer)
+            return choose_by_search(call, self.budget, timer)
         except Uncheckable as refusal:
             message = f"{call.name} gets a predicted configuration, because {refusal}."
             warnings.warn(message, stacklevel=_FRAMES_UP_TO_CALLER)
-        return by_forecast(call)
+        return choose_by_forecast(call)

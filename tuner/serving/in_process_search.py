@@ -26,14 +26,16 @@ from tuner.space.space import listed_configs
 from tuner.target import local_spec
 
 
-def by_forecast(call: TritonCall) -> Config | None:
+def choose_by_forecast(call: TritonCall) -> Config | None:
     """Return the listed configuration that is forecast to be fastest, or None if none compiles."""
     pool = _forecast_list(call)
     best = best_compiled(pool, pool.candidates)
     return best.config if best else None
 
 
-def by_search(call: TritonCall, budget: int, timer: Callable[[Config], float] | None = None) -> Config | None:
+def choose_by_search(
+    call: TritonCall, budget: int, timer: Callable[[Config], float] | None = None
+) -> Config | None:
     """Measure at most `budget` listed configurations, and return the fastest, or None if none works.
 
     The search starts from the model's favourite, whose output the others must match. A `timer` is the user's

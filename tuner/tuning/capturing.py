@@ -10,9 +10,9 @@ Two things are worked out on top of a plain capture, so that block sizes can be 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from collectors.process.worker_pool import Capture, WorkerPool, only_kernel
 from collectors.records.launch import Launch
 from collectors.records.script import Script
+from collectors.worker_pool import Capture, WorkerPool, only_kernel
 from hardware_specs import GpuSpec
 from tuner.backends.host.space import marks_for, with_marked_choices
 from tuner.backends.registry import with_geometry

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from collectors.devices.factory import DeviceFactory
-from collectors.process.worker_pool import Capture
 from collectors.records.launch import Launch
 from collectors.records.machine import Machine
+from collectors.worker_pool import Capture
 from hardware_specs import GpuSpec
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster

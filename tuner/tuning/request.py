@@ -64,7 +64,7 @@ class RunRequest:
     """Tables of recorded times that stand in for a GPU, one for each list of arguments."""
     model: str | None = None
     """The performance model. By default, the shipped one."""
-    earlier: tuple[Path, ...] = ()
+    past_results: tuple[Path, ...] = ()
     """Files of earlier results, which steer the searches."""
     llm: LlmSettings | None = None
 

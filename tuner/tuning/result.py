@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from collectors.records.config import Config, Setting
-from perfmodel.explain import arithmetic
+from perfmodel.explain import flops_and_peak
 from tuner.backends.registry import backend_of
 from tuner.results import Cover, KernelResult, Load, RunResult
 from tuner.search.final_selection import Selection
@@ -151,7 +151,7 @@ def _load(pool: CandidatePool, config: Config) -> Load | None:
     if not candidate.estimate or candidate.analysis.further:
         return None
     batch = pool.model.batch([pool.case(candidate)], pool.gpu)
-    flops, peak_tflops = arithmetic(batch)
+    flops, peak_tflops = flops_and_peak(batch)
     distinct_bytes = batch.demand.first_read_bytes + batch.demand.written_bytes
     return Load(
         limits_us=candidate.estimate.limits_us,

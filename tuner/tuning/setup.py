@@ -12,9 +12,9 @@ from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from collectors.io.tables import check_table
 from collectors.process.worker import ForkServer
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.config import MAX_CANDIDATES
 from collectors.records.launch import Launch
+from collectors.worker_pool import WorkerPool
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.storage import choose_model
@@ -48,7 +48,7 @@ def start_run(
     for table in request.replay:
         check_table(table, MAX_CANDIDATES)
     past_times = PastTimes()
-    for path in request.earlier:
+    for path in request.past_results:
         past_times.add(read_results(path))
 
     with ExitStack() as stack:

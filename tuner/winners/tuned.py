@@ -22,7 +22,7 @@ def is_outdated(result: Winner | Rule) -> bool:
 
 @dataclass(frozen=True)
 class Needs:
-    """What the process that makes a call asks of a result."""
+    """The demands that the process which makes a call has on a result."""
 
     deterministic: bool = False
     world_size: int = 1

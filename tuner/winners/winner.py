@@ -77,7 +77,7 @@ class Winner:
 
     @property
     def kind(self) -> str:
-        """What was called: see `CallKey.kind`."""
+        """The kind of thing that was called: see `CallKey.kind`."""
         return self.site.partition(":")[0]
 
     @property
@@ -86,5 +86,5 @@ class Winner:
 
     @property
     def is_worth_serving(self) -> bool:
-        """Whether it beat the script's choice, or else spares an autotuner its timings."""
+        """Whether the winner beat the script's choice, or else spares an autotuner its timings."""
         return self.time_us != self.baseline_us or self.kind == "autotuner"

@@ -13,7 +13,7 @@ from collectors.backends.cuda.call import CudaCall
 from collectors.backends.cuda.rtc import RtcBinary, compiler_for
 from collectors.backends.cuda.source import Variant
 from collectors.blame import foreign_code
-from collectors.disasm.amdgcn import only_kernel, read_amdgcn
+from collectors.disasm.amdgcn import extract_kernel, read_amdgcn
 from collectors.disasm.cubin import read_cubin
 from collectors.io.digests import text_digest
 from collectors.records.config import Config
@@ -154,5 +154,5 @@ def _read(binary: RtcBinary, gpu: GpuSpec) -> tuple[ThreadCode, CompilerFacts]:
         registers, spill_bytes, regions = read_cubin(binary.code, capability(gpu), binary.name)
     else:
         code = read_llvm(binary.ir, binary.name)
-        registers, spill_bytes, regions = read_amdgcn(only_kernel(binary.assembly, binary.name))
+        registers, spill_bytes, regions = read_amdgcn(extract_kernel(binary.assembly, binary.name))
     return code, CompilerFacts(registers, spill_bytes, code.static_shared_bytes, regions=regions)

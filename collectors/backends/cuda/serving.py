@@ -59,7 +59,7 @@ def _visible_gpu_name() -> str:
     return " and ".join(names)
 
 
-class _Route(NamedTuple):
+class _CudaRoute(NamedTuple):
     """Where the launches of one distinct call go."""
 
     counter: CallCounter
@@ -71,7 +71,7 @@ class _Route(NamedTuple):
 class _ServedKernel(KernelProxy):
     """A kernel of CuPy's that launches its winner, where it has one."""
 
-    _routes: dict[object, _Route]
+    _routes: dict[object, _CudaRoute]
     _kernel_for: Callable[[Variant], Any]
 
     def __init__(self, original: Any, source: CupySource, kernel_name: str) -> None:
@@ -97,24 +97,24 @@ class _ServedKernel(KernelProxy):
         keywords["shared_mem"] = variant.shared_bytes
         return kernel(variant.grid, variant.block, args, **keywords)
 
-    def _route(self, variant: Variant, args: Sequence[Any]) -> _Route:
+    def _route(self, variant: Variant, args: Sequence[Any]) -> _CudaRoute:
         """Decide how a distinct call is launched, when it first comes."""
         name = plain_name(self.kernel_name)
         digest, names, obstacle = _read_source(variant.without_grid(), len(args))
         try:
             key = key_of(digest, variant.grid, dict(zip(names, args, strict=True)), name)
         except NotCovered:
-            return _Route(Uncounted())
+            return _CudaRoute(Uncounted())
         if self.source.uncovered:
             obstacle = f"it {self.source.uncovered}"
         identity = CallIdentity(name, key.digest, key.digest, obstacle=obstacle or arguments_obstacle(args))
         served, counter = _Serving.decider.decide(identity)
         if served.config is None:
-            return _Route(counter)
+            return _CudaRoute(counter)
         winner = source_kernel(variant, self.source.file).scaled_variant(served.config, served.scalings)
         if winner == variant:
-            return _Route(counter)
-        return _Route(counter, self._kernel_for(winner.without_grid()), winner)
+            return _CudaRoute(counter)
+        return _CudaRoute(counter, self._kernel_for(winner.without_grid()), winner)
 
 
 @cache

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from collectors.dataset.importers import dejavu, kernel_tuner, pipeweave
-from collectors.dataset.rows import Row
+from collectors.dataset.rows import DatasetRow
 from collectors.errors import InputError
 from collectors.io.json_text import JsonValue
 from collectors.io.text import read_text
@@ -21,7 +21,7 @@ MAX_BYTES = 512 * 2**20
 FORMATS = "Kernel Tuner caches, T4 results, triton-dejavu caches and PipeWeave's MoE tables"
 
 
-def import_file(path: Path, gpu: str | None = None) -> list[Row]:
+def import_file(path: Path, gpu: str | None = None) -> list[DatasetRow]:
     """Read one file's rows, or raise InputError. `gpu` overrides what the file or its path says."""
     text = read_text(path, "file", MAX_BYTES).strip()
     rows = _read_json(path, text) if text.startswith("{") else pipeweave.read(path)
@@ -34,7 +34,7 @@ def import_file(path: Path, gpu: str | None = None) -> list[Row]:
     return [replace(row, gpu=gpu_name) for row in rows]
 
 
-def _read_json(path: Path, text: str) -> list[Row]:
+def _read_json(path: Path, text: str) -> list[DatasetRow]:
     """Pass a document to the reader of its format, which is known by a key that only that format has."""
     document = _parse_json(path, text)
     try:

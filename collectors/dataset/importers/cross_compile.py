@@ -13,18 +13,18 @@ from dataclasses import replace
 from collectors.compile.parallel import ParallelCompiler
 from collectors.dataset.families import CORPUS
 from collectors.dataset.importers import pipeweave
-from collectors.dataset.rows import Row
-from collectors.process.worker_pool import WorkerPool
+from collectors.dataset.rows import DatasetRow
 from collectors.records.config import options_of
 from collectors.records.launch import Launch
 from collectors.records.script import Script
+from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
 SCRIPTS_PER_CAPTURE = 64
 """How many runs of the script one child process captures, before it is ended to free its memory."""
 
 
-def add_model_inputs(rows: Sequence[Row], report: Callable[[str], None]) -> list[Row]:
+def add_model_inputs(rows: Sequence[DatasetRow], report: Callable[[str], None]) -> list[DatasetRow]:
     """Return the rows of one file with the model's inputs added, and tell `report` of the progress.
 
     Rows with no counterpart in the corpus, or whose script makes no launch, come back unchanged.
@@ -34,7 +34,7 @@ def add_model_inputs(rows: Sequence[Row], report: Callable[[str], None]) -> list
     waiting_rows = _group_by_script(rows)
     scripts = list(waiting_rows)
     gpu = load_gpu(rows[0].gpu)
-    finished_rows: list[Row] = []
+    finished_rows: list[DatasetRow] = []
     with WorkerPool() as workers:
         for start in range(0, len(scripts), SCRIPTS_PER_CAPTURE):
             batch = scripts[start : start + SCRIPTS_PER_CAPTURE]
@@ -48,7 +48,7 @@ def add_model_inputs(rows: Sequence[Row], report: Callable[[str], None]) -> list
     return finished_rows
 
 
-def _group_by_script(rows: Sequence[Row]) -> dict[Script, list[Row]]:
+def _group_by_script(rows: Sequence[DatasetRow]) -> dict[Script, list[DatasetRow]]:
     """Group rows by the corpus script, with its arguments, that makes the launch which they measured."""
     rows_by_script = defaultdict(list)
     for row in rows:
@@ -57,7 +57,9 @@ def _group_by_script(rows: Sequence[Row]) -> dict[Script, list[Row]]:
     return rows_by_script
 
 
-def _with_model_inputs(rows: Sequence[Row], launch: Launch, compiler: ParallelCompiler) -> list[Row]:
+def _with_model_inputs(
+    rows: Sequence[DatasetRow], launch: Launch, compiler: ParallelCompiler
+) -> list[DatasetRow]:
     """Analyse and compile the configurations of one launch's rows."""
     configs = [row.config for row in rows]
     analyses = compiler.analyse(launch, configs)

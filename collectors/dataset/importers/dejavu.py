@@ -8,7 +8,7 @@ tensors' dtypes. It omits other sizes, such as the batch, so the launch cannot b
 import ast
 import math
 
-from collectors.dataset.rows import Row
+from collectors.dataset.rows import DatasetRow
 from collectors.io.json_text import JsonObject
 from collectors.io.tables import parse_flag
 from collectors.records.config import Config, Setting
@@ -16,7 +16,7 @@ from collectors.records.config import Config, Setting
 _US_PER_MS = 1000
 
 
-def read(document: JsonObject) -> list[Row]:
+def read(document: JsonObject) -> list[DatasetRow]:
     """Return a row for each winner that has a time. A cache does not name the GPU, so that is empty."""
     # The signature has the form `JITFunction(module:kernel)`.
     kernel = document["signature"].rstrip(")").rpartition(":")[2]
@@ -31,7 +31,7 @@ def read(document: JsonObject) -> list[Row]:
         dtypes = [str(value) for value in key_values[len(argument_names) :]]
         timed_in_graphs = document.get("timings_data", {}).get("cuda_graphs")
         rows.append(
-            Row(
+            DatasetRow(
                 source="triton_dejavu",
                 family=kernel,
                 kernel=kernel,

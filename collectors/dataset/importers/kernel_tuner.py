@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from collectors.dataset.rows import Row
+from collectors.dataset.rows import DatasetRow
 from collectors.io.json_text import JsonObject
 from collectors.records.config import Config
 from collectors.records.outcomes import Status
@@ -32,13 +32,15 @@ _FAILED_TIME = 1e19
 """Older versions of Kernel Tuner store a time above this in place of a failure."""
 
 
-def read_cache(document: JsonObject, stem: str) -> list[Row]:
+def read_cache(document: JsonObject, stem: str) -> list[DatasetRow]:
     """Return a row for each entry of a cache file, whose times are in milliseconds."""
     kernel = str(document.get("kernel_name") or stem)
     problem_size = document.get("problem_size", "")
     shape = " ".join(map(str, problem_size)) if isinstance(problem_size, list) else str(problem_size)
     gpu = str(document.get("device_name") or "").strip()
-    template = Row(source="kernel_tuner", family=kernel, kernel=kernel, shape=shape, gpu=gpu, method="warm")
+    template = DatasetRow(
+        source="kernel_tuner", family=kernel, kernel=kernel, shape=shape, gpu=gpu, method="warm"
+    )
     rows = []
     for entry in document["cache"].values():
         config = _config({name: entry[name] for name in document["tune_params_keys"]})
@@ -50,11 +52,11 @@ def read_cache(document: JsonObject, stem: str) -> list[Row]:
     return rows
 
 
-def read_t4(document: JsonObject, stem: str) -> list[Row]:
+def read_t4(document: JsonObject, stem: str) -> list[DatasetRow]:
     """Return a row for each result in a T4 file. The file does not name the GPU, so that is left empty."""
     unit = document.get("metadata", {}).get("timeunit", "ms")
     us_per_unit = _US_PER_UNIT[unit.lower()[:3]]
-    template = Row(source="t4", family=stem, kernel=stem, shape="", gpu="", method="warm")
+    template = DatasetRow(source="t4", family=stem, kernel=stem, shape="", gpu="", method="warm")
     rows = []
     for entry in document["results"]:
         run_times = entry.get("times", {}).get("runtimes") or ()
@@ -80,7 +82,9 @@ def _config(values: JsonObject) -> Config:
     return {name: value if isinstance(value, int | float) else str(value) for name, value in values.items()}
 
 
-def _with_outcome(row: Row, time_or_failure: object, run_times: Sequence[float], us_per_unit: float) -> Row:
+def _with_outcome(
+    row: DatasetRow, time_or_failure: object, run_times: Sequence[float], us_per_unit: float
+) -> DatasetRow:
     """Return the row with its failure or its time.
 
     Given the times of several runs, the row gets their median and interquartile range, as our own rows do.

@@ -8,7 +8,7 @@ and the time are read. Several other columns are computed from the time.
 from dataclasses import dataclass
 from pathlib import Path
 
-from collectors.dataset.rows import Row
+from collectors.dataset.rows import DatasetRow
 from collectors.errors import InputError
 from collectors.io.tables import TableRow, UserTable, read_table
 
@@ -44,7 +44,7 @@ _TUNED_TABLE = _TableKind(
 )
 
 
-def read(path: Path) -> list[Row]:
+def read(path: Path) -> list[DatasetRow]:
     """Return a table's rows, or raise InputError. A table does not name the GPU, so that is left empty."""
     table = read_table(path, [*_SHAPE_COLUMNS, *_DSE_TABLE.columns, *_TUNED_TABLE.columns])
     for kind in (_DSE_TABLE, _TUNED_TABLE):
@@ -56,19 +56,19 @@ def read(path: Path) -> list[Row]:
     )
 
 
-def script_arguments(row: Row) -> tuple[str, ...]:
+def script_arguments(row: DatasetRow) -> tuple[str, ...]:
     """Return the corpus script's arguments for a row's launch. PipeWeave models routing as round-robin."""
     return (*row.shape.split(), str(row.config["BLOCK_SIZE_M"]), _ROUND_ROBIN_ROUTING)
 
 
-def _dataset_row(table: UserTable, table_row: TableRow, kind: _TableKind) -> Row:
+def _dataset_row(table: UserTable, table_row: TableRow, kind: _TableKind) -> DatasetRow:
     counts = {column: table.count(table_row, column) for column in (*_SHAPE_COLUMNS, *kind.parameter_columns)}
     time_us = table.number(table_row, kind.time_column)
     for column, number in {**counts, kind.time_column: time_us}.items():
         if number <= 0:
             raise table_row.refuse(column, "above zero")
     config = {name: counts[column] for name, column in zip(_PARAMETERS, kind.parameter_columns, strict=True)}
-    return Row(
+    return DatasetRow(
         source="pipeweave",
         family=FAMILY,
         kernel="fused_moe_kernel",

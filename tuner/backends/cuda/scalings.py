@@ -13,8 +13,8 @@ from collectors.compile.compiler import Compiler
 from collectors.records.config import BLOCK_SIZES, Config
 from collectors.records.launch import Launch
 from collectors.records.sizes import Scaling
+from perfmodel.thread_work import ThreadWork
 from perfmodel.threads.agreement import mismatch
-from perfmodel.threads.work import ThreadWork
 
 _SHARED_MEMORY_POWERS = (1, 2, 0)
 """The guesses for dynamic shared memory, in order: a row of a tile, a square tile, or neither."""

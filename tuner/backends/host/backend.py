@@ -26,7 +26,6 @@ from tuner.winners.tuned import Tuned
 class HostTuning(TuningBackend):
     """A host function's space is what it offers through `tuner.param`, or what its marks stand for."""
 
-    wraps_kernels = True
     can_patch = True
     winner_spans_kernels = True
 

@@ -14,11 +14,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from collectors.dataset.rows import Row, read_rows
+from collectors.dataset.rows import DatasetRow, read_rows
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import check_writable, write_atomically
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.machine import Machine
+from collectors.worker_pool import WorkerPool
 from hardware_specs import GpuSpec, load_gpu
 from hardware_specs.files import spec_text
 from surrogate.model.storage import shipped_model
@@ -96,7 +96,7 @@ def calibrate(out: Path, time_limit_s: float, report: Callable[[str], None]) -> 
 
 
 def write_spec(
-    out: Path, machine: Machine, gpu: GpuSpec, figures: Mapping[str, float], rows: Sequence[Row]
+    out: Path, machine: Machine, gpu: GpuSpec, figures: Mapping[str, float], rows: Sequence[DatasetRow]
 ) -> Calibrated:
     """Write a spec from the microbenchmarks' `figures`, with a correction fitted to the timings in `rows`.
 

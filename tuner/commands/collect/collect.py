@@ -12,11 +12,11 @@ from pathlib import Path
 
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import KernelFamily, corpus
-from collectors.dataset.rows import Row, make_folder, read_rows
+from collectors.dataset.rows import DatasetRow, make_folder, read_rows
 from collectors.devices.factory import DeviceFactory
 from collectors.errors import InputError, RunError
 from collectors.io.specs import read_gpu
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from tuner.commands.collect.request import Collected, CollectRequest
 from tuner.commands.collect.scheduler import SweepScheduler
 from tuner.target import local_spec
@@ -25,7 +25,7 @@ from tuner.target import local_spec
 def collect(
     request: CollectRequest,
     report: Callable[[str], None],
-    existing: Sequence[Row] | None = None,
+    existing: Sequence[DatasetRow] | None = None,
     headline: bool = True,
     families: Sequence[KernelFamily] = (),
 ) -> Collected:
@@ -56,7 +56,7 @@ def collect(
         return scheduler.run(families)
 
 
-def existing_rows(dataset: Path) -> list[Row]:
+def existing_rows(dataset: Path) -> list[DatasetRow]:
     """Create the dataset's folder if need be, and read its rows without their bulky columns."""
     return read_rows([make_folder(dataset)], without=("options", "facts", "workload"))
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from collectors.dataset.families import CORPUS
 from collectors.dataset.importers import import_file
 from collectors.dataset.importers.cross_compile import add_model_inputs
-from collectors.dataset.rows import Row, make_folder, read_rows, write_rows
+from collectors.dataset.rows import DatasetRow, make_folder, read_rows, write_rows
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from hardware_specs import SpecError
@@ -58,7 +58,7 @@ def load_samples(
     paths = [built_in_dataset(), *datasets] if with_corpus else datasets
     distinct_paths = {path.resolve(): path for path in paths}.values()
     gpus = [read_gpu(spec) for spec in specs]
-    all_rows: list[Row] = []
+    all_rows: list[DatasetRow] = []
     for path in distinct_paths:
         rows = read_rows([path])
         all_rows += rows
@@ -73,7 +73,7 @@ def load_samples(
         ) from None
 
 
-def _unused_time_notes(rows: Sequence[Row]) -> list[str]:
+def _unused_time_notes(rows: Sequence[DatasetRow]) -> list[str]:
     timed_count = sum(1 for row in rows if row.time_us)
     reasons = Counter(reason for reason in map(why_unused, rows) if reason)
     return [
@@ -107,7 +107,7 @@ def import_files(
     return summaries
 
 
-def _file_name(rows: Sequence[Row]) -> str:
+def _file_name(rows: Sequence[DatasetRow]) -> str:
     """Name a file after a digest of its rows, so that importing the same rows again replaces them."""
     label = re.sub(r"[^\w-]", "_", f"{rows[0].source}-{rows[0].gpu}")[:MAX_LABEL_LENGTH]
     digest = hashlib.sha256(repr(rows).encode()).hexdigest()[:8]

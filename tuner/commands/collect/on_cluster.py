@@ -16,13 +16,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from collectors.dataset.families import KernelFamily
-from collectors.dataset.rows import Row
+from collectors.dataset.rows import DatasetRow
 from collectors.devices.cluster import Cluster
 from collectors.devices.ray_worker import FileBundle
 from collectors.errors import InputError, answered
 from collectors.io.atomic_write import write_atomically
 from collectors.io.specs import read_gpu
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 from tuner.commands.collect.collect import collect, existing_rows, families_of
 from tuner.commands.collect.request import Collected, CollectRequest
 from tuner.target import DEFAULT_GPU
@@ -37,7 +37,7 @@ class _Part:
     """The work that one worker is sent."""
 
     request: CollectRequest
-    existing: Sequence[Row]
+    existing: Sequence[DatasetRow]
     """The rows that the dataset already has for the part's families."""
     bundle: FileBundle
     """The user's script and the modules that it imports. It is empty for the built-in corpus."""

@@ -26,15 +26,15 @@ from dataclasses import dataclass, replace
 
 from collectors.compile.parallel import usable_cores
 from collectors.dataset.families import KernelFamily
-from collectors.dataset.rows import Row, write_rows
+from collectors.dataset.rows import DatasetRow, write_rows
 from collectors.devices.factory import DeviceFactory
 from collectors.devices.gpu import GpuWorker
 from collectors.errors import InputError, RunError
-from collectors.process.worker_pool import Capture
 from collectors.records.config import Config, ConfigKey, config_key
 from collectors.records.launch import Launch
 from collectors.records.machine import Machine
 from collectors.records.outcomes import Status
+from collectors.worker_pool import Capture
 from hardware_specs import GpuSpec
 from tuner.backends.registry import infer_space
 from tuner.commands.collect.request import Collected, CollectRequest
@@ -82,7 +82,7 @@ class SweepScheduler:
         device_factory: DeviceFactory,
         machine: Machine,
         gpu: GpuSpec,
-        existing: Sequence[Row],
+        existing: Sequence[DatasetRow],
         deadline: float,
         report: Callable[[str], None],
     ) -> None:
@@ -98,7 +98,7 @@ class SweepScheduler:
             for gpu_worker in device_factory.gpu_workers:
                 self._free_gpus.put(gpu_worker)
         self._gpu_count = self._free_gpus.qsize()
-        self._row_template = Row(
+        self._row_template = DatasetRow(
             family="",
             kernel="",
             shape="",
@@ -170,7 +170,7 @@ class SweepScheduler:
             return
         began_at = time.monotonic()
         compile_deadline = began_at + self._claim_compile_turn_s()
-        rows: list[Row] = []
+        rows: list[DatasetRow] = []
         try:
             with closing(self._capture(family)) as capture:
                 plans = self._plan(family, capture)
@@ -274,7 +274,7 @@ class SweepScheduler:
         return compiled
 
     def _measure(
-        self, plans: Sequence[_PlannedSweep], compiled: Sequence[list[ConfigRows]], rows: list[Row]
+        self, plans: Sequence[_PlannedSweep], compiled: Sequence[list[ConfigRows]], rows: list[DatasetRow]
     ) -> None:
         """Time the compiled configurations. Each row joins `rows` at once, so that an error loses none."""
         if not self._gpu_count:
@@ -299,7 +299,7 @@ class SweepScheduler:
         if time.monotonic() >= deadline:
             self._complete = False
 
-    def _save(self, family: KernelFamily, rows: Sequence[Row]) -> None:
+    def _save(self, family: KernelFamily, rows: Sequence[DatasetRow]) -> None:
         if not rows:
             return
         label = re.sub(r"[^\w.-]", "_", f"{self._gpu.name}-{family.name}")
@@ -307,7 +307,9 @@ class SweepScheduler:
         write_rows(self._request.out / f"{label}-{uuid.uuid4().hex[:8]}.parquet", rows)
         self._saved_statuses += [row.status for row in rows]
 
-    def _report_turn(self, family: KernelFamily, rows: Sequence[Row], compile_s: float, gpu_s: float) -> None:
+    def _report_turn(
+        self, family: KernelFamily, rows: Sequence[DatasetRow], compile_s: float, gpu_s: float
+    ) -> None:
         failures = sum(row.status != Status.OK for row in rows)
         times = f"{compile_s:.0f} s to compile, {gpu_s:.0f} s for the GPU"
         self._report(f"{family.name}: {len(rows)} rows, {failures} failures ({times})")

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from collectors.compile.parallel import ParallelCompiler
-from collectors.dataset.rows import Row
+from collectors.dataset.rows import DatasetRow
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.errors import Uncheckable
 from collectors.records.config import Config, ConfigKey, config_key, options_of
@@ -48,7 +48,7 @@ POWER_EVERY = 20
 SCRIPT_CONFIG: Config = {}
 """An empty configuration stands for the script's own."""
 
-ConfigRows = list[Row]
+ConfigRows = list[DatasetRow]
 """The rows of one configuration: one for each launch on which it may run."""
 
 
@@ -85,7 +85,7 @@ class Sweep:
     launches: Sequence[Launch]
     compiler: ParallelCompiler
     gpu: GpuSpec
-    template: Row
+    template: DatasetRow
     """A row with the columns that all of this sweep's rows share."""
     known_correct: bool
     """Whether every configuration is known to compute the same result. If not, footprints are compared."""
@@ -139,7 +139,7 @@ class Sweep:
         gpu_worker: GpuWorker,
         deadline: float,
         warn: Callable[[str], None],
-    ) -> Iterator[Row]:
+    ) -> Iterator[DatasetRow]:
         """Time configurations until the deadline, at least one. Yield a row for each timing or failure."""
         devices = self._open_devices(gpu_worker, warn)
         baselines_us = {call_digest: device.baseline_us() for call_digest, device in devices.items()}
@@ -187,7 +187,7 @@ class Sweep:
             rows.append(row)
         return rows
 
-    def _is_worth_compiling(self, row: Row) -> bool:
+    def _is_worth_compiling(self, row: DatasetRow) -> bool:
         if not row.workload or not row.options:
             return True
         [forecast] = estimate([(row.workload, row.options, None)], self.gpu)
@@ -216,7 +216,7 @@ def _generator_for(config: Config) -> random.Random:
 
 def _measure_config(
     rows: ConfigRows, config_index: int, devices: Mapping[str, LocalGpu], baselines_us: Mapping[str, float]
-) -> Iterator[Row]:
+) -> Iterator[DatasetRow]:
     """Time one configuration on its shapes, from the fastest up, until it fails or would be too slow.
 
     A shape's baseline is its time in the script's own configuration. The time on the next shape is expected
@@ -254,7 +254,7 @@ def _power_position(config_index: int, shape_count: int) -> int | None:
     return shape_count - 1 - power_readings_before % shape_count
 
 
-def _with_measurement(row: Row, measurement: Measurement) -> Row:
+def _with_measurement(row: DatasetRow, measurement: Measurement) -> DatasetRow:
     """Fill in a row's outcome, and the GPU's conditions during it, such as its clock and its temperature."""
     conditions = vars(measurement.conditions) if measurement.conditions else {}
     return replace(

@@ -18,11 +18,11 @@ from collectors.io.digests import text_digest
 from collectors.io.printable import printable
 from collectors.io.specs import read_gpu
 from collectors.process.isolated_server import choose_mechanism
-from collectors.process.worker_pool import Capture, WorkerPool
 from collectors.records.extraction import Extraction
 from collectors.records.launch import Launch
 from collectors.records.script import Script
 from collectors.source.diff import unified_diff
+from collectors.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model

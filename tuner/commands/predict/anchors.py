@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
-from collectors.process.worker_pool import Capture, WorkerPool
 from collectors.records.config import Config
 from collectors.records.launch import Launch
+from collectors.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec, SpecError
 from surrogate.model.anchor import Anchor
 from surrogate.model.kernel_model import Model

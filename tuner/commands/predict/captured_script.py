@@ -12,11 +12,11 @@ from os import PathLike
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
-from collectors.process.worker_pool import Capture, WorkerPool
 from collectors.records.config import Config
 from collectors.records.launch import Launch
 from collectors.records.marks import MarkedFunction
 from collectors.records.script import Script
+from collectors.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model

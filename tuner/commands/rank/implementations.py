@@ -16,9 +16,9 @@ from pathlib import Path
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
-from collectors.process.worker_pool import WorkerPool
 from collectors.records.outcomes import Measurement, Status
 from collectors.records.script import Script
+from collectors.worker_pool import WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.storage import choose_model

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from collectors.isolation.policy import SandboxPolicy, keyless_environment
 from collectors.process.isolated_server import Mechanism, isolated_server
 from collectors.process.worker import ForkServer, forking_from
-from collectors.process.worker_pool import WorkerPool
+from collectors.worker_pool import WorkerPool
 
 
 class Sandboxes:

@@ -16,10 +16,10 @@ from typing import NamedTuple
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.errors import ScriptError, Uncheckable
 from collectors.process.worker import WorkerTimeout
-from collectors.process.worker_pool import REFERENCE_CHECK_TIMEOUT_S, Capture, WorkerPool
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Measurement, Status
 from collectors.records.script import Script
+from collectors.worker_pool import REFERENCE_CHECK_TIMEOUT_S, Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from tuner.commands.rank.results import Implementation

@@ -1,7 +1,8 @@
 """The records that say what one block of a CUDA or HIP kernel does, whatever GPU it runs on.
 
-`analyse.py` fills them in by running a few blocks on the CPU, and `lower.py` turns them into a demand on one
-GPU. An instruction is counted once for each warp that executes it. Some words for memory traffic:
+`threads/analyse.py` fills them in by running a few blocks on the CPU, and `threads/lower.py` turns them into
+a demand on one GPU. An instruction is counted once for each warp that executes it. Some words for memory
+traffic:
 
 - A request is one warp's execution of a load, a store or an atomic.
 - A sector is an aligned piece of 32 bytes, the least that is moved. A cache line has 128 bytes.
