@@ -17,7 +17,7 @@ from scipy.optimize import minimize
 
 from benchmarks.command_line import new_parser
 from benchmarks.recorded_tables import corpus_tables, replay_search
-from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Prior
+from surrogate.model.gaussian_process import GaussianProcess, PastSearch, Points, Prior
 from tuner.search.policy import Policy
 from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
@@ -44,7 +44,7 @@ HISTORY_FIELDS = ("history_share", "history_deviation", "history_distance")
 
 @dataclass
 class StoppedSearch:
-    points: object
+    points: Points
     """The candidates as the Gaussian process sees them, with those that were tried first."""
     tried: int
     log_times: np.ndarray

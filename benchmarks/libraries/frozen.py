@@ -10,6 +10,7 @@ from collections import Counter
 from benchmarks import SCRIPTS
 from benchmarks.command_line import new_parser
 from collectors.capture.find_script import find_script
+from collectors.records.launch_details import TritonDetails
 from collectors.source.host_function import HostSource
 from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
@@ -53,7 +54,8 @@ def report(library):
         capture = capture_to_tune(
             workers, scripts, GPU, kernel=None, on_gpu=False, checked=True, on_launches=lambda _: None
         )
-        launches_by_source = {launch.source: launch for launch in capture.launches if not launch.is_host}
+        kernel_launches = [launch for launch in capture.launches if isinstance(launch.details, TritonDetails)]
+        launches_by_source = {launch.source: launch for launch in kernel_launches}
         for launch in launches_by_source.values():
             if outcome := outcome_of(launch, capture):
                 counts[outcome] += 1
