@@ -13,7 +13,7 @@ The floor depends on the *method* of timing: `cold` (one launch after L2 is flus
 
 A program's work has two *phases*: `steady` is the loops whose loads are prefetched, and `unpipelined` is all
 else. The arithmetic is numpy's, so that a demand whose fields are arrays (see `stack`) is timed in one call.
-`constants` are the fitted values of a `Calibration`.
+`constants` are the fitted values of a `Calibration`: a factor with no physical reason given is one of those.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class Timing:
 
     time_us: Amount
     limits_us: dict[str, Amount]
-    """The time that each pipe, each part of memory, the chain ("latency") and the floor would take alone."""
+    """The time that each limit would take alone, by name. The chain is `latency`, and the floor `launch`."""
     chain_shares: dict[str, Amount]
     """What a lone program spends its time on. The parts overlap, and may add up to more than one."""
 
@@ -125,10 +125,12 @@ class _LaunchTimer:
 
         # The three limits, each for one program.
         chain, chain_parts = self._chain_clocks(steady_pipes, unpipelined_pipes)
-        on_sm = self._busiest_pipe_clocks(pipes)
-        on_memory = smooth_maximum(constants.memory_sharpness, *memory.values()) / demand.programs
+        pipe_clocks_per_program = self._busiest_pipe_clocks(pipes)
+        memory_clocks_per_program = (
+            smooth_maximum(constants.memory_sharpness, *memory.values()) / demand.programs
+        )
 
-        clocks = self._clocks_of_all_waves(chain, on_sm, on_memory)
+        clocks = self._clocks_of_all_waves(chain, pipe_clocks_per_program, memory_clocks_per_program)
         clocks = clocks + demand.idle_programs / gpu.sm_count * constants.idle_program_clocks
         dispatch = (demand.programs + demand.idle_programs) * constants.dispatch_clocks
         clocks = smooth_maximum(_DISPATCH_SHARPNESS, clocks, dispatch)
@@ -157,7 +159,9 @@ class _LaunchTimer:
         limits["latency"] = chain * waves
         return {name: clocks / self.gpu.clock_mhz for name, clocks in limits.items()}
 
-    def _clocks_of_all_waves(self, chain: Amount, on_sm: Amount, on_memory: Amount) -> Amount:
+    def _clocks_of_all_waves(
+        self, chain: Amount, pipe_clocks_per_program: Amount, memory_clocks_per_program: Amount
+    ) -> Amount:
         """Return the clocks of all programs, given the three limits for one program.
 
         Programs start in lockstep, so a part of a wave costs a whole one. Over many waves they drift apart
@@ -173,11 +177,17 @@ class _LaunchTimer:
         def wave_clocks(programs: Amount, longest: Amount = 1.0) -> Amount:
             """Return the clocks of some programs that run together. One is `longest` times the mean."""
             busiest_sm_load = np.ceil(programs / self.gpu.sm_count) - 1 + longest
-            # The chain already holds the program's own use of the pipes.
-            neighbours_clocks = (busiest_sm_load - constants.own_pipe_share * longest) * on_sm
+            # The pipes' other users delay the chain. It holds part of the program's own use already: the
+            # part that does not overlap with the program's waits.
+            neighbours_clocks = (
+                busiest_sm_load - constants.own_pipe_share * longest
+            ) * pipe_clocks_per_program
             delayed_chain = smooth_maximum(sharpness, longest * chain, neighbours_clocks)
-            sm_clocks = np.maximum(delayed_chain, busiest_sm_load * on_sm)
-            return smooth_maximum(sharpness * constants.memory_overlap, sm_clocks, programs * on_memory)
+            sm_clocks = np.maximum(delayed_chain, busiest_sm_load * pipe_clocks_per_program)
+            # A higher exponent is nearer to a plain maximum, as when SMs and memory overlap fully.
+            return smooth_maximum(
+                sharpness * constants.memory_overlap, sm_clocks, programs * memory_clocks_per_program
+            )
 
         full_wave = wave_clocks(wave_programs)
         lone_program = wave_clocks(1)
@@ -209,25 +219,26 @@ class _LaunchTimer:
         steady_work = steady_compute + steady_waits
         fetch_latency = demand.steady.prefetches * latency * constants.pipelined_latency_scale
         fetch = fetch_latency + self._transfer_clocks(steady_pipes)
+        # An iteration issues its prefetch only after part of its work, so the fetch has less time to hide in.
         delay_before_fetch = constants.late_prefetch_share * (steady_work - background)
         exposed_fetch = (fetch + delay_before_fetch) / demand.prefetch_distance
         steady = smooth_maximum(constants.prefetch_sharpness, steady_work, exposed_fetch)
 
-        # In the other phase nothing overlaps.
+        # In the unpipelined phase, loads do not overlap with computing, so their times add up.
         unpipelined_compute, _ = self._compute_clocks(demand.unpipelined, unpipelined_pipes)
         unpipelined_waits = self._wait_clocks(demand.unpipelined, latency)
-        rest_transfer = self._transfer_clocks(unpipelined_pipes)
+        unpipelined_transfer = self._transfer_clocks(unpipelined_pipes)
 
         start = constants.start_clocks + constants.start_clocks_per_warp * demand.warps
         parts = {
             "steady_compute": steady_compute,
-            "other_compute": unpipelined_compute,
+            "unpipelined_compute": unpipelined_compute,
             "background": background,
             "prefetch": exposed_fetch,
             "waiting": steady_waits + unpipelined_waits,
-            "transfer": rest_transfer,
+            "transfer": unpipelined_transfer,
         }
-        return start + steady + unpipelined_compute + unpipelined_waits + rest_transfer, parts
+        return start + steady + unpipelined_compute + unpipelined_waits + unpipelined_transfer, parts
 
     def _load_latency_clocks(self) -> Amount:
         """Return the mean latency of a load that misses L1, which lies between L2's and DRAM's."""
@@ -319,7 +330,7 @@ class _LaunchTimer:
         return {
             "tensor": tensor * gpu.clock_mhz / gpu.tensor_clock_mhz,
             "issue": issue,
-            # Float lanes that keep up with the issue of instructions are no separate limit.
+            # Most GPUs have as many float lanes as they can issue to, and those are then no second limit.
             "fma": np.where(fma > issue, fma, 0.0),
             "integer": phase.integer_instructions * lanes / gpu.int_lanes_per_clock * constants.integer_share,
             "special": phase.special_instructions * lanes / gpu.special_lanes_per_clock,
@@ -444,6 +455,7 @@ class _LaunchTimer:
         )
         readers_per_tile = np.maximum(1.0, self.requested_bytes / np.maximum(read_bytes, 1.0))
         # Programs are dealt out in turn, so each partition holds a thinner sample of the same tiles.
+        # Tiles lie in two dimensions, so the copies of each grow as the root of the partitions.
         fetches_per_tile = np.minimum(readers_per_tile, gpu.l2_partitions**0.5)
         return read_bytes * fetches_per_tile + demand.written_bytes
 

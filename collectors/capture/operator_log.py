@@ -2,7 +2,7 @@
 
 The script runs on the fake GPU, where every tensor is on the CPU. One mode of torch's sees which tensors the
 script sends to the GPU, and marks them. Another sees each operator, and counts it if it touches such a
-tensor.
+tensor. One of torch's operators may run several library kernels, and each of those is an `Operator` here.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ _NO_WORK = (
     "resize",
     "scalar_tensor",
 )
-"""Parts of the names of operators that allocate, read a number, or draw a script's random inputs."""
+"""Parts of the names of operators that allocate, read a number, or draw random inputs. None is counted."""
 SHOWN_INPUTS = 3
 
 
@@ -71,8 +71,8 @@ class OperatorLog(DispatchMode):
         outputs = nested_tensors(result)
         mark_on_gpu(outputs)
         name = _name_of(function)
-        is_idle = self.quiet or function.is_view or any(word in name for word in _NO_WORK)
-        if not is_idle and any(tensor.numel() for tensor in outputs or inputs):
+        is_ignored = self.quiet or function.is_view or any(word in name for word in _NO_WORK)
+        if not is_ignored and any(tensor.numel() for tensor in outputs or inputs):
             self._count(OperatorCall(function, name, args, kwargs or {}, inputs, outputs or inputs[:1]))
         return result
 
@@ -156,7 +156,7 @@ def _call_as_on_gpu(function: Callable[..., Any], name: str, args: Args, kwargs:
             args = (*args[:4], 0.0, *args[5:])
         if "dropout_p" in kwargs:
             kwargs = kwargs | {"dropout_p": 0.0}
-    is_dropout = function is torch.nn.functional.dropout
+    is_dropout = function is torch.nn.functional.dropout  # It always hands its options on as keywords.
     if is_dropout and kwargs["training"] and 0 < kwargs["p"] < 1 and not kwargs["inplace"]:
         output, _ = torch.native_dropout(args[0], kwargs["p"], True)
         return output

@@ -39,7 +39,7 @@ class Device(ABC):
     """
 
     needs_binary = True
-    """Whether what the local compiler refuses is sure to fail here. A recorded table has its own answer."""
+    """Whether a configuration must compile on this machine before the search sends it to the device."""
 
     width = 1
     """How many configurations the device can measure at once."""
@@ -55,7 +55,8 @@ class Device(ABC):
     def confirm(self, config: Config, challenge: Challenge | None = None) -> Measurement:
         """Check a finalist many times over, to catch races, and on the made-up inputs of a `challenge`.
 
-        The result has no time. By default the finalist passes, which suits a device that runs nothing.
+        The result has no time. By default the finalist passes, and counts as giving the baseline's bits.
+        That suits only a device that runs nothing, such as a table, whose winners are never served.
         """
         return Measurement(same_bits=True)
 
@@ -68,7 +69,7 @@ class Device(ABC):
         return None
 
     def release(self) -> None:
-        """Free the launch's memory. Unlike `close`, this may keep what would open the next launch sooner."""
+        """Free the launch's tensors. Unlike `close`, this may keep a worker process for the next launch."""
         self.close()
 
     def close(self) -> None:  # noqa: B027

@@ -1,4 +1,4 @@
-"""Answers questions about the syntax tree of a user's file: where a function is, and which names are free."""
+"""Answers questions about the syntax tree of a user's file: where a function is, and what names are new."""
 
 import ast
 import hashlib
@@ -9,6 +9,8 @@ from collectors.source.edits import Unpatchable
 DIGEST_LENGTH = 24
 _MODULES_OF_NEW_CODE = ("torch", "triton")
 """The modules that code written into a user's file may use."""
+
+_HOLDS_STATEMENTS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 
 
 def tree_digest(tree: ast.Module) -> str:
@@ -29,12 +31,15 @@ def _functions_in(scope: ast.AST, prefix: str) -> Iterator[tuple[str, ast.Functi
             yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
             yield from _functions_in(node, f"{prefix}{node.name}.")
-        elif isinstance(node, ast.stmt) and not isinstance(node, ast.AsyncFunctionDef):
+        elif isinstance(node, _HOLDS_STATEMENTS) and not isinstance(node, ast.AsyncFunctionDef):
             yield from _functions_in(node, prefix)
 
 
 def only_function_named(tree: ast.Module, name: str) -> ast.FunctionDef:
-    """Return the function with a plain name, at any depth. Raises Unpatchable unless there is just one."""
+    """Return the function with a plain name, at any depth.
+
+    Unless there is just one, raise Unpatchable, whose text the caller puts after the function's name.
+    """
     definitions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == name]
     if len(definitions) != 1:
         raise Unpatchable("its file does not define it exactly once")
@@ -72,7 +77,7 @@ def unused_name(tree: ast.Module, wanted: str) -> str:
     """Return the wanted name, with as many underscores added as make it new to the file."""
     taken: set[object] = set()
     for node in ast.walk(tree):
-        taken.update(getattr(node, field, None) for field in ("id", "name", "arg"))
+        taken.update(getattr(node, field, None) for field in ("id", "name", "asname", "arg"))
     while wanted in taken:
         wanted += "_"
     return wanted

@@ -9,7 +9,8 @@ from perfmodel.ir.dataflow import ACCESSES, DOTS, VIEWS, Dataflow, enclosing_loo
 from perfmodel.ir.syntax import Operation, Value
 from perfmodel.workload import Dot, Operand, Site
 
-# The data type as a GPU's spec names it, by the IR's name. Every type that is not listed is an 8-bit float.
+# The data type as a GPU's spec names it, by the IR's name for a type or for a scaled dot's format.
+# f32 has modes of its own, below. Any other type is an 8-bit float.
 _DTYPES = {"f16": "fp16", "bf16": "bf16", "f64": "fp64", "i8": "int8", "e2m1": "fp4", "fp16": "fp16"}
 _BITS = {"fp4": 4, "fp8": 8, "int8": 8, "fp16": 16, "bf16": 16, "tf32": 32, "fp32": 32, "fp64": 64}
 # For operands in f32, by `input_precision`: the type that is multiplied, and how many products it takes.
@@ -26,7 +27,10 @@ def matrices(dot: Operation) -> tuple[Value, Value]:
 
 
 def describe_dot(dot: Operation, place: Site, flow: Dataflow, accesses: list[Operation]) -> Dot:
-    """Describe a dot. `place` gives its line, loop and count, and `accesses` are the kernel's, in order."""
+    """Describe a dot.
+
+    `place` gives its line, its loop and how often a program runs it. `accesses` are the kernel's, in order.
+    """
     left, right = matrices(dot)
     result = dot.results[0]
     *batch_axes, rows, columns = result.type.shape
@@ -43,7 +47,7 @@ def describe_dot(dot: Operation, place: Site, flow: Dataflow, accesses: list[Ope
         count=place.count,
         shape=(batch, rows, columns, depth),
         dtype=dtype,
-        bits=32 if left.type.element == "f32" else _BITS[dtype],
+        bits=32 if left.type.element == "f32" else _BITS[dtype],  # As it is held, not as it is multiplied.
         passes=passes,
         left=_describe_operand(left, flow, accesses),
         right=_describe_operand(right, flow, accesses),
@@ -72,7 +76,7 @@ def _precision(dot: Operation, left: Value) -> tuple[str, int]:
 
 def _feeds_dot(result: Value, flow: Dataflow) -> bool:
     """Return whether a result flows into the left or right operand of a dot, within one loop iteration."""
-    # A value with no producer is an argument of a loop's next iteration.
+    # The walk stops where a loop hands a value to its next iteration, as an argument with no producer.
     dependent_values = flow.downstream([result], lambda value: value.producer is not None)
     dots = [operation for operation in flow.operations if operation.name in DOTS]
     return any(not dependent_values.isdisjoint(matrices(dot)) for dot in dots)
@@ -84,6 +88,7 @@ def _describe_operand(operand: Value, flow: Dataflow, accesses: list[Operation])
     def is_arithmetic(value: Value) -> bool:
         return value.producer is not None and value.producer.name not in _LOADS_AND_DOTS
 
+    # The walk stops at the results of loads and dots, and includes those.
     producers = {source.producer for source in flow.upstream([operand], is_arithmetic)}
     from_dot = any(producer and producer.name in DOTS for producer in producers)
     loads = [access for access in accesses if access in producers]
@@ -92,6 +97,7 @@ def _describe_operand(operand: Value, flow: Dataflow, accesses: list[Operation])
 
     # Smaller loads are scales, zero points or indices.
     main_load = max(loads, key=lambda load: load.results[0].type.elements)
+    # An operand that is made from a dot lives in registers, so a load in it is only a mask or a bias.
     return Operand(
         access=None if from_dot else accesses.index(main_load),
         direct=value_behind_views(operand).producer is main_load,

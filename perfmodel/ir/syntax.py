@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-# Sanity limits on a tile, well beyond what Triton allows.
+# Sanity limits on a tile's elements and on the width of one, well beyond what Triton allows.
 MAX_ELEMENTS = 2**24
 MAX_BITS = 256
 
@@ -25,7 +25,7 @@ _INDEX_BITS = 64
 
 
 class IRError(ValueError):
-    """IR that is malformed, or that uses something which the model cannot follow."""
+    """IR that is malformed, or that uses something which the performance model cannot follow."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,10 @@ class Operation:
         return self.regions[region][0]
 
     def yielded(self, region: int = 0) -> list[Value]:
-        """Return the values that a region of a loop or an `if` hands on when it ends."""
+        """Return the operands of the operation that ends a region of a loop or an `if`.
+
+        Those are the values that it hands on. In the test of a `while`, the condition comes before them.
+        """
         operations = self.body(region).operations
         if operations and operations[-1].name in ("scf.yield", "scf.condition"):
             return operations[-1].operands

@@ -3,6 +3,9 @@
 A model is one zip file. Its member `model.json` holds the format's number and the model's dataclass fields.
 Each set of trees is a separate member in XGBoost's binary JSON, and `model.json` has that member's name in
 place of the trees' bytes. Loading runs no code from the file, and checks every field's type.
+
+A *tier* of a model is a correction of the analytical time, with an interval. `analytical_tiers` correct
+nothing, and only give the interval.
 """
 
 import json

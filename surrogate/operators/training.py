@@ -46,9 +46,9 @@ SPREAD = TreeSettings(
     rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3
 )
 CEILING_SHARE = 0.1
-"""The ceiling is the time that this share of similar calls reach."""
+"""The *ceiling* on an operator's speed is the time that the fastest tenth of similar calls reach."""
 _GPU_FEATURES = ("generation", "power_shortage")
-"""The features that would tell the training GPUs apart, and so are hidden from the trees for other GPUs."""
+"""The features that would tell the training GPUs apart, and so are hidden from the far residual's trees."""
 _CEILING_FEATURES = (
     *(f"share_{resource}" for resource in RESOURCES),
     "in_launches",

@@ -59,7 +59,7 @@ def test_cross_compiling_gives_facts_and_names_failures(capture, gpu):
 
 
 def test_a_compiler_that_dies_or_hangs_costs_one_candidate(capture, tuner):
-    grid = "lambda meta: {1: os.abort, 2: lambda: time.sleep(300)}.get(meta['BLOCK'], lambda: (1,))()"
+    grid = "lambda meta: {1: os.abort, 2: lambda: time.sleep(3600)}.get(meta['BLOCK'], lambda: (1,))()"
     source = tuner.script("host_grid").read_text().replace("(triton.cdiv(n, 1024),)", grid)
     script = tuner.folder / "fatal.py"
     script.write_text("import os, time\n" + source)

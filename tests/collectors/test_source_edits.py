@@ -12,7 +12,7 @@ from collectors.records.marks import MarkedFunction
 from collectors.source.edits import Unpatchable, apply_edits, line_deletion, replacement, wrapping
 from collectors.source.host_function import HostSource
 from collectors.source.marked_code import ASK_FOR_MARKED, compile_marked, is_marked
-from collectors.source.syntax import launches_in, tree_digest
+from collectors.source.syntax import find_function, launches_in, tree_digest, unused_name
 from collectors.source.syntax_edits import keywords_added
 
 TUNED = {"BLOCK": 128, "num_warps": 8}
@@ -135,3 +135,12 @@ def test_two_different_replacements_of_one_node_are_refused():
 def test_a_keyword_goes_outside_the_brackets_of_the_last_argument(call, expected):
     edit = keywords_added(call, ast.parse(call, mode="eval").body, {"k": "1"})
     assert apply_edits(call.encode(), [edit]).decode() == expected
+
+
+def test_a_function_that_an_except_clause_defines_again_is_ambiguous():
+    tree = ast.parse("try:\n    def host(): pass\nexcept ImportError:\n    def host(): pass\n")
+    assert find_function(tree, "host") is None
+
+
+def test_a_new_name_avoids_the_alias_of_an_import():
+    assert unused_name(ast.parse("import math as tuned"), "tuned") == "tuned_"

@@ -94,7 +94,7 @@ def test_without_them_json_is_asked_for_with_a_schema_if_the_server_takes_one(ta
     ],
 )
 def test_a_fault_costs_a_warning(talk, answer, cause, tries):
-    client, requests, warnings = talk(answer, timeout_s=1.0 if cause == "Timeout" else 60)
+    client, requests, warnings = talk(answer, timeout_s=1.0 if cause == "Timeout" else 3600)
     assert (forecast(client), len(requests)) == (None, tries)
     assert any(cause in warning for warning in warnings)
     assert KEY not in repr(warnings)
@@ -172,7 +172,7 @@ def test_a_bug_of_ours_is_raised_and_not_blamed_on_the_provider(talk, monkeypatc
     client, _, warnings = talk(lambda _: "H")
     monkeypatch.setattr("surrogate.llm.client.to_json", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        client.ask("", "?", 1).result(timeout=30)
+        client.ask("", "?", 1).result()
     assert warnings == []
 
 

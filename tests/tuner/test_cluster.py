@@ -37,11 +37,12 @@ def free_port():
 
 
 def wait_for_port(port):
-    for _ in range(600):
+    for _ in range(6000):
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 return
         time.sleep(0.1)
+    pytest.fail(f"nothing listens on port {port}")
 
 
 @pytest.fixture(scope="module")

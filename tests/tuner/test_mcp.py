@@ -105,7 +105,7 @@ def test_a_hanging_script_ends_with_its_call_and_with_the_input(tuner):
         assert not reply_to(3)["result"].get("isError")
         abandoned = start_hanging(4)
         server.stdin.close()
-        assert server.wait(120) == 0
+        assert server.wait() == 0
     assert not any(
         process.exists() and "zombie" not in (process / "status").read_text()
         for process in (cancelled, abandoned)

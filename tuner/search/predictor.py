@@ -2,7 +2,8 @@
 
 A launch is one distinct call of a kernel, and a configuration is a value for each of its tuned parameters.
 A forecast is a predicted time with an interval. Every command that needs forecasts makes a `Predictor`,
-and asks it for a `CandidatePool`: the configurations of one launch, each with its forecast.
+and mostly asks it for a `CandidatePool`: the configurations of one launch. Each is a `Candidate`, whose field
+`estimate` holds its forecast, and whose `power_w` holds its forecast power if the method is `power`.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from tuner.space.space import Space, script_configs, space_of_rows
 
 
 class PooledCandidate(NamedTuple):
-    """A candidate together with its pool, which can compile, vet and explain the candidate."""
+    """A candidate together with its pool, which can compile and explain the candidate."""
 
     pool: CandidatePool
     candidate: Candidate
@@ -38,12 +39,12 @@ class Predictor:
     - A configuration's forecast depends only on the launch, on the fields below, and on whether the
       configuration has been compiled. It does not depend on which method was called, nor on other calls.
     - A configuration that the compiler refuses is a result, not an error: its candidate has a `rejection`.
-      A configuration that the model cannot follow has no `estimate`.
+      A configuration that the model cannot follow has no forecast.
     - Each call makes a new pool. A predictor keeps no state, though its compiler remembers its answers.
     """
 
     compiler: Compiler
-    """The compiler of the capture that the launches come from."""
+    """The compiler that holds the launches: that of the run of the script in which they were captured."""
     gpu: GpuSpec
     model: Model = field(default_factory=shipped_model)
     method: str = "cold"
@@ -51,17 +52,20 @@ class Predictor:
 
     @property
     def timing(self) -> str:
-        """The timing method of the forecast times."""
+        """The timing method of the forecast times.
+
+        Power is measured on a graph, so for `power` it is `graph`.
+        """
         return timing_of(self.method)
 
     def forecast_cases(self, cases: Sequence[Case]) -> list[Forecast]:
-        """Forecast workloads that are analysed already, such as those of a launch at sizes that never ran."""
+        """Forecast workloads that are analysed already, each with its options, without making a pool."""
         return self.model.forecast(cases, self.gpu, self.timing)
 
     def pool(self, launch: Launch, space: Space, bitwise: bool = False) -> CandidatePool:
         """Return an empty pool, which forecasts each configuration of `space` that is offered to it.
 
-        With `bitwise`, only a candidate that gives the bits of the script's configuration may win.
+        With `bitwise`, only a candidate whose outputs equal the script's bit for bit may win.
         """
         return CandidatePool(
             launch=launch,
@@ -74,19 +78,25 @@ class Predictor:
         )
 
     def pool_of_rows(self, launch: Launch, configs: Sequence[Config]) -> CandidatePool:
-        """Return a pool that holds the given configurations in order. All must name the same parameters."""
-        pool = self.pool(launch, space_of_rows(configs, configs[0]))
+        """Return a pool of just these configurations, as from the rows of a table.
+
+        All name the same parameters.
+        """
+        pool = self.pool(launch, space_of_rows(configs, names=configs[0].keys()))
         pool.add(configs)
         return pool
 
     def pool_of_listed(self, launch: Launch, configs: Sequence[Config]) -> CandidatePool:
         """Return a pool of configurations that the script lists, which therefore count as correct."""
-        pool = self.pool(launch, space_of_rows(configs, configs[0]))
+        pool = self.pool(launch, space_of_rows(configs, names=configs[0].keys()))
         pool.add_listed(configs)
         return pool
 
     def pool_of_script(self, launch: Launch, changes: Config | None = None) -> CandidatePool:
-        """Return a pool of all the configurations that the script lists, with `changes` made to each."""
+        """Return a pool of all the configurations that the script lists, with `changes` made to each.
+
+        Changed configurations are no longer the script's, and so do not count as correct.
+        """
         if changes:
             return self.pool_of_rows(launch, script_configs(launch, changes))
         return self.pool_of_listed(launch, script_configs(launch, {}))

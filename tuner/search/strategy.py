@@ -17,18 +17,25 @@ _MAX_EXPONENT = 20
 
 @dataclass(frozen=True)
 class Strategy:
-    """The settings of a search. The defaults never hurry, as a replay must not depend on the clock."""
+    """The settings of a search.
+
+    The defaults never hurry, since a run on a table of times must repeat exactly.
+    """
 
     prior: Prior = field(default_factory=Prior)
     least_gain: float = 0.002
-    """The search stops once all other candidates together are expected to take less off the log cost."""
+    """The search stops once all untried candidates together are expected to gain less than this share."""
     budget_value_s: float = 15.0
-    """The seconds that the remaining budget is worth, so that a scarce measurement waits for compiles."""
+    """The price of all the measurements that are left, in seconds.
+
+    Candidates are ranked by gain over cost. The fewer measurements are left, the dearer each is, and so the
+    more readily the search waits for a better candidate to compile.
+    """
     patience_s: float = math.inf
-    """The gain that a compile must promise grows e-fold with each such time spent not measuring."""
+    """After this long without a measurement, a compile must promise e times as much. That keeps growing."""
 
     @staticmethod
-    def within(patience: float, budget: int, cores: int) -> "Strategy":
+    def live(patience: float, budget: int, cores: int) -> "Strategy":
         """Return the strategy of a live search. `patience` is 1 for a launch that is alone in its script.
 
         With that patience, a budget of 50 and 12 cores or more, `patience_s` is 5.
@@ -38,7 +45,10 @@ class Strategy:
 
     @property
     def analysis_s(self) -> float:
-        """How long the search waits for its first candidates. A huge unrolled one is then left out."""
+        """The time for which the first candidates' analyses are awaited.
+
+        One that takes longer is left out.
+        """
         return max(self.patience_s, MIN_ANALYSIS_S)
 
     def impatience(self, waiting_s: float) -> float:

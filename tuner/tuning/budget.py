@@ -2,11 +2,13 @@
 
 A job is a launch to tune, and a family is the launches of one kernel that differ only in their sizes. Jobs
 take their turns one after another, and three limits apply to a turn:
-- `--budget` caps each job. The jobs of a sampled family, which stand for many shapes, share one such budget.
-- `--total-budget` caps all jobs together. Each gets a share by the time that tuning it could save.
+- `--budget` caps each job. A family with too many shapes to tune is sampled: a few jobs stand for all, and
+share one such budget.
+- `--total-budget` caps all jobs together. Each gets a share by the time that tuning it could save,
+  which is forecast. A saving of 0 means that there is no forecast.
 - `--time-limit` is divided likewise.
 
-What a job leaves of a shared limit passes on to the later jobs. If a kernel has several shapes, a part of
+What a job leaves of a shared limit passes on to the later jobs. If a family has several jobs, a part of
 each budget is reserved for a later stage, which tries the best configurations of one shape on the others.
 """
 
@@ -22,13 +24,15 @@ from tuner.tuning.request import RunRequest
 EXCHANGE_SHARE = 0.2
 """The share of each budget, and of the time, that is reserved for trying configurations across shapes."""
 COVER_SHARE = 0.25
-"""The same share with `--cover`, which needs more such trials."""
+"""The same share with `--cover`, which asks for a few configurations that suit all of a kernel's shapes."""
 MIN_BUDGET = 2
-"""The baseline, and one rival."""
-KEPT_PARTS = 3
-"""At most one of this many parts of what is left is kept back to give later jobs their `MIN_BUDGET`."""
+"""What a job gets while the limits allow: the baseline, and one rival."""
+WITHHELD_DIVISOR = 3
+"""At most a third of what is left is withheld from a job, to give later jobs their `MIN_BUDGET`."""
 MIN_TURN_S = 2.0
+"""The shortest turn, while any time is left."""
 MIN_PATIENCE = 0.15
+"""The least patience. A job's patience is the root of its share of all savings, so small ones wait less."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +99,13 @@ class RunBudget:
         """Charge a job for what it has spent and reserved. The rest of a shared limit passes on."""
         allowance = self._allowances[job]
         family = job.launch.family
-        kept = min(allowance.measurements, spent + allowance.reserved)
+        charged = min(allowance.measurements, spent + allowance.reserved)
         if self._left_in_total is not None:
-            self._left_in_total -= kept
+            self._left_in_total -= charged
         if family in self._left_in_family:
-            self._left_in_family[family] -= kept
-        has_passed_on = self._left_in_total is not None or family in self._left_in_family
-        self._final_limits[job] = kept if has_passed_on else allowance.measurements
+            self._left_in_family[family] -= charged
+        has_shared_limit = self._left_in_total is not None or family in self._left_in_family
+        self._final_limits[job] = charged if has_shared_limit else allowance.measurements
 
     def final_limit(self, job: Job) -> int:
         """Return the most measurements that a job may reach after its turn: those that it did not pass on."""
@@ -121,7 +125,10 @@ class RunBudget:
         return self._wants_cover and self._shapes_of_kernel[job.launch.kernel] > 1
 
     def _end_of_turn(self, savings_us: Sequence[float]) -> float:
-        """Return the first job's deadline. A search's costs are largely fixed, so shares are flattened."""
+        """Return the deadline of the job whose saving comes first.
+
+        A search's costs are largely fixed, so shares are flattened.
+        """
         now = time.monotonic()
         weights = [math.sqrt(saving_us) for saving_us in savings_us]
         turn_s = (self.searches_deadline - now) * _share(weights[0], weights)
@@ -131,10 +138,16 @@ class RunBudget:
 def share_of_total(savings_us: Sequence[float], left: int, limit: int) -> int:
     """Return the measurements for the first of the remaining jobs, which could save `savings_us`."""
     by_saving = max(MIN_BUDGET, round(left * _share(savings_us[0], savings_us)))
-    kept_for_later = min(MIN_BUDGET * (len(savings_us) - 1), left // KEPT_PARTS)
-    return min(by_saving, limit, left - kept_for_later)
+    withheld = min(MIN_BUDGET * (len(savings_us) - 1), left // WITHHELD_DIVISOR)
+    return min(by_saving, limit, left - withheld)
 
 
 def _share(weight: float, weights: Sequence[float]) -> float:
-    """Return one weight's share of all. A weight of 0 stands for an unknown, and gets an even share."""
-    return weight / sum(weights) if weight else 1 / len(weights)
+    """Return one weight's share of all.
+
+    An unknown weight, 0, gets an even share, and the others divide the rest.
+    """
+    if not weight:
+        return 1 / len(weights)
+    known = [other for other in weights if other]
+    return weight / sum(known) * (len(known) / len(weights))

@@ -8,6 +8,10 @@ A rule picks a configuration at sizes that were never tuned. It has:
 
 `rule_fitting.py` finds the options and the tree. This module decides whether a rule may exist at all, and
 whether it gives the same bits as the script, and it fills in the record.
+
+`launch.listed` has the configurations of the script's autotuner, if it has one. `family.key(config)` is a
+configuration in hashable form, with the script's values filled in. A *rank* is one process of a distributed
+job, and all ranks must compute the same bits.
 """
 
 import math

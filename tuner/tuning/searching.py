@@ -158,7 +158,7 @@ class _Turn:
             strategy = Strategy()  # A replay must not depend on the clock, and a language model is slow.
         else:
             cores = self.pool.compiler.workers
-            strategy = Strategy.within(self.allowance.patience, self.allowance.measurements, cores)
+            strategy = Strategy.live(self.allowance.patience, self.allowance.measurements, cores)
         return Search(
             self.pool,
             proposers,

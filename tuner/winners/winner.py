@@ -1,5 +1,8 @@
 """A winner: a configuration that was measured and checked, with the call that it is for.
 
+To serve a winner is to launch it in place of the script's configuration. A replay is a run whose times come
+from a table. A rule chooses among configurations for sizes that have no winner.
+
 Winners are stored and exported as JSON under these field names, so a name must not change.
 """
 
@@ -17,7 +20,10 @@ from collectors.records.marks import MarkedFunction
 from collectors.records.sizes import GridTerm, Scaling, Sizes
 
 KEY_VERSION = 2
-"""The version of `CallKey`. A winner with an earlier one can be shown and exported, but matches no call."""
+"""The version of how calls are identified.
+
+A winner with an earlier one can be shown and exported, but matches no call.
+"""
 CHECK_VERSION = 1
 """Rises when the check of results becomes stricter. Results from an earlier check are not served."""
 _Positive = Annotated[float, Meta(gt=0)]
@@ -29,19 +35,26 @@ class Winner:
 
     kernel: str
     site: str
-    """The call digest: see `CallKey.digest`."""
+    """The identity of the call, as `kind:hash`. Elsewhere it is called the call digest."""
     signature: str
     """The dtypes and the shapes of the call's tensors, for people to read."""
     scalars: str
+    """The call's other run-time arguments, for people to read."""
     gpu: str
     """The name of the GPU's spec."""
     device_name: str
     """The GPU's name as its driver gives it. Empty for a replay, whose winner is never served."""
     triton_version: str
     timing: str
+    """How it was timed: `cold`, `warm`, `graph` or `power`."""
     config: Config
+    """The tuned values, of constants and of compiler options."""
     time_us: _Positive
     baseline_us: _Positive | None
+    """The time of the script's configuration, or None if a replay's table lacks that.
+
+    It equals `time_us` if the script's configuration is itself the winner.
+    """
     constants: Config
     """All the kernel's constants, as the script launched it."""
     source: str
@@ -59,12 +72,17 @@ class Winner:
     scalings: tuple[Scaling, ...] = ()
     """With `grid_terms`, how the launch's grid must follow the configuration."""
     marked: MarkedFunction | None = None
+    """For a host function without `tuner.param`, the places in its source where the values go."""
     outline: CallOutline | None = None
+    """The dtypes and the values by which exported code can recognise the call."""
     check_version: int = 0
     bitwise: bool = False
-    """Whether it gives the bits of the script's own configuration."""
+    """Whether its outputs equal those of the script's configuration, bit for bit."""
     max_ranks: int = 0
-    """If not 0, the ranks of a larger job would not all be served this configuration."""
+    """The most processes that a distributed job may have, or 0 for any number.
+
+    If an argument is a rank, ranks that were never tuned would miss the winner, and get other bits.
+    """
 
     @staticmethod
     def from_json(value: object) -> "Winner":
@@ -77,7 +95,7 @@ class Winner:
 
     @property
     def kind(self) -> str:
-        """The kind of thing that was called: see `CallKey.kind`."""
+        """The thing that was called: Triton's `autotuner`, `heuristics` or `kernel`, or `host` or `cuda`."""
         return self.site.partition(":")[0]
 
     @property
@@ -86,5 +104,5 @@ class Winner:
 
     @property
     def is_worth_serving(self) -> bool:
-        """Whether the winner beat the script's choice, or else spares an autotuner its timings."""
+        """Whether the winner is other than the script's choice, or else spares an autotuner its timings."""
         return self.time_us != self.baseline_us or self.kind == "autotuner"

@@ -281,7 +281,7 @@ def test_the_smallest_cover_is_exact_where_greed_takes_three():
 
 @pytest.mark.parametrize(
     ("savings_us", "left", "expected"),
-    [((90, 10), 40, 36), ((99, 1), 80, 50), ((1, 1, 98), 20, 2), ((0, 0), 1, 1)],
+    [((90, 10), 40, 36), ((99, 1), 80, 50), ((1, 1, 98), 20, 2), ((0, 0), 1, 1), ((9, 0), 40, 20)],
 )
 def test_a_total_budget_follows_what_could_be_saved(savings_us, left, expected):
     assert share_of_total(savings_us, left, limit=50) == expected

@@ -1,8 +1,11 @@
 """Works out the space of a CUDA or HIP kernel: the constants that are tuned, and the values to try.
 
 Choices that the script declares are taken as they are. Any other constant is tuned only if it has a scaling,
-which says how the launch's grid and block follow it (see `scalings.py`). A constant that is not tuned is
-"frozen", with a reason that the user is shown.
+which gives the power of the constant by which each axis of the grid and the block grows. `scalings.py` finds
+one by halving or doubling the constant, and trying powers until the kernel does the same work. If all the
+powers are 0, the launch stays as it is, and the constant may be one that changes the answer: values on either
+side of the script's are then "unproven", and need a GPU's check. A constant that is not tuned is "frozen",
+with a reason that the user is shown.
 """
 
 from collectors.records.launch import Launch
@@ -19,7 +22,7 @@ MAY_CHANGE_VALUES = "it does not change how the work is divided, so it may chang
 def cuda_space(launch: Launch, overrides: Values, checked: bool) -> Space:
     """Return the configurations that may be tried. `overrides` are the values that the user asks for.
 
-    Unless outputs will be `checked` on a GPU, a constant varies only if the launch has to follow it.
+    Unless outputs will be `checked` on a GPU, an undeclared constant varies only if the launch follows it.
     """
     assert isinstance(launch.details, CudaDetails)
     values = dict(launch.choices)
@@ -41,6 +44,7 @@ def cuda_space(launch: Launch, overrides: Values, checked: bool) -> Space:
         else:
             frozen[name] = f"it needs a GPU to check: {MAY_CHANGE_VALUES}"
 
+    # A value that is vouched for needs no evidence that it is right, and is treated as the user's own choice.
     vouched = frozenset(overrides)
     if checked and launch.details.verifies:  # The script's own function will say which results are right.
         vouched |= frozenset(values)

@@ -2,7 +2,8 @@
 
 A load is one of three kinds. With a *concurrency* it is a closed loop: that many requests are always in
 flight. With a *rate*, requests arrive at random. Both draw their requests from the table's rows. With
-neither, the table is a *trace*, and each row arrives at its stated time.
+neither, the table is a *trace*, and each row arrives at its stated time. An *engine*, or replica, is one
+copy of the model.
 """
 
 import math
@@ -30,7 +31,7 @@ class MeanLengths(NamedTuple):
     """The mean lengths of a load's requests, in tokens."""
 
     cached: float
-    """The start of the prompt that the server already has in its cache."""
+    """The start of the prompt that the server skips, because it has those tokens in its cache."""
     prompt: float
     output: float
     context: float
@@ -93,7 +94,7 @@ class ServerLoad:
         return [shifted[engine::engines] for engine in range(min(engines, len(shifted)))]
 
     def requests(self, in_flight: float = 0.0, limit: int = MAX_REQUESTS) -> list[InferenceRequest]:
-        """Draw the requests of a simulation from the rows, always with the same seed.
+        """Draw the requests of a simulation from the rows, always with the same seed. Not for a trace.
 
         At a rate, the arrivals are a Poisson process, and `in_flight` is a guess at how many run at once.
         """

@@ -27,6 +27,7 @@ class VllmKernel(MoeKernel):
 
     def __init__(self, layer: Layer) -> None:
         super().__init__(layer)
+        # The platform is replaced only once, by the first layer's import.
         self._fused_moe = sys.modules.get(f"{_PACKAGE}.fused_moe") or _import_fused_moe()
 
     def default_config(self, tokens: int) -> Config:
@@ -40,7 +41,7 @@ class VllmKernel(MoeKernel):
     def sort(self, chosen_experts: torch.Tensor, block_rows: int) -> Sorting:
         """Sort the slots, unless vLLM would not: with few tokens, it gives each slot a block of its own."""
         layer = self.layer
-        all_experts = max(layer.experts, layer.routed_experts)
+        all_experts = max(layer.experts, layer.routed_experts)  # On all GPUs, where they are divided.
         sorting = sort_slots(chosen_experts, layer.experts, block_rows, reserved_experts=all_experts)
         if not layer.has_all_experts:  # vLLM always sorts if the experts are divided among GPUs.
             return sorting
@@ -55,6 +56,7 @@ class VllmKernel(MoeKernel):
         return Sorting(*assignment)
 
     def launch(self, product: ExpertProduct, routing: Routing, arguments: dict[str, object]) -> None:
+        """Launch one of the layer's two matrix products. `arguments` has all that vLLM needs."""
         self._fused_moe.invoke_fused_moe_triton_kernel(**arguments)
 
 

@@ -2,7 +2,8 @@
 
 The script is paused at the launch, and its stack frame is at hand. The module has the kernel with all that
 the kernel needs, and a new function `launch_<kernel>`. That function's body is the launch statement, with the
-assignments that compute its grid and sizes (see `slicing.py`).
+assignments that compute its grid and sizes (see `slicing.py`). Whatever else those read becomes a parameter.
+This runs in the child process that also checks rewrites, since only there is the script alive.
 """
 
 import ast
@@ -45,7 +46,10 @@ class LiftedLaunch:
     parameters: Mapping[str, str]
     """For each of the function's parameters, the expression that the script passes for it."""
     moved: tuple[str, ...]
-    """The variables that the function sets for itself."""
+    """The variables whose assignments are copied into the function.
+
+    A patch drops any that nothing else reads.
+    """
     file: str
     statement: Span
 
@@ -96,6 +100,7 @@ def _scope_of(frame: FrameType, tree: ast.Module) -> Scope:
     """Return the innermost function around a frame's current line, or else the module."""
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     enclosing = [function for function in functions if _is_running(function, frame)]
+    # `ast.walk` goes breadth first, so the last is the innermost.
     return enclosing[-1] if enclosing else tree
 
 
