@@ -230,9 +230,9 @@ class _LaunchTimer:
         unpipelined_transfer = self._transfer_clocks(unpipelined_pipes)
 
         start = constants.start_clocks + constants.start_clocks_per_warp * demand.warps
-        parts = {
+        parts = {  # Stored models have features of these names.
             "steady_compute": steady_compute,
-            "unpipelined_compute": unpipelined_compute,
+            "other_compute": unpipelined_compute,
             "background": background,
             "prefetch": exposed_fetch,
             "waiting": steady_waits + unpipelined_waits,

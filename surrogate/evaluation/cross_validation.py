@@ -2,9 +2,9 @@
 
 Each *family* of kernels (those of one script) is forecast by a fit on other families, and each GPU by a fit
 on other GPUs. The analytical model's constants and its forecast of the compiler are not refitted for each
-fold. A *family* of GPUs is those of one design, such as the H100 and the H200. The *swept* rows are those from
-`tuner collect`, and a *tier* is a fitted correction with its interval. On kernels that were left out, these
-predictors are scored side by side:
+fold. A *family* of GPUs is those of one design, such as the H100 and the H200. The *swept* rows are those
+from `tuner collect`, and a *tier* is a fitted correction with its interval. On kernels that were left out,
+these predictors are scored side by side:
 
 - `surrogate`: the analytical model with its learned correction, given the compiler's facts.
 - `uncompiled`: the same without those facts.

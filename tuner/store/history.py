@@ -1,8 +1,8 @@
 """Reads the measurements of past runs, which `--from` names in `tuner run` and `tuner predict`.
 
 They give a new search its first candidates, and correct a prediction. They come from a store, which is the
-SQLite file in a `.tuner` folder, or from the saved output of `tuner run --json`. A *signature* is the dtypes and
-shapes of a call's tensors, and a *timing* is the way in which it was timed, such as with a `cold` cache.
+SQLite file in a `.tuner` folder, or from the saved output of `tuner run --json`. A *signature* is the dtypes
+and shapes of a call's tensors, and a *timing* is the way in which it was timed, such as with a `cold` cache.
 """
 
 import json
