@@ -20,6 +20,7 @@ PROGRAMS = {
     "moe": "benchmarks.moe",
     "operators": "benchmarks.operators.accuracy",
     "optimize": "benchmarks.optimize",
+    "programs": "benchmarks.whole_programs",
     "ranges": "benchmarks.ranges",
     "scripted-llm": "benchmarks.scripted_llm",
     "sealed": "benchmarks.libraries.sealed",
