@@ -1,7 +1,7 @@
 """The sizes of a call by name, and the formulas that tie one size, or a grid, to others."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from collectors.records.config import Config
@@ -28,6 +28,24 @@ def is_of_grid(name: str) -> bool:
 def rule_inputs(sizes: Sizes, grid_inputs: Sizes, script_grid: Sequence[int]) -> Sizes:
     """Return all the numbers that a rule may read of a call."""
     return {**grid_inputs, **sizes, "grid.programs": math.prod(script_grid)}
+
+
+def dimensions_of_tensors(names: Iterable[str]) -> dict[str, list[str]]:
+    """Return the names of each tensor's dimensions, such as `x.shape[0]`, among the names of some sizes."""
+    dimensions: dict[str, list[str]] = {}
+    for name in names:
+        tensor, is_dimension, _ = name.partition(".shape[")
+        if is_dimension:
+            dimensions.setdefault(tensor, []).append(name)
+    return dimensions
+
+
+def with_element_counts(sizes: Sizes) -> dict[str, int]:
+    """Return a call's sizes, and the product of each tensor's dimensions under a name such as `x.numel()`."""
+    completed = dict(sizes)
+    for tensor, dimensions in dimensions_of_tensors(sizes).items():
+        completed[f"{tensor}.numel()"] = math.prod(sizes[name] for name in dimensions)
+    return completed
 
 
 def doublings_between(first: Sizes, second: Sizes) -> float:

@@ -18,6 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from collectors.records.sizes import with_element_counts
 from tuner.report.families import FamilyView, leaf_letter
 from tuner.results import KernelResult, Load
 from tuner.winners.rule import Rule
@@ -80,11 +81,12 @@ def _draw_times(family: FamilyView, size: str, axes: Axes) -> None:
     baselines = []
     bests_by_leaf: dict[int | None, list[tuple[int, float | None]]] = {}
     for kernel in family.kernels:
+        value = with_element_counts(kernel.sizes)[size]
         if kernel.baseline:
-            baselines.append((kernel.sizes[size], kernel.baseline.time_us))
+            baselines.append((value, kernel.baseline.time_us))
         if kernel.best:
             bests = bests_by_leaf.setdefault(family.leaf_of(kernel), [])
-            bests.append((kernel.sizes[size], kernel.best.time_us))
+            bests.append((value, kernel.best.time_us))
     _plot_points(axes, baselines, marker="x", colour=_FAINT, label="baseline")
     for leaf, bests in bests_by_leaf.items():
         if leaf is None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from collectors.records.config import Config
+from collectors.records.sizes import with_element_counts
 from tuner.formatting import format_region
 from tuner.results import KernelResult, RunResult
 from tuner.rules.relations import find_relations
@@ -45,7 +46,7 @@ class FamilyView:
         if not self.rule:
             return None
         for leaf, region in self.rule.regions():
-            if not objection_to_sizes(region, kernel.sizes):
+            if not objection_to_sizes(region, with_element_counts(kernel.sizes)):
                 return leaf
         return None
 

@@ -22,7 +22,8 @@ from collectors.records.sizes import Sizes
 from perfmodel.analysis.footprint import difference, less_written
 from perfmodel.equivalence.evidence import Evidence, Verdict
 from perfmodel.equivalence.paths import Expression, SizeTests
-from perfmodel.workload import Footprint, Workload
+from perfmodel.workload import Workload
+from tuner.rules.coincidences import covered_buffers
 from tuner.rules.relations import Relations
 from tuner.rules.size_samples import Box, Derived, SizeSampler, ragged
 from tuner.space.space import tiling_of
@@ -146,7 +147,7 @@ class _Refinement:
             return True
         if not trusted_doubled:
             return False
-        return _covered_buffers(trusted.footprint) <= _covered_buffers(trusted_doubled.footprint)
+        return covered_buffers(trusted.footprint) <= covered_buffers(trusted_doubled.footprint)
 
     # Narrowing the box.
 
@@ -245,12 +246,6 @@ class _Refinement:
 
     def _launch_at(self, sizes: Sizes) -> Launch:
         return self._finder.launch.at(self._finder.relations.complete(sizes))
-
-
-def _covered_buffers(footprint: Footprint) -> set[str]:
-    """Return the buffers that a launch is known to read or write up to their last byte."""
-    extents = (*footprint.reads.items(), *footprint.writes.items())
-    return {name for name, extent in extents if extent.exact and extent.end_byte == footprint.sizes[name]}
 
 
 def _same_addresses(trusted: Workload, retiled: Workload) -> bool:

@@ -5,13 +5,14 @@ Across the shapes of one kernel, most are fixed or follow from a few. Those few 
 for another size is a tie. Ties are found by trying simple formulas until one fits all the shapes.
 
 A wrong tie does no harm. A rule is served only to calls that meet all its ties, so it is just served less.
+`coincidences.py` tests the doubtful ones.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from collectors.records.sizes import Formula, Sizes, is_of_grid, with_tied
+from collectors.records.sizes import Formula, Sizes, is_of_grid, with_element_counts, with_tied
 from perfmodel.analysis.integers import Array
 
 MAX_FACTORS = 3
@@ -33,8 +34,15 @@ class Relations:
     ties: Mapping[str, Formula]
     """In order: a formula reads only the axes, and the ties before it."""
 
+    @property
+    def computed(self) -> list[str]:
+        """The tied sizes that are neither fixed nor always equal to another."""
+        ties = self.ties.items()
+        return [name for name, formula in ties if formula.terms and formula != _copy_of(formula.terms[0][0])]
+
     def on_axes(self, sizes: Sizes) -> dict[str, int]:
         """Return only the independent ones of a call's sizes."""
+        sizes = with_element_counts(sizes)
         return {name: sizes[name] for name in self.axes}
 
     def complete(self, axes: Sizes) -> dict[str, int]:
@@ -53,8 +61,8 @@ class Relations:
         return sizes
 
 
-def find_relations(shapes: Sequence[Sizes]) -> Relations:
-    """Find the axes and the ties among the sizes that all of `shapes` have."""
+def find_relations(shapes: Sequence[Sizes], independent: Collection[str] = ()) -> Relations:
+    """Find the axes and the ties among the sizes that all of `shapes` have. `independent` ones stay axes."""
     names = [name for name in shapes[0] if all(name in shape for shape in shapes)]
     columns = {name: tuple(shape[name] for shape in shapes) for name in names}
     fixed = {name: Formula(column[0]) for name, column in columns.items() if len(set(column)) == 1}
@@ -66,7 +74,7 @@ def find_relations(shapes: Sequence[Sizes]) -> Relations:
     copies = {}
     for first, *others in equal_sizes.values():
         for name in others:
-            copies[name] = Formula(1, ((first, 1),))
+            copies[name] = _copy_of(first)
 
     # Every group starts as an axis. From the least prominent on, each is tied to the others if possible.
     groups = sorted(
@@ -75,11 +83,17 @@ def find_relations(shapes: Sequence[Sizes]) -> Relations:
     axes = [group[0] for group in groups]
     computed: dict[str, Formula] = {}
     for name in axes[::-1]:
+        if name in independent:
+            continue
         other_axes = {other: columns[other] for other in axes if other != name}
         if formula := _formula(name, columns[name], other_axes):
             axes.remove(name)
             computed = {name: formula} | computed  # An earlier formula may read this size.
     return Relations(axes=tuple(sorted(axes, key=names.index)), ties=fixed | computed | copies)
+
+
+def _copy_of(name: str) -> Formula:
+    return Formula(1, ((name, 1),))
 
 
 def _prominence(equal_names: Sequence[str], column: _Column) -> tuple[int, bool, int]:
@@ -113,8 +127,12 @@ def _simple_guesses(wanted: _Column, shapes: Sequence[Sizes]) -> Iterator[Formul
     largest = max(wanted)
     largest_shape = shapes[wanted.index(largest)]
     for count in range(1, MAX_FACTORS + 1):
-        for factors in itertools.combinations_with_replacement(largest_shape, count):
-            yield _scaled_to(largest, largest_shape, terms=tuple((name, 1) for name in factors))
+        products = [
+            _scaled_to(largest, largest_shape, terms=tuple((name, 1) for name in factors))
+            for factors in itertools.combinations_with_replacement(largest_shape, count)
+        ]
+        # Several may fit. A product of different sizes is likelier than a square, and so is a small factor.
+        yield from sorted(products, key=lambda product: (-len(set(product.terms)), product.factor))
     for name, value in largest_shape.items():
         apparent_divisor = max(1, round(value / (largest or 1)))
         for divisor in (*BLOCKS, apparent_divisor):

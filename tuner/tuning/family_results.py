@@ -5,15 +5,15 @@ different spaces. So configurations are compared by `FamilyResults.key`, which n
 all of them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from collectors.records.config import Config, ConfigKey, config_key
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Status
 from collectors.records.sizes import Sizes, without_grid_factors
 from tuner.results import Trial
+from tuner.rules.coincidences import tested_relations
 from tuner.rules.costs import TunedShape
-from tuner.rules.relations import find_relations
 from tuner.search.loop import Search
 from tuner.search.pool import Candidate
 from tuner.tuning.context import Mode, RunContext
@@ -62,7 +62,8 @@ class FamilyResults:
         """The configurations that failed at some shape, and so may not be used at any."""
         self.seen = distinct_sizes([*(shape.sizes for shape in self.shapes), *seen])
         """The sizes of every known call, whether tuned or not."""
-        self.relations = find_relations(self.seen)
+        self.relations = tested_relations(self.launch, self.seen, context.capture.compiler)
+        self.seen_on_axes = [self.relations.on_axes(sizes) for sizes in self.seen]
 
     def key(self, config: Config) -> ConfigKey:
         """Return a configuration's key. A parameter that its shape did not tune had the script's value."""
@@ -116,10 +117,13 @@ class FamilyResults:
         return TunedShape(sizes=self._sizes(winner.sizes), costs=costs, baseline=winner.baseline_config)
 
     def _sizes(self, rule_inputs: Sizes) -> dict[str, int]:
-        """Return the sizes of one call, as the rule will see them."""
-        reduced = without_grid_factors(rule_inputs, self.launch.details.grid_terms)
-        names = [name for name in self.launch.sizes if name in reduced and name not in self.free_integers]
-        return {name: reduced[name] for name in names}
+        return rule_sizes(rule_inputs, self.launch, self.free_integers)
+
+
+def rule_sizes(rule_inputs: Sizes, launch: Launch, free_integers: Collection[str]) -> dict[str, int]:
+    """Return the sizes of one call of a launch's family, as a rule sees them."""
+    reduced = without_grid_factors(rule_inputs, launch.details.grid_terms)
+    return {name: reduced[name] for name in launch.sizes if name in reduced and name not in free_integers}
 
 
 def bars_from_rule(trial: Trial) -> bool:

@@ -13,10 +13,11 @@ from dataclasses import replace
 from collectors.errors import InputError
 from collectors.records.launch import Launch
 from collectors.records.sizes import Sizes, doublings_between
-from tuner.rules.relations import find_relations
+from tuner.rules.coincidences import tested_relations
 from tuner.rules.shape_choice import choose_shapes
 from tuner.tuning.context import RunContext
 from tuner.tuning.families import families_of
+from tuner.tuning.family_results import rule_sizes
 from tuner.tuning.launch_space import space_of
 from tuner.winners.call_stats import CallStats
 
@@ -78,8 +79,6 @@ def _representatives(family: Sequence[Launch], context: RunContext) -> list[Laun
 def _independent_sizes(family: Sequence[Launch], context: RunContext) -> list[Sizes]:
     """Return each launch's sizes, without those that follow from others, and without integers like seeds."""
     [free_integers] = context.capture.compiler.free_integers(family[:1])
-    shapes = []
-    for launch in family:
-        shapes.append({name: size for name, size in launch.sizes.items() if name not in free_integers})
-    relations = find_relations(shapes)
+    shapes = [rule_sizes(launch.rule_inputs, family[0], free_integers) for launch in family]
+    relations = tested_relations(family[0], shapes, context.capture.compiler)
     return [relations.on_axes(shape) for shape in shapes]

@@ -20,7 +20,8 @@ from dataclasses import replace
 
 from collectors.compile.compiler import Compiler
 from collectors.records.config import Config
-from collectors.records.sizes import Formula, Sizes
+from collectors.records.sizes import Formula, Sizes, dimensions_of_tensors
+from tuner.rules.relations import Relations
 from tuner.search.final_selection import is_bitwise
 from tuner.space.space import listed_configs
 from tuner.tuning.context import RunContext
@@ -46,7 +47,7 @@ def build_rule(family: FamilyResults, context: RunContext) -> Rule | None:
     if len(relations.axes) > MAX_AXES or not _explains_all_sizes(family):
         return None
 
-    limits = {axis: _widened([sizes[axis] for sizes in family.seen]) for axis in relations.axes}
+    limits = {axis: _widened([sizes[axis] for sizes in family.seen_on_axes]) for axis in relations.axes}
     ties = dict(relations.ties)
     tree: Split | int
     if limits:
@@ -76,7 +77,7 @@ def build_rule(family: FamilyResults, context: RunContext) -> Rule | None:
         options=tuple(replace(option, config=servable_config(launch, option.config)) for option in options),
         tree=tree,
         measured_at=tuple(relations.on_axes(shape.sizes) for shape in family.shapes),
-        seen_at=tuple(_thinned(family.seen, relations.axes)),
+        seen_at=tuple(_thinned(family.seen, relations)),
         free_integers=family.free_integers,
         grid_terms=launch.details.grid_terms,
         baseline_config=family.shapes[0].baseline,
@@ -92,6 +93,9 @@ def build_rule(family: FamilyResults, context: RunContext) -> Rule | None:
 def _explains_all_sizes(family: FamilyResults) -> bool:
     """Return whether each size of the call is an axis or is tied. A rule could not check any other."""
     explained = {*family.relations.axes, *family.relations.ties, *family.free_integers}
+    for tensor, dimensions in dimensions_of_tensors(family.launch.sizes).items():
+        if f"{tensor}.numel()" in explained:
+            explained.update(dimensions)
     return family.launch.sizes.keys() <= explained
 
 
@@ -148,10 +152,10 @@ def _widened(seen_values: Sequence[int]) -> Bounds:
     return Bounds(low=min(low, max(1, low // EXTRAPOLATION)), high=max(high, high * EXTRAPOLATION))
 
 
-def _thinned(seen: Sequence[Sizes], axes: Sequence[str]) -> list[Sizes]:
+def _thinned(seen: Sequence[Sizes], relations: Relations) -> list[Sizes]:
     """Return the sizes of the first few calls, and of those at the extremes of each axis."""
     kept = list(seen[:MAX_SEEN])
-    for axis in axes:
-        kept.append(min(seen, key=lambda sizes: sizes[axis]))
-        kept.append(max(seen, key=lambda sizes: sizes[axis]))
+    for axis in relations.axes:
+        kept.append(min(seen, key=lambda sizes: relations.on_axes(sizes)[axis]))
+        kept.append(max(seen, key=lambda sizes: relations.on_axes(sizes)[axis]))
     return distinct_sizes(kept)

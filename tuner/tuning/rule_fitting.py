@@ -45,7 +45,7 @@ def fit_options(
     configs = [family.config(key) for key in keys]
     axes = family.relations.axes
     tuned_places = [family.relations.on_axes(shape.sizes) for shape in family.shapes]
-    places = [*tuned_places, *spread_points(family.seen, axes, len(family.shapes))]
+    places = [*tuned_places, *spread_points(family.seen_on_axes, axes, len(family.shapes))]
     points = np.array([list(place.values()) for place in places], dtype=float)
 
     launches = [family.launch.at(family.relations.complete(place)) for place in places]
@@ -66,7 +66,9 @@ def fit_options(
         for column, option in zip(new_columns, new_options, strict=True):
             option_of_column[column] = option
             if option:
-                costs[:, column] = _with_guards(option, costs[:, column], script_costs, places, family.seen)
+                costs[:, column] = _with_guards(
+                    option, costs[:, column], script_costs, places, family.seen_on_axes
+                )
             else:
                 costs[:, column] = script_costs + FAILED_LOSS
 

@@ -1,8 +1,8 @@
 """A rule: a decision tree that chooses a kernel's configuration at sizes that were never tuned.
 
 A rule is for one family, which is the calls of a kernel that differ only in their sizes. A size is an integer
-argument, a tensor's dimension or stride, or an extent of the launch's grid. `tuner.rules` builds a rule from
-the shapes that were tuned. This module holds the record, and applies it to a call in three steps:
+argument, a tensor's dimension, stride or count of elements, or an extent of the launch's grid. `tuner.rules`
+builds a rule from the tuned shapes. This module holds the record, and applies it to a call in three steps:
 
 1. Each axis, a size that varies freely, must be within the range that was tuned. Each tie, a size that
    followed the axes wherever the kernel was tuned, must still follow its formula.
@@ -22,10 +22,17 @@ from msgspec import Meta, convert
 
 from collectors.records.call_outline import CallOutline
 from collectors.records.config import Config
-from collectors.records.sizes import ALIGNMENT, Formula, GridTerm, Sizes, without_grid_factors
+from collectors.records.sizes import (
+    ALIGNMENT,
+    Formula,
+    GridTerm,
+    Sizes,
+    with_element_counts,
+    without_grid_factors,
+)
 
-_SIZE_NAME = re.compile(r"(grid\.)?\w+(\.shape\[\d+\]|\.stride\(\d+\)|\[\d\])?")
-"""Matches the name of a size, such as `M`, `x.shape[0]`, `x.stride(1)` or `grid[0]`."""
+_SIZE_NAME = re.compile(r"(grid\.)?\w+(\.shape\[\d+\]|\.stride\(\d+\)|\.numel\(\)|\[\d\])?")
+"""Matches the name of a size, such as `M`, `x.shape[0]`, `x.stride(1)`, `x.numel()` or `grid[0]`."""
 
 
 @dataclass(frozen=True)
@@ -184,6 +191,7 @@ class Rule:
     def pick(self, sizes: Sizes) -> Pick:
         """Choose the option for a call's sizes, or none, and say why."""
         sizes = without_grid_factors(sizes, self.grid_terms)  # Keep the part that no block size affects.
+        sizes = with_element_counts(sizes)
         if objection := self._objection_to_call(sizes):
             return Pick(option=None, reason=objection)
         leaf, region = self._descend(sizes)

@@ -85,9 +85,17 @@ class _View(NamedTuple):
 
 def _resized_view(name: str, tensor: Tensor, sizes: Sizes) -> _View:
     shape = [sizes.get(f"{name}.shape[{axis}]", size) for axis, size in enumerate(tensor.shape)]
+    if f"{name}.numel()" in sizes:
+        shape = _shape_with(sizes[f"{name}.numel()"], like=shape)
     usual = torch.empty(shape, device="meta").stride() if tensor.is_contiguous() else tensor.stride()
     strides = [sizes.get(f"{name}.stride({axis})", stride) for axis, stride in enumerate(usual)]
     return _View(tensor.storage_offset(), shape, strides)
+
+
+def _shape_with(elements: int, like: list[int]) -> list[int]:
+    """Return a shape of so many elements with as many dimensions as `like`, and its rows if those fit."""
+    row = like[-1] if like[-1] and elements % like[-1] == 0 else elements
+    return [*[1] * (len(like) - 2), elements // max(1, row), row]
 
 
 def _resized_values(values: Mapping[str, Any], sizes: Sizes) -> Kwargs:
