@@ -26,6 +26,8 @@ class CallOutline:
     """Whether its autotuner does more than pass a configuration's numbers, so that it cannot be bypassed."""
     is_pruned: bool = False
     """Whether its autotuner has an `early_config_prune`."""
+    computed: tuple[str, ...] = ()
+    """The values that `triton.heuristics` sets, whatever the caller passes."""
 
     def names(self) -> list[str]:
         """Return all the words that end up in exported code."""

@@ -78,7 +78,7 @@ def _choices(captured: CapturedScript, tuned: Tuned) -> dict[str, Served]:
 
 def _choose(launch: Launch, tuned: Tuned, captured: CapturedScript) -> Served:
     def is_pruned(config: Config) -> bool:
-        return launch.prunes and captured.capture.compiler.pruned(launch, [config])[0]
+        return captured.capture.compiler.pruned(launch, [config])[0]
 
     return tuned.choose(launch.identity, Needs(launch.deterministic), is_pruned)
 

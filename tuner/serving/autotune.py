@@ -13,7 +13,8 @@ import torch
 import triton
 
 from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.launcher import Launcher, finish_tuning, listed_config
+from collectors.backends.triton.launcher import Launcher, finish_tuning
+from collectors.backends.triton.listed_configs import listed_config
 from collectors.errors import InputError, Uncheckable
 from collectors.records.config import Config
 from collectors.runtime import triton_api

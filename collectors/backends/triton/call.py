@@ -4,12 +4,14 @@ A script calls a wrapper: an autotuner, `triton.heuristics`, or the JIT kernel i
 what the script gave to the outermost one. `launcher.py` repeats the call with another configuration.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from collectors.backends.backend import LiveCall, PreparedLaunch
+from collectors.backends.triton.constant_heuristics import Heuristic, is_constant
 from collectors.backends.triton.grid_function import Grid, with_variables
 from collectors.backends.triton.identity import constant_names, key_of
 from collectors.backends.triton.launcher import Launcher, trial_hooks
@@ -46,6 +48,8 @@ class TritonCall(LiveCall):
     """How many of the arguments were passed by position."""
     listed: tuple[Config, ...] = ()
     """The autotuner's configurations, starting with the script's choice."""
+    pruned: tuple[TritonConfig, ...] = ()
+    """What the autotuner's pruning leaves or makes of its list for this call, once that has been asked."""
     direct: bool = False
     """Whether a library launched a binary that it had kept, which serving does not see."""
     grid_terms: tuple[GridTerm, ...] = ()
@@ -82,7 +86,7 @@ class TritonCall(LiveCall):
         return str(self.kernel.__name__)
 
     @property
-    def heuristics(self) -> dict[str, Callable[[Kwargs], Any]]:
+    def heuristics(self) -> dict[str, Heuristic]:
         """The functions of `triton.heuristics`, by the names of the values that they compute."""
         return triton_api.unwrap(self.wrapper)[1]
 
@@ -90,6 +94,24 @@ class TritonCall(LiveCall):
     def autotuner(self) -> Any:
         """The wrapper if it is an autotuner, or else None."""
         return self.wrapper if isinstance(self.wrapper, Autotuner) else None
+
+    @property
+    def defaults(self) -> Kwargs:
+        """The values of the heuristics that ignore the call's arguments."""
+        return {name: heuristic({}) for name, heuristic in self.heuristics.items() if is_constant(heuristic)}
+
+    @property
+    def derived(self) -> list[str]:
+        """The names of the values that heuristics compute from the call's arguments."""
+        return [name for name, heuristic in self.heuristics.items() if not is_constant(heuristic)]
+
+    @cached_property
+    def remade(self) -> tuple[TritonConfig, ...]:
+        """The `pruned` configurations if the pruner returned new ones, and otherwise none."""
+        if not self.pruned:
+            return ()
+        declared_ids = set(map(id, self.autotuner.configs))
+        return () if declared_ids.issuperset(map(id, self.pruned)) else self.pruned
 
     def key(self) -> CallKey:
         return key_of(self)
@@ -114,13 +136,23 @@ class TritonCall(LiveCall):
         """
         listed = [plain(config.all_kwargs()) for config in configs]
         neutral = {name: UNSET_OPTIONS[name] for config in listed for name in config if name in UNSET_OPTIONS}
-        derived = self.heuristics
+        computed = self.heuristics
         for config in listed:
             for name, value in neutral.items():
                 config.setdefault(name, value)
-            for name in derived:
+            for name in computed:
                 config.pop(name, None)
-        return replace(self, listed=tuple(listed))
+        return replace(self, listed=tuple(listed), pruned=self.pruned or tuple(configs))
+
+    def after_pruning(self) -> "TritonCall":
+        """Return the call with its `pruned` configurations, which its key and its hooks may need."""
+        if not (self.autotuner and self.autotuner.early_config_prune):
+            return self
+        try:
+            configs = triton_api.pruned_configs(self.autotuner, *self.split())
+        except Exception:  # Triton prunes only at a key's first call, so the script may never meet this.
+            configs = list(triton_api.choices_of(self.autotuner).values())
+        return replace(self, pruned=tuple(configs))
 
     def starting_with(self, *configs: Config) -> "TritonCall":
         """Return the call with these configurations ahead of the listed ones, as the script's choice."""

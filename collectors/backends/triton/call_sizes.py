@@ -45,7 +45,7 @@ def sizes_of(call: "TritonCall") -> dict[str, int]:
 
 def grid_inputs(call: "TritonCall") -> dict[str, int]:
     """Return what the host may have divided by a block size: integers, dimensions and element counts."""
-    values = plain(call.arguments)
+    values = plain(call.arguments | call.defaults)
     inputs = {name: int(values[name]) for name in call.kernel.arg_names if type(values.get(name)) is int}
     inputs |= {name: size for name, size in sizes_of(call).items() if ".shape[" in name}
     for name, value in call.arguments.items():

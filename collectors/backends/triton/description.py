@@ -6,6 +6,7 @@ from collectors.backends.triton.hooks import derived_above
 from collectors.backends.triton.identity import call_outline, family_of
 from collectors.backends.triton.inductor import DROPPED_OPTIONS, is_generated
 from collectors.backends.triton.launcher import Launcher
+from collectors.backends.triton.listed_configs import judges_candidates
 from collectors.records.call_key import CallKey
 from collectors.records.launch import Launch
 from collectors.records.launch_details import TritonDetails
@@ -42,8 +43,8 @@ def describe(call: TritonCall, key: CallKey, script: Script) -> Launch:
         constants={name: value for name, value in parameters.items() if name in tunable},
         options=triton_api.default_options() | options,
         listed=call.listed,
-        derived=(*sorted(derived_above[id(kernel)] & call.arguments.keys()), *call.heuristics),
-        prunes=bool(call.autotuner and call.autotuner.early_config_prune),
+        derived=(*sorted(derived_above[id(kernel)] & call.arguments.keys()), *call.derived),
+        prunes=judges_candidates(call),
         serving_obstacle=KEPT_BINARY if call.direct else "",
     )
 

@@ -84,11 +84,12 @@ class _Interceptor:
 
     def launch_first_that_works(self, autotuner: Autotuner, args: Args, kwargs: Kwargs) -> Any:
         """Try an autotuner's configurations in turn, starting from the one that last worked."""
-        call = TritonCall.of(autotuner, args, kwargs)
         configs = triton_api.pruned_configs(autotuner, args, kwargs)
+        call = replace(TritonCall.of(autotuner, args, kwargs), pruned=tuple(configs))
         key = triton_api.tuning_key(autotuner, call.arguments)
         choices = self._choices[autotuner]
-        start = next((index for index, config in enumerate(configs) if config is choices.get(key)), 0)
+        last_values = choices[key].all_kwargs() if key in choices else None  # A pruner may make it anew.
+        start = next((index for index, config in enumerate(configs) if config.all_kwargs() == last_values), 0)
         finish_tuning(call, {}, choices)
         for attempt in range(len(configs)):
             index = (start + attempt) % len(configs)

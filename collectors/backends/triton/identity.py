@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from collectors.backends.triton.call_sizes import grid_inputs, run_time_arguments, sizes_of
 from collectors.backends.triton.inductor import is_generated
 from collectors.backends.triton.launcher import Launcher
+from collectors.backends.triton.listed_configs import first_config
 from collectors.io.digests import value_digest
 from collectors.records.call_key import CallKey
 from collectors.records.call_outline import CallOutline
@@ -27,10 +28,10 @@ def key_of(call: "TritonCall") -> CallKey:
     An autotuner's call is resolved with its first configuration, whose values are then left out.
     """
     kernel = call.kernel
-    first_config = call.autotuner and call.autotuner.configs[0]
-    arguments, grid = Launcher(call, {}, first_config).resolve(with_hooks=False)
-    if first_config:
-        chosen = first_config.all_kwargs().keys() - call.heuristics.keys()
+    first = call.autotuner and first_config(call)
+    arguments, grid = Launcher(call, {}, first).resolve(with_hooks=False)
+    if first:
+        chosen = first.all_kwargs().keys() - call.heuristics.keys()
         arguments = {name: value for name, value in arguments.items() if name not in chosen}
     compiler_options = arguments.keys() - kernel.arg_names
     key = key_from_arguments(
@@ -79,7 +80,7 @@ def constant_names(wrapper: KernelInterface) -> set[str]:
 
 def _hooks_set_blocks(call: "TritonCall") -> bool:
     """Return whether a `pre_hook` may set descriptors' blocks, which then hold what the last launch left."""
-    return bool(call.autotuner) and any(config.pre_hook for config in call.autotuner.configs)
+    return bool(call.autotuner) and any(config.pre_hook for config in (*call.autotuner.configs, *call.remade))
 
 
 def call_outline(call: "TritonCall") -> CallOutline:
@@ -91,11 +92,12 @@ def call_outline(call: "TritonCall") -> CallOutline:
         for name, value in (triton_api.defaults_of(kernel) | call.arguments).items()
         if name in kernel.arg_names and name not in supplied
     }
-    outline = outline_of(passed, triton_api.constexpr_names(kernel))
+    outline = replace(outline_of(passed, triton_api.constexpr_names(kernel)), computed=tuple(call.heuristics))
     autotuner = call.autotuner
     if not autotuner:
         return outline
-    return replace(outline, has_hooks=_has_hooks(autotuner), is_pruned=bool(autotuner.early_config_prune))
+    has_hooks = _has_hooks(autotuner) or bool(call.remade)  # A pruner may attach a hook to what it makes.
+    return replace(outline, has_hooks=has_hooks, is_pruned=bool(autotuner.early_config_prune))
 
 
 def _has_hooks(autotuner: Autotuner) -> bool:

@@ -5,15 +5,17 @@ Because all of them come through here, what is served is what was checked.
 
 import copy
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from collectors.backends.backend import PreparedLaunch
 from collectors.backends.triton.call_sizes import grid_inputs
+from collectors.backends.triton.constant_heuristics import Heuristic, is_constant, with_value
+from collectors.backends.triton.listed_configs import listed_config, nearest_config
 from collectors.blame import foreign_code
-from collectors.records.config import CONFIG_KEYWORDS, Config
+from collectors.records.config import Config
 from collectors.records.sizes import recomputed_grid
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import Args, Kwargs, map_tensors, plain
@@ -36,7 +38,7 @@ class Launcher:
         self._run = triton_api.unhooked_run(self._kernel)
         self.listed = listed or (call.autotuner and listed_config(call, config))
         self.pre_hook = self.listed and self.listed.pre_hook
-        self.heuristics = {name: compute for name, compute in call.heuristics.items() if name not in config}
+        self.heuristics = _heuristics_for(call, config)
 
         values = self.listed.all_kwargs() if self.listed else {}
         # An equal value is left as it is, since the script's may be a `tl.constexpr` or an enum.
@@ -114,57 +116,21 @@ class Launcher:
         return PreparedLaunch(first=launch, again=hook_and_launch if self.pre_hook else launch)
 
 
+def _heuristics_for(call: "TritonCall", config: Config) -> dict[str, Heuristic]:
+    """Return the heuristics that run with a configuration, with its values in the constant ones."""
+    heuristics = {}
+    for name, heuristic in call.heuristics.items():
+        if name not in config:
+            heuristics[name] = heuristic
+        elif name != "maxnreg" and is_constant(heuristic):  # Triton would refuse our cap of 0.
+            heuristics[name] = with_value(heuristic, config[name])
+    return heuristics
+
+
 def _with_copied_descriptors(args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     """Copy the descriptors among some arguments. The tensors stay the same."""
     args, values = map_tensors((args, tuple(kwargs.values())), lambda tensor: tensor)
     return args, dict(zip(kwargs, values, strict=True))
-
-
-def listed_config(call: "TritonCall", config: Config) -> TritonConfig:
-    """Return a `triton.Config` with these values, and for those that it lacks, the script's choice.
-
-    The hook, and any value that is no number or text, come from the listed one that is most like it.
-    """
-    changed = copy.copy(_nearest(call, config, call.autotuner.configs))
-    changed.kwargs = dict(changed.kwargs)
-    for name, value in _differences(call, config, changed).items():
-        if name == "maxnreg":
-            changed.maxnreg = value or None
-        elif name in CONFIG_KEYWORDS:
-            setattr(changed, name, value)
-        else:
-            changed.kwargs[name] = value
-    return changed
-
-
-def _nearest(call: "TritonCall", config: Config, listed: Sequence[TritonConfig]) -> TritonConfig:
-    """Return the first of the listed configurations that differ from `config` in the fewest values."""
-    return min(listed, key=lambda candidate: len(_differences(call, config, candidate)))
-
-
-def _differences(call: "TritonCall", config: Config, listed: TritonConfig) -> Config:
-    """Return the values that a listed configuration must be given to become `config`."""
-    script_choice = call.listed[0] if call.listed else {}
-    wanted = {"maxnreg": 0, **script_choice, **config}
-    present = {"maxnreg": 0, **plain(listed.all_kwargs())}
-    return {
-        name: value
-        for name, value in wanted.items()
-        if present.get(name) != value and name not in call.arguments
-    }
-
-
-def is_pruned(call: "TritonCall", config: Config) -> bool:
-    """Return whether `early_config_prune` drops a configuration offered beside the script's choice."""
-    if not (call.autotuner and call.autotuner.early_config_prune):
-        return False
-    candidate = listed_config(call, config)
-    wanted = plain(candidate.all_kwargs())
-    offered = [listed_config(call, {}), candidate]
-    _, keywords = call.split()
-    with foreign_code:
-        kept = call.autotuner.early_config_prune(offered, dict(call.arguments), **keywords)
-        return all(plain(listed.all_kwargs()) != wanted for listed in kept)
 
 
 def finish_tuning(
@@ -181,7 +147,7 @@ def finish_tuning(
     key = triton_api.tuning_key(autotuner, call.arguments)
     if key in choices:
         return
-    choices[key] = _nearest(call, config, triton_api.pruned_configs(autotuner, *call.split()))
+    choices[key] = nearest_config(call, config, triton_api.pruned_configs(autotuner, *call.split()))
     launched = listed_config(call, winner) if winner else choices[key]
     with foreign_code:
         autotuner.pre_hook(call.arguments | launched.all_kwargs(), reset_only=True)

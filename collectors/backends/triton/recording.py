@@ -13,7 +13,8 @@ from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.call_sizes import resized
 from collectors.backends.triton.data_integers import data_integers
 from collectors.backends.triton.description import describe
-from collectors.backends.triton.launcher import Launcher, is_pruned
+from collectors.backends.triton.launcher import Launcher
+from collectors.backends.triton.listed_configs import is_pruned
 from collectors.records.call_key import CallKey
 from collectors.records.config import Config
 from collectors.records.launch import Launch, LaunchReference
@@ -91,7 +92,7 @@ class TritonRecording(KernelRecording):
             return Analysis(failure.status, str(failure))
         if min(program.grid) < 1:
             return Analysis(Status.COMPILE_ERROR, f"its grid, {program.grid}, is empty")
-        derived_options = [name for name in self.call.heuristics if name not in self.call.kernel.arg_names]
+        derived_options = [name for name in self.call.derived if name not in self.call.kernel.arg_names]
         options = plain({name: arguments[name] for name in derived_options})
         try:
             return Analysis(workload=analyse(program), options=options)

@@ -13,6 +13,7 @@ from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.grid_function import Grid
 from collectors.backends.triton.kept_binary import KeptBinary
 from collectors.backends.triton.launcher import Launcher
+from collectors.backends.triton.listed_configs import listed_config
 from collectors.records.config import Config
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import Args, Kwargs, tensors_in
@@ -30,7 +31,7 @@ class ServedCall:
 
     def __init__(self, call: TritonCall, config: Config, unserved: Callable[[Args, Kwargs], Any]) -> None:
         meta_call = call.on_meta()
-        self._launcher = Launcher(meta_call, config)
+        self._launcher = Launcher(meta_call, config, call.autotuner and listed_config(call, config))
         self._unserved = unserved
         self._wrapper = call.wrapper
         self._kernel = call.kernel

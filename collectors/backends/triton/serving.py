@@ -14,7 +14,8 @@ from collectors.backends.serving import CallCounter, Decider, Ruling, ServingRes
 from collectors.backends.triton import inductor
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.identity import constant_names, identity_of
-from collectors.backends.triton.launcher import finish_tuning, is_pruned, listed_config
+from collectors.backends.triton.launcher import finish_tuning
+from collectors.backends.triton.listed_configs import is_pruned, listed_config
 from collectors.backends.triton.served_call import ServedCall
 from collectors.records.config import Config
 from collectors.runtime import triton_api
@@ -102,7 +103,7 @@ def _route(
     """Decide how a distinct call is launched, when it first comes."""
     if kwargs.get("warmup"):
         return _Route(None, Uncounted())
-    call = TritonCall.of(wrapper, args, kwargs)
+    call = TritonCall.of(wrapper, args, kwargs).after_pruning()
     served, counter = _ruling(decider, call)
     config = served.config
     if config is None and fallback and call.autotuner and len(wrapper.configs) > 1:

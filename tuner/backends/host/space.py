@@ -70,7 +70,8 @@ def _marks(launch: Launch, source: HostSource, compiler: Compiler, gpu: GpuSpec)
     independent_names = proven_names - grid_names - divisor_marks.keys()
     launch_names = [name for name in passed_names if name in independent_names]
     if not launch.listed:  # An autotuner's list would set the options itself.
-        launch_names += [name for name in LAUNCH_OPTIONS if name in kernel_space.values]
+        tuned_options = [name for name in LAUNCH_OPTIONS if name in kernel_space.values]
+        launch_names += [name for name in tuned_options if name not in _set_by_heuristics(launch)]
     marks += [
         source.launch_mark(name) for name in launch_names if name not in kernel_space.ineffective_options
     ]
@@ -79,11 +80,16 @@ def _marks(launch: Launch, source: HostSource, compiler: Compiler, gpu: GpuSpec)
 
 def _integers_from_host(launch: Launch) -> list[str]:
     """Return the integer constants above 1 that come from the host, not from heuristics or an autotuner."""
-    set_elsewhere = set(launch.derived)
+    set_elsewhere = _set_by_heuristics(launch)
     if launch.listed:
         set_elsewhere.update(launch.listed[0])
     integers = [name for name, value in launch.constants.items() if type(value) is int and value > 1]
     return [name for name in integers if name not in set_elsewhere]
+
+
+def _set_by_heuristics(launch: Launch) -> set[str]:
+    """Return the constants and options that heuristics set, whatever the host passes."""
+    return {*launch.derived, *(launch.outline.computed if launch.outline else ())}
 
 
 def _can_be_checked(launch: Launch, source: HostSource) -> bool:

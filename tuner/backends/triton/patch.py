@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from collectors.records.call_outline import CallOutline
 from collectors.records.config import UNSET_OPTIONS, Config, Setting
 from collectors.records.sizes import GridTerm, recomputed_grid
 from collectors.source.code_lines import if_all, indented
@@ -44,12 +45,22 @@ class _PatchedKernel:
         script_values = {**UNSET_OPTIONS, **(baseline or {})}
         return {name: value for name, value in config.items() if script_values.get(name) != value}
 
-    def launch_line(self, grid_code: str, values: Config) -> str:
-        """Return the statement that launches the kernel with the call's arguments and these values."""
+    def launch_lines(self, grid_code: str, values: Config, outline: CallOutline | None) -> list[str]:
+        """Return the code that launches the kernel with the call's arguments and these values."""
         keywords: dict[str, Setting | None] = dict(values)
         if keywords.get("maxnreg") == 0:  # Triton's value for no cap is None.
             keywords["maxnreg"] = None
-        return f"return {self._code_without_autotuner()}[{grid_code}](**args | {python_dictionary(keywords)})"
+        launch = f"[{grid_code}](**args | {python_dictionary(keywords)})"
+        replaced = [name for name in values if outline and name in outline.computed]
+        if not replaced:
+            return [f"return {self._code_without_autotuner()}{launch}"]
+        return [  # The heuristics that set these names would overwrite the tuned values.
+            f"bare_kernel, computed = {self._code_without_autotuner()}, {{}}",
+            "while isinstance(bare_kernel, triton.runtime.Heuristics):",
+            *indented(["bare_kernel, computed = bare_kernel.fn, computed | bare_kernel.values"]),
+            f"computed = {{name: computed[name] for name in computed if name not in {json.dumps(replaced)}}}",
+            f"return triton.heuristics(computed)(bare_kernel){launch}",
+        ]
 
     def _code_without_autotuner(self) -> str:
         """Return the code for the kernel without its autotuner, which would refuse the tuned values."""
@@ -123,7 +134,7 @@ def _winner_lines(kernel: _PatchedKernel, winner: Winner) -> list[str]:
         tests.append("callable(grid)")
     new_grid = recomputed_grid(script_grid, winner.grid_terms, winner.sizes, winner.config)
     grid_code = "grid" if new_grid == script_grid else str(new_grid)
-    return if_all(tests, [kernel.launch_line(grid_code, values)])
+    return if_all(tests, kernel.launch_lines(grid_code, values, winner.outline))
 
 
 def _rule_lines(kernel: _PatchedKernel, rule: Rule) -> list[str]:
@@ -141,7 +152,7 @@ def _rule_lines(kernel: _PatchedKernel, rule: Rule) -> list[str]:
     for config, region_tests in conditions.regions_of(rule):
         if values := kernel.values_to_pass(config, rule.baseline_config):
             grid_code = _rule_grid_code(rule.grid_terms, axis_count, config)
-            regions += if_all(region_tests, [kernel.launch_line(grid_code, values)])
+            regions += if_all(region_tests, kernel.launch_lines(grid_code, values, rule.outline))
     return if_all(tests, regions) if regions else []
 
 

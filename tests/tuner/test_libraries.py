@@ -1,0 +1,66 @@
+"""Kernels as libraries ship them: behind pruners, constant heuristics and long lists of configurations."""
+
+import subprocess
+
+import pytest
+
+from tests.tuner.test_many_shapes import served
+
+
+def tuned(command, *arguments, flags=("--budget", 8)):
+    [kernel] = command.kernels(command.script("library_styles"), *flags, "--", *arguments)
+    return kernel
+
+
+def blocks_served(command, *arguments):
+    return [block for _, block in served(command, *arguments, script=command.script("library_styles"))]
+
+
+def test_a_pruner_that_makes_configurations_gives_each_its_hook_and_its_limits(interpreted):
+    kernel = tuned(interpreted, "remade", 4096, 4096)
+    assert kernel["calls"] == 2
+    assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
+    assert max(trial["config"]["BLOCK"] for trial in kernel["trials"]) == 64
+    assert blocks_served(interpreted, "remade", 4096, 4096) == [64, 64]
+
+
+def test_a_pruner_that_answers_from_a_table_rules_nothing_out_and_gets_no_rule(interpreted):
+    best_block = tuned(interpreted, "table", 4096)["best"]["config"]["BLOCK"]
+    assert best_block > 16
+    assert blocks_served(interpreted, "table", 4096, 3072) == [best_block, 16]
+
+
+def test_constant_heuristics_are_tuned_until_the_library_changes_them(interpreted):
+    kernel = tuned(interpreted, "defaults", 4112)  # EVEN holds for the default, and for no larger block.
+    assert {"BLOCK", "num_warps"} <= kernel["space"].keys()
+    assert "heuristics" in kernel["frozen"]["EVEN"]
+    best_block = kernel["best"]["config"]["BLOCK"]
+    assert best_block > 32
+    assert blocks_served(interpreted, "defaults", 4112, "change", 4112) == [best_block, 32]
+
+
+def test_a_heuristic_that_reads_an_argument_is_frozen_even_if_it_has_a_default(interpreted):
+    assert "heuristics" in tuned(interpreted, "by_size", 4096, flags=("--budget", 2))["frozen"]["BLOCK"]
+
+
+@pytest.mark.parametrize("grid", ['lambda meta: (triton.cdiv(n, meta["BLOCK"]),)', "(triton.cdiv(n, 32),)"])
+def test_a_patch_goes_around_the_heuristics_whose_values_were_tuned(interpreted, grid):
+    source = interpreted.script("library_heuristics").read_text().replace("1 << 24", "8192")
+    script = interpreted.folder / "case.py"
+    script.write_text(source.replace('lambda meta: (triton.cdiv(n, meta["BLOCK"]),)', grid))
+    [kernel] = interpreted.kernels(script, "--budget", 6)
+    patch = interpreted("--format", "patch", verb="export").stdout
+    subprocess.run(["git", "apply"], input=patch, text=True, cwd=interpreted.folder, check=True)
+    best_block = kernel["best"]["config"]["BLOCK"]
+    assert best_block > 32
+    assert served(interpreted, start="", script=script) == [(8192 // best_block, best_block)]
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+@pytest.mark.parametrize("case", ["library_pruner", "library_heuristics"])
+def test_on_a_gpu_a_librarys_kernel_is_tuned_and_served(tuner, case):
+    [kernel] = tuner.kernels(tuner.script(case), "--budget", 8)
+    assert {"BLOCK", "num_warps"} <= kernel["space"].keys()
+    done = tuner(tuner.script(case), verb="exec")
+    assert done.returncode == 0, done.stderr
