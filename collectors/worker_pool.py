@@ -31,6 +31,9 @@ from collectors.records.script import Script
 from hardware_specs import GpuSpec
 
 REFERENCE_CHECK_TIMEOUT_S = 300.0
+PATIENCE_S = 30.0
+PATIENCE_SHARE = 0.2
+"""A script may repeat its launches for so long, or for this share of the time left if that is less."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,8 @@ class WorkerPool:
         cores = max(1, usable_cores() - 1) if on_gpu else usable_cores()  # A GPU worker needs one.
         compiler = ParallelCompiler(host, cores)
         self._compilers.append(compiler)
-        report = self._run_scripts(host, CaptureScripts(scripts, gpu, on_gpu, operators))
+        patience_s = min(PATIENCE_S, PATIENCE_SHARE * (self.deadline - time.monotonic()))
+        report = self._run_scripts(host, CaptureScripts(scripts, gpu, on_gpu, operators, patience_s))
         capture = Capture(**vars(report), compiler=compiler)
         launches = tuple(launch for launch in capture.launches if hosts or not launch.details.wraps_kernels)
         return only_kernel(replace(capture, launches=launches), kernel)

@@ -11,6 +11,7 @@ REPLACEMENTS = {
     "collectors.compile.parallel.ParallelCompiler.__init__.__defaults__": (NO_LIMIT_S,),
     "collectors.devices.gpu.COMPILE_TIMEOUT_S": NO_LIMIT_S,
     "collectors.devices.gpu.MIN_TIMEOUT_S": NO_LIMIT_S,
+    "collectors.worker_pool.PATIENCE_S": NO_LIMIT_S,
     "tuner.commands.collect.scheduler.COMPILE_TIMEOUT_S": NO_LIMIT_S,
     "tuner.rewrite.sandbox.CHECK_TIMEOUT_S": NO_LIMIT_S,
     "tuner.rewrite.sandbox.HOST_TIMEOUT_S": NO_LIMIT_S,

@@ -190,11 +190,17 @@ class CaptureLog(Protocol):
     def note_tensors(self, tensors: Iterable[Tensor]) -> None:
         """Note that a kernel takes these tensors, so that they count as being on the GPU."""
 
+    def note_new(self, launch: Launch) -> None:
+        """Note that a launch has been recorded, which shows that the script is not yet repeating itself."""
+
     def count_call(self, call_digest: str) -> None:
         """Count one call of a recorded launch."""
 
     def count_kernel_call(self, call_digest: str) -> bool:
-        """Count one launch of a kernel. Return whether it is made inside another recorded call."""
+        """Count one launch of a kernel. Return whether it is made inside another recorded call.
+
+        Raises SystemExit if the script is to stop.
+        """
 
 
 class CallRecorder(ABC):

@@ -13,6 +13,8 @@ from collectors.capture.gpu_allocations import mark_on_gpu
 from collectors.capture.operator_log import OperatorLog
 from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.script import ScriptFailed, run_script
+from collectors.capture.settling import Settling, on_graph_replays
+from collectors.capture.stopping import ScriptStopper
 from collectors.capture.training_step import LastStep
 from collectors.errors import NotCovered, ScriptError
 from collectors.fake_gpu.fake_inductor import USED_FEATURES
@@ -27,8 +29,11 @@ class Recorder:
     """The state of one capture, which is the `CaptureLog` of the backends' recorders."""
 
     script: Script
+    _settling: Settling
+    _stopper: ScriptStopper
 
-    def __init__(self, gpu: GpuSpec, on_gpu: bool, with_operators: bool) -> None:
+    def __init__(self, gpu: GpuSpec, on_gpu: bool, with_operators: bool, patience_s: float) -> None:
+        """`patience_s` is how long a script may make no new launch before it is stopped."""
         self.gpu = gpu
         self.on_gpu = on_gpu
         self.log = OperatorLog()
@@ -36,6 +41,9 @@ class Recorder:
         self.warnings: dict[str, None] = {}
         self.task_bytes = 0
         self.steps = 0
+        self.cut_short_s: dict[Script, float] = {}
+        """How long each script that we stopped had run."""
+        self._patience_s = patience_s
         self._with_operators = with_operators
         self._calls: Counter[str] = Counter()
         self._kernel_launches = 0
@@ -61,6 +69,7 @@ class Recorder:
                 calls=self._calls[call_digest],
                 ranks=tuple(sorted(self._ranks[call_digest])),
                 deterministic=call_digest in self._deterministic,
+                cut_short_s=self.cut_short_s.get(recording.launch.script),
             )
             for call_digest, recording in self.recordings().items()
         )
@@ -68,6 +77,9 @@ class Recorder:
     def note_tensors(self, tensors: Iterable[Tensor]) -> None:
         if self._with_operators:
             mark_on_gpu(tensors)
+
+    def note_new(self, launch: Launch) -> None:
+        self._settling.note_new(launch)
 
     def count_call(self, call_digest: str) -> None:
         with self._lock:
@@ -77,6 +89,8 @@ class Recorder:
                 self._deterministic.add(call_digest)
 
     def count_kernel_call(self, call_digest: str) -> bool:
+        self._stopper.raise_if_stopped()
+        self._settling.note_call()
         self._kernel_launches += 1
         self.count_call(call_digest)
         return any(recorder.note_inner(call_digest) for recorder in self._recorders)
@@ -101,13 +115,19 @@ class Recorder:
         return [self._calls, self.log.operators, self.log.unmodelled]
 
     def _run(self, script: Script) -> ScriptFailed | None:
+        self._settling = Settling(self._patience_s)
+        self._stopper = ScriptStopper(self._settling.tick)
+        listening = self.log.listening() if self._with_operators else nullcontext()
         try:
-            with self.log.listening() if self._with_operators else nullcontext():
+            with listening, on_graph_replays(self._settling.note_call), self._stopper:
                 self.task_bytes = run_script(script, self.log.forget)
         except ScriptFailed as failure:
-            return failure
+            if self._stopper.stopped_after_s is None:  # Otherwise the script only objects to being stopped.
+                return failure
         except TooManyLaunches as excess:
             raise ScriptError(script.path, str(excess), "Run it with fewer constants and dtypes.") from None
+        if self._stopper.stopped_after_s is not None:
+            self.cut_short_s[script] = self._stopper.stopped_after_s
         return None
 
     def _refusals(self) -> list[str]:
@@ -130,6 +150,11 @@ class Recorder:
             if not self.on_gpu and isinstance(failure.__cause__, AssertionError):
                 stopped += " Kernels do not run here, so a check of their results fails."
             yield stopped
+        if self.script in self.cut_short_s:
+            yield (
+                f"The script was stopped after {self.cut_short_s[self.script]:.0f} s, since it made no new "
+                "launch any more. If a later phase launches other kernels, shorten the phase before it."
+            )
         for recorder in self._recorders:
             yield from recorder.warnings()
         if RANKS.without_peers:

@@ -1,6 +1,7 @@
 """Copies a script's launches in one run of it, so that each can be measured without running it again."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,16 +11,15 @@ import torch
 from collectors.backends.backend import LiveCall
 from collectors.backends.registry import backend_of, intercept_calls
 from collectors.capture.script import ScriptFailed, run_script
+from collectors.capture.stopping import ScriptStopper
 from collectors.records.launch import Launch
 from collectors.runtime.arguments import name_storages
 from collectors.runtime.torch_api import without_modes
 
 MEMORY_SHARE = 1 / 8
 """The share of the GPU's memory for all snapshots. Launches beyond it are measured inside the script."""
-
-
-class _AllSeen(BaseException):
-    """Unwinds a script that has made all the launches that are wanted."""
+RERUN_MARGIN = 3.0
+"""A script that its capture cut short gets this many times as long to make its launches again."""
 
 
 def take_snapshots(launches: Sequence[Launch]) -> dict[str, LiveCall]:
@@ -29,8 +29,9 @@ def take_snapshots(launches: Sequence[Launch]) -> dict[str, LiveCall]:
     intercept_calls(camera)
     for script in dict.fromkeys(launch.script for launch in launches):
         camera.wanted = [launch for launch in launches if launch.script == script]
+        camera.stopper = stopper_for_rerun(camera.wanted[0])
         try:
-            with contextlib.suppress(_AllSeen), eager_graphs(camera.wanted):
+            with eager_graphs(camera.wanted), camera.stopper:
                 run_script(script)
         except ScriptFailed as failure:
             if isinstance(failure.__cause__, torch.OutOfMemoryError):
@@ -41,6 +42,9 @@ def take_snapshots(launches: Sequence[Launch]) -> dict[str, LiveCall]:
 
 class _Camera:
     """A handler of calls that copies each wanted launch as it comes, for as long as there is room."""
+
+    stopper: ScriptStopper
+    """The stopper of the script that is running."""
 
     def __init__(self) -> None:
         self.wanted: list[Launch] = []
@@ -59,8 +63,9 @@ class _Camera:
                 if matched := backend_of(launch).as_launch(call, launch):
                     self.wanted.remove(launch)
                     self._copy(launch, matched)
-        if not self.wanted and threading.current_thread() is threading.main_thread():
-            raise _AllSeen
+        if not self.wanted:
+            self.stopper.stop()
+        self.stopper.raise_if_stopped()
         return proceed()
 
     def _copy(self, launch: Launch, call: LiveCall) -> None:
@@ -69,6 +74,11 @@ class _Camera:
         if size_bytes <= self._room_bytes:
             self._room_bytes -= size_bytes
             self._snapshots[launch.call_digest] = backend_of(launch).snapshot(call)
+
+
+def stopper_for_rerun(launch: Launch) -> ScriptStopper:
+    """Return what stops a launch's script if it may never end, and does not make its launches again."""
+    return ScriptStopper.after(RERUN_MARGIN * (launch.cut_short_s or math.inf))
 
 
 def eager_graphs(launches: Sequence[Launch]) -> contextlib.ExitStack:

@@ -112,6 +112,11 @@ class CaptureReport:
     """The script's updates of its weights, if its `last_step` was asked for."""
     task_bytes: int
     """The size of the inputs, weights and outputs of a model in KernelBench's format."""
+    cut_short_s: float | None
+    """If a script was stopped because it made no new launch any more, how long it had run.
+
+    Such a script may never end, so whoever runs it again must stop it too.
+    """
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,8 @@ class CaptureScripts(Request[CaptureReport]):
     gpu: GpuSpec
     on_gpu: bool
     with_operators: bool
+    patience_s: float
+    """How long a script may repeat its launches before it is stopped."""
 
 
 # A compiler. These can be hashed, since answers are remembered. Each reply has an entry for each launch.

@@ -82,6 +82,8 @@ class Launch:
     """Whether the script had asked torch for deterministic algorithms."""
     in_graph: bool = False
     """Whether the call is first made while a CUDA graph is being captured."""
+    cut_short_s: float | None = None
+    """If the script may never end, how long it had run when its capture stopped it."""
     serving_obstacle: str = ""
     """Why no winner can be served to this call, if so."""
     stands_in: bool = False

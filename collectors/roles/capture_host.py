@@ -36,7 +36,7 @@ class CaptureHostRole(ForkingRole):
     def capture(self, request: CaptureScripts) -> CaptureReport:
         if not request.on_gpu:
             fake_cuda.install_fake_gpu(request.gpu)
-        recorder = Recorder(request.gpu, request.on_gpu, request.with_operators)
+        recorder = Recorder(request.gpu, request.on_gpu, request.with_operators, request.patience_s)
         failures = [recorder.follow(script) for script in request.scripts]
         self._gpu = request.gpu
         self._recordings = recorder.recordings()
@@ -54,4 +54,5 @@ class CaptureHostRole(ForkingRole):
             peak_bytes=USAGE.peak_bytes,
             steps=recorder.steps,
             task_bytes=recorder.task_bytes,
+            cut_short_s=max(recorder.cut_short_s.values(), default=None),
         )

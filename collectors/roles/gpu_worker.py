@@ -24,7 +24,7 @@ from collectors.errors import RunError, Uncheckable, answered
 from collectors.measure import gpu_memory, timing
 from collectors.measure.guarded_copies import GuardedCopies
 from collectors.measure.runner import GpuRunner
-from collectors.measure.snapshots import eager_graphs, take_snapshots
+from collectors.measure.snapshots import eager_graphs, stopper_for_rerun, take_snapshots
 from collectors.process import requests
 from collectors.process.requests import Opened, OpenLaunch
 from collectors.records.outcomes import Confirmation, Measurement, Status
@@ -106,10 +106,13 @@ class GpuWorkerRole(Role):
         # Other threads' launches are held up while a kernel is measured. A host function may need them, as
         # autograd has a thread of its own.
         other_threads = nullcontext() if launch.details.wraps_kernels else threading.RLock()
+        stopper = stopper_for_rerun(launch)
 
         def stop_at_launch(call: LiveCall, proceed: Callable[[], Any]) -> Any:
             with other_threads:
+                stopper.raise_if_stopped()
                 if wanted := backend.as_launch(call, launch):
+                    stopper.dismiss()
                     graphs.close()
                     self._answer_from_inside(request, wanted)
                 return proceed()
@@ -117,7 +120,7 @@ class GpuWorkerRole(Role):
         intercept_calls(stop_at_launch)
         run_ranks_here(on_gpu=True)
         try:
-            with torch.enable_grad(), eager_graphs([launch]) as graphs:
+            with torch.enable_grad(), eager_graphs([launch]) as graphs, stopper:
                 run_script(launch.script)
             raise ScriptFailed("it came to its end")
         except ScriptFailed as failure:

@@ -40,6 +40,7 @@ class CudaRecorder(CallRecorder):
             self._check_covered(call)
             with without_modes():
                 self._recordings[call_digest] = self._record(call)
+            self._log.note_new(self._recordings[call_digest].launch)
         self._log.count_kernel_call(call_digest)
 
     def _check_covered(self, call: CudaCall) -> None:

@@ -91,6 +91,7 @@ class HostRecorder(CallRecorder):
             if is_marked and kept >= ALL_KEPT:
                 return ""
             self._recordings[call_digest] = HostRecording(self._describe(call, marks), copy_to_cpu(call))
+            self._log.note_new(self._recordings[call_digest].launch)
         self._log.count_call(call_digest)
         return call_digest
 

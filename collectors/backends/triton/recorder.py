@@ -87,5 +87,6 @@ class TritonRecorder(CallRecorder):
     def _keep(self, recording: TritonRecording) -> None:
         self._recordings[recording.launch.call_digest] = recording
         self._families[recording.launch.family].add(recording)
+        self._log.note_new(recording.launch)
         if len(self._families) > MAX_FAMILIES:
             raise TooManyLaunches(f"makes over {MAX_FAMILIES} launches that differ in more than their sizes")
