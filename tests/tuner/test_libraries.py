@@ -43,6 +43,12 @@ def test_a_heuristic_that_reads_an_argument_is_frozen_even_if_it_has_a_default(i
     assert "heuristics" in tuned(interpreted, "by_size", 4096, flags=("--budget", 2))["frozen"]["BLOCK"]
 
 
+def test_a_list_longer_than_the_budget_leaves_the_winner_that_its_autotuner_would_choose(interpreted):
+    kernel = tuned(interpreted, "long_list", 2048, flags=("--budget", 2))
+    assert kernel["best"]["config"]["BLOCK"] == 128
+    assert blocks_served(interpreted, "long_list", 2048) == [128]
+
+
 @pytest.mark.parametrize("grid", ['lambda meta: (triton.cdiv(n, meta["BLOCK"]),)', "(triton.cdiv(n, 32),)"])
 def test_a_patch_goes_around_the_heuristics_whose_values_were_tuned(interpreted, grid):
     source = interpreted.script("library_heuristics").read_text().replace("1 << 24", "8192")

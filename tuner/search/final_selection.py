@@ -8,6 +8,7 @@ A finalist wins only if it beats the baseline by more than the noise.
 
 import math
 import statistics
+import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from collectors.records.outcomes import Measurement, Status
 from tuner.results import Choice, Trial
 from tuner.search.loop import Search
 from tuner.search.policy import measure_s
-from tuner.search.pool import CandidatePool
+from tuner.search.pool import Candidate, CandidatePool
 
 BASELINES = 2
 """The most listed configurations that are timed again."""
@@ -27,7 +28,7 @@ MIN_GAIN = 0.01
 """A smaller gain in log cost never wins, however steady it is."""
 STANDARD_ERRORS = 2.5
 """A gain must also be this many times its standard error."""
-MAX_LIST_RISK = 0.2
+MAX_LIST_RISK = 0.05
 """The most that the untimed listed configurations' chances of beating a served winner may add up to."""
 MEASUREMENTS_PER_FINALIST = 4
 """Checking and timing a finalist again takes about as long as this many measurements."""
@@ -70,24 +71,46 @@ def selection_time_s(pool: CandidatePool, listed: Sequence[Config]) -> float:
     return MEASUREMENTS_PER_FINALIST * (FINALISTS + 1) * measure_s(baseline, pool.method)
 
 
-def select_winner(search: Search, listed: Sequence[Config], many_shapes: bool = False) -> Selection:
+def select_winner(search: Search, listed: Sequence[Config], list_deadline: float = -math.inf) -> Selection:
     """Select the baseline and the winner from a search's trials, and say whether the winner may be served.
 
-    If only a part of the list was timed, the best of that part is worth serving only to a kernel with
-    `many_shapes`, since it spares each of those its autotuning.
+    Until `list_deadline`, a `time.monotonic()`, the listed configurations that may beat the winner are timed
+    first, whatever the budget. The script's autotuner would time them all at each start.
     """
-    selection = _fastest(search, listed)
+    while True:
+        _time_threats(search, list_deadline)
+        selection = _fastest(search, listed)
+        threats = _threats(search)  # There may be new ones, if the leader has failed its final checks.
+        if not threats or time.monotonic() > list_deadline:
+            break
     if not selection.best:
         return selection
-    best_config = selection.best.config
-    selection = replace(selection, bitwise=is_bitwise(search, best_config, listed))
+    bitwise = is_bitwise(search, selection.best.config, listed)
+    return replace(selection, bitwise=bitwise, beats_list=not threats)
+
+
+def _time_threats(search: Search, deadline: float) -> None:
+    """Time listed configurations, one for each GPU at a time, until the rest are unlikely to win."""
+    while time.monotonic() <= deadline and (threats := _threats(search)):
+        search.measure_listed(threats[: search.device.width], ahead=threats, deadline=deadline)
+    search.pool.abandon(search.untimed_listed())
+
+
+def _threats(search: Search) -> list[Candidate]:
+    """Return the fewest untimed listed configurations that leave at most `MAX_LIST_RISK`, likeliest first.
+
+    One that the policy does not score, as it is outside the space for example, is always among them.
+    """
     untimed = search.untimed_listed()
-    if not untimed:
-        return selection
-    chances = search.acquisition().chance_within(-MIN_GAIN)
-    risk = sum(chances.get(candidate, 0.0) for candidate in untimed)
-    is_worthwhile = many_shapes or best_config not in listed
-    return replace(selection, beats_list=is_worthwhile and risk <= MAX_LIST_RISK)
+    if not untimed or not search.best() or search.pool.bitwise:  # Bits are compared with the whole list's.
+        return untimed
+    scored_chances = search.acquisition().chance_within(-MIN_GAIN)
+    chances = {candidate: scored_chances.get(candidate, 1.0) for candidate in untimed}
+    threats = sorted(untimed, key=chances.__getitem__, reverse=True)
+    accepted_risk = 0.0
+    while threats and accepted_risk + chances[threats[-1]] <= MAX_LIST_RISK:
+        accepted_risk += chances[threats.pop()]
+    return threats
 
 
 def is_bitwise(search: Search, config: Config, listed: Sequence[Config]) -> bool:

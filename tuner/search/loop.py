@@ -160,6 +160,16 @@ class Search:
         self.pool.compile([candidate for candidate in candidates if not candidate.build])
         self._vet_and_measure([ScoredCandidate(candidate) for candidate in candidates], reason)
 
+    def measure_listed(
+        self, candidates: Sequence[Candidate], ahead: Sequence[Candidate], deadline: float
+    ) -> None:
+        """Measure listed configurations after `run`, beyond its budget, if they compile before `deadline`."""
+        self.pool.deadline = deadline
+        self.pool.compile(candidates, ahead)
+        self.pool.deadline = math.inf
+        built = [ScoredCandidate(candidate) for candidate in candidates if candidate.build]
+        self._measure_batch(built, _LISTED_REASON)
+
     def confirm(self, trial: Trial) -> Measurement:
         """Check a trial's outputs many times over and on other data, once. A failure replaces the trial."""
         candidate = self._candidate_of(trial)

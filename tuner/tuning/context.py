@@ -83,6 +83,8 @@ class RunContext:
     """The settled facts of one run, and the services that its stages use."""
 
     request: RunRequest
+    deadline: float
+    """The `time.monotonic()` at which the run is to end."""
     mode: Mode
     machine: Machine
     capture: Capture

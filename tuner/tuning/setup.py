@@ -86,6 +86,7 @@ def start_run(
         _check_against_launches(request, constrained_names, capture.launches)
         yield RunContext(
             request=request,
+            deadline=deadline,
             mode=mode,
             machine=machine,
             capture=capture,

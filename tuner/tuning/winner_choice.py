@@ -5,6 +5,7 @@ is first selected when the search ends. Later stages of the run may revise it: t
 configurations can find a better one, and the ranks of a distributed script must agree on one.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -60,8 +61,8 @@ class WinnerChoice:
         if self._leader_when_selected != self.search.best()[:1]:
             self._context.observer.stage("checking and re-timing the finalists")
             launches = self._context.capture.launches
-            shapes = sum(launch.family == self._launch.family for launch in launches)
-            selection = select_winner(self.search, self.listed, many_shapes=shapes > 1)
+            list_deadline = -math.inf if self._context.request.replay else self._context.deadline
+            selection = select_winner(self.search, self.listed, list_deadline)
             self.selection = self._unless_kernels_gain_more(selection)
             self._leader_when_selected = self.search.best()[:1]
             if not twins_of(self._launch, launches):

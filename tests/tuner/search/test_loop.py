@@ -150,12 +150,21 @@ def test_spare_budget_times_the_whole_list_and_a_part_of_it_settles_nothing(sear
     assert select_winner(finished, listed).beats_list == (not untimed)
 
 
-def test_the_best_of_most_of_a_list_is_served_only_to_many_shapes(search, store):
-    listed = [{"BLOCK": 2048, "num_warps": 4}, *OWN]
+def test_what_may_win_of_a_long_list_is_timed_beyond_the_budget_and_no_more(search, store):
+    listed = [{"BLOCK": 2048, "num_warps": warps} for warps in (8, 4, 2, 1)] + OWN
     finished = search(Scripted(), store)
     finished.run(listed, 1)
-    assert [candidate.config["BLOCK"] for candidate in finished.untimed_listed()] == [32]
-    assert [select_winner(finished, listed, many).beats_list for many in (False, True)] == [False, True]
+    selection = select_winner(finished, listed, list_deadline=math.inf)
+    assert (selection.beats_list, selection.best.config) == (True, {"BLOCK": 2048, "num_warps": 1})
+    assert [candidate.config for candidate in finished.untimed_listed()] == OWN
+
+
+def test_the_list_is_timed_further_once_its_leader_fails_the_final_checks(search, store):
+    listed = [{"BLOCK": 2048, "num_warps": 4}, *OWN]
+    finished = search(Scripted(racy=2048), store)
+    finished.run(listed, 1)
+    selection = select_winner(finished, listed, list_deadline=math.inf)
+    assert (selection.beats_list, selection.best.config) == (True, OWN[0])
 
 
 def test_a_live_search_keeps_budget_for_a_short_list(capture):
