@@ -9,13 +9,18 @@ A test can steer it in these ways:
 - With `SIGNAL_AT_THIRD_CONFIG` set to a signal's number, the third configuration that a process runs sends
   that signal to the command, and never ends.
 - A kernel whose constant `FAULT` is true ends its process, as a fault on a GPU does.
+- In a whole program, as its profiler sees it, the GPU waits `SERVED_HOST_US` before each launch if winners
+are served. With `PROGRAM_BLOCK_US`, each element of a block costs that much more there.
+- With `CONTENDED` set, another process seems to be using the GPU.
 """
 
+import contextlib
 import ctypes
 import math
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -31,7 +36,7 @@ from collectors.backends.cuda import driver
 from collectors.backends.cuda.source import Variant, three_axes
 from collectors.fake_gpu import fake_cuda, fake_cupy, lazy_tensors
 from collectors.fake_gpu.fake_driver import FakeDriver
-from collectors.measure import timing
+from collectors.measure import contention, gpu_trace, timing
 from collectors.runtime.torch_api import without_modes
 from hardware_specs import load_gpu
 
@@ -49,6 +54,9 @@ class GpuState:
     """The CUDA graph that is being captured."""
     command_pid: int = 0
     """The process that called `install`."""
+    activities: list | None = None
+    """What the profiler has seen, while it is on."""
+    is_served: bool = False
     configs_run: set = field(default_factory=set)
 
 
@@ -60,6 +68,29 @@ def time_us(programs, block, warps):
     return 2 + programs / 2 + block / 16 + warps / 100
 
 
+def advance_clock(name, duration_us, block):
+    """Let a launch take its time, and show it to the profiler."""
+    if state.activities is None:
+        state.clock_us += duration_us
+        return
+    if state.is_served:
+        state.clock_us += float(os.environ.get("SERVED_HOST_US", 0))
+    start_ns = clock_ns()
+    state.clock_us += duration_us + block * float(os.environ.get("PROGRAM_BLOCK_US", 0))
+    state.activities.append(gpu_trace.Activity(start_ns, clock_ns(), name))
+
+
+def clock_ns():
+    return round(1000 * state.clock_us)
+
+
+@contextlib.contextmanager
+def tracing():
+    state.is_served = "collectors.backends.triton.serving" in sys.modules
+    state.activities = []
+    yield state.activities
+
+
 def triton_launcher(_, source, metadata):
     """Return the function by which Triton launches a compiled kernel. Its block is its largest constant."""
     kernel = source.fn
@@ -67,7 +98,7 @@ def triton_launcher(_, source, metadata):
     block = max((value for value in constants.values() if type(value) is int), default=1)
 
     def run(grid, values):
-        state.clock_us += time_us(math.prod(grid), block, metadata.num_warps)
+        advance_clock(source.name, time_us(math.prod(grid), block, metadata.num_warps), block)
         if constants.get("FAULT"):
             os.abort()
         signal_if_asked(config=(block, metadata.num_warps))
@@ -289,3 +320,6 @@ def _make_up_times():
     timing._timed = timed_without_computing
     timing.flush_l2 = lambda: None
     timing.spin_gpu = lambda _: None
+    contention._train_is_held_up = lambda: "CONTENDED" in os.environ
+    gpu_trace.tracing = tracing
+    gpu_trace.settled_time_ns = clock_ns

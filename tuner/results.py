@@ -108,6 +108,8 @@ class Choice:
     """With `low_us`, a prediction's 90% interval."""
     energy_uj: float | None = None
     """Set only when the objective is energy."""
+    contended: bool = False
+    """Whether another process was computing on the GPU, which may have inflated the time."""
 
     @property
     def cost(self) -> float | None:
@@ -179,6 +181,18 @@ class KernelResult:
     """Each parameter that the best configuration changes, with the baseline's value and the new one."""
 
     @property
+    def searched(self) -> bool:
+        """Whether the baseline had any rival: on the GPU, or with no GPU, in the forecasts."""
+        if self.best and not self.best.measured:
+            return self.candidates > 1
+        return self.measurements > 1
+
+    @property
+    def contended(self) -> bool:
+        """Whether another process was computing on the GPU when the final times were taken."""
+        return bool(self.best and self.best.contended)
+
+    @property
     def gain(self) -> float | None:
         """The baseline's time or energy over the best's, or None unless both are known."""
         if self.baseline and self.baseline.cost and self.best and self.best.cost:
@@ -208,6 +222,38 @@ class Cover:
 
 
 @dataclass(frozen=True)
+class Profile:
+    """Where the GPU's time goes in the steady state of the program, as it was before tuning."""
+
+    steady_us: float
+    """The wall time of the steady state."""
+    shares: Mapping[str, float]
+    """The shares of that time: in `tunable`, `vendor` and `torch` kernels, in `copies`, and waiting for the
+    `host`."""
+    kernel_shares: Mapping[str, float]
+    """The share of each tunable kernel, by its name."""
+    set_up_us: float
+    """The GPU's work outside the steady state."""
+
+
+@dataclass(frozen=True)
+class ProgramResult:
+    """The outcome of timing the whole program, without the winners and with them."""
+
+    profile: Profile
+    speedup: float | None
+    """The steady state's time before over its time after, host time included. None if it is unknown."""
+    untimed_because: str
+    """Why it is unknown."""
+    runs: int
+    """The runs with the winners that it rests on. With no winner to serve there are none, and it is 1."""
+    kernel_gains: Mapping[str, float]
+    """For each kernel that is served, the time of its calls in the program before, over that after."""
+    withdrawn: Mapping[str, str]
+    """The kernels whose winners and rules were not kept, each with the reason."""
+
+
+@dataclass(frozen=True)
 class RunResult(Tabular):
     """The outcome of a whole run. It prints as a table, in a terminal and in Jupyter."""
 
@@ -232,6 +278,8 @@ class RunResult(Tabular):
     """The best configurations that were stored, for programs to use in exactly these launches."""
     rules: tuple[Rule, ...] = ()
     """The decision trees that were stored, which choose a configuration at other sizes."""
+    program: ProgramResult | None = None
+    """Set only for a program that repeats itself, on a GPU of this machine."""
     machine: Machine = field(default_factory=lambda: Machine(triton_version=""))
     format: int = FORMAT
 

@@ -52,7 +52,7 @@ def report(library):
     counts = Counter()
     with WorkerPool() as workers:
         capture = capture_to_tune(
-            workers, scripts, GPU, kernel=None, on_gpu=False, checked=True, on_launches=lambda _: None
+            workers, scripts, GPU, kernel=None, on_gpu=False, checked=True, on_launches=lambda *_: None
         )
         kernel_launches = [launch for launch in capture.launches if isinstance(launch.details, TritonDetails)]
         launches_by_source = {launch.source: launch for launch in kernel_launches}

@@ -49,12 +49,15 @@ class ScriptFailed(RunError):
     """
 
 
-def run_script(script: Script, on_start: Callable[[], None] = lambda: None) -> int:
+def run_script(script: Script, on_start: Callable[[], None] = lambda: None, with_hooks: bool = True) -> int:
     """Run a program to its end, or raise ScriptFailed. `on_start` is called once any task is set up.
 
     For a model in KernelBench's format, return the bytes of its inputs, weights and outputs, and else 0.
+    Unless it is `with_hooks`, CuPy's launches go unseen, and so cost what they do for the user.
     """
     main = _prepare_process(script)
+    if with_hooks:
+        hook_libraries()
     threads_before = set(threading.enumerate())
     try:
         task_bytes = _execute(script, main, on_start)
@@ -78,7 +81,6 @@ def _prepare_process(script: Script) -> ModuleType:
     sys.argv = [script.path, *script.arguments]
     rewind_standard_input()
     leave_group()
-    hook_libraries()
     _mark(script)
     random.seed(script.seed)
     np.random.seed(script.seed % NUMPY_SEEDS)

@@ -70,6 +70,11 @@ class DeviceFactory:
         for worker in self.gpu_workers:
             worker.expect(launches)
 
+    def close(self) -> None:
+        """End the measuring processes of the local GPUs, which frees all their memory."""
+        for worker in self.gpu_workers:
+            worker.close()
+
     def open(
         self,
         launch: Launch,

@@ -17,6 +17,7 @@ from collectors.backends.backend import LiveCall
 from collectors.blame import foreign_code
 from collectors.measure import timing
 from collectors.measure.challenge import ChallengeOutcome, Challenger
+from collectors.measure.contention import gpu_is_contended
 from collectors.measure.guarded_copies import GuardedCopies
 from collectors.measure.timing import THOROUGH, Action, TimingEffort
 from collectors.records.config import Config
@@ -108,11 +109,12 @@ class GpuRunner:
         with failing_as(Status.CRASH), self._call.trial(configs[0]):
             launches = [self._run_once(config) for config in configs]
             roughs_us = [self._rough_us(launch) for launch in launches]
+            contended = gpu_is_contended()
             for first in range(POWER_ROUNDS if method == "power" else ROUNDS):
                 for step in range(len(configs)):
                     turn = (first + step) % len(configs)
                     measurement = timing.measure(launches[turn], restore, method, ROUND, roughs_us[turn])
-                    rounds[turn].append(measurement)
+                    rounds[turn].append(replace(measurement, contended=contended))
         return rounds
 
     def _finalist_outcome(self, config: Config, challenge: Challenge | None) -> ChallengeOutcome:

@@ -143,7 +143,7 @@ def _do_nothing() -> None:
     pass
 
 
-def _recorded_event() -> torch.cuda.Event:
+def recorded_event() -> torch.cuda.Event:
     event = torch.cuda.Event(enable_timing=True)
     event.record()
     return event
@@ -154,9 +154,9 @@ def _timed(launch: Action, count: int, prepare: Action) -> list[float]:
     events = []
     for _ in range(count):
         prepare()
-        start = _recorded_event()
+        start = recorded_event()
         launch()
-        events.append((start, _recorded_event()))
+        events.append((start, recorded_event()))
     torch.cuda.synchronize()
     return [1000 * start.elapsed_time(end) for start, end in events]
 
@@ -183,10 +183,10 @@ def _sustained(launch: Action, effort: TimingEffort, rough_us: float) -> tuple[l
 
     def keep_busy() -> None:
         """Queue one batch, and wait until only two are left to run."""
-        start = _recorded_event()
+        start = recorded_event()
         for _ in range(replays):
             graph.replay()
-        batches.append((start, _recorded_event()))
+        batches.append((start, recorded_event()))
         if len(batches) > 2:
             _, end = batches[-3]
             end.synchronize()

@@ -13,6 +13,7 @@ from collectors.records.launch import Launch, LaunchReference
 from collectors.records.machine import Machine
 from collectors.records.outcomes import Analysis, Build, Confirmation, Measurement
 from collectors.records.script import Script
+from collectors.records.timeline import Timeline
 from hardware_specs import GpuSpec
 from perfmodel.equivalence.evidence import Evidence, Hazards
 from perfmodel.equivalence.inputs import Challenge
@@ -26,6 +27,7 @@ FORK_SERVER = "collectors.roles.fork_server:ForkServerRole"
 PROBE = "collectors.roles.probe:ProbeRole"
 CAPTURE_HOST = "collectors.roles.capture_host:CaptureHostRole"
 GPU_WORKER = "collectors.roles.gpu_worker:GpuWorkerRole"
+WATCHER = "collectors.roles.watcher:WatcherRole"
 
 
 # Any role.
@@ -87,6 +89,22 @@ class CheckReference(Request[Measurement]):
 
     candidate: Script
     reference: Script | None
+
+
+# A watcher.
+
+
+@dataclass(frozen=True)
+class WatchScripts(Request[Timeline]):
+    """Run scripts as their user would, and record what the GPU does."""
+
+    scripts: Sequence[Script]
+    kernels: Sequence[str]
+    """The names of the kernels that can be tuned."""
+    limit_s: float
+    """A script that is still running after this long is stopped."""
+    serve: str | None
+    """A function, as `module:name`, that is called first to have winners served."""
 
 
 # A capture host.

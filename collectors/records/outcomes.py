@@ -98,6 +98,8 @@ class Measurement:
     conditions: Conditions | None = None
     same_bits: bool = False
     """After a finalist's check: whether its outputs had the baseline's bits on every input."""
+    contended: bool = False
+    """When finalists are timed again: whether another process was computing on the GPU."""
 
     @property
     def energy_uj(self) -> float | None:

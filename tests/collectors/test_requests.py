@@ -20,6 +20,7 @@ FORKED_ROLES = [
     requests.PROBE,
     requests.CAPTURE_HOST,
     requests.GPU_WORKER,
+    requests.WATCHER,
     rewrite_requests.REWRITE_CHECKER,
 ]
 COMPILER = "collectors.roles.compiler:CompilerRole"

@@ -253,5 +253,5 @@ def test_doctor_compares_releases_and_ignores_the_build(monkeypatch, version, is
 def test_the_limit_on_rejections_is_named_when_no_configuration_works():
     kernel = KernelResult("scale", "", 1, {}, {}, ending=Ending.REJECTIONS)
     with (console := Console(width=200)).capture() as shown:
-        show_run(RunResult("H100", "replayed", "cold", 50, (kernel,), ()), console)
+        show_run(RunResult("H100", "replayed", "cold", 50, (kernel,), ()), console, "")
     assert "the compiler has refused 200, which is the limit" in shown.get()

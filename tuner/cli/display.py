@@ -1,31 +1,61 @@
 """Prints the result of `tuner run` for people.
 
 For each distinct launch of a kernel it shows the baseline, which is the script's own configuration, and the
-best configuration that the search found. The other `display_*.py` modules print the other commands' results.
+best configuration that the search found. A run of many launches gets a ranking of its kernels instead, so
+that it fits a screen. The other `display_*.py` modules print that, and the other commands' results.
 """
 
+import os
 from collections import Counter
 
 from rich.console import Console
 from rich.table import Table
 
+from collectors import logs
 from collectors.records.outcomes import Status
+from tuner.cli.display_program import describe_program_gain, show_kernel_ranking
 from tuner.cli.display_serving import show_rules
 from tuner.formatting import format_config, format_cost, triton_config
 from tuner.results import Choice, Cover, Ending, KernelResult, RunResult
 
+MAX_DETAILED = 3
+"""The most launches that are each shown in full, without `--verbose`."""
 
-def show_run(result: RunResult, console: Console) -> None:
-    """Print the warnings, a summary of each launch, and then whatever concerns several launches."""
+
+def shows_each_launch(launches: int) -> bool:
+    return launches <= MAX_DETAILED or bool(os.environ.get(logs.VARIABLE))
+
+
+def show_run(result: RunResult, console: Console, exec_command: str) -> None:
+    """Print the warnings, the launches, the gain, and what to do next. `exec_command` serves the winners."""
     for warning in result.warnings:
         console.print(warning, style="yellow")
-    for kernel in result.kernels:
-        _show_kernel(kernel, result, console)
+    is_detailed = shows_each_launch(len(result.kernels))
+    if is_detailed:
+        for kernel in result.kernels:
+            _show_kernel(kernel, result, console)
+    if len(result.kernels) > MAX_DETAILED:
+        show_kernel_ranking(result, console)
     for cover in result.covers:
         _show_cover(cover, result, console)
-    show_rules(result.rules, console)
+    if shows_each_launch(len(result.rules)):
+        show_rules(result.rules, console)
+    _show_gains(result, console)
+    if not is_detailed:
+        console.print("--verbose or --report OUT.html shows each launch, with its configuration.")
+    if result.mode == "measured" and (
+        result.rules or any(winner.is_worth_serving for winner in result.winners)
+    ):
+        console.print(f"\nTo run with the winners: {exec_command}")
+
+
+def _show_gains(result: RunResult, console: Console) -> None:
+    """Print the gain of the kernels together, that of the program, and what a language model cost."""
     if len(result.kernels) > 1 and result.gain:
-        console.print(f"\nGain over all calls together: {result.gain:.2f}x ({result.mode}).")
+        origin = _origin(result, contended=any(kernel.contended for kernel in result.kernels))
+        console.print(f"\nGain over all calls of the tuned kernels: {result.gain:.2f}x ({origin}).")
+    if result.program:
+        console.print(describe_program_gain(result.program), style="bold")
     if result.llm:
         spending = str(result.llm)
         if result.llm_weight is not None:
@@ -57,7 +87,11 @@ def _add_outcome_rows(table: Table, kernel: KernelResult, result: RunResult) -> 
         table.add_row("changed", ", ".join(changes))
     if kernel.gain:
         label = "speed-up" if result.objective == "time" else "less energy"
-        table.add_row(label, f"{kernel.gain:.2f}x ({result.mode})")
+        table.add_row(label, f"{kernel.gain:.2f}x ({_origin(result, kernel.contended)})")
+
+
+def _origin(result: RunResult, contended: bool) -> str:
+    return "unreliable: another process was using the GPU" if contended else result.mode
 
 
 def _add_search_rows(table: Table, kernel: KernelResult, result: RunResult) -> None:

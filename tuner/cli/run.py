@@ -123,6 +123,9 @@ def run(
     bitwise: Annotated[
         bool, typer.Option("--bitwise", help="Accept only configurations that give the script's own bits.")
     ] = False,
+    kernels_only: Annotated[
+        bool, typer.Option("--kernels-only", help="Do not profile the whole program, or time it afterwards.")
+    ] = False,
     objective: Annotated[Objective, typer.Option(help="What to minimise.")] = Objective.TIME,
     timing: Annotated[TimingMethod | None, typer.Option(help="Default: cold, with L2 flushed.")] = None,
     cover: Annotated[
@@ -171,6 +174,7 @@ def run(
         timing=timing.value if timing else None,
         cover_pct=cover,
         bitwise=bitwise,
+        kernels_only=kernels_only,
         budget=budget,
         total_budget=total_budget,
         time_limit_s=time_limit or math.inf,
@@ -204,7 +208,7 @@ def _tune_and_report(request: RunRequest, outputs: _RunOutputs) -> None:
                 result = tune_script(request, progress, fork_server)
             except KeyboardInterrupt:
                 raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
-    show_run(result, console)
+    show_run(result, console, _exec_command(request))
     if result.mode == "predicted":
         tell_of_fake_gpu()
     outputs.write(result, progress.decisions)
@@ -212,6 +216,16 @@ def _tune_and_report(request: RunRequest, outputs: _RunOutputs) -> None:
     script_is_broken = any(kernel.baseline_failed for kernel in result.kernels)
     if script_is_broken or not has_a_best:
         raise typer.Exit(1)
+
+
+def _exec_command(request: RunRequest) -> str:
+    """Return the command that runs the script with its winners, with the first of its lists of arguments."""
+    script = request.scripts()[0]
+    if script.problem:
+        return "tuner export"
+    program = ["-m", script.path] if script.module else [str(request.script)]
+    arguments = ["--", *script.arguments] if script.arguments else []
+    return shlex.join(["tuner", "exec", *program, *arguments])
 
 
 def _argument_lists(

@@ -203,6 +203,9 @@ def _costs(rounds: _Rounds) -> list[float]:
 
 
 def _choice(config: Config, rounds: _Rounds) -> Choice:
-    time_us = statistics.median(result.time_us or 0.0 for result in rounds)
+    """Sum up the rounds. Another process on the GPU only ever adds time, so then the fastest round counts."""
+    contended = any(isinstance(result, Measurement) and result.contended for result in rounds)
+    times_us = [result.time_us or 0.0 for result in rounds]
+    time_us = min(times_us) if contended else statistics.median(times_us)
     energy_uj = statistics.median(result.energy_uj or 0.0 for result in rounds)
-    return Choice(config, time_us, measured=True, energy_uj=energy_uj or None)
+    return Choice(config, time_us, measured=True, energy_uj=energy_uj or None, contended=contended)

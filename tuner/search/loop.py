@@ -51,6 +51,9 @@ FOLLOWED_TRIALS = 2
 FOLLOW_SHARE = 3
 """A later step waits for new candidates this many times less long than the search waits for its first."""
 
+LARGE_GAIN = -math.log(1 - 0.25)
+"""While the candidates are expected to save this much of the time, a search never grows impatient."""
+
 _LISTED_REASON = "the script lists it"
 
 
@@ -85,6 +88,7 @@ class Search:
         self._tried: dict[Candidate, Trial] = {}
         self._confirmations: dict[Candidate, Measurement] = {}
         self._decisions: list[Decision] = []
+        self._has_large_gain = False
         self._began = 0.0
         self._measuring_s = 0.0
         """The time spent on the device since `run` began."""
@@ -240,8 +244,11 @@ class Search:
     def _step(self) -> Ending | None:
         """Compile or measure one batch and return None, or return that nothing is worth trying."""
         waiting_s = time.monotonic() - self._began - self._measuring_s
-        self._policy.impatience = self._strategy.impatience(waiting_s)
+        self._policy.impatience = 1.0 if self._has_large_gain else self._strategy.impatience(waiting_s)
         acquisition = self._propose_and_score()
+        self._has_large_gain = acquisition.gain_left >= LARGE_GAIN
+        if self._has_large_gain and self._policy.impatience > 1:
+            return None  # The scores are an impatient search's.
         self._abandon_stale_compiles(acquisition)
 
         full_ranking = self._ranking(acquisition)

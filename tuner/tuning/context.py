@@ -11,9 +11,10 @@ from collectors.worker_pool import Capture
 from hardware_specs import GpuSpec
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
-from tuner.results import Decision, Trial
+from tuner.results import Decision, Profile, Trial
 from tuner.search.predictor import Predictor
 from tuner.store.database import Store, StoredTime
+from tuner.tuning.program.profile import ProgramProfile
 from tuner.tuning.request import RunRequest
 
 
@@ -22,6 +23,12 @@ class Observer:
 
     def begin(self, headline: str) -> None:
         """Receive the sentence that says whether the run measures or predicts, and for which GPU."""
+
+    def profiled(self, profile: Profile) -> None:
+        """Receive where the program's time goes, before anything is tuned."""
+
+    def planned(self, launches: int) -> None:
+        """Learn how many launches will take their turn."""
 
     def sampled(self, kernel: str, chosen: int, shapes: int) -> None:
         """Learn that only `chosen` of a kernel's `shapes` will be tuned."""
@@ -91,6 +98,8 @@ class RunContext:
     """The launches that the script made, and the compiler that knows them."""
     sampled_families: frozenset[str]
     """The kernels, by family, of which only a few shapes are tuned. Those shapes share one budget."""
+    profile: ProgramProfile | None
+    """The program's run under a profiler, if it has a steady state."""
 
     predictor: Predictor
     device_factory: DeviceFactory

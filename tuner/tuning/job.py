@@ -8,7 +8,6 @@ from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis
 from perfmodel.explain import speed_of_light_us
 from perfmodel.lowering.plan import Plan
-from perfmodel.workload import Workload
 from tuner.search.final_selection import Selection
 from tuner.search.loop import Search
 from tuner.search.pool import CandidatePool
@@ -30,6 +29,10 @@ class Job:
     """The analysis of the launch as the script makes it."""
     saving_us: float
     """The most time that tuning could save over all of the launch's calls. Budgets are divided by this."""
+    forecast_us: float = 0.0
+    """The time of all those calls, as the script makes them. Both are 0 if there is no forecast."""
+    is_negligible: bool = False
+    """Whether the program's profile shows that the launch is not worth a search."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,16 +83,17 @@ def make_jobs(launches: Sequence[Launch], context: RunContext) -> list[Job]:
     """Analyse each launch as the script makes it, and forecast what tuning the launch could save."""
     analyses = context.capture.compiler.analyse_own(launches)
     return [
-        Job(launch, analysis, _saving_us(launch, analysis.workload, context.predictor))
-        for launch, analysis in zip(launches, analyses, strict=True)
+        _job(launch, analysis, context.predictor) for launch, analysis in zip(launches, analyses, strict=True)
     ]
 
 
-def _saving_us(launch: Launch, workload: Workload | None, predictor: Predictor) -> float:
-    """Return the time that a launch's calls would save at the hardware's peak rates, or 0 if unknown."""
+def _job(launch: Launch, analysis: Analysis, predictor: Predictor) -> Job:
+    """Make a job whose saving is the time that the launch's calls would save at the hardware's peak rates."""
+    workload = analysis.workload
     if workload is None:
-        return 0.0
+        return Job(launch, analysis, saving_us=0.0)
     options = options_of(launch.options)
     [forecast] = predictor.model.forecast([(workload, options, None)], predictor.gpu, "graph")
     floor_us = speed_of_light_us(Plan(workload, options, predictor.gpu)) + forecast.limits_us["launch"]
-    return launch.calls * max(forecast.time_us - floor_us, MIN_SAVING * forecast.time_us)
+    saving_us = max(forecast.time_us - floor_us, MIN_SAVING * forecast.time_us)
+    return Job(launch, analysis, launch.calls * saving_us, forecast_us=launch.calls * forecast.time_us)

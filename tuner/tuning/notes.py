@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from collectors.records.outcomes import Status
 from tuner.backends.registry import backend_of
+from tuner.results import Ending
 from tuner.search.frozen_cost import frozen_cost_notes
 from tuner.search.pool import CandidatePool
 from tuner.tuning.context import RunContext
@@ -13,7 +14,11 @@ from tuner.tuning.winner_choice import WinnerChoice
 
 def notes_on(tuned: TunedJob, tuned_with_host: Collection[str], context: RunContext) -> tuple[str, ...]:
     """Return the notes on one launch. `tuned_with_host` are parameters that a host function's search set."""
-    notes = [tuned.selection.note]
+    notes = [_why_not_searched(tuned) or tuned.selection.note]
+    if tuned.selection.best and tuned.selection.best.contended:
+        notes.append(
+            "Another process was using the GPU, so the gain may be overstated. Stop it, and run again."
+        )
     if tuned.choice:
         notes += _on_script_list(tuned.choice, context)
     if tuned.pool:
@@ -26,6 +31,23 @@ def notes_on(tuned: TunedJob, tuned_with_host: Collection[str], context: RunCont
     if tuned.pool:
         notes += tuned.pool.model_caveats()
     return tuple(note for note in notes if note)
+
+
+def _why_not_searched(tuned: TunedJob) -> str | None:
+    """If only the baseline was tried, say why, and what would let the search go on."""
+    search = tuned.search
+    if not (search and tuned.selection.best) or len(search.trials) > 1:
+        return None
+    if len(search.pool.candidates) == 1:
+        return "Not searched: nothing in it can vary. Give values to try with --space NAME=..."
+    if search.ending == Ending.BUDGET:
+        return "Not searched: the budget went to the baseline alone. Raise --budget or --total-budget."
+    if search.ending == Ending.TIME:
+        return "Not searched: its share of the time was up. Raise --time-limit."
+    return (
+        "Not searched: no candidate is forecast to gain enough to repay its compile. "
+        f"A larger --budget waits longer, and so does --kernel {tuned.launch.kernel} in a script with others."
+    )
 
 
 def _on_script_list(choice: WinnerChoice, context: RunContext) -> Iterator[str]:

@@ -25,7 +25,9 @@ def agree_across_ranks(tuned_jobs: Sequence[TunedJob], launches: Sequence[Launch
             if not tuned.choice:
                 continue
             if agreed is None:
-                tuned.choice.settle_on_baseline()
+                tuned.choice.settle_on_baseline(
+                    "No configuration gains on all ranks, so each keeps the script's own."
+                )
             else:
                 tuned.choice.settle_on(agreed)
 

@@ -5,6 +5,7 @@ of one kernel that differ only in their sizes. `run` lists the stages, each of w
 """
 
 import time
+from dataclasses import replace
 
 from collectors.process.worker import ForkServer
 from tuner.results import RunResult
@@ -13,6 +14,8 @@ from tuner.tuning.budget import RunBudget
 from tuner.tuning.context import Observer
 from tuner.tuning.job import make_jobs
 from tuner.tuning.many_shapes import launches_to_tune
+from tuner.tuning.program.verdict import judge_in_program
+from tuner.tuning.program.worth import weigh_by_profile
 from tuner.tuning.rank_agreement import agree_across_ranks
 from tuner.tuning.request import RunRequest
 from tuner.tuning.result import run_result
@@ -29,14 +32,15 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
     deadline = time.monotonic() + request.time_limit_s
     warnings: list[str] = []
 
-    # Check the request, find the GPU, and run the script to capture its launches.
+    # Check the request, find the GPU, capture the script's launches, and profile the program.
     with start_run(request, observer, fork_server, deadline, warnings.append) as context:
         # Where a kernel has too many shapes, choose a few that stand for all.
         launches = launches_to_tune(context)
 
         # Forecast what tuning each launch could save, and divide the measurements and the time by that.
-        jobs = make_jobs(launches, context)
-        budget = RunBudget(request, jobs, context.sampled_families, deadline)
+        jobs = weigh_by_profile(make_jobs(launches, context), context.profile)
+        tuning_deadline = deadline - (context.profile.run_s if context.profile else 0.0)
+        budget = RunBudget(request, jobs, context.sampled_families, tuning_deadline)
 
         # Search each launch, and store its winner. With no GPU, pick by forecast.
         tuned_jobs = search_jobs(jobs, context, budget)
@@ -48,6 +52,9 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         agree_across_ranks(tuned_jobs, context.capture.launches)
 
         # Derive rules that serve the sizes which were not tuned.
-        rules = make_rules(tuned_jobs, context, deadline)
+        rules = make_rules(tuned_jobs, context, tuning_deadline)
 
-        return run_result(tuned_jobs, covers, rules, context, warnings)
+        # Time the whole program with the winners, and withdraw those that do not help it.
+        program, rules = judge_in_program(tuned_jobs, rules, context, deadline)
+
+        return replace(run_result(tuned_jobs, covers, rules, context, warnings), program=program)

@@ -33,12 +33,16 @@ from tuner.tuning.winner_choice import WinnerChoice
 
 SPACES_AT_ONCE = 6
 """The spaces of this many jobs are inferred together, so that their waits for the compiler overlap."""
+NEGLIGIBLE_NOTE = (
+    "Not searched: it could save next to none of the program's time. --kernel {kernel} tunes it."
+)
 
 
 def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> list[TunedJob]:
     """Tune the jobs, starting with those that could save the most. Return the results in the given order."""
     queue = sorted(jobs, key=lambda job: (job.launch.details.wraps_kernels, -job.saving_us))
     tuned: dict[Job, TunedJob] = {}
+    context.observer.planned(len(jobs))
     for position, job in enumerate(queue):
         if position % SPACES_AT_ONCE == 0 and time.monotonic() < budget.searches_deadline:
             _infer_spaces_ahead(queue[position : position + SPACES_AT_ONCE], context)
@@ -53,6 +57,8 @@ def take_turn(
     job: Job, context: RunContext, allowance: Allowance, kernel_choices: Sequence[WinnerChoice]
 ) -> TunedJob:
     """Tune one job. For a host function, `kernel_choices` are the results for the kernels it launches."""
+    if job.is_negligible:
+        return TunedJob(job, Selection.nothing(NEGLIGIBLE_NOTE.format(kernel=job.launch.kernel)))
     if context.mode.has_trials and not allowance.measurements:
         return TunedJob(job, Selection.nothing("Not tuned: the total budget was spent."))
     if time.monotonic() > allowance.deadline:
@@ -80,6 +86,7 @@ def take_turn(
 
 def _infer_spaces_ahead(jobs: Sequence[Job], context: RunContext) -> None:
     """Infer several spaces at once, and discard them. The compiler remembers its answers for the turns."""
+    jobs = [job for job in jobs if not job.is_negligible]
     if len(jobs) > 1 and not context.request.replay:
         context.capture.compiler.turns.map(lambda job: space_of(job.launch, context), jobs)
 

@@ -3,6 +3,7 @@
 Whatever can be checked without the script is checked first, so that a typing error costs no waiting.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
@@ -27,10 +28,13 @@ from tuner.target import choose_target
 from tuner.tuning.capturing import capture_to_tune
 from tuner.tuning.context import Mode, Observer, PastTimes, RunContext
 from tuner.tuning.families import sampled_families
+from tuner.tuning.program.profile import Program, ProgramProfile, profile_program
 from tuner.tuning.request import RunRequest
 
 LAUNCHES_NAMED = 4
 """The most launches that an error message lists."""
+RUNS_WITHIN_LIMIT = 6
+"""The program is profiled only if the time that is left would do for this many more captures."""
 
 
 @contextmanager
@@ -69,8 +73,19 @@ def start_run(
         observer.begin(target.headline)
         store = Store() if mode.has_trials else None
 
-        def prepare_gpus(launches: Sequence[Launch]) -> None:
-            """Let the GPUs prepare while the capture goes on, if it is clear that all launches are tuned."""
+        on_gpu = mode == Mode.MEASURED and not cluster
+        profile: ProgramProfile | None = None
+        capture_began = time.monotonic()
+
+        def use_gpus(all_launches: Sequence[Launch], launches: Sequence[Launch]) -> None:
+            """Profile the program while the machine is quiet. Then let the GPUs prepare, if all is tuned."""
+            nonlocal profile
+            capture_s = time.monotonic() - capture_began
+            program = Program(workers.fork_server, first_device, scripts, all_launches, capture_s)
+            if on_gpu and launches and _wants_profile(request, program, deadline):
+                profile = profile_program(program)
+            if profile:
+                observer.profiled(profile.summary)
             if mode.has_trials and not (request.missed or sampled_families(launches, request.ranged)):
                 device_factory.expect(launches)
 
@@ -79,9 +94,9 @@ def start_run(
             scripts,
             target.gpu,
             request.kernel,
-            on_gpu=mode == Mode.MEASURED and not cluster,
+            on_gpu=on_gpu,
             checked=mode == Mode.MEASURED,
-            on_launches=prepare_gpus,
+            on_launches=use_gpus,
         )
         _check_against_launches(request, constrained_names, capture.launches)
         yield RunContext(
@@ -91,6 +106,7 @@ def start_run(
             machine=machine,
             capture=capture,
             sampled_families=sampled_families(capture.launches, request.ranged),
+            profile=profile,
             predictor=Predictor(capture.compiler, target.gpu, model, request.method),
             device_factory=device_factory,
             opened_store=store,
@@ -100,6 +116,12 @@ def start_run(
             observer=observer,
             warn=warn,
         )
+
+
+def _wants_profile(request: RunRequest, program: Program, deadline: float) -> bool:
+    has_time = time.monotonic() + RUNS_WITHIN_LIMIT * program.capture_s < deadline
+    is_wanted = request.objective == "time" and not request.kernels_only
+    return is_wanted and has_time and program.repeats_itself
 
 
 def _names_in_constraints(request: RunRequest) -> list[str]:

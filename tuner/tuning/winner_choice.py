@@ -109,9 +109,8 @@ class WinnerChoice:
         self.selection = replace(self.selection, beats_list=True)
         self.winner = self._launch_store.save_winner(self.selection)
 
-    def settle_on_baseline(self) -> None:
-        """Store no winner, and withdraw any earlier one, because the ranks agree on none."""
-        note = "No configuration gains on all ranks, so each keeps the script's own."
+    def settle_on_baseline(self, note: str) -> None:
+        """Store no winner, and withdraw any earlier one, for the reason in `note`."""
         self.selection = replace(self.selection, best=self.selection.baseline, note=note)
         self._launch_store.withdraw_winner()
         self.winner = None

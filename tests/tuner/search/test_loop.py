@@ -18,7 +18,7 @@ from tuner.results import Trial
 from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.failure_model import FailureModel
 from tuner.search.final_selection import beats, select_winner
-from tuner.search.loop import Search
+from tuner.search.loop import LARGE_GAIN, Search
 from tuner.search.predictor import Predictor
 from tuner.search.proposers import Sampler
 from tuner.search.strategy import Strategy
@@ -195,6 +195,20 @@ def test_a_compile_that_drags_on_is_given_up(capture, tuner):
     assert (finished.ending, compiler.building(pool.launch)) == ("settled", {})
     assert slow not in [trial.config for trial in finished.trials]
     compiler.close()
+
+
+def test_an_impatient_search_goes_on_while_a_quarter_is_left_to_gain(capture):
+    class Impatient(Strategy):
+        def impatience(self, waiting_s):
+            return 1e6
+
+    found = capture("in_place")
+    space = Space({"BLOCK": (32, 512, 2048), "num_warps": (4,)})
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
+    finished = Search(pool, [Sampler(0)], Scripted(), lambda trial: None, False, strategy=Impatient())
+    finished.run(OWN, budget=50)
+    assert finished.best()[0].config["BLOCK"] > 32
+    assert finished.acquisition().gain_left < LARGE_GAIN
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,232 @@
+"""The last test of a run's winners: the whole program is timed without them and with them.
+
+A kernel that is faster by itself may be no faster in its program, where caches are warm and other data come.
+And a program that waits for its host can lose more to serving than its kernels gain. So the winners and the
+rules of such kernels are withdrawn from the store, and the program is timed again with what is left.
+"""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from collectors.records.timeline import Timeline
+from tuner.results import ProgramResult
+from tuner.tuning.context import RunContext
+from tuner.tuning.job import TunedJob
+from tuner.tuning.launch_store import rule_key
+from tuner.tuning.program.profile import ProgramProfile
+from tuner.tuning.program.steady_state import SteadyState, comparable_states
+from tuner.winners.rule import Rule
+
+MAX_RUNS = 3
+"""The most runs without the winners, and the most with each set of them."""
+HOST_BOUND_SHARE = 0.1
+"""If the GPU waits for more than this share of the time, one run says little, as a host's speed varies."""
+REPEATS_S = 20.0
+"""Runs are repeated for a steadier figure while they have taken less than this."""
+MAX_LOSS = 0.01
+"""A program may be this much slower, which is within the noise. So may a kernel that is spared autotuning."""
+NEGLIGIBLE_SHARE = 0.003
+"""The program is not timed again for the withdrawal of kernels that change its time by less than this."""
+CLEAR_SAVING_US = 10.0
+"""A winner that saves this much of each call is sure to repay what serving it costs the host."""
+
+_FAILS = "the script fails with the winners and passes without them ({failure})"
+_SLOWS_PROGRAM = "the program was {loss:.0%} slower with it, host time included"
+_NO_FASTER = "it was no faster in the program ({before_us:.1f} us a call without it, and {after_us:.1f} with)"
+_CONTENDED = "another process was using the GPU"
+_OTHER_WORK = "it does other work on each run"
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """The steady states of the runs without the winners, and of those with them."""
+
+    befores: Sequence[SteadyState]
+    afters: Sequence[SteadyState]
+
+    @property
+    def before(self) -> SteadyState:
+        """The fastest run without the winners. Whatever disturbs a run makes it slower."""
+        return min(self.befores, key=lambda state: state.us_per_call)
+
+    @property
+    def after(self) -> SteadyState:
+        return min(self.afters, key=lambda state: state.us_per_call)
+
+    @property
+    def speedup(self) -> float:
+        return self.before.us_per_call / self.after.us_per_call
+
+    @property
+    def is_slower(self) -> bool:
+        """Whether the program loses more than the limit, and every run with the winners is the slower."""
+        slowest_before_us = max(state.us_per_call for state in self.befores)
+        return self.speedup < 1 - MAX_LOSS and self.after.us_per_call > slowest_before_us
+
+    @property
+    def kernel_gains(self) -> dict[str, float]:
+        kernels = [kernel for kernel in self.before.calls if kernel in self.after.calls]
+        return {kernel: self.before.mean_us(kernel) / self.after.mean_us(kernel) for kernel in kernels}
+
+    def share_changed_by(self, kernels: Collection[str]) -> float:
+        """Return the share of the program's time that the winners of some kernels save or lose."""
+        changes_us = [
+            self.before.calls[kernel] * abs(self.before.mean_us(kernel) - self.after.mean_us(kernel))
+            for kernel in kernels
+        ]
+        return sum(changes_us) / self.before.wall_us
+
+
+class _Incomparable(Exception):
+    """The program cannot be timed. The text says why, and follows the word "because"."""
+
+
+class _FailsWhenServed(Exception):
+    """The script's own checks, which pass without the winners, fail with them. The text is the failure."""
+
+
+def judge_in_program(
+    tuned_jobs: Sequence[TunedJob], rules: Sequence[Rule], context: RunContext, deadline: float
+) -> tuple[ProgramResult | None, tuple[Rule, ...]]:
+    """Time the program before and after, and withdraw what does not help. Also return the rules that stay."""
+    if not context.profile:
+        return None, tuple(rules)
+    context.device_factory.close()  # The program may need all of the GPU's memory, and all the cores.
+    for tuned in tuned_jobs:
+        if tuned.pool:
+            tuned.pool.abandon(set(tuned.pool.candidates))
+    judge = _Judge(context.profile, tuned_jobs, rules, context, deadline)
+    result = judge.verdict()
+    return result, tuple(rule for rule in rules if rule.kernel not in result.withdrawn)
+
+
+class _Judge:
+    """The runs of one program so far, and the kernels whose results have been withdrawn."""
+
+    def __init__(
+        self,
+        profile: ProgramProfile,
+        tuned_jobs: Sequence[TunedJob],
+        rules: Sequence[Rule],
+        context: RunContext,
+        deadline: float,
+    ) -> None:
+        self._profile = profile
+        self._tuned_jobs = tuned_jobs
+        self._context = context
+        self._repeats_end = min(deadline, time.monotonic() + REPEATS_S)
+        self._befores = [profile.timeline]
+        self._winners = [tuned.winner for tuned in tuned_jobs if tuned.winner]
+        useful_winners = [winner for winner in self._winners if winner.is_worth_serving]
+        self._served = {winner.kernel for winner in useful_winners} | {rule.kernel for rule in rules}
+        """The kernels and host functions that serving would change."""
+        self._withdrawn: dict[str, str] = {}
+
+    def verdict(self) -> ProgramResult:
+        comparison = None
+        untimed_because = ""
+        try:
+            comparison = self._withdraw_until_faster()
+        except _Incomparable as reason:
+            untimed_because = str(reason)
+        except _FailsWhenServed as failure:
+            self._withdraw(dict.fromkeys(self._served, _FAILS.format(failure=failure)))
+        gains = comparison.kernel_gains if comparison else {}
+        speedup = comparison.speedup if comparison else 1.0
+        return ProgramResult(
+            profile=self._profile.summary,
+            speedup=None if untimed_because else speedup,
+            runs=len(comparison.afters) if comparison else 0,
+            kernel_gains={kernel: gain for kernel, gain in gains.items() if kernel in self._served},
+            withdrawn=self._withdrawn,
+            untimed_because=untimed_because,
+        )
+
+    def _withdraw_until_faster(self) -> _Comparison | None:
+        """Return the comparison of the winners that stay, or None if none does."""
+        while self._served:
+            comparison = self._compare()
+            losers = self._no_faster_in_program(comparison)
+            if comparison.is_slower and not losers:
+                self._withdraw(self._costlier_than_they_save(comparison))
+                continue
+            self._withdraw(losers)
+            is_settled = not comparison.is_slower and comparison.share_changed_by(losers) < NEGLIGIBLE_SHARE
+            if is_settled and self._served:
+                return comparison
+        return None
+
+    def _compare(self) -> _Comparison:
+        """Run the program with the winners. If the outcome is in doubt, run it both ways some more times."""
+        self._context.observer.stage("timing the whole program with the winners")
+        afters = [self._served_run()]
+        comparison = self._comparison(afters)
+        while len(afters) < MAX_RUNS and self._needs_more_runs(comparison):
+            if len(self._befores) <= len(afters):
+                self._befores.append(self._plain_run())
+            afters.append(self._served_run())
+            comparison = self._comparison(afters)
+        return comparison
+
+    def _needs_more_runs(self, comparison: _Comparison) -> bool:
+        after = comparison.after
+        is_host_bound = after.waiting_us > HOST_BOUND_SHARE * after.wall_us
+        has_time = time.monotonic() + 2 * self._profile.run_s < self._repeats_end
+        return comparison.is_slower or (is_host_bound and has_time)
+
+    def _plain_run(self) -> Timeline:
+        timeline = self._profile.program.watch(served=False)
+        if timeline.failure != self._profile.timeline.failure:
+            raise _Incomparable(f"it does not end alike on each run ({timeline.failure})")
+        return timeline
+
+    def _served_run(self) -> Timeline:
+        marked = [
+            winner.marked for winner in self._winners if winner.marked and winner.kernel in self._served
+        ]
+        timeline = self._profile.program.watch(served=True, marked=marked)
+        if timeline.failure and not self._profile.timeline.failure:
+            self._plain_run()  # It raises if the script now fails by itself.
+            raise _FailsWhenServed(timeline.failure)
+        return timeline
+
+    def _comparison(self, afters: Sequence[Timeline]) -> _Comparison:
+        timelines = [*self._befores, *afters]
+        if any(timeline.contended for timeline in timelines):
+            raise _Incomparable(_CONTENDED)
+        states = comparable_states(timelines, self._profile.program.has_one_shape)
+        if not states:
+            raise _Incomparable(_OTHER_WORK)
+        return _Comparison(befores=states[: len(self._befores)], afters=states[len(self._befores) :])
+
+    def _no_faster_in_program(self, comparison: _Comparison) -> dict[str, str]:
+        """Return the served kernels whose calls took no less time with their winners, each with that fact."""
+        autotuned = {winner.kernel for winner in self._winners if winner.kind == "autotuner"}
+        losers = {}
+        for kernel, gain in comparison.kernel_gains.items():
+            least_gain = 1 - MAX_LOSS if kernel in autotuned else 1.0
+            if kernel in self._served and gain <= least_gain:
+                before_us = comparison.before.mean_us(kernel)
+                losers[kernel] = _NO_FASTER.format(before_us=before_us, after_us=before_us / gain)
+        return losers
+
+    def _costlier_than_they_save(self, comparison: _Comparison) -> dict[str, str]:
+        """Choose whom to blame for a slower program: the kernels that save little of a call, or else all."""
+        least_savings_us: dict[str, float] = {}
+        for winner in self._winners:
+            saving_us = (winner.baseline_us or 0.0) - winner.time_us
+            least_savings_us[winner.kernel] = min(saving_us, least_savings_us.get(winner.kernel, math.inf))
+        suspects = [kernel for kernel in self._served if least_savings_us.get(kernel, 0.0) < CLEAR_SAVING_US]
+        return dict.fromkeys(suspects or self._served, _SLOWS_PROGRAM.format(loss=1 / comparison.speedup - 1))
+
+    def _withdraw(self, reasons: dict[str, str]) -> None:
+        """Remove the winners and the rules of some kernels from the store, each for its reason."""
+        for tuned in self._tuned_jobs:
+            reason = reasons.get(tuned.launch.kernel)
+            if reason and tuned.choice:
+                tuned.choice.settle_on_baseline(f"Its winner is withdrawn, because {reason}.")
+                self._context.store.save_rule(rule_key(tuned.launch, self._context), None)
+        self._served -= reasons.keys()
+        self._withdrawn |= reasons
