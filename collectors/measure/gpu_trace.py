@@ -41,7 +41,6 @@ def tracing() -> Iterator[list[Activity]]:
     """Yield a list that, once the block has ended, holds what the GPU ran in it."""
     activities: list[Activity] = []
     with torch.autograd.profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True) as profiler:
-        profiler._parse_kineto_results = lambda _: []  # That is slow, and we read the raw events.
         yield activities
     assert profiler.kineto_results
     for event in profiler.kineto_results.events():
