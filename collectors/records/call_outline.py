@@ -7,6 +7,19 @@ from collectors.records.config import Setting
 
 
 @dataclass(frozen=True)
+class InductorEntry:
+    """The place of one of Inductor's kernels in the table from which Inductor reads configurations."""
+
+    key: str = ""
+    block_limits: Mapping[str, int] = field(default_factory=dict)
+    """For each block size of an entry, the largest value for which Inductor has written the kernel."""
+    has_fixed_sizes: bool = False
+    """Whether the kernel's source fixes its sizes, so that the key stands for calls of one size only."""
+    obstacle: str = ""
+    """Why no entry may be made for the kernel, if so."""
+
+
+@dataclass(frozen=True)
 class CallOutline:
     """The arguments of a tuned call, by the names of the kernel's or the host function's parameters."""
 
@@ -28,6 +41,8 @@ class CallOutline:
     """Whether its autotuner has an `early_config_prune`."""
     computed: tuple[str, ...] = ()
     """The values that `triton.heuristics` sets, whatever the caller passes."""
+    inductor: InductorEntry | None = None
+    """None unless the kernel is launched by Inductor."""
 
     def names(self) -> list[str]:
         """Return all the words that end up in exported code."""

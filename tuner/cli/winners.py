@@ -111,7 +111,7 @@ def show(
 def export(
     *,
     format_name: Annotated[
-        str, typer.Option("--format", help="configs, python, patch, json, csv, vllm or sglang.")
+        str, typer.Option("--format", help="configs, python, patch, inductor, json, csv, vllm or sglang.")
     ] = "configs",
     out: Annotated[Path | None, typer.Option(help="A file, or for vllm and sglang a folder.")] = None,
     results: Results = None,

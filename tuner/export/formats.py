@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from tuner.export.configs import as_configs
 from tuner.export.csv_table import as_csv
+from tuner.export.inductor import as_inductor_table
 from tuner.export.moe import as_moe_files
 from tuner.export.patch import as_patch
 from tuner.export.python import as_python
@@ -25,6 +26,7 @@ FORMATS: dict[str, Exporter] = {
     "configs": as_configs,
     "python": lambda tuned, warn: as_python(tuned.rules, warn),
     "patch": as_patch,
+    "inductor": as_inductor_table,
     "json": lambda tuned, _: as_json(tuned.winners, tuned.rules),
     "csv": lambda tuned, _: as_csv(tuned.winners),
     "vllm": lambda tuned, warn: as_moe_files(tuned.winners, "vllm", warn),

@@ -1,13 +1,17 @@
 """Describes a live call of a Triton kernel as a `Launch`, the record that the command works with."""
 
+from dataclasses import replace
+
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.call_sizes import grid_inputs, sizes_of
 from collectors.backends.triton.hooks import derived_above
 from collectors.backends.triton.identity import call_outline, family_of
 from collectors.backends.triton.inductor import DROPPED_OPTIONS, is_generated
+from collectors.backends.triton.inductor_table import table_entry
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.listed_configs import judges_candidates
 from collectors.records.call_key import CallKey
+from collectors.records.call_outline import CallOutline
 from collectors.records.launch import Launch
 from collectors.records.launch_details import TritonDetails
 from collectors.records.marks import Caller
@@ -39,7 +43,7 @@ def describe(call: TritonCall, key: CallKey, script: Script) -> Launch:
         scalars=", ".join(f"{name}={value}" for name, value in parameters.items() if name not in constexprs),
         family=family_of(call, key),
         sizes=sizes_of(call),
-        outline=call_outline(call),
+        outline=_outline(call),
         constants={name: value for name, value in parameters.items() if name in tunable},
         options=triton_api.default_options() | options,
         listed=call.listed,
@@ -47,6 +51,11 @@ def describe(call: TritonCall, key: CallKey, script: Script) -> Launch:
         prunes=judges_candidates(call),
         serving_obstacle=KEPT_BINARY if call.direct else "",
     )
+
+
+def _outline(call: TritonCall) -> CallOutline:
+    outline = call_outline(call)
+    return replace(outline, inductor=table_entry(call.kernel)) if is_generated(call.kernel) else outline
 
 
 def _details(call: TritonCall) -> TritonDetails:

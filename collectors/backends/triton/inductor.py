@@ -42,6 +42,7 @@ class _InductorFunction(JITFunction):
     """A kernel that compiles with Inductor's options, which are no part of a configuration."""
 
     inductor_options: dict[str, Any]
+    inductor_autotuner: InductorAutotuner
 
     def _pack_args(self, backend: Any, kwargs: Kwargs, *args: Any) -> Any:
         known = vars(backend.parse_options({}))
@@ -131,6 +132,7 @@ class Generated:
             if position not in aligned and signature.get(name, "constexpr") != "constexpr"
         ]
         kernel = _InductorFunction(function, do_not_specialize=unaligned)
+        kernel.inductor_autotuner = original
         first = self._configs[0]
         options = original._create_compile_options(first, original._create_compile_meta(first))
         kernel.inductor_options = {
