@@ -26,7 +26,7 @@ PROGRAMS = {
     "sealed": "benchmarks.libraries.sealed",
     "sealed-live": "benchmarks.libraries.sealed_live",
     "search": "benchmarks.search",
-    "serving": "benchmarks.serving",
+    "serving": "benchmarks.serving.host_time",
     "speed": "benchmarks.speed",
     "training-steps": "benchmarks.training_steps",
     "transfer": "benchmarks.transfer",

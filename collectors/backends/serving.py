@@ -7,13 +7,13 @@ replacing any earlier hook. For each distinct call it asks a `Decider` once, and
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from collectors.records.config import Config
 from collectors.records.marks import MarkedFunction
-from collectors.records.served import CallIdentity, Served
+from collectors.records.served import CallIdentity, Served, SizeLimit
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,15 @@ class Decider(Protocol):
 
     def free_integers(self, kernel: str) -> set[str]:
         """Return the arguments of a kernel that cannot change a ruling, such as seeds."""
+
+    def size_limits(self, kernel: str, kind: str) -> Mapping[str, SizeLimit] | None:
+        """Return limits on sizes that every served call of a kernel keeps, or None if none is served."""
+
+    def describes_misses(self, kernel: str) -> bool:
+        """Return whether even a call that is known to miss must go to `decide`, to be logged or counted."""
+
+    def screened_counter(self, kernel: str) -> CallCounter:
+        """Return the one counter for all of a kernel's misses that did not go to `decide`."""
 
     def decide(self, call: CallIdentity, is_pruned: Callable[[Config], bool] | None = None) -> Ruling:
         """Rule on a call. `is_pruned` says whether the script rules a configuration out."""

@@ -39,7 +39,9 @@ class FakeDriver:
             "arch": gpu.target,
         }
         self.utils = SimpleNamespace(
-            get_device_properties=returning(properties), load_binary=self._load_binary
+            get_device_properties=returning(properties),
+            load_binary=self._load_binary,
+            unload_module=returning(None),
         )
 
     def launcher_cls(self, *_: object) -> Callable[..., None]:

@@ -1,7 +1,7 @@
 """The one identity of a call, which capture, the store and serving all use."""
 
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from hashlib import sha256
 
@@ -36,7 +36,8 @@ class CallKey:
     @cached_property
     def digest(self) -> str:
         """The key as it is stored, which is called a call digest: the kind, a colon and a hash."""
-        return f"{self.kind}:{sha256(repr(astuple(self)).encode()).hexdigest()[:24]}"
+        values = tuple(getattr(self, field.name) for field in fields(self))  # `astuple` would copy them all.
+        return f"{self.kind}:{sha256(repr(values).encode()).hexdigest()[:24]}"
 
     def without_integers(self) -> "CallKey":
         """Return the key with every run-time integer set to 0."""

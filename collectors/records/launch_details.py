@@ -101,6 +101,8 @@ class CudaDetails(_Details, frozen=True):
     """Whether the script has a function that says which results are right."""
     constraints: tuple[str, ...] = ()
     """The conditions that the declared choices must meet."""
+    grid_inputs: Sizes = {}
+    """The integer arguments, by which serving tells a call that cannot be this one."""
     scalings: tuple[Scaling, ...] = ()
 
 

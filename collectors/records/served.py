@@ -26,6 +26,24 @@ class CallIdentity:
 
 
 @dataclass(frozen=True)
+class SizeLimit:
+    """The values that one size can have in a call that is served: any of `values`, or any in `span`."""
+
+    values: frozenset[int] = frozenset()
+    span: range = range(0)
+
+    def allows(self, size: int) -> bool:
+        return size in self.values or size in self.span
+
+    def joined(self, other: "SizeLimit") -> "SizeLimit":
+        """Return a limit that allows all that either of two allows."""
+        span = self.span or other.span
+        if self.span and other.span:
+            span = range(min(self.span.start, other.span.start), max(self.span.stop, other.span.stop))
+        return SizeLimit(self.values | other.values, span)
+
+
+@dataclass(frozen=True)
 class Served:
     """The choice for one call."""
 

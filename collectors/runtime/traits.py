@@ -130,6 +130,8 @@ def is_large(tensor: Tensor) -> bool:
 
 def shared_storage(tensors: Sequence[Tensor]) -> SharedStorage:
     """Return the pairs of tensors that lie in one storage."""
+    if len(set(map(storage_id, tensors))) == len(tensors):
+        return ()
     pairs = []
     spans_by_storage: dict[int, list[tuple[int, int, int]]] = {}
     for position, tensor in enumerate(tensors):

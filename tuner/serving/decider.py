@@ -8,6 +8,7 @@ import logging
 import multiprocessing
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,13 +17,16 @@ from typing import Any
 from collectors.backends.serving import CallCounter, Ruling, wants_determinism
 from collectors.records.config import Config
 from collectors.records.marks import MarkedFunction
-from collectors.records.served import CallIdentity
+from collectors.records.served import CallIdentity, SizeLimit
 from tuner.serving.counters import Counter, CounterFile
+from tuner.serving.size_limits import size_limits
 from tuner.winners.call_stats import CallStats
 from tuner.winners.tuned import Needs, Tuned
 
 MAX_COUNTED_SIZES = 2**14
 """Beyond this many distinct calls, further ones are counted without their sizes."""
+MIN_DESCRIBED_CALLS = 256
+"""Even then, so many of each kernel's distinct calls are counted by their family, for `run --misses`."""
 _log = logging.getLogger(__name__)
 
 
@@ -48,6 +52,8 @@ class ResultsDecider:
         self._tuned = tuned
         self._gpu_name = gpu_name
         self._counters = counters
+        self._decisions: dict[str, int] = defaultdict(int)
+        self._screened_counters: dict[str, Counter] = {}
         useful = Tuned(tuple(winner for winner in tuned.winners if winner.is_worth_serving), tuned.rules)
         self._useful_kernels = {(result.kernel, result.kind) for result in useful.results}
 
@@ -65,8 +71,25 @@ class ResultsDecider:
     def free_integers(self, kernel: str) -> set[str]:
         return self._tuned.free_integers(kernel)
 
+    def size_limits(self, kernel: str, kind: str) -> dict[str, SizeLimit] | None:
+        return size_limits(self._tuned.where(lambda result: (result.kernel, result.kind) == (kernel, kind)))
+
+    def describes_misses(self, kernel: str) -> bool:
+        if _log.isEnabledFor(logging.DEBUG):
+            return True
+        if self._counters is None:
+            return False
+        return len(self._counters) < MAX_COUNTED_SIZES or self._decisions[kernel] < MIN_DESCRIBED_CALLS
+
+    def screened_counter(self, kernel: str) -> Counter:
+        if kernel not in self._screened_counters:
+            stats = CallStats(kernel, "script", "it was not tuned at these sizes")
+            self._screened_counters[kernel] = self._counter(stats)
+        return self._screened_counters[kernel]
+
     def decide(self, call: CallIdentity, is_pruned: Callable[[Config], bool] | None = None) -> Ruling:
         served = self._for_this_gpu.choose(call, Needs(wants_determinism(), world_size()), is_pruned)
+        self._decisions[call.kernel] += 1
         outcome = "no winner" if served.config is None else f"serving {served.config}"
         _log.debug("%s, %s: %s, since %s", call.kernel, call.call_digest, outcome, served.reason)
         stats = CallStats(

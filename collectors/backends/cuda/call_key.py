@@ -12,7 +12,7 @@ import numpy as np
 from collectors.backends.cuda.source import Variant, declaration, headers_of, names_in
 from collectors.errors import NotCovered
 from collectors.io.digests import text_digest
-from collectors.records.call_key import ALIGNMENT_BYTES, CallKey
+from collectors.records.call_key import ALIGNMENT_BYTES, CallKey, SharedStorage
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, type(None))
 """The types of the arguments that are passed by value. None is a null pointer."""
@@ -46,7 +46,7 @@ def layout_of(array: Any, described: str) -> ArrayLayout:
     if hasattr(array, "data_ptr"):
         dtype = str(array.dtype).removeprefix("torch.")
         return ArrayLayout(array.data_ptr(), dtype, tuple(array.shape), array.stride(), array.itemsize)
-    if not _is_array(array):
+    if not is_array(array):
         kind = type(array).__name__
         raise NotCovered(f"the argument {described} is a {kind}. Only arrays and numbers are covered.")
     address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
@@ -54,7 +54,8 @@ def layout_of(array: Any, described: str) -> ArrayLayout:
     return ArrayLayout(address, array.dtype.name, array.shape, strides, array.itemsize)
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
+    """Return whether a value is an array of numbers, whose layout can be read."""
     return hasattr(value, "data_ptr") or (hasattr(value, "__dlpack__") and value.dtype.kind in "biufc")
 
 
@@ -91,12 +92,16 @@ def key_of(source: str, grid: tuple[int, ...], arguments: Mapping[str, Any], ker
             integers[name] = int(number)
         else:
             others[name] = repr("float" if isinstance(number, np.floating) else number.item())
-    overlapping = [
+    return CallKey("cuda", source, others, integers, overlapping_pairs(layouts), grid)
+
+
+def overlapping_pairs(layouts: Sequence[ArrayLayout]) -> SharedStorage:
+    """Return the positions of each two arrays that overlap, and the bytes between their starts."""
+    return tuple(
         (first, second, layouts[second].address - layouts[first].address)
         for first, second in combinations(range(len(layouts)), 2)
         if layouts[first].overlaps(layouts[second])
-    ]
-    return CallKey("cuda", source, others, integers, tuple(overlapping), grid)
+    )
 
 
 def _array_traits(layout: ArrayLayout) -> Hashable:
@@ -105,7 +110,7 @@ def _array_traits(layout: ArrayLayout) -> Hashable:
 
 def overlap_in_part(arguments: Sequence[Any]) -> bool:
     """Return whether two arrays share some of their memory. The check's copies of them would share none."""
-    arrays = [value for value in arguments if not isinstance(value, NUMBERS) and _is_array(value)]
+    arrays = [value for value in arguments if not isinstance(value, NUMBERS) and is_array(value)]
     layouts = [layout_of(array, "") for array in arrays]
     return any(
         first.overlaps(second) and (first.address, first.end_address) != (second.address, second.end_address)

@@ -79,7 +79,9 @@ def _describe(call: CudaCall, script: Script) -> Launch:
     return Launch(
         script=script,
         key=call.key(),
-        details=CudaDetails(verifies=kernel.verifies, constraints=kernel.constraints),
+        details=CudaDetails(
+            verifies=kernel.verifies, constraints=kernel.constraints, grid_inputs=call.key().integers
+        ),
         kernel=kernel.name,
         source=f"{kernel.file}:{_line_of(kernel)}",
         tensors=shapes_of(tensors_in(*call.arguments.values())),
