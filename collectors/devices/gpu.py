@@ -203,7 +203,7 @@ class LocalGpu(Device):
                 return as_failure(error)
             if confirmation.damaged:
                 self.close()
-            if confirmation.illegal is None:
+            if confirmation.illegal is None or not challenge:
                 return confirmation.measurement
             self._illegal_inputs.append(confirmation.illegal)
 

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from collectors.measure.comparison import EXACT, MAX_NOISE, NOISE_MARGIN, Difference
-from collectors.measure.guarded_copies import POISON, GuardedCopies, StorageCopy
+from collectors.measure.guarded_copies import GuardedCopies
+from collectors.measure.storage_copy import Contents, StorageCopy
 from collectors.records.config import Config
-from collectors.runtime.arguments import Tensor
 from perfmodel.emulation.fills import PLAIN_FLOATS, Fill, Pattern
 from perfmodel.equivalence.float_inputs import extreme_inputs, legal_background
 from perfmodel.equivalence.inputs import SHUFFLED, Challenge, Inputs
@@ -50,6 +50,7 @@ class Challenger:
         """The input on which the baseline is running. If it faults there, the input is to blame."""
         self._copies = {copy.name: copy for copy in copies.copies}
         self._outputs = copies.outputs
+        self._hides_update = copies.hides_an_update
         self._run = run
         self._extremes: list[Inputs] | None = None
 
@@ -61,7 +62,7 @@ class Challenger:
             if expected is None:
                 continue
             self._launch(config, inputs, challenge)
-            errors = {copy.name: copy.error(copy.data, expected[copy.name]) for copy in self._outputs}
+            errors = {copy.name: copy.error_from(expected[copy.name]) for copy in self._outputs}
             same_bits &= all(error == EXACT for error in errors.values())
             if fault := self._fault(inputs, challenge, expected, errors):
                 return ChallengeOutcome(
@@ -71,9 +72,9 @@ class Challenger:
 
     def _inputs(self, challenge: Challenge) -> Iterator[Inputs]:
         """Yield the refilled tensors, the challenge's inputs, and then floats at the ends of their range."""
-        refilled = self._refilled_inputs(challenge)
-        if refilled.fills and refilled.description not in challenge.illegal:
-            yield refilled
+        for refilled in self._refilled_inputs(challenge):
+            if refilled.fills and refilled.description not in challenge.illegal:
+                yield refilled
         if not challenge.inputs:
             return
         yield from (inputs for inputs in challenge.inputs if inputs.description not in challenge.illegal)
@@ -94,20 +95,30 @@ class Challenger:
             return []
         return [inputs for name in names for inputs in extreme_inputs(background, name, is_legal)]
 
-    def _refilled_inputs(self, challenge: Challenge) -> Inputs:
-        """Return random floats for the tensors that are blank, and for those that are updated in place."""
+    def _refilled_inputs(self, challenge: Challenge) -> Iterator[Inputs]:
+        """Yield random floats for the tensors that are blank, and for those that are updated in place.
+
+        If the script's data hide a whole update, as a layer's tiny scale does, any input may be the cause.
+        """
         steering = {use.name for use in challenge.uses.floats if use.steers}
-        names = [name for name in self._uninformative if name not in steering]
-        described = ", ".join(f"`{name}`" for name in names)
-        return Inputs().with_fills(dict.fromkeys(names, PLAIN_FLOATS), f"with random floats in {described}")
+        choices = [self._uninformative]
+        floats = [name for name, copy in self._copies.items() if _is_float_input(copy)]
+        if self._hides_update and floats != self._uninformative:
+            choices.append(floats)
+        for choice in choices:
+            names = [name for name in choice if name not in steering]
+            described = ", ".join(f"`{name}`" for name in names)
+            yield Inputs().with_fills(
+                dict.fromkeys(names, PLAIN_FLOATS), f"with random floats in {described}"
+            )
 
     @cached_property
     def _uninformative(self) -> list[str]:
         """The float inputs whose contents in the script may hide a fault."""
         return [
-            copy.name
-            for copy in self._copies.values()
-            if copy.dtype.is_floating_point and not copy.pure_output and (copy.is_output or _is_blank(copy))
+            name
+            for name, copy in self._copies.items()
+            if _is_float_input(copy) and (copy.is_output or _is_blank(copy))
         ]
 
     def _launch(self, config: Config, inputs: Inputs, challenge: Challenge, nudged: bool = False) -> None:
@@ -123,16 +134,18 @@ class Challenger:
                 for copy in self._copies.values():
                     _nudge(copy)
 
-        self._run(config, refill, bool(inputs.scalars))
+        self._run(config, refill, bool(inputs.scalars) or self._hides_update)
 
-    def _baseline_results(self, inputs: Inputs, challenge: Challenge) -> dict[str, Tensor] | None:
+    def _baseline_results(self, inputs: Inputs, challenge: Challenge) -> dict[str, Contents] | None:
         """Run the baseline. Return its outputs by name, or None if the input is not legal."""
         self.rehearsing = inputs
         self._launch({}, inputs, challenge)
         self.rehearsing = None
         if self._overrun_copy() or any(map(_has_overflowed, self._outputs)):
             return None
-        return {copy.name: copy.data.clone() for copy in self._outputs}
+        if not all(copy.can_keep_contents() for copy in self._outputs):
+            return None
+        return {copy.name: copy.contents() for copy in self._outputs}
 
     def _overrun_copy(self) -> StorageCopy | None:
         """Return the first copy whose guard zones the last launch has written into."""
@@ -141,7 +154,11 @@ class Challenger:
         )
 
     def _fault(
-        self, inputs: Inputs, challenge: Challenge, expected: dict[str, Tensor], errors: dict[str, Difference]
+        self,
+        inputs: Inputs,
+        challenge: Challenge,
+        expected: dict[str, Contents],
+        errors: dict[str, Difference],
     ) -> str | None:
         """Say what is wrong with a candidate's results, beyond what rounding explains.
 
@@ -156,22 +173,39 @@ class Challenger:
         if suspects:
             self._launch({}, inputs, challenge, nudged=True)
         for copy in suspects:
-            noise = copy.error(copy.data, expected[copy.name])
+            noise = copy.error_from(expected[copy.name])
             widened_bound = copy.bound.at_least(noise, NOISE_MARGIN)
             if noise.overall <= MAX_NOISE and not errors[copy.name].within(widened_bound):
                 return f"`{copy.name}` differs"
         return None
 
 
+def find_hidden_outputs(copies: GuardedCopies, run: Run) -> None:
+    """Run the baseline on random floats, and have each copy that it changes compared from now on.
+
+    The script's data hide an output that holds the answer already, or whose update is scaled to nothing.
+    """
+    checksums = {}
+
+    def refill() -> None:
+        for salt, copy in enumerate(copies.copies):
+            if _is_float_input(copy):
+                _fill(copy, PLAIN_FLOATS, salt)
+            copy.load()
+            checksums[copy.name] = copy.checksum()
+
+    run({}, refill, True)
+    for copy in copies.copies:
+        copy.must_compare |= copy.checksum() != checksums[copy.name]
+
+
+def _is_float_input(copy: StorageCopy) -> bool:
+    return copy.dtype.is_floating_point and not copy.pure_output
+
+
 def _has_overflowed(copy: StorageCopy) -> bool:
     """Return whether an output was written with values that are not finite, unlike on the script's data."""
-    if not copy.dtype.is_floating_point:
-        return False
-    was_finite = copy.typed(copy.expected).float().isfinite()
-    is_finite = copy.typed(copy.data).float().isfinite()
-    element_bytes = copy.data[: len(is_finite) * copy.dtype.itemsize].view(len(is_finite), -1)
-    is_unwritten = (element_bytes == POISON).all(dim=1)
-    return bool((was_finite & ~is_finite & ~is_unwritten).any())
+    return copy.dtype.is_floating_point and copy.has_overflowed()
 
 
 def _is_blank(copy: StorageCopy) -> bool:
@@ -186,7 +220,7 @@ def _is_blank(copy: StorageCopy) -> bool:
 
 def _fill(copy: StorageCopy, fill: Fill, salt: int) -> None:
     """Fill a copy. One period is computed on the CPU, and repeated on the GPU. `salt` sets copies apart."""
-    target = copy.typed(copy.data)
+    target = copy.typed(copy.inputs)
     repeats = fill.is_float or fill.pattern == Pattern.BITS or len(target) > MAX_UNREPEATED_ELEMENTS
     count = min(len(target), PERIOD_ELEMENTS) if repeats else len(target)
     values = torch.from_numpy(fill.values(np.arange(count), len(target), len(target), salt))
@@ -197,7 +231,7 @@ def _fill(copy: StorageCopy, fill: Fill, salt: int) -> None:
 
 
 def _shuffle(copy: StorageCopy) -> None:
-    target = copy.typed(copy.data)
+    target = copy.typed(copy.inputs)
     order = np.random.default_rng(0).permutation(len(target))
     target.copy_(target[torch.from_numpy(order).to(target.device)])
 
@@ -205,4 +239,4 @@ def _shuffle(copy: StorageCopy) -> None:
 def _nudge(copy: StorageCopy) -> None:
     """Change every float by about one rounding step, and keep equal floats equal."""
     if copy.dtype.is_floating_point and copy.dtype.itemsize > 1 and not copy.pure_output:
-        copy.typed(copy.data).mul_(1 + torch.finfo(copy.dtype).eps)
+        copy.typed(copy.inputs).mul_(1 + torch.finfo(copy.dtype).eps)

@@ -15,6 +15,12 @@ RELEASE_ABOVE_SHARE = 0.1
 """Storages of at least that size are freed, if the script holds more than this share of the GPU's memory."""
 
 
+def free_bytes() -> int:
+    """Return how much this process can still allocate on the GPU."""
+    unreserved_bytes, _ = torch.cuda.mem_get_info()
+    return int(unreserved_bytes + torch.cuda.memory_reserved() - torch.cuda.memory_allocated())
+
+
 def release_large_tensors() -> None:
     """Empty the large tensors of a script that has ended. A GPU worker is about to make them all again."""
     total_bytes = torch.cuda.get_device_properties().total_memory

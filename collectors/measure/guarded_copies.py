@@ -7,9 +7,7 @@ script's own configuration, runs first, and what it leaves is taken as right.
 
 import itertools
 import math
-from dataclasses import dataclass, field
-
-import torch
+from collections.abc import Callable, Mapping
 
 from collectors.backends.backend import LiveCall
 from collectors.measure.comparison import (
@@ -18,14 +16,15 @@ from collectors.measure.comparison import (
     NOISE_MARGIN,
     UPDATE_SHARE,
     Difference,
-    difference_between,
     tolerance,
 )
-from collectors.runtime.arguments import Tensor, name_storages, storage_bytes
+from collectors.measure.gpu_memory import NO_ROOM
+from collectors.measure.patterned_copy import MAX_CHANGED_SHARE, PatternedCopy, can_be_patterned
+from collectors.measure.storage_copy import GUARD_BYTES, StorageCopy, StorageUse
+from collectors.runtime.arguments import Tensor, name_storages, to_meta
 from collectors.runtime.torch_api import storage_id
 from perfmodel.workload import Footprint
 
-GUARD_BYTES = 2**20
 INPUT_GUARD = 0xFE
 """A byte that makes a huge float of any width, so that a stray read spoils the output."""
 OUTPUT_GUARDS = range(0xB0, 0xBD)
@@ -33,68 +32,8 @@ OUTPUT_GUARDS = range(0xB0, 0xBD)
 
 They differ, so a stray copy does too.
 """
-POISON = 0xFF
-"""A byte that makes NaN in a float of any width."""
-WIDEST_ELEMENT_BYTES = 16
-
-
-@dataclass
-class StorageCopy:
-    """The copy of one storage. The script's own is never written, and serves to restore this one."""
-
-    name: str
-    dtype: torch.dtype
-    original: Tensor
-    """The script's storage, as bytes."""
-    pure_output: bool
-    """Whether the kernel writes it and never reads it."""
-    guard: int
-    """The byte that fills its guard zones."""
-    known_output: bool
-    """Whether the kernel's code stores to it. It may already hold the answer, and so not change."""
-    padded: Tensor = field(init=False)
-    """The copy's bytes, with its guard zones."""
-    expected: Tensor | None = None
-    """What the baseline leaves, if it is an output."""
-    guarded: bool = True
-    """False if the baseline itself writes into the guard zones."""
-    bound: Difference = EXACT
-
-    def __post_init__(self) -> None:
-        size_bytes = len(self.original) + 2 * GUARD_BYTES
-        size_bytes += -size_bytes % WIDEST_ELEMENT_BYTES  # So that it can be viewed in any dtype.
-        self.padded = torch.empty(size_bytes, dtype=torch.uint8, device=self.original.device)
-
-    @property
-    def data(self) -> Tensor:
-        """The copy's bytes, without its guard zones."""
-        return self.padded[GUARD_BYTES : GUARD_BYTES + len(self.original)]
-
-    @property
-    def is_output(self) -> bool:
-        return self.expected is not None
-
-    def reset(self) -> None:
-        """Renew the guards, and poison or restore the data."""
-        self.padded.fill_(self.guard)
-        if self.pure_output:
-            self.data.fill_(POISON)
-        else:
-            self.data.copy_(self.original)
-
-    def guards_intact(self) -> bool:
-        before = self.padded[:GUARD_BYTES]
-        after = self.padded[GUARD_BYTES + len(self.original) :]
-        return bool((before == self.guard).all()) and bool((after == self.guard).all())
-
-    def typed(self, data: Tensor) -> Tensor:
-        """View bytes as the storage's elements."""
-        whole_bytes = len(data) - len(data) % self.dtype.itemsize
-        return data[:whole_bytes].view(self.dtype)
-
-    def error(self, actual: Tensor, expected: Tensor) -> Difference:
-        """Compare two versions of the storage's bytes."""
-        return difference_between(self.typed(actual), self.typed(expected))
+OUTPUT_ROOM = 8
+"""The copy of an output, the results that are kept, and comparing them take this many times its size."""
 
 
 class GuardedCopies:
@@ -104,24 +43,32 @@ class GuardedCopies:
     the narrow types that the kernel computes in.
     """
 
-    def __init__(self, call: LiveCall, footprint: Footprint | None, roundings: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        call: LiveCall,
+        footprint: Footprint | None,
+        roundings: tuple[str, ...],
+        room_bytes: float = math.inf,
+    ) -> None:
+        """If the copies would take more than `room_bytes`, huge storages are freed and stood in for."""
         self.repeats_to_the_bit = True
         """Whether every run of the baseline has given the same bits."""
         self._roundings = roundings
+        meta_call = call.with_tensors(to_meta())  # Its storages can be told apart after some are freed.
+        uses = _uses_of(meta_call, footprint)
+        originals = [tensor for _, tensor in name_storages(call.arguments).values()]
+        tensors = dict(zip(uses, originals, strict=True))
+        self._patterned = _storages_to_pattern(tensors, uses, footprint, room_bytes) if footprint else set()
         self._copies: dict[int, StorageCopy] = {}
-        output_guards = itertools.cycle(OUTPUT_GUARDS)
-        for storage, (name, tensor) in name_storages(call.arguments).items():
-            is_written = footprint is None or name in footprint.writes
-            is_read = footprint is None or name in footprint.reads or name in footprint.accumulated
-            self._copies[storage] = StorageCopy(
-                name=name,
-                dtype=tensor.dtype.to_real(),
-                original=storage_bytes(tensor),
-                pure_output=is_written and not is_read,
-                guard=next(output_guards) if is_written else INPUT_GUARD,
-                known_output=is_written and footprint is not None,
-            )
-        self.call = call.with_tensors(self._view_of_copy)
+        for storage, tensor in tensors.items():
+            kind = PatternedCopy if storage in self._patterned else StorageCopy
+            self._copies[storage] = kind(tensor, uses[storage])
+        self.call = meta_call.with_tensors(self._view_of_copy)
+
+    @property
+    def has_freed_storages(self) -> bool:
+        """Whether some of the tensors that the call was made with are now empty."""
+        return bool(self._patterned)
 
     def _view_of_copy(self, tensor: Tensor) -> Tensor:
         padded = self._copies[storage_id(tensor)].padded.view(tensor.dtype)
@@ -141,12 +88,17 @@ class GuardedCopies:
         """Whether the baseline wrote nothing outside its storages."""
         return all(copy.guarded for copy in self.copies)
 
+    @property
+    def hides_an_update(self) -> bool:
+        """Whether the baseline leaves one of its outputs as it is, on the script's data."""
+        return any(copy.hides_update for copy in self.copies)
+
     def has_baseline_bits(self) -> bool:
-        return all(torch.equal(copy.data, copy.expected) for copy in self.outputs)
+        return all(copy.has_bits_of(copy.expected) for copy in self.copies if copy.expected)
 
     def output_checksums(self) -> list[int]:
         """Return numbers that change with any bit of the outputs."""
-        return [int(copy.padded.view(torch.int64).sum()) for copy in self.outputs]
+        return [copy.checksum() for copy in self.outputs]
 
     def storages(self) -> dict[int, tuple[str, Tensor]]:
         """Return the name and the bytes of each copy, without its guards, by `storage_id`."""
@@ -157,24 +109,34 @@ class GuardedCopies:
         inputs = [copy for copy in self.copies if not copy.is_output]
         return any(storage_id(copy.padded) == storage_id(tensor) for copy in inputs)
 
-    def reset(self) -> None:
-        """Restore inputs, poison pure outputs and renew the guards."""
-        for copy in self._copies.values():
+    def reset(self, refill: Callable[[], None] = lambda: None) -> None:
+        """Restore inputs, poison pure outputs and renew the guards. `refill` may then change the inputs."""
+        for copy in self.copies:
             copy.reset()
+        refill()
+        for copy in self.copies:
+            copy.load()
 
     def restore_updated(self) -> None:
         """Undo updates in place, which is all that must happen between timed launches."""
         for copy in self._copies.values():
             if copy.is_output and not copy.pure_output:
-                copy.data.copy_(copy.original)
+                copy.undo_update()
+
+    def shows_an_output(self) -> bool:
+        """Return whether the kernel's code, or its last run, shows any tensor to be an output."""
+        return any(copy.must_compare or copy.is_changed() for copy in self.copies)
 
     def learn_reference(self) -> str | None:
         """Take the present contents as right. Return a reason if they are nothing to check against."""
         for copy in self.copies:
             copy.guarded = copy.guards_intact()
-            can_be_refilled = copy.known_output and copy.dtype.is_floating_point
-            if copy.pure_output or can_be_refilled or not torch.equal(copy.data, copy.original):
-                copy.expected = copy.data.clone()
+            if not copy.can_keep_contents():
+                return NO_ROOM
+            is_changed = copy.pure_output or copy.is_changed()
+            if is_changed or copy.must_compare:
+                copy.hides_update = not is_changed
+                copy.expected = copy.contents()
                 copy.bound = self._bound_for(copy)
         if not self.outputs:
             return "it changes none of its tensor arguments, so there is no output to check"
@@ -183,8 +145,8 @@ class GuardedCopies:
     def _bound_for(self, copy: StorageCopy) -> Difference:
         """Return an output's tolerance. A small update in place must not vanish within it."""
         bound = tolerance(copy.dtype, self._roundings)
-        update = copy.error(copy.original, copy.expected).overall
-        if copy.pure_output or not update > 0:
+        update = 0.0 if copy.pure_output else copy.update().overall
+        if not update > 0:
             return bound
         return Difference(bound.worst, min(bound.overall, UPDATE_SHARE * update))
 
@@ -192,7 +154,7 @@ class GuardedCopies:
         """Widen the tolerances by how far this run of the baseline is from the first, or say why not."""
         self.repeats_to_the_bit &= self.has_baseline_bits()
         for copy in self.outputs:
-            noise = copy.error(copy.data, copy.expected)
+            noise = _error_of(copy)
             if not math.isfinite(noise.worst) or noise.overall > MAX_NOISE:
                 return f"its own configuration gives a different `{copy.name}` each time it runs"
             copy.bound = copy.bound.at_least(noise, NOISE_MARGIN)
@@ -204,15 +166,58 @@ class GuardedCopies:
             if copy.guarded and not copy.guards_intact():
                 return f"writes outside `{copy.name}`"
             if not copy.is_output:
-                if copy.error(copy.data, copy.original) != EXACT:
+                if copy.is_changed() and not (copy.can_keep_contents() and copy.update() == EXACT):
                     return f"changes its input `{copy.name}`"
             elif compares_outputs and (fault := _output_fault(copy)):
                 return fault
         return None
 
 
+def _uses_of(call: LiveCall, footprint: Footprint | None) -> dict[int, StorageUse]:
+    """Return how a kernel uses each storage, by `storage_id`."""
+    uses = {}
+    output_guards = itertools.cycle(OUTPUT_GUARDS)
+    for storage, (name, _) in name_storages(call.arguments).items():
+        is_written = footprint is None or name in footprint.writes
+        is_read = footprint is None or name in footprint.reads or name in footprint.accumulated
+        uses[storage] = StorageUse(
+            name=name,
+            pure_output=is_written and not is_read,
+            known_output=is_written and footprint is not None,
+            guard=next(output_guards) if is_written else INPUT_GUARD,
+        )
+    return uses
+
+
+def _storages_to_pattern(
+    tensors: Mapping[int, Tensor], uses: Mapping[int, StorageUse], footprint: Footprint, room_bytes: float
+) -> set[int]:
+    """Choose the storages that are not copied, costliest first, until the copies of the others fit."""
+    needs_bytes = {}
+    eligible = []
+    for storage, tensor in tensors.items():
+        size_bytes = tensor.untyped_storage().nbytes()
+        written = footprint.writes.get(uses[storage].name)
+        needs_bytes[storage] = OUTPUT_ROOM * size_bytes if written else size_bytes
+        writes_little = not written or written.total_bytes <= MAX_CHANGED_SHARE * size_bytes
+        if writes_little and can_be_patterned(tensor, uses[storage]):
+            eligible.append(storage)
+    chosen = set()
+    for storage in sorted(eligible, key=lambda storage: -needs_bytes[storage]):
+        if sum(needs_bytes.values()) > room_bytes:
+            chosen.add(storage)
+            del needs_bytes[storage]
+    return chosen
+
+
+def _error_of(output: StorageCopy) -> Difference:
+    """Compare what the last run left in an output with what the baseline leaves."""
+    assert output.expected
+    return output.error_from(output.expected)
+
+
 def _output_fault(copy: StorageCopy) -> str | None:
-    error = copy.error(copy.data, copy.expected)
+    error = _error_of(copy)
     if not math.isfinite(error.worst):
         return f"`{copy.name}` has elements that are unwritten, not finite or unequal"
     if not error.within(copy.bound):

@@ -16,7 +16,7 @@ import torch
 from collectors.backends.backend import LiveCall
 from collectors.blame import foreign_code
 from collectors.measure import timing
-from collectors.measure.challenge import ChallengeOutcome, Challenger
+from collectors.measure.challenge import ChallengeOutcome, Challenger, find_hidden_outputs
 from collectors.measure.contention import gpu_is_contended
 from collectors.measure.guarded_copies import GuardedCopies
 from collectors.measure.timing import THOROUGH, Action, TimingEffort
@@ -46,6 +46,9 @@ class GpuRunner:
         """Run the script's own configuration. Return why nothing can be checked, if so, and a rough time."""
         with self._call.trial({}):
             launch = self._run_once({})
+            if not self._copies.shows_an_output():
+                find_hidden_outputs(self._copies, self._run_refilled)
+                launch = self._run_once({})
             if refusal := self._copies.learn_reference():
                 return refusal, 0.0
             for _ in range(NOISE_RUNS):
@@ -120,6 +123,8 @@ class GpuRunner:
     def _finalist_outcome(self, config: Config, challenge: Challenge | None) -> ChallengeOutcome:
         fault = self._repeated_fault(config, must_repeat=challenge is not None)
         same_bits = self._copies.has_baseline_bits()
+        if not challenge and self._copies.hides_an_update:  # The script's data have checked nothing.
+            challenge = Challenge()
         if fault or not challenge:
             return ChallengeOutcome(fault, same_bits)
         challenged = self._challenger.outcome(config, challenge)
@@ -155,11 +160,11 @@ class GpuRunner:
 
     @cached_property
     def _challenger(self) -> Challenger:
-        def run(config: Config, refill: Callable[[], None], replaces_zeros: bool) -> None:
-            call = _without_zero_floats(self._call) if replaces_zeros else self._call
-            self._run_once(config, refill=refill, call=call)
+        return Challenger(self._copies, self._run_refilled)
 
-        return Challenger(self._copies, run)
+    def _run_refilled(self, config: Config, refill: Callable[[], None], replaces_zeros: bool) -> None:
+        call = _without_zero_floats(self._call) if replaces_zeros else self._call
+        self._run_once(config, refill=refill, call=call)
 
     def _as_result(self, failure: CandidateFailed) -> tuple[Measurement, bool]:
         """Return a failure as a measurement, and whether it has damaged this process."""
@@ -181,12 +186,10 @@ class GpuRunner:
         Return a function that launches again.
         """
         call = call or self._call
-        self._copies.reset()
-        refill()
+        self._copies.reset(refill)
         prepared = call.prepare(config)
         if call.preparing_writes:
-            self._copies.reset()
-            refill()
+            self._copies.reset(refill)
         if cold:
             timing.flush_l2()
         with foreign_code:

@@ -41,6 +41,7 @@ class GpuWorkerRole(Role):
         self._runners: dict[str, GpuRunner] = {}
         self._snapshots: dict[str, LiveCall] = {}
         self._inside_script = False
+        self._has_freed_storages = False
         silence(1)  # The user has seen the script's output once already.
 
     def handlers(self) -> Handlers:
@@ -80,6 +81,8 @@ class GpuWorkerRole(Role):
 
     def release(self, request: requests.ReleaseLaunches) -> None:
         self._runners.clear()
+        if self._has_freed_storages:  # A snapshot, or a module that stays imported, may still hold them.
+            raise RunError("some of the script's tensors were freed, so a new process must take over.")
         if not self._inside_script:
             return
         if threading.current_thread() is not threading.main_thread():
@@ -143,7 +146,9 @@ class GpuWorkerRole(Role):
                     call, footprint = call.for_measuring(request.footprint)
                 except Uncheckable as refusal:
                     return Opened(refusal=str(refusal))
-                runner = GpuRunner(GuardedCopies(call, footprint, request.roundings))
+                copies = GuardedCopies(call, footprint, request.roundings, gpu_memory.free_bytes())
+                self._has_freed_storages |= copies.has_freed_storages
+                runner = GpuRunner(copies)
                 reason, time_us = runner.learn_baseline()
         except CandidateFailed as failure:
             if isinstance(failure.__cause__, torch.OutOfMemoryError):

@@ -117,3 +117,64 @@ def test_complex_outputs_get_the_tolerance_of_their_parts():
     fault_after(2j)
     assert sandbox.learn_reference() is None
     assert (fault_after(2.000001j), "is off" in fault_after(2.1j)) == (None, True)
+
+
+ROWS = 70_001
+WIDTH = 250
+TOUCHED = [3, 40_000, ROWS - 1]
+
+
+def append(keys, cache):
+    cache[TOUCHED] = keys
+
+
+def accumulate(keys, cache):
+    cache[TOUCHED] += keys
+
+
+def past_the_end(cache):
+    return cache.as_strided((cache.numel() + 1,), (1,))[-1]
+
+
+@pytest.mark.parametrize("baseline", [append, accumulate])
+def test_a_storage_with_no_room_for_a_copy_is_still_checked_in_full(baseline):
+    cache = torch.zeros(ROWS, WIDTH)
+    call = TritonCall(None, {"keys": torch.randn(3, WIDTH), "cache": cache}, (1,))
+    rows = Extent(0, cache.nbytes, 3000, False)
+    reads = dict.fromkeys(["keys"] if baseline is append else ["keys", "cache"], rows)
+    sandbox = GuardedCopies(call, Footprint({}, reads, {"cache": rows}, (), "", ""), (), room_bytes=2**20)
+    assert cache.untyped_storage().nbytes() == 0
+    sandbox.reset()
+    baseline(**sandbox.call.arguments)
+    assert sandbox.learn_reference() is None
+    assert sandbox.outputs[0].expected.data.nbytes < 2**15
+
+    def fault_with(mistake):
+        return fault_of(sandbox, lambda keys, cache: (baseline(keys, cache), mistake(cache)))
+
+    assert fault_with(lambda cache: cache[3].mul_(1 + 1e-6)) is None
+    assert not sandbox.has_baseline_bits()
+    assert "`cache`" in fault_with(lambda cache: cache[3].mul_(1.01))
+    assert "`cache`" in fault_with(lambda cache: cache[60_000, 7].zero_())
+    assert "`cache`" in fault_with(lambda cache: cache.zero_())
+    assert fault_with(lambda cache: past_the_end(cache).zero_()) == "writes outside `cache`"
+    assert "`cache`" in fault_of(sandbox, lambda keys, cache: None)
+    assert fault_of(sandbox, baseline) is None
+    sandbox.restore_updated()
+    baseline(**sandbox.call.arguments)
+    assert sandbox.has_baseline_bits()
+
+
+def test_a_huge_input_is_checked_and_one_that_fits_is_copied():
+    cache = torch.zeros(ROWS, WIDTH)
+    call = TritonCall(None, {"keys": torch.empty(3, WIDTH), "cache": cache}, (1,))
+    rows = Extent(0, 3000, 3000, False)
+    footprint = Footprint({}, {"cache": rows}, {"keys": rows}, (), "", "")
+    assert not GuardedCopies(call, footprint, (), room_bytes=2 * cache.nbytes).has_freed_storages
+    sandbox = GuardedCopies(call, footprint, (), room_bytes=cache.nbytes)
+    sandbox.reset()
+    sandbox.call.arguments["keys"].copy_(sandbox.call.arguments["cache"][TOUCHED])
+    assert sandbox.learn_reference() is None
+    assert "`keys` is off" in fault_of(sandbox, lambda keys, cache: keys.copy_(cache[[3, 4, 5]]))
+    fault = fault_of(sandbox, lambda keys, cache: (keys.copy_(cache[TOUCHED]), cache[9].zero_()))
+    assert fault == "changes its input `cache`"

@@ -19,7 +19,8 @@ from pathlib import Path
 
 from collectors.capture.extracted_call import LaunchingFunction, load_function
 from collectors.capture.extracted_shapes import element_count, free_sizes, resized
-from collectors.measure.guarded_copies import GUARD_BYTES, GuardedCopies
+from collectors.measure.guarded_copies import GuardedCopies
+from collectors.measure.storage_copy import GUARD_BYTES
 from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict, describe, tensor_specs
 from collectors.records.outcomes import Status
 from collectors.runtime.failures import CandidateFailed, failing_as

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from collectors.measure.guarded_copies import POISON
+from collectors.measure.storage_copy import POISON
 from collectors.runtime.arguments import storage_bytes
 from collectors.runtime.torch_api import DispatchMode, nested_tensors, storage_id
 
