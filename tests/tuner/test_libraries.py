@@ -44,9 +44,19 @@ def test_a_heuristic_that_reads_an_argument_is_frozen_even_if_it_has_a_default(i
 
 
 def test_a_list_longer_than_the_budget_leaves_the_winner_that_its_autotuner_would_choose(interpreted):
-    kernel = tuned(interpreted, "long_list", 2048, flags=("--budget", 2))
-    assert kernel["best"]["config"]["BLOCK"] == 128
+    kernel = tuned(interpreted, "long_list", 2048, flags=("--budget", 12))
+    assert kernel["measurements"] <= 12
     assert blocks_served(interpreted, "long_list", 2048) == [128]
+
+
+def test_a_winner_that_the_budget_leaves_in_doubt_is_kept_only_if_the_program_can_be_timed(interpreted):
+    arguments = ("--budget", 2, "--", "long_list", *[512] * 12)
+    script = interpreted.script("library_styles")
+    assert interpreted.document("run", script, "--kernels-only", *arguments)["winners"] == []
+    run = interpreted.document("run", script, *arguments)
+    assert run["kernels"][0]["measurements"] == 2
+    assert len(run["winners"]) == 1
+    assert run["program"]["kernel_gains"]["double"] >= 1
 
 
 @pytest.mark.parametrize("grid", ['lambda meta: (triton.cdiv(n, meta["BLOCK"]),)', "(triton.cdiv(n, 32),)"])

@@ -28,7 +28,9 @@ MIN_GAIN = 0.01
 """A smaller gain in log cost never wins, however steady it is."""
 STANDARD_ERRORS = 2.5
 """A gain must also be this many times its standard error."""
-MAX_LIST_RISK = 0.05
+WANTED_LIST_RISK = 0.05
+"""Listed configurations are timed until the chances that any other wins add up to this."""
+MAX_LIST_RISK = 0.2
 """The most that the untimed listed configurations' chances of beating a served winner may add up to."""
 MEASUREMENTS_PER_FINALIST = 4
 """Checking and timing a finalist again takes about as long as this many measurements."""
@@ -75,29 +77,34 @@ def select_winner(search: Search, listed: Sequence[Config], list_deadline: float
     """Select the baseline and the winner from a search's trials, and say whether the winner may be served.
 
     Until `list_deadline`, a `time.monotonic()`, the listed configurations that may beat the winner are timed
-    first, whatever the budget. The script's autotuner would time them all at each start.
+    first, with what is left of the budget. The script's autotuner would time them all at each start.
     """
     while True:
         _time_threats(search, list_deadline)
         selection = _fastest(search, listed)
-        threats = _threats(search)  # There may be new ones, if the leader has failed its final checks.
-        if not threats or time.monotonic() > list_deadline:
+        if not _threats_to_time(search, list_deadline):  # The leader may have failed its final checks.
             break
     if not selection.best:
         return selection
     bitwise = is_bitwise(search, selection.best.config, listed)
-    return replace(selection, bitwise=bitwise, beats_list=not threats)
+    return replace(selection, bitwise=bitwise, beats_list=not _threats(search, MAX_LIST_RISK))
 
 
 def _time_threats(search: Search, deadline: float) -> None:
     """Time listed configurations, one for each GPU at a time, until the rest are unlikely to win."""
-    while time.monotonic() <= deadline and (threats := _threats(search)):
+    while threats := _threats_to_time(search, deadline):
         search.measure_listed(threats[: search.device.width], ahead=threats, deadline=deadline)
     search.pool.abandon(search.untimed_listed())
 
 
-def _threats(search: Search) -> list[Candidate]:
-    """Return the fewest untimed listed configurations that leave at most `MAX_LIST_RISK`, likeliest first.
+def _threats_to_time(search: Search, deadline: float) -> list[Candidate]:
+    if time.monotonic() > deadline:
+        return []
+    return _threats(search, WANTED_LIST_RISK)[: search.budget_left]
+
+
+def _threats(search: Search, risk: float) -> list[Candidate]:
+    """Return the fewest untimed listed configurations that leave at most `risk`, likeliest first.
 
     One that the policy does not score, as it is outside the space for example, is always among them.
     """
@@ -108,7 +115,7 @@ def _threats(search: Search) -> list[Candidate]:
     chances = {candidate: scored_chances.get(candidate, 1.0) for candidate in untimed}
     threats = sorted(untimed, key=chances.__getitem__, reverse=True)
     accepted_risk = 0.0
-    while threats and accepted_risk + chances[threats[-1]] <= MAX_LIST_RISK:
+    while threats and accepted_risk + chances[threats[-1]] <= risk:
         accepted_risk += chances[threats.pop()]
     return threats
 

@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 LISTED_SHARE = 0.2
 """The largest share of the budget spent first on the script's list. The rest of it gets what is left over."""
 WHOLE_LIST_SHARE = 0.5
-"""A list of up to this share of the budget is timed in full, except in a replay, which serves nothing."""
+"""Up to this share of the budget is kept for the list, except in a replay, which serves nothing."""
 COMPILE_BATCH = 4
 """Fixed, rather than the number of cores, so that a replay gives the same trials on every machine."""
 STALE_COMPILE_S = 1.0
@@ -106,6 +106,11 @@ class Search:
         """The number of configurations that ran on the device. One that the compiler refused is free."""
         return self._budget.spent
 
+    @property
+    def budget_left(self) -> int:
+        """The measurements that the last `run` has left over."""
+        return max(0, self._budget.left)
+
     def best(self, among: Sequence[Config] | None = None) -> list[Trial]:
         """Return the trials that worked, best first. `among` limits them to some configurations."""
         working = [trial for trial in self.trials if trial.cost and (among is None or trial.config in among)]
@@ -167,7 +172,7 @@ class Search:
     def measure_listed(
         self, candidates: Sequence[Candidate], ahead: Sequence[Candidate], deadline: float
     ) -> None:
-        """Measure listed configurations after `run`, beyond its budget, if they compile before `deadline`."""
+        """Measure listed configurations after `run`, if they compile before `deadline`."""
         self.pool.deadline = deadline
         self.pool.compile(candidates, ahead)
         self.pool.deadline = math.inf
@@ -209,11 +214,11 @@ class Search:
             self._measure_batch([ScoredCandidate(candidate)], _LISTED_REASON)
 
     def _step_until_ending(self) -> Ending:
-        is_short_list = len(self._listed) <= WHOLE_LIST_SHARE * self._budget.limit
+        beyond_share = max(0, len(self._listed) - int(WHOLE_LIST_SHARE * self._budget.limit))
         ending = None
         while not ending:
-            if is_short_list and not self._repeatable:
-                self._budget.reserved = len(self.untimed_listed())
+            if not self._repeatable:
+                self._budget.reserved = max(0, len(self.untimed_listed()) - beyond_share)
             ending = self._reached_limit() or self._step()
         self._budget.reserved = 0
         return ending
@@ -221,6 +226,8 @@ class Search:
     def _measure_remaining_listed(self) -> None:
         """Measure the rest of the list. The script's autotuner would, so only then is its choice known."""
         untimed = sorted(self.untimed_listed(), key=lambda candidate: candidate.cost)
+        if len(untimed) > self._budget.left and not self._repeatable:
+            return  # The final selection times those that may win.
         if untimed:
             self.pool.abandon(set(self.pool.candidates) - set(untimed))
         for position, candidate in enumerate(untimed):

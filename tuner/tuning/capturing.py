@@ -25,13 +25,13 @@ def capture_to_tune(
     kernel: str | None,
     on_gpu: bool,
     checked: bool,
-    on_launches: Callable[[Sequence[Launch], Sequence[Launch]], None],
+    on_launches: Callable[[Capture, Sequence[Launch]], None],
 ) -> Capture:
     """Capture the launches of the kernel or host function that `kernel` names, or all if it is None.
 
     `on_gpu` runs the scripts on the real GPU, and not on a fake `gpu`. Unless results will be `checked` on a
     GPU, only a function that `kernel` names is marked. `on_launches` is called as soon as the launches
-    of the first capture are known, with all of them and with those that are asked for.
+    of the first capture are known, with that capture and the launches that are asked for.
     """
 
     def is_asked_for(launch: Launch) -> bool:
@@ -42,7 +42,7 @@ def capture_to_tune(
 
     first = workers.capture_all(scripts, gpu, on_gpu, hosts=True)
     wanted = [launch for launch in first.launches if is_asked_for(launch) or may_mark_caller(launch)]
-    on_launches(first.launches, wanted)
+    on_launches(first, wanted)
     launches = with_geometry(wanted, first.compiler)
     marks = marks_for([launch for launch in launches if may_mark_caller(launch)], first.compiler, gpu)
     if not marks:

@@ -62,7 +62,7 @@ def _on_script_list(choice: WinnerChoice, context: RunContext) -> Iterator[str]:
     if not choice.selection.beats_list and not context.request.replay:
         yield (
             "One of those may be faster, so no winner is stored, and the script chooses. "
-            "A larger --time-limit continues this run."
+            "A larger --budget or --time-limit continues this run."
         )
 
 

@@ -15,7 +15,7 @@ from collectors.io.tables import check_table
 from collectors.process.worker import ForkServer
 from collectors.records.config import MAX_CANDIDATES
 from collectors.records.launch import Launch
-from collectors.worker_pool import WorkerPool
+from collectors.worker_pool import PATIENCE_S, Capture, WorkerPool
 from surrogate.llm.client import Client
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.storage import choose_model
@@ -77,11 +77,13 @@ def start_run(
         profile: ProgramProfile | None = None
         capture_began = time.monotonic()
 
-        def use_gpus(all_launches: Sequence[Launch], launches: Sequence[Launch]) -> None:
+        def use_gpus(first: Capture, launches: Sequence[Launch]) -> None:
             """Profile the program while the machine is quiet. Then let the GPUs prepare, if all is tuned."""
             nonlocal profile
             capture_s = time.monotonic() - capture_began
-            program = Program(workers.fork_server, first_device, scripts, all_launches, capture_s)
+            if first.cut_short_s:  # It only repeated itself for that last part.
+                capture_s = max(0.0, capture_s - PATIENCE_S)
+            program = Program(workers.fork_server, first_device, scripts, first.launches, capture_s)
             if on_gpu and launches and _wants_profile(request, program, deadline):
                 profile = profile_program(program)
             if profile:

@@ -39,6 +39,8 @@ class WinnerChoice:
         self.selection = Selection.nothing()
         self.winner: Winner | None = None
         """The record in the store, if the selection is fit to be served."""
+        self.is_provisional = False
+        """Whether the winner has yet to match the script's autotuner in the whole program."""
         self._launch = search.pool.launch
         self._launch_store = launch_store
         self._context = context
@@ -63,6 +65,9 @@ class WinnerChoice:
             launches = self._context.capture.launches
             list_deadline = -math.inf if self._context.request.replay else self._context.deadline
             selection = select_winner(self.search, self.listed, list_deadline)
+            if not selection.beats_list and self._will_be_timed_in_program():
+                selection = replace(selection, beats_list=True)
+                self.is_provisional = True
             self.selection = self._unless_kernels_gain_more(selection)
             self._leader_when_selected = self.search.best()[:1]
             if not twins_of(self._launch, launches):
@@ -114,6 +119,11 @@ class WinnerChoice:
         self.selection = replace(self.selection, best=self.selection.baseline, note=note)
         self._launch_store.withdraw_winner()
         self.winner = None
+
+    def _will_be_timed_in_program(self) -> bool:
+        """Return whether the run ends by timing this kernel against the choice of the script's autotuner."""
+        profile = self._context.profile
+        return bool(profile and profile.steady.calls[self._launch.kernel]) and not self.search.pool.bitwise
 
     def _working_trial(self, config: Config) -> Trial | None:
         return next(iter(self.search.best([config])), None)

@@ -150,21 +150,30 @@ def test_spare_budget_times_the_whole_list_and_a_part_of_it_settles_nothing(sear
     assert select_winner(finished, listed).beats_list == (not untimed)
 
 
-def test_what_may_win_of_a_long_list_is_timed_beyond_the_budget_and_no_more(search, store):
+def after_listed(capture, device, listed, budget):
+    """Return a live search whose only candidates were the script's, once its winner has been selected."""
+    found = capture("in_place")
+    pool = Predictor(found.compiler, load_gpu("H100")).pool_of_listed(found.launches[0], listed)
+    finished = Search(pool, [], device, lambda trial: None, repeatable=False)
+    finished.run(listed, budget)
+    select_winner(finished, listed, list_deadline=math.inf)
+    return finished
+
+
+def test_what_may_win_of_a_long_list_is_timed_within_the_budget_and_no_more(capture):
     listed = [{"BLOCK": 2048, "num_warps": warps} for warps in (8, 4, 2, 1)] + OWN
-    finished = search(Scripted(), store)
-    finished.run(listed, 1)
+    assert after_listed(capture, Scripted(), listed, budget=2).spent == 2
+    finished = after_listed(capture, Scripted(), listed, budget=4)
     selection = select_winner(finished, listed, list_deadline=math.inf)
     assert (selection.beats_list, selection.best.config) == (True, {"BLOCK": 2048, "num_warps": 1})
     assert [candidate.config for candidate in finished.untimed_listed()] == OWN
 
 
-def test_the_list_is_timed_further_once_its_leader_fails_the_final_checks(search, store):
-    listed = [{"BLOCK": 2048, "num_warps": 4}, *OWN]
-    finished = search(Scripted(racy=2048), store)
-    finished.run(listed, 1)
+def test_the_list_is_timed_further_once_its_leader_fails_the_final_checks(capture):
+    listed = [{"BLOCK": 2048, "num_warps": 4}, *OWN, {"BLOCK": 32, "num_warps": 8}]
+    finished = after_listed(capture, Scripted(racy=2048), listed, budget=2)
     selection = select_winner(finished, listed, list_deadline=math.inf)
-    assert (selection.beats_list, selection.best.config) == (True, OWN[0])
+    assert (finished.spent, selection.best.config["BLOCK"]) == (2, 32)
 
 
 def test_a_live_search_keeps_budget_for_a_short_list(capture):

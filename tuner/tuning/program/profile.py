@@ -28,8 +28,8 @@ SET_UP_WEIGHT = 0.25
 """What a kernel's time outside the steady state counts for. A script's one step may stand for many."""
 SPARE_S = 5.0
 """A script is watched for as long as its capture took, and this much more. Then it is taken to be endless."""
-TIMEOUT_FACTOR = 3
-"""A watcher that has not answered after this many times its limit is taken to hang."""
+HANG_S = 60.0
+"""A watcher that has not answered this long after its limit is taken to hang."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Program:
     launches: Sequence[Launch]
     """All that the scripts make, whether or not they are tuned."""
     capture_s: float
-    """How long the scripts took when their launches were captured."""
+    """How long the scripts took to make all their distinct launches, when those were captured."""
 
     @property
     def repeats_itself(self) -> bool:
@@ -71,7 +71,7 @@ class Program:
         )
         with closing(self.fork_server.fork(WATCHER, self.gpu_index)) as watcher:
             try:
-                return watcher.call(request, TIMEOUT_FACTOR * request.limit_s)
+                return watcher.call(request, request.limit_s + HANG_S)
             except RunError as error:
                 return Timeline(failure=str(error))
 

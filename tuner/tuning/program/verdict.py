@@ -35,6 +35,7 @@ CLEAR_SAVING_US = 10.0
 _FAILS = "the script fails with the winners and passes without them ({failure})"
 _SLOWS_PROGRAM = "the program was {loss:.0%} slower with it, host time included"
 _NO_FASTER = "it was no faster in the program ({before_us:.1f} us a call without it, and {after_us:.1f} with)"
+_MAY_LOSE_TO_LIST = "its autotuner lists others that may be faster, and that the budget did not reach"
 _CONTENDED = "another process was using the GPU"
 _OTHER_WORK = "it does other work on each run"
 
@@ -131,6 +132,12 @@ class _Judge:
             comparison = self._withdraw_until_faster()
         except _Incomparable as reason:
             untimed_because = str(reason)
+            provisional = [
+                tuned.launch.kernel
+                for tuned in self._tuned_jobs
+                if tuned.choice and tuned.choice.is_provisional
+            ]
+            self._withdraw(dict.fromkeys(provisional, _MAY_LOSE_TO_LIST))
         except _FailsWhenServed as failure:
             self._withdraw(dict.fromkeys(self._served, _FAILS.format(failure=failure)))
         gains = comparison.kernel_gains if comparison else {}
