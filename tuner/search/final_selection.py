@@ -158,7 +158,7 @@ def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
     winner = median_costs.index(min(median_costs))
     winner_choice = _choice(trials[winner].config, rounds[winner])
     if not baselines:
-        return Selection(baseline=None, best=winner_choice)
+        return _unless_script_is_faster(search, listed, winner_choice)
     baseline = median_costs.index(min(median_costs[: len(baselines)]))
     baseline_choice = _choice(trials[baseline].config, rounds[baseline])
     if winner == baseline:
@@ -166,6 +166,20 @@ def _fastest(search: Search, listed: Sequence[Config]) -> Selection:
     if not beats(_costs(rounds[winner]), _costs(rounds[baseline])):
         return Selection.keeping(baseline_choice, "The best gain is within noise, so the baseline is kept.")
     return Selection(baseline=baseline_choice, best=winner_choice)
+
+
+def _unless_script_is_faster(search: Search, listed: Sequence[Config], winner: Choice) -> Selection:
+    """Select a winner that has no baseline, unless it fails to beat what the script runs.
+
+    A kernel whose results vary from run to run may fail the final checks in the script's own configuration.
+    """
+    failed = [trial for trial in search.trials if trial.status == Status.WRONG_RESULT]
+    script_configs = [trial.config for trial in failed if trial.config in listed][:BASELINES]
+    if script_configs and (retimed := search.device.compare([winner.config, *script_configs])):
+        winner_costs, *script_costs = map(_costs, retimed)
+        if not all(beats(winner_costs, costs) for costs in script_costs):
+            return Selection.nothing("The script's configuration failed the checks, and nothing beat it.")
+    return Selection(baseline=None, best=winner)
 
 
 def _rivals(search: Search, listed: Sequence[Config], cost_limit: float) -> list[Trial]:

@@ -176,6 +176,17 @@ def test_the_list_is_timed_further_once_its_leader_fails_the_final_checks(captur
     assert (finished.spent, selection.best.config["BLOCK"]) == (2, 32)
 
 
+@pytest.mark.parametrize(("own_block", "has_winner"), [(32, True), (2048, False)])
+def test_a_winner_must_beat_a_script_that_fails_the_final_checks(search, store, own_block, has_winner):
+    own = [{"BLOCK": own_block, "num_warps": 4}]
+    device = Scripted(racy=own_block)
+    device.compare = lambda configs: [[device.measure(config)] * 3 for config in configs]
+    finished = search(device, store)
+    finished.measure(finished.pool.add([*own, {"BLOCK": 512, "num_warps": 4}]), "")
+    selection = select_winner(finished, own)
+    assert (selection.baseline, bool(selection.best)) == (None, has_winner)
+
+
 def test_a_live_search_keeps_budget_for_a_short_list(capture):
     found, device = capture("in_place"), Scripted()
     space = Space({"BLOCK": (32, 128, 512, 2048), "num_warps": (1, 2, 4, 8)})
