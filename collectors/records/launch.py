@@ -3,7 +3,7 @@
 A launch holds no tensors. It is a recipe: a child process runs the script until a call with its key comes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
@@ -13,6 +13,7 @@ from collectors.records.call_key import CallKey
 from collectors.records.call_outline import CallOutline
 from collectors.records.config import UNSET_OPTIONS, Config, Setting
 from collectors.records.launch_details import LaunchDetails
+from collectors.records.passed_constants import PassedConstants
 from collectors.records.script import Script
 from collectors.records.served import CallIdentity
 from collectors.records.sizes import GridTerm, Scaling, Sizes, rule_inputs
@@ -38,6 +39,7 @@ class LaunchReference:
     scalings: tuple[Scaling, ...] = ()
     sizes: tuple[tuple[str, int], ...] = ()
     """If there are any, the captured call is changed to these sizes."""
+    repeats_contents: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Launch:
     """A digest that is the same for calls that differ only in their `sizes`."""
     sizes: Sizes = field(default_factory=dict)
     outline: CallOutline | None = None
+    passed_constants: PassedConstants = field(default_factory=PassedConstants)
 
     # What a configuration may set.
     constants: Config = field(default_factory=dict)
@@ -90,6 +93,8 @@ class Launch:
     """Whether `calls` includes calls at nearby sizes, because the script makes too many to keep."""
     resized: bool = False
     """Whether the script never made this call: it is the call with this `key`, changed to `sizes`."""
+    repeats_contents: bool = False
+    """Whether a resized call fills its integer tensors by repeating their contents, for a forecast."""
 
     @property
     def call_digest(self) -> str:
@@ -106,6 +111,7 @@ class Launch:
             grid_terms=self.details.grid_terms,
             scalings=self.details.scalings,
             sizes=tuple(self.sizes.items()) if self.resized else (),
+            repeats_contents=self.repeats_contents,
         )
 
     @property
@@ -123,7 +129,13 @@ class Launch:
             sizes=self.sizes,
             rule_inputs=self.rule_inputs,
             obstacle=self.serving_obstacle,
+            passed_constants=self.passed_constants,
         )
+
+    @property
+    def size_constants(self) -> tuple[str, ...]:
+        """The constants that are counted among the `sizes`."""
+        return tuple(self.passed_constants.as_sizes(self.sizes))
 
     @property
     def settable(self) -> Config:
@@ -147,6 +159,11 @@ class Launch:
     def at(self, sizes: Sizes) -> "Launch":
         """Return the same call at other sizes. The result can be analysed and compiled, but not run."""
         return replace(self, sizes=sizes, resized=True)
+
+    def with_size_constants(self, names: Collection[str]) -> "Launch":
+        """Return a copy that counts some constants among its sizes, and so is of a joined family."""
+        sizes = {**self.sizes, **self.passed_constants.as_sizes(names)}
+        return replace(self, family=self.passed_constants.joined_family(names), sizes=sizes)
 
     def with_details(self, **changes: object) -> "Launch":
         """Return a copy in which some fields of `details` are changed."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from collectors.records.config import Config
+from collectors.records.passed_constants import PassedConstants
 from collectors.records.sizes import GridTerm, Scaling, Sizes
 
 Source = Literal["exact", "rule", "script"]
@@ -23,6 +24,7 @@ class CallIdentity:
     """The sizes, and whatever else a rule may read."""
     obstacle: str = ""
     """Why nothing can be served to this call, if so."""
+    passed_constants: PassedConstants = field(default_factory=PassedConstants)
 
 
 @dataclass(frozen=True)

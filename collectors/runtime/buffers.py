@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from collectors.runtime.arguments import Tensor, storage_bytes
@@ -29,6 +30,13 @@ def buffer_of(name: str, tensor: Tensor, with_contents: bool) -> Buffer:
     contents = storage_bytes(tensor).cpu().numpy().copy()
     never_filled = hasattr(storage, "passed_to_skipped_launch") and not contents.any()
     return buffer if never_filled else replace(buffer, contents=contents)
+
+
+def with_repeated_contents(buffer: Buffer, original: Buffer) -> Buffer:
+    """Fill a buffer with the contents of one of another size, cut short or repeated, if those are known."""
+    if original.contents is None or buffer.size_bytes > MAX_INTEGER_BYTES:
+        return buffer
+    return replace(buffer, contents=np.resize(original.contents, buffer.size_bytes))
 
 
 def note_skipped_launch(tensors: list[Tensor]) -> None:

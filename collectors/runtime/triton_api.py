@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from abc import ABC
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import FrameType, FunctionType
@@ -375,17 +375,21 @@ def build_launcher(compiled: CompiledKernel) -> None:
 
 @foreign_code
 def lower(
-    kernel: JITFunction, arguments: dict[str, Any]
+    kernel: JITFunction, arguments: dict[str, Any], as_run_time: Collection[str] = ()
 ) -> tuple[str, list[Any], tuple[AccessLayout | None, ...]]:
     """Run the front end. Return the IR, the names and values of its parameters, and its accesses' layouts.
 
-    The layouts come from Triton's own coalescing pass, on a target with one warp.
+    The layouts come from Triton's own coalescing pass, on a target with one warp. `as_run_time` names integer
+    constants that are to stay parameters of the IR.
     """
     _, _, target, backend, binder = kernel.device_caches[triton.runtime.driver.active.get_current_device()]
     bound, specialization, options = binder(**arguments)
     options, signature, constants, attributes = kernel._pack_args(
         backend, arguments, bound, specialization, options
     )
+    for name in as_run_time:
+        signature[name] = "i32"
+        constants.pop((kernel.arg_names.index(name),))
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -431,9 +435,11 @@ def lower(
     return text, values, _layouts(coalesced)
 
 
-def ir_with_names(kernel: JITFunction, arguments: dict[str, Any]) -> tuple[str, list[str]]:
+def ir_with_names(
+    kernel: JITFunction, arguments: dict[str, Any], as_run_time: Collection[str] = ()
+) -> tuple[str, list[str]]:
     """Return a kernel's IR for some arguments, and the argument behind each of the IR's parameters."""
-    text, values, _ = lower(kernel, arguments)
+    text, values, _ = lower(kernel, arguments, as_run_time)
     names = []
     for name, value in values:
         names.append(name)

@@ -51,6 +51,10 @@ class SizeTests:
         evaluable = [test for test in self.tests if _size_names(test) <= sizes.keys()]
         return [_evaluate(test, sizes) != 0 for test in evaluable]
 
+    def sizes(self) -> set[str]:
+        """Return the sizes that are tested. If the IR could be read, all that it takes are among them."""
+        return {name for test in self.tests for name in _size_names(test)}
+
     def moduli(self) -> set[int]:
         """Return the constants by which sizes are divided with remainder."""
         moduli = set()

@@ -225,3 +225,12 @@ launch(1000)
     misses = json.loads((interpreted.folder / "missed.json").read_text())["misses"]
     assert (done.returncode > 128, [miss["calls"] for miss in misses]) == (True, [3, 1])
     assert "4 missed" in done.stderr
+
+
+def test_a_range_is_replayed_from_a_table_for_each_size(tuner):
+    for size in range(1, 5):
+        (tuner.folder / f"{size}.csv").write_text(f"BLOCK,time_us\n32,{10 * size}\n64,{size}\n")
+    command = (tuner.script("families"), "--gpu", "H100", "--range", "N=1..4", "--args", "seeded {N}000")
+    kernels = tuner.kernels(*command, "--replay", "{N}.csv")
+    assert all(kernel["best"]["time_us"] == kernel["sizes"]["n"] / 1000 for kernel in kernels)
+    assert "Put '{N}' in the name" in tuner.refusal("run", *command, "--replay", "1.csv")

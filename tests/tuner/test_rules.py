@@ -2,16 +2,21 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from collectors.dataset.families import CORPUS
 from collectors.errors import InputError
 from collectors.io.json_text import to_json
 from collectors.records.call_outline import CallOutline
+from collectors.records.config import config_key
 from tuner.export.python import as_python
 from tuner.formatting import format_region
+from tuner.rules.caution import wary_of_slowdowns, with_agreed_winners
+from tuner.rules.costs import Forecasts, TunedShape, corrected
 from tuner.rules.guards import GuardFinder
 from tuner.rules.relations import find_relations
 from tuner.rules.tree import MAX_OPTIONS, fit_tree, leaves
@@ -96,7 +101,8 @@ def test_a_range_has_both_aligned_and_ragged_sizes_unless_its_step_forbids():
     def remainders(*texts):
         return {int(words[0]) % 16 for words in expand_ranges(texts, [("{N}", "{M}")])}
 
-    assert remainders("N=128..32768") == remainders("N=128..16384", "M=1..9") == {0, 15}
+    assert remainders("N=128..16384", "M=1..9") == {0, 15}
+    assert {("129",), ("32767",)} <= set(expand_ranges(["N=128..32768"], [("{N}",)]))
     assert remainders("N=128..32768:64") == {0}
 
 
@@ -141,3 +147,38 @@ def test_tied_sizes_are_computed_for_many_values_of_an_axis_at_once():
     sizes = relations.complete_along({"M": 70}, "M", values)
     assert sizes["grid[0]"].tolist() == [relations.complete({"M": m})["grid[0]"] for m in values.tolist()]
     assert sizes["N"] == 8
+
+
+def test_a_winner_on_both_sides_of_a_size_is_served_there_whatever_the_forecast():
+    points = np.array([[2.0], [4.0], [16.0], [3.0], [6.0], [12.0]])
+    costs = np.array([[0, 0.1], [0, 0.1], [0.1, 0], [0.5, 0], [0.5, 0], [0.5, 0]])
+    assert leaf_at(fit_tree(("n",), points, costs), {"n": 3}) == 1
+    tree = fit_tree(("n",), points, with_agreed_winners(costs, points, winners=[0, 0, 1]))
+    assert [leaf_at(tree, {"n": n}) for n in (2, 3, 4, 6, 12)] == [0, 0, 0, 1, 1]
+    assert (with_agreed_winners(costs, points, winners=[0, 1, 0]) == costs).all()
+
+
+def test_a_small_gain_is_taken_near_its_measurement_and_left_to_the_script_far_from_it():
+    script, rival = configs = [{"BLOCK": 32}, {"BLOCK": 64}]
+    points = np.array([[1024.0], [1040.0], [16384.0], [1025.0]])
+
+    def choices(rival_cost):
+        shape = TunedShape({"n": 1024}, {config_key(script): 1.0, config_key(rival): rival_cost}, script)
+        forecasts = Forecasts(np.log([[1.0, rival_cost]] * 4), variants=np.array([0, 0, 0, 1]))
+        expected = corrected(forecasts, points, [shape], configs)
+        return wary_of_slowdowns(expected, script_columns=[0]).argmin(axis=1).tolist()
+
+    assert choices(0.97) == [1, 1, 0, 0]
+    assert choices(0.8) == [1, 1, 1, 1]
+
+
+def test_a_forecast_at_another_batch_size_knows_the_loaded_lengths(capture):
+    found = capture(CORPUS / "paged_decode.py", 2, 64)
+    launch = found.launches[0]
+    resized = launch.at(
+        {name: 3 * size if name.endswith(".shape[0]") else size for name, size in launch.sizes.items()}
+    )
+    launches = [resized, replace(resized, repeats_contents=True)]
+    blind, informed = found.compiler.analyse_each([(each, {}) for each in launches])
+    assert blind.workload.assumptions
+    assert not informed.workload.assumptions

@@ -35,7 +35,7 @@ from tuner.cli.options import (
     single_threaded_blas,
 )
 from tuner.cli.output import open_console, print_json, tell_of_fake_gpu, write_text
-from tuner.tuning.ranges import expand_ranges
+from tuner.tuning.ranges import expand_ranges, expand_tables
 from tuner.tuning.request import RunRequest
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ def run(
         gpu=gpu,
         devices=parse_devices(devices),
         ray=ray,
-        replay=tuple(replay or ()),
+        replay=expand_tables(ranges or (), replay or ()),
         model=model,
         past_results=tuple(past_results or ()),
         llm=llm,

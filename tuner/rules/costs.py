@@ -3,11 +3,13 @@
 The estimate is the model's forecast, corrected by the measurements at the tuned shapes nearby. Costs are kept
 as tables of logarithms, with a row for each set of sizes and a column for each configuration. An axis is a
 size that varies independently. A size is aligned if it is a multiple of `ALIGNMENT`, and otherwise ragged.
+A variant is the code that Triton compiles for some of the sizes: ragged ones often get no vector loads.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -16,6 +18,7 @@ from collectors.records.config import Config, ConfigKey, config_key, options_of
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Status
 from collectors.records.sizes import ALIGNMENT, Sizes
+from perfmodel.analysis.integers import Array
 from perfmodel.estimate import Case
 from perfmodel.program import CompilerFacts
 from perfmodel.workload import Workload
@@ -29,6 +32,15 @@ MAX_POINTS_ON_ONE_AXIS = 40
 MAX_POINTS = 120
 CORRELATION_DOUBLINGS = 3.0
 """Over this many doublings of a size, the correlation of a forecast's errors falls by a factor of e."""
+VARIANT_DOUBLINGS = 2.0
+"""Sizes with different variants count as this much further apart."""
+OUTER_FACTORS = (2.0, 3.3)
+"""A rule serves sizes beyond those that were seen, so it is also fitted this many times further out."""
+USUAL_ERROR = 0.05
+USUAL_ERROR_WEIGHT = 4
+"""The change in a forecast's log error from shape to shape, and how many measurements that guess is worth."""
+_NORMAL_MEDIAN = 0.6745
+"""The median of a standard normal variable's absolute value."""
 NOISE = 0.02
 """The variance of a measured error, as a share of the variance of errors."""
 UNMEASURED_LOSS = 0.08
@@ -61,11 +73,39 @@ class TunedShape:
         return [key for key in best_first if self.costs[key] <= (1 + loss) * self.costs[best_first[0]]]
 
 
+class Forecasts(NamedTuple):
+    """The model's view of some configurations (the columns) at some sizes (the rows)."""
+
+    log_times: Floats
+    """NaN where the IR cannot be followed, and infinite where the configuration cannot run."""
+    variants: Floats
+    """A number for each row, which is the same for rows with the same variant."""
+
+    @property
+    def usable_rows(self) -> Array:
+        """Whether each row was followed in all configurations, and has one that can run."""
+        return np.asarray(~np.isnan(self.log_times).any(axis=1) & np.isfinite(self.log_times).any(axis=1))
+
+    @property
+    def variants_differ(self) -> Array:
+        """Whether each pair of rows has different variants."""
+        return np.asarray(self.variants[:, None] != self.variants)
+
+
+class ExpectedCosts(NamedTuple):
+    """Forecasts that measurements have corrected."""
+
+    log_costs: Floats
+    """These hold up to a constant for each row."""
+    errors: Floats
+    """The standard error of each."""
+
+
 def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned_shapes: int) -> list[dict[str, int]]:
     """Return sizes that fill the box around `seen` evenly on a log scale.
 
-    The first axis is stepped evenly, and the others follow the R-sequence of Roberts (2018). Points are as
-    aligned as all the seen sizes are. Where both aligned and ragged sizes were seen, half are aligned.
+    The first axis is stepped evenly, and the others follow the R-sequence of Roberts (2018). Half of the
+    values of an axis are aligned, unless no seen size is.
     """
     most = MAX_POINTS_ON_ONE_AXIS if len(axes) == 1 else MAX_POINTS
     count = min(POINTS_PER_SHAPE * max(2, tuned_shapes), most)
@@ -75,7 +115,6 @@ def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned_shapes: int)
         values = [sizes[axis] for sizes in seen]
         low = max(1, min(values))
         high = max(1, *values)
-        common_step = math.gcd(ALIGNMENT, *values)
         has_aligned = any(value % ALIGNMENT == 0 for value in values)
         for index, point in enumerate(points):
             if axis_index == 0:
@@ -85,9 +124,20 @@ def spread_points(seen: Sequence[Sizes], axes: Sequence[str], tuned_shapes: int)
             size = low * (high / low) ** share
             # Each axis reads another bit of the index, so that all mixes of aligned and ragged axes occur.
             wants_aligned = (index >> axis_index) & 1
-            step = ALIGNMENT if has_aligned and wants_aligned and size > 2 * ALIGNMENT else common_step
+            step = ALIGNMENT if has_aligned and wants_aligned and size > 2 * ALIGNMENT else 1
             point[axis] = max(1, round(size / step)) * step
     return list({tuple(point.values()): point for point in points}.values())
+
+
+def outer_points(seen: Sequence[Sizes], axes: Sequence[str]) -> list[dict[str, int]]:
+    """Return sizes beyond both ends of each axis, with the other sizes as they were seen at that end."""
+    points = []
+    for axis in axes:
+        ordered = sorted(seen, key=lambda sizes: sizes[axis])
+        for factor in OUTER_FACTORS:
+            points.append({**ordered[0], axis: int(ordered[0][axis] / factor)})
+            points.append({**ordered[-1], axis: int(ordered[-1][axis] * factor)})
+    return [point for point in points if min(point.values()) > 0]
 
 
 def _generalised_golden_ratio(dimensions: int) -> float:
@@ -103,29 +153,36 @@ def log_forecasts(
     launches: Sequence[Launch],
     configs: Sequence[Config],
     facts: Mapping[BinaryKey, CompilerFacts],
-) -> Floats:
+) -> Forecasts:
     """Forecast the log time of each configuration (a column) at each launch (a row), without compiling.
 
-    An entry is NaN where the IR cannot be followed, and infinite where the configuration cannot run.
     `facts` describe binaries that were compiled at other sizes, and stand in where they match.
     """
     cells = [(launch, config) for launch in launches for config in configs]
     analyses = predictor.compiler.analyse_each([(launch, tiling_of(config)) for launch, config in cells])
     logs = np.array([np.nan if analysis.status == Status.OK else np.inf for analysis in analyses])
     cases: dict[int, Case] = {}
+    widest: list[tuple[int, ...]] = [()] * len(launches)
     for index, analysis in enumerate(analyses):
         launch, config = cells[index]
         if workload := analysis.workload:
             options = options_of({**launch.options, **analysis.options, **config})
             cases[index] = (workload, options, facts.get(binary_key(config, workload)))
+            row = index // len(configs)
+            widest[row] = max(widest[row], _vector_widths(workload))
     forecasts = predictor.forecast_cases(list(cases.values()))
     logs[list(cases)] = [math.log(forecast.time_us) for forecast in forecasts]
-    return logs.reshape(len(launches), len(configs))
+    variants = np.array([widest.index(widths) for widths in widest], dtype=float)
+    return Forecasts(logs.reshape(len(launches), len(configs)), variants)
 
 
 def binary_key(config: Config, workload: Workload) -> BinaryKey:
     """Return what the binary for one size must share with that for another, to stand in for it."""
-    return config_key(config), tuple(access.vector_elements for access in workload.accesses)
+    return config_key(config), _vector_widths(workload)
+
+
+def _vector_widths(workload: Workload) -> tuple[int, ...]:
+    return tuple(access.vector_elements for access in workload.accesses)
 
 
 def size_coordinates(points: Floats) -> Floats:
@@ -136,25 +193,41 @@ def size_coordinates(points: Floats) -> Floats:
 
 
 def corrected(
-    forecasts: Floats, points: Floats, shapes: Sequence[TunedShape], configs: Sequence[Config]
-) -> Floats:
-    """Correct a table of log forecasts by the measurements. The result holds up to a constant for each row.
+    forecasts: Forecasts, points: Floats, shapes: Sequence[TunedShape], configs: Sequence[Config]
+) -> ExpectedCosts:
+    """Correct a table of forecasts by the measurements.
 
     The first rows of `forecasts` and of `points` are those of the tuned `shapes`. For each configuration, a
     Gaussian process with an exponential kernel over log sizes spreads its errors at those shapes to all rows.
     """
-    if np.isnan(forecasts).any() or not np.isfinite(forecasts).any(axis=1).all():
-        forecasts = np.zeros_like(forecasts)  # The model is of no use, so the measurements decide alone.
-    errors = _relative_errors(forecasts, shapes, configs)
+    log_times = forecasts.log_times
+    if not forecasts.usable_rows.all():
+        log_times = np.zeros_like(log_times)  # The model is of no use, so the measurements decide alone.
+    errors = _relative_errors(log_times, shapes, configs)
     coordinates = size_coordinates(points)
-    correlation = np.exp(-cdist(coordinates, coordinates[: len(shapes)]) / CORRELATION_DOUBLINGS)
-    expected = forecasts + UNMEASURED_LOSS
+    doublings = cdist(coordinates, coordinates) + VARIANT_DOUBLINGS * forecasts.variants_differ
+    correlation = np.exp(-doublings / CORRELATION_DOUBLINGS)
+    expected = log_times + UNMEASURED_LOSS
+    unexplained_shares = np.ones_like(expected)
     for column, config_errors in enumerate(errors.T):
         rows = np.flatnonzero(np.isfinite(config_errors))
         covariance = correlation[np.ix_(rows, rows)] + NOISE * np.eye(len(rows))
-        weights = np.linalg.solve(covariance, config_errors[rows] - UNMEASURED_LOSS)
-        expected[:, column] += correlation[:, rows] @ weights
-    return expected
+        weights = np.linalg.solve(covariance, correlation[rows])
+        expected[:, column] += (config_errors[rows] - UNMEASURED_LOSS) @ weights
+        unexplained_shares[:, column] -= (weights * correlation[rows]).sum(axis=0)
+    return ExpectedCosts(expected, _error_spread(errors) * np.sqrt(unexplained_shares))
+
+
+def _error_spread(errors: Floats) -> float:
+    """Estimate how much a configuration's error varies from shape to shape, as a standard deviation.
+
+    It rests on a median, so that the large errors of a few slow configurations do not decide it.
+    """
+    spreads = [USUAL_ERROR] * USUAL_ERROR_WEIGHT
+    for config_errors in errors.T:
+        changes = np.diff(config_errors[np.isfinite(config_errors)])
+        spreads += (abs(changes) / math.sqrt(2) / _NORMAL_MEDIAN).tolist()
+    return float(np.median(spreads))
 
 
 def _relative_errors(forecasts: Floats, shapes: Sequence[TunedShape], configs: Sequence[Config]) -> Floats:

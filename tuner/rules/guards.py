@@ -86,11 +86,16 @@ class _Refinement:
         self._trusted = trusted
         self._prefetch_matters = prefetch_matters
         self._start = start
-        self._sampler = self._new_sampler()
+        tests = self._size_tests()
+        self._sees_all_paths = all(set(finder.launch.size_constants) <= each.sizes() for each in tests)
+        """False if a tiling needs a size at compile time, which leaves no test of it in the IR."""
+        self._sampler = self._new_sampler(tests)
 
     def box(self) -> Box:
         """Narrow the rule's limits until all samples agree, and return the result."""
         pinned = {axis: Bounds(size, size) for axis, size in self._start.items()}
+        if not self._sees_all_paths:
+            return pinned
         box: Box = {
             axis: limit if self._may_vary(axis) else pinned[axis]
             for axis, limit in self._finder.limits.items()
@@ -107,11 +112,14 @@ class _Refinement:
             box = self._narrowed(box, failing=samples[agreements.index(False)])
         return pinned
 
-    def _new_sampler(self) -> SizeSampler:
-        tilings = (self._trusted, self._tiling)
+    def _size_tests(self) -> list[SizeTests]:
         unfolded = {axis: max(MIN_UNFOLDED_SIZE, size) for axis, size in self._start.items()}
+        return self._compiler.size_tests(self._launch_at(unfolded), (self._trusted, self._tiling))
+
+    def _new_sampler(self, tests_of_tilings: Sequence[SizeTests]) -> SizeSampler:
+        tilings = (self._trusted, self._tiling)
         tests: list[Expression] = []
-        for tests_of_tiling in self._compiler.size_tests(self._launch_at(unfolded), tilings):
+        for tests_of_tiling in tests_of_tilings:
             tests += tests_of_tiling.tests
 
         def derived_values(samples: Sequence[Sizes]) -> list[Derived]:

@@ -30,6 +30,8 @@ LEAST_LOSS = 0.04
 """No more shapes are chosen once none is expected to lose this much log cost."""
 LOSS_PER_DOUBLING = 0.021
 """What a winner is taken to lose on being carried to other sizes, beyond what the model sees."""
+VARIANT_LOSS = 0.1
+"""The same, on being carried to sizes for which Triton compiles other code, such as ragged ones."""
 MAX_LOSS = 1.0
 _UNUSABLE_LOG_COST = 100
 """Stands for the forecast of a configuration that has none, or that cannot run."""
@@ -91,8 +93,8 @@ def _carried_losses(predictor: Predictor, launches: Sequence[Launch], configs: S
     """Return the log cost that the row's expected winner loses at the column's shape. Zero if unknown."""
     if not configs:
         return np.zeros((len(launches), len(launches)))
-    log_times = log_forecasts(predictor, launches, configs, facts={})
-    log_times = np.nan_to_num(log_times, nan=_UNUSABLE_LOG_COST, posinf=_UNUSABLE_LOG_COST)
+    forecasts = log_forecasts(predictor, launches, configs, facts={})
+    log_times = np.nan_to_num(forecasts.log_times, nan=_UNUSABLE_LOG_COST, posinf=_UNUSABLE_LOG_COST)
     winners = log_times.argmin(axis=1)
     losses: Floats = log_times[:, winners].T - log_times.min(axis=1)
-    return np.minimum(losses, MAX_LOSS)
+    return np.minimum(losses + VARIANT_LOSS * forecasts.variants_differ, MAX_LOSS)

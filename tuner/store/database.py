@@ -269,6 +269,14 @@ class Store:
             row = database.execute(f"SELECT rule FROM rules WHERE {_HAS_RULE_KEY}", astuple(key)).fetchone()
             return Rule.from_json(json.loads(row[0])) if row else None
 
+    def joined_rules(self) -> list[Rule]:
+        """Return the rules that count a constant among their sizes."""
+        with self._transaction() as database:
+            rows = database.execute(
+                "SELECT rule FROM rules WHERE json_array_length(rule, '$.size_constants')"
+            )
+            return [Rule.from_json(json.loads(text)) for (text,) in rows]
+
     def family_results(self, key: RuleKey, timing: str) -> list[tuple[Winner, list[Trial]]]:
         """Return a family's winners that were timed by one method, each with the trials of its search."""
         with self._transaction() as database:

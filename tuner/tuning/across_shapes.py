@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 
 from collectors.records.config import Config
+from collectors.records.sizes import doublings_between
 from tuner.results import Cover
 from tuner.search.cover import find_cover
 from tuner.space.space import distinct
@@ -22,6 +23,10 @@ MIN_CHANCE = 0.3
 """Another shape's leader is measured if it has this chance of a log cost within `NEAR_LOSS` of the best.
 
 It need not win here: a rule must know how much it loses, to choose at the sizes in between."""
+NEIGHBOURS = 2
+"""What a shape has left after that goes to the winners of this many of the nearest shapes.
+
+A rule must place a cut between them, and is most in doubt where only a forecast says that one loses."""
 
 
 def share_across_shapes(
@@ -46,27 +51,40 @@ def _exchange_leaders(family: Sequence[TunedJob], budget: RunBudget) -> None:
     for tuned in family:
         if time.monotonic() > budget.deadline:
             return
-        _try_leaders(tuned, leaders, budget)
+        assert tuned.choice
+        _try_configs(tuned, leaders, MIN_CHANCE, budget)
+        _try_configs(tuned, _winners_nearby(tuned, family), 0.0, budget)
+        tuned.choice.select()
 
 
-def _try_leaders(tuned: TunedJob, leaders: Sequence[Config], budget: RunBudget) -> None:
-    """Spend what one shape has left on the leaders that are likeliest to do well there."""
+def _winners_nearby(tuned: TunedJob, family: Sequence[TunedJob]) -> list[Config]:
+    """Return the best configurations of the shapes that are nearest to one shape."""
+    others = [other for other in family if other is not tuned]
+    others.sort(key=lambda other: doublings_between(other.launch.sizes, tuned.launch.sizes))
+    winners = []
+    for other in others[:NEIGHBOURS]:
+        assert other.search
+        winners += [trial.config for trial in other.search.best()[:1]]
+    return distinct(winners)
+
+
+def _try_configs(tuned: TunedJob, configs: Sequence[Config], min_chance: float, budget: RunBudget) -> None:
+    """Spend what one shape has left on those of some configurations that are likeliest to do well there."""
     choice = tuned.choice
     assert choice
     search = choice.search
     space = search.pool.space
     in_space = [
-        config for config in leaders if config.keys() == space.values.keys() and space.contains(config)
+        config for config in configs if config.keys() == space.values.keys() and space.contains(config)
     ]
     rivals = search.pool.offer(in_space, "another shape")
     while rivals and search.spent < budget.final_limit(tuned.job) and time.monotonic() < budget.deadline:
         chances = search.acquisition().chance_within(NEAR_LOSS)
-        rival = max(rivals, key=lambda candidate: chances.get(candidate, 0.0))
-        if chances.get(rival, 0.0) < MIN_CHANCE:
+        rival = max(rivals, key=lambda candidate: chances.get(candidate, -1.0))
+        if rival not in chances or chances[rival] < min_chance:
             break
         choice.measure_late(rival, "it might serve several shapes", tuned.budget)
         rivals.remove(rival)
-    choice.select()
 
 
 def _find_covers(tuned_jobs: Sequence[TunedJob], loss_pct: float, deadline: float) -> tuple[Cover, ...]:

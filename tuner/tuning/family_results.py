@@ -6,11 +6,12 @@ all of them.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from collectors.records.config import Config, ConfigKey, config_key
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Status
-from collectors.records.sizes import Sizes, without_grid_factors
+from collectors.records.sizes import Sizes, doublings_between, without_grid_factors
 from tuner.results import Trial
 from tuner.rules.coincidences import tested_relations
 from tuner.rules.costs import TunedShape
@@ -82,6 +83,17 @@ class FamilyResults:
                 if self.key(trial.config) == key:
                     return search, trial
         return None
+
+    def typical_launch_at(self, axes: Sizes) -> Launch:
+        """Return a call to forecast at some values of the axes, with the nearest searched launch's integers.
+
+        Those may be lengths that the kernel loads, without which a forecast says little.
+        """
+        sizes = self.relations.complete(axes)
+        launches = [search.pool.launch for search in self.searches]
+        alike = [launch for launch in launches if launch.details.grid_terms == self.launch.details.grid_terms]
+        nearest = min(alike, key=lambda launch: doublings_between(self._sizes(launch.rule_inputs), sizes))
+        return replace(nearest.at(sizes), repeats_contents=True)
 
     def candidates(self) -> Iterator[Candidate]:
         """Yield the candidates of all of this run's searches."""

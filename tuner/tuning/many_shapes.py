@@ -49,7 +49,11 @@ def launches_to_tune(context: RunContext) -> list[Launch]:
 
 def _missed_launches(family: list[Launch], missed: Sequence[CallStats]) -> list[Launch]:
     """Return the launches of one family that were missed, or all if the missed sizes do not come again."""
-    missed_sizes = [stats.sizes for stats in missed if stats.family == family[0].family]
+    first = family[0]
+    if first.size_constants:  # Serving counts misses under a family for each value of those.
+        missed_sizes = [stats.sizes for stats in missed if stats.kernel == first.kernel]
+    else:
+        missed_sizes = [stats.sizes for stats in missed if stats.family == first.family]
     if not missed_sizes:
         return []
 

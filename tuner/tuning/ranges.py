@@ -7,6 +7,7 @@ A range may hold billions of values, so a few are chosen, spread evenly on a log
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from collectors.errors import InputError
 
@@ -56,6 +57,17 @@ def expand_ranges(texts: Sequence[str], argument_lists: Sequence[Arguments]) -> 
     return tuple(dict.fromkeys(expanded))
 
 
+def expand_tables(texts: Sequence[str], tables: Sequence[Path]) -> tuple[Path, ...]:
+    """Return the tables to replay, with their `{NAME}`s filled in as `expand_ranges` fills the arguments."""
+    if not (texts and tables):
+        return tuple(tables)
+    for name, _ in map(_parse, texts):
+        placeholder = "{" + name + "}"
+        if not all(placeholder in str(table) for table in tables):
+            raise InputError(f"a table records one shape. Put '{placeholder}' in the name given to --replay.")
+    return tuple(Path(name) for (name,) in expand_ranges(texts, [(str(table),) for table in tables]))
+
+
 def _filled(word: str, value_of: Mapping[str, int]) -> str:
     """Replace the placeholders in one argument. Braces around any other name stay."""
     return _PLACEHOLDER.sub(lambda match: str(value_of.get(match[1], match[0])), word)
@@ -82,7 +94,7 @@ def _chosen_values(values: range, count: int) -> list[int]:
     """Return up to `count` values of a range: its ends, and round values between them.
 
     Every second inner value is made ragged, which is one step less than round. The best configuration for a
-    size that the tiles do not divide is often another.
+    size that the tiles do not divide is often another. Both ends get a ragged neighbour, if the count allows.
     """
     from collectors.records.sizes import ALIGNMENT  # Late, as it loads NumPy, which `--help` must not.
 
@@ -98,7 +110,10 @@ def _chosen_values(values: range, count: int) -> list[int]:
             ragged = chosen[position] - values.step
             if chosen[position] >= MIN_RAGGED and ragged > chosen[position - 1]:
                 chosen[position] = ragged
-    return chosen
+        for end, neighbour in ((values[-1], values[-1] - values.step), (values[0], values[0] + values.step)):
+            if end >= MIN_RAGGED and end % ALIGNMENT == 0 and neighbour in values and len(chosen) < count:
+                chosen.append(neighbour)
+    return sorted(set(chosen))
 
 
 def _round_values(values: range, factors: Sequence[int]) -> list[int]:

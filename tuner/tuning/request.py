@@ -85,10 +85,6 @@ class RunRequest:
             )
         if self.bitwise:
             raise InputError("--bitwise cannot be used with --replay, as a table holds times and no outputs.")
-        if self.ranged:
-            raise InputError(
-                "--range chooses its own shapes, and a table records one. Use --args with --replay."
-            )
         if len(self.replay) != len(self.argument_lists):
             raise InputError(
                 "a table records one shape. Give one --replay for each distinct --args, in order."

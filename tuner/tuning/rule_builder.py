@@ -19,7 +19,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.compile.compiler import Compiler
+from collectors.records.call_outline import CallOutline
 from collectors.records.config import Config
+from collectors.records.launch import Launch
 from collectors.records.sizes import Formula, Sizes, dimensions_of_tensors
 from tuner.rules.relations import Relations
 from tuner.search.final_selection import is_bitwise
@@ -45,6 +47,8 @@ def build_rule(family: FamilyResults, context: RunContext) -> Rule | None:
     relations = family.relations
     compiler = context.capture.compiler
     if len(relations.axes) > MAX_AXES or not _explains_all_sizes(family):
+        return None
+    if set(launch.size_constants) & set(family.parameters):  # A configuration may not set a size.
         return None
 
     limits = {axis: _widened([sizes[axis] for sizes in family.seen_on_axes]) for axis in relations.axes}
@@ -83,7 +87,8 @@ def build_rule(family: FamilyResults, context: RunContext) -> Rule | None:
         baseline_config=family.shapes[0].baseline,
         dtypes=launch.outline.dtypes if launch.outline else {},
         constants=_fixed_constants(family),
-        outline=launch.outline,
+        outline=_without_size_constants(launch),
+        size_constants=launch.size_constants,
         check_version=CHECK_VERSION,
         bitwise=bitwise,
         max_ranks=0 if bitwise else max_ranks(launch, [launch], compiler),
@@ -139,10 +144,20 @@ def _may_sum_across_threads(config: Config, family: FamilyResults, compiler: Com
 def _fixed_constants(family: FamilyResults) -> Config:
     """Return the constants that neither the rule, nor the script's autotuner or heuristics, ever set."""
     launch = family.launch
-    varied = {*family.parameters, *launch.derived}
+    varied = {*family.parameters, *launch.derived, *launch.size_constants}
     if launch.listed:
         varied.update(launch.listed[0])
     return {name: value for name, value in launch.constants.items() if name not in varied}
+
+
+def _without_size_constants(launch: Launch) -> CallOutline | None:
+    """Return a launch's outline without the values of its size constants, which the rule's ties test."""
+    if not launch.outline:
+        return None
+    values = {
+        name: value for name, value in launch.outline.values.items() if name not in launch.size_constants
+    }
+    return replace(launch.outline, values=values)
 
 
 def _widened(seen_values: Sequence[int]) -> Bounds:

@@ -4,11 +4,13 @@ An option is a measured configuration with guards: bounds on the sizes at which 
 a guard fails, the script's own configuration runs. The steps are:
 1. Shortlist the configurations that were nearly the best at some tuned shape, and the script's own.
 2. Make a table of their expected log costs, with a row for each tuned shape and for many sizes in between.
+   Favour the script where a gain is not likely, and a winner between two shapes at which it won.
 3. Fit a tree to the table.
 4. Confirm and guard each configuration that the tree newly uses. That is slow, so it is not done for all.
    Put what the guards cost into the table, and go back to step 3, until the tree uses nothing new.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -19,7 +21,17 @@ from collectors.records.outcomes import Status
 from collectors.records.sizes import Sizes
 from perfmodel.program import CompilerFacts
 from surrogate.arrays import Floats
-from tuner.rules.costs import BinaryKey, binary_key, corrected, log_forecasts, spread_points
+from tuner.rules.caution import wary_of_slowdowns, with_agreed_winners
+from tuner.rules.costs import (
+    BinaryKey,
+    Forecasts,
+    TunedShape,
+    binary_key,
+    corrected,
+    log_forecasts,
+    outer_points,
+    spread_points,
+)
 from tuner.rules.guards import GuardFinder
 from tuner.rules.tree import fit_tree, leaves, renumbered
 from tuner.tuning.context import RunContext
@@ -44,14 +56,12 @@ def fit_options(
         return [], 0
     configs = [family.config(key) for key in keys]
     axes = family.relations.axes
-    tuned_places = [family.relations.on_axes(shape.sizes) for shape in family.shapes]
-    places = [*tuned_places, *spread_points(family.seen_on_axes, axes, len(family.shapes))]
-    points = np.array([list(place.values()) for place in places], dtype=float)
+    places, forecasts = _forecast_places(family, configs, context)
+    points = np.array([[place[axis] for axis in axes] for place in places], dtype=float)
 
-    launches = [family.launch.at(family.relations.complete(place)) for place in places]
-    forecasts = log_forecasts(context.predictor, launches, configs, _compiler_facts(family))
-    costs = corrected(forecasts, points, family.shapes, configs)
     baseline_columns = [column for column, key in enumerate(keys) if key in baselines]
+    costs = wary_of_slowdowns(corrected(forecasts, points, family.shapes, configs), baseline_columns)
+    costs = with_agreed_winners(costs, points, [_winning_column(shape, keys) for shape in family.shapes])
     script_costs = costs[:, baseline_columns].min(axis=1) if baseline_columns else costs.max(axis=1)
 
     compiler = context.capture.compiler
@@ -90,6 +100,32 @@ def _shortlist(family: FamilyResults, baselines: set[ConfigKey]) -> list[ConfigK
         return key not in family.barred and any(key in shape.costs for shape in family.shapes)
 
     return [key for key in dict.fromkeys(keys) if is_usable(key)]
+
+
+def _forecast_places(
+    family: FamilyResults, configs: Sequence[Config], context: RunContext
+) -> tuple[list[Sizes], Forecasts]:
+    """Return the axes' values at the tuned shapes and at many others, with the forecasts there.
+
+    Sizes that the kernel refuses are left out, unless the model cannot follow the tuned shapes either.
+    """
+    axes = family.relations.axes
+    tuned_count = len(family.shapes)
+    places: list[Sizes] = [family.relations.on_axes(shape.sizes) for shape in family.shapes]
+    places += spread_points(family.seen_on_axes, axes, tuned_count)
+    places += outer_points(family.seen_on_axes, axes)
+    launches = [family.typical_launch_at(place) for place in places]
+    forecasts = log_forecasts(context.predictor, launches, configs, _compiler_facts(family))
+    is_usable = forecasts.usable_rows
+    if not is_usable[:tuned_count].all():
+        return places, forecasts
+    usable = Forecasts(forecasts.log_times[is_usable], forecasts.variants[is_usable])
+    return list(itertools.compress(places, is_usable)), usable
+
+
+def _winning_column(shape: TunedShape, keys: Sequence[ConfigKey]) -> int | None:
+    """Return the index of a shape's winner among `keys`, or None if it is not among them."""
+    return next((keys.index(key) for key in shape.leaders(loss=0)[:1] if key in keys), None)
 
 
 def _compiler_facts(family: FamilyResults) -> dict[BinaryKey, CompilerFacts]:

@@ -99,6 +99,7 @@ def start_run(
             on_gpu=on_gpu,
             checked=mode == Mode.MEASURED,
             on_launches=use_gpus,
+            stored_rules=store.joined_rules() if store and mode == Mode.MEASURED else (),
         )
         _check_against_launches(request, constrained_names, capture.launches)
         yield RunContext(

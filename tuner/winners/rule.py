@@ -22,6 +22,7 @@ from msgspec import Meta, convert
 
 from collectors.records.call_outline import CallOutline
 from collectors.records.config import Config
+from collectors.records.passed_constants import PassedConstants
 from collectors.records.sizes import (
     ALIGNMENT,
     Formula,
@@ -168,6 +169,8 @@ class Rule:
     """Whether the options give the very bits that the script's own configuration does."""
     max_ranks: int = 0
     """If not 0, the processes of a larger distributed job would not all get the same configuration."""
+    size_constants: tuple[str, ...] = ()
+    """The constants that follow the sizes, and are counted among them. `family` leaves their values out."""
 
     @staticmethod
     def from_json(value: object) -> "Rule":
@@ -183,6 +186,10 @@ class Rule:
     def kind(self) -> str:
         """The kind of thing that is called, such as `autotuner`, `kernel`, `host` or `cuda`."""
         return self.family.partition(":")[0]
+
+    def is_joined_with(self, constants: PassedConstants) -> bool:
+        """Return whether the rule has size constants, and its family holds a call with `constants`."""
+        return bool(self.size_constants) and constants.joined_family(self.size_constants) == self.family
 
     def regions(self) -> list[tuple[int, Region]]:
         """Return each leaf, with the sizes that reach it."""

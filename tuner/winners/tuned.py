@@ -75,7 +75,7 @@ class Tuned:
             return Served("script", call.obstacle)
         if winner := self._winners_by_call.get(call.call_digest):
             return _from_winner(winner, needs)
-        if rule := self._rules_by_family.get(call.family):
+        if rule := self._rule_for(call):
             return _from_rule(rule, call, needs, is_pruned)
         if call.family and call.family in self._tuned_families:
             return Served("script", "it was tuned only at other sizes, and has no rule")
@@ -87,6 +87,17 @@ class Tuned:
         if not families or not families <= self._rules_by_family.keys():
             return set()
         return set.intersection(*(set(self._rules_by_family[family].free_integers) for family in families))
+
+    def _rule_for(self, call: CallIdentity) -> Rule | None:
+        """Return a call's rule. One over all values of a size constant comes before one for one value."""
+        for rule in reversed(self._joined_rules):
+            if rule.kernel == call.kernel and rule.is_joined_with(call.passed_constants):
+                return rule
+        return self._rules_by_family.get(call.family)
+
+    @cached_property
+    def _joined_rules(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.size_constants]
 
     @cached_property
     def _winners_by_call(self) -> dict[str, Winner]:
@@ -119,7 +130,7 @@ def _from_rule(
 ) -> Served:
     if objection := needs.objection(rule):
         return Served("script", objection)
-    pick = rule.pick(call.rule_inputs)
+    pick = rule.pick({**call.rule_inputs, **call.passed_constants.as_sizes(rule.size_constants)})
     if not pick.option:
         return Served("script", pick.reason)
     if is_pruned and is_pruned(pick.option.config):

@@ -29,6 +29,12 @@ def run_time_arguments(call: "TritonCall") -> Kwargs:
     return {name: value for name, value in call.arguments.items() if name in names}
 
 
+def integer_constants(call: "TritonCall") -> dict[str, int]:
+    """Return the integers that the caller passes as a `tl.constexpr`."""
+    names = triton_api.constexpr_names(call.kernel)
+    return {name: value for name, value in call.arguments.items() if name in names and type(value) is int}
+
+
 def _sized_values(call: "TritonCall") -> Kwargs:
     """Return the run-time arguments, and the variables of the grid function."""
     variables = {f"grid.{name}": value for name, value in variables_of(call.grid).items()}
@@ -60,6 +66,7 @@ def resized(call: "TritonCall", sizes: Sizes) -> "TritonCall":
     Offsets stay, and so do the sets of tensors that share a storage.
     """
     changed = _resized_values(_sized_values(call), sizes)
+    changed |= {name: sizes[name] for name in integer_constants(call) if name in sizes}
     arguments = {name: changed.get(name, value) for name, value in call.arguments.items()}
     call = replace(call, arguments=arguments)
     if callable(call.grid):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.call_sizes import grid_inputs, sizes_of
 from collectors.backends.triton.hooks import derived_above
-from collectors.backends.triton.identity import call_outline, family_of
+from collectors.backends.triton.identity import call_outline, family_of, passed_constants
 from collectors.backends.triton.inductor import DROPPED_OPTIONS, is_generated
 from collectors.backends.triton.inductor_table import table_entry
 from collectors.backends.triton.launcher import Launcher
@@ -43,6 +43,7 @@ def describe(call: TritonCall, key: CallKey, script: Script) -> Launch:
         scalars=", ".join(f"{name}={value}" for name, value in parameters.items() if name not in constexprs),
         family=family_of(call, key),
         sizes=sizes_of(call),
+        passed_constants=passed_constants(call, key),
         outline=_outline(call),
         constants={name: value for name, value in parameters.items() if name in tunable},
         options=triton_api.default_options() | options,

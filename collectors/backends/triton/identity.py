@@ -1,15 +1,17 @@
 """Identifies a call of a Triton kernel: its key, its family of sizes, and its outline for exported code."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from collectors.backends.triton.call_sizes import grid_inputs, run_time_arguments, sizes_of
+from collectors.backends.triton.call_sizes import grid_inputs, integer_constants, run_time_arguments, sizes_of
 from collectors.backends.triton.inductor import is_generated
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.listed_configs import first_config
 from collectors.io.digests import value_digest
 from collectors.records.call_key import CallKey
 from collectors.records.call_outline import CallOutline
+from collectors.records.passed_constants import PassedConstants
 from collectors.records.served import CallIdentity
 from collectors.records.sizes import rule_inputs
 from collectors.runtime import triton_api
@@ -46,15 +48,21 @@ def key_of(call: "TritonCall") -> CallKey:
     return replace(key, grid=grid, fixed_grid=not callable(call.grid))
 
 
-def family_of(call: "TritonCall", key: CallKey) -> str:
-    """Return a digest that is the same for all calls that differ from this one only in their sizes."""
+def family_of(call: "TritonCall", key: CallKey, varying: Collection[str] = ()) -> str:
+    """Return a digest that is the same for calls that differ only in sizes and the `varying` constants."""
     return family_digest(
         key,
         call.arguments,
-        run_time=run_time_arguments(call),
+        run_time={*run_time_arguments(call), *varying},
         constants=constant_names(call.wrapper),
         with_blocks=not _hooks_set_blocks(call),
     )
+
+
+def passed_constants(call: "TritonCall", key: CallKey) -> PassedConstants:
+    """Return a call's integer constants, with the family that it would have if they were all sizes."""
+    values = integer_constants(call)
+    return PassedConstants(values, family_of(call, key, varying=values)) if values else PassedConstants()
 
 
 def identity_of(call: "TritonCall") -> CallIdentity:
@@ -68,6 +76,7 @@ def identity_of(call: "TritonCall") -> CallIdentity:
         family=family_of(call, key),
         sizes=sizes,
         rule_inputs=rule_inputs(sizes, inputs, key.grid),
+        passed_constants=passed_constants(call, key),
     )
 
 

@@ -22,7 +22,7 @@ from collectors.records.outcomes import Analysis, Build, Status
 from collectors.records.script import Script
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import name_storages, plain, tensors_in
-from collectors.runtime.buffers import buffer_of
+from collectors.runtime.buffers import buffer_of, with_repeated_contents
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.torch_api import storage_id, without_modes
 from collectors.runtime.triton_api import TensorDescriptor
@@ -49,18 +49,24 @@ class TritonRecording(KernelRecording):
     """What is known of each storage, by the `storage_id` of those tensors."""
 
     def as_referred_to(self, reference: LaunchReference) -> "TritonRecording":
-        """At other sizes, keep the contents of only those buffers whose size is unchanged."""
+        """At other sizes, keep the contents of only those buffers whose size is unchanged, or repeat them."""
         if reference == self.reference:
             return self
         call = replace(self.call, grid_terms=reference.grid_terms)
         if not reference.sizes:
             return replace(self, reference=reference, call=call)
         call = resized(call, dict(reference.sizes))
-        known = {(buffer.name, buffer.size_bytes): buffer for buffer in self.buffers.values()}
+        known = {buffer.name: buffer for buffer in self.buffers.values()}
         buffers = {}
         for storage, (name, tensor) in name_storages(call.arguments).items():
-            if buffer := known.get((name, tensor.untyped_storage().nbytes())):
+            buffer = known.get(name)
+            size_bytes = tensor.untyped_storage().nbytes()
+            if buffer and buffer.size_bytes == size_bytes:
                 buffers[storage] = buffer
+            elif buffer and reference.repeats_contents:
+                buffers[storage] = with_repeated_contents(
+                    buffer_of(name, tensor, with_contents=False), buffer
+                )
         return TritonRecording(self.launch, reference, call, buffers)
 
     def program(self, config: Config) -> Program:
@@ -108,12 +114,17 @@ class TritonRecording(KernelRecording):
         return TritonLaunch(program)
 
     def size_tests(self, tiling: Config) -> SizeTests:
-        """Return no tests for a tiling whose IR cannot be had. No evidence can be had for it either."""
+        """Return no tests for a tiling whose IR cannot be had. No evidence can be had for it either.
+
+        Constants that are among the sizes are made run-time arguments, so that their tests stay in the IR.
+        """
+        size_constants = self.launch.passed_constants.as_sizes(dict(self.reference.sizes))
+        integers = {*self.launch.key.integers, *size_constants}
         try:
             with failing_as(Status.COMPILE_ERROR):
                 arguments, _ = Launcher(self.call, tiling).resolve()
-                ir, names = triton_api.ir_with_names(self.call.kernel, arguments)
-            return size_tests(ir, [name if name in self.launch.key.integers else None for name in names])
+                ir, names = triton_api.ir_with_names(self.call.kernel, arguments, size_constants)
+            return size_tests(ir, [name if name in integers else None for name in names])
         except (CandidateFailed, IRError):
             return SizeTests()
 
