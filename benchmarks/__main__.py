@@ -22,6 +22,8 @@ PROGRAMS = {
     "optimize": "benchmarks.optimize",
     "programs": "benchmarks.whole_programs",
     "ranges": "benchmarks.ranges",
+    "rules": "benchmarks.rules.scoring",
+    "rules-sweep": "benchmarks.rules.sweep",
     "scripted-llm": "benchmarks.scripted_llm",
     "sealed": "benchmarks.libraries.sealed",
     "sealed-live": "benchmarks.libraries.sealed_live",

@@ -1,0 +1,1 @@
+"""Scores rules by replay, on kernels that were swept over a range of sizes."""
