@@ -5,7 +5,6 @@ a few microseconds, and sees the kernels of every library, and those inside CUDA
 """
 
 import contextlib
-import ctypes
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -13,15 +12,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
-from packaging.version import Version
 
 from collectors.imports import when_imported
 from collectors.runtime.triton_api import Autotuner, JITFunction
 
 CLOCK_MARGIN_S = 0.001
 """The GPU idles for this long on each side of a window's edge, as its clock is not quite the host's."""
-_HOST_CALL_KINDS = (4, 5)
-"""CUPTI_ACTIVITY_KIND_DRIVER and CUPTI_ACTIVITY_KIND_RUNTIME."""
 _INDUCTOR_AUTOTUNER_MODULE = "torch._inductor.runtime.triton_heuristics"
 
 
@@ -45,20 +41,11 @@ def tracing() -> Iterator[list[Activity]]:
     """Yield a list that, once the block has ended, holds what the GPU ran in it."""
     activities: list[Activity] = []
     with torch.autograd.profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True) as profiler:
-        _stop_tracing_host_calls()
         yield activities
     assert profiler.kineto_results
     for event in profiler.kineto_results.events():
         if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation():
             activities.append(Activity(event.start_ns(), event.end_ns(), event.name()))
-
-
-def _stop_tracing_host_calls() -> None:
-    """Have NVIDIA's profiling library record no calls of the host. Torch has no setting for that."""
-    if torch.version.cuda:
-        cupti = ctypes.CDLL(f"libcupti.so.{Version(torch.version.cuda).major}")  # Torch has loaded it.
-        for kind in _HOST_CALL_KINDS:
-            cupti.cuptiActivityDisable(kind)
 
 
 def settled_time_ns() -> int:
