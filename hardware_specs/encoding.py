@@ -11,6 +11,8 @@ def decode_text(content: bytes) -> str:
 
     Any bytes give some text, so a caller that must refuse binary files has to look at the result.
     """
+    if content.isascii() and b"\0" not in content:  # This spares most commands a slow import.
+        return content.decode("ascii")
     from charset_normalizer import from_bytes
 
     # The standard library tells the Unicode encodings apart by their marks and their zero bytes.

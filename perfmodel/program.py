@@ -11,9 +11,11 @@ names of their fields must not change.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:  # `tuner exec` reads records that come with these, and starts sooner without numpy.
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Buffer:
 
     name: str
     size_bytes: int
-    contents: NDArray[np.uint8] | None = field(default=None, compare=False, repr=False)
+    contents: "NDArray[np.uint8] | None" = field(default=None, compare=False, repr=False)
     """The raw bytes of integer data, where they are known. Such data may decide addresses and loops."""
     element: str = ""
     """The element type of the first tensor in the buffer, as the IR names it."""

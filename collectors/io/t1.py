@@ -10,8 +10,6 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from collectors.errors import InputError
 from collectors.io.json_text import JsonObject, JsonValue
 
@@ -120,6 +118,8 @@ def _translate(expression: object, parameters: _Parameters) -> str:
 
 def _shared_bytes(kernel: JsonObject, parameters: _Parameters) -> str:
     """Return an expression for the dynamic shared memory, which includes each `Local` argument."""
+    import numpy as np
+
     terms = [str(kernel.get("SharedMemory") or 0)]
     for argument in kernel["Arguments"]:
         if argument["MemoryType"] == "Local":

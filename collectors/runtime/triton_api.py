@@ -1,4 +1,4 @@
-"""All our use of Triton's private API, so that a new Triton can break only this file.
+"""Our use of Triton's private API, so that a new Triton can break only this file and `direct_launch.py`.
 
 A wrapper is what a script calls: an autotuner, `triton.heuristics`, or the kernel itself, a `JITFunction`.
 Each has a method `run`, which we replace to see its launches. The file has four parts: the driver, hooks on

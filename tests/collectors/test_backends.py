@@ -74,11 +74,11 @@ def tune(command, member, length):
     return command.kernels(member.script, "--kernel", member.name, *member.fixed, *space, "--", length)[0]
 
 
-def serve(interpreted, member, *arguments):
+def serve(interpreted, member, *arguments, script=None):
     """Returns the programs and the block of each launch. The script checks its own results."""
     (interpreted.folder / "main.py").write_text(SERVED_MAIN)
     interpreted.environment["SHOW_LAUNCHES"] = "1"
-    done = interpreted.python("main.py", member.script, *arguments)
+    done = interpreted.python("main.py", script or member.script, *arguments)
     interpreted.environment["SHOW_LAUNCHES"] = ""
     assert done.returncode == 0, done.stderr
     assert "wrong" not in done.stdout
@@ -160,6 +160,21 @@ def test_the_winner_is_served_on_a_gpu(tuner, member):
         rf"{member.name}, {member.backend}\S*: serving .*'{member.block}': 256",
         done.stderr.replace("kernel:", "triton:"),
     )
+
+
+def test_a_cuda_winner_is_served_among_misses_and_at_new_addresses_that_are_aligned(interpreted):
+    cuda = MEMBERS[-1]
+    tune(interpreted, cuda, LENGTH)
+    source = cuda.script.read_text().partition("x = cupy.random")[0]
+    (script := interpreted.folder / "mixed.py").write_text(f"""{source}
+x = cupy.ones(n, dtype=cupy.float32)
+for count, offset in ((n - 1, 0), (n - 2, 0), (n, 0), (n, 4), (n, 1), (n - 3, 0), (n, 0)):
+    y = cupy.zeros(n + offset, dtype=cupy.float32)[offset:]
+    kernel(((n + 31) // 32,), (32,), (y, x, cupy.int32(count)))
+    print("right" if y.sum() == 2 * count else "wrong")
+""")
+    launches = serve(interpreted, cuda, LENGTH, script=script)
+    assert [block for _, block in launches] == [32, 32, 256, 256, 32, 32, 256]
 
 
 def test_a_cuda_kernel_with_a_lasting_variable_is_tuned_but_never_served(interpreted):

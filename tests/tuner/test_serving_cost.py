@@ -154,3 +154,18 @@ def test_a_copy_of_a_kernel_and_a_second_serving_start_afresh(passes):
         serve(Tuned(), "script", None, import_module)
         assert (warps(twin), warps(kernel)) == (4, 4)
     """)
+
+
+def test_the_screen_lets_through_every_size_of_a_rule_and_of_a_winner_beside_it(passes):
+    passes("""
+        from benchmarks.serving.results import rule_for
+        from tuner.winners.rule import Bounds
+
+        kernel = kernel_named("served", scale_first)
+        call = identity_of(TritonCall.of(kernel, (*tensors, 64, 64, 64, 0.5), {"grid": grid, "BLOCK": 64}))
+        rule = rule_for(call, {"num_warps": 2}, gpu, axes={"rows": Bounds(3, 9)})
+        serve(Tuned((winner_for(call, {"num_warps": 8}, gpu),), (rule,)), "script", None, import_module)
+        for rows, step in ((2, 64), (3, 5), (10, 64), (9, 7), (64, 64), (64, 5), (65, 64), (5, 64)):
+            kernel[grid](*tensors, rows, 64, step, 0.5, BLOCK=64)
+        assert [warps for warps, *_ in launched] == [4, 2, 4, 2, 8, 4, 4, 2]
+    """)

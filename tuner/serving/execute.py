@@ -39,6 +39,8 @@ def execute(
     tuned = servable_results(results, exact, optional=counting or fallback == "predicted")
     if notice := outdated_notice(tuned):
         print(notice, file=sys.stderr)
+    if not (tuned.results or counting or fallback == "predicted"):
+        return _run(_command(script, tuned), dict(os.environ)), []
     with tempfile.TemporaryDirectory() as folder:
         snapshot = Path(folder, "winners.json")
         snapshot.write_text(as_json(tuned.winners, tuned.rules))
