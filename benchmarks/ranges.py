@@ -8,14 +8,13 @@ its whole space is then timed. Three rivals are compared with the best of that: 
 import contextlib
 import json
 import math
-import random
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median_high
 
 from benchmarks.command_line import new_parser
 from benchmarks.configs import all_configs, times_in_turn_us
 from benchmarks.processes import new_folder, results_folder, space_flags, tuner_json
+from benchmarks.rules.families import Family
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CORPUS
 from collectors.devices.gpu import GpuWorker, LocalGpu
@@ -31,27 +30,9 @@ RETIMED = 3
 RIVAL_NAMES = ("the rule", "the nearest shape", "the script")
 
 
-@dataclass
-class RangeCase:
-    arguments: str
-    """The script's arguments, with each range's name in braces."""
-    ranges: dict[str, tuple[int, int]]
-    space: dict[str, list[int]]
-
-    def random_shapes(self, seed):
-        """Return the script's arguments at distinct sizes that are uniform in the logarithm."""
-        generator = random.Random(seed)
-        shapes = []
-        for _ in range(SHAPES):
-            sizes = {}
-            for name, (low, high) in self.ranges.items():
-                sizes[name] = round(2 ** generator.uniform(math.log2(low), math.log2(high)))
-            shapes.append(tuple(self.arguments.format(**sizes).split()))
-        return list(dict.fromkeys(shapes))
-
-
 CASES = {
-    "layer_norm": RangeCase(
+    "layer_norm": Family(
+        script=CORPUS / "layer_norm.py",
         arguments="2048 {WIDTH}",
         ranges={"WIDTH": (128, 32768)},
         space={
@@ -60,12 +41,14 @@ CASES = {
             "num_stages": [3],
         },
     ),
-    "causal_attention": RangeCase(
+    "causal_attention": Family(
+        script=CORPUS / "causal_attention.py",
         arguments="1 2 {LENGTH}",
         ranges={"LENGTH": (64, 8192)},
         space={"ROWS": [16, 32, 64, 128], "STEP": [32, 64, 128], "num_warps": [4, 8], "num_stages": [2, 3]},
     ),
-    "column_sum": RangeCase(
+    "column_sum": Family(
+        script=CORPUS / "column_sum.py",
         arguments="{ROWS} {COLUMNS}",
         ranges={"ROWS": (128, 16384), "COLUMNS": (128, 16384)},
         space={
@@ -80,7 +63,7 @@ CASES = {
 
 def tune(script, case, folder):
     """Tune a case over its ranges, and return the result at each shape that was tuned."""
-    flags = [f"--range={name}={low}..{high}" for name, (low, high) in case.ranges.items()]
+    flags = [f"--range={text}" for text in case.range_texts]
     flags += space_flags(case.space)
     result = tuner_json("run", script, "--budget", BUDGET, *flags, "--", *case.arguments.split(), cwd=folder)
     (folder / "run.json").write_text(json.dumps(result))
@@ -114,9 +97,9 @@ def slowdowns(rivals, configs, launch, compiler, gpu_worker):
 
 def score(name, seed, folder, workers, gpu_worker, gpu):
     case = CASES[name]
-    script = CORPUS / f"{name}.py"
+    script = case.script
     tuned = tune(script, case, folder)
-    shapes = case.random_shapes(seed)
+    shapes = [tuple(shape.split()) for shape in case.random_shapes(seed, SHAPES)]
     capture = workers.capture_all([find_script(script, shape) for shape in shapes], gpu, on_gpu=False)
     rows = []
     for launch, pick in zip(capture.launches, pick_all(script, shapes, folder, gpu), strict=True):
