@@ -148,6 +148,10 @@ class Recording(ABC):
         """Return the arguments that are seeds or raw addresses, on which no choice depends."""
         return set()
 
+    def data_arguments(self) -> set[str]:
+        """Return the run-time arguments whose values are known to steer no address, loop, branch or grid."""
+        return set()
+
     def is_pruned(self, config: Config) -> bool:
         """Return whether the script rules a configuration out."""
         return False
@@ -189,6 +193,9 @@ class CaptureLog(Protocol):
 
     def note_tensors(self, tensors: Iterable[Tensor]) -> None:
         """Note that a kernel takes these tensors, so that they count as being on the GPU."""
+
+    def recording_of(self, call_digest: str) -> Recording:
+        """Return the recording of a kernel's launch that has been made."""
 
     def note_new(self, launch: Launch) -> None:
         """Note that a launch has been recorded, which shows that the script is not yet repeating itself."""

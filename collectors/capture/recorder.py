@@ -78,6 +78,10 @@ class Recorder:
         if self._with_operators:
             mark_on_gpu(tensors)
 
+    def recording_of(self, call_digest: str) -> Recording:
+        each_backends = (recorder.recordings() for recorder in self._recorders)
+        return next(recordings[call_digest] for recordings in each_backends if call_digest in recordings)
+
     def note_new(self, launch: Launch) -> None:
         self._settling.note_new(launch)
 

@@ -1,6 +1,6 @@
 """The one identity of a call, which capture, the store and serving all use."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from hashlib import sha256
@@ -38,6 +38,11 @@ class CallKey:
         """The key as it is stored, which is called a call digest: the kind, a colon and a hash."""
         values = tuple(getattr(self, field.name) for field in fields(self))  # `astuple` would copy them all.
         return f"{self.kind}:{sha256(repr(values).encode()).hexdigest()[:24]}"
+
+    def differs_only_in(self, other: "CallKey", names: Collection[str]) -> bool:
+        """Return whether another key is this one, but for the values of some run-time integers."""
+        own_values = {name: self.integers[name] for name in names}
+        return self == replace(other, integers={**other.integers, **own_values})
 
     def without_integers(self) -> "CallKey":
         """Return the key with every run-time integer set to 0."""

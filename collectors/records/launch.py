@@ -12,6 +12,7 @@ from collectors.errors import InputError
 from collectors.records.call_key import CallKey
 from collectors.records.call_outline import CallOutline
 from collectors.records.config import UNSET_OPTIONS, Config, Setting
+from collectors.records.data_kind import DataKind
 from collectors.records.launch_details import LaunchDetails
 from collectors.records.passed_constants import PassedConstants
 from collectors.records.script import Script
@@ -85,6 +86,8 @@ class Launch:
     """Whether the script had asked torch for deterministic algorithms."""
     in_graph: bool = False
     """Whether the call is first made while a CUDA graph is being captured."""
+    data_kinds: tuple[DataKind, ...] = ()
+    """If the calls differ in data that steer them, the main kinds of those. The first kind is tuned on."""
     cut_short_s: float | None = None
     """If the script may never end, how long it had run when its capture stopped it."""
     serving_obstacle: str = ""

@@ -64,6 +64,11 @@ class _Details(Struct, frozen=True, tag=True):
         """The call digests of the launches that are made inside this one."""
         return ()
 
+    @property
+    def counters(self) -> tuple[str, ...]:
+        """A host function's integer arguments that are mere data, so that they may have any value."""
+        return ()
+
 
 class TritonDetails(_Details, frozen=True):
     """The details of a launch of a Triton kernel."""
@@ -90,6 +95,7 @@ class HostDetails(_Details, frozen=True):
 
     marked: MarkedFunction | None = None
     inner: tuple[str, ...] = ()
+    counters: tuple[str, ...] = ()
 
 
 class CudaDetails(_Details, frozen=True):

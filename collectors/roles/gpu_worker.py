@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -17,14 +18,16 @@ from typing import Any
 import torch
 
 from collectors.backends.backend import LiveCall
+from collectors.backends.data_kinds import rank_of_data
 from collectors.backends.registry import backend_of, intercept_calls
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.script import ScriptFailed, run_script
 from collectors.errors import RunError, Uncheckable, answered
 from collectors.measure import gpu_memory, timing
 from collectors.measure.guarded_copies import GuardedCopies
+from collectors.measure.other_data import OtherData
 from collectors.measure.runner import GpuRunner
-from collectors.measure.snapshots import eager_graphs, stopper_for_rerun, take_snapshots
+from collectors.measure.snapshots import Snapshots, eager_graphs, stopper_for_rerun, take_snapshots
 from collectors.process import requests
 from collectors.process.requests import Opened, OpenLaunch
 from collectors.records.outcomes import Confirmation, Measurement, Status
@@ -39,7 +42,8 @@ class GpuWorkerRole(Role):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._runners: dict[str, GpuRunner] = {}
-        self._snapshots: dict[str, LiveCall] = {}
+        self._other_data: dict[str, OtherData] = {}
+        self._snapshots: dict[str, Snapshots] = {}
         self._inside_script = False
         self._has_freed_storages = False
         silence(1)  # The user has seen the script's output once already.
@@ -65,10 +69,8 @@ class GpuWorkerRole(Role):
 
         In that case this returns only once the launches are released, and its None is the reply to that.
         """
-        launch = request.launch
-        snapshot = self._snapshots.get(launch.call_digest)
-        if snapshot and request.self_contained:
-            return self._open(request, backend_of(launch).from_snapshot(snapshot, launch))
+        if snapshot := self._snapshot_of(request, rank=0):
+            return self._open(request, snapshot)
         is_outermost = not self._inside_script
         try:
             self._run_script_to_launch(request)
@@ -81,6 +83,7 @@ class GpuWorkerRole(Role):
 
     def release(self, request: requests.ReleaseLaunches) -> None:
         self._runners.clear()
+        self._other_data.clear()
         if self._has_freed_storages:  # A snapshot, or a module that stays imported, may still hold them.
             raise RunError("some of the script's tensors were freed, so a new process must take over.")
         if not self._inside_script:
@@ -94,13 +97,23 @@ class GpuWorkerRole(Role):
         return self._runners[request.call_digest].measure(request.config, request.methods, effort)
 
     def confirm(self, request: requests.ConfirmConfig) -> Confirmation:
-        return self._runners[request.call_digest].confirm(request.config, request.challenge)
+        objection = self._other_data[request.call_digest].objection(request.config)
+        return objection or self._runners[request.call_digest].confirm(request.config, request.challenge)
 
     def compile(self, request: requests.CompileConfig) -> Measurement:
         return self._runners[request.call_digest].compile(request.config)
 
     def compare(self, request: requests.CompareConfigs) -> list[list[Measurement]]:
-        return self._runners[request.call_digest].compare(request.configs, request.method)
+        rounds = self._runners[request.call_digest].compare(request.configs, request.method)
+        return self._other_data[request.call_digest].averaged(rounds, request.configs, request.method)
+
+    def _snapshot_of(self, request: OpenLaunch, rank: int) -> LiveCall | None:
+        """Return the copy of a launch's call with one of its kinds of data, if one can stand for the call."""
+        launch = request.launch
+        snapshot = self._snapshots.get(launch.call_digest, {}).get(rank)
+        if not (snapshot and request.self_contained):
+            return None
+        return backend_of(launch).from_snapshot(snapshot, launch)
 
     def _run_script_to_launch(self, request: OpenLaunch) -> None:
         """Run the script, and answer requests from inside the launch. Further launches nest there."""
@@ -114,7 +127,8 @@ class GpuWorkerRole(Role):
         def stop_at_launch(call: LiveCall, proceed: Callable[[], Any]) -> Any:
             with other_threads:
                 stopper.raise_if_stopped()
-                if wanted := backend.as_launch(call, launch):
+                wanted = backend.as_launch(call, launch)
+                if wanted and rank_of_data(wanted, launch.data_kinds) == 0:
                     stopper.dismiss()
                     graphs.close()
                     self._answer_from_inside(request, wanted)
@@ -129,7 +143,10 @@ class GpuWorkerRole(Role):
         except ScriptFailed as failure:
             if isinstance(failure.__cause__, torch.OutOfMemoryError):
                 raise RunError(gpu_memory.EXHAUSTED) from None
-            raise RunError(f"{failure}. It must make the same launches on every run.") from None
+            if not launch.data_kinds:
+                raise RunError(f"{failure}. It must make the same launches on every run.") from None
+        _forget_script()  # The script's data differ from run to run, so its first call has to do.
+        self._run_script_to_launch(replace(request, launch=replace(launch, data_kinds=())))
 
     def _answer_from_inside(self, request: OpenLaunch, call: LiveCall) -> None:
         self._inside_script = True
@@ -150,12 +167,21 @@ class GpuWorkerRole(Role):
                 self._has_freed_storages |= copies.has_freed_storages
                 runner = GpuRunner(copies)
                 reason, time_us = runner.learn_baseline()
+                self._other_data[request.launch.call_digest] = self._open_other_data(request)
         except CandidateFailed as failure:
             if isinstance(failure.__cause__, torch.OutOfMemoryError):
                 return Opened(refusal=gpu_memory.NO_ROOM, no_room=True)
             return Opened(refusal=f"its own configuration fails: {failure}", damaged=True)
         self._runners[request.launch.call_digest] = runner
         return Opened(time_us, reason)
+
+    def _open_other_data(self, request: OpenLaunch) -> OtherData:
+        other_data = OtherData(request.roundings)
+        kinds = request.launch.data_kinds
+        for rank in range(1, len(kinds)):
+            if snapshot := self._snapshot_of(request, rank):
+                other_data.add(snapshot, weight=kinds[rank].weight / kinds[0].weight)
+        return other_data
 
 
 def _forget_script() -> None:

@@ -2,6 +2,9 @@
 
 import pytest
 
+from collectors.capture.find_script import find_script
+from hardware_specs import load_gpu
+
 
 @pytest.mark.parametrize(("kind", "name"), [("kernel", "add_scaled"), ("function", "residual")])
 def test_an_update_that_is_scaled_to_nothing_is_tuned_and_checked(interpreted, kind, name):
@@ -12,3 +15,64 @@ def test_an_update_that_is_scaled_to_nothing_is_tuned_and_checked(interpreted, k
         interpreted.script("scaled_residual"), "--kernel", name, *space, "--", kind
     )
     assert kernel["best"]["config"]["BLOCK"] == 64
+
+
+@pytest.mark.parametrize(
+    ("phases", "length"),
+    [
+        (("1:1", "512:1"), 512),
+        (("1:30", "512:8"), 512),
+        (("1024:2", "64:50"), 64),
+        (("512:200", "64:3"), 512),
+        (("512:2", "64:3", "500:2"), 512),
+        (("1:1", "64:2", "512:9"), 512),
+    ],
+)
+def test_a_launch_is_analysed_on_the_data_of_its_steady_state(workload, phases, length):
+    [loop] = workload("bags", *phases).loops
+    assert loop.iterations == length / 32
+
+
+@pytest.mark.parametrize(
+    ("phases", "block", "fault"),
+    [
+        (("1:1", "512:3"), 16, None),
+        (("512:1", "3:3"), 32, "`out` is off"),
+        (("3:1", "512:3"), 32, "another of the script's calls"),
+    ],
+)
+def test_a_launch_is_measured_on_its_usual_data_and_checked_on_the_others(interpreted, phases, block, fault):
+    space = ("--space", "BLOCK=16,32", "--space", "num_warps=4", "--space", "num_stages=3")
+    [kernel] = interpreted.kernels(interpreted.script("bags"), *space, "--", *phases)
+    assert kernel["best"]["config"]["BLOCK"] == block
+    details = [trial["detail"] for trial in kernel["trials"] if trial["status"] != "ok"]
+    assert fault in details[0] if fault else not details
+    assert any("another" in detail for detail in details) == ("another" in (fault or ""))
+
+
+@pytest.mark.parametrize(
+    ("function", "calls"),
+    [
+        ("as_integer", [3]),
+        ("as_length", [1, 1, 1]),
+        ("in_rare_branch", [1, 1, 1]),
+        ("as_float_bound", [1, 1, 1]),
+    ],
+)
+def test_a_step_makes_new_calls_only_if_it_may_steer(workers, tuner, function, calls):
+    script = find_script(tuner.script("stepped"), (function, "1", "2", "3"))
+    found = workers.capture_all([script], load_gpu("H100"), on_gpu=False, hosts=True)
+    assert [launch.calls for launch in found.launches if launch.kernel == function] == calls
+
+
+def test_a_function_with_a_counter_is_searched_once_and_served_at_every_step(interpreted):
+    script = interpreted.script("stepped")
+    [function] = interpreted.kernels(script, "--kernel", "as_scale", "--budget", 4, "--", "as_scale", 1, 2, 3)
+    block = function["best"]["config"]["BLOCK"]
+    assert function["calls"] == 3
+    assert block > 16
+    interpreted.environment["SHOW_LAUNCHES"] = "1"
+    main = interpreted.folder / "main.py"
+    main.write_text(f"import runpy, tuner\ntuner.apply()\nrunpy.run_path({str(script)!r})")
+    served = interpreted.python(main, "as_scale", 5, 16, 70000)
+    assert served.stdout.splitlines() == [f"launch partial_sums {2048 // block} {block}"] * 3, served.stderr

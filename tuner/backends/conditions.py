@@ -106,6 +106,8 @@ def exact_size_tests(winner: Winner) -> list[str]:
         tests.append(f'args["{tensor}"].shape == {_tuple_code(shape)}')
     for name, size in winner.sizes.items():
         is_integer_argument = name.isidentifier() and name not in (*outline.values, *outline.computed)
+        if name in winner.counters:
+            continue
         if not is_of_grid(name) and (is_integer_argument or ".stride(" in name):
             tests.append(f"{size_code(name)} == {size}")
     return tests

@@ -128,6 +128,7 @@ class LaunchStore:
             grid_terms=launch.details.grid_terms,
             scalings=launch.details.scalings,
             marked=launch.details.marked,
+            counters=launch.details.counters,
             outline=launch.outline,
             check_version=CHECK_VERSION,
             bitwise=selection.bitwise,

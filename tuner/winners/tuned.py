@@ -73,7 +73,7 @@ class Tuned:
         """
         if call.obstacle:
             return Served("script", call.obstacle)
-        if winner := self._winners_by_call.get(call.call_digest):
+        if winner := self._winners_by_call.get(call.call_digest) or self._winner_with_counters(call):
             return _from_winner(winner, needs)
         if rule := self._rule_for(call):
             return _from_rule(rule, call, needs, is_pruned)
@@ -83,6 +83,9 @@ class Tuned:
 
     def free_integers(self, kernel: str) -> set[str]:
         """Return the arguments that may be anything in every tuned call of a kernel with this name."""
+        winners = [winner for winner in self.winners if winner.kernel == kernel]
+        if winners and all(winner.counters for winner in winners):
+            return set.intersection(*(set(winner.counters) for winner in winners))
         families = {result.family for result in self.results if result.kernel == kernel}
         if not families or not families <= self._rules_by_family.keys():
             return set()
@@ -98,6 +101,13 @@ class Tuned:
     @cached_property
     def _joined_rules(self) -> list[Rule]:
         return [rule for rule in self.rules if rule.size_constants]
+
+    def _winner_with_counters(self, call: CallIdentity) -> Winner | None:
+        """Return the winner of a call that differed from this one only in counters, such as a step."""
+        for winner in reversed(self.winners):
+            if winner.counters and winner.family == call.family and winner.is_for_sizes(call.rule_inputs):
+                return winner
+        return None
 
     @cached_property
     def _winners_by_call(self) -> dict[str, Winner]:

@@ -73,6 +73,8 @@ class Winner:
     """With `grid_terms`, how the launch's grid must follow the configuration."""
     marked: MarkedFunction | None = None
     """For a host function without `tuner.param`, the places in its source where the values go."""
+    counters: tuple[str, ...] = ()
+    """A host function's integer arguments that are mere data. The winner is for any values of them."""
     outline: CallOutline | None = None
     """The dtypes and the values by which exported code can recognise the call."""
     check_version: int = 0
@@ -97,6 +99,10 @@ class Winner:
     def kind(self) -> str:
         """The thing that was called: Triton's `autotuner`, `heuristics` or `kernel`, or `host` or `cuda`."""
         return self.site.partition(":")[0]
+
+    def is_for_sizes(self, sizes: Sizes) -> bool:
+        """Return whether a call of the winner's family has its sizes, whatever the call's counters are."""
+        return {**sizes, **{name: self.sizes[name] for name in self.counters}} == self.sizes
 
     @property
     def source_file(self) -> str:

@@ -1,5 +1,7 @@
 """Keeps the distinct launches of CUDA and HIP kernels, without keeping their arrays alive."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -9,6 +11,7 @@ from collectors.backends.cuda.parameter_types import check_argument_types
 from collectors.backends.cuda.recording import CudaRecording
 from collectors.backends.cuda.rtc import compiler_for
 from collectors.backends.cuda.source import SourceKernel, declaration
+from collectors.backends.data_kinds import DataKinds, tensor_names
 from collectors.errors import NotCovered
 from collectors.records.launch import Launch
 from collectors.records.launch_details import CudaDetails
@@ -27,9 +30,15 @@ class CudaRecorder(CallRecorder):
     def __init__(self, log: CaptureLog) -> None:
         self._log = log
         self._recordings: dict[str, CudaRecording] = {}
+        self._data: dict[str, DataKinds[CudaRecording]] = {}
 
     def recordings(self) -> dict[str, CudaRecording]:
-        return self._recordings
+        recordings = {}
+        for call_digest, first in self._recordings.items():
+            data = self._data[call_digest]
+            launch = replace(first.launch, data_kinds=data.reported())
+            recordings[call_digest] = replace(data.steady() or first, launch=launch)
+        return recordings
 
     def refusals(self) -> list[str]:
         return refusals()
@@ -41,6 +50,9 @@ class CudaRecorder(CallRecorder):
             with without_modes():
                 self._recordings[call_digest] = self._record(call)
             self._log.note_new(self._recordings[call_digest].launch)
+            self._data[call_digest] = DataKinds(tensor_names(call.arguments, with_floats=False))
+        with without_modes():
+            self._data[call_digest].note(call, keep=lambda: self._record(call))
         self._log.count_kernel_call(call_digest)
 
     def _check_covered(self, call: CudaCall) -> None:

@@ -29,5 +29,6 @@ class HostBackend(Backend):
         listen(show_call)
 
     def as_launch(self, call: LiveCall, launch: Launch) -> LiveCall | None:
-        is_launch = isinstance(call, HostCall) and call.name == launch.kernel and call.key() == launch.key
-        return call if is_launch else None
+        if not (isinstance(call, HostCall) and call.name == launch.kernel):
+            return None
+        return call if launch.key.differs_only_in(call.key(), launch.details.counters) else None

@@ -7,11 +7,14 @@ from dataclasses import replace
 from types import FrameType
 
 from collectors.backends.backend import CallRecorder, CaptureLog
+from collectors.backends.data_kinds import DataKinds, tensor_names
 from collectors.backends.host.call import HostCall
+from collectors.backends.host.counters import counters_of
 from collectors.backends.host.on_cpu import copy_to_cpu
 from collectors.backends.host.recording import HostRecording
 from collectors.blame import our_code
 from collectors.errors import InputError
+from collectors.records.call_key import CallKey
 from collectors.records.config import Setting
 from collectors.records.launch import ALL_KEPT, Launch
 from collectors.records.launch_details import HostDetails
@@ -27,13 +30,21 @@ class HostRecorder(CallRecorder):
     def __init__(self, log: CaptureLog) -> None:
         self._log = log
         self._recordings: dict[str, HostRecording] = {}
+        self._data: dict[str, DataKinds[HostCall]] = {}
+        self._counters: dict[str, tuple[str, ...]] = {}
         # The call that asked last. Its digest is empty if it is not recorded.
         self._frame_identity: tuple[int, int] | None = None
         self._call_digest = ""
         self._asked: set[str] = set()
 
     def recordings(self) -> dict[str, HostRecording]:
-        return self._recordings
+        recordings = {}
+        for call_digest, first in self._recordings.items():
+            data = self._data[call_digest]
+            launch = first.launch.with_details(counters=self._counters_of(call_digest))
+            launch = replace(launch, data_kinds=data.reported())
+            recordings[call_digest] = HostRecording(launch, data.steady() or first.call)
+        return recordings
 
     @our_code
     def __call__(
@@ -85,15 +96,36 @@ class HostRecorder(CallRecorder):
         marks = self._marks_of(frame)
         if is_marked and not (marks and call.is_self_contained):
             return ""
-        call_digest = call.key().digest
+        call_digest = self._digest_for(call.key())
         if call_digest not in self._recordings:
             kept = sum(recording.launch.kernel == call.name for recording in self._recordings.values())
             if is_marked and kept >= ALL_KEPT:
                 return ""
             self._recordings[call_digest] = HostRecording(self._describe(call, marks), copy_to_cpu(call))
+            self._data[call_digest] = DataKinds(tensor_names(call.arguments, with_floats=False))
             self._log.note_new(self._recordings[call_digest].launch)
+        self._data[call_digest].note(call, keep=lambda: copy_to_cpu(call))
         self._log.count_call(call_digest)
         return call_digest
+
+    def _digest_for(self, key: CallKey) -> str:
+        """Return the digest of the recorded call that differs only in its counters, or else the key's own."""
+        if key.digest in self._recordings:
+            return key.digest
+        for call_digest, recording in self._recordings.items():
+            known = recording.launch.key
+            counters = self._counters_of(call_digest) if known.source == key.source else ()
+            if counters and known.differs_only_in(key, counters):
+                return call_digest
+        return key.digest
+
+    def _counters_of(self, call_digest: str) -> tuple[str, ...]:
+        """Return the counters of a recorded call that has ended."""
+        if call_digest not in self._counters:
+            host = self._recordings[call_digest]
+            kernels = [self._log.recording_of(inner) for inner in host.launch.details.inner]
+            self._counters[call_digest] = counters_of(host, kernels)
+        return self._counters[call_digest]
 
     def _marks_of(self, frame: FrameType) -> MarkedFunction | None:
         place = os.path.basename(frame.f_code.co_filename), frame.f_code.co_qualname

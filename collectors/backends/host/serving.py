@@ -31,7 +31,8 @@ class _HostServer(threading.local):
 
     def __init__(self, decider: Decider) -> None:
         self._decider = decider
-        self._caches: dict[CodeType, CallCache[Ruling]] = {}
+        self._caches: dict[CodeType, tuple[list[str], CallCache[Ruling]]] = {}
+        """For each function, the arguments that tell its calls apart, and the rulings on those calls."""
         self._first_names: dict[CodeType, str] = {}
         self._configs: dict[CodeType, Config] = {}
 
@@ -47,11 +48,13 @@ class _HostServer(threading.local):
 
     def _look_up(self, frame: FrameType) -> Config:
         code = frame.f_code
-        names = argument_names(code)
         if code not in self._caches:
-            self._caches[code] = CallCache(names, (), self._decide)
+            counters = self._decider.free_integers(code.co_name)
+            names = [name for name in argument_names(code) if name not in counters]
+            self._caches[code] = names, CallCache(names, (), self._decide)
+        names, cache = self._caches[code]
         self._frame = frame
-        served, counter = self._caches[code].find(tuple(map(frame.f_locals.get, names)), {})
+        served, counter = cache.find(tuple(map(frame.f_locals.get, names)), {})
         del self._frame  # It would keep the call's tensors alive.
         counter.calls.value += 1
         return served.config or {}

@@ -4,12 +4,16 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from collectors.backends.backend import CallRecorder, CaptureLog, TooManyLaunches
+from collectors.backends.data_kinds import DataKinds, tensor_names
 from collectors.backends.triton.call import TritonCall
+from collectors.backends.triton.data_integers import steering_tensors
 from collectors.backends.triton.identity import family_of
+from collectors.backends.triton.inductor import is_generated
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.recording import TritonRecording, record
 from collectors.backends.triton.shape_sample import ShapeSample
@@ -32,10 +36,17 @@ class TritonRecorder(CallRecorder):
         self._log = log
         self._recordings: dict[str, TritonRecording] = {}
         self._families: dict[str, ShapeSample] = defaultdict(ShapeSample)
+        self._data: dict[str, DataKinds[TritonRecording]] = {}
+        self._steering_tensors: dict[str, set[str]] = {}
+        """For each family, the tensors whose contents bear on a call's time."""
         self._lock = threading.RLock()
 
     def recordings(self) -> dict[str, TritonRecording]:
-        recordings = dict(self._recordings)
+        recordings = {}
+        for call_digest, first in list(self._recordings.items()):
+            data = self._data[call_digest]
+            launch = replace(first.launch, data_kinds=data.reported())
+            recordings[call_digest] = replace(data.steady() or first, launch=launch)
         for sample in self._families.values():
             for call_digest in sample.standing_in:
                 recording = recordings[call_digest]
@@ -68,11 +79,15 @@ class TritonRecorder(CallRecorder):
         recording = self._recordings.get(key.digest)
         recording = recording or self._families[family_of(call, key)].stand_in(call, key, self._log.script)
         is_new = recording is None
-        if is_new:
+        if recording is None:
             _, grid = Launcher(call, {}).resolve(with_hooks=False)
             if min(grid) < 1:
                 return None, False
             recording = self._new_recording(call, key)
+            self._data[key.digest] = DataKinds(self._tensors_that_steer(recording))
+            self._data[key.digest].note(call, keep=lambda: recording)
+        elif recording.stands_for(key):
+            self._data[recording.launch.call_digest].note(call, keep=partial(recording.with_data_of, call))
         if not self._log.on_gpu:
             note_skipped_launch(tensors)
         return recording, is_new
@@ -83,6 +98,17 @@ class TritonRecorder(CallRecorder):
         if len(call.listed) > 1 and not self._log.on_gpu:
             recording.program({})  # It raises as a launch would, if a static assertion rules this one out.
         return replace(recording, launch=replace(recording.launch, in_graph=in_graph))
+
+    def _tensors_that_steer(self, recording: TritonRecording) -> set[str]:
+        """Leave floats out on a fake GPU, which has none, and in Inductor's code, which tests none."""
+        call = recording.call
+        family = recording.launch.family
+        if family not in self._steering_tensors:
+            names = tensor_names(
+                call.arguments, with_floats=self._log.on_gpu and not is_generated(call.kernel)
+            )
+            self._steering_tensors[family] = names and names & steering_tensors(call)
+        return self._steering_tensors[family]
 
     def _keep(self, recording: TritonRecording) -> None:
         self._recordings[recording.launch.call_digest] = recording

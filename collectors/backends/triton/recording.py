@@ -11,7 +11,7 @@ from collectors.backends.backend import KernelRecording
 from collectors.backends.triton.builder import build_kernel
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.call_sizes import resized
-from collectors.backends.triton.data_integers import data_integers
+from collectors.backends.triton.data_integers import data_floats, data_integers
 from collectors.backends.triton.description import describe
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.listed_configs import is_pruned
@@ -148,9 +148,19 @@ class TritonRecording(KernelRecording):
         addresses = {name for name, value in self.launch.key.integers.items() if value >= MIN_ADDRESS}
         return self._data_integers | addresses
 
+    def data_arguments(self) -> set[str]:
+        """Count no argument if heuristics run, since any of them may read it."""
+        return set() if self.call.derived else self._data_integers | data_floats(self.call)
+
+    def with_data_of(self, call: TritonCall) -> "TritonRecording":
+        """Return the recording with the contents of the tensors of a later call of its launch."""
+        return replace(self, buffers=_buffers_of(self.call, call, with_contents=True))
+
     def stands_for(self, other: CallKey) -> bool:
         """Return whether another call differs from this one only in seeds and raw addresses."""
         key = self.launch.key
+        if key == other:
+            return True
         if key.without_integers() != other.without_integers():
             return False
         for name, value in key.integers.items():
@@ -168,10 +178,18 @@ class TritonRecording(KernelRecording):
 def record(call: TritonCall, key: CallKey, script: Script, with_contents: bool = True) -> TritonRecording:
     """Record a call. `with_contents` copies integer tensors from the GPU, as they may steer addresses."""
     meta_call = call.on_meta(with_contents)
-    storages = zip(name_storages(meta_call.arguments), name_storages(call.arguments).values(), strict=False)
-    buffers = {storage: buffer_of(name, tensor, with_contents) for storage, (name, tensor) in storages}
     launch = describe(call, key, script)
-    return TritonRecording(launch, launch.reference, meta_call, buffers)
+    return TritonRecording(launch, launch.reference, meta_call, _buffers_of(meta_call, call, with_contents))
+
+
+def _buffers_of(meta_call: TritonCall, call: TritonCall, with_contents: bool) -> dict[int, Buffer]:
+    """Describe a call's storages, by the `storage_id` of those that have their names in its meta copy."""
+    tensors = dict(name_storages(call.arguments).values())
+    return {
+        storage: buffer_of(name, tensors[name], with_contents)
+        for storage, (name, _) in name_storages(meta_call.arguments).items()
+        if name in tensors
+    }
 
 
 def makes(call: TritonCall, launch: Launch) -> bool:
