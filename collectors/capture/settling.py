@@ -6,8 +6,8 @@ since it may be compiling or loading data for a further phase, such as the evalu
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -78,16 +78,18 @@ class Settling:
         return self._elapsed_s > BUSY_PATIENCES * self._patience_s
 
 
-def on_graph_replays(listener: Callable[[], None]) -> AbstractContextManager[object]:
+@contextmanager
+def on_graph_replays(listener: Callable[[], None]) -> Iterator[None]:
     """Call `listener` before each replay of a CUDA graph, which repeats launches that no hook sees."""
     graph_class = torch.cuda.CUDAGraph
-    stack = ExitStack()
-    if replay := getattr(graph_class, "replay", None):
+    replay = graph_class.replay
 
-        def note_and_replay(graph: torch.cuda.CUDAGraph) -> None:
-            listener()
-            replay(graph)
+    def note_and_replay(graph: torch.cuda.CUDAGraph) -> None:
+        listener()
+        replay(graph)
 
-        graph_class.replay = note_and_replay
-        stack.callback(setattr, graph_class, "replay", replay)
-    return stack
+    graph_class.replay = note_and_replay
+    try:
+        yield
+    finally:
+        graph_class.replay = replay

@@ -18,10 +18,6 @@ STOP_SIGNAL = signal.SIGRTMAX
 """Scripts handle SIGINT, SIGTERM and SIGUSR1 themselves, and leave this one alone."""
 
 
-class ScriptStopped(SystemExit):
-    """Unwinds a thread of a script. A thread that it ends prints nothing."""
-
-
 class ScriptStopper:
     """A context to run a script in. The script is stopped once `is_due`, which is asked at each tick."""
 
@@ -47,7 +43,7 @@ class ScriptStopper:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
         self.dismiss()
-        return isinstance(error, ScriptStopped)
+        return isinstance(error, SystemExit) and self.stopped_after_s is not None
 
     def stop(self) -> None:
         """Have the script stopped, at its next launch or at the next tick."""
@@ -61,7 +57,7 @@ class ScriptStopper:
     def raise_if_stopped(self) -> None:
         """Unwind the calling thread if the script is to stop. Every launch calls this."""
         if self.stopped_after_s is not None:
-            raise ScriptStopped
+            raise SystemExit  # A thread that a subclass ends would print a traceback.
 
     def _watch(self) -> None:
         while not self._dismissed.wait(TICK_S):

@@ -64,6 +64,9 @@ class _InertObject(contextlib.nullcontext[Any]):
     def __init__(self, *_: object, **__: object) -> None:
         super().__init__(self)
 
+    def replay(self) -> None:
+        """Do nothing. It is a real method, since a capture wraps it to count a graph's replays."""
+
     def __getattr__(self, name: str) -> Callable[..., object]:
         return returning(MADE_UP_ELAPSED_MS if name == "elapsed_time" else self)
 

@@ -22,6 +22,12 @@ def repeat(x, rounds):
         tl.store(x, tl.load(x))
 
 
+@triton.jit
+def decay(x, n, step, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + at, tl.load(x + at, mask=at < n) / (1.0 + step), mask=at < n)
+
+
 def correction(count):
     return math.sqrt(1 - 0.9**count)
 
@@ -57,6 +63,10 @@ def in_rare_branch(x, step):
     sums = torch.empty(triton.cdiv(len(x), block), device=x.device)
     partial_sums[(len(sums),)](x, sums, len(x), 1.0, BLOCK=block)
     return sums.sum()
+
+
+def to_kernel(x, step):
+    decay[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, len(x), step, BLOCK=16)
 
 
 def as_float_bound(x, step):

@@ -65,14 +65,27 @@ def test_a_step_makes_new_calls_only_if_it_may_steer(workers, tuner, function, c
     assert [launch.calls for launch in found.launches if launch.kernel == function] == calls
 
 
-def test_a_function_with_a_counter_is_searched_once_and_served_at_every_step(interpreted):
+@pytest.mark.parametrize(
+    ("function", "tuned", "kernel"),
+    [("as_scale", "as_scale", "partial_sums"), ("to_kernel", "decay", "decay")],
+)
+def test_a_call_with_a_counter_is_searched_once_and_served_at_every_step(
+    interpreted, function, tuned, kernel
+):
     script = interpreted.script("stepped")
-    [function] = interpreted.kernels(script, "--kernel", "as_scale", "--budget", 4, "--", "as_scale", 1, 2, 3)
-    block = function["best"]["config"]["BLOCK"]
-    assert function["calls"] == 3
+    [result] = interpreted.kernels(script, "--kernel", tuned, "--budget", 4, "--", function, 1, 2, 3)
+    block = result["best"]["config"]["BLOCK"]
+    assert result["calls"] == 3
     assert block > 16
     interpreted.environment["SHOW_LAUNCHES"] = "1"
     main = interpreted.folder / "main.py"
     main.write_text(f"import runpy, tuner\ntuner.apply()\nrunpy.run_path({str(script)!r})")
-    served = interpreted.python(main, "as_scale", 5, 16, 70000)
-    assert served.stdout.splitlines() == [f"launch partial_sums {2048 // block} {block}"] * 3, served.stderr
+    served = interpreted.python(main, function, 1, 5, 16, 70000)
+    assert served.stdout.splitlines() == [f"launch {kernel} {2048 // block} {block}"] * 4, served.stderr
+
+
+def test_a_launch_on_a_tensor_with_no_room_for_a_copy_gets_a_winner(interpreted):
+    space = ("--space", "num_warps=4", "--constraint", "16 <= BLOCK and BLOCK <= 64")
+    [kernel] = interpreted.kernels(interpreted.script("large_cache"), *space)
+    assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
+    assert kernel["best"]["config"]["BLOCK"] > 16
