@@ -14,9 +14,18 @@ from collectors.records.sizes import ALIGNMENT, Sizes
 from tuner.winners.rule import Bounds, Option
 
 if TYPE_CHECKING:
-    from tuner.results import Choice, Trial
+    from tuner.results import Choice, Profile, ProgramResult, Trial
 
 MICROJOULES_PER_MILLIJOULE = 1000
+_SHARE_LABELS = {
+    "tunable": "in kernels that can be tuned",
+    "vendor": "in vendor libraries",
+    "torch": "in PyTorch's kernels",
+    "copies": "in copies",
+    "host": "waiting for the host",
+}
+LEAST_SHARE_SHOWN = 0.005
+US_PER_MS = 1000
 
 
 def format_time(time_us: float | None) -> str:
@@ -80,3 +89,24 @@ def format_region(region: Mapping[str, Bounds], option: Option) -> str:
         if multiple > 1:
             conditions.append(f"{name} % {multiple} == 0")
     return " and ".join(conditions)
+
+
+def describe_profile(profile: "Profile") -> str:
+    """Say where the GPU's time goes."""
+    shares = [
+        f"{share:.0%} {_SHARE_LABELS[kind]}"
+        for kind, share in profile.shares.items()
+        if share >= LEAST_SHARE_SHOWN or kind == "tunable"
+    ]
+    return (
+        f"In {profile.steady_us / US_PER_MS:,.1f} ms of steady state, the GPU spends {', '.join(shares)}. "
+        f"Set-up and warm-up give it another {profile.set_up_us / US_PER_MS:,.1f} ms of work."
+    )
+
+
+def describe_program_gain(program: "ProgramResult") -> str:
+    if program.speedup is None:
+        return f"The whole program was not timed with the winners, because {program.untimed_because}."
+    if not program.runs:
+        return "The whole program: 1.00x, since no winner makes it faster."
+    return f"The whole program: {program.speedup:.2f}x (measured in its steady state, host time included)."

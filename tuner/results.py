@@ -15,7 +15,7 @@ from collectors.records.machine import Machine
 from collectors.records.outcomes import Status
 from collectors.records.sizes import Sizes
 from surrogate.llm.settings import Spend
-from tuner.formatting import format_config, format_cost
+from tuner.formatting import describe_profile, describe_program_gain, format_config, format_cost
 from tuner.tabular import Table, Tabular
 from tuner.winners.rule import Rule
 from tuner.winners.winner import Winner
@@ -299,6 +299,8 @@ class RunResult(Tabular):
     def _table(self) -> Table:
         rows = []
         notes = list(self.warnings)
+        if self.program:
+            notes += [describe_profile(self.program.profile), describe_program_gain(self.program)]
         for kernel in self.kernels:
             row = {
                 "launch": f"{kernel.name}({kernel.signature})",

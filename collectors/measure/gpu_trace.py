@@ -22,7 +22,7 @@ _INDUCTOR_AUTOTUNER_MODULE = "torch._inductor.runtime.triton_heuristics"
 
 
 class Activity(NamedTuple):
-    """One kernel or copy that the GPU ran. Times are since the epoch."""
+    """A kernel or a copy that the GPU ran. Times are since the epoch."""
 
     start_ns: int
     end_ns: int

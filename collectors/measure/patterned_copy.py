@@ -115,10 +115,10 @@ class PatternedCopy(StorageCopy):
         """Yield all the pages in order, some repeats at a time, with the pattern that each repeat gets."""
         pattern = self._pattern_pages
         left_over = len(self._pages) % len(pattern)
-        whole, rest = self._pages.split([len(self._pages) - left_over, left_over])
+        whole, last_pages = self._pages.split([len(self._pages) - left_over, left_over])
         for repeats in whole.view(-1, *pattern.shape).split(PATTERNS_AT_ONCE):
             yield repeats, pattern
-        yield rest, pattern[:left_over]
+        yield last_pages, pattern[:left_over]
 
 
 def _as_bytes(pages: Tensor) -> Tensor:

@@ -109,7 +109,7 @@ class _Flow:
                 self._follow_value(parent)
             case ast.Call(args=arguments) if node in arguments:
                 position = arguments.index(node)
-                if any(isinstance(earlier, ast.Starred) for earlier in arguments[:position]):
+                if any(isinstance(argument, ast.Starred) for argument in arguments[:position]):
                     raise _Steers
                 self._follow_argument(parent, position)
             case ast.keyword(arg=str() as keyword):

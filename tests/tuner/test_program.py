@@ -9,6 +9,7 @@ import pytest
 
 from collectors.measure.gpu_trace import Activity, Window
 from collectors.measure.spans import cut_into_spans
+from tuner.tuning.program.comparison import Comparison
 from tuner.tuning.program.steady_state import comparable_states, steady_state
 
 GEMM = "nvjet_tst_128x256"
@@ -102,6 +103,22 @@ def test_runs_of_different_lengths_are_compared_only_if_their_work_is_alike():
         comparable_states([long, replace(short, was_stopped=True)], has_one_shape=False),
     ):
         assert states[0].us_per_call / states[1].us_per_call == pytest.approx(1.25, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("befores_us", "afters_us", "expected"),
+    [([20], [10], 100 / 98), ([20, 21, 22], [10, 11, 25], 100 / 98), ([20, 21, 22], [10, 11, 12], 100 / 88)],
+)
+def test_a_gain_on_the_host_counts_only_if_every_run_shows_it(befores_us, afters_us, expected):
+    def state(norm_us, wait_us):
+        gpu = Gpu()
+        for _ in range(20):
+            gpu.run("norm", norm_us, wait_us)
+        return steady_state(gpu.timeline())
+
+    befores = [state(80, wait_us) for wait_us in befores_us]
+    afters = [state(78, wait_us) for wait_us in afters_us]
+    assert Comparison(befores, afters).speedup == pytest.approx(expected)
 
 
 def test_a_run_prints_its_profile_its_programs_gain_and_the_next_command(interpreted):

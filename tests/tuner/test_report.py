@@ -63,3 +63,10 @@ def test_many_shapes_are_plotted_with_their_rule_and_the_run_is_recorded(interpr
     assert f"{(8.04 + 2 * 132.04) / (8.04 + 2 * 42.04):.2f}x" in page.inner_text("#total")
     assert "--report out.html -- seeded 256" in page.inner_text("#about")
     assert "Triton\t3." in page.inner_text("#about")
+
+
+def test_a_program_that_loops_gets_its_gain_and_its_profile(interpreted, page):
+    interpreted.kernels(interpreted.script("looping"), "--space", "BLOCK=32,128", "--report", "out.html")
+    page.goto((interpreted.folder / "out.html").as_uri())
+    assert page.inner_text("#program").startswith("The whole program: 1.4")
+    assert "100% in kernels that can be tuned" in page.inner_text("#program")

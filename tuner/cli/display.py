@@ -13,9 +13,9 @@ from rich.table import Table
 
 from collectors import logs
 from collectors.records.outcomes import Status
-from tuner.cli.display_program import describe_program_gain, show_kernel_ranking
+from tuner.cli.display_ranking import show_kernel_ranking
 from tuner.cli.display_serving import show_rules
-from tuner.formatting import format_config, format_cost, triton_config
+from tuner.formatting import describe_program_gain, format_config, format_cost, triton_config
 from tuner.results import Choice, Cover, Ending, KernelResult, RunResult
 
 MAX_DETAILED = 3

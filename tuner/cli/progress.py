@@ -16,9 +16,8 @@ from rich.progress import Progress as Bars
 from collectors.records.config import ConfigKey, config_key
 from collectors.records.launch import Launch
 from tuner.cli.display import shows_each_launch
-from tuner.cli.display_program import describe_profile
 from tuner.cli.output import open_console
-from tuner.formatting import format_config, format_cost
+from tuner.formatting import describe_profile, format_config, format_cost
 from tuner.results import Decision, Profile, Trial
 from tuner.tuning.context import Observer
 

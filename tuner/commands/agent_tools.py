@@ -23,6 +23,7 @@ from tuner.commands.optimize.open_launch import open_launch
 from tuner.commands.optimize.verdict import verdict as judge_rewrite
 from tuner.commands.predict import api
 from tuner.commands.predict.answers import Answer, Explanation, Ranking, ScriptAnswer
+from tuner.results import ProgramResult
 from tuner.rewrite.prompts import RULES
 from tuner.tuning.context import Observer
 from tuner.tuning.request import RunRequest
@@ -47,6 +48,7 @@ class _TuningSummary:
     mode: str
     kernels: list[dict[str, object]]
     warnings: tuple[str, ...]
+    program: ProgramResult | None
 
 
 class AgentTools:
@@ -181,4 +183,6 @@ def _tune(
     kernels = []
     for tuned_kernel in result.kernels:
         kernels.append({field: getattr(tuned_kernel, field) for field in TUNED_KERNEL_FIELDS})
-    return _TuningSummary(gpu=result.gpu, mode=result.mode, kernels=kernels, warnings=result.warnings)
+    return _TuningSummary(
+        gpu=result.gpu, mode=result.mode, kernels=kernels, warnings=result.warnings, program=result.program
+    )

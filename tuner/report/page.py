@@ -9,7 +9,13 @@ from pathlib import Path
 
 import jinja2
 
-from tuner.formatting import format_config, format_cost, triton_config
+from tuner.formatting import (
+    describe_profile,
+    describe_program_gain,
+    format_config,
+    format_cost,
+    triton_config,
+)
 from tuner.report.charts import family_charts, launch_charts
 from tuner.report.families import families_in
 from tuner.results import KernelResult, RunResult
@@ -28,6 +34,7 @@ def render(result: RunResult, about: Mapping[str, str]) -> str:
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"config": format_config, "cost": format_cost, "triton": triton_config}
+    environment.filters |= {"profile": describe_profile, "program_gain": describe_program_gain}
     template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
     return template.render(run=result, about=about, charts=charts_by_index, families=families)
 

@@ -87,7 +87,9 @@ class _Refinement:
         self._prefetch_matters = prefetch_matters
         self._start = start
         tests = self._size_tests()
-        self._sees_all_paths = all(set(finder.launch.size_constants) <= each.sizes() for each in tests)
+        self._sees_all_paths = all(
+            set(finder.launch.size_constants) <= size_tests.sizes() for size_tests in tests
+        )
         """False if a tiling needs a size at compile time, which leaves no test of it in the IR."""
         self._sampler = self._new_sampler(tests)
 

@@ -51,6 +51,10 @@ class SteadyState:
         """The wall time for each call of a tunable kernel, which is the inverse of the program's speed."""
         return self.wall_us / self.calls.total()
 
+    @property
+    def busy_us_per_call(self) -> float:
+        return sum(self.busy_us.values()) / self.calls.total()
+
     def mean_us(self, kernel: str) -> float:
         return self.kernel_us[kernel] / self.calls[kernel]
 

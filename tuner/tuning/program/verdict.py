@@ -7,26 +7,22 @@ rules of such kernels are withdrawn from the store, and the program is timed aga
 
 import math
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from collectors.records.timeline import Timeline
 from tuner.results import ProgramResult
 from tuner.tuning.context import RunContext
 from tuner.tuning.job import TunedJob
 from tuner.tuning.launch_store import rule_key
+from tuner.tuning.program.comparison import MAX_LOSS, MAX_RUNS, Comparison
 from tuner.tuning.program.profile import ProgramProfile
-from tuner.tuning.program.steady_state import SteadyState, comparable_states
+from tuner.tuning.program.steady_state import comparable_states
 from tuner.winners.rule import Rule
 
-MAX_RUNS = 3
-"""The most runs without the winners, and the most with each set of them."""
-HOST_BOUND_SHARE = 0.1
-"""If the GPU waits for more than this share of the time, one run says little, as a host's speed varies."""
 REPEATS_S = 20.0
 """Runs are repeated for a steadier figure while they have taken less than this."""
-MAX_LOSS = 0.01
-"""A program may be this much slower, which is within the noise. So may a kernel that is spared autotuning."""
+AUTOTUNING_SHARE = 0.001
+"""A winner that spares autotuning may be slower by `MAX_LOSS`, or by this share of the program."""
 NEGLIGIBLE_SHARE = 0.003
 """The program is not timed again for the withdrawal of kernels that change its time by less than this."""
 CLEAR_SAVING_US = 10.0
@@ -38,46 +34,6 @@ _NO_FASTER = "it was no faster in the program ({before_us:.1f} us a call without
 _MAY_LOSE_TO_LIST = "its autotuner lists others that may be faster, and that the budget did not reach"
 _CONTENDED = "another process was using the GPU"
 _OTHER_WORK = "it does other work on each run"
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    """The steady states of the runs without the winners, and of those with them."""
-
-    befores: Sequence[SteadyState]
-    afters: Sequence[SteadyState]
-
-    @property
-    def before(self) -> SteadyState:
-        """The fastest run without the winners. Whatever disturbs a run makes it slower."""
-        return min(self.befores, key=lambda state: state.us_per_call)
-
-    @property
-    def after(self) -> SteadyState:
-        return min(self.afters, key=lambda state: state.us_per_call)
-
-    @property
-    def speedup(self) -> float:
-        return self.before.us_per_call / self.after.us_per_call
-
-    @property
-    def is_slower(self) -> bool:
-        """Whether the program loses more than the limit, and every run with the winners is the slower."""
-        slowest_before_us = max(state.us_per_call for state in self.befores)
-        return self.speedup < 1 - MAX_LOSS and self.after.us_per_call > slowest_before_us
-
-    @property
-    def kernel_gains(self) -> dict[str, float]:
-        kernels = [kernel for kernel in self.before.calls if kernel in self.after.calls]
-        return {kernel: self.before.mean_us(kernel) / self.after.mean_us(kernel) for kernel in kernels}
-
-    def share_changed_by(self, kernels: Collection[str]) -> float:
-        """Return the share of the program's time that the winners of some kernels save or lose."""
-        changes_us = [
-            self.before.calls[kernel] * abs(self.before.mean_us(kernel) - self.after.mean_us(kernel))
-            for kernel in kernels
-        ]
-        return sum(changes_us) / self.before.wall_us
 
 
 class _Incomparable(Exception):
@@ -151,7 +107,7 @@ class _Judge:
             untimed_because=untimed_because,
         )
 
-    def _withdraw_until_faster(self) -> _Comparison | None:
+    def _withdraw_until_faster(self) -> Comparison | None:
         """Return the comparison of the winners that stay, or None if none does."""
         while self._served:
             comparison = self._compare()
@@ -165,7 +121,7 @@ class _Judge:
                 return comparison
         return None
 
-    def _compare(self) -> _Comparison:
+    def _compare(self) -> Comparison:
         """Run the program with the winners. If the outcome is in doubt, run it both ways some more times."""
         self._context.observer.stage("timing the whole program with the winners")
         afters = [self._served_run()]
@@ -177,11 +133,9 @@ class _Judge:
             comparison = self._comparison(afters)
         return comparison
 
-    def _needs_more_runs(self, comparison: _Comparison) -> bool:
-        after = comparison.after
-        is_host_bound = after.waiting_us > HOST_BOUND_SHARE * after.wall_us
+    def _needs_more_runs(self, comparison: Comparison) -> bool:
         has_time = time.monotonic() + 2 * self._profile.run_s < self._repeats_end
-        return comparison.is_slower or (is_host_bound and has_time)
+        return comparison.is_slower or (comparison.is_in_doubt and has_time)
 
     def _plain_run(self) -> Timeline:
         timeline = self._profile.program.watch(served=False)
@@ -199,27 +153,29 @@ class _Judge:
             raise _FailsWhenServed(timeline.failure)
         return timeline
 
-    def _comparison(self, afters: Sequence[Timeline]) -> _Comparison:
+    def _comparison(self, afters: Sequence[Timeline]) -> Comparison:
         timelines = [*self._befores, *afters]
         if any(timeline.contended for timeline in timelines):
             raise _Incomparable(_CONTENDED)
         states = comparable_states(timelines, self._profile.program.has_one_shape)
         if not states:
             raise _Incomparable(_OTHER_WORK)
-        return _Comparison(befores=states[: len(self._befores)], afters=states[len(self._befores) :])
+        return Comparison(befores=states[: len(self._befores)], afters=states[len(self._befores) :])
 
-    def _no_faster_in_program(self, comparison: _Comparison) -> dict[str, str]:
+    def _no_faster_in_program(self, comparison: Comparison) -> dict[str, str]:
         """Return the served kernels whose calls took no less time with their winners, each with that fact."""
         autotuned = {winner.kernel for winner in self._winners if winner.kind == "autotuner"}
         losers = {}
         for kernel, gain in comparison.kernel_gains.items():
-            least_gain = 1 - MAX_LOSS if kernel in autotuned else 1.0
-            if kernel in self._served and gain <= least_gain:
+            is_excused = kernel in autotuned and (
+                gain > 1 - MAX_LOSS or comparison.share_changed_by([kernel]) < AUTOTUNING_SHARE
+            )
+            if kernel in self._served and gain <= 1 and not is_excused:
                 before_us = comparison.before.mean_us(kernel)
                 losers[kernel] = _NO_FASTER.format(before_us=before_us, after_us=before_us / gain)
         return losers
 
-    def _costlier_than_they_save(self, comparison: _Comparison) -> dict[str, str]:
+    def _costlier_than_they_save(self, comparison: Comparison) -> dict[str, str]:
         """Choose whom to blame for a slower program: the kernels that save little of a call, or else all."""
         least_savings_us: dict[str, float] = {}
         for winner in self._winners:

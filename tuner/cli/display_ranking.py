@@ -1,4 +1,4 @@
-"""Prints what `tuner run` found of a whole program: its profile, its kernels by time saved, and its gain."""
+"""Prints the kernels of a large `tuner run`, ranked by the time that their winners save."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,44 +7,15 @@ from rich.console import Console
 from rich.table import Table
 
 from tuner.formatting import format_time
-from tuner.results import KernelResult, Profile, ProgramResult, RunResult
+from tuner.results import KernelResult, ProgramResult, RunResult
 
 KERNELS_SHOWN = 10
-_SHARE_LABELS = {
-    "tunable": "in kernels that can be tuned",
-    "vendor": "in vendor libraries",
-    "torch": "in PyTorch's kernels",
-    "copies": "in copies",
-    "host": "waiting for the host",
-}
-LEAST_SHARE_SHOWN = 0.005
-US_PER_MS = 1000
-
-
-def describe_profile(profile: Profile) -> str:
-    """Say where the GPU's time goes."""
-    shares = [
-        f"{share:.0%} {_SHARE_LABELS[kind]}"
-        for kind, share in profile.shares.items()
-        if share >= LEAST_SHARE_SHOWN or kind == "tunable"
-    ]
-    return (
-        f"In {profile.steady_us / US_PER_MS:,.1f} ms of steady state, the GPU spends {', '.join(shares)}. "
-        f"Set-up and warm-up give it another {profile.set_up_us / US_PER_MS:,.1f} ms of work."
-    )
-
-
-def describe_program_gain(program: ProgramResult) -> str:
-    if program.speedup is None:
-        return f"The whole program was not timed with the winners, because {program.untimed_because}."
-    if not program.runs:
-        return "The whole program: 1.00x, since no winner makes it faster."
-    return f"The whole program: {program.speedup:.2f}x (measured in its steady state, host time included)."
+NAME_WIDTH = 34
 
 
 @dataclass(frozen=True)
 class _KernelRow:
-    """One kernel, over all its shapes."""
+    """The figures of a kernel, over all its shapes."""
 
     name: str
     shapes: int
@@ -65,7 +36,7 @@ def show_kernel_ranking(result: RunResult, console: Console) -> None:
     rows.sort(key=lambda row: (row.saved, row.call_us or 0.0), reverse=True)
 
     table = Table(box=None, header_style="dim", pad_edge=False)
-    table.add_column("kernel", no_wrap=True, overflow="ellipsis", max_width=34)
+    table.add_column("kernel", no_wrap=True)
     for heading in ("shapes", "a call", "gain", "saves"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("", no_wrap=True)
@@ -73,7 +44,9 @@ def show_kernel_ranking(result: RunResult, console: Console) -> None:
         saved = f"{row.saved:.1%}" if result.program else format_time(row.saved)
         call_time = format_time(row.call_us) if row.call_us else ""
         gain = f"{row.gain:.2f}x" if row.gain else ""
-        table.add_row(row.name, str(row.shapes), call_time, gain, saved if row.saved > 0 else "", row.remark)
+        table.add_row(
+            _shortened(row.name), str(row.shapes), call_time, gain, saved if row.saved > 0 else "", row.remark
+        )
     console.print()
     console.print(table, soft_wrap=False)
     if len(rows) > KERNELS_SHOWN:
@@ -82,6 +55,14 @@ def show_kernel_ranking(result: RunResult, console: Console) -> None:
         console.print(
             f"{unsearched} of {len(rows)} kernels were not searched. To search one alone, give --kernel NAME."
         )
+
+
+def _shortened(name: str) -> str:
+    """Cut the middle out of a long name. Inductor's names differ mostly at their ends."""
+    if len(name) <= NAME_WIDTH:
+        return name
+    half = NAME_WIDTH // 2
+    return f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _row(launches: Sequence[KernelResult], program: ProgramResult | None) -> _KernelRow:
