@@ -6,6 +6,16 @@ from collectors.capture.find_script import find_script
 from hardware_specs import load_gpu
 
 
+def served_launches(interpreted, *arguments):
+    """Return a line for each launch that `stepped.py` makes with the stored winners."""
+    interpreted.environment["SHOW_LAUNCHES"] = "1"
+    main = interpreted.folder / "main.py"
+    main.write_text(f"import runpy, tuner\ntuner.apply()\nrunpy.run_path('{interpreted.script('stepped')}')")
+    done = interpreted.python(main, *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
 @pytest.mark.parametrize(("kind", "name"), [("kernel", "add_scaled"), ("function", "residual")])
 def test_an_update_that_is_scaled_to_nothing_is_tuned_and_checked(interpreted, kind, name):
     space = ("--space", "BLOCK=16,64,128")
@@ -77,11 +87,21 @@ def test_a_call_with_a_counter_is_searched_once_and_served_at_every_step(
     block = result["best"]["config"]["BLOCK"]
     assert result["calls"] == 3
     assert block > 16
-    interpreted.environment["SHOW_LAUNCHES"] = "1"
-    main = interpreted.folder / "main.py"
-    main.write_text(f"import runpy, tuner\ntuner.apply()\nrunpy.run_path({str(script)!r})")
-    served = interpreted.python(main, function, 1, 5, 16, 70000)
-    assert served.stdout.splitlines() == [f"launch {kernel} {2048 // block} {block}"] * 4, served.stderr
+    launches = served_launches(interpreted, function, 1, 5, 16, 70000)
+    assert launches == [f"launch {kernel} {2048 // block} {block}"] * 4
+
+
+def test_a_step_that_may_steer_is_served_only_at_the_value_that_was_tuned(interpreted):
+    script = interpreted.script("stepped")
+    interpreted.kernels(script, "--kernel", "as_length", "--", "as_length", 1)
+    assert (
+        served_launches(interpreted, "as_length", 5000, 1, 6000, 1)
+        == [
+            "launch partial_sums 128 16",
+            "launch partial_sums 16 128",
+        ]
+        * 2
+    )
 
 
 def test_a_launch_on_a_tensor_with_no_room_for_a_copy_gets_a_winner(interpreted):

@@ -22,7 +22,8 @@ def size_limits(tuned: Tuned) -> dict[str, SizeLimit] | None:
 
 
 def _limits_of_winner(winner: Winner) -> dict[str, SizeLimit]:
-    return {name: SizeLimit(values=frozenset([size])) for name, size in winner.sizes.items()}
+    fixed = {name: size for name, size in winner.sizes.items() if name not in winner.counters}
+    return {name: SizeLimit(values=frozenset([size])) for name, size in fixed.items()}
 
 
 def _limits_of_rule(rule: Rule) -> dict[str, SizeLimit]:

@@ -10,7 +10,9 @@ from collectors.backends.host.late_marking import mark_as_defined
 from collectors.backends.host.marking import mark_functions
 from collectors.backends.host.params import listen
 from collectors.backends.serving import Decider, Ruling, ServingResults
+from collectors.backends.triton.size_screen import SizeScreen
 from collectors.records.config import Config, Setting
+from collectors.records.served import Served
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import Args, Kwargs, argument_names
 from collectors.runtime.call_cache import CallCache
@@ -31,8 +33,7 @@ class _HostServer(threading.local):
 
     def __init__(self, decider: Decider) -> None:
         self._decider = decider
-        self._caches: dict[CodeType, tuple[list[str], CallCache[Ruling]]] = {}
-        """For each function, the arguments that tell its calls apart, and the rulings on those calls."""
+        self._functions: dict[CodeType, _FunctionServer] = {}
         self._first_names: dict[CodeType, str] = {}
         self._configs: dict[CodeType, Config] = {}
 
@@ -43,21 +44,41 @@ class _HostServer(threading.local):
         if not code.co_flags & CO_NEWLOCALS:  # It is asked outside any function.
             return default
         if name == self._first_names.setdefault(code, name):
-            self._configs[code] = self._look_up(frame)
+            if code not in self._functions:
+                self._functions[code] = _FunctionServer(code, self._decider)
+            self._configs[code] = self._functions[code].config_for(frame)
         return self._configs[code].get(name, default)
 
-    def _look_up(self, frame: FrameType) -> Config:
-        code = frame.f_code
-        if code not in self._caches:
-            counters = self._decider.free_integers(code.co_name)
-            names = [name for name in argument_names(code) if name not in counters]
-            self._caches[code] = names, CallCache(names, (), self._decide)
-        names, cache = self._caches[code]
-        self._frame = frame
-        served, counter = cache.find(tuple(map(frame.f_locals.get, names)), {})
-        del self._frame  # It would keep the call's tensors alive.
+
+class _FunctionServer:
+    """Finds the configurations for the calls of one host function, in one thread."""
+
+    def __init__(self, code: CodeType, decider: Decider) -> None:
+        self._name = code.co_name
+        self._decider = decider
+        counters = decider.free_integers(self._name)
+        self._names = [name for name in argument_names(code) if name not in counters]
+        """The arguments that tell the function's calls apart."""
+        self._find = CallCache(self._names, (), self._decide).find
+        self._screen = SizeScreen(self._names, decider.size_limits(self._name, "host"))
+        self._screened: Ruling | None = None
+        """The ruling on all the calls that the screen turns away, once there has been one."""
+
+    def config_for(self, frame: FrameType) -> Config:
+        """Return the values for the call that a frame is running. They are none if it has no winner."""
+        args = tuple(map(frame.f_locals.get, self._names))
+        if self._screened and self._screen.rejects_again(args, {}):
+            served, counter = self._screened
+        else:
+            self._frame = frame
+            served, counter = self._find(args, {})
+            del self._frame  # It would keep the call's tensors alive.
         counter.calls.value += 1
         return served.config or {}
 
     def _decide(self, args: Args, kwargs: Kwargs) -> Ruling:
+        if not self._decider.describes_misses(self._name) and self._screen.rejects(args, kwargs):
+            missed = Served("script", "it was not tuned at these sizes")
+            self._screened = Ruling(missed, self._decider.screened_counter(self._name))
+            return self._screened
         return self._decider.decide(HostCall.of(self._frame).identity())
