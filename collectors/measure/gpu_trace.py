@@ -41,6 +41,8 @@ def tracing() -> Iterator[list[Activity]]:
     """Yield a list that, once the block has ended, holds what the GPU ran in it."""
     activities: list[Activity] = []
     with torch.autograd.profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True) as profiler:
+        # While this flag is set, Inductor takes a slow path to describe each launch, which we do not read.
+        torch.autograd.profiler._is_profiler_enabled = False
         yield activities
     assert profiler.kineto_results
     for event in profiler.kineto_results.events():
