@@ -2,10 +2,16 @@
 
 The script is unwound as if it had called `sys.exit()`. That happens at its next launch, in whichever thread
 makes it. A main thread that makes none, because it waits for a request or for other threads, gets a signal.
+The signal does nothing while the script is writing a file, so that a checkpoint is not left half written.
 """
 
 import _thread
+import contextlib
+import fcntl
+import math
+import os
 import signal
+import stat
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +22,8 @@ TICK_S = 0.5
 """How often it is decided whether the script has run for long enough."""
 STOP_SIGNAL = signal.SIGRTMAX
 """Scripts handle SIGINT, SIGTERM and SIGUSR1 themselves, and leave this one alone."""
+LOG_AGE_S = 20.0
+"""A file that has been open for writing this long is taken for a log, which may be cut short."""
 
 
 class ScriptStopper:
@@ -28,6 +36,8 @@ class ScriptStopper:
         self._started_s = time.monotonic()
         self._dismissed = threading.Event()
         self._owns_signal = threading.current_thread() is threading.main_thread()
+        self._opened_s = dict.fromkeys(_files_being_written(), -math.inf)
+        """When each file that is open for writing was first seen, by its inode."""
 
     @classmethod
     def after(cls, limit_s: float) -> Self:
@@ -61,6 +71,7 @@ class ScriptStopper:
 
     def _watch(self) -> None:
         while not self._dismissed.wait(TICK_S):
+            self._note_files()
             if self.stopped_after_s is None:
                 if self._is_due():
                     self.stop()
@@ -68,5 +79,23 @@ class ScriptStopper:
                 signal.pthread_kill(threading.main_thread().ident or 0, STOP_SIGNAL)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if not self._dismissed.is_set():
+        self._note_files()
+        is_writing = any(time.monotonic() - opened_s < LOG_AGE_S for opened_s in self._opened_s.values())
+        if not (self._dismissed.is_set() or is_writing):
             self.raise_if_stopped()
+
+    def _note_files(self) -> None:
+        now_s = time.monotonic()
+        self._opened_s = {inode: self._opened_s.get(inode, now_s) for inode in _files_being_written()}
+
+
+def _files_being_written() -> set[int]:
+    """Return the inodes of the ordinary files that this process has open for writing."""
+    inodes = set()
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # It has been closed meanwhile.
+            status = os.fstat(descriptor)
+            is_writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            if is_writable and stat.S_ISREG(status.st_mode) and status.st_nlink:
+                inodes.add(status.st_ino)
+    return inodes

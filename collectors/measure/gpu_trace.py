@@ -62,8 +62,12 @@ def settled_time_ns() -> int:
 class SetUpWindows:
     """The windows in which Triton or Inductor has compiled or autotuned, since this object was made."""
 
-    def __init__(self) -> None:
+    def __init__(self, before_each: Callable[[], None]) -> None:
+        """`before_each` is called as a window opens, and may raise to stop the script there."""
         self.windows: list[Window] = []
+        self.total_s = 0.0
+        """The time in all windows that have closed."""
+        self._before_each = before_each
         self._is_open = False
         self._watch(JITFunction, "_do_compile")
         self._watch(Autotuner, "_bench")
@@ -87,10 +91,13 @@ class SetUpWindows:
         if self._is_open or torch.cuda.is_current_stream_capturing():  # A capture must not wait for the GPU.
             yield
             return
+        self._before_each()
         self._is_open = True
+        began_s = time.monotonic()
         start_ns = settled_time_ns()
         try:
             yield
         finally:
             self._is_open = False
+            self.total_s += time.monotonic() - began_s
             self.windows.append(Window(start_ns, settled_time_ns()))

@@ -101,8 +101,10 @@ class WatchScripts(Request[Timeline]):
     scripts: Sequence[Script]
     kernels: Sequence[str]
     """The names of the kernels that can be tuned."""
-    limit_s: float
-    """A script that is still running after this long is stopped."""
+    limit_s: float | None
+    """For a script that never ends, how long it may run, not counting its compiles and its autotuning."""
+    set_up_limit_s: float
+    """A script is stopped once its compiles and its autotuning have taken this long."""
     serve: str | None
     """A function, as `module:name`, that is called first to have winners served."""
 

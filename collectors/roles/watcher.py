@@ -1,25 +1,19 @@
 """The role of a watcher: it runs a user's scripts once, without our hooks, and records the GPU's work."""
 
-import contextlib
 import pkgutil
-import signal
-from collections.abc import Iterator
+import time
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from typing import NoReturn
 
 from collectors.capture.ranks import run_ranks_here
 from collectors.capture.script import ScriptFailed, run_script
+from collectors.capture.stopping import ScriptStopper
 from collectors.measure import gpu_trace
 from collectors.measure.contention import gpu_is_contended
 from collectors.measure.spans import cut_into_spans
 from collectors.process.requests import WatchScripts
 from collectors.records.timeline import Timeline
 from collectors.roles.role import Handlers, Role, silence
-
-
-class _TimeIsUp(BaseException):
-    """Unwinds a script that has been watched for long enough."""
 
 
 class WatcherRole(Role):
@@ -36,33 +30,45 @@ class WatcherRole(Role):
     def watch(self, request: WatchScripts) -> Timeline:
         contended = gpu_is_contended()
         run_ranks_here(on_gpu=True)
-        set_up = gpu_trace.SetUpWindows()
+        run = _LimitedRun(request)
         if request.serve:
             pkgutil.resolve_name(request.serve)()
-        failure = ""
-        was_stopped = False
         with gpu_trace.tracing() as activities:
-            try:
-                with _stopping_after(request.limit_s):
-                    for script in request.scripts:
-                        run_script(script, with_hooks=False)
-            except _TimeIsUp:
-                was_stopped = True
-            except ScriptFailed as error:
-                failure = str(error)
-        timeline = cut_into_spans(activities, set_up.windows, request.kernels)
+            failure = run.run_scripts()
+        timeline = cut_into_spans(activities, run.set_up.windows, request.kernels)
         contended = contended or (not failure and gpu_is_contended())
-        return replace(timeline, was_stopped=was_stopped, failure=failure, contended=contended)
+        return replace(timeline, was_stopped=run.was_stopped, failure=failure, contended=contended)
 
 
-@contextlib.contextmanager
-def _stopping_after(limit_s: float) -> Iterator[None]:
-    def stop(*_: object) -> NoReturn:
-        raise _TimeIsUp
+class _LimitedRun:
+    """A run of the scripts, which is stopped at either of its request's limits."""
 
-    signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, limit_s)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+    def __init__(self, request: WatchScripts) -> None:
+        self.set_up = gpu_trace.SetUpWindows(before_each=self._stop_long_set_up)
+        self._request = request
+        self._began_s = time.monotonic()
+        self._stopper = ScriptStopper(self._has_run_enough)
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._stopper.stopped_after_s is not None
+
+    def run_scripts(self) -> str:
+        """Run the scripts in turn. Return why one failed, or an empty string."""
+        try:
+            with self._stopper:
+                for script in self._request.scripts:
+                    self._stopper.raise_if_stopped()
+                    run_script(script, with_hooks=False)
+        except ScriptFailed as error:
+            return "" if self.was_stopped else str(error)
+        return ""
+
+    def _has_run_enough(self) -> bool:
+        limit_s = self._request.limit_s
+        return limit_s is not None and time.monotonic() - self._began_s - self.set_up.total_s > limit_s
+
+    def _stop_long_set_up(self) -> None:
+        if self.set_up.total_s > self._request.set_up_limit_s:
+            self._stopper.stop()
+        self._stopper.raise_if_stopped()

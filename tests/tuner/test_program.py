@@ -3,10 +3,12 @@
 import random
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
 
+from collectors.capture.stopping import ScriptStopper
 from collectors.measure.gpu_trace import Activity, Window
 from collectors.measure.spans import cut_into_spans
 from tuner.tuning.program.comparison import Comparison
@@ -184,6 +186,41 @@ def test_a_program_of_many_kernels_fits_a_screen_and_spares_those_that_do_not_ma
     assert "%" in rows["a"]
     [alone] = interpreted.kernels("many.py", *FEW, "--kernel", "once")
     assert alone["best"]
+
+
+def test_a_script_is_not_stopped_while_it_writes_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("collectors.capture.stopping.TICK_S", 0.01)
+    monkeypatch.setattr("collectors.capture.stopping.LOG_AGE_S", 3600)
+    with ScriptStopper(lambda: False) as stopper:
+        with (tmp_path / "checkpoint").open("w") as file:
+            stopper.stop()
+            time.sleep(0.1)
+            file.write("whole")
+        time.sleep(3600)
+    assert (tmp_path / "checkpoint").read_text() == "whole"
+
+
+WATCHING = """
+import sys
+from collectors.process.requests import WATCHER, WatchScripts
+from collectors.records.script import Script
+from collectors.worker_pool import WorkerPool
+
+with WorkerPool() as workers:
+    request = WatchScripts([Script(sys.argv[1])], ["double"], {limit_s}, {set_up_limit_s}, None)
+    timeline = workers.fork_server.fork(WATCHER).call(request)
+print(timeline.was_stopped, repr(timeline.failure))
+"""
+
+
+@pytest.mark.parametrize(("limit_s", "set_up_limit_s"), [(0, 3600), (None, -1)])
+def test_a_watcher_stops_an_endless_script_and_a_long_set_up(interpreted, limit_s, set_up_limit_s):
+    interpreted.environment["STEPS"] = str(10**12)
+    (interpreted.folder / "watch.py").write_text(
+        WATCHING.format(limit_s=limit_s, set_up_limit_s=set_up_limit_s)
+    )
+    done = interpreted.python("watch.py", interpreted.script("looping"))
+    assert done.stdout == "True ''\n", done.stderr
 
 
 @pytest.mark.gpu

@@ -83,9 +83,17 @@ def start_run(
             capture_s = time.monotonic() - capture_began
             if first.cut_short_s:  # It only repeated itself for that last part.
                 capture_s = max(0.0, capture_s - PATIENCE_S)
-            program = Program(workers.fork_server, first_device, scripts, first.launches, capture_s)
-            if on_gpu and launches and _wants_profile(request, program, deadline):
-                profile = profile_program(program)
+            program = Program(
+                fork_server=workers.fork_server,
+                gpu_index=first_device,
+                scripts=scripts,
+                launches=first.launches,
+                capture_s=capture_s,
+                is_endless=bool(first.cut_short_s),
+                deadline=deadline,
+            )
+            if on_gpu and launches and _wants_profile(request, program):
+                profile = profile_program(program, warn)
             if profile:
                 observer.profiled(profile.summary)
             if mode.has_trials and not (request.missed or sampled_families(launches, request.ranged)):
@@ -121,8 +129,8 @@ def start_run(
         )
 
 
-def _wants_profile(request: RunRequest, program: Program, deadline: float) -> bool:
-    has_time = time.monotonic() + RUNS_WITHIN_LIMIT * program.capture_s < deadline
+def _wants_profile(request: RunRequest, program: Program) -> bool:
+    has_time = time.monotonic() + RUNS_WITHIN_LIMIT * program.capture_s < program.deadline
     is_wanted = request.objective == "time" and not request.kernels_only
     return is_wanted and has_time and program.repeats_itself
 

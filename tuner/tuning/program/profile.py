@@ -4,10 +4,9 @@ Only a program that repeats itself has a profile. One that launches each kernel 
 other program, so its launches are weighed by their forecasts instead.
 """
 
-import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -21,15 +20,18 @@ from collectors.records.timeline import Timeline
 from tuner.results import Profile
 from tuner.tuning.program.steady_state import MIN_CALLS, SteadyState, steady_state
 
-logger = logging.getLogger(__name__)
-
 SERVE = "tuner.serving.apply:apply"
 SET_UP_WEIGHT = 0.25
 """What a kernel's time outside the steady state counts for. A script's one step may stand for many."""
-SPARE_S = 5.0
-"""A script is watched for as long as its capture took, and this much more. Then it is taken to be endless."""
-HANG_S = 60.0
-"""A watcher that has not answered this long after its limit is taken to hang."""
+REPEATING_S = 5.0
+"""An endless script is watched for this long after it has made all its distinct launches."""
+SET_UP_LIMIT_S = 60.0
+"""A script that compiles and autotunes for longer is stopped, as each run would cost more than its search."""
+SET_UP_SHARE = 0.2
+"""Under a time limit, the same holds for this share of the time that is left."""
+HANG_S = 120.0
+HANG_FACTOR = 3
+"""A watcher hangs if it takes this many times as long as the capture did, and `HANG_S` more."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class Program:
     """All that the scripts make, whether or not they are tuned."""
     capture_s: float
     """How long the scripts took to make all their distinct launches, when those were captured."""
+    is_endless: bool
+    deadline: float
+    """The `time.monotonic()` at which the command is to end."""
 
     @property
     def repeats_itself(self) -> bool:
@@ -63,15 +68,17 @@ class Program:
 
         `marked` are the host functions that have winners.
         """
+        time_left_s = self.deadline - time.monotonic()
         request = WatchScripts(
             scripts=[replace(script, marked=tuple(marked)) for script in self.scripts],
             kernels=sorted({launch.kernel for launch in self.launches}),
-            limit_s=self.capture_s + SPARE_S,
+            limit_s=self.capture_s + REPEATING_S if self.is_endless else None,
+            set_up_limit_s=min(SET_UP_LIMIT_S, max(self.capture_s, SET_UP_SHARE * time_left_s)),
             serve=SERVE if served else None,
         )
         with closing(self.fork_server.fork(WATCHER, self.gpu_index)) as watcher:
             try:
-                return watcher.call(request, request.limit_s + HANG_S)
+                return watcher.call(request, HANG_FACTOR * self.capture_s + HANG_S)
             except RunError as error:
                 return Timeline(failure=str(error))
 
@@ -108,12 +115,20 @@ class ProgramProfile:
         return times_us
 
 
-def profile_program(program: Program) -> ProgramProfile | None:
-    """Run a program under the profiler. Return None if it has no steady state, or shares its GPU."""
+def profile_program(program: Program, warn: Callable[[str], None]) -> ProgramProfile | None:
+    """Run a program under the profiler.
+
+    Return None if it has no steady state, or warn of another obstacle.
+    """
     began = time.monotonic()
     timeline = program.watch(served=False)
     steady = steady_state(timeline)
-    if not steady or timeline.contended:
-        logger.debug("no profile, from %d calls: %s", len(timeline.kernels), timeline.failure)
-        return None
-    return ProgramProfile(program, timeline, steady, run_s=time.monotonic() - began)
+    if timeline.contended:
+        warn("The whole program was not timed, because another process was using the GPU.")
+    elif timeline.was_stopped and not program.is_endless:
+        warn("The whole program was not timed, because it spends too long compiling and autotuning.")
+    elif steady:
+        return ProgramProfile(program, timeline, steady, run_s=time.monotonic() - began)
+    elif timeline.failure:
+        warn(f"The whole program was not timed, because under the profiler {timeline.failure}.")
+    return None
