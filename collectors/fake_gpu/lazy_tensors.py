@@ -28,6 +28,10 @@ _MAX_RANDOM_ELEMENTS = 2**20
 _PRODUCT_WORDS = ("mm", "convolution", "scaled_dot_product")
 """An operator with one of these in its name does much work for each element."""
 _CREATING_OPERATORS = ("randn", "rand", "randint", "zeros", "ones", "full", "empty", "empty_strided")
+_CONVOLUTIONS = {"convolution": slice(0, 2), "convolution_backward": slice(1, 3)}
+"""The places of each one's input and weight among its tensors."""
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+"""By a tensor's number of dimensions."""
 _LINUX_MAP_NORESERVE = 0x4000
 _MIN_MAPPING_BYTES = 16
 
@@ -109,7 +113,22 @@ def _skip(operator: _TorchOperator, name: str, args: Args, kwargs: Kwargs) -> ob
         return operator(*args, **kwargs)
     if schema_of(operator).is_mutable:
         return kwargs["out"] if "out" in kwargs else operator(*args, **kwargs)
+    if name in _CONVOLUTIONS and any(map(_is_channels_last, nested_tensors(args)[_CONVOLUTIONS[name]])):
+        meta_result = tree_map(
+            _to_channels_last, meta_result
+        )  # As cuDNN does, and the `meta` device does not.
     return tree_map(_from_meta, meta_result)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    layout = _CHANNELS_LAST.get(tensor.dim())
+    return bool(layout and tensor.is_contiguous(memory_format=layout) and not tensor.is_contiguous())
+
+
+def _to_channels_last(value: object) -> object:
+    if isinstance(value, torch.Tensor) and value.dim() in _CHANNELS_LAST:
+        return value.contiguous(memory_format=_CHANNELS_LAST[value.dim()])
+    return value
 
 
 def _meta_like(tensor: Tensor) -> Tensor:

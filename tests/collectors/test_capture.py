@@ -72,3 +72,15 @@ def test_a_compiler_that_dies_or_hangs_costs_one_candidate(capture, tuner):
     assert (died.status, hung.status, fine.status) == (Status.COMPILE_ERROR, Status.COMPILE_ERROR, Status.OK)
     assert "SIGABRT" in died.detail
     assert "over 1 s" in hung.detail
+
+
+def test_a_skipped_convolution_keeps_its_channels_last(tuner):
+    script = """
+import torch
+x = torch.randn(8, 64, 56, 56, device="cuda").to(memory_format=torch.channels_last).requires_grad_()
+y = torch.nn.Conv2d(64, 32, 3).cuda()(x)
+[gradient] = torch.autograd.grad(y, x, torch.ones_like(y))
+print("strides", y.stride(1), gradient.stride(1))
+"""
+    (tuner.folder / "convolution.py").write_text(script)
+    assert "strides 1 1" in tuner("convolution.py", "--gpu", "H100", verb="predict").stderr
