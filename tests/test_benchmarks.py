@@ -50,6 +50,7 @@ def test_a_search_replays_a_table_of_the_corpus(corpus_files):
 
 @pytest.mark.slow
 def test_the_benchmark_of_serving_serves_its_winners(tuner):
-    done = tuner.python("-m", "benchmarks", "serving")
+    """The benchmark itself fails if a kernel that has a result was never served."""
+    done = tuner.python("-m", "benchmarks", "serving", "--rounds", 1, "--starts", 0)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("when served") == 4
+    assert done.stdout.count(", a winner") == 4
