@@ -82,7 +82,7 @@ class Decider(Protocol):
         """Return whether even a call that is known to miss must go to `decide`, to be logged or counted."""
 
     def screened_counter(self, kernel: str) -> CallCounter:
-        """Return the one counter for all of a kernel's misses that did not go to `decide`."""
+        """Return the counter that a kernel's misses share if they did not go to `decide`."""
 
     def decide(self, call: CallIdentity, is_pruned: Callable[[Config], bool] | None = None) -> Ruling:
         """Rule on a call. `is_pruned` says whether the script rules a configuration out."""

@@ -14,7 +14,7 @@ WIDEST_ELEMENT_BYTES = 16
 
 
 class StorageUse(NamedTuple):
-    """What is known, before it runs, of how a kernel uses a storage."""
+    """A kernel's use of one storage, as far as that is known before the kernel runs."""
 
     name: str
     pure_output: bool

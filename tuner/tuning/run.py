@@ -55,6 +55,6 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         rules = make_rules(tuned_jobs, context, tuning_deadline)
 
         # Time the whole program with the winners, and withdraw those that do not help it.
-        program, rules = judge_in_program(tuned_jobs, rules, context, deadline)
+        program, rules = judge_in_program(tuned_jobs, rules, context)
 
         return replace(run_result(tuned_jobs, covers, rules, context, warnings), program=program)

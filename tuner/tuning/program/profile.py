@@ -96,13 +96,12 @@ class ProgramProfile:
     @property
     def summary(self) -> Profile:
         steady = self.steady
-        busy_us = sum(steady.busy_us.values())
+        times_us = steady.busy_us | {"host": steady.waiting_us}
         return Profile(
             steady_us=steady.wall_us,
-            shares={kind: time_us / steady.wall_us for kind, time_us in steady.busy_us.items()}
-            | {"host": steady.waiting_us / steady.wall_us},
+            shares={kind: time_us / steady.wall_us for kind, time_us in times_us.items()},
             kernel_shares={kernel: time_us / steady.wall_us for kernel, time_us in steady.kernel_us.items()},
-            set_up_us=max(0.0, self.timeline.total_busy_us - busy_us),
+            set_up_us=max(0.0, self.timeline.total_busy_us - steady.total_busy_us),
         )
 
     def weighted_times_us(self) -> dict[str, float]:

@@ -42,9 +42,14 @@ class SteadyState:
     wall_us: float
 
     @property
+    def total_busy_us(self) -> float:
+        """The time for which the GPU did work of any kind."""
+        return sum(self.busy_us.values())
+
+    @property
     def waiting_us(self) -> float:
         """The time for which the GPU had nothing to do."""
-        return max(0.0, self.wall_us - sum(self.busy_us.values()))
+        return max(0.0, self.wall_us - self.total_busy_us)
 
     @property
     def us_per_call(self) -> float:
@@ -53,7 +58,7 @@ class SteadyState:
 
     @property
     def busy_us_per_call(self) -> float:
-        return sum(self.busy_us.values()) / self.calls.total()
+        return self.total_busy_us / self.calls.total()
 
     def mean_us(self, kernel: str) -> float:
         return self.kernel_us[kernel] / self.calls[kernel]

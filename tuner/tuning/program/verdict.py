@@ -45,16 +45,14 @@ class _FailsWhenServed(Exception):
 
 
 def judge_in_program(
-    tuned_jobs: Sequence[TunedJob], rules: Sequence[Rule], context: RunContext, deadline: float
+    tuned_jobs: Sequence[TunedJob], rules: Sequence[Rule], context: RunContext
 ) -> tuple[ProgramResult | None, tuple[Rule, ...]]:
     """Time the program before and after, and withdraw what does not help. Also return the rules that stay."""
     if not context.profile:
         return None, tuple(rules)
     context.device_factory.close()  # The program may need all of the GPU's memory, and all the cores.
-    for tuned in tuned_jobs:
-        if tuned.pool:
-            tuned.pool.abandon(set(tuned.pool.candidates))
-    judge = _Judge(context.profile, tuned_jobs, rules, context, deadline)
+    context.capture.compiler.abandon()
+    judge = _Judge(context.profile, tuned_jobs, rules, context)
     result = judge.verdict()
     return result, tuple(rule for rule in rules if rule.kernel not in result.withdrawn)
 
@@ -68,12 +66,11 @@ class _Judge:
         tuned_jobs: Sequence[TunedJob],
         rules: Sequence[Rule],
         context: RunContext,
-        deadline: float,
     ) -> None:
         self._profile = profile
         self._tuned_jobs = tuned_jobs
         self._context = context
-        self._repeats_end = min(deadline, time.monotonic() + REPEATS_S)
+        self._repeats_end = min(context.deadline, time.monotonic() + REPEATS_S)
         self._befores = [profile.timeline]
         self._winners = [tuned.winner for tuned in tuned_jobs if tuned.winner]
         useful_winners = [winner for winner in self._winners if winner.is_worth_serving]

@@ -27,7 +27,7 @@ def weigh_by_profile(jobs: Sequence[Job], profile: ProgramProfile | None) -> lis
         shapes = [job for job in jobs if job.launch.kernel == kernel]
         if shapes:
             savings_us |= _savings_of_kernel(shapes, time_us, profile)
-    negligible = _negligible_kernels(savings_us, busy_us=sum(profile.steady.busy_us.values()))
+    negligible = _negligible_kernels(savings_us, busy_us=profile.steady.total_busy_us)
     searched_digests = {job.launch.call_digest for job in jobs if job.launch.kernel not in negligible}
 
     weighed = []
