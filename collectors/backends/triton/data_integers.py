@@ -1,8 +1,8 @@
 """Finds the numbers of a Triton kernel that are mere data, such as seeds, and the tensors that are not.
 
-Such an integer steers no address, mask, loop, branch or grid, so it cannot change the kernel's time. Calls
-that differ only in one count as the same launch. The test follows the IR's data flow backwards from those
-uses.
+Such an integer steers no address, mask, loop, branch or grid, so it cannot change the kernel's time. Nor
+can it decide whether two tilings agree. Calls that differ only in one count as the same launch. The test
+follows the IR's data flow backwards from those uses.
 """
 
 from collections.abc import Mapping
@@ -13,14 +13,13 @@ from collectors.backends.triton.launcher import Launcher
 from collectors.records.outcomes import Status
 from collectors.runtime import triton_api
 from collectors.runtime.failures import CandidateFailed, failing_as
+from perfmodel.equivalence.tile_dependence import RANDOM_STEP, values_that_hide_tiling
 from perfmodel.ir.dataflow import ACCESSES, Dataflow
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError, Operation, Value
 
 NOT_FOLDED = 3
 """Stands in for an argument of 1, which Triton would fold into the code."""
-RANDOM_STEP = "tt.mulhiui"
-"""An operation that only the making of random numbers uses."""
 
 
 def data_integers(call: TritonCall, integers: Mapping[str, int]) -> set[str]:
@@ -76,6 +75,8 @@ def _idle_arguments(call: TritonCall, stand_ins: Mapping[str, int]) -> set[str]:
     steering = flow.address_inputs | flow.upstream(
         value for test in position_tests for value in test.operands
     )
+    constants = [call.arguments.get(name) for name in triton_api.constexpr_names(call.kernel)]
+    steering |= values_that_hide_tiling(flow, [size for size in constants if type(size) is int and size > 1])
     for value in flow.address_inputs:
         if value.type.is_float:  # As in a loop over `int(0.5 * step)`.
             behind = flow.upstream([value])
