@@ -153,6 +153,15 @@ def test_a_winner_that_does_not_help_the_program_is_withdrawn(interpreted, setti
     assert kernels_only["winners"][0]["config"]["BLOCK"] == 128
 
 
+def test_a_scripts_failure_at_its_end_does_not_hide_one_that_the_winners_cause(interpreted):
+    interpreted.environment["LIMIT_BLOCK"] = "1"
+    source = interpreted.script("looping").read_text()
+    (interpreted.folder / "failing.py").write_text(source + "raise ValueError('at the end')")
+    run = interpreted.document("run", "failing.py", *FEW)
+    assert "the block changed" in run["program"]["withdrawn"]["double"]
+    assert run["winners"] == []
+
+
 def test_a_gain_on_a_shared_gpu_is_not_called_measured(interpreted):
     interpreted.environment["CONTENDED"] = "1"
     done = interpreted(interpreted.script("looping"), *FEW)

@@ -28,7 +28,7 @@ NEGLIGIBLE_SHARE = 0.003
 CLEAR_SAVING_US = 10.0
 """A winner that saves this much of each call is sure to repay what serving it costs the host."""
 
-_FAILS = "the script fails with the winners and passes without them ({failure})"
+_FAILS = "the script has a failure only with the winners ({failure})"
 _SLOWS_PROGRAM = "the program was {loss:.0%} slower with it, host time included"
 _NO_FASTER = "it was no faster in the program ({before_us:.1f} us a call without it, and {after_us:.1f} with)"
 _MAY_LOSE_TO_LIST = "its autotuner lists others that may be faster, and that the budget did not reach"
@@ -145,7 +145,7 @@ class _Judge:
             winner.marked for winner in self._winners if winner.marked and winner.kernel in self._served
         ]
         timeline = self._profile.program.watch(served=True, marked=marked)
-        if timeline.failure and not self._profile.timeline.failure:
+        if timeline.failure and timeline.failure != self._profile.timeline.failure:
             self._plain_run()  # It raises if the script now fails by itself.
             raise _FailsWhenServed(timeline.failure)
         return timeline
