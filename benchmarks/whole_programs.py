@@ -17,15 +17,18 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from benchmarks import ROOT
 from benchmarks.command_line import new_parser
 from benchmarks.processes import new_folder, python_command, results_folder, tuner_command
 
-PROGRAMS = {script.stem: script for script in sorted((ROOT / "benchmarks/programs").glob("*.py"))}
+PROGRAMS = {script.stem: script for script in sorted((ROOT / "benchmarks/programs").glob("*_*.py"))}
+TURNS = 2
+"""Each process is timed this often, and its best time counts."""
 CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FLAGGEMS_CACHE_DIR")
 INDUCTOR_TUNING = {
     "TORCHINDUCTOR_MAX_AUTOTUNE_POINTWISE": "1",
@@ -38,11 +41,6 @@ class Finished(NamedTuple):
 
     output: str
     wall_s: float
-
-    @property
-    def step_us(self) -> float:
-        """The time of a step, as the program printed it."""
-        return float(re.findall(r"^time_us=(\S+)$", self.output, re.MULTILINE)[-1])
 
 
 @dataclass
@@ -112,14 +110,36 @@ class ProgramRuns:
         self._save()
 
     def time_in_turns(self, rounds: int) -> None:
-        """Time each way of running once in each round. The order alternates, so that a drift favours none."""
-        ways = list(self._ways)
-        for _ in range(rounds):
-            for way in ways:
-                step_us = self._run(*self._ways[way]).step_us
-                self.comparison.steps_us.setdefault(way, []).append(step_us)
-                self._save()
-            ways.reverse()
+        """Start `rounds` processes for each way of running. Once all have warmed up, time them in turns."""
+        with ExitStack() as stack:
+            log = stack.enter_context((self._folder / "log").open("a"))
+            ways = {stack.enter_context(self._start(way, log)): way for way in rounds * list(self._ways)}
+            for process in ways:
+                _await_line(process, "ready")
+            turns_us = {process: [] for process in ways}
+            order = list(ways)
+            for _ in range(TURNS):
+                for process in order:
+                    print(file=process.stdin, flush=True)
+                    turns_us[process].append(float(_await_line(process, "time_us=")))
+                order.reverse()  # A drift favours no way.
+            for process in ways:
+                process.stdin.close()
+        for process, way in ways.items():
+            self.comparison.steps_us.setdefault(way, []).append(min(turns_us[process]))
+        self._save()
+
+    def _start(self, way: str, log: IO[str]) -> subprocess.Popen:
+        command, environment = self._ways[way]
+        return subprocess.Popen(
+            command,
+            cwd=self._folder,
+            env=environment | {"TAKE_TURNS": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+        )
 
     def _with_caches(self, name: str) -> dict[str, str]:
         return os.environ | {variable: str(self._folder / name / variable) for variable in CACHE_VARIABLES}
@@ -135,6 +155,14 @@ class ProgramRuns:
 
     def _save(self) -> None:
         (self._folder / "comparison.json").write_text(json.dumps(asdict(self.comparison), indent=1))
+
+
+def _await_line(process: subprocess.Popen, start: str) -> str:
+    """Return the rest of the next line of a process's output that begins with `start`."""
+    for line in process.stdout:
+        if line.startswith(start):
+            return line.removeprefix(start)
+    raise subprocess.CalledProcessError(process.wait(), process.args)
 
 
 def main() -> None:

@@ -3,11 +3,10 @@
 The moments are stored as bytes, with one scale for each block. The GPU mostly waits for the host.
 """
 
-import time
-
 import torch
 import triton
 import triton.language as tl
+from clock import print_step_time
 from torch import nn
 
 BATCH = 256
@@ -112,11 +111,4 @@ def step():
     optimizer.zero_grad()
 
 
-for _ in range(WARM_UP_STEPS):
-    step()
-torch.cuda.synchronize()
-began = time.perf_counter()
-for _ in range(STEPS):
-    step()
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / STEPS:.1f}")
+print_step_time(step, warm_up=WARM_UP_STEPS * [()], timed=STEPS * [()])

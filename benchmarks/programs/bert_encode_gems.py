@@ -1,9 +1,8 @@
 """Encodes batches of varying sizes with BERT's layers, whose operators FlagGems replaces with its kernels."""
 
-import time
-
 import flag_gems
 import torch
+from clock import print_step_time
 from torch import nn
 
 BATCHES = (48, 20, 64)
@@ -41,11 +40,5 @@ def encode(embeddings):
     return model(embeddings)[:, 0]
 
 
-for request in requests:  # Every shape is compiled before the clock starts.
-    encode(request)
-torch.cuda.synchronize()
-began = time.perf_counter()
-for request in ROUNDS * requests:
-    encode(request)
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / (ROUNDS * len(requests)):.1f}")
+each_shape = [(request,) for request in requests]
+print_step_time(encode, warm_up=each_shape, timed=ROUNDS * each_shape)

@@ -1,9 +1,8 @@
 """Classifies images with a shallow ConvNeXt of timm's under `torch.compile`."""
 
-import time
-
 import timm
 import torch
+from clock import print_step_time
 
 BATCH = 128
 WARM_UP_STEPS = 5
@@ -22,11 +21,4 @@ def step():
     return model(images).argmax(-1)
 
 
-for _ in range(WARM_UP_STEPS):
-    step()
-torch.cuda.synchronize()
-began = time.perf_counter()
-for _ in range(STEPS):
-    step()
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / STEPS:.1f}")
+print_step_time(step, warm_up=WARM_UP_STEPS * [()], timed=STEPS * [()])

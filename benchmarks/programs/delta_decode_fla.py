@@ -1,8 +1,7 @@
 """Decodes batches of varying sizes through the token mixers of a Gated DeltaNet, with fla-core's kernels."""
 
-import time
-
 import torch
+from clock import print_step_time
 from fla import modules, ops
 from torch import nn
 
@@ -60,11 +59,5 @@ def decode(request):
     return x
 
 
-for request in requests:  # Every shape is compiled before the clock starts.
-    decode(request)
-torch.cuda.synchronize()
-began = time.perf_counter()
-for request in ROUNDS * requests:
-    decode(request)
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / (ROUNDS * len(requests)):.1f}")
+each_shape = [(request,) for request in requests]
+print_step_time(decode, warm_up=each_shape, timed=ROUNDS * each_shape)

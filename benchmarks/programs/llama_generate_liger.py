@@ -3,9 +3,8 @@
 The kernels are so small that the GPU waits for the host. A step is one request.
 """
 
-import time
-
 import torch
+from clock import print_step_time
 from liger_kernel.transformers import apply_liger_kernel_to_llama
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -42,11 +41,5 @@ def generate(prompt):
     return torch.cat(tokens, 1)
 
 
-for request in requests:  # Every shape is compiled before the clock starts.
-    generate(request)
-torch.cuda.synchronize()
-began = time.perf_counter()
-for request in ROUNDS * requests:
-    generate(request)
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / (ROUNDS * len(requests)):.1f}")
+each_shape = [(request,) for request in requests]
+print_step_time(generate, warm_up=each_shape, timed=ROUNDS * each_shape)

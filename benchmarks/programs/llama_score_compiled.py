@@ -1,8 +1,7 @@
 """Scores batches of texts of varying lengths with a small Llama under `torch.compile`."""
 
-import time
-
 import torch
+from clock import print_step_time
 from transformers import LlamaConfig, LlamaForCausalLM
 
 BATCH = 8
@@ -35,11 +34,5 @@ def score(text):
     return log_probabilities[:, :-1].gather(2, text[:, 1:, None]).mean((1, 2))
 
 
-for request in requests:  # Every shape is compiled before the clock starts.
-    score(request)
-torch.cuda.synchronize()
-began = time.perf_counter()
-for request in ROUNDS * requests:
-    score(request)
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / (ROUNDS * len(requests)):.1f}")
+each_shape = [(request,) for request in requests]
+print_step_time(score, warm_up=each_shape, timed=ROUNDS * each_shape)

@@ -1,8 +1,7 @@
 """Trains a small Llama under `torch.compile`."""
 
-import time
-
 import torch
+from clock import print_step_time
 from transformers import LlamaConfig, LlamaForCausalLM
 
 BATCH = 4
@@ -33,11 +32,4 @@ def step():
     optimizer.zero_grad()
 
 
-for _ in range(WARM_UP_STEPS):
-    step()
-torch.cuda.synchronize()
-began = time.perf_counter()
-for _ in range(STEPS):
-    step()
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / STEPS:.1f}")
+print_step_time(step, warm_up=WARM_UP_STEPS * [()], timed=STEPS * [()])

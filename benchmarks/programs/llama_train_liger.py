@@ -1,8 +1,7 @@
 """Trains a small Llama eagerly, with Liger-Kernel's operators."""
 
-import time
-
 import torch
+from clock import print_step_time
 from liger_kernel.transformers import apply_liger_kernel_to_llama
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -34,11 +33,4 @@ def step():
     optimizer.zero_grad()
 
 
-for _ in range(WARM_UP_STEPS):
-    step()
-torch.cuda.synchronize()
-began = time.perf_counter()
-for _ in range(STEPS):
-    step()
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / STEPS:.1f}")
+print_step_time(step, warm_up=WARM_UP_STEPS * [()], timed=STEPS * [()])

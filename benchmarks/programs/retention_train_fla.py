@@ -1,8 +1,7 @@
 """Trains the token mixers of a RetNet on long sequences, with fla-core's kernels."""
 
-import time
-
 import torch
+from clock import print_step_time
 from fla import modules, ops
 from torch import nn
 
@@ -45,11 +44,4 @@ def step():
     optimizer.zero_grad()
 
 
-for _ in range(WARM_UP_STEPS):
-    step()
-torch.cuda.synchronize()
-began = time.perf_counter()
-for _ in range(STEPS):
-    step()
-torch.cuda.synchronize()
-print(f"time_us={1e6 * (time.perf_counter() - began) / STEPS:.1f}")
+print_step_time(step, warm_up=WARM_UP_STEPS * [()], timed=STEPS * [()])
