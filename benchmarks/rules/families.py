@@ -54,6 +54,34 @@ class Family:
 
 
 HELD_OUT = {
+    "split_decode": Family(
+        script=KERNELS / "split_decode.py",
+        arguments="{BATCH}",
+        ranges={"BATCH": (1, 128)},
+        space={"BLOCK_N": [16, 32, 64, 128], "num_warps": [2, 4, 8], "num_stages": [2, 3, 4]},
+    ),
+    "scaled_matmul": Family(
+        script=KERNELS / "scaled_matmul.py",
+        arguments="{TOKENS}",
+        ranges={"TOKENS": (8, 4096)},
+        space={"BLOCK_M": [16, 32, 64, 128], "BLOCK_N": [32, 64, 128], "num_warps": [4, 8]},
+    ),
+    "group_norm": Family(
+        script=KERNELS / "group_norm.py",
+        arguments="{PIXELS}",
+        ranges={"PIXELS": (64, 16384)},
+        space={"BLOCK_C": [2, 4, 8], "BLOCK_P": [128, 256, 512, 1024], "num_warps": [4, 8, 16]},
+    ),
+    "rotary": Family(
+        script=KERNELS / "rotary.py",
+        arguments="{TOKENS}",
+        ranges={"TOKENS": (16, 16384)},
+        space={"BLOCK_T": [1, 2, 4, 8], "BLOCK_H": [2, 4, 16], "num_warps": [2, 4, 8]},
+    ),
+}
+"""Written to score the rules. Nothing is fitted on them."""
+
+DEVELOPMENT = {
     "decode_attention": Family(
         script=KERNELS / "decode_attention.py",
         arguments="{BATCH}",
@@ -83,10 +111,6 @@ HELD_OUT = {
         ranges={"SIDE": (64, 4096)},
         space={"BLOCK_Y": [16, 32, 64, 128], "BLOCK_X": [16, 32, 64], "num_warps": [2, 4, 8]},
     ),
-}
-"""Written to score the rules. Nothing is fitted on them."""
-
-DEVELOPMENT = {
     "layer_norm": Family(
         script=CORPUS / "layer_norm.py",
         arguments="2048 {WIDTH}",

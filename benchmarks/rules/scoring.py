@@ -1,9 +1,9 @@
 """Scores rules by replay: what a rule loses at the swept shapes that it was not tuned on.
 
-Needs the tables of `rules-sweep`, and no GPU. Each family is tuned in two ways: `range` gives `--range` 90
-measurements, and `listed` gives 15 to each of six round shapes. At every other shape, three rivals are
-compared with the table's best: the configuration that `tuner pick` names, the winner of the nearest tuned
-shape, and the script's own configuration.
+Needs no GPU: `datasets/rules` keeps the tables of `rules-sweep`. Each family is tuned in two ways: `range`
+gives `--range` 90 measurements, and `listed` gives 15 to each of six round shapes. At every other shape,
+three rivals are compared with the table's best: the configuration that `tuner pick` names, the winner of the
+nearest tuned shape, and the script's own configuration.
 """
 
 import csv
@@ -16,10 +16,11 @@ from typing import NamedTuple
 from benchmarks.command_line import new_parser
 from benchmarks.configs import read_table
 from benchmarks.processes import new_folder, results_folder, tuner_json
-from benchmarks.rules.families import FAMILIES, HELD_OUT
+from benchmarks.rules.families import DEVELOPMENT, FAMILIES, HELD_OUT
 from collectors.records.launch import ALL_KEPT
 from collectors.records.sizes import doublings_between
 
+TABLES = Path(__file__).parents[2] / "datasets/rules"
 RANGE_BUDGET = 90
 LISTED_BUDGET = 15
 LISTED_SHAPES = 6
@@ -126,19 +127,21 @@ def summary(scores):
 
 def main():
     parser = new_parser(__doc__)
-    parser.add_argument("folder", type=Path, help="of the tables")
-    parser.add_argument("names", nargs="*", default=list(HELD_OUT), help="of the families")
-    parser.add_argument("--gpu", required=True, help="on which the tables were swept")
+    parser.add_argument("names", nargs="*", help="of the families (default: the held-out ones)")
+    parser.add_argument("--development", action="store_true", help="default to those that steered the rules")
+    parser.add_argument("--tables", type=Path, default=TABLES, help="the folder that `rules-sweep` wrote")
+    parser.add_argument("--gpu", default="H100", help="on which the tables were swept")
     parser.add_argument("--mode", choices=MODES, help="tune only in this way")
     parser.add_argument("--keep", type=Path, help="a folder for each run's store and JSON")
     parser.add_argument("--verbose", action="store_true", help="print the losses at each shape")
     options = parser.parse_args()
+    names = options.names or list(DEVELOPMENT if options.development else HELD_OUT)
     with results_folder(options.keep) as results:
         for mode in [options.mode] if options.mode else MODES:
             all_scores = []
-            for name in options.names:
+            for name in names:
                 folder = new_folder(results, f"{name}-{mode}")
-                scores = score(FAMILIES[name], mode, options.folder / f"{name}.csv", options.gpu, folder)
+                scores = score(FAMILIES[name], mode, options.tables / f"{name}.csv", options.gpu, folder)
                 if options.verbose:
                     for shape, rivals in scores.items():
                         print(f"  {shape:>12}", *(f"{ratio - 1:7.1%}" for ratio in rivals))

@@ -21,7 +21,7 @@ import triton
 
 from benchmarks.command_line import new_parser
 from benchmarks.configs import all_configs
-from benchmarks.rules.families import FAMILIES
+from benchmarks.rules.families import FAMILIES, HELD_OUT
 from collectors.measure.timing import cold_times_us
 from collectors.records.sizes import ALIGNMENT
 
@@ -135,7 +135,7 @@ def write_table(name, calls, path):
 def main():
     parser = new_parser(__doc__)
     parser.add_argument("folder", type=Path, help="for the tables")
-    parser.add_argument("names", nargs="*", default=list(FAMILIES), help="of the families")
+    parser.add_argument("names", nargs="*", default=list(HELD_OUT), help="of the families")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     compilers = max(1, len(os.sched_getaffinity(0)) - 1)
