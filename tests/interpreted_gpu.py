@@ -9,8 +9,9 @@ A test can steer it in these ways:
 - With `SIGNAL_AT_THIRD_CONFIG` set to a signal's number, the third configuration that a process runs sends
   that signal to the command, and never ends.
 - A kernel whose constant `FAULT` is true ends its process, as a fault on a GPU does.
-- In a whole program, as its profiler sees it, the GPU waits `SERVED_HOST_US` before each launch if winners
-are served. With `PROGRAM_BLOCK_US`, each element of a block costs that much more there.
+- In a whole program, as its profiler sees it, the GPU waits `HOST_US` before each launch, and
+`SERVED_HOST_US` more if winners are served. With `PROGRAM_BLOCK_US`, each element of a block costs that much
+more there.
 - With `CONTENDED` set, another process seems to be using the GPU.
 """
 
@@ -73,6 +74,7 @@ def advance_clock(name, duration_us, block):
     if state.activities is None:
         state.clock_us += duration_us
         return
+    state.clock_us += float(os.environ.get("HOST_US", 0))
     if state.is_served:
         state.clock_us += float(os.environ.get("SERVED_HOST_US", 0))
     start_ns = clock_ns()

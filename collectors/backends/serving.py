@@ -26,10 +26,12 @@ class ServingModule:
     """The package whose import is waited for, so that a program pays only for the libraries that it uses."""
     serves_misses: bool = True
     """Whether it has anything to do for calls that have no result: to count them, or to pick for them."""
+    callers: str = ""
+    """The backend whose functions launch this one's kernels, if there is one."""
 
 
 SERVING_MODULES = (
-    ServingModule("triton", "collectors.backends.triton.serving", library="triton"),
+    ServingModule("triton", "collectors.backends.triton.serving", library="triton", callers="host"),
     ServingModule("host", "collectors.backends.host.serving", library="torch", serves_misses=False),
     ServingModule("cuda", "collectors.backends.cuda.serving", library="cupy"),
 )
@@ -99,6 +101,10 @@ class ServingResults(Protocol):
 
         With no `triton_version`, results that were tuned beside any Triton count.
         """
+
+    @property
+    def serves_callers(self) -> bool:
+        """Whether host functions, which launch this backend's kernels, have results of their own."""
 
     @property
     def fallback(self) -> Callable[[], Callable[[Any], Config | None] | None]:

@@ -123,6 +123,11 @@ def test_a_gain_on_the_host_counts_only_if_every_run_shows_it(befores_us, afters
     assert Comparison(befores, afters).speedup == pytest.approx(expected)
 
 
+def test_a_loss_counts_though_one_run_without_the_winners_was_slower_still():
+    befores = [steady_state(training(norm_us)) for norm_us in (10, 40)]
+    assert Comparison(befores, afters=[steady_state(training(norm_us=20))]).is_slower
+
+
 def test_a_run_prints_its_profile_its_programs_gain_and_the_next_command(interpreted):
     script = interpreted.script("looping")
     done = interpreted(script, *FEW)
@@ -137,13 +142,14 @@ def test_a_run_prints_its_profile_its_programs_gain_and_the_next_command(interpr
     ("setting", "reason"),
     [
         ({"SERVED_HOST_US": "50"}, "host time included"),
+        ({"HOST_US": "5000"}, "would save under 1%"),
         ({"PROGRAM_BLOCK_US": "1"}, "no faster in the program"),
         ({"LIMIT_BLOCK": "1"}, "the block changed"),
     ],
 )
 def test_a_winner_that_does_not_help_the_program_is_withdrawn(interpreted, setting, reason):
     interpreted.environment |= setting
-    run = interpreted.document("run", interpreted.script("looping"), *FEW)
+    run = interpreted.document("run", interpreted.script("looping"), *FEW, "--kernel", "double")
     assert reason in run["program"]["withdrawn"]["double"]
     assert (run["program"]["speedup"], run["winners"], run["rules"]) == (1.0, [], [])
     assert "No winner is stored" in interpreted(verb="show").stdout
@@ -195,6 +201,21 @@ def test_a_program_of_many_kernels_fits_a_screen_and_spares_those_that_do_not_ma
     assert "%" in rows["a"]
     [alone] = interpreted.kernels("many.py", *FEW, "--kernel", "once")
     assert alone["best"]
+
+
+def test_a_small_shape_only_tries_the_best_of_the_shape_that_was_searched(interpreted):
+    source = interpreted.script("looping").read_text()
+    lines = [
+        source[: source.index("n = int")],
+        "for n in [2048] * 30 + [1536]:",
+        "    x = torch.rand(n, device='cuda')",
+        "    double[lambda meta: (triton.cdiv(n, meta['BLOCK']),)](x, torch.zeros_like(x), n, BLOCK=32)",
+    ]
+    (interpreted.folder / "shapes.py").write_text("\n".join(lines))
+    large, small = interpreted.kernels("shapes.py", "--space", "num_warps=4", "--budget", 8)
+    assert {trial["proposer"] for trial in large["trials"]} - {"script", "memory", "another shape"}
+    assert {trial["proposer"] for trial in small["trials"]} <= {"script", "memory", "another shape"}
+    assert small["best"]["time_us"] < small["baseline"]["time_us"]
 
 
 def test_a_script_is_not_stopped_while_it_writes_a_file(tmp_path, monkeypatch):

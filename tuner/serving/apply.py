@@ -66,9 +66,12 @@ def serve(tuned: Tuned, fallback: str, counters: CounterFile | None, importer: I
         )
 
     for serving in SERVING_MODULES:
-        results = BackendResults(tuned.of_backend(serving.backend), counters, load_fallback)
-        is_wanted = results.tuned.results or (
-            serving.serves_misses and (counters is not None or fallback != "script")
+        serves_callers = bool(serving.callers and tuned.of_backend(serving.callers).results)
+        results = BackendResults(tuned.of_backend(serving.backend), counters, load_fallback, serves_callers)
+        is_wanted = (
+            results.tuned.results
+            or serves_callers
+            or (serving.serves_misses and (counters is not None or fallback != "script"))
         )
         if is_wanted or serving.backend in _installed:
             _installed.add(serving.backend)

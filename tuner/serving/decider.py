@@ -39,6 +39,7 @@ class BackendResults:
     """If there are any, every call is looked up, so that its misses are seen."""
     fallback: Callable[[], Callable[[Any], Config | None] | None]
     """Imports and returns what picks for an autotuner that has no winner, if the user wants that."""
+    serves_callers: bool = False
 
     def decider(self, gpu_name: Callable[[], str], triton_version: str | None) -> "ResultsDecider":
         tuned = self.tuned.where(lambda result: triton_version in (None, result.triton_version))

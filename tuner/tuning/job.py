@@ -31,8 +31,10 @@ class Job:
     """The most time that tuning could save over all of the launch's calls. Budgets are divided by this."""
     forecast_us: float = 0.0
     """The time of all those calls, as the script makes them. Both are 0 if there is no forecast."""
-    is_negligible: bool = False
-    """Whether the program's profile shows that the launch is not worth a search."""
+    program_share: float | None = None
+    """The share of the program's time that those calls take, if the search is to be in proportion."""
+    skipped_because: str = ""
+    """A note for the user, if the launch is not worth a search."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,7 +38,9 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         launches = launches_to_tune(context)
 
         # Forecast what tuning each launch could save, and divide the measurements and the time by that.
-        jobs = weigh_by_profile(make_jobs(launches, context), context.profile)
+        jobs = weigh_by_profile(
+            make_jobs(launches, context), context.profile, were_named=bool(request.kernel)
+        )
         tuning_deadline = deadline - (context.profile.run_s if context.profile else 0.0)
         budget = RunBudget(request, jobs, context.sampled_families, tuning_deadline)
 

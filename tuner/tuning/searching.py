@@ -9,7 +9,7 @@ kernels, so that it can start from their winners.
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from collectors.devices.device import Device
 from collectors.devices.replay import Replay
@@ -29,36 +29,45 @@ from tuner.tuning.context import RunContext
 from tuner.tuning.job import Job, TunedJob
 from tuner.tuning.launch_space import space_of
 from tuner.tuning.launch_store import LaunchStore
+from tuner.tuning.program.worth import can_follow, least_gain
 from tuner.tuning.winner_choice import WinnerChoice
 
 SPACES_AT_ONCE = 6
 """The spaces of this many jobs are inferred together, so that their waits for the compiler overlap."""
-NEGLIGIBLE_NOTE = (
-    "Not searched: it could save next to none of the program's time. --kernel {kernel} tunes it."
-)
 
 
 def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> list[TunedJob]:
     """Tune the jobs, starting with those that could save the most. Return the results in the given order."""
     queue = sorted(jobs, key=lambda job: (job.launch.details.wraps_kernels, -job.saving_us))
     tuned: dict[Job, TunedJob] = {}
+    searched: list[Job] = []
     context.observer.planned(len(jobs))
     for position, job in enumerate(queue):
         if position % SPACES_AT_ONCE == 0 and time.monotonic() < budget.searches_deadline:
             _infer_spaces_ahead(queue[position : position + SPACES_AT_ONCE], context)
         kernel_choices = _choices_of_inner_kernels(job, [tuned[other] for other in jobs if other in tuned])
-        tuned[job] = take_turn(job, context, budget.begin_turn(job), kernel_choices)
+        follows = can_follow(job, searched)
+        tuned[job] = take_turn(job, context, budget.begin_turn(job), kernel_choices, follows)
+        if tuned[job].has_working_trial and not follows:
+            searched.append(job)
         search = tuned[job].search
         budget.end_turn(job, spent=search.spent if search else 0)
     return [tuned[job] for job in jobs]
 
 
 def take_turn(
-    job: Job, context: RunContext, allowance: Allowance, kernel_choices: Sequence[WinnerChoice]
+    job: Job,
+    context: RunContext,
+    allowance: Allowance,
+    kernel_choices: Sequence[WinnerChoice],
+    follows: bool = False,
 ) -> TunedJob:
-    """Tune one job. For a host function, `kernel_choices` are the results for the kernels it launches."""
-    if job.is_negligible:
-        return TunedJob(job, Selection.nothing(NEGLIGIBLE_NOTE.format(kernel=job.launch.kernel)))
+    """Tune one job. For a host function, `kernel_choices` are the results for the kernels it launches.
+
+    A job that `follows` gets no candidates but the script's, and the best of its kernel's other shapes.
+    """
+    if job.skipped_because:
+        return TunedJob(job, Selection.nothing(job.skipped_because))
     if context.mode.has_trials and not allowance.measurements:
         return TunedJob(job, Selection.nothing("Not tuned: the total budget was spent."))
     if time.monotonic() > allowance.deadline:
@@ -80,13 +89,13 @@ def take_turn(
             device.release()
         skipped = Selection.nothing("Not tuned, because no block size can change.")
         return TunedJob(job, skipped, budget=measurements, pool=pool)
-    turn = _Turn(job, context, allowance, pool, replay, kernel_choices)
+    turn = _Turn(job, context, allowance, pool, replay, kernel_choices, follows)
     return turn.search(device) if device else turn.predict()
 
 
 def _infer_spaces_ahead(jobs: Sequence[Job], context: RunContext) -> None:
     """Infer several spaces at once, and discard them. The compiler remembers its answers for the turns."""
-    jobs = [job for job in jobs if not job.is_negligible]
+    jobs = [job for job in jobs if not job.skipped_because]
     if len(jobs) > 1 and not context.request.replay:
         context.capture.compiler.turns.map(lambda job: space_of(job.launch, context), jobs)
 
@@ -118,6 +127,7 @@ class _Turn:
     pool: CandidatePool
     replay: Replay | None
     kernel_choices: Sequence[WinnerChoice]
+    follows: bool
 
     def predict(self) -> TunedJob:
         """Pick the best configuration by forecast."""
@@ -156,7 +166,7 @@ class _Turn:
         )
 
     def _new_search(self, device: Device, launch_store: LaunchStore, warm_start: WarmStart) -> Search:
-        proposers = self._proposers()
+        proposers = [] if self.follows and warm_start.winners else self._proposers()
         if not self.replay:
             remembered = [*warm_start.winners, *self._kernel_winners_in(self.pool.space)]
             proposers.insert(0, Listed(remembered, "memory"))
@@ -166,6 +176,7 @@ class _Turn:
         else:
             cores = self.pool.compiler.workers
             strategy = Strategy.live(self.allowance.patience, self.allowance.measurements, cores)
+            strategy = replace(strategy, least_gain=least_gain(self.job))
         return Search(
             self.pool,
             proposers,

@@ -40,8 +40,12 @@ def marked_values(names: Iterable[str]) -> dict[str, Setting]:
     if not listener:
         return {}
     frame = sys._getframe(1)
-    answers = {name: listener(frame, name, (), None) for name in names}
-    return {name: value for name, value in answers.items() if value is not None}
+    values = {}
+    for name in names:
+        value = listener(frame, name, (), None)
+        if value is not None:
+            values[name] = value
+    return values
 
 
 def answer_marked_functions() -> None:

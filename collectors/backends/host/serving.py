@@ -33,27 +33,33 @@ class _HostServer(threading.local):
 
     def __init__(self, decider: Decider) -> None:
         self._decider = decider
-        self._functions: dict[CodeType, _FunctionServer] = {}
-        self._first_names: dict[CodeType, str] = {}
-        self._configs: dict[CodeType, Config] = {}
+        self._functions: dict[int, _FunctionServer] = {}
+        """By the `id` of each function's code, since hashing the code itself takes microseconds."""
 
     def __call__(
         self, frame: FrameType, name: str, values: Iterable[Setting], default: Setting | None
     ) -> Setting | None:
         code = frame.f_code
-        if not code.co_flags & CO_NEWLOCALS:  # It is asked outside any function.
-            return default
-        if name == self._first_names.setdefault(code, name):
-            if code not in self._functions:
-                self._functions[code] = _FunctionServer(code, self._decider)
-            self._configs[code] = self._functions[code].config_for(frame)
-        return self._configs[code].get(name, default)
+        function = self._functions.get(id(code))
+        if not function:
+            if not code.co_flags & CO_NEWLOCALS:  # It is asked outside any function.
+                return default
+            function = _FunctionServer(code, name, self._decider)
+            self._functions[id(code)] = function
+        if name == function.first_name:
+            function.look_up(frame)
+        return function.config.get(name, default)
 
 
 class _FunctionServer:
     """Finds the configurations for the calls of one host function, in one thread."""
 
-    def __init__(self, code: CodeType, decider: Decider) -> None:
+    def __init__(self, code: CodeType, first_name: str, decider: Decider) -> None:
+        self.first_name = first_name
+        """The parameter that the function asks for first."""
+        self.config: Config = {}
+        """The values for the latest call. They are none if it has no winner."""
+        self._code = code  # Holding it keeps its `id` from being reused.
         self._name = code.co_name
         self._decider = decider
         counters = decider.free_integers(self._name)
@@ -64,8 +70,8 @@ class _FunctionServer:
         self._screened: Ruling | None = None
         """The ruling on all the calls that the screen turns away, once there has been one."""
 
-    def config_for(self, frame: FrameType) -> Config:
-        """Return the values for the call that a frame is running. They are none if it has no winner."""
+    def look_up(self, frame: FrameType) -> None:
+        """Set `config` for the call that a frame is running."""
         args = tuple(map(frame.f_locals.get, self._names))
         if self._screened and self._screen.rejects_again(args, {}):
             served, counter = self._screened
@@ -74,7 +80,7 @@ class _FunctionServer:
             served, counter = self._find(args, {})
             del self._frame  # It would keep the call's tensors alive.
         counter.calls.value += 1
-        return served.config or {}
+        self.config = served.config or {}
 
     def _decide(self, args: Args, kwargs: Kwargs) -> Ruling:
         if not self._decider.describes_misses(self._name) and self._screen.rejects(args, kwargs):

@@ -41,13 +41,17 @@ def serve(results: ServingResults) -> None:
     """Hook Triton and Inductor, replacing what an earlier call installed."""
     decider = results.decider(visible_gpu_name, triton_api.VERSION)
     take_back_own_runs()
-    hook = partial(giving_own_runs, partial(_choose_run, decider, results.fallback()))
+    hook = partial(giving_own_runs, partial(_choose_run, decider, results.fallback(), results.serves_callers))
     triton_api.replace_runs(on_kernel=hook, on_heuristics=hook, on_autotuner=hook)
     inductor.replace_run(partial(giving_own_runs, partial(choose_inductor_run, decider)))
 
 
 def _choose_run(
-    decider: Decider, fallback: Fallback | None, wrapper: KernelInterface, original: RunMethod
+    decider: Decider,
+    fallback: Fallback | None,
+    serves_callers: bool,
+    wrapper: KernelInterface,
+    original: RunMethod,
 ) -> Callable[..., CompiledKernel] | None:
     """Return what is to run in place of a wrapper's `run`, or None if serving has nothing to do with it."""
     kernel, _ = triton_api.unwrap(wrapper)
@@ -59,8 +63,8 @@ def _choose_run(
     if fallback or decider.concerns(kernel.__name__, kind):
         return _WrapperServer(wrapper, original, decider, fallback).run
     is_below_server = any(decider.concerns(kernel.__name__, above) for above in ("autotuner", "heuristics"))
-    if is_below_server and wrapper is kernel and is_tritons_own(original):
-        return DirectRun(kernel, original).run  # It wins back what a miss above it has cost.
+    if (is_below_server or serves_callers) and wrapper is kernel and is_tritons_own(original):
+        return DirectRun(kernel, original).run  # It wins back what a lookup above it has cost.
     return None
 
 

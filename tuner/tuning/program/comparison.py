@@ -7,8 +7,6 @@ from tuner.tuning.program.steady_state import SteadyState
 
 MAX_RUNS = 3
 """The most runs without the winners, and the most with each set of them."""
-HOST_BOUND_SHARE = 0.1
-"""If the GPU waits for more than this share of the time, one run says little, as a host's speed varies."""
 SMALL_GAIN = 0.02
 """A gain below this is not worth more runs."""
 MAX_LOSS = 0.01
@@ -55,14 +53,12 @@ class Comparison:
     @property
     def is_in_doubt(self) -> bool:
         """Whether the program waits for its host, and either that or the winners may matter."""
-        is_host_bound = self.after.waiting_us > HOST_BOUND_SHARE * self.after.wall_us
-        return is_host_bound and max(self.clock_speedup, self.explained_speedup) > 1 + SMALL_GAIN
+        return self.after.is_host_bound and max(self.clock_speedup, self.explained_speedup) > 1 + SMALL_GAIN
 
     @property
     def is_slower(self) -> bool:
-        """Whether the program loses more than the limit, and every run with the winners is the slower."""
-        slowest_before_us = max(state.us_per_call for state in self.befores)
-        return self.speedup < 1 - MAX_LOSS and self.after.us_per_call > slowest_before_us
+        """Whether the program loses more than the limit. If noise may be the cause, it still counts."""
+        return self.speedup < 1 - MAX_LOSS
 
     @property
     def kernel_gains(self) -> dict[str, float]:

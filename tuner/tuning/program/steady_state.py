@@ -26,6 +26,8 @@ MIN_PAUSE_US = 2000.0
 RECURRING_WAITS = 5
 PAUSE_FACTOR = 5
 """A pause is a wait this many times as long as the fifth longest, so a wait in every step is none."""
+HOST_BOUND_SHARE = 0.1
+"""If the GPU waits for more than this share of the time, one run says little, as a host's speed varies."""
 MAX_MIX_DIFFERENCE = 0.03
 """Runs with different numbers of calls are comparable if each kernel's share of them is this close."""
 
@@ -50,6 +52,10 @@ class SteadyState:
     def waiting_us(self) -> float:
         """The time for which the GPU had nothing to do."""
         return max(0.0, self.wall_us - self.total_busy_us)
+
+    @property
+    def is_host_bound(self) -> bool:
+        return self.waiting_us > HOST_BOUND_SHARE * self.wall_us
 
     @property
     def us_per_call(self) -> float:

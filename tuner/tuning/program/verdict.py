@@ -30,6 +30,7 @@ CLEAR_SAVING_US = 10.0
 
 _FAILS = "the script has a failure only with the winners ({failure})"
 _SLOWS_PROGRAM = "the program was {loss:.0%} slower with it, host time included"
+_SAVES_TOO_LITTLE = "the program waits for its host, and all winners together would save under 1% of its time"
 _NO_FASTER = "it was no faster in the program ({before_us:.1f} us a call without it, and {after_us:.1f} with)"
 _MAY_LOSE_TO_LIST = "its autotuner lists others that may be faster, and that the budget did not reach"
 _CONTENDED = "another process was using the GPU"
@@ -106,6 +107,8 @@ class _Judge:
 
     def _withdraw_until_faster(self) -> Comparison | None:
         """Return the comparison of the winners that stay, or None if none does."""
+        if self._saves_too_little_to_show():
+            self._withdraw(dict.fromkeys(self._served, _SAVES_TOO_LITTLE))
         while self._served:
             comparison = self._compare()
             losers = self._no_faster_in_program(comparison)
@@ -117,6 +120,20 @@ class _Judge:
             if is_settled and self._served:
                 return comparison
         return None
+
+    def _saves_too_little_to_show(self) -> bool:
+        """Return whether the winners' savings would drown in the noise of a program that waits for its host.
+
+        A winner that spares autotuning saves more than its kernel's time, and so is always put to the test.
+        """
+        steady = self._profile.steady
+        if not steady.is_host_bound or any(winner.kind == "autotuner" for winner in self._winners):
+            return False
+        saving_us = 0.0
+        for tuned in self._tuned_jobs:
+            if tuned.winner and tuned.winner.baseline_us:
+                saving_us += tuned.launch.calls * (tuned.winner.baseline_us - tuned.winner.time_us)
+        return saving_us < MAX_LOSS * steady.wall_us
 
     def _compare(self) -> Comparison:
         """Run the program with the winners. If the outcome is in doubt, run it both ways some more times."""
