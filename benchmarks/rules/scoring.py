@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from benchmarks import ROOT
 from benchmarks.command_line import new_parser
 from benchmarks.configs import read_table
 from benchmarks.processes import new_folder, results_folder, tuner_json
@@ -20,7 +21,7 @@ from benchmarks.rules.families import DEVELOPMENT, FAMILIES, HELD_OUT
 from collectors.records.launch import ALL_KEPT
 from collectors.records.sizes import doublings_between
 
-TABLES = Path(__file__).parents[2] / "datasets/rules"
+TABLES = ROOT / "datasets/rules"
 RANGE_BUDGET = 90
 LISTED_BUDGET = 15
 LISTED_SHAPES = 6

@@ -15,6 +15,7 @@ from collectors.records.call_outline import CallOutline
 from collectors.records.config import config_key
 from tuner.export.python import as_python
 from tuner.formatting import format_region
+from tuner.rules.binaries import with_unseen_binaries
 from tuner.rules.caution import wary_of_slowdowns, with_agreed_winners
 from tuner.rules.costs import Forecasts, TunedShape, corrected
 from tuner.rules.guards import GuardFinder
@@ -60,7 +61,7 @@ def test_tied_sizes_are_computed_at_shapes_that_were_not_seen(seed):
 def test_a_tree_has_few_options_and_is_never_worse_than_one(seed):
     random = np.random.default_rng(seed)
     points, costs = 2.0 ** random.integers(1, 12, (30, 2)), random.random((30, 12))
-    tree = fit_tree(("a", "b"), points, costs)
+    tree = fit_tree(("a", "b"), points, costs, variants=np.zeros(30))
     chosen = [leaf_at(tree, dict(zip("ab", point, strict=True))) for point in points]
     assert len(leaves(tree)) <= MAX_OPTIONS
     assert costs[range(30), chosen].sum() < costs.sum(0).min()
@@ -69,12 +70,12 @@ def test_a_tree_has_few_options_and_is_never_worse_than_one(seed):
 def test_a_tree_cuts_at_a_round_size_and_ignores_a_trifle():
     points = np.array([[10.0], [100.0], [200.0], [900.0]])
     costs = np.array([[0, 1, 1], [0, 1, 1], [1, 0, 1], [1, 0.001, 0]])
-    assert fit_tree(("n",), points, costs) == Split("n", 128, 0, 1)
+    assert fit_tree(("n",), points, costs, variants=np.zeros(4)) == Split("n", 128, 0, 1)
 
 
 def test_ragged_sizes_get_choices_of_their_own_in_the_rule_and_its_export():
     points = np.array([[2.0**power + more] for power in range(7, 13) for more in (0, 5)])
-    tree = fit_tree(("n",), points, 1.0 - np.eye(3)[[0, 2] * 4 + [1, 2] * 2])
+    tree = fit_tree(("n",), points, 1.0 - np.eye(3)[[0, 2] * 4 + [1, 2] * 2], variants=np.zeros(12))
     assert tree == Split("n", None, Split("n", 1024, 0, 1), 2)
     options = tuple(Option({"BLOCK": block}) for block in (256, 4096, 32))
     rule = Rule(
@@ -149,13 +150,42 @@ def test_tied_sizes_are_computed_for_many_values_of_an_axis_at_once():
     assert sizes["N"] == 8
 
 
-def test_a_winner_on_both_sides_of_a_size_is_served_there_whatever_the_forecast():
+def test_an_aligned_size_does_not_hand_its_choice_to_ragged_sizes_that_run_other_code():
+    points = np.array([[2.0**power + more] for power in range(7, 13) for more in (0, 5)])
+    costs = np.array([[0, 0.05]] * 12)
+    costs[points[:, 0] == 1024] = [0.05, 0]
+    tree = fit_tree(("n",), points, costs, variants=np.array([0, 1] * 6))
+    assert [leaf_at(tree, {"n": n}) for n in (1024, 1023, 777)] == [1, 0, 0]
+    assert fit_tree(("n",), points, costs[:, :1], variants=np.array([0, 1] * 6)) == 0
+
+
+def test_a_winner_on_both_sides_of_a_size_is_served_there_unless_a_large_step_is_forecast():
     points = np.array([[2.0], [4.0], [16.0], [3.0], [6.0], [12.0]])
-    costs = np.array([[0, 0.1], [0, 0.1], [0.1, 0], [0.5, 0], [0.5, 0], [0.5, 0]])
-    assert leaf_at(fit_tree(("n",), points, costs), {"n": 3}) == 1
-    tree = fit_tree(("n",), points, with_agreed_winners(costs, points, winners=[0, 0, 1]))
-    assert [leaf_at(tree, {"n": n}) for n in (2, 3, 4, 6, 12)] == [0, 0, 0, 1, 1]
-    assert (with_agreed_winners(costs, points, winners=[0, 1, 0]) == costs).all()
+
+    def choice_at_three(forecast_loss, winners=(0, 0, 1), variant=0):
+        costs = np.array([[0, 0.1], [0, 0.1], [0.1, 0], [forecast_loss, 0], [0.1, 0], [0.1, 0]])
+        variants = np.array([0, 0, 0, variant, 0, 0])
+        agreed = with_agreed_winners(costs, points, variants, winners)
+        return leaf_at(fit_tree(("n",), points, agreed, variants), {"n": 3})
+
+    assert choice_at_three(0.1) == 0
+    assert choice_at_three(0.5) == 1
+    assert choice_at_three(0.1, winners=(0, 1, 0)) == 1
+    assert choice_at_three(0.1, variant=1) == 1
+
+
+def test_the_binary_for_ragged_sizes_is_compiled_for_its_forecast(capture, tmp_path):
+    script = tmp_path / "rows.py"
+    script.write_text(ROWS.replace("(100, 200)", "(512, 768, 1001)"))
+    found = capture(script)
+    configs = [{"BLOCK": 1024, "num_warps": 1}]
+    aligned = with_unseen_binaries({}, found.compiler, found.launches[:2], configs, math.inf)
+    assert len(aligned) == 1
+    ragged_launch = found.launches[0].at(found.launches[2].sizes)
+    both = with_unseen_binaries(aligned, found.compiler, [ragged_launch], configs, math.inf)
+    assert [max(vector_widths) for _, vector_widths in both] == [4, 1]
+    aligned_facts, ragged_facts = both.values()
+    assert aligned_facts != ragged_facts
 
 
 def test_a_small_gain_is_taken_near_its_measurement_and_left_to_the_script_far_from_it():
@@ -168,8 +198,23 @@ def test_a_small_gain_is_taken_near_its_measurement_and_left_to_the_script_far_f
         expected = corrected(forecasts, points, [shape], configs)
         return wary_of_slowdowns(expected, script_columns=[0]).argmin(axis=1).tolist()
 
-    assert choices(0.97) == [1, 1, 0, 0]
+    assert choices(0.93) == [1, 1, 0, 0]
+    assert choices(0.9) == [1, 1, 1, 0]
     assert choices(0.8) == [1, 1, 1, 1]
+
+
+def test_a_gain_that_the_model_missed_reaches_other_code_only_if_it_is_gross():
+    script, rival = configs = [{"BLOCK": 32}, {"BLOCK": 64}]
+    points = np.array([[1024.0], [1025.0]])
+    forecasts = Forecasts(np.zeros((2, 2)), variants=np.array([0, 1]))
+
+    def choices(rival_cost):
+        shape = TunedShape({"n": 1024}, {config_key(script): 1.0, config_key(rival): rival_cost}, script)
+        expected = corrected(forecasts, points, [shape], configs)
+        return wary_of_slowdowns(expected, script_columns=[0]).argmin(axis=1).tolist()
+
+    assert choices(0.8) == [1, 0]
+    assert choices(0.5) == [1, 1]
 
 
 def test_a_forecast_at_another_batch_size_knows_the_loaded_lengths(capture):

@@ -21,7 +21,7 @@ def programs(interpreted, *arguments, **options):
 
 def test_one_rule_serves_exports_and_patches_every_length_and_a_later_run_widens_it(interpreted):
     (script := interpreted.folder / "own.py").write_text(interpreted.script("constant_lengths").read_text())
-    [rule] = tune(interpreted, "masked", 1000, 2048, script=script)["rules"]
+    [rule] = tune(interpreted, "masked", 1001, 2048, script=script)["rules"]
     assert rule["size_constants"] == ["N"]
     assert programs(interpreted, "masked", 1501, 9000, script=script) == [12, 282]
 

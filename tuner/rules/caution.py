@@ -5,26 +5,31 @@ rows are those of the tuned shapes.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
 from surrogate.arrays import Floats
 from tuner.rules.costs import ExpectedCosts
 
-TOLERATED_LOSS = 0.02
-"""A configuration is in doubt where one standard error would make it this much slower than the script."""
-DOUBT_LOSS = 0.03
-"""A configuration that is in doubt is taken to cost at least this much more than the script's."""
-SLOWDOWN_WEIGHT = 3.0
-"""A loss to the script counts this many times as much as a missed gain."""
-AGREEMENT_GAIN = 0.25
-"""The lead of a configuration between two shapes at which it won. The tree finds it worth any cut."""
+TOLERATED_LOSS = 0.01
+"""A configuration may be this much slower than the script's at no extra charge."""
+SLOWDOWN_WEIGHT = 6.0
+"""The extra charge for any further loss to the script, relative to that for a missed gain."""
+OVERRULED_LOSS = 0.15
+"""Between two shapes at which a configuration won, a forecast that it loses less than this is overruled.
+
+A larger step is believed, as where a wave of programs spills over."""
+AGREEMENT_LEAD = 0.03
+"""The least lead that such a configuration is given."""
 
 
 def wary_of_slowdowns(expected: ExpectedCosts, script_columns: Sequence[int]) -> Floats:
-    """Return the log costs, raised above the script's wherever a gain over the script is not likely.
+    """Return the log costs, each with a charge for the expected loss to the script.
 
+    A gain far above its standard error is hardly charged. One that is in doubt loses to the script.
     `script_columns` are the configurations that the script chose at the tuned shapes.
     """
     costs = expected.log_costs.copy()
@@ -34,27 +39,39 @@ def wary_of_slowdowns(expected: ExpectedCosts, script_columns: Sequence[int]) ->
         script = script_columns[row_costs[script_columns].argmin()]
         if not np.isfinite(row_costs[script]):
             continue
-        losses = row_costs - row_costs[script]
-        is_in_doubt = losses + np.hypot(errors, errors[script]) > TOLERATED_LOSS
-        is_in_doubt[script_columns] = False
-        raised = row_costs[script] + DOUBT_LOSS + SLOWDOWN_WEIGHT * np.maximum(losses, 0)
-        costs[row, is_in_doubt] = raised[is_in_doubt]
+        is_rival = np.isfinite(row_costs)
+        is_rival[script] = False
+        losses = row_costs[is_rival] - row_costs[script] - TOLERATED_LOSS
+        loss_errors = np.hypot(errors[is_rival], errors[script])
+        costs[row, is_rival] += SLOWDOWN_WEIGHT * _mean_above_zero(losses, loss_errors)
     return costs
 
 
-def with_agreed_winners(costs: Floats, points: Floats, winners: Sequence[int | None]) -> Floats:
-    """Return the log costs with a configuration put first at all points between two shapes at which it won.
+def _mean_above_zero(means: Floats, deviations: Floats) -> Floats:
+    """Return the mean of `max(x, 0)` for normal variables `x`."""
+    scores = means / deviations
+    densities = np.exp(-(scores**2) / 2) / math.sqrt(2 * math.pi)
+    return np.asarray(means * ndtr(scores) + deviations * densities)
+
+
+def with_agreed_winners(
+    costs: Floats, points: Floats, variants: Floats, winners: Sequence[int | None]
+) -> Floats:
+    """Return the log costs with a configuration put first at the points between two shapes at which it won.
 
     `winners` has the column of each tuned shape's winner, or None. Two shapes do not agree if a shape between
-    them has another winner.
+    them has another winner. Shapes speak only for the points that have the same variant of the code.
     """
     agreed = costs.copy()
+    least_costs = costs.min(axis=1)
     for first, second in itertools.combinations(range(len(winners)), 2):
         column = winners[first]
+        if column is None or variants[first] != variants[second]:
+            continue
         corners = points[[first, second]]
         is_between = ((corners.min(axis=0) <= points) & (points <= corners.max(axis=0))).all(axis=1)
-        winners_between = set(itertools.compress(winners, is_between))
-        if column is not None and winners_between == {column}:
-            rows = is_between & np.isfinite(costs[:, column])
-            agreed[rows, column] = costs[rows].min(axis=1) - AGREEMENT_GAIN
+        is_between &= variants == variants[first]
+        if set(itertools.compress(winners, is_between)) == {column}:
+            rows = is_between & (costs[:, column] < least_costs + OVERRULED_LOSS)
+            agreed[rows, column] = least_costs[rows] - AGREEMENT_LEAD
     return agreed

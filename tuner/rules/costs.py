@@ -30,24 +30,27 @@ POINTS_PER_SHAPE = 10
 """How many sizes between the tuned ones are forecast. A cut can be no finer than their spacing."""
 MAX_POINTS_ON_ONE_AXIS = 40
 MAX_POINTS = 120
-CORRELATION_DOUBLINGS = 3.0
+CORRELATION_DOUBLINGS = 6.0
 """Over this many doublings of a size, the correlation of a forecast's errors falls by a factor of e."""
-VARIANT_DOUBLINGS = 2.0
-"""Sizes with different variants count as this much further apart."""
+VARIANT_CORRELATION = 0.15
+"""What is left of that correlation between sizes with different variants, which are nearly two kernels."""
 OUTER_FACTORS = (2.0, 3.3)
 """A rule serves sizes beyond those that were seen, so it is also fitted this many times further out."""
-USUAL_ERROR = 0.05
-USUAL_ERROR_WEIGHT = 4
-"""The change in a forecast's log error from shape to shape, and how many measurements that guess is worth."""
-_NORMAL_MEDIAN = 0.6745
-"""The median of a standard normal variable's absolute value."""
-NOISE = 0.02
+GROSS_ERROR = 0.15
+"""The part of a log error beyond this shows something that the model misses, and holds for all variants."""
+FORECAST_ERROR = 0.08
+"""The standard error of a configuration's log cost, far from any size at which it was measured."""
+UNTUNED_VARIANT_ERROR = 0.12
+"""The same, for a variant that no tuned shape has."""
+LOCAL_ERROR = 0.02
+"""The standard error that is left at the very next size to a tuned one."""
+NOISE = 0.1
 """The variance of a measured error, as a share of the variance of errors."""
-UNMEASURED_LOSS = 0.08
+UNMEASURED_LOSS = 0.04
 """How much worse than forecast a configuration is taken to be far from where it was measured.
 
 Those that were measured and kept are the ones whose forecasts erred on the slow side."""
-LEADERS = 4
+LEADERS = 8
 """The error that a shape's configurations share is that of this many of its fastest."""
 SHORTLISTED = 8
 """The most configurations that one shape puts forward."""
@@ -79,7 +82,7 @@ class Forecasts(NamedTuple):
     log_times: Floats
     """NaN where the IR cannot be followed, and infinite where the configuration cannot run."""
     variants: Floats
-    """A number for each row, which is the same for rows with the same variant."""
+    """A number for each row, which is the same for rows in whose code the same accesses are vectors."""
 
     @property
     def usable_rows(self) -> Array:
@@ -172,7 +175,8 @@ def log_forecasts(
             widest[row] = max(widest[row], _vector_widths(workload))
     forecasts = predictor.forecast_cases(list(cases.values()))
     logs[list(cases)] = [math.log(forecast.time_us) for forecast in forecasts]
-    variants = np.array([widest.index(widths) for widths in widest], dtype=float)
+    vectorised = [[width > 1 for width in widths] for widths in widest]
+    variants = np.array([vectorised.index(accesses) for accesses in vectorised], dtype=float)
     return Forecasts(logs.reshape(len(launches), len(configs)), variants)
 
 
@@ -205,29 +209,29 @@ def corrected(
         log_times = np.zeros_like(log_times)  # The model is of no use, so the measurements decide alone.
     errors = _relative_errors(log_times, shapes, configs)
     coordinates = size_coordinates(points)
-    doublings = cdist(coordinates, coordinates) + VARIANT_DOUBLINGS * forecasts.variants_differ
-    correlation = np.exp(-doublings / CORRELATION_DOUBLINGS)
+    by_size = np.exp(-cdist(coordinates, coordinates) / CORRELATION_DOUBLINGS)
+    by_size_and_variant = np.where(forecasts.variants_differ, VARIANT_CORRELATION * by_size, by_size)
     expected = log_times + UNMEASURED_LOSS
     unexplained_shares = np.ones_like(expected)
     for column, config_errors in enumerate(errors.T):
         rows = np.flatnonzero(np.isfinite(config_errors))
-        covariance = correlation[np.ix_(rows, rows)] + NOISE * np.eye(len(rows))
-        weights = np.linalg.solve(covariance, correlation[rows])
-        expected[:, column] += (config_errors[rows] - UNMEASURED_LOSS) @ weights
-        unexplained_shares[:, column] -= (weights * correlation[rows]).sum(axis=0)
-    return ExpectedCosts(expected, _error_spread(errors) * np.sqrt(unexplained_shares))
+        usual_errors = config_errors[rows].clip(-GROSS_ERROR, GROSS_ERROR)
+        gross_errors = config_errors[rows] - usual_errors
+        weights = _weights(by_size_and_variant, rows)
+        expected[:, column] += (usual_errors - UNMEASURED_LOSS) @ weights
+        expected[:, column] += gross_errors @ _weights(by_size, rows)
+        unexplained_shares[:, column] -= (weights * by_size_and_variant[rows]).sum(axis=0)
+    is_tuned_variant = np.isin(forecasts.variants, forecasts.variants[: len(shapes)])
+    far_errors = np.where(is_tuned_variant, FORECAST_ERROR, UNTUNED_VARIANT_ERROR)
+    standard_errors = far_errors[:, None] * np.sqrt(unexplained_shares)
+    standard_errors[len(shapes) :] = np.hypot(standard_errors[len(shapes) :], LOCAL_ERROR)
+    return ExpectedCosts(expected, standard_errors)
 
 
-def _error_spread(errors: Floats) -> float:
-    """Estimate how much a configuration's error varies from shape to shape, as a standard deviation.
-
-    It rests on a median, so that the large errors of a few slow configurations do not decide it.
-    """
-    spreads = [USUAL_ERROR] * USUAL_ERROR_WEIGHT
-    for config_errors in errors.T:
-        changes = np.diff(config_errors[np.isfinite(config_errors)])
-        spreads += (abs(changes) / math.sqrt(2) / _NORMAL_MEDIAN).tolist()
-    return float(np.median(spreads))
+def _weights(correlation: Floats, measured_rows: Array) -> Floats:
+    """Return the weight that a Gaussian process gives to each measured row, at each row of the table."""
+    covariance = correlation[np.ix_(measured_rows, measured_rows)] + NOISE * np.eye(len(measured_rows))
+    return np.asarray(np.linalg.solve(covariance, correlation[measured_rows]))
 
 
 def _relative_errors(forecasts: Floats, shapes: Sequence[TunedShape], configs: Sequence[Config]) -> Floats:

@@ -26,7 +26,7 @@ SHAPE_BUDGET = 8
 """The fewest measurements that make a shape worth searching."""
 BUDGET_PER_LISTED = 1.5
 """A shape must also time the script's own list, or else its winner may not be served."""
-LEAST_LOSS = 0.04
+LEAST_LOSS = 0.015
 """No more shapes are chosen once none is expected to lose this much log cost."""
 LOSS_PER_DOUBLING = 0.021
 """What a winner is taken to lose on being carried to other sizes, beyond what the model sees."""
@@ -44,11 +44,10 @@ def choose_shapes(
 
     `sizes` has the independent sizes of each launch. `pool` is an empty pool for any one of the launches.
     """
-    coordinates = size_coordinates(np.array([list(shape.values()) for shape in sizes], dtype=float))
-    doublings_apart = abs(coordinates[:, None] - coordinates).max(axis=2, initial=0)
-    considered = _farthest_first(doublings_apart, MAX_FORECAST_SHAPES)
+    points = np.array([list(shape.values()) for shape in sizes], dtype=float)
+    considered = _farthest_first(_largest_differences(size_coordinates(points)), MAX_FORECAST_SHAPES)
     losses = _carried_losses(predictor, [launches[index] for index in considered], _sample_configs(pool))
-    losses += LOSS_PER_DOUBLING * doublings_apart[np.ix_(considered, considered)]
+    losses += LOSS_PER_DOUBLING * _largest_differences(np.log2(np.maximum(points[considered], 1)))
 
     chosen = [int(losses.sum(axis=1).argmin())]
     while len(chosen) < _max_shapes(budget, len(pool.launch.listed)):
@@ -65,6 +64,11 @@ def _max_shapes(budget: int, listed_count: int) -> int:
     affordable = int(budget / max(2, BUDGET_PER_LISTED * listed_count))
     worthwhile = max(2, budget // SHAPE_BUDGET)
     return min(affordable, worthwhile)
+
+
+def _largest_differences(coordinates: Floats) -> Floats:
+    """Return, for each pair of rows, the largest difference in any column."""
+    return np.asarray(abs(coordinates[:, None] - coordinates).max(axis=2, initial=0))
 
 
 def _farthest_first(distances: Floats, count: int) -> list[int]:

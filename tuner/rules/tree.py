@@ -22,16 +22,18 @@ from tuner.winners.rule import Split
 MAX_OPTIONS = 6
 """The most configurations in one tree. Serving must compile each."""
 MAX_DEPTH = 6
-CUTS_FOLLOWED = 2
+CUTS_FOLLOWED = 4
 """Over several axes, the depth is limited, and only this many of a node's best cuts are explored."""
 MAX_LOSS = 3.0
 """Caps a point's loss, which is infinite where a configuration cannot run."""
-OPTION_GAIN = 0.003
+OPTION_GAIN = 0.001
 """What another configuration must take off the mean log cost."""
-LEAF_GAIN = 0.0015
+LEAF_GAIN = 0.0005
 """What another leaf must take off."""
-ALIGNMENT_GAIN = 0.01
-"""What a cut by alignment must take off."""
+ALIGNMENT_GAIN = 0.003
+"""What a cut by alignment must take off, if both sides run the same code."""
+COMMON_SHARE = 0.25
+"""A variant of the code is common among some points if this share of them has it."""
 MAX_ALIGNED_AXES = 3
 """Only this many axes, the last ones, may be cut by alignment."""
 _ROUNDING = 1e-12
@@ -59,10 +61,13 @@ class _Cut(NamedTuple):
     above: _Rows
 
 
-def fit_tree(axes: Sequence[str], points: Floats, log_costs: Floats) -> Tree:
-    """Fit a tree. `points` has a column for each axis, and `log_costs` one for each configuration."""
+def fit_tree(axes: Sequence[str], points: Floats, log_costs: Floats, variants: Floats) -> Tree:
+    """Fit a tree. `points` has a column for each axis, and `log_costs` one for each configuration.
+
+    `variants` has a number for each point, which is the same where Triton compiles the same code.
+    """
     losses = np.minimum(log_costs - log_costs.min(axis=1, keepdims=True), MAX_LOSS) / len(points)
-    fitter = _TreeFitter(axes, points, losses)
+    fitter = _TreeFitter(axes, points, losses, variants)
     all_rows = frozenset(range(len(points)))
     return fitter.with_alignment_cuts(all_rows, first_axis=max(0, len(axes) - MAX_ALIGNED_AXES)).tree
 
@@ -74,9 +79,10 @@ class _TreeFitter:
     follows only the cuts that look best.
     """
 
-    def __init__(self, axes: Sequence[str], points: Floats, losses: Floats) -> None:
+    def __init__(self, axes: Sequence[str], points: Floats, losses: Floats, variants: Floats) -> None:
         self._axes = axes
         self._points = points
+        self._variants = variants
         self._is_ragged = points % ALIGNMENT > 0
         self._columns = _few_columns(losses)
         self._losses = losses[:, self._columns]
@@ -85,20 +91,34 @@ class _TreeFitter:
     def with_alignment_cuts(self, rows: _Rows, first_axis: int) -> _Fit:
         """Fit some rows, trying each axis from `first_axis` on with and without a cut by alignment.
 
-        Such a cut gains nothing until both sides are cut further, so each side gets a whole tree.
+        Such a cut gains nothing until both sides are cut further, so each side gets a whole tree. Sides that
+        run different code are always fitted apart. Else thresholds could fence in single aligned points, and
+        hand their choices to the ragged sizes around them.
         """
         if first_axis == len(self._axes):
             return self._with_thresholds(rows, 0)
-        uncut = self.with_alignment_cuts(rows, first_axis + 1)
         ragged_rows = frozenset(row for row in rows if self._is_ragged[row, first_axis])
-        if not ragged_rows or ragged_rows == rows:
-            return uncut
-        aligned = self.with_alignment_cuts(rows - ragged_rows, first_axis + 1)
+        aligned_rows = rows - ragged_rows
+        if not ragged_rows or not aligned_rows:
+            return self.with_alignment_cuts(rows, first_axis + 1)
+        aligned = self.with_alignment_cuts(aligned_rows, first_axis + 1)
         ragged = self.with_alignment_cuts(ragged_rows, first_axis + 1)
-        loss = aligned.loss + ragged.loss + ALIGNMENT_GAIN
-        if loss < uncut.loss:
-            return _Fit(loss, Split(self._axes[first_axis], None, aligned.tree, ragged.tree))
-        return uncut
+        loss = aligned.loss + ragged.loss
+        if aligned.tree == ragged.tree:
+            return _Fit(loss, aligned.tree)
+        tree = Split(self._axes[first_axis], None, aligned.tree, ragged.tree)
+        if self._has_own_variant(aligned_rows, ragged_rows) or self._has_own_variant(
+            ragged_rows, aligned_rows
+        ):
+            return _Fit(loss, tree)
+        uncut = self.with_alignment_cuts(rows, first_axis + 1)
+        return _Fit(loss + ALIGNMENT_GAIN, tree) if loss + ALIGNMENT_GAIN < uncut.loss else uncut
+
+    def _has_own_variant(self, rows: _Rows, other_rows: _Rows) -> bool:
+        """Return whether a variant is common among some rows, and absent from the others."""
+        variants, counts = np.unique(self._variants[list(rows)], return_counts=True)
+        common = variants[counts >= COMMON_SHARE * len(rows)]
+        return not np.isin(common, self._variants[list(other_rows)]).all()
 
     def _fit_thresholds(self, rows: _Rows, depth: int) -> _Fit:
         losses = self._losses[list(rows)]

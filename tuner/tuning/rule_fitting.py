@@ -11,6 +11,7 @@ a guard fails, the script's own configuration runs. The steps are:
 """
 
 import itertools
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from collectors.records.outcomes import Status
 from collectors.records.sizes import Sizes
 from perfmodel.program import CompilerFacts
 from surrogate.arrays import Floats
+from tuner.rules.binaries import with_unseen_binaries
 from tuner.rules.caution import wary_of_slowdowns, with_agreed_winners
 from tuner.rules.costs import (
     BinaryKey,
@@ -34,12 +36,14 @@ from tuner.rules.costs import (
 )
 from tuner.rules.guards import GuardFinder
 from tuner.rules.tree import fit_tree, leaves, renumbered
-from tuner.tuning.context import RunContext
+from tuner.tuning.context import Mode, RunContext
 from tuner.tuning.family_results import FamilyResults
 from tuner.winners.rule import Bounds, Option, Split
 
 SHORTLIST_LOSS = 0.35
 """A part-filled wave of programs can cost the best this much at sizes nearby."""
+COMPILE_PATIENCE_S = 10.0
+"""How long the forecasts wait for binaries that no search has compiled."""
 GUARD_LOSS = 0.02
 """The log cost of having guards at all. It lets an unguarded configuration win a near tie."""
 FAILED_LOSS = 10.0
@@ -61,14 +65,15 @@ def fit_options(
 
     baseline_columns = [column for column, key in enumerate(keys) if key in baselines]
     costs = wary_of_slowdowns(corrected(forecasts, points, family.shapes, configs), baseline_columns)
-    costs = with_agreed_winners(costs, points, [_winning_column(shape, keys) for shape in family.shapes])
+    winners = [_winning_column(shape, keys) for shape in family.shapes]
+    costs = with_agreed_winners(costs, points, forecasts.variants, winners)
     script_costs = costs[:, baseline_columns].min(axis=1) if baseline_columns else costs.max(axis=1)
 
     compiler = context.capture.compiler
     finder = GuardFinder(family.launch, compiler, family.relations, limits)
     option_of_column: dict[int, Option | None] = {}
     while True:
-        tree = fit_tree(axes, points, costs)
+        tree = fit_tree(axes, points, costs, forecasts.variants)
         new_columns = [column for column in leaves(tree) if column not in option_of_column]
         if not new_columns:
             break
@@ -115,7 +120,12 @@ def _forecast_places(
     places += spread_points(family.seen_on_axes, axes, tuned_count)
     places += outer_points(family.seen_on_axes, axes)
     launches = [family.typical_launch_at(place) for place in places]
-    forecasts = log_forecasts(context.predictor, launches, configs, _compiler_facts(family))
+    deadline = context.deadline
+    if context.mode == Mode.MEASURED:  # A replay must not depend on the clock.
+        deadline = min(deadline, time.monotonic() + COMPILE_PATIENCE_S)
+    compiler = context.capture.compiler
+    facts = with_unseen_binaries(_compiler_facts(family), compiler, launches, configs, deadline)
+    forecasts = log_forecasts(context.predictor, launches, configs, facts)
     is_usable = forecasts.usable_rows
     if not is_usable[:tuned_count].all():
         return places, forecasts
