@@ -21,6 +21,7 @@ PROGRAMS = {
     "operators": "benchmarks.operators.accuracy",
     "optimize": "benchmarks.optimize",
     "programs": "benchmarks.whole_programs",
+    "transformations": "benchmarks.transformations",
     "ranges": "benchmarks.ranges",
     "rules": "benchmarks.rules.scoring",
     "rules-sweep": "benchmarks.rules.sweep",

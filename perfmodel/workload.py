@@ -41,6 +41,8 @@ class Loop:
     num_stages: int | None
     """The loop's `tl.range(num_stages=...)`, if the source gives one."""
     warp_specialized: bool = False
+    unroll_factor: int = 1
+    """The loop's `tl.range(loop_unroll_factor=...)`. The counts above are those before unrolling."""
 
 
 @dataclass(frozen=True)

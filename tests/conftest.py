@@ -31,6 +31,7 @@ def command_environment(hide_gpu):
     if os.environ.get("PYTHONPATH"):
         paths.append(os.environ["PYTHONPATH"])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+    environment["TUNER_CONSTANTS_ONLY"] = "1"  # The tests of transformations take this out.
     if hide_gpu:
         environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     return environment

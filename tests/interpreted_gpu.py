@@ -12,6 +12,8 @@ A test can steer it in these ways:
 - In a whole program, as its profiler sees it, the GPU waits `HOST_US` before each launch, and
 `SERVED_HOST_US` more if winners are served. With `PROGRAM_BLOCK_US`, each element of a block costs that much
 more there.
+- `FASTER_WITH` names constants, such as a transformed kernel's knobs, each of which saves a fifth if it is
+set.
 - With `CONTENDED` set, another process seems to be using the GPU.
 """
 
@@ -97,10 +99,14 @@ def triton_launcher(_, source, metadata):
     """Return the function by which Triton launches a compiled kernel. Its block is its largest constant."""
     kernel = source.fn
     constants = {kernel.arg_names[path[0]]: value for path, value in source.constants.items()}
-    block = max((value for value in constants.values() if type(value) is int), default=1)
+    knobs = [name for name in os.environ.get("FASTER_WITH", "").split() if constants.get(name)]
+    sizes = [value for name, value in constants.items() if type(value) is int and name not in knobs]
+    block = max(sizes, default=1)
 
     def run(grid, values):
-        advance_clock(source.name, time_us(math.prod(grid), block, metadata.num_warps), block)
+        advance_clock(
+            source.name, time_us(math.prod(grid), block, metadata.num_warps) * 0.8 ** len(knobs), block
+        )
         if constants.get("FAULT"):
             os.abort()
         signal_if_asked(config=(block, metadata.num_warps))
@@ -112,7 +118,7 @@ def triton_launcher(_, source, metadata):
         grid = arguments[:3]
         values = arguments[FIRST_KERNEL_ARGUMENT:]
         if os.environ.get("SHOW_LAUNCHES"):
-            print("launch", source.name, math.prod(grid), block)
+            print("launch", source.name, math.prod(grid), block, *knobs)
         if state.graph:
             state.graph.steps.append(lambda: run(grid, values))
         run(grid, values)

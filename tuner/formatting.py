@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from collectors.records.config import CONFIG_KEYWORDS, UNSET_OPTIONS, Config
 from collectors.records.sizes import ALIGNMENT, Sizes
+from collectors.records.transformations import Transformed
 from tuner.winners.rule import Bounds, Option
 
 if TYPE_CHECKING:
@@ -41,6 +42,18 @@ def format_cost(result: "Trial | Choice") -> str:
     if not result.energy_uj:
         return time
     return f"{result.energy_uj / MICROJOULES_PER_MILLIJOULE:.4g} mJ in {time}"
+
+
+def describe_transformed(transformed: Transformed) -> str:
+    """Describe a transformed kernel: `12.34 us  BLOCK=64 num_warps=4, with loop1.num_stages=3`."""
+    time = format_time(transformed.time_us) + ("" if transformed.measured else " predicted")
+    return f"{time}  {format_variant(transformed.config, transformed.transformations)}"
+
+
+def format_variant(config: Config, transformations: Config) -> str:
+    """Format a configuration, and the transformations of the kernel's code if there are any."""
+    text = format_config(config)
+    return f"{text}, with {format_config(transformations)}" if transformations else text
 
 
 def without_unset(config: Config) -> Config:

@@ -14,8 +14,15 @@ from collectors.records.config import Config, Setting
 from collectors.records.machine import Machine
 from collectors.records.outcomes import Status
 from collectors.records.sizes import Sizes
+from collectors.records.transformations import Transformed
 from surrogate.llm.settings import Spend
-from tuner.formatting import describe_profile, describe_program_gain, format_config, format_cost
+from tuner.formatting import (
+    describe_profile,
+    describe_program_gain,
+    describe_transformed,
+    format_config,
+    format_cost,
+)
 from tuner.tabular import Table, Tabular
 from tuner.winners.rule import Rule
 from tuner.winners.winner import Winner
@@ -179,6 +186,23 @@ class KernelResult:
     """For each parameter that is tuned short of its usual range, what a further value would break."""
     changed: Mapping[str, tuple[Setting, Setting]] = field(default_factory=dict)
     """Each parameter that the best configuration changes, with the baseline's value and the new one."""
+    transformed: Transformed | None = None
+    """What is faster than `best`, if the kernel's code is transformed. It is served in place of that."""
+    transformed_trials: tuple[Trial, ...] = ()
+    """In their configurations, the name of each transformation starts with `@`."""
+
+    @property
+    def least_cost(self) -> float | None:
+        """The time or the energy of the transformed kernel if there is one, and else of the best."""
+        if self.transformed:
+            return self.transformed.time_us
+        return self.best.cost if self.best else None
+
+    @property
+    def least_us(self) -> float | None:
+        """The time of the transformed kernel if there is one, and else of the best."""
+        fastest = self.transformed or self.best
+        return fastest.time_us if fastest else None
 
     @property
     def searched(self) -> bool:
@@ -195,8 +219,8 @@ class KernelResult:
     @property
     def gain(self) -> float | None:
         """The baseline's time or energy over the best's, or None unless both are known."""
-        if self.baseline and self.baseline.cost and self.best and self.best.cost:
-            return self.baseline.cost / self.best.cost
+        if self.baseline and self.baseline.cost and self.least_cost:
+            return self.baseline.cost / self.least_cost
         return None
 
 
@@ -291,9 +315,9 @@ class RunResult(Tabular):
         for kernel in self.kernels:
             if kernel.inside:  # Its time is already counted.
                 continue
-            if kernel.baseline and kernel.baseline.cost and kernel.best and kernel.best.cost:
+            if kernel.baseline and kernel.baseline.cost and kernel.least_cost:
                 baseline_costs.append(kernel.calls * kernel.baseline.cost)
-                best_costs.append(kernel.calls * kernel.best.cost)
+                best_costs.append(kernel.calls * kernel.least_cost)
         return sum(baseline_costs) / sum(best_costs) if best_costs else None
 
     def _table(self) -> Table:
@@ -310,6 +334,8 @@ class RunResult(Tabular):
                 "measurements": str(kernel.measurements),
                 "configuration": format_config(kernel.best.config) if kernel.best else "",
             }
+            if kernel.transformed:
+                notes.append(f"{kernel.name}, transformed: {describe_transformed(kernel.transformed)}")
             rows.append(row)
             notes += [f"{kernel.name}: {note}" for note in kernel.notes]
         return Table(title=f"{self.mode.capitalize()} times on the {self.gpu}", rows=rows, notes=notes)

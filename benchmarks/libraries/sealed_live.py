@@ -25,9 +25,10 @@ def totals_us(run):
     for kernel in run["kernels"]:
         if not kernel["baseline"] or kernel["inside"]:  # One inside a host function is counted with that.
             continue
-        served = "best" if (kernel["name"], kernel["signature"]) in stored else "baseline"
+        is_stored = (kernel["name"], kernel["signature"]) in stored
+        served = (kernel["transformed"] or kernel["best"]) if is_stored else kernel["baseline"]
         library_us += kernel["calls"] * kernel["baseline"]["time_us"]
-        served_us += kernel["calls"] * kernel[served]["time_us"]
+        served_us += kernel["calls"] * served["time_us"]
     return library_us, served_us
 
 

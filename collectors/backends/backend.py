@@ -136,6 +136,10 @@ class Recording(ABC):
         """Return what a tiling risks by itself, such as going out of bounds."""
         return Hazards()
 
+    def moves(self, config: Config, gpu: GpuSpec) -> list[Config]:
+        """Return the sets of transformations that are worth trying on a configuration."""
+        return []
+
     def size_tests(self, tiling: Config) -> SizeTests:
         """Return the tests that a tiling's code makes of the call's sizes."""
         return SizeTests()

@@ -71,6 +71,10 @@ class Compiler(ABC):
         """Return the inputs on which a GPU is to compare the tilings that the CPU cannot settle."""
         return Challenge()
 
+    def moves(self, launch: Launch, configs: Sequence[Config]) -> list[list[Config]]:
+        """Return, for each configuration, the sets of transformations that are worth trying on it."""
+        return [[] for _ in configs]
+
     def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:
         """Return, for each configuration, whether the script's own pruning drops it."""
         return [False] * len(configs)

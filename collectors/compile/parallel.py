@@ -20,6 +20,7 @@ from collectors.process.requests import (
     FindDerivedValues,
     FindFreeIntegers,
     FindHazards,
+    FindMoves,
     FindPruned,
     FindSizeTests,
     GatherEvidence,
@@ -42,6 +43,7 @@ _Job = (
     | GatherEvidence
     | ChooseChallenge
     | FindHazards
+    | FindMoves
     | FindSizeTests
     | FindDerivedValues
     | FindFreeIntegers
@@ -109,6 +111,9 @@ class ParallelCompiler(Compiler):
     def hazards(self, pairs: Sequence[tuple[Launch, Config]]) -> list[Hazards]:
         """Return what each launch risks with a tiling, whatever it is compared with."""
         return self._ask_each(FindHazards, pairs)
+
+    def moves(self, launch: Launch, configs: Sequence[Config]) -> list[list[Config]]:
+        return self._ask_each(FindMoves, [(launch, config) for config in configs])
 
     def size_tests(self, launch: Launch, tilings: Sequence[Config]) -> list[SizeTests]:
         """Return the tests that the IR of each tiling makes of the launch's sizes."""
@@ -248,7 +253,7 @@ def _failure(job: _Job, detail: str) -> object:
             return Hazards()
         case FindSizeTests():
             return SizeTests()
-        case FindDerivedValues() | FindFreeIntegers():
+        case FindDerivedValues() | FindFreeIntegers() | FindMoves():
             return []
 
 

@@ -190,6 +190,11 @@ class FindHazards(Request[list[Hazards]], AboutLaunches):
 
 
 @dataclass(frozen=True)
+class FindMoves(Request[list[list[Config]]], AboutLaunches):
+    """Find the sets of transformations that are worth trying on a configuration."""
+
+
+@dataclass(frozen=True)
 class FindSizeTests(Request[list[SizeTests]], AboutLaunches):
     pass
 

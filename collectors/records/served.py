@@ -58,3 +58,5 @@ class Served:
     grid_terms: tuple[GridTerm, ...] = ()
     scalings: tuple[Scaling, ...] = ()
     """With `grid_terms`, how the launch's grid must follow the configuration."""
+    transformations: Config = field(default_factory=dict)
+    """The changes to the kernel's code."""

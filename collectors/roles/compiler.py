@@ -54,6 +54,7 @@ class CompilerRole(Role):
             requests.GatherEvidence: self.evidence,
             requests.ChooseChallenge: self.challenge,
             requests.FindHazards: self.hazards,
+            requests.FindMoves: self.moves,
             requests.FindSizeTests: self.size_tests,
             requests.FindDerivedValues: self.derived_values,
             requests.FindFreeIntegers: self.free_integers,
@@ -77,6 +78,9 @@ class CompilerRole(Role):
 
     def hazards(self, request: requests.FindHazards) -> list[Hazards]:
         return self._for_each(request, lambda recording, tiling: recording.hazards(self._examiner, tiling))
+
+    def moves(self, request: requests.FindMoves) -> list[list[Config]]:
+        return self._for_each(request, lambda recording, config: recording.moves(config, self._gpu))
 
     def size_tests(self, request: requests.FindSizeTests) -> list[SizeTests]:
         return self._for_each(request, lambda recording, tiling: recording.size_tests(tiling))

@@ -30,6 +30,7 @@ from triton.language import constexpr, dtype
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITCallable, JITFunction, KernelInterface, TensorWrapper
+from triton.tools import tensor_descriptor
 
 from collectors.blame import foreign_code
 from collectors.disasm.regions import MachineCodeError
@@ -180,6 +181,24 @@ def jit_options(function: Any) -> dict[str, Any]:
         return {}
     names = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
     return {name: getattr(function, name) for name in (*names, "launch_metadata")} | {"repr": function._repr}
+
+
+def scope_of(kernel: JITFunction) -> dict[str, Any]:
+    """Return the globals and the closure that a kernel's code can use."""
+    return dict(kernel.get_capture_scope())
+
+
+def place_of(kernel: JITFunction) -> tuple[str, int]:
+    """Return the file and the line of a kernel's `def`."""
+    decorator_lines = next(
+        index for index, line in enumerate(kernel.raw_src) if line.lstrip().startswith("def ")
+    )
+    return kernel.fn.__code__.co_filename, kernel.starting_line_number + decorator_lines
+
+
+def matrix_descriptor(tensor: Any, shape: tuple[int, int], block: tuple[int, int]) -> Any:
+    """Return a descriptor of the dense matrix that starts at a tensor's first element."""
+    return tensor_descriptor.TensorDescriptor(tensor, list(shape), [shape[1], 1], list(block))
 
 
 def named_arguments(

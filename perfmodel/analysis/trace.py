@@ -103,6 +103,7 @@ class KernelTrace:
             iterations=self.grid_mean(self._block_executions[body]),
             num_stages=loop.integer("tt.num_stages"),
             warp_specialized="tt.warp_specialize" in loop.text,
+            unroll_factor=loop.integer("tt.loop_unroll_factor") or 1,
         )
 
     def buffer_index(self, access: Operation) -> int | None:

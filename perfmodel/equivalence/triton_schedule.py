@@ -65,7 +65,7 @@ def _prefetch_hazard(
     buffers = taint.buffers_of(load)
     name = f"`{program.buffers[buffers[0]].name}`" if buffers else "memory"
     for operation in loop.walk():
-        if _is_wait(operation):
+        if is_wait(operation):
             return f"loads {name} before the wait at {file_and_line(operation)}"
         is_write = ACCESSES.get(operation.name) in ("store", "atomic")
         if is_write and ((operation, load) in handovers or _may_alias(taint, load, operation, loop)):
@@ -73,7 +73,7 @@ def _prefetch_hazard(
     return ""
 
 
-def _is_wait(operation: Operation) -> bool:
+def is_wait(operation: Operation) -> bool:
     """Return whether an operation may wait for another kernel, program or GPU."""
     if operation.name == "tt.elementwise_inline_asm":  # Any with side effects, but for one that only signals.
         return operation.word("pure") == "false" and "launch_dependents" not in operation.text

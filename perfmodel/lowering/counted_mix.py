@@ -56,10 +56,15 @@ def counted_mix(plan: Plan, terms: Tallies, regions: tuple[CodeRegion, ...]) -> 
     # For each region, the IR's loop that it is charged to, and the number of passes through it.
     placements = [_default_placement(region, outer_loops, plan) for region in regions]
     is_unrolled = False
-    for match in _match_inner_loops(inner_loops, regions):
+    bodies = [index for index, region in enumerate(regions) if _is_working_inner_loop(region)]
+    for index, placement in _remainder_loops(inner_loops, bodies, plan).items():
+        placements[index] = placement
+        bodies.remove(index)
+    for match in _match_inner_loops(inner_loops, bodies):
         iterations = sum(loops[index].iterations for index in match.loops) / len(match.regions)
         loop_terms = [terms[index] for index in match.loops]
         factor = _unroll_factor(loop_terms, [regions[index] for index in match.regions], iterations)
+        factor = max(factor, min(loops[index].unroll_factor for index in match.loops))
         for index in match.regions:
             placements[index] = (match.loops[0], iterations / factor)
         if factor > 1:
@@ -91,12 +96,30 @@ def _default_placement(region: CodeRegion, outer_loops: list[int], plan: Plan) -
     return TOP_LEVEL, plan.busy_share
 
 
-def _match_inner_loops(inner_loops: list[int], regions: tuple[CodeRegion, ...]) -> list[_LoopMatch]:
+def _remainder_loops(inner_loops: list[int], bodies: list[int], plan: Plan) -> dict[int, tuple[int, float]]:
+    """Return the loop and the passes of each region that does the iterations which unrolling leaves over.
+
+    Triton puts one behind each loop that it is told to unroll, unless it knows the loop's length.
+    """
+    loops = plan.workload.loops
+    if len(bodies) != len(inner_loops) + sum(loops[index].unroll_factor > 1 for index in inner_loops):
+        return {}
+    placements = {}
+    remaining_bodies = iter(bodies)
+    for index in inner_loops:
+        loop = loops[index]
+        next(remaining_bodies)
+        if loop.unroll_factor > 1:
+            left_over = loop.iterations / loop.entries % loop.unroll_factor if loop.entries else 0.0
+            placements[next(remaining_bodies)] = (index, loop.entries * left_over)
+    return placements
+
+
+def _match_inner_loops(inner_loops: list[int], bodies: list[int]) -> list[_LoopMatch]:
     """Pair the innermost loops of the IR with those of the machine code, in order.
 
     If the compiler split or removed some loops, so that the numbers differ, all are matched as one group.
     """
-    bodies = [index for index, region in enumerate(regions) if _is_working_inner_loop(region)]
     if len(bodies) == len(inner_loops):
         return [_LoopMatch([loop], [body]) for loop, body in zip(inner_loops, bodies, strict=True)]
     if inner_loops and bodies:

@@ -10,6 +10,7 @@ from perfmodel.calibration import Calibration, compiler_kind, weigh
 from perfmodel.lowering.plan import Plan
 from perfmodel.lowering.tallies import CLASSES, SCHEDULE, Tallies, Tally, new_tallies, rough_instruction_count
 from perfmodel.program import CompilerFacts
+from perfmodel.workload import TOP_LEVEL
 
 MAX_UNROLLED_INSTRUCTIONS = 24
 """`ptxas` overlaps the iterations of a plain loop whose body has at most this many instructions."""
@@ -52,8 +53,10 @@ def wait_terms(loop: int, tally: Tally, plan: Plan) -> dict[str, float]:
     if loop in plan.prefetching_loops and tally["plain_loads"] <= tally["iterations"]:
         # At most one load in each iteration is left beside the prefetched ones.
         return {"stray_loads": tally["plain_loads"]}
+    # A load cannot pass a store. In a loop with none, the loads of unrolled iterations wait together.
+    overlapped = plan.workload.loops[loop].unroll_factor if loop != TOP_LEVEL and not tally["store"] else 1
     return {
-        "levels": tally["load_levels"],
+        "levels": tally["load_levels"] / overlapped,
         "loads": tally["plain_loads"],
         "sites_beside_dots": tally["load_sites"] if plan.matrices else 0.0,
     }

@@ -15,7 +15,13 @@ from collectors import logs
 from collectors.records.outcomes import Status
 from tuner.cli.display_ranking import show_kernel_ranking
 from tuner.cli.display_serving import show_rules
-from tuner.formatting import describe_program_gain, format_config, format_cost, triton_config
+from tuner.formatting import (
+    describe_program_gain,
+    describe_transformed,
+    format_config,
+    format_cost,
+    triton_config,
+)
 from tuner.results import Choice, Cover, Ending, KernelResult, RunResult
 
 MAX_DETAILED = 3
@@ -85,6 +91,8 @@ def _add_outcome_rows(table: Table, kernel: KernelResult, result: RunResult) -> 
     if kernel.changed:
         changes = [f"{name} {old} -> {new}" for name, (old, new) in kernel.changed.items()]
         table.add_row("changed", ", ".join(changes))
+    if kernel.transformed:
+        table.add_row("transformed", describe_transformed(kernel.transformed))
     if kernel.gain:
         label = "speed-up" if result.objective == "time" else "less energy"
         table.add_row(label, f"{kernel.gain:.2f}x ({_origin(result, kernel.contended)})")

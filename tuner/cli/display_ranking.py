@@ -71,10 +71,10 @@ def _row(launches: Sequence[KernelResult], program: ProgramResult | None) -> _Ke
     baseline_us = 0.0
     best_us = 0.0
     for launch in launches:
-        if launch.baseline and launch.baseline.time_us and launch.best and launch.best.time_us:
+        if launch.baseline and launch.baseline.time_us and launch.least_us:
             calls += launch.calls
             baseline_us += launch.calls * launch.baseline.time_us
-            best_us += launch.calls * launch.best.time_us
+            best_us += launch.calls * launch.least_us
     gain = baseline_us / best_us if calls else None
     saved = baseline_us - best_us
     if program:

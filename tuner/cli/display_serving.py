@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from tuner.formatting import format_config, format_region, format_sizes, format_time
+from tuner.formatting import (
+    describe_transformed,
+    format_config,
+    format_region,
+    format_sizes,
+    format_time,
+    format_variant,
+)
 from tuner.winners.call_stats import CallStats
 from tuner.winners.rule import Rule
 from tuner.winners.tuned import is_outdated
@@ -36,6 +43,8 @@ def show_winners(winners: Sequence[Winner], console: Console) -> None:
         console.print(f"{winner.kernel}({winner.signature})", style="bold")
         console.print(f"  {conditions}: {outcome} ({_origin_of(winner)})")
         console.print(f"  {format_config(winner.config)}")
+        if winner.transformed:
+            console.print(f"  served transformed: {describe_transformed(winner.transformed)}")
     if not winners:
         console.print("No winner is stored.")
 
@@ -57,7 +66,9 @@ def show_rules(rules: Sequence[Rule], console: Console) -> None:
         console.print(f"\n{rule.kernel} on the {rule.gpu}, for {spans}", style="bold")
         for leaf, region in rule.regions():
             option = rule.options[leaf]
-            console.print(f"  {format_region(region, option)}: {format_config(option.config)}")
+            console.print(
+                f"  {format_region(region, option)}: {format_variant(option.config, option.transformations)}"
+            )
         origin = "measured" if rule.device_name else "replayed"
         tuned_sizes = "; ".join(map(format_sizes, rule.measured_at))
         console.print(f"  It was {origin} at {tuned_sizes}. The rest is predicted.")
@@ -67,7 +78,7 @@ def show_picks(answer: "Answer[KernelPick]", console: Console) -> None:
     """Print the configuration that each launch would be served, and why, for `tuner pick`."""
     for kernel in answer.kernels:
         console.print(f"{kernel.name}({kernel.signature})", style="bold")
-        console.print(f"  {format_config(kernel.config)}", style="green")
+        console.print(f"  {format_variant(kernel.config, kernel.transformations)}", style="green")
         console.print(f"  {_SOURCE_LABELS[kernel.source]}, since {kernel.reason}")
 
 

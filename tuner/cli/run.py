@@ -123,6 +123,12 @@ def run(
     bitwise: Annotated[
         bool, typer.Option("--bitwise", help="Accept only configurations that give the script's own bits.")
     ] = False,
+    constants_only: Annotated[
+        bool,
+        typer.Option(
+            "--constants-only", envvar="TUNER_CONSTANTS_ONLY", help="Do not transform the kernels' code."
+        ),
+    ] = False,
     kernels_only: Annotated[
         bool, typer.Option("--kernels-only", help="Do not profile the whole program, or time it afterwards.")
     ] = False,
@@ -174,6 +180,7 @@ def run(
         timing=timing.value if timing else None,
         cover_pct=cover,
         bitwise=bitwise,
+        constants_only=constants_only,
         kernels_only=kernels_only,
         budget=budget,
         total_budget=total_budget,

@@ -30,6 +30,8 @@ class KernelPick:
     """For the script's own autotuner, the configuration that it is forecast to choose."""
     source: Source
     reason: str
+    transformations: Config
+    """The changes that serving makes to the kernel's code."""
 
 
 def pick(
@@ -95,6 +97,7 @@ def _as_pick(launch: Launch, served: Served, captured: CapturedScript) -> Kernel
         config={**script_choice, **(served.config or {})},
         source=served.source,
         reason=served.reason,
+        transformations=served.transformations,
     )
 
 

@@ -120,6 +120,7 @@ def _tune_script(
             str(defaults_file),
         )
         run_request = RunRequest(
+            constants_only=True,
             kernels_only=True,
             script=SCRIPT,
             argument_lists=tuple((*common_arguments, str(tokens)) for tokens in request.token_counts),

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 from collectors.records.config import Config, config_key
 from collectors.records.outcomes import Measurement, Status
+from collectors.records.transformations import Transformed
 from tuner.results import Choice, Trial
 from tuner.search.loop import Search
 from tuner.search.policy import measure_s
@@ -53,6 +54,8 @@ class Selection:
     """False if a listed configuration that was not timed may be faster, so that `best` must not be served."""
     bitwise: bool = False
     """Whether `best` gives the same bits as everything that the script itself may choose."""
+    transformed: Transformed | None = None
+    """What is faster still, if the kernel's code is transformed."""
 
     @staticmethod
     def nothing(note: str = "") -> "Selection":

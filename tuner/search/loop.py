@@ -15,7 +15,7 @@ gain the longer it has waited. `final_selection.py` then picks the winner from t
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -178,6 +178,10 @@ class Search:
         self.pool.deadline = math.inf
         built = [ScoredCandidate(candidate) for candidate in candidates if candidate.build]
         self._measure_batch(built, _LISTED_REASON)
+
+    def charge(self, point: Hashable) -> None:
+        """Count against the budget a measurement that is no trial of this search."""
+        self._budget.charge(point)
 
     def confirm(self, trial: Trial) -> Measurement:
         """Check a trial's outputs many times over and on other data, once. A failure replaces the trial."""

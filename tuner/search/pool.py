@@ -19,6 +19,7 @@ from collectors.compile.compiler import Compiler
 from collectors.records.config import Config, ConfigKey, config_key, options_of
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis, Build, Status
+from collectors.records.transformations import joined, split
 from hardware_specs import GpuSpec
 from perfmodel.equivalence.evidence import Evidence, Verdict
 from perfmodel.equivalence.inputs import Challenge
@@ -164,6 +165,12 @@ class CandidatePool(PoolView):
         """All candidates, in the order in which they joined."""
         return list(self._candidates.values())
 
+    def emptied(self) -> "CandidatePool":
+        """Return a pool for the same launch and space, with no candidates."""
+        return CandidatePool(
+            self.launch, self.space, self.compiler, self.gpu, self.model, self.method, self.bitwise
+        )
+
     # Adding candidates.
 
     def offer(self, configs: Sequence[Config], proposer: str) -> list[Candidate]:
@@ -283,7 +290,7 @@ class CandidatePool(PoolView):
         for key, config in new.items():
             if tiling := self._tilings.get(tiling_keys[key]):
                 self._candidates[key] = Candidate(
-                    config={name: config[name] for name in self.space.values},
+                    config=joined({name: config[name] for name in self.space.values}, split(config)[1]),
                     analysis=tiling.analysis,
                     proposer=proposer,
                     footprint_mismatch=tiling.footprint_mismatch,

@@ -18,6 +18,7 @@ from collectors.backends.serving import CallCounter, Ruling, wants_determinism
 from collectors.records.config import Config
 from collectors.records.marks import MarkedFunction
 from collectors.records.served import CallIdentity, SizeLimit
+from collectors.records.transformations import joined
 from tuner.serving.counters import Counter, CounterFile
 from tuner.serving.size_limits import size_limits
 from tuner.winners.call_stats import CallStats
@@ -94,7 +95,12 @@ class ResultsDecider:
         outcome = "no winner" if served.config is None else f"serving {served.config}"
         _log.debug("%s, %s: %s, since %s", call.kernel, call.call_digest, outcome, served.reason)
         stats = CallStats(
-            call.kernel, served.source, served.reason, call.family, call.sizes, config=served.config
+            call.kernel,
+            served.source,
+            served.reason,
+            call.family,
+            call.sizes,
+            config=served.config and joined(served.config, served.transformations),
         )
         return Ruling(served, self._counter(stats))
 

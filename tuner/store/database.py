@@ -21,6 +21,7 @@ from collectors.errors import InputError, RunError
 from collectors.io.json_text import to_json
 from collectors.records.config import Config
 from collectors.records.outcomes import Status
+from collectors.records.transformations import is_transformed
 from tuner.results import Trial
 from tuner.store.schema import FORMAT, migrate, read_format
 from tuner.winners.rule import Rule
@@ -166,17 +167,18 @@ def _select_documents(database: sqlite3.Connection, table: str, column: str) -> 
 def _select_times(
     database: sqlite3.Connection, condition: str, values: Sequence[str] = ()
 ) -> list[StoredTime]:
-    """Return the successful trials that meet an SQL condition, whose placeholders take `values`."""
+    """Return the successful trials of kernels as written that meet an SQL condition with these `values`."""
     rows = database.execute(
         "SELECT gpu, kernel, signature, config, time_us, forecast_us, timing, "
         "fingerprint || scalars || triton_version || timing || source "
         f"FROM trials WHERE status = 'ok' AND time_us > 0 AND {condition} ORDER BY id",
         values,
     )
-    return [
+    times = [
         StoredTime(gpu, kernel, signature, json.loads(config), time_us, forecast_us, timing, search)
         for gpu, kernel, signature, config, time_us, forecast_us, timing, search in rows
     ]
+    return [time for time in times if not is_transformed(time.config)]
 
 
 class Store:

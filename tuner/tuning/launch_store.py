@@ -13,6 +13,7 @@ from collectors.io.digests import file_digest
 from collectors.records.config import Config, config_key, without_zero_cap
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Status
+from collectors.records.transformations import Transformed, is_transformed
 from tuner.backends.registry import backend_of
 from tuner.results import Trial
 from tuner.search.final_selection import Selection
@@ -78,6 +79,11 @@ class LaunchStore:
         trials = [wrong_by_key.get(config_key(trial.config), trial) for trial in saved]
         return sorted(trials, key=lambda trial: trial.config not in listed[:1])
 
+    def saved_variants(self) -> list[Trial]:
+        """Return the saved trials of the transformed kernel, with the wrong results of any timing method."""
+        saved = [*self._store.load(self._key), *self._store.wrong_results(self._key)]
+        return [trial for trial in saved if is_transformed(trial.config)]
+
     def record(self, trial: Trial) -> None:
         """Save a new trial, and show it to the run's observer."""
         self._store.save(self._key, trial)
@@ -104,7 +110,6 @@ class LaunchStore:
             return None
         if not (selection.beats_list or self._is_replay):
             return None
-        capture = self._context.capture
         winner = Winner(
             kernel=launch.kernel,
             site=launch.call_digest,
@@ -132,7 +137,8 @@ class LaunchStore:
             outline=launch.outline,
             check_version=CHECK_VERSION,
             bitwise=selection.bitwise,
-            max_ranks=0 if selection.bitwise else max_ranks(launch, capture.launches, capture.compiler),
+            max_ranks=self._max_ranks(selection.bitwise),
+            transformed=self._servable(selection.transformed) if selection.transformed else None,
         )
         self._store.save_winner(winner)
         return winner
@@ -140,6 +146,14 @@ class LaunchStore:
     def withdraw_winner(self) -> None:
         """Remove this launch's winner from the store, whatever its configuration."""
         self._store.withdraw_winners(self._key, lambda winner: True)
+
+    def _servable(self, transformed: Transformed) -> Transformed:
+        config = servable_config(self._launch, transformed.config)
+        return replace(transformed, config=config, max_ranks=self._max_ranks(transformed.bitwise))
+
+    def _max_ranks(self, bitwise: bool) -> int:
+        capture = self._context.capture
+        return 0 if bitwise else max_ranks(self._launch, capture.launches, capture.compiler)
 
     def _within_this_search(self, saved: Sequence[Trial], listed: Sequence[Config]) -> list[Trial]:
         """Keep the saved trials whose configurations this run, with its own space, might also try."""
@@ -160,7 +174,9 @@ class LaunchStore:
         script_values = self._launch.settable
 
         def is_wrong(served: Winner | Option) -> bool:
-            return {**script_values, **served.config} == {**script_values, **wrong_config}
+            return any(
+                {**script_values, **config} == {**script_values, **wrong_config} for config in served.variants
+            )
 
         self._store.withdraw_winners(self._key, is_wrong)
         key = rule_key(self._launch, self._context)

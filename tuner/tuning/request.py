@@ -45,6 +45,8 @@ class RunRequest:
     """If set, also find the fewest configurations that are within this loss of the best on every shape."""
     bitwise: bool = False
     """Whether a winner must give the bits of the script's own configuration."""
+    constants_only: bool = False
+    """Whether to leave the kernels' code as it is written, and tune only constants and options."""
     kernels_only: bool = False
     """Whether to leave out the runs that profile the whole program, and time it with the winners."""
 

@@ -76,6 +76,8 @@ def _kernel_result(tuned: TunedJob, hosts: Sequence[TunedJob], context: RunConte
         result = _with_selection(result, tuned.pool, tuned.selection)
     if tuned.search:
         result = _with_trials(result, tuned.search, context)
+    if tuned.choice and tuned.choice.transform_search:
+        result = replace(result, transformed_trials=tuple(tuned.choice.transform_search.trials))
     return result
 
 
@@ -118,6 +120,7 @@ def _with_selection(result: KernelResult, pool: CandidatePool, selection: Select
         result,
         baseline=pool.space.launchable(baseline) if baseline else None,
         best=pool.space.launchable(best) if best else None,
+        transformed=pool.space.launchable(selection.transformed) if selection.transformed else None,
         changed=_changes(baseline.config, best.config) if baseline and best else {},
         load=_load(pool, best.config) if best else None,
     )

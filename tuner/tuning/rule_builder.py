@@ -105,8 +105,8 @@ def _explains_all_sizes(family: FamilyResults) -> bool:
 
 
 def _changes_anything(options: Sequence[Option], family: FamilyResults) -> bool:
-    """Return whether serving the options would spare the script its autotuning, or change its values."""
-    if options and family.launch.listed:
+    """Return whether serving the options would spare the script its autotuning, or change its launch."""
+    if options and (family.launch.listed or any(winner.transformed for winner in family.winners)):
         return True
     script_config = dict(family.key({}))
     return any(option.config != script_config for option in options)

@@ -14,6 +14,7 @@ from tuner.tuning.family_results import FamilyResults
 from tuner.tuning.job import TunedJob
 from tuner.tuning.launch_store import rule_key
 from tuner.tuning.rule_builder import build_rule
+from tuner.tuning.rule_transformations import with_transformations
 from tuner.winners.rule import Rule
 
 GRACE_S = 5.0
@@ -33,7 +34,9 @@ def make_rules(tuned_jobs: Sequence[TunedJob], context: RunContext, deadline: fl
     if not families:
         return ()
     context.observer.stage("deriving a rule for other sizes")
-    rules = context.capture.compiler.turns.map(lambda family: build_rule(family, context), families)
+    built = context.capture.compiler.turns.map(lambda family: build_rule(family, context), families)
+    winners = [tuned.winner for tuned in tuned_jobs if tuned.winner]
+    rules = [rule and with_transformations(rule, winners) for rule in built]
     for family, rule in zip(families, rules, strict=True):
         context.store.save_rule(rule_key(family.launch, context), rule)
     return tuple(rule for rule in rules if rule)

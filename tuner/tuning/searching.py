@@ -22,6 +22,7 @@ from tuner.search.pool import CandidatePool
 from tuner.search.prediction import predict_best
 from tuner.search.proposers import Listed, Proposer, default_proposers
 from tuner.search.strategy import Strategy
+from tuner.search.transform_search import TransformPlan, TransformSearch, predict_transformed
 from tuner.search.warm_start import WarmStart
 from tuner.space.space import Space, listed_configs
 from tuner.tuning.budget import Allowance, RunBudget
@@ -30,6 +31,7 @@ from tuner.tuning.job import Job, TunedJob
 from tuner.tuning.launch_space import space_of
 from tuner.tuning.launch_store import LaunchStore
 from tuner.tuning.program.worth import can_follow, least_gain
+from tuner.tuning.transforming import transform_plan
 from tuner.tuning.winner_choice import WinnerChoice
 
 SPACES_AT_ONCE = 6
@@ -47,7 +49,8 @@ def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> 
             _infer_spaces_ahead(queue[position : position + SPACES_AT_ONCE], context)
         kernel_choices = _choices_of_inner_kernels(job, [tuned[other] for other in jobs if other in tuned])
         follows = can_follow(job, searched)
-        tuned[job] = take_turn(job, context, budget.begin_turn(job), kernel_choices, follows)
+        plan = transform_plan(job.launch, list(tuned.values()), context, follows)
+        tuned[job] = take_turn(job, context, budget.begin_turn(job), kernel_choices, follows, plan)
         if tuned[job].has_working_trial and not follows:
             searched.append(job)
         search = tuned[job].search
@@ -61,10 +64,12 @@ def take_turn(
     allowance: Allowance,
     kernel_choices: Sequence[WinnerChoice],
     follows: bool = False,
+    plan: TransformPlan | None = None,
 ) -> TunedJob:
     """Tune one job. For a host function, `kernel_choices` are the results for the kernels it launches.
 
     A job that `follows` gets no candidates but the script's, and the best of its kernel's other shapes.
+    With a `plan`, the kernel's code is transformed too.
     """
     if job.skipped_because:
         return TunedJob(job, Selection.nothing(job.skipped_because))
@@ -89,7 +94,7 @@ def take_turn(
             device.release()
         skipped = Selection.nothing("Not tuned, because no block size can change.")
         return TunedJob(job, skipped, budget=measurements, pool=pool)
-    turn = _Turn(job, context, allowance, pool, replay, kernel_choices, follows)
+    turn = _Turn(job, context, allowance, pool, replay, kernel_choices, follows, plan)
     return turn.search(device) if device else turn.predict()
 
 
@@ -128,12 +133,18 @@ class _Turn:
     replay: Replay | None
     kernel_choices: Sequence[WinnerChoice]
     follows: bool
+    plan: TransformPlan | None
 
     def predict(self) -> TunedJob:
         """Pick the best configuration by forecast."""
         selection = predict_best(
             self.pool, self._proposers(), self._listed(), self.allowance.deadline, self._llm_guide()
         )
+        if self.plan and selection.best:
+            plan = replace(self.plan, deadline=self.allowance.deadline)
+            selection = replace(
+                selection, transformed=predict_transformed(self.pool, selection.best.config, plan)
+            )
         return TunedJob(self.job, selection, pool=self.pool)
 
     def search(self, device: Device) -> TunedJob:
@@ -143,7 +154,14 @@ class _Turn:
         warm_start = launch_store.warm_start(listed)
         search = self._new_search(device, launch_store, warm_start)
         self._resume(search, launch_store, listed)
-        choice = WinnerChoice(search, listed, launch_store, self.context, self.kernel_choices)
+        choice = WinnerChoice(
+            search,
+            listed,
+            launch_store,
+            self.context,
+            self.kernel_choices,
+            self._transform_search(search, launch_store),
+        )
 
         allowance = self.allowance
         baseline_failed = False
@@ -187,6 +205,15 @@ class _Turn:
             strategy=strategy,
             llm_guide=llm_guide,
         )
+
+    def _transform_search(self, search: Search, launch_store: LaunchStore) -> TransformSearch | None:
+        if not self.plan:
+            return None
+        strategy = Strategy.live(
+            self.allowance.patience, self.allowance.measurements, self.pool.compiler.workers
+        )
+        plan = replace(self.plan, round_s=strategy.patience_s, deadline=self.allowance.deadline)
+        return TransformSearch(search, plan, launch_store.saved_variants(), launch_store.record)
 
     def _resume(self, search: Search, launch_store: LaunchStore, listed: Sequence[Config]) -> None:
         wrong_results = launch_store.wrong_results(listed)

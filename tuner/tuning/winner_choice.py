@@ -15,6 +15,7 @@ from tuner.results import Choice, Trial
 from tuner.search.final_selection import Selection, select_winner
 from tuner.search.loop import Search
 from tuner.search.pool import Candidate
+from tuner.search.transform_search import TransformSearch
 from tuner.tuning.context import RunContext
 from tuner.tuning.launch_store import LaunchStore
 from tuner.tuning.ranks import twins_of
@@ -31,11 +32,13 @@ class WinnerChoice:
         launch_store: LaunchStore,
         context: RunContext,
         kernel_choices: Sequence["WinnerChoice"],
+        transform_search: TransformSearch | None,
     ) -> None:
         """For a host function, `kernel_choices` are the choices for the kernels that it launches."""
         self.search = search
         self.listed = listed
         """The configurations that the script would time itself."""
+        self.transform_search = transform_search
         self.selection = Selection.nothing()
         self.winner: Winner | None = None
         """The record in the store, if the selection is fit to be served."""
@@ -68,7 +71,7 @@ class WinnerChoice:
             if not selection.beats_list and self._will_be_timed_in_program():
                 selection = replace(selection, beats_list=True)
                 self.is_provisional = True
-            self.selection = self._unless_kernels_gain_more(selection)
+            self.selection = self._with_transformed(self._unless_kernels_gain_more(selection))
             self._leader_when_selected = self.search.best()[:1]
             if not twins_of(self._launch, launches):
                 self.winner = self._launch_store.save_winner(self.selection)
@@ -116,9 +119,24 @@ class WinnerChoice:
 
     def settle_on_baseline(self, note: str) -> None:
         """Store no winner, and withdraw any earlier one, for the reason in `note`."""
-        self.selection = replace(self.selection, best=self.selection.baseline, note=note)
+        self.selection = replace(self.selection, best=self.selection.baseline, note=note, transformed=None)
         self._launch_store.withdraw_winner()
         self.winner = None
+
+    def _with_transformed(self, selection: Selection) -> Selection:
+        """Search the transformations after the first selection. A later one keeps them if they still win."""
+        best = selection.best
+        if not (self.transform_search and selection.beats_list and best and best.time_us):
+            return selection
+        transformed = self.selection.transformed
+        if self._leader_when_selected is None:
+            self.winner = self._launch_store.save_winner(selection)  # In case the run is killed.
+            self._context.observer.stage("transforming the kernel")
+            transformed = self.transform_search.run(best)
+        if not transformed or transformed.time_us >= best.time_us:
+            return selection
+        transformed = replace(transformed, bitwise=transformed.bitwise and selection.bitwise)
+        return replace(selection, transformed=transformed, note="")
 
     def _will_be_timed_in_program(self) -> bool:
         """Return whether the run ends by timing this kernel against the choice of the script's autotuner."""
@@ -146,7 +164,7 @@ class WinnerChoice:
         kernels_saving_us = 0.0
         for choice in self._kernel_choices:
             if choice.winner and choice.winner.baseline_us:
-                kernels_saving_us += choice.winner.baseline_us - choice.winner.time_us
+                kernels_saving_us += choice.winner.baseline_us - choice.winner.served_us
         function_saving_us = (baseline.time_us or 0) - (best.time_us or 0)
         if 0 < function_saving_us < kernels_saving_us:
             return Selection.keeping(baseline, "Its kernels' own winners save more, so the baseline is kept.")

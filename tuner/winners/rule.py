@@ -31,6 +31,7 @@ from collectors.records.sizes import (
     with_element_counts,
     without_grid_factors,
 )
+from collectors.records.transformations import joined
 
 _SIZE_NAME = re.compile(r"(grid\.)?\w+(\.shape\[\d+\]|\.stride\(\d+\)|\.numel\(\)|\[\d\])?")
 """Matches the name of a size, such as `M`, `x.shape[0]`, `x.stride(1)`, `x.numel()` or `grid[0]`."""
@@ -85,6 +86,13 @@ class Option:
     config: Config
     guards: Mapping[str, Bounds] = field(default_factory=dict)
     """The sizes at which analysis of the kernel's code shows the configuration to be right."""
+    transformations: Config = field(default_factory=dict)
+    """Changes to the kernel's code that made the configuration faster at all of its tuned shapes."""
+
+    @property
+    def variants(self) -> list[Config]:
+        """All that may be launched for the option, with any transformations joined in."""
+        return [self.config, joined(self.config, self.transformations)]
 
     def objection(self, sizes: Sizes) -> str | None:
         """Say which guard these sizes fail, or return None if they pass all."""

@@ -125,10 +125,14 @@ class Tuned:
 def _from_winner(winner: Winner, needs: Needs) -> Served:
     if objection := needs.objection(winner):
         return Served("script", objection)
+    transformed = winner.transformed
+    if transformed and needs.objection(winner.as_transformed()):
+        transformed = None
     return Served(
         source="exact",
         reason="this call was tuned",
-        config=winner.config,
+        config=transformed.config if transformed else winner.config,
+        transformations=transformed.transformations if transformed else {},
         baseline_config=winner.baseline_config,
         grid_terms=winner.grid_terms,
         scalings=winner.scalings,
@@ -145,10 +149,12 @@ def _from_rule(
         return Served("script", pick.reason)
     if is_pruned and is_pruned(pick.option.config):
         return Served("script", "the script prunes the rule's configuration here")
+    relies_on_bits = rule.bitwise and (needs.deterministic or needs.world_size > 1)
     return Served(
         source="rule",
         reason=pick.reason,
         config=pick.option.config,
+        transformations={} if relies_on_bits else pick.option.transformations,
         baseline_config=rule.baseline_config,
         grid_terms=rule.grid_terms,
     )

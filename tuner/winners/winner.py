@@ -18,6 +18,7 @@ from collectors.records.config import Config
 from collectors.records.launch import TensorShapes
 from collectors.records.marks import MarkedFunction
 from collectors.records.sizes import GridTerm, Scaling, Sizes
+from collectors.records.transformations import Transformed, joined
 
 KEY_VERSION = 2
 """The version of how calls are identified.
@@ -85,6 +86,8 @@ class Winner:
 
     If an argument is a rank, ranks that were never tuned would miss the winner, and get other bits.
     """
+    transformed: Transformed | None = None
+    """What is served in place of `config`, wherever the kernel's code can be changed."""
 
     @staticmethod
     def from_json(value: object) -> "Winner":
@@ -109,6 +112,28 @@ class Winner:
         return self.source.rpartition(":")[0]
 
     @property
+    def served_us(self) -> float:
+        return self.transformed.time_us if self.transformed else self.time_us
+
+    def as_transformed(self) -> "Winner":
+        """Return the winner with its transformed kernel's configuration, and the limits on serving that."""
+        transformed = self.transformed
+        assert transformed
+        return replace(
+            self, config=transformed.config, bitwise=transformed.bitwise, max_ranks=transformed.max_ranks
+        )
+
+    @property
+    def variants(self) -> list[Config]:
+        """All that may be launched for the winner, with any transformations joined in."""
+        transformed = self.transformed
+        return (
+            [self.config, joined(transformed.config, transformed.transformations)]
+            if transformed
+            else [self.config]
+        )
+
+    @property
     def is_worth_serving(self) -> bool:
         """Whether the winner is other than the script's choice, or else spares an autotuner its timings."""
-        return self.time_us != self.baseline_us or self.kind == "autotuner"
+        return self.served_us != self.baseline_us or self.kind == "autotuner"

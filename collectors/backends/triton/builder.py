@@ -27,16 +27,16 @@ def build_kernel(call: TritonCall, config: Config, gpu: GpuSpec) -> Build:
     """Compile a configuration. A refusal by the compiler, or a binary too large for the GPU, is a status."""
     try:
         with failing_as(Status.COMPILE_ERROR):
-            arguments, grid = Launcher(call, config).resolve()
-            compiled = triton_api.compile_kernel(call.kernel, arguments)
+            launched = Launcher(call, config).kernel_call()
+            compiled = triton_api.compile_kernel(launched.kernel, launched.arguments)
     except CandidateFailed as failure:
         return Build(failure.status, str(failure))
     if not config:
         triton_api.build_launcher(compiled)
     with triton_api.detect_disk_faults():
         facts = _facts(compiled, gpu)
-    exceeded = exceeded_limit(facts, compiled.metadata.num_warps, grid, gpu)
-    launch_text = repr((_bare_code(compiled, gpu), grid, facts.shared_bytes))
+    exceeded = exceeded_limit(facts, compiled.metadata.num_warps, launched.grid, gpu)
+    launch_text = repr((_bare_code(compiled, gpu), launched.grid, facts.shared_bytes))
     return Build(
         status=Status.OUT_OF_RESOURCES if exceeded else Status.OK,
         detail=exceeded or "",

@@ -123,8 +123,8 @@ class TritonCall(LiveCall):
         return Launcher(self, config).prepare()
 
     def compile(self, config: Config) -> None:
-        arguments, _ = Launcher(self, config).resolve()
-        triton_api.compile_kernel(self.kernel, arguments)
+        call = Launcher(self, config).kernel_call()
+        triton_api.compile_kernel(call.kernel, call.arguments)
 
     def trial(self, config: Config) -> AbstractContextManager[None]:
         return trial_hooks(self, config)

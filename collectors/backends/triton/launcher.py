@@ -14,9 +14,11 @@ from collectors.backends.backend import PreparedLaunch
 from collectors.backends.triton.call_sizes import grid_inputs
 from collectors.backends.triton.constant_heuristics import Heuristic, is_constant, with_value
 from collectors.backends.triton.listed_configs import listed_config, nearest_config
+from collectors.backends.triton.transformed_kernel import KernelCall, transformed_call
 from collectors.blame import foreign_code
 from collectors.records.config import Config
 from collectors.records.sizes import recomputed_grid
+from collectors.records.transformations import split
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import Args, Kwargs, map_tensors, plain
 from collectors.runtime.triton_api import CompiledKernel, TritonConfig
@@ -30,9 +32,11 @@ class Launcher:
 
     The configuration's values replace the caller's. Then the `pre_hook` of its `triton.Config` runs, which is
     `listed`, or else what `listed_config` makes. Then heuristics compute all that the configuration lacks.
+    Only `kernel_call` and `prepare` go on to apply the configuration's transformations.
     """
 
     def __init__(self, call: "TritonCall", config: Config, listed: TritonConfig | None = None) -> None:
+        config, self.transformations = split(config)
         self._call = call
         self._kernel = call.kernel
         self._run = triton_api.unhooked_run(self._kernel)
@@ -95,6 +99,12 @@ class Launcher:
             axes = tuple(map(operator.index, grid(dict(arguments)) if callable(grid) else grid))
         return arguments, (*axes, 1, 1)[:3]
 
+    def kernel_call(self) -> KernelCall:
+        """Return what is launched in the end, with any transformations. Nothing is launched."""
+        arguments, grid = self.resolve()
+        with foreign_code:
+            return transformed_call(KernelCall(self._kernel, arguments, grid), self.transformations)
+
     def _run_first_call_hook(self, args: Args, kwargs: Kwargs) -> None:
         """Run the `pre_hook` that the script gave its autotuner, as Triton does on a key's first call."""
         if self.listed and self._call.wrapper.user_defined_pre_hook:
@@ -104,10 +114,11 @@ class Launcher:
 
     def prepare(self) -> PreparedLaunch:
         """Run the configuration's hook, and load its binary."""
-        arguments, grid = self.resolve()
-        compiled = triton_api.compile_kernel(self._kernel, arguments)
+        call = self.kernel_call()
+        arguments = call.arguments
+        compiled = triton_api.compile_kernel(call.kernel, arguments)
         with foreign_code:
-            launch = partial(compiled[grid], *(arguments[name] for name in self._kernel.arg_names))
+            launch = partial(compiled[call.grid], *(arguments[name] for name in call.kernel.arg_names))
 
         def hook_and_launch() -> None:
             self.pre_hook(arguments)
@@ -160,7 +171,7 @@ def trial_hooks(call: "TritonCall", config: Config) -> Iterator[None]:
     if not (autotuner and (autotuner.user_defined_pre_hook or autotuner.user_defined_post_hook)):
         yield
         return
-    arguments = call.arguments | listed_config(call, config).all_kwargs()
+    arguments = call.arguments | listed_config(call, split(config)[0]).all_kwargs()
     with foreign_code:
         autotuner.pre_hook(arguments)
     failure = None

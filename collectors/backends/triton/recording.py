@@ -13,8 +13,13 @@ from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.call_sizes import resized
 from collectors.backends.triton.data_integers import data_floats, data_integers
 from collectors.backends.triton.description import describe
+from collectors.backends.triton.inductor import is_generated
+from collectors.backends.triton.kernel_facts import KernelFacts
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.listed_configs import is_pruned
+from collectors.backends.triton.moves import find_moves
+from collectors.backends.triton.source_lines import with_original_lines
+from collectors.backends.triton.transformed_kernel import KernelCall
 from collectors.records.call_key import CallKey
 from collectors.records.config import Config
 from collectors.records.launch import Launch, LaunchReference
@@ -26,6 +31,7 @@ from collectors.runtime.buffers import buffer_of, with_repeated_contents
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.torch_api import storage_id, without_modes
 from collectors.runtime.triton_api import TensorDescriptor
+from collectors.source.edits import Unpatchable
 from hardware_specs import GpuSpec
 from perfmodel.analysis.analyse import analyse
 from perfmodel.equivalence.paths import SizeTests, size_tests
@@ -71,8 +77,24 @@ class TritonRecording(KernelRecording):
 
     def program(self, config: Config) -> Program:
         """Return a configuration's IR with its arguments. Raises what the front end or the script raises."""
-        arguments, grid = Launcher(self.call, config).resolve()
-        ir, parameters, layouts = triton_api.lower(self.call.kernel, arguments)
+        program = self._program_of(Launcher(self.call, config).kernel_call())
+        return replace(program, ir=with_original_lines(program.ir))
+
+    def moves(self, config: Config, gpu: GpuSpec) -> list[Config]:
+        """Offer none for Inductor's code, which is specialised already, nor for Gluon's."""
+        if is_generated(self.call.kernel) or triton_api.is_gluon(self.call.kernel):
+            return []
+        free = self.free_integers()
+        try:
+            with failing_as(Status.COMPILE_ERROR):
+                facts = KernelFacts(Launcher(self.call, config).kernel_call(), self._program_of, free)
+            return find_moves(facts, gpu, free)
+        except (CandidateFailed, IRError, Unpatchable):
+            return []
+
+    def _program_of(self, call: KernelCall) -> Program:
+        arguments = call.arguments
+        ir, parameters, layouts = triton_api.lower(call.kernel, arguments)
         buffers = {
             storage: self.buffers.get(storage) or buffer_of(name, tensor, with_contents=False)
             for storage, (name, tensor) in name_storages(arguments).items()
@@ -87,7 +109,7 @@ class TritonRecording(KernelRecording):
                 values += [*value.shape, *value.strides]
             if not tensors:
                 values.append(value)
-        return Program(ir, grid, tuple(values), tuple(buffers.values()), layouts)
+        return Program(ir, call.grid, tuple(values), tuple(buffers.values()), layouts)
 
     def analyse(self, tiling: Config) -> Analysis:
         try:

@@ -13,6 +13,7 @@ from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.grid_function import Grid
 from collectors.backends.triton.kept_binary import KeptBinary
 from collectors.backends.triton.launcher import Launcher
+from collectors.backends.triton.transformed_kernel import TransformedBinary
 from collectors.records.call_key import ALIGNMENT_BYTES
 from collectors.records.config import Config
 from collectors.runtime import triton_api
@@ -22,6 +23,7 @@ from collectors.runtime.direct_launch import LoadedBinary, Ordering, current_dev
 from collectors.runtime.torch_api import without_modes
 from collectors.runtime.traits import shared_storage, traits
 from collectors.runtime.triton_api import CompiledKernel, TritonConfig
+from collectors.source.edits import Unpatchable
 
 _COMMON_TYPES = frozenset([Tensor, int, float, bool, type(None)])
 _log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ class ServedCall:
     `unserved` makes the script's own launch, where that must run.
     """
 
-    _binary: LoadedBinary
+    _binary: LoadedBinary | TransformedBinary
     _in_order: Ordering
 
     def __init__(
@@ -90,9 +92,12 @@ class ServedCall:
         At a rule's other sizes it may not compile or fit.
         """
         try:
-            self._binary = LoadedBinary(triton_api.compile_as_called(self._kernel, values, keywords))
+            if transformations := self._launcher.transformations:
+                self._binary = TransformedBinary(self._kernel, values, keywords, transformations)
+            else:
+                self._binary = LoadedBinary(triton_api.compile_as_called(self._kernel, values, keywords))
             self._in_order = parameter_ordering(self._kernel, values, keywords)
-        except (*triton_api.REJECTIONS, triton_api.CompilationError):
+        except (*triton_api.REJECTIONS, triton_api.CompilationError, Unpatchable):
             _log.debug("%s cannot be served at these sizes", self._kernel.__name__, exc_info=True)
             self._refused = True
         return not self._refused

@@ -23,6 +23,7 @@ from collectors.backends.triton.own_runs import giving_own_runs, take_back_own_r
 from collectors.backends.triton.served_call import ServedCall
 from collectors.backends.triton.size_screen import SizeScreen
 from collectors.records.config import Config
+from collectors.records.transformations import joined
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import Args, Kwargs
 from collectors.runtime.call_cache import CallCache
@@ -161,8 +162,9 @@ class _WrapperServer:
             return self._launch_missed(args, kwargs)
 
         call = replace(call, grid_terms=served.grid_terms)
+        variant = joined(config, served.transformations)
         return _Route(
-            ServedCall(call, config, self._listed_config(call, config), launch_unserved).launch, counter
+            ServedCall(call, variant, self._listed_config(call, config), launch_unserved).launch, counter
         )
 
     def _listed_config(self, call: TritonCall, config: Config) -> TritonConfig | None:

@@ -4,13 +4,13 @@ A winner is the best configuration for one exact call, and a rule chooses config
 The patch adds a function `launch_<kernel>` below the kernel, and turns each `kernel[grid](...)` into
 `launch_<kernel>(grid, ...)`. The new function tests the call against each winner and then each rule. If one
 fits, it launches that configuration, with a grid to match. Any other call is passed on unchanged. The user's
-arguments and grid stay as they are written.
+arguments and grid stay as they are written. `transform_patch.py` adds what a transformed kernel needs.
 """
 
 import ast
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from collectors.records.call_outline import CallOutline
@@ -21,6 +21,7 @@ from collectors.source.edits import Edit, Position, Unpatchable, end_of, start_o
 from collectors.source.syntax import last_name, launches_of, missing_imports, only_function_named, unused_name
 from collectors.source.syntax_edits import lines_below
 from tuner.backends import conditions
+from tuner.backends.triton.transform_patch import DESCRIPTOR_IMPORT, OpenedKernel, knob_code
 from tuner.formatting import python_dictionary, without_unset
 from tuner.space.space import tiling_of
 from tuner.winners.rule import Rule
@@ -45,12 +46,19 @@ class _PatchedKernel:
         script_values = {**UNSET_OPTIONS, **(baseline or {})}
         return {name: value for name, value in config.items() if script_values.get(name) != value}
 
-    def launch_lines(self, grid_code: str, values: Config, outline: CallOutline | None) -> list[str]:
-        """Return the code that launches the kernel with the call's arguments and these values."""
+    def launch_lines(
+        self,
+        grid_code: str,
+        values: Config,
+        outline: CallOutline | None,
+        knobs: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        """Return the code that launches the kernel with the call's arguments, these values and any knobs."""
         keywords: dict[str, Setting | None] = dict(values)
         if keywords.get("maxnreg") == 0:  # Triton's value for no cap is None.
             keywords["maxnreg"] = None
-        launch = f"[{grid_code}](**args | {python_dictionary(keywords)})"
+        knob_keywords = "".join(f", {name}={code}" for name, code in (knobs or {}).items())
+        launch = f"[{grid_code}](**args | {python_dictionary(keywords)}{knob_keywords})"
         replaced = [name for name in values if outline and name in outline.computed]
         if not replaced:
             return [f"return {self._code_without_autotuner()}{launch}"]
@@ -84,9 +92,20 @@ def kernel_edits(source: str, tree: ast.Module, results: Tuned, warn: Callable[[
     if not launches:
         raise Unpatchable("its file has no plain launch of it")
 
+    transformed = [winner.transformed for winner in results.winners if winner.transformed]
+    opened_kernel = None
+    try:
+        opened_kernel = OpenedKernel(source, tree, name, transformed) if transformed else None
+    except Unpatchable as reason:
+        warn(f"The transformations of {name} are left out: {reason}. `tuner exec` serves them.")
+
     tuned_branches = []
     for winner in results.winners:
-        tuned_branches += _winner_lines(kernel, winner)
+        is_opened = opened_kernel and winner.transformed in opened_kernel.results
+        if is_opened:
+            tuned_branches += _transformed_lines(kernel, winner)
+        if not is_opened or winner.as_transformed().bitwise < winner.bitwise:  # Some processes need its bits.
+            tuned_branches += _winner_lines(kernel, winner)
     for rule in results.rules:
         try:
             tuned_branches += _rule_lines(kernel, rule)
@@ -97,8 +116,13 @@ def kernel_edits(source: str, tree: ast.Module, results: Tuned, warn: Callable[[
 
     launcher_name = unused_name(tree, f"launch_{name}")
     launcher = _launcher_lines(definition, launcher_name, tuned_branches)
-    new_lines = indented(["", "", *missing_imports(tree, launcher), *launcher], definition.col_offset)
-    edits = [lines_below(source, definition, new_lines)]
+    edits = opened_kernel.edits() if opened_kernel else []
+    imports = missing_imports(tree, [*launcher, *(edit.text for edit in edits)])
+    if any("TensorDescriptor(" in line for line in launcher):
+        imports.append(DESCRIPTOR_IMPORT)
+    edits.append(
+        lines_below(source, definition, indented(["", "", *imports, *launcher], definition.col_offset))
+    )
     edits += [_launch_edit(source, launch, launcher_name) for launch in launches]
     return edits
 
@@ -124,17 +148,34 @@ def _winner_lines(kernel: _PatchedKernel, winner: Winner) -> list[str]:
     values = kernel.values_to_pass(winner.config, winner.baseline_config)
     if not values:
         return []
-    script_grid = tuple(winner.sizes[axis] for axis in _GRID_AXES if axis in winner.sizes)
-    if not script_grid and tiling_of(values):
-        _check_grid_variables(winner)
-    tests = _common_tests(winner) + conditions.exact_size_tests(winner)
-    if script_grid:
-        tests.append(f"not callable(grid) and tuple(grid) == {script_grid}")
-    else:
-        tests.append("callable(grid)")
+    script_grid = _script_grid(winner)
     new_grid = recomputed_grid(script_grid, winner.grid_terms, winner.sizes, winner.config)
     grid_code = "grid" if new_grid == script_grid else str(new_grid)
+    tests = _winner_tests(winner, relies_on_grid=bool(tiling_of(values)))
     return if_all(tests, kernel.launch_lines(grid_code, values, winner.outline))
+
+
+def _transformed_lines(kernel: _PatchedKernel, winner: Winner) -> list[str]:
+    """Return the `if` that launches a winner's transformed kernel for its exact call."""
+    assert winner.transformed
+    values = kernel.values_to_pass(winner.transformed.config, winner.baseline_config)
+    knobs, grid = knob_code(winner.transformed, dict(winner.sizes))
+    tests = _winner_tests(winner.as_transformed(), relies_on_grid=True)
+    return if_all(tests, kernel.launch_lines(str(grid), values, winner.outline, knobs))
+
+
+def _winner_tests(winner: Winner, relies_on_grid: bool) -> list[str]:
+    """Return the tests for a winner's exact call. Raises Unpatchable."""
+    script_grid = _script_grid(winner)
+    if relies_on_grid and not script_grid:
+        _check_grid_variables(winner)
+    grid_test = f"not callable(grid) and tuple(grid) == {script_grid}" if script_grid else "callable(grid)"
+    return [*_common_tests(winner), *conditions.exact_size_tests(winner), grid_test]
+
+
+def _script_grid(winner: Winner) -> tuple[int, ...]:
+    """Return the grid that the host computed, which is empty if the script passes a function."""
+    return tuple(winner.sizes[axis] for axis in _GRID_AXES if axis in winner.sizes)
 
 
 def _rule_lines(kernel: _PatchedKernel, rule: Rule) -> list[str]:

@@ -1,7 +1,8 @@
 """Builds what `tuner explain` says of one launch: what limits it, and which change would gain the most.
 
 A finding is one such change with its predicted speed-up. Most come from the performance model, which looks
-for costly patterns in the kernel's source. One more comes from searching the configurations by forecast.
+for costly patterns in the kernel's source. Two more come from searching by forecast: among the
+configurations, and among the transformations of the kernel's code.
 """
 
 import math
@@ -25,6 +26,7 @@ from tuner.formatting import format_config
 from tuner.search.prediction import predict_best
 from tuner.search.predictor import PooledCandidate
 from tuner.search.proposers import default_proposers
+from tuner.search.transform_search import TransformPlan, predict_transformed
 from tuner.space.space import listed_configs
 
 COSTLIEST_LINES = 5
@@ -40,8 +42,10 @@ def explained(
     if not plan or not forecast or candidate.rejection:
         return Explanation(**vars(prediction))
     findings = list(source_findings(plan, forecast))
-    if suggest_config and (better_config := _better_config(captured, pick, plan, forecast)):
-        findings.append(better_config)
+    floor_us = speed_of_light_us(plan) + forecast.limits_us["launch"]
+    if suggest_config and forecast.time_us >= MIN_SPEEDUP**2 * floor_us:  # Or else no search is worth it.
+        suggestions = [_better_config(captured, pick, plan, forecast), _better_code(pick, forecast)]
+        findings += filter(None, suggestions)
     findings = ranked(findings)
     # A learned correction that takes the time below a limit is a correction of that limit.
     limits_us = {name: min(time_us, forecast.time_us) for name, time_us in forecast.limits_us.items()}
@@ -62,9 +66,6 @@ def _better_config(
     captured: CapturedScript, pick: PooledCandidate, plan: Plan, forecast: Forecast
 ) -> Finding | None:
     """Return a finding for the configuration that `tuner run` would pick with no GPU."""
-    floor_us = speed_of_light_us(plan) + forecast.limits_us["launch"]
-    if forecast.time_us < MIN_SPEEDUP**2 * floor_us:  # Too near the floor to be worth a search.
-        return None
     launch = pick.pool.launch
     pool = captured.pool_of_inferred_space(launch)
     listed = listed_configs(launch, pool.space.values)
@@ -78,6 +79,17 @@ def _better_config(
     change = f"launch it with {format_config(changed)}"
     speedup = forecast.time_us / best.time_us
     return Finding("config", _launching_line(launch), problem, change, speedup, config)
+
+
+def _better_code(pick: PooledCandidate, forecast: Forecast) -> Finding | None:
+    """Return a finding for the transformations that are forecast to speed up the present configuration."""
+    transformed = predict_transformed(pick.pool, pick.candidate.config, TransformPlan(varying=frozenset()))
+    if not transformed:
+        return None
+    problem = "its code fixes choices that matter here"
+    change = f"`tuner run` would transform it, with {format_config(transformed.transformations)}"
+    speedup = forecast.time_us / transformed.time_us
+    return Finding("transformation", pick.pool.launch.source, problem, change, speedup)
 
 
 def _launching_line(launch: Launch) -> str:

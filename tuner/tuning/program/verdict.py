@@ -132,7 +132,7 @@ class _Judge:
         saving_us = 0.0
         for tuned in self._tuned_jobs:
             if tuned.winner and tuned.winner.baseline_us:
-                saving_us += tuned.launch.calls * (tuned.winner.baseline_us - tuned.winner.time_us)
+                saving_us += tuned.launch.calls * (tuned.winner.baseline_us - tuned.winner.served_us)
         return saving_us < MAX_LOSS * steady.wall_us
 
     def _compare(self) -> Comparison:
@@ -193,7 +193,7 @@ class _Judge:
         """Choose whom to blame for a slower program: the kernels that save little of a call, or else all."""
         least_savings_us: dict[str, float] = {}
         for winner in self._winners:
-            saving_us = (winner.baseline_us or 0.0) - winner.time_us
+            saving_us = (winner.baseline_us or 0.0) - winner.served_us
             least_savings_us[winner.kernel] = min(saving_us, least_savings_us.get(winner.kernel, math.inf))
         suspects = [kernel for kernel in self._served if least_savings_us.get(kernel, 0.0) < CLEAR_SAVING_US]
         return dict.fromkeys(suspects or self._served, _SLOWS_PROGRAM.format(loss=1 / comparison.speedup - 1))

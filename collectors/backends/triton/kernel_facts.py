@@ -1,0 +1,121 @@
+"""What the IR of one configuration says about the places in a kernel's source."""
+
+import ast
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cached_property
+
+from collectors.backends.triton.source_lines import source_path
+from collectors.backends.triton.transformed_kernel import KernelCall, code_of, kernel_from
+from collectors.blame import foreign_code
+from collectors.runtime import triton_api
+from collectors.transforms.hints import range_of
+from collectors.transforms.kernel_code import Site
+from perfmodel.analysis.analyse import analyse
+from perfmodel.analysis.ranges import Ranges
+from perfmodel.equivalence.triton_schedule import is_wait
+from perfmodel.ir.dataflow import ACCESSES, Dataflow
+from perfmodel.ir.parser import parse
+from perfmodel.ir.syntax import Operation
+from perfmodel.program import Program
+from perfmodel.workload import Access
+
+MIN_DISTINCT_SHARE = 0.9
+"""A tile counts as read once if at least this share of neighbouring programs each have their own."""
+_ID_READS = ("tt.get_program_id", "tt.get_num_programs")
+
+
+class KernelFacts:
+    """One call of a kernel as it is written, with its source, its IR and the bounds on its integers."""
+
+    def __init__(
+        self, call: KernelCall, program_of: Callable[[KernelCall], Program], free_integers: Collection[str]
+    ) -> None:
+        """Raises Unpatchable, IRError, or what Triton's front end raises."""
+        self.code = code_of(call.kernel).with_accesses_apart()
+        with foreign_code:
+            self.call = replace(call, kernel=kernel_from(self.code, call.kernel))  # Its lines are the code's.
+        self.program = program_of(self.call)
+        self.kernel = parse(self.program.ir)
+        self.flow = Dataflow(self.kernel)
+        _, names = triton_api.ir_with_names(self.call.kernel, self.call.arguments)
+        self.parameters = dict(zip(names, self.kernel.body().arguments, strict=True))
+        """The IR's parameter for each argument that has one."""
+        free_positions = [position for position, name in enumerate(names) if name in free_integers]
+        self.ranges = Ranges(self.program, self.kernel, free_positions)
+
+    @property
+    def warps(self) -> int:
+        return int(self.call.arguments.get("num_warps") or triton_api.default_options()["num_warps"])
+
+    def operations_at(self, site: Site[ast.Call], name: str) -> list[Operation]:
+        """Return the operations of one name on a call's lines. Some may belong to other calls there."""
+        lines = self._lines_of(site)
+        return [
+            operation
+            for operation in self.flow.operations
+            if operation.name == name and operation.line in lines
+        ]
+
+    def loop_at(self, site: Site[ast.For]) -> Operation | None:
+        """Return a loop's operation, unless the compiler has done away with the loop."""
+        return next(iter(self.operations_at(range_of(site), "scf.for")), None)
+
+    def accesses_at(self, site: Site[ast.Call]) -> list[Access]:
+        """Return the analysis of the loads on a call's lines."""
+        lines = self._lines_of(site)
+        return [access for access in self.accesses if access.kind == "load" and access.line in lines]
+
+    def is_read_once(self, load: Site[ast.Call]) -> bool:
+        """Return whether a load's tiles are of no further use to its program, nor to its neighbours."""
+        accesses = self.accesses_at(load)
+        return bool(accesses) and all(map(self._is_read_once, accesses))
+
+    @cached_property
+    def programs_are_free(self) -> bool:
+        """Whether the programs may run in any order, and only the kernel's own body reads their ids."""
+        own_path = source_path(self.code.texts[self.code.kernel])
+        for operation in self.flow.operations:
+            if operation.name in _ID_READS and not operation.line.startswith(own_path):
+                return False
+            is_read_atomic = ACCESSES.get(operation.name) == "atomic" and any(
+                result.users for result in operation.results
+            )
+            is_volatile = operation.word("isVolatile") == "true"
+            is_impure = operation.word("pure") == "false"
+            reads_special_register = (
+                operation.name == "tt.elementwise_inline_asm" and "%" in operation.text.split('"')[1]
+            )
+            if is_wait(operation) or is_read_atomic or is_volatile or is_impure or reads_special_register:
+                return False
+        reads = [operation for operation in self.flow.operations if operation.name in _ID_READS]
+        written = [site for builtin in ("program_id", "num_programs") for site in self.code.calls_of(builtin)]
+        return {read.line for read in reads} <= set().union(*map(self._lines_of, written))
+
+    def row_length(self) -> int | None:
+        """Return the number by which the kernel divides its first program id, if that gives whole rows."""
+        for operation in self.flow.operations:
+            if operation.name != "arith.divsi":
+                continue
+            dividend, divisor = operation.operands
+            source = dividend.producer
+            low, high = self.ranges[divisor]
+            is_of_id = source and (source.name, source.keyword) == ("tt.get_program_id", "x")
+            if is_of_id and low == high > 1 and self.call.grid[0] % low == 0:
+                return low
+        return None
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return analyse(self.program).accesses
+
+    def _is_read_once(self, access: Access) -> bool:
+        neighbours = min(2 ** (len(access.tiles_by_window) - 1), self.program.grid[0] * self.program.grid[1])
+        is_private = access.tiles_by_window[-1] >= MIN_DISTINCT_SHARE * neighbours
+        later = self.accesses[self.accesses.index(access) + 1 :]
+        is_read_again = any(other.rereads and other.buffer == access.buffer for other in later)
+        return bool(access.shape) and is_private and access.repeats <= 1 and not is_read_again
+
+    def _lines_of(self, site: Site[ast.Call]) -> set[str]:
+        path = source_path(self.code.texts[site.function])
+        return {f"{path}:{line}" for line in site.lines}

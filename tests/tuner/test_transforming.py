@@ -1,0 +1,110 @@
+"""A run that transforms its kernels: what it finds, and how that is served, shared out and exported."""
+
+import subprocess
+
+import pytest
+
+KNOBS = ["INTEGERS_FIXED", "LOOP1_LOOP_UNROLL_FACTOR"]
+ONE_CONFIG = ("--space", "BLOCK=16", "--space", "num_warps=4", "--space", "num_stages=3")
+
+
+@pytest.fixture
+def transforming(interpreted):
+    """The command on the interpreted GPU, where the `KNOBS` make a kernel faster, with its own script."""
+    del interpreted.environment["TUNER_CONSTANTS_ONLY"]
+    interpreted.environment["FASTER_WITH"] = " ".join(KNOBS)
+    (interpreted.folder / "script.py").write_text(interpreted.script("fixed_choices").read_text())
+    return interpreted
+
+
+def knobs_launched(command, *arguments, start="tuner.apply()"):
+    """Return the rewarded knobs that each launch of the script sets. The script checks its own results."""
+    (command.folder / "main.py").write_text(
+        f"import runpy, torch, tuner\n{start}\nrunpy.run_path('script.py', run_name='__main__')"
+    )
+    command.environment["SHOW_LAUNCHES"] = "1"
+    done = command.python("main.py", *arguments)
+    command.environment["SHOW_LAUNCHES"] = ""
+    assert done.returncode == 0, done.stderr
+    return [line.split()[4:] for line in done.stdout.splitlines()]
+
+
+def test_the_moves_that_help_are_combined_served_and_resumed(transforming):
+    arguments = ("script.py", *ONE_CONFIG, "--", "row_sums", 6)
+    [kernel] = transforming.kernels(*arguments)
+    transformed = kernel["transformed"]
+    assert transformed["transformations"].keys() == {"integers.fixed", "loop1.loop_unroll_factor"}
+    assert transformed["time_us"] == pytest.approx(0.8**2 * kernel["best"]["time_us"], rel=0.01)
+    assert kernel["best"]["config"] == {"BLOCK": 16, "num_warps": 4, "num_stages": 3}
+    assert kernel["measurements"] == len(kernel["trials"]) + len(kernel["transformed_trials"])
+    assert knobs_launched(transforming, "row_sums", 6, 5) == [KNOBS, []]
+
+    [again] = transforming.kernels(*arguments)
+    assert again["transformed"]["transformations"] == transformed["transformations"]
+    assert all(trial["resumed"] for trial in again["transformed_trials"])
+
+
+def test_the_budget_and_the_flag_limit_the_transformations(transforming):
+    [kernel] = transforming.kernels("script.py", *ONE_CONFIG, "--budget", 3, "--", "row_sums", 6)
+    assert kernel["measurements"] <= 3
+    [kernel] = transforming.kernels("script.py", *ONE_CONFIG, "--constants-only", "--", "row_sums", 6)
+    assert (kernel["transformed"], kernel["transformed_trials"]) == (None, [])
+
+
+def test_a_transformation_that_gains_nothing_is_not_kept(transforming):
+    transforming.environment["FASTER_WITH"] = ""
+    [kernel] = transforming.kernels("script.py", *ONE_CONFIG, "--", "row_sums", 6)
+    assert kernel["transformed_trials"]
+    assert kernel["transformed"] is None
+
+
+def test_a_pipeline_that_would_read_stale_values_never_wins(transforming):
+    transforming.environment["FASTER_WITH"] = "LOOP1_NUM_STAGES"
+    [kernel] = transforming.kernels("script.py", "--space", "num_warps=4", "--", "recurrence", 6)
+    assert any("@loop1.num_stages" in trial["config"] for trial in kernel["transformed_trials"])
+    assert kernel["transformed"] is None
+
+
+def test_a_rule_serves_the_transformed_kernel_and_fixes_no_size_that_varies(transforming):
+    run = transforming.document(
+        "run", "script.py", *ONE_CONFIG, "--", "product", "64x16", "64x48x32", "64x96"
+    )
+    [rule] = run["rules"]
+    [option] = rule["options"]
+    assert option["transformations"]["integers.fixed"] == "columns=32,depth=64"
+    assert knobs_launched(transforming, "product", "64x64") == [KNOBS]
+
+    run = transforming.document("run", "script.py", *ONE_CONFIG, "--", "row_sums", "6x64", "6x128")
+    for kernel in run["kernels"]:
+        assert "integers.fixed" not in kernel["transformed"]["transformations"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "other_arguments", "knobs"),
+    [
+        (("row_sums", 6), ("row_sums", 5), KNOBS),
+        (("product", 64), ("product", 40), ["LOAD1_DESCRIPTOR_COLUMNS", "LOAD2_DESCRIPTOR_COLUMNS"]),
+        (("transpose", 40), ("transpose", 37), ["ORDER_GROUP"]),
+    ],
+)
+def test_a_patch_runs_what_was_measured_and_leaves_other_calls_alone(
+    transforming, arguments, other_arguments, knobs
+):
+    transforming.environment["FASTER_WITH"] = " ".join(knobs)
+    transforming.kernels("script.py", *ONE_CONFIG, "--kernel", arguments[0], "--", *arguments)
+    assert knobs_launched(transforming, *arguments) == [knobs]
+    patch = transforming("--format", "patch", verb="export").stdout
+    subprocess.run(["git", "apply"], input=patch, text=True, cwd=transforming.folder, check=True)
+    assert knobs_launched(transforming, *arguments, start="") == [knobs]
+    assert knobs_launched(transforming, *other_arguments, start="") == [[]]
+
+
+def test_with_no_gpu_forecasts_choose_and_explain_names_the_transformations(tuner):
+    del tuner.environment["TUNER_CONSTANTS_ONLY"]
+    arguments = (tuner.script("fixed_choices"), "--gpu", "H100")
+    call = ("--", "row_sums", "64x65536")
+    [kernel] = tuner.kernels(*arguments, *ONE_CONFIG, *call)
+    assert not kernel["transformed"]["measured"]
+    assert kernel["transformed"]["time_us"] < kernel["best"]["time_us"]
+    [explained] = tuner.document("explain", *arguments, *call)["kernels"]
+    assert "transformation" in [finding["kind"] for finding in explained["findings"]]
