@@ -27,7 +27,7 @@ from benchmarks.command_line import new_parser
 from benchmarks.processes import new_folder, python_command, results_folder, tuner_command
 
 PROGRAMS = {script.stem: script for script in sorted((ROOT / "benchmarks/programs").glob("*_*.py"))}
-TURNS = 2
+TURNS = 3
 """Each process is timed this often, and its best time counts."""
 CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FLAGGEMS_CACHE_DIR")
 INDUCTOR_TUNING = {
@@ -116,6 +116,7 @@ class ProgramRuns:
             ways = {stack.enter_context(self._start(way, log)): way for way in rounds * list(self._ways)}
             for process in ways:
                 _await_line(process, "ready")
+                os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})  # Cores differ in speed.
             turns_us = {process: [] for process in ways}
             order = list(ways)
             for _ in range(TURNS):
@@ -134,7 +135,7 @@ class ProgramRuns:
         return subprocess.Popen(
             command,
             cwd=self._folder,
-            env=environment | {"TAKE_TURNS": "1"},
+            env=environment | {"TAKE_TURNS": "1", "PYTHONHASHSEED": "0"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

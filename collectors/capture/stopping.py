@@ -35,6 +35,8 @@ class ScriptStopper:
         self._is_due = is_due
         self._started_s = time.monotonic()
         self._dismissed = threading.Event()
+        self._left_thread: threading.Thread | None = None
+        """The thread that ran the script, once it has left that."""
         self._owns_signal = threading.current_thread() is threading.main_thread()
         self._opened_s = dict.fromkeys(_files_being_written(), -math.inf)
         """When each file that is open for writing was first seen, by its inode."""
@@ -52,6 +54,7 @@ class ScriptStopper:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
+        self._left_thread = threading.current_thread()
         self.dismiss()
         return isinstance(error, SystemExit) and self.stopped_after_s is not None
 
@@ -65,8 +68,12 @@ class ScriptStopper:
         self._dismissed.set()
 
     def raise_if_stopped(self) -> None:
-        """Unwind the calling thread if the script is to stop. Every launch calls this."""
-        if self.stopped_after_s is not None:
+        """Unwind the calling thread if the script is to stop. Every launch calls this.
+
+        The thread that has left the script goes on. It may launch still, if a library has put its own
+        kernels behind PyTorch's operators.
+        """
+        if self.stopped_after_s is not None and threading.current_thread() is not self._left_thread:
             raise SystemExit  # A thread that a subclass ends would print a traceback.
 
     def _watch(self) -> None:

@@ -63,6 +63,10 @@ class DeviceFactory:
         """The measuring process of each local GPU, which starts on demand and serves every launch."""
         return [GpuWorker(self.workers.fork_server, index) for index in self._local_gpus]
 
+    @property
+    def is_expecting(self) -> bool:
+        return any(worker.is_running for worker in self.gpu_workers)
+
     def expect(self, launches: Sequence[Launch]) -> None:
         """Tell the local GPUs which launches will be opened, so that one run of the script serves all."""
         if self.cluster or self.replaying:

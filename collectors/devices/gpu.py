@@ -54,6 +54,10 @@ class GpuWorker:
         self._snapshotting: TakeSnapshots | None = None
         self._opening: OpenLaunch | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._worker is not None
+
     def expect(self, launches: Sequence[Launch]) -> None:
         """Have one run of the script copy these launches, without waiting for it."""
         self._upcoming = {launch.call_digest: launch for launch in launches if not launch.script.task}

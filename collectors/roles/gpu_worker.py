@@ -123,12 +123,15 @@ class GpuWorkerRole(Role):
         # autograd has a thread of its own.
         other_threads = nullcontext() if launch.details.wraps_kernels else threading.RLock()
         stopper = stopper_for_rerun(launch)
+        has_come = False
 
         def stop_at_launch(call: LiveCall, proceed: Callable[[], Any]) -> Any:
+            nonlocal has_come
             with other_threads:
                 stopper.raise_if_stopped()
-                wanted = backend.as_launch(call, launch)
+                wanted = None if has_come else backend.as_launch(call, launch)
                 if wanted and rank_of_data(wanted, launch.data_kinds) == 0:
+                    has_come = True  # Our own checks may make the same launch, through an operator.
                     stopper.dismiss()
                     graphs.close()
                     self._answer_from_inside(request, wanted)

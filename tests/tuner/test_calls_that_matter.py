@@ -109,3 +109,15 @@ def test_a_launch_on_a_tensor_with_no_room_for_a_copy_gets_a_winner(interpreted)
     [kernel] = interpreted.kernels(interpreted.script("large_cache"), *space)
     assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
     assert kernel["best"]["config"]["BLOCK"] > 16
+
+
+def test_a_library_may_put_its_kernels_behind_the_operators_that_check_outputs(interpreted):
+    space = ("--space", "BLOCK=16,64", "--space", "num_warps=4")
+    [kernel] = interpreted.kernels(interpreted.script("overriding"), "--kernel", "total", *space)
+    assert [trial["status"] for trial in kernel["trials"]] == ["ok", "ok"]
+
+
+def test_no_winner_replaces_an_autotuner_whose_listed_configuration_crashed(interpreted):
+    run = interpreted.document("run", interpreted.script("overriding"), "--kernel", "listed", "--budget", 4)
+    assert "crash" in [trial["status"] for trial in run["kernels"][0]["trials"]]
+    assert run["winners"] == []

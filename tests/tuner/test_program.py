@@ -218,6 +218,20 @@ def test_a_small_shape_only_tries_the_best_of_the_shape_that_was_searched(interp
     assert small["best"]["time_us"] < small["baseline"]["time_us"]
 
 
+def test_of_many_small_shapes_two_are_tuned_and_a_rule_serves_the_rest(interpreted):
+    source = interpreted.script("looping").read_text()
+    lines = [
+        source[: source.index("n = int")],
+        "for n in [2048, 1536, 1280, 1024, 512] * 4:",
+        "    x = torch.rand(n, device='cuda')",
+        "    double[lambda meta: (triton.cdiv(n, meta['BLOCK']),)](x, torch.zeros_like(x), n, BLOCK=32)",
+    ]
+    (interpreted.folder / "shapes.py").write_text("\n".join(lines))
+    interpreted.environment["HOST_US"] = "1500"
+    kernels = interpreted.kernels("shapes.py", *FEW)
+    assert [kernel["sizes"]["n"] for kernel in kernels if kernel["measurements"]] == [2048, 512]
+
+
 def test_a_script_is_not_stopped_while_it_writes_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr("collectors.capture.stopping.TICK_S", 0.01)
     monkeypatch.setattr("collectors.capture.stopping.LOG_AGE_S", 3600)

@@ -89,8 +89,11 @@ def select_winner(search: Search, listed: Sequence[Config], list_deadline: float
             break
     if not selection.best:
         return selection
+    # The script's autotuner times its whole list, so a crash there is more likely ours than the kernel's.
+    has_crashed = any(trial.status == Status.CRASH and trial.config in listed[1:] for trial in search.trials)
+    beats_list = not (has_crashed or _threats(search, MAX_LIST_RISK))
     bitwise = is_bitwise(search, selection.best.config, listed)
-    return replace(selection, bitwise=bitwise, beats_list=not _threats(search, MAX_LIST_RISK))
+    return replace(selection, bitwise=bitwise, beats_list=beats_list)
 
 
 def _time_threats(search: Search, deadline: float) -> None:

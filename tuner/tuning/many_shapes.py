@@ -26,7 +26,7 @@ PREDICTED_BUDGET = 50
 
 
 def launches_to_tune(context: RunContext) -> list[Launch]:
-    """Return the launches to tune, in the script's order, and let the GPUs prepare for them."""
+    """Return the launches to tune, in the script's order."""
     captured = context.capture.launches
     missed = context.request.missed
 
@@ -41,10 +41,7 @@ def launches_to_tune(context: RunContext) -> list[Launch]:
         chosen |= {launch.call_digest: launch for launch in members}
     if not chosen:
         raise InputError("the script makes none of the calls that were missed. Give the one that `exec` ran.")
-    launches = [chosen[launch.call_digest] for launch in captured if launch.call_digest in chosen]
-    if context.mode.has_trials and (context.sampled_families or missed):
-        context.device_factory.expect(launches)  # Otherwise the GPUs were told during the capture.
-    return launches
+    return [chosen[launch.call_digest] for launch in captured if launch.call_digest in chosen]
 
 
 def _missed_launches(family: list[Launch], missed: Sequence[CallStats]) -> list[Launch]:

@@ -61,8 +61,8 @@ def _on_script_list(choice: WinnerChoice, context: RunContext) -> Iterator[str]:
         )
     if not choice.selection.beats_list and not context.request.replay:
         yield (
-            "One of those may be faster, so no winner is stored, and the script chooses. "
-            "A larger --budget or --time-limit continues this run."
+            "A listed configuration that has no time may be faster, so no winner is stored, and the script "
+            "chooses. Unless that one crashed, a larger --budget or --time-limit continues this run."
         )
 
 

@@ -44,6 +44,10 @@ def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None 
         tuning_deadline = deadline - (context.profile.run_s if context.profile else 0.0)
         budget = RunBudget(request, jobs, context.sampled_families, tuning_deadline)
 
+        # Let the GPUs copy the launches that will be searched, unless they began on that during the capture.
+        if context.mode.has_trials and not context.device_factory.is_expecting:
+            context.device_factory.expect([job.launch for job in jobs if not job.skipped_because])
+
         # Search each launch, and store its winner. With no GPU, pick by forecast.
         tuned_jobs = search_jobs(jobs, context, budget)
 

@@ -33,6 +33,8 @@ from tuner.tuning.request import RunRequest
 
 LAUNCHES_NAMED = 4
 """The most launches that an error message lists."""
+MANY_LAUNCHES = 16
+"""Of more launches than this, a profile rules out enough that their copies would take the others' room."""
 RUNS_WITHIN_LIMIT = 6
 """The program is profiled only if the time that is left would do for this many more captures."""
 
@@ -96,7 +98,10 @@ def start_run(
                 profile = profile_program(program, warn)
             if profile:
                 observer.profiled(profile.summary)
-            if mode.has_trials and not (request.missed or sampled_families(launches, request.ranged)):
+            many_are_skipped = profile and len(launches) > MANY_LAUNCHES
+            if mode.has_trials and not (
+                many_are_skipped or request.missed or sampled_families(launches, request.ranged)
+            ):
                 device_factory.expect(launches)
 
         capture = capture_to_tune(

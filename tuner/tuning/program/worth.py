@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.records.sizes import doublings_between
+from tuner.backends.registry import backend_of
 from tuner.search.strategy import Strategy
 from tuner.tuning.job import Job
 from tuner.tuning.program.profile import ProgramProfile
@@ -22,12 +23,17 @@ LEAST_PROGRAM_GAIN = 0.0003
 """A search stops once its candidates are expected to save less than this share of the program's time."""
 MAX_LEAST_GAIN = 0.05
 """However small the launch, its search goes on while this share of its own time is left to gain."""
+MIN_SHAPE_SHARE = 0.01
+"""Of a family's shapes that each take less of the program than this, at most two are tuned."""
+FAR_SHAPE_WEIGHT = 0.1
+"""The second of those takes at least this share of the time of the first."""
 LOSS_PER_DOUBLING = 0.03
 """What a shape is assumed to lose by taking the best configuration of a shape that is one doubling away."""
 MAX_FOLLOWING_LOSS = 0.003
 """A shape gets a search of its own if that loss is above this share of the program's time."""
 
 _NEGLIGIBLE = "Not searched: it could save next to none of the program's time. --kernel {kernel} tunes it."
+_LEFT_TO_RULE = "Not searched: it is a small part of the program, and other shapes of {kernel} were searched."
 _FOLLOWS_FIRST_CALL = "Not searched: {obstacle}, so this call gets the configuration of an earlier one."
 
 
@@ -48,6 +54,7 @@ def weigh_by_profile(jobs: Sequence[Job], profile: ProgramProfile | None, were_n
             savings_us |= _savings_of_kernel(shapes, time_us, profile)
             shares |= _divided_among(shapes, time_us / profile.steady.wall_us)
     negligible = _negligible_kernels(savings_us, busy_us=profile.steady.total_busy_us)
+    left_to_rule = set() if were_named else _left_to_rules(shares)
     searched_digests = {job.launch.call_digest for job in jobs if job.launch.kernel not in negligible}
 
     def skipped_because(job: Job) -> str:
@@ -58,6 +65,8 @@ def weigh_by_profile(jobs: Sequence[Job], profile: ProgramProfile | None, were_n
         )
         if launch.kernel in negligible or has_only_negligible_kernels:
             return _NEGLIGIBLE.format(kernel=launch.kernel)
+        if job in left_to_rule:
+            return _LEFT_TO_RULE.format(kernel=launch.kernel)
         if job in unseen:
             return _FOLLOWS_FIRST_CALL.format(obstacle=launch.serving_obstacle)
         return ""
@@ -90,6 +99,18 @@ def can_follow(job: Job, searched: Sequence[Job]) -> bool:
     if job.program_share is None or not doublings:
         return False
     return job.program_share * LOSS_PER_DOUBLING * min(doublings) < MAX_FOLLOWING_LOSS
+
+
+def _left_to_rules(shares: dict[Job, float]) -> set[Job]:
+    """Return each family's small shapes, but for the weightiest and one far from it, which span a rule."""
+    left = set()
+    for family in {job.launch.family for job in shares if backend_of(job.launch).has_rules}:
+        shapes = [job for job in shares if job.launch.family == family]
+        first = max(shapes, key=shares.__getitem__)
+        weighty = [job for job in shapes if shares[job] >= FAR_SHAPE_WEIGHT * shares[first]]
+        farthest = max(weighty, key=lambda job: doublings_between(job.launch.sizes, first.launch.sizes))
+        left |= {job for job in shapes if shares[job] < MIN_SHAPE_SHARE} - {first, farthest}
+    return left
 
 
 def _divided_among(shapes: Sequence[Job], amount: float) -> dict[Job, float]:
