@@ -26,7 +26,8 @@ from benchmarks import ROOT
 from benchmarks.command_line import new_parser
 from benchmarks.processes import new_folder, python_command, results_folder, tuner_command
 
-PROGRAMS = {script.stem: script for script in sorted((ROOT / "benchmarks/programs").glob("*_*.py"))}
+PROGRAMS = {script.stem: script for script in sorted((ROOT / "benchmarks/programs").glob("*.py"))}
+del PROGRAMS["clock"]
 TURNS = 3
 """Each process is timed this often, and its best time counts."""
 CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FLAGGEMS_CACHE_DIR")

@@ -42,6 +42,7 @@ from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.measure import contention, gpu_trace, timing
 from collectors.runtime.torch_api import without_modes
 from hardware_specs import load_gpu
+from tuner.tuning import launch_store
 
 FIRST_KERNEL_ARGUMENT = 9
 """Triton gives a launcher the grid and six values of its own before the kernel's arguments."""
@@ -329,5 +330,6 @@ def _make_up_times():
     timing.flush_l2 = lambda: None
     timing.spin_gpu = lambda _: None
     contention._train_is_held_up = lambda: "CONTENDED" in os.environ
+    launch_store.HOST_PACE_US = float(os.environ.get("HOST_US", 0))
     gpu_trace.tracing = tracing
     gpu_trace.settled_time_ns = clock_ns

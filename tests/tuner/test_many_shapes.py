@@ -111,6 +111,14 @@ def test_missed_shapes_are_counted_saved_and_tuned_by_the_next_run(interpreted):
     assert served(interpreted, "host_grid", 1501) == [(12, 128)]
 
 
+def test_a_function_that_is_briefer_than_its_python_is_patched_and_not_served(interpreted):
+    interpreted.environment["HOST_US"] = "40"
+    script = interpreted.script("families")
+    interpreted.kernels(script, "--", "host_buffer", 1000)
+    assert served(interpreted, "host_buffer", 1000) == [(32, 32)]
+    assert "128" in interpreted("--format", "patch", verb="export").stdout
+
+
 def test_a_block_that_sizes_a_buffer_is_tuned_served_and_patched_with_its_function(interpreted):
     (script := interpreted.folder / "own.py").write_text(interpreted.script("families").read_text())
     command = (

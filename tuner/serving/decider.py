@@ -65,7 +65,9 @@ class ResultsDecider:
 
     @property
     def marked_functions(self) -> list[MarkedFunction]:
-        return [winner.marked for winner in self._tuned.winners if winner.marked]
+        return [
+            winner.marked for winner in self._tuned.winners if winner.marked and not winner.is_for_patch_only
+        ]
 
     def concerns(self, kernel: str, kind: str) -> bool:
         return self._counters is not None or (kernel, kind) in self._useful_kernels

@@ -28,6 +28,8 @@ from tuner.winners.winner import CHECK_VERSION, KEY_VERSION, Winner
 
 UNKNOWN_TIME_US = 1.0
 """The time of a launch that has no forecast, when it is compared with earlier searches."""
+HOST_PACE_US = 40.0
+"""About the host's time for a function that allocates and launches, with the lookup that serving adds."""
 
 
 class LaunchStore:
@@ -138,6 +140,7 @@ class LaunchStore:
             check_version=CHECK_VERSION,
             bitwise=selection.bitwise,
             max_ranks=self._max_ranks(selection.bitwise),
+            is_for_patch_only=self._may_wait_for_host(baseline.time_us if baseline else None),
             transformed=self._servable(selection.transformed) if selection.transformed else None,
         )
         self._store.save_winner(winner)
@@ -146,6 +149,12 @@ class LaunchStore:
     def withdraw_winner(self) -> None:
         """Remove this launch's winner from the store, whatever its configuration."""
         self._store.withdraw_winners(self._key, lambda winner: True)
+
+    def _may_wait_for_host(self, baseline_us: float | None) -> bool:
+        """Return whether a marked function is briefer than its Python, and will not be timed in a program."""
+        if not (self._launch.details.marked and baseline_us):
+            return False
+        return baseline_us < HOST_PACE_US and not (self._context.profile or self._launch.in_graph)
 
     def _servable(self, transformed: Transformed) -> Transformed:
         config = servable_config(self._launch, transformed.config)

@@ -59,6 +59,15 @@ def _on_script_list(choice: WinnerChoice, context: RunContext) -> Iterator[str]:
             f"The baseline is the best of {listed - untimed} of the {listed} configurations "
             "that the script lists; the rest were not timed."
         )
+    if (
+        choice.winner
+        and choice.winner.is_for_patch_only
+        and choice.winner.time_us != choice.winner.baseline_us
+    ):
+        yield (
+            "The function is so brief that a loop of it waits for the host, so `tuner exec` leaves it alone. "
+            "`tuner export --format patch` costs the host nothing. Or tune a script that loops over it."
+        )
     if not choice.selection.beats_list and not context.request.replay:
         yield (
             "A listed configuration that has no time may be faster, so no winner is stored, and the script "

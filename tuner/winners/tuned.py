@@ -125,6 +125,8 @@ class Tuned:
 def _from_winner(winner: Winner, needs: Needs) -> Served:
     if objection := needs.objection(winner):
         return Served("script", objection)
+    if winner.is_for_patch_only:
+        return Served("script", "the function is too brief to repay serving")
     transformed = winner.transformed
     if transformed and needs.objection(winner.as_transformed()):
         transformed = None

@@ -86,6 +86,8 @@ class Winner:
 
     If an argument is a rank, ranks that were never tuned would miss the winner, and get other bits.
     """
+    is_for_patch_only: bool = False
+    """Whether its host function is so brief that serving could cost the host more than the GPU is spared."""
     transformed: Transformed | None = None
     """What is served in place of `config`, wherever the kernel's code can be changed."""
 
@@ -136,4 +138,6 @@ class Winner:
     @property
     def is_worth_serving(self) -> bool:
         """Whether the winner is other than the script's choice, or else spares an autotuner its timings."""
+        if self.is_for_patch_only:
+            return False
         return self.served_us != self.baseline_us or self.kind == "autotuner"

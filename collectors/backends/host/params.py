@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import TypeVar, cast
 
-from collectors.records.config import Setting
+from collectors.records.config import Config, Setting
 from collectors.source.marked_code import ASK_FOR_MARKED
 
 _Choice = TypeVar("_Choice", bound=Setting)
@@ -48,6 +48,6 @@ def marked_values(names: Iterable[str]) -> dict[str, Setting]:
     return values
 
 
-def answer_marked_functions() -> None:
-    """Put `marked_values` where marked functions look for it."""
-    setattr(sys, ASK_FOR_MARKED, marked_values)
+def answer_marked_functions(answer: Callable[[Iterable[str]], Config] = marked_values) -> None:
+    """Put the function that answers marked functions where they look for it."""
+    setattr(sys, ASK_FOR_MARKED, answer)
