@@ -117,7 +117,9 @@ def triton_launcher(_, source, metadata):
 
     def launch(*arguments):
         grid = arguments[:3]
-        values = arguments[FIRST_KERNEL_ARGUMENT:]
+        given = dict(zip(kernel.arg_names, arguments[FIRST_KERNEL_ARGUMENT:], strict=True))
+        compiled_in = {name: value for name, value in constants.items() if type(given[name]) is int}
+        values = tuple((given | compiled_in).values())
         if os.environ.get("SHOW_LAUNCHES"):
             print("launch", source.name, math.prod(grid), block, *knobs)
         if state.graph:

@@ -80,3 +80,33 @@ def test_on_a_gpu_a_librarys_kernel_is_tuned_and_served(tuner, case):
     assert {"BLOCK", "num_warps"} <= kernel["space"].keys()
     done = tuner(tuner.script(case), verb="exec")
     assert done.returncode == 0, done.stderr
+
+
+KEEPS_ITS_BINARY = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def double(x, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, 2 * tl.load(x + at))
+
+x = torch.rand(2048, device="cuda")
+out = torch.zeros_like(x)
+binary = double[lambda meta: (1024 // meta["BLOCK"],)](x[:1024], out[:1024], BLOCK=32)
+for length in (1024, 2048, 1024):
+    out.zero_()
+    binary[length // 32, 1, 1](x[:length], out[:length], 32)
+    assert torch.equal(out[:length], 2 * x[:length]) and not out[length:].any()
+"""
+
+
+def test_a_kept_binary_tells_calls_apart_that_differ_only_in_their_grid(interpreted):
+    (interpreted.folder / "kept.py").write_text(KEEPS_ITS_BINARY)
+    interpreted.kernels("kept.py", "--space", "BLOCK=32,128", "--space", "num_warps=4")
+    (interpreted.folder / "main.py").write_text(
+        "import runpy, tuner\ntuner.apply()\nrunpy.run_path('kept.py')"
+    )
+    interpreted.environment["SHOW_LAUNCHES"] = "1"
+    done = interpreted.python("main.py")
+    assert done.returncode == 0, done.stderr
+    assert [int(line.split()[-1]) for line in done.stdout.splitlines()] == [128, 128, 32, 128]

@@ -116,7 +116,7 @@ def test_a_function_that_is_briefer_than_its_python_is_patched_and_not_served(in
     script = interpreted.script("families")
     interpreted.kernels(script, "--", "host_buffer", 1000)
     assert served(interpreted, "host_buffer", 1000) == [(32, 32)]
-    assert "128" in interpreted("--format", "patch", verb="export").stdout
+    assert 'tuned.get("BLOCK"' in interpreted("--format", "patch", verb="export").stdout
 
 
 def test_a_block_that_sizes_a_buffer_is_tuned_served_and_patched_with_its_function(interpreted):

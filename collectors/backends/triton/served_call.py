@@ -5,9 +5,12 @@ directly. Under a rule, each new size is a distinct call, so all that can wait i
 """
 
 import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
+from operator import methodcaller
 from typing import Any
+
+from torch import is_tensor
 
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.grid_function import Grid
@@ -17,15 +20,17 @@ from collectors.backends.triton.transformed_kernel import TransformedBinary
 from collectors.records.call_key import ALIGNMENT_BYTES
 from collectors.records.config import Config
 from collectors.runtime import triton_api
-from collectors.runtime.arguments import Args, Kwargs, Tensor, as_tensor, map_tensors, tensors_in, to_meta
-from collectors.runtime.call_cache import CallCache, tuple_getter
+from collectors.runtime.arguments import Args, Kwargs, as_tensor, map_tensors, tensors_in, to_meta
+from collectors.runtime.call_cache import MAX_ENTRIES, CallCache, tuple_getter
 from collectors.runtime.direct_launch import LoadedBinary, Ordering, current_device, parameter_ordering
 from collectors.runtime.torch_api import without_modes
 from collectors.runtime.traits import shared_storage, traits
 from collectors.runtime.triton_api import CompiledKernel, TritonConfig
 from collectors.source.edits import Unpatchable
 
-_COMMON_TYPES = frozenset([Tensor, int, float, bool, type(None)])
+_EXACT_TYPES = (int, bool, type(None))
+_address_of = methodcaller("data_ptr")
+_LaunchTest = Callable[[Grid, Args], bool]
 _log = logging.getLogger(__name__)
 
 
@@ -104,7 +109,7 @@ class ServedCall:
 
     def _relaunch(self, grid: Grid, values: Args) -> None:
         """Serve a library's direct launch if it is this very call, and else launch the script's binary."""
-        if self._loaded_for and self._is_this_call(values):
+        if self._loaded_for and self._is_this_call(grid, values):
             self._binary.start(self._loaded_for[0], values, current_device())
         else:
             self._script_binary.start(grid, values, current_device())
@@ -119,7 +124,7 @@ class ServedCall:
         return LoadedBinary(self._script_compiled)
 
     @cached_property
-    def _is_this_call(self) -> Callable[[Args], bool]:
+    def _is_this_call(self) -> _LaunchTest:
         """Says if a direct launch has this call's run-time arguments. Some libraries make no other kind."""
         own_values = tuple(map(self._meta_call.arguments.get, self._run_time_names))
         own_traits = _traits_of(own_values)
@@ -132,13 +137,42 @@ class ServedCall:
 
         find = CallCache(self._run_time_names, (), compare).find
 
-        def is_this_call(values: Args) -> bool:
-            values = run_time_of(values)
-            if not _COMMON_TYPES.issuperset(map(type, values)):  # The cache is quick with tensors alone.
-                values = tuple([value if type(value) is int else as_tensor(value) for value in values])
-            return find(values, {})
+        def is_this_call(grid: Grid, values: Args) -> bool:
+            return find(tuple(map(as_tensor, run_time_of(values))), {})
 
-        return is_this_call
+        return _remembering(
+            is_this_call, dict(zip(map(self._names.index, self._run_time_names), own_values, strict=True))
+        )
+
+
+def _remembering(test: _LaunchTest, example: Mapping[int, object]) -> _LaunchTest:
+    """Return a quicker test of a direct launch's values. `example` has the run-time ones, by position.
+
+    A binary sees only its grid, numbers and addresses, and an allocator repeats its addresses. So the answer
+    is kept under those. The library answers for the dtypes, as it does with any binary that it keeps.
+    """
+    pointers = [position for position, value in example.items() if is_tensor(value)]
+    numbers = [position for position, value in example.items() if type(value) in _EXACT_TYPES]
+    floats = [value for value in example.values() if type(value) is float]
+    if len(pointers) + len(numbers) + len(floats) < len(example):
+        return test
+    pointers_of = tuple_getter(pointers)
+    numbers_of = tuple_getter(numbers)
+    answers: dict[Hashable, bool] = {}
+
+    def remembering_test(grid: Grid, values: Args) -> bool:
+        try:
+            key = (*grid, *numbers_of(values), *map(_address_of, pointers_of(values)))
+        except AttributeError:  # It passes a raw address, or None.
+            return test(grid, values)
+        answer = answers.get(key)
+        if answer is None:
+            if len(answers) >= MAX_ENTRIES:
+                answers.clear()
+            answer = answers[key] = test(grid, values)
+        return answer
+
+    return remembering_test
 
 
 def _placement_of(values: Iterable[object]) -> Hashable:
