@@ -46,6 +46,16 @@ def fit_all_sizes(transformations: Config) -> bool:
     return not any(transform.fits_one_call for transform, _ in _by_pass(transformations))
 
 
+def hints_among(transformations: Config) -> Config:
+    """Return the transformations whose knobs take their values as they are, whatever the call."""
+    hints = [
+        chosen
+        for transform, chosen in _by_pass(transformations)
+        if isinstance(transform, LoopHints | CacheHints)
+    ]
+    return {name: value for chosen in hints for name, value in chosen.items()}
+
+
 def _by_pass(transformations: Config) -> Iterator[tuple[Pass, Config]]:
     """Yield each pass that has anything to do, with its transformations in a fixed order."""
     left = dict(sorted(transformations.items()))

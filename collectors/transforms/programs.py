@@ -14,6 +14,7 @@ from collectors.records.sizes import cdiv
 from collectors.source.edits import Position, Unpatchable, end_of, replacement, start_of, text_between
 from collectors.transforms.kernel_code import KernelCode, argument_of
 from collectors.transforms.knobs import KnobSettings, Pass, knob_of
+from collectors.transforms.wide_ids import with_ids_written_out
 
 GROUP = "order.group"
 WIDTH = "order.width"
@@ -39,6 +40,7 @@ class ProgramOrder(Pass):
         return subject == "order"
 
     def opened(self, code: KernelCode, chosen: Config) -> KernelCode:
+        code = with_ids_written_out(code)
         tl = code.tl
         x, y, _ = _IDS
         group = knob_of(GROUP)
@@ -83,6 +85,7 @@ class PersistentPrograms(Pass):
         return subject == "persistent"
 
     def opened(self, code: KernelCode, chosen: Config) -> KernelCode:
+        code = with_ids_written_out(code)
         helper = f"{code.kernel}_tile"
         _refuse_names(code, helper, "tile", *_TILE_IDS, *_TILE_COUNTS, *_HELPER_COUNTS)
         if any(site.function == code.kernel for site in code.sites(ast.Return)):

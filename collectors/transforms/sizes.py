@@ -6,6 +6,7 @@ from collectors.records.config import Config, Setting
 from collectors.source.edits import Unpatchable, replacement, wrapping
 from collectors.transforms.kernel_code import KernelCode, Site, argument_of
 from collectors.transforms.knobs import KnobSettings, Pass, knob_of, parts_of
+from collectors.transforms.wide_ids import with_ids_written_out
 
 FIXED = "integers.fixed"
 NARROW = "offsets.int32"
@@ -66,6 +67,7 @@ class NarrowOffsets(Pass):
         return subject == "offsets"
 
     def opened(self, code: KernelCode, chosen: Config) -> KernelCode:
+        code = with_ids_written_out(code)
         knob = knob_of(NARROW)
         either_type = f"{code.tl}.int32 if {knob} else {code.tl}.int64"
         types = wide_types(code)

@@ -77,6 +77,44 @@ def test_programs_that_take_tickets_keep_their_order(offered):
     assert not [name for name in offered("tickets", 40) if name.startswith(("order", "persistent"))]
 
 
+LIBRARY = """
+import triton, triton.language as tl
+
+@triton.jit
+def program_id(axis: int):
+    return {body}
+"""
+USER = """
+import torch, triton, triton.language as tl, ids
+
+@triton.jit
+def fill(out):
+    tl.store(out + ids.program_id(1) * 4096 + ids.program_id(axis=0) * 64 + tl.arange(0, 64), 1.0)
+
+fill[(64, 64)](torch.empty(64**3, device="cuda"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "is_seen_through"),
+    [("tl.program_id(axis).to(tl.int64)", True), ("63 - tl.program_id(axis).to(tl.int64)", False)],
+)
+def test_a_librarys_program_id_is_seen_through_only_if_it_just_casts(
+    capture, tmp_path, body, is_seen_through
+):
+    (tmp_path / "ids.py").write_text(LIBRARY.format(body=body))
+    (tmp_path / "user.py").write_text(USER)
+    captured = capture(tmp_path / "user.py")
+    [launch] = captured.launches
+    [moves] = captured.compiler.moves(launch, [{}])
+    of_ids = [
+        move for move in moves if any(name.startswith(("order", "persistent", "offsets")) for name in move)
+    ]
+    questions = [EvidenceQuestion(launch, joined({}, move)) for move in of_ids]
+    assert bool(of_ids) == is_seen_through
+    assert all(evidence.verdict == Verdict.SAME for evidence in captured.compiler.evidence(questions))
+
+
 def test_a_pipeline_across_a_store_is_refuted_at_the_scripts_own_line(capture):
     captured = capture("fixed_choices", "recurrence", 8)
     question = EvidenceQuestion(captured.launches[0], joined({}, {"loop1.num_stages": 3}))

@@ -26,6 +26,19 @@ def test_it_keeps_failures_and_resumes(tuner):
     assert rows[512].facts.registers > 0
 
 
+def test_a_sweep_of_transformations_stores_each_with_its_own_workload(tuner):
+    space = ("--space", "BLOCK=8,16,32,64", "--space", "num_warps=1,2,4", "--space", "num_stages=3")
+    flags = ("--out", "d", "--compile-for", "H100", "--transformed", *space)
+    tuner.document("collect", tuner.script("fixed_choices"), *flags, "--", "row_sums", "8x1024")
+    rows = list(read_rows([tuner.folder / "d"]))
+    assert all(any(name.startswith("@") for name in row.config) for row in rows)
+    for row in rows:
+        [loop] = row.workload.loops
+        assert loop.unroll_factor == row.config.get("@loop1.loop_unroll_factor", 1)
+        assert loop.num_stages == row.config.get("@loop1.num_stages")
+    assert any(row.workload.loops[0].unroll_factor > 1 for row in rows)
+
+
 def test_a_time_limit_cuts_a_sweep_short_and_the_next_goes_on(tuner):
     command = ("collect", "--family", "embedding", "--out", "d", "--compile-for", "H100", "--time-limit", 1)
     results = [tuner.document(*command) for _ in range(2)]

@@ -1,8 +1,11 @@
 """A run that transforms its kernels: what it finds, and how that is served, shared out and exported."""
 
+import re
 import subprocess
 
 import pytest
+
+from tests.scripted_llm import serving
 
 KNOBS = ["INTEGERS_FIXED", "LOOP1_LOOP_UNROLL_FACTOR"]
 ONE_CONFIG = ("--space", "BLOCK=16", "--space", "num_warps=4", "--space", "num_stages=3")
@@ -108,3 +111,16 @@ def test_with_no_gpu_forecasts_choose_and_explain_names_the_transformations(tune
     assert kernel["transformed"]["time_us"] < kernel["best"]["time_us"]
     [explained] = tuner.document("explain", *arguments, *call)["kernels"]
     assert "transformation" in [finding["kind"] for finding in explained["findings"]]
+
+
+@pytest.mark.slow
+def test_optimize_starts_from_the_hints_that_a_run_found(transforming):
+    call = ("--", "row_sums", 24)
+    transforming.kernels("script.py", *ONE_CONFIG, "--kernel", "row_sums", *call)
+    with serving(lambda request: "I cannot.") as url:
+        llm = ("--llm", "scripted", "--llm-base", url, "--rewrites", 2)
+        result = transforming.document("optimize", "script.py", *llm, *call)
+    hinted = result["rewrites"][1]
+    assert (hinted["stage"], "hints" in hinted["plan"]) == ("measured", True)
+    [journal] = transforming.folder.glob(".tuner/*/row_sums-*/*.json")
+    assert re.search(r"LOOP1_LOOP_UNROLL_FACTOR: tl.constexpr = \d", journal.read_text())

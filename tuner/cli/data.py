@@ -52,6 +52,9 @@ def collect(
     compile_for: Annotated[
         str | None, typer.Option(metavar="GPU", help="Measure nothing: needs no GPU.")
     ] = None,
+    transformed: Annotated[
+        bool, typer.Option("--transformed", help="Give each configuration a transformation of the code.")
+    ] = False,
     seed: Annotated[int, typer.Option(help="For the sample of configurations.")] = 0,
     devices: Devices = None,
     ray: Ray = None,
@@ -73,6 +76,7 @@ def collect(
         configs=configs,
         time_limit_s=time_limit or math.inf,
         compile_for=compile_for,
+        transformed=transformed,
         seed=seed,
         devices=parse_devices(devices),
     )

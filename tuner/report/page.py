@@ -12,8 +12,10 @@ import jinja2
 from tuner.formatting import (
     describe_profile,
     describe_program_gain,
+    describe_transformed,
     format_config,
     format_cost,
+    format_time,
     triton_config,
 )
 from tuner.report.charts import family_charts, launch_charts
@@ -33,7 +35,13 @@ def render(result: RunResult, about: Mapping[str, str]) -> str:
     families = [(family, family_charts(family)) for family in families_in(result)[:MAX_CHARTED]]
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"config": format_config, "cost": format_cost, "triton": triton_config}
+    environment.filters |= {
+        "time": format_time,
+        "transformed": describe_transformed,
+        "config": format_config,
+        "cost": format_cost,
+        "triton": triton_config,
+    }
     environment.filters |= {"profile": describe_profile, "program_gain": describe_program_gain}
     template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
     return template.render(run=result, about=about, charts=charts_by_index, families=families)
@@ -41,6 +49,4 @@ def render(result: RunResult, about: Mapping[str, str]) -> str:
 
 def _total_us(launch: KernelResult) -> float:
     """Return the time of all the script's calls of a launch, in its best configuration."""
-    if not (launch.best and launch.best.time_us):
-        return 0.0
-    return launch.calls * launch.best.time_us
+    return launch.calls * (launch.least_us or 0.0)

@@ -22,7 +22,9 @@ RULES = """- The launching function keeps its name and parameters, and writes th
 - It may not hand its inputs to PyTorch's operators, change its inputs, keep anything between calls,
   wait for the GPU, use another stream or compute in less precision.
 - Make tile sizes `tl.constexpr` parameters with plain numbers. They are tuned for you, as are `num_warps`
-  and `num_stages`, so change the code and not only those."""
+  and `num_stages`, so change the code and not only those.
+- The tuner also tries loop and cache hints, constant sizes, the order of programs and persistent programs
+  by itself. Change what those cannot: the algorithm, the layout or the division of the work."""
 SYSTEM = f"""You make Triton kernels faster. Write your plan in two sentences, then one Python code block
 with the whole new module: its imports, its kernels and the launching function.
 {RULES}"""

@@ -9,8 +9,10 @@ from collectors.backends.triton.source_lines import source_path
 from collectors.backends.triton.transformed_kernel import KernelCall, code_of, kernel_from
 from collectors.blame import foreign_code
 from collectors.runtime import triton_api
+from collectors.runtime.triton_api import JITFunction
 from collectors.transforms.hints import range_of
 from collectors.transforms.kernel_code import Site
+from collectors.transforms.wide_ids import is_wide_id, library_id_calls, with_ids_written_out
 from perfmodel.analysis.analyse import analyse
 from perfmodel.analysis.ranges import Ranges
 from perfmodel.equivalence.triton_schedule import is_wait
@@ -32,7 +34,10 @@ class KernelFacts:
         self, call: KernelCall, program_of: Callable[[KernelCall], Program], free_integers: Collection[str]
     ) -> None:
         """Raises Unpatchable, IRError, or what Triton's front end raises."""
-        self.code = code_of(call.kernel).with_accesses_apart()
+        code = code_of(call.kernel)
+        self.knows_its_ids = all(_is_wide_id(site.node.func, call.kernel) for site in library_id_calls(code))
+        """Whether each function that is named like `tl.program_id` is known to do what that does."""
+        self.code = (with_ids_written_out(code) if self.knows_its_ids else code).with_accesses_apart()
         with foreign_code:
             self.call = replace(call, kernel=kernel_from(self.code, call.kernel))  # Its lines are the code's.
         self.program = program_of(self.call)
@@ -74,23 +79,12 @@ class KernelFacts:
     @cached_property
     def programs_are_free(self) -> bool:
         """Whether the programs may run in any order, and only the kernel's own body reads their ids."""
-        own_path = source_path(self.code.texts[self.code.kernel])
-        for operation in self.flow.operations:
-            if operation.name in _ID_READS and not operation.line.startswith(own_path):
-                return False
-            is_read_atomic = ACCESSES.get(operation.name) == "atomic" and any(
-                result.users for result in operation.results
-            )
-            is_volatile = operation.word("isVolatile") == "true"
-            is_impure = operation.word("pure") == "false"
-            reads_special_register = (
-                operation.name == "tt.elementwise_inline_asm" and "%" in operation.text.split('"')[1]
-            )
-            if is_wait(operation) or is_read_atomic or is_volatile or is_impure or reads_special_register:
-                return False
+        if not self.knows_its_ids or any(map(_may_depend_on_schedule, self.flow.operations)):
+            return False
         reads = [operation for operation in self.flow.operations if operation.name in _ID_READS]
         written = [site for builtin in ("program_id", "num_programs") for site in self.code.calls_of(builtin)]
-        return {read.line for read in reads} <= set().union(*map(self._lines_of, written))
+        own_lines = [self._lines_of(site) for site in written if site.function == self.code.kernel]
+        return {read.line for read in reads} <= set().union(*own_lines)
 
     def row_length(self) -> int | None:
         """Return the number by which the kernel divides its first program id, if that gives whole rows."""
@@ -119,3 +113,22 @@ class KernelFacts:
     def _lines_of(self, site: Site[ast.Call]) -> set[str]:
         path = source_path(self.code.texts[site.function])
         return {f"{path}:{line}" for line in site.lines}
+
+
+def _may_depend_on_schedule(operation: Operation) -> bool:
+    """Return whether an operation may wait for another program, or tell where or when its own runs."""
+    if ACCESSES.get(operation.name) == "atomic" and any(result.users for result in operation.results):
+        return True
+    reads_special_register = (
+        operation.name == "tt.elementwise_inline_asm" and "%" in operation.text.split('"')[1]
+    )
+    has_hidden_effect = operation.word("isVolatile") == "true" or operation.word("pure") == "false"
+    return reads_special_register or has_hidden_effect or is_wait(operation)
+
+
+def _is_wide_id(callee: ast.expr, kernel: JITFunction) -> bool:
+    first, *attributes = ast.unparse(callee).split(".")
+    function = triton_api.scope_of(kernel).get(first)
+    for attribute in attributes:
+        function = getattr(function, attribute, None)
+    return isinstance(function, JITFunction) and is_wide_id(code_of(function))

@@ -88,7 +88,11 @@ def _narrow_offsets(facts: KernelFacts) -> Config:
     results = [result for operation in facts.flow.operations for result in operation.results]
     wide = [value for value in results if is_integer(value) and value.type.bits == 64]
     all_fit = all(facts.ranges[value].is_within(INT32) for value in wide)
-    return {sizes.NARROW: True} if wide and all_fit and sizes.wide_types(facts.code) else {}
+    return (
+        {sizes.NARROW: True}
+        if facts.knows_its_ids and wide and all_fit and sizes.wide_types(facts.code)
+        else {}
+    )
 
 
 # Loops.

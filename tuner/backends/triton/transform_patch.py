@@ -5,6 +5,7 @@ unchanged, and a winner's launch runs the code that was measured.
 """
 
 import ast
+import re
 from collections.abc import Sequence
 
 from collectors.records.config import Config
@@ -12,7 +13,7 @@ from collectors.records.transformations import Transformed
 from collectors.source.edits import Edit, Position, Unpatchable, end_of, text_between
 from collectors.source.syntax import last_name
 from collectors.transforms.kernel_code import KernelCode
-from collectors.transforms.knobs import DescriptorOf, Knob
+from collectors.transforms.knobs import DescriptorOf, Knob, knob_of
 from collectors.transforms.passes import knob_settings, opened
 from collectors.transforms.programs import GROUP, WIDTH
 
@@ -39,9 +40,19 @@ class OpenedKernel:
                 self._transformations = {**result.transformations, **self._transformations}
                 self.results.append(result)
 
-    def edits(self) -> list[Edit]:
-        """Return the edits of the kernel and its helpers. A new helper goes below the kernel."""
-        texts = opened(self._code, self._transformations).texts
+    def edits(self, as_defaults: bool = False) -> list[Edit]:
+        """Return the edits of the kernel and its helpers. A new helper goes below the kernel.
+
+        `as_defaults` sets the knobs for every launch. It is for transformations that are hints alone.
+        """
+        texts = dict(opened(self._code, self._transformations).texts)
+        if as_defaults:
+            for name, value in self._transformations.items():
+                declaration = rf"\b({knob_of(name)}: [\w.]+ = )[^,)\n]+"
+                texts = {
+                    function: re.sub(declaration, rf"\g<1>{_code_of(value)}", text)
+                    for function, text in texts.items()
+                }
         new_helpers = [
             f"\n\n\n@triton.jit\n{texts[name].rstrip()}" for name in texts if name not in self._code.texts
         ]

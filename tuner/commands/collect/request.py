@@ -28,6 +28,8 @@ class CollectRequest:
     """The values that `--space` gives for a parameter, as text."""
     configs: int = 300
     """The most configurations for each kernel."""
+    transformed: bool = False
+    """Whether each configuration is swept with a transformation of the kernel's code."""
     time_limit_s: float = math.inf
     compile_for: str | None = None
     """A GPU's name. If it is set, configurations are compiled for that GPU and nothing is timed."""

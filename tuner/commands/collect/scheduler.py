@@ -38,7 +38,13 @@ from collectors.worker_pool import Capture
 from hardware_specs import GpuSpec
 from tuner.backends.registry import infer_space
 from tuner.commands.collect.request import Collected, CollectRequest
-from tuner.commands.collect.sweep import VARIANTS_PER_TURN, ConfigRows, Sweep, sample_configs
+from tuner.commands.collect.sweep import (
+    VARIANTS_PER_TURN,
+    ConfigRows,
+    Sweep,
+    sample_configs,
+    with_random_moves,
+)
 from tuner.space.overrides import check_overrides, typed_overrides
 from tuner.space.space import Space
 
@@ -230,7 +236,8 @@ class SweepScheduler:
         """
         groups: dict[tuple[str, bool], list[Launch]] = {}
         for launch in capture.launches:
-            group_name = launch.kernel if family.space else launch.call_digest
+            shares_configs = family.space and not self._request.transformed  # A move is for one shape.
+            group_name = launch.kernel if shares_configs else launch.call_digest
             is_ragged = launch.script in family.ragged
             groups.setdefault((group_name, is_ragged), []).append(launch)
         template = replace(self._row_template, family=family.name)
@@ -241,6 +248,8 @@ class SweepScheduler:
             count = math.ceil(weight * min(self._request.configs, family.max_configs or math.inf))
             space = self._space_of(family, launches[0], capture)
             configs = self._sample(space, count, seed=f"{group_name} {is_ragged} {self._request.seed}")
+            if self._request.transformed:
+                configs = with_random_moves(configs, launches[0], capture.compiler)
             sweep = Sweep(launches, capture.compiler, self._gpu, template, known_correct=bool(family.space))
             if untried := sweep.untried(configs, self._already_tried):
                 plans.append(_PlannedSweep(sweep=sweep, configs=untried, weight=weight))

@@ -22,6 +22,7 @@ from collectors.errors import Uncheckable
 from collectors.records.config import Config, ConfigKey, config_key, options_of
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis, Measurement, Status
+from collectors.records.transformations import joined
 from hardware_specs import GpuSpec
 from perfmodel.analysis.footprint import difference
 from perfmodel.estimate import estimate
@@ -76,6 +77,12 @@ def sample_configs(space: Space, seed: str, variants_per_turn: int) -> Iterator[
     for start in range(0, most_variants, variants_per_turn):
         for variants in variants_of_tilings:
             yield from variants[start : start + variants_per_turn]
+
+
+def with_random_moves(configs: Sequence[Config], launch: Launch, compiler: ParallelCompiler) -> list[Config]:
+    """Join each configuration with one of its moves. One that has none is left out."""
+    offers = zip(configs, compiler.moves(launch, configs), strict=True)
+    return [joined(config, _generator_for(config).choice(moves)) for config, moves in offers if moves]
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,13 @@ from collectors.process.isolated_server import choose_mechanism
 from collectors.records.extraction import Extraction
 from collectors.records.launch import Launch
 from collectors.records.script import Script
+from collectors.records.transformations import Transformed
 from collectors.source.diff import unified_diff
 from collectors.worker_pool import Capture, WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.storage import choose_model
+from tuner.commands.optimize.tuned_start import stored_transformed, with_hints
 from tuner.rewrite.attempt import ORIGINAL, Attempt, Stage
 from tuner.rewrite.funnel import Funnel
 from tuner.rewrite.journal import FOLDER, FORMAT, Journal
@@ -37,6 +39,7 @@ from tuner.search.predictor import Predictor
 from tuner.target import Target, choose_target
 
 ORIGINAL_PLAN = "Keep the code, and change its configuration."
+HINTS_PLAN = "Give its loops and accesses the hints that tuning found."
 _MAX_KERNEL_NAME_LENGTH = 60
 """How much of a kernel's name goes into the name of its folder."""
 _INTEGERS_FILE = "integers.npz"
@@ -59,6 +62,8 @@ class OpenedLaunch:
     """The launch's working folder, which holds the journal."""
     warnings: tuple[str, ...]
     """The warnings from capturing the script."""
+    transformed: Transformed | None
+    """What `tuner run` has made of the kernel, if it was run."""
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -66,9 +71,15 @@ class OpenedLaunch:
         return self.journal.attempts
 
     def add_original(self) -> None:
-        """Make the script's own code the first attempt, unless the journal has that already."""
-        if not self.attempts:
-            self.add(ORIGINAL_PLAN, self.extraction.source)
+        """Make the script's own code the first attempt, unless the journal has that already.
+
+        The hints that `tuner run` has found make the second.
+        """
+        if self.attempts:
+            return
+        self.add(ORIGINAL_PLAN, self.extraction.source)
+        if self.transformed and (source := with_hints(self.extraction, self.transformed)):
+            self.add(HINTS_PLAN, source)
 
     def add(self, plan: str, code: str, parent: int = ORIGINAL, is_repair: bool = False) -> Attempt:
         """Take a new rewrite as far as it goes with no GPU. What `code` lacks is taken from its parent."""
@@ -184,6 +195,7 @@ def open_launch(
                 journal=journal,
                 folder=folder,
                 warnings=capture.warnings,
+                transformed=stored_transformed(launch, target.gpu),
             )
             if not is_current:
                 opened.check_again()

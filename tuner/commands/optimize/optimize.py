@@ -93,6 +93,13 @@ def _result(
         verb = "was" if is_measured else "is predicted to be"
         reason = reason_not_to_search or f"No rewrite {verb} both right and {MIN_GAIN - 1:.0%} faster."
 
+    tuned_warnings = []
+    if best and launch.transformed and launch.transformed.time_us < best.expected_us:
+        tuned_time = format_time(launch.transformed.time_us)
+        tuned_warnings.append(
+            f"`tuner run` reached {tuned_time} with no rewrite, and `tuner exec` serves that."
+        )
+
     def with_patch(attempt: Attempt) -> RankedRewrite:
         return RankedRewrite.of(attempt, original_us, launch.patch(attempt))
 
@@ -108,7 +115,7 @@ def _result(
         shortlist=tuple(map(with_patch, shortlist)),
         rewrites=tuple(RankedRewrite.of(attempt, original_us) for attempt in launch.attempts),
         funnel={str(stage): stage_counts[stage] for stage in Stage},
-        warnings=(*launch.warnings, *llm_warnings),
+        warnings=(*launch.warnings, *tuned_warnings, *llm_warnings),
         llm=spend,
     )
 

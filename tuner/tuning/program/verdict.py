@@ -191,11 +191,13 @@ class _Judge:
 
     def _costlier_than_they_save(self, comparison: Comparison) -> dict[str, str]:
         """Choose whom to blame for a slower program: the kernels that save little of a call, or else all."""
-        least_savings_us: dict[str, float] = {}
+        savings_us: dict[str, float] = {}
         for winner in self._winners:
             saving_us = (winner.baseline_us or 0.0) - winner.served_us
-            least_savings_us[winner.kernel] = min(saving_us, least_savings_us.get(winner.kernel, math.inf))
-        suspects = [kernel for kernel in self._served if least_savings_us.get(kernel, 0.0) < CLEAR_SAVING_US]
+            savings_us[winner.kernel] = min(saving_us, savings_us.get(winner.kernel, math.inf))
+        for kernel in comparison.kernel_gains:  # What the program itself shows counts for more.
+            savings_us[kernel] = comparison.before.mean_us(kernel) - comparison.after.mean_us(kernel)
+        suspects = [kernel for kernel in self._served if savings_us.get(kernel, 0.0) < CLEAR_SAVING_US]
         return dict.fromkeys(suspects or self._served, _SLOWS_PROGRAM.format(loss=1 / comparison.speedup - 1))
 
     def _withdraw(self, reasons: dict[str, str]) -> None:
