@@ -60,3 +60,5 @@ class Served:
     """With `grid_terms`, how the launch's grid must follow the configuration."""
     transformations: Config = field(default_factory=dict)
     """The changes to the kernel's code."""
+    transformed_grid: tuple[int, ...] = ()
+    """If those are proved for one grid only, that grid."""

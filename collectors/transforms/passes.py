@@ -46,6 +46,14 @@ def fit_all_sizes(transformations: Config) -> bool:
     return not any(transform.fits_one_call for transform, _ in _by_pass(transformations))
 
 
+def reorder_accesses(transformations: Config) -> bool:
+    """Return whether transformations may change the order of a kernel's loads and stores."""
+    return any(
+        subject in ("order", "persistent") or option in ("num_stages", "flatten", "warp_specialize")
+        for subject, _, option in map(parts_of, transformations)
+    )
+
+
 def hints_among(transformations: Config) -> Config:
     """Return the transformations whose knobs take their values as they are, whatever the call."""
     hints = [

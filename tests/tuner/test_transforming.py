@@ -82,6 +82,28 @@ def test_a_rule_serves_the_transformed_kernel_and_fixes_no_size_that_varies(tran
         assert "integers.fixed" not in kernel["transformed"]["transformations"]
 
 
+def test_a_rule_does_not_reorder_the_accesses_of_a_kernel_that_reads_what_it_writes(transforming):
+    transforming.environment["FASTER_WITH"] = "LOOP1_NUM_STAGES"
+    source = (transforming.folder / "script.py").read_text()
+    in_place = source.replace("(step - 1) * BLOCK) + 1", "step * BLOCK) + step")
+    (transforming.folder / "script.py").write_text(in_place)
+    run = transforming.document("run", "script.py", "--space", "num_warps=4", "--", "recurrence", 6, 12)
+    assert all("loop1.num_stages" in winner["transformed"]["transformations"] for winner in run["winners"])
+    assert [option["transformations"] for rule in run["rules"] for option in rule["options"]] in ([], [{}])
+
+
+def test_masks_stay_for_a_grid_on_which_they_were_not_proved_true(transforming):
+    transforming.environment["FASTER_WITH"] = "LOAD1_UNMASKED"
+    source = (transforming.folder / "script.py").read_text()
+    grid = '2 * (triton.cdiv(side + int(os.environ.get("MORE", 0)) * (meta["BLOCK"] > 8), meta["BLOCK"]),)'
+    changed = source.replace('2 * (triton.cdiv(side, meta["BLOCK"]),)', grid)
+    (transforming.folder / "script.py").write_text(f"import os\n{changed}")
+    transforming.kernels("script.py", *ONE_CONFIG, "--", "transpose", 32)
+    assert knobs_launched(transforming, "transpose", 32) == [["LOAD1_UNMASKED"]]
+    transforming.environment["MORE"] = "1"
+    assert knobs_launched(transforming, "transpose", 32) == [[]]
+
+
 @pytest.mark.parametrize(
     ("arguments", "other_arguments", "knobs"),
     [
@@ -122,5 +144,5 @@ def test_optimize_starts_from_the_hints_that_a_run_found(transforming):
         result = transforming.document("optimize", "script.py", *llm, *call)
     hinted = result["rewrites"][1]
     assert (hinted["stage"], "hints" in hinted["plan"]) == ("measured", True)
-    [journal] = transforming.folder.glob(".tuner/*/row_sums-*/*.json")
-    assert re.search(r"LOOP1_LOOP_UNROLL_FACTOR: tl.constexpr = \d", journal.read_text())
+    stored = "".join(path.read_text() for path in transforming.folder.glob(".tuner/*/row_sums-*/*.json"))
+    assert re.search(r"LOOP1_LOOP_UNROLL_FACTOR: tl.constexpr = \d", stored)

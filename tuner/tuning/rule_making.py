@@ -35,8 +35,7 @@ def make_rules(tuned_jobs: Sequence[TunedJob], context: RunContext, deadline: fl
         return ()
     context.observer.stage("deriving a rule for other sizes")
     built = context.capture.compiler.turns.map(lambda family: build_rule(family, context), families)
-    winners = [tuned.winner for tuned in tuned_jobs if tuned.winner]
-    rules = [rule and with_transformations(rule, winners) for rule in built]
+    rules = [rule and with_transformations(rule, tuned_jobs) for rule in built]
     for family, rule in zip(families, rules, strict=True):
         context.store.save_rule(rule_key(family.launch, context), rule)
     return tuple(rule for rule in rules if rule)

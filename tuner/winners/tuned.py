@@ -135,6 +135,7 @@ def _from_winner(winner: Winner, needs: Needs) -> Served:
         reason="this call was tuned",
         config=transformed.config if transformed else winner.config,
         transformations=transformed.transformations if transformed else {},
+        transformed_grid=transformed.grid if transformed else (),
         baseline_config=winner.baseline_config,
         grid_terms=winner.grid_terms,
         scalings=winner.scalings,

@@ -17,12 +17,13 @@ from collectors.backends.triton import inductor
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.identity import constant_names, identity_of
 from collectors.backends.triton.inductor_serving import choose_inductor_run
-from collectors.backends.triton.launcher import finish_tuning
+from collectors.backends.triton.launcher import Launcher, finish_tuning
 from collectors.backends.triton.listed_configs import is_pruned, listed_config
 from collectors.backends.triton.own_runs import giving_own_runs, take_back_own_runs
 from collectors.backends.triton.served_call import ServedCall
 from collectors.backends.triton.size_screen import SizeScreen
 from collectors.records.config import Config
+from collectors.records.served import Served
 from collectors.records.transformations import joined
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import Args, Kwargs
@@ -30,6 +31,7 @@ from collectors.runtime.call_cache import CallCache
 from collectors.runtime.direct_launch import DirectRun, RepeatedRun, is_tritons_own
 from collectors.runtime.torch_api import visible_gpu_name
 from collectors.runtime.triton_api import CompiledKernel, KernelInterface, RunMethod, TritonConfig
+from collectors.transforms.sizes import FIXED, fixed_values
 
 Fallback = Callable[[TritonCall], Config | None]
 """Picks one of an autotuner's configurations for a call that has no winner."""
@@ -108,8 +110,8 @@ class _WrapperServer:
 
         self._listed_configs: dict[Hashable, TritonConfig] = {}
         constants = constant_names(wrapper)
-        free = decider.free_integers(self._name) - constants
-        self._find = CallCache(wrapper.arg_names, constants, self._route, free).find
+        self._free_integers = decider.free_integers(self._name) - constants
+        self._find = CallCache(wrapper.arg_names, constants, self._route, self._free_integers).find
         self._screen = SizeScreen(wrapper.arg_names, decider.size_limits(self._name, kind))
         self._screened: _Route | None = None
         """The route of all the calls that the screen turns away, once there has been one."""
@@ -162,10 +164,24 @@ class _WrapperServer:
             return self._launch_missed(args, kwargs)
 
         call = replace(call, grid_terms=served.grid_terms)
-        variant = joined(config, served.transformations)
+        variant = joined(config, self._transformations(call, served))
         return _Route(
             ServedCall(call, variant, self._listed_config(call, config), launch_unserved).launch, counter
         )
+
+    def _transformations(self, call: TritonCall, served: Served) -> Config:
+        """Return the transformations for a distinct call, less any that its key cannot guard.
+
+        A grid function may read more than the arguments, and a free integer takes any value along one route.
+        """
+        transformations = served.transformations
+        if served.transformed_grid:
+            _, grid = Launcher(call, served.config or {}).resolve(with_hooks=False)
+            if grid != served.transformed_grid:
+                return {}
+        if FIXED in transformations and self._free_integers & fixed_values(transformations[FIXED]).keys():
+            return {name: value for name, value in transformations.items() if name != FIXED}
+        return transformations
 
     def _listed_config(self, call: TritonCall, config: Config) -> TritonConfig | None:
         """Return an autotuner's `listed_config`. That searches its whole list, so a rule's sizes share it."""
