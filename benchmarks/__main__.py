@@ -10,6 +10,7 @@ PROGRAMS = {
     "cuda-families": "benchmarks.cuda.families",
     "first-steps": "benchmarks.libraries.first_steps",
     "hazards": "benchmarks.hazards",
+    "helion": "benchmarks.against_helion",
     "large-space": "benchmarks.large_space",
     "library-forecasts": "benchmarks.libraries.forecasts",
     "library-frozen": "benchmarks.libraries.frozen",

@@ -22,6 +22,9 @@ from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.worker_pool import WorkerPool
 from hardware_specs import load_gpu
 
+HELION_CACHE_VARIABLES = ("HELION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+"""They say where Helion keeps its earlier winners, and its generated code."""
+
 
 @dataclass
 class TimedSearch:
@@ -37,7 +40,7 @@ def run_cold(command, standard_input="", timeout_s=None):
             done = subprocess.run(
                 command,
                 cwd=folder,
-                env=with_compile_cache(folder),
+                env=with_compile_cache(folder) | dict.fromkeys(HELION_CACHE_VARIABLES, folder),
                 input=standard_input,
                 capture_output=True,
                 text=True,
