@@ -6,6 +6,9 @@ that cross entropy has an eighth of the rows. The kernels are in `scripts/agains
 Each side is tuned from a cold compile cache, and its tuning time is that of the whole process. A fresh
 process then checks both winners against PyTorch, and times them in turn with L2 flushed. Ours is served by
 `tuner.apply()`. The time that `tuner run` gave it is printed too, and the two should agree.
+
+At full effort, Helion compiles 100 configurations before it times any. A limit that ends before then leaves
+it with no winner, so give a short limit only with the quick effort.
 """
 
 import argparse
