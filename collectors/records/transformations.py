@@ -38,6 +38,6 @@ def is_transformed(config: Config) -> bool:
 
 def split(config: Config) -> tuple[Config, Config]:
     """Undo `joined`."""
-    own = {name: value for name, value in config.items() if not name.startswith(_MARK)}
-    transformations = {name.removeprefix(_MARK): value for name, value in config.items() if name not in own}
-    return own, transformations
+    plain = {name: value for name, value in config.items() if not name.startswith(_MARK)}
+    transformations = {name.removeprefix(_MARK): value for name, value in config.items() if name not in plain}
+    return plain, transformations

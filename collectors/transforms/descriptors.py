@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from collectors.records.config import Config, Setting
 from collectors.source.edits import Edit, Unpatchable, wrapping
 from collectors.source.syntax_edits import statement_after
-from collectors.transforms.kernel_code import KernelCode, Site, argument_of
+from collectors.transforms.kernel_code import KernelCode, Place, argument_of
 from collectors.transforms.knobs import DescriptorOf, KnobSettings, Pass, knob_of, parts_of
 
 _TEXT = re.compile(r"(\w+)\[(\d+)x(\d+)\]by(\d+)x(\d+)(\.T)?")
@@ -68,7 +68,7 @@ class Descriptors(Pass):
             settings.knobs[_columns_knob(name)] = descriptor.shape[1]
 
 
-def _edits(code: KernelCode, load: Site[ast.Call], name: str, source: TileSource) -> list[Edit]:
+def _edits(code: KernelCode, load: Place[ast.Call], name: str, source: TileSource) -> list[Edit]:
     pointers = argument_of(load.node, "pointer", position=0)
     assert pointers
     corner = _Corner(code, source.descriptor.argument, _suffix(name))

@@ -5,7 +5,7 @@ import ast
 from collectors.records.config import Config
 from collectors.source.edits import Unpatchable, replacement
 from collectors.source.syntax_edits import keywords_added
-from collectors.transforms.kernel_code import KernelCode, Site, argument_of
+from collectors.transforms.kernel_code import KernelCode, Place, argument_of
 from collectors.transforms.knobs import Pass, knob_of, parts_of
 
 LOOP_DEFAULTS = {"num_stages": None, "loop_unroll_factor": None, "flatten": False, "warp_specialize": False}
@@ -47,16 +47,16 @@ class CacheHints(Pass):
         return code
 
 
-def loops_of(code: KernelCode) -> list[Site[ast.For]]:
+def loops_of(code: KernelCode) -> list[Place[ast.For]]:
     """Return the loops that Triton keeps as loops, which leaves out those over `tl.static_range`."""
     ranges = ("range", f"{code.tl}.range")
-    loops = code.sites(ast.For)
+    loops = code.places(ast.For)
     return [loop for loop in loops if ast.unparse(getattr(loop.node.iter, "func", loop.node.iter)) in ranges]
 
 
-def range_of(loop: Site[ast.For]) -> Site[ast.Call]:
+def range_of(loop: Place[ast.For]) -> Place[ast.Call]:
     assert isinstance(loop.node.iter, ast.Call)
-    return Site(loop.function, loop.node.iter)
+    return Place(loop.function, loop.node.iter)
 
 
 def is_open(call: ast.Call, option: str) -> bool:
@@ -64,7 +64,9 @@ def is_open(call: ast.Call, option: str) -> bool:
     return isinstance(argument_of(call, option), ast.Constant | None)
 
 
-def _with_keyword(code: KernelCode, call: Site[ast.Call], transformation: str, default: object) -> KernelCode:
+def _with_keyword(
+    code: KernelCode, call: Place[ast.Call], transformation: str, default: object
+) -> KernelCode:
     """Give a call a transformation's knob as a keyword. A literal that it had becomes the knob's default."""
     _, _, option = parts_of(transformation)
     knob = knob_of(transformation)

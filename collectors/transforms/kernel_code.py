@@ -26,7 +26,7 @@ _Node = TypeVar("_Node", bound=PlacedNode)
 
 
 @dataclass(frozen=True)
-class Site(Generic[_Node]):
+class Place(Generic[_Node]):
     """A node of the syntax tree, and the name of the function that holds it."""
 
     function: str
@@ -70,20 +70,20 @@ class KernelCode:
 
     # Finding places.
 
-    def calls_of(self, builtin: str) -> list[Site[ast.Call]]:
+    def calls_of(self, builtin: str) -> list[Place[ast.Call]]:
         """Return the calls of one of Triton's functions, such as `load`, in the order of the text."""
-        return [site for site in self.sites(ast.Call) if self.is_call_of(site.node, builtin)]
+        return [place for place in self.places(ast.Call) if self.is_call_of(place.node, builtin)]
 
     def is_call_of(self, node: ast.AST, builtin: str) -> bool:
         return isinstance(node, ast.Call) and ast.unparse(node.func) == f"{self.tl}.{builtin}"
 
-    def sites(self, kind: type[_Node]) -> list[Site[_Node]]:
+    def places(self, kind: type[_Node]) -> list[Place[_Node]]:
         """Return the nodes of one kind, in the order of the text."""
-        sites = []
+        places = []
         for function, definition in self.definitions.items():
             nodes = [node for node in ast.walk(definition) if isinstance(node, kind)]
-            sites += [Site(function, node) for node in sorted(nodes, key=start_of)]
-        return sites
+            places += [Place(function, node) for node in sorted(nodes, key=start_of)]
+        return places
 
     def text_of(self, function: str, node: PlacedNode) -> str:
         return text_between(self.texts[function], start_of(node), end_of(node))
@@ -126,23 +126,23 @@ class KernelCode:
         accesses = [*self.calls_of("load"), *self.calls_of("store")]
         code = self
         for function in self.texts:
-            edits = [wrapping(site.node, "(\n", "\n)") for site in accesses if site.function == function]
+            edits = [wrapping(place.node, "(\n", "\n)") for place in accesses if place.function == function]
             code = code.edited(function, itertools.chain(*edits))
         return code
 
     def uses_name(self, name: str) -> bool:
-        return any(site.node.id == name for site in self.sites(ast.Name))
+        return any(place.node.id == name for place in self.places(ast.Name))
 
     def _leading_to(self, functions: Iterable[str]) -> set[str]:
         """Return some functions and all those that call one of them, directly or not."""
-        found = list(functions)
-        for callee in found:
+        callers = list(functions)
+        for callee in callers:
             for name, definition in self.definitions.items():
-                if name not in found and any(
+                if name not in callers and any(
                     ast.unparse(call.func) == callee for call in _calls_in(definition)
                 ):
-                    found.append(name)
-        return set(found)
+                    callers.append(name)
+        return set(callers)
 
     def _above_comments(self, statement: ast.stmt) -> Position:
         """Return the start of the comment that leads up to one of the kernel's statements."""

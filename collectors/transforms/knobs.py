@@ -33,7 +33,7 @@ class KnobSettings:
 
 
 class Pass(ABC):
-    """One kind of transformation.
+    """A kind of transformation.
 
     A transformation is named `subject.option`, as `loop1.num_stages` is. A number in the subject counts the
     loops, loads or stores in the order of the text, from 1. `chosen` is always those that the pass `handles`.

@@ -88,7 +88,7 @@ class PersistentPrograms(Pass):
         code = with_ids_written_out(code)
         helper = f"{code.kernel}_tile"
         _refuse_names(code, helper, "tile", *_TILE_IDS, *_TILE_COUNTS, *_HELPER_COUNTS)
-        if any(site.function == code.kernel for site in code.sites(ast.Return)):
+        if any(place.function == code.kernel for place in code.places(ast.Return)):
             raise Unpatchable("it returns early, which a loop cannot")
         ids = {axis: _TILE_IDS[axis] for axis in _axes_read(code, "program_id")}
         counts = {axis: _HELPER_COUNTS[axis] for axis in _axes_read(code, "num_programs")}
@@ -128,7 +128,10 @@ def _calling_lines(
 ) -> list[str]:
     """Return the new body of a persistent kernel. `ids` and `counts` are those that the helper takes."""
     x, y, z = _TILE_COUNTS
-    own = [*(f"{tl}.program_id({axis})" for axis in ids), *(f"{tl}.num_programs({axis})" for axis in counts)]
+    of_program = [
+        *(f"{tl}.program_id({axis})" for axis in ids),
+        *(f"{tl}.num_programs({axis})" for axis in counts),
+    ]
     ids_in_loop = (f"tile % {x}", f"tile // {x} % {y}", f"tile // ({x} * {y})")
     in_loop = [
         *(ids_in_loop[axis] for axis in ids),
@@ -136,7 +139,7 @@ def _calling_lines(
     ]
     return [
         f"if {x} is None:",
-        f"    {helper}({', '.join([*arguments, *own])})",
+        f"    {helper}({', '.join([*arguments, *of_program])})",
         "else:",
         f"    for tile in {tl}.range(",
         f"        {tl}.program_id(0), {x} * {y} * {z}, {tl}.num_programs(0),",
@@ -159,11 +162,11 @@ def _cut_at_body(text: str, definition: ast.FunctionDef) -> tuple[str, str]:
 def _reads(code: KernelCode, builtin: str) -> dict[ast.Call, int]:
     """Return the kernel's calls of `program_id` or of `num_programs`, each with its axis."""
     axes = {}
-    for site in code.calls_of(builtin):
-        axis = argument_of(site.node, "axis", position=0)
-        if site.function != code.kernel or not isinstance(axis, ast.Constant):
+    for place in code.calls_of(builtin):
+        axis = argument_of(place.node, "axis", position=0)
+        if place.function != code.kernel or not isinstance(axis, ast.Constant):
             raise Unpatchable(f"it calls `{builtin}` in a helper, or with an axis that it computes")
-        axes[site.node] = int(str(axis.value))
+        axes[place.node] = int(str(axis.value))
     return axes
 
 

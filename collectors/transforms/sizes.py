@@ -4,7 +4,7 @@ import ast
 
 from collectors.records.config import Config, Setting
 from collectors.source.edits import Unpatchable, replacement, wrapping
-from collectors.transforms.kernel_code import KernelCode, Site, argument_of
+from collectors.transforms.kernel_code import KernelCode, Place, argument_of
 from collectors.transforms.knobs import KnobSettings, Pass, knob_of, parts_of
 from collectors.transforms.wide_ids import with_ids_written_out
 
@@ -71,9 +71,9 @@ class NarrowOffsets(Pass):
         knob = knob_of(NARROW)
         either_type = f"{code.tl}.int32 if {knob} else {code.tl}.int64"
         types = wide_types(code)
-        functions = list(dict.fromkeys(site.function for site in types))
+        functions = list(dict.fromkeys(place.function for place in types))
         for function in functions:
-            edits = [replacement(site.node, either_type) for site in types if site.function == function]
+            edits = [replacement(place.node, either_type) for place in types if place.function == function]
             code = code.edited(function, edits)
         return code.with_knob(knob, "False", *functions)
 
@@ -93,12 +93,12 @@ def mask_argument(access: ast.Call, subject: str) -> ast.expr | None:
     return argument_of(access, "mask", _MASK_POSITIONS[subject])
 
 
-def wide_types(code: KernelCode) -> list[Site[ast.expr]]:
+def wide_types(code: KernelCode) -> list[Place[ast.expr]]:
     """Return each `tl.int64` that is the last argument of a `.to` or of a `tl.cast`."""
-    types: list[Site[ast.expr]] = []
-    for site in code.sites(ast.Call):
-        call = site.node
+    types: list[Place[ast.expr]] = []
+    for place in code.places(ast.Call):
+        call = place.node
         is_cast = isinstance(call.func, ast.Attribute) and call.func.attr in ("to", "cast")
         if is_cast and call.args and not call.keywords and ast.unparse(call.args[-1]) == f"{code.tl}.int64":
-            types.append(Site(site.function, call.args[-1]))
+            types.append(Place(place.function, call.args[-1]))
     return types

@@ -8,17 +8,17 @@ import ast
 
 from collectors.source.edits import replacement
 from collectors.source.syntax import last_name
-from collectors.transforms.kernel_code import KernelCode, Site
+from collectors.transforms.kernel_code import KernelCode, Place
 
 _BUILTINS = ("program_id", "num_programs")
 
 
-def library_id_calls(code: KernelCode) -> list[Site[ast.Call]]:
+def library_id_calls(code: KernelCode) -> list[Place[ast.Call]]:
     """Return the calls of a `program_id` or a `num_programs` that is not Triton's."""
     return [
-        site
-        for site in code.sites(ast.Call)
-        if (name := last_name(site.node.func)) in _BUILTINS and not code.is_call_of(site.node, name)
+        place
+        for place in code.places(ast.Call)
+        if (name := last_name(place.node.func)) in _BUILTINS and not code.is_call_of(place.node, name)
     ]
 
 
@@ -33,8 +33,8 @@ def is_wide_id(function: KernelCode) -> bool:
 
 def with_ids_written_out(code: KernelCode) -> KernelCode:
     while calls := library_id_calls(code):
-        site = calls[0]
-        arguments = ", ".join(map(ast.unparse, [*site.node.args, *site.node.keywords]))
-        written_out = f"{code.tl}.{last_name(site.node.func)}({arguments}).to({code.tl}.int64)"
-        code = code.edited(site.function, [replacement(site.node, written_out)])
+        place = calls[0]
+        arguments = ", ".join(map(ast.unparse, [*place.node.args, *place.node.keywords]))
+        written_out = f"{code.tl}.{last_name(place.node.func)}({arguments}).to({code.tl}.int64)"
+        code = code.edited(place.function, [replacement(place.node, written_out)])
     return code

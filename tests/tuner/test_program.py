@@ -11,7 +11,7 @@ import pytest
 from collectors.capture.stopping import ScriptStopper
 from collectors.measure.gpu_trace import Activity, Window
 from collectors.measure.spans import cut_into_spans
-from tuner.tuning.program.comparison import Comparison
+from tuner.tuning.program.comparison import BeforeAndAfter
 from tuner.tuning.program.steady_state import comparable_states, steady_state
 
 GEMM = "nvjet_tst_128x256"
@@ -120,12 +120,12 @@ def test_a_gain_on_the_host_counts_only_if_every_run_shows_it(befores_us, afters
 
     befores = [state(80, wait_us) for wait_us in befores_us]
     afters = [state(78, wait_us) for wait_us in afters_us]
-    assert Comparison(befores, afters).speedup == pytest.approx(expected)
+    assert BeforeAndAfter(befores, afters).speedup == pytest.approx(expected)
 
 
 def test_a_loss_counts_though_one_run_without_the_winners_was_slower_still():
     befores = [steady_state(training(norm_us)) for norm_us in (10, 40)]
-    assert Comparison(befores, afters=[steady_state(training(norm_us=20))]).is_slower
+    assert BeforeAndAfter(befores, afters=[steady_state(training(norm_us=20))]).is_slower
 
 
 def test_a_run_prints_its_profile_its_programs_gain_and_the_next_command(interpreted):
@@ -203,15 +203,20 @@ def test_a_program_of_many_kernels_fits_a_screen_and_spares_those_that_do_not_ma
     assert alone["best"]
 
 
-def test_a_small_shape_only_tries_the_best_of_the_shape_that_was_searched(interpreted):
-    source = interpreted.script("looping").read_text()
+def write_shapes(command, lengths):
+    """Write `shapes.py`, which doubles a vector of each of some lengths."""
+    source = command.script("looping").read_text()
     lines = [
         source[: source.index("n = int")],
-        "for n in [2048] * 30 + [1536]:",
+        f"for n in {lengths}:",
         "    x = torch.rand(n, device='cuda')",
         "    double[lambda meta: (triton.cdiv(n, meta['BLOCK']),)](x, torch.zeros_like(x), n, BLOCK=32)",
     ]
-    (interpreted.folder / "shapes.py").write_text("\n".join(lines))
+    (command.folder / "shapes.py").write_text("\n".join(lines))
+
+
+def test_a_small_shape_only_tries_the_best_of_the_shape_that_was_searched(interpreted):
+    write_shapes(interpreted, [2048] * 30 + [1536])
     large, small = interpreted.kernels("shapes.py", "--space", "num_warps=4", "--budget", 8)
     assert {trial["proposer"] for trial in large["trials"]} - {"script", "memory", "another shape"}
     assert {trial["proposer"] for trial in small["trials"]} <= {"script", "memory", "another shape"}
@@ -219,14 +224,7 @@ def test_a_small_shape_only_tries_the_best_of_the_shape_that_was_searched(interp
 
 
 def test_of_many_small_shapes_two_are_tuned_and_a_rule_serves_the_rest(interpreted):
-    source = interpreted.script("looping").read_text()
-    lines = [
-        source[: source.index("n = int")],
-        "for n in [2048, 1536, 1280, 1024, 512] * 4:",
-        "    x = torch.rand(n, device='cuda')",
-        "    double[lambda meta: (triton.cdiv(n, meta['BLOCK']),)](x, torch.zeros_like(x), n, BLOCK=32)",
-    ]
-    (interpreted.folder / "shapes.py").write_text("\n".join(lines))
+    write_shapes(interpreted, [2048, 1536, 1280, 1024, 512] * 4)
     interpreted.environment["HOST_US"] = "1500"
     kernels = interpreted.kernels("shapes.py", *FEW)
     assert [kernel["sizes"]["n"] for kernel in kernels if kernel["measurements"]] == [2048, 512]

@@ -77,7 +77,7 @@ def _slot_of(transformation: str) -> str:
 
 
 def _part_of(move: Config, transformations: Config) -> Config:
-    """Return those of a move's transformations that have the names of some others."""
+    """Return the part of a move whose names are among some transformations."""
     part = {name: value for name, value in move.items() if name in transformations}
     is_indivisible = any(_slot_of(name) in _CHOSEN_TOGETHER for name in move)
     return {} if is_indivisible and part != move else part

@@ -49,7 +49,7 @@ FORECAST_COMPILES = 4
 
 @dataclass(frozen=True)
 class TransformPlan:
-    """What the search of one launch's transformations is given."""
+    """The settings for the search of one launch's transformations."""
 
     varying: frozenset[str]
     """The integer arguments that differ among the calls of the launch's family."""

@@ -7,6 +7,7 @@ A host function is Python code that launches kernels, and is tuned whole. Its tu
 kernels, so that it can start from their winners.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,18 +36,27 @@ from tuner.tuning.transforming import transform_plan
 from tuner.tuning.winner_choice import WinnerChoice
 
 SPACES_AT_ONCE = 6
-"""The spaces of this many jobs are inferred together, so that their waits for the compiler overlap."""
+"""The spaces of this many jobs are inferred together, so that their waits for the compiler overlap.
+
+With no time limit it is twice the number of cores, if that is more. The first wait overlaps the script's
+rerun.
+"""
 
 
 def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> list[TunedJob]:
     """Tune the jobs, starting with those that could save the most. Return the results in the given order."""
-    queue = sorted(jobs, key=lambda job: (job.launch.details.wraps_kernels, -job.saving_us))
+    queue = sorted(
+        jobs, key=lambda job: (job.launch.details.wraps_kernels, bool(job.skipped_because), -job.saving_us)
+    )
+    batch_size = SPACES_AT_ONCE
+    if context.deadline == math.inf:
+        batch_size = max(batch_size, 2 * context.capture.compiler.workers)
     tuned: dict[Job, TunedJob] = {}
     searched: list[Job] = []
     context.observer.planned(len(jobs))
     for position, job in enumerate(queue):
-        if position % SPACES_AT_ONCE == 0 and time.monotonic() < budget.searches_deadline:
-            _infer_spaces_ahead(queue[position : position + SPACES_AT_ONCE], context)
+        if position % batch_size == 0 and time.monotonic() < budget.searches_deadline:
+            _infer_spaces_ahead(queue[position : position + batch_size], context)
         kernel_choices = _choices_of_inner_kernels(job, [tuned[other] for other in jobs if other in tuned])
         follows = can_follow(job, searched)
         plan = transform_plan(job.launch, list(tuned.values()), context, follows)

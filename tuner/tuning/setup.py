@@ -28,7 +28,7 @@ from tuner.target import choose_target
 from tuner.tuning.capturing import capture_to_tune
 from tuner.tuning.context import Mode, Observer, PastTimes, RunContext
 from tuner.tuning.families import sampled_families
-from tuner.tuning.program.profile import Program, ProgramProfile, profile_program
+from tuner.tuning.program.profile import ProgramProfile, UserProgram, profile_program
 from tuner.tuning.request import RunRequest
 
 LAUNCHES_NAMED = 4
@@ -85,7 +85,7 @@ def start_run(
             capture_s = time.monotonic() - capture_began
             if first.cut_short_s:  # It only repeated itself for that last part.
                 capture_s = max(0.0, capture_s - PATIENCE_S)
-            program = Program(
+            program = UserProgram(
                 fork_server=workers.fork_server,
                 gpu_index=first_device,
                 scripts=scripts,
@@ -134,7 +134,7 @@ def start_run(
         )
 
 
-def _wants_profile(request: RunRequest, program: Program) -> bool:
+def _wants_profile(request: RunRequest, program: UserProgram) -> bool:
     has_time = time.monotonic() + RUNS_WITHIN_LIMIT * program.capture_s < program.deadline
     is_wanted = request.objective == "time" and not request.kernels_only
     return is_wanted and has_time and program.repeats_itself

@@ -11,7 +11,7 @@ from collectors.blame import foreign_code
 from collectors.runtime import triton_api
 from collectors.runtime.triton_api import JITFunction
 from collectors.transforms.hints import range_of
-from collectors.transforms.kernel_code import Site
+from collectors.transforms.kernel_code import Place
 from collectors.transforms.wide_ids import is_wide_id, library_id_calls, with_ids_written_out
 from perfmodel.analysis.analyse import analyse
 from perfmodel.analysis.ranges import Ranges
@@ -28,14 +28,16 @@ _ID_READS = ("tt.get_program_id", "tt.get_num_programs")
 
 
 class KernelFacts:
-    """One call of a kernel as it is written, with its source, its IR and the bounds on its integers."""
+    """A call of a kernel as it is written, with its source, its IR and the bounds on its integers."""
 
     def __init__(
         self, call: KernelCall, program_of: Callable[[KernelCall], Program], free_integers: Collection[str]
     ) -> None:
         """Raises Unpatchable, IRError, or what Triton's front end raises."""
         code = code_of(call.kernel)
-        self.knows_its_ids = all(_is_wide_id(site.node.func, call.kernel) for site in library_id_calls(code))
+        self.knows_its_ids = all(
+            _is_wide_id(place.node.func, call.kernel) for place in library_id_calls(code)
+        )
         """Whether each function that is named like `tl.program_id` is known to do what that does."""
         self.code = (with_ids_written_out(code) if self.knows_its_ids else code).with_accesses_apart()
         with foreign_code:
@@ -53,25 +55,25 @@ class KernelFacts:
     def warps(self) -> int:
         return int(self.call.arguments.get("num_warps") or triton_api.default_options()["num_warps"])
 
-    def operations_at(self, site: Site[ast.Call], name: str) -> list[Operation]:
+    def operations_at(self, place: Place[ast.Call], name: str) -> list[Operation]:
         """Return the operations of one name on a call's lines. Some may belong to other calls there."""
-        lines = self._lines_of(site)
+        lines = self._lines_of(place)
         return [
             operation
             for operation in self.flow.operations
             if operation.name == name and operation.line in lines
         ]
 
-    def loop_at(self, site: Site[ast.For]) -> Operation | None:
+    def loop_at(self, place: Place[ast.For]) -> Operation | None:
         """Return a loop's operation, unless the compiler has done away with the loop."""
-        return next(iter(self.operations_at(range_of(site), "scf.for")), None)
+        return next(iter(self.operations_at(range_of(place), "scf.for")), None)
 
-    def accesses_at(self, site: Site[ast.Call]) -> list[Access]:
+    def accesses_at(self, place: Place[ast.Call]) -> list[Access]:
         """Return the analysis of the loads on a call's lines."""
-        lines = self._lines_of(site)
+        lines = self._lines_of(place)
         return [access for access in self.accesses if access.kind == "load" and access.line in lines]
 
-    def is_read_once(self, load: Site[ast.Call]) -> bool:
+    def is_read_once(self, load: Place[ast.Call]) -> bool:
         """Return whether a load's tiles are of no further use to its program, nor to its neighbours."""
         accesses = self.accesses_at(load)
         return bool(accesses) and all(map(self._is_read_once, accesses))
@@ -82,8 +84,10 @@ class KernelFacts:
         if not self.knows_its_ids or any(map(_may_depend_on_schedule, self.flow.operations)):
             return False
         reads = [operation for operation in self.flow.operations if operation.name in _ID_READS]
-        written = [site for builtin in ("program_id", "num_programs") for site in self.code.calls_of(builtin)]
-        own_lines = [self._lines_of(site) for site in written if site.function == self.code.kernel]
+        written = [
+            place for builtin in ("program_id", "num_programs") for place in self.code.calls_of(builtin)
+        ]
+        own_lines = [self._lines_of(place) for place in written if place.function == self.code.kernel]
         return {read.line for read in reads} <= set().union(*own_lines)
 
     def row_length(self) -> int | None:
@@ -110,9 +114,9 @@ class KernelFacts:
         is_read_again = any(other.rereads and other.buffer == access.buffer for other in later)
         return bool(access.shape) and is_private and access.repeats <= 1 and not is_read_again
 
-    def _lines_of(self, site: Site[ast.Call]) -> set[str]:
-        path = source_path(self.code.texts[site.function])
-        return {f"{path}:{line}" for line in site.lines}
+    def _lines_of(self, place: Place[ast.Call]) -> set[str]:
+        path = source_path(self.code.texts[place.function])
+        return {f"{path}:{line}" for line in place.lines}
 
 
 def _may_depend_on_schedule(operation: Operation) -> bool:

@@ -14,7 +14,7 @@ from collectors.records.config import Config
 from collectors.source.edits import Unpatchable
 from collectors.transforms import programs, sizes
 from collectors.transforms.hints import is_open, loops_of, range_of
-from collectors.transforms.kernel_code import Site
+from collectors.transforms.kernel_code import Place
 from collectors.transforms.passes import opened
 from hardware_specs import GpuSpec
 from perfmodel.analysis.ranges import INT32, TRUE, is_integer
@@ -76,10 +76,10 @@ def _fixed_integers(facts: KernelFacts, free_integers: Collection[str]) -> Confi
 def _dropped_masks(facts: KernelFacts) -> Config:
     move = {}
     for kind in ("load", "store"):
-        for number, site in enumerate(facts.code.calls_of(kind), start=1):
-            masks = [mask_of(access) for access in facts.operations_at(site, f"tt.{kind}")]
+        for number, place in enumerate(facts.code.calls_of(kind), start=1):
+            masks = [mask_of(access) for access in facts.operations_at(place, f"tt.{kind}")]
             are_true = all(mask and facts.ranges[mask] == TRUE for mask in masks)
-            if masks and are_true and sizes.mask_argument(site.node, kind):
+            if masks and are_true and sizes.mask_argument(place.node, kind):
                 move[f"{kind}{number}.unmasked"] = True
     return move
 
@@ -104,9 +104,9 @@ def _loop_moves(facts: KernelFacts, gpu: GpuSpec) -> Iterator[Config]:
     Where those are several, give it to each alone too.
     """
     loops_by_hint: dict[tuple[str, int], list[int]] = {}
-    for number, site in enumerate(loops_of(facts.code), start=1):
-        for option, value in _hints_for(site, facts, gpu):
-            if is_open(range_of(site).node, option):
+    for number, place in enumerate(loops_of(facts.code), start=1):
+        for option, value in _hints_for(place, facts, gpu):
+            if is_open(range_of(place).node, option):
                 loops_by_hint.setdefault((option, value), []).append(number)
     for (option, value), numbers in loops_by_hint.items():
         yield {f"loop{number}.{option}": value for number in numbers}
@@ -118,8 +118,8 @@ def _loop_moves(facts: KernelFacts, gpu: GpuSpec) -> Iterator[Config]:
             yield from ({f"loop{number}.{option}": value} for number in numbers)
 
 
-def _hints_for(site: Site[ast.For], facts: KernelFacts, gpu: GpuSpec) -> Iterator[tuple[str, int]]:
-    loop = facts.loop_at(site)
+def _hints_for(place: Place[ast.For], facts: KernelFacts, gpu: GpuSpec) -> Iterator[tuple[str, int]]:
+    loop = facts.loop_at(place)
     if not loop:
         return
     most_iterations = facts.ranges.most_iterations(loop)
@@ -164,14 +164,14 @@ def _cache_moves(facts: KernelFacts) -> Iterator[Config]:
     `evict_last` is never tried: it outlasts the timer's flush.
     """
     read_once = [
-        (number, site.node)
-        for number, site in enumerate(facts.code.calls_of("load"), start=1)
-        if facts.is_read_once(site) and not any(keyword.arg == "volatile" for keyword in site.node.keywords)
+        (number, place.node)
+        for number, place in enumerate(facts.code.calls_of("load"), start=1)
+        if facts.is_read_once(place) and not any(keyword.arg == "volatile" for keyword in place.node.keywords)
     ]
     stores = [
-        (number, site.node)
-        for number, site in enumerate(facts.code.calls_of("store"), start=1)
-        if facts.operations_at(site, "tt.store")
+        (number, place.node)
+        for number, place in enumerate(facts.code.calls_of("store"), start=1)
+        if facts.operations_at(place, "tt.store")
     ]
     yield _cache_hints("load", read_once, "eviction_policy", "evict_first")
     yield _cache_hints("load", read_once, "cache_modifier", ".cg")

@@ -24,10 +24,10 @@ _AFFINE_STEPS = ("arith.addi", "arith.subi", "arith.muli", "arith.extsi", "arith
 def tile_sources(facts: KernelFacts) -> dict[int, TileSource]:
     """Return the matrix and the block of each such load, by the load's number."""
     loads = {}
-    for number, site in enumerate(facts.code.calls_of("load"), start=1):
-        operations = facts.operations_at(site, "tt.load")
-        accesses = facts.accesses_at(site)
-        if site.function != facts.code.kernel or len(operations) != 1 or len(accesses) != 1:
+    for number, place in enumerate(facts.code.calls_of("load"), start=1):
+        operations = facts.operations_at(place, "tt.load")
+        accesses = facts.accesses_at(place)
+        if place.function != facts.code.kernel or len(operations) != 1 or len(accesses) != 1:
             continue
         [access] = accesses
         is_aligned = access.vector_elements * access.element_bytes >= TMA_ALIGNMENT_BYTES

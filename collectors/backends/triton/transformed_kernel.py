@@ -109,11 +109,11 @@ def kernel_from(code: KernelCode, original: JITFunction) -> JITFunction:
     originals = _scope_of(original)
     scope = dict(originals)
     for name, text in code.texts.items():
-        earlier = originals.get(name, original)  # A new helper is made of the kernel's own code.
-        path = register_source(text, earlier.src, *triton_api.place_of(earlier))
+        source_function = originals.get(name, original)  # A new helper is made of the kernel's own code.
+        path = register_source(text, source_function.src, *triton_api.place_of(source_function))
         exec(compile(text, path, "exec", __future__.annotations.compiler_flag), scope)
         function = scope[name]
-        function.__annotations__ |= earlier.fn.__annotations__
+        function.__annotations__ |= source_function.fn.__annotations__
         scope[name] = JITFunction(function, **triton_api.jit_options(originals.get(name)))
     return scope[code.kernel]
 

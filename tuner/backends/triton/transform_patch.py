@@ -21,7 +21,7 @@ DESCRIPTOR_IMPORT = "from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 class OpenedKernel:
-    """One kernel of a file, with the knobs of as many of some results as one text can serve."""
+    """A kernel of a file, with the knobs of as many of some results as one text can serve."""
 
     def __init__(self, source: str, tree: ast.Module, kernel: str, results: Sequence[Transformed]) -> None:
         """Raises Unpatchable if the kernel's code cannot be changed."""
@@ -66,12 +66,12 @@ class OpenedKernel:
 
     def _suits(self, transformations: Config) -> bool:
         """Return whether transformations would be written just as the earlier ones of their names are."""
-        earlier = self._transformations
-        is_order_unlike = GROUP in earlier.keys() & transformations.keys() and (WIDTH in earlier) != (
+        present = self._transformations
+        is_order_unlike = GROUP in present.keys() & transformations.keys() and (WIDTH in present) != (
             WIDTH in transformations
         )
-        with_own_values = opened(self._code, {**earlier, **transformations})
-        return not is_order_unlike and with_own_values == opened(self._code, {**transformations, **earlier})
+        with_own_values = opened(self._code, {**present, **transformations})
+        return not is_order_unlike and with_own_values == opened(self._code, {**transformations, **present})
 
     def _text_of(self, name: str) -> str | None:
         definition = self._definitions.get(name)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tuner.tuning.program.steady_state import SteadyState
+from tuner.tuning.program.steady_state import SteadySums
 
 MAX_RUNS = 3
 """The most runs without the winners, and the most with each set of them."""
@@ -14,19 +14,19 @@ MAX_LOSS = 0.01
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BeforeAndAfter:
     """The steady states of the runs without the winners, and of those with them."""
 
-    befores: Sequence[SteadyState]
-    afters: Sequence[SteadyState]
+    befores: Sequence[SteadySums]
+    afters: Sequence[SteadySums]
 
     @property
-    def before(self) -> SteadyState:
+    def before(self) -> SteadySums:
         """The fastest run without the winners. Whatever disturbs a run makes it slower."""
         return min(self.befores, key=lambda state: state.us_per_call)
 
     @property
-    def after(self) -> SteadyState:
+    def after(self) -> SteadySums:
         return min(self.afters, key=lambda state: state.us_per_call)
 
     @property

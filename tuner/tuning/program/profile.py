@@ -18,7 +18,7 @@ from collectors.records.marks import MarkedFunction
 from collectors.records.script import Script
 from collectors.records.timeline import Timeline
 from tuner.results import Profile
-from tuner.tuning.program.steady_state import MIN_CALLS, SteadyState, steady_state
+from tuner.tuning.program.steady_state import MIN_CALLS, SteadySums, steady_state
 
 SERVE = "tuner.serving.apply:apply"
 SET_UP_WEIGHT = 0.25
@@ -35,7 +35,7 @@ HANG_FACTOR = 3
 
 
 @dataclass(frozen=True)
-class Program:
+class UserProgram:
     """The user's scripts, with what is needed to run them again."""
 
     fork_server: Worker
@@ -87,9 +87,9 @@ class Program:
 class ProgramProfile:
     """A program, with its first run under the profiler."""
 
-    program: Program
+    program: UserProgram
     timeline: Timeline
-    steady: SteadyState
+    steady: SteadySums
     run_s: float
     """How long that run took, from the start of its process."""
 
@@ -114,7 +114,7 @@ class ProgramProfile:
         return times_us
 
 
-def profile_program(program: Program, warn: Callable[[str], None]) -> ProgramProfile | None:
+def profile_program(program: UserProgram, warn: Callable[[str], None]) -> ProgramProfile | None:
     """Run a program under the profiler.
 
     Return None if it has no steady state, or warn of another obstacle.

@@ -33,7 +33,7 @@ MAX_MIX_DIFFERENCE = 0.03
 
 
 @dataclass(frozen=True)
-class SteadyState:
+class SteadySums:
     """The sums over some spans of one run."""
 
     calls: Counter[str]
@@ -70,12 +70,12 @@ class SteadyState:
         return self.kernel_us[kernel] / self.calls[kernel]
 
 
-def steady_state(timeline: Timeline) -> SteadyState | None:
+def steady_state(timeline: Timeline) -> SteadySums | None:
     """Sum the steady spans of one run, or return None if the program does not repeat itself."""
     return _summed(timeline, _steady_spans(timeline))
 
 
-def comparable_states(timelines: Sequence[Timeline], has_one_shape: bool) -> list[SteadyState] | None:
+def comparable_states(timelines: Sequence[Timeline], has_one_shape: bool) -> list[SteadySums] | None:
     """Sum the same work in each of several runs, or return None if they did different work.
 
     Runs that make the same calls are summed over the spans that are steady in all. A loop that is bounded by
@@ -103,7 +103,7 @@ def _make_same_calls(timelines: Sequence[Timeline]) -> bool:
     )
 
 
-def _have_same_mix(first: SteadyState, second: SteadyState) -> bool:
+def _have_same_mix(first: SteadySums, second: SteadySums) -> bool:
     for kernel in first.calls | second.calls:
         first_share = first.calls[kernel] / first.calls.total()
         second_share = second.calls[kernel] / second.calls.total()
@@ -136,7 +136,7 @@ def _pauses(waits_us: Floats, sets_up: Sequence[bool]) -> Mask:
     return pauses
 
 
-def _summed(timeline: Timeline, mask: Mask) -> SteadyState | None:
+def _summed(timeline: Timeline, mask: Mask) -> SteadySums | None:
     """Sum the spans in a mask, which may be shorter than the timeline. Return None if they are too few."""
     spans = np.flatnonzero(mask)
     if len(spans) < max(MIN_CALLS, MIN_STEADY_SHARE * len(mask)):
@@ -147,7 +147,7 @@ def _summed(timeline: Timeline, mask: Mask) -> SteadyState | None:
         kernel = timeline.kernels[span]
         calls[kernel] += 1
         kernel_us[kernel] = kernel_us.get(kernel, 0.0) + timeline.kernel_us[span]
-    return SteadyState(
+    return SteadySums(
         calls=calls,
         kernel_us=kernel_us,
         busy_us={kind: float(np.take(times_us, spans).sum()) for kind, times_us in timeline.busy_us.items()},

@@ -14,7 +14,7 @@ from tuner.results import ProgramResult
 from tuner.tuning.context import RunContext
 from tuner.tuning.job import TunedJob
 from tuner.tuning.launch_store import rule_key
-from tuner.tuning.program.comparison import MAX_LOSS, MAX_RUNS, Comparison
+from tuner.tuning.program.comparison import MAX_LOSS, MAX_RUNS, BeforeAndAfter
 from tuner.tuning.program.profile import ProgramProfile
 from tuner.tuning.program.steady_state import comparable_states
 from tuner.winners.rule import Rule
@@ -105,7 +105,7 @@ class _Judge:
             untimed_because=untimed_because,
         )
 
-    def _withdraw_until_faster(self) -> Comparison | None:
+    def _withdraw_until_faster(self) -> BeforeAndAfter | None:
         """Return the comparison of the winners that stay, or None if none does."""
         if self._saves_too_little_to_show():
             self._withdraw(dict.fromkeys(self._served, _SAVES_TOO_LITTLE))
@@ -135,7 +135,7 @@ class _Judge:
                 saving_us += tuned.launch.calls * (tuned.winner.baseline_us - tuned.winner.served_us)
         return saving_us < MAX_LOSS * steady.wall_us
 
-    def _compare(self) -> Comparison:
+    def _compare(self) -> BeforeAndAfter:
         """Run the program with the winners. If the outcome is in doubt, run it both ways some more times."""
         self._context.observer.stage("timing the whole program with the winners")
         afters = [self._served_run()]
@@ -147,7 +147,7 @@ class _Judge:
             comparison = self._comparison(afters)
         return comparison
 
-    def _needs_more_runs(self, comparison: Comparison) -> bool:
+    def _needs_more_runs(self, comparison: BeforeAndAfter) -> bool:
         has_time = time.monotonic() + 2 * self._profile.run_s < self._repeats_end
         return comparison.is_slower or (comparison.is_in_doubt and has_time)
 
@@ -167,16 +167,16 @@ class _Judge:
             raise _FailsWhenServed(timeline.failure)
         return timeline
 
-    def _comparison(self, afters: Sequence[Timeline]) -> Comparison:
+    def _comparison(self, afters: Sequence[Timeline]) -> BeforeAndAfter:
         timelines = [*self._befores, *afters]
         if any(timeline.contended for timeline in timelines):
             raise _Incomparable(_CONTENDED)
         states = comparable_states(timelines, self._profile.program.has_one_shape)
         if not states:
             raise _Incomparable(_OTHER_WORK)
-        return Comparison(befores=states[: len(self._befores)], afters=states[len(self._befores) :])
+        return BeforeAndAfter(befores=states[: len(self._befores)], afters=states[len(self._befores) :])
 
-    def _no_faster_in_program(self, comparison: Comparison) -> dict[str, str]:
+    def _no_faster_in_program(self, comparison: BeforeAndAfter) -> dict[str, str]:
         """Return the served kernels whose calls took no less time with their winners, each with that fact."""
         autotuned = {winner.kernel for winner in self._winners if winner.kind == "autotuner"}
         losers = {}
@@ -189,7 +189,7 @@ class _Judge:
                 losers[kernel] = _NO_FASTER.format(before_us=before_us, after_us=before_us / gain)
         return losers
 
-    def _costlier_than_they_save(self, comparison: Comparison) -> dict[str, str]:
+    def _costlier_than_they_save(self, comparison: BeforeAndAfter) -> dict[str, str]:
         """Choose whom to blame for a slower program: the kernels that save little of a call, or else all."""
         savings_us: dict[str, float] = {}
         for winner in self._winners:
