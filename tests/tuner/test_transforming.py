@@ -77,6 +77,9 @@ def test_a_rule_serves_the_transformed_kernel_and_fixes_no_size_that_varies(tran
     assert option["transformations"]["integers.fixed"] == "columns=32,depth=64"
     assert knobs_launched(transforming, "product", "64x64") == [KNOBS]
 
+    widened = transforming.document("run", "script.py", *ONE_CONFIG, "--", "product", "64x160")
+    assert len(widened["rules"][0]["measured_at"]) == 4
+
     run = transforming.document("run", "script.py", *ONE_CONFIG, "--", "row_sums", "6x64", "6x128")
     for kernel in run["kernels"]:
         assert "integers.fixed" not in kernel["transformed"]["transformations"]

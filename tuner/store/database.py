@@ -216,15 +216,15 @@ class Store:
                 (*identity, *outcome, *outcome),
             )
 
-    def load(self, key: TrialKey) -> list[Trial]:
+    def load(self, key: TrialKey, transformed: bool = False) -> list[Trial]:
         """Return the trials that were saved under a key, in the order in which they were first tried."""
-        return self._select_trials(vars(key))
+        return self._select_trials(vars(key), transformed)
 
-    def wrong_results(self, key: TrialKey) -> list[Trial]:
+    def wrong_results(self, key: TrialKey, transformed: bool = False) -> list[Trial]:
         """Return a call's trials that gave wrong output, under any timing method, which cannot affect it."""
         filters = {column: value for column, value in vars(key).items() if column != "timing"}
         filters["status"] = Status.WRONG_RESULT
-        return self._select_trials(filters)
+        return self._select_trials(filters, transformed)
 
     def others(self, key: TrialKey) -> list[StoredTime]:
         """Return what a GPU measured for a kernel of the same name, under any other key."""
@@ -296,8 +296,11 @@ class Store:
             if winner.timing == timing
         ]
 
-    def _select_trials(self, filters: Mapping[str, str]) -> list[Trial]:
-        """Return the trials that have the given value in each given column, marked as resumed."""
+    def _select_trials(self, filters: Mapping[str, str], transformed: bool = False) -> list[Trial]:
+        """Return the trials that have the given value in each given column, marked as resumed.
+
+        They are either those of the kernel as it is written, or those of the `transformed` kernel.
+        """
         condition = " AND ".join(f"{column} = :{column}" for column in filters)
         query = f"SELECT config, {', '.join(_OUTCOME_COLUMNS)} FROM trials WHERE {condition} ORDER BY id"
         trials = []
@@ -306,7 +309,7 @@ class Store:
                 outcome = dict(zip(_OUTCOME_COLUMNS, outcome_values, strict=True))
                 outcome["status"] = Status(outcome["status"])
                 trials.append(Trial(config=json.loads(config_json), resumed=True, **outcome))
-        return trials
+        return [trial for trial in trials if is_transformed(trial.config) == transformed]
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -13,7 +13,7 @@ from collectors.io.digests import file_digest
 from collectors.records.config import Config, config_key, without_zero_cap
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Status
-from collectors.records.transformations import Transformed, is_transformed
+from collectors.records.transformations import Transformed
 from tuner.backends.registry import backend_of
 from tuner.results import Trial
 from tuner.search.final_selection import Selection
@@ -83,8 +83,8 @@ class LaunchStore:
 
     def saved_variants(self) -> list[Trial]:
         """Return the saved trials of the transformed kernel, with the wrong results of any timing method."""
-        saved = [*self._store.load(self._key), *self._store.wrong_results(self._key)]
-        return [trial for trial in saved if is_transformed(trial.config)]
+        saved = self._store.load(self._key, transformed=True)
+        return [*saved, *self._store.wrong_results(self._key, transformed=True)]
 
     def record(self, trial: Trial) -> None:
         """Save a new trial, and show it to the run's observer."""
