@@ -2,7 +2,7 @@
 
 Sealed operations are library calls on which nothing is fitted. It needs a GPU, liger-kernel, fla-core and
 flag_gems. Each operation runs with a cold compile cache. The gain is over the library's own choice, from the
-run's last timings, in which both take turns. A launch for which no winner is stored gains nothing.
+run's last timings, in which both take turns. A launch for which no winner is served gains nothing.
 """
 
 import json
@@ -19,7 +19,8 @@ FAILED_RUN = {"kernels": [], "winners": []}
 
 def totals_us(run):
     """Return an operation's time with the library's own choices, and with the stored winners."""
-    stored = {(winner["kernel"], winner["signature"]) for winner in run["winners"]}
+    servable = [winner for winner in run["winners"] if not winner["is_for_patch_only"]]
+    stored = {(winner["kernel"], winner["signature"]) for winner in servable}
     library_us = 0.0
     served_us = 0.0
     for kernel in run["kernels"]:
