@@ -100,13 +100,28 @@ for length in (1024, 2048, 1024):
 """
 
 
-def test_a_kept_binary_tells_calls_apart_that_differ_only_in_their_grid(interpreted):
-    (interpreted.folder / "kept.py").write_text(KEEPS_ITS_BINARY)
-    interpreted.kernels("kept.py", "--space", "BLOCK=32,128", "--space", "num_warps=4")
-    (interpreted.folder / "main.py").write_text(
-        "import runpy, tuner\ntuner.apply()\nrunpy.run_path('kept.py')"
-    )
-    interpreted.environment["SHOW_LAUNCHES"] = "1"
-    done = interpreted.python("main.py")
+def blocks_of_kept_binary(command):
+    (command.folder / "main.py").write_text("import runpy, tuner\ntuner.apply()\nrunpy.run_path('kept.py')")
+    command.environment["SHOW_LAUNCHES"] = "1"
+    done = command.python("main.py")
     assert done.returncode == 0, done.stderr
-    assert [int(line.split()[-1]) for line in done.stdout.splitlines()] == [128, 128, 32, 128]
+    return [int(line.split()[-1]) for line in done.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("passed", ["x[:length], out[:length]", "x[:1024], out[:1024]"])
+def test_a_kept_binary_tells_calls_apart_that_differ_only_in_their_grid(interpreted, passed):
+    (interpreted.folder / "kept.py").write_text(KEEPS_ITS_BINARY.replace("x[:length], out[:length]", passed))
+    interpreted.kernels("kept.py", "--space", "BLOCK=32,128", "--space", "num_warps=4")
+    assert blocks_of_kept_binary(interpreted) == [128, 128, 32, 128]
+
+
+@pytest.mark.parametrize("lengths", ["[1024]", "torch.tensor([1024])"])
+def test_a_kept_binary_follows_a_grid_function_whose_answer_has_changed(interpreted, lengths):
+    (interpreted.folder / "kept.py").write_text(
+        KEEPS_ITS_BINARY.replace("binary = double", f"lengths = {lengths}\nbinary = double")
+        .replace("(1024 // meta", "(int(lengths[0]) // meta")
+        .replace("for length in (1024, 2048, 1024):", "lengths[0] = 2048\nfor length in (2048,):")
+        .replace("x[:length], out[:length]", "x[:1024], out[:1024]")
+    )
+    interpreted.kernels("kept.py", "--space", "BLOCK=32,128", "--space", "num_warps=4")
+    assert blocks_of_kept_binary(interpreted) == [128, 32]

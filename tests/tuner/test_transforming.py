@@ -8,7 +8,19 @@ import pytest
 from tests.scripted_llm import serving
 
 KNOBS = ["INTEGERS_FIXED", "LOOP1_LOOP_UNROLL_FACTOR"]
+DESCRIPTOR_KNOBS = ["LOAD1_DESCRIPTOR_COLUMNS", "LOAD2_DESCRIPTOR_COLUMNS"]
 ONE_CONFIG = ("--space", "BLOCK=16", "--space", "num_warps=4", "--space", "num_stages=3")
+COUNTS_ROWS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def count(rows, counts, length, BLOCK: tl.constexpr):
+    for step in range(length):
+        at = counts + tl.load(rows + step) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(at, tl.load(at) + 1)
+
+count[(1,)](torch.arange(8, device="cuda"), torch.zeros(8, 128, device="cuda"), 8, 128, num_stages=STAGES)
+"""
 
 
 @pytest.fixture
@@ -30,6 +42,17 @@ def knobs_launched(command, *arguments, start="tuner.apply()"):
     command.environment["SHOW_LAUNCHES"] = ""
     assert done.returncode == 0, done.stderr
     return [line.split()[4:] for line in done.stdout.splitlines()]
+
+
+def edit_script(command, old, new):
+    script = command.folder / "script.py"
+    assert old in script.read_text()
+    script.write_text(script.read_text().replace(old, new))
+
+
+def apply_patch(command):
+    patch = command("--format", "patch", verb="export").stdout
+    subprocess.run(["git", "apply"], input=patch, text=True, cwd=command.folder, check=True)
 
 
 def test_the_moves_that_help_are_combined_served_and_resumed(transforming):
@@ -107,11 +130,63 @@ def test_masks_stay_for_a_grid_on_which_they_were_not_proved_true(transforming):
     assert knobs_launched(transforming, "transpose", 32) == [[]]
 
 
+def test_a_patch_keeps_a_transformation_to_the_grid_that_was_checked(transforming):
+    transforming.environment["FASTER_WITH"] = "LOAD1_UNMASKED"
+    edit_script(transforming, 'cdiv(side, meta["BLOCK"])', 'cdiv(int(os.environ["COVER"]), meta["BLOCK"])')
+    edit_script(transforming, "out, x.T)", "out[:cover, :cover], x.T[:cover, :cover])")
+    edit_script(transforming, "import sys", 'import os, sys\ncover = int(os.environ["COVER"])')
+    transforming.environment["COVER"] = "32"
+    transforming.kernels("script.py", *ONE_CONFIG, "--", "transpose", 64)
+    apply_patch(transforming)
+    assert knobs_launched(transforming, "transpose", 64, start="") == [["LOAD1_UNMASKED"]]
+    transforming.environment["COVER"] = "64"
+    assert knobs_launched(transforming, "transpose", 64, start="") == [[]]
+
+
+def test_a_patch_keeps_the_masks_of_a_kernel_whose_heuristic_may_change(transforming):
+    transforming.environment["FASTER_WITH"] = "LOAD1_UNMASKED"
+    heuristic = '@triton.heuristics({"width": lambda args: int(os.environ["WIDTH"]) * args["x"].stride(1)})'
+    edit_script(transforming, "@triton.jit\ndef row_sums", f"{heuristic}\n@triton.jit\ndef row_sums")
+    edit_script(transforming, "out, width, 7,", "out, seed=7,")
+    edit_script(transforming, "x.sum(1)", 'x.view(-1, int(os.environ["WIDTH"]))[:rows].sum(1)')
+    edit_script(transforming, "import sys", "import os, sys")
+    transforming.environment["WIDTH"] = "64"
+    [kernel] = transforming.kernels("script.py", "--space", "BLOCK=16,32", "--", "row_sums", 6)
+    assert "load1.unmasked" in kernel["transformed"]["transformations"]
+    assert knobs_launched(transforming, "row_sums", 6) == [["LOAD1_UNMASKED"]]
+    transforming.environment["WIDTH"] = "24"
+    assert knobs_launched(transforming, "row_sums", 6) == [[]]
+    exported = transforming("--format", "patch", verb="export")
+    assert "UNMASKED" not in exported.stdout
+    assert "heuristics" in exported.stderr
+
+
+def test_a_patch_makes_no_descriptor_of_an_unaligned_tensor(transforming):
+    transforming.environment["FASTER_WITH"] = " ".join(DESCRIPTOR_KNOBS)
+    shifted = 'torch.rand(rows * depth + shift, device="cuda").half()[shift:].view(rows, depth)'
+    edit_script(transforming, 'torch.rand(rows, depth, device="cuda").half()', shifted)
+    edit_script(transforming, "def run_product(depth,", "def run_product(depth, shift=0,")
+    transforming.kernels("script.py", *ONE_CONFIG, "--kernel", "product", "--", "product", 64)
+    expected = [DESCRIPTOR_KNOBS, []]
+    assert knobs_launched(transforming, "product", 64, "64x1") == expected
+    apply_patch(transforming)
+    assert knobs_launched(transforming, "product", 64, "64x1", start="") == expected
+
+
+@pytest.mark.parametrize("stages", [1, 3])
+def test_a_loop_whose_data_decide_if_it_reads_what_it_wrote_is_never_pipelined(transforming, stages):
+    transforming.environment["FASTER_WITH"] = "LOOP1_NUM_STAGES"
+    (transforming.folder / "script.py").write_text(COUNTS_ROWS.replace("STAGES", str(stages)))
+    [kernel] = transforming.kernels("script.py", "--space", "num_warps=4", "--space", f"num_stages={stages}")
+    assert any("@loop1.num_stages" in trial["config"] for trial in kernel["transformed_trials"])
+    assert kernel["transformed"] is None
+
+
 @pytest.mark.parametrize(
     ("arguments", "other_arguments", "knobs"),
     [
         (("row_sums", 6), ("row_sums", 5), KNOBS),
-        (("product", 64), ("product", 40), ["LOAD1_DESCRIPTOR_COLUMNS", "LOAD2_DESCRIPTOR_COLUMNS"]),
+        (("product", 64), ("product", 40), DESCRIPTOR_KNOBS),
         (("transpose", 40), ("transpose", 37), ["ORDER_GROUP"]),
     ],
 )
@@ -121,8 +196,7 @@ def test_a_patch_runs_what_was_measured_and_leaves_other_calls_alone(
     transforming.environment["FASTER_WITH"] = " ".join(knobs)
     transforming.kernels("script.py", *ONE_CONFIG, "--kernel", arguments[0], "--", *arguments)
     assert knobs_launched(transforming, *arguments) == [knobs]
-    patch = transforming("--format", "patch", verb="export").stdout
-    subprocess.run(["git", "apply"], input=patch, text=True, cwd=transforming.folder, check=True)
+    apply_patch(transforming)
     assert knobs_launched(transforming, *arguments, start="") == [knobs]
     assert knobs_launched(transforming, *other_arguments, start="") == [[]]
 

@@ -5,7 +5,8 @@ script may rebind it after the launch.
 """
 
 import builtins
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
@@ -13,6 +14,11 @@ from typing import Any, TypeAlias
 Grid: TypeAlias = Any
 """A tuple of sizes, or a function from a kernel's arguments to such a tuple."""
 _Change = Callable[[str, Any], Any]
+
+
+def three_axes(sizes: Iterable[Any]) -> tuple[int, ...]:
+    """Return a grid's sizes as plain integers, with 1 for each axis that it leaves out."""
+    return (*map(operator.index, sizes), 1, 1)[:3]
 
 
 def variables_of(grid: Grid) -> dict[str, Any]:

@@ -6,6 +6,7 @@ directly. Under a rule, each new size is a distinct call, so all that can wait i
 
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from operator import methodcaller
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from torch import is_tensor
 
 from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.grid_function import Grid
+from collectors.backends.triton.grid_function import Grid, three_axes
 from collectors.backends.triton.kept_binary import KeptBinary
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.transformed_kernel import TransformedBinary
@@ -62,6 +63,7 @@ class ServedCall:
 
         # A library may keep what we return, and launch it with the grid that it thinks belongs to it.
         self._returned = KeptBinary(lambda: self._script_compiled, self._relaunch)
+        _, self._script_grid = Launcher(call, {}, listed).resolve(with_hooks=False)
         run_time_names = call.arguments.keys() - triton_api.constexpr_names(self._kernel)
         self._run_time_names = [name for name in self._names if name in run_time_names]
         self._placement = _placement_of(map(call.arguments.get, self._run_time_names))
@@ -116,7 +118,9 @@ class ServedCall:
 
     @cached_property
     def _script_compiled(self) -> CompiledKernel:
-        arguments, _ = Launcher(self._meta_call, {}, self._launcher.listed).resolve()
+        # The grid function is left out, since it may read a tensor, and those are now empty.
+        call = replace(self._meta_call, grid=self._script_grid, grid_terms=())
+        arguments, _ = Launcher(call, {}, self._launcher.listed).resolve()
         return triton_api.compile_kernel(self._kernel, arguments)
 
     @cached_property
@@ -125,7 +129,7 @@ class ServedCall:
 
     @cached_property
     def _is_this_call(self) -> _LaunchTest:
-        """Says if a direct launch has this call's run-time arguments. Some libraries make no other kind."""
+        """Says if a direct launch has this call's grid and run-time arguments."""
         own_values = tuple(map(self._meta_call.arguments.get, self._run_time_names))
         own_traits = _traits_of(own_values)
         run_time_of = tuple_getter(list(map(self._names.index, self._run_time_names)))
@@ -138,6 +142,8 @@ class ServedCall:
         find = CallCache(self._run_time_names, (), compare).find
 
         def is_this_call(grid: Grid, values: Args) -> bool:
+            if three_axes(grid) != self._script_grid:
+                return False
             return find(tuple(map(as_tensor, run_time_of(values))), {})
 
         return _remembering(
@@ -146,8 +152,9 @@ class ServedCall:
 
 
 def _remembering(test: _LaunchTest, example: Mapping[int, object]) -> _LaunchTest:
-    """Return a quicker test of a direct launch's values. `example` has the run-time ones, by position.
+    """Return a quicker test of a direct launch, since some libraries make no other kind.
 
+    `example` has the launch's run-time values, by position.
     A binary sees only its grid, numbers and addresses, and an allocator repeats its addresses. So the answer
     is kept under those. The library answers for the dtypes, as it does with any binary that it keeps.
     """

@@ -21,7 +21,7 @@ from collectors.source.edits import Edit, Position, Unpatchable, end_of, start_o
 from collectors.source.syntax import last_name, launches_of, missing_imports, only_function_named, unused_name
 from collectors.source.syntax_edits import lines_below
 from tuner.backends import conditions
-from tuner.backends.triton.transform_patch import DESCRIPTOR_IMPORT, OpenedKernel, knob_code
+from tuner.backends.triton.transform_patch import DESCRIPTOR_IMPORT, OpenedKernel, alignment_tests, knob_code
 from tuner.formatting import python_dictionary, without_unset
 from tuner.space.space import tiling_of
 from tuner.winners.rule import Rule
@@ -92,10 +92,9 @@ def kernel_edits(source: str, tree: ast.Module, results: Tuned, warn: Callable[[
     if not launches:
         raise Unpatchable("its file has no plain launch of it")
 
-    transformed = [winner.transformed for winner in results.winners if winner.transformed]
     opened_kernel = None
     try:
-        opened_kernel = OpenedKernel(source, tree, name, transformed) if transformed else None
+        opened_kernel = _opened_kernel(source, tree, results.winners)
     except Unpatchable as reason:
         warn(f"The transformations of {name} are left out: {reason}. `tuner exec` serves them.")
 
@@ -127,6 +126,16 @@ def kernel_edits(source: str, tree: ast.Module, results: Tuned, warn: Callable[[
     return edits
 
 
+def _opened_kernel(source: str, tree: ast.Module, winners: Sequence[Winner]) -> OpenedKernel | None:
+    """Return the kernel with knobs for its winners' transformations, if any. Raises Unpatchable."""
+    transformed = [winner.transformed for winner in winners if winner.transformed]
+    if not transformed:
+        return None
+    if any(winner.outline and winner.outline.computed for winner in winners):
+        raise Unpatchable("a patch cannot test that its heuristics still give the values that were checked")
+    return OpenedKernel(source, tree, winners[0].kernel, transformed)
+
+
 def _launcher_lines(kernel: ast.FunctionDef, launcher_name: str, tuned_branches: Sequence[str]) -> list[str]:
     """Return the new function. It gathers the kernel's defaults and the call's arguments in `args`."""
     parameters = [parameter.arg for parameter in kernel.args.args]
@@ -156,11 +165,15 @@ def _winner_lines(kernel: _PatchedKernel, winner: Winner) -> list[str]:
 
 
 def _transformed_lines(kernel: _PatchedKernel, winner: Winner) -> list[str]:
-    """Return the `if` that launches a winner's transformed kernel for its exact call."""
-    assert winner.transformed
-    values = kernel.values_to_pass(winner.transformed.config, winner.baseline_config)
-    knobs, grid = knob_code(winner.transformed, dict(winner.sizes))
+    """Return the `if` that launches a winner's transformed kernel for its exact call and grid."""
+    transformed = winner.transformed
+    assert transformed
+    values = kernel.values_to_pass(transformed.config, winner.baseline_config)
+    knobs, grid = knob_code(transformed, dict(winner.sizes))
     tests = _winner_tests(winner.as_transformed(), relies_on_grid=True)
+    if not _script_grid(winner):  # A grid function may read more than the arguments.
+        tests.append(f"(*grid(args | {python_dictionary(values)}), 1, 1)[:3] == {transformed.grid}")
+    tests += alignment_tests(transformed)
     return if_all(tests, kernel.launch_lines(str(grid), values, winner.outline, knobs))
 
 

@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Sequence
 
+from collectors.records.call_key import ALIGNMENT_BYTES
 from collectors.records.config import Config
 from collectors.records.transformations import Transformed
 from collectors.source.edits import Edit, Position, Unpatchable, end_of, text_between
@@ -84,6 +85,13 @@ def knob_code(result: Transformed, integers: dict[str, int]) -> tuple[dict[str, 
     """Return the code for each knob that a result sets, in terms of the call's `args`, and its grid."""
     settings = knob_settings(result.transformations, integers, result.grid)
     return {name: _code_of(knob) for name, knob in settings.knobs.items()}, settings.grid
+
+
+def alignment_tests(result: Transformed) -> list[str]:
+    """Return the tests that each tensor of which a result makes a descriptor is aligned, as it must be."""
+    knobs = knob_settings(result.transformations, {}, result.grid).knobs.values()
+    arguments = dict.fromkeys(knob.argument for knob in knobs if isinstance(knob, DescriptorOf))
+    return [f'args["{argument}"].data_ptr() % {ALIGNMENT_BYTES} == 0' for argument in arguments]
 
 
 def _code_of(knob: Knob) -> str:
