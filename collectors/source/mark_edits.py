@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from collectors.records.marks import Mark
 from collectors.source.edits import Edit, end_of, start_of, text_between, wrapping
+from collectors.source.syntax import first_statement
 from collectors.source.syntax_edits import statement_after, statements_before
 
 KeywordEdits = Callable[[ast.Call, Sequence[str]], list[Edit]]
@@ -59,7 +60,7 @@ def mark_edits(
             assignments += [(statement, code) for statement in _statements_to_follow(source, node)]
 
     # Several edits may insert text at one position. The edit of the innermost node must then come first.
-    edits = [statements_before(source, _first_statement(function), opening)]
+    edits = [statements_before(source, first_statement(function), opening)]
     for expression, name in names_by_expression.items():
         edits += wrapping(expression, _lookup_start(values_name, name), ")")
     for launch, names in names_by_launch.items():
@@ -92,11 +93,6 @@ def _assignment(mark: Mark, values_name: str, old_value: str) -> str:
         return f"{mark.variable} = {tuned_or(values_name, mark.name, old_value)}"
     entry = tuned_or(values_name, mark.name, f"{old_value}[{mark.key!r}]")
     return f"{mark.variable} = {{**{old_value}, {mark.key!r}: {entry}}}"
-
-
-def _first_statement(function: ast.FunctionDef) -> ast.stmt:
-    has_docstring = ast.get_docstring(function) is not None
-    return function.body[1] if has_docstring else function.body[0]
 
 
 def _statements_to_follow(source: str, statement: ast.stmt) -> Iterator[ast.stmt]:

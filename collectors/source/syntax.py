@@ -67,6 +67,12 @@ def parameter_names(function: ast.FunctionDef | ast.Lambda) -> list[str]:
     return [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
 
 
+def first_statement(function: ast.FunctionDef) -> ast.stmt:
+    """Return the first statement of a function's body, below any docstring."""
+    has_docstring = ast.get_docstring(function) is not None
+    return function.body[1] if has_docstring else function.body[0]
+
+
 def first_line(statement: ast.stmt) -> int:
     """Return the line on which a statement starts, counting any decorators as part of it."""
     decorators = getattr(statement, "decorator_list", ())

@@ -55,10 +55,11 @@ class Descriptors(Pass):
             load = code.calls_of("load")[parts_of(name)[1]]
             if load.function != code.kernel:
                 raise Unpatchable("the load is in a helper")
-            code = code.edited(code.kernel, _edits(code, load, name, TileSource.parse(value)))
+            source = TileSource.parse(value)
+            code = code.edited(code.kernel, _edits(code, load, name, source))
             code = code.with_knob(_descriptor_parameter(name), "None", code.kernel, is_constant=False)
             code = code.with_knob(_columns_knob(name), "None", code.kernel)
-            code = code.with_prelude([f"{TileSource.parse(value).descriptor.argument}{_suffix(name)} = 0"])
+            code = code.with_prelude([f"{source.descriptor.argument}{_suffix(name)} = 0"])
         return code
 
     def set_knobs(self, chosen: Config, settings: KnobSettings) -> None:

@@ -19,7 +19,7 @@ from collectors.source.edits import (
     text_between,
     wrapping,
 )
-from collectors.source.syntax import parameter_names
+from collectors.source.syntax import first_statement, parameter_names
 from collectors.source.syntax_edits import arguments_added
 
 _Node = TypeVar("_Node", bound=PlacedNode)
@@ -93,13 +93,17 @@ class KernelCode:
     def edited(self, function: str, edits: Iterable[Edit]) -> "KernelCode":
         return replace(self, texts={**self.texts, function: apply_edits_to_text(self.texts[function], edits)})
 
-    def with_prelude(self, lines: Iterable[str]) -> "KernelCode":
-        """Add lines at the start of the kernel's body, below any docstring."""
-        definition = self.definitions[self.kernel]
-        first = definition.body[1] if ast.get_docstring(definition) else definition.body[0]
+    def body_start(self) -> tuple[ast.stmt, str]:
+        """Return the kernel's first statement below any docstring, and its indent. Raises Unpatchable."""
+        first = first_statement(self.definitions[self.kernel])
         indent = text_between(self.texts[self.kernel], Position(first.lineno, 0), start_of(first))
         if indent.strip():
             raise Unpatchable("its body does not start on a line of its own")
+        return first, indent
+
+    def with_prelude(self, lines: Iterable[str]) -> "KernelCode":
+        """Add lines at the start of the kernel's body, below any docstring."""
+        first, indent = self.body_start()
         text = "".join(f"{indent}{line}\n" for line in lines)
         return self.edited(self.kernel, [insertion(self._above_comments(first), text)])
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from collectors.records.config import Config
 from collectors.records.sizes import cdiv
-from collectors.source.edits import Position, Unpatchable, end_of, replacement, start_of, text_between
+from collectors.source.edits import Position, Unpatchable, end_of, replacement, text_between
 from collectors.transforms.kernel_code import KernelCode, argument_of
 from collectors.transforms.knobs import KnobSettings, Pass, knob_of
 from collectors.transforms.wide_ids import with_ids_written_out
@@ -23,7 +23,7 @@ TILES = "persistent.tiles"
 STAGES = "persistent.num_stages"
 FLATTEN = "persistent.flatten"
 
-_IDS = ("program_x", "program_y", "program_z")
+_IDS = ("program_x", "program_y")
 _TILE_IDS = ("tile_x", "tile_y", "tile_z")
 _TILE_COUNTS = ("tiles_x", "tiles_y", "tiles_z")
 _HELPER_COUNTS = ("count_x", "count_y", "count_z")
@@ -42,7 +42,7 @@ class ProgramOrder(Pass):
     def opened(self, code: KernelCode, chosen: Config) -> KernelCode:
         code = with_ids_written_out(code)
         tl = code.tl
-        x, y, _ = _IDS
+        x, y = _IDS
         group = knob_of(GROUP)
         width = knob_of(WIDTH)
         _refuse_names(code, x, y)
@@ -96,14 +96,16 @@ class PersistentPrograms(Pass):
 
         definition = code.definitions[code.kernel]
         text = code.texts[code.kernel]
-        head, body = _cut_at_body(text, definition)
+        first, indent = code.body_start()
+        body_line = Position(first.lineno, 0)
+        head = text_between(text, Position(1, 0), body_line)
+        body = text_between(text, body_line, end_of(definition)) + "\n"
         parameters = definition.args.args
         declared = [ast.unparse(parameter) for parameter in parameters]
         helper_text = f"def {helper}({', '.join([*declared, *ids.values(), *counts.values()])}):\n{body}"
         calling_lines = _calling_lines(
             code.tl, helper, [parameter.arg for parameter in parameters], ids, counts
         )
-        indent = body[: len(body) - len(body.lstrip(" \t"))]
         kernel_text = head + "".join(f"{indent}{line}\n" for line in calling_lines)
 
         code = replace(code, texts={**code.texts, code.kernel: kernel_text, helper: helper_text})
@@ -147,16 +149,6 @@ def _calling_lines(
         "    ):",
         f"        {helper}({', '.join([*arguments, *in_loop])})",
     ]
-
-
-def _cut_at_body(text: str, definition: ast.FunctionDef) -> tuple[str, str]:
-    """Cut a function's source into its signature with any docstring, and the lines after those."""
-    first = definition.body[1] if ast.get_docstring(definition) else definition.body[0]
-    line_start = Position(first.lineno, 0)
-    if text_between(text, line_start, start_of(first)).strip():
-        raise Unpatchable("its body does not start on a line of its own")
-    head = text_between(text, Position(1, 0), line_start)
-    return head, text_between(text, line_start, end_of(definition)) + "\n"
 
 
 def _reads(code: KernelCode, builtin: str) -> dict[ast.Call, int]:

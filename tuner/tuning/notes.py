@@ -20,7 +20,7 @@ def notes_on(tuned: TunedJob, tuned_with_host: Collection[str], context: RunCont
             "Another process was using the GPU, so the gain may be overstated. Stop it, and run again."
         )
     if tuned.choice:
-        notes += _on_script_list(tuned.choice, context)
+        notes += _on_winner_choice(tuned.choice, context)
     if tuned.pool:
         notes += _on_skipped_candidates(tuned, tuned.pool)
         notes += _on_space(tuned, tuned.pool, tuned_with_host, context)
@@ -50,8 +50,8 @@ def _why_not_searched(tuned: TunedJob) -> str | None:
     )
 
 
-def _on_script_list(choice: WinnerChoice, context: RunContext) -> Iterator[str]:
-    """Say so if a part of the script's own list of configurations was not timed."""
+def _on_winner_choice(choice: WinnerChoice, context: RunContext) -> Iterator[str]:
+    """Say so if a part of the script's own list was not timed, or if a better result will not be served."""
     listed = len(choice.listed)
     untimed = len(choice.search.untimed_listed())
     if choice.search.trials and untimed:
@@ -59,11 +59,8 @@ def _on_script_list(choice: WinnerChoice, context: RunContext) -> Iterator[str]:
             f"The baseline is the best of {listed - untimed} of the {listed} configurations "
             "that the script lists; the rest were not timed."
         )
-    if (
-        choice.winner
-        and choice.winner.is_for_patch_only
-        and choice.winner.time_us != choice.winner.baseline_us
-    ):
+    winner = choice.winner
+    if winner and winner.is_for_patch_only and winner.time_us != winner.baseline_us:
         yield (
             "The function is so brief that a loop of it waits for the host, so `tuner exec` leaves it alone. "
             "`tuner export --format patch` costs the host nothing. Or tune a script that loops over it."

@@ -202,9 +202,7 @@ class _Turn:
         if self.replay or llm_guide:
             strategy = Strategy()  # A replay must not depend on the clock, and a language model is slow.
         else:
-            cores = self.pool.compiler.workers
-            strategy = Strategy.live(self.allowance.patience, self.allowance.measurements, cores)
-            strategy = replace(strategy, least_gain=least_gain(self.job))
+            strategy = replace(self._live_strategy(), least_gain=least_gain(self.job))
         return Search(
             self.pool,
             proposers,
@@ -216,13 +214,14 @@ class _Turn:
             llm_guide=llm_guide,
         )
 
+    def _live_strategy(self) -> Strategy:
+        cores = self.pool.compiler.workers
+        return Strategy.live(self.allowance.patience, self.allowance.measurements, cores)
+
     def _transform_search(self, search: Search, launch_store: LaunchStore) -> TransformSearch | None:
         if not self.plan:
             return None
-        strategy = Strategy.live(
-            self.allowance.patience, self.allowance.measurements, self.pool.compiler.workers
-        )
-        plan = replace(self.plan, round_s=strategy.patience_s, deadline=self.allowance.deadline)
+        plan = replace(self.plan, round_s=self._live_strategy().patience_s, deadline=self.allowance.deadline)
         return TransformSearch(search, plan, launch_store.saved_variants(), launch_store.record)
 
     def _resume(self, search: Search, launch_store: LaunchStore, listed: Sequence[Config]) -> None:

@@ -6,7 +6,7 @@ script may rebind it after the launch.
 
 import builtins
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
@@ -19,6 +19,11 @@ _Change = Callable[[str, Any], Any]
 def three_axes(sizes: Iterable[Any]) -> tuple[int, ...]:
     """Return a grid's sizes as plain integers, with 1 for each axis that it leaves out."""
     return (*map(operator.index, sizes), 1, 1)[:3]
+
+
+def grid_for(grid: Grid, arguments: Mapping[str, Any]) -> tuple[int, ...]:
+    """Return the three sizes that a grid, or a grid function, gives for a kernel's arguments by name."""
+    return three_axes(grid(dict(arguments)) if callable(grid) else grid)
 
 
 def variables_of(grid: Grid) -> dict[str, Any]:

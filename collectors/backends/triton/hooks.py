@@ -12,7 +12,7 @@ from typing import Any
 
 from collectors.backends.triton import inductor
 from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.grid_function import Grid
+from collectors.backends.triton.grid_function import Grid, three_axes
 from collectors.backends.triton.kept_binary import KeptBinary
 from collectors.backends.triton.launcher import Launcher, finish_tuning
 from collectors.blame import foreign_code, our_code
@@ -136,4 +136,4 @@ def _gives_grid(call: TritonCall, grid: Grid) -> bool:
         _, computed = Launcher(call, {}).resolve(with_hooks=False)
     except RuntimeError:  # The grid function reads a tensor.
         return False
-    return computed == (*grid, 1, 1)[:3]
+    return computed == three_axes(grid)

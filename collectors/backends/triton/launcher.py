@@ -4,7 +4,6 @@ Because all of them come through here, what is served is what was checked.
 """
 
 import copy
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from collectors.backends.backend import PreparedLaunch
 from collectors.backends.triton.call_sizes import grid_inputs
 from collectors.backends.triton.constant_heuristics import Heuristic, is_constant, with_value
+from collectors.backends.triton.grid_function import grid_for
 from collectors.backends.triton.listed_configs import listed_config, nearest_config
 from collectors.backends.triton.transformed_kernel import KernelCall, transformed_call
 from collectors.blame import foreign_code
@@ -96,8 +96,7 @@ class Launcher:
         del kwargs["warmup"]
         arguments = triton_api.bind(self._kernel, args, kwargs)
         with foreign_code:
-            axes = tuple(map(operator.index, grid(dict(arguments)) if callable(grid) else grid))
-        return arguments, (*axes, 1, 1)[:3]
+            return arguments, grid_for(grid, arguments)
 
     def kernel_call(self) -> KernelCall:
         """Return what is launched in the end, with any transformations. Nothing is launched."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from collectors.backends.triton.kernel_facts import KernelFacts
+from collectors.records.sizes import cdiv
 from collectors.transforms.descriptors import TileSource
 from collectors.transforms.knobs import DescriptorOf
 from perfmodel.analysis.integers import Array
@@ -106,5 +107,5 @@ def _source_of(load: Operation, samples: list[Array], facts: KernelFacts) -> Til
         return None
     if span >= 2**31 or corners.min() < 0 or (corners % columns + block_columns).max() > columns:
         return None
-    descriptor = DescriptorOf(argument, (-(-span // columns), columns), (block_rows, block_columns))
+    descriptor = DescriptorOf(argument, (cdiv(span, columns), columns), (block_rows, block_columns))
     return TileSource(descriptor, is_transposed)

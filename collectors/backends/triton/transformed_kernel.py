@@ -2,7 +2,6 @@
 
 import __future__
 
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +9,7 @@ from typing import Any
 
 import triton.language
 
+from collectors.backends.triton.grid_function import grid_for
 from collectors.backends.triton.source_lines import register_source
 from collectors.records.config import Config, ConfigKey, config_key
 from collectors.runtime import triton_api
@@ -39,8 +39,7 @@ class TransformedBinary:
         """Take the arguments of the kernel's `run`. Raises Unpatchable, or what the compiler raises."""
         keywords = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
         arguments = triton_api.bind(kernel, args, keywords)
-        grid = kwargs["grid"](dict(arguments)) if callable(kwargs["grid"]) else kwargs["grid"]
-        call = KernelCall(kernel, arguments, (*map(operator.index, grid), 1, 1)[:3])
+        call = KernelCall(kernel, arguments, grid_for(kwargs["grid"], arguments))
         transformed = transformed_call(call, transformations)
         self._binary = LoadedBinary(
             triton_api.compile_as_called(
@@ -65,7 +64,7 @@ def transformed_call(call: KernelCall, transformations: Config) -> KernelCall:
     """Return the same call of the transformed kernel. Raises Unpatchable."""
     if not transformations:
         return call
-    kernel = _with_knobs(id(call.kernel), call.kernel, config_key(transformations))
+    kernel = _with_knobs(call.kernel, config_key(transformations))
     knobs, grid = _knobs_of(kernel, call, transformations)
     knob_values = {name: _value_of(knob, call.arguments) for name, knob in knobs.items()}
     return KernelCall(kernel, call.arguments | knob_values, grid)
@@ -119,8 +118,7 @@ def kernel_from(code: KernelCode, original: JITFunction) -> JITFunction:
 
 
 @cache
-def _with_knobs(identity: int, kernel: JITFunction, transformations: ConfigKey) -> JITFunction:
-    """Kernels with one source may compare equal, and yet have other globals. So `identity` is their `id`."""
+def _with_knobs(kernel: JITFunction, transformations: ConfigKey) -> JITFunction:
     return kernel_from(opened(code_of(kernel), dict(transformations)), kernel)
 
 

@@ -100,10 +100,11 @@ def kernel_edits(source: str, tree: ast.Module, results: Tuned, warn: Callable[[
 
     tuned_branches = []
     for winner in results.winners:
-        is_opened = opened_kernel and winner.transformed in opened_kernel.results
-        if is_opened:
-            tuned_branches += _transformed_lines(kernel, winner)
-        if not is_opened or winner.as_transformed().bitwise < winner.bitwise:  # Some processes need its bits.
+        if not (opened_kernel and winner.transformed in opened_kernel.results):
+            tuned_branches += _winner_lines(kernel, winner)
+            continue
+        tuned_branches += _transformed_lines(kernel, winner)
+        if winner.bitwise and not winner.as_transformed().bitwise:  # Some processes need the script's bits.
             tuned_branches += _winner_lines(kernel, winner)
     for rule in results.rules:
         try:

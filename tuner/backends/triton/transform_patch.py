@@ -68,11 +68,11 @@ class OpenedKernel:
     def _suits(self, transformations: Config) -> bool:
         """Return whether transformations would be written just as the earlier ones of their names are."""
         present = self._transformations
-        is_order_unlike = GROUP in present.keys() & transformations.keys() and (WIDTH in present) != (
-            WIDTH in transformations
-        )
         with_own_values = opened(self._code, {**present, **transformations})
-        return not is_order_unlike and with_own_values == opened(self._code, {**transformations, **present})
+        both_reorder = GROUP in present and GROUP in transformations
+        if both_reorder and (WIDTH in present) != (WIDTH in transformations):
+            return False
+        return with_own_values == opened(self._code, {**transformations, **present})
 
     def _text_of(self, name: str) -> str | None:
         definition = self._definitions.get(name)
