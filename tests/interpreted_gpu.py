@@ -14,6 +14,7 @@ A test can steer it in these ways:
 more there.
 - `FASTER_WITH` names constants, such as a transformed kernel's knobs, each of which saves a fifth if it is
 set.
+- With `SIDE_BY_SIDE` set, the turns of kernels overlap as they do on many cores.
 - With `CONTENDED` set, another process seems to be using the GPU.
 """
 
@@ -42,7 +43,7 @@ from collectors.fake_gpu.fake_driver import FakeDriver
 from collectors.measure import contention, gpu_trace, timing
 from collectors.runtime.torch_api import without_modes
 from hardware_specs import load_gpu
-from tuner.tuning import launch_store
+from tuner.tuning import launch_store, side_by_side
 
 FIRST_KERNEL_ARGUMENT = 9
 """Triton gives a launcher the grid and six values of its own before the kernel's arguments."""
@@ -288,6 +289,8 @@ def install():
     _run_triton_in_the_interpreter()
     _install_fake_gpu_with_real_values()
     _make_up_times()
+    if "SIDE_BY_SIDE" in os.environ:
+        side_by_side.CORES_PER_TURN = 1 / side_by_side.MAX_TURNS
     torch.cuda.CUDAGraph = Graph
     torch.cuda.graph = lambda graph: graph
     torch.cuda.is_current_stream_capturing = lambda: bool(state.graph)

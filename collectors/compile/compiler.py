@@ -87,5 +87,5 @@ class Compiler(ABC):
         """Return the seconds for which each compile in progress has run."""
         return {}
 
-    def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:  # noqa: B027
-        """Stop the compiles in progress, or those of them that are for `configs`."""
+    def abandon(self, launch: Launch, configs: Collection[ConfigKey] | None = None) -> None:  # noqa: B027
+        """Stop a launch's compiles in progress, or those of them that are for `configs`."""

@@ -155,17 +155,26 @@ class ParallelCompiler(Compiler):
         return list(self._answers.get(job, ()))
 
     def built(self, launch: Launch, patience_s: float = 0.0) -> list[Config]:
-        self._collect(patience_s if self._running else 0.0)
+        awaited = {job for job in self._running if launch.reference in job.launches} or set(self._running)
+        deadline = time.monotonic() + patience_s
+        self._collect(0)
+        while awaited and awaited <= self._running.keys() and (left_s := deadline - time.monotonic()) > 0:
+            self._collect(left_s)
         return [dict(job.config) for job in _builds_of(launch.reference, self._answers)]
 
     def building(self, launch: Launch) -> dict[ConfigKey, float]:
         jobs = _builds_of(launch.reference, self._running)
         return {job.config: time.monotonic() - self._running[job].started for job in jobs}
 
-    def abandon(self, configs: Collection[ConfigKey] | None = None) -> None:
+    def abandon(self, launch: Launch, configs: Collection[ConfigKey] | None = None) -> None:
         for job in list(self._running):
-            if configs is None or job.config in configs:
+            if launch.reference in job.launches and (configs is None or job.config in configs):
                 self._running.pop(job).worker.kill()
+
+    def abandon_all(self) -> None:
+        while self._running:
+            _, running = self._running.popitem()
+            running.worker.kill()
 
     def inherit(self, other: "ParallelCompiler") -> None:
         """Take over the answers of a compiler that captured the same launches."""
@@ -173,7 +182,7 @@ class ParallelCompiler(Compiler):
 
     def close(self) -> None:
         """End the compiling children. The capture host stays."""
-        self.abandon()
+        self.abandon_all()
         while self._idle:
             self._idle.pop().close()
 

@@ -10,6 +10,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from collectors.process.worker import cancellation
+
 MAX_THREADS = 16
 POLL_S = 0.002
 _Item = TypeVar("_Item")
@@ -33,8 +35,10 @@ class CooperativeScheduler:
         """Whether other tasks may be waiting for a turn."""
         return self._maps_in_progress > 0
 
-    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        """Run a task for each item.
+    def map(
+        self, function: Callable[[_Item], _Result], items: Iterable[_Item], at_once: int = MAX_THREADS
+    ) -> list[_Result]:
+        """Run a task for each item, beginning them in order.
 
         If one raises, or Ctrl-C is pressed, the others end at their next pause.
         """
@@ -52,12 +56,16 @@ class CooperativeScheduler:
 
         self._maps_in_progress += 1
         try:
-            with self._giving_way(), ThreadPoolExecutor(MAX_THREADS) as threads:
+            with self._giving_way(), ThreadPoolExecutor(at_once) as threads:
                 try:
                     return list(threads.map(task, items))
                 except KeyboardInterrupt:
                     self._cancelled = True
+                    cancellation.set()  # The task that runs may be waiting for a GPU that hangs.
                     raise
+        except KeyboardInterrupt:
+            cancellation.clear()
+            raise
         except CancelledError:
             causes = [failure for failure in failures if not isinstance(failure, CancelledError)]
             raise (causes or failures)[0] from None

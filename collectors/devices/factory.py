@@ -74,6 +74,10 @@ class DeviceFactory:
         for worker in self.gpu_workers:
             worker.expect(launches)
 
+    def has_copy(self, launch: Launch, workload: Workload | None) -> bool:
+        """Return whether all the local GPUs can open an expected launch from a copy, once those are made."""
+        return all(worker.has_copy(launch, workload) for worker in self.gpu_workers)
+
     def close(self) -> None:
         """End the measuring processes of the local GPUs, which frees all their memory."""
         for worker in self.gpu_workers:

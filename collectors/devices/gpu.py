@@ -16,6 +16,7 @@ from collectors.process.requests import (
     MeasureConfig,
     Opened,
     OpenLaunch,
+    ReleaseCopy,
     ReleaseLaunches,
     TakeSnapshots,
 )
@@ -50,6 +51,12 @@ class GpuWorker:
         """The launches that a new process is to take snapshots of."""
         self._baselines_us: dict[str, float] = {}
         """The time of the script's own configuration, for each open launch."""
+        self._copied: set[str] = set()
+        """The launches of which the process has snapshots."""
+        self._is_inside_script = False
+        """Whether a launch that has no snapshot has been opened since all were released."""
+        self._failures: dict[str, RunError] = {}
+        """Why launches could not be opened, for those whose callers have yet to hear of it."""
         # The requests that have been sent, and whose replies have not been read.
         self._snapshotting: TakeSnapshots | None = None
         self._opening: OpenLaunch | None = None
@@ -63,39 +70,62 @@ class GpuWorker:
         self._upcoming = {launch.call_digest: launch for launch in launches if not launch.script.task}
         self._started()
 
+    def has_copy(self, launch: Launch, workload: Workload | None) -> bool:
+        """Wait for the snapshots, and return whether a launch can be opened without running its script."""
+        try:
+            self._finish_snapshots()
+        except RunError:
+            self._upcoming = {}
+            self.close()
+        return launch.call_digest in self._copied and _is_self_contained(workload)
+
     def start(self, launch: Launch, workload: Workload | None) -> None:
         """Have a launch opened, without waiting for it."""
         self._finish_opening()
-        if launch.call_digest in self._baselines_us:
+        if launch.call_digest in self._baselines_us or launch.call_digest in self._failures:
             return
         self._send_opening(
             OpenLaunch(
                 launch,
                 footprint=workload.footprint if workload else None,
                 roundings=workload.roundings if workload else (),
-                self_contained=bool(workload and all(access.buffer for access in workload.accesses)),
+                self_contained=_is_self_contained(workload),
             )
         )
 
     def ready(self, launch: Launch, workload: Workload | None) -> tuple[Worker, float]:
-        """Return the process, once it holds the launch, and the time of the script's own configuration."""
+        """Return the process, once it holds the launch, and the time of the script's own configuration.
+
+        Raises Uncheckable if the launch cannot be tuned.
+        """
         self.start(launch, workload)
         self._finish_opening()
+        if failure := self._failures.pop(launch.call_digest, None):
+            raise failure
         assert self._worker
         return self._worker, self._baselines_us[launch.call_digest]
 
-    def release(self) -> None:
-        """Free the memory of all launches. A sound process is kept, with the libraries that it imported."""
+    def release(self, launch: Launch | None = None) -> None:
+        """Free the memory of one launch, or of all. A sound process is kept, with its imported libraries.
+
+        A script that is stopped at a launch can only be unwound whole. Other launches then open again on use.
+        """
+        self._finish_opening()
+        request: Request[None] = ReleaseLaunches()
+        released = list(self._baselines_us)
+        if launch and not self._is_inside_script:
+            request = ReleaseCopy(launch.call_digest)
+            released = [launch.call_digest]
         try:
-            self._finish_opening()
             if self._worker and not self._snapshotting:
-                self._worker.call(ReleaseLaunches(), RELEASE_TIMEOUT_S)
+                self._worker.call(request, RELEASE_TIMEOUT_S)
         except RunError:
             self.close()
             return
-        for call_digest in self._baselines_us:
+        self._is_inside_script = False
+        for call_digest in released:
             self._upcoming.pop(call_digest, None)
-        self._baselines_us.clear()
+            self._baselines_us.pop(call_digest, None)
 
     def close(self) -> None:
         if self._worker:
@@ -104,6 +134,8 @@ class GpuWorker:
         self._snapshotting = None
         self._opening = None
         self._baselines_us = {}
+        self._copied = set()
+        self._is_inside_script = False
 
     def _started(self) -> Worker:
         if not self._worker:
@@ -118,38 +150,52 @@ class GpuWorker:
         self._started().send(request)
         self._opening = request
 
+    def _finish_snapshots(self) -> None:
+        if self._worker and self._snapshotting:
+            self._copied = set(self._worker.receive(self._snapshotting))
+            self._snapshotting = None
+
     def _finish_opening(self) -> None:
-        """Wait for the launch that is being opened. Raises Uncheckable if it cannot be tuned."""
+        """Wait for the launch that is being opened, and note its baseline's time or else its failure."""
         request = self._opening
         if not request:
             return
         self._opening = None
+        call_digest = request.launch.call_digest
         try:
             opened = self._receive_opened(request)
         except RunError as error:
             self.close()
             self._upcoming = {}
-            if not self._has_run_script:
-                raise RunError(f"the script did not reach {request.launch.kernel} again: {error}") from None
-            self._send_opening(request)  # Some scripts cannot run twice in one process.
-            self._finish_opening()
+            if self._has_run_script:
+                self._send_opening(request)  # Some scripts cannot run twice in one process.
+                self._finish_opening()
+            else:
+                kernel = request.launch.kernel
+                self._failures[call_digest] = RunError(f"the script did not reach {kernel} again: {error}")
             return
         if opened.damaged:
             self.close()
-            raise BaselineFailed(opened.refusal)
-        if opened.refusal:
-            raise Uncheckable(opened.refusal)
-        self._baselines_us[request.launch.call_digest] = opened.time_us
+            self._failures[call_digest] = BaselineFailed(opened.refusal)
+        elif opened.refusal:
+            self._failures[call_digest] = Uncheckable(opened.refusal)
+        else:
+            self._baselines_us[call_digest] = opened.time_us
 
     def _receive_opened(self, request: OpenLaunch) -> Opened:
         assert self._worker
-        if self._snapshotting:
-            self._worker.receive(self._snapshotting)
-            self._snapshotting = None
+        self._finish_snapshots()
+        if not (request.launch.call_digest in self._copied and request.self_contained):
+            self._is_inside_script = True
         opened = self._worker.receive(request)
         if opened.no_room and self._has_run_script:  # A new process holds no snapshots or earlier runs.
             raise RunError(opened.refusal)
         return opened
+
+
+def _is_self_contained(workload: Workload | None) -> bool:
+    """Return whether a launch is known to touch no memory but that of its tensor arguments."""
+    return bool(workload and all(access.buffer for access in workload.accesses))
 
 
 class LocalGpu(Device):
@@ -223,7 +269,7 @@ class LocalGpu(Device):
         return time_us
 
     def release(self) -> None:
-        self._gpu_worker.release()
+        self._gpu_worker.release(self._launch)
 
     def close(self) -> None:
         self._gpu_worker.close()

@@ -221,8 +221,8 @@ class FindPruned(Request[list[bool]]):
 
 
 @dataclass(frozen=True)
-class TakeSnapshots(Request[None]):
-    """Run the launches' scripts once, and copy as many of the launches as memory allows."""
+class TakeSnapshots(Request[list[str]]):
+    """Run the launches' scripts once, and copy as many launches as fit. The reply has their call digests."""
 
     launches: Sequence[Launch]
 
@@ -250,6 +250,13 @@ class OpenLaunch(Request[Opened]):
     """The narrow types that the kernel computes in, which set the tolerance."""
     self_contained: bool
     """Whether the kernel touches only its arguments, so that a snapshot can stand for the launch."""
+
+
+@dataclass(frozen=True)
+class ReleaseCopy(Request[None]):
+    """Close one launch that was opened from its snapshot, and free its memory."""
+
+    call_digest: str
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ class GpuWorkerRole(Role):
         return {
             requests.TakeSnapshots: self.take_snapshots,
             requests.OpenLaunch: self.open_launch,
+            requests.ReleaseCopy: self.release_copy,
             requests.ReleaseLaunches: self.release,
             requests.MeasureConfig: self.measure,
             requests.ConfirmConfig: self.confirm,
@@ -59,10 +60,11 @@ class GpuWorkerRole(Role):
             requests.CompareConfigs: self.compare,
         }
 
-    def take_snapshots(self, request: requests.TakeSnapshots) -> None:
+    def take_snapshots(self, request: requests.TakeSnapshots) -> list[str]:
         run_ranks_here(on_gpu=True)
         self._snapshots = take_snapshots(request.launches)
         _forget_script()
+        return [call_digest for call_digest, snapshots in self._snapshots.items() if 0 in snapshots]
 
     def open_launch(self, request: OpenLaunch) -> Opened | None:
         """Open a launch from its snapshot, or else inside its script, which sends its reply from there.
@@ -81,11 +83,15 @@ class GpuWorkerRole(Role):
         _forget_script()
         return None
 
+    def release_copy(self, request: requests.ReleaseCopy) -> None:
+        self._runners.pop(request.call_digest, None)
+        self._other_data.pop(request.call_digest, None)
+        self._check_storages()
+
     def release(self, request: requests.ReleaseLaunches) -> None:
         self._runners.clear()
         self._other_data.clear()
-        if self._has_freed_storages:  # A snapshot, or a module that stays imported, may still hold them.
-            raise RunError("some of the script's tensors were freed, so a new process must take over.")
+        self._check_storages()
         if not self._inside_script:
             return
         if threading.current_thread() is not threading.main_thread():
@@ -106,6 +112,10 @@ class GpuWorkerRole(Role):
     def compare(self, request: requests.CompareConfigs) -> list[list[Measurement]]:
         rounds = self._runners[request.call_digest].compare(request.configs, request.method)
         return self._other_data[request.call_digest].averaged(rounds, request.configs, request.method)
+
+    def _check_storages(self) -> None:
+        if self._has_freed_storages:  # A snapshot, or a module that stays imported, may still hold them.
+            raise RunError("some of the script's tensors were freed, so a new process must take over.")
 
     def _snapshot_of(self, request: OpenLaunch, rank: int) -> LiveCall | None:
         """Return the copy of a launch's call with one of its kinds of data, if one can stand for the call."""

@@ -35,7 +35,7 @@ def with_unseen_binaries(
         builds = compiler.build_until(launch, [dict(config) for config, _ in unseen], deadline)
         for config, vector_widths in unseen:
             if config not in builds:
-                compiler.abandon([config])
+                compiler.abandon(launch, [config])
             elif built_facts := builds[config].facts:
                 all_facts[config, vector_widths] = built_facts
     return all_facts

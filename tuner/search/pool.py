@@ -223,7 +223,7 @@ class CandidatePool(PoolView):
 
     def abandon(self, candidates: Iterable[Candidate]) -> None:
         """Stop the background compiles of some candidates. How long those ran still counts in `compile_s`."""
-        self.compiler.abandon({config_key(candidate.config) for candidate in candidates})
+        self.compiler.abandon(self.launch, {config_key(candidate.config) for candidate in candidates})
 
     # Whether a candidate may win.
 

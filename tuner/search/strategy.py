@@ -35,7 +35,7 @@ class Strategy:
     """After this long without a measurement, a compile must promise e times as much. That keeps growing."""
 
     @staticmethod
-    def live(patience: float, budget: int, cores: int) -> "Strategy":
+    def live(patience: float, budget: int, cores: float) -> "Strategy":
         """Return the strategy of a live search. `patience` is 1 for a launch that is alone in its script.
 
         With that patience, a budget of 50 and 12 cores or more, `patience_s` is 5.

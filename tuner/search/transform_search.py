@@ -151,7 +151,7 @@ class TransformSearch:
             self._plan.deadline, time.monotonic() + max(MIN_ROUND_S, self._plan.round_s)
         )
         self._pool.compile(candidates)
-        self._pool.compiler.abandon()
+        self._pool.compiler.abandon(self._pool.launch)
         for candidate in _promising(candidates, plain):
             if candidate.build and candidate.build.digest not in self._binaries:
                 self._binaries.add(candidate.build.digest)

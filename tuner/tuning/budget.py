@@ -1,7 +1,7 @@
 """Divides a run's measurements and its time among its jobs, and keeps the accounts.
 
 A job is a launch to tune, and a family is the launches of one kernel that differ only in their sizes. Jobs
-take their turns one after another, and three limits apply to a turn:
+take their turns in order, and three limits apply to a turn:
 - `--budget` caps each job. A family with too many shapes to tune is sampled: a few jobs stand for all, and
 share one such budget.
 - `--total-budget` caps all jobs together. Each gets a share by the time that tuning it could save,

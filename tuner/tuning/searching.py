@@ -27,11 +27,12 @@ from tuner.search.transform_search import TransformPlan, TransformSearch, predic
 from tuner.search.warm_start import WarmStart
 from tuner.space.space import Space, listed_configs
 from tuner.tuning.budget import Allowance, RunBudget
-from tuner.tuning.context import RunContext
+from tuner.tuning.context import Observer, RunContext
 from tuner.tuning.job import Job, TunedJob
 from tuner.tuning.launch_space import space_of
 from tuner.tuning.launch_store import LaunchStore
 from tuner.tuning.program.worth import can_follow, least_gain
+from tuner.tuning.side_by_side import independent_queues, take_side_by_side, turns_at_once
 from tuner.tuning.transforming import transform_plan
 from tuner.tuning.winner_choice import WinnerChoice
 
@@ -48,24 +49,43 @@ def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> 
     queue = sorted(
         jobs, key=lambda job: (job.launch.details.wraps_kernels, bool(job.skipped_because), -job.saving_us)
     )
+    turns = _Turns(context, budget)
+    context.observer.planned(len(jobs))
     batch_size = SPACES_AT_ONCE
     if context.deadline == math.inf:
         batch_size = max(batch_size, 2 * context.capture.compiler.workers)
-    tuned: dict[Job, TunedJob] = {}
-    searched: list[Job] = []
-    context.observer.planned(len(jobs))
     for position, job in enumerate(queue):
         if position % batch_size == 0 and time.monotonic() < budget.searches_deadline:
             _infer_spaces_ahead(queue[position : position + batch_size], context)
-        kernel_choices = _choices_of_inner_kernels(job, [tuned[other] for other in jobs if other in tuned])
-        follows = can_follow(job, searched)
-        plan = transform_plan(job.launch, list(tuned.values()), context, follows)
-        tuned[job] = take_turn(job, context, budget.begin_turn(job), kernel_choices, follows, plan)
-        if tuned[job].has_working_trial and not follows:
-            searched.append(job)
-        search = tuned[job].search
-        budget.end_turn(job, spent=search.spent if search else 0)
-    return [tuned[job] for job in jobs]
+        if position == 0 and (queues := independent_queues(queue, context)):
+            take_side_by_side(queues, turns.take_beside_others, context)
+        if job not in turns.results:
+            turns.take(job, context)
+    return [turns.results[job] for job in jobs]
+
+
+class _Turns:
+    """The results of the jobs that have had their turns, on which the later ones build."""
+
+    def __init__(self, context: RunContext, budget: RunBudget) -> None:
+        self.results: dict[Job, TunedJob] = {}
+        self._context = context
+        self._budget = budget
+        self._searched: list[Job] = []
+
+    def take(self, job: Job, context: RunContext) -> None:
+        earlier = list(self.results.values())
+        kernel_choices = _choices_of_inner_kernels(job, earlier)
+        follows = can_follow(job, self._searched)
+        plan = transform_plan(job.launch, earlier, context, follows)
+        tuned = take_turn(job, context, self._budget.begin_turn(job), kernel_choices, follows, plan)
+        self.results[job] = tuned
+        if tuned.has_working_trial and not follows:
+            self._searched.append(job)
+        self._budget.end_turn(job, spent=tuned.search.spent if tuned.search else 0)
+
+    def take_beside_others(self, job: Job, observer: Observer) -> None:
+        self.take(job, replace(self._context, observer=observer))
 
 
 def take_turn(
@@ -116,9 +136,8 @@ def _infer_spaces_ahead(jobs: Sequence[Job], context: RunContext) -> None:
 
 
 def _choices_of_inner_kernels(job: Job, tuned_jobs: Sequence[TunedJob]) -> list[WinnerChoice]:
-    inner_digests = job.launch.details.inner
-    inner_jobs = [tuned for tuned in tuned_jobs if tuned.launch.call_digest in inner_digests]
-    return [tuned.choice for tuned in inner_jobs if tuned.choice]
+    choices = {tuned.launch.call_digest: tuned.choice for tuned in tuned_jobs if tuned.choice}
+    return [choices[digest] for digest in dict.fromkeys(job.launch.details.inner) if digest in choices]
 
 
 def _open_device(job: Job, context: RunContext, replay: Replay | None) -> Device:
@@ -215,7 +234,10 @@ class _Turn:
         )
 
     def _live_strategy(self) -> Strategy:
-        cores = self.pool.compiler.workers
+        compiler = self.context.capture.compiler
+        cores: float = compiler.workers
+        if compiler.turns.shared:  # More than an equal share, since the other turns are not always compiling.
+            cores /= math.sqrt(turns_at_once(self.context))
         return Strategy.live(self.allowance.patience, self.allowance.measurements, cores)
 
     def _transform_search(self, search: Search, launch_store: LaunchStore) -> TransformSearch | None:

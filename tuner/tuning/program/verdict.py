@@ -52,7 +52,7 @@ def judge_in_program(
     if not context.profile:
         return None, tuple(rules)
     context.device_factory.close()  # The program may need all of the GPU's memory, and all the cores.
-    context.capture.compiler.abandon()
+    context.capture.compiler.abandon_all()
     judge = _Judge(context.profile, tuned_jobs, rules, context)
     result = judge.verdict()
     return result, tuple(rule for rule in rules if rule.kernel not in result.withdrawn)
