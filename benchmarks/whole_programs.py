@@ -116,8 +116,8 @@ class ProgramRuns:
             log = stack.enter_context((self._folder / "log").open("a"))
             ways = {stack.enter_context(self._start(way, log)): way for way in rounds * list(self._ways)}
             for process in ways:
-                _await_line(process, "ready")
-                os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})  # Cores differ in speed.
+                program_pid = int(_await_line(process, "ready"))  # Under `tuner exec`, it is a child.
+                os.sched_setaffinity(program_pid, {max(os.sched_getaffinity(0))})  # Cores differ in speed.
             turns_us = {process: [] for process in ways}
             order = list(ways)
             for _ in range(TURNS):

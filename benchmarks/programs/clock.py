@@ -15,7 +15,7 @@ def print_step_time(step, warm_up, timed):
     """
     _mean_us(step, warm_up)
     if "TAKE_TURNS" in os.environ:
-        print("ready", flush=True)
+        print("ready", os.getpid(), flush=True)
         for _ in sys.stdin:
             print(f"time_us={_mean_us(step, timed):.1f}", flush=True)
     else:

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from types import FunctionType
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from collectors.backends.triton.identity import identity_of
 from collectors.backends.triton.inductor import Generated
 from collectors.records.served import CallIdentity
 from collectors.records.sizes import rule_inputs
+from collectors.records.transformations import Transformed
 from tuner.winners.rule import Bounds
 from tuner.winners.tuned import Tuned
 
@@ -66,12 +68,12 @@ def triton_cases(gpu, device):
     tensors = [torch.empty(ELEMENTS, device=device) for _ in range(6)]
     halves = [tensor.half() for tensor in tensors]
 
-    def case(title, results, arguments, autotuned=False):
+    def case(title, results, arguments, autotuned=False, name=None):
         """`results` takes the tuned call's identity, and `arguments` an integer that is always new."""
         keywords = {} if autotuned else {"BLOCK": 64}
 
         def new_kernel():
-            kernel = kernel_named(title, scale_first)
+            kernel = kernel_named(name or title, scale_first)
             if not autotuned:
                 return kernel
             configs = [triton.Config({"BLOCK": block}) for block in (64, 128)]
@@ -100,6 +102,13 @@ def triton_cases(gpu, device):
     def winner(call):
         return Tuned((winner_for(call, TUNED_CONFIG, gpu),))
 
+    def transformed_winner(call):
+        grid = (ELEMENTS // TUNED_CONFIG["BLOCK"], 1, 1)
+        transformed = Transformed(
+            TUNED_CONFIG, {"persistent.tiles": 2}, time_us=0.5, measured=True, grid=grid
+        )
+        return Tuned((replace(winner_for(call, TUNED_CONFIG, gpu), transformed=transformed),))
+
     def rule(call):
         axes = {"rows": Bounds(1, 2**30)}
         return Tuned(rules=(rule_for(call, TUNED_CONFIG, gpu, axes=axes, free_integers=("step",)),))
@@ -122,6 +131,9 @@ def triton_cases(gpu, device):
     return [
         case("Triton, a kernel with no result", nothing, tuned_call),
         case("Triton, a winner", winner, tuned_call),
+        case(
+            "Triton, a winner that is transformed", transformed_winner, tuned_call, name=scale_first.__name__
+        ),
         case("Triton, a miss by its size", winner, other_size),
         case("Triton, a miss by its dtype", winner, other_dtype),
         case("Triton, a miss with a new step at each call", winner, new_step),

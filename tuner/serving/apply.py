@@ -66,10 +66,10 @@ def serve(tuned: Tuned, fallback: str, counters: CounterFile | None, importer: I
         )
 
     for serving in SERVING_MODULES:
-        serves_callers = bool(serving.callers and tuned.of_backend(serving.callers).results)
+        serves_callers = bool(serving.callers and tuned.of_backend(serving.callers).worth_serving.results)
         results = BackendResults(tuned.of_backend(serving.backend), counters, load_fallback, serves_callers)
         is_wanted = (
-            results.tuned.results
+            (results.tuned if counters is not None else results.tuned.worth_serving).results
             or serves_callers
             or (serving.serves_misses and (counters is not None or fallback != "script"))
         )

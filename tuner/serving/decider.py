@@ -56,8 +56,7 @@ class ResultsDecider:
         self._counters = counters
         self._decisions: dict[str, int] = defaultdict(int)
         self._screened_counters: dict[str, Counter] = {}
-        useful = Tuned(tuple(winner for winner in tuned.winners if winner.is_worth_serving), tuned.rules)
-        self._useful_kernels = {(result.kernel, result.kind) for result in useful.results}
+        self._useful_kernels = {(result.kernel, result.kind) for result in tuned.worth_serving.results}
 
     @property
     def has_results(self) -> bool:
@@ -65,9 +64,7 @@ class ResultsDecider:
 
     @property
     def marked_functions(self) -> list[MarkedFunction]:
-        return [
-            winner.marked for winner in self._tuned.winners if winner.marked and not winner.is_for_patch_only
-        ]
+        return self._tuned.marked_functions
 
     def concerns(self, kernel: str, kind: str) -> bool:
         return self._counters is not None or (kernel, kind) in self._useful_kernels

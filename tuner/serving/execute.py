@@ -39,7 +39,7 @@ def execute(
     tuned = servable_results(results, exact, optional=counting or fallback == "predicted")
     if notice := outdated_notice(tuned):
         print(notice, file=sys.stderr)
-    if not (tuned.results or counting or fallback == "predicted"):
+    if not (tuned.worth_serving.results or counting or fallback == "predicted"):
         return _run(_command(script, tuned), dict(os.environ)), []
     with tempfile.TemporaryDirectory() as folder:
         snapshot = Path(folder, "winners.json")
@@ -53,7 +53,7 @@ def _command(script: Script, tuned: Tuned) -> list[str]:
     """Return the command line. Python itself cannot compile a main script with marks, so we do."""
     if script.module:
         return [sys.executable, "-m", script.path, *script.arguments]
-    marked_files = {winner.marked.file_name for winner in tuned.winners if winner.marked}
+    marked_files = {function.file_name for function in tuned.marked_functions}
     if os.path.basename(script.path) in marked_files:
         return [sys.executable, str(STARTUP_FOLDER / "tuner_marked_main.py"), script.path, *script.arguments]
     return [sys.executable, script.path, *script.arguments]
@@ -89,5 +89,5 @@ def serve_snapshot(snapshot: str, fallback: str, counting: bool, importer: Impor
 
 def compile_main(snapshot: str, path: str) -> CodeType:
     """Compile a main script, with the marks of any of its functions that has a winner."""
-    mark_functions([winner.marked for winner in read_tuned(Path(snapshot)).winners if winner.marked])
+    mark_functions(read_tuned(Path(snapshot)).marked_functions)
     return marked_code(path) or compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)

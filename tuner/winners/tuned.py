@@ -10,6 +10,7 @@ from functools import cached_property
 
 from collectors.records.config import Config
 from collectors.records.launch_details import backend_of_kind
+from collectors.records.marks import MarkedFunction
 from collectors.records.served import CallIdentity, Served
 from tuner.winners.rule import Rule
 from tuner.winners.winner import CHECK_VERSION, Winner
@@ -49,6 +50,16 @@ class Tuned:
     @property
     def results(self) -> tuple[Winner | Rule, ...]:
         return (*self.winners, *self.rules)
+
+    @property
+    def worth_serving(self) -> "Tuned":
+        """The results that change what a program does. With none, it need not pay for any lookup."""
+        return Tuned(tuple(winner for winner in self.winners if winner.is_worth_serving), self.rules)
+
+    @property
+    def marked_functions(self) -> list[MarkedFunction]:
+        """The host functions that must be compiled anew, to ask for their winners."""
+        return [winner.marked for winner in self.worth_serving.winners if winner.marked]
 
     def where(self, wanted: Callable[[Winner | Rule], object]) -> "Tuned":
         """Return the results for which `wanted` is true."""

@@ -10,6 +10,7 @@ from collectors.disasm.amdgcn import read_amdgcn
 from collectors.disasm.cubin import read_cubin
 from collectors.records.config import Config
 from collectors.records.outcomes import Build, Status
+from collectors.records.transformations import is_transformed
 from collectors.runtime import triton_api
 from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.triton_api import CompiledKernel
@@ -31,7 +32,7 @@ def build_kernel(call: TritonCall, config: Config, gpu: GpuSpec) -> Build:
             compiled = triton_api.compile_kernel(launched.kernel, launched.arguments)
     except CandidateFailed as failure:
         return Build(failure.status, str(failure))
-    if not config:
+    if not config or is_transformed(config):  # Other parameters need another launcher.
         triton_api.build_launcher(compiled)
     with triton_api.detect_disk_faults():
         facts = _facts(compiled, gpu)

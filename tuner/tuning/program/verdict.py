@@ -18,6 +18,7 @@ from tuner.tuning.program.comparison import MAX_LOSS, MAX_RUNS, BeforeAndAfter
 from tuner.tuning.program.profile import ProgramProfile
 from tuner.tuning.program.steady_state import comparable_states
 from tuner.winners.rule import Rule
+from tuner.winners.tuned import Tuned
 
 REPEATS_S = 20.0
 """Runs are repeated for a steadier figure while they have taken less than this."""
@@ -158,9 +159,9 @@ class _Judge:
         return timeline
 
     def _served_run(self) -> Timeline:
-        marked = [
-            winner.marked for winner in self._winners if winner.marked and winner.kernel in self._served
-        ]
+        marked = (
+            Tuned(tuple(self._winners)).where(lambda winner: winner.kernel in self._served).marked_functions
+        )
         timeline = self._profile.program.watch(served=True, marked=marked)
         if timeline.failure and timeline.failure != self._profile.timeline.failure:
             self._plain_run()  # It raises if the script now fails by itself.
