@@ -25,9 +25,13 @@ class FixedIntegers(Pass):
 
     def opened(self, code: KernelCode, chosen: Config) -> KernelCode:
         knob = knob_of(FIXED)
-        assignments = [
-            f"    {name} = {knob}[{index}]" for index, name in enumerate(fixed_values(chosen[FIXED]))
-        ]
+        wide_names = wide_parameters(code)
+        assignments = []
+        for index, name in enumerate(fixed_values(chosen[FIXED])):
+            value = f"{knob}[{index}]"
+            if name in wide_names:
+                value = f"{code.tl}.cast({value}, {code.tl}.int64)"
+            assignments.append(f"    {name} = {value}")
         code = code.with_prelude([f"if {knob} is not None:", *assignments])
         return code.with_knob(knob, "None", code.kernel)
 
@@ -59,7 +63,10 @@ class DroppedMasks(Pass):
 
 
 class NarrowOffsets(Pass):
-    """Leaves out the casts to `tl.int64`. That keeps the result if every such integer fits in 32 bits."""
+    """Leaves out the casts to `tl.int64`, and narrows the parameters of that type.
+
+    That keeps the result if every such integer fits in 32 bits.
+    """
 
     fits_one_call = True
 
@@ -75,7 +82,11 @@ class NarrowOffsets(Pass):
         for function in functions:
             edits = [replacement(place.node, either_type) for place in types if place.function == function]
             code = code.edited(function, edits)
-        return code.with_knob(knob, "False", *functions)
+        if narrowing := [
+            f"    {name} = {code.tl}.cast({name}, {code.tl}.int32)" for name in wide_parameters(code)
+        ]:
+            code = code.with_prelude([f"if {knob}:", *narrowing])
+        return code.with_knob(knob, "False", code.kernel, *functions)
 
 
 def fixed_values(text: Setting) -> dict[str, int]:
@@ -91,6 +102,16 @@ def fixing(integers: dict[str, int]) -> Config:
 
 def mask_argument(access: ast.Call, subject: str) -> ast.expr | None:
     return argument_of(access, "mask", _MASK_POSITIONS[subject])
+
+
+def wide_parameters(code: KernelCode) -> list[str]:
+    """Return the kernel's parameters that are declared as `tl.int64`."""
+    parameters = code.definitions[code.kernel].args.args
+    return [
+        parameter.arg
+        for parameter in parameters
+        if parameter.annotation and ast.unparse(parameter.annotation) == f"{code.tl}.int64"
+    ]
 
 
 def wide_types(code: KernelCode) -> list[Place[ast.expr]]:

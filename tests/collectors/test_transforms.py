@@ -53,6 +53,28 @@ def test_on_a_gpu_every_move_keeps_the_bits(tuner, arguments, extra_moves, expec
     assert expected <= moves_run(tuner, arguments, extra_moves)
 
 
+WIDE = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def scramble(out, divisor: tl.int64, factor: tl.int64):
+    at = tl.arange(0, 64)
+    tl.store(out + at, (at * factor // divisor).to(tl.float32))
+
+scramble[(1,)](torch.empty(64, device="cuda"), 7, {factor})
+"""
+
+
+@pytest.mark.parametrize(("factor", "fits"), [(1000, True), (2**32 + 1, False)])
+def test_parameters_that_are_declared_wide_are_fixed_and_are_narrowed_if_all_fits(interpreted, factor, fits):
+    (interpreted.folder / "wide.py").write_text(WIDE.format(factor=factor))
+    interpreted.environment["EXTRA_MOVES"] = "[]"
+    done = interpreted.python(interpreted.script("every_move"), "wide.py")
+    assert done.returncode == 0, done.stderr
+    assert f"divisor=7,factor={factor}" in done.stdout
+    assert ("offsets.int32" in done.stdout) == fits
+
+
 def test_an_integer_that_is_mere_data_is_never_fixed(offered):
     assert offered("row_sums", 7)["integers.fixed"] == "width=64"
 

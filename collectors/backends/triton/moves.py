@@ -63,11 +63,12 @@ def _can_be_written(move: Config, facts: KernelFacts) -> bool:
 
 
 def _fixed_integers(facts: KernelFacts, free_integers: Collection[str]) -> Config:
-    """Fix the arguments that are 32-bit integers, which is the type that Triton gives a literal."""
+    """Fix the arguments that are 32-bit integers, as a literal is, or that are declared to be wider."""
     integers = {}
+    wide_names = sizes.wide_parameters(facts.code)
     for name, parameter in facts.parameters.items():
         value = facts.call.arguments[name]
-        is_plain = type(value) is int and parameter.type.element == "i32"
+        is_plain = type(value) is int and (parameter.type.element == "i32" or name in wide_names)
         if is_plain and parameter.users and name not in free_integers:
             integers[name] = value
     return sizes.fixing(integers) if integers else {}
@@ -86,13 +87,14 @@ def _dropped_masks(facts: KernelFacts) -> Config:
 
 def _narrow_offsets(facts: KernelFacts) -> Config:
     results = [result for operation in facts.flow.operations for result in operation.results]
-    wide = [value for value in results if is_integer(value) and value.type.bits == 64]
+    wide = [
+        value
+        for value in [*facts.parameters.values(), *results]
+        if is_integer(value) and value.type.bits == 64
+    ]
     all_fit = all(facts.ranges[value].is_within(INT32) for value in wide)
-    return (
-        {sizes.NARROW: True}
-        if facts.knows_its_ids and wide and all_fit and sizes.wide_types(facts.code)
-        else {}
-    )
+    can_narrow = sizes.wide_types(facts.code) or sizes.wide_parameters(facts.code)
+    return {sizes.NARROW: True} if facts.knows_its_ids and wide and all_fit and can_narrow else {}
 
 
 # Loops.
