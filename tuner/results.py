@@ -312,13 +312,18 @@ class RunResult(Tabular):
         """The baseline's time or energy over the best's, in total over all calls of the tuned kernels."""
         baseline_costs = []
         best_costs = []
-        for kernel in self.kernels:
-            if kernel.inside:  # Its time is already counted.
-                continue
+        for kernel in self._counted_once():
             if kernel.baseline and kernel.baseline.cost and kernel.least_cost:
                 baseline_costs.append(kernel.calls * kernel.baseline.cost)
                 best_costs.append(kernel.calls * kernel.least_cost)
         return sum(baseline_costs) / sum(best_costs) if best_costs else None
+
+    def _counted_once(self) -> list[KernelResult]:
+        """Return the launches with no time twice. A host function stands for its kernels only if it gains."""
+        hosts = {kernel.inside for kernel in self.kernels}
+        gaining = {kernel.name for kernel in self.kernels if kernel.name in hosts and (kernel.gain or 1) > 1}
+        idle = hosts - gaining
+        return [kernel for kernel in self.kernels if kernel.name not in idle and kernel.inside not in gaining]
 
     def _table(self) -> Table:
         rows = []

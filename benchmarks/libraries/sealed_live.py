@@ -21,10 +21,19 @@ def totals_us(run):
     """Return an operation's time with the library's own choices, and with the stored winners."""
     servable = [winner for winner in run["winners"] if not winner["is_for_patch_only"]]
     stored = {(winner["kernel"], winner["signature"]) for winner in servable}
+    hosts = {kernel["inside"] for kernel in run["kernels"]}
+    served_hosts = hosts & {
+        winner["kernel"] for winner in servable if winner["time_us"] != winner["baseline_us"]
+    }
     library_us = 0.0
     served_us = 0.0
     for kernel in run["kernels"]:
-        if not kernel["baseline"] or kernel["inside"]:  # One inside a host function is counted with that.
+        # A host function stands for its kernels if it is served.
+        if (
+            not kernel["baseline"]
+            or kernel["inside"] in served_hosts
+            or kernel["name"] in hosts - served_hosts
+        ):
             continue
         is_stored = (kernel["name"], kernel["signature"]) in stored
         served = (kernel["transformed"] or kernel["best"]) if is_stored else kernel["baseline"]

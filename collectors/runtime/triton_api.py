@@ -201,6 +201,13 @@ def matrix_descriptor(tensor: Any, shape: tuple[int, int], block: tuple[int, int
     return tensor_descriptor.TensorDescriptor(tensor, list(shape), [shape[1], 1], list(block))
 
 
+def rebased(descriptor: Any, tensor: Any) -> Any:
+    """Return a descriptor's copy over a tensor that is like its own. This skips Triton's slow checks."""
+    duplicate = object.__new__(type(descriptor))
+    vars(duplicate).update(vars(descriptor), base=tensor)
+    return duplicate
+
+
 def named_arguments(
     wrapper: KernelInterface, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:

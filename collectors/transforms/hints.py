@@ -1,4 +1,4 @@
-"""Passes that give a loop, a load or a store one of the keywords with which Triton takes a hint."""
+"""The pass that gives a loop one of the keywords with which Triton takes a hint."""
 
 import ast
 
@@ -9,7 +9,6 @@ from collectors.transforms.kernel_code import KernelCode, Place, argument_of
 from collectors.transforms.knobs import Pass, knob_of, parts_of
 
 LOOP_DEFAULTS = {"num_stages": None, "loop_unroll_factor": None, "flatten": False, "warp_specialize": False}
-ACCESS_DEFAULTS = {"eviction_policy": "", "cache_modifier": ""}
 
 
 class LoopHints(Pass):
@@ -28,22 +27,6 @@ class LoopHints(Pass):
             loop = loops_of(code)[index]
             code = code.edited(loop.function, [replacement(range_of(loop).node.func, f"{code.tl}.range")])
             code = _with_keyword(code, range_of(loops_of(code)[index]), name, LOOP_DEFAULTS[option])
-        return code
-
-
-class CacheHints(Pass):
-    """Says how a load or a store is to use the caches.
-
-    No eviction policy changes a value. Nor do the modifiers that are tried, which only bypass a cache.
-    """
-
-    def handles(self, subject: str, option: str) -> bool:
-        return subject in ("load", "store") and option in ACCESS_DEFAULTS
-
-    def opened(self, code: KernelCode, chosen: Config) -> KernelCode:
-        for name in chosen:
-            subject, index, option = parts_of(name)
-            code = _with_keyword(code, code.calls_of(subject)[index], name, ACCESS_DEFAULTS[option])
         return code
 
 
@@ -76,6 +59,6 @@ def _with_keyword(
         default_code = code.text_of(call.function, given)
         edit = replacement(given, knob)
     else:
-        default_code = '""' if default == "" else repr(default)
+        default_code = repr(default)
         edit = keywords_added(code.texts[call.function], call.node, {option: knob})
     return code.edited(call.function, [edit]).with_knob(knob, default_code, call.function)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from collectors.records.config import Config
 from collectors.source.edits import Unpatchable
 from collectors.transforms.descriptors import Descriptors
-from collectors.transforms.hints import CacheHints, LoopHints
+from collectors.transforms.hints import LoopHints
 from collectors.transforms.kernel_code import KernelCode
 from collectors.transforms.knobs import KnobSettings, Pass, parts_of
 from collectors.transforms.programs import PersistentPrograms, ProgramOrder
@@ -13,7 +13,6 @@ from collectors.transforms.sizes import DroppedMasks, FixedIntegers, NarrowOffse
 
 PASSES = (
     LoopHints(),
-    CacheHints(),
     DroppedMasks(),
     NarrowOffsets(),
     Descriptors(),
@@ -56,11 +55,7 @@ def reorder_accesses(transformations: Config) -> bool:
 
 def hints_among(transformations: Config) -> Config:
     """Return the transformations whose knobs take their values as they are, whatever the call."""
-    hints = [
-        chosen
-        for transform, chosen in _by_pass(transformations)
-        if isinstance(transform, LoopHints | CacheHints)
-    ]
+    hints = [chosen for transform, chosen in _by_pass(transformations) if isinstance(transform, LoopHints)]
     return {name: value for chosen in hints for name, value in chosen.items()}
 
 

@@ -223,3 +223,23 @@ def test_optimize_starts_from_the_hints_that_a_run_found(transforming):
     assert (hinted["stage"], "hints" in hinted["plan"]) == ("measured", True)
     stored = "".join(path.read_text() for path in transforming.folder.glob(".tuner/*/row_sums-*/*.json"))
     assert re.search(r"LOOP1_LOOP_UNROLL_FACTOR: tl.constexpr = \d", stored)
+
+
+def test_the_constants_leave_some_of_a_small_budget_to_the_transformations(transforming):
+    [kernel] = transforming.kernels("script.py", "--budget", 5, "--", "row_sums", 6)
+    assert len(kernel["trials"]) <= 3
+    assert kernel["measurements"] == 5
+
+
+def test_fixed_integers_are_tried_nearby_though_they_gain_nothing_on_the_best(transforming):
+    transforming.environment["FASTER_WITH"] = ""
+    [kernel] = transforming.kernels("script.py", "--space", "BLOCK=16,32", "--", "row_sums", 6)
+    fixed = [trial["config"] for trial in kernel["transformed_trials"] if "@integers.fixed" in trial["config"]]
+    assert {config["BLOCK"] for config in fixed} == {16, 32}
+
+
+def test_a_launch_that_is_briefer_than_its_host_code_gets_no_descriptors(transforming):
+    transforming.environment |= {"FASTER_WITH": " ".join(DESCRIPTOR_KNOBS), "HOST_US": "1000"}
+    [kernel] = transforming.kernels("script.py", "--space", "num_warps=4", "--", "product", 64)
+    assert kernel["transformed_trials"]
+    assert not any("@load1.descriptor" in trial["config"] for trial in kernel["transformed_trials"])

@@ -179,6 +179,10 @@ class Search:
         built = [ScoredCandidate(candidate) for candidate in candidates if candidate.build]
         self._measure_batch(built, _LISTED_REASON)
 
+    def raise_budget(self, measurements: int) -> None:
+        """Allow more measurements than the last `run` had, for the stages that follow it."""
+        self._budget.limit += measurements
+
     def charge(self, point: Hashable) -> None:
         """Count against the budget a measurement that is no trial of this search."""
         self._budget.charge(point)

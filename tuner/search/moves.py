@@ -19,14 +19,15 @@ _CHOSEN_TOGETHER = ("order", "persistent")
 class Moves:
     """The moves of one launch. `varying` are the integer arguments that differ among its family's calls."""
 
-    def __init__(self, pool: CandidatePool, varying: Collection[str]) -> None:
+    def __init__(self, pool: CandidatePool, varying: Collection[str], with_descriptors: bool) -> None:
         self._pool = pool
         self._varying = varying
+        self._with_descriptors = with_descriptors
 
     def of(self, configs: Sequence[Config]) -> list[list[Config]]:
         """Return the moves that each configuration allows."""
         offers = self._pool.compiler.moves(self._pool.launch, configs)
-        return [list(filter(None, map(self._without_varying, moves))) for moves in offers]
+        return [list(filter(None, map(self._permitted_part, moves))) for moves in offers]
 
     def carried_to(self, configs: Sequence[Config], transformations: Config) -> list[Config]:
         """Return a variant of each configuration, with those of some transformations that it allows.
@@ -46,7 +47,9 @@ class Moves:
                 variants.append(joined(config, carried))
         return variants
 
-    def _without_varying(self, move: Config) -> Config:
+    def _permitted_part(self, move: Config) -> Config:
+        if kind_of(move) == "descriptor" and not self._with_descriptors:
+            return {}
         if FIXED not in move:
             return move
         steady = {
@@ -65,6 +68,12 @@ def accumulated(variants: Iterable[Config]) -> list[Config]:
             together = {**together, **move}
             combined.append(joined(config, together))
     return combined[1:]
+
+
+def kind_of(move: Config) -> str:
+    """Return a word, such as `num_stages` or `order`, that a move shares with those that differ in degree."""
+    subject, _, option = parts_of(next(iter(move)))
+    return subject if subject in _CHOSEN_TOGETHER else option
 
 
 def _excludes(chosen: Config, move: Config) -> bool:

@@ -2,17 +2,20 @@
 
 A variant is a configuration joined with transformations. All the variants of a round are compiled side by
 side, forecast again from their binaries, and measured in the order of those forecasts. The rounds are:
-1. each move by itself, on the best configuration;
-2. the moves that helped, together;
-3. the best variant's transformations on the nearby configurations, since a pipeline may want other tiles.
+1. each move by itself on the best configuration, and fixed integers on the nearby configurations too, since
+   wider loads and cheaper divisions often favour other tiles;
+2. for as long as a round gains, the fastest variant with one more move, with all the moves that helped, and
+   on the configurations near its own.
 
 The fastest variants then need the evidence and the checks of any finalist, and must beat the best
 configuration beyond noise. So a transformation never makes a result slower. With no GPU, forecasts decide.
 """
 
+import itertools
 import math
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,11 +23,12 @@ from collectors.compile.compiler import EvidenceQuestion
 from collectors.records.config import Config, config_key
 from collectors.records.outcomes import Measurement, Status
 from collectors.records.transformations import Transformed, joined, split
+from collectors.transforms.sizes import FIXED
 from perfmodel.equivalence.evidence import Evidence, Verdict
 from tuner.results import Choice, Trial
 from tuner.search.final_selection import beats
 from tuner.search.loop import Search
-from tuner.search.moves import Moves, accumulated
+from tuner.search.moves import Moves, accumulated, kind_of
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import is_safe_pick
 from tuner.space.space import SHORT_LIST, distinct, tiling_of
@@ -36,11 +40,17 @@ MIN_FORECAST_GAIN = 1.05
 """With no GPU, a variant is picked only if it is forecast to be this many times as fast."""
 MAX_FORECAST_LOSS = 1.5
 """A variant whose forecast is this many times the best configuration's is not tried."""
-MAX_SINGLES = 16
-SINGLES_SHARE = 0.6
-"""The first round takes at most this share of the budget that is left."""
-MAX_NEARBY = 8
-MIN_GAIN_TO_LOOK_NEARBY = 1.03
+MAX_SINGLES = 14
+SINGLES_SHARE = 0.5
+"""The single moves take at most this share of the budget that is left."""
+MAX_NEARBY = 6
+MAX_ADDITIONS = 5
+"""A round tries at most so many nearby configurations, and so many further moves."""
+MIN_GAIN_TO_ADD = 0.97
+"""A move that is slower than this by itself is not added to others."""
+MIN_ROUND_GAIN = 1.02
+MAX_CLIMBS = 4
+"""A round that gains that much is followed by another, up to this many times."""
 FINALISTS = 2
 MIN_ROUND_S = 3.0
 FORECAST_COMPILES = 4
@@ -56,6 +66,8 @@ class TransformPlan:
     remembered: Sequence[Transformed] = ()
     """The results at the family's other shapes."""
     only_remembered: bool = False
+    min_descriptor_us: float = 0.0
+    """A briefer launch gets no descriptors, since the host would lose more in making them."""
     round_s: float = math.inf
     """How long one round waits for the compiler."""
     deadline: float = math.inf
@@ -73,10 +85,14 @@ class TransformSearch:
         self._saved = {config_key(trial.config): trial for trial in saved}
         self._on_trial = on_trial
         self._pool = search.pool.emptied()
-        self._moves = Moves(self._pool, plan.varying)
         self._tried: dict[Candidate, Trial] = {}
         self._binaries: set[str] = set()
         """The digests of the binaries that have been measured."""
+
+    @property
+    def has_moves(self) -> bool:
+        """Whether the kernel can be transformed at all, in the script's own configuration."""
+        return any(self._pool.compiler.moves(self._pool.launch, [{}]))
 
     @property
     def trials(self) -> list[Trial]:
@@ -89,35 +105,79 @@ class TransformSearch:
         [plain] = self._pool.add([best.config])
         self._pool.compile([plain])
         self._binaries = {plain.build.digest} if plain.build else set()
-        remembered = self._remembered(best.config)
+        moves = _moves_for(self._pool, self._plan, best.time_us)
+        remembered = self._remembered(best.config, moves)
         if self._plan.only_remembered:
-            self._round(remembered, plain, limit=len(remembered))
+            self._round(remembered, plain)
             return self._winner(best)
 
-        [moves] = self._moves.of([best.config])
-        singles = [joined(best.config, move) for move in moves]
-        limit = min(MAX_SINGLES, math.ceil(SINGLES_SHARE * self._search.budget_left))
-        self._round([*remembered, *singles], plain, limit + len(remembered))
-        helpful = [trial.config for trial in self._faster_than(best.time_us / MIN_GAIN)]
-        self._round(accumulated(variant for variant in helpful if variant in singles), plain, MAX_NEARBY)
-        for leader in self._faster_than(best.time_us / MIN_GAIN_TO_LOOK_NEARBY)[:1]:
-            self._round(self._nearby(leader.config), plain, MAX_NEARBY)
+        [offered] = moves.of([best.config])
+        self._round([*remembered, *self._first_variants(offered, plain)], plain)
+        to_beat_us = best.time_us
+        for _ in range(MAX_CLIMBS):
+            leaders = self._faster_than(to_beat_us / MIN_ROUND_GAIN)
+            if not (leaders and leaders[0].time_us and self._search.budget_left):
+                break
+            to_beat_us = leaders[0].time_us
+            config, transformations = split(leaders[0].config)
+            nearby = moves.carried_to(self._near(config), transformations)
+            extended = self._extended(leaders[0].config, offered, best, moves)
+            self._round(_in_turn(extended, self._best_forecast(nearby, plain)[:MAX_NEARBY]), plain)
         return self._winner(best)
 
     # Choosing variants.
 
-    def _remembered(self, best_config: Config) -> list[Config]:
+    def _remembered(self, best_config: Config, moves: Moves) -> list[Config]:
         """Return the other shapes' transformations, on their own configurations and on this shape's best."""
         variants = []
         for other in self._plan.remembered[-FINALISTS:]:
             own_config = {name: other.config.get(name, value) for name, value in best_config.items()}
             configs = self._allowed(distinct([own_config, best_config]))
-            variants += self._moves.carried_to(configs, other.transformations)
+            variants += moves.carried_to(configs, other.transformations)
         return distinct(variants)
 
-    def _nearby(self, variant: Config) -> list[Config]:
-        """Return a variant's transformations on the runners-up of the search, and on its own neighbours."""
-        config, transformations = split(variant)
+    def _first_variants(self, offered: Sequence[Config], plain: Candidate) -> list[Config]:
+        """Return single moves, with one of each kind ahead of any second, and then fixed integers nearby."""
+        singles = [joined(plain.config, move) for move in offered]
+        fixed = [
+            joined(config, move) for move in offered if FIXED in move for config in self._near(plain.config)
+        ]
+        self._pool.add([*singles, *fixed])  # They are analysed side by side.
+        by_kind = defaultdict(list)
+        for single in self._best_forecast(singles, plain):
+            by_kind[kind_of(split(single)[1])].append(single)
+        budget_left = self._search.budget_left
+        single_count = min(MAX_SINGLES, max(len(by_kind), math.ceil(SINGLES_SHARE * budget_left)))
+        nearby_count = min(MAX_NEARBY, math.floor((1 - SINGLES_SHARE) * budget_left / 2))
+        return [
+            *_in_turn(*by_kind.values())[:single_count],
+            *self._best_forecast(fixed, plain)[:nearby_count],
+        ]
+
+    def _extended(
+        self, leader: Config, offered: Sequence[Config], best: Choice, moves: Moves
+    ) -> list[Config]:
+        """Return a variant with all the moves that helped by themselves, and then with one more at a time."""
+        times_us = {config_key(trial.config): trial.time_us or math.inf for trial in self.trials}
+
+        def gain_of(move: Config) -> float:
+            assert best.time_us
+            return best.time_us / times_us.get(config_key(joined(best.config, move)), best.time_us)
+
+        config, _ = split(leader)
+        ranked = sorted(offered, key=gain_of, reverse=True)
+        helpful = [joined(config, move) for move in ranked if gain_of(move) >= MIN_GAIN]
+        wanted = accumulated([leader, *helpful])[-1:]
+        for move in ranked:
+            if gain_of(move) >= MIN_GAIN_TO_ADD:
+                wanted += accumulated([leader, joined(config, move)])
+        variants = [variant for each in wanted for variant in moves.carried_to([config], split(each)[1])]
+        return [variant for variant in distinct(variants) if config_key(variant) not in times_us][
+            :MAX_ADDITIONS
+        ]
+
+    def _near(self, config: Config) -> list[Config]:
+        """Return the runners-up of the search, and a configuration's own neighbours."""
         space = self._search.pool.space
         runners_up = [trial.config for trial in self._search.best()[: FINALISTS + 1]]
         neighbours = [
@@ -125,7 +185,12 @@ class TransformSearch:
             for neighbour in space.neighbours(config, SHORT_LIST)
             if all(neighbour[name] == config[name] for name in space.rare_defaults)
         ]
-        return self._moves.carried_to(self._allowed(distinct([*runners_up, *neighbours])), transformations)
+        return self._allowed([other for other in distinct([*runners_up, *neighbours]) if other != config])
+
+    def _best_forecast(self, variants: Sequence[Config], plain: Candidate) -> list[Config]:
+        """Return the untried variants that the model does not rule out, best first."""
+        untried = [candidate for candidate in self._pool.add(variants) if candidate not in self._tried]
+        return [candidate.config for candidate in _promising(untried, plain)]
 
     def _allowed(self, configs: Sequence[Config]) -> list[Config]:
         """Return the configurations against which nothing is known."""
@@ -140,13 +205,13 @@ class TransformSearch:
 
     # Measuring.
 
-    def _round(self, variants: Sequence[Config], plain: Candidate, limit: int) -> None:
-        """Compile the variants with the best forecasts, and measure up to `limit` distinct binaries."""
-        limit = min(limit, self._search.budget_left)
-        if not (variants and limit) or time.monotonic() > self._plan.deadline:
+    def _round(self, variants: Sequence[Config], plain: Candidate) -> None:
+        """Compile as many of the first variants as the budget allows, and measure their distinct binaries."""
+        if not (variants and self._search.budget_left) or time.monotonic() > self._plan.deadline:
             return
-        untried = [candidate for candidate in self._pool.add(variants) if candidate not in self._tried]
-        candidates = _promising(untried, plain)[:limit]
+        plausible = self._best_forecast(variants, plain)
+        chosen = [variant for variant in distinct(variants) if variant in plausible]
+        candidates = self._pool.add(chosen[: self._search.budget_left])
         self._pool.deadline = min(
             self._plan.deadline, time.monotonic() + max(MIN_ROUND_S, self._plan.round_s)
         )
@@ -235,7 +300,7 @@ def predict_transformed(pool: CandidatePool, best: Config, plan: TransformPlan) 
     [plain] = variants.add([best])
     variants.compile([plain])
     variants.deadline = plan.deadline
-    [moves] = Moves(variants, plan.varying).of([best])
+    [moves] = _moves_for(variants, plan, plain.cost).of([best])
     singles = _forecast_to_help(variants, [joined(best, move) for move in moves], plain)
     combined = _forecast_to_help(variants, accumulated(single.config for single in singles), plain)
     for candidate in sorted([*singles, *combined], key=lambda candidate: candidate.cost)[:FINALISTS]:
@@ -245,6 +310,15 @@ def predict_transformed(pool: CandidatePool, best: Config, plan: TransformPlan) 
         if not _is_refuted(candidate, candidate.evidence) and is_safe_pick(variants, candidate):
             return _transformed(variants, candidate, candidate.cost)
     return None
+
+
+def _moves_for(pool: CandidatePool, plan: TransformPlan, time_us: float) -> Moves:
+    return Moves(pool, plan.varying, with_descriptors=time_us >= plan.min_descriptor_us)
+
+
+def _in_turn(*queues: Sequence[Config]) -> list[Config]:
+    """Return the first of each queue, then the second of each, and so on."""
+    return [variant for row in itertools.zip_longest(*queues) for variant in row if variant]
 
 
 def _forecast_to_help(pool: CandidatePool, variants: Sequence[Config], plain: Candidate) -> list[Candidate]:

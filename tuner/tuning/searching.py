@@ -36,6 +36,8 @@ from tuner.tuning.side_by_side import independent_queues, take_side_by_side, tur
 from tuner.tuning.transforming import transform_plan
 from tuner.tuning.winner_choice import WinnerChoice
 
+TRANSFORMING_SHARE = 0.4
+"""The share of a budget that the search of the constants leaves for the transformations."""
 SPACES_AT_ONCE = 6
 """The spaces of this many jobs are inferred together, so that their waits for the compiler overlap.
 
@@ -197,7 +199,11 @@ class _Turn:
         try:
             time_left_s = allowance.deadline - time.monotonic()
             selecting_s = min(selection_time_s(self.pool, listed), time_left_s / 2)
-            search.run(listed, allowance.measurements - allowance.reserved, allowance.deadline - selecting_s)
+            budget = allowance.measurements - allowance.reserved
+            can_transform = choice.transform_search and choice.transform_search.has_moves
+            withheld = int(TRANSFORMING_SHARE * budget) if can_transform else 0
+            search.run(listed, budget - withheld, allowance.deadline - selecting_s)
+            search.raise_budget(withheld)
             choice.select()
         except Uncheckable as error:
             # A marked host function runs in our edited copy, so its failure need not be the script's.

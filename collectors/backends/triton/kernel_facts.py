@@ -22,8 +22,6 @@ from perfmodel.ir.syntax import Operation
 from perfmodel.program import Program
 from perfmodel.workload import Access
 
-MIN_DISTINCT_SHARE = 0.9
-"""A tile counts as read once if at least this share of neighbouring programs each have their own."""
 _ID_READS = ("tt.get_program_id", "tt.get_num_programs")
 
 
@@ -73,11 +71,6 @@ class KernelFacts:
         lines = self._lines_of(place)
         return [access for access in self.accesses if access.kind == "load" and access.line in lines]
 
-    def is_read_once(self, load: Place[ast.Call]) -> bool:
-        """Return whether a load's tiles are of no further use to its program, nor to its neighbours."""
-        accesses = self.accesses_at(load)
-        return bool(accesses) and all(map(self._is_read_once, accesses))
-
     @cached_property
     def programs_are_free(self) -> bool:
         """Whether the programs may run in any order, and only the kernel's own body reads their ids."""
@@ -106,13 +99,6 @@ class KernelFacts:
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
         return analyse(self.program).accesses
-
-    def _is_read_once(self, access: Access) -> bool:
-        neighbours = min(2 ** (len(access.tiles_by_window) - 1), self.program.grid[0] * self.program.grid[1])
-        is_private = access.tiles_by_window[-1] >= MIN_DISTINCT_SHARE * neighbours
-        later = self.accesses[self.accesses.index(access) + 1 :]
-        is_read_again = any(other.rereads and other.buffer == access.buffer for other in later)
-        return bool(access.shape) and is_private and access.repeats <= 1 and not is_read_again
 
     def _lines_of(self, place: Place[ast.Call]) -> set[str]:
         path = source_path(self.code.texts[place.function])

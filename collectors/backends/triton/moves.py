@@ -46,7 +46,6 @@ def find_moves(facts: KernelFacts, gpu: GpuSpec, free_integers: Collection[str])
         *_descriptor_moves(facts, gpu),
         *_order_moves(facts),
         *_persistent_moves(facts, gpu),
-        *_cache_moves(facts),
     ]
     return [move for move in moves if move and _can_be_written(move, facts)]
 
@@ -158,35 +157,6 @@ def _descriptor_moves(facts: KernelFacts, gpu: GpuSpec) -> Iterator[Config]:
 
 def _has_tma(gpu: GpuSpec) -> bool:
     return gpu.vendor == "nvidia" and capability(gpu) >= _TMA_CAPABILITY
-
-
-def _cache_moves(facts: KernelFacts) -> Iterator[Config]:
-    """Keep out of the caches what is read once.
-
-    `evict_last` is never tried: it outlasts the timer's flush.
-    """
-    read_once = [
-        (number, place.node)
-        for number, place in enumerate(facts.code.calls_of("load"), start=1)
-        if facts.is_read_once(place) and not any(keyword.arg == "volatile" for keyword in place.node.keywords)
-    ]
-    stores = [
-        (number, place.node)
-        for number, place in enumerate(facts.code.calls_of("store"), start=1)
-        if facts.operations_at(place, "tt.store")
-    ]
-    yield _cache_hints("load", read_once, "eviction_policy", "evict_first")
-    yield _cache_hints("load", read_once, "cache_modifier", ".cg")
-    yield _cache_hints("store", stores, "cache_modifier", ".cs")
-
-
-def _cache_hints(kind: str, calls: list[tuple[int, ast.Call]], option: str, value: str) -> Config:
-    """Give a hint to those of some numbered calls that have none of their author's."""
-    return {
-        f"{kind}{number}.{option}": value
-        for number, call in calls
-        if not any(keyword.arg in ("eviction_policy", "cache_modifier") for keyword in call.keywords)
-    }
 
 
 # Programs.

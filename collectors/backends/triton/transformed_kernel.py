@@ -2,7 +2,7 @@
 
 import __future__
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -47,17 +47,22 @@ class TransformedBinary:
             )
         )
         self._grid = transformed.grid
-        self._names = kernel.arg_names
-        self._knobs = tuple(_knobs_of(transformed.kernel, call, transformations)[0].values())
-        self._has_descriptors = any(isinstance(knob, DescriptorOf) for knob in self._knobs)
+        added_names = transformed.kernel.arg_names[len(kernel.arg_names) :]
+        knobs, _ = _knobs_of(transformed.kernel, call, transformations)
+        self._added_values = [transformed.arguments[name] for name in added_names]
+        self._described: list[tuple[int, int]] = []
+        """For each descriptor, its position among the added values, and its tensor's among the others."""
+        for position, knob in enumerate(knobs.values()):
+            if isinstance(knob, DescriptorOf):
+                self._described.append((position, kernel.arg_names.index(knob.argument)))
+                self._added_values[position].base = None  # It would keep the first call's tensor alive.
 
     def start(self, grid: Sequence[int], values: Args, device: int) -> None:
         """Launch with a value for each parameter of the script's kernel. `grid` must be the first call's."""
-        knobs: Iterable[object] = self._knobs
-        if self._has_descriptors:
-            arguments = dict(zip(self._names, values, strict=True))
-            knobs = [_value_of(knob, arguments) for knob in self._knobs]
-        self._binary.start(self._grid, (*values, *knobs), device)
+        added_values = self._added_values.copy()
+        for position, tensor_position in self._described:
+            added_values[position] = triton_api.rebased(added_values[position], values[tensor_position])
+        self._binary.start(self._grid, (*values, *added_values), device)
 
 
 def transformed_call(call: KernelCall, transformations: Config) -> KernelCall:
