@@ -53,12 +53,12 @@ def new_folder(parent, name):
     return folder
 
 
-def cold_run(script, arguments, folder):
+def cold_run(script, arguments, folder, flags=()):
     """Time a whole `tuner run --budget 50` from an empty compile cache. `folder` keeps its log and its JSON.
 
     Return the ended process, whose output is that JSON, and its seconds.
     """
-    command = tuner_command("run", "--budget", 50, "--json", script, "--", *arguments)
+    command = tuner_command("run", "--budget", 50, "--json", *flags, script, "--", *arguments)
     environment = with_compile_cache(folder / "cache")
     began = time.monotonic()
     with (folder / "log").open("w") as log:

@@ -1,22 +1,36 @@
 """Measures what transforming a kernel's code adds to the best that its constants give.
 
-Needs a GPU. Each script is tuned by `tuner run --budget 50`, from a cold compile cache. The run times its
-transformed kernel in turn with its best configuration, and their ratio is the gain. A kind of transformation
-is credited with what its best move gained by itself, on that configuration.
+Needs a GPU. Each script is tuned by `tuner run --budget 50`, from a cold compile cache. Its gain is that of
+all its served kernels over the script's choices, divided by the same figure without the transformations. A
+kind of transformation is credited with what its best move gained by itself, on the best configuration.
+
+The second figure comes from the same run, unless transforming may have changed the choice of constants. That
+is so if their search ran out of budget, or if a host function is tuned too. Then the script is tuned again
+with `--constants-only`.
+
+The default scripts did not steer the transformations: every third family of the corpus, and the operations of
+`scripts/unseen_operations.py`, which need liger-kernel, fla-core and flag_gems.
 """
 
-import json
 import re
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
+from benchmarks import SCRIPTS
 from benchmarks.command_line import new_parser
+from benchmarks.libraries.sealed_live import gain_of, run_of
 from benchmarks.processes import cold_run, new_folder, results_folder
+from benchmarks.scripts import unseen_operations
+from collectors.dataset.families import CORPUS
 from collectors.records.transformations import split
 from collectors.transforms.knobs import parts_of
+from tuner.results import Ending
 
 NOTABLE_GAIN = 1.03
+HELD_OUT_FAMILIES = """linear_bias_act tf32_gemm int4_gemm descriptor_gemm fused_moe cross_attention
+    paged_decode adam norm_backward router cumsum cache_scatter nchw_to_nhwc causal_conv1d nbody"""
+"""No transformed kernel of these is in the corpus's dataset."""
 
 
 def kinds_of(transformations):
@@ -40,33 +54,41 @@ def single_gains(kernel):
     return gains
 
 
-def gain_of(kernel):
-    transformed = kernel["transformed"]
-    return kernel["best"]["time_us"] / transformed["time_us"] if transformed else 1.0
+def tune(script, arguments, folder):
+    """Tune one script and print its row. Return the run's seconds, its launches and its gain."""
+    done, wall_s = cold_run(script, arguments, folder)
+    run = run_of(done)
+    kernels = [kernel for kernel in run["kernels"] if kernel["best"]]
+    plain_run = run | {"kernels": [kernel | {"transformed": None} for kernel in kernels]}
+    if any(kernel["ending"] == Ending.BUDGET or kernel["inside"] for kernel in kernels):
+        again, _ = cold_run(script, arguments, new_folder(folder, "constants"), flags=["--constants-only"])
+        plain_run = run_of(again)
+    gain = gain_of(run) / gain_of(plain_run)
+    winners = [kernel["transformed"] for kernel in kernels if kernel["transformed"]]
+    kinds = sorted({kind for winner in winners for kind in kinds_of(winner["transformations"])})
+    outcome = f"{len(kernels)} launches {gain_of(plain_run):.2f}x, and then {gain:.2f}x"
+    print(f"{folder.name:22}{wall_s:5.1f} s {outcome}", *kinds, flush=True)
+    return wall_s, kernels, gain
 
 
-def tune(script, folder):
-    """Tune one script, and print a row for each launch. Return the run's seconds, and the launches."""
-    done, wall_s = cold_run(script.resolve(), [], folder)
-    kernels = [] if done.returncode else json.loads(done.stdout)["kernels"]
-    kernels = [kernel for kernel in kernels if kernel["best"]]
-    for kernel in kernels:
-        kinds = sorted(kinds_of(kernel["transformed"]["transformations"])) if kernel["transformed"] else []
-        outcome = f"{kernel['best']['time_us']:8.1f} us {gain_of(kernel):.2f}x"
-        print(f"{kernel['name']:32}{wall_s:5.1f} s {outcome} {' '.join(kinds)}", flush=True)
-    if not kernels:
-        print(f"{script.stem}: not tuned", flush=True)
-    return wall_s, kernels
+def held_out_scripts():
+    """Return each default script with its arguments, by a name for it."""
+    scripts = {name: (CORPUS / f"{name}.py", []) for name in HELD_OUT_FAMILIES.split()}
+    return scripts | {name: (SCRIPTS / "unseen_operations.py", [name]) for name in unseen_operations.NAMES}
 
 
 def main():
     parser = new_parser(__doc__)
-    parser.add_argument("scripts", nargs="+", type=Path)
+    parser.add_argument("scripts", nargs="*", help="files, or the names of some of the default scripts")
     parser.add_argument("--keep", type=Path, help="a folder for each run's log and JSON")
     options = parser.parse_args()
+    held_out = held_out_scripts()
+    rows = []
     with results_folder(options.keep) as results:
-        rows = [tune(script, new_folder(results, script.stem)) for script in options.scripts]
-    kernels = [kernel for _, launches in rows for kernel in launches]
+        for name in options.scripts or held_out:
+            script, arguments = held_out.get(name, (Path(name).resolve(), []))
+            rows.append(tune(script, arguments, new_folder(results, Path(name).stem)))
+    kernels = [kernel for _, launches, _ in rows for kernel in launches]
     gains_by_kind = defaultdict(list)
     for kernel in kernels:
         for kind, gain in single_gains(kernel).items():
@@ -76,7 +98,7 @@ def main():
         print(
             f"{kind:28} tried on {len(gains):2}, gains 3% or more on {notable:2}, at most {max(gains):.2f}x"
         )
-    gain = geometric_mean(map(gain_of, kernels))
-    print(
-        f"{len(kernels)} launches: {gain:.3f}x, in a median of {median(wall_s for wall_s, _ in rows):.1f} s"
-    )
+    all_gains = [gain for _, _, gain in rows]
+    median_s = median(wall_s for wall_s, _, _ in rows)
+    print(f"{len(rows)} scripts: {geometric_mean(all_gains):.3f}x, and {min(all_gains):.3f}x at worst")
+    print(f"a run takes a median of {median_s:.1f} s")

@@ -42,12 +42,21 @@ def totals_us(run):
     return library_us, served_us
 
 
+def run_of(done):
+    return FAILED_RUN if done.returncode else json.loads(done.stdout)
+
+
+def gain_of(run):
+    library_us, served_us = totals_us(run)
+    return library_us / served_us if served_us else 1.0
+
+
 def tune(name, folder):
     """Tune one operation and print its row. Return the whole process's seconds, and the gain."""
     done, wall_s = cold_run(SCRIPTS / "sealed_operations.py", [name], folder)
-    run = FAILED_RUN if done.returncode else json.loads(done.stdout)
+    run = run_of(done)
     library_us, served_us = totals_us(run)
-    gain = library_us / served_us if served_us else 1.0
+    gain = gain_of(run)
     outcome = f"{library_us:8.1f} to {served_us:8.1f} us, {gain:.2f}x" if served_us else "not tuned"
     print(f"{name:20}{wall_s:5.1f} s {len(run['kernels']):2} launches {outcome}", flush=True)
     return wall_s, gain

@@ -71,8 +71,13 @@ class Compiler(ABC):
         """Return the inputs on which a GPU is to compare the tilings that the CPU cannot settle."""
         return Challenge()
 
-    def moves(self, launch: Launch, configs: Sequence[Config]) -> list[list[Config]]:
-        """Return, for each configuration, the sets of transformations that are worth trying on it."""
+    def moves(
+        self, launch: Launch, configs: Sequence[Config], ahead: Sequence[Config] = ()
+    ) -> list[list[Config]]:
+        """Return the sets of transformations worth trying on each configuration.
+
+        Spare cores start on `ahead`.
+        """
         return [[] for _ in configs]
 
     def pruned(self, launch: Launch, configs: Sequence[Config]) -> list[bool]:

@@ -112,8 +112,11 @@ class ParallelCompiler(Compiler):
         """Return what each launch risks with a tiling, whatever it is compared with."""
         return self._ask_each(FindHazards, pairs)
 
-    def moves(self, launch: Launch, configs: Sequence[Config]) -> list[list[Config]]:
-        return self._ask_each(FindMoves, [(launch, config) for config in configs])
+    def moves(
+        self, launch: Launch, configs: Sequence[Config], ahead: Sequence[Config] = ()
+    ) -> list[list[Config]]:
+        answers = self._ask(_jobs(FindMoves, [launch], configs), _jobs(FindMoves, [launch], ahead))
+        return [moves for [moves] in answers]
 
     def size_tests(self, launch: Launch, tilings: Sequence[Config]) -> list[SizeTests]:
         """Return the tests that the IR of each tiling makes of the launch's sizes."""

@@ -466,12 +466,17 @@ def ir_with_names(
 ) -> tuple[str, list[str]]:
     """Return a kernel's IR for some arguments, and the argument behind each of the IR's parameters."""
     text, values, _ = lower(kernel, arguments, as_run_time)
+    return text, names_behind(values)
+
+
+def names_behind(values: Sequence[tuple[str, Any]]) -> list[str]:
+    """Return the argument behind each of the IR's parameters, given the names and values from `lower`."""
     names = []
     for name, value in values:
         names.append(name)
         if isinstance(value, TensorDescriptor):  # Its shape and its strides follow it.
             names += [name] * (2 * len(value.shape))
-    return text, names
+    return names
 
 
 def _remaining(kinds: Any, values: Any) -> list[Any]:

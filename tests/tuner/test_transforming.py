@@ -234,7 +234,9 @@ def test_the_constants_leave_some_of_a_small_budget_to_the_transformations(trans
 def test_fixed_integers_are_tried_nearby_though_they_gain_nothing_on_the_best(transforming):
     transforming.environment["FASTER_WITH"] = ""
     [kernel] = transforming.kernels("script.py", "--space", "BLOCK=16,32", "--", "row_sums", 6)
-    fixed = [trial["config"] for trial in kernel["transformed_trials"] if "@integers.fixed" in trial["config"]]
+    fixed = [
+        trial["config"] for trial in kernel["transformed_trials"] if "@integers.fixed" in trial["config"]
+    ]
     assert {config["BLOCK"] for config in fixed} == {16, 32}
 
 

@@ -52,6 +52,7 @@ MIN_ROUND_GAIN = 1.02
 MAX_CLIMBS = 4
 """A round that gains that much is followed by another, up to this many times."""
 FINALISTS = 2
+LIKELY_WINNERS = 4
 MIN_ROUND_S = 3.0
 FORECAST_COMPILES = 4
 """With no GPU, this many variants of a round are compiled."""
@@ -90,13 +91,13 @@ class TransformSearch:
         """The digests of the binaries that have been measured."""
 
     @property
-    def has_moves(self) -> bool:
-        """Whether the kernel can be transformed at all, in the script's own configuration."""
-        return any(self._pool.compiler.moves(self._pool.launch, [{}]))
-
-    @property
     def trials(self) -> list[Trial]:
         return list(self._tried.values())
+
+    def prepare(self) -> None:
+        """Have spare cores find the moves of the likely winners, while the GPU checks those."""
+        leaders = [trial.config for trial in self._search.best()[:LIKELY_WINNERS]]
+        self._pool.compiler.moves(self._pool.launch, [], ahead=leaders)
 
     def run(self, best: Choice) -> Transformed | None:
         """Return a variant that beats the best configuration, if one is found."""
@@ -122,6 +123,7 @@ class TransformSearch:
             config, transformations = split(leaders[0].config)
             nearby = moves.carried_to(self._near(config), transformations)
             extended = self._extended(leaders[0].config, offered, best, moves)
+            self._analyse([*extended, *nearby])
             self._round(_in_turn(extended, self._best_forecast(nearby, plain)[:MAX_NEARBY]), plain)
         return self._winner(best)
 
@@ -142,7 +144,7 @@ class TransformSearch:
         fixed = [
             joined(config, move) for move in offered if FIXED in move for config in self._near(plain.config)
         ]
-        self._pool.add([*singles, *fixed])  # They are analysed side by side.
+        self._analyse([*singles, *fixed])
         by_kind = defaultdict(list)
         for single in self._best_forecast(singles, plain):
             by_kind[kind_of(split(single)[1])].append(single)
@@ -180,12 +182,24 @@ class TransformSearch:
         """Return the runners-up of the search, and a configuration's own neighbours."""
         space = self._search.pool.space
         runners_up = [trial.config for trial in self._search.best()[: FINALISTS + 1]]
+        kept_names = [*space.rare_defaults, *filter(self._has_only_failed, space.tiling_values)]
         neighbours = [
             neighbour
             for neighbour in space.neighbours(config, SHORT_LIST)
-            if all(neighbour[name] == config[name] for name in space.rare_defaults)
+            if all(neighbour[name] == config[name] for name in kept_names)
         ]
         return self._allowed([other for other in distinct([*runners_up, *neighbours]) if other != config])
+
+    def _has_only_failed(self, name: str) -> bool:
+        """Return whether a constant has been given other values than the script's, and never with success."""
+        own_value = self._pool.launch.constants.get(name)
+        changing = [trial for trial in self._search.trials if trial.config[name] != own_value]
+        return bool(changing) and not any(trial.cost for trial in changing)
+
+    def _analyse(self, variants: Sequence[Config]) -> None:
+        """Forecast variants side by side. Most will be measured, so spare cores start to compile them."""
+        self._pool.compiler.build_until(self._pool.launch, [], self._plan.deadline, ahead=variants)
+        self._pool.add(variants)
 
     def _best_forecast(self, variants: Sequence[Config], plain: Candidate) -> list[Config]:
         """Return the untried variants that the model does not rule out, best first."""
@@ -212,6 +226,7 @@ class TransformSearch:
         plausible = self._best_forecast(variants, plain)
         chosen = [variant for variant in distinct(variants) if variant in plausible]
         candidates = self._pool.add(chosen[: self._search.budget_left])
+        self._pool.abandon(set(self._pool.candidates) - set(candidates))
         self._pool.deadline = min(
             self._plan.deadline, time.monotonic() + max(MIN_ROUND_S, self._plan.round_s)
         )

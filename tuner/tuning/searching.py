@@ -200,8 +200,7 @@ class _Turn:
             time_left_s = allowance.deadline - time.monotonic()
             selecting_s = min(selection_time_s(self.pool, listed), time_left_s / 2)
             budget = allowance.measurements - allowance.reserved
-            can_transform = choice.transform_search and choice.transform_search.has_moves
-            withheld = int(TRANSFORMING_SHARE * budget) if can_transform else 0
+            withheld = int(TRANSFORMING_SHARE * budget) if self.plan else 0
             search.run(listed, budget - withheld, allowance.deadline - selecting_s)
             search.raise_budget(withheld)
             choice.select()

@@ -65,6 +65,8 @@ class WinnerChoice:
         """
         if self._leader_when_selected != self.search.best()[:1]:
             self._context.observer.stage("checking and re-timing the finalists")
+            if self.transform_search and self._leader_when_selected is None:
+                self.transform_search.prepare()
             launches = self._context.capture.launches
             list_deadline = -math.inf if self._context.request.replay else self._context.deadline
             selection = select_winner(self.search, self.listed, list_deadline)

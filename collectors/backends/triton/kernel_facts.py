@@ -29,7 +29,10 @@ class KernelFacts:
     """A call of a kernel as it is written, with its source, its IR and the bounds on its integers."""
 
     def __init__(
-        self, call: KernelCall, program_of: Callable[[KernelCall], Program], free_integers: Collection[str]
+        self,
+        call: KernelCall,
+        program_of: Callable[[KernelCall], tuple[Program, list[str]]],
+        free_integers: Collection[str],
     ) -> None:
         """Raises Unpatchable, IRError, or what Triton's front end raises."""
         code = code_of(call.kernel)
@@ -40,10 +43,9 @@ class KernelFacts:
         self.code = (with_ids_written_out(code) if self.knows_its_ids else code).with_accesses_apart()
         with foreign_code:
             self.call = replace(call, kernel=kernel_from(self.code, call.kernel))  # Its lines are the code's.
-        self.program = program_of(self.call)
+        self.program, names = program_of(self.call)
         self.kernel = parse(self.program.ir)
         self.flow = Dataflow(self.kernel)
-        _, names = triton_api.ir_with_names(self.call.kernel, self.call.arguments)
         self.parameters = dict(zip(names, self.kernel.body().arguments, strict=True))
         """The IR's parameter for each argument that has one."""
         free_positions = [position for position, name in enumerate(names) if name in free_integers]

@@ -77,7 +77,7 @@ class TritonRecording(KernelRecording):
 
     def program(self, config: Config) -> Program:
         """Return a configuration's IR with its arguments. Raises what the front end or the script raises."""
-        program = self._program_of(Launcher(self.call, config).kernel_call())
+        program, _ = self._program_of(Launcher(self.call, config).kernel_call())
         return replace(program, ir=with_original_lines(program.ir))
 
     def moves(self, config: Config, gpu: GpuSpec) -> list[Config]:
@@ -92,7 +92,8 @@ class TritonRecording(KernelRecording):
         except (CandidateFailed, IRError, Unpatchable):
             return []
 
-    def _program_of(self, call: KernelCall) -> Program:
+    def _program_of(self, call: KernelCall) -> tuple[Program, list[str]]:
+        """Return a call's program, and the argument behind each parameter of its IR."""
         arguments = call.arguments
         ir, parameters, layouts = triton_api.lower(call.kernel, arguments)
         buffers = {
@@ -109,7 +110,8 @@ class TritonRecording(KernelRecording):
                 values += [*value.shape, *value.strides]
             if not tensors:
                 values.append(value)
-        return Program(ir, call.grid, tuple(values), tuple(buffers.values()), layouts)
+        program = Program(ir, call.grid, tuple(values), tuple(buffers.values()), layouts)
+        return program, triton_api.names_behind(parameters)
 
     def analyse(self, tiling: Config) -> Analysis:
         try:

@@ -219,6 +219,8 @@ class SweepScheduler:
         # A user's script may branch on its kernels' results. The corpus does not, so it needs no GPU here.
         on_gpu = self._gpu_count > 0 and self._request.script is not None
         scripts = [*family.shapes, *family.ragged]
+        if self._request.transformed:  # A move is for one shape, and opening a shape takes seconds.
+            scripts = [family.shapes[(len(family.shapes) // 2 + self._request.seed) % len(family.shapes)]]
         capture = self._workers.capture_all(scripts, self._gpu, on_gpu, self._request.kernel)
         if not capture.launches:
             raise InputError(f"{family.name} launches no Triton kernel, so there is nothing to sweep.")
@@ -236,7 +238,7 @@ class SweepScheduler:
         """
         groups: dict[tuple[str, bool], list[Launch]] = {}
         for launch in capture.launches:
-            shares_configs = family.space and not self._request.transformed  # A move is for one shape.
+            shares_configs = family.space and not self._request.transformed
             group_name = launch.kernel if shares_configs else launch.call_digest
             is_ragged = launch.script in family.ragged
             groups.setdefault((group_name, is_ragged), []).append(launch)

@@ -52,9 +52,7 @@ class BeforeAndAfter:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether the host's varying speed may hide a gain, or make one up."""
-        if self.explained_speedup > self.clock_speedup + SMALL_GAIN:
-            return True
+        """Whether the program waits for its host, and either that or the winners may matter."""
         return self.after.is_host_bound and max(self.clock_speedup, self.explained_speedup) > 1 + SMALL_GAIN
 
     @property
