@@ -97,7 +97,10 @@ class RecordedPool(CandidatePool):
     def objection(self, candidate):
         return None
 
-    def abandon(self, *_):
+    def abandon_all(self):
+        pass
+
+    def abandon(self, candidates):
         pass
 
 

@@ -161,7 +161,7 @@ class Search:
         self.ending = self._step_until_ending()
         logger.debug("search ended after %d measurements: %s", self.spent, self.ending.reason)
         self._measure_remaining_listed()
-        self.pool.compiler.abandon(self.pool.launch)
+        self.pool.abandon_all()
         self.pool.deadline = math.inf
 
     def measure(self, candidates: Sequence[Candidate], reason: str) -> None:

@@ -225,6 +225,10 @@ class CandidatePool(PoolView):
         """Stop the background compiles of some candidates. How long those ran still counts in `compile_s`."""
         self.compiler.abandon(self.launch, {config_key(candidate.config) for candidate in candidates})
 
+    def abandon_all(self) -> None:
+        """Stop all that the compiler is doing for this launch."""
+        self.compiler.abandon(self.launch)
+
     # Whether a candidate may win.
 
     def vet(self, candidates: Sequence[Candidate], ahead: Sequence[Candidate] = ()) -> None:

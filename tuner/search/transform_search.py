@@ -11,11 +11,9 @@ The fastest variants then need the evidence and the checks of any finalist, and 
 configuration beyond noise. So a transformation never makes a result slower. With no GPU, forecasts decide.
 """
 
-import itertools
 import math
 import statistics
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,31 +21,18 @@ from collectors.compile.compiler import EvidenceQuestion
 from collectors.records.config import Config, config_key
 from collectors.records.outcomes import Measurement, Status
 from collectors.records.transformations import Transformed, joined, split
-from collectors.transforms.sizes import FIXED
 from perfmodel.equivalence.evidence import Evidence, Verdict
 from tuner.results import Choice, Trial
 from tuner.search.final_selection import beats
 from tuner.search.loop import Search
-from tuner.search.moves import Moves, accumulated, kind_of
+from tuner.search.moves import Moves, accumulated
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.prediction import is_safe_pick
-from tuner.space.space import SHORT_LIST, distinct, tiling_of
+from tuner.search.variants import MIN_GAIN, PROPOSER, VariantChooser, promising
+from tuner.space.space import distinct, tiling_of
 
-PROPOSER = "transformation"
-MIN_GAIN = 1.01
-"""A variant helps if it is this many times as fast as the best configuration."""
 MIN_FORECAST_GAIN = 1.05
 """With no GPU, a variant is picked only if it is forecast to be this many times as fast."""
-MAX_FORECAST_LOSS = 1.5
-"""A variant whose forecast is this many times the best configuration's is not tried."""
-MAX_SINGLES = 14
-SINGLES_SHARE = 0.5
-"""The single moves take at most this share of the budget that is left."""
-MAX_NEARBY = 6
-MAX_ADDITIONS = 5
-"""A round tries at most so many nearby configurations, and so many further moves."""
-MIN_GAIN_TO_ADD = 0.97
-"""A move that is slower than this by itself is not added to others."""
 MIN_ROUND_GAIN = 1.02
 MAX_CLIMBS = 4
 """A round that gains that much is followed by another, up to this many times."""
@@ -101,138 +86,47 @@ class TransformSearch:
 
     def run(self, best: Choice) -> Transformed | None:
         """Return a variant that beats the best configuration, if one is found."""
-        if not (best.time_us and self._search.budget_left):
+        if not (best.time_us and self._may_go_on):
             return None
         [plain] = self._pool.add([best.config])
         self._pool.compile([plain])
         self._binaries = {plain.build.digest} if plain.build else set()
         moves = _moves_for(self._pool, self._plan, best.time_us)
-        remembered = self._remembered(best.config, moves)
+        chooser = VariantChooser(self._search, self._pool, moves, plain)
+        remembered = chooser.remembered(self._plan.remembered)
         if self._plan.only_remembered:
             self._round(remembered, plain)
             return self._winner(best)
 
-        [offered] = moves.of([best.config])
-        self._round([*remembered, *self._first_variants(offered, plain)], plain)
+        self._round(distinct([*remembered, *chooser.first()]), plain)
         to_beat_us = best.time_us
         for _ in range(MAX_CLIMBS):
-            leaders = self._faster_than(to_beat_us / MIN_ROUND_GAIN)
-            if not (leaders and leaders[0].time_us and self._search.budget_left):
+            leader = next(iter(self._faster_than(to_beat_us / MIN_ROUND_GAIN)), None)
+            if not (leader and leader.time_us and self._may_go_on):
                 break
-            to_beat_us = leaders[0].time_us
-            config, transformations = split(leaders[0].config)
-            nearby = moves.carried_to(self._near(config), transformations)
-            extended = self._extended(leaders[0].config, offered, best, moves)
-            self._analyse([*extended, *nearby])
-            self._round(_in_turn(extended, self._best_forecast(nearby, plain)[:MAX_NEARBY]), plain)
+            to_beat_us = leader.time_us
+            gains = {
+                config_key(trial.config): best.time_us / (trial.time_us or math.inf) for trial in self.trials
+            }
+            self._round(chooser.around(leader.config, gains), plain)
         return self._winner(best)
-
-    # Choosing variants.
-
-    def _remembered(self, best_config: Config, moves: Moves) -> list[Config]:
-        """Return the other shapes' transformations, on their own configurations and on this shape's best."""
-        variants = []
-        for other in self._plan.remembered[-FINALISTS:]:
-            own_config = {name: other.config.get(name, value) for name, value in best_config.items()}
-            configs = self._allowed(distinct([own_config, best_config]))
-            variants += moves.carried_to(configs, other.transformations)
-        return distinct(variants)
-
-    def _first_variants(self, offered: Sequence[Config], plain: Candidate) -> list[Config]:
-        """Return single moves, with one of each kind ahead of any second, and then fixed integers nearby."""
-        singles = [joined(plain.config, move) for move in offered]
-        fixed = [
-            joined(config, move) for move in offered if FIXED in move for config in self._near(plain.config)
-        ]
-        self._analyse([*singles, *fixed])
-        by_kind = defaultdict(list)
-        for single in self._best_forecast(singles, plain):
-            by_kind[kind_of(split(single)[1])].append(single)
-        budget_left = self._search.budget_left
-        single_count = min(MAX_SINGLES, max(len(by_kind), math.ceil(SINGLES_SHARE * budget_left)))
-        nearby_count = min(MAX_NEARBY, math.floor((1 - SINGLES_SHARE) * budget_left / 2))
-        return [
-            *_in_turn(*by_kind.values())[:single_count],
-            *self._best_forecast(fixed, plain)[:nearby_count],
-        ]
-
-    def _extended(
-        self, leader: Config, offered: Sequence[Config], best: Choice, moves: Moves
-    ) -> list[Config]:
-        """Return a variant with all the moves that helped by themselves, and then with one more at a time."""
-        times_us = {config_key(trial.config): trial.time_us or math.inf for trial in self.trials}
-
-        def gain_of(move: Config) -> float:
-            assert best.time_us
-            return best.time_us / times_us.get(config_key(joined(best.config, move)), best.time_us)
-
-        config, _ = split(leader)
-        ranked = sorted(offered, key=gain_of, reverse=True)
-        helpful = [joined(config, move) for move in ranked if gain_of(move) >= MIN_GAIN]
-        wanted = accumulated([leader, *helpful])[-1:]
-        for move in ranked:
-            if gain_of(move) >= MIN_GAIN_TO_ADD:
-                wanted += accumulated([leader, joined(config, move)])
-        variants = [variant for each in wanted for variant in moves.carried_to([config], split(each)[1])]
-        return [variant for variant in distinct(variants) if config_key(variant) not in times_us][
-            :MAX_ADDITIONS
-        ]
-
-    def _near(self, config: Config) -> list[Config]:
-        """Return the runners-up of the search, and a configuration's own neighbours."""
-        space = self._search.pool.space
-        runners_up = [trial.config for trial in self._search.best()[: FINALISTS + 1]]
-        kept_names = [*space.rare_defaults, *filter(self._has_only_failed, space.tiling_values)]
-        neighbours = [
-            neighbour
-            for neighbour in space.neighbours(config, SHORT_LIST)
-            if all(neighbour[name] == config[name] for name in kept_names)
-        ]
-        return self._allowed([other for other in distinct([*runners_up, *neighbours]) if other != config])
-
-    def _has_only_failed(self, name: str) -> bool:
-        """Return whether a constant has been given other values than the script's, and never with success."""
-        own_value = self._pool.launch.constants.get(name)
-        changing = [trial for trial in self._search.trials if trial.config[name] != own_value]
-        return bool(changing) and not any(trial.cost for trial in changing)
-
-    def _analyse(self, variants: Sequence[Config]) -> None:
-        """Forecast variants side by side. Most will be measured, so spare cores start to compile them."""
-        self._pool.compiler.build_until(self._pool.launch, [], self._plan.deadline, ahead=variants)
-        self._pool.add(variants)
-
-    def _best_forecast(self, variants: Sequence[Config], plain: Candidate) -> list[Config]:
-        """Return the untried variants that the model does not rule out, best first."""
-        untried = [candidate for candidate in self._pool.add(variants) if candidate not in self._tried]
-        return [candidate.config for candidate in _promising(untried, plain)]
-
-    def _allowed(self, configs: Sequence[Config]) -> list[Config]:
-        """Return the configurations against which nothing is known."""
-        pool = self._search.pool
-        failed = [trial.config for trial in self._search.trials if not trial.cost]
-        return [
-            candidate.config
-            for candidate in pool.add([config for config in configs if pool.space.contains(config)], PROPOSER)
-            if not (candidate.pruned or candidate.footprint_mismatch or candidate.found_wrong)
-            and not (candidate.rejection or pool.objection(candidate) or candidate.config in failed)
-        ]
 
     # Measuring.
 
+    @property
+    def _may_go_on(self) -> bool:
+        return self._search.budget_left > 0 and time.monotonic() < self._plan.deadline
+
     def _round(self, variants: Sequence[Config], plain: Candidate) -> None:
         """Compile as many of the first variants as the budget allows, and measure their distinct binaries."""
-        if not (variants and self._search.budget_left) or time.monotonic() > self._plan.deadline:
-            return
-        plausible = self._best_forecast(variants, plain)
-        chosen = [variant for variant in distinct(variants) if variant in plausible]
-        candidates = self._pool.add(chosen[: self._search.budget_left])
+        candidates = self._pool.add(variants[: self._search.budget_left])
         self._pool.abandon(set(self._pool.candidates) - set(candidates))
         self._pool.deadline = min(
             self._plan.deadline, time.monotonic() + max(MIN_ROUND_S, self._plan.round_s)
         )
         self._pool.compile(candidates)
-        self._pool.compiler.abandon(self._pool.launch)
-        for candidate in _promising(candidates, plain):
+        self._pool.abandon_all()
+        for candidate in promising(candidates, plain):
             if candidate.build and candidate.build.digest not in self._binaries:
                 self._binaries.add(candidate.build.digest)
                 self._measure(candidate)
@@ -331,24 +225,12 @@ def _moves_for(pool: CandidatePool, plan: TransformPlan, time_us: float) -> Move
     return Moves(pool, plan.varying, with_descriptors=time_us >= plan.min_descriptor_us)
 
 
-def _in_turn(*queues: Sequence[Config]) -> list[Config]:
-    """Return the first of each queue, then the second of each, and so on."""
-    return [variant for row in itertools.zip_longest(*queues) for variant in row if variant]
-
-
 def _forecast_to_help(pool: CandidatePool, variants: Sequence[Config], plain: Candidate) -> list[Candidate]:
     """Compile the few variants with the best forecasts. Return those that then seem to help, best first."""
-    contenders = _promising(pool.offer(variants, "script"), plain)[:FORECAST_COMPILES]
+    contenders = promising(pool.offer(variants, "script"), plain)[:FORECAST_COMPILES]
     pool.compile(contenders)
-    compiled = [candidate for candidate in _promising(contenders, plain) if candidate.build]
+    compiled = [candidate for candidate in promising(contenders, plain) if candidate.build]
     return [candidate for candidate in compiled if candidate.cost * MIN_GAIN < plain.cost]
-
-
-def _promising(candidates: Sequence[Candidate], plain: Candidate) -> list[Candidate]:
-    """Return the variants that the compiler takes and that the model does not rule out, best first."""
-    accepted = [candidate for candidate in candidates if not candidate.rejection]
-    plausible = [candidate for candidate in accepted if not candidate.cost > MAX_FORECAST_LOSS * plain.cost]
-    return sorted(plausible, key=lambda candidate: candidate.cost)
 
 
 def _question(pool: CandidatePool, variant: Candidate) -> EvidenceQuestion:

@@ -58,7 +58,8 @@ def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> 
         batch_size = max(batch_size, 2 * context.capture.compiler.workers)
     for position, job in enumerate(queue):
         if position % batch_size == 0 and time.monotonic() < budget.searches_deadline:
-            _infer_spaces_ahead(queue[position : position + batch_size], context)
+            batch = queue[position : position + batch_size]
+            _infer_spaces_ahead([job for job in batch if job not in turns.results], context)
         if position == 0 and (queues := independent_queues(queue, context)):
             take_side_by_side(queues, turns.take_beside_others, context)
         if job not in turns.results:
