@@ -53,4 +53,4 @@ def test_the_benchmark_of_serving_serves_its_winners(tuner):
     """The benchmark itself fails if a kernel that has a result was never served."""
     done = tuner.python("-m", "benchmarks", "serving", "--rounds", 1, "--starts", 0)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count(", a winner") == 4
+    assert done.stdout.count(", a winner") == 5
