@@ -25,13 +25,10 @@ class FixedIntegers(Pass):
 
     def opened(self, code: KernelCode, chosen: Config) -> KernelCode:
         knob = knob_of(FIXED)
-        wide_names = wide_parameters(code)
-        assignments = []
-        for index, name in enumerate(fixed_values(chosen[FIXED])):
-            value = f"{knob}[{index}]"
-            if name in wide_names:
-                value = f"{code.tl}.cast({value}, {code.tl}.int64)"
-            assignments.append(f"    {name} = {value}")
+        assignments = [
+            f"    {name} = {code.tl}.cast({knob}[{index}], {name}.dtype)"
+            for index, name in enumerate(fixed_values(chosen[FIXED]))
+        ]
         code = code.with_prelude([f"if {knob} is not None:", *assignments])
         return code.with_knob(knob, "None", code.kernel)
 

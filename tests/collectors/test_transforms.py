@@ -75,6 +75,26 @@ def test_parameters_that_are_declared_wide_are_fixed_and_are_narrowed_if_all_fit
     assert ("offsets.int32" in done.stdout) == fits
 
 
+UNSIGNED = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def is_valid(ids, out, count: tl.uint32):
+    at = tl.arange(0, 64)
+    tl.store(out + at + count, tl.load(ids + at) < count)
+
+is_valid[(1,)](torch.arange(-8, 56, device="cuda", dtype=torch.int32), torch.zeros(256, device="cuda"), 40)
+"""
+
+
+def test_an_unsigned_parameter_stays_unsigned_when_it_is_fixed(capture, tmp_path):
+    (tmp_path / "unsigned.py").write_text(UNSIGNED)
+    captured = capture(tmp_path / "unsigned.py")
+    question = EvidenceQuestion(captured.launches[0], joined({}, {"integers.fixed": "count=40"}))
+    [evidence] = captured.compiler.evidence([question])
+    assert evidence.verdict == Verdict.SAME
+
+
 def test_an_integer_that_is_mere_data_is_never_fixed(offered):
     assert offered("row_sums", 7)["integers.fixed"] == "width=64"
 

@@ -245,3 +245,33 @@ def test_a_launch_that_is_briefer_than_its_host_code_gets_no_descriptors(transfo
     [kernel] = transforming.kernels("script.py", "--space", "num_warps=4", "--", "product", 64)
     assert kernel["transformed_trials"]
     assert not any("@load1.descriptor" in trial["config"] for trial in kernel["transformed_trials"])
+
+
+LOADED_LENGTH = """
+import sys, torch, triton, triton.language as tl
+
+@triton.jit
+def sum_rows(a, out, mode):
+    at = tl.arange(0, 16)
+    tile = a + at[:, None] * 64 + at[None, :]
+    total = tl.zeros((16, 16), tl.float32)
+    for _ in range(tl.where(tl.load(mode) == 77777, 6, 2)):
+        total += tl.dot(tl.load(tile), tl.full((16, 16), 1, tl.float16))
+        tile += 24
+    tl.store(out + at[:, None] * 16 + at[None, :], total)
+
+mode = int(sys.argv[1])
+a = torch.rand(32, 64, device="cuda").half()
+out = torch.empty(16, 16, device="cuda")
+sum_rows[(1,)](a, out, torch.tensor([mode], device="cuda", dtype=torch.int32))
+tiles = a.as_strided((16, 6 if mode == 77777 else 2, 16), (64, 24, 1))
+torch.testing.assert_close(out[:, 0], tiles.float().sum((1, 2)), rtol=1e-2, atol=1e-2)
+"""
+
+
+def test_other_data_may_take_a_tile_past_the_end_of_its_rows(transforming):
+    """A pointer then goes on in the next row, where a descriptor would give zeros."""
+    transforming.environment["FASTER_WITH"] = "LOAD2_DESCRIPTOR_COLUMNS"
+    (transforming.folder / "script.py").write_text(LOADED_LENGTH)
+    transforming.kernels("script.py", "--space", "num_warps=4", "--space", "num_stages=3", "--", 0)
+    assert knobs_launched(transforming, 77777) == [[]]

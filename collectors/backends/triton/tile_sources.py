@@ -12,7 +12,7 @@ from perfmodel.analysis.integers import Array
 from perfmodel.analysis.interpreter import Interpreter, MemoryEvent
 from perfmodel.analysis.memory import address_of
 from perfmodel.analysis.ranges import TRUE
-from perfmodel.ir.dataflow import ACCESSES, mask_of
+from perfmodel.ir.dataflow import ACCESSES, condition_operands, mask_of
 from perfmodel.ir.syntax import Operation
 from perfmodel.program import Pointer
 
@@ -24,6 +24,8 @@ _AFFINE_STEPS = ("arith.addi", "arith.subi", "arith.muli", "arith.extsi", "arith
 
 def tile_sources(facts: KernelFacts) -> dict[int, TileSource]:
     """Return the matrix and the block of each such load, by the load's number."""
+    if _data_steer_control(facts):
+        return {}
     loads = {}
     for number, place in enumerate(facts.code.calls_of("load"), start=1):
         operations = facts.operations_at(place, "tt.load")
@@ -41,6 +43,17 @@ def tile_sources(facts: KernelFacts) -> dict[int, TileSource]:
     addresses = _sampled_addresses(facts) if loads else {}
     sources = {number: _source_of(load, addresses[load], facts) for number, load in loads.items()}
     return {number: source for number, source in sources.items() if source}
+
+
+def _data_steer_control(facts: KernelFacts) -> bool:
+    """Return whether loaded values decide a branch or a loop's length.
+
+    Other data could then reach other tiles.
+    """
+    conditions = [value for operation in facts.flow.operations for value in condition_operands(operation)]
+    return any(
+        value.producer and value.producer.name in ACCESSES for value in facts.flow.upstream(conditions)
+    )
 
 
 def _is_whole_and_fixed(load: Operation, facts: KernelFacts) -> bool:
