@@ -12,7 +12,6 @@ The default scripts did not steer the transformations: every third family of the
 `scripts/unseen_operations.py`, which need liger-kernel, fla-core and flag_gems.
 """
 
-import re
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -24,8 +23,8 @@ from benchmarks.processes import cold_run, new_folder, results_folder
 from benchmarks.scripts import unseen_operations
 from collectors.dataset.families import CORPUS
 from collectors.records.transformations import split
-from collectors.transforms.knobs import parts_of
 from tuner.results import Ending
+from tuner.search.moves import kind_of
 
 NOTABLE_GAIN = 1.03
 HELD_OUT_FAMILIES = """linear_bias_act tf32_gemm int4_gemm descriptor_gemm fused_moe cross_attention
@@ -34,12 +33,7 @@ HELD_OUT_FAMILIES = """linear_bias_act tf32_gemm int4_gemm descriptor_gemm fused
 
 
 def kinds_of(transformations):
-    """Return names such as `loop.num_stages`. What is set as a whole has its subject alone."""
-    subjects_and_options = (parts_of(name)[::2] for name in transformations)
-    return {
-        subject if subject in ("order", "persistent") else f"{subject}.{option}"
-        for subject, option in subjects_and_options
-    }
+    return {kind_of({name: value}) for name, value in transformations.items()}
 
 
 def single_gains(kernel):
@@ -47,7 +41,7 @@ def single_gains(kernel):
     gains = defaultdict(float)
     for trial in kernel["transformed_trials"]:
         config, transformations = split(trial["config"])
-        kinds = {re.sub(r"\w+\.unmasked", "unmasked", kind) for kind in kinds_of(transformations)}
+        kinds = kinds_of(transformations)
         if trial["time_us"] and len(kinds) == 1 and kernel["best"]["config"].items() <= config.items():
             [kind] = kinds
             gains[kind] = max(gains[kind], kernel["best"]["time_us"] / trial["time_us"])

@@ -30,6 +30,11 @@ class _Details(Struct, frozen=True, tag=True):
         return ()
 
     @property
+    def can_be_transformed(self) -> bool:
+        """Whether passes may change the kernel's code."""
+        return False
+
+    @property
     def caller(self) -> Caller | None:
         """The Python function and the line that make the launch."""
         return None
@@ -79,6 +84,7 @@ class TritonDetails(_Details, frozen=True):
     """Whether the kernel is written in Gluon, whose source fixes how tiles are spread over warps."""
     in_host: bool = False
     """Whether the kernel is first launched inside a host function that is tuned whole."""
+    can_be_transformed: bool = True
     backend_options: tuple[str, ...] = ()
     dropped_options: tuple[str, ...] = ()
     caller: Caller | None = None

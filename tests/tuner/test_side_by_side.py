@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 KERNEL = """
 @triton.jit
@@ -11,6 +12,7 @@ def {name}(x, out, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):
 
 {name}[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](x, torch.empty_like(x), 1000, BLOCK=16, FAULT=False)
 """
+SPACE = ("--space", "BLOCK=16,32,64", "--space", "num_warps=4")
 BODIES = {
     "idle": "tl.load(x + at, at < n)",
     "double": "tl.store(out + at, 2 * tl.load(x + at, at < n), at < n)",
@@ -18,12 +20,16 @@ BODIES = {
 }
 
 
-def run_three_kernels(interpreted, *flags):
+def write_three_kernels(interpreted):
     script = interpreted.folder / "three.py"
     head = "import torch, triton, triton.language as tl\nx = torch.randn(1000, device='cuda')\n"
     script.write_text(head + "".join(KERNEL.format(name=name, body=body) for name, body in BODIES.items()))
     interpreted.environment["SIDE_BY_SIDE"] = "1"
-    done = interpreted(script, "--json", "--space", "BLOCK=16,32,64", "--space", "num_warps=4", *flags)
+    return script
+
+
+def run_three_kernels(interpreted, *flags):
+    done = interpreted(write_three_kernels(interpreted), "--json", *SPACE, *flags)
     assert done.returncode == 0, done.stderr
     return {kernel["name"]: kernel for kernel in json.loads(done.stdout)["kernels"]}, done.stderr
 
@@ -45,3 +51,9 @@ def test_a_refusal_or_a_crash_is_put_down_to_its_own_kernel(interpreted):
         statuses = {(trial["config"]["FAULT"], trial["status"]) for trial in kernels[name]["trials"]}
         assert statuses == {(False, "ok"), (True, "crash")}
         assert kernels[name]["best"]["config"]["BLOCK"] == 64
+
+
+def test_an_interrupt_ends_all_the_searches_though_the_gpu_hangs(interpreted):
+    script = write_three_kernels(interpreted)
+    interpreted.environment["SIGNAL_AT_THIRD_CONFIG"] = str(signal.SIGINT.value)
+    assert "the same command resumes" in interpreted.refusal("run", script, *SPACE, status=1)

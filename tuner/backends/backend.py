@@ -73,10 +73,6 @@ class TuningBackend(ABC):
         """Return whether more pipeline stages could make the compiler move a load. `base` is the script's."""
         return bool(base and base.dots)
 
-    def can_transform(self, launch: Launch) -> bool:
-        """Return whether the compiler may have transformations to offer for a launch's code."""
-        return False
-
     def may_hold_rank(self, launch: Launch, compiler: ParallelCompiler) -> bool:
         """Return whether an argument may be the rank of a distributed script that was run as rank 0 alone."""
         return 0 in launch.key.integers.values()

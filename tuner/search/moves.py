@@ -71,7 +71,7 @@ def accumulated(variants: Iterable[Config]) -> list[Config]:
 
 
 def kind_of(move: Config) -> str:
-    """Return a word, such as `num_stages` or `order`, that a move shares with those that differ in degree."""
+    """Return what a move does, in a word such as `num_stages` or `order`, without its place or its value."""
     subject, _, option = parts_of(next(iter(move)))
     return subject if subject in _CHOSEN_TOGETHER else option
 

@@ -68,11 +68,9 @@ def serve(tuned: Tuned, fallback: str, counters: CounterFile | None, importer: I
     for serving in SERVING_MODULES:
         serves_callers = bool(serving.callers and tuned.of_backend(serving.callers).worth_serving.results)
         results = BackendResults(tuned.of_backend(serving.backend), counters, load_fallback, serves_callers)
-        is_wanted = (
-            (results.tuned if counters is not None else results.tuned.worth_serving).results
-            or serves_callers
-            or (serving.serves_misses and (counters is not None or fallback != "script"))
-        )
+        is_counted = counters is not None and (serving.serves_misses or bool(results.tuned.results))
+        has_fallback = serving.serves_misses and fallback != "script"
+        is_wanted = results.tuned.worth_serving.results or serves_callers or is_counted or has_fallback
         if is_wanted or serving.backend in _installed:
             _installed.add(serving.backend)
             when_imported(serving.library, partial(_install, serving, results, importer))

@@ -32,7 +32,7 @@ from tuner.tuning.job import Job, TunedJob
 from tuner.tuning.launch_space import space_of
 from tuner.tuning.launch_store import LaunchStore
 from tuner.tuning.program.worth import can_follow, least_gain
-from tuner.tuning.side_by_side import independent_queues, take_side_by_side, turns_at_once
+from tuner.tuning.side_by_side import queues_by_kernel, take_side_by_side, turns_at_once
 from tuner.tuning.transforming import transform_plan
 from tuner.tuning.winner_choice import WinnerChoice
 
@@ -56,14 +56,14 @@ def search_jobs(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> 
     batch_size = SPACES_AT_ONCE
     if context.deadline == math.inf:
         batch_size = max(batch_size, 2 * context.capture.compiler.workers)
-    for position, job in enumerate(queue):
-        if position % batch_size == 0 and time.monotonic() < budget.searches_deadline:
-            batch = queue[position : position + batch_size]
-            _infer_spaces_ahead([job for job in batch if job not in turns.results], context)
-        if position == 0 and (queues := independent_queues(queue, context)):
-            take_side_by_side(queues, turns.take_beside_others, context)
-        if job not in turns.results:
-            turns.take(job, context)
+    if kernel_queues := queues_by_kernel(queue, context):
+        _infer_spaces_ahead(queue[:batch_size], context, budget)  # The GPU makes its copies meanwhile.
+        take_side_by_side(kernel_queues, turns.take_beside_others, context)
+    waiting = [job for job in queue if job not in turns.results]
+    for position, job in enumerate(waiting):
+        if position % batch_size == 0:
+            _infer_spaces_ahead(waiting[position : position + batch_size], context, budget)
+        turns.take(job, context)
     return [turns.results[job] for job in jobs]
 
 
@@ -77,10 +77,10 @@ class _Turns:
         self._searched: list[Job] = []
 
     def take(self, job: Job, context: RunContext) -> None:
-        earlier = list(self.results.values())
-        kernel_choices = _choices_of_inner_kernels(job, earlier)
+        earlier_turns = list(self.results.values())
+        kernel_choices = _choices_of_inner_kernels(job, earlier_turns)
         follows = can_follow(job, self._searched)
-        plan = transform_plan(job.launch, earlier, context, follows)
+        plan = transform_plan(job.launch, earlier_turns, context, follows)
         tuned = take_turn(job, context, self._budget.begin_turn(job), kernel_choices, follows, plan)
         self.results[job] = tuned
         if tuned.has_working_trial and not follows:
@@ -131,10 +131,11 @@ def take_turn(
     return turn.search(device) if device else turn.predict()
 
 
-def _infer_spaces_ahead(jobs: Sequence[Job], context: RunContext) -> None:
+def _infer_spaces_ahead(jobs: Sequence[Job], context: RunContext, budget: RunBudget) -> None:
     """Infer several spaces at once, and discard them. The compiler remembers its answers for the turns."""
     jobs = [job for job in jobs if not job.skipped_because]
-    if len(jobs) > 1 and not context.request.replay:
+    has_time = time.monotonic() < budget.searches_deadline
+    if len(jobs) > 1 and has_time and not context.request.replay:
         context.capture.compiler.turns.map(lambda job: space_of(job.launch, context), jobs)
 
 

@@ -26,29 +26,32 @@ def turns_at_once(context: RunContext) -> int:
     return min(max(1, round(context.capture.compiler.workers / CORES_PER_TURN)), MAX_TURNS)
 
 
-def independent_queues(jobs: Sequence[Job], context: RunContext) -> list[list[Job]]:
-    """Return the jobs of each kernel whose turns can overlap with another's, or none if there are not two.
-
-    The GPU must hold copies of their launches. Any other launch is measured from inside the running script.
-    """
+def queues_by_kernel(jobs: Sequence[Job], context: RunContext) -> list[list[Job]]:
+    """Return the jobs of each kernel that will be searched, or none if no two turns could overlap."""
     by_kernel = defaultdict(list)
     for job in jobs:
         if not (job.skipped_because or job.launch.details.wraps_kernels):
             by_kernel[job.launch.kernel].append(job)
     if len(by_kernel) < 2 or turns_at_once(context) < 2:
         return []
-    queues = [
-        queue
-        for queue in by_kernel.values()
-        if all(context.device_factory.has_copy(job.launch, job.analysis.workload) for job in queue)
-    ]
-    return queues if len(queues) > 1 else []
+    return list(by_kernel.values())
 
 
 def take_side_by_side(
-    queues: Sequence[Sequence[Job]], take_turn: Callable[[Job, Observer], None], context: RunContext
+    kernel_queues: Sequence[Sequence[Job]], take_turn: Callable[[Job, Observer], None], context: RunContext
 ) -> None:
-    """Give each job of each queue its turn. The run's observer hears of one queue after another."""
+    """Give their turns to the jobs of the kernels whose launches the GPU has copied, if those are several.
+
+    Any other launch is measured from inside the running script, and must wait. The run's observer hears of
+    one kernel after another.
+    """
+
+    def has_copy(job: Job) -> bool:
+        return context.device_factory.has_copy(job.launch, job.analysis.workload)
+
+    queues = [queue for queue in kernel_queues if all(map(has_copy, queue))]
+    if len(queues) < 2:
+        return
     observers = [_HeldObserver(context.observer) for _ in queues]
     unfinished = list(observers)
     finished = set()

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from collectors.records.launch import Launch
-from tuner.backends.registry import backend_of
 from tuner.search.transform_search import TransformPlan
 from tuner.tuning import launch_store
 from tuner.tuning.context import RunContext
@@ -22,7 +21,7 @@ def transform_plan(
     request = context.request
     if request.constants_only or request.replay or request.objective != "time":
         return None
-    if not backend_of(launch).can_transform(launch) or twins_of(launch, context.capture.launches):
+    if not launch.details.can_be_transformed or twins_of(launch, context.capture.launches):
         return None
     family = [other for other in context.capture.launches if other.family == launch.family]
     varying = {

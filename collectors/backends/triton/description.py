@@ -65,6 +65,8 @@ def _details(call: TritonCall) -> TritonDetails:
     return TritonDetails(
         parameters=tuple(kernel.arg_names),
         explicit_layouts=triton_api.is_gluon(kernel),
+        # Inductor's code is specialised already, and Gluon's is not Triton's.
+        can_be_transformed=not (is_generated(kernel) or triton_api.is_gluon(kernel)),
         backend_options=triton_api.backend_options(),
         dropped_options=DROPPED_OPTIONS if is_generated(kernel) else (),
         caller=_caller(),

@@ -13,7 +13,6 @@ from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.call_sizes import resized
 from collectors.backends.triton.data_integers import data_floats, data_integers
 from collectors.backends.triton.description import describe
-from collectors.backends.triton.inductor import is_generated
 from collectors.backends.triton.kernel_facts import KernelFacts
 from collectors.backends.triton.launcher import Launcher
 from collectors.backends.triton.listed_configs import is_pruned
@@ -81,8 +80,7 @@ class TritonRecording(KernelRecording):
         return replace(program, ir=with_original_lines(program.ir))
 
     def moves(self, config: Config, gpu: GpuSpec) -> list[Config]:
-        """Offer none for Inductor's code, which is specialised already, nor for Gluon's."""
-        if is_generated(self.call.kernel) or triton_api.is_gluon(self.call.kernel):
+        if not self.launch.details.can_be_transformed:
             return []
         free = self.free_integers()
         try:

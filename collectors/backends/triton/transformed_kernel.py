@@ -47,9 +47,8 @@ class TransformedBinary:
             )
         )
         self._grid = transformed.grid
-        added_names = transformed.kernel.arg_names[len(kernel.arg_names) :]
         knobs, _ = _knobs_of(transformed.kernel, call, transformations)
-        self._added_values = [transformed.arguments[name] for name in added_names]
+        self._added_values = [transformed.arguments[name] for name in knobs]
         self._described: list[tuple[int, int]] = []
         """For each descriptor, its position among the added values, and its tensor's among the others."""
         for position, knob in enumerate(knobs.values()):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from collectors.compile.compiler import Compiler
 from collectors.compile.parallel import ParallelCompiler
 from collectors.records.launch import Launch
-from collectors.records.launch_details import TritonDetails
 from collectors.records.outcomes import Analysis
 from collectors.source.edits import Edit
 from hardware_specs import GpuSpec
@@ -39,12 +38,6 @@ class TritonTuning(TuningBackend):
 
     def with_geometry(self, launches: Sequence[Launch], compiler: ParallelCompiler) -> Sequence[Launch]:
         return with_grid_terms(launches, compiler)
-
-    def can_transform(self, launch: Launch) -> bool:
-        """Leave out Inductor's code, which is specialised already, and Gluon's."""
-        assert isinstance(launch.details, TritonDetails)
-        is_generated = launch.outline and launch.outline.inductor
-        return not (is_generated or launch.details.explicit_layouts)
 
     def may_hold_rank(self, launch: Launch, compiler: ParallelCompiler) -> bool:
         """Look for an integer that is 0 and is no seed, and for a constant that is 0 and is an offset."""

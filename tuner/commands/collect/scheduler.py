@@ -218,9 +218,11 @@ class SweepScheduler:
     def _capture(self, family: KernelFamily) -> Capture:
         # A user's script may branch on its kernels' results. The corpus does not, so it needs no GPU here.
         on_gpu = self._gpu_count > 0 and self._request.script is not None
-        scripts = [*family.shapes, *family.ragged]
-        if self._request.transformed:  # A move is for one shape, and opening a shape takes seconds.
-            scripts = [family.shapes[(len(family.shapes) // 2 + self._request.seed) % len(family.shapes)]]
+        if self._request.transformed:  # Opening a shape takes seconds, and its moves serve no other.
+            middle = len(family.shapes) // 2
+            scripts = [family.shapes[(middle + self._request.seed) % len(family.shapes)]]
+        else:
+            scripts = [*family.shapes, *family.ragged]
         capture = self._workers.capture_all(scripts, self._gpu, on_gpu, self._request.kernel)
         if not capture.launches:
             raise InputError(f"{family.name} launches no Triton kernel, so there is nothing to sweep.")
@@ -238,7 +240,7 @@ class SweepScheduler:
         """
         groups: dict[tuple[str, bool], list[Launch]] = {}
         for launch in capture.launches:
-            shares_configs = family.space and not self._request.transformed
+            shares_configs = family.space and not self._request.transformed  # A move is for one launch.
             group_name = launch.kernel if shares_configs else launch.call_digest
             is_ragged = launch.script in family.ragged
             groups.setdefault((group_name, is_ragged), []).append(launch)

@@ -159,9 +159,8 @@ class _Judge:
         return timeline
 
     def _served_run(self) -> Timeline:
-        marked = (
-            Tuned(tuple(self._winners)).where(lambda winner: winner.kernel in self._served).marked_functions
-        )
+        winners = tuple(winner for winner in self._winners if winner.kernel in self._served)
+        marked = Tuned(winners).marked_functions
         timeline = self._profile.program.watch(served=True, marked=marked)
         if timeline.failure and timeline.failure != self._profile.timeline.failure:
             self._plain_run()  # It raises if the script now fails by itself.
