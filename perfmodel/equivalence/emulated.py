@@ -12,7 +12,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -160,6 +160,14 @@ class EmulatedLaunch(ABC):
             least_recently_used = next(iter(self._traces))
             del self._traces[least_recently_used]
         return trace
+
+    def addressing_part(self, inputs: Inputs) -> Inputs:
+        """Return an input under which the same addresses are written, without the floats that move none."""
+        if self.uses.depends_on_order:
+            return inputs
+        idle_names = {use.name for use in self.uses.floats if not use.steers}
+        fills = tuple((name, fill) for name, fill in inputs.fills if name not in idle_names)
+        return replace(inputs, fills=fills, description="")
 
     def varies_integers(self, inputs: Inputs) -> bool:
         """Return whether an input has made-up lengths or indices."""

@@ -9,8 +9,9 @@ over this one, and works outwards in ever wider windows, until the grid or its a
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -147,9 +148,8 @@ def search_writers(
         while len(waiting):
             batch, waiting = np.split(waiting, [batch_size])
             batch_ids = ids_of(batch, launch.grid)
-            memory = WatchingMemory(launch.buffers, dict(inputs.fills), addresses, keeps_writes=False)
-            spent = launch.run_addresses(memory, batch_ids, inputs, allowance)
-            writers.add(memory.sightings, batch_ids)
+            sightings, spent = _run_batch(launch, inputs, addresses, batch_ids, allowance)
+            writers.add(sightings, batch_ids)
             if spent is None:
                 yield writers
                 return
@@ -165,6 +165,26 @@ def search_writers(
         if window_number == _LAST_NEARBY_WINDOW and not writers.nearby_searched:
             writers.nearby_searched = True
             yield writers
+
+
+_outcomes_of_batches: WeakKeyDictionary[EmulatedLaunch, dict[Hashable, tuple[list[Sighting], int | None]]]
+_outcomes_of_batches = WeakKeyDictionary()
+
+
+def _run_batch(
+    launch: EmulatedLaunch, inputs: Inputs, addresses: Sequence[int], batch_ids: Array, allowance: int
+) -> tuple[list[Sighting], int | None]:
+    """Return a batch's writes to the addresses, and its cost, which is None if the allowance ran out.
+
+    The outcome is kept, since the same search is made again for each input that has other floats.
+    """
+    outcomes = _outcomes_of_batches.setdefault(launch, {})
+    key = (launch.addressing_part(inputs), tuple(addresses), batch_ids.tobytes(), allowance)
+    if key not in outcomes:
+        memory = WatchingMemory(launch.buffers, dict(inputs.fills), addresses, keeps_writes=False)
+        spent = launch.run_addresses(memory, batch_ids, inputs, allowance)
+        outcomes[key] = (memory.sightings, spent)
+    return outcomes[key]
 
 
 def _windows(grid: Grid, near: Sequence[ProgramId], near_grid: Grid) -> Iterator[Array]:

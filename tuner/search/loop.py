@@ -52,7 +52,9 @@ FOLLOW_SHARE = 3
 """A later step waits for new candidates this many times less long than the search waits for its first."""
 
 LARGE_GAIN = -math.log(1 - 0.25)
-"""While the candidates are expected to save this much of the time, a search never grows impatient."""
+"""While the candidates are expected to save this much of the time, each new best renews the patience."""
+LARGE_GAIN_PATIENCE = 2
+"""It then has this many times the usual patience. More would be wasted on forecasts that are wrong."""
 
 _LISTED_REASON = "the script lists it"
 
@@ -88,10 +90,12 @@ class Search:
         self._tried: dict[Candidate, Trial] = {}
         self._confirmations: dict[Candidate, Measurement] = {}
         self._decisions: list[Decision] = []
-        self._has_large_gain = False
         self._began = 0.0
         self._measuring_s = 0.0
         """The time spent on the device since `run` began."""
+        self._has_large_gain = False
+        self._waiting_at_best_s = 0.0
+        """The value of `_waiting_s` when the best trial was made."""
         self._waited_s = 0.0
         """The time spent waiting for compiles since a candidate last ran."""
 
@@ -151,6 +155,7 @@ class Search:
         self._listed = self.pool.add(listed)
         self._began = time.monotonic()
         self._measuring_s = 0.0
+        self._waiting_at_best_s = 0.0
         if self._llm_guide and not self._repeatable:  # Its first call overlaps the first analyses.
             self._llm_guide.update(self._tried, self._listed, block=False)
         self.pool.deadline = deadline
@@ -258,12 +263,12 @@ class Search:
 
     def _step(self) -> Ending | None:
         """Compile or measure one batch and return None, or return that nothing is worth trying."""
-        waiting_s = time.monotonic() - self._began - self._measuring_s
-        self._policy.impatience = 1.0 if self._has_large_gain else self._strategy.impatience(waiting_s)
+        had_large_gain = self._has_large_gain
+        self._policy.impatience = self._impatience()
         acquisition = self._propose_and_score()
         self._has_large_gain = acquisition.gain_left >= LARGE_GAIN
-        if self._has_large_gain and self._policy.impatience > 1:
-            return None  # The scores are an impatient search's.
+        if self._has_large_gain and not had_large_gain and self._policy.impatience > 1:
+            return None  # The scores are a less patient search's.
         self._abandon_stale_compiles(acquisition)
 
         full_ranking = self._ranking(acquisition)
@@ -285,6 +290,16 @@ class Search:
             self._keep_spare_cores_busy(ranking)
         self._measure_best(acquisition, ranking)
         return None
+
+    @property
+    def _waiting_s(self) -> float:
+        """The time since `run` began that was not spent on the device."""
+        return time.monotonic() - self._began - self._measuring_s
+
+    def _impatience(self) -> float:
+        if not self._has_large_gain:
+            return self._strategy.impatience(self._waiting_s)
+        return self._strategy.impatience((self._waiting_s - self._waiting_at_best_s) / LARGE_GAIN_PATIENCE)
 
     def _propose_and_score(self) -> Acquisition:
         """Take in the finished compiles and the proposers' new candidates, and score all candidates."""
@@ -425,6 +440,8 @@ class Search:
             trial = _trial(score, outcome, reason)
             self._tell(score.candidate, trial)
             self._record(score, "measured", reason)
+            if self.best()[:1] == [trial]:
+                self._waiting_at_best_s = self._waiting_s
             if outcome.status.ran:
                 self._waited_s = 0.0
             self._on_trial(trial)

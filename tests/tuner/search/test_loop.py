@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -217,15 +218,24 @@ def test_a_compile_that_drags_on_is_given_up(capture, tuner):
     compiler.close()
 
 
-def test_an_impatient_search_goes_on_while_a_quarter_is_left_to_gain(capture):
+def test_a_new_best_renews_patience_while_a_quarter_is_left_to_gain(capture, monkeypatch):
+    skipped_s = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped_s))
+    monkeypatch.setattr("tuner.search.loop.time", clock)
+
     class Impatient(Strategy):
         def impatience(self, waiting_s):
-            return 1e6
+            return 1e6 if waiting_s > 1e4 else 1
+
+    class SlowToStart(Sampler):
+        def start(self, pool):
+            super().start(pool)
+            skipped_s.append(1e5)
 
     found = capture("in_place")
     space = Space({"BLOCK": (32, 512, 2048), "num_warps": (4,)})
     pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
-    finished = Search(pool, [Sampler(0)], Scripted(), lambda trial: None, False, strategy=Impatient())
+    finished = Search(pool, [SlowToStart(0)], Scripted(), lambda trial: None, False, strategy=Impatient())
     finished.run(OWN, budget=50)
     assert finished.best()[0].config["BLOCK"] > 32
     assert finished.acquisition().gain_left < LARGE_GAIN
