@@ -8,11 +8,11 @@ from collectors.source.syntax_edits import keywords_added
 from collectors.transforms.kernel_code import KernelCode, Place, argument_of
 from collectors.transforms.knobs import Pass, knob_of, parts_of
 
-LOOP_DEFAULTS = {"num_stages": None, "loop_unroll_factor": None, "flatten": False, "warp_specialize": False}
+LOOP_DEFAULTS = {"num_stages": None, "loop_unroll_factor": None, "warp_specialize": False}
 
 
 class LoopHints(Pass):
-    """Pipelines, unrolls, flattens or warp-specialises a loop.
+    """Pipelines, unrolls or warp-specialises a loop.
 
     Unrolling keeps the order of all operations. The others issue loads early, and keep the result if no load
     passes a wait, or a store that it must see. The evidence on every candidate checks that.

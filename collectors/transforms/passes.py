@@ -48,7 +48,7 @@ def fit_all_sizes(transformations: Config) -> bool:
 def reorder_accesses(transformations: Config) -> bool:
     """Return whether transformations may change the order of a kernel's loads and stores."""
     return any(
-        subject in ("order", "persistent") or option in ("num_stages", "flatten", "warp_specialize")
+        subject in ("order", "persistent") or option in ("num_stages", "warp_specialize")
         for subject, _, option in map(parts_of, transformations)
     )
 

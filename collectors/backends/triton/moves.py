@@ -130,8 +130,6 @@ def _hints_for(place: Place[ast.For], facts: KernelFacts, gpu: GpuSpec) -> Itera
     if has_dot and _has_tma(gpu) and any(name in DESCRIPTOR_ACCESSES for name in names):
         yield "warp_specialize", True
     if any(name in LOOPS for name in names):
-        if has_dot:
-            yield "flatten", True
         return
     if _has_unpipelined_load(loop, facts):
         yield from (("num_stages", stages) for stages in LOOP_STAGES if stages <= iterations)
