@@ -154,7 +154,8 @@ def corpus_tables(tables_per_family, folds):
     """
     samples = cold_samples(load_samples([], with_corpus=True, specs=[]))
     groups_by_family = defaultdict(list)
-    for group in group_by_table(samples):
+    plain_samples = [sample for sample in samples if not sample.is_transformed]
+    for group in group_by_table(plain_samples):
         if len(group) >= MIN_ROWS:
             groups_by_family[group[0].row.family].append(group)
     compiled_examples = Examples.of(subsampled(samples, FIT_ROWS_PER_TABLE), shipped(), True)

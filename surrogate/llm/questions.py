@@ -64,7 +64,8 @@ class QuestionSet:
     """A source of questions from a dataset. Constructing it raises InputError if the dataset is too small."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:
-        cold = [sample for sample in samples if sample.swept and sample.row.method == "cold"]
+        plain = [sample for sample in samples if not sample.is_transformed]
+        cold = [sample for sample in plain if sample.swept and sample.row.method == "cold"]
         failed = [sample for sample in cold if sample.row.status != Status.OK]
         tables = by_table([*timed(cold), *failed]).values()
         self._tables = [table for table in tables if len(timed(table)) >= MIN_ROWS]

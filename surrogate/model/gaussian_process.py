@@ -234,7 +234,7 @@ class GaussianProcess:
         return self._trend_basis(points) @ self._trend_basis(others).T
 
     def _local_covariance(self, points: Points, others: Points) -> Floats:
-        covariance = _parameter_kernel(points.coordinates, others.coordinates, self._prior)
+        covariance = parameter_kernel(points.coordinates, others.coordinates, self._prior)
         distances = cdist(self._behaviour(points), self._behaviour(others))
         covariance += self._prior.features**2 * _matern(distances)
         return covariance * np.outer(points.deviations, others.deviations)
@@ -279,19 +279,19 @@ class PastSearch:
         noise = (
             prior.independent**2 + (log_costs[kept] - log_costs.min()) ** 2 / 4
         )  # Slow results count for less.
-        covariance = _parameter_kernel(self._coordinates, self._coordinates, prior)
+        covariance = parameter_kernel(self._coordinates, self._coordinates, prior)
         self._weights = np.linalg.solve(covariance + np.diag(noise), errors[kept])
 
     def errors(self, coordinates: Floats) -> Floats:
         """Return the error at each configuration: as it was measured, or else interpolated."""
-        guesses = _parameter_kernel(coordinates, self._coordinates, self._prior) @ self._weights
+        guesses = parameter_kernel(coordinates, self._coordinates, self._prior) @ self._weights
         places = map(tuple, coordinates.tolist())
         return np.array(
             [self._measured_errors.get(place, guess) for place, guess in zip(places, guesses, strict=True)]
         )
 
 
-def _parameter_kernel(left: Floats, right: Floats, prior: Prior) -> Floats:
+def parameter_kernel(left: Floats, right: Floats, prior: Prior) -> Floats:
     """Return the covariance that the tuning parameters give to each row of `left` with each of `right`.
 
     It is a Matérn kernel over all the parameters together, plus an exponential kernel for each one alone.

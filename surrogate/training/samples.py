@@ -17,6 +17,7 @@ import numpy as np
 from collectors.dataset.rows import DatasetRow
 from collectors.records.config import config_key
 from collectors.records.outcomes import Status, disturbed
+from collectors.records.transformations import split
 from hardware_specs import GpuSpec, load_gpu
 from perfmodel.lowering.plan import Plan
 from perfmodel.program import CompilerFacts
@@ -49,6 +50,12 @@ class Sample:
     def swept(self) -> bool:
         """Whether `tuner collect` made the row, rather than an importer of other tools' results."""
         return self.row.source == "collect"
+
+    @property
+    def is_transformed(self) -> bool:
+        """Whether the kernel's code was transformed, which takes the row outside the space of its table."""
+        _, transformations = split(self.row.config)
+        return bool(transformations)
 
     @property
     def table(self) -> Hashable:

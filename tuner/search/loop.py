@@ -1,12 +1,13 @@
 """The search of one launch: propose, forecast, compile the promising, measure the best of those, and learn.
 
 A candidate is a configuration with its forecast, and a trial is the result of trying one. The listed
-configurations are those that the script would time itself. A search has three phases:
+configurations are those that the script would time itself. A search has four phases:
 1. Measure the first few listed configurations, which gives a baseline.
 2. Repeat steps until the budget or the time is spent, or little is left to gain. In each step the `Policy`
    scores the candidates, and they are ranked by expected gain for each second of cost. If the leader is not
    yet compiled, the step compiles, which sharpens the forecasts. Otherwise the step measures.
 3. Spend what is left of the budget on the remaining listed configurations.
+4. Spend the rest on the runners-up, which `runners_up.py` chooses.
 
 Compiling takes far longer than measuring. So a live search compiles in the background, and asks for ever more
 gain the longer it has waited. `final_selection.py` then picks the winner from the trials.
@@ -28,6 +29,7 @@ from tuner.search.llm_guide import LlmGuide
 from tuner.search.policy import Acquisition, Policy, ScoredCandidate
 from tuner.search.pool import Candidate, CandidatePool
 from tuner.search.proposers import Proposer
+from tuner.search.runners_up import runners_up
 from tuner.search.strategy import Strategy
 from tuner.search.warm_start import WarmStart
 from tuner.space.space import tiling_of
@@ -166,6 +168,9 @@ class Search:
         self.ending = self._step_until_ending()
         logger.debug("search ended after %d measurements: %s", self.spent, self.ending.reason)
         self._measure_remaining_listed()
+        if self.ending == Ending.SETTLED:
+            with self._waiting_at_most(self._strategy.runners_up_s):
+                self._measure_runners_up()
         self.pool.abandon_all()
         self.pool.deadline = math.inf
 
@@ -208,7 +213,7 @@ class Search:
             return False
         return self.confirm(trial).same_bits
 
-    # The three phases.
+    # The four phases.
 
     def _measure_first_listed(self) -> None:
         """Measure the configuration that the script ran, then those of its list with the best forecasts."""
@@ -249,6 +254,21 @@ class Search:
             self.pool.compile([candidate], ahead=untimed[position : position + self._budget.left])
             if candidate.build:
                 self._measure_batch([ScoredCandidate(candidate)], _LISTED_REASON)
+
+    def _measure_runners_up(self) -> None:
+        """Measure the runners-up in order, until the deadline. Compiling one may move it down the order."""
+        kept_budget = (1 - self._strategy.spare_share) * self._budget.left
+        while self.best() and self._budget.left > kept_budget and not self._is_past_deadline():
+            scores = runners_up(self.acquisition(), self._tried, self._candidate_of(self.best()[0]))
+            if not scores:
+                return
+            queue = [score.candidate for score in scores[: self._budget.left]]
+            self.pool.vet([], ahead=queue[: self.pool.compiler.workers // 2])
+            if queue[0].build:
+                self._vet_and_measure(scores[:1], "its forecast is near the best's")
+            else:
+                self.pool.compile(queue[:1], ahead=queue)
+                self._record_compiled([queue[0]] if queue[0].build else [], scores)
 
     # One step of the second phase.
 

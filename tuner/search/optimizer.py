@@ -146,6 +146,11 @@ class Optimizer(Generic[Point]):
         for point in points:
             self._rows[point] = len(self._rows)
 
+    def coordinates_of(self, points: Sequence[Point]) -> Floats:
+        """Return the coordinates that some points were placed at."""
+        coordinate_count = self._places.shape[1] - len(self._past_searches)
+        return self._places[[self._rows[point] for point in points], :coordinate_count]
+
     def ask(
         self, posterior: Posterior[Point], choose: Callable[[Posterior[Point]], Point | None] = largest_gain
     ) -> Point | None:
@@ -203,13 +208,13 @@ class Optimizer(Generic[Point]):
 
     def process_inputs(self, forecasts: PointForecasts[Point]) -> Points:
         """Join some forecasts with the places of their points, as the Gaussian process takes them."""
+        coordinates = self.coordinates_of(forecasts.points)
         places = self._places[[self._rows[point] for point in forecasts.points]]
-        coordinate_count = places.shape[1] - len(self._past_searches)
         return Points(
-            coordinates=places[:, :coordinate_count],
+            coordinates=coordinates,
             log_forecasts=forecasts.log_costs,
             deviations=forecasts.deviations,
             uncompiled=forecasts.uncompiled,
             features=forecasts.features,
-            past_errors=places[:, coordinate_count:],
+            past_errors=places[:, coordinates.shape[1] :],
         )

@@ -17,9 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 from collectors.records.outcomes import Status
+from surrogate.arrays import Floats
 from surrogate.model.gaussian_process import Points, Prior
 from tuner.results import Trial
 from tuner.search.budget import Budget
+from tuner.search.compile_shift import expected_shifts
 from tuner.search.failure_model import FailureModel
 from tuner.search.llm_guide import LlmGuide
 from tuner.search.optimizer import Optimizer, PointForecasts, Posterior
@@ -28,6 +30,11 @@ from tuner.search.warm_start import WarmStart
 
 MIN_CHANCE = 0.002
 """A candidate with less chance than this of beating the best trial is dropped."""
+WIN_MARGIN = 0.012
+"""The chance that is reported is that of winning by this much, in log cost. Fitted on replayed searches.
+
+Times pile up at the best that a kernel can do, so a narrow win is rarer than a normal distribution says.
+"""
 MIN_GAIN_PER_S = 3e-4
 """A candidate is dropped if each second spent on it is expected to take less than this off the log cost."""
 OVER_LIMITS_FIT_CHANCE = 0.05
@@ -85,6 +92,7 @@ class Policy:
         self, pool: CandidatePool, warm_start: WarmStart, prior: Prior, llm_guide: LlmGuide | None = None
     ) -> None:
         self._pool = pool
+        self._prior = prior
         self._llm_guide = llm_guide
         self.optimizer: Optimizer[Candidate] = Optimizer(prior, Budget(), warm_start.past_searches)
         self.impatience = 1.0
@@ -169,13 +177,31 @@ class Policy:
         success_chances = [
             _chance_of_running(candidate) * failures.survival(candidate.config) for candidate in candidates
         ]
+        log_costs = np.array([row.log_cost for row in rows])
+        uncompiled = np.array([row.is_uncompiled for row in rows], dtype=float)
         return PointForecasts(
             points=candidates,
-            log_costs=np.array([row.log_cost for row in rows]),
+            log_costs=log_costs + uncompiled * self._compile_shifts(candidates),
             deviations=np.array([row.deviation for row in rows]),
-            uncompiled=np.array([row.is_uncompiled for row in rows], dtype=float),
+            uncompiled=uncompiled,
             features=np.array([row.limit_shares for row in rows]),
             success_chances=np.array(success_chances),
+        )
+
+    def _compile_shifts(self, candidates: Sequence[Candidate]) -> Floats:
+        """Return what compiling is expected to add to each candidate's log forecast."""
+        shifts = {
+            candidate: row.log_cost - self._forecast_rows[candidate, False].log_cost
+            for (candidate, is_compiled), row in self._forecast_rows.items()
+            if is_compiled and (candidate, False) in self._forecast_rows
+        }
+        if not (shifts and candidates):
+            return np.zeros(len(candidates))
+        return expected_shifts(
+            coordinates=self.optimizer.coordinates_of(candidates),
+            compiled_coordinates=self.optimizer.coordinates_of(list(shifts)),
+            shifts=np.array(list(shifts.values())),
+            prior=self._prior,
         )
 
     def _stand_in_row(self, candidates: Sequence[Candidate]) -> _ForecastRow:
@@ -221,12 +247,12 @@ class Acquisition:
     @cached_property
     def scored(self) -> list[ScoredCandidate]:
         """The untried candidates that are still worth compiling or measuring."""
-        return [score for score in self._all_scores if not score.dropped]
+        return [score for score in self.all_scores if not score.dropped]
 
     @property
     def dropped(self) -> list[ScoredCandidate]:
         """The other untried candidates, each with the reason in its `dropped`."""
-        for_their_scores = [score for score in self._all_scores if score.dropped]
+        for_their_scores = [score for score in self.all_scores if score.dropped]
         unscored = [ScoredCandidate(candidate, dropped=why) for candidate, why in self._unscored.items()]
         return [*for_their_scores, *unscored]
 
@@ -241,7 +267,8 @@ class Acquisition:
         return dict(zip(self.posterior.untried, chances.tolist(), strict=True))
 
     @cached_property
-    def _all_scores(self) -> list[ScoredCandidate]:
+    def all_scores(self) -> list[ScoredCandidate]:
+        """The score of each of the posterior's untried candidates, in its order, whether dropped or not."""
         posterior = self.posterior
         return list(
             map(
@@ -249,12 +276,12 @@ class Acquisition:
                 posterior.untried,
                 posterior.gains.tolist(),
                 posterior.chances().tolist(),
-                posterior.success_chances.tolist(),
+                (posterior.success_chances * posterior.chances(-WIN_MARGIN)).tolist(),
             )
         )
 
     def _score(
-        self, candidate: Candidate, gain: float, chance_if_it_works: float, success_chance: float
+        self, candidate: Candidate, gain: float, chance_if_it_works: float, win_chance: float
     ) -> ScoredCandidate:
         cost_s = measure_s(candidate, self._method)
         if not candidate.build:
@@ -266,7 +293,7 @@ class Acquisition:
             dropped = _UNLIKELY
         elif gain < self._min_gain_per_s * cost_s:
             dropped = "its likely gain is not worth its seconds"
-        chance = round(chance_if_it_works * success_chance, 4)
+        chance = round(win_chance, 4)
         return ScoredCandidate(candidate, chance=chance, gain=gain, cost_s=cost_s, dropped=dropped)
 
 

@@ -12,6 +12,9 @@ MEASUREMENTS_PER_PATIENT_S = 10
 """A search gets one second of patience for this many measurements of its budget."""
 USUAL_CORES = 12
 """With fewer cores, compiles take longer, and a search is more patient in proportion."""
+RUNNERS_UP_PATIENCE = 0.1
+LIVE_SPARE_SHARE = 0.5
+"""The other half is left to the transformations, and to other launches."""
 _MAX_EXPONENT = 20
 
 
@@ -33,6 +36,8 @@ class Strategy:
     """
     patience_s: float = math.inf
     """After this long without a measurement, a compile must promise e times as much. That keeps growing."""
+    spare_share: float = 1.0
+    """The share of a settled search's unspent budget that may go to its runners-up."""
 
     @staticmethod
     def live(patience: float, budget: int, cores: float) -> "Strategy":
@@ -41,7 +46,13 @@ class Strategy:
         With that patience, a budget of 50 and 12 cores or more, `patience_s` is 5.
         """
         on_many_cores_s = patience * max(budget, USUAL_BUDGET) / MEASUREMENTS_PER_PATIENT_S
-        return Strategy(patience_s=on_many_cores_s * max(1, USUAL_CORES / cores))
+        patience_s = on_many_cores_s * max(1, USUAL_CORES / cores)
+        return Strategy(patience_s=patience_s, spare_share=LIVE_SPARE_SHARE)
+
+    @property
+    def runners_up_s(self) -> float:
+        """The time that a settled search spends on its runners-up."""
+        return RUNNERS_UP_PATIENCE * self.patience_s
 
     @property
     def analysis_s(self) -> float:

@@ -5,6 +5,7 @@ import random
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from collectors.compile.parallel import ParallelCompiler
@@ -14,8 +15,10 @@ from collectors.records.config import config_key
 from collectors.records.machine import Machine
 from collectors.records.outcomes import Measurement, Status
 from hardware_specs import load_gpu
+from surrogate.model.gaussian_process import Prior
 from tuner.formatting import triton_config
 from tuner.results import Trial
+from tuner.search.compile_shift import expected_shifts
 from tuner.search.cover import find_cover, smallest_cover
 from tuner.search.failure_model import FailureModel
 from tuner.search.final_selection import beats, select_winner
@@ -259,9 +262,37 @@ def test_every_candidate_ends_measured_or_dropped_with_a_reason(search, store):
     )
     assert {fate.action for fate in fates} == {"measured", "dropped"}
     assert all(decision.reason for decision in finished.decisions())
-    assert all(0 < trial.chance <= 1 for trial in finished.trials[1:] if trial.status.ran)
+    assert all(0 <= trial.chance <= 1 for trial in finished.trials[1:] if trial.status.ran)
     assert finished.ending == "settled"
     assert finished.acquisition().gain_left < 0.005
+
+
+@pytest.mark.parametrize(("spare_share", "finds_it"), [(1.0, True), (0.0, False)])
+def test_spare_budget_finds_a_winner_that_the_search_had_ruled_out(capture, spare_share, finds_it):
+    found = capture("in_place")
+    space = Space({"BLOCK": (256, 512, 1024, 2048), "num_warps": (2, 4, 8)})
+    pool = Predictor(found.compiler, load_gpu("H100")).pool(found.launches[0], space)
+    candidates = pool.offer_tilings(space.tilings(10, ""), "script")
+    pool.compile(candidates)
+    first, *others = sorted(candidates, key=lambda candidate: candidate.cost)
+    hidden = [candidate for candidate in others if candidate.cost < 1.2 * first.cost][-1]
+
+    class AsForecast(Scripted):
+        def time_us(self, config):
+            return first.cost / 2 if config == hidden.config else pool.add([config])[0].cost
+
+    strategy = Strategy(least_gain=1.0, spare_share=spare_share)
+    finished = Search(pool, [], AsForecast(), lambda trial: None, True, strategy=strategy)
+    finished.run([first.config], budget=50)
+    assert (finished.best()[0].config == hidden.config) == finds_it
+
+
+def test_a_forecast_that_compiling_spoils_warns_of_its_neighbours():
+    compiled = np.array([[0.0], [1.0], [2.0], [6.0], [7.0]])
+    shifts = np.array([0.0, 0.0, 0.0, 1.2, 1.3])
+    small, large = expected_shifts(np.array([[0.5], [8.0]]), compiled, shifts, Prior())
+    assert abs(small) < 0.1
+    assert large > 0.8
 
 
 def test_past_its_deadline_a_search_measures_the_baseline_alone(search, store):
