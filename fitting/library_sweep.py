@@ -1,8 +1,9 @@
-"""Sweeps the kernels of Liger-Kernel, fla-core and FlagGems into a dataset.
+"""Sweeps the kernels of libraries into a dataset.
 
-Each operation becomes a family, with inferred spaces. The `training` part belongs to the corpus. Nothing is
-ever fitted on the `sealed` part. It needs those libraries, and a GPU unless it only compiles. A repeat
-resumes.
+Each operation becomes a family, with inferred spaces. The `training` part belongs to the corpus, and nothing
+is ever fitted on the `sealed` part. Both are from Liger-Kernel, fla-core and FlagGems. The `other-libraries`
+part is sealed too, and `benchmarks/scripts/other_libraries.py` names its libraries. It needs those, and a GPU
+unless it only compiles. A repeat resumes.
 """
 
 import math
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import SCRIPTS
 from benchmarks.command_line import new_parser
-from benchmarks.scripts import sealed_operations
+from benchmarks.scripts import other_libraries, sealed_operations
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import KernelFamily
 from tuner.commands.collect.collect import collect
@@ -23,14 +24,16 @@ TRAINING_OPERATIONS = {
     "gems": "bmm mv add log_softmax layer_norm rms_norm sum argmax cumsum triu embedding index_select topk",
 }
 """For each library, names from `benchmarks/scripts/operations.py`."""
+SEALED_SCRIPTS = {"sealed": sealed_operations, "other-libraries": other_libraries}
+PARTS = ("training", *SEALED_SCRIPTS)
 
 
 def families(part):
-    """Return the families of the "training" or the "sealed" part."""
+    """Return the families of one of the `PARTS`."""
     scripts = {}
-    if part == "sealed":
-        for name in sealed_operations.NAMES:
-            scripts[name] = find_script(SCRIPTS / "sealed_operations.py", (name,))
+    if part in SEALED_SCRIPTS:
+        for name in SEALED_SCRIPTS[part].NAMES:
+            scripts[name] = find_script(Path(SEALED_SCRIPTS[part].__file__), (name,))
     else:
         for library, names in TRAINING_OPERATIONS.items():
             for name in names.split():
@@ -40,7 +43,7 @@ def families(part):
 
 def main():
     parser = new_parser(__doc__)
-    parser.add_argument("part", choices=["training", "sealed"])
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("names", nargs="*", help="of the families. The default is all.")
     parser.add_argument("--out", type=Path, required=True, help="the dataset's folder")
     parser.add_argument("--configs", type=int, default=48, help="for each launch")

@@ -61,7 +61,9 @@ def main():
     parser.add_argument("--compile", action="store_true", help="also read the binaries again")
     parser.add_argument("--dataset", type=Path, default=built_in_dataset(), help="its folder")
     options = parser.parse_args()
-    families = [*corpus(), *library_sweep.families("training"), *library_sweep.families("sealed")]
+    families = list(corpus())
+    for part in library_sweep.PARTS:
+        families += library_sweep.families(part)
     if options.names:
         families = [family for family in families if family.name in options.names]
     with WorkerPool() as workers:
