@@ -90,6 +90,8 @@ class ThreadWork:
     """The IR's instructions executed, by the number of their line in the source."""
     busy_share: float
     """The share of the grid's blocks that do this work. The others leave at once."""
+    busy_box: tuple[int, ...] | None = None
+    """The blocks along each axis up to the last busy one. None stands for the whole grid."""
 
     @property
     def threads(self) -> int:

@@ -18,11 +18,10 @@ from perfmodel.equivalence.emulated import ACCESS_PHRASES
 from perfmodel.equivalence.inputs import ORDINARY_FLOAT, BufferUse, DataUses
 from perfmodel.ir.syntax import Type
 from perfmodel.program import Buffer, Pointer
-from perfmodel.threads.code import ACCESSES, Instruction, Operand, ThreadCode
+from perfmodel.threads.code import ACCESSES, ON_CHIP_SPACES, Instruction, Operand, ThreadCode
 from perfmodel.threads.memory import ThreadProgram, variable_buffer_name
 from perfmodel.threads.operations import COMPARISONS
 
-_ON_CHIP_SPACES = ("shared", "local")
 _FUNCTIONS = ("sqrt", "rsqrt", "sin", "cos", "tanh", "ex2", "lg2", "exp", "log")
 _STEEP_FUNCTIONS = ("ex2", "exp", "lg2", "log")
 """The functions that can turn moderate operands into an infinite result."""
@@ -51,7 +50,7 @@ class ThreadTaint:
         for instruction in self._instructions:
             for register in instruction.results:
                 self._definitions[register].append(instruction)
-            if instruction.operation in ("store", "atomic") and instruction.space in _ON_CHIP_SPACES:
+            if instruction.operation in ("store", "atomic") and instruction.space in ON_CHIP_SPACES:
                 self._definitions[instruction.space].append(instruction)
 
         self._global_accesses: list[tuple[Instruction, int]] = []
@@ -104,7 +103,7 @@ class ThreadTaint:
                     waiting += instruction.operands
                 if past_loads:
                     waiting.append(instruction.guard)
-                if instruction.space in _ON_CHIP_SPACES:
+                if instruction.space in ON_CHIP_SPACES:
                     waiting += [instruction.space, *instruction.stored_values]
                 if instruction.shuffle:
                     _, lane_operand = instruction.shuffle
@@ -113,7 +112,7 @@ class ThreadTaint:
 
     def _buffers_of(self, access: Instruction) -> list[int]:
         """Return the indices of the buffers whose pointer or symbol an access's address is computed from."""
-        if access.space in _ON_CHIP_SPACES:
+        if access.space in ON_CHIP_SPACES:
             return []
         source_names = [source for source in self._sources([access.base_address]) if isinstance(source, str)]
         arguments = [self._arguments.get(name) for name in source_names]

@@ -1,7 +1,7 @@
 """Finds what one launch of a CUDA or HIP kernel does, and returns it as a `Workload` for the time model.
 
 A few blocks of the launch are run on the CPU, computing only addresses and branches. One of them is studied,
-and stands for all: the block in the middle of the grid. The next block along each axis shows how much data
+and stands for all: the busy block in the middle. The next block along each axis shows how much data
 neighbours share. The first and the last block show the ends of the memory that is touched, and how uneven the
 work is. The run tells how often each part of the code executes, and the compiler's machine code tells how
 many instructions each part became.
@@ -18,6 +18,7 @@ from perfmodel.analysis.footprint import merge
 from perfmodel.program import CompilerFacts
 from perfmodel.thread_work import ThreadWork
 from perfmodel.threads.accesses import AccessLog
+from perfmodel.threads.busy_blocks import IDLE_SHARE, BusyBlocks, find_busy_blocks
 from perfmodel.threads.code import ThreadCode
 from perfmodel.threads.counts import count_executed
 from perfmodel.threads.executor import Executor, RunCounts
@@ -26,8 +27,6 @@ from perfmodel.workload import Extent, Footprint, Workload
 
 SHARED_MEMORY = "shared memory"
 """The name under which a footprint lists shared memory among the buffers."""
-IDLE_SHARE = 0.1
-"""A block with less than this share of the busiest one's instructions is taken to have left at once."""
 _UNROUNDED_DTYPES = {"fp64", "int8"}
 """Matrix instructions on any other data type are taken to round as fp16 does."""
 
@@ -44,8 +43,12 @@ class _BlockSample:
 
 def analyse_threads(code: ThreadCode, program: ThreadProgram, facts: CompilerFacts, file: str) -> Workload:
     """Return the workload of a launch. `facts` describe the compiled kernel, and `file` names its source."""
-    sample, busy_share = _sample_busy_block(code, program)
-    work = _studied_work(code, program, facts, file, sample, busy_share)
+    busy = BusyBlocks.all_of(program.grid)
+    sample = _run_sample(code, program, busy)
+    if sample.instructions.min() < IDLE_SHARE * sample.instructions.max():
+        busy = find_busy_blocks(code, program)
+        sample = _run_sample(code, program, busy)
+    work = _studied_work(code, program, facts, file, sample, busy)
 
     assumptions = list(sample.executor.guesses)
     if made_up_buffer := next(iter(sample.executor.memory.made_up), None):
@@ -62,7 +65,7 @@ def analyse_threads(code: ThreadCode, program: ThreadProgram, facts: CompilerFac
         live_bytes=0,
         barriers=work.chain["barrier"],
         longest_program=float(sample.instructions.max() / max(sample.instructions[0], 1)),
-        footprint=_footprint(sample, busy_blocks=math.prod(program.grid) * busy_share),
+        footprint=_footprint(sample, busy.count),
         roundings=("f16",) if work.tensor_flops.keys() - _UNROUNDED_DTYPES else (),
         unknown_operations=code.unknown_operations,
         assumptions=tuple(assumptions),
@@ -70,43 +73,23 @@ def analyse_threads(code: ThreadCode, program: ThreadProgram, facts: CompilerFac
     )
 
 
-def _sample_busy_block(code: ThreadCode, program: ThreadProgram) -> tuple[_BlockSample, float]:
-    """Run a sample whose studied block has work to do. Return it with the share of the grid that is busy.
-
-    The middle block is idle if the grid is larger than the data. Then the block at a quarter of the grid is
-    tried, and so on. The grid is taken to be busy up to the last position at which a block was found idle.
-    """
-    position = 0.5
-    busy_share = 1.0
-    while True:
-        sample = _run_sample(code, program, position)
-        is_busy = sample.instructions[0] >= IDLE_SHARE * sample.instructions.max()
-        is_first_block = math.prod(program.grid) * position < 1
-        if is_busy or is_first_block:
-            return sample, busy_share
-        busy_share = position
-        position /= 2
-
-
-def _run_sample(code: ThreadCode, program: ThreadProgram, position: float) -> _BlockSample:
-    """Run the block at a share `position` of each axis, the next along each axis, and the first and last."""
-    studied = tuple(int((size - 1) * position) for size in program.grid)
+def _run_sample(code: ThreadCode, program: ThreadProgram, busy: BusyBlocks) -> _BlockSample:
+    """Run the typical busy block, the next along each axis, and the blocks at the ends of the grid."""
+    studied = busy.typical
     neighbours = []
-    for axis, size in enumerate(program.grid):
+    for axis, size in enumerate(busy.box):
         neighbour = list(studied)
         neighbour[axis] = min(studied[axis] + 1, size - 1)
         neighbours.append(tuple(neighbour))
     first = (0, 0, 0)
     last = tuple(size - 1 for size in program.grid)
-    ids = list(dict.fromkeys([studied, *neighbours, first, last]))
+    last_busy = tuple(size - 1 for size in busy.box)
+    ids = list(dict.fromkeys([studied, *neighbours, first, last_busy, last]))
 
     log = AccessLog(program.warp_size, neighbours=[ids.index(neighbour) for neighbour in neighbours])
     executor = Executor(code, program, ids, log)
     executor.run()
-    instructions = np.zeros(len(ids))
-    for label, runs in executor.warp_runs.items():
-        instructions += len(code.blocks[label].instructions) * runs
-    return _BlockSample(executor=executor, log=log, instructions=instructions)
+    return _BlockSample(executor=executor, log=log, instructions=executor.instructions_by_block())
 
 
 def _studied_work(
@@ -115,7 +98,7 @@ def _studied_work(
     facts: CompilerFacts,
     file: str,
     sample: _BlockSample,
-    busy_share: float,
+    busy: BusyBlocks,
 ) -> ThreadWork:
     """Sum up what the studied block did."""
     executor = sample.executor
@@ -135,7 +118,8 @@ def _studied_work(
         traffic=tuple(sample.log.global_traffic(executor.memory.buffers)),
         shared=sample.log.shared_traffic(),
         instructions_by_line=_instructions_by_line(code, warp_runs),
-        busy_share=busy_share,
+        busy_share=busy.count / math.prod(program.grid),
+        busy_box=busy.box,
     )
 
 

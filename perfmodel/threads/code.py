@@ -13,6 +13,7 @@ from typing import NamedTuple
 Operand = str | int
 """The name of a register or of a variable, or the bits of a constant."""
 
+ON_CHIP_SPACES = ("shared", "local")
 ACCESSES = ("load", "store", "atomic")
 """The operations that touch memory."""
 

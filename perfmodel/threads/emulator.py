@@ -63,7 +63,7 @@ class ThreadEmulator(Executor):
         self.shared_overrun_bytes = 0
         """How far accesses went outside shared memory."""
 
-        local_bytes = sum(size_bytes for space, size_bytes in code.symbols.values() if space == "local")
+        local_bytes = self.memory.local_bytes
         if local_bytes > MAX_LOCAL_BYTES:
             raise IRError("its local arrays are too large to follow")
         blocks, threads = self._shape

@@ -28,6 +28,7 @@ from perfmodel.analysis.integers import Array
 from perfmodel.emulation.memory import Mask
 from perfmodel.threads.code import ACCESSES, Instruction, Operand, ThreadCode
 from perfmodel.threads.flow import CodeLoop, Flow
+from perfmodel.threads.local_memory import LocalMemory
 from perfmodel.threads.memory import ThreadMemory, ThreadProgram
 from perfmodel.threads.operations import COMPARISONS, OPERATIONS, Numbers, decode, evaluate
 
@@ -73,6 +74,7 @@ class Executor:
         program: ThreadProgram,
         ids: Sequence[Sequence[int]],
         observer: AccessObserver | None,
+        max_steps: int = MAX_STEPS,
     ) -> None:
         self.flow = Flow(code.blocks)
         self.memory = ThreadMemory(code, program, len(ids))
@@ -81,6 +83,7 @@ class Executor:
         self._warp_size = program.warp_size
         self._shape = (len(ids), math.prod(program.block))
         self._registers = _launch_registers(code, program, ids) | self.memory.symbol_addresses
+        self._local_memory = LocalMemory(self._registers)
         self._needed_instructions = {
             label: list(filter(self._is_needed, block.instructions)) for label, block in code.blocks.items()
         }
@@ -90,7 +93,7 @@ class Executor:
         """By the result of each comparison, its left operand less its right when it last ran."""
         self._weight = 1.0
         """How many executions the current one stands for."""
-        self._steps_left = MAX_STEPS
+        self._steps_left = max_steps
 
         no_runs = partial(np.zeros, len(ids))
         self.warp_runs: RunCounts = defaultdict(no_runs)
@@ -108,6 +111,13 @@ class Executor:
         self._waiting[entry_label] = np.ones(self._shape, bool)
         with np.errstate(all="ignore"):
             self._run_in_order(self.flow.body)
+
+    def instructions_by_block(self) -> NDArray[np.float64]:
+        """Return the instructions that the warps of each block have executed."""
+        instructions = np.zeros(self._shape[0])
+        for label, runs in self.warp_runs.items():
+            instructions += len(self._code.blocks[label].instructions) * runs
+        return instructions
 
     def _is_needed(self, instruction: Instruction) -> bool:
         """Return whether an instruction has to be executed."""
@@ -175,10 +185,13 @@ class Executor:
         space, addresses = self._resolve_addresses(instruction, operands, mask)
         if self._observer:
             self._observer.add(instruction, space, addresses, mask, self._weight)
-        if instruction.operation == "store" and space == "shared" and self.flow.follows_shared:
-            self.memory.store_shared(instruction, addresses, operands[2:], mask)
+        if instruction.operation == "store" and space in self.flow.followed_spaces:
+            store = self.memory.store_shared if space == "shared" else self._local_memory.store
+            store(instruction, addresses, operands[2:], mask)
         if self.flow.needed.isdisjoint(instruction.results):
             return []
+        if space == "local":
+            return self._local_memory.load(instruction, addresses, mask)
         return self.memory.load(instruction, space, addresses, mask)
 
     def _resolve_addresses(
@@ -219,7 +232,9 @@ class Executor:
         executed_tests = loop.exit_tests & self._test_differences.keys()
         return _LoopState(
             test_differences={test: self._test_differences[test] for test in executed_tests},
-            carried={register: self._value(register) for register in loop.carried},
+            carried={
+                register: self._value(register) for register in loop.carried | self._local_memory.written
+            },
         )
 
     def _skip_iterations(self, loop: CodeLoop, history: Sequence[_LoopState]) -> bool:

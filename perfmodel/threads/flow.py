@@ -18,7 +18,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from perfmodel.threads.code import ACCESSES, BasicBlock, Instruction, Operand
+from perfmodel.threads.code import ACCESSES, ON_CHIP_SPACES, BasicBlock, Instruction, Operand
 from perfmodel.threads.operations import COMPARISONS
 
 
@@ -57,14 +57,17 @@ class Flow:
                 self._definitions[result].append(instruction)
 
         accesses = [step for step in self._instructions(blocks) if step.operation in ACCESSES]
-        shared_accesses = [access for access in accesses if access.space == "shared"]
         self.needed = self._steering_registers(accesses)
         """The registers that must be computed to follow addresses and branches."""
-        self.follows_shared = any(self.needed.intersection(access.results) for access in shared_accesses)
-        """Whether a needed register is loaded from shared memory. All that is stored there is then needed."""
-        if self.follows_shared:
-            stored = [value for access in shared_accesses for value in access.stored_values]
-            self.needed |= self._sources(stored)
+        self.followed_spaces: set[str] = set()
+        """Shared or local memory, if a needed register is loaded from it.
+
+        All that is stored there is needed.
+        """
+        while spaces := self._spaces_read(accesses) - self.followed_spaces:
+            self.followed_spaces |= spaces
+            stores = [access for access in accesses if access.space in spaces]
+            self.needed |= self._sources(value for store in stores for value in store.stored_values)
 
         self.body = self._nest(list(blocks), header=None)
         """The labels of the basic blocks outside all loops, and the outermost loops, in running order."""
@@ -72,6 +75,11 @@ class Flow:
     def _instructions(self, labels: Iterable[str]) -> Iterator[Instruction]:
         for label in labels:
             yield from self._blocks[label].instructions
+
+    def _spaces_read(self, accesses: Iterable[Instruction]) -> set[str]:
+        """Return the memories on the chip from which a needed register is loaded."""
+        spaces = {access.space for access in accesses if not self.needed.isdisjoint(access.results)}
+        return spaces & set(ON_CHIP_SPACES)
 
     def _steering_registers(self, accesses: Iterable[Instruction]) -> set[Operand]:
         """Return the registers that the branches, and the accesses' addresses and guards, depend on."""

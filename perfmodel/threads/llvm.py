@@ -11,6 +11,7 @@ from perfmodel.ir.syntax import IRError
 from perfmodel.threads.code import ThreadCode
 from perfmodel.threads.llvm_statements import ADDRESS_SPACES, LlvmTranslator
 from perfmodel.threads.llvm_types import LlvmTypes, split_fields, type_of
+from perfmodel.threads.local_memory import name_local_accesses
 
 _LABEL = re.compile(r"([\w.$-]+):")
 _ANNOTATIONS = re.compile(r", !| #\d")
@@ -55,12 +56,14 @@ def read_llvm(ir: str, name: str) -> ThreadCode:
         line = source_lines.get(location[1], 0) if location else 0
         translator.translate(_HINTS.sub("", statement), line)
 
-    return ThreadCode(
+    code = ThreadCode(
         blocks=translator.finish(),
         parameters=parameters,
         symbols=_used_variables(ir, kernel["body"], types) | translator.local_arrays,
         unknown_operations=tuple(translator.unknown_operations),
     )
+    name_local_accesses(code)
+    return code
 
 
 def _with_switches_on_one_line(body: str) -> str:

@@ -90,8 +90,11 @@ def distinct_bytes(traffic: Traffic, workload: Workload, blocks: float) -> float
     The blocks fill the grid's first axis, then its second, then its third. Each step along an axis adds the
     share of a block's bytes that the block before it has not touched.
     """
+    assert workload.threads
     total_bytes = traffic.block_bytes
-    for axis_size, new_share in zip(workload.grid, traffic.new_shares, strict=True):
+    for axis_size, new_share in zip(
+        workload.threads.busy_box or workload.grid, traffic.new_shares, strict=True
+    ):
         steps = min(blocks, axis_size) - 1
         total_bytes *= 1 + steps * new_share
         blocks = max(1.0, blocks / axis_size)

@@ -22,9 +22,10 @@ from perfmodel.threads.code import Instruction, RegisterType, ThreadCode
 from perfmodel.threads.operations import Numbers, decode, encode
 
 LOCAL_BASE = 2**24
-"""The address of every local array."""
+"""The address of the first local array."""
 _LOCAL_END = 2**32
 _SHARED_ALIGNMENT_BYTES = 4
+_LOCAL_ALIGNMENT_BYTES = 16
 _MAX_KEPT_SHARED_BYTES = 2**18
 
 
@@ -65,6 +66,7 @@ class ThreadMemory:
         self.symbol_addresses: dict[str, Array] = {}
         self.made_up: dict[str, None] = {}
         """As an ordered set, the quoted names of the buffers whose unknown contents steered the kernel."""
+        self.local_bytes = 0
         static_shared_bytes = self._place_symbols(code)
         self.shared_bytes = static_shared_bytes + program.dynamic_shared_bytes
         self._shared = np.zeros((blocks, min(self.shared_bytes, _MAX_KEPT_SHARED_BYTES) + 1), np.int64)
@@ -82,7 +84,8 @@ class ThreadMemory:
                 address = shared_end + padding_bytes
                 shared_end = address + size_bytes
             elif space == "local":
-                address = LOCAL_BASE
+                address = LOCAL_BASE + self.local_bytes
+                self.local_bytes += size_bytes + -size_bytes % _LOCAL_ALIGNMENT_BYTES
             else:
                 address = self._address_of_variable(variable_buffer_name(symbol), size_bytes)
             self.symbol_addresses[symbol] = np.array([[address]])

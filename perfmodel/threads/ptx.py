@@ -25,6 +25,7 @@ from perfmodel.threads.code import (
     access_unit,
     arithmetic_unit,
 )
+from perfmodel.threads.local_memory import name_local_accesses
 from perfmodel.threads.ptx_syntax import (
     PtxLabel,
     PtxStatement,
@@ -98,12 +99,14 @@ def read_ptx(ptx: str, name: str) -> ThreadCode:
             translator.start_block(item.name)
         else:
             translator.translate(item)
-    return ThreadCode(
+    code = ThreadCode(
         blocks=translator.blocks,
         parameters=_PARAMETER_NAME.findall(entry["parameters"].strip()),
         symbols=_used_variables(text, body),
         unknown_operations=tuple(translator.unknown_operations),
     )
+    name_local_accesses(code)
+    return code
 
 
 def _up_to_closing_brace(text: str) -> str:

@@ -36,8 +36,8 @@ def target(request, monkeypatch, tmp_path):
     return request.param
 
 
-def analysed(target, name, n=1000):
-    """Return the workload of one kernel of `threads.cu`, in 64 blocks of 128 threads."""
+def analysed(target, name, n=1000, grid=(64, 1, 1)):
+    """Return the workload of one kernel of `threads.cu`, in blocks of 128 threads."""
     if target == "sm_90":
         code = read_ptx(binary(target).ir, name)
         regions = read_cubin(binary(target).code, 90, name)[2]
@@ -45,7 +45,7 @@ def analysed(target, name, n=1000):
         code = read_llvm(binary(target).ir, name)
         regions = ()
     program = ThreadProgram(
-        grid=(64, 1, 1),
+        grid=grid,
         block=(128, 1, 1),
         dynamic_shared_bytes=512,
         warp_size=32,
@@ -71,6 +71,8 @@ def loads_of(workload, buffer="x"):
         ("gathered", 32),
         ("float_address", 2),
         ("staged_keys", 32),
+        ("volatile_index", 32),
+        ("local_table", 32),
         ("structures", 32),
         ("searching", 4),
         ("switching", 4),
@@ -80,6 +82,26 @@ def test_a_warps_sectors_follow_its_addresses(target, name, sectors):
     workload = analysed(target, name)
     assert loads_of(workload).sectors / loads_of(workload).requests == sectors
     assert workload.assumptions == ()
+
+
+@pytest.mark.parametrize("name", ["volatile_index", "local_table"])
+def test_an_index_in_local_memory_stays_in_bounds(target, name):
+    reads = analysed(target, name).footprint.reads["x"]
+    assert 0 <= reads.first_byte < 32
+    assert 32 * 8191 < reads.end_byte <= 32 * 8192
+
+
+@pytest.mark.parametrize("grid", [(8, 200, 1), (8, 6400, 1), (256, 200, 1), (9, 260, 1), (70, 60_000, 1)])
+def test_blocks_that_return_at_once_are_not_counted_as_busy(target, grid):
+    workload = analysed(target, "bounded", n=200, grid=grid)
+    assert workload.programs * workload.threads.busy_share == pytest.approx(8 * 200, rel=0.08)
+    assert workload.threads.busy_box == pytest.approx((8, 200, 1), rel=0.03)
+    assert loads_of(workload).requests == 4 * 64
+
+
+def test_half_of_a_triangular_grid_is_busy(target):
+    workload = analysed(target, "lower_half", grid=(100, 100, 1))
+    assert workload.threads.busy_share == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_division_by_a_constant_is_followed(target):
@@ -94,7 +116,12 @@ def test_bank_conflicts_are_counted(target, name, ways):
 
 @pytest.mark.parametrize(
     ("name", "n", "requests"),
-    [("long_loop", 100_003, 4 * 100_003), ("uneven_loop", 5000, 4 * 5000), ("first_warp", 1, 1)],
+    [
+        ("long_loop", 100_003, 4 * 100_003),
+        ("uneven_loop", 5000, 4 * 5000),
+        ("first_warp", 1, 1),
+        ("volatile_counter", 5000, 4 * 5000),
+    ],
 )
 def test_a_warp_runs_for_as_long_as_any_of_its_threads(target, name, n, requests):
     assert loads_of(analysed(target, name, n)).requests == pytest.approx(requests)

@@ -120,3 +120,37 @@ KERNEL(matrices) {
     ((four*)y)[AT] = __builtin_amdgcn_mfma_f32_16x16x16f16(own, own, four{}, 0, 0, 0);
 }
 #endif
+
+KERNEL(volatile_index) {
+    volatile int place = AT * 8;
+    y[AT] = x[place];
+}
+
+KERNEL(local_table) {
+    int places[8];
+#pragma unroll 1
+    for (int slot = 0; slot < 8; slot++) places[slot] = AT * 8 + slot;
+    volatile int slots[2] = {n % 8, 7 - n % 8};
+    y[AT] = x[places[slots[threadIdx.x % 2]]];
+}
+
+KERNEL(volatile_counter) {
+    float sum = 0;
+    for (volatile int step = 0; step < n; step = step + 1) sum += x[step * 128 + threadIdx.x];
+    y[AT] = sum;
+}
+
+KERNEL(bounded) {
+    const int row = blockIdx.y, column = AT;
+    if (row >= n || column >= 1024) return;
+    float sum = 0;
+    for (int step = 0; step < 64; step++) sum += x[(step * n + row) * 1024 + column];
+    y[row * 1024 + column] = sum;
+}
+
+KERNEL(lower_half) {
+    if (blockIdx.x > blockIdx.y) return;
+    float sum = 0;
+    for (int step = 0; step < 64; step++) sum += x[step * 128 + threadIdx.x];
+    y[AT] = sum;
+}
