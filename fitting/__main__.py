@@ -5,6 +5,7 @@ from benchmarks.command_line import dispatch
 PROGRAMS = {
     "compile-time": "fitting.compile_time",
     "constants": "fitting.constants",
+    "cuda-sweep": "fitting.cuda_sweep",
     "engines": "fitting.engines",
     "library-sweep": "fitting.library_sweep",
     "operators": "fitting.operators",

@@ -18,6 +18,7 @@ REPLACEMENTS = {
     "tuner.tuning.program.profile.HANG_S": NO_LIMIT_S,
     "tuner.tuning.program.profile.SET_UP_LIMIT_S": NO_LIMIT_S,
     "tuner.search.strategy.Strategy.analysis_s": NO_LIMIT_S,
+    "tuner.search.strategy.Strategy.runners_up_s": NO_LIMIT_S,
     "tuner.search.strategy.Strategy.impatience": lambda strategy, waiting_s: 1.0,
 }
 

@@ -153,15 +153,16 @@ def compare(names, gpu):
 
 def main():
     parser = new_parser(__doc__)
-    parser.add_argument("names", nargs="*", default=sorted(path.stem for path in SOURCES.glob("*.cu")))
+    parser.add_argument("names", nargs="*", help="of the kernels. The default is all that have a table.")
     parser.add_argument("--gpu", default="H200")
     parser.add_argument("--sweep", action="store_true", help="replace the tables, on this machine's GPU")
     options = parser.parse_args()
+    names = options.names or sorted(path.stem for path in (TABLES / options.gpu).glob("*.csv"))
     if not options.sweep:
-        compare(options.names, options.gpu)
+        compare(names, options.gpu)
         return
     with WorkerPool() as workers:
-        for name in options.names:
+        for name in names:
             sweep(
                 SOURCES / f"{name}.cu", TABLES / options.gpu / f"{name}.csv", workers, load_gpu(options.gpu)
             )

@@ -18,12 +18,13 @@ from surrogate.model.storage import shipped_model
 from tuner.commands.collect.datasets import load_samples
 
 BUDGETS = (5, 10)
+LARGE_ERROR_PCT = 50
 
 
 def sealed_groups(folder):
     """Return the samples of each launch whose kernel the corpus lacks."""
     corpus_kernels = {sample.row.kernel for sample in load_samples([], with_corpus=True, specs=[])}
-    samples = cold_samples(load_samples([folder], with_corpus=False, specs=[]))
+    samples = cold_samples(load_samples([folder], with_corpus=False, specs=[], with_cuda=True))
     return group_by_table([sample for sample in samples if sample.row.kernel not in corpus_kernels])
 
 
@@ -43,6 +44,9 @@ def report(title, groups):
     tables = [table_of(group, {"learned": shipped_model()}) for group in groups]
     kernels = {group[0].row.kernel for group in groups}
     print(f"{title}, {len(kernels)} kernels:", score_forecasts(tables))
+    scores = [score_forecasts([table]) for table in tables]
+    misses = sum(each.error_pct > LARGE_ERROR_PCT and each.coverage_pct < 50 for each in scores)
+    print(f"  {misses} are off by over {LARGE_ERROR_PCT}%, with most of their times outside their intervals")
     searchable = [table for table in tables if len(table.configs) >= MIN_TO_RANK]
     for budget in BUDGETS:
         ratios = [
@@ -58,8 +62,10 @@ def main():
         nargs="?",
         type=Path,
         default=ROOT / "datasets/sealed",
-        help="from `python -m fitting library-sweep sealed`. The default is datasets/sealed.",
+        help="from `python -m fitting library-sweep` or `cuda-sweep`. The default is datasets/sealed.",
     )
     groups = sealed_groups(parser.parse_args().folder)
-    report("with tl.dot", [group for group in groups if group[0].row.workload.dots])
-    report("without", [group for group in groups if not group[0].row.workload.dots])
+    report("all", groups)
+    if with_dots := [group for group in groups if group[0].row.workload.dots]:
+        report("with tl.dot", with_dots)
+        report("without", [group for group in groups if not group[0].row.workload.dots])

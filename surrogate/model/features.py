@@ -12,6 +12,7 @@ Stored models find their features by name, so a feature must never be renamed or
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -21,16 +22,22 @@ from perfmodel.demand import Demand
 from perfmodel.estimate import Batch, Code
 from perfmodel.lowering.instructions import CLASSES, Tallies
 from perfmodel.lowering.plan import Plan
+from perfmodel.thread_work import SharedTraffic, ThreadWork
 from perfmodel.timing import Amount, Timing, programs_on_sm
 from perfmodel.workload import LINE_BYTES, SECTOR_BYTES
 from surrogate.model.trees import Columns
 
 MIN_DENOMINATOR = 1e-6
+THREAD_UNITS = ("load", "store", "shared", "shuffle", "double", "other")
 
 
 def features(batch: Batch) -> Columns:
-    """Return a row of features for each configuration in a batch of Triton kernels."""
-    rows = Columns.of_rows([_access_features(code) | _instruction_features(code) for code in batch.codes])
+    """Return a row of features for each configuration in a batch."""
+    described = [_access_features(code) | _instruction_features(code) for code in batch.codes]
+    works = [code.plan.workload.threads for code in batch.codes]
+    if any(works):
+        described = [row | _thread_features(work) for row, work in zip(described, works, strict=True)]
+    rows = Columns.of_rows(described)
     extra: dict[str, Amount] = dict(zip(rows.names, rows.values.T, strict=True))
     # The method of timing: with L2 flushed first, or replayed from a CUDA graph.
     extra["cold"] = batch.method == "cold"
@@ -217,6 +224,25 @@ def _instruction_features(code: Code) -> dict[str, float]:
         "scans": any(exchange.kind == "scan" for exchange in workload.exchanges),
         "transcendentals": transcendentals / plan.threads / instructions,
     }
+
+
+def _thread_features(work: ThreadWork | None) -> dict[str, float]:
+    """Describe the instructions and accesses of a CUDA or HIP block. All are 0 for a Triton kernel."""
+    counts = Counter(work.counts if work else {})
+    instructions = counts.total() or 1
+    shared = work.shared if work else SharedTraffic(line=0)
+    row = {f"thread_{unit}": counts[unit] / instructions for unit in THREAD_UNITS}
+    row["thread_bank_conflicts"] = shared.wavefronts / (shared.requests or 1)
+    row["thread_shared_fill"] = shared.data_wavefronts / (shared.requests or 1)
+    row["thread_load_waits"] = work.chain["load_waits"] if work else 0.0
+    for kind in ("load", "store"):
+        streams = [traffic for traffic in work.traffic if traffic.kind == kind] if work else []
+        requests = sum(traffic.requests for traffic in streams) or 1
+        block_bytes = sum(traffic.block_bytes for traffic in streams) or 1
+        row[f"thread_{kind}_sectors"] = sum(traffic.sectors for traffic in streams) / requests
+        row[f"thread_{kind}_bytes"] = sum(traffic.distinct_bytes for traffic in streams) / requests
+        row[f"thread_{kind}_repeats"] = sum(traffic.touched_bytes for traffic in streams) / block_bytes
+    return row
 
 
 def _count(tallies: Tallies, name: str) -> float:

@@ -6,7 +6,8 @@ points' errors has three parts:
 
 - The *trend* is linear: an offset, a slope along the forecast, and a share of each past search's errors.
 - The *local* part uses Matérn 3/2 kernels. Points are correlated if their parameters are close, if the model
-  gives them the same bottlenecks, or if their errors in past searches were close.
+  gives them the same bottlenecks, or if their errors in past searches were close. The errors may also
+  drift steadily along each parameter, as when the model misses one of its effects.
 - The *independent* part belongs to one point alone.
 
 The size of the errors differs greatly between GPU kernels. So the regression is done at several scales of the
@@ -60,6 +61,8 @@ class Prior:
     offset: float = 1.0
     slope: float = 0.33
     """For each unit by which a log forecast is above the lowest."""
+    drift: float = 0.02
+    """For each doubling of a parameter."""
     noise: float = 0.004
     """Of a measurement."""
     nugget: float = 0.014
@@ -237,13 +240,24 @@ class GaussianProcess:
         covariance = parameter_kernel(points.coordinates, others.coordinates, self._prior)
         distances = cdist(self._behaviour(points), self._behaviour(others))
         covariance += self._prior.features**2 * _matern(distances)
-        return covariance * np.outer(points.deviations, others.deviations)
+        covariance *= np.outer(points.deviations, others.deviations)
+        return covariance + self._drift_basis(points) @ self._drift_basis(others).T
 
     def _local_variances(self, points: Points) -> Floats:
         """Return the diagonal of `_local_covariance(points, points)`."""
         prior = self._prior
         parameters = int(points.coordinates.shape[1])
-        return (prior.joint**2 + prior.single**2 * parameters + prior.features**2) * points.deviations**2
+        relative_variance = prior.joint**2 + prior.single**2 * parameters + prior.features**2
+        variances: Floats = relative_variance * points.deviations**2 + (self._drift_basis(points) ** 2).sum(
+            axis=1
+        )
+        return variances
+
+    def _drift_basis(self, points: Points) -> Floats:
+        """Return a column for each parameter: the drift over its doublings from the best forecast."""
+        origin = self._points.coordinates[self._points.log_forecasts.argmin()]
+        basis: Floats = self._prior.drift * (points.coordinates - origin)
+        return basis
 
     def _behaviour(self, points: Points) -> Floats:
         """Return the points' bottlenecks and past errors, in units of their length scales."""

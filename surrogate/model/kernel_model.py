@@ -25,17 +25,18 @@ from surrogate.model.power import PowerModel, activities
 from surrogate.model.tier import Tier, TierOutput
 from surrogate.model.trees import Columns
 
-THREAD_TIER = Tier(below=0.35, above=0.5)
-"""The tier of a CUDA or HIP kernel, of which the trees know nothing. Its half-widths are not fitted."""
+UNFITTED_THREAD_TIER = Tier(below=0.35, above=0.5)
+"""The tier of CUDA and HIP kernels in a model that has seen too few of them. Its half-widths are chosen."""
 _built_in_gpu = cache(load_gpu)
 
 
 @dataclass(frozen=True)
 class Tiers:
-    """The corrections for the Triton configurations that have been compiled, and for those that have not."""
+    """The corrections for Triton's compiled configurations, for its others, and for CUDA and HIP kernels."""
 
     compiled: Tier
     uncompiled: Tier
+    threads: Tier = UNFITTED_THREAD_TIER
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Model:
         rows_of_tiers = (
             (self.tiers.compiled, is_compiled & ~is_cuda_or_hip),
             (self.tiers.uncompiled, ~is_compiled),
-            (THREAD_TIER, is_cuda_or_hip),
+            (self.tiers.threads, is_cuda_or_hip),
         )
         outputs = [(rows, tier.apply(columns.take(rows))) for tier, rows in rows_of_tiers if rows.any()]
         return TierOutput.joined(outputs)

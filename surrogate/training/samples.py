@@ -29,7 +29,7 @@ ROW_COUNT_PADDING = 20
 
 @dataclass(frozen=True)
 class Sample:
-    """A dataset's row that has an analysed Triton kernel, with the spec of its GPU."""
+    """A dataset's row that has an analysed kernel, with the spec of its GPU."""
 
     row: DatasetRow
     gpu: GpuSpec
@@ -52,6 +52,11 @@ class Sample:
         return self.row.source == "collect"
 
     @property
+    def is_triton(self) -> bool:
+        """Whether the kernel is Triton's, rather than CUDA's or HIP's."""
+        return not (self.row.workload and self.row.workload.threads)
+
+    @property
     def is_transformed(self) -> bool:
         """Whether the kernel's code was transformed, which takes the row outside the space of its table."""
         _, transformations = split(self.row.config)
@@ -64,22 +69,25 @@ class Sample:
         return row.gpu, row.source, row.family, row.kernel, row.shape, row.method
 
 
-def samples_of(rows: Iterable[DatasetRow], specs: Sequence[GpuSpec] = ()) -> list[Sample]:
+def samples_of(
+    rows: Iterable[DatasetRow], specs: Sequence[GpuSpec] = (), with_cuda: bool = False
+) -> list[Sample]:
     """Return the rows that the model can read, in an order that does not depend on their files.
 
-    A row's GPU is looked up by name among `specs`, and then among the built-in ones.
+    A row's GPU is looked up by name among `specs`, and then among the built-in ones. The rows of CUDA and HIP
+    kernels are left out unless `with_cuda` is set.
     """
     readable = sorted(filter(_has_model_inputs, rows), key=_sort_key)
     gpus = {spec.name: spec for spec in specs}
     for row in readable:
         if row.gpu not in gpus:
             gpus[row.gpu] = load_gpu(row.gpu)
-    return [Sample(row, gpus[row.gpu]) for row in readable]
+    samples = [Sample(row, gpus[row.gpu]) for row in readable]
+    return [sample for sample in samples if with_cuda or sample.is_triton]
 
 
 def _has_model_inputs(row: DatasetRow) -> bool:
-    """Return whether a row has an analysed Triton kernel. A workload with `threads` is CUDA's or HIP's."""
-    return bool(row.workload and row.options and not row.workload.threads)
+    return bool(row.workload and row.options)
 
 
 def _sort_key(row: DatasetRow) -> tuple[str | float, ...]:
@@ -98,7 +106,7 @@ def _has_reliable_time(row: DatasetRow) -> bool:
     return row.status == Status.OK and bool(row.time_us) and not why_unused(row)
 
 
-def why_unused(row: DatasetRow) -> str | None:
+def why_unused(row: DatasetRow, with_cuda: bool = True) -> str | None:
     """Say why a row's time is neither fitted nor scored, in words that complete "N times were ...".
 
     Returns None if the row has no time, or if nothing is wrong with it.
@@ -106,7 +114,9 @@ def why_unused(row: DatasetRow) -> str | None:
     if not row.time_us:
         return None
     if not _has_model_inputs(row):
-        return "given without the Triton IR that the model reads"
+        return "given without the IR that the model reads"
+    if row.workload and row.workload.threads and not with_cuda:
+        return "taken of CUDA or HIP kernels, which only `train` reads"
     if row.shared:
         return "taken while another process used the GPU. Stop it, and collect into a new folder"
     if not row.power_w and disturbed(row.time_us, row.spread_us or 0.0):

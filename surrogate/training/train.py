@@ -6,6 +6,7 @@ script that it comes from. The same samples always give the same model. Training
 
 1. Refit the analytical model's forecasts of the compiler's registers and instructions.
 2. Fit a *tier* (a learned correction with its interval) for compiled configurations, and one for the others.
+   CUDA and HIP kernels get a third, and take no part in the other stages.
 3. Leave each GPU out in turn, to find how much the interval must widen on a GPU that was not measured.
 4. Fit the power model, if enough rows have power.
 """
@@ -37,17 +38,22 @@ MIN_FAMILIES = 3
 MIN_POWER_ROWS = 30
 
 
-def train(samples: Sequence[Sample], report: Callable[[str], None]) -> Model:
+def train(all_samples: Sequence[Sample], report: Callable[[str], None]) -> Model:
     """Fit a model, and `report` its progress.
 
     Imported rows are mostly the winners of other tools' searches, so they only calibrate the intervals.
     """
+    samples = [sample for sample in all_samples if sample.is_triton]
     swept = swept_rows(samples)
     report(f"Fitting {len(swept):,} timed rows of {_family_count(swept)} families.")
     calibration = refit_compilers(shipped(), [sample for sample in samples if sample.swept])
     compiled = Examples.of(swept, calibration, compiled=True)
     uncompiled = Examples.of(swept, calibration, compiled=False)
     tiers = Tiers(compiled=_fit_tier(compiled, FOLDS), uncompiled=_fit_tier(uncompiled, FOLDS))
+    analytical_tiers = Tiers(compiled=analytical_tier(compiled), uncompiled=analytical_tier(uncompiled))
+    if threads := _thread_examples(all_samples, calibration, report):
+        tiers = replace(tiers, threads=_fit_tier(threads, FOLDS))
+        analytical_tiers = replace(analytical_tiers, threads=analytical_tier(threads))
 
     report("Calibrating on GPUs left out, and fitting power.")
     left_out = left_out_gpus(samples, compiled, tiers.compiled, calibration)
@@ -56,7 +62,7 @@ def train(samples: Sequence[Sample], report: Callable[[str], None]) -> Model:
     return Model(
         calibration=calibration,
         tiers=tiers,
-        analytical_tiers=Tiers(compiled=analytical_tier(compiled), uncompiled=analytical_tier(uncompiled)),
+        analytical_tiers=analytical_tiers,
         reach=replace(measured_gpus, widening=gpu_widening(left_out)),
         power=power.fit() if power else None,
     )
@@ -71,6 +77,20 @@ def swept_rows(samples: Sequence[Sample]) -> list[Sample]:
             "Add datasets, or keep the built-in corpus."
         )
     return swept
+
+
+def _thread_examples(
+    samples: Sequence[Sample], calibration: Calibration, report: Callable[[str], None]
+) -> Examples | None:
+    """Draw the swept samples of CUDA and HIP kernels. Return None if they cover too few families."""
+    swept = [sample for sample in timed(samples) if sample.swept and not sample.is_triton]
+    drawn = subsampled(swept, ROWS_PER_TABLE)
+    if _family_count(drawn) >= MIN_FAMILIES:
+        report(f"Fitting {len(drawn):,} timed rows of {_family_count(drawn)} CUDA or HIP families.")
+        return Examples.of(drawn, calibration, compiled=True)
+    if drawn:
+        report(f"CUDA and HIP kernels get no correction, since it needs {MIN_FAMILIES} families of them.")
+    return None
 
 
 def _family_count(samples: Sequence[Sample]) -> int:

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 
+from collectors.compile.compiler import EvidenceQuestion
 from collectors.dataset.families import corpus
+from collectors.generator.cuda import kernels as cuda_kernels
 from collectors.generator.kernels import OUTLINES, generate
 
 
@@ -15,6 +17,22 @@ def test_a_kernel_stays_in_its_tensors_and_any_tiling_agrees(tuner, tiling, seed
     command = [sys.executable, tuner.script("generated_agree"), tiling, *map(str, seeds)]
     done = subprocess.run(command, env=tuner.environment, capture_output=True, text=True)
     assert done.stdout.splitlines() == [f"{seed} agrees" for seed in range(*seeds)], done.stderr
+
+
+@pytest.mark.parametrize("seed", [1, 7, 12, 17, 19, 25])
+def test_a_cuda_kernel_stays_in_its_arrays_and_any_configuration_agrees(capture, tmp_path, seed):
+    kernel = cuda_kernels.generate(seed)
+    (tmp_path / "kernel.cu").write_text(kernel.source)
+    (tmp_path / "kernel.toml").write_text(kernel.problem)
+    found = capture(tmp_path / "kernel.cu")
+    [launch] = found.launches
+    config = {"THREADS_X": 16, "THREADS_Y": 8, "TILE_X": 4, "TILE_Y": 2}
+    [analysis] = found.compiler.analyse(launch, [config])
+    footprint = analysis.workload.footprint
+    for name, extent in (footprint.reads | footprint.writes).items():
+        assert 0 <= extent.first_byte <= extent.end_byte <= footprint.sizes[name]
+    [evidence] = found.compiler.evidence([EvidenceQuestion(launch, config, {})])
+    assert evidence.verdict == "same"
 
 
 def test_a_seed_keeps_its_kernel():

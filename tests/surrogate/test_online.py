@@ -24,6 +24,11 @@ def test_a_trend_that_the_model_missed_is_learned():
     assert mean[1] < mean[5] < mean[10]
 
 
+def test_a_steady_gain_along_a_parameter_is_expected_to_go_on():
+    posterior = posterior_of({row: 100.0 * 0.93**row for row in range(5)})
+    assert posterior.mean[7] < posterior.mean[5] < posterior.best
+
+
 def test_a_model_that_keeps_being_right_is_trusted_more():
     rows = (0, 2, 4, 6, 8, 10)
     right, wrong = ({row: 100.0 + error * (row % 4) for row in rows} for error in (0, 8))

@@ -61,7 +61,7 @@ def test_each_measurement_becomes_a_row_until_a_shape_is_too_slow(monkeypatch):
     monkeypatch.setattr(Sweep, "_open_devices", lambda *_: devices)
     shared = {"family": "f", "kernel": "k", "shape": "", "method": "", "gpu": "H100"}
     compiled = [[DatasetRow(launch=name, config={"BLOCK": 64}, **shared) for name in devices]]
-    sweep = Sweep(launches=[], compiler=None, gpu=None, template=None, known_correct=True)
+    sweep = Sweep(launches=[], compiler=None, gpu=None, template=None, space=None, known_correct=True)
     rows = list(sweep.measure(compiled, None, math.inf, print))
     assert rows[0].method == "cold"
     assert {(row.launch, row.time_us, row.clock_mhz) for row in rows} == {("small", 20.0, 1)}

@@ -17,7 +17,7 @@ def blocks_served(command, *arguments):
 
 
 def test_a_pruner_that_makes_configurations_gives_each_its_hook_and_its_limits(interpreted):
-    kernel = tuned(interpreted, "remade", 4096, 4096)
+    kernel = tuned(interpreted, "remade", 4096, 4096, flags=("--budget", 12))
     assert kernel["calls"] == 2
     assert {trial["status"] for trial in kernel["trials"]} == {"ok"}
     assert max(trial["config"]["BLOCK"] for trial in kernel["trials"]) == 64

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from collectors.dataset.families import CORPUS
 from collectors.dataset.rows import read_rows, write_rows
 from collectors.errors import RunError
 from collectors.records.machine import Machine
 from hardware_specs import load_gpu
 from surrogate.model.forecast import Basis
-from surrogate.model.storage import shipped_model
+from surrogate.model.storage import load_model, shipped_model
 from surrogate.training.samples import samples_of, timed
 from tuner.commands.collect.calibrate import write_spec
 
@@ -44,6 +45,24 @@ def test_training_repeats_exactly_and_learns_a_users_gpu(tuner, rows):
     )
     assert after["time_us"] / before["time_us"] == pytest.approx(2, rel=0.2)
     assert (before["basis"], after["basis"]) == ("architecture_measured", "gpu_measured")
+
+
+def test_cuda_kernels_are_swept_and_get_a_correction_of_their_own(tuner, rows):
+    source = CORPUS / "cuda/transpose.cu"  # Its baseline has no shared memory, and others do.
+    tuner.document("collect", source, "--out", "compiled", "--compile-for", "H100", "--configs", 12)
+    compiled = read_rows([tuner.folder / "compiled"])
+    assert len(compiled) == 12
+    cases = [(row.workload, row.options, row.facts) for row in compiled]
+    before = shipped_model().forecast(cases, load_gpu("H100"))
+    twice_as_slow = [
+        replace(row, family=family, method="cold", time_us=2 * forecast.analytical_us)
+        for family in "abc"
+        for row, forecast in zip(compiled, before, strict=True)
+    ]
+    write_rows(tuner.folder / "a.parquet", [*rows[::4], *twice_as_slow])
+    tuner.document("train", "a.parquet", "--no-corpus", "--out", "a.zip")
+    for forecast in load_model(tuner.folder / "a.zip").forecast(cases, load_gpu("H100")):
+        assert forecast.time_us / forecast.analytical_us == pytest.approx(2, rel=0.1)
 
 
 @pytest.mark.parametrize("command", [("train", "--out", "m.zip"), ("evaluate",)])

@@ -140,7 +140,7 @@ def train(
         return
     check_writable(out, "--out")
     import_xgboost()
-    model = train_model(read_samples(), tell)
+    model = train_model(read_samples(with_cuda=True), tell)
     storage.save_model(model, out)
     gpu_names = [gpu.name for gpu in model.reach.measured]
     open_console(as_json).print(f"Wrote {out}, from measurements on: {', '.join(gpu_names)}.")

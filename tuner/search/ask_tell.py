@@ -46,7 +46,14 @@ MODELLED_DEVIATION = 0.25
 UNMODELLED_DEVIATION = 0.6
 """The standard deviation of log cost with no model at all."""
 UNMODELLED = Prior(
-    nugget=0.0, joint=1.0, single=0.4, independent=0.2, slow_noise=0.1, doublings=3.2, history_deviation=0.4
+    drift=0.0,
+    nugget=0.0,
+    joint=1.0,
+    single=0.4,
+    independent=0.2,
+    slow_noise=0.1,
+    doublings=3.2,
+    history_deviation=0.4,
 )
 
 ToldResult = tuple[Mapping[str, Setting], float | None]

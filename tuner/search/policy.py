@@ -9,7 +9,7 @@ the search loop, the policy does three things:
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -148,6 +148,7 @@ class Policy:
     ) -> tuple[list[Candidate], dict[Candidate, str]]:
         """Return the untried candidates that are to be scored, and the reason for dropping each other one."""
         trusts_limits = _forecast_limits_are_confirmed(tried)
+        timed_binaries = {each.build.digest for each, trial in tried.items() if each.build and trial.cost}
         eligible = []
         dropped = {}
         for candidate in self._pool.candidates:
@@ -158,6 +159,8 @@ class Policy:
                 dropped[candidate] = "an earlier run found it wrong"
             elif reason := self._exclusions[candidate] or self._pool.objection(candidate):
                 dropped[candidate] = reason
+            elif _repeats_a_binary(candidate, timed_binaries):
+                dropped[candidate] = "it makes the same launch as a trial"
             elif trusts_limits and candidate.forecast_over_limits and not is_built:
                 dropped[candidate] = "it is forecast not to fit the GPU"
             else:
@@ -302,6 +305,12 @@ def measure_s(candidate: Candidate, method: str) -> float:
     time_us = candidate.estimate.time_us if candidate.estimate else UNKNOWN_TIME_US
     timing_s = MEASURE_OVERHEAD_S + MEASURE_S_PER_US * time_us
     return timing_s + POWER_LOOP_S if method == "power" else timing_s
+
+
+def _repeats_a_binary(candidate: Candidate, digests: Collection[str]) -> bool:
+    """The script's own configurations keep their scores, which decide whether a winner beats its list."""
+    digest = candidate.build.digest if candidate.build else ""
+    return bool(digest) and digest in digests and candidate.proposer != "script"
 
 
 def _forecast_limits_are_confirmed(tried: Mapping[Candidate, Trial]) -> bool:

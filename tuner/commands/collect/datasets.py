@@ -49,11 +49,12 @@ def load_samples(
     with_corpus: bool,
     specs: Sequence[str],
     report: Callable[[str], None] = lambda message: None,
+    with_cuda: bool = False,
 ) -> list[Sample]:
     """Read the samples of `datasets`, and with `with_corpus`, those of the corpus too.
 
     `specs` are spec files for any GPUs in the rows that are not built in. `report` is told how many times in
-    each of `datasets` will go unused, and why.
+    each of `datasets` will go unused, and why. Only `with_cuda` are the rows of CUDA and HIP kernels read.
     """
     paths = [built_in_dataset(), *datasets] if with_corpus else datasets
     distinct_paths = {path.resolve(): path for path in paths}.values()
@@ -63,19 +64,19 @@ def load_samples(
         rows = read_rows([path])
         all_rows += rows
         if path in datasets:
-            for note in _unused_time_notes(rows):
+            for note in _unused_time_notes(rows, with_cuda):
                 report(f"{path}: {note}")
     try:
-        return samples_of(all_rows, gpus)
+        return samples_of(all_rows, gpus, with_cuda)
     except SpecError as error:
         raise InputError(
             f"a dataset's GPU has no spec. Pass a file of that name with --gpu. {error}"
         ) from None
 
 
-def _unused_time_notes(rows: Sequence[DatasetRow]) -> list[str]:
+def _unused_time_notes(rows: Sequence[DatasetRow], with_cuda: bool) -> list[str]:
     timed_count = sum(1 for row in rows if row.time_us)
-    reasons = Counter(reason for reason in map(why_unused, rows) if reason)
+    reasons = Counter(reason for row in rows if (reason := why_unused(row, with_cuda)))
     return [
         f"{count:,} of {timed_count:,} times are not fitted or scored, since they were {reason}."
         for reason, count in reasons.most_common()

@@ -254,7 +254,9 @@ class SweepScheduler:
             configs = self._sample(space, count, seed=f"{group_name} {is_ragged} {self._request.seed}")
             if self._request.transformed:
                 configs = with_random_moves(configs, launches[0], capture.compiler)
-            sweep = Sweep(launches, capture.compiler, self._gpu, template, known_correct=bool(family.space))
+            sweep = Sweep(
+                launches, capture.compiler, self._gpu, template, space, known_correct=bool(family.space)
+            )
             if untried := sweep.untried(configs, self._already_tried):
                 plans.append(_PlannedSweep(sweep=sweep, configs=untried, weight=weight))
         return plans

@@ -19,14 +19,13 @@ from collectors.compile.parallel import ParallelCompiler
 from collectors.dataset.rows import DatasetRow
 from collectors.devices.gpu import GpuWorker, LocalGpu
 from collectors.errors import Uncheckable
-from collectors.records.config import Config, ConfigKey, config_key, options_of
+from collectors.records.config import Config, ConfigKey, config_key
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Analysis, Measurement, Status
 from collectors.records.transformations import joined
 from hardware_specs import GpuSpec
-from perfmodel.analysis.footprint import difference
 from perfmodel.estimate import estimate
-from perfmodel.workload import Workload
+from tuner.backends.registry import backend_of
 from tuner.space.space import Space, tiling_of
 
 MAX_TILINGS = 5000
@@ -94,6 +93,7 @@ class Sweep:
     gpu: GpuSpec
     template: DatasetRow
     """A row with the columns that all of this sweep's rows share."""
+    space: Space
     known_correct: bool
     """Whether every configuration is known to compute the same result. If not, footprints are compared."""
 
@@ -109,11 +109,11 @@ class Sweep:
         The first few are always begun, so that repeating a command with a short limit makes progress.
         """
         self.compiler.start_across(self.launches, SCRIPT_CONFIG)
-        script_workloads = [None] * len(self.launches) if self.known_correct else self._script_workloads()
+        script_analyses = [Analysis()] * len(self.launches) if self.known_correct else self._script_analyses()
         begun: list[ConfigRows] = []
         batch_size = VARIANTS_PER_TURN * math.ceil(self.compiler.workers / 2)
         for start in range(0, len(configs), batch_size):
-            for rows in self._analyse(configs[start : start + batch_size], script_workloads):
+            for rows in self._analyse(configs[start : start + batch_size], script_analyses):
                 if len(begun) >= VARIANTS_PER_TURN and time.monotonic() > deadline:
                     return begun
                 if rows and self._is_worth_compiling(rows[-1]):
@@ -155,31 +155,30 @@ class Sweep:
                 return
             yield from _measure_config(rows, index, devices, baselines_us)
 
-    def _script_workloads(self) -> list[Workload | None]:
-        """Return each launch's workload in the script's own configuration, or None where it is unknown."""
+    def _script_analyses(self) -> list[Analysis]:
+        """Analyse each launch in the script's own configuration."""
         [analyses] = self.compiler.analyse_across(self.launches, [SCRIPT_CONFIG])
-        return [analysis.workload for analysis in analyses]
+        return analyses
 
-    def _analyse(
-        self, configs: Sequence[Config], script_workloads: Sequence[Workload | None]
-    ) -> list[ConfigRows]:
+    def _analyse(self, configs: Sequence[Config], script_analyses: Sequence[Analysis]) -> list[ConfigRows]:
         """Make each configuration's rows. A tiling is analysed once, for all of its variants."""
         tiling_keys = [config_key(tiling_of(config)) for config in configs]
         distinct_keys = list(dict.fromkeys(tiling_keys))
         analyses = self.compiler.analyse_across(self.launches, [dict(key) for key in distinct_keys])
         analyses_by_tiling = dict(zip(distinct_keys, analyses, strict=True))
         return [
-            self._rows(config, analyses_by_tiling[key], script_workloads)
+            self._rows(config, analyses_by_tiling[key], script_analyses)
             for config, key in zip(configs, tiling_keys, strict=True)
         ]
 
     def _rows(
-        self, config: Config, analyses: Sequence[Analysis], script_workloads: Sequence[Workload | None]
+        self, config: Config, analyses: Sequence[Analysis], script_analyses: Sequence[Analysis]
     ) -> ConfigRows:
         """Make a row for each launch, but for those where the configuration is seen to touch other memory."""
         rows = []
-        for launch, expected, analysis in zip(self.launches, script_workloads, analyses, strict=True):
-            if expected and analysis.workload and difference(expected.footprint, analysis.workload.footprint):
+        for launch, expected, analysis in zip(self.launches, script_analyses, analyses, strict=True):
+            backend = backend_of(launch)
+            if backend.footprint_mismatch(launch, self.space, expected, analysis):
                 continue
             row = replace(
                 self.template,
@@ -188,7 +187,7 @@ class Sweep:
                 signature=launch.signature,
                 launch=launch.call_digest,
                 config=config,
-                options=options_of({**launch.options, **analysis.options, **config}),
+                options=backend.compiler_options(launch, config, analysis),
                 workload=analysis.workload,
             )
             rows.append(row)
@@ -205,9 +204,9 @@ class Sweep:
     def _open_devices(self, gpu_worker: GpuWorker, warn: Callable[[str], None]) -> dict[str, LocalGpu]:
         """Open each launch on the GPU, by its call digest. Skip any whose results cannot be checked."""
         devices = {}
-        for launch, workload in zip(self.launches, self._script_workloads(), strict=True):
+        for launch, analysis in zip(self.launches, self._script_analyses(), strict=True):
             try:
-                device = LocalGpu(gpu_worker, launch, workload)
+                device = LocalGpu(gpu_worker, launch, analysis.workload)
                 device.baseline_us()
             except Uncheckable as error:
                 warn(f"{launch.kernel}({launch.signature}) is left out, because {error}.")

@@ -1,0 +1,61 @@
+"""Sweeps CUDA kernels into a dataset.
+
+The `training` part is the corpus's CUDA families and the generated ones. Nothing is ever fitted on the
+`held-out` part, which is the kernels of `benchmarks/cuda/held_out`. It needs NVRTC, and a GPU unless it only
+compiles. A repeat resumes.
+"""
+
+import math
+import tempfile
+from pathlib import Path
+
+from benchmarks import ROOT
+from benchmarks.command_line import new_parser
+from collectors.capture.find_script import find_script
+from collectors.dataset.families import CONFIGS_PER_SEED, CORPUS, KernelFamily
+from collectors.generator.cuda.kernels import generate
+from tuner.commands.collect.collect import collect
+from tuner.commands.collect.request import CollectRequest
+
+SOURCES = {"training": CORPUS / "cuda", "held-out": ROOT / "benchmarks/cuda/held_out"}
+SEEDS = 300
+SEEDS_PER_FAMILY = 20
+GENERATED_FOLDER = Path(tempfile.gettempdir(), "tuner-generated-cuda")
+"""A launch is known by its file's path too, so a sweep can resume only in the same folder."""
+
+
+def generated_script(seed):
+    kernel = generate(seed)
+    GENERATED_FOLDER.mkdir(exist_ok=True)
+    source = GENERATED_FOLDER / f"{kernel.name}.cu"
+    source.write_text(kernel.source)
+    source.with_suffix(".toml").write_text(kernel.problem)
+    return find_script(source)
+
+
+def families(part):
+    """Return the families of one of the `SOURCES`."""
+    chosen = [
+        KernelFamily(f"cuda_{path.stem}", (find_script(path),)) for path in sorted(SOURCES[part].glob("*.cu"))
+    ]
+    if part == "training":
+        for first in range(0, SEEDS, SEEDS_PER_FAMILY):
+            scripts = tuple(map(generated_script, range(first, first + SEEDS_PER_FAMILY)))
+            chosen.append(KernelFamily(f"generated_cuda_{first}", scripts, max_configs=CONFIGS_PER_SEED))
+    return chosen
+
+
+def main():
+    parser = new_parser(__doc__)
+    parser.add_argument("part", choices=list(SOURCES))
+    parser.add_argument("names", nargs="*", help="of the families. The default is all.")
+    parser.add_argument("--out", type=Path, required=True, help="the dataset's folder")
+    parser.add_argument("--configs", type=int, default=60, help="for each kernel that was not generated")
+    parser.add_argument("--time-limit", type=float, default=math.inf, metavar="SECONDS")
+    parser.add_argument("--compile-for", metavar="GPU", help="only compile, for this GPU")
+    options = parser.parse_intermixed_args()
+    chosen = [family for family in families(options.part) if family.name in (options.names or [family.name])]
+    request = CollectRequest(
+        options.out, configs=options.configs, time_limit_s=options.time_limit, compile_for=options.compile_for
+    )
+    print(collect(request, print, families=chosen))
