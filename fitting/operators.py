@@ -37,14 +37,17 @@ def report(outcomes):
     by_table = defaultdict(list)
     for outcome in outcomes:
         by_table[outcome.sample.series.table].append(outcome)
-    print("| table | mean error | coverage | width | by family |")
+    print("| table | mean error | coverage | width | error (and coverage) by family |")
     for table, table_outcomes in sorted(by_table.items()):
         by_family = defaultdict(list)
         for outcome in table_outcomes:
             by_family[outcome.sample.series.gpu.family].append(outcome)
         error, coverage, width = mean_scores(table_outcomes)
-        families = ", ".join(f"{family} {mean_scores(group)[0]:.0%}" for family, group in by_family.items())
-        print(f"| {table} | {error:.1%} | {coverage:.0%} | {width:.1f} | {families} |")
+        cells = []
+        for family, group in by_family.items():
+            family_error, family_coverage, _ = mean_scores(group)
+            cells.append(f"{family} {family_error:.0%} ({family_coverage:.0%})")
+        print(f"| {table} | {error:.1%} | {coverage:.0%} | {width:.1f} | {', '.join(cells)} |")
 
 
 def main():

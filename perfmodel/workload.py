@@ -180,6 +180,8 @@ class Access(Site):
     """The cost if each thread holds 1, 2, 4, ... neighbouring elements. Empty if it is not known."""
     step_bytes: float | None = None
     """How far the tile moves in one iteration of its loop."""
+    host_descriptor: bool = False
+    """Whether its descriptor is an argument of the kernel, so that the compiler knows none of its strides."""
 
     @property
     def total_bytes(self) -> float:

@@ -66,6 +66,7 @@ def describe_access(trace: KernelTrace, operation: Operation, feeds_dot: bool) -
         awaited=classify.is_awaited_atomic(operation),
         requests=_requests(totals, active_elements),
         step_bytes=_step_bytes(trace, operation),
+        host_descriptor=tile_type.descriptor and operation.operands[0].producer is None,
     )
     if address_range.guessed and buffer:
         return spread_over(access, buffer.size_bytes)

@@ -12,6 +12,7 @@ An access is named by its index in `workload.accesses`. A *program* is one block
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 from hardware_specs import GpuSpec
@@ -42,6 +43,8 @@ class Plan:
     """
 
     def __init__(self, workload: Workload, options: Options, gpu: GpuSpec) -> None:
+        if capability(gpu) < _HOPPER:
+            workload = _without_descriptors(workload)
         self.workload = workload
         self.options = options
         self.gpu = gpu
@@ -103,7 +106,7 @@ class Plan:
 
     def instructions_per_thread(self, index: int) -> float:
         """Return the instructions that each thread issues for one execution of an access."""
-        if self.workload.accesses[index].descriptor and capability(self.gpu) >= _HOPPER:
+        if self.workload.accesses[index].descriptor:
             return 1.0  # The tensor memory accelerator moves the whole tile.
         return max(1.0, math.prod(self.layouts[index].per_thread) / self.vectors[index])
 
@@ -168,6 +171,22 @@ class Plan:
         if access.feeds_dot and any(dot.loop == access.loop for dot in self.workload.dots):
             return max(1, self.options.num_stages)
         return 1
+
+
+def _without_descriptors(workload: Workload) -> Workload:
+    """Turn each descriptor into masked pointers, as Triton does for a GPU with no tensor memory accelerator.
+
+    With strides that the compiler does not know, each element is moved by itself.
+    """
+    if not any(access.descriptor for access in workload.accesses):
+        return workload
+    accesses = []
+    for access in workload.accesses:
+        if access.descriptor:
+            vector_elements = 1 if access.host_descriptor else access.vector_elements
+            access = replace(access, descriptor=False, masked=True, vector_elements=vector_elements)
+        accesses.append(access)
+    return replace(workload, accesses=tuple(accesses))
 
 
 def _busy_share(workload: Workload) -> float:

@@ -86,13 +86,17 @@ class _AttentionTiling:
         self.query_elements: Amount = operator.batch * self.queries * operator.heads * operator.head_dim
         self.kv_heads: Amount = np.where(operator.kv_heads > 0, operator.kv_heads, operator.heads)
         self.group: Amount = operator.heads / self.kv_heads
-        """How many query heads share one head of keys. They also share a tile."""
+        """How many query heads share one head of keys."""
 
         max_rows = np.where(operator.head_dim > MAX_HEAD_DIM_OF_LARGE_TILE, SMALL_TILE_ROWS, LARGE_TILE_ROWS)
-        group_queries = self.queries * self.group
-        self.rows: Amount = np.clip(next_power_of_two(group_queries), MIN_TILE_ROWS, max_rows)
-        """The queries in one tile."""
-        self.tiles: Amount = operator.batch * self.kv_heads * np.ceil(group_queries / self.rows)
+        if self.decodes or self._packs_heads(gpu):
+            group_queries = self.queries * self.group
+            self.rows: Amount = np.clip(next_power_of_two(group_queries), MIN_TILE_ROWS, max_rows)
+            """The queries in one tile."""
+            self.tiles: Amount = operator.batch * self.kv_heads * np.ceil(group_queries / self.rows)
+        else:
+            self.rows = max_rows
+            self.tiles = operator.batch * operator.heads * np.ceil(self.queries / self.rows)
 
         self.max_keys: Amount = self._max_keys(operator)
         """The keys that the longest program visits."""
@@ -105,6 +109,13 @@ class _AttentionTiling:
             self.visited_keys = np.minimum(operator.tokens, self.seen_keys + KEY_TILE / 2)
         self.splits: Amount = self._splits(gpu)
         """How many programs share the keys of one tile."""
+
+    def _packs_heads(self, gpu: GpuSpec) -> bool:
+        """Return whether the heads of a group share a prefill's tiles, as in FlashAttention 3 and FlashInfer.
+
+        Triton's kernel gives each head its own, as do those for Blackwell's tensor memory.
+        """
+        return not (self.portable or gpu.tensor_memory_columns)
 
     def _max_keys(self, operator: Operator) -> Amount:
         if self.portable and not self.decodes:  # That kernel masks a window, and skips nothing.

@@ -31,6 +31,8 @@ _MEDIAN_SCALE = 0.8
 _LOG_SCALE_DEVIATION = 0.7
 _SCALE_LOG_PRIOR = -0.5 * (np.log(_SCALES / _MEDIAN_SCALE) / _LOG_SCALE_DEVIATION) ** 2
 """A log-normal prior over the scales."""
+_DRIFT_REACH = 4
+"""A drift levels off after about so many doublings, or else the ends of a wide space would lure a search."""
 _MAX_CONTENDERS = 96
 _MONTE_CARLO_DRAWS = 256
 _JITTER = 1e-7
@@ -256,7 +258,8 @@ class GaussianProcess:
     def _drift_basis(self, points: Points) -> Floats:
         """Return a column for each parameter: the drift over its doublings from the best forecast."""
         origin = self._points.coordinates[self._points.log_forecasts.argmin()]
-        basis: Floats = self._prior.drift * (points.coordinates - origin)
+        doublings = _DRIFT_REACH * np.tanh((points.coordinates - origin) / _DRIFT_REACH)
+        basis: Floats = self._prior.drift * doublings
         return basis
 
     def _behaviour(self, points: Points) -> Floats:

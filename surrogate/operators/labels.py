@@ -22,13 +22,14 @@ EFFECT_DEVIATIONS = {
     "interconnect": 0.2,  # The link between GPUs.
     "sold_by": 0.7,  # The kernel on one vendor's GPUs.
     "newer": 0.1,  # The age of the tensor cores. Its strength is -1, 0 or 1.
+    "front_end": 0.3,  # The age of the hardware that starts kernels, with the same strengths.
     "vendor": 0.06,
     "architecture": 0.04,
     "family": 0.06,
     "gpu": 0.1,
     "tuned_for": 0.07,  # The kernel on one architecture.
     "design": 0.12,  # A matrix product with one style of matrix instruction.
-    "backend": 0.2,  # Attention on one GPU.
+    "backend": 0.5,  # Attention on one GPU.
     "run": 0.05,  # The kernel on one GPU.
 }
 """Each kind of label, with the prior standard deviation of its effect in log time."""
@@ -39,6 +40,7 @@ STANDING_W = 45.0
 _THROTTLING_TFLOPS_PER_W = {"fp16": (0.9, 3.0), "fp32": (0.09, 0.3)}
 """Peak TFLOP/s per watt at which throttling begins, and at which it stops growing."""
 _INSTRUCTION_STYLES = {"amd": "mfma", "mma": "mma", "wgmma": "asynchronous", "tcgen05": "asynchronous"}
+_FRONT_END_AGES = {"volta": -1.0, "turing": -1.0, "ampere": -1.0, "blackwell": 1.0}
 _GROUP_OF_OP = {"gemm": "product", "bmm": "product", "grouped_gemm": "experts", "moe": "experts"}
 
 
@@ -88,6 +90,8 @@ def operator_labels(cost: OperatorCost, eager: bool) -> dict[str, float]:
         names["backend"] = names["run"]
 
     labels = {f"{kind}: {name}": 1.0 for kind, name in names.items()}
+    if group != "collective" and not eager:  # Those wait for a link or for the host.
+        labels["front_end: launch"] = _FRONT_END_AGES.get(gpu.architecture, 0.0)
     if operator.multiplies:
         is_fp32 = operator.unit == "fp32"
         if not is_fp32:

@@ -57,7 +57,7 @@ class OperatorCorrection:
 
     residual: Trees
     far_residual: Trees
-    """For an architecture with no timings. It is shallow, and cannot tell the training GPUs apart."""
+    """For an architecture with no timings. It cannot tell the training GPUs apart."""
     spread: Trees
     """The logarithm of the error to expect on a family of GPUs that the fit has not seen."""
     ceiling: Trees

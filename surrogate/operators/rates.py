@@ -42,7 +42,12 @@ MAX_STEP = 0.4
 CORRELATION = 0.95
 _CORRELATED_RESOURCES = ("tensor", "lanes", "l2", "dram", "waiting")
 """A kernel that is slow on one of these is mostly so on all."""
-_RESOURCES_OF_KIND = {"per_watt": ("tensor", "lanes"), "interconnect": ("link", "launch"), "eager": ("host",)}
+_RESOURCES_OF_KIND = {
+    "per_watt": ("tensor", "lanes"),
+    "interconnect": ("link", "launch"),
+    "eager": ("host",),
+    "front_end": ("starting", "launch"),
+}
 """The kinds of label that act only on some resources."""
 
 

@@ -42,13 +42,17 @@ RESIDUAL = TreeSettings(
 FAR_RESIDUAL = TreeSettings(
     rounds=120, depth=6, rate=0.1, smallest_leaf=50, column_share=0.4, overshoot_penalty=2.0
 )
+FAR_RESIDUAL_OF_PRODUCTS = TreeSettings(
+    rounds=250, depth=8, rate=0.06, smallest_leaf=20, column_share=0.25, overshoot_penalty=2.0
+)
+"""All of a vendor's GPUs run one library of products, so finer detail carries over to another of them."""
 SPREAD = TreeSettings(
     rounds=60, depth=4, rate=0.1, outlier_distance=10.0, smallest_leaf=300, column_share=0.3
 )
 CEILING_SHARE = 0.1
 """The *ceiling* on an operator's speed is the time that the fastest tenth of similar calls reach."""
 _GPU_FEATURES = ("generation", "power_shortage")
-"""The features that would tell the training GPUs apart, and so are hidden from the far residual's trees."""
+"""The features that would tell the training GPUs apart, and so are hidden from the trees for other GPUs."""
 _CEILING_FEATURES = (
     *(f"share_{resource}" for resource in RESOURCES),
     "in_launches",
@@ -164,6 +168,11 @@ class _GroupRows:
         self.held_back = np.concatenate([sample.held_back for sample in samples])
         self.fitted = np.concatenate([sample.fitted for sample in samples])
 
+    def fit_far_residual(self, left_out: Mask | None = None) -> Trees:
+        """Fit the trees for a GPU that has no timings, but for the rows in `left_out`."""
+        settings = FAR_RESIDUAL_OF_PRODUCTS if self.samples[0].group == "product" else FAR_RESIDUAL
+        return self.fit(self.residuals, settings, left_out, hidden_features=_GPU_FEATURES)
+
     def fit(
         self,
         targets: Floats,
@@ -186,23 +195,42 @@ class _FamilyValidation:
         self._log_times = np.empty_like(rows.truth)
         for family, fold in self._folds.items():
             unaware = _GroupRows(rows.samples, rates_without_family[family])
-            trees = unaware.fit(unaware.residuals, FAR_RESIDUAL, left_out=fold, hidden_features=_GPU_FEATURES)
+            trees = unaware.fit_far_residual(left_out=fold)
             self._log_times[fold] = unaware.base[fold] + trees.predict(unaware.columns.take(fold))
         errors = rows.truth - self._log_times
         self.log_error_sizes = np.log(np.abs(errors) + ERROR_PADDING)
+        """Levelled between the families, since the size of one family's errors says nothing of another's."""
+        overall = np.average(self.log_error_sizes, weights=rows.weights)
+        for fold in self._folds.values():
+            self.log_error_sizes[fold] += overall - np.average(
+                self.log_error_sizes[fold], weights=rows.weights[fold]
+            )
 
         self._spreads = np.empty_like(rows.truth)
         for fold in self._folds.values():
-            trees = rows.fit(self.log_error_sizes, SPREAD, left_out=fold)
+            trees = rows.fit(self.log_error_sizes, SPREAD, left_out=fold, hidden_features=_GPU_FEATURES)
             self._spreads[fold] = np.exp(trees.predict(rows.columns.take(fold)))
         self.errors_in_spreads = errors / self._spreads
+
+    def far_half_widths(self, without_family: str | None = None) -> tuple[float, ...]:
+        """Return half-widths, in spreads, that should cover another family, whose rows all miss together.
+
+        Each is the median of what the families need, or more, the fewer they are.
+        """
+        intervals = [
+            shortest_interval(self.errors_in_spreads[fold], self._rows.weights[fold])
+            for family, fold in self._folds.items()
+            if family != without_family
+        ]
+        covered_share = min(1.0, 0.5 + 1 / len(intervals))
+        return tuple(np.quantile(intervals, covered_share, axis=0).round(4).tolist())
 
     def forecasts(self) -> list[LeftOutForecast]:
         """Return each sample's forecasts, with intervals that are calibrated on the other families."""
         rows = self._rows
         offsets = np.zeros((len(rows.truth), 3))  # Of the time and of its two ends, in spreads.
-        for fold in self._folds.values():
-            below, above = shortest_interval(self.errors_in_spreads[~fold], rows.weights[~fold])
+        for family, fold in self._folds.items():
+            below, above = self.far_half_widths(without_family=family)
             offsets[fold] = (0.0, -below, above)
         times_us = np.exp(self._log_times[:, None] + self._spreads[:, None] * offsets)
         sample_ends = np.cumsum(rows.row_counts)[:-1]
@@ -216,16 +244,16 @@ class _FamilyValidation:
 def _fit_correction(rows: _GroupRows, validation: _FamilyValidation) -> OperatorCorrection:
     """Fit one group's trees on all the families of GPUs, and calibrate its two intervals."""
     residual = rows.fit(rows.residuals, RESIDUAL)
-    spread = rows.fit(validation.log_error_sizes, SPREAD)
+    spread = rows.fit(validation.log_error_sizes, SPREAD, hidden_features=_GPU_FEATURES)
     held_back = rows.columns.take(rows.held_back)
     held_back_errors = rows.residuals[rows.held_back] - residual.predict(held_back)
     held_back_spreads = np.exp(spread.predict(held_back))
     ceiling_columns = rows.columns.only(_CEILING_FEATURES).take(rows.fitted)
     return OperatorCorrection(
         residual=residual,
-        far_residual=rows.fit(rows.residuals, FAR_RESIDUAL, hidden_features=_GPU_FEATURES),
+        far_residual=rows.fit_far_residual(),
         spread=spread,
         ceiling=Trees.fit_quantile(ceiling_columns, rows.residuals[rows.fitted], CEILING_SHARE),
         near=shortest_interval(held_back_errors / held_back_spreads, rows.weights[rows.held_back]),
-        far=shortest_interval(validation.errors_in_spreads, rows.weights),
+        far=validation.far_half_widths(),
     )

@@ -139,3 +139,12 @@ def test_every_fitted_constant_is_within_its_physical_range():
     for constant in bounded:
         low, high = constant.metadata["bounds"]
         assert low * 0.999 <= getattr(shipped(), constant.name) <= high * 1.001, constant.name
+
+
+@pytest.mark.parametrize(("gpu", "is_bulk_copy"), [("H100", True), ("A100", False), ("MI300X", False)])
+def test_a_hosts_descriptor_becomes_loads_of_single_elements_with_no_accelerator(workload, gpu, is_bulk_copy):
+    plan = Plan(workload("features", kernel="described"), Options(), load_gpu(gpu))
+    [index] = [index for index, access in enumerate(plan.workload.accesses) if access.host_descriptor]
+    elements_per_thread = 32 * 64 / plan.threads
+    assert plan.instructions_per_thread(index) == (1 if is_bulk_copy else elements_per_thread)
+    assert plan.is_awaited_load(index) != is_bulk_copy

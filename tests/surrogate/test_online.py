@@ -25,8 +25,8 @@ def test_a_trend_that_the_model_missed_is_learned():
 
 
 def test_a_steady_gain_along_a_parameter_is_expected_to_go_on():
-    posterior = posterior_of({row: 100.0 * 0.93**row for row in range(5)})
-    assert posterior.mean[7] < posterior.mean[5] < posterior.best
+    posterior = posterior_of({row: 100.0 * 0.93**row for row in range(3)})
+    assert posterior.mean[3] < posterior.best
 
 
 def test_a_model_that_keeps_being_right_is_trusted_more():
