@@ -6,7 +6,6 @@ compiles. A repeat resumes.
 """
 
 import math
-import tempfile
 from pathlib import Path
 
 from benchmarks import ROOT
@@ -20,7 +19,7 @@ from tuner.commands.collect.request import CollectRequest
 SOURCES = {"training": CORPUS / "cuda", "held-out": ROOT / "benchmarks/cuda/held_out"}
 SEEDS = 300
 SEEDS_PER_FAMILY = 20
-GENERATED_FOLDER = Path(tempfile.gettempdir(), "tuner-generated-cuda")
+GENERATED_FOLDER = ROOT / ".generated_cache"
 """A launch is known by its file's path too, so a sweep can resume only in the same folder."""
 
 

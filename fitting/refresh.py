@@ -12,7 +12,7 @@ from benchmarks.command_line import new_parser
 from collectors.dataset.families import corpus
 from collectors.dataset.rows import files_of, read_rows, write_rows
 from collectors.worker_pool import WorkerPool
-from fitting import library_sweep
+from fitting import cuda_sweep, library_sweep
 from hardware_specs import load_gpu
 from tuner.commands.collect.datasets import built_in_dataset
 from tuner.space.space import tiling_of
@@ -64,6 +64,8 @@ def main():
     families = list(corpus())
     for part in library_sweep.PARTS:
         families += library_sweep.families(part)
+    for part in cuda_sweep.SOURCES:
+        families += cuda_sweep.families(part)
     if options.names:
         families = [family for family in families if family.name in options.names]
     with WorkerPool() as workers:

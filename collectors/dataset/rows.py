@@ -41,8 +41,8 @@ _RECORD_COLUMNS: dict[str, type] = {
 """The columns that are stored as JSON text, with the type of their records."""
 _MAX_DICTIONARY_BYTES = 2**30
 """Beyond this size, Parquet gives up a column's dictionary and repeats each text."""
-_SOURCE_FOLDER = re.compile(r'(?<="line":")(?:[^"\\]|\\.)*/')
-"""Matches the folder of a source line's file, in the JSON of a workload."""
+_SOURCE_FOLDER = re.compile(r'(?:(?<="line":")|(?<="file":"))(?:[^"\\]|\\.)*/')
+"""Matches the folder of a source file, in the JSON of a workload."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -222,7 +222,7 @@ class _FamilyValidation:
             for family, fold in self._folds.items()
             if family != without_family
         ]
-        covered_share = min(1.0, 0.5 + 1 / len(intervals))
+        covered_share = min(1.0, 0.5 + 2 / len(intervals))
         return tuple(np.quantile(intervals, covered_share, axis=0).round(4).tolist())
 
     def forecasts(self) -> list[LeftOutForecast]:

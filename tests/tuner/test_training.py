@@ -51,7 +51,7 @@ def test_cuda_kernels_are_swept_and_get_a_correction_of_their_own(tuner, rows):
     source = CORPUS / "cuda/transpose.cu"  # Its baseline has no shared memory, and others do.
     tuner.document("collect", source, "--out", "compiled", "--compile-for", "H100", "--configs", 12)
     compiled = read_rows([tuner.folder / "compiled"])
-    assert len(compiled) == 12
+    assert [row.workload.threads.file for row in compiled] == ["transpose.cu"] * 12
     cases = [(row.workload, row.options, row.facts) for row in compiled]
     before = shipped_model().forecast(cases, load_gpu("H100"))
     twice_as_slow = [
