@@ -5,16 +5,11 @@ The `training` part is the corpus's CUDA families and the generated ones. Nothin
 compiles. A repeat resumes.
 """
 
-import math
-from pathlib import Path
-
 from benchmarks import ROOT
-from benchmarks.command_line import new_parser
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import CONFIGS_PER_SEED, CORPUS, KernelFamily
 from collectors.generator.cuda.kernels import generate
-from tuner.commands.collect.collect import collect
-from tuner.commands.collect.request import CollectRequest
+from fitting.sweeping import sweep_from_command_line
 
 SOURCES = {"training": CORPUS / "cuda", "held-out": ROOT / "benchmarks/cuda/held_out"}
 SEEDS = 300
@@ -45,16 +40,4 @@ def families(part):
 
 
 def main():
-    parser = new_parser(__doc__)
-    parser.add_argument("part", choices=list(SOURCES))
-    parser.add_argument("names", nargs="*", help="of the families. The default is all.")
-    parser.add_argument("--out", type=Path, required=True, help="the dataset's folder")
-    parser.add_argument("--configs", type=int, default=60, help="for each kernel that was not generated")
-    parser.add_argument("--time-limit", type=float, default=math.inf, metavar="SECONDS")
-    parser.add_argument("--compile-for", metavar="GPU", help="only compile, for this GPU")
-    options = parser.parse_intermixed_args()
-    chosen = [family for family in families(options.part) if family.name in (options.names or [family.name])]
-    request = CollectRequest(
-        options.out, configs=options.configs, time_limit_s=options.time_limit, compile_for=options.compile_for
-    )
-    print(collect(request, print, families=chosen))
+    sweep_from_command_line(__doc__, list(SOURCES), families, default_configs=60)

@@ -6,16 +6,13 @@ part is sealed too, and `benchmarks/scripts/other_libraries.py` names its librar
 unless it only compiles. A repeat resumes.
 """
 
-import math
 from pathlib import Path
 
 from benchmarks import SCRIPTS
-from benchmarks.command_line import new_parser
 from benchmarks.scripts import other_libraries, sealed_operations
 from collectors.capture.find_script import find_script
 from collectors.dataset.families import KernelFamily
-from tuner.commands.collect.collect import collect
-from tuner.commands.collect.request import CollectRequest
+from fitting.sweeping import sweep_from_command_line
 
 TRAINING_OPERATIONS = {
     "liger": "fused_add_rms_norm group_norm poly_norm dyt softmax sparsemax jsd tvd",
@@ -42,18 +39,4 @@ def families(part):
 
 
 def main():
-    parser = new_parser(__doc__)
-    parser.add_argument("part", choices=PARTS)
-    parser.add_argument("names", nargs="*", help="of the families. The default is all.")
-    parser.add_argument("--out", type=Path, required=True, help="the dataset's folder")
-    parser.add_argument("--configs", type=int, default=48, help="for each launch")
-    parser.add_argument("--time-limit", type=float, default=math.inf, metavar="SECONDS")
-    parser.add_argument("--compile-for", metavar="GPU", help="only compile, for this GPU")
-    options = parser.parse_intermixed_args()
-    chosen = families(options.part)
-    if options.names:
-        chosen = [family for family in chosen if family.name in options.names]
-    request = CollectRequest(
-        options.out, configs=options.configs, time_limit_s=options.time_limit, compile_for=options.compile_for
-    )
-    print(collect(request, print, families=chosen))
+    sweep_from_command_line(__doc__, PARTS, families, default_configs=48)
