@@ -10,6 +10,7 @@ PROGRAMS = {
     "library-sweep": "fitting.library_sweep",
     "operators": "fitting.operators",
     "prior": "fitting.prior",
+    "ratio": "fitting.ratio",
     "refresh": "fitting.refresh",
 }
 

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from collectors.dataset.rows import read_rows
 from collectors.records.served import CallIdentity
 from hardware_specs import load_gpu
 from surrogate.model.storage import load_model
+from tuner.commands.check.baseline import read_baseline
+from tuner.commands.check.judge import Judge
 from tuner.store.database import Store, TrialKey
 from tuner.store.history import read_results
 from tuner.store.misses import read_misses, save_misses
@@ -76,6 +79,17 @@ def test_misses_1():
 def test_run_1():
     times_us = {result.config["BLOCK"]: result.time_us for result in read_results(SAMPLES / "run-1.json")}
     assert (times_us[32], times_us[128]) == (9, 7)
+
+
+def test_baseline_1():
+    """The sample is of `examples/library`. A model that doubles every time finds it as fast as ever."""
+    launches = read_baseline(SAMPLES / "baseline-1.json").gpus["H100"]
+    assert [launch.kernel for launch in launches] == ["scale_kernel", "softmax_kernel"]
+    assert launches[0].pick.config["BLOCK"] == 1024
+    edited = [replace(launch, call_digest="", arguments_digest="") for launch in launches]
+    judge = Judge(load_gpu("H100"), load_model(SAMPLES / "model-1.zip"), max_slowdown_pct=0)
+    judge.judge_against(launches, edited, is_same_triton=True)
+    assert [(each.outcome, each.ratio.value) for each in judge.comparisons] == [("changed", 1.0)] * 2
 
 
 def test_spec_1():

@@ -58,6 +58,17 @@ def test_the_wheel_has_every_file_and_the_corpus(installed):
     assert files(installed, *PACKAGES) == files(ROOT, *PACKAGES) | corpus
 
 
+def test_pytest_finds_the_plugin_which_loads_nothing_and_leaves_the_name_tuner_free(user, tmp_path):
+    own_modules(tmp_path, "tuner.py")
+    (tmp_path / "test_mine.py").write_text(
+        "import sys, tuner\n"
+        "def test_mine(pytestconfig):\n"
+        "    assert tuner.MINE and pytestconfig.getoption('--tuner-gpu') is None\n"
+        "    assert not {'torch', 'triton', 'numpy', 'collectors'} & sys.modules.keys()\n"
+    )
+    assert "1 passed" in user("-m", "pytest")
+
+
 @pytest.mark.parametrize(("present", "wanted"), [("xgboost", ["triton>=3.6"]), ("triton_rocm", [])])
 def test_nothing_is_required_that_would_write_over_what_the_user_has(tmp_path, present, wanted):
     environment = os.environ | {"PYTHONUSERBASE": str(tmp_path)}

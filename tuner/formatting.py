@@ -15,6 +15,7 @@ from collectors.records.transformations import Transformed
 from tuner.winners.rule import Bounds, Option
 
 if TYPE_CHECKING:
+    from surrogate.model.ratio import TimeRatio
     from tuner.results import Choice, Profile, ProgramResult, Trial
 
 MICROJOULES_PER_MILLIJOULE = 1000
@@ -34,6 +35,11 @@ def format_time(time_us: float | None) -> str:
     if time_us is None:
         return "unknown"
     return f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
+
+
+def format_ratio(ratio: "TimeRatio") -> str:
+    """Format a ratio of times with its interval: `1.32x (1.18 to 1.48)`."""
+    return f"{ratio.value:.2f}x ({ratio.low:.2f} to {ratio.high:.2f})"
 
 
 def format_cost(result: "Trial | Choice") -> str:

@@ -135,6 +135,11 @@ def write_rows(path: Path, rows: Sequence[DatasetRow], compression_level: int = 
         )
 
 
+def without_source_folders(compact_json: str) -> str:
+    """Take the folders out of the source lines of any workloads in JSON that has no spaces."""
+    return _SOURCE_FOLDER.sub("", compact_json)
+
+
 def _encode_records(records: Sequence[object]) -> "pyarrow.DictionaryArray":
     """Return a dictionary-encoded column of JSON. An object that many rows share is serialised once."""
     import pyarrow as pa
@@ -146,7 +151,7 @@ def _encode_records(records: Sequence[object]) -> "pyarrow.DictionaryArray":
             continue
         text = to_json(record, separators=(",", ":"))
         if isinstance(record, Workload):  # Datasets are shared, so they must not reveal the user's folders.
-            text = _SOURCE_FOLDER.sub("", text)
+            text = without_source_folders(text)
         index_of_object[id(record)] = index_of_text.setdefault(text, len(index_of_text))
     indices = pa.array([index_of_object[id(record)] for record in records], pa.int32())
     texts = pa.array(list(index_of_text), pa.string())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from collectors.isolation.policy import SandboxPolicy
 from collectors.process.messages import Request
+from collectors.records.completeness import Completeness
 from collectors.records.config import Config, ConfigKey
 from collectors.records.launch import Launch, LaunchReference
 from collectors.records.machine import Machine
@@ -137,6 +138,8 @@ class CaptureReport:
 
     Such a script may never end, so whoever runs it again must stop it too.
     """
+    completeness: Completeness
+    """Whether a `gated` script made all its launches."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ class Script:
     """The folder of a saved call of a function, which runs in place of a script. `path` is its name."""
     last_step: bool = False
     """Whether only the program's last training step is counted."""
+    gated: bool = False
+    """Whether the capture must tell if the program made all its launches, as `tuner check` needs."""
     problem: bool = False
     """Whether `path` is the problem file of a CUDA or HIP kernel. `arguments` then change its sizes."""
     extraction_file: str = ""

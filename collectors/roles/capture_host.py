@@ -9,12 +9,14 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from collectors.backends.backend import Recording
+from collectors.capture.gated_recorder import GatedRecorder
 from collectors.capture.gpu_allocations import USAGE
 from collectors.capture.recorder import Recorder
 from collectors.capture.script import sources_beside
 from collectors.fake_gpu import fake_cuda
 from collectors.measure import gpu_memory
 from collectors.process.requests import CaptureReport, CaptureScripts, Fork
+from collectors.records.completeness import Completeness
 from collectors.roles.compiler import CompilerRole
 from collectors.roles.role import ForkingRole, Handlers, Role
 from collectors.runtime import triton_api
@@ -36,7 +38,8 @@ class CaptureHostRole(ForkingRole):
     def capture(self, request: CaptureScripts) -> CaptureReport:
         if not request.on_gpu:
             fake_cuda.install_fake_gpu(request.gpu)
-        recorder = Recorder(request.gpu, request.on_gpu, request.with_operators, request.patience_s)
+        recorder_class = GatedRecorder if request.scripts[0].gated else Recorder
+        recorder = recorder_class(request.gpu, request.on_gpu, request.with_operators, request.patience_s)
         failures = [recorder.follow(script) for script in request.scripts]
         self._gpu = request.gpu
         self._recordings = recorder.recordings()
@@ -55,4 +58,5 @@ class CaptureHostRole(ForkingRole):
             steps=recorder.steps,
             task_bytes=recorder.task_bytes,
             cut_short_s=max(recorder.cut_short_s.values(), default=None),
+            completeness=recorder.completeness() if isinstance(recorder, GatedRecorder) else Completeness(),
         )

@@ -1,4 +1,4 @@
-"""Prints, for people, the answers of `tuner predict`, `rank`, `explain`, `check` and `gpus`.
+"""Prints, for people, the answers of `tuner predict`, `rank`, `explain` and `gpus`.
 
 An answer is for one GPU, and has an entry in `kernels` for each distinct launch of the script. In the tables,
 `bound` is the part of the GPU that limits a kernel's time, and `basis` is what the model was trained on. The
@@ -187,20 +187,6 @@ def _show_counters(kernel: Explanation, console: Console) -> None:
 
 def _format_count(count: float) -> str:
     return f"{count:,.0f}" if count >= 100 else f"{count:,.1f}"
-
-
-def show_check(answers: Sequence[Answer[Ranking]], console: Console) -> None:
-    """Print, for each GPU, how many of the script's configurations can run, and each that cannot."""
-    for answer in answers:
-        total = sum(len(kernel.candidates) for kernel in answer.kernels)
-        failures = []
-        for kernel in answer.kernels:
-            for prediction in kernel.candidates:
-                if prediction.status != Status.OK:
-                    failures.append(f"{kernel.name} {format_config(prediction.config)}: {prediction.outcome}")
-        console.print(f"{answer.gpu}: {total - len(failures)} of {total} configurations compile and fit.")
-        for failure in failures:
-            console.print(f"  {failure}", style="red")
 
 
 def show_gpus(gpus: Sequence[GpuSpec], console: Console) -> None:

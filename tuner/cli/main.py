@@ -15,7 +15,7 @@ import typer
 from collectors import logs
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
-from tuner.cli import data, doctor, inference, moe, operators, optimize, predict, run, winners
+from tuner.cli import check, data, doctor, inference, moe, operators, optimize, predict, run, winners
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -31,7 +31,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "predict": predict.predict,
     "rank": predict.rank,
     "explain": predict.explain,
-    "check": predict.check,
+    "check": check.check,
     "gpus": predict.gpus,
     "ops": operators.ops,
     "model": inference.model,

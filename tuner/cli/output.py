@@ -4,8 +4,9 @@ Results go to standard output and messages to standard error. With `--json`, sta
 JSON document, so the text for people goes to standard error too.
 """
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -14,6 +15,8 @@ from collectors.io.json_text import to_json
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from tuner.commands.predict.answers import Answer
 
 
 def open_console(to_stderr: bool) -> "Console":
@@ -31,6 +34,22 @@ def tell(line: str) -> None:
 def tell_of_fake_gpu() -> None:
     """Warn that the user's script ran against a stand-in for the GPU, on which no kernel executes."""
     tell("The script ran on a fake GPU, which skips kernels: its own checks prove nothing here.")
+
+
+def tell_warnings(answers: "Iterable[Answer[Any]]") -> None:
+    """Print each distinct warning of the answers for some GPUs, and that the script ran on a fake one."""
+    warnings = [warning for answer in answers for warning in answer.warnings]
+    for warning in dict.fromkeys(warnings):
+        tell(warning)
+    tell_of_fake_gpu()
+
+
+def document_for_gpus(records: Sequence[object]) -> dict[str, object]:
+    """Return the fields of the first GPU's record, with all the records under `gpus` if there are several."""
+    document = dict(vars(records[0]))
+    if len(records) > 1:
+        document["gpus"] = records
+    return document
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,4 +1,4 @@
-"""The commands that judge a script without its GPU: `tuner predict`, `rank`, `explain`, `check` and `gpus`.
+"""The commands that judge a script without its GPU: `tuner predict`, `rank`, `explain` and `gpus`.
 
 The script runs against a fake GPU, which records its kernel launches and executes none. A configuration is
 one choice of a kernel's block sizes and compiler options. `tuner.commands.predict.api` does the work, and
@@ -30,7 +30,7 @@ from tuner.cli.options import (
     named_gpu,
     split_gpus,
 )
-from tuner.cli.output import finish, open_console, print_json, tell, tell_of_fake_gpu
+from tuner.cli.output import document_for_gpus, finish, open_console, print_json, tell, tell_warnings
 
 if TYPE_CHECKING:
     from tuner.commands.predict.answers import Answer, ScriptAnswer
@@ -195,27 +195,6 @@ def explain(
     _finish_answers([answer], as_json, succeeded=any(explanation.time_us for explanation in answer.kernels))
 
 
-def check(
-    *,
-    script: ScriptPath,
-    gpu: Gpus,
-    arguments: Arguments = None,
-    kernel: KernelName = None,
-    as_json: Json = False,
-) -> None:
-    """Exit with 1 if a configuration in the script does not compile or fit on a GPU."""
-    from tuner.cli.display_answers import show_check
-    from tuner.commands.predict import api
-
-    answers = [api.check(script, name, arguments=arguments or (), kernel=kernel) for name in split_gpus(gpu)]
-    show_check(answers, open_console(as_json))
-    statuses: set[str] = set()
-    for answer in answers:
-        for launch in answer.kernels:
-            statuses.update(prediction.status for prediction in launch.candidates)
-    _finish_answers(answers, as_json, succeeded=statuses == {"ok"})
-
-
 def gpus(*, as_json: Json = False) -> None:
     """List the GPUs that have a spec file."""
     from tuner.cli.display_answers import show_gpus
@@ -239,13 +218,5 @@ def _parse_changes(options: Sequence[str]) -> dict[str, str]:
 
 def _finish_answers(answers: "Sequence[Answer[Any]]", as_json: bool, succeeded: bool) -> None:
     """Print the warnings, and end. The JSON is the first GPU's answer, with all under `gpus` if several."""
-    warnings: list[str] = []
-    for answer in answers:
-        warnings.extend(answer.warnings)
-    for warning in dict.fromkeys(warnings):
-        tell(warning)
-    tell_of_fake_gpu()
-    document = dict(vars(answers[0]))
-    if len(answers) > 1:
-        document["gpus"] = answers
-    finish(document, as_json, succeeded)
+    tell_warnings(answers)
+    finish(document_for_gpus(answers), as_json, succeeded)

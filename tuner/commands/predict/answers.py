@@ -16,7 +16,8 @@ from tuner.formatting import format_config, format_time
 from tuner.inference.operators import OperatorPrediction
 from tuner.inference.script import Total
 from tuner.inference.step import Step
-from tuner.search.pool import Candidate
+from tuner.search.pool import Candidate, CandidatePool
+from tuner.search.prediction import ranked
 from tuner.tabular import Table, Tabular
 
 KernelEntry = TypeVar("KernelEntry")
@@ -132,6 +133,12 @@ class Ranking:
     signature: str
     candidates: tuple[Prediction, ...]
     notes: tuple[str, ...]
+
+    @staticmethod
+    def of_list(pool: CandidatePool) -> "Ranking":
+        """Rank a pool of the configurations that a script lists."""
+        predictions = tuple(Prediction.of(candidate) for candidate in ranked(pool.candidates))
+        return Ranking(pool.launch.kernel, pool.launch.signature, predictions, notes=())
 
 
 @dataclass(frozen=True)

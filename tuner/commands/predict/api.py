@@ -144,15 +144,8 @@ def check(
     script: ScriptOrFunction, gpu: File, *, arguments: Sequence[object] = (), kernel: str | None = None
 ) -> Answer[Ranking]:
     """Compile every configuration that the script lists. One whose status is not `ok` cannot run there."""
-
-    def describe(launch: Launch) -> Ranking:
-        pool = captured.predictor.pool_of_script(launch)
-        pool.compile(pool.candidates)
-        predictions = tuple(Prediction.of(candidate) for candidate in ranked(pool.candidates))
-        return Ranking(name=launch.kernel, signature=launch.signature, candidates=predictions, notes=())
-
     with capture_script(script, gpu, arguments, kernel, config={}, model=None) as captured:
-        return captured.answer(describe)
+        return captured.answer(lambda launch: Ranking.of_list(captured.compiled_list(launch)))
 
 
 def _check_local_gpu(captured: CapturedScript) -> None:

@@ -54,6 +54,12 @@ class CapturedScript:
         changes = {name: values[0] for name, values in overrides.items()}
         return self.predictor.expected_pick(launch, changes)
 
+    def compiled_list(self, launch: Launch) -> CandidatePool:
+        """Return a pool of all the configurations that the script lists, compiled."""
+        pool = self.predictor.pool_of_script(launch)
+        pool.compile(pool.candidates)
+        return pool
+
     def answer(self, describe: Callable[[Launch], KernelEntry]) -> Answer[KernelEntry]:
         """Return an answer with one entry for each launch."""
         kernels = tuple(describe(launch) for launch in self.capture.launches)

@@ -1,0 +1,75 @@
+"""The command `tuner check`, a gate for a kernel library that needs no GPU.
+
+`tuner.commands.check.gate` does the work. Anything heavy is imported inside the command.
+"""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from collectors.errors import InputError
+from collectors.io.atomic_write import check_writable
+from tuner.cli.options import Arguments, Gpus, Json, KernelName, ModelFile, ScriptPath, split_gpus
+from tuner.cli.output import document_for_gpus, finish, open_console, tell, tell_warnings, write_text
+
+
+def check(
+    *,
+    script: ScriptPath,
+    gpu: Gpus,
+    arguments: Arguments = None,
+    kernel: KernelName = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="BASELINE.json", help="Record each launch's forecast and resources."),
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="BASELINE.json", help="Also fail on what has become worse.")
+    ] = None,
+    max_slowdown: Annotated[
+        float | None, typer.Option(min=0, metavar="PERCENT", help="What --baseline lets through. Default: 10")
+    ] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="OUT.md", help="Write a summary for a pull request.")
+    ] = None,
+    model: ModelFile = None,
+    as_json: Json = False,
+) -> None:
+    """Exit with 1 if a configuration does not fit, the run is incomplete, or a launch has become worse."""
+    from surrogate.model.ratio import MAX_SLOWDOWN_PCT
+    from tuner.cli.display_check import show_verdict
+    from tuner.commands.check.gate import GateRequest, run_gate
+    from tuner.commands.check.markdown import as_markdown
+
+    if max_slowdown is not None and not baseline:
+        raise InputError("--max-slowdown limits a comparison. Give --baseline too, or drop it.")
+    if max_slowdown and math.isnan(max_slowdown):
+        raise InputError("--max-slowdown is no number. Give a percentage, such as 10.")
+    if markdown:
+        check_writable(markdown, "--markdown")
+    request = GateRequest(
+        script=script,
+        gpus=split_gpus(gpu),
+        arguments=tuple(arguments or ()),
+        kernel=kernel,
+        save=save,
+        baseline=baseline,
+        max_slowdown_pct=MAX_SLOWDOWN_PCT if max_slowdown is None else max_slowdown,
+        model=model,
+    )
+    verdict = run_gate(request)
+    show_verdict(verdict, open_console(as_json))
+    tell_warnings(verdict.answers)
+    if save:
+        tell(f"Saved {save}." if verdict.is_complete else f"{save} is not written: it may lack launches.")
+    if markdown:
+        write_text(markdown, as_markdown(verdict))
+    document = document_for_gpus(verdict.answers) | {
+        "passed": verdict.passed,
+        "failures": verdict.failures,
+        "comparisons": verdict.comparisons,
+        "notes": verdict.notes,
+    }
+    finish(document, as_json, verdict.passed)
