@@ -302,6 +302,8 @@ class RunResult(Tabular):
     """The best configurations that were stored, for programs to use in exactly these launches."""
     rules: tuple[Rule, ...] = ()
     """The decision trees that were stored, which choose a configuration at other sizes."""
+    predicted: tuple[Winner, ...] = ()
+    """In a run that only predicts, the picks that `tuner export --format module` can write."""
     program: ProgramResult | None = None
     """Set only for a program that repeats itself, on a GPU of this machine."""
     machine: Machine = field(default_factory=lambda: Machine(triton_version=""))

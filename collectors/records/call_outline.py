@@ -43,6 +43,8 @@ class CallOutline:
     """The values that `triton.heuristics` sets, whatever the caller passes."""
     inductor: InductorEntry | None = None
     """None unless the kernel is launched by Inductor."""
+    code_digest: str = ""
+    """The digest by which an exported module knows the kernel's code. Empty if no module can guard it."""
 
     def names(self) -> list[str]:
         """Return all the words that end up in exported code."""

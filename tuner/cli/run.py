@@ -7,9 +7,10 @@ writes any files that were asked for. Anything heavy is imported inside a functi
 import math
 import shlex
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -33,14 +34,18 @@ from tuner.cli.options import (
     SpaceValues,
     parse_devices,
     single_threaded_blas,
+    split_gpus,
 )
-from tuner.cli.output import open_console, print_json, tell_of_fake_gpu, write_text
+from tuner.cli.output import document_for_gpus, open_console, print_json, tell_of_fake_gpu, write_text
 from tuner.tuning.ranges import expand_ranges, expand_tables
 from tuner.tuning.request import RunRequest
 
 if TYPE_CHECKING:
     from tuner.results import RunResult
     from tuner.winners.call_stats import CallStats
+
+LEAST_TIME_S = 1.0
+"""The time limit of a GPU's run if those before it have used up `--time-limit`."""
 
 
 class Objective(StrEnum):
@@ -67,16 +72,19 @@ class _RunOutputs:
     decisions: Path | None
     t4: Path | None
 
-    def check_files(self) -> None:
+    def check_files(self, gpu_count: int) -> None:
         """Raise now, and not after a long run, if a file cannot be written."""
         paths_by_flag = {"--report": self.report, "--decisions": self.decisions, "--t4": self.t4}
         for flag, path in paths_by_flag.items():
+            if path and gpu_count > 1:
+                raise InputError(f"{flag} describes one GPU's run. Give one --gpu, or drop the flag.")
             if path:
                 check_writable(path, flag)
 
-    def write(self, result: "RunResult", decision_lines: Sequence[str]) -> None:
+    def write(self, results: "Sequence[RunResult]", decision_lines: Sequence[str]) -> None:
         if self.as_json:  # First, so that a failure to write a file cannot cost the user the result.
-            print_json(result)
+            print_json(document_for_gpus(results))
+        result = results[0]
         if self.decisions:
             write_text(self.decisions, "".join(decision_lines))
         if self.t4:
@@ -138,7 +146,7 @@ def run(
         float | None,
         typer.Option(min=0, metavar="PERCENT", help="Find the fewest that lose at most this on all shapes."),
     ] = None,
-    gpu: Annotated[str | None, typer.Option(help=GPU_HELP)] = None,
+    gpu: Annotated[list[str] | None, typer.Option(metavar="A,B", help=f"{GPU_HELP} May be several.")] = None,
     devices: Devices = None,
     ray: Ray = None,
     replay: Annotated[
@@ -185,7 +193,6 @@ def run(
         budget=budget,
         total_budget=total_budget,
         time_limit_s=time_limit or math.inf,
-        gpu=gpu,
         devices=parse_devices(devices),
         ray=ray,
         replay=expand_tables(ranges or (), replay or ()),
@@ -193,15 +200,38 @@ def run(
         past_results=tuple(past_results or ()),
         llm=llm,
     )
-    _tune_and_report(request, _RunOutputs(as_json=as_json, report=report, decisions=decisions, t4=t4))
+    outputs = _RunOutputs(as_json=as_json, report=report, decisions=decisions, t4=t4)
+    with single_threaded_blas():
+        gpus = split_gpus([value for value in gpu or () if value])
+    _tune_and_report(request, gpus or [None], outputs)
 
 
-def _tune_and_report(request: RunRequest, outputs: _RunOutputs) -> None:
-    """Do the run. Exit with 1 if no kernel has a best configuration, or if a script's own one faulted."""
+def _tune_and_report(request: RunRequest, gpus: Sequence[str | None], outputs: _RunOutputs) -> None:
+    """Do a run for each GPU. Exit with 1 if one has no best configuration, or a script's own one faulted."""
+    if request.replay and len(gpus) > 1:
+        raise InputError("a table records one GPU. Give one --gpu with --replay.")
+    outputs.check_files(len(gpus))
+    deadline = time.monotonic() + request.time_limit_s
+    results = []
+    for gpus_left, gpu in zip(range(len(gpus), 0, -1), gpus, strict=True):
+        time_limit_s = max(LEAST_TIME_S, (deadline - time.monotonic()) / gpus_left)
+        result, decision_lines = _tune_and_show(replace(request, gpu=gpu, time_limit_s=time_limit_s), outputs)
+        results.append(result)
+    if any(result.mode == "predicted" for result in results):
+        tell_of_fake_gpu()
+    outputs.write(results, decision_lines)
+    for result in results:
+        has_a_best = any(kernel.best for kernel in result.kernels)
+        script_is_broken = any(kernel.baseline_failed for kernel in result.kernels)
+        if script_is_broken or not has_a_best:
+            raise typer.Exit(1)
+
+
+def _tune_and_show(request: RunRequest, outputs: _RunOutputs) -> "tuple[RunResult, Sequence[str]]":
+    """Do the run for one GPU, and print its result. Return that, and the lines for `--decisions`."""
     with single_threaded_blas():
         from collectors.process.worker import ForkServer
 
-    outputs.check_files()
     # The fork server is the parent of all child processes. It imports torch while we import the tuner.
     with closing(ForkServer()) as fork_server:
         with single_threaded_blas():
@@ -216,13 +246,7 @@ def _tune_and_report(request: RunRequest, outputs: _RunOutputs) -> None:
             except KeyboardInterrupt:
                 raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
     show_run(result, console, _exec_command(request))
-    if result.mode == "predicted":
-        tell_of_fake_gpu()
-    outputs.write(result, progress.decisions)
-    has_a_best = any(kernel.best for kernel in result.kernels)
-    script_is_broken = any(kernel.baseline_failed for kernel in result.kernels)
-    if script_is_broken or not has_a_best:
-        raise typer.Exit(1)
+    return result, progress.decisions
 
 
 def _exec_command(request: RunRequest) -> str:

@@ -6,6 +6,7 @@ that gets none is a miss. Anything heavy is imported inside a command.
 """
 
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,12 +21,8 @@ from tuner.cli.output import finish, open_console, tell, tell_of_fake_gpu, write
 if TYPE_CHECKING:
     from tuner.winners.tuned import Tuned
 
-Results = Annotated[
-    Path | None,
-    typer.Option(
-        "--from", metavar="RESULTS", help="A .tuner folder, exported JSON or a run's. Default: ./.tuner"
-    ),
-]
+RESULTS_HELP = "A .tuner folder (by default ./.tuner), exported JSON or a run's."
+Results = Annotated[Path | None, typer.Option("--from", metavar="RESULTS", help=RESULTS_HELP)]
 GpuFilter = Annotated[str | None, typer.Option(help="Keep only this GPU's winners.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Use no rule: only calls that were tuned are served.")]
 
@@ -99,7 +96,7 @@ def show(
     from tuner.cli.display_serving import show_rules, show_winners
     from tuner.store.winners import as_json as json_text
 
-    tuned = _read_filtered(results, kernel, gpu)
+    tuned = _read_filtered([results], kernel, gpu)
     if as_json:
         print(json_text(tuned.winners, tuned.rules), end="")
     else:
@@ -111,24 +108,29 @@ def show(
 def export(
     *,
     format_name: Annotated[
-        str, typer.Option("--format", help="configs, python, patch, inductor, json, csv, vllm or sglang.")
+        str,
+        typer.Option("--format", help="configs, python, module, patch, inductor, json, csv, vllm or sglang."),
     ] = "configs",
     out: Annotated[Path | None, typer.Option(help="A file, or for vllm and sglang a folder.")] = None,
-    results: Results = None,
+    results: Annotated[
+        list[Path] | None, typer.Option("--from", metavar="RESULTS", help=f"{RESULTS_HELP} May be repeated.")
+    ] = None,
     kernel: KernelName = None,
     gpu: GpuFilter = None,
 ) -> None:
     """Write the stored winners for use elsewhere."""
-    from tuner.export.formats import FORMATS, RECORDS
+    from tuner.export.formats import FORMATS, RECORDS, WITH_PREDICTIONS
     from tuner.export.moe_engines import find_engine
     from tuner.export.moe_folder import MoeFolder
 
     if format_name not in FORMATS:
         raise InputError(f"--format is {format_name!r}. Give one of: {', '.join(FORMATS)}.")
-    tuned = _read_filtered(results, kernel, gpu)
+    tuned = _read_filtered(results or [None], kernel, gpu)
     if format_name not in RECORDS:  # A format that only lists results may keep those unfit to run.
         tuned = _without_outdated(tuned)
-    if not tuned.winners:
+    if tuned.predicted and not tuned.winners and format_name != WITH_PREDICTIONS:
+        raise InputError(f"these picks are predictions, which only --format {WITH_PREDICTIONS} exports.")
+    if not (tuned.winners or tuned.predicted):
         raise InputError("there is no such winner to export. `tuner show` lists those that are stored.")
     replayed = sum(not winner.device_name for winner in tuned.winners)
     if replayed:
@@ -144,16 +146,17 @@ def export(
         sys.stdout.buffer.write(exported.encode())
 
 
-def _read_filtered(results: Path | None, kernel: str | None, gpu: str | None) -> "Tuned":
+def _read_filtered(results: Sequence[Path | None], kernel: str | None, gpu: str | None) -> "Tuned":
     """Read the winners and rules that `--from` names, and keep those that match `--kernel` and `--gpu`."""
     from tuner.store.winners import read_tuned
+    from tuner.winners.tuned import Tuned
 
-    tuned = read_tuned(results)
+    tuned = Tuned.joined([read_tuned(path) for path in results])
     if kernel is not None:
         tuned = tuned.where(lambda result: result.kernel == kernel)
     if gpu is not None:
         # A stored name is taken as it is, because its GPU may have no spec file on this machine.
-        is_stored_name = any(result.gpu == gpu for result in tuned.results)
+        is_stored_name = any(result.gpu == gpu for result in (*tuned.results, *tuned.predicted))
         gpu_name = gpu if is_stored_name else named_gpu(gpu).name
         tuned = tuned.where(lambda result: result.gpu == gpu_name)
     return tuned
@@ -168,7 +171,7 @@ def _without_outdated(tuned: "Tuned") -> "Tuned":
     if not notice:
         return tuned
     current = tuned.where(lambda result: not is_outdated(result))
-    if not current.winners:
+    if not (current.winners or current.predicted):
         raise InputError(notice)
     tell(notice)
     return current

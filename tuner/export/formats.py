@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from tuner.export.configs import as_configs
 from tuner.export.csv_table import as_csv
 from tuner.export.inductor import as_inductor_table
+from tuner.export.module import as_module
 from tuner.export.moe import as_moe_files
 from tuner.export.patch import as_patch
 from tuner.export.python import as_python
@@ -16,7 +17,7 @@ from tuner.store.winners import as_json
 from tuner.winners.tuned import Tuned
 
 Exporter = Callable[[Tuned, Callable[[str], None]], str | Mapping[str, str]]
-"""A function that takes results with at least one winner, and a function that warns the user.
+"""A function that takes results with a winner or a predicted pick, and a function that warns the user.
 
 It returns one file's text, or the texts of an inference engine's MoE files by relative path. It writes
 nothing itself, and raises InputError or RunError if it has nothing to export.
@@ -25,6 +26,7 @@ nothing itself, and raises InputError or RunError if it has nothing to export.
 FORMATS: dict[str, Exporter] = {
     "configs": as_configs,
     "python": lambda tuned, warn: as_python(tuned.rules, warn),
+    "module": as_module,
     "patch": as_patch,
     "inductor": as_inductor_table,
     "json": lambda tuned, _: as_json(tuned.winners, tuned.rules),
@@ -32,6 +34,8 @@ FORMATS: dict[str, Exporter] = {
     "vllm": lambda tuned, warn: as_moe_files(tuned.winners, "vllm", warn),
     "sglang": lambda tuned, warn: as_moe_files(tuned.winners, "sglang", warn),
 }
+WITH_PREDICTIONS = "module"
+"""The one format that takes predicted picks, since it labels them and guards them by the kernel's code."""
 RECORDS = ("json", "csv")
 """The formats that only list results. Kernels are launched from all the others, so those leave out the
 results that passed only an earlier release's weaker check."""

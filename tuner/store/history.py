@@ -39,7 +39,7 @@ def _read_run_json(path: Path) -> list[StoredTime]:
     try:
         run = json.loads(text)
         if run.get("format", FORMAT) <= FORMAT:
-            return list(_times_in(run))
+            return [time for one_gpu in run.get("gpus", [run]) for time in _times_in(one_gpu)]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f"{path} is not the output of `tuner run --json`. Give that, or a .tuner folder."

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from collectors.errors import InputError
-from collectors.io.json_text import describe_fault, to_json
+from collectors.io.json_text import JsonObject, describe_fault, to_json
 from collectors.io.text import read_text
 from tuner.store.database import DEFAULT_PATH, locate, read_store
 from tuner.winners.rule import Rule
@@ -46,9 +46,7 @@ def _read_json(path: Path) -> Tuned:
     try:
         document = json.loads(text)
         if document["format"] <= FORMAT:
-            winners = tuple(map(Winner.from_json, document["winners"]))
-            rules = tuple(map(Rule.from_json, document.get("rules", ())))
-            return Tuned(winners, rules)
+            return Tuned.joined([_results_in(part) for part in document.get("gpus", [document])])
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         cause = describe_fault(error)
         cure = "Give the output of `tuner export --format json`, or of this release's `tuner run --json`."
@@ -56,6 +54,15 @@ def _read_json(path: Path) -> Tuned:
             f"{path} is not the output of a command that holds winners: {cause}. {cure}"
         ) from None
     raise InputError(f"{path} comes from a newer tuner. Upgrade.")
+
+
+def _results_in(document: JsonObject) -> Tuned:
+    """Read an export, or one GPU's part of a run's JSON."""
+    return Tuned(
+        winners=tuple(map(Winner.from_json, document["winners"])),
+        rules=tuple(map(Rule.from_json, document.get("rules", ()))),
+        predicted=tuple(map(Winner.from_json, document.get("predicted", ()))),
+    )
 
 
 def read_winners(results: Path | None) -> list[Winner]:

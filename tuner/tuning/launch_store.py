@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors.devices.replay import Replay
-from collectors.io.digests import file_digest
-from collectors.records.config import Config, config_key, without_zero_cap
+from collectors.records.config import Config, config_key
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Status
 from collectors.records.transformations import Transformed
-from tuner.backends.registry import backend_of
 from tuner.results import Trial
 from tuner.search.final_selection import Selection
 from tuner.search.llm_proposer import validated
@@ -22,9 +20,9 @@ from tuner.search.pool import LLM, CandidatePool
 from tuner.search.warm_start import WarmStart, warm_start_from
 from tuner.store.database import RuleKey, StoredTime, TrialKey
 from tuner.tuning.context import RunContext
-from tuner.tuning.ranks import max_ranks
+from tuner.tuning.winner_record import ranks_served, servable_config, winner_of
 from tuner.winners.rule import Option
-from tuner.winners.winner import CHECK_VERSION, KEY_VERSION, Winner
+from tuner.winners.winner import Winner
 
 UNKNOWN_TIME_US = 1.0
 """The time of a launch that has no forecast, when it is compared with earlier searches."""
@@ -105,42 +103,14 @@ class LaunchStore:
 
     def save_winner(self, selection: Selection) -> Winner | None:
         """Store a selection's best configuration and return the record, or None if it may not be served."""
-        launch = self._launch
-        best = selection.best
-        baseline = selection.baseline
-        if not (backend_of(launch).keeps_winner(launch) and best and best.time_us):
-            return None
         if not (selection.beats_list or self._is_replay):
             return None
-        winner = Winner(
-            kernel=launch.kernel,
-            site=launch.call_digest,
-            signature=launch.signature,
-            scalars=launch.scalars,
-            gpu=self._key.gpu,
-            device_name=self._context.machine.gpu_name or "",
-            triton_version=self._key.triton_version,
-            timing=self._key.timing,
-            config=servable_config(launch, best.config),
-            time_us=best.time_us,
-            baseline_config=servable_config(launch, baseline.config) if baseline else None,
-            baseline_us=baseline.time_us if baseline else None,
-            constants=launch.constants,
-            source=launch.source,
-            source_digest=file_digest(launch.source.rpartition(":")[0]),
-            tensors=launch.tensors,
-            key_version=KEY_VERSION,
-            family=launch.family,
-            sizes=launch.rule_inputs,
-            grid_terms=launch.details.grid_terms,
-            scalings=launch.details.scalings,
-            marked=launch.details.marked,
-            counters=launch.details.counters,
-            outline=launch.outline,
-            check_version=CHECK_VERSION,
-            bitwise=selection.bitwise,
-            max_ranks=self._max_ranks(selection.bitwise),
-            is_for_patch_only=self._may_wait_for_host(baseline.time_us if baseline else None),
+        winner = winner_of(self._pool, selection, self._context)
+        if not winner:
+            return None
+        winner = replace(
+            winner,
+            is_for_patch_only=self._may_wait_for_host(winner.baseline_us),
             transformed=self._servable(selection.transformed) if selection.transformed else None,
         )
         self._store.save_winner(winner)
@@ -158,11 +128,8 @@ class LaunchStore:
 
     def _servable(self, transformed: Transformed) -> Transformed:
         config = servable_config(self._launch, transformed.config)
-        return replace(transformed, config=config, max_ranks=self._max_ranks(transformed.bitwise))
-
-    def _max_ranks(self, bitwise: bool) -> int:
-        capture = self._context.capture
-        return 0 if bitwise else max_ranks(self._launch, capture.launches, capture.compiler)
+        max_ranks = ranks_served(self._launch, transformed.bitwise, self._context)
+        return replace(transformed, config=config, max_ranks=max_ranks)
 
     def _within_this_search(self, saved: Sequence[Trial], listed: Sequence[Config]) -> list[Trial]:
         """Keep the saved trials whose configurations this run, with its own space, might also try."""
@@ -192,15 +159,6 @@ class LaunchStore:
         rule = self._store.rule(key)
         if rule and any(is_wrong(option) for option in rule.options):
             self._store.save_rule(key, None)
-
-
-def servable_config(launch: Launch, config: Config) -> Config:
-    """Complete a configuration with the values in force when it was checked, which serving does not know."""
-    first_listed = launch.listed[0] if launch.listed else {}
-    completed = {**first_listed, **config}
-    if launch.options.get("maxnreg"):  # The script caps registers, so a cap of 0 is a real change.
-        return completed
-    return without_zero_cap(completed)
 
 
 def rule_key(launch: Launch, context: RunContext) -> RuleKey:

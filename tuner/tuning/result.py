@@ -17,7 +17,9 @@ from tuner.search.pool import CandidatePool
 from tuner.tuning.context import RunContext
 from tuner.tuning.job import TunedJob
 from tuner.tuning.notes import notes_on
+from tuner.tuning.winner_record import predicted_winner
 from tuner.winners.rule import Rule
+from tuner.winners.winner import Winner
 
 
 def run_result(
@@ -43,8 +45,14 @@ def run_result(
         llm_weight=forecaster.weight if forecaster and context.mode.has_trials else None,
         winners=tuple(tuned.winner for tuned in tuned_jobs if tuned.winner),
         rules=rules,
+        predicted=() if context.mode.has_trials else _predicted_picks(tuned_jobs, context),
         machine=context.machine,
     )
+
+
+def _predicted_picks(tuned_jobs: Sequence[TunedJob], context: RunContext) -> tuple[Winner, ...]:
+    picks = [predicted_winner(tuned.pool, tuned.selection, context) for tuned in tuned_jobs if tuned.pool]
+    return tuple(filter(None, picks))
 
 
 def _hosts_of(kernel: TunedJob, tuned_jobs: Sequence[TunedJob]) -> list[TunedJob]:

@@ -28,9 +28,10 @@ from tuner.search.final_selection import is_bitwise
 from tuner.space.space import listed_configs
 from tuner.tuning.context import RunContext
 from tuner.tuning.family_results import FamilyResults, distinct_sizes
-from tuner.tuning.launch_store import rule_key, servable_config
+from tuner.tuning.launch_store import rule_key
 from tuner.tuning.ranks import max_ranks
 from tuner.tuning.rule_fitting import fit_options
+from tuner.tuning.winner_record import servable_config
 from tuner.winners.rule import Bounds, Option, Rule, Split
 from tuner.winners.winner import CHECK_VERSION
 

@@ -4,7 +4,7 @@ A winner is for the very call that was tuned. A rule is for the other sizes of a
 `tuner pick` both ask `Tuned.choose`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,6 +46,17 @@ class Tuned:
 
     winners: tuple[Winner, ...] = ()
     rules: tuple[Rule, ...] = ()
+    predicted: tuple[Winner, ...] = ()
+    """The picks of runs with no GPU. They are never served, and only a module exports them."""
+
+    @staticmethod
+    def joined(parts: "Sequence[Tuned]") -> "Tuned":
+        """Return the results of all the parts, in order."""
+        return Tuned(
+            winners=tuple(winner for part in parts for winner in part.winners),
+            rules=tuple(rule for part in parts for rule in part.rules),
+            predicted=tuple(pick for part in parts for pick in part.predicted),
+        )
 
     @property
     def results(self) -> tuple[Winner | Rule, ...]:
@@ -63,7 +74,11 @@ class Tuned:
 
     def where(self, wanted: Callable[[Winner | Rule], object]) -> "Tuned":
         """Return the results for which `wanted` is true."""
-        return Tuned(tuple(filter(wanted, self.winners)), tuple(filter(wanted, self.rules)))
+        return Tuned(
+            winners=tuple(filter(wanted, self.winners)),
+            rules=tuple(filter(wanted, self.rules)),
+            predicted=tuple(filter(wanted, self.predicted)),
+        )
 
     def of_backend(self, backend: str) -> "Tuned":
         """Return the results for one backend's launches: `triton`, `host` or `cuda`."""

@@ -90,6 +90,11 @@ class Winner:
     """Whether its host function is so brief that serving could cost the host more than the GPU is spared."""
     transformed: Transformed | None = None
     """What is served in place of `config`, wherever the kernel's code can be changed."""
+    grid: tuple[int, ...] = ()
+    baseline_grid: tuple[int, ...] = ()
+    """The three axes of the grids of `config` and of the script's configuration, if they are known."""
+    predicted_for: tuple[str, ...] = ()
+    """If the times are predictions, the names that a driver may give the GPU. Such a pick is never served."""
 
     @staticmethod
     def from_json(value: object) -> "Winner":

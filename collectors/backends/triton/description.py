@@ -18,6 +18,7 @@ from collectors.records.marks import Caller
 from collectors.records.script import Script
 from collectors.runtime import triton_api
 from collectors.runtime.arguments import argument_names, plain, shapes_of, tensors_in
+from collectors.runtime.shipped_picks import code_digest
 from collectors.runtime.torch_api import nested_tensors
 
 KEPT_BINARY = "a library launches a binary that it has kept"
@@ -56,7 +57,9 @@ def describe(call: TritonCall, key: CallKey, script: Script) -> Launch:
 
 def _outline(call: TritonCall) -> CallOutline:
     outline = call_outline(call)
-    return replace(outline, inductor=table_entry(call.kernel)) if is_generated(call.kernel) else outline
+    if is_generated(call.kernel):
+        return replace(outline, inductor=table_entry(call.kernel))
+    return replace(outline, code_digest=code_digest(call.wrapper))
 
 
 def _details(call: TritonCall) -> TritonDetails:
