@@ -8,6 +8,7 @@ PROGRAMS = {
     "counters": "benchmarks.counters",
     "cuda-convolution": "benchmarks.cuda.convolution",
     "cuda-families": "benchmarks.cuda.families",
+    "edits": "benchmarks.edits.scoring",
     "first-steps": "benchmarks.libraries.first_steps",
     "hazards": "benchmarks.hazards",
     "helion": "benchmarks.against_helion",
@@ -35,6 +36,7 @@ PROGRAMS = {
     "training-steps": "benchmarks.training_steps",
     "transfer": "benchmarks.transfer",
     "wall-time": "benchmarks.wall_time",
+    "wheel": "benchmarks.wheel.building",
 }
 
 if __name__ == "__main__":

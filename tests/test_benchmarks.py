@@ -54,3 +54,31 @@ def test_the_benchmark_of_serving_serves_its_winners(tuner):
     done = tuner.python("-m", "benchmarks", "serving", "--rounds", 1, "--starts", 0)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count(", a winner") == 5
+
+
+EDITS = """
+[smaller_blocks]
+summary = "Gives each program less to do."
+replace = [["ROWS=4", "ROWS=1"]]
+
+[renamed]
+summary = "Renames a variable."
+replace = [["squares", "sums"]]
+
+[broken]
+summary = "Raises an error."
+replace = [["    x = torch.randn", "    x = torch.no_such_function"]]
+"""
+
+
+def test_edits_are_measured_and_then_scored_with_no_gpu(interpreted):
+    script = interpreted.script("row_norm").read_text().replace("(2048, 8192)", "(16, 64)")
+    (interpreted.folder / "norm.py").write_text(script)
+    (interpreted.folder / "norm.toml").write_text(EDITS)
+    done = interpreted.python("-m", "benchmarks", "edits", "--cases", ".", "--measure", "times.json")
+    assert done.returncode == 0, done.stderr
+    del interpreted.environment["INTERPRETED_GPU"]
+    done = interpreted.python("-m", "benchmarks", "edits", "--cases", ".", "--measured", "times.json")
+    assert "norm/broken is left out: AttributeError" in done.stdout, done.stderr
+    assert "within 3%: the gate fails 0 of 1," in done.stdout
+    assert "of the 1 edits that change the binary" in done.stdout

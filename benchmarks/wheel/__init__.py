@@ -1,0 +1,1 @@
+"""A small kernel library whose wheel ships predicted picks, and its check on a GPU."""

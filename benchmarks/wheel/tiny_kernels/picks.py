@@ -1,0 +1,5 @@
+"""Stands in for the exported module until the wheel is built."""
+
+
+def tuned(kernel):
+    return kernel
