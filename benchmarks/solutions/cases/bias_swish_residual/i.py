@@ -6,7 +6,7 @@ from torch.utils.cpp_extension import load_inline
 
 code = r"""
 #include <torch/extension.h>
-#include <ATen/cuda/CUDAContext.h>
+#include <c10/cuda/CUDAStream.h>
 
 template <typename scalar_t>
 __global__ void plane_kernel(const scalar_t* __restrict__ x, const scalar_t* __restrict__ bias,

@@ -6,7 +6,7 @@ from torch.utils.cpp_extension import load_inline
 
 cuda_src = r"""
 #include <torch/extension.h>
-#include <ATen/cuda/CUDAContext.h>
+#include <c10/cuda/CUDAStream.h>
 
 __device__ __forceinline__ float warp_allreduce(float v) {
 #pragma unroll

@@ -1,4 +1,4 @@
-"""Model-written. Tensor-core matmul through block pointers, with float32 accumulation."""
+"""Model-written. Tensor-core matmul on bfloat16 operands, with float32 accumulation."""
 
 import torch
 import torch.nn as nn
@@ -8,19 +8,15 @@ import triton.language as tl
 
 @triton.jit
 def tensor_core_matmul(a_ptr, b_ptr, c_ptr, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    m0 = tl.program_id(0) * BM
-    n0 = tl.program_id(1) * BN
-    a_blk = tl.make_block_ptr(a_ptr, (M, K), (K, 1), (m0, 0), (BM, BK), (1, 0))
-    b_blk = tl.make_block_ptr(b_ptr, (K, N), (N, 1), (0, n0), (BK, BN), (1, 0))
+    i = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
+    j = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
     acc = tl.zeros((BM, BN), dtype=tl.float32)
-    for _ in range(0, K, BK):
-        a = tl.load(a_blk, boundary_check=(0, 1), padding_option="zero")
-        b = tl.load(b_blk, boundary_check=(0, 1), padding_option="zero")
+    for k0 in range(0, K, BK):
+        k = k0 + tl.arange(0, BK)
+        a = tl.load(a_ptr + i * K + k[None, :], mask=(i < M) & (k[None, :] < K), other=0.0)
+        b = tl.load(b_ptr + k[:, None] * N + j, mask=(j < N) & (k[:, None] < K), other=0.0)
         acc = tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), acc)
-        a_blk = tl.advance(a_blk, (0, BK))
-        b_blk = tl.advance(b_blk, (BK, 0))
-    c_blk = tl.make_block_ptr(c_ptr, (M, N), (N, 1), (m0, n0), (BM, BN), (1, 0))
-    tl.store(c_blk, acc, boundary_check=(0, 1))
+    tl.store(c_ptr + i * N + j, acc, mask=(i < M) & (j < N))
 
 
 class ModelNew(nn.Module):
