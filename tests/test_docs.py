@@ -9,7 +9,7 @@ import typer
 
 from benchmarks.__main__ import PROGRAMS as BENCHMARKS
 from fitting.__main__ import PROGRAMS as FITS
-from tuner.cli.main import app
+from tuner.cli.main import _with_module_as_script, app
 from tuner.cli.options import local_gpu
 
 ROOT = Path(__file__).parents[1]
@@ -33,7 +33,7 @@ def test_links(page):
 
 @pytest.mark.parametrize("line", re.findall(r"(?m)^tuner (.*)", SHELL_BLOCKS))
 def test_commands(line):
-    name, *words = shlex.split(line, comments=True)
+    name, *words = _with_module_as_script(shlex.split(line, comments=True))
     this_gpu = {option.name: "H100" for option in COMMANDS[name].params if option.default is local_gpu}
     COMMANDS[name].make_context(name, list(words), default_map=this_gpu)
     assert all((ROOT / word).exists() for word in words if word.startswith("examples/"))
