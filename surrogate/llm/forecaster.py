@@ -20,7 +20,7 @@ from scipy.special import expit, logit
 
 from surrogate.arrays import Floats
 from surrogate.llm.client import Client, Reply, json_in
-from surrogate.llm.outcomes import FAILURE, LETTERS, Recalibration, log_score, moments
+from surrogate.llm.outcomes import FAILURE, LETTERS, OPEN_BINS, Recalibration, log_score, moments, outcome_of
 from surrogate.llm.prompts import FOR_A_LETTER, FOR_PROBABILITIES, SYSTEM
 
 INITIAL_WEIGHT = 0.15
@@ -66,12 +66,12 @@ class Forecaster:
 
     def ask(self, prompt: str) -> "Future[Reply | None]":
         """Start asking for a forecast in the background. `read` turns the reply into probabilities."""
-        if self._writes_probabilities:
+        if self.writes_probabilities:
             return self._client.ask(f"{SYSTEM} {FOR_PROBABILITIES}", prompt, JSON_TOKENS, _SCHEMA)
         return self._client.ask(f"{SYSTEM} {FOR_A_LETTER}", prompt, max_tokens=1)
 
     @cached_property
-    def _writes_probabilities(self) -> bool:
+    def writes_probabilities(self) -> bool:
         """Whether to ask for JSON: the provider has no log-probabilities, and the model can write it."""
         if self._client.has_logprobs:
             return False
@@ -108,7 +108,9 @@ class Forecaster:
         # The uniform share says only that the model may be wrong, so it lowers the weight instead.
         uniform_share = self._recalibration.uniform_share
         llm_mean, llm_deviation = moments(probabilities - uniform_share / len(LETTERS))
-        weight = self.weight * (1 - uniform_share) if llm_deviation <= MAX_DEVIATION else 0.0
+        weight = self.weight * (1 - uniform_share)
+        if llm_deviation > MAX_DEVIATION or _agrees_on_an_open_bin(probabilities, mean):
+            weight = 0.0
 
         mixed_mean = mean + weight * (llm_mean - mean)
         llm_variance = llm_deviation**2 + (llm_mean - mixed_mean) ** 2
@@ -127,6 +129,15 @@ class Forecaster:
         self._log_odds = float(np.clip(self._log_odds + step, -MAX_LOG_ODDS, MAX_LOG_ODDS))
         self._history.append((raw, outcome))
         self._recalibration = Recalibration.fit(self._history[-MAX_HISTORY:])
+
+
+def _agrees_on_an_open_bin(probabilities: Floats, log_speed_up: float) -> bool:
+    """Return whether the model's likeliest outcome is an outer bin that holds the search's own forecast.
+
+    "Over twice as fast" is no reason to lower a forecast of five times as fast to the middle of that bin.
+    """
+    likeliest = int(probabilities.argmax())
+    return likeliest in OPEN_BINS and likeliest == outcome_of(math.exp(log_speed_up))
 
 
 def _shares_of_letters(reading: Mapping[str, object]) -> Floats:

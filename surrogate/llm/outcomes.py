@@ -21,6 +21,8 @@ EDGES = (0.25, 0.5, 0.7, 0.85, 0.94, 0.98, 1.02, 1.06, 1.2, 1.4, 2)
 LETTERS = "ABCDEFGHIJKLM"
 """The letter of each outcome."""
 FAILURE = 0
+OPEN_BINS = (1, len(LETTERS) - 1)
+"""The slowest and the fastest outcome, which each have only one edge."""
 _LOG_EDGES = np.log([EDGES[0] / 4, *EDGES, 2 * EDGES[-1]])
 """The edges in log speed-up, with ends for the two outer bins, which are really open."""
 _BIN_MIDDLES = (_LOG_EDGES[1:] + _LOG_EDGES[:-1]) / 2

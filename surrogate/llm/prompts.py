@@ -1,8 +1,9 @@
 """Writes the prompts that ask a language model to forecast a candidate's speed-up over a reference.
 
 The model answers with a letter, which stands for failure or for a bin of speed-up. The system prompt lists
-the letters. It never changes and comes first, so that providers can cache it. The prompts are terse because
-small models are fine-tuned on them, and any change to their text also voids the cached replies.
+the letters. It never changes and comes first, so that providers can cache it. `about_config` is terse because
+small models are fine-tuned on it, and `with_details` extends it for larger ones. Any change to a prompt's
+text voids the cached replies.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from surrogate.model.forecast import Forecast
 MAX_NEIGHBOURS = 2
 """How many measured configurations that resemble the candidate are shown."""
 MAX_SOURCE_CHARACTERS = 6000
+SHOWN_LIMITS = 4
 
 
 def _legend() -> str:
@@ -69,6 +71,21 @@ def about_config(
         )
     lines.append(f"For the candidate: model {analytical_letter(candidate)}")
     return "\n".join(lines)
+
+
+def with_details(prompt: str, launch: str, reference: ConfigSummary, candidate: ConfigSummary) -> str:
+    """Add a description of the launch, and both forecasts in numbers, to a prompt from `about_config`."""
+    lines = [launch, prompt, f"The reference was measured at {reference.time_us:.3g} us."]
+    for title, summary in (("reference", reference), ("candidate", candidate)):
+        forecast = summary.forecast
+        lines.append(f"A model puts the {title} at {forecast.time_us:.3g} us: {longest_limits(forecast)}.")
+    return "\n".join(lines)
+
+
+def longest_limits(forecast: Forecast) -> str:
+    """List the resources that need the most time, as in `dram 26.2 us, l2 15.5 us`."""
+    longest = sorted(forecast.limits_us.items(), key=lambda limit: -limit[1])[:SHOWN_LIMITS]
+    return ", ".join(f"{name} {time_us:.3g} us" for name, time_us in longest)
 
 
 def about_scripts(gpu: str, sources: Sequence[str], times_us: Sequence[float | None]) -> str:

@@ -226,3 +226,10 @@ def test_weight_follows_the_score_and_an_unsure_forecast_changes_nothing():
     assert wrong.blend(sure[2], 0.0, 0.1)[0] == pytest.approx(0, abs=0.01)
     assert right.blend(sure.mean(0), 0.0, 0.1)[:2] == (0, 0.1)
     assert right.blend(sure[0], 0.0, 0.1)[2] < 0.2
+
+
+def test_over_twice_as_fast_raises_a_low_forecast_and_leaves_a_high_one():
+    forecaster = Forecaster(None, alone=True)
+    over_twice = np.eye(len(LETTERS))[-1]
+    assert forecaster.blend(over_twice, np.log(1.5), 0.1)[0] > np.log(2)
+    assert forecaster.blend(over_twice, np.log(6), 0.1)[:2] == pytest.approx((np.log(6), 0.1))

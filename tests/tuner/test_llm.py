@@ -63,6 +63,20 @@ def test_a_useless_model_loses_its_weight(tuner, replay):
     assert document["llm_weight"] < 0.05
 
 
+@pytest.mark.parametrize(("reply", "sees_the_source"), [('{"H": 1}', True), ({"H": 1.0}, False)])
+def test_a_model_that_writes_probabilities_forecasts_from_the_source(tuner, replay, reply, sees_the_source):
+    prompts = []
+
+    def answer(request):
+        prompts.append(request["messages"][-1]["content"])
+        return reply
+
+    with serving(answer) as url:
+        tuner.document("run", *replay, "--budget", 2, "--llm", "any", "--llm-base", url)
+    has_source = {"def accumulate(" in prompt for prompt in prompts if "Candidate:" in prompt}
+    assert has_source == {sees_the_source}
+
+
 @pytest.mark.xdist_group("litellm")
 def test_a_live_search_goes_on_measuring_while_the_model_thinks(tuner, replay, capture, monkeypatch):
     monkeypatch.chdir(tuner.folder)

@@ -17,9 +17,9 @@ from surrogate.arrays import Floats
 from surrogate.llm.client import Client, Reply
 from surrogate.llm.forecaster import Forecaster
 from surrogate.llm.outcomes import binned, outcome_of
-from surrogate.llm.prompts import ConfigSummary, about_config
+from surrogate.llm.prompts import ConfigSummary, about_config, with_details
 from tuner.results import Trial
-from tuner.search.llm_proposer import LlmProposer
+from tuner.search.llm_proposer import LlmProposer, describe_launch
 from tuner.search.pool import Candidate, CandidatePool
 
 ASKED_AHEAD = 8
@@ -135,7 +135,10 @@ class LlmGuide:
         ]
         reference = ConfigSummary(best.config, best.estimate, best_cost)
         subject = ConfigSummary(candidate.config, candidate.estimate)
-        reply = forecaster.ask(about_config(self._pool.gpu.name, reference, subject, measured))
+        prompt = about_config(self._pool.gpu.name, reference, subject, measured)
+        if forecaster.writes_probabilities:  # One that gives a letter may be fine-tuned on the terse prompt.
+            prompt = with_details(prompt, describe_launch(self._pool), reference, subject)
+        reply = forecaster.ask(prompt)
         self._forecasts[candidate] = _LlmForecast(reference_cost=best_cost, pending_reply=reply)
 
     def _wait_for_replies(self) -> None:

@@ -14,7 +14,7 @@ from collectors.records.config import Config, Setting
 from collectors.records.launch import Launch
 from perfmodel.advice.findings import advice, configuration_faults
 from surrogate.llm.client import Client, Reply, json_in
-from surrogate.llm.prompts import MAX_SOURCE_CHARACTERS
+from surrogate.llm.prompts import MAX_SOURCE_CHARACTERS, longest_limits
 from tuner.backends.registry import backend_of
 from tuner.results import Trial
 from tuner.search.pool import LLM, Candidate, PoolView
@@ -29,7 +29,6 @@ TRIALS_BETWEEN_ROUNDS = 5
 # What the prompt shows.
 SHOWN_TRIALS = 5
 SHOWN_VALUES = 16
-SHOWN_LIMITS = 4
 
 # What may be proposed beyond the values of the space.
 MAX_CONSTANT = 65536
@@ -131,7 +130,8 @@ def _reply_schema(space: Space) -> dict[str, object]:
     }
 
 
-def _prompt(pool: PoolView, leader: Candidate, trials: Sequence[Trial]) -> str:
+def describe_launch(pool: PoolView) -> str:
+    """Write the start of a prompt: the GPU, the kernel's source and its arguments."""
     gpu = pool.gpu
     launch = pool.launch
     backend = backend_of(launch)
@@ -139,6 +139,13 @@ def _prompt(pool: PoolView, leader: Candidate, trials: Sequence[Trial]) -> str:
         f"GPU: {gpu.name}, {gpu.target}, {gpu.sm_count} SMs, {gpu.max_shared_bytes_per_block} shared bytes.",
         f"```{backend.source_language}\n{backend.source_text(launch)[:MAX_SOURCE_CHARACTERS]}\n```",
         f"Arguments: {launch.signature}; {launch.scalars}",
+    ]
+    return "\n".join(lines)
+
+
+def _prompt(pool: PoolView, leader: Candidate, trials: Sequence[Trial]) -> str:
+    lines = [
+        describe_launch(pool),
         *_lines_on_space(pool.space),
         f"The leader is {json.dumps(leader.config)}.",
         *_lines_on_limits(pool, leader),
@@ -164,10 +171,8 @@ def _lines_on_limits(pool: PoolView, leader: Candidate) -> list[str]:
     estimate = leader.estimate
     if not (plan and estimate):
         return []
-    longest = sorted(estimate.limits_us.items(), key=lambda limit: -limit[1])[:SHOWN_LIMITS]
-    limits = ", ".join(f"{name} {time_us:.3g} us" for name, time_us in longest)
     faults = [f"At that configuration, {fault}." for fault in configuration_faults(plan, estimate)]
-    return [f"A model puts its limits at: {limits}.", *faults, *advice([], estimate)]
+    return [f"A model puts its limits at: {longest_limits(estimate)}.", *faults, *advice([], estimate)]
 
 
 def _lines_on_trials(trials: Sequence[Trial]) -> list[str]:
