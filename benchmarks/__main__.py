@@ -12,6 +12,7 @@ PROGRAMS = {
     "first-steps": "benchmarks.libraries.first_steps",
     "hazards": "benchmarks.hazards",
     "helion": "benchmarks.against_helion",
+    "large-llm": "benchmarks.large_llm.study",
     "large-space": "benchmarks.large_space",
     "library-forecasts": "benchmarks.libraries.forecasts",
     "library-frozen": "benchmarks.libraries.frozen",

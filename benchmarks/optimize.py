@@ -39,6 +39,16 @@ class ScriptScore:
     winner_is_wrong: bool
 
 
+def read_rewrites(script):
+    """Return the rewrites of a script, by name."""
+    return tomllib.loads(script.with_suffix(".toml").read_text())
+
+
+def offered_order(script, rewrites):
+    """Return the rewrites' names in the shuffled order in which they are offered."""
+    return random.Random(script.stem).sample(list(rewrites), len(rewrites))
+
+
 def code_of(name, rewrites, original):
     """Return the source of a named rewrite."""
     if name == "original":
@@ -85,8 +95,8 @@ def measure_all(script, gpu):
 
 def score(script, gpu):
     """Print what became of each rewrite of a script. Return its score, or None if nothing was measured."""
-    rewrites = tomllib.loads(script.with_suffix(".toml").read_text())
-    order = random.Random(script.stem).sample(list(rewrites), len(rewrites))
+    rewrites = read_rewrites(script)
+    order = offered_order(script, rewrites)
     result = optimize(script, rewrites, order, gpu)
     # These lists are indexed by a rewrite's number, and the original has number 0.
     names = ["original", *order]

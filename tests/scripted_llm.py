@@ -118,12 +118,6 @@ def scripted(kind, table):
     """
     names, times_us = _read_times(table)
 
-    def time_us(*descriptions):
-        """Return the time of a configuration that is spelled `name=value`. A later description wins."""
-        spelled = dict(re.findall(r"(\w+)=(\w+)", " ".join(descriptions).lower()))
-        values = tuple(json.loads(spelled[name.removeprefix("num_").lower()]) for name in names)
-        return times_us.get(values)
-
     def propose(generator):
         if kind == "knowing":
             ranking = sorted(times_us, key=times_us.get)
@@ -137,15 +131,32 @@ def scripted(kind, table):
         generator = random.Random(prompt)
         if "The leader is" in prompt:
             return propose(generator)
-        comparison = re.search(r"Reference:(.*?);.*\nCandidate:(.*?);", prompt)
+        comparison = compared_values(prompt, names)
         if kind == "useless" or not comparison:
             return {generator.choice(LETTERS): 1.0}
-        reference, changes = comparison.groups()
-        candidate_us = time_us(reference, changes)
-        speedup = time_us(reference) / candidate_us if candidate_us else None
+        reference, candidate = comparison
+        speedup = times_us[reference] / times_us[candidate] if candidate in times_us else None
         return {LETTERS[outcome_of(speedup)]: 1.0}
 
     return answer
+
+
+def compared_values(prompt, names):
+    """Return the values of the named parameters in a prompt's reference and in its candidate.
+
+    Return None if the prompt does not compare two configurations.
+    """
+    comparison = re.search(r"Reference:(.*?);.*\nCandidate:(.*?);", prompt)
+    if not comparison:
+        return None
+
+    def values_in(description):
+        """Read settings that are spelled `name=value`. A later one wins."""
+        spelled = dict(re.findall(r"(\w+)=(\w+)", description.lower()))
+        return tuple(json.loads(spelled[name.removeprefix("num_").lower()]) for name in names)
+
+    reference, changes = comparison.groups()
+    return values_in(reference), values_in(f"{reference} {changes}")
 
 
 def _read_times(table):

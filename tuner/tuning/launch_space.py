@@ -18,7 +18,7 @@ def space_of(launch: Launch, context: RunContext, replay: Replay | None = None) 
     """
     request = context.request
     if replay:
-        space = _space_of_table(launch, replay)
+        space = space_of_table(launch, replay)
     else:
         overrides = typed_overrides(request.overrides, launch)
         compiler = context.capture.compiler
@@ -29,7 +29,8 @@ def space_of(launch: Launch, context: RunContext, replay: Replay | None = None) 
     return replace(space, constraints=(*space.constraints, *applicable))
 
 
-def _space_of_table(launch: Launch, replay: Replay) -> Space:
+def space_of_table(launch: Launch, replay: Replay) -> Space:
+    """Return the space that a replayed table spans. A constant with no column is frozen."""
     space = space_of_rows(replay.configs, replay.parameters)
     absent = [name for name in launch.constants if name not in space.values]
     return replace(space, frozen=dict.fromkeys(absent, "the table has no column for it"))

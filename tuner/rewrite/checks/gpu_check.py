@@ -54,13 +54,7 @@ def check_on_gpu(
 ) -> RewriteVerdict:
     """Return the verdict on the fastest variant that is right. Raises Uncheckable if the original fails."""
     torch.manual_seed(secrets.randbits(_SEED_BITS))  # A rewrite must not be able to foresee its inputs.
-    original = Original(
-        extraction=extraction,
-        function=load_function(original_path, extraction),
-        roundings=roundings,
-        make_handler=lambda _: launch_normally,
-        noise_runs=NOISE_RUNS,
-    )
+    original = load_original(original_path, extraction, roundings)
     reference = Reference(original, extraction.cases[0])
     if refusal := reference.choose_draw():
         raise Uncheckable(f"no rewrite of {extraction.kernel} can be checked, because {refusal}.")
@@ -70,6 +64,17 @@ def check_on_gpu(
             return _judge_variants(original, reference, functions, [*extraction.cases[1:], *further_cases])
     except CandidateFailed as failure:
         return RewriteVerdict(status=failure.status, detail=str(failure))
+
+
+def load_original(path: str, extraction: Extraction, roundings: tuple[str, ...]) -> Original:
+    """Load the original module, to be run on the GPU."""
+    return Original(
+        extraction=extraction,
+        function=load_function(path, extraction),
+        roundings=roundings,
+        make_handler=lambda _: launch_normally,
+        noise_runs=NOISE_RUNS,
+    )
 
 
 def _judge_variants(
@@ -83,9 +88,9 @@ def _judge_variants(
     if not right_indices:
         return _wrong(f"{faults[0]}, with {describe(reference.case)}")
 
-    original_graph = _graph_of(original.function, reference)
-    graphs = [_graph_of(functions[index], reference) for index in right_indices]
-    original_us, *times_us = _median_times_us([original_graph, *graphs], reference)
+    original_graph = graph_of(original.function, reference)
+    graphs = [graph_of(functions[index], reference) for index in right_indices]
+    original_us, *times_us = median_times_us([original_graph, *graphs], reference)
     variants = [
         _TimedVariant(index=index, function=functions[index], graph=graph, time_us=time_us)
         for index, graph, time_us in zip(right_indices, graphs, times_us, strict=True)
@@ -98,7 +103,7 @@ def _judge_variants(
     return verdict
 
 
-def _graph_of(function: LaunchingFunction, reference: Reference) -> torch.cuda.CUDAGraph:
+def graph_of(function: LaunchingFunction, reference: Reference) -> torch.cuda.CUDAGraph:
     """Capture one call. A graph leaves out the host's time, and cannot hide work on another stream."""
     graph = torch.cuda.CUDAGraph()
     with foreign_code, torch.cuda.graph(graph):
@@ -106,7 +111,7 @@ def _graph_of(function: LaunchingFunction, reference: Reference) -> torch.cuda.C
     return graph
 
 
-def _median_times_us(graphs: Sequence[torch.cuda.CUDAGraph], reference: Reference) -> list[float]:
+def median_times_us(graphs: Sequence[torch.cuda.CUDAGraph], reference: Reference) -> list[float]:
     """Time the graphs in turns, with cold caches, and return each one's median over the rounds."""
     # The order of the script's integers decides what the caches hold, so they are not shuffled here.
     reference.learn(replace(reference.draw, shuffled=False))
