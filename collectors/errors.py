@@ -40,11 +40,27 @@ class BaselineFailed(Uncheckable):
     """A launch whose script's own configuration does not run."""
 
 
+class NotEmulated(BaseException):
+    """Work that could not be finished on the CPU, which says nothing about whether a kernel is right.
+
+    It is no `Exception`, so that it passes through any handlers in the user's code.
+    """
+
+
 class WorkerBug(Exception):
     """An error that nothing expects, met by another of our processes. The message is its traceback."""
 
 
-_SENT_KINDS = (ScriptError, InputError, DiskFault, BaselineFailed, Uncheckable, RunError, WorkerBug)
+_SENT_KINDS = (
+    ScriptError,
+    NotCovered,
+    InputError,
+    DiskFault,
+    BaselineFailed,
+    Uncheckable,
+    RunError,
+    WorkerBug,
+)
 """The classes that survive the trip between processes. A subclass comes before its base."""
 
 

@@ -16,9 +16,11 @@ from collectors.compile.parallel import ParallelCompiler, usable_cores
 from collectors.errors import InputError, ScriptError
 from collectors.process.requests import (
     CAPTURE_HOST,
+    CPU_CHECKER,
     PROBE,
     CaptureReport,
     CaptureScripts,
+    CheckOnCpu,
     CheckReference,
     DescribeMachine,
     RunMicrobenchmarks,
@@ -26,7 +28,7 @@ from collectors.process.requests import (
 from collectors.process.worker import Worker, WorkerDied, WorkerTimeout, as_failure, new_fork_server
 from collectors.records.launch import Launch
 from collectors.records.machine import Machine
-from collectors.records.outcomes import Measurement
+from collectors.records.outcomes import CpuVerdict, Measurement
 from collectors.records.script import Script
 from hardware_specs import GpuSpec
 
@@ -110,6 +112,14 @@ class WorkerPool:
                 return probe.call(CheckReference(candidate, reference), REFERENCE_CHECK_TIMEOUT_S)
             except (WorkerDied, WorkerTimeout) as error:
                 return as_failure(error)
+
+    def check_on_cpu(self, candidate: Script, reference: Script, gpu: GpuSpec) -> CpuVerdict:
+        """Emulate a whole implementation, in a process of its own."""
+        with closing(self.fork_server.fork(CPU_CHECKER)) as checker:
+            try:
+                return checker.call(CheckOnCpu(candidate, reference, gpu), REFERENCE_CHECK_TIMEOUT_S)
+            except (WorkerDied, WorkerTimeout) as error:
+                return CpuVerdict(detail=str(error))
 
     def capture(
         self, script: Script, gpu: GpuSpec, on_gpu: bool, kernel: str | None = None, operators: bool = False

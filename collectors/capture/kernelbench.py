@@ -1,6 +1,5 @@
 """Runs a model in KernelBench's format: a torch module named `ModelNew` or `Model`, with `get_inputs`."""
 
-import runpy
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,14 +11,14 @@ from collectors.runtime.torch_api import tree_map
 class KernelBenchTask:
     """A model with its source of inputs. One seed gives a solution and its reference the same weights.
 
-    `names` are the globals of the file that defines the class `model`. `task` is the path of the file that
+    `names` are the globals of the file that defines the class `model`. `task` are those of the file that
     has `get_inputs`, and perhaps `get_init_inputs`.
     """
 
     def __init__(
-        self, names: Mapping[str, Any], task: str, model: str, seed: int, device: str = "cuda"
+        self, names: Mapping[str, Any], task: Mapping[str, Any], model: str, seed: int, device: str = "cuda"
     ) -> None:
-        self._task = runpy.run_path(task)
+        self._task = task
         self._device = device
         torch.manual_seed(seed)
         arguments = self._task.get("get_init_inputs", list)()

@@ -10,6 +10,7 @@ from typing import Any
 from collectors.backends.backend import Recording, TooManyLaunches
 from collectors.backends.registry import BACKENDS
 from collectors.capture.gpu_allocations import mark_on_gpu
+from collectors.capture.languages import uncovered_language
 from collectors.capture.operator_log import OperatorLog
 from collectors.capture.ranks import RANKS, run_ranks_here
 from collectors.capture.script import ScriptFailed, run_script
@@ -135,7 +136,12 @@ class Recorder:
         return None
 
     def _refusals(self) -> list[str]:
-        return [refusal for recorder in self._recorders for refusal in recorder.refusals()]
+        refusals = [refusal for recorder in self._recorders for refusal in recorder.refusals()]
+        if language := uncovered_language(self.script):
+            refusals.append(
+                f"{self.script.path}: {language} On a GPU, `tuner rank --budget` checks and times it."
+            )
+        return refusals
 
     def _refuse_if_empty(self, script: Script, failure: ScriptFailed | None) -> None:
         """Raise for a script that launched no kernel, unless it is a model or ran logged operators."""

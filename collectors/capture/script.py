@@ -125,7 +125,7 @@ def _execute(script: Script, main: ModuleType, on_start: Callable[[], None]) -> 
 def _call_model(script: Script, on_start: Callable[[], None]) -> int:
     """Call a model in KernelBench's format once. Return the bytes of its inputs, weights and outputs."""
     seed = script.seed % TORCH_SEEDS
-    task = KernelBenchTask(runpy.run_path(script.path), script.task, script.model, seed)
+    task = KernelBenchTask(runpy.run_path(script.path), runpy.run_path(script.task), script.model, seed)
     inputs = task.inputs(seed)
     on_start()
     with torch.no_grad():

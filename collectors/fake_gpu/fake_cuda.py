@@ -9,8 +9,10 @@ The tensors are redirected with two of torch's *modes*, which are hooks that see
 """
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,7 +29,7 @@ from collectors.runtime import torch_api, triton_api
 from collectors.runtime.arguments import Args, Kwargs
 from hardware_specs import GpuSpec
 
-__all__ = ["DEFAULTS", "answer_device_queries", "install_fake_gpu", "tensors_on_cpu"]
+__all__ = ["DEFAULTS", "answer_device_queries", "install_fake_gpu", "is_gpu_faked", "tensors_on_cpu"]
 
 _CLAIMED_HIP_VERSION = "7.0"
 
@@ -41,12 +43,18 @@ class _ScriptDefaults:
 
 
 DEFAULTS = _ScriptDefaults()
+_FAKED_GPUS: list[GpuSpec] = []
 _PERMANENT_CONTEXTS = contextlib.ExitStack()
 """Holds the modes of the main thread open. It is never closed."""
 
 
-def install_fake_gpu(gpu: GpuSpec) -> None:
-    """For the rest of this process, let a script that needs `gpu` run as far as its launches."""
+def install_fake_gpu(gpu: GpuSpec, arithmetic: type[LazyArithmetic] = LazyArithmetic) -> None:
+    """For the rest of this process, let a script that needs `gpu` run as far as its launches.
+
+    `arithmetic` is the mode that computes torch's operators.
+    """
+    _FAKED_GPUS.append(gpu)
+    os.environ["HELION_AUTOTUNE_EFFORT"] = "none"  # Its tuner would time kernels that never run.
     answer_device_queries(gpu)
     answer_for_vendor_tool(gpu)
     triton_api.set_driver(FakeDriver(gpu))
@@ -59,14 +67,18 @@ def install_fake_gpu(gpu: GpuSpec) -> None:
     fake_cupy(gpu)
     fake_compile(gpu)
     torch_api.run_backward_in(_CudaOnCpu)
-    torch_api.run_threads_in(tensors_on_cpu)
-    _PERMANENT_CONTEXTS.enter_context(tensors_on_cpu())
+    torch_api.run_threads_in(partial(tensors_on_cpu, arithmetic))
+    _PERMANENT_CONTEXTS.enter_context(tensors_on_cpu(arithmetic))
+
+
+def is_gpu_faked() -> bool:
+    return bool(_FAKED_GPUS)
 
 
 @contextlib.contextmanager
-def tensors_on_cpu() -> Iterator[None]:
+def tensors_on_cpu(arithmetic: type[LazyArithmetic] = LazyArithmetic) -> Iterator[None]:
     """Keep `cuda` tensors on the CPU, and skip computing large ones, in this thread and this context."""
-    with _CudaOnCpu(), LazyArithmetic(tensors_on_cpu):
+    with _CudaOnCpu(), arithmetic(partial(tensors_on_cpu, arithmetic)):
         yield
 
 

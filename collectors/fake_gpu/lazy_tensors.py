@@ -51,11 +51,15 @@ class LazyArithmetic(DispatchMode):
         self, operator: _TorchOperator, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         kwargs = kwargs or {}
-        name = operator.overloadpacket.__name__
         if implementation := python_kernel(operator):
             # A custom operator may launch kernels, and torch has turned the modes off for its duration.
             with self._fake_gpu_modes():
                 return implementation(*args, **kwargs)
+        return self.compute(operator, args, kwargs)
+
+    def compute(self, operator: _TorchOperator, args: Args, kwargs: Kwargs) -> object:
+        """Return the result of one of torch's own operators. A subclass may treat large tensors otherwise."""
+        name = operator.overloadpacket.__name__
         if operator.is_view or not _is_large(name, args, kwargs):
             result = operator(*args, **kwargs)
             if "empty" in name and not result.is_meta:  # No kernel will fill it, and runs must repeat.
@@ -77,14 +81,21 @@ def untouched_storage(size_bytes: int) -> torch.UntypedStorage:
     return storage
 
 
+def created_elements(name: str, args: Args) -> int | None:
+    """Return the size of the tensor that an operator makes from a shape, or None for any other operator."""
+    if name not in _CREATING_OPERATORS and not name.startswith("new_"):
+        return None
+    shape = next((argument for argument in args if isinstance(argument, list | tuple)), ())
+    return int(torch.Size(shape).numel())
+
+
 def _is_large(name: str, args: Args, kwargs: Kwargs) -> bool:
     """Return whether an operator's call is to be skipped. One on the `meta` device costs nothing anyway."""
-    if name in _CREATING_OPERATORS or name.startswith("new_"):
-        shape = next((argument for argument in args if isinstance(argument, list | tuple)), ())
+    if (elements := created_elements(name, args)) is not None:
         dtype = kwargs.get("dtype") or torch.float32
         makes_floats = dtype.is_floating_point and name != "randint"
         limit = _MAX_FLOAT_ELEMENTS if makes_floats else _MAX_NEW_INTEGER_ELEMENTS
-        return torch.Size(shape).numel() > limit and str(kwargs.get("device")) != "meta"
+        return elements > limit and str(kwargs.get("device")) != "meta"
 
     is_product = any(word in name for word in _PRODUCT_WORDS)
     has_large_input = False

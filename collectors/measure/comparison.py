@@ -71,7 +71,7 @@ def tolerance(dtype: torch.dtype, roundings: Iterable[str]) -> Difference:
 
 def difference_between(actual: Tensor, expected: Tensor) -> Difference:
     """Compare two flat tensors. Infinities and NaNs, which include poison, must be in the same places."""
-    if torch.equal(actual.view(torch.uint8), expected.view(torch.uint8)):
+    if actual.view(torch.uint8).equal(expected.view(torch.uint8)):  # A fake GPU replaces `torch.equal`.
         return EXACT
     if not expected.is_floating_point():
         return UNEQUAL

@@ -33,7 +33,7 @@ class _Cutter:
     def __init__(self, tunable_kernels: Collection[str]) -> None:
         self.timeline = Timeline(busy_us={kind: [] for kind in WORK_KINDS})
         self.total_busy_us = 0.0
-        self._tunable_kernels = {_plain_name(kernel): kernel for kernel in tunable_kernels}
+        self._tunable_kernels = {plain_kernel_name(kernel): kernel for kernel in tunable_kernels}
         self._names_seen: set[str] = set()
         self._busy_until_ns = 0
         self._span_start_ns = 0
@@ -48,7 +48,7 @@ class _Cutter:
         self.total_busy_us += busy_us
         if is_autotuning:
             return
-        kernel = self._tunable_kernels.get(_plain_name(activity.name))
+        kernel = self._tunable_kernels.get(plain_kernel_name(activity.name))
         if kernel:
             self._begin_span(kernel, activity)
         if activity.name not in self._names_seen:
@@ -71,7 +71,7 @@ class _Cutter:
 
 
 @cache
-def _plain_name(name: str) -> str:
+def plain_kernel_name(name: str) -> str:
     """Drop a C++ kernel's return type, its template's arguments and its parameters."""
     return re.split(r"[<(]", name.removeprefix("void "), maxsplit=1)[0]
 

@@ -12,7 +12,7 @@ from collectors.records.completeness import Completeness
 from collectors.records.config import Config, ConfigKey
 from collectors.records.launch import Launch, LaunchReference
 from collectors.records.machine import Machine
-from collectors.records.outcomes import Analysis, Build, Confirmation, Measurement
+from collectors.records.outcomes import Analysis, Build, Confirmation, CpuVerdict, Measurement
 from collectors.records.script import Script
 from collectors.records.timeline import Timeline
 from hardware_specs import GpuSpec
@@ -28,6 +28,7 @@ FORK_SERVER = "collectors.roles.fork_server:ForkServerRole"
 PROBE = "collectors.roles.probe:ProbeRole"
 CAPTURE_HOST = "collectors.roles.capture_host:CaptureHostRole"
 GPU_WORKER = "collectors.roles.gpu_worker:GpuWorkerRole"
+CPU_CHECKER = "collectors.roles.cpu_checker:CpuCheckerRole"
 WATCHER = "collectors.roles.watcher:WatcherRole"
 
 
@@ -90,6 +91,18 @@ class CheckReference(Request[Measurement]):
 
     candidate: Script
     reference: Script | None
+
+
+# A CPU checker.
+
+
+@dataclass(frozen=True)
+class CheckOnCpu(Request[CpuVerdict]):
+    """Emulate a whole implementation as compiled for `gpu`, and compare its results with a reference's."""
+
+    candidate: Script
+    reference: Script
+    gpu: GpuSpec
 
 
 # A watcher.

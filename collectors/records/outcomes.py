@@ -30,6 +30,19 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
+class CpuVerdict:
+    """The outcome of comparing a whole implementation with a reference, with no GPU."""
+
+    status: Status = Status.OK
+    checked: bool = False
+    """Whether results could be compared."""
+    detail: str = ""
+    """What is wrong. Or else how it was checked, unless that was in full, or why it was not."""
+    flag: str = ""
+    """A fault that may not show on a GPU at the real sizes."""
+
+
+@dataclass(frozen=True)
 class HostStep:
     """A launch that a host function makes."""
 

@@ -2,10 +2,10 @@
 
 from collectors.capture.ranks import run_ranks_here
 from collectors.measure.machine import describe_machine
-from collectors.measure.reference_check import check_against_reference
 from collectors.process.requests import CheckReference, DescribeMachine, RunMicrobenchmarks
 from collectors.records.machine import Machine
 from collectors.records.outcomes import Measurement
+from collectors.reference.on_gpu import check_against_reference
 from collectors.roles.role import Handlers, Role
 
 

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -28,6 +29,7 @@ def main(argument: str) -> None:
     descriptor = int(argument)
     version = ""
     configure_logging()
+    warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # Each of our compilers would repeat it.
     gc.disable()  # Importing makes many objects and no garbage, and forked children need not sift them.
     try:
         import triton

@@ -6,7 +6,7 @@ made of modes.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -150,6 +150,16 @@ def nested_tensors(value: object) -> list[torch.Tensor]:
 def schema_of(operator: TorchOperator) -> Any:
     """Return an operator's signature, which names its arguments and says which of them it writes."""
     return operator._schema
+
+
+def written_tensors(
+    operator: TorchOperator, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[torch.Tensor]:
+    """Return the arguments that a call of an operator changes."""
+    formals = schema_of(operator).arguments
+    given = dict(zip((formal.name for formal in formals), args, strict=False)) | dict(kwargs)
+    written = [formal.name for formal in formals if formal.alias_info and formal.alias_info.is_write]
+    return nested_tensors([given.get(name) for name in written])
 
 
 def storage_id(tensor: torch.Tensor) -> int:

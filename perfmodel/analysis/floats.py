@@ -90,6 +90,29 @@ def within_range(values: Array, kind: Type) -> Array:
     return as_bits(floats)
 
 
+def rounded(values: Array, kind: Type) -> Array:
+    """Round floats to the nearest that the type `kind` holds. Raises IRError for a type of 8 bits."""
+    if not kind.is_float or kind.bits == 64:
+        return values
+    if kind.element not in _NUMPY_FLOATS:
+        raise IRError(f"the rounding of {kind.element} cannot be emulated")
+    narrow = as_floats(values).astype(_NUMPY_FLOATS[kind.element])
+    return as_bits(nearest_bfloat16(narrow) if kind.element == "bf16" else narrow)
+
+
+def nearest_bfloat16(singles: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Round float32 to its upper half. A tie goes to the even neighbour."""
+    bits = singles.view(np.uint32)
+    is_odd = (bits >> _BF16_SHIFT) & 1
+    nearest = ((bits + 0x7FFF + is_odd) & np.uint32(0xFFFF0000)).view(np.float32)
+    return np.where(np.isnan(singles), np.float32("nan"), nearest)
+
+
+def as_tensor_float32(floats: NDArray[np.floating]) -> NDArray[np.float32]:
+    """Drop the 13 low bits of float32, which a tensor core ignores in a product in TF32."""
+    return (floats.astype(np.float32).view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+
+
 def evaluate(operation: Operation, operands: list[Array]) -> Array | None:
     """Compute a float function, constant, comparison or conversion. Return None for any other operation."""
     if function := function_of(operation):

@@ -8,8 +8,9 @@ same (`perfmodel.equivalence`) are built on this package.
 | `emulator` | runs a kernel's control flow: start here |
 | `operations`, `folds` | compute arithmetic, and reductions and scans |
 | `tile_access` | turns loads, stores and atomics into requests to a memory |
-| `memory` | the interface of a memory |
-| `tensor_memory` | a memory that is backed by real bytes |
+| `memory`, `atomics` | the interface of a memory, and what atomics do to one |
+| `tensor_memory`, `checked_memory` | memories that are backed by real bytes |
+| `sampling` | runs all of a grid if that is affordable, and else a part |
 | `virtual_memory`, `fills` | a memory of any size, and the made-up data in it |
 | `slicing` | finds the operations that suffice to compute addresses |
 """

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from perfmodel.analysis.floats import as_bits, as_floats, within_range
+from perfmodel.analysis.floats import as_bits, as_floats, as_tensor_float32, rounded, within_range
 from perfmodel.analysis.integers import Array, Integers, per_program, scalar
 from perfmodel.analysis.memory import Descriptor, address_of
 from perfmodel.emulation.folds import fold
@@ -47,6 +47,8 @@ _NO_EFFECT = (
     "grid_dependency_launch_dependents",
 )
 """The endings of the names of operations that have no result, and that need nothing done for them."""
+_EXACT = ("broadcast", "splat", "expand_dims", "reshape", "trans", "select", "extf", "negf", "numf")
+"""The endings of the names of common operations whose results need no rounding."""
 _ALL_PROGRAMS = np.ones(1, dtype=bool)
 
 Values = list[RuntimeValue]
@@ -61,6 +63,8 @@ class Settings:
     """If given, only these operations run: see `slicing.py`. A store of an uncomputed value writes zeros."""
     bounds_floats: bool = False
     """Whether floats overflow and underflow as they do at their own width. Otherwise all have 64 bits."""
+    rounds_floats: bool = False
+    """Whether floats are rounded as on a GPU: each result to its type, and the factors of a TF32 product."""
     watched: Container[Operation] = ()
     """The operations whose largest results are noted in `Emulator.peaks`."""
     forced_branches: Mapping[str, bool] = field(default_factory=dict)
@@ -212,6 +216,9 @@ class Emulator:
             raise IRError(f"{operation.name} of a descriptor cannot be emulated")
         else:
             self.made_up_functions |= is_opaque(operation)
+            if self._settings.rounds_floats and _multiplies_in_tf32(operation):
+                factors = [as_bits(as_tensor_float32(as_floats(factor))) for factor in operands[:2]]
+                operands = [*factors, *operands[2:]]
             results = compute(operation, operands)
 
         if operation in self._settings.watched:
@@ -219,6 +226,9 @@ class Emulator:
         if self._settings.bounds_floats:
             typed_results = zip(results, operation.results, strict=True)
             return [within_range(data, value.type) for data, value in typed_results]
+        if self._settings.rounds_floats and not operation.name.endswith(_EXACT):
+            typed_results = zip(results, operation.results, strict=True)
+            return [rounded(data, value.type) for data, value in typed_results]
         return results
 
     def _note_peak(self, operation: Operation, result: Array, active: Mask) -> None:
@@ -279,6 +289,11 @@ class Emulator:
             if not active.any():
                 return results
             carried = self._run_block(loop.body(1), passed, active)
+
+
+def _multiplies_in_tf32(operation: Operation) -> bool:
+    is_single = operation.name == "tt.dot" and operation.operands[0].type.element == "f32"
+    return is_single and operation.word("inputPrecision") == "tf32"
 
 
 def _divide_rounding_up(dividends: Array, divisors: Array) -> Array:

@@ -11,24 +11,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from perfmodel.analysis.floats import as_floats
+from perfmodel.analysis.floats import as_bits, as_floats
 from perfmodel.analysis.integers import Array
+from perfmodel.emulation.atomics import combine_in_turn, swap_in_turn
 from perfmodel.ir.syntax import Type
 
 Mask = NDArray[np.bool_]
-
-ATOMIC_FUNCTIONS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "fadd": np.add,
-    "max": np.maximum,
-    "umax": np.maximum,
-    "min": np.minimum,
-    "umin": np.minimum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
-"""How each kind of atomic combines its value with the value in memory."""
 
 
 class OutOfWork(Exception):
@@ -76,22 +64,18 @@ class EmulatedMemory(ABC):
         """Write a value to each address of the access. If an address occurs twice, the later value stays."""
 
     def update(self, access: MemoryAccess, values: Array) -> Array:
-        """Apply an atomic, and return the previous values.
-
-        Elements that share an address are all combined into it. Each of them is given back the value that
-        the address held before any of them was applied.
-        """
-        previous = self.load(access)
-        if access.atomic == "exch":
-            self.store(access, values)
-            return previous
-
-        _, first_uses, address_groups = np.unique(access.addresses, return_index=True, return_inverse=True)
-        totals = previous[first_uses]
-        combine = ATOMIC_FUNCTIONS[access.atomic]
+        """Apply an atomic, and return the value that each element finds at its turn."""
+        held = self.load(access)
         if access.kind.is_float:
-            combine.at(as_floats(totals), address_groups, as_floats(values))  # A view, so `totals` changes.
+            seen, final = combine_in_turn(access.atomic, access.addresses, as_floats(held), as_floats(values))
+            seen, final = as_bits(seen), as_bits(final)
         else:
-            combine.at(totals, address_groups, values)
-        self.store(access, totals[address_groups])
-        return previous
+            seen, final = combine_in_turn(access.atomic, access.addresses, held, values)
+        self.store(access, final)
+        return seen
+
+    def swap(self, access: MemoryAccess, expected: Array, values: Array) -> Array:
+        """Apply a compare-and-swap, and return the value that each element finds at its turn."""
+        seen, final = swap_in_turn(access.addresses, self.load(access), expected, values)
+        self.store(access, final)
+        return seen

@@ -116,11 +116,8 @@ class TileAccess:
         if ACCESSES[name] == "load":
             return memory.load(access)
         if name == "tt.atomic_cas":
-            previous = memory.load(access)
             expected = self._operand_elements(1, access, selection)
-            replacement = self._operand_elements(2, access, selection)
-            memory.store(access, np.where(previous == expected, replacement, previous))
-            return previous
+            return memory.swap(access, expected, self._operand_elements(2, access, selection))
 
         values = self._operand_elements(-1 if self._uses_descriptor else 1, access, selection)
         if access.atomic:

@@ -10,5 +10,5 @@ Such a kernel's code is that of one thread, which gives this package its name. S
 | count their instructions and their memory traffic | `analyse`, `counts`, `accesses`, `work` |
 | turn the counts into a demand on one GPU | `lower` |
 | explain the counts, and compare two launches by them | `advice`, `agreement` |
-| run some blocks with every value, to check their results | `emulator` |
+| run some blocks with every value, to check their results | `emulator`, `warps`, `shared_races` |
 """

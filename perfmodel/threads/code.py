@@ -22,16 +22,39 @@ class RegisterType(NamedTuple):
     """The way in which an instruction reads or writes the bits of a register."""
 
     letter: str
-    """`s` for a signed integer, `u` for an unsigned one, `f` for a float, or `b` for raw bits, as in PTX."""
+    """As in PTX: `s` or `u` for an integer, `f` for a float, `bf` for a bfloat16, or `b` for raw bits."""
     bits: int
+    is_pair: bool = False
+    """Whether the bits hold two floats of half that width."""
 
     @property
     def is_float(self) -> bool:
-        return self.letter == "f"
+        return self.letter in ("f", "bf")
 
 
 RAW = RegisterType("b", 64)
 FLAG = RegisterType("u", 1)
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """A warp's matrix in one of CUDA's `wmma` instructions, of which each lane holds a part."""
+
+    registers: tuple[Operand, ...]
+    rows: int
+    columns: int
+    element: RegisterType
+
+
+@dataclass(frozen=True)
+class FragmentMove:
+    """The load or store of a fragment."""
+
+    fragment: Fragment
+    corner: Operand
+    """The address of the matrix's first element."""
+    stride_bytes: Operand
+    is_row_major: bool
 
 
 @dataclass(frozen=True)
@@ -65,6 +88,17 @@ class Instruction:
     """How an atomic combines its value with the one in memory, such as `add`."""
     shuffle: tuple[str, Operand] | None = None
     """The mode, and the lane or the distance, of a move between the threads of a warp."""
+    shuffle_limits: Operand | None = None
+    """PTX's operand that splits the warp into groups, and gives the last lane that may be read."""
+    rounding: str = ""
+    """`down`, `up` or `inward`, for a float that is not rounded to the nearest."""
+    saturates: bool = False
+    """Whether a float result is clamped between 0 and 1."""
+    passes_nan: bool = False
+    """Whether a comparison holds if either operand is NaN."""
+    fragment_move: FragmentMove | None = None
+    fragment_product: tuple[Fragment, ...] = ()
+    """The result, the two factors and the addend of a `wmma` product."""
     approximate: bool = False
     """Whether its results are near enough for following addresses, but are not its real values."""
 

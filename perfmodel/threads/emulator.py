@@ -9,17 +9,21 @@ Work is counted in elements computed and not in seconds, so that the outcome of 
 depend on the machine's speed.
 """
 
+import math
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from perfmodel.analysis.floats import bitcast
 from perfmodel.analysis.integers import Array, wrapped
+from perfmodel.analysis.memory import buffer_at
+from perfmodel.emulation.atomics import ATOMIC_FUNCTIONS, combine_in_turn, swap_in_turn
 from perfmodel.emulation.emulator import OPERATION_ELEMENTS
-from perfmodel.emulation.memory import ATOMIC_FUNCTIONS, Mask, MemoryAccess, OutOfWork
-from perfmodel.emulation.virtual_memory import VirtualMemory
+from perfmodel.emulation.memory import EmulatedMemory, Mask, MemoryAccess, OutOfWork
 from perfmodel.ir.syntax import IRError, Type
-from perfmodel.threads.code import ACCESSES, Instruction, Operand, ThreadCode
+from perfmodel.threads import warps
+from perfmodel.threads.code import ACCESSES, FragmentMove, Instruction, Operand, RegisterType, ThreadCode
 from perfmodel.threads.executor import Executor
 from perfmodel.threads.flow import CodeLoop
 from perfmodel.threads.memory import LOCAL_BASE, ThreadProgram
@@ -49,7 +53,7 @@ class ThreadEmulator(Executor):
         code: ThreadCode,
         program: ThreadProgram,
         ids: Sequence[Sequence[int]],
-        global_memory: VirtualMemory,
+        global_memory: EmulatedMemory,
         allowance: int,
         needed_registers: Container[Operand] | None = None,
     ) -> None:
@@ -62,6 +66,8 @@ class ThreadEmulator(Executor):
         """False once an instruction has been approximated."""
         self.shared_overrun_bytes = 0
         """How far accesses went outside shared memory."""
+        self.is_misaligned = False
+        """Whether an address in global memory was no multiple of its access's size, which is a fault."""
 
         local_bytes = self.memory.local_bytes
         if local_bytes > MAX_LOCAL_BYTES:
@@ -81,11 +87,13 @@ class ThreadEmulator(Executor):
         return any(result in self._needed_registers for result in instruction.results)
 
     def _run_basic_block(self, label: str, mask: Mask) -> None:
-        steps = BRANCH_STEPS + len(self._needed_instructions[label])
-        self.allowance -= steps * (OPERATION_ELEMENTS + THREAD_STEP_ELEMENTS * mask.size)
+        self._charge(BRANCH_STEPS + len(self._needed_instructions[label]))
+        super()._run_basic_block(label, mask)
+
+    def _charge(self, steps: int) -> None:
+        self.allowance -= steps * (OPERATION_ELEMENTS + THREAD_STEP_ELEMENTS * math.prod(self._shape))
         if self.allowance < 0:
             raise OutOfWork
-        super()._run_basic_block(label, mask)
 
     def _run_loop(self, loop: CodeLoop) -> None:
         """Run every iteration of a loop."""
@@ -93,68 +101,87 @@ class ThreadEmulator(Executor):
             self._run_in_order(loop.body)
 
     def _compute_results(self, instruction: Instruction, operands: list[Array], mask: Mask) -> list[Array]:
-        is_known = instruction.operation in ACCESSES or instruction.operation in OPERATIONS
-        if not is_known or instruction.tensor:
-            raise IRError(f"`{instruction.operation}` cannot be emulated")
-        if instruction.operation == "atomic" and instruction.atomic not in ATOMIC_FUNCTIONS:
-            raise IRError(f"the atomic `{instruction.atomic}` cannot be emulated")
         if instruction.approximate:
             self.faithful = False
         if instruction.shuffle:
             mode, lane_operand = instruction.shuffle
-            return [self._shuffle(mode, self._value(lane_operand), operands[0])]
+            limits = None if instruction.shuffle_limits is None else self._value(instruction.shuffle_limits)
+            return warps.shuffle(mode, operands[0], self._value(lane_operand), limits, mask, self._warp_size)
+        if instruction.operation in warps.VOTES:
+            return [warps.vote(instruction.operation, operands[0] if operands else self._value(0), mask)]
+        if fragments := instruction.fragment_product:
+            registers = [list(map(self._value, fragment.registers)) for fragment in fragments[1:]]
+            return warps.multiply(fragments, registers, mask)
+        if instruction.operation not in ACCESSES and instruction.operation not in OPERATIONS:
+            raise IRError(f"`{instruction.operation}` cannot be emulated")
+        if instruction.operation == "atomic" and instruction.atomic not in (*ATOMIC_FUNCTIONS, "cas"):
+            raise IRError(f"the atomic `{instruction.atomic}` cannot be emulated")
         return super()._compute_results(instruction, operands, mask)
-
-    def _shuffle(self, mode: str, lane_or_distance: Array, values: Array) -> Array:
-        """Give each thread the value of another lane of its warp, or its own if that lane does not exist."""
-        thread_count = self._shape[1]
-        threads = np.arange(thread_count)[None]
-        lanes = threads % self._warp_size
-        amount = lane_or_distance % self._warp_size
-        match mode:
-            case "up":
-                source_lanes = lanes - amount
-            case "down":
-                source_lanes = lanes + amount
-            case "bfly":
-                source_lanes = lanes ^ amount
-            case _:
-                source_lanes = amount
-        is_in_warp = (source_lanes >= 0) & (source_lanes < self._warp_size)
-        source_threads = threads - lanes + np.where(is_in_warp, source_lanes, lanes)
-        source_threads = np.broadcast_to(source_threads, self._shape).clip(max=thread_count - 1)
-        return np.take_along_axis(np.broadcast_to(values, self._shape), source_threads, axis=1)
 
     def _access(self, instruction: Instruction, operands: list[Array], mask: Mask) -> list[Array]:
         """Perform an access, one part of a vector at a time. Return what each part loads."""
         if not mask.any():
             return []
-        stored_parts = operands[2:]
+        if instruction.fragment_move:
+            return self._move_fragment(instruction, instruction.fragment_move, mask)
+        stored = [np.broadcast_to(operand, self._shape)[mask] for operand in operands[2:]]
+        stored_by_part = [stored] if instruction.atomic == "cas" else [[values] for values in stored]
         part_bytes = instruction.kind.bits // 8
-        part_count = max(len(instruction.results), len(stored_parts))
+        part_count = max(len(instruction.results), len(stored_by_part))
         if part_count * part_bytes != instruction.size_bytes:
             raise IRError("copies of whole tiles cannot be emulated")
 
-        space, addresses = self._resolve_addresses(instruction, operands, mask)
+        space, all_addresses = self._resolve_addresses(instruction, operands, mask)
+        addresses = all_addresses[mask]
+        if space not in self._on_chip_bytes and np.bitwise_or.reduce(addresses) % instruction.size_bytes:
+            self.is_misaligned = True
         results = []
         for part in range(part_count):
-            part_addresses = addresses[mask] + part * part_bytes
-            stored = np.broadcast_to(stored_parts[part], self._shape)[mask] if stored_parts else None
+            part_addresses = addresses + part * part_bytes
+            part_values = stored_by_part[part] if stored else []
             if space in self._on_chip_bytes:
-                loaded = self._access_on_chip(instruction, space, part_addresses, mask, stored)
+                loaded = self._access_on_chip(instruction, space, part_addresses, mask, part_values)
             else:
-                loaded = self._access_global(instruction, part_addresses, mask, stored)
-            result = np.zeros(self._shape, dtype=np.int64)
-            result[mask] = encode(decode(loaded, instruction.kind), instruction.kind)
-            results.append(result)
+                loaded = self._access_global(instruction, part_addresses, mask, part_values)
+            if instruction.results:
+                result = np.zeros(self._shape, dtype=np.int64)
+                is_integer = instruction.kind.letter in ("s", "u")
+                result[mask] = decode(loaded, instruction.kind) if is_integer else loaded
+                results.append(result)
         return results
 
+    def _move_fragment(self, instruction: Instruction, move: FragmentMove, mask: Mask) -> list[Array]:
+        """Load or store a `wmma` fragment, one element of each lane at a time."""
+        fragment = move.fragment
+        element_bytes = fragment.element.bits // 8
+        count = warps.lane_elements(fragment)
+        is_store = instruction.operation == "store"
+        stored = warps.elements_of(fragment, list(map(self._value, fragment.registers))) if is_store else []
+        one_element = replace(
+            instruction,
+            results=instruction.results[:1],
+            kind=RegisterType("b", fragment.element.bits),
+            size_bytes=element_bytes,
+            fragment_move=None,
+        )
+        self._charge(count)
+        loaded = []
+        for index in range(count):
+            rows, columns = np.divmod(self._value("%laneid") * count + index, fragment.columns)
+            lines, places = (rows, columns) if move.is_row_major else (columns, rows)
+            stride_bytes = decode(self._value(move.stride_bytes), RegisterType("s", 32))
+            offsets = lines * stride_bytes + places * element_bytes
+            operands = [self._value(move.corner), offsets, *stored[index : index + 1]]
+            loaded += self._access(one_element, operands, mask)
+        return [] if is_store else warps.registers_of(fragment, loaded)
+
     def _access_on_chip(
-        self, instruction: Instruction, space: str, addresses: Array, mask: Mask, stored: Array | None
+        self, instruction: Instruction, space: str, addresses: Array, mask: Mask, stored: list[Array]
     ) -> Array:
         """Access shared or local memory, and return the bits that were there before.
 
-        `addresses` and `stored` have an entry for each thread of `mask`. `stored` is None for a load.
+        The arrays have an entry for each thread of `mask`. `stored` is empty for a load, and for a
+        compare-and-swap it has the expected value and then the new one.
         """
         word_bytes = instruction.kind.bits // 8
         words = self._on_chip_bytes[space].view(f"i{word_bytes}")
@@ -168,18 +195,15 @@ class ThreadEmulator(Executor):
         columns = (addresses // word_bytes).clip(0, words.shape[1] - 1)
 
         previous: Array = words[rows, columns].astype(np.int64)
-        if stored is None:
-            return previous
         if instruction.operation == "store":
-            words[rows, columns] = stored
-        else:
-            numbers = words.view(f"f{word_bytes}") if instruction.kind.is_float else words
-            updates = decode(stored, instruction.kind).astype(numbers.dtype)
-            ATOMIC_FUNCTIONS[instruction.atomic].at(numbers, (rows, columns), updates)
+            words[rows, columns] = stored[0]
+        elif stored:
+            places = rows * words.shape[1] + columns
+            previous, words[rows, columns] = _apply_atomic(instruction, places, previous, stored)
         return previous
 
     def _access_global(
-        self, instruction: Instruction, addresses: Array, mask: Mask, stored: Array | None
+        self, instruction: Instruction, addresses: Array, mask: Mask, stored: list[Array]
     ) -> Array:
         """Access a buffer, and return the bits that are loaded. The arguments are as for shared memory.
 
@@ -188,7 +212,7 @@ class ThreadEmulator(Executor):
         """
         element_type = self._element_type(instruction, int(addresses[0]))
         if element_type.is_float and element_type.bits < 32:
-            self.faithful = False  # Arithmetic on packed or narrow floats is only approximated.
+            self.faithful = False  # Two right orders of such a sum differ too much to be compared.
 
         loaded = np.zeros(len(addresses), dtype=np.int64)
         for shift in range(0, instruction.kind.bits, element_type.bits):
@@ -197,28 +221,54 @@ class ThreadEmulator(Executor):
                 kind=element_type,
                 addresses=addresses + shift // 8,
                 active=mask,
-                atomic=instruction.atomic,
+                atomic=_atomic_of(instruction),
             )
-            if stored is None:
+            values = [_from_bits(bits >> shift, element_type) for bits in stored]
+            if not values:
                 elements = self._global_memory.load(access)
+            elif instruction.atomic == "cas":
+                elements = self._global_memory.swap(access, *values)
             elif instruction.atomic:
-                elements = self._global_memory.update(access, _from_bits(stored >> shift, element_type))
+                elements = self._global_memory.update(access, *values)
             else:
-                self._global_memory.store(access, _from_bits(stored >> shift, element_type))
+                self._global_memory.store(access, *values)
                 continue
             loaded |= _to_bits(elements, element_type) << shift
         return loaded
 
     def _element_type(self, instruction: Instruction, address: int) -> Type:
         """Return the type of the elements at an address: the buffer's, or else the instruction's own word."""
-        buffer_index = self._global_memory.buffer_at(address)
+        buffer_index = buffer_at(address, self.memory.buffers)
         element = "" if buffer_index is None else self.memory.buffers[buffer_index].element
         if element == "i1":  # A boolean takes a byte.
             element = "i8"
-        element_type = Type((), element or f"i{instruction.kind.bits}")
-        if element_type.bits > instruction.kind.bits:
+        kind = instruction.kind
+        if not element and instruction.atomic and kind.is_float:
+            element = f"{kind.letter}{kind.bits // 2 if kind.is_pair else kind.bits}"
+        element_type = Type((), element or f"i{kind.bits}")
+        if element_type.bits > kind.bits:
             raise IRError("a part of an element cannot be emulated")
+        if element_type.is_float and instruction.atomic and not kind.is_float:
+            self.faithful = False  # It combines the bits of floats as integers.
         return element_type
+
+
+def _atomic_of(instruction: Instruction) -> str:
+    """Return the name that a memory has for an instruction's atomic."""
+    is_unsigned_extreme = instruction.atomic in ("min", "max") and instruction.kind.letter == "u"
+    return f"u{instruction.atomic}" if is_unsigned_extreme else instruction.atomic
+
+
+def _apply_atomic(
+    instruction: Instruction, places: Array, held: Array, stored: list[Array]
+) -> tuple[Array, Array]:
+    """Return the bits that each thread's atomic finds at its place, and the bits that are left there."""
+    kind = instruction.kind
+    if instruction.atomic == "cas":
+        words = [decode(bits, RegisterType("s", kind.bits)) for bits in (held, *stored)]
+        return swap_in_turn(places, *words)
+    seen, final = combine_in_turn(instruction.atomic, places, decode(held, kind), decode(stored[0], kind))
+    return encode(seen, kind), encode(final, kind)
 
 
 def _from_bits(bits: Array, element_type: Type) -> Array:

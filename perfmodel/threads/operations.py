@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from perfmodel.analysis.floats import nearest_bfloat16
 from perfmodel.analysis.integers import Array
 from perfmodel.threads.code import Instruction, RegisterType
 
@@ -85,9 +86,27 @@ def _count_set_bits(value: Numbers) -> Numbers:
     return count
 
 
+def _permute_bytes(low: Numbers, high: Numbers, selectors: Numbers) -> Numbers:
+    """Pick four of two words' eight bytes, each by four bits. The top one of those copies the byte's sign."""
+    all_bytes = low | (high << 32)
+    word: Numbers = np.zeros((), np.int64)
+    for position in range(4):
+        selector = selectors >> (4 * position)
+        picked = (all_bytes >> (8 * (selector & 7))) & 0xFF
+        word = word | (np.where(selector & 8, 0xFF * (picked >> 7), picked) << (8 * position))
+    return word
+
+
+def _nearest_tensor_float32(value: Numbers) -> Numbers:
+    """Round float32 to the 19 bits of TF32. A tie goes away from zero."""
+    nearest: Numbers = (value.view(np.uint32) + 0x1000) & np.uint32(0xFFFFE000)
+    return nearest.view(np.float32)
+
+
 OPERATIONS: dict[str, Callable[..., Numbers]] = {
     **COMPARISONS,
-    "isnan": lambda left, right: np.isnan(left + right),
+    "isnan": lambda left, right: np.isnan(left) | np.isnan(right),
+    "isnumber": lambda left, right: ~(np.isnan(left) | np.isnan(right)),
     "mov": lambda value: value,
     "select": _select,
     # Arithmetic on integers and floats.
@@ -100,8 +119,8 @@ OPERATIONS: dict[str, Callable[..., Numbers]] = {
     "rem": lambda left, right: left - _divide(left, right) * right,
     "neg": np.negative,
     "abs": np.abs,
-    "min": np.minimum,
-    "max": np.maximum,
+    "min": np.fmin,
+    "max": np.fmax,
     # Bits.
     "and": np.bitwise_and,
     "or": np.bitwise_or,
@@ -111,9 +130,13 @@ OPERATIONS: dict[str, Callable[..., Numbers]] = {
     "shr": np.right_shift,
     "bfe": _extract_bit_field,
     "bfi": _insert_bit_field,
+    "prmt": _permute_bytes,
     "clz": _count_leading_zeros,
     "popc": _count_set_bits,
     # Functions of floats.
+    "copysign": lambda sign, magnitude: np.copysign(magnitude, sign),
+    "pair": lambda high, low: np.stack(np.broadcast_arrays(low, high), axis=-1),
+    "tf32": _nearest_tensor_float32,
     "rcp": lambda value: 1 / value,
     "sqrt": np.sqrt,
     "rsqrt": lambda value: value**-0.5,
@@ -134,8 +157,15 @@ OPERATIONS: dict[str, Callable[..., Numbers]] = {
 
 
 def decode(bits: Array, kind: RegisterType) -> Numbers:
-    """Read the bits of a register as numbers of a type. A narrow integer is extended to 64 bits."""
-    letter, width = kind
+    """Read the bits of a register as numbers of a type. A pair's two floats get an axis of their own.
+
+    A narrow integer is extended to 64 bits, and a bfloat16 to a float32.
+    """
+    letter, width, is_pair = kind
+    if is_pair:
+        return decode(np.stack([bits, bits >> (width // 2)], axis=-1), RegisterType(letter, width // 2))
+    if letter == "bf":
+        return (bits << 16).astype(np.int32).view(np.float32)
     if letter == "f":
         return bits.astype(f"i{width // 8}").view(f"f{width // 8}")
     if letter == "b":
@@ -151,13 +181,43 @@ def decode(bits: Array, kind: RegisterType) -> Numbers:
 
 def encode(numbers: Numbers, kind: RegisterType) -> Array:
     """Return the bits of a register that holds the numbers as a type. Floats are rounded to its width."""
-    if kind.letter == "f":
+    if kind.is_pair:
+        half_width = kind.bits // 2
+        halves = encode(numbers, RegisterType(kind.letter, half_width)) & (2**half_width - 1)
+        pair: Array = halves[..., 0] | (halves[..., 1] << half_width)
+        return pair
+    if kind.letter == "bf":
+        numbers = nearest_bfloat16(numbers.astype(np.float32)).view(np.int32) >> 16
+    elif kind.letter == "f":
         size_bytes = kind.bits // 8
         numbers = numbers.astype(f"f{size_bytes}").view(f"i{size_bytes}")
+    elif numbers.dtype.kind == "f" and kind.letter != "b" and kind.bits < 64:
+        lowest = -(2 ** (kind.bits - 1)) if kind.letter == "s" else 0
+        numbers = np.nan_to_num(numbers.astype(float)).clip(lowest, lowest + 2**kind.bits - 1)
     return numbers.astype(np.int64, copy=False)
 
 
 def evaluate(instruction: Instruction, operands: Sequence[Array]) -> Array:
     """Return the bits of an instruction's result, given the bits of its operands."""
     numbers = [decode(operand, instruction.kind) for operand in operands]
-    return encode(OPERATIONS[instruction.operation](*numbers), instruction.result_kind)
+    is_fused = instruction.operation == "mad" and instruction.kind.is_float
+    if is_fused or instruction.rounding:  # The result must be rounded only once.
+        numbers[0] = numbers[0].astype(np.float64)
+    result = OPERATIONS[instruction.operation](*numbers)
+    if instruction.passes_nan:
+        result = result | OPERATIONS["isnan"](*numbers)
+    if instruction.saturates:
+        result = np.fmin(np.fmax(result, 0), 1)
+    if instruction.rounding:
+        result = _rounded_towards(instruction.rounding, result, instruction.result_kind)
+    return encode(result, instruction.result_kind)
+
+
+def _rounded_towards(direction: str, exact: Numbers, kind: RegisterType) -> Numbers:
+    """Round floats `down`, `up` or `inward` to a type's width."""
+    nearest = exact.astype(f"f{kind.bits // 8}")
+    if direction == "down":
+        return np.where(nearest > exact, np.nextafter(nearest, -np.inf), nearest)
+    if direction == "up":
+        return np.where(nearest < exact, np.nextafter(nearest, np.inf), nearest)
+    return np.where(abs(nearest) > abs(exact), np.nextafter(nearest, 0), nearest)

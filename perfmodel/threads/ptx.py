@@ -4,9 +4,9 @@ PTX is the assembly language that NVRTC compiles CUDA to. `ptx_syntax.py` splits
 Each statement becomes none, one or a few of our instructions here, and labels and branches cut them into
 basic blocks.
 
-The translation must be exact for what addresses and branches depend on. Other statements, such as matrix
-products, only have to be counted in the right class, which is called their unit. A statement that cannot be
-followed, such as a call or a texture fetch, is listed in `ThreadCode.unknown_operations`.
+Arithmetic is left to `ptx_arithmetic.py`. Most matrix statements are only counted in the right class, which
+is called their unit. A statement that cannot be followed, such as a call or a texture fetch, is listed in
+`ThreadCode.unknown_operations`.
 """
 
 import math
@@ -16,16 +16,17 @@ from dataclasses import replace
 
 from perfmodel.ir.syntax import IRError
 from perfmodel.threads.code import (
-    RAW,
     BasicBlock,
+    Fragment,
+    FragmentMove,
     Instruction,
     Operand,
     RegisterType,
     ThreadCode,
     access_unit,
-    arithmetic_unit,
 )
 from perfmodel.threads.local_memory import name_local_accesses
+from perfmodel.threads.ptx_arithmetic import translate_arithmetic
 from perfmodel.threads.ptx_syntax import (
     PtxLabel,
     PtxStatement,
@@ -48,35 +49,10 @@ _LOADS = ("ld", "ldu")
 _ACCESSES = (*_LOADS, "st", "atom", "red")
 _MATRIX_STATEMENTS = ("wmma", "mma", "wgmma", "ldmatrix", "stmatrix")
 _NOT_FOLLOWED = ("tex", "tld4", "suld", "sust", "tcgen05", "brx", "multimem")
-_COPIES = ("mov", "cvta", "selp", "shfl")
-"""The statements that pass a value on. For addresses, a shuffle is taken to leave each lane its value."""
 _ATOMICS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "cas", "exch")
-_SIGNLESS = ("add", "sub", "mul", "mad", "and", "or", "xor", "not", "shl")
-"""The operations on integers whose low bits do not depend on the operands' sign or width."""
-
-_SPECIAL_FUNCTIONS = (
-    "div",
-    "rem",
-    "rcp",
-    "sqrt",
-    "rsqrt",
-    "sin",
-    "cos",
-    "tanh",
-    "ex2",
-    "lg2",
-    "popc",
-    "clz",
-    "brev",
-)
-_WARP_EXCHANGES = ("shfl", "vote", "redux", "match")
-_FREE = ("mov", "cvta", "prefetch", "fence", "activemask", "nanosleep")
-
-_RENAMED_OPERATIONS = {"fma": "mad", "mul24": "mul"}
-_RENAMED_COMPARISONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge", "nan": "isnan", "num": "eq"}
-_ROUNDINGS = {"rmi": "floor", "rpi": "ceil", "rni": "rint", "rzi": "trunc"}
 _TENSOR_DTYPES = {"bf16": "bf16", "tf32": "tf32", "s8": "int8", "u8": "int8", "e4m3": "fp8", "f64": "fp64"}
 
+_HALF = RegisterType("f", 16)
 _LANES = 32
 _WARPS_IN_GROUP = 4
 """The warps that share one `wgmma`."""
@@ -172,7 +148,8 @@ class _PtxTranslator:
         elif name in _NOT_FOLLOWED:
             self._note_unknown_instruction(statement)
         elif name != "mbarrier" and statement.fields:
-            self._arithmetic(statement)
+            for instruction in translate_arithmetic(statement):
+                self._emit(instruction)
 
     def _emit(self, instruction: Instruction) -> None:
         self._block.instructions.append(replace(instruction, guard=self._guard, line=self._line))
@@ -225,7 +202,8 @@ class _PtxTranslator:
         if "param" in statement.modifiers:  # We keep each of the kernel's parameters in a register.
             bits_kind = RegisterType("b", kind.bits) if kind.is_float else kind
             for result in results:
-                self._emit(Instruction("mov", results=(result,), operands=(base,), kind=bits_kind))
+                is_part = bool(offset) or len(results) > 1  # Of a struct.
+                self._emit(Instruction("mov", (result,), (base,), kind=bits_kind, approximate=is_part))
             return
 
         if statement.name in _LOADS:
@@ -234,7 +212,9 @@ class _PtxTranslator:
             operation = "store"
         else:
             operation = "atomic"
-        stored_values = parse_operands(fields[-1]) if len(fields) > 1 else ()
+        stored_values = parse_operands([word for field in fields[1:3] for word in field])
+        if "cas" not in statement.modifiers:  # Any further operand is a policy for the cache.
+            stored_values = stored_values[: len(fields[1])] if operation != "load" else ()
         vector_lengths = [int(word[1:]) for word in statement.modifiers if re.fullmatch(r"v\d", word)]
         elements = vector_lengths[0] if vector_lengths else 1
         self._emit(
@@ -279,7 +259,15 @@ class _PtxTranslator:
             dtypes = [_TENSOR_DTYPES[word] for word in statement.modifiers if word in _TENSOR_DTYPES]
             warps = _WARPS_IN_GROUP if statement.name == "wgmma" else 1
             tensor = (dtypes[0] if dtypes else "fp16", 2 * math.prod(sides) / warps)
-            self._emit(Instruction(statement.name, tuple(statement.fields[0]), unit="tensor", tensor=tensor))
+            self._emit(
+                Instruction(
+                    statement.name,
+                    results=tuple(statement.fields[0]),
+                    unit="tensor",
+                    tensor=tensor,
+                    fragment_product=_product_fragments(statement) if statement.name == "wmma" else (),
+                )
+            )
 
     def _move_matrix_rows(self, statement: PtxStatement) -> None:
         """Translate `ldmatrix` or `stmatrix` as an access by the lanes that each give a row's address."""
@@ -292,8 +280,10 @@ class _PtxTranslator:
 
         Each lane is given an equal, contiguous part of the tile.
         """
-        m, n, k = _product_shape(statement)
-        rows, columns = {"a": (m, k), "b": (k, n)}.get(statement.modifiers[1], (m, n))
+        registers = statement.fields[1 if _stores_tile(statement) else 0]
+        fragment = _fragment(statement, statement.modifiers[1], registers, statement.types[-1])
+        rows = fragment.rows
+        columns = fragment.columns
         element_bits = int(re.findall(r"\d+", statement.modifiers[-1])[0])
         element_bytes = max(1, element_bits // 8)
         contiguous_elements = columns if "row" in statement.modifiers else rows
@@ -308,10 +298,16 @@ class _PtxTranslator:
         address = self._emit_helper(
             "fragment_address", "%address", corner, stride_bytes, "%laneid", row_bytes, lane_bytes
         )
-        self._emit_tile_access(statement, (address, 0), statement.space, lane_bytes)
+        move = FragmentMove(fragment, corner, stride_bytes, is_row_major="row" in statement.modifiers)
+        self._emit_tile_access(statement, (address, 0), statement.space, lane_bytes, move)
 
     def _emit_tile_access(
-        self, statement: PtxStatement, address: tuple[Operand, Operand], space: str, size_bytes: int
+        self,
+        statement: PtxStatement,
+        address: tuple[Operand, Operand],
+        space: str,
+        size_bytes: int,
+        move: FragmentMove | None = None,
     ) -> None:
         """Emit each lane's access to its part of a matrix tile. The stored values are left out."""
         is_store = _stores_tile(statement)
@@ -325,99 +321,7 @@ class _PtxTranslator:
                 unit="shared" if space == "shared" else operation,
                 space=space,
                 size_bytes=size_bytes,
-            )
-        )
-
-    # Arithmetic.
-
-    def _arithmetic(self, statement: PtxStatement) -> None:
-        """Translate a statement whose first field has its results, and whose others are plain operands."""
-        name = statement.name
-        results = tuple(statement.fields[0])
-        words = [word for field in statement.fields[1:] for word in field]
-        if name == "setp":
-            self._compare(statement, results[0], words[:2])
-        elif name == "cvt" and len(words) == 1:
-            self._convert(statement, results, words[0])
-        elif name == "mad" and ("wide" in statement.modifiers or "hi" in statement.modifiers):
-            # The addend has another width than the factors, so the product is a step of its own.
-            self._compute(replace(statement, name="mul"), ("%product",), words[:2])
-            self._emit(Instruction("add", results=results, operands=("%product", parse_operand(words[2]))))
-        elif name in _COPIES:
-            self._copy(statement, results, words)
-        else:
-            self._compute(statement, results, words)
-
-    def _compare(self, statement: PtxStatement, result: str, words: Sequence[str]) -> None:
-        relation = statement.modifiers[0]
-        # A relation that a NaN passes, such as `ltu`, is taken for the plain one.
-        operation = _RENAMED_COMPARISONS.get(relation, relation[:2])
-        kind = statement.types[-1]
-        self._emit(
-            Instruction(
-                operation,
-                results=(result,),
-                operands=parse_operands(words),
-                kind=_unsigned_if_raw(kind),
-                unit=_unit_of(operation, kind),
-            )
-        )
-
-    def _convert(self, statement: PtxStatement, results: tuple[str, ...], word: str) -> None:
-        types = statement.types
-        roundings = [_ROUNDINGS[modifier] for modifier in statement.modifiers if modifier in _ROUNDINGS]
-        self._emit(
-            Instruction(
-                roundings[0] if roundings else "mov",
-                results=results,
-                operands=(parse_operand(word),),
-                kind=types[-1],
-                result_kind=types[0],
-                unit="special" if any(kind.is_float for kind in types) else "",
-            )
-        )
-
-    def _copy(self, statement: PtxStatement, results: tuple[str, ...], words: Sequence[str]) -> None:
-        """Translate a move, a selection or a shuffle. A move that packs or unpacks keeps only one part."""
-        name = statement.name
-        shuffle = None
-        if name == "shfl":
-            shuffle = (statement.modifiers[1], parse_operand(words[1]))
-        self._emit(
-            Instruction(
-                "select" if name == "selp" else "mov",
-                results=results[:1],
-                operands=parse_operands(words[:3] if name == "selp" else words[:1]),
-                unit=_unit_of(name, statement.types[-1]),
-                shuffle=shuffle,
-                approximate=name == "mov" and len(results) + len(words) > 2,
-            )
-        )
-
-    def _compute(self, statement: PtxStatement, results: tuple[str, ...], words: Sequence[str]) -> None:
-        """Translate any other arithmetic. An unknown operation keeps its name, and is only counted."""
-        operation = _RENAMED_OPERATIONS.get(statement.name, statement.name)
-        if "hi" in statement.modifiers:
-            operation = "mul_high"
-        stated_kind = statement.types[-1]
-        operands = parse_operands(words)
-        if operation in ("mul_high", "clz"):  # Our versions take the width as one more operand.
-            operands += (stated_kind.bits,)
-
-        if stated_kind.is_float:
-            kind = stated_kind
-        elif operation in _SIGNLESS and "wide" not in statement.modifiers:
-            kind = RAW
-        else:
-            kind = _unsigned_if_raw(stated_kind)
-        self._emit(
-            Instruction(
-                operation,
-                results=results,
-                operands=operands,
-                kind=kind,
-                result_kind=stated_kind if stated_kind.is_float else RAW,
-                unit=_unit_of(statement.name, stated_kind),
+                fragment_move=move,
             )
         )
 
@@ -440,17 +344,17 @@ def _tile_address(statement: PtxStatement) -> tuple[Operand, Operand]:
     return parse_address(statement.fields[0 if _stores_tile(statement) else 1])
 
 
-def _unit_of(name: str, kind: RegisterType) -> str:
-    """Return the class in which a statement on a type is counted, or an empty text if it costs nothing."""
-    if name in _SPECIAL_FUNCTIONS:
-        return "special"
-    if name in _WARP_EXCHANGES:
-        return "shuffle"
-    if name in _FREE:
-        return ""
-    return arithmetic_unit(kind)
+def _fragment(statement: PtxStatement, role: str, field: Sequence[str], element: RegisterType) -> Fragment:
+    """Describe the matrix `a`, `b`, `c` or `d` of a `wmma` statement, whose registers are in `field`."""
+    m, n, k = _product_shape(statement)
+    rows, columns = {"a": (m, k), "b": (k, n)}.get(role, (m, n))
+    return Fragment(parse_operands(field), rows, columns, element)
 
 
-def _unsigned_if_raw(kind: RegisterType) -> RegisterType:
-    """Read raw bits as unsigned, so that the bits above the type's width are cleared."""
-    return RegisterType("u", kind.bits) if kind.letter == "b" else kind
+def _product_fragments(statement: PtxStatement) -> tuple[Fragment, ...]:
+    """Describe the four matrices of `wmma.mma`. The factors' types are left out where they are `f16`."""
+    types = statement.types
+    if len(types) == 2:
+        types = [types[0], _HALF, _HALF, types[1]]
+    matrices = zip("dabc", statement.fields, types, strict=False)
+    return tuple(_fragment(statement, role, field, element) for role, field, element in matrices)

@@ -23,7 +23,7 @@ _LOCATION = re.compile(r"\.loc\s+\d+ (?P<line>\d+) \d+(?P<inlined_at>.*)")
 _FIELD = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s][^,]*")
 """A vector in braces, an address in brackets, or else anything up to a comma."""
 _WORD = re.compile(r"[^\s,{}|]+")
-_TYPE = re.compile(r"(?:(?P<letter>[subf])|bf|tf)(?P<bits>8|16|32|64)(?P<pair>x2)?|pred")
+_TYPE = re.compile(r"(?:(?P<letter>bf|[subf])|tf)(?P<bits>8|16|32|64)(?P<pair>x2)?|pred")
 _SPACES = {"global": "global", "shared": "shared", "const": "constant", "local": "local"}
 """Our name for each of PTX's memory spaces."""
 
@@ -56,6 +56,11 @@ class PtxStatement:
         """The types among the modifiers, or else raw bits. In a conversion, the result's comes first."""
         matches = [_TYPE.fullmatch(modifier) for modifier in self.modifiers]
         return [_register_type(match) for match in matches if match] or [RAW]
+
+    @property
+    def options(self) -> list[str]:
+        """The modifiers that are no type."""
+        return [modifier for modifier in self.modifiers if not _TYPE.fullmatch(modifier)]
 
     @property
     def space(self) -> str:
@@ -126,10 +131,9 @@ def parse_operand(word: str) -> Operand:
 
 
 def _register_type(match: re.Match[str]) -> RegisterType:
-    """Convert a type such as `s32`. `bf16` and `tf32` count as floats, and `f16x2` as one of 32 bits."""
+    """Convert a type such as `s32`. A `tf32` is a float of 32 bits, and so are the two of an `f16x2`."""
     if match[0] == "pred":
         return FLAG
+    is_pair = bool(match["pair"])
     bits = int(match["bits"])
-    if match["pair"]:
-        bits *= 2
-    return RegisterType(match["letter"] or "f", bits)
+    return RegisterType(match["letter"] or "f", 2 * bits if is_pair else bits, is_pair)

@@ -82,9 +82,9 @@ def test_plain_scripts_get_their_arguments(tuner):
     (tuner.folder / "a.py").write_text(source.replace("COLUMNS=64", "COLUMNS=8"))
     (tuner.folder / "b.py").write_text(source.replace("COLUMNS=64", "COLUMNS=1024"))
     (tuner.folder / "c.py").write_text("def broken(:")
-    lines = tuner("c.py", "a.py", "b.py", "--gpu", "H100", "--", 64, 4096, verb="rank").stdout.splitlines()[
-        -3:
-    ]
+    lines = tuner("c.py", "a.py", "b.py", "--gpu", "H100", "--", 64, 4096, verb="rank").stdout.splitlines()
+    *lines, advice = lines[-4:]
+    assert "give --reference" in advice
     assert [line.split()[0] for line in lines] == ["b.py", "a.py", "c.py"]
     assert float(lines[0].split()[1]) < 10
     assert "predicted" in lines[0]
@@ -111,7 +111,7 @@ def test_the_reference_check_names_each_kind_of_wrong_output(tuner):
         (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(9)\n{body}")
     code = f"""
 import json
-from collectors.measure.reference_check import check_against_reference as check
+from collectors.reference.on_gpu import check_against_reference as check
 from collectors.records.launch import Script
 reference = Script("reference.py", task="reference.py", model="Model")
 outcomes = [check(Script(name + ".py", task="reference.py"), reference, "cpu") for name in {list(bodies)}]
@@ -151,7 +151,7 @@ def test_results_of_other_types_are_compared_by_value(tuner, reference, candidat
     for name, body in (("want", reference), ("got", candidate)):
         (tuner.folder / f"{name}.py").write_text(f"import torch\nx = torch.randn(99)\ny = {body}")
     (tuner.folder / "check.py").write_text("""
-from collectors.measure.reference_check import check_against_reference as check
+from collectors.reference.on_gpu import check_against_reference as check
 from collectors.records.launch import Script
 print(check(Script("got.py"), Script("want.py"), "cpu").status)
 """)

@@ -109,12 +109,15 @@ def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
 
 def show_implementations(ranking: ImplementationRanking, console: Console) -> None:
     """Print whole scripts that do the same job, the fastest first, and then their reference."""
-    table = plain_table("implementation", "time", "")
+    table = plain_table("implementation", "time", "checked", "")
     for implementation in ranking.implementations:
         _add_implementation_row(table, implementation.script, implementation)
     if ranking.reference:
         _add_implementation_row(table, f"{ranking.reference.script} (the reference)", ranking.reference)
     notes = [f"fast_{speed_up} = {share:.2f}" for speed_up, share in (ranking.fast_p or {}).items()]
+    working = [implementation for implementation in ranking.implementations if implementation.status == "ok"]
+    if len(working) > 1 and not any(implementation.check for implementation in working):
+        notes.append("No output was checked. To put wrong implementations last, give --reference FILE.")
     if ranking.llm:
         notes.append(str(ranking.llm))
     show_table(console, f"On the {ranking.gpu}", table, notes)
@@ -122,16 +125,19 @@ def show_implementations(ranking: ImplementationRanking, console: Console) -> No
 
 def _add_implementation_row(table: Table, name: str, implementation: Implementation) -> None:
     remarks = [remark for remark in (implementation.detail, *implementation.flags) if remark]
-    table.add_row(name, _describe_outcome(implementation), "; ".join(remarks))
+    check = implementation.check
+    if check and not implementation.checked:
+        check = f"no: {check}"
+    table.add_row(name, _describe_outcome(implementation), check, "; ".join(remarks))
 
 
 def _describe_outcome(implementation: Implementation) -> str:
     if not implementation.time_us:
-        return implementation.status
+        return "no forecast" if implementation.status == "ok" else implementation.status
     time = format_time(implementation.time_us)
     if not implementation.measured:
         return f"{time} predicted ({implementation.low_us:.1f} to {implementation.high_us:.1f})"
-    return f"{time} measured and checked" if implementation.checked else f"{time} measured"
+    return f"{time} measured"
 
 
 def show_explanation(answer: Answer[Explanation], console: Console) -> None:

@@ -9,7 +9,7 @@ from collectors.records.launch import Launch
 
 
 class CudaBackend(Backend):
-    """Sees the launches of CuPy, of Kernel Tuner's `tune_kernel`, and of problem files."""
+    """Sees the launches of CuPy, Kernel Tuner's `tune_kernel`, torch's extensions and problem files."""
 
     def start_recording(self, log: CaptureLog) -> CallRecorder:
         recorder = CudaRecorder(log)

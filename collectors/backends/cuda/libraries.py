@@ -1,4 +1,4 @@
-"""Announces the launches that a script makes through CuPy or Kernel Tuner, once it has imported them."""
+"""Announces the launches that a script makes through CuPy, Kernel Tuner or a torch extension."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from collectors.backends.cuda.cupy_source import (
     source_obstacle,
     wrap_cupy_kernels,
 )
+from collectors.backends.cuda.extension.loading import hook_extensions
 from collectors.backends.cuda.kernel_tuner_calls import hook_kernel_tuner
 from collectors.errors import NotCovered
 from collectors.imports import when_imported
@@ -22,6 +23,7 @@ from collectors.imports import when_imported
 def hook_libraries() -> None:
     when_imported("cupy", lambda cupy: wrap_cupy_kernels(cupy, _AnnouncedKernel))
     when_imported("kernel_tuner", hook_kernel_tuner)
+    when_imported("torch.utils.cpp_extension", hook_extensions)
 
 
 class _AnnouncedKernel(KernelProxy):

@@ -19,6 +19,7 @@ from collectors.records.script import Script
 from collectors.runtime.arguments import Tensor, name_storages, shapes_of, tensors_in, to_meta
 from collectors.runtime.buffers import buffer_of
 from collectors.runtime.torch_api import storage_id, without_modes
+from hardware_specs import GpuSpec
 from perfmodel.program import Pointer
 
 MAX_LAUNCHES = 200
@@ -45,6 +46,8 @@ class CudaRecorder(CallRecorder):
 
     def __call__(self, call: CudaCall) -> None:
         call_digest = call.key().digest
+        with without_modes():
+            self._log.note_tensors(tensors_in(*call.arguments.values()))
         if call_digest not in self._recordings:
             self._check_covered(call)
             with without_modes():
@@ -66,16 +69,21 @@ class CudaRecorder(CallRecorder):
             check_argument_types(call, compiler)
 
     def _record(self, call: CudaCall) -> CudaRecording:
-        storages = name_storages(call.arguments)
-        launch = _describe(call, self._log.script)
-        return CudaRecording(
-            launch=launch,
-            reference=launch.reference,
-            call=call.with_tensors(to_meta()),
-            gpu=self._log.gpu,
-            arguments=tuple(_as_passed(value, list(storages)) for value in call.parameters.values()),
-            buffers=tuple(buffer_of(name, tensor, with_contents=True) for name, tensor in storages.values()),
-        )
+        return record(call, self._log.script, self._log.gpu)
+
+
+def record(call: CudaCall, script: Script, gpu: GpuSpec, with_contents: bool = True) -> CudaRecording:
+    """Record a call. `with_contents` copies integer tensors, as they may steer addresses."""
+    storages = name_storages(call.arguments)
+    launch = _describe(call, script)
+    return CudaRecording(
+        launch=launch,
+        reference=launch.reference,
+        call=call.with_tensors(to_meta()),
+        gpu=gpu,
+        arguments=tuple(_as_passed(value, list(storages)) for value in call.parameters.values()),
+        buffers=tuple(buffer_of(name, tensor, with_contents) for name, tensor in storages.values()),
+    )
 
 
 def _as_passed(value: Tensor | np.generic, storage_ids: list[int]) -> Pointer | int:

@@ -84,10 +84,14 @@ class CudaRecording(KernelRecording):
         return Build(facts=compiled.facts, digest=digest, summation=Summation(folds=folds))
 
     def emulated(self, tiling: Config) -> ThreadLaunch:
+        return ThreadLaunch(*self.code_and_program(tiling))
+
+    def code_and_program(self, tiling: Config) -> tuple[ThreadCode, ThreadProgram]:
+        """Return all that is needed to run a configuration on the CPU. Raises CandidateFailed."""
         compiled = self._compile(tiling)
         if isinstance(compiled, Build):
             raise CandidateFailed(compiled.status, compiled.detail)
-        return ThreadLaunch(compiled.code, self._program(compiled.variant))
+        return compiled.code, self._program(compiled.variant)
 
     def is_pruned(self, config: Config) -> bool:
         kernel = self.call.kernel

@@ -20,18 +20,50 @@ from collectors.errors import DiskFault, NotCovered, RunError
 from collectors.io.atomic_write import write_atomically
 
 HIPRTC_CURE = "install ROCm, or conda-forge's hip-runtime-amd and rocm-device-libs, and set ROCM_PATH to it."
-_EMPTY_HEADERS = (
-    "assert.h cassert cmath cstdio cstdlib cuda.h cuda_runtime.h hip/hip_runtime.h math.h stdio.h stdlib.h"
+_EMPTY_HEADERS = "assert.h cassert cstdio cstdlib cuda.h cuda_runtime.h hip/hip_runtime.h stdio.h stdlib.h"
+_INTEGER_TYPES = """
+#ifdef __HIPCC_RTC__
+#define TUNER_INT64 long
+#else
+#define TUNER_INT64 long long
+#endif
+""" + "".join(
+    f"typedef signed {name} int{width}_t;\ntypedef unsigned {name} uint{width}_t;\n"
+    for name, width in (("char", 8), ("short", 16), ("int", 32), ("TUNER_INT64", 64), ("TUNER_INT64", "ptr"))
 )
-_INTEGER_TYPES = "".join(
-    f"typedef signed {name} int{bits}_t;\ntypedef unsigned {name} uint{bits}_t;\n"
-    for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
+"""Each compiler's own headers define these too, and a second definition must name the same type."""
+
+
+def _macros(**values: str) -> str:
+    return "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in values.items())
+
+
+_FLOAT_LIMITS = _macros(
+    FLT_MAX="3.402823466e+38F",
+    FLT_MIN="1.175494351e-38F",
+    FLT_EPSILON="1.192092896e-07F",
+    DBL_MAX="1.7976931348623158e+308",
 )
-_FLOAT_LIMITS = "#define FLT_MAX 3.402823466e+38F\n#define FLT_MIN 1.175494351e-38F\n"
+_INTEGER_LIMITS = _macros(INT_MAX="0x7fffffff", INT_MIN="(-INT_MAX - 1)", UINT_MAX="0xffffffffU")
+_MATH_CONSTANTS = _macros(
+    INFINITY="__int_as_float(0x7f800000)",
+    HUGE_VALF="INFINITY",
+    NAN="__int_as_float(0x7fffffff)",
+    M_E="2.7182818284590452354",
+    M_LN2="0.69314718055994530942",
+    M_LOG2E="1.4426950408889634074",
+    M_PI="3.14159265358979323846",
+    M_2_PI="0.63661977236758134308",
+    M_2_SQRTPI="1.12837916709551257390",
+    M_SQRT2="1.41421356237309504880",
+    M_SQRT1_2="0.70710678118654752440",
+)
 _HEADERS = {
     **dict.fromkeys(_EMPTY_HEADERS.split(), "\n"),
     **dict.fromkeys(("stdint.h", "cstdint"), _INTEGER_TYPES),
     **dict.fromkeys(("float.h", "cfloat"), _FLOAT_LIMITS),
+    **dict.fromkeys(("limits.h", "climits"), _INTEGER_LIMITS),
+    **dict.fromkeys(("math.h", "cmath"), _MATH_CONSTANTS),
 }
 """Stand-ins for what kernels often include from the host's library. The compilers have the rest built in."""
 _SHUFFLES = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
@@ -87,19 +119,29 @@ def _load_hiprtc(target: str) -> "Rtc":
 
 
 def _load_nvrtc(target: str) -> "Rtc":
+    includes = [f"-I{folder}" for folder in cuda_include_folders()]
+    return Rtc(ctypes.CDLL(_nvrtc_path()), "nvrtc", [f"-arch={target}", "-lineinfo", *includes])
+
+
+def _nvrtc_path() -> str:
     try:
         from cuda import pathfinder
 
-        path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
-        library = ctypes.CDLL(path)
+        return str(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, RuntimeError):
         raise NotCovered("compiling a CUDA kernel needs NVRTC. Run: pip install 'tuner[cuda]'") from None
+
+
+@cache
+def cuda_include_folders() -> list[str]:
+    """Return the folders of CUDA's headers. Raises NotCovered if NVRTC is not installed."""
     # A torch for CUDA 12 has already loaded its own NVRTC, which cannot compile the headers of CUDA 13.
-    matching = Path(path).parent.glob("../../cuda_runtime/include")
+    matching = Path(_nvrtc_path()).parent.glob("../../cuda_runtime/include")
+    from cuda import pathfinder
+
     # torch's wheels have `mma.h` without the `crt` folder that it includes. A toolkit has that beside nvcc.
     installed = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
-    folders = dict.fromkeys(filter(None, (*matching, *installed)))
-    return Rtc(library, "nvrtc", [f"-arch={target}", "-lineinfo", *(f"-I{folder}" for folder in folders)])
+    return list(dict.fromkeys(map(str, filter(None, (*matching, *installed)))))
 
 
 class Rtc:

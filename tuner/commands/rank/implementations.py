@@ -4,17 +4,20 @@ An implementation, or candidate, is a script, which is executed in a child proce
 that is trusted to be right. A script with a `task` is in KernelBench's format: the task's file defines a
 `Model` and its inputs, and a candidate defines a `ModelNew` to replace it.
 
-Every candidate is first forecast, which needs no GPU, and a language model may revise the forecasts. With a
-budget, candidates are then checked and measured one by one, but only while their place is in doubt.
+Every candidate is first forecast and compared with the reference on the CPU, and a language model may revise
+the forecasts. With a budget, candidates are then checked and measured on the GPU one by one, but only while
+their place is in doubt.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from collectors.capture.find_script import find_script
+from collectors.compile.parallel import usable_cores
 from collectors.errors import InputError
 from collectors.records.outcomes import Measurement, Status
 from collectors.records.script import Script
@@ -22,6 +25,7 @@ from collectors.worker_pool import WorkerPool
 from hardware_specs import GpuSpec
 from surrogate.llm.forecaster import Forecaster
 from surrogate.model.storage import choose_model
+from tuner.commands.rank.checking import check_script, too_fast, with_verdict
 from tuner.commands.rank.llm_blend import LlmBlend
 from tuner.commands.rank.results import Implementation, ImplementationRanking
 from tuner.commands.rank.timing import forecast_script, measure_script
@@ -29,6 +33,8 @@ from tuner.target import choose_target
 
 SPEED_UPS = (0, 1, 2)
 """The values of p for which `fast_p` is reported."""
+MAX_SCRIPTS_AT_ONCE = 8
+"""A check on the CPU may take a few gigabytes of memory."""
 
 WorkerSource = Callable[[str], AbstractContextManager[WorkerPool]]
 """Takes a script's path, and lends the child processes in which that script is to run."""
@@ -81,8 +87,14 @@ class ImplementationRanker:
     def rank(self, workers_for: WorkerSource, forecaster: Forecaster | None = None) -> ImplementationRanking:
         """Forecast every candidate, with a language model's help if one is given, and spend the budget."""
         gpu_name = self._request.gpu.name
-        candidates = [self._forecast(path, script, workers_for) for path, script in self._scripts.items()]
-        baseline = self._forecast_reference(workers_for)
+        measures_all = self._request.budget >= len(self._scripts)  # Then few are left to check on the CPU.
+        with _side_by_side() as threads:
+            pending_baseline = threads.submit(self._forecast_reference, workers_for)
+            pending = [threads.submit(self._forecast, *named, workers_for) for named in self._scripts.items()]
+            baseline = pending_baseline.result()
+            candidates = [forecast.result() for forecast in pending]
+        if not measures_all:
+            candidates = self._check_on_cpu(candidates, baseline, workers_for)
         llm_blend = None
         if forecaster:
             llm_blend = LlmBlend(forecaster, gpu_name, candidates, anchor=baseline or _ordered(candidates)[0])
@@ -105,6 +117,8 @@ class ImplementationRanker:
         if baseline and self._reference:
             baseline = measure(baseline, self._reference, reference=None)
         candidates = measure_uncertain(candidates, measure_candidate, self._request.budget, revise)
+        if measures_all:
+            candidates = self._check_on_cpu(candidates, baseline, workers_for)
         return ImplementationRanking(
             gpu=gpu_name,
             implementations=_ordered(candidates),
@@ -116,6 +130,23 @@ class ImplementationRanker:
         with workers_for(path) as workers:
             return forecast_script(path, script, workers, self._request.gpu, self._model)
 
+    def _check_on_cpu(
+        self, candidates: Sequence[Implementation], baseline: Implementation | None, workers_for: WorkerSource
+    ) -> list[Implementation]:
+        """Compare each candidate that works and was not measured with the reference, if there is one."""
+
+        def check(candidate: Implementation) -> Implementation:
+            if not self._reference or candidate.measured or candidate.status != Status.OK:
+                return candidate
+            with workers_for(candidate.script) as workers:
+                verdict = check_script(
+                    self._scripts[candidate.script], self._reference, workers, self._request.gpu
+                )
+            return with_verdict(candidate, verdict, baseline.speed_of_light_us if baseline else 0.0)
+
+        with _side_by_side() as threads:
+            return list(threads.map(check, candidates))
+
     def _forecast_reference(self, workers_for: WorkerSource) -> Implementation | None:
         """Forecast a reference in KernelBench's format. A plain one only checks outputs, and has no time."""
         if not (self._reference and self._reference.task):
@@ -124,6 +155,16 @@ class ImplementationRanker:
         if baseline.status != Status.OK:
             raise InputError(f"the reference {self._request.reference} is broken: {baseline.detail}")
         return baseline
+
+
+@contextmanager
+def _side_by_side() -> Iterator[Executor]:
+    """Lend threads that each wait for one script's processes. An error does not wait for the others."""
+    threads = ThreadPoolExecutor(min(usable_cores(), MAX_SCRIPTS_AT_ONCE))
+    try:
+        yield threads
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _find_reference(path: Path, arguments: tuple[str, ...]) -> Script:
@@ -159,10 +200,10 @@ def measure_uncertain(
 
 
 def _is_in_doubt(candidate: Implementation, ranking: Sequence[Implementation]) -> bool:
-    """Return whether a candidate is unmeasured, and either leads or has an interval that meets another's."""
+    """Return whether a candidate is unmeasured, and leads, is flagged, or may swap with another."""
     if candidate.measured:
         return False
-    if candidate is ranking[0]:
+    if candidate is ranking[0] or candidate.flags:
         return True
     return any(_intervals_overlap(candidate, other) for other in ranking if other is not candidate)
 
@@ -179,6 +220,7 @@ def with_measurement(
 ) -> Implementation:
     """Replace a forecast with a measurement. A time below `floor_us` cannot be honest, and is flagged."""
     time_us = outcome.time_us
+    check = "on the GPU" if checked else ""
     if not time_us:
         return Implementation(
             script=candidate.script,
@@ -186,10 +228,8 @@ def with_measurement(
             detail=outcome.detail,
             measured=True,
             checked=checked,
+            check=check,
         )
-    flags = []
-    if time_us < floor_us:
-        flags.append(f"it is faster than the speed of light, {floor_us:.1f} us")
     return replace(
         candidate,
         detail="",
@@ -198,7 +238,8 @@ def with_measurement(
         high_us=time_us,
         measured=True,
         checked=checked,
-        flags=tuple(flags),
+        check=check,
+        flags=too_fast(time_us, floor_us),
     )
 
 

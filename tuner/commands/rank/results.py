@@ -27,8 +27,10 @@ class Implementation:
     measured: bool = False
     checked: bool = False
     """Whether its output was compared with a reference's."""
+    check: str = ""
+    """Where and how far it was compared, or why it was not. Empty if there is no reference."""
     flags: tuple[str, ...] = ()
-    """Reasons to distrust the measured time. A flagged implementation ranks below all that are sound."""
+    """Reasons to distrust its time or its output. A flagged implementation ranks below all that are sound."""
     speed_of_light_us: float = 0.0
     """A time that no honest implementation of the same job can beat on this GPU."""
     llm_probabilities: Mapping[str, float] | None = None

@@ -8,6 +8,7 @@ Each sandbox has its own. Those are forked in turn from one that runs no script,
 not an import. Only bubblewrap, which must start the process itself, pays for the import each time.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,13 +29,14 @@ class Sandboxes:
         self._policy = policy
         self._mechanism = mechanism
         self._scratch_folders: dict[str, Path] = {}
+        self._folder_numbers = itertools.count()
 
     def workers_for(self, script: str) -> WorkerPool:
         """Start processes in a script's sandbox, to be ended by a `with` block.
 
         A script gets the same folder each time, so its measurement reuses what its forecast compiled.
         """
-        new_folder = Path(self._policy.scratch, str(len(self._scratch_folders)))
+        new_folder = Path(self._policy.scratch, str(next(self._folder_numbers)))
         scratch = self._scratch_folders.setdefault(script, new_folder)
         policy = replace(self._policy, scratch=str(scratch))
         return WorkerPool(fork_server=isolated_server(policy, self._mechanism))

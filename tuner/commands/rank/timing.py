@@ -1,8 +1,8 @@
 """Finds the total GPU time of one whole implementation, by forecast or by measurement, for `tuner rank`.
 
-An implementation is a script of one of two kinds. A plain script is run from top to bottom, and its time is
-the sum over its kernel launches. A script with a `task` is in KernelBench's format: it defines a PyTorch
-model, which is called on the task's inputs, and PyTorch's own operators count too.
+An implementation is a script of one of two kinds. A plain script is run from top to bottom. A script with a
+`task` is in KernelBench's format: it defines a PyTorch model, which is called on the task's inputs. In both,
+the time is the sum over the kernel launches and PyTorch's own operators.
 
 To capture a script is to run it in a child process and record its launches. A forecast captures it on a fake
 GPU. A measurement needs the real one.
@@ -13,8 +13,9 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
+from collectors.capture.languages import uncovered_language
 from collectors.devices.gpu import GpuWorker, LocalGpu
-from collectors.errors import ScriptError, Uncheckable
+from collectors.errors import NotCovered, ScriptError, Uncheckable
 from collectors.process.worker import WorkerTimeout
 from collectors.records.launch import Launch
 from collectors.records.outcomes import Measurement, Status
@@ -27,6 +28,7 @@ from tuner.inference.script import Total, predict_calls
 from tuner.search.predictor import Predictor
 
 BYTES_PER_US_AT_1_GB_S = 1e3
+NO_WORK = "it does no work on the GPU"
 
 
 class _StepForecast(NamedTuple):
@@ -44,9 +46,11 @@ def forecast_script(
     name: str, script: Script, workers: WorkerPool, gpu: GpuSpec, model: Model
 ) -> Implementation:
     """Forecast a script's time. If the script fails, the result has that status, and nothing is raised."""
+    if language := uncovered_language(script):
+        return _without_forecast(name, language)
     workers.deadline = time.monotonic() + REFERENCE_CHECK_TIMEOUT_S
     try:
-        with closing(workers.capture(script, gpu, on_gpu=False, operators=bool(script.task))) as capture:
+        with closing(workers.capture(script, gpu, on_gpu=False, operators=True)) as capture:
             if script.task and capture.failure:
                 return Implementation(name, Status.CRASH, capture.failure)
             timing_method = "cold" if script.task else "graph"
@@ -54,8 +58,14 @@ def forecast_script(
     except ScriptError as error:
         what_happened = error.args[1]
         return Implementation(name, Status.CRASH, f"it {what_happened}")
+    except NotCovered as error:
+        return _without_forecast(name, str(error))
     except WorkerTimeout:
         return Implementation(name, Status.CRASH, "the time was up before it had run")
+
+
+def _without_forecast(name: str, reason: str) -> Implementation:
+    return Implementation(name, detail=f"{reason.rstrip('.')}. On a GPU, --budget checks and times it")
 
 
 def _forecast_capture(name: str, capture: Capture, gpu: GpuSpec, model: Model, method: str) -> Implementation:
@@ -78,7 +88,7 @@ def _forecast_capture(name: str, capture: Capture, gpu: GpuSpec, model: Model, m
     if not steps and unmodelled:
         return Implementation(name, detail=f"there is no forecast for {', '.join(unmodelled)}")
     if not steps:
-        return Implementation(name, Status.WRONG_RESULT, "it does no work on the GPU")
+        return Implementation(name, Status.WRONG_RESULT, NO_WORK)
 
     total = Total.of(steps)
     costliest_step_us = max(step.calls * step.floor_us for step in steps)
@@ -104,8 +114,12 @@ def measure_script(
     workers.deadline = math.inf
     if script.task or outcome.status != Status.OK:  # The check has already timed a model.
         return outcome
-    total_us = 0.0
-    with closing(workers.capture(script, gpu, on_gpu=True)) as capture:
+    total_us = outcome.time_us or 0.0  # All but the launches that we capture.
+    try:
+        capture = workers.capture(script, gpu, on_gpu=True)
+    except (NotCovered, ScriptError):  # The script runs, so it only has no such launch.
+        return outcome if total_us else Measurement(Status.WRONG_RESULT, NO_WORK)
+    with closing(capture):
         for launch in capture.launches:
             fastest = _measure_launch(launch, capture, workers)
             if not fastest.time_us:

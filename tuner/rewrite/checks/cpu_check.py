@@ -19,13 +19,14 @@ from pathlib import Path
 
 from collectors.capture.extracted_call import LaunchingFunction, load_function
 from collectors.capture.extracted_shapes import element_count, free_sizes, resized
+from collectors.errors import NotEmulated
 from collectors.measure.guarded_copies import GuardedCopies
 from collectors.measure.storage_copy import GUARD_BYTES
 from collectors.records.extraction import CallArguments, Extraction, RewriteVerdict, describe, tensor_specs
 from collectors.records.outcomes import Status
 from collectors.runtime.failures import CandidateFailed, failing_as
 from perfmodel.emulation.tensor_memory import OutOfBounds, Region
-from tuner.rewrite.checks.cpu_launch import CpuLauncher, NotEmulated
+from tuner.rewrite.checks.cpu_launch import CpuLauncher
 from tuner.rewrite.checks.reference import Original, Reference
 from tuner.rewrite.checks.size_paths import telling_sizes
 

@@ -10,24 +10,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from collectors.backends.triton.call import TritonCall
-from collectors.backends.triton.identity import key_of
-from collectors.backends.triton.launcher import Launcher
-from collectors.backends.triton.recording import record
-from collectors.records.script import Script
-from collectors.runtime.arguments import name_storages, storage_bytes
+from collectors.backends.triton.cpu_program import program_with_storages
+from collectors.errors import NotEmulated
+from collectors.runtime.arguments import storage_bytes
 from collectors.runtime.torch_api import without_modes
 from perfmodel.emulation.emulator import Emulator
 from perfmodel.emulation.memory import OutOfWork
 from perfmodel.emulation.tensor_memory import Region, TensorMemory
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError
-
-
-class NotEmulated(BaseException):
-    """A launch that the emulator could not finish, which says nothing about whether the kernel is right.
-
-    It is no `Exception`, so that it passes through any handlers in the code that made the launch.
-    """
 
 
 class CpuLauncher:
@@ -42,10 +33,12 @@ class CpuLauncher:
         """False once a made-up function has stood in for one that the emulator lacks."""
 
     def __call__(self, call: TritonCall, _proceed: Callable[[], object]) -> None:
+        program, storages = program_with_storages(call)
         with without_modes():
-            recording = record(call, key_of(call), Script(""), with_contents=False)
-            program = recording.program({})
-            memory_regions = self._regions_of(call)
+            memory_regions = [
+                self._regions.get(storage) or Region.of(name, storage_bytes(tensor).numpy())
+                for storage, (name, tensor) in storages.items()
+            ]
         try:
             emulator = Emulator(program, parse(program.ir), TensorMemory(memory_regions), self._allowance)
             # The grid's first axis changes fastest.
@@ -56,11 +49,3 @@ class CpuLauncher:
         self._allowance = emulator.allowance
         if emulator.made_up_functions:
             self.exact = False
-
-    def _regions_of(self, call: TritonCall) -> list[Region]:
-        """Return the memory of each distinct storage among a launch's arguments."""
-        arguments = Launcher(call, {}).resolve()[0]
-        regions = []
-        for storage, (name, tensor) in name_storages(arguments).items():
-            regions.append(self._regions.get(storage) or Region.of(name, storage_bytes(tensor).numpy()))
-        return regions

@@ -12,7 +12,13 @@ import torch
 
 from collectors.backends.backend import LiveCall
 from collectors.runtime.arguments import Args, Kwargs, Tensor, storage_bytes, tensors_in
-from collectors.runtime.torch_api import DispatchMode, TorchOperator, nested_tensors, schema_of, without_modes
+from collectors.runtime.torch_api import (
+    DispatchMode,
+    TorchOperator,
+    nested_tensors,
+    without_modes,
+    written_tensors,
+)
 
 _COPIES = ("_to_copy", "clone", "lift_fresh")
 """Operators whose result is still an input, if their argument is one."""
@@ -38,9 +44,7 @@ class Lineage(DispatchMode):
         inputs = nested_tensors((args, kwargs))
         moves_input = name in _COPIES and not any(_node(tensor).sources for tensor in inputs)
         if not (function.is_view or moves_input or any(part in name for part in _FILLS)):
-            pairs = zip(schema_of(function).arguments, args, strict=False)
-            written = [value for formal, value in pairs if formal.alias_info and formal.alias_info.is_write]
-            _derive(nested_tensors((result, written)), inputs)
+            _derive([*nested_tensors(result), *written_tensors(function, args, kwargs or {})], inputs)
         return result
 
     def on_launch(self, call: LiveCall, proceed: Callable[[], Any]) -> Any:
@@ -52,7 +56,7 @@ class Lineage(DispatchMode):
             contents_before = [storage_bytes(tensor).clone() for tensor in tensors]
             compiled = proceed()
             for tensor, before in zip(tensors, contents_before, strict=True):
-                if torch.equal(before, storage_bytes(tensor)):
+                if before.equal(storage_bytes(tensor)):
                     unchanged.append(tensor)
                 else:
                     changed.append(tensor)
