@@ -33,6 +33,7 @@ PROGRAMS = {
     "sealed-live": "benchmarks.libraries.sealed_live",
     "search": "benchmarks.search",
     "serving": "benchmarks.serving.host_time",
+    "solutions": "benchmarks.solutions.scoring",
     "speed": "benchmarks.speed",
     "training-steps": "benchmarks.training_steps",
     "transfer": "benchmarks.transfer",

@@ -86,9 +86,7 @@ def print_scores(edits):
         print(f"{label}: the gate fails {failed} of {len(group)}, and calls {as_slower} slower.")
     changed = [edit for edit in edits if edit.predicted and edit.predicted.low < edit.predicted.high]
     covered = sum(edit.predicted.low <= edit.measured_ratio <= edit.predicted.high for edit in changed)
-    print(
-        f"The 90% interval holds for {covered} of the {len(changed)} edits that change the binary."
-    )
+    print(f"The 90% interval holds for {covered} of the {len(changed)} edits that change the binary.")
 
 
 def score(cases, path):

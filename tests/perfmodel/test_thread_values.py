@@ -29,7 +29,7 @@ def own_cache(monkeypatch, tmp_path):
 
 
 def emulated(body):
-    """Run one block, in which thread `i` has `v = x[i]`. Return `y`, which starts as zeros, and the emulator."""
+    """Run one block, in which thread `i` has `v = x[i]`. Return `y`, at first zeros, and the emulator."""
     headers = HEADERS if "half" in body or "bfloat" in body else "#include <math.h>\n"
     start = "int i = threadIdx.x; float v = x[i]; __shared__ __align__(32) float s[256];"
     source = f'{headers}extern "C" __global__ void k(float* y, float* x) {{ {start} {body}; }}'

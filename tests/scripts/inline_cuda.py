@@ -24,13 +24,16 @@ struct Largest {
 
 template <typename Combine>
 __device__ __forceinline__ float across_warp(float value, Combine combine) {
-    for (int distance = 16; distance; distance /= 2) value = combine(value, __shfl_xor_sync(~0u, value, distance));
+    for (int distance = 16; distance; distance /= 2)
+        value = combine(value, __shfl_xor_sync(~0u, value, distance));
     return value;
 }
 
 /* One warp for each row. */
 template <typename scalar_t, int LANES>
-__global__ void __launch_bounds__(THREADS) row_peaks(const scalar_t* __restrict__ x, float* peaks, int64_t width) {
+__global__ void __launch_bounds__(THREADS) row_peaks(
+    const scalar_t* __restrict__ x, float* peaks, int64_t width
+) {
     int64_t row = (blockIdx.x * blockDim.x + threadIdx.x) / LANES;
     float peak = -std::numeric_limits<float>::infinity();
     for (int i = threadIdx.x % LANES; i < width; i += LANES) peak = std::max(peak, float(x[row * width + i]));
@@ -41,7 +44,8 @@ __global__ void __launch_bounds__(THREADS) row_peaks(const scalar_t* __restrict_
 }  // namespace
 
 __global__ void shift(float* values, float scale) {
-    values[blockIdx.x * blockDim.x + threadIdx.x] = values[blockIdx.x * blockDim.x + threadIdx.x] * scale + offsets[1];
+    int at = blockIdx.x * blockDim.x + threadIdx.x;
+    values[at] = values[at] * scale + offsets[1];
 }
 
 torch::Tensor peaks(torch::Tensor x, double scale) {

@@ -1,0 +1,1 @@
+"""Model-written solutions to twelve problems, right and wrong, on which `tuner rank` is scored."""
