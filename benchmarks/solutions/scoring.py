@@ -1,7 +1,7 @@
 """Ranks 108 model-written solutions to 12 problems with no GPU, and scores the rankings.
 
-Which solutions are right, and how fast they are, is read from `measured-H100.json`, which `--measure` writes on
-a GPU. Without that file, their model-written labels say which are right, and their order is not scored.
+Which solutions are right, and how fast they are, is read from `measured-H100.json`, which `--measure` writes
+on a GPU. Without that file, their model-written labels say which are right, and their order is not scored.
 """
 
 import json

@@ -25,8 +25,11 @@ async def drive(tuner):
         async def kernel(tool, **arguments):
             return (await call(tool, **arguments))["kernels"][0]
 
-        names = {tool.name for tool in (await client.list_tools()).tools}
-        assert names == {"explain", "predict", "check", "rank", "tune", "verdict"}
+        tools = (await client.list_tools()).tools
+        assert {tool.name for tool in tools} == {"explain", "predict", "check", "rank", "tune", "verdict"}
+        for tool in tools:
+            for name, parameter in tool.input_schema["properties"].items():
+                assert parameter.get("description"), (tool.name, name)
         before = await kernel("predict", gpu="A100")
         assert before == await kernel("predict", gpu="A100")
         assert (await kernel("explain"))["findings"][0]["kind"] == "narrow_loop"
@@ -36,6 +39,14 @@ async def drive(tuner):
             (128, "ok"),
             (100, "compile_error"),
         ]
+        files = {"script": "", "files": ["wrong.py", "right.py"]}
+        ranked = (await call("rank", **files, reference="reference.py"))["implementations"]
+        assert [(entry["script"], entry["status"], entry["checked"]) for entry in ranked] == [
+            ("right.py", "ok", True),
+            ("wrong.py", "wrong_result", True),
+        ]
+        assert "nothing to rank" in await call("rank", script="")
+        assert "budget" in await call("tune", budget=-1)
         assert (await kernel("tune"))["best"]["measured"] is False
         assert "def launch_scale_rows(x, weight, y):" in (await call("verdict"))["module"]
         judged = (await call("verdict", code=FASTER))["rewrite"]
@@ -52,6 +63,9 @@ async def drive(tuner):
 
 def test_every_tool_answers(tuner):
     (tuner.folder / "rows.py").write_text("print('noise')\n" + tuner.script("slow_rows").read_text())
+    for name, result in {"reference": "x * 2", "right": "x + x", "wrong": "x + 2"}.items():
+        source = f"import torch\nx = torch.randn(4096, device='cuda')\ny = {result}\n"
+        (tuner.folder / f"{name}.py").write_text(source)
     asyncio.run(drive(tuner))
 
 

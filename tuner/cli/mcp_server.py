@@ -18,16 +18,14 @@ from collectors.process.worker import cancellation
 from hardware_specs import SpecError
 from tuner.commands.agent_tools import AgentTools
 
-INSTRUCTIONS = """Predicts, explains, tunes and judges Triton kernels. `script` is the path of a Python file
-that launches them, and it is executed with `arguments`. `gpu` is a name such as H100 or MI300X, and need not
-be present."""
+INSTRUCTIONS = "Predicts, explains, ranks, checks and tunes GPU kernels, even for a GPU that is not present."
 
 
 def serve(default_gpu: str, time_limit_s: float, sandboxed: bool) -> None:
     """Answer calls until standard input closes. `sandboxed` confines the kernels that the agent wrote."""
     tools = AgentTools(default_gpu, sandboxed)
     one_at_a_time = asyncio.Lock()  # Two calls at once would disturb each other's timings.
-    instructions = f"{INSTRUCTIONS} The default is {default_gpu}."
+    instructions = f"{INSTRUCTIONS} The default GPU is {default_gpu}."
     server = MCPServer("tuner", instructions=instructions, log_level="WARNING")
     for tool in (tools.explain, tools.predict, tools.check, tools.rank, tools.tune, tools.verdict):
         register = server.tool(structured_output=False)

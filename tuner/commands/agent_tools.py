@@ -1,7 +1,6 @@
 """The tools that `tuner mcp` offers to a coding agent. Each is a public method of `AgentTools`.
 
 The agent reads a method's docstring and parameters as the tool's description, and gets its result as JSON.
-An empty `gpu` means the server's default, and an empty `kernel` means all of the script's kernels.
 
 An agent asks the same question many times while it edits a script, so answers are remembered. Every call
 still runs the script on a fake GPU, which is quick, to see whether its launches or its files have changed.
@@ -10,7 +9,9 @@ still runs the script on a fake GPU, which is quick, to see whether its launches
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Annotated, TypeVar, cast
+
+from pydantic import Field
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
@@ -23,6 +24,8 @@ from tuner.commands.optimize.open_launch import open_launch
 from tuner.commands.optimize.verdict import verdict as judge_rewrite
 from tuner.commands.predict import api
 from tuner.commands.predict.answers import Answer, Explanation, Ranking, ScriptAnswer
+from tuner.commands.rank.implementations import RankRequest, rank_implementations
+from tuner.commands.rank.results import ImplementationRanking
 from tuner.results import ProgramResult
 from tuner.rewrite.prompts import RULES
 from tuner.tuning.context import Observer
@@ -34,10 +37,44 @@ CANDIDATES_SHOWN = 10
 TUNED_KERNEL_FIELDS = ("name", "signature", "baseline", "best", "measurements", "frozen", "notes")
 """The parts of a kernel's result that the agent gets. All its trials would fill the agent's context."""
 
-ScriptArguments = list[str] | None
 Settings = dict[str, Setting]
 """A configuration: values for a kernel's block sizes and compiler options."""
 _Result = TypeVar("_Result")
+
+ScriptPath = Annotated[
+    str, Field(description="The path of a Python file that launches the kernels. It is executed.")
+]
+ScriptArguments = Annotated[list[str] | None, Field(description="The script's command-line arguments.")]
+GpuName = Annotated[
+    str, Field(description="A name such as H100 or MI300X. It need not be present. Default: the server's.")
+]
+KernelName = Annotated[str, Field(description="The name of the one kernel to look at. Default: all of them.")]
+Changes = Annotated[
+    Settings | None,
+    Field(description='Values that replace those of the script, such as {"BLOCK": 256, "num_warps": 8}.'),
+]
+Candidates = Annotated[
+    list[Settings] | None,
+    Field(description="The configurations to order. Default: the best ten of the kernel's space."),
+]
+Files = Annotated[
+    list[str] | None,
+    Field(
+        description="In place of `script`: the paths of whole implementations of one job. Each is a plain "
+        "script, or defines `ModelNew` in KernelBench's format."
+    ),
+]
+Reference = Annotated[
+    str,
+    Field(description="The path of an implementation that is right. Each of `files` is checked against it."),
+]
+Budget = Annotated[
+    int, Field(ge=0, description="The most measurements to make, if this machine has the GPU.")
+]
+Code = Annotated[
+    str, Field(description="The whole rewritten module. Leave it out to get the module and the rules.")
+]
+Plan = Annotated[str, Field(description="One sentence on what the rewrite changes, which is kept with it.")]
 
 
 @dataclass(frozen=True)
@@ -63,44 +100,61 @@ class AgentTools:
 
     def predict(
         self,
-        script: str,
+        script: ScriptPath,
         arguments: ScriptArguments = None,
-        gpu: str = "",
-        kernel: str = "",
-        config: Settings | None = None,
+        gpu: GpuName = "",
+        kernel: KernelName = "",
+        config: Changes = None,
     ) -> ScriptAnswer:
         """Predict the time of each Triton kernel and PyTorch operator of a script, with a 90% interval.
 
-        `config` replaces block sizes, `num_warps` or `num_stages`. Nothing is measured.
+        Nothing is measured.
         """
         return self._answer(api.predict, script, arguments, gpu, kernel=kernel or None, config=config)
 
     def explain(
         self,
-        script: str,
+        script: ScriptPath,
         arguments: ScriptArguments = None,
-        gpu: str = "",
-        kernel: str = "",
-        config: Settings | None = None,
+        gpu: GpuName = "",
+        kernel: KernelName = "",
+        config: Changes = None,
     ) -> Answer[Explanation]:
         """Say what limits each kernel, its speed of light, and which line to change for what gain."""
         return self._answer(api.explain, script, arguments, gpu, kernel=kernel or None, config=config)
 
     def check(
-        self, script: str, arguments: ScriptArguments = None, gpu: str = "", kernel: str = ""
+        self,
+        script: ScriptPath,
+        arguments: ScriptArguments = None,
+        gpu: GpuName = "",
+        kernel: KernelName = "",
     ) -> Answer[Ranking]:
         """Compile each configuration that a script lists. One whose status is not `ok` cannot run there."""
         return self._answer(api.check, script, arguments, gpu, kernel=kernel or None)
 
     def rank(
         self,
-        script: str,
+        script: ScriptPath = "",
         arguments: ScriptArguments = None,
-        gpu: str = "",
-        kernel: str = "",
-        candidates: list[Settings] | None = None,
-    ) -> Answer[Ranking]:
-        """Order configurations by predicted time: those given, or else the best ten of the kernel's space."""
+        gpu: GpuName = "",
+        kernel: KernelName = "",
+        candidates: Candidates = None,
+        files: Files = None,
+        reference: Reference = "",
+        budget: Budget = 0,
+    ) -> Answer[Ranking] | ImplementationRanking:
+        """Order the configurations of a `script`, or whole implementations in `files`, by predicted time.
+
+        With a `reference`, each file's output is checked, even with no GPU, and the wrong ones come last.
+        """
+        if files or reference or budget:
+            if kernel or candidates:
+                raise InputError("`kernel` and `candidates` are for one `script`. Drop them to rank files.")
+            paths = [Path(path) for path in (script, *(files or ())) if path]
+            return self._rank_files(paths, arguments, gpu, reference, budget)
+        if not script:
+            raise InputError("there is nothing to rank. Give a `script`, or `files` and a `reference`.")
         answer = self._answer(api.rank, script, arguments, gpu, kernel=kernel or None, candidates=candidates)
         count = len(candidates) if candidates else CANDIDATES_SHOWN
         shortened = [replace(ranking, candidates=ranking.candidates[:count]) for ranking in answer.kernels]
@@ -108,28 +162,26 @@ class AgentTools:
 
     def tune(
         self,
-        script: str,
+        script: ScriptPath,
         arguments: ScriptArguments = None,
-        gpu: str = "",
-        kernel: str = "",
-        budget: int = 25,
+        gpu: GpuName = "",
+        kernel: KernelName = "",
+        budget: Budget = 25,
     ) -> _TuningSummary:
         """Find each kernel's fastest configuration in at most `budget` measurements, and store it.
 
         With no GPU here, `best` is a prediction, with `measured` false.
         """
-        if budget < 0:
-            raise InputError("the budget must be 0 or more.")
         return self._answer(_tune, script, arguments, gpu, kernel=kernel or None, budget=budget)
 
     def verdict(
         self,
-        script: str,
-        code: str = "",
-        plan: str = "",
+        script: ScriptPath,
+        code: Code = "",
+        plan: Plan = "",
         arguments: ScriptArguments = None,
-        gpu: str = "",
-        kernel: str = "",
+        gpu: GpuName = "",
+        kernel: KernelName = "",
     ) -> object:
         """Judge a rewrite of a script's costliest kernel against the original, and get it as a patch.
 
@@ -143,11 +195,25 @@ class AgentTools:
             extraction = launch.extraction  # The kernel and its launcher, cut out as a module of their own.
             return {"module": extraction.source, "arguments": describe(extraction.cases[0]), "rules": RULES}
 
+    def _rank_files(
+        self, paths: list[Path], arguments: list[str] | None, gpu: str, reference: str, budget: int
+    ) -> ImplementationRanking:
+        if not paths:
+            raise InputError("there is nothing to rank. Give the implementations' paths in `files`.")
+        request = RankRequest(
+            paths=paths,
+            gpu=read_gpu(gpu or self._default_gpu),
+            arguments=tuple(arguments or ()),
+            reference=Path(reference) if reference else None,
+            budget=budget,
+        )
+        return rank_implementations(request)
+
     def _answer(
         self,
         command: Callable[..., _Result],
         script: str,
-        arguments: ScriptArguments,
+        arguments: list[str] | None,
         gpu: str,
         **options: object,
     ) -> _Result:
