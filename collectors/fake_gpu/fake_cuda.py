@@ -9,7 +9,6 @@ The tensors are redirected with two of torch's *modes*, which are hooks that see
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +21,7 @@ from torch.utils.data import get_worker_info
 from collectors.fake_gpu.device_queries import answer_device_queries, answer_for_vendor_tool
 from collectors.fake_gpu.fake_cupy import fake_cupy
 from collectors.fake_gpu.fake_driver import FakeDriver
+from collectors.fake_gpu.fake_helion import fake_helion
 from collectors.fake_gpu.fake_inductor import fake_compile
 from collectors.fake_gpu.fake_libraries import fake_libraries
 from collectors.fake_gpu.lazy_tensors import LazyArithmetic
@@ -54,7 +54,6 @@ def install_fake_gpu(gpu: GpuSpec, arithmetic: type[LazyArithmetic] = LazyArithm
     `arithmetic` is the mode that computes torch's operators.
     """
     _FAKED_GPUS.append(gpu)
-    os.environ["HELION_AUTOTUNE_EFFORT"] = "none"  # Its tuner would time kernels that never run.
     answer_device_queries(gpu)
     answer_for_vendor_tool(gpu)
     triton_api.set_driver(FakeDriver(gpu))
@@ -66,6 +65,7 @@ def install_fake_gpu(gpu: GpuSpec, arithmetic: type[LazyArithmetic] = LazyArithm
     fake_libraries()
     fake_cupy(gpu)
     fake_compile(gpu)
+    fake_helion(gpu)
     torch_api.run_backward_in(_CudaOnCpu)
     torch_api.run_threads_in(partial(tensors_on_cpu, arithmetic))
     _PERMANENT_CONTEXTS.enter_context(tensors_on_cpu(arithmetic))

@@ -47,7 +47,7 @@ def fake_compile(gpu: GpuSpec) -> None:
 
 def _set_up(gpu: GpuSpec) -> None:
     _set_options()
-    _describe_gpu(gpu)
+    describe_gpu(gpu)
     _skip_uses_of_real_gpu()
     torch_api.hide_modes_from_dynamo()
 
@@ -71,7 +71,7 @@ def _set_options() -> None:
     inductor.layout_optimization = False
 
 
-def _describe_gpu(gpu: GpuSpec) -> None:
+def describe_gpu(gpu: GpuSpec) -> None:
     """Give Inductor the GPU's properties, which size its kernels, and make traced tensors `is_cuda`."""
     from torch._dynamo.variables import ConstantVariable, TensorVariable
     from torch._inductor.runtime import hints

@@ -48,12 +48,36 @@ def without_modes() -> Iterator[None]:
         yield
 
 
-def drop_modes() -> None:
-    """Leave all the modes that this thread is in, for good."""
+def drop_modes() -> tuple[list[object], list[object]]:
+    """Leave all the modes that this thread is in. Return its dispatch and function modes, innermost first."""
+    dispatch_modes = []
     while torch._C._len_torch_dispatch_stack():
-        torch._C._pop_torch_dispatch_stack(None)
+        dispatch_modes.append(torch._C._pop_torch_dispatch_stack(None))
+    function_modes = []
     while torch._C._len_torch_function_stack():
-        torch._C._pop_torch_function_stack()
+        function_modes.append(torch._C._pop_torch_function_stack())
+    return dispatch_modes, function_modes
+
+
+@contextmanager
+def modes_set_aside() -> Iterator[None]:
+    """Leave this thread's modes for a block. Unlike `without_modes`, this lets the block use its own."""
+    dispatch_modes, function_modes = drop_modes()
+    try:
+        yield
+    finally:
+        for mode in reversed(dispatch_modes):
+            torch._C._push_on_torch_dispatch_stack(mode)
+        for mode in reversed(function_modes):
+            torch._C._push_on_torch_function_stack(mode)
+
+
+def dataless_on_gpu(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a tensor of the same layout as tracers use it: on the GPU, and with no data."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    with FakeTensorMode():
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda:0")
 
 
 def hide_modes_from_dynamo() -> None:

@@ -31,8 +31,9 @@ def scale(x, y, totals, n, BLOCK: tl.constexpr, SPILL: tl.constexpr = 0):
 @triton.jit
 def add_up(x, totals, n, LIMIT: tl.constexpr):
     at = tl.arange(0, 2048)
-    row = tl.load(x + tl.program_id(0) * n + at, mask=(at < n) & (at < LIMIT), other=0)
-    tl.store(totals + tl.program_id(0), tl.sum(row))
+    place = (tl.program_id(0) + 7) % tl.num_programs(0)  # So the two passes sample different rows.
+    row = tl.load(x + place * n + at, mask=(at < n) & (at < LIMIT), other=0)
+    tl.store(totals + place, tl.sum(row))
 
 class ModelNew(torch.nn.Module):
     def forward(self, x):
