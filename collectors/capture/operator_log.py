@@ -65,7 +65,8 @@ class OperatorLog(DispatchMode):
     ) -> Any:
         result = function(*args, **(kwargs or {}))
         inputs = nested_tensors((args, kwargs))
-        runs_on_gpu = any(map(is_on_gpu, inputs)) if inputs else self.asked_for_gpu
+        is_made_on_gpu = self.asked_for_gpu or fake_cuda.DEFAULTS.in_extension
+        runs_on_gpu = any(map(is_on_gpu, inputs)) if inputs else is_made_on_gpu
         if not runs_on_gpu:
             return result
         outputs = nested_tensors(result)

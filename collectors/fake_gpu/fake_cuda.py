@@ -29,7 +29,14 @@ from collectors.runtime import torch_api, triton_api
 from collectors.runtime.arguments import Args, Kwargs
 from hardware_specs import GpuSpec
 
-__all__ = ["DEFAULTS", "answer_device_queries", "install_fake_gpu", "is_gpu_faked", "tensors_on_cpu"]
+__all__ = [
+    "DEFAULTS",
+    "answer_device_queries",
+    "in_extension",
+    "install_fake_gpu",
+    "is_gpu_faked",
+    "tensors_on_cpu",
+]
 
 _CLAIMED_HIP_VERSION = "7.0"
 
@@ -40,6 +47,8 @@ class _ScriptDefaults:
 
     on_gpu: bool = False
     """Whether the script has made the GPU its default device."""
+    in_extension: bool = False
+    """Whether the host code of a CUDA extension is running, whose new tensors are taken to be on the GPU."""
 
 
 DEFAULTS = _ScriptDefaults()
@@ -69,6 +78,16 @@ def install_fake_gpu(gpu: GpuSpec, arithmetic: type[LazyArithmetic] = LazyArithm
     torch_api.run_backward_in(_CudaOnCpu)
     torch_api.run_threads_in(partial(tensors_on_cpu, arithmetic))
     _PERMANENT_CONTEXTS.enter_context(tensors_on_cpu(arithmetic))
+
+
+@contextlib.contextmanager
+def in_extension() -> Iterator[None]:
+    """Mark a call of an extension's C++, in which no mode sees the device that a tensor is made for."""
+    DEFAULTS.in_extension = True
+    try:
+        yield
+    finally:
+        DEFAULTS.in_extension = False
 
 
 def is_gpu_faked() -> bool:

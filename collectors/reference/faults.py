@@ -9,13 +9,15 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from collectors.measure.comparison import Difference, difference_between, tolerance
+from collectors.measure.comparison import EXACT, Difference, difference_between, tolerance
 from collectors.runtime.arguments import Tensor
 
 TOLERANCES = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 1e-2}
 """KernelBench's tolerances, each both relative and absolute."""
 FAR_OFF = 0.05
 """An error of this share of a tensor's norm is no rounding."""
+ROUNDING_SHARE = 0.1
+"""Another order of additions moves a result by less than this share of a type's tolerance."""
 NOISE = 1e-6
 """A result whose elements are this small on average may be a zero with its rounding errors."""
 
@@ -42,7 +44,8 @@ def passes_by_norm(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool
 
 def may_pass_kernelbench(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
     """Also accept a difference that may be only the CPU's rounding, where a GPU's would pass."""
-    is_rounding = difference_between(actual, expected).within(tolerance(dtype, ()))
+    rounding = EXACT.at_least(tolerance(dtype, ()), scale=ROUNDING_SHARE)
+    is_rounding = difference_between(actual, expected).within(rounding)
     return is_rounding or passes_kernelbench(actual, expected, dtype)
 
 

@@ -1,13 +1,15 @@
 """`tuner rank --reference` with no GPU, on implementations that are right, wrong, or beyond the emulator."""
 
 import pytest
+import torch
 
+from collectors.reference.faults import may_pass_kernelbench, passes_kernelbench
 from collectors.reference.smaller_tasks import smaller_tasks
 
 PROBLEM = """
 import torch
 
-rows, width = 16 * 1024, 2000
+rows, width = 24 * 1024, 2000
 
 class Model(torch.nn.Module):
     def forward(self, x):
@@ -19,7 +21,7 @@ def get_inputs():
 SOLUTION = """
 import torch, triton, triton.language as tl
 
-rows = 16384
+rows = 24576
 
 @triton.jit
 def scale(x, y, totals, n, BLOCK: tl.constexpr, SPILL: tl.constexpr = 0):
@@ -45,16 +47,16 @@ ONE_PASS = "scale[(m,)](x, y, None, n, 2048)"
 TWO_PASSES = "add_up[(m,)](x, totals, n, {limit}); scale[(m,)](x, y, totals, n, 2048)"
 CASES = {
     "right": (ONE_PASS, "ok", "on the CPU, on a sample"),
-    "right_in_two": (TWO_PASSES.format(limit=2048), "ok", "on the CPU, with 128 for 16384"),
-    "right_at_one_size": (ONE_PASS.replace("(m,)", "(16384,)"), "ok", "on the CPU, on a sample"),
+    "right_in_two": (TWO_PASSES.format(limit=2048), "ok", "on the CPU, with 128 for 24576"),
+    "right_at_one_size": (ONE_PASS.replace("(m,)", "(24576,)"), "ok", "on the CPU, on a sample"),
     "torch": ("y = x * x.sum(1)[:, None]", "ok", "on the CPU"),
-    "short_block": (ONE_PASS.replace("2048", "1024"), "wrong_result", "`output 1` is off"),
+    "short_block": (ONE_PASS.replace("2048", "1024"), "wrong_result", "never written"),
     "half_grid": (ONE_PASS.replace("(m,)", "(m // 2,)"), "wrong_result", "never written"),
     "overruns": (ONE_PASS.replace("2048", "2048, 1"), "wrong_result", "it writes outside `y`"),
     "first_pass_short": (
         TWO_PASSES.format(limit=1900),
         "wrong_result",
-        "with 128 for 16384, `output 1` is off",
+        "with 128 for 24576, `output 1` is off",
     ),
     "cached": (
         f"if hasattr(self, 'y'): return self.y\n        self.y = y; {ONE_PASS}",
@@ -114,6 +116,18 @@ def test_a_product_in_tf32_misses_the_tolerance_of_float32(tuner):
         ("ieee", "ok"),
         ("tf32", "wrong_result"),
     ]
+
+
+def test_on_the_cpu_another_order_of_sums_passes_and_coarser_operands_do_not():
+    generator = torch.Generator().manual_seed(0)
+    left, right = torch.rand(2, 1000, 1000, generator=generator)
+    coarse = left.bfloat16().float() @ right.bfloat16().float()
+    assert not may_pass_kernelbench(coarse.flatten(), (left @ right).flatten(), torch.float32)
+
+    left, right = 10 * torch.randn(2, 1000, 1000, generator=generator)
+    reordered, expected = (left.flip(1) @ right.flip(0)).flatten(), (left @ right).flatten()
+    assert not passes_kernelbench(reordered, expected, torch.float32)
+    assert may_pass_kernelbench(reordered, expected, torch.float32)
 
 
 PLAIN = """

@@ -65,6 +65,9 @@ extension = load("peaks", ["peaks.cu"])
     assert (right["status"], right["check"], right["flags"]) == ("ok", "on the CPU", [])
     assert 3 < right["time_us"] < 50
     assert (wrong["script"], wrong["status"]) == ("wrong.py", "wrong_result")
+    (tuner.folder / "sums.py").write_text(source.replace("peaks(x, 2)", "peaks(x, 2).sum()"))
+    operators = tuner.document("predict", "sums.py", "--gpu", "H100")["operators"]
+    assert [operator["name"] for operator in operators] == ["fill(uint8[4096])", "sum(float32[1024])"]
     peaks, shift = tuner.kernels("files.py", "--gpu", "H100", "--budget", 0)
     assert (peaks["name"], shift["name"]) == ("row_peaks", "shift")
     assert len(shift["space"]["block_size_x"]) > 1

@@ -64,5 +64,7 @@ def show_suite(score: "SuiteScore", console: Console) -> None:
     totals = [f"fast_{speed_up} = {share:.2f}" for speed_up, share in score.fast_p.items()]
     if score.speed_of_light_share:
         totals.append(f"{score.speed_of_light_share:.0%} of the speed of light")
-    correct = "Predicted, and unchecked" if score.correct is None else f"{score.correct:.0%} correct"
+    correct = (
+        "Predicted, and checked only on the CPU" if score.correct is None else f"{score.correct:.0%} correct"
+    )
     show_table(console, f"On the {score.gpu}", table, [f"{correct}: {', '.join(totals)}.", *score.warnings])

@@ -155,7 +155,7 @@ def _score_of_best(problem_name: str, ranking: ImplementationRanking) -> Problem
     return ProblemScore(
         problem=problem_name,
         status=status,
-        detail=best.detail,
+        detail=best.detail if best.checked else f"not checked: {best.check}",
         solution=file_name,
         time_us=best.time_us,
         reference_us=reference.time_us,

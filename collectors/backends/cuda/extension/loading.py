@@ -23,7 +23,7 @@ from collectors.backends.cuda.extension.host_source import host_source, without_
 from collectors.backends.cuda.extension.runtime import ExtensionRuntime, is_our_limit
 from collectors.backends.cuda.rtc import CompileError
 from collectors.backends.cuda.source import IN_SCRIPT
-from collectors.fake_gpu.fake_cuda import is_gpu_faked
+from collectors.fake_gpu.fake_cuda import in_extension, is_gpu_faked
 from collectors.io.digests import text_digest
 from collectors.runtime.torch_api import nested_tensors
 
@@ -171,7 +171,7 @@ def _watched(module: ModuleType, runtime: ExtensionRuntime, build_as_usual: Call
     def watch(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call_ours(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             runtime.seen.note(nested_tensors((args, kwargs)))
-            with runtime.seen:
+            with runtime.seen, in_extension():
                 return function(*args, **kwargs)
 
         def call(*args: Any, **kwargs: Any) -> Any:
