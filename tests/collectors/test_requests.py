@@ -21,6 +21,7 @@ FORKED_ROLES = [
     requests.CAPTURE_HOST,
     requests.GPU_WORKER,
     requests.WATCHER,
+    requests.CPU_CHECKER,
     rewrite_requests.REWRITE_CHECKER,
 ]
 COMPILER = "collectors.roles.compiler:CompilerRole"
