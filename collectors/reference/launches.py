@@ -25,7 +25,7 @@ from perfmodel.analysis.integers import Array
 from perfmodel.emulation.checked_memory import CheckedBuffer, CheckedMemory, UnknownData
 from perfmodel.emulation.emulator import Emulator, Settings
 from perfmodel.emulation.memory import OutOfWork
-from perfmodel.emulation.sampling import BATCH_ELEMENTS, BatchRunner, run_grid
+from perfmodel.emulation.sampling import BatchRunner, elements_per_program, run_grid
 from perfmodel.emulation.tensor_memory import OutOfBounds
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError
@@ -89,11 +89,7 @@ class CpuLaunches:
                 raise IRError("it calls a function that cannot be emulated")
             return allowance - emulator.allowance
 
-        operations = list(kernel.walk())
-        widest = max((value.type.elements for step in operations for value in step.results), default=1)
-        if any(operation.name == "tt.atomic_cas" for operation in operations):
-            widest = BATCH_ELEMENTS  # Programs that advance together would wait for each other's locks.
-        self._run(call.name, program.grid, widest, run_batch, memory, storages)
+        self._run(call.name, program.grid, elements_per_program(kernel), run_batch, memory, storages)
 
     def _launch_threads(self, call: CudaCall) -> None:
         code, program = record(call, Script(""), self._gpu, with_contents=False).code_and_program({})

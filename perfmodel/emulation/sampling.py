@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfmodel.analysis.integers import Array
+from perfmodel.ir.syntax import Operation
 
 BATCH_ELEMENTS = 2**16
 """Programs run together until their values have this many elements, which still fit a CPU's cache."""
@@ -41,8 +42,7 @@ def run_grid(grid: Sequence[int], program_elements: int, run_batch: BatchRunner,
     work = 0
     while done < len(order):
         batch = order[done : done + batch_size]
-        ids = np.stack(np.unravel_index(np.sort(batch), grid, order="F"), axis=1)
-        batch_work = run_batch(ids, allowance - work)
+        batch_work = run_batch(_ids_of(np.sort(batch), grid), allowance - work)
         work += batch_work
         done += len(batch)
 
@@ -54,6 +54,28 @@ def run_grid(grid: Sequence[int], program_elements: int, run_batch: BatchRunner,
             break
         batch_size = max(1, min(BATCH_GROWTH * batch_size, largest_batch, affordable))
     return GridRun(done / total, work)
+
+
+def run_whole_grid(grid: Sequence[int], program_elements: int, run_batch: Callable[[Array], object]) -> None:
+    """Run all of a grid's programs in batches, with the first axis changing fastest."""
+    total = math.prod(grid)
+    batch_size = max(1, BATCH_ELEMENTS // program_elements)
+    for start in range(0, total, batch_size):
+        run_batch(_ids_of(np.arange(start, min(start + batch_size, total)), grid))
+
+
+def elements_per_program(kernel: Operation) -> int:
+    """Return the size of a Triton kernel's widest value, or a whole batch if its programs must run alone."""
+    operations = list(kernel.walk())
+    names = {operation.name for operation in operations}
+    if "tt.atomic_cas" in names or {"scf.while", "tt.atomic_rmw"} <= names:
+        return BATCH_ELEMENTS  # Programs that advance together would wait for each other's locks.
+    return max((value.type.elements for step in operations for value in step.results), default=1)
+
+
+def _ids_of(program_numbers: Array, grid: Sequence[int]) -> Array:
+    """Return a row of x, y and z for each program."""
+    return np.stack(np.unravel_index(program_numbers, grid, order="F"), axis=1)
 
 
 def _running_order(grid: Sequence[int]) -> Array:

@@ -161,6 +161,27 @@ def test_a_rewrite_must_hold_on_long_lengths_on_its_own_paths_and_to_the_bit(tun
     ]
 
 
+RACING = """
+@triton.jit
+def valid_sums(x, lengths, y, N):
+    row = tl.program_id(1)
+    at = tl.program_id(0) * 16 + tl.arange(0, 16)
+    part = tl.load(x + row * N + at, at < tl.load(lengths + row), 0.0)
+    tl.store(y + row, tl.load(y + row) + tl.sum(part))
+
+def launch_valid_sums(x, lengths, y):
+    y.zero_()
+    valid_sums[triton.cdiv(x.shape[1], 16), len(x)](x, lengths, y, x.shape[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_sum_that_is_right_only_if_programs_take_turns_is_wrong(tuner):
+    (tuner.folder / "rows.py").write_text(RAGGED_ROWS)
+    _, racing = optimize(tuner, [RACING], "--gpu", "H100")["rewrites"]
+    assert (racing["stage"], "`y` is off" in racing["detail"]) == ("cpu_check", True)
+
+
 def test_a_kernel_near_its_speed_of_light_is_left_alone(tuner):
     shutil.copy(tuner.script("swiglu"), tuner.folder / "rows.py")
     result = optimize(tuner, [GOOD], "--gpu", "H100")

@@ -1,13 +1,10 @@
 """Runs whole Triton launches on CPU tensors, so that a rewrite of a kernel can be checked with no GPU.
 
-The kernel is compiled only as far as Triton's IR. The emulator then runs each program of the grid in turn on
+The kernel is compiled only as far as Triton's IR. The emulator then runs the grid's programs in batches on
 the tensors' real memory. It computes floats in fp64, and raises OutOfBounds for an access outside a tensor.
 """
 
-import itertools
 from collections.abc import Callable, Mapping
-
-import numpy as np
 
 from collectors.backends.triton.call import TritonCall
 from collectors.backends.triton.cpu_program import program_with_storages
@@ -16,6 +13,7 @@ from collectors.runtime.arguments import storage_bytes
 from collectors.runtime.torch_api import without_modes
 from perfmodel.emulation.emulator import Emulator
 from perfmodel.emulation.memory import OutOfWork
+from perfmodel.emulation.sampling import elements_per_program, run_whole_grid
 from perfmodel.emulation.tensor_memory import Region, TensorMemory
 from perfmodel.ir.parser import parse
 from perfmodel.ir.syntax import IRError
@@ -40,10 +38,9 @@ class CpuLauncher:
                 for storage, (name, tensor) in storages.items()
             ]
         try:
-            emulator = Emulator(program, parse(program.ir), TensorMemory(memory_regions), self._allowance)
-            # The grid's first axis changes fastest.
-            for reversed_ids in itertools.product(*map(range, reversed(program.grid))):
-                emulator.run(np.array([reversed_ids[::-1]]))
+            kernel = parse(program.ir)
+            emulator = Emulator(program, kernel, TensorMemory(memory_regions), self._allowance)
+            run_whole_grid(program.grid, elements_per_program(kernel), emulator.run)
         except (OutOfWork, IRError, ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise NotEmulated(str(error) or "it takes too long") from None
         self._allowance = emulator.allowance
