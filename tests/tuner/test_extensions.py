@@ -73,6 +73,21 @@ extension = load("peaks", ["peaks.cu"])
     assert len(shift["space"]["block_size_x"]) > 1
 
 
+@pytest.mark.slow
+def test_an_edit_to_a_header_on_the_include_path_is_built(tuner):
+    source = tuner.script("inline_cuda").read_text()
+    source = source.replace("#include <limits>", '#include "outer.h"').replace("{0.f, 1.f}", "{0.f, SHIFT}")
+    source = source.replace('functions=["peaks"]', 'functions=["peaks"], extra_include_paths=["include"]')
+    (tuner.folder / "headers.py").write_text(source)
+    (tuner.folder / "include").mkdir()
+    (tuner.folder / "include/outer.h").write_text('#include "inner.h"\n')
+    for shift, status in (("1.f", "ok"), ("5.f", "wrong_result")):
+        (tuner.folder / "include/inner.h").write_text(f"#define SHIFT {shift}\n")
+        arguments = ("headers.py", "--reference", write_reference(tuner), "--gpu", "H100")
+        ranking = tuner.document("rank", *arguments, status=int(status != "ok"))
+        assert ranking["implementations"][0]["status"] == status
+
+
 @pytest.mark.gpu
 @pytest.mark.xdist_group("gpu")
 def test_on_a_gpu_an_extension_is_checked_timed_and_tuned(tuner, machine):

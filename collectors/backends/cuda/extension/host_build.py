@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 
 from collectors.backends.cuda.rtc import CompileError, cuda_include_folders
+from collectors.backends.cuda.source import headers_of
 from collectors.errors import NotCovered
 from collectors.io.digests import text_digest
 
@@ -32,7 +33,7 @@ def build_module(source: str, options: Sequence[str], fake_gpu: bool) -> Path:
     toolchain = text_digest(repr((command, header_text, torch.__version__, sys.version)))
     folder = Path(os.environ["TRITON_CACHE_DIR"], "tuner-extensions", toolchain)
     folder.mkdir(parents=True, exist_ok=True)
-    module = folder / f"{text_digest(repr((source, options)))}.so"
+    module = folder / f"{text_digest(repr((source, options, headers_of(source, options))))}.so"
     header = folder / _HEADER.name
     precompiled = header.with_suffix(".h.gch")
     with _locked(module):
