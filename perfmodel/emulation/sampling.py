@@ -36,8 +36,8 @@ def run_grid(grid: Sequence[int], program_elements: int, run_batch: BatchRunner,
     """Run as much of a grid as is worth while. `program_elements` is the size of a program's widest value."""
     total = math.prod(grid)
     order = _running_order(grid)
-    largest_batch = max(1, BATCH_ELEMENTS // program_elements)
-    batch_size = min(2, largest_batch)
+    batch_limit = largest_batch(program_elements)
+    batch_size = min(2, batch_limit)
     done = 0
     work = 0
     while done < len(order):
@@ -52,16 +52,20 @@ def run_grid(grid: Sequence[int], program_elements: int, run_batch: BatchRunner,
         affordable = int((allowance - work) / program_work)
         if not can_finish and (has_enough or not affordable):
             break
-        batch_size = max(1, min(BATCH_GROWTH * batch_size, largest_batch, affordable))
+        batch_size = max(1, min(BATCH_GROWTH * batch_size, batch_limit, affordable))
     return GridRun(done / total, work)
 
 
-def run_whole_grid(grid: Sequence[int], program_elements: int, run_batch: Callable[[Array], object]) -> None:
-    """Run all of a grid's programs in batches, with the first axis changing fastest."""
+def run_whole_grid(grid: Sequence[int], batch_size: int, run_batch: Callable[[Array], object]) -> None:
+    """Run all of a grid's programs, `batch_size` at a time, with the first axis changing fastest."""
     total = math.prod(grid)
-    batch_size = max(1, BATCH_ELEMENTS // program_elements)
     for start in range(0, total, batch_size):
         run_batch(_ids_of(np.arange(start, min(start + batch_size, total)), grid))
+
+
+def largest_batch(program_elements: int) -> int:
+    """Return how many programs may run together, given the size of a program's widest value."""
+    return max(1, BATCH_ELEMENTS // program_elements)
 
 
 def elements_per_program(kernel: Operation) -> int:

@@ -4,6 +4,7 @@ It is used to run a whole launch on the CPU, as when a rewritten kernel is check
 access outside a tensor, and it notes which bytes the kernel has touched.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,6 +51,14 @@ class TensorMemory(EmulatedMemory):
 
     def __init__(self, regions: Sequence[Region]) -> None:
         self._regions = regions
+        self._operations: defaultdict[int, set[int]] = defaultdict(set)
+        """For each buffer, the numbers of the operations that have accessed it."""
+        self._stored_buffers: set[int] = set()
+
+    @property
+    def order_may_matter(self) -> bool:
+        """Whether one operation stored to a buffer that another accessed, so that programs may race."""
+        return any(len(self._operations[index]) > 1 for index in self._stored_buffers)
 
     def load(self, access: MemoryAccess) -> Array:
         kind = access.kind
@@ -66,7 +75,8 @@ class TensorMemory(EmulatedMemory):
     def _touch(self, access: MemoryAccess, verb: str) -> tuple[Bytes, Array]:
         """Check the bounds of an access, and mark its bytes as touched.
 
-        Return its region's bytes, and a row of indices into them for each element. `verb` is for the error.
+        Return its region's bytes, and a row of indices into them for each element.
+        `verb` is "reads" or "writes".
         """
         buffer_index = buffer_at(int(access.addresses[0]), self._regions)
         if buffer_index is None:
@@ -77,6 +87,9 @@ class TensorMemory(EmulatedMemory):
         if byte_indices.min() < 0 or byte_indices.max() >= len(region.data):
             raise OutOfBounds(f"it {verb} outside `{region.name}`")
         region.touched[byte_indices] = True
+        self._operations[buffer_index].add(access.operation_number)
+        if verb == "writes":
+            self._stored_buffers.add(buffer_index)
         return region.data, byte_indices
 
 

@@ -182,6 +182,48 @@ def test_a_sum_that_is_right_only_if_programs_take_turns_is_wrong(tuner):
     assert (racing["stage"], "`y` is off" in racing["detail"]) == ("cpu_check", True)
 
 
+PAIR_SUMS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def pair_sums(x, y, N):
+    row = tl.program_id(0)
+    for column in range(N):
+        above = tl.load(x + (row - 1) * N + column, row > 0, 0.0)
+        tl.store(y + row * N + column, tl.load(x + row * N + column) + above)
+
+x, y = torch.randn(256, 130, device="cuda"), torch.empty(256, 130, device="cuda")
+pair_sums[(len(x),)](x, y, x.shape[1])
+"""
+IN_PLACE = """
+@triton.jit
+def copy_rows(x, y, N, WIDTH: tl.constexpr):
+    at = tl.arange(0, WIDTH)
+    tl.store(y + tl.program_id(0) * N + at, tl.load(x + tl.program_id(0) * N + at, at < N), at < N)
+
+@triton.jit
+def pair_sums(source, y, N, WIDTH: tl.constexpr):
+    row = tl.program_id(0)
+    at = tl.arange(0, WIDTH)
+    above = tl.load(source + (row - 1) * N + at, (at < N) & (row > 0), 0.0)
+    tl.store(y + row * N + at, tl.load(y + row * N + at, at < N) + above, at < N)
+
+def launch_pair_sums(x, y):
+    width = triton.next_power_of_2(x.shape[1])
+    copy_rows[(len(x),)](x, y, x.shape[1], WIDTH=width)
+    pair_sums[(len(x),)](SOURCE, y, x.shape[1], WIDTH=width)
+"""
+
+
+@pytest.mark.slow
+def test_an_update_that_is_right_only_if_programs_advance_together_is_wrong(tuner):
+    (tuner.folder / "rows.py").write_text(PAIR_SUMS)
+    codes = [IN_PLACE.replace("SOURCE", source) for source in ("y", "x")]
+    _, racing, right = optimize(tuner, codes, "--gpu", "H100")["rewrites"]
+    assert (racing["stage"], right["stage"]) == ("cpu_check", "forecast")
+    assert "`y` is off" in racing["detail"]
+
+
 def test_a_kernel_near_its_speed_of_light_is_left_alone(tuner):
     shutil.copy(tuner.script("swiglu"), tuner.folder / "rows.py")
     result = optimize(tuner, [GOOD], "--gpu", "H100")

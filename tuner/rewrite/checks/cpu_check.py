@@ -76,6 +76,7 @@ class CpuChecker:
         )
         self._script_case = extraction.cases[0]
         self._allowance = ORIGINAL_ALLOWANCE
+        self._side_by_side = False
         self._launchers: list[CpuLauncher] = []
         self._latest_regions: dict[int, Region] = {}
         """The memory of the latest call, by storage."""
@@ -115,12 +116,21 @@ class CpuChecker:
         references = regular + self._references + self._references_on_paths_of(path)
         comparisons: list[tuple[Reference, Comparison]] = []
         comparisons += [(reference, Reference.fault) for reference in references]
+        comparisons += [(reference, self._fault_side_by_side) for reference in self._references]
         # A length that is loaded from a tensor can be longest where an axis is.
         longest = sorted(self._references, key=_longest_axis)[-1:]
         for reference in dict.fromkeys(regular + longest):
             comparisons.append((reference, Reference.fault_on_telling_inputs))
         comparisons += [(reference, _overflow_fault) for reference in regular]
         return comparisons
+
+    def _fault_side_by_side(self, reference: Reference, function: LaunchingFunction) -> str | None:
+        """Compare a rewrite whose programs all advance together, as they may on a GPU."""
+        self._side_by_side = True
+        try:
+            return reference.fault(function)
+        finally:
+            self._side_by_side = False
 
     def _references_on_paths_of(self, path: str) -> list[Reference]:
         """Return references at the sizes that a rewrite tests for, along each axis that may vary."""
@@ -150,7 +160,7 @@ class CpuChecker:
             storage: Region.of(name, data.numpy(), GUARD_BYTES)
             for storage, (name, data) in copies.storages().items()
         }
-        launcher = CpuLauncher(self._allowance, self._latest_regions)
+        launcher = CpuLauncher(self._allowance, self._latest_regions, self._side_by_side)
         self._launchers.append(launcher)
         return launcher
 
