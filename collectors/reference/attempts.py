@@ -23,6 +23,7 @@ from collectors.reference import faults, knowledge, lineage
 from collectors.reference.arithmetic import PROGRESS, TOO_LARGE
 from collectors.reference.launches import CpuLaunches, MemoryFault, skip_launch
 from collectors.reference.outputs import (
+    SEEDS,
     globals_of_file,
     model_fault,
     outputs_of,
@@ -34,13 +35,12 @@ from collectors.runtime.failures import CandidateFailed, failing_as
 from collectors.runtime.torch_api import tree_map, without_modes
 from hardware_specs import GpuSpec
 
-SEEDS = (1, 2)
 MAX_COMPARED_ELEMENTS = 2**20
 
 
 @dataclass
 class Attempt:
-    """What one attempt has shown."""
+    """The findings of one run of a candidate beside its reference."""
 
     fault: str = ""
     """How a result is wrong."""

@@ -22,6 +22,7 @@ from collectors.records.outcomes import Measurement, Status
 from collectors.records.script import Script
 from collectors.reference import faults, lineage
 from collectors.reference.outputs import (
+    SEEDS,
     Runs,
     globals_of_file,
     model_fault,
@@ -31,7 +32,6 @@ from collectors.reference.outputs import (
 )
 from collectors.runtime.failures import CandidateFailed, failing_as
 
-SEEDS = (1, 2)
 TIMING_SEED = 3
 WARM_UP_CALLS = 2
 TIMED_CALLS = 15

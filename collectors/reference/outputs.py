@@ -17,6 +17,9 @@ from collectors.reference import lineage
 from collectors.runtime.arguments import Tensor
 from collectors.runtime.torch_api import nested_tensors
 
+SEEDS = (1, 2)
+"""One for each set of inputs."""
+
 Runs = Sequence[Mapping[str, Tensor]]
 """An implementation's tensors by name, for each set of inputs."""
 Judge = Callable[[str, Sequence[Tensor], Sequence[Tensor]], str | None]

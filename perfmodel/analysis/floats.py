@@ -146,6 +146,16 @@ def routine_of(operation: Operation) -> str:
     return routine[1] if routine else ""
 
 
+def from_words(words: Array, kind: Type) -> Array:
+    """Turn the integers that memory holds into values of the type `kind`."""
+    return bitcast(words, Type((), f"i{kind.bits}"), kind) if kind.is_float else words
+
+
+def to_words(values: Array, kind: Type) -> Array:
+    """Turn values of the type `kind` into the integers that memory holds."""
+    return bitcast(values, kind, Type((), f"i{kind.bits}")) if kind.is_float else values
+
+
 def bitcast(values: Array, source: Type, kind: Type) -> Array:
     """Reinterpret floats as integers of the same width, or the reverse, from type `source` to type `kind`."""
     element = source.element if source.is_float else kind.element

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from perfmodel.analysis.floats import bitcast
+from perfmodel.analysis.floats import from_words, to_words
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.memory import address_of, buffer_at
 from perfmodel.emulation.memory import EmulatedMemory, MemoryAccess
@@ -63,14 +63,14 @@ class CheckedMemory(EmulatedMemory):
         if not is_inside:
             self.read_outside = buffer.name
             words[(indices < 0) | (indices >= len(data))] = _STRAY_WORD >> (64 - 8 * kind.element_bytes)
-        return bitcast(words, _integer_type(kind), kind) if kind.is_float else words
+        return from_words(words, kind)
 
     def store(self, access: MemoryAccess, values: Array) -> None:
         kind = access.kind
         buffer, indices, is_inside = self._locate(access)
         if not is_inside:
             raise OutOfBounds(f"it writes outside `{buffer.name}`")
-        words = bitcast(values, kind, _integer_type(kind)) if kind.is_float else values
+        words = to_words(values, kind)
         _words(buffer.data, kind)[indices] = words
         _words(buffer.written, kind)[indices] = -1
         if buffer.known is not None and not access.atomic:
@@ -103,7 +103,3 @@ def _words(data: Bytes, kind: Type) -> Array:
     """View bytes as integers of a type's width, without any bytes that are left over."""
     word_bytes = kind.element_bytes
     return data[: len(data) - len(data) % word_bytes].view(f"i{word_bytes}")
-
-
-def _integer_type(kind: Type) -> Type:
-    return Type((), f"i{kind.bits}")

@@ -68,7 +68,8 @@ class EmulatedMemory(ABC):
         held = self.load(access)
         if access.kind.is_float:
             seen, final = combine_in_turn(access.atomic, access.addresses, as_floats(held), as_floats(values))
-            seen, final = as_bits(seen), as_bits(final)
+            seen = as_bits(seen)
+            final = as_bits(final)
         else:
             seen, final = combine_in_turn(access.atomic, access.addresses, held, values)
         self.store(access, final)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from perfmodel.analysis.floats import bitcast
+from perfmodel.analysis.floats import from_words, to_words
 from perfmodel.analysis.integers import Array
 from perfmodel.analysis.memory import address_of, buffer_at
 from perfmodel.emulation.memory import EmulatedMemory, Mask, MemoryAccess
-from perfmodel.ir.syntax import IRError, Type
+from perfmodel.ir.syntax import IRError
 from perfmodel.program import Pointer
 
 Bytes = NDArray[np.uint8]
@@ -64,12 +64,12 @@ class TensorMemory(EmulatedMemory):
         kind = access.kind
         data, byte_indices = self._touch(access, "reads")
         words = data[byte_indices].view(f"i{kind.element_bytes}")[:, 0].astype(np.int64)
-        return bitcast(words, _integer_type(kind), kind) if kind.is_float else words
+        return from_words(words, kind)
 
     def store(self, access: MemoryAccess, values: Array) -> None:
         kind = access.kind
         data, byte_indices = self._touch(access, "writes")
-        words = bitcast(values, kind, _integer_type(kind)) if kind.is_float else values
+        words = to_words(values, kind)
         data[byte_indices] = words.astype(f"i{kind.element_bytes}")[:, None].view(np.uint8)
 
     def _touch(self, access: MemoryAccess, verb: str) -> tuple[Bytes, Array]:
@@ -91,8 +91,3 @@ class TensorMemory(EmulatedMemory):
         if verb == "writes":
             self._stored_buffers.add(buffer_index)
         return region.data, byte_indices
-
-
-def _integer_type(kind: Type) -> Type:
-    """Return the integer type of the same width."""
-    return Type((), f"i{kind.bits}")

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from perfmodel.analysis.floats import bitcast
+from perfmodel.analysis.floats import from_words, to_words
 from perfmodel.analysis.integers import Array, wrapped
 from perfmodel.analysis.memory import buffer_at
 from perfmodel.emulation.atomics import ATOMIC_FUNCTIONS, combine_in_turn, swap_in_turn
@@ -274,15 +274,13 @@ def _apply_atomic(
 def _from_bits(bits: Array, element_type: Type) -> Array:
     """Turn the low bits of registers into elements as the memory holds them: floats as 64 bits."""
     if element_type.is_float:
-        return bitcast(bits, Type((), f"i{element_type.bits}"), element_type)
+        return from_words(bits, element_type)
     return wrapped(bits, element_type)
 
 
 def _to_bits(elements: Array, element_type: Type) -> Array:
     """Turn elements of the memory into the low bits of registers, with all higher bits clear."""
-    bits = elements
-    if element_type.is_float:
-        bits = bitcast(elements, element_type, Type((), f"i{element_type.bits}"))
+    bits = to_words(elements, element_type)
     if element_type.bits < 64:
         bits = bits & (2**element_type.bits - 1)
     return bits

@@ -61,5 +61,5 @@ class RacingEmulator(ThreadEmulator):
         if not is_unseen.any():
             return current
         self.has_raced = True
-        earlier = self._at_barrier.view(f"i{word_bytes}")[blocks, addresses // word_bytes]
-        return np.where(is_unseen, earlier, current)
+        words_at_barrier = self._at_barrier.view(f"i{word_bytes}")[blocks, addresses // word_bytes]
+        return np.where(is_unseen, words_at_barrier, current)

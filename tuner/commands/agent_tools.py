@@ -135,6 +135,7 @@ class AgentTools:
 
     def rank(
         self,
+        *,
         script: ScriptPath = "",
         arguments: ScriptArguments = None,
         gpu: GpuName = "",

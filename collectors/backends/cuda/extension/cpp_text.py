@@ -91,6 +91,6 @@ def declarations(code: str) -> Iterator[Declaration]:
 
 def _declares_function(heading: str) -> bool:
     """Return whether the text before a brace or a semicolon has a list of parameters."""
-    _, rest = without_template(heading)
-    before, parenthesis, _ = _ATTRIBUTE.sub("", rest).partition("(")
+    _, after_template = without_template(heading)
+    before, parenthesis, _ = _ATTRIBUTE.sub("", after_template).partition("(")
     return bool(parenthesis) and ("operator" in before or not re.search(r"[=\[]|\btypedef\b", before))

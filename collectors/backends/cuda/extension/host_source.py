@@ -83,9 +83,9 @@ def _rewrite_function(source: str, code: str, marker: re.Match[str]) -> tuple[in
 def _last_parenthesis(code: str, start: int, end: int) -> int:
     """Return where a kernel's parameters open. Any `__launch_bounds__` come before them."""
     opening = start
-    while (found := code.find("(", start, end)) >= 0:
-        opening = found
-        start = end_of_brackets(code, found)
+    while (next_opening := code.find("(", start, end)) >= 0:
+        opening = next_opening
+        start = end_of_brackets(code, opening)
     return opening
 
 

@@ -49,6 +49,7 @@ class ExtensionRuntime:
         self._source_of = cache(lambda kernel: device_source(cuda_source, kernel))
         self._allocations: dict[int, Tensor] = {}
         self._symbols: dict[str, Tensor] = {}
+        self._covered_variants: set[Variant] = set()
 
     def refuse(self, what_it_does: str) -> NoReturn:
         raise NotCovered(f"the extension {self._name} {what_it_does}, which is not covered.")
@@ -76,6 +77,8 @@ class ExtensionRuntime:
 
     def _refuse_unless_compiled(self, variant: Variant) -> None:
         """Refuse a kernel that only nvcc may run rightly. An error of the source's own is reported later."""
+        if variant in self._covered_variants:
+            return
         if source_obstacle(variant) and not is_gpu_faked():
             self.refuse("has a variable that its kernels share")
         try:
@@ -83,6 +86,7 @@ class ExtensionRuntime:
         except CompileError as error:
             if is_our_limit(error) or not is_gpu_faked():
                 self.refuse(f"needs more than NVRTC has ({error})")
+        self._covered_variants.add(variant)
 
     def _argument(self, kernel: str, kind: str, content: bytes) -> Any:
         """Return an argument as a tensor, or as one of numpy's numbers."""
