@@ -56,6 +56,9 @@ def _check_model(candidate: Script, reference: Script, gpu: GpuSpec) -> CpuVerdi
         if attempt.fault and not (attempt.hazard and not real.hazard):  # It may only need the real sizes.
             return _verdict_on_failure(real, attempt, smaller, candidate)
         if attempt.is_convincing and not attempt.fault:
+            if not real.is_compared and smaller.may_change_path_of(candidate.path):
+                detail = f"it is right with {smaller}, but may take another path at the real sizes"
+                return CpuVerdict(detail=detail, flag=real.hazard)
             return CpuVerdict(checked=True, detail=f"with {smaller}", flag=real.hazard)
     return _verdict_of(real)
 

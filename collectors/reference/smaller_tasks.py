@@ -21,6 +21,8 @@ BATCH_STEPS = (128, 8)
 SIZE_STEPS = (128, 32, 8)
 """Then every size is."""
 _INPUT_FUNCTIONS = ("get_inputs", "get_init_inputs")
+_RELATION = r"\s(?:[<>=!]=|[<>])\s"
+_COMPARED_NUMBER = re.compile(rf"\b(\d{{1,18}}){_RELATION}|{_RELATION}(\d{{1,18}})\b")
 _FOLDED: dict[type, Callable[..., int]] = {
     ast.Add: operator.add,
     ast.Mult: operator.mul,
@@ -50,15 +52,23 @@ class SmallerTask:
 
     def is_assumed_by(self, candidate_path: str) -> bool:
         """Return whether a candidate's own code has one of the changed sizes written in it."""
-        statements = _parse(candidate_path).body
-        statements = [step for step in statements if getattr(step, "name", "") not in _INPUT_FUNCTIONS]
-        nodes = [node for statement in statements for node in ast.walk(statement)]
-        read_names = {
-            node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-        }
-        used = [statement for statement in statements if not _is_unread_assignment(statement, read_names)]
-        text = "\n".join(ast.unparse(_FoldIntegers().visit(statement)) for statement in used)
-        return any(int(digits) in self.sizes for digits in re.findall(r"\b\d{1,18}", text))
+        numbers = re.findall(r"\b\d{1,18}", _code_in_use(candidate_path))
+        return any(int(digits) in self.sizes for digits in numbers)
+
+    def may_change_path_of(self, candidate_path: str) -> bool:
+        """Return whether a candidate's code has a test that a changed size may pass and the real one fail."""
+        code = _code_in_use(candidate_path)
+        bounds = [int(before or after) for before, after in _COMPARED_NUMBER.findall(code)]
+        return any(new <= bound <= old for bound in bounds for old, new in self.sizes.items())
+
+
+def _code_in_use(path: str) -> str:
+    """Return a file's code, without what makes its inputs and without the variables that nothing reads."""
+    statements = [step for step in _parse(path).body if getattr(step, "name", "") not in _INPUT_FUNCTIONS]
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    read_names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    used = [statement for statement in statements if not _is_unread_assignment(statement, read_names)]
+    return "\n".join(ast.unparse(_FoldIntegers().visit(statement)) for statement in used)
 
 
 def smaller_tasks(path: str, batch_size: int | None) -> Iterator[SmallerTask]:

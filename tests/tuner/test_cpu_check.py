@@ -87,6 +87,14 @@ def test_wrong_models_come_last_with_their_reasons(tuner):
     assert list(entries).index("tile_lang") == 4
 
 
+def test_a_pass_at_smaller_sizes_does_not_count_for_code_that_tests_the_size(tuner):
+    limits = {"equal": "1900 if m == 24576 else 2048", "above": "1900 if 10000 < m else 2048"}
+    bodies = {name: TWO_PASSES.format(limit=limit) for name, limit in limits.items()}
+    entries = ranked(tuner, {name: SOLUTION.replace("BODY", body) for name, body in bodies.items()}, PROBLEM)
+    for name in limits:
+        assert (entries[name]["checked"], "another path" in entries[name]["check"]) == (False, True)
+
+
 PRODUCT = """
 import torch, triton, triton.language as tl
 
