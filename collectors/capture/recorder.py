@@ -9,6 +9,7 @@ from typing import Any
 
 from collectors.backends.backend import Recording, TooManyLaunches
 from collectors.backends.registry import BACKENDS
+from collectors.capture.file_watch import FILE_WATCH
 from collectors.capture.gpu_allocations import mark_on_gpu
 from collectors.capture.languages import uncovered_language
 from collectors.capture.operator_log import OperatorLog
@@ -167,6 +168,7 @@ class Recorder:
             )
         for recorder in self._recorders:
             yield from recorder.warnings()
+        yield from FILE_WATCH.warnings(self.on_gpu)
         if RANKS.without_peers:
             yield "Ranks ran one at a time, and their collectives exchanged nothing."
         if USED_FEATURES.compile:

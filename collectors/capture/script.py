@@ -26,6 +26,7 @@ from collectors.backends.host.marking import give_marked_code, mark_functions, m
 from collectors.backends.serving import CAPTURING
 from collectors.blame import foreign_code
 from collectors.capture.extracted_call import call_once
+from collectors.capture.file_watch import watch_files
 from collectors.capture.kernelbench import KernelBenchTask
 from collectors.capture.ranks import leave_group
 from collectors.capture.saved_call import load_call
@@ -75,6 +76,7 @@ def run_script(script: Script, on_start: Callable[[], None] = lambda: None, with
 
 def _prepare_process(script: Script) -> ModuleType:
     """Make this process look like a new one that runs the script. Return its empty main module."""
+    watch_files()
     release_our_names()
     setattr(sys, CAPTURING, True)
     sys.path.insert(0, os.getcwd() if script.module else str(Path(script.path).parent))

@@ -11,8 +11,10 @@ from msgspec import convert
 from collectors.backends.backend import LiveCall
 from collectors.backends.registry import backend_of, intercept_calls
 from collectors.capture.script import ScriptFailed, run_script
+from collectors.io.originals import ORIGINALS
 from collectors.records.config import Config
 from collectors.records.launch import Launch
+from collectors.runtime import triton_api
 
 
 class _Profiled(BaseException):
@@ -35,10 +37,14 @@ def main(request: str) -> None:
         raise _Profiled
 
     intercept_calls(profile_if_wanted)
+    triton_api.pin_cache_folder()
+    ORIGINALS.start()
     try:
         run_script(launch.script)
     except _Profiled:
         return
     except ScriptFailed as failure:
         sys.exit(str(failure))
+    finally:
+        ORIGINALS.put_back()
     sys.exit(f"the script did not launch {launch.kernel} as it did without a GPU")

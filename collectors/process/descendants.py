@@ -7,6 +7,8 @@ import signal
 from pathlib import Path
 from typing import NoReturn
 
+from collectors.io.originals import ORIGINALS
+
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 """Options of Linux's `prctl`."""
@@ -26,7 +28,10 @@ def die_with_parent() -> None:
 
 
 def leave(status: int = 0) -> NoReturn:
-    """Kill this process's children, then those that it inherits from them, and exit."""
+    """Kill this process's children, then those that it inherits from them, and exit.
+
+    The files that their scripts changed are put back.
+    """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         while children := _children():
@@ -34,6 +39,7 @@ def leave(status: int = 0) -> NoReturn:
                 os.kill(pid, signal.SIGKILL)
             for pid in children:
                 os.waitpid(pid, 0)
+    ORIGINALS.put_back()
     os._exit(status)
 
 

@@ -16,11 +16,24 @@ from typing import NoReturn
 
 import torch
 
+from collectors.io.originals import ORIGINALS
 from collectors.isolation import landlock, system_calls
 from collectors.process import descendants
-from collectors.process.requests import CAPTURE_HOST, GPU_WORKER, PROBE, Fork, Isolate, LimitMemory
+from collectors.process.requests import (
+    CAPTURE_HOST,
+    FORK_SERVER,
+    GPU_WORKER,
+    PROBE,
+    Fork,
+    Isolate,
+    LimitMemory,
+    Reap,
+)
 from collectors.roles.role import ForkingRole, Handlers, Role, connect, silence
 from collectors.runtime import triton_api
+
+ORPHANS_END_S = 3.0
+"""The children of a killed fork server die within this time."""
 
 
 def import_common_roles() -> None:
@@ -33,6 +46,7 @@ def serve(descriptor: int) -> NoReturn:
     """Become the command's first fork server, on the socket that it was started with."""
     descendants.adopt_orphans()
     triton_api.pin_cache_folder()
+    ORIGINALS.start()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Our own process group may still write to the terminal.
     ForkServerRole(connect(descriptor)).answer_requests()
 
@@ -43,9 +57,22 @@ class ForkServerRole(ForkingRole):
     def __init__(self, connection: Connection, isolation: Isolate | None = None) -> None:
         super().__init__(connection)
         self._isolation = isolation
+        self._server_pids: set[int] = set()
 
     def handlers(self) -> Handlers:
         return super().handlers() | {Isolate: self.isolate, LimitMemory: self.limit_memory}
+
+    def fork(self, request: Fork) -> int:
+        pid = super().fork(request)
+        if request.role == FORK_SERVER:
+            self._server_pids.add(pid)
+        return pid
+
+    def reap(self, request: Reap) -> int:
+        status = super().reap(request)
+        ORIGINALS.put_back(ORPHANS_END_S if request.pid in self._server_pids else 0.0)
+        self._server_pids.discard(request.pid)
+        return status
 
     def isolate(self, request: Isolate) -> None:
         self._isolation = request
@@ -91,5 +118,6 @@ def _enter_sandbox(isolation: Isolate) -> None:
     silence(1)
     silence(2)
     if isolation.with_landlock:
+        ORIGINALS.folder = None  # It can change no file of the user's, and cannot write there.
         system_calls.restrict()
         landlock.restrict(isolation.policy)

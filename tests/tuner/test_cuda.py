@@ -379,6 +379,15 @@ def test_a_kernel_tuner_script_keeps_its_earlier_results_and_takes_global_from_a
     assert not (tuner.folder / "best.json").exists()
 
 
+def test_a_kernel_tuner_script_that_saves_by_itself_keeps_its_earlier_results(tuner):
+    write(tuner, "results.json", "hours of tuning")
+    write(tuner, "kernel.h", "#define KERNEL __global__\n")
+    script = write(tuner, "script.py", SAVING + "import json; json.dump(results, open('results.json', 'w'))")
+    [warning] = tuner.document("check", script, "--gpu", "L4")["warnings"]
+    assert "changed results.json" in warning
+    assert (tuner.folder / "results.json").read_text() == "hours of tuning"
+
+
 def test_a_source_alone_asks_for_its_problem_file(tuner):
     assert "Write" in tuner.refusal("run", write(tuner, "alone.hip", "__global__ void k() {}"))
 
