@@ -17,6 +17,11 @@ OLDEST_TRITON = Version("3.6")
 NEWEST_TRITON = Version("3.9")
 """The ends of the range that is tested."""
 _TESTED = f"{OLDEST_TRITON} to {NEWEST_TRITON}"
+_NO_TRITON = (
+    "Triton is not installed. Run `pip install triton`, or `uv pip install triton`. "
+    "On ROCm, install the Triton of the index that your torch came from."
+)
+"""A CPU build of torch brings no Triton, and uv does not run the build hook with which we require one."""
 
 
 def is_tested_triton(version: str) -> bool:
@@ -41,13 +46,19 @@ def main(argument: str) -> None:
             )
         fork_server = _import_fork_server(triton)
     except Exception as error:
-        cause = f"cannot work with torch and Triton {version}".strip()
-        cure = f"Install torch, and a Triton from {_TESTED}."
-        _refuse(descriptor, f"{cause} ({type(error).__name__}: {error}). {cure}")
+        _refuse(descriptor, _import_failure(error, version))
         return
     gc.freeze()
     gc.enable()
     fork_server.serve(descriptor)
+
+
+def _import_failure(error: Exception, triton_version: str) -> str:
+    """Say why torch and Triton cannot be used, and what to install."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "triton":
+        return _NO_TRITON
+    cause = f"cannot work with torch and Triton {triton_version}".strip()
+    return f"{cause} ({type(error).__name__}: {error}). Install torch, and a Triton from {_TESTED}."
 
 
 def _import_fork_server(triton: ModuleType) -> ModuleType:

@@ -128,6 +128,14 @@ def test_results_that_cannot_anchor(tuner, content, message):
     assert message in tuner.refusal("predict", tuner.script("in_place"), "--gpu", "H100", "--from", "r.json")
 
 
+def test_a_missing_triton_comes_with_its_cure(tuner):
+    (tuner.folder / "triton.py").write_text("raise ModuleNotFoundError(name='triton')")
+    tuner.environment["PYTHONPATH"] = f"{tuner.folder}:{tuner.environment['PYTHONPATH']}"
+    tuner.preloaded = None
+    message = tuner.refusal("run", tuner.script("in_place"), status=1)
+    assert "uv pip install triton" in message
+
+
 def test_an_unusable_triton_is_named(tuner):
     (tuner.folder / "old").mkdir()
     (tuner.folder / "old" / "triton.py").write_text('__version__ = "2.1.0"')
