@@ -26,11 +26,11 @@ def locate(name):
 
 
 def command_environment(hide_gpu):
-    """Return the environment in which a child runs this checkout, and prints wide tables."""
+    """Return the environment in which a child runs this checkout, and breaks no line."""
     paths = [str(ROOT)]
     if os.environ.get("PYTHONPATH"):
         paths.append(os.environ["PYTHONPATH"])
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "1000"}
     environment["TUNER_CONSTANTS_ONLY"] = "1"  # The tests of transformations take this out.
     if hide_gpu:
         environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}

@@ -6,6 +6,7 @@ such as `num_warps`.
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,23 @@ _SHARE_LABELS = {
     "copies": "in copies",
     "host": "waiting for the host",
 }
+_TRANSFORMATION_PHRASES = {
+    "integers.fixed": "integer arguments made constants",
+    "loop.num_stages": "loop {number} pipelined in {value} stages",
+    "loop.loop_unroll_factor": "loop {number} unrolled {value} times",
+    "loop.warp_specialize": "specialised warps in loop {number}",
+    "load.unmasked": "{count} needless mask{s} dropped",
+    "store.unmasked": "{count} needless mask{s} dropped",
+    "load.descriptor": "{count} load{s} through TMA",
+    "offsets.int32": "32-bit offsets",
+    "order.group": "programs started in groups of {value} rows",
+    "order.width": "{value} programs to a row",
+    "persistent.tiles": "{value} tiles for each program",
+    "persistent.programs": "{value} persistent programs",
+    "persistent.num_stages": "the loop over tiles pipelined in {value} stages",
+    "persistent.flatten": "nested loops flattened",
+}
+"""By a transformation's name without its number. `count` is how many of its kind the kernel has."""
 LEAST_SHARE_SHOWN = 0.005
 US_PER_MS = 1000
 
@@ -51,7 +69,7 @@ def format_cost(result: "Trial | Choice") -> str:
 
 
 def describe_transformed(transformed: Transformed) -> str:
-    """Describe a transformed kernel: `12.34 us  BLOCK=64 num_warps=4, with loop1.num_stages=3`."""
+    """Describe a transformed kernel: `12.34 us  BLOCK=64 num_warps=4, with 32-bit offsets`."""
     time = format_time(transformed.time_us) + ("" if transformed.measured else " predicted")
     return f"{time}  {format_variant(transformed.config, transformed.transformations)}"
 
@@ -59,7 +77,34 @@ def describe_transformed(transformed: Transformed) -> str:
 def format_variant(config: Config, transformations: Config) -> str:
     """Format a configuration, and the transformations of the kernel's code if there are any."""
     text = format_config(config)
-    return f"{text}, with {format_config(transformations)}" if transformations else text
+    return f"{text}, with {describe_transformations(transformations)}" if transformations else text
+
+
+def describe_transformations(transformations: Config) -> str:
+    """Say in words how a kernel's code is changed: `loop 1 unrolled 4 times and 2 needless masks dropped`."""
+    kinds = [name.partition(".")[2] for name in transformations]
+    phrases = []
+    for name, value in transformations.items():
+        kind = re.sub(r"\d+\.", ".", name)
+        count = kinds.count(name.partition(".")[2])
+        phrase = _TRANSFORMATION_PHRASES.get(kind, "{name}={value}").format(
+            name=name,
+            value=value,
+            number="".join(re.findall(r"(\d+)\.", name)),
+            count=count,
+            s="s" if count > 1 else "",
+        )
+        phrases.append(phrase)
+    *others, last = dict.fromkeys(phrases)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def names_by_reason(reasons: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Return each distinct reason after the names that it is given for, as in `("A, B", reason)`."""
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        groups.setdefault(reason, []).append(name)
+    return [(", ".join(names), reason) for reason, names in groups.items()]
 
 
 def without_unset(config: Config) -> Config:
@@ -117,15 +162,12 @@ def describe_profile(profile: "Profile") -> str:
         for kind, share in profile.shares.items()
         if share >= LEAST_SHARE_SHOWN or kind == "tunable"
     ]
-    return (
-        f"In {profile.steady_us / US_PER_MS:,.1f} ms of steady state, the GPU spends {', '.join(shares)}. "
-        f"Set-up and warm-up give it another {profile.set_up_us / US_PER_MS:,.1f} ms of work."
-    )
+    return f"After warm-up the program takes {profile.steady_us / US_PER_MS:,.1f} ms: {', '.join(shares)}."
 
 
 def describe_program_gain(program: "ProgramResult") -> str:
     if program.speedup is None:
         return f"The whole program was not timed with the winners, because {program.untimed_because}."
     if not program.runs:
-        return "The whole program: 1.00x, since no winner makes it faster."
-    return f"The whole program: {program.speedup:.2f}x (measured in its steady state, host time included)."
+        return "The whole program: no faster, since no tuned configuration speeds it up."
+    return f"The whole program: {program.speedup:.2f}x as fast (measured after warm-up, host time included)."

@@ -96,7 +96,7 @@ class Ending(StrEnum):
 
 
 _ENDING_REASONS = {
-    Ending.SETTLED: "no other candidate is worth its time",
+    Ending.SETTLED: "the rest are not worth their time",
     Ending.BUDGET: "the budget is spent",
     Ending.TIME: "the time is up",
     Ending.REJECTIONS: f"the compiler has refused {MAX_REJECTIONS}, which is the limit",

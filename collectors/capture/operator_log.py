@@ -3,19 +3,23 @@
 The script runs on the fake GPU, where every tensor is on the CPU. One mode of torch's sees which tensors the
 script sends to the GPU, and marks them. Another sees each operator, and counts it if it touches such a
 tensor. One of torch's operators may run several library kernels, and each of those is an `Operator` here.
+The operators that only serve the script's checks of its own results are not counted.
 """
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from collectors.capture.check_filter import CheckFilter, Counting
 from collectors.capture.gpu_allocations import is_on_gpu, mark_on_gpu
 from collectors.capture.torch_operators import OperatorCall, describe, row_operator
 from collectors.fake_gpu import fake_cuda
+from collectors.fake_gpu.fake_libraries import CHECK_LISTENERS
 from collectors.records.launch import format_shapes
 from collectors.runtime.arguments import Args, Kwargs, Tensor, shapes_of
 from collectors.runtime.torch_api import DispatchMode, TorchOperator, nested_tensors
@@ -35,6 +39,8 @@ _NO_WORK = (
 )
 """Parts of the names of operators that allocate, read a number, or draw random inputs. None is counted."""
 SHOWN_INPUTS = 3
+ROUNDING_ERROR = 1e-9
+"""A count may be a fraction. One below this is zero."""
 
 
 class OperatorLog(DispatchMode):
@@ -50,8 +56,18 @@ class OperatorLog(DispatchMode):
         """Whether the operators now running are parts of one that has been counted already."""
         self.asked_for_gpu = False
         """Whether the torch function now running was told to put its result on the GPU."""
+        self.flow = CheckFilter()
+        CHECK_LISTENERS.append(self._note_check)
+
+    def note_kernel(self, tensors: Sequence[Tensor]) -> None:
+        mark_on_gpu(tensors)
+        self.flow.note_kernel(tensors)
+
+    def _note_check(self, first: object = None, second: object = None) -> None:
+        self.flow.note_check(nested_tensors(first), nested_tensors(second))
 
     def forget(self) -> None:
+        self.flow = CheckFilter()
         self.operators.clear()
         self.unmodelled.clear()
 
@@ -72,20 +88,33 @@ class OperatorLog(DispatchMode):
         outputs = nested_tensors(result)
         mark_on_gpu(outputs)
         name = _name_of(function)
-        is_ignored = self.quiet or function.is_view or any(word in name for word in _NO_WORK)
+        if function.is_view:
+            return result
+        is_ignored = self.quiet or any(word in name for word in _NO_WORK)
+        counting = None
         if not is_ignored and any(tensor.numel() for tensor in outputs or inputs):
-            self._count(OperatorCall(function, name, args, kwargs or {}, inputs, outputs or inputs[:1]))
+            call = OperatorCall(function, name, args, kwargs or {}, inputs, outputs or inputs[:1])
+            counting = self._counting(call)
+        self.flow.note_operator(name, inputs, outputs, counting)
         return result
 
-    def _count(self, call: OperatorCall) -> None:
+    def _counting(self, call: OperatorCall) -> Counting:
         try:
             kernels = describe(call)
         except (LookupError, ArithmeticError, ValueError):  # It has a form that we do not know.
             kernels = []
-        for operator, calls in kernels:
-            self.operators.update({(_label(call.name, call.inputs[:SHOWN_INPUTS]), operator): calls})
         if not kernels:
-            self.unmodelled[call.name] += 1
+            return partial(_add, self.unmodelled, [(call.name, 1)])
+        label = _label(call.name, call.inputs[:SHOWN_INPUTS])
+        return partial(_add, self.operators, [((label, operator), calls) for operator, calls in kernels])
+
+
+def _add(counter: Counter[Any], counts: Sequence[tuple[object, float]], sign: int) -> None:
+    """Add some counts to a counter, or with a `sign` of -1 take them out."""
+    for key, calls in counts:
+        counter.update({key: sign * calls})
+        if counter[key] < ROUNDING_ERROR:
+            del counter[key]
 
 
 def _name_of(function: TorchOperator) -> str:
@@ -118,9 +147,6 @@ class _Placement(TorchFunctionMode):
         sends_to_gpu = _sends_to_gpu(name, args, kwargs)
         # A GPU has one kernel for this, where the CPU runs several operators.
         is_fused = name == "rms_norm" and bool(args) and is_on_gpu(args[0]) and args[0].numel() > 0
-        if is_fused and not log.quiet:
-            operator = row_operator(name, args[0], width=args[0].shape[-1])
-            log.operators[_label(name, [args[0]]), operator] += 1
         was_quiet = log.quiet
         had_asked = log.asked_for_gpu
         log.quiet = was_quiet or is_fused
@@ -130,6 +156,9 @@ class _Placement(TorchFunctionMode):
         finally:
             log.quiet = was_quiet
             log.asked_for_gpu = had_asked
+        if is_fused and not log.quiet:
+            key = _label(name, [args[0]]), row_operator(name, args[0], width=args[0].shape[-1])
+            log.flow.note_operator(name, [result], [result], partial(_add, log.operators, [(key, 1)]))
         if sends_to_gpu:
             mark_on_gpu(nested_tensors(result))
         return result

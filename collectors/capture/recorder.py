@@ -10,7 +10,6 @@ from typing import Any
 from collectors.backends.backend import Recording, TooManyLaunches
 from collectors.backends.registry import BACKENDS
 from collectors.capture.file_watch import FILE_WATCH
-from collectors.capture.gpu_allocations import mark_on_gpu
 from collectors.capture.languages import uncovered_language
 from collectors.capture.operator_log import OperatorLog
 from collectors.capture.ranks import RANKS, run_ranks_here
@@ -78,7 +77,7 @@ class Recorder:
 
     def note_tensors(self, tensors: Iterable[Tensor]) -> None:
         if self._with_operators:
-            mark_on_gpu(tensors)
+            self.log.note_kernel(list(tensors))
 
     def recording_of(self, call_digest: str) -> Recording:
         each_backends = (recorder.recordings() for recorder in self._recorders)

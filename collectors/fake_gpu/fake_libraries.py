@@ -18,6 +18,9 @@ from collectors.runtime import torch_api
 _BEFORE_TORCHS_OWN = -1
 """The priority of our handler of loaded storages. A lower one is asked sooner."""
 _TYPED_TENSOR_PREFIXES = ("Float", "Half", "BFloat16", "Double", "Long", "Int", "Byte", "Bool")
+_COMPARED_KEYWORDS = ("actual", "expected", "input", "other")
+CHECK_LISTENERS: list[Callable[..., None]] = []
+"""Each is called with the two values of every check that the script makes."""
 
 
 def fake_libraries() -> None:
@@ -88,8 +91,20 @@ def _profile_only_the_cpu() -> None:
 
 def _pass_all_checks() -> None:
     """Make tensors compare as equal. Kernels are skipped, so a check would fail and hide later launches."""
-    torch.testing.assert_close = returning(None)
-    always_true = returning(True)
+    torch.testing.assert_close = _passing_check(result=None)
+    always_true = _passing_check(result=True)
     torch.allclose = always_true
     torch.equal = always_true
     torch.Tensor.allclose = always_true
+
+
+def _passing_check(result: object) -> Callable[..., object]:
+    """Return a stand-in for a check, which only tells the listeners what it was to compare."""
+
+    def check(*args: object, **kwargs: object) -> object:
+        compared = [*args, *(kwargs[name] for name in _COMPARED_KEYWORDS if name in kwargs)]
+        for listener in CHECK_LISTENERS:
+            listener(*compared[:2])
+        return result
+
+    return check

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
 from tuner.cli.display import show_run
+from tuner.cli.terminal import Terminal
 from tuner.commands import doctor
 from tuner.results import Ending, KernelResult, RunResult
 
@@ -37,8 +37,10 @@ def test_without_a_gpu_the_first_line_says_so_and_the_result_is_labelled(tuner):
         done.stdout.splitlines()[0] == "No GPU found: predicting for the H100. Nothing is measured or stored."
     )
     assert "its own checks prove nothing" in done.stderr
-    assert "x (predicted)" in done.stdout
-    assert done.stdout.splitlines()[-1].startswith('triton.Config({"BLOCK": ')
+    assert "x as fast as the baseline" in done.stdout
+    assert "predicted to be" in done.stdout
+    assert done.stdout.count("accumulate(") + done.stderr.count("accumulate(") == 1
+    assert 'triton.Config({"BLOCK": ' in done.stdout
     assert not (tuner.folder / ".tuner").exists()
 
 
@@ -250,8 +252,7 @@ def test_doctor_compares_releases_and_ignores_the_build(monkeypatch, version, is
     assert torch.found == (version if is_accepted else None)
 
 
-def test_the_limit_on_rejections_is_named_when_no_configuration_works():
+def test_the_limit_on_rejections_is_named_when_no_configuration_works(capsys):
     kernel = KernelResult("scale", "", 1, {}, {}, ending=Ending.REJECTIONS)
-    with (console := Console(width=200)).capture() as shown:
-        show_run(RunResult("H100", "replayed", "cold", 50, (kernel,), ()), console, "")
-    assert "the compiler has refused 200, which is the limit" in shown.get()
+    show_run(RunResult("H100", "replayed", "cold", 50, (kernel,), ()), Terminal(to_stderr=False))
+    assert "the compiler has refused 200, which is the limit" in capsys.readouterr().out

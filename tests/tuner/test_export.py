@@ -53,7 +53,9 @@ def replayed(tuner):
 
 
 def test_the_one_file_formats_from_a_run(tuner, replayed):
-    assert "3.00x the baseline (replayed, and never served)" in tuner(verb="show").stdout
+    shown = tuner(verb="show").stdout
+    assert "3.00x as fast as the baseline" in shown
+    assert "`tuner exec` needs a result from a real GPU" in shown
     for kind in ("configs", "json", "csv", "patch"):
         assert tuner("--format", kind, "--out", f"out/{kind}", verb="export").returncode == 0
     [config] = runpy.run_path(str(tuner.folder / "out/configs"))["CONFIGS"]["listed"]

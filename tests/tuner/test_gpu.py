@@ -153,7 +153,7 @@ def test_wrapped_launches_are_tuned(tuner):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_run_resumes(tuner, ending):
     arguments = (tuner.script("matmul"), "--budget", 14, "--space", "GROUP_M=8", "--", 1024, 1024, 1024)
-    with tuner.start(*arguments) as process:
+    with tuner.start("--verbose", *arguments) as process:
         next(line for line in process.stderr if " 4/14" in line)
         process.send_signal(ending)
         assert "Traceback" not in process.communicate()[1]

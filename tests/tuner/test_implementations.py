@@ -83,8 +83,8 @@ def test_plain_scripts_get_their_arguments(tuner):
     (tuner.folder / "b.py").write_text(source.replace("COLUMNS=64", "COLUMNS=1024"))
     (tuner.folder / "c.py").write_text("def broken(:")
     lines = tuner("c.py", "a.py", "b.py", "--gpu", "H100", "--", 64, 4096, verb="rank").stdout.splitlines()
-    *lines, advice = lines[-4:]
-    assert "give --reference" in advice
+    assert lines[-1].endswith("--gpu H100 --reference FILE -- 64 4096")
+    lines = lines[2:5]
     assert [line.split()[0] for line in lines] == ["b.py", "a.py", "c.py"]
     assert float(lines[0].split()[1]) < 10
     assert "predicted" in lines[0]

@@ -103,8 +103,8 @@ def test_missed_shapes_are_counted_saved_and_tuned_by_the_next_run(interpreted):
     )
     assert done.returncode == 0, done.stderr
     assert "masked: 1 exact, 0 by rule, 2 missed" in done.stderr
-    assert "1 served: BLOCK=128" in done.stderr
-    assert "2 missed: " in done.stderr
+    assert "1 call ran with BLOCK=128" in " ".join(done.stderr.split())
+    assert "2 calls ran untuned" in done.stderr
 
     [kernel] = tune(interpreted, "--misses", "missed.json", blocks="32,128")["kernels"]
     assert kernel["sizes"]["n"] == 2200

@@ -11,8 +11,10 @@ import typer
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import check_writable
+from tuner.cli import next_steps
+from tuner.cli.command_line import ScriptCall
 from tuner.cli.options import Arguments, Gpus, Json, KernelName, ModelFile, ScriptPath, split_gpus
-from tuner.cli.output import document_for_gpus, finish, open_console, tell, tell_warnings, write_text
+from tuner.cli.output import document_for_gpus, finish, open_terminal, tell, tell_warnings, write_text
 
 
 def check(
@@ -23,13 +25,17 @@ def check(
     kernel: KernelName = None,
     save: Annotated[
         Path | None,
-        typer.Option(metavar="BASELINE.json", help="Record each launch's forecast and resources."),
+        typer.Option(metavar="BASELINE.json", help="Save each launch's predicted time and resources."),
     ] = None,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="BASELINE.json", help="Also fail on what has become worse.")
+        Path | None,
+        typer.Option(
+            metavar="BASELINE.json", help="Compare with a file from --save, and fail on what is worse."
+        ),
     ] = None,
     max_slowdown: Annotated[
-        float | None, typer.Option(min=0, metavar="PERCENT", help="What --baseline lets through. Default: 10")
+        float | None,
+        typer.Option(min=0, metavar="PERCENT", help="The slowdown that --baseline allows. Default: 10."),
     ] = None,
     markdown: Annotated[
         Path | None, typer.Option(metavar="OUT.md", help="Write a summary for a pull request.")
@@ -37,7 +43,16 @@ def check(
     model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
-    """Exit with 1 if a configuration does not fit, the run is incomplete, or a launch has become worse."""
+    """Fail if a kernel does not fit a GPU, or has become slower.
+
+    It compiles every configuration that the script lists, for each GPU. The exit status is 1 if one does not
+    compile or fit, or the script stops early. With --baseline it is also 1 if a launch is predicted to be
+    slower, spills more, or is gone.
+
+    For example:
+      tuner check -m pytest --gpu H100,A100 --save baseline.json -- tests
+      tuner check -m pytest --gpu H100,A100 --baseline baseline.json -- tests
+    """
     from surrogate.model.ratio import MAX_SLOWDOWN_PCT
     from tuner.cli.display_check import show_verdict
     from tuner.commands.check.gate import GateRequest, run_gate
@@ -60,7 +75,7 @@ def check(
         model=model,
     )
     verdict = run_gate(request)
-    show_verdict(verdict, open_console(as_json))
+    show_verdict(verdict, open_terminal(as_json))
     tell_warnings(verdict.answers)
     if save:
         tell(f"Saved {save}." if verdict.is_complete else f"{save} is not written: it may lack launches.")
@@ -72,4 +87,7 @@ def check(
         "comparisons": verdict.comparisons,
         "notes": verdict.notes,
     }
-    finish(document, as_json, verdict.passed)
+    steps = next_steps.after_check(
+        verdict, ScriptCall(script, request.arguments), request.gpus, save, baseline
+    )
+    finish(document, as_json, steps, verdict.passed)

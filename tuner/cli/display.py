@@ -7,140 +7,170 @@ that it fits a screen. The other `display_*.py` modules print that, and the othe
 
 import os
 from collections import Counter
-
-from rich.console import Console
-from rich.table import Table
+from collections.abc import Iterator, Sequence
 
 from collectors import logs
 from collectors.records.outcomes import Status
 from tuner.cli.display_ranking import show_kernel_ranking
 from tuner.cli.display_serving import show_rules
+from tuner.cli.terminal import Terminal
+from tuner.cli.wording import INTERVAL, counted, interval_cell, status_label
 from tuner.formatting import (
     describe_program_gain,
-    describe_transformed,
+    describe_transformations,
     format_config,
     format_cost,
+    format_time,
+    names_by_reason,
     triton_config,
+    without_unset,
 )
 from tuner.results import Choice, Cover, Ending, KernelResult, RunResult
 
 MAX_DETAILED = 3
 """The most launches that are each shown in full, without `--verbose`."""
+MAX_PARAMETERS_AT_A_GLANCE = 4
+"""A configuration with more gets a row that lists what changed."""
+
+_Rows = Iterator[Sequence[str]]
+
+
+def is_verbose() -> bool:
+    return bool(os.environ.get(logs.VARIABLE))
 
 
 def shows_each_launch(launches: int) -> bool:
-    return launches <= MAX_DETAILED or bool(os.environ.get(logs.VARIABLE))
+    return launches <= MAX_DETAILED or is_verbose()
 
 
-def show_run(result: RunResult, console: Console, exec_command: str) -> None:
-    """Print the warnings, the launches, the gain, and what to do next. `exec_command` serves the winners."""
+def show_run(result: RunResult, terminal: Terminal) -> None:
+    """Print the warnings, the launches and the gain."""
     for warning in result.warnings:
-        console.print(warning, style="yellow")
+        terminal.print(warning, style="yellow")
     is_detailed = shows_each_launch(len(result.kernels))
     if is_detailed:
         for kernel in result.kernels:
-            _show_kernel(kernel, result, console)
+            _show_kernel(kernel, result, terminal)
     if len(result.kernels) > MAX_DETAILED:
-        show_kernel_ranking(result, console)
-    for cover in result.covers:
-        _show_cover(cover, result, console)
-    if shows_each_launch(len(result.rules)):
-        show_rules(result.rules, console)
-    _show_gains(result, console)
+        show_kernel_ranking(result, terminal)
     if not is_detailed:
-        console.print("--verbose or --report OUT.html shows each launch, with its configuration.")
-    if result.mode == "measured" and (
-        result.rules or any(winner.is_worth_serving for winner in result.winners)
-    ):
-        console.print(f"\nTo run with the winners: {exec_command}")
+        terminal.print("--verbose or --report OUT.html shows each launch, with its configuration.")
+    for cover in result.covers:
+        _show_cover(cover, result, terminal)
+    if shows_each_launch(len(result.rules)):
+        show_rules(result.rules, terminal)
+    _show_gains(result, terminal)
 
 
-def _show_gains(result: RunResult, console: Console) -> None:
+def _show_gains(result: RunResult, terminal: Terminal) -> None:
     """Print the gain of the kernels together, that of the program, and what a language model cost."""
+    sentences = []
     if len(result.kernels) > 1 and result.gain:
         origin = _origin(result, contended=any(kernel.contended for kernel in result.kernels))
-        console.print(f"\nGain over all calls of the tuned kernels: {result.gain:.2f}x ({origin}).")
+        gain = "as fast" if result.objective == "time" else "less energy"
+        sentences.append(f"All calls of the tuned kernels: {result.gain:.2f}x {gain} ({origin}).")
     if result.program:
-        console.print(describe_program_gain(result.program), style="bold")
+        sentences.append(describe_program_gain(result.program))
+    if sentences:
+        terminal.paragraph("\n".join(sentences), style="bold")
     if result.llm:
         spending = str(result.llm)
         if result.llm_weight is not None:
             spending += f" Its forecasts ended with a weight of {result.llm_weight:.2f}."
-        console.print(f"\n{spending}")
+        terminal.paragraph(spending)
 
 
-def _show_kernel(kernel: KernelResult, result: RunResult, console: Console) -> None:
-    console.print(f"\n{kernel.name}({kernel.signature})", style="bold")
-    table = Table(box=None, show_header=False)
-    table.add_column(style="dim", no_wrap=True)
-    table.add_column(overflow="fold")
-    _add_outcome_rows(table, kernel, result)
-    _add_search_rows(table, kernel, result)
-    _add_space_rows(table, kernel)
-    console.print(table, soft_wrap=False)
-    for note in kernel.notes:
-        console.print(note)
+def _show_kernel(kernel: KernelResult, result: RunResult, terminal: Terminal) -> None:
+    terminal.heading(f"{kernel.name}({kernel.signature})")
+    rows = [*_choice_rows(kernel), *_gain_rows(kernel, result)]
+    terminal.fields([*rows, *_search_rows(kernel, result), *_space_rows(kernel)])
     if kernel.best and kernel.language == "triton":
-        console.print(triton_config(kernel.best.config), style="green")
+        terminal.code(triton_config(kernel.best.config))
+    terminal.notes(kernel.notes)
 
 
-def _add_outcome_rows(table: Table, kernel: KernelResult, result: RunResult) -> None:
-    """Add the baseline, the best configuration, and how the two differ."""
-    table.add_row("baseline", _describe_choice(kernel.baseline))
-    table.add_row("best", _describe_choice(kernel.best))
-    if kernel.changed:
-        changes = [f"{name} {old} -> {new}" for name, (old, new) in kernel.changed.items()]
-        table.add_row("changed", ", ".join(changes))
-    if kernel.transformed:
-        table.add_row("transformed", describe_transformed(kernel.transformed))
+def _choice_rows(kernel: KernelResult) -> _Rows:
+    """Yield the baseline, the best configuration, and any transformed kernel that is faster still."""
+    yield _choice_row("baseline", kernel.baseline)
+    yield _choice_row("best", kernel.best)
+    if transformed := kernel.transformed:
+        time = format_time(transformed.time_us) + ("" if transformed.measured else " predicted")
+        yield "transformed", time, format_config(transformed.config)
+        yield "", "", f"with {describe_transformations(transformed.transformations)}"
+    if kernel.best and kernel.changed and len(without_unset(kernel.best.config)) > MAX_PARAMETERS_AT_A_GLANCE:
+        yield "changed", ", ".join(f"{name} {old} -> {new}" for name, (old, new) in kernel.changed.items())
+
+
+def _choice_row(label: str, choice: Choice | None) -> Sequence[str]:
+    if choice is None:
+        return label, "none"
+    cost = format_cost(choice) + ("" if choice.measured else " predicted")
+    return label, cost, format_config(choice.config)
+
+
+def _gain_rows(kernel: KernelResult, result: RunResult) -> _Rows:
     if kernel.gain:
-        label = "speed-up" if result.objective == "time" else "less energy"
-        table.add_row(label, f"{kernel.gain:.2f}x ({_origin(result, kernel.contended)})")
+        yield "speed-up" if result.objective == "time" else "saving", _describe_gain(kernel, result)
+    intervals = [
+        f"{name} {interval_cell(choice.low_us, choice.high_us)} us"
+        for name, choice in (("baseline", kernel.baseline), ("best", kernel.best))
+        if choice and choice.low_us and not choice.measured
+    ]
+    if intervals:
+        yield "range", f"{', '.join(intervals)} ({INTERVAL}s)"
+
+
+def _describe_gain(kernel: KernelResult, result: RunResult) -> str:
+    if kernel.gain == 1:
+        return "none: the baseline is the best that was found"
+    comparison = "as fast as" if result.objective == "time" else "less energy than"
+    gain = f"{kernel.gain:.2f}x {comparison} the baseline"
+    if kernel.transformed:
+        gain += " when transformed"
+    if result.mode == "predicted":
+        return f"predicted to be {gain}"
+    return f"{gain} ({_origin(result, kernel.contended)})"
 
 
 def _origin(result: RunResult, contended: bool) -> str:
     return "unreliable: another process was using the GPU" if contended else result.mode
 
 
-def _add_search_rows(table: Table, kernel: KernelResult, result: RunResult) -> None:
-    """Add how much the search measured, why it stopped, and how many configurations failed."""
-    used = "none" if result.mode == "predicted" else f"{kernel.measurements} of {kernel.budget}"
-    considered = f"{kernel.candidates} candidates forecast and {kernel.compiled} compiled"
-    table.add_row("measurements", f"{used}, from {considered}")
+def _search_rows(kernel: KernelResult, result: RunResult) -> _Rows:
+    """Yield how much the search measured, why it stopped, and how many configurations failed."""
+    candidates = counted(kernel.candidates, "candidate")
+    if result.mode == "predicted":
+        yield "search", f"{candidates} predicted, {kernel.compiled} compiled, none measured"
+    else:
+        transformations = sum(trial.status.ran for trial in kernel.transformed_trials)
+        used = f"measured {kernel.measurements - transformations} of {candidates}"
+        if transformations:
+            used += f" and {counted(transformations, 'transformation')}"
+        yield "search", f"{used} (budget: {kernel.budget})"
     if kernel.ending and kernel.gain_left_pct is not None:
-        gain_left = f"measuring all others would gain a predicted {kernel.gain_left_pct:.1f}%"
-        table.add_row("stopped", f"{kernel.ending.reason}: {gain_left}")
+        yield "stopped", f"{kernel.ending.reason} (predicted gain left: {kernel.gain_left_pct:.1f}%)"
     elif kernel.ending == Ending.REJECTIONS:
-        table.add_row("stopped", kernel.ending.reason)
+        yield "stopped", kernel.ending.reason
     failures = Counter(trial.status for trial in kernel.trials if trial.status != Status.OK)
     if failures:
-        table.add_row("failed", ", ".join(f"{count} {status}" for status, count in failures.items()))
+        yield "failed", ", ".join(f"{status_label(status)}: {count}" for status, count in failures.items())
 
 
-def _add_space_rows(table: Table, kernel: KernelResult) -> None:
-    """Add the parameters that were not tuned (frozen), or were tuned over a narrower range (limited)."""
-    for name, reason in kernel.frozen.items():
-        table.add_row("frozen", f"{name}: {reason}")
+def _space_rows(kernel: KernelResult) -> _Rows:
+    """Yield the parameters that were not tuned, or were tuned over a narrower range than usual."""
+    for names, reason in names_by_reason(kernel.frozen):
+        yield "not tuned", f"{names}: {reason}"
     for name, reason in kernel.limited.items():
         values = kernel.space[name]
-        table.add_row("limited", f"{name} is tuned from {min(values)} to {max(values)}: {reason}")
-        table.add_row("", f"If your data rule that out, vouch for other values with --space {name}=...")
+        yield "limited", f"{name} is tuned from {min(values)} to {max(values)}: {reason}"
+        yield "", f"If your data rule that out, allow other values with --space {name}=..."
 
 
-def _describe_choice(choice: Choice | None) -> str:
-    if choice is None:
-        return "none"
-    if choice.measured:
-        return f"{format_cost(choice)}  {format_config(choice.config)}"
-    interval = f" ({choice.low_us:.1f} to {choice.high_us:.1f})" if choice.low_us else ""
-    return f"{format_cost(choice)} predicted{interval}  {format_config(choice.config)}"
-
-
-def _show_cover(cover: Cover, result: RunResult, console: Console) -> None:
+def _show_cover(cover: Cover, result: RunResult, terminal: Terminal) -> None:
     """Print the answer to `--cover`: the few configurations that together serve all shapes of a kernel."""
-    title = f"{cover.name}: {len(cover.configs)} to stay within {cover.loss_pct:g}% on every shape"
-    console.print(f"\n{title}", style="bold")
+    configs = counted(len(cover.configs), "configuration")
+    terminal.heading(f"{cover.name}: {configs} to stay within {cover.loss_pct:g}% on every shape")
     for member in cover.configs:
-        console.print(triton_config(member.config), style="green")
+        terminal.code(triton_config(member.config))
         shapes = "; ".join(result.kernels[index].signature for index in member.kernels)
-        console.print(f"  at worst {member.worst_loss_pct:.1f}% off, for {shapes}")
+        terminal.print(f"    at worst {member.worst_loss_pct:.1f}% off the best, for {shapes}")

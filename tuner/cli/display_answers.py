@@ -1,7 +1,7 @@
 """Prints, for people, the answers of `tuner predict`, `rank`, `explain` and `gpus`.
 
-An answer is for one GPU, and has an entry in `kernels` for each distinct launch of the script. In the tables,
-`bound` is the part of the GPU that limits a kernel's time, and `basis` is what the model was trained on. The
+An answer is for one GPU, and has an entry in `kernels` for each distinct launch of the script. A prediction's
+`bound` is the part of the GPU that limits its time, and its `basis` is what the model was trained on. The
 speed of light is the time that the work would take at the hardware's peak rates.
 """
 
@@ -9,13 +9,22 @@ import linecache
 from collections import Counter
 from collections.abc import Sequence
 
-from rich.console import Console
-from rich.table import Table
-
 from collectors.records.outcomes import Status
 from hardware_specs import GpuSpec
 from tuner.cli.display_inference import show_operators
-from tuner.cli.tables import BASIS_LABELS, plain_table, show_table
+from tuner.cli.layout import Table
+from tuner.cli.terminal import Terminal
+from tuner.cli.wording import (
+    INTERVAL,
+    LIMITED_BY,
+    TRAINED_ON,
+    basis_label,
+    counted,
+    describe_fast_p,
+    interval_cell,
+    limit_label,
+    status_label,
+)
 from tuner.commands.predict.answers import (
     Answer,
     Explanation,
@@ -31,28 +40,27 @@ BAR_WIDTH = 30
 """The characters in the bar of a limit that accounts for a kernel's whole time."""
 MIN_SHARE_SHOWN = 0.02
 """A limit that accounts for less of a kernel's time gets no bar."""
+SCRIPT_OPERATORS_SHOWN = 12
 BYTES_PER_GIB = 2**30
+CONFIGURATION = "configuration"
 
 _GpuPredictions = list[tuple[str, KernelPrediction]]
 """One launch's predictions, each with the name of its GPU."""
 
 
-def _basis_label(prediction: Prediction) -> str:
-    return BASIS_LABELS[prediction.basis] if prediction.basis else ""
-
-
-def show_predictions(answers: Sequence[ScriptAnswer], console: Console) -> None:
-    """Print a table for each launch with a row for each GPU, and then the script's totals.
-
-    PyTorch's operators come first, because they are often only the script's check of its results.
-    """
+def show_predictions(answers: Sequence[ScriptAnswer], terminal: Terminal) -> None:
+    """Print a table for each launch with a row for each GPU, then PyTorch's operators, then the totals."""
+    for (title, _), predictions in _group_by_launch(answers).items():
+        _show_launch(title, predictions, terminal)
     for answer in answers:
         if answer.operators:
-            show_operators(answer.operators, answer.gpu, console)
-    for (title, _), predictions in _group_by_launch(answers).items():
-        _show_launch(title, predictions, console)
+            title = f"PyTorch's operators on the {answer.gpu}, the costliest first"
+            show_operators(title, answer.operators, SCRIPT_OPERATORS_SHOWN, terminal)
+    _show_totals(answers, terminal)
     for answer in answers:
-        _show_totals(answer, console)
+        if answer.step:
+            terminal.heading(f"One training step on the {answer.gpu}")
+            terminal.notes(f"  {sentence}" for sentence in answer.step.sentences())
 
 
 def _group_by_launch(answers: Sequence[ScriptAnswer]) -> dict[tuple[str, int], _GpuPredictions]:
@@ -67,137 +75,197 @@ def _group_by_launch(answers: Sequence[ScriptAnswer]) -> dict[tuple[str, int], _
     return groups
 
 
-def _show_launch(title: str, predictions: _GpuPredictions, console: Console) -> None:
-    table = plain_table("GPU", "predicted (90% interval)", "power", "bound", "basis", "configuration")
+def _show_launch(title: str, predictions: _GpuPredictions, terminal: Terminal) -> None:
+    headers = ["GPU", "predicted", INTERVAL, "power", LIMITED_BY, TRAINED_ON, "calls"]
+    table = Table(*headers, text=CONFIGURATION, once=["calls", CONFIGURATION])
     notes: list[str] = []
     for gpu, kernel in predictions:
-        power = f"{kernel.power_w:.0f} W" if kernel.power_w else ""
-        config = format_config(kernel.config)
-        table.add_row(gpu, kernel.outcome, power, kernel.bound, _basis_label(kernel), config)
+        table.add_row(
+            gpu,
+            *_time_cells(kernel),
+            f"{kernel.power_w:.0f} W" if kernel.power_w else "",
+            limit_label(kernel.bound),
+            basis_label(kernel.basis),
+            f"{kernel.calls:,}" if kernel.calls > 1 else "",
+            format_config(kernel.config),
+        )
+        if not _has_time(kernel):
+            notes.append(f"On the {gpu}: {_describe_failure(kernel)}")
         notes.extend(kernel.notes)
-    show_table(console, title, table, notes)
+    terminal.table(title, table, notes)
 
 
-def _show_totals(answer: ScriptAnswer, console: Console) -> None:
-    if total := answer.total:
-        scope = answer.gpu
-        if answer.kernels and answer.operators:
-            scope += ", with PyTorch's operators"
-        interval = f"{format_time(total.low_us)} to {format_time(total.high_us)}"
-        console.print(f"\nPredicted total on the {scope}: {format_time(total.time_us)} ({interval}).")
-    if answer.unmodelled:
-        console.print(f"Not modelled, and so left out: {'; '.join(answer.unmodelled)}.")
-    if answer.step:
-        for sentence in answer.step.sentences():
-            console.print(sentence)
+def _has_time(prediction: Prediction) -> bool:
+    return prediction.status == Status.OK and prediction.time_us is not None
 
 
-def show_ranking(answer: Answer[Ranking], console: Console, top: int) -> None:
+def _time_cells(prediction: Prediction) -> tuple[str, str]:
+    if not _has_time(prediction):
+        return "-", ""
+    return format_time(prediction.time_us), interval_cell(prediction.low_us, prediction.high_us)
+
+
+def _describe_failure(prediction: Prediction) -> str:
+    if prediction.status == Status.OK:
+        return prediction.detail
+    return f"{status_label(prediction.status)}: {prediction.detail}"
+
+
+def _show_totals(answers: Sequence[ScriptAnswer], terminal: Terminal) -> None:
+    """Print the sum of all calls, unless the script makes only one, or a training step stands for it."""
+    table = Table("GPU", "predicted", INTERVAL)
+    notes = []
+    has_a_sum = False
+    for answer in answers:
+        if total := answer.total:
+            table.add_row(answer.gpu, format_time(total.time_us), interval_cell(total.low_us, total.high_us))
+            calls = sum(part.calls for part in answer.kernels) + sum(part.calls for part in answer.operators)
+            has_a_sum = has_a_sum or (calls > 1 and not answer.step)
+        if answer.unmodelled:
+            notes.append(f"Not modelled, and so left out: {'; '.join(answer.unmodelled)}.")
+    if has_a_sum:
+        terminal.table("Total of all calls, back to back as in a CUDA graph", table)
+    terminal.notes(notes)
+
+
+def show_ranking(answer: Answer[Ranking], terminal: Terminal, top: int) -> None:
     """Print the `top` configurations of each launch, the fastest first."""
     for kernel in answer.kernels:
-        table = plain_table("", f"predicted for the {answer.gpu}", "bound", "resources", "configuration")
-        for place, prediction in enumerate(kernel.candidates[:top], start=1):
-            resources = "compiled" if prediction.compiled else "forecast"
+        table = Table("place", "predicted", INTERVAL, LIMITED_BY, "compiled", text=CONFIGURATION)
+        shown = kernel.candidates[:top]
+        for place, prediction in enumerate(shown, start=1):
             config = format_config(prediction.config)
-            table.add_row(str(place), prediction.outcome, prediction.bound, resources, config)
+            table.add_row(
+                str(place),
+                *_time_cells(prediction),
+                limit_label(prediction.bound),
+                "yes" if prediction.compiled else "no",
+                config if _has_time(prediction) else f"{config} ({_describe_failure(prediction)})",
+            )
         failing = sum(prediction.status != Status.OK for prediction in kernel.candidates)
-        summary = f"{len(kernel.candidates)} candidates, of which {failing} are not expected to work."
-        if basis := _basis_label(kernel.candidates[0]):
-            summary += f" Basis: {basis}."
-        show_table(console, f"{kernel.name}({kernel.signature})", table, [summary, *kernel.notes])
+        candidates = counted(len(kernel.candidates), "candidate")
+        notes = [f"The best {len(shown)} of {candidates} for the {answer.gpu}."]
+        if failing:
+            notes[0] += f" {failing:,} of all are not expected to work."
+        if basis := basis_label(kernel.candidates[0].basis):
+            notes.append(f"The model was trained on {basis}.")
+        terminal.table(f"{kernel.name}({kernel.signature})", table, [*notes, *kernel.notes])
 
 
-def show_implementations(ranking: ImplementationRanking, console: Console) -> None:
+def show_implementations(ranking: ImplementationRanking, terminal: Terminal) -> None:
     """Print whole scripts that do the same job, the fastest first, and then their reference."""
-    table = plain_table("implementation", "time", "checked", "")
+    table = Table("script", "time", "", INTERVAL, text="")
     for implementation in ranking.implementations:
-        _add_implementation_row(table, implementation.script, implementation)
+        _add_implementation_row(table, implementation, role="")
     if ranking.reference:
-        _add_implementation_row(table, f"{ranking.reference.script} (the reference)", ranking.reference)
-    notes = [f"fast_{speed_up} = {share:.2f}" for speed_up, share in (ranking.fast_p or {}).items()]
+        _add_implementation_row(table, ranking.reference, role="the reference")
+    notes = []
+    if ranking.fast_p:
+        notes.append(describe_fast_p(ranking.fast_p))
     working = [implementation for implementation in ranking.implementations if implementation.status == "ok"]
     if len(working) > 1 and not any(implementation.check for implementation in working):
-        notes.append("No output was checked. To put wrong implementations last, give --reference FILE.")
+        notes.append("No output was checked, so a wrong script may come first.")
     if ranking.llm:
         notes.append(str(ranking.llm))
-    show_table(console, f"On the {ranking.gpu}", table, notes)
+    terminal.table(f"Scripts on the {ranking.gpu}, the best first", table, notes)
 
 
-def _add_implementation_row(table: Table, name: str, implementation: Implementation) -> None:
-    remarks = [remark for remark in (implementation.detail, *implementation.flags) if remark]
+def _add_implementation_row(table: Table, implementation: Implementation, role: str) -> None:
     check = implementation.check
-    if check and not implementation.checked:
-        check = f"no: {check}"
-    table.add_row(name, _describe_outcome(implementation), check, "; ".join(remarks))
+    if check:
+        check = f"checked: {check}" if implementation.checked else f"not checked: {check}"
+    remarks = [role, implementation.detail, *implementation.flags, check]
+    cells = _implementation_cells(implementation)
+    table.add_row(implementation.script, *cells, "; ".join(filter(None, remarks)))
 
 
-def _describe_outcome(implementation: Implementation) -> str:
+def _implementation_cells(implementation: Implementation) -> tuple[str, str, str]:
+    """Return a script's time, where that is from or why there is none, and its interval."""
     if not implementation.time_us:
-        return "no forecast" if implementation.status == "ok" else implementation.status
+        return (
+            "-",
+            "no forecast" if implementation.status == "ok" else status_label(implementation.status),
+            "",
+        )
     time = format_time(implementation.time_us)
-    if not implementation.measured:
-        return f"{time} predicted ({implementation.low_us:.1f} to {implementation.high_us:.1f})"
-    return f"{time} measured"
+    if implementation.measured:
+        return time, "measured", ""
+    return time, "predicted", interval_cell(implementation.low_us, implementation.high_us)
 
 
-def show_explanation(answer: Answer[Explanation], console: Console) -> None:
+def show_explanation(answer: Answer[Explanation], terminal: Terminal) -> None:
     """Print each launch's prediction, what limits it, its costliest lines, and advice."""
     for kernel in answer.kernels:
-        table = plain_table("", "")
-        _add_prediction_rows(table, kernel, answer.gpu)
-        _add_limit_rows(table, kernel)
-        _add_source_line_rows(table, kernel)
-        show_table(console, f"{kernel.name}({kernel.signature})", table, [*kernel.advice, *kernel.notes])
+        terminal.heading(f"{kernel.name}({kernel.signature})")
+        terminal.fields(_prediction_rows(kernel, answer.gpu))
+        terminal.notes(kernel.notes)
+        sections: dict[str, Sequence[Sequence[str]]] = {
+            "The time that each part of the GPU would need by itself": _limit_rows(kernel),
+            "The costliest lines, with their share of the work": _source_line_rows(kernel),
+            "What to change": [(f"{place}.", advice) for place, advice in enumerate(kernel.advice, start=1)],
+        }
+        for title, rows in sections.items():
+            if rows:
+                terminal.paragraph(f"{title}:")
+                terminal.fields(rows)
         if kernel.counters:
-            _show_counters(kernel, console)
+            _show_counters(kernel, terminal)
 
 
-def _add_prediction_rows(table: Table, kernel: Explanation, gpu: str) -> None:
-    table.add_row("configuration", format_config(kernel.config))
-    table.add_row(f"predicted, {gpu}", kernel.outcome)
+def _prediction_rows(kernel: Explanation, gpu: str) -> list[Sequence[str]]:
+    rows: list[Sequence[str]] = [(CONFIGURATION, format_config(kernel.config))]
+    if not _has_time(kernel):
+        return [*rows, (f"on the {gpu}", _describe_failure(kernel))]
+    time, interval = _time_cells(kernel)
+    rows.append(("predicted", f"{time} on the {gpu} ({INTERVAL}: {interval})"))
     if kernel.time_us and kernel.speed_of_light_us:
-        reached = f"of which it reaches {kernel.speed_of_light_us / kernel.time_us:.0%}"
-        table.add_row("speed of light", f"{format_time(kernel.speed_of_light_us)}, {reached}")
+        reached = f"so the kernel reaches {kernel.speed_of_light_us / kernel.time_us:.0%} of the peak"
         resources = f"{kernel.registers} registers, {kernel.spill_bytes} bytes spilled"
-        table.add_row("compiled", f"{resources}, {kernel.shared_bytes} bytes of shared memory")
-        table.add_row("basis", _basis_label(kernel))
-        table.add_row("bound by", kernel.bound)
+        rows += [
+            ("speed of light", f"{format_time(kernel.speed_of_light_us)}, {reached}"),
+            (LIMITED_BY, limit_label(kernel.bound)),
+            ("resources", f"{resources}, {kernel.shared_bytes} bytes of shared memory"),
+            (TRAINED_ON, basis_label(kernel.basis)),
+        ]
+    return rows
 
 
-def _add_limit_rows(table: Table, kernel: Explanation) -> None:
-    """Add a bar for each limit, which is the time that one part of the GPU would need by itself."""
-    longest_first = sorted(kernel.limits_us.items(), key=lambda limit: -limit[1])
-    for name, limit_us in longest_first:
+def _limit_rows(kernel: Explanation) -> list[Sequence[str]]:
+    """Return a bar for each limit, which is the time that one part of the GPU would need by itself."""
+    rows: list[Sequence[str]] = []
+    for name, limit_us in sorted(kernel.limits_us.items(), key=lambda limit: -limit[1]):
         whole_us = kernel.time_us or limit_us or 1
         share = limit_us / whole_us
         if share >= MIN_SHARE_SHOWN:
-            bar = "#" * round(BAR_WIDTH * min(share, 1))
-            table.add_row(f"  {name}", f"{bar:{BAR_WIDTH}} {format_time(limit_us)}")
+            rows.append((limit_label(name), format_time(limit_us), "#" * round(BAR_WIDTH * min(share, 1))))
+    return rows
 
 
-def _add_source_line_rows(table: Table, kernel: Explanation) -> None:
+def _source_line_rows(kernel: Explanation) -> list[Sequence[str]]:
+    rows: list[Sequence[str]] = []
     for cost in kernel.lines:
         path, _, line_number = cost.line.rpartition(":")
         source_text = linecache.getline(path, int(line_number)).strip()
         file_and_line = cost.line.rpartition("/")[2]
-        table.add_row(file_and_line, f"{cost.share:4.0%} {cost.pipeline:10} {source_text}")
+        rows.append((f"{cost.share:.0%}", file_and_line, cost.pipeline, source_text))
+    return rows
 
 
-def _show_counters(kernel: Explanation, console: Console) -> None:
+def _show_counters(kernel: Explanation, terminal: Terminal) -> None:
     """Print the model's counts of instructions and bytes beside those that the profiler measured."""
-    table = plain_table("", "model", "measured")
+    table = Table("count", "model", "measured")
     for name, measured in kernel.counters.items():
         table.add_row(name, _format_count(kernel.demand[name]), _format_count(measured))
-    show_table(console, "Nsight Compute", table)
+    terminal.table("The model's counts against Nsight Compute's", table)
 
 
 def _format_count(count: float) -> str:
     return f"{count:,.0f}" if count >= 100 else f"{count:,.1f}"
 
 
-def show_gpus(gpus: Sequence[GpuSpec], console: Console) -> None:
+def show_gpus(gpus: Sequence[GpuSpec], terminal: Terminal) -> None:
     """Print each GPU's headline figures, with a dash for a figure that it lacks."""
-    table = plain_table("name", "target", "SMs", "fp16 TFLOP/s", "fp8 TFLOP/s", "GB/s", "GB", "W")
+    table = Table("name", "target", "SMs", "fp16 TFLOP/s", "fp8 TFLOP/s", "GB/s", "GiB", "watts")
     for gpu in gpus:
         figures = [
             gpu.sm_count,
@@ -209,4 +277,4 @@ def show_gpus(gpus: Sequence[GpuSpec], console: Console) -> None:
         ]
         cells = [f"{figure:.0f}" if figure else "-" for figure in figures]
         table.add_row(gpu.name, gpu.target, *cells)
-    console.print(table, soft_wrap=False)
+    terminal.table("The names that --gpu takes, with each GPU's peak rates and memory", table)

@@ -5,57 +5,65 @@ These are the results of `tuner evaluate`, for the learned model or a language m
 
 from collections.abc import Sequence
 
-from rich.console import Console
-
 from surrogate.evaluation.cross_validation import Evaluation, Group
 from surrogate.evaluation.scores import Score
 from surrogate.llm.evaluation import COVERAGES_PCT, ForecasterReport
-from tuner.cli.tables import plain_table, show_table
+from tuner.cli.layout import Table
+from tuner.cli.terminal import Terminal
+from tuner.cli.wording import basis_label
+
+SCORE_LEGEND = (
+    "The error is the mean error of a time. Kendall's tau is 1 if configurations are ranked perfectly. "
+    "Covered is the share of times inside their 90% intervals, and the width is an interval's upper end "
+    "over its lower."
+)
 
 
-def show_evaluation(evaluation: Evaluation, console: Console) -> None:
+def show_evaluation(evaluation: Evaluation, terminal: Terminal) -> None:
     """Print the scores with each kernel family left out, then with each GPU left out, then for power."""
-    console.print("Each cell has the mean error and Kendall's tau, then an interval's coverage and width.")
-    _show_groups(console, "Kernel families", [*evaluation.families, evaluation.overall], with_basis=False)
+    _show_groups(
+        terminal,
+        "With each kernel family left out of training",
+        [*evaluation.families, evaluation.overall],
+        with_basis=False,
+    )
     if evaluation.gpus:
-        _show_groups(console, "GPUs", evaluation.gpus, with_basis=True)
+        _show_groups(terminal, "With each GPU left out of training", evaluation.gpus, with_basis=True)
     else:
-        console.print("\nNo GPU can be left out, because all rows come from one.")
+        terminal.paragraph("No GPU can be left out, because all rows come from one.")
+    terminal.paragraph(SCORE_LEGEND)
     if power := evaluation.power:
-        console.print(
-            f"\nPower, {power.rows} rows: median error {power.median_error_pct:.1f}%, "
+        terminal.paragraph(
+            f"Power, {power.rows} rows: median error {power.median_error_pct:.1f}%, "
             f"against {power.constant_error_pct:.1f}% for a constant guess."
         )
 
 
-def _show_groups(console: Console, title: str, groups: Sequence[Group], with_basis: bool) -> None:
-    """Print a row for each group that was left out, and a column for each model that was scored on it.
+def _show_groups(terminal: Terminal, title: str, groups: Sequence[Group], with_basis: bool) -> None:
+    """Print a row for each model that was scored on each group that was left out.
 
     A group's basis says whether the training rows came from its GPU, its architecture, or neither.
     """
-    model_names = list(groups[0].scores)
-    model_headers = [name.replace("_", " ") for name in model_names]
-    label_headers = ["left out", "basis"] if with_basis else ["left out"]
-    table = plain_table(*label_headers, "rows", *model_headers)
+    table = Table("left out", "trained on", "rows", "model", "error", "tau", "covered", "width")
     for group in groups:
-        labels = [group.name, str(group.basis)] if with_basis else [group.name]
-        row_count = group.scores[model_names[0]].rows
-        scores = [_format_score(score) for score in group.scores.values()]
-        table.add_row(*labels, f"{row_count:,}", *scores)
-    show_table(console, title, table)
+        rows = next(iter(group.scores.values())).rows
+        labels = [group.name, basis_label(group.basis) if with_basis else "", f"{rows:,}"]
+        for model_name, score in group.scores.items():
+            table.add_row(*labels, model_name.replace("_", " "), *_score_cells(score))
+            labels = [""] * len(labels)
+    terminal.table(title, table)
 
 
-def _format_score(score: Score) -> str:
-    tau = "   - " if score.tau is None else f"{score.tau:5.2f}"
-    text = f"{score.error_pct:5.1f}% {tau}"
+def _score_cells(score: Score) -> list[str]:
+    cells = [f"{score.error_pct:.1f}%", "-" if score.tau is None else f"{score.tau:.2f}"]
     if score.coverage_pct is not None:
-        text += f" {score.coverage_pct:3.0f}% {score.width:.2f}x"
-    return text
+        cells += [f"{score.coverage_pct:.0f}%", f"{score.width:.2f}x"]
+    return cells
 
 
-def show_report(report: ForecasterReport, console: Console) -> None:
+def show_report(report: ForecasterReport, terminal: Terminal) -> None:
     """Print how often each forecaster chose the right bin of speed-ups, and how sound its confidence was."""
-    table = plain_table("forecaster", "right", "near", "miscalibrated", "Brier", "risk")
+    table = Table("forecaster", "right", "near", "miscalibrated", "Brier", "risk")
     for name, scores in report.forecasters.items():
         table.add_row(
             name,
@@ -65,6 +73,10 @@ def show_report(report: ForecasterReport, console: Console) -> None:
             f"{scores.brier:.3f}",
             " ".join(f"{risk_pct:2.0f}" for risk_pct in scores.risk_pct.values()),
         )
-    legend = f"Near is within a bin. Risk is the percentage wrong among the surest {COVERAGES_PCT} percent."
+    shares = ", ".join(f"{coverage_pct}%" for coverage_pct in COVERAGES_PCT)
+    legend = (
+        "An answer is right if it names the true range of speed-ups, and near if it is within one range. "
+        f"Risk is the percentage that is wrong among the surest {shares} of the answers."
+    )
     title = f"{report.questions} questions on {len(report.families)} families left out"
-    show_table(console, title, table, [legend])
+    terminal.table(title, table, [legend])

@@ -4,14 +4,12 @@ The result has an entry for each number of tokens. An entry compares the configu
 engine would use without our file with the best one found. A time is for both matrix products of the layer.
 """
 
-import shlex
 from dataclasses import replace
 
-from rich.console import Console
-
 from collectors.records.launch import Launch
+from tuner.cli.layout import Table
 from tuner.cli.progress import Progress
-from tuner.cli.tables import plain_table, show_table
+from tuner.cli.terminal import Terminal
 from tuner.formatting import format_time
 from tuner.moe.records import Entry, MoeResult
 
@@ -33,22 +31,20 @@ class LayerProgress(Progress):
         super().kernel(replace(launch, tensors=tokens_and_first_weights), budget)
 
 
-def show_moe(result: MoeResult, console: Console) -> None:
-    """Print the entries, the files that were written, and the shell line that makes the engine read them."""
-    table = plain_table("tokens", result.baseline, "best", "gain", *PARAMETERS_BY_HEADER)
+def show_moe(result: MoeResult, terminal: Terminal) -> None:
+    """Print the entries, and the files that were written."""
+    table = Table("tokens", result.baseline, "best", "speed-up", *PARAMETERS_BY_HEADER)
     for entry in result.entries:
         table.add_row(*_entry_cells(entry))
     title = f"{result.engine} {result.engine_version} on the {result.gpu}: both products, {result.mode}"
-    show_table(console, title, table)
+    terminal.table(title, table, ["M, N and K are the block sizes of the best configuration."])
     for warning in result.warnings:
-        console.print(warning, style="yellow")
+        terminal.print(warning, style="yellow")
     caveat = " (predicted: no entry was timed or checked)" if result.mode == "predicted" else ""
     for path in result.files:
-        console.print(f"Wrote {path}{caveat}")
+        terminal.print(f"Wrote {path}{caveat}")
     if result.files:
-        for name, value in result.environment.items():
-            console.print(f"export {name}={shlex.quote(value)}", style="green")
-        console.print(result.backend.advice(result.engine))
+        terminal.print(result.backend.advice(result.engine))
 
 
 def _entry_cells(entry: Entry) -> list[str]:

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rich.console import Console
-from rich.table import Table
-
+from tuner.cli.layout import Table
+from tuner.cli.terminal import Terminal
 from tuner.formatting import format_time
 from tuner.results import KernelResult, ProgramResult, RunResult
 
 KERNELS_SHOWN = 10
-NAME_WIDTH = 34
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class _KernelRow:
     remark: str
 
 
-def show_kernel_ranking(result: RunResult, console: Console) -> None:
+def show_kernel_ranking(result: RunResult, terminal: Terminal) -> None:
     """Print the kernels that save the most time, and count the others."""
     launches_by_kernel: dict[str, list[KernelResult]] = {}
     for launch in result.kernels:
@@ -35,34 +33,20 @@ def show_kernel_ranking(result: RunResult, console: Console) -> None:
     rows = [_row(launches, result.program) for launches in launches_by_kernel.values()]
     rows.sort(key=lambda row: (row.saved, row.call_us or 0.0), reverse=True)
 
-    table = Table(box=None, header_style="dim", pad_edge=False)
-    table.add_column("kernel", no_wrap=True)
-    for heading in ("shapes", "a call", "gain", "saves"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("", no_wrap=True)
+    table = Table("kernel", "shapes", "baseline", "speed-up", "saves", "")
     for row in rows[:KERNELS_SHOWN]:
         saved = f"{row.saved:.1%}" if result.program else format_time(row.saved)
         call_time = format_time(row.call_us) if row.call_us else ""
         gain = f"{row.gain:.2f}x" if row.gain else ""
-        table.add_row(
-            _shortened(row.name), str(row.shapes), call_time, gain, saved if row.saved > 0 else "", row.remark
-        )
-    console.print()
-    console.print(table, soft_wrap=False)
+        table.add_row(row.name, str(row.shapes), call_time, gain, saved if row.saved > 0 else "", row.remark)
+    whole = "share of the program's time" if result.program else "time over all calls"
+    terminal.table(f"Kernels, by the {whole} that tuning saves", table)
     if len(rows) > KERNELS_SHOWN:
-        console.print(f"{len(rows) - KERNELS_SHOWN} more kernels save less.")
+        terminal.print(f"{len(rows) - KERNELS_SHOWN} more kernels save less.")
     if unsearched := sum(row.remark == "not searched" for row in rows):
-        console.print(
-            f"{unsearched} of {len(rows)} kernels were not searched. To search one alone, give --kernel NAME."
+        terminal.print(
+            f"{unsearched} of {len(rows)} kernels were not searched. --kernel NAME searches one alone."
         )
-
-
-def _shortened(name: str) -> str:
-    """Cut the middle out of a long name. Inductor's names differ mostly at their ends."""
-    if len(name) <= NAME_WIDTH:
-        return name
-    half = NAME_WIDTH // 2
-    return f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _row(launches: Sequence[KernelResult], program: ProgramResult | None) -> _KernelRow:
@@ -88,7 +72,7 @@ def _remark(launches: Sequence[KernelResult], program: ProgramResult | None) -> 
     if any(launch.baseline_failed for launch in launches):
         return "fails as it is"
     if program and launches[0].name in program.withdrawn:
-        return "withdrawn"
+        return "not kept"
     if not any(launch.searched for launch in launches):
         return "not searched"
     return "GPU shared" if any(launch.contended for launch in launches) else ""

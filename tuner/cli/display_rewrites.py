@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-
-from tuner.cli.tables import plain_table, show_table
+from tuner.cli.layout import Table
+from tuner.cli.terminal import Terminal
+from tuner.cli.wording import describe_fast_p, status_label
 from tuner.formatting import format_time
 
 if TYPE_CHECKING:
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from tuner.commands.rank.suite import SuiteScore
 
 
-def show_optimized(result: "Optimized", patch_files: Mapping[int, Path], console: Console) -> None:
+def show_optimized(result: "Optimized", patch_files: Mapping[int, Path], terminal: Terminal) -> None:
     """Print the original and the rewrites that were kept. `patch_files` is keyed by a rewrite's number."""
     time_header = "measured" if result.mode == "measured" else "predicted"
-    table = plain_table("", time_header, "speed-up", "patch", "plan")
-    table.add_row("original", format_time(result.original_us), "", "", "")
+    table = Table("", time_header, "speed-up", "patch", text="plan")
+    table.add_row("original", format_time(result.original_us))
     kept = [result.best, *result.shortlist] if result.best else result.shortlist
     for rewrite in kept:
         table.add_row(
@@ -32,11 +32,11 @@ def show_optimized(result: "Optimized", patch_files: Mapping[int, Path], console
             str(patch_files[rewrite.number]),
             rewrite.plan,
         )
-    table.add_row("speed of light", format_time(result.speed_of_light_us or None), "", "", "")
-    show_table(console, f"{result.kernel} on the {result.gpu}", table, _optimized_notes(result, patch_files))
+    table.add_row("speed of light", format_time(result.speed_of_light_us or None))
+    terminal.table(f"{result.kernel} on the {result.gpu}", table, _optimized_notes(result))
 
 
-def _optimized_notes(result: "Optimized", patch_files: Mapping[int, Path]) -> list[str]:
+def _optimized_notes(result: "Optimized") -> list[str]:
     notes = []
     if result.reason:
         notes.append(result.reason)
@@ -45,26 +45,25 @@ def _optimized_notes(result: "Optimized", patch_files: Mapping[int, Path]) -> li
         notes.append(f"Rewrites that ended at each stage: {counts}.")
     if result.best:
         shapes = result.best.shapes_checked["gpu"]
-        patch_file = patch_files[result.best.number]
-        notes.append(f"Shapes checked on the GPU: {shapes}. Read the patch, then: patch -p1 < {patch_file}")
+        notes.append(f"Shapes checked on the GPU: {shapes}.")
     if result.shortlist:
-        notes.append("These are unchecked: none has run on a GPU. There, the same command goes on from here.")
+        notes.append("These rewrites are unchecked: none has run on a GPU.")
     return [*notes, *result.warnings, str(result.llm)]
 
 
-def show_suite(score: "SuiteScore", console: Console) -> None:
+def show_suite(score: "SuiteScore", terminal: Terminal) -> None:
     """Print the best solution of each problem, and the totals over all problems."""
-    table = plain_table("problem", "status", score.mode, "speed-up", "of the speed of light", "")
+    table = Table("problem", "status", score.mode, "speed-up", "of peak", text="")
     for problem in score.problems:
         figures = ["", "", ""]
         if problem.speedup:
             share = problem.speed_of_light_share or 0
             figures = [format_time(problem.time_us), f"{problem.speedup:.2f}x", f"{share:.0%}"]
-        table.add_row(problem.problem, problem.status, *figures, problem.detail)
-    totals = [f"fast_{speed_up} = {share:.2f}" for speed_up, share in score.fast_p.items()]
+        table.add_row(problem.problem, status_label(problem.status), *figures, problem.detail)
+    notes = ["Predicted, and checked only on the CPU."]
+    if score.correct is not None:
+        notes = [f"{score.correct:.0%} of the problems have a correct solution."]
+    notes.append(describe_fast_p(score.fast_p))
     if score.speed_of_light_share:
-        totals.append(f"{score.speed_of_light_share:.0%} of the speed of light")
-    correct = (
-        "Predicted, and checked only on the CPU" if score.correct is None else f"{score.correct:.0%} correct"
-    )
-    show_table(console, f"On the {score.gpu}", table, [f"{correct}: {', '.join(totals)}.", *score.warnings])
+        notes.append(f"The solutions reach {score.speed_of_light_share:.0%} of the hardware's peak.")
+    terminal.table(f"Each problem's best solution, on the {score.gpu}", table, [*notes, *score.warnings])

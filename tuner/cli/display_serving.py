@@ -9,16 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-
-from tuner.formatting import (
-    describe_transformed,
-    format_config,
-    format_region,
-    format_sizes,
-    format_time,
-    format_variant,
-)
+from tuner.cli.terminal import Terminal
+from tuner.cli.wording import counted
+from tuner.formatting import format_config, format_region, format_sizes, format_time, format_variant
 from tuner.winners.call_stats import CallStats
 from tuner.winners.rule import Rule
 from tuner.winners.tuned import is_outdated
@@ -30,59 +23,68 @@ if TYPE_CHECKING:
 
 LINES_SHOWN = 3
 """The most served configurations, and the most reasons for a miss, that are listed for one kernel."""
-_SOURCE_LABELS = {"exact": "its winner", "rule": "by its rule", "script": "the script's own choice"}
+_SOURCE_LABELS = {
+    "exact": "the stored winner",
+    "rule": "the rule for sizes that were not tuned",
+    "script": "the script's own choice",
+}
+_TIMING_LABELS = {"cold": "L2 flushed", "warm": "L2 warm", "graph": "in a CUDA graph"}
 
 
-def show_winners(winners: Sequence[Winner], console: Console) -> None:
+def show_winners(winners: Sequence[Winner], terminal: Terminal) -> None:
     """Print each winner's call, time and configuration, for `tuner show`."""
     for winner in winners:
-        outcome = format_time(winner.time_us)
-        if winner.baseline_us:
-            outcome += f", {winner.baseline_us / winner.time_us:.2f}x the baseline"
-        conditions = f"{winner.gpu}, Triton {winner.triton_version}, {winner.timing}"
-        console.print(f"{winner.kernel}({winner.signature})", style="bold")
-        console.print(f"  {conditions}: {outcome} ({_origin_of(winner)})")
-        console.print(f"  {format_config(winner.config)}")
-        if winner.transformed:
-            console.print(f"  served transformed: {describe_transformed(winner.transformed)}")
+        terminal.heading(f"{winner.kernel}({winner.signature})")
+        terminal.fields(_winner_rows(winner))
     if not winners:
-        console.print("No winner is stored.")
+        terminal.print("No winner is stored.")
 
 
-def _origin_of(winner: Winner) -> str:
+def _winner_rows(winner: Winner) -> list[Sequence[str]]:
+    rows: list[Sequence[str]] = [("winner", format_time(winner.time_us), format_config(winner.config))]
+    if transformed := winner.transformed:
+        variant = format_variant(transformed.config, transformed.transformations)
+        rows.append(("transformed", format_time(transformed.time_us), variant))
+    if winner.baseline_us == winner.served_us:
+        rows.append(("speed-up", "none: this is the script's own configuration"))
+    elif winner.baseline_us:
+        gain = f"{winner.baseline_us / winner.served_us:.2f}x as fast as the baseline"
+        rows.append(("speed-up", f"{gain}'s {format_time(winner.baseline_us)}"))
+    conditions = f"on the {winner.gpu}, with Triton {winner.triton_version}, {_TIMING_LABELS[winner.timing]}"
     if not winner.device_name:  # Its time came from a recorded table, and not from a GPU.
-        return "replayed, and never served"
+        return [*rows, ("replayed", conditions), ("unused", "`tuner exec` needs a result from a real GPU")]
+    rows.append(("measured", conditions))
     if is_outdated(winner):
-        return "measured by an earlier release, and not served until `tuner run` checks it again"
-    return "measured"
+        rows.append(("unused", "it is from an earlier release, and not served until `tuner run` checks it"))
+    return rows
 
 
-def show_rules(rules: Sequence[Rule], console: Console) -> None:
+def show_rules(rules: Sequence[Rule], terminal: Terminal) -> None:
     """Print each rule as its regions of sizes, with the configuration for each region."""
     for rule in rules:
         if not rule.axes:  # No size varies, so the rule says no more than its winner does.
             continue
         spans = ", ".join(f"{name} from {bounds.low} to {bounds.high}" for name, bounds in rule.axes.items())
-        console.print(f"\n{rule.kernel} on the {rule.gpu}, for {spans}", style="bold")
+        terminal.heading(f"The rule for {rule.kernel} on the {rule.gpu}, with {spans}")
         for leaf, region in rule.regions():
             option = rule.options[leaf]
-            console.print(
-                f"  {format_region(region, option)}: {format_variant(option.config, option.transformations)}"
-            )
+            terminal.print(f"  if {format_region(region, option)}:")
+            terminal.print(f"    {format_variant(option.config, option.transformations)}")
         origin = "measured" if rule.device_name else "replayed"
         tuned_sizes = "; ".join(map(format_sizes, rule.measured_at))
-        console.print(f"  It was {origin} at {tuned_sizes}. The rest is predicted.")
+        terminal.print(f"It was {origin} at {tuned_sizes}. At other sizes, its choice is a prediction.")
 
 
-def show_picks(answer: "Answer[KernelPick]", console: Console) -> None:
+def show_picks(answer: "Answer[KernelPick]", terminal: Terminal) -> None:
     """Print the configuration that each launch would be served, and why, for `tuner pick`."""
     for kernel in answer.kernels:
-        console.print(f"{kernel.name}({kernel.signature})", style="bold")
-        console.print(f"  {format_variant(kernel.config, kernel.transformations)}", style="green")
-        console.print(f"  {_SOURCE_LABELS[kernel.source]}, since {kernel.reason}")
+        terminal.heading(f"{kernel.name}({kernel.signature})")
+        config = format_variant(kernel.config, kernel.transformations)
+        source = f"{_SOURCE_LABELS[kernel.source]}, since {kernel.reason}"
+        terminal.fields([("runs with", config), ("which is", source)])
 
 
-def show_call_stats(all_stats: Sequence[CallStats], console: Console) -> None:
+def show_call_stats(all_stats: Sequence[CallStats], terminal: Terminal) -> None:
     """Print each kernel's hits and misses, for `tuner exec --stats`.
 
     `all_stats` has one entry for each distinct call, the most frequent first.
@@ -91,12 +93,12 @@ def show_call_stats(all_stats: Sequence[CallStats], console: Console) -> None:
     for stats in all_stats:
         stats_by_kernel.setdefault(stats.kernel, []).append(stats)
     for kernel, kernel_stats in stats_by_kernel.items():
-        _show_kernel_stats(kernel, kernel_stats, console)
+        _show_kernel_stats(kernel, kernel_stats, terminal)
     if not all_stats:
-        console.print("No launch was counted.")
+        terminal.print("No launch was counted.")
 
 
-def _show_kernel_stats(kernel: str, kernel_stats: Sequence[CallStats], console: Console) -> None:
+def _show_kernel_stats(kernel: str, kernel_stats: Sequence[CallStats], terminal: Terminal) -> None:
     by_source = Counter[str]()
     served_by_config = Counter[str]()
     missed_by_reason = Counter[str]()
@@ -106,10 +108,10 @@ def _show_kernel_stats(kernel: str, kernel_stats: Sequence[CallStats], console: 
             missed_by_reason[stats.reason] += stats.calls
         else:
             served_by_config[format_config(stats.config)] += stats.calls
-    console.print(
-        f"{kernel}: {by_source['exact']} exact, {by_source['rule']} by rule, {by_source['script']} missed"
-    )
-    for config, calls in served_by_config.most_common(LINES_SHOWN):
-        console.print(f"  {calls} served: {config}")
-    for reason, calls in missed_by_reason.most_common(LINES_SHOWN):
-        console.print(f"  {calls} missed: {reason}")
+    outcomes = f"{by_source['exact']} exact, {by_source['rule']} by rule, {by_source['script']} missed"
+    terminal.heading(f"{kernel}: {outcomes}")
+    served = served_by_config.most_common(LINES_SHOWN)
+    missed = missed_by_reason.most_common(LINES_SHOWN)
+    rows = [(f"{counted(calls, 'call')} ran with", config) for config, calls in served]
+    rows += [(f"{counted(calls, 'call')} ran untuned", f"since {reason}") for reason, calls in missed]
+    terminal.fields(rows)

@@ -19,14 +19,19 @@ import typer
 from collectors.errors import InputError
 from collectors.io.atomic_write import write_atomically
 from hardware_specs import GpuSpec, list_gpus
+from tuner.cli import next_steps
 from tuner.cli.inference_options import (
     ConfigArgument,
     EngineOption,
     Graphs,
     KvDtype,
     LaunchUs,
-    LimitOption,
+    MaxPrefill,
     MaxRequests,
+    MaxStep,
+    MaxTotal,
+    MaxTpot,
+    MaxTtft,
     PrefixHits,
     Rate,
     StepTokens,
@@ -37,7 +42,7 @@ from tuner.cli.inference_options import (
     read_workload,
 )
 from tuner.cli.options import GPU_HELP, Gpu, Json, named_gpu, split_gpus
-from tuner.cli.output import finish, open_console
+from tuner.cli.output import finish, open_terminal
 from tuner.inference.host import Host, Scheduling
 
 if TYPE_CHECKING:
@@ -74,22 +79,27 @@ def model(
     gpu: Gpu,
     workload: WorkloadOption,
     concurrency: Annotated[
-        int | None, typer.Option(min=1, max=MAX_CONCURRENCY, help="Requests always in flight.")
+        int | None, typer.Option(min=1, max=MAX_CONCURRENCY, help="Keep this many requests in flight.")
     ] = None,
     rate: Rate = None,
     engine: EngineOption = None,
-    tp: Annotated[int, typer.Option(min=1, help="GPUs that split each layer.")] = 1,
-    pp: Annotated[int, typer.Option(min=1, help="Stages that split the layers.")] = 1,
+    tp: Annotated[int, typer.Option(min=1, help="Tensor parallelism: GPUs that split each layer.")] = 1,
+    pp: Annotated[int, typer.Option(min=1, help="Pipeline parallelism: stages that split the layers.")] = 1,
     dp: Annotated[
-        int, typer.Option(min=1, help="Groups with their own requests, which share the experts.")
+        int,
+        typer.Option(
+            min=1, help="Data parallelism: groups with their own requests, which share the experts."
+        ),
     ] = 1,
-    ep: Annotated[bool, typer.Option("--ep", help="Give each GPU whole experts.")] = False,
-    replicas: Annotated[int, typer.Option(min=1, help="Copies of all that, which share the load.")] = 1,
+    ep: Annotated[
+        bool, typer.Option("--ep", help="Expert parallelism: give each GPU whole experts.")
+    ] = False,
+    replicas: Annotated[int, typer.Option(min=1, help="Copies of the server, which share the load.")] = 1,
     prefill_workers: Annotated[
-        int, typer.Option(min=0, max=1024, help="Engines of each replica that only prefill.")
+        int, typer.Option(min=0, max=1024, help="Separate engines that only prefill, for each replica.")
     ] = 0,
     prefill_tp: Annotated[
-        int | None, typer.Option(min=1, help="The GPUs of each. Default: the same layout.")
+        int | None, typer.Option(min=1, help="The GPUs of each prefill worker. Default: as for decoding.")
     ] = None,
     prefix_hit_rate: PrefixHits = 0.0,
     max_step_tokens: StepTokens = Scheduling.max_step_tokens,
@@ -101,7 +111,14 @@ def model(
     step_us: StepUs = Host.step_us,
     as_json: Json = False,
 ) -> None:
-    """Predict a language model's latency, memory and power, for a server under load or for one batch."""
+    """Predict a language model's latency, memory and power.
+
+    With --concurrency or --rate, it predicts a server under that load. Otherwise it predicts one batch, in
+    which all the workload's requests start together.
+
+    For example:
+      tuner model config.json --gpu H100 --workload requests.csv --rate 5
+    """
     arrangement = _GpuArrangement(
         tp=tp, pp=pp, dp=dp, ep=ep, replicas=replicas, prefill_workers=prefill_workers, prefill_tp=prefill_tp
     )
@@ -123,16 +140,16 @@ def model(
         _refuse_host_overheads(host)
         load = ServerLoad(requests, concurrency=concurrency or 0, rate=rate or 0.0)
         serving = _predict_server(transformer, load, spec, arrangement, scheduling)
-        show_serving(serving, open_console(as_json))
-        finish(serving, as_json)
+        show_serving(serving, open_terminal(as_json))
+        finish(serving, as_json, next_steps.after_server(config, rate or serving.requests_per_s))
     else:
         from tuner.cli.display_inference import show_inference
 
         if engine or arrangement.has_several_engines or prefix_hit_rate or scheduling != Scheduling():
             raise InputError("these options describe a server under load. Add --concurrency or --rate.")
         inference = _predict_batch(transformer, requests, spec, arrangement, host)
-        show_inference(inference, open_console(as_json))
-        finish(inference, as_json)
+        show_inference(inference, open_terminal(as_json))
+        finish(inference, as_json, next_steps.after_batch())
 
 
 def _predict_server(
@@ -177,24 +194,27 @@ def compare(
     config: ConfigArgument,
     workload: WorkloadOption,
     prices: Annotated[
-        Path | None, typer.Option(metavar="PRICES.csv", help="With gpu and price_per_hour.")
+        Path | None,
+        typer.Option(metavar="PRICES.csv", help="A table with the columns gpu and price_per_hour."),
     ] = None,
     gpu: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help=f"{GPU_HELP} Default: those with a price, or all.")
     ] = None,
     rate: Rate = None,
-    max_ttft_ms: LimitOption = None,
-    max_tpot_ms: LimitOption = None,
+    max_ttft_ms: MaxTtft = None,
+    max_tpot_ms: MaxTpot = None,
     p99: Annotated[
-        bool, typer.Option("--p99", help="Hold the 99th percentile to those, not the median.")
+        bool, typer.Option("--p99", help="Apply those two limits to the 99th percentile, not the median.")
     ] = False,
     engine: EngineOption = None,
     prefix_hit_rate: PrefixHits = 0.0,
-    max_total_ms: LimitOption = None,
-    max_prefill_ms: LimitOption = None,
-    max_step_ms: LimitOption = None,
-    max_gpus: Annotated[int, typer.Option(min=1, max=32, help="In one replica.")] = 8,
-    plot: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Also .svg or .pdf.")] = None,
+    max_total_ms: MaxTotal = None,
+    max_prefill_ms: MaxPrefill = None,
+    max_step_ms: MaxStep = None,
+    max_gpus: Annotated[int, typer.Option(min=1, max=32, help="The most GPUs in one replica.")] = 8,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Draw cost against latency, as .png, .svg or .pdf.")
+    ] = None,
     weights: WeightsOption = None,
     kv_dtype: KvDtype = None,
     graphs: Graphs = True,
@@ -202,7 +222,14 @@ def compare(
     step_us: StepUs = Host.step_us,
     as_json: Json = False,
 ) -> None:
-    """Find the cheapest GPU, parallelism and number of replicas that meet limits on a model's latency."""
+    """Find the cheapest GPUs that serve a model fast enough.
+
+    It tries each GPU with each way to split the model. With --rate it sizes a server for that load, and
+    otherwise it compares one batch.
+
+    For example:
+      tuner compare config.json --workload requests.csv --prices prices.csv
+    """
     from tuner.cli.display_inference import show_comparison
     from tuner.cli.display_server import show_plans
     from tuner.inference.batch import RequestBatch
@@ -234,20 +261,22 @@ def compare(
             )
         load = ServerLoad(requests, rate=rate)
         comparison = compare_plans(transformer, load, gpu_prices, server_limits, scheduling, max_gpus)
-        show_plans(comparison, open_console(as_json))
+        show_plans(comparison, open_terminal(as_json))
+        steps = next_steps.after_comparing_plans(comparison, config)
     else:
         if server_limits != LatencyLimits() or engine or prefix_hit_rate:
             raise InputError("these options describe a server under load. Add --rate.")
         batch = RequestBatch.of(requests, transformer.window)
         comparison = compare_batches(transformer, batch, gpu_prices, batch_limits, max_gpus, host)
-        show_comparison(comparison, open_console(as_json))
+        show_comparison(comparison, batch_limits != Limits(), open_terminal(as_json))
+        steps = next_steps.after_comparing_batches(comparison, config)
 
     if plot and any(offer.price_per_hour for offer in comparison.offers):
         from tuner.inference.plot import plot as draw
 
         image_format = plot.suffix.lower().removeprefix(".")
         write_atomically(plot, draw(comparison, image_format))
-    finish(comparison, as_json, succeeded=any(offer.meets_limits for offer in comparison.offers))
+    finish(comparison, as_json, steps, succeeded=any(offer.meets_limits for offer in comparison.offers))
 
 
 def _gpus_with_prices(gpu_options: Sequence[str], prices_file: Path | None) -> dict[GpuSpec, float | None]:

@@ -34,11 +34,19 @@ def _require_finite(value: float | None) -> float | None:
     return value
 
 
+def _limit(meaning: str) -> object:
+    return typer.Option(min=1e-6, metavar="MS", callback=_require_finite, help=meaning)
+
+
 ConfigArgument = Annotated[
-    Path, typer.Argument(metavar="CONFIG.json", help="From Hugging Face, its folder, or a name on the Hub.")
+    Path,
+    typer.Argument(
+        metavar="CONFIG.json", help="A model's Hugging Face config, its folder, or its name on the Hub."
+    ),
 ]
 WorkloadOption = Annotated[
-    Path, typer.Option(metavar="REQUESTS.csv", help="With prompt_tokens and output_tokens.")
+    Path,
+    typer.Option(metavar="REQUESTS.csv", help="A table with the columns prompt_tokens and output_tokens."),
 ]
 WeightsOption = Annotated[
     str | None,
@@ -47,25 +55,35 @@ WeightsOption = Annotated[
         help="bf16, fp16, fp8, fp8_block, int8, fp4, mxfp4, int4 or w8a16. Default: the config's.",
     ),
 ]
-KvDtype = Annotated[str | None, typer.Option(metavar="fp8", help="Keep the KV cache narrower.")]
+KvDtype = Annotated[str | None, typer.Option(metavar="fp8", help="Keep the KV cache in 8 bits.")]
 Graphs = Annotated[bool, typer.Option(help="Whether the engine replays CUDA graphs.")]
 LaunchUs = Annotated[
     float,
-    typer.Option(min=0, callback=_require_finite, help="The host's time for a kernel, with --no-graphs."),
+    typer.Option(
+        min=0, callback=_require_finite, help="With --no-graphs, the CPU's microseconds for each launch."
+    ),
 ]
 StepUs = Annotated[
-    float, typer.Option(min=0, callback=_require_finite, help="The engine's own time between steps.")
+    float, typer.Option(min=0, callback=_require_finite, help="The engine's own microseconds between steps.")
 ]
-LimitOption = Annotated[float | None, typer.Option(min=1e-6, metavar="MS", callback=_require_finite)]
+MaxTtft = Annotated[float | None, _limit("With --rate, the limit on the time to the first token.")]
+MaxTpot = Annotated[float | None, _limit("With --rate, the limit on the time per later token.")]
+MaxTotal = Annotated[float | None, _limit("For one batch, the limit on its whole time.")]
+MaxPrefill = Annotated[float | None, _limit("For one batch, the limit on reading its prompts.")]
+MaxStep = Annotated[float | None, _limit("For one batch, the limit on a decode step.")]
 Rate = Annotated[
-    float | None, typer.Option(min=1e-3, max=1e6, callback=_require_finite, help="Requests a second.")
+    float | None,
+    typer.Option(min=1e-3, max=1e6, callback=_require_finite, help="Requests that arrive each second."),
 ]
 StepTokens = Annotated[
     int | None,
-    typer.Option(min=64, max=2**20, help="Under load, the most in a step. Default: the engine's."),
+    typer.Option(min=64, max=2**20, help="Under load, the most tokens in a step. Default: the engine's."),
 ]
 MaxRequests = Annotated[
-    int | None, typer.Option(min=1, max=2**16, help="Under load, the most that run. Default: the engine's.")
+    int | None,
+    typer.Option(
+        min=1, max=2**16, help="Under load, the most requests that run at once. Default: the engine's."
+    ),
 ]
 PrefixHits = Annotated[
     float,
@@ -77,7 +95,8 @@ PrefixHits = Annotated[
     ),
 ]
 EngineOption = Annotated[
-    EngineName | None, typer.Option(case_sensitive=False, help="Under load. Default: vllm.")
+    EngineName | None,
+    typer.Option(case_sensitive=False, help="Under load, the serving engine. Default: vllm."),
 ]
 
 

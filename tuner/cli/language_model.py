@@ -21,8 +21,9 @@ from surrogate.llm.questions import QuestionSet
 from surrogate.llm.settings import LlmSettings
 from surrogate.model.trees import import_xgboost
 from surrogate.training.samples import Sample
+from tuner.cli import next_steps
 from tuner.cli.display_models import show_report
-from tuner.cli.output import finish, open_console, tell
+from tuner.cli.output import finish, open_terminal, tell
 
 SampleLoader = Callable[[], Sequence[Sample]]
 """Reads the datasets, which is slow. It is called once the options have been checked."""
@@ -53,8 +54,8 @@ def train(name: str, read_samples: SampleLoader, counts: QuestionCounts, out: Pa
         supervised=counts.supervised, reinforced=counts.reinforced, scored=counts.scored
     )
     scores = training.train(model, QuestionSet(read_samples()), plan, out, tell)
-    show_report(scores, open_console(as_json))
-    finish({"model": str(out), **vars(scores)}, as_json)
+    show_report(scores, open_terminal(as_json))
+    finish({"model": str(out), **vars(scores)}, as_json, next_steps.after_training_llm())
 
 
 def evaluate(settings: LlmSettings, read_samples: SampleLoader, question_count: int, as_json: bool) -> None:
@@ -73,7 +74,8 @@ def evaluate(settings: LlmSettings, read_samples: SampleLoader, question_count: 
     probabilities = np.array([even_guess if answer is None else answer for answer in answers])
     scores = report(question_set, questions, {settings.model: probabilities})
 
-    console = open_console(as_json)
-    show_report(scores, console)
-    console.print(f"It answered {answered} of them; the others count as even guesses. {client.spend}")
-    finish({**vars(scores), "answered": answered, "llm": client.spend}, as_json, succeeded=answered > 0)
+    terminal = open_terminal(as_json)
+    show_report(scores, terminal)
+    terminal.print(f"It answered {answered} of them; the others count as even guesses. {client.spend}")
+    document = {**vars(scores), "answered": answered, "llm": client.spend}
+    finish(document, as_json, next_steps.after_evaluating_llm(), succeeded=answered > 0)

@@ -34,24 +34,29 @@ def _read_settings(
         typer.Option(metavar="MODEL", help="A language model, as litellm names it. It is sent your code."),
     ] = None,
     llm_base: Annotated[
-        str | None, typer.Option(metavar="URL", help="Its server, if that is your own.")
+        str | None, typer.Option(metavar="URL", help="That model's server, if you host it.")
     ] = None,
     llm_key_env: Annotated[
-        str | None, typer.Option(metavar="VARIABLE", help="The variable that holds the key for that server.")
+        str | None,
+        typer.Option(metavar="VARIABLE", help="The environment variable with the key for that server."),
     ] = None,
     surrogate: Annotated[
-        Surrogate | None, typer.Option(help="Whose forecasts count. With --llm: both.")
+        Surrogate | None, typer.Option(help="Whose predictions guide the work. Default with --llm: both.")
     ] = None,
-    llm_calls: Annotated[int, typer.Option(min=1, help="The most calls to it.")] = LlmSettings.max_calls,
+    llm_calls: Annotated[
+        int, typer.Option(min=1, help="The most calls to the language model.")
+    ] = LlmSettings.max_calls,
     llm_tokens: Annotated[
         int, typer.Option(min=1, help="The most tokens, sent and received.")
     ] = LlmSettings.max_tokens,
     llm_usd: Annotated[
-        float, typer.Option(min=0, help="The most to spend, at litellm's prices.")
+        float, typer.Option(min=0, help="The most dollars to spend, at litellm's prices.")
     ] = LlmSettings.max_usd,
     llm_timeout: Annotated[
         float,
-        typer.Option(min=0.1, max=3600, metavar="SECONDS", help="For each try of a call, per 2,000 tokens."),
+        typer.Option(
+            min=0.1, max=3600, metavar="SECONDS", help="How long to wait for a reply, per 2,000 tokens."
+        ),
     ] = LlmSettings.timeout_s,
 ) -> LlmSettings | None:
     """Check the options and gather them into a record. Return None if no language model is named."""

@@ -7,58 +7,85 @@ imported here, so each imports anything heavy only inside its functions. That ke
 import gc
 import os
 import sys
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from collectors import logs
 from collectors.errors import InputError, RunError
 from hardware_specs import SpecError
-from tuner.cli import check, data, doctor, inference, moe, operators, optimize, predict, run, winners
+from tuner.cli import (
+    check,
+    data,
+    doctor,
+    help_page,
+    inference,
+    moe,
+    operators,
+    optimize,
+    predict,
+    run,
+    winners,
+)
+from tuner.cli.command_line import MODULE_PREFIX, count_tuner_words
+from tuner.cli.output import tell
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 ALLOCATIONS_PER_COLLECTION = 50_000
 """The garbage collector's threshold. At Python's own, a short command keeps sifting all that it imports."""
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    "run": run.run,
-    "optimize": optimize.optimize,
-    "suite": optimize.suite,
-    "mcp": optimize.mcp,
-    "moe": moe.moe,
-    "predict": predict.predict,
-    "rank": predict.rank,
-    "explain": predict.explain,
-    "check": check.check,
-    "gpus": predict.gpus,
-    "ops": operators.ops,
-    "model": inference.model,
-    "compare": inference.compare,
-    "headroom": operators.headroom,
-    "exec": winners.execute,
-    "pick": winners.pick,
-    "show": winners.show,
-    "export": winners.export,
-    "calibrate": data.calibrate,
-    "collect": data.collect,
-    "import": data.import_files,
-    "train": data.train,
-    "evaluate": data.evaluate,
-    "doctor": doctor.doctor,
+COMMANDS_BY_JOB: dict[str, dict[str, Any]] = {
+    "Speed up a program on a GPU, and ship the result": {
+        "run": run.run,
+        "exec": winners.execute,
+        "show": winners.show,
+        "pick": winners.pick,
+        "export": winners.export,
+        "moe": moe.moe,
+    },
+    "Predict and check kernels, with no GPU": {
+        "predict": predict.predict,
+        "explain": predict.explain,
+        "rank": predict.rank,
+        "check": check.check,
+    },
+    "Choose GPUs for a language model, with no GPU": {
+        "model": inference.model,
+        "compare": inference.compare,
+        "ops": operators.ops,
+        "headroom": operators.headroom,
+        "gpus": predict.gpus,
+    },
+    "Work with kernels that a language model writes": {
+        "optimize": optimize.optimize,
+        "suite": optimize.suite,
+        "mcp": optimize.mcp,
+    },
+    "Fit the predictor to your own GPUs and kernels": {
+        "calibrate": data.calibrate,
+        "collect": data.collect,
+        "import": data.import_files,
+        "train": data.train,
+        "evaluate": data.evaluate,
+    },
+    "Find out why something does not work": {"doctor": doctor.doctor},
 }
-"""Every command by its name, in the order of `tuner --help`."""
+"""Every command by its name, under its heading in `tuner --help`."""
 
 app = typer.Typer(
-    help="Tune Triton kernels with few measurements, and predict them on GPUs that you do not have.",
+    cls=help_page.Overview,
+    help="Tune GPU kernels with few measurements, and predict their time on GPUs that you do not have.",
+    epilog="To start, give it a script that launches your kernels:\n  tuner run SCRIPT\n\n"
+    "`tuner COMMAND --help` explains a command and its options.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name, _command in COMMANDS.items():
-    app.command(_name)(_command)
+for _job, _commands in COMMANDS_BY_JOB.items():
+    for _name, _command in _commands.items():
+        app.command(_name, cls=help_page.Command, rich_help_panel=_job)(_command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -97,10 +124,10 @@ def main() -> None:
         _discard_standard_output()
         place = error.filename or "the output, or a temporary file"
         cure = "Check the permissions and the free space there."
-        typer.echo(f"tuner: cannot use {place}: {error.strerror or error}. {cure}", err=True)
+        tell(f"tuner: cannot use {place}: {error.strerror or error}. {cure}")
         sys.exit(EXIT_FAILED)
     except (InputError, SpecError, RunError) as error:
-        typer.echo(f"tuner: {error}", err=True)
+        tell(f"tuner: {error}")
         sys.exit(EXIT_FAILED if isinstance(error, RunError) else EXIT_BAD_INPUT)
 
 
@@ -109,18 +136,13 @@ def _discard_standard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-def _count_tuner_words(words: list[str]) -> int:
-    """Count the words before any `--`. Those after it belong to the user's script."""
-    return words.index("--") if "--" in words else len(words)
-
-
 def _with_module_as_script(words: list[str]) -> list[str]:
     """Turn `-m NAME` into the single argument that names a script, so that every command takes a module.
 
     `run -m pkg --budget 5 -- x` becomes `run --budget 5 -- "-m pkg" x`. After `--`, the parser does not take
     the new word for an option.
     """
-    end = _count_tuner_words(words)
+    end = count_tuner_words(words)
     tuner_words = words[:end]
     script_words = words[end + 1 :]
     if "-m" not in tuner_words[:-1]:
@@ -128,12 +150,12 @@ def _with_module_as_script(words: list[str]) -> list[str]:
     flag_index = tuner_words.index("-m")
     module = tuner_words[flag_index + 1]
     del tuner_words[flag_index : flag_index + 2]
-    return [*tuner_words, "--", f"-m {module}", *script_words]
+    return [*tuner_words, "--", MODULE_PREFIX + module, *script_words]
 
 
 def _with_verbose_first(words: list[str]) -> list[str]:
     """Move `--verbose` ahead of the command's name, where the option is declared."""
-    end = _count_tuner_words(words)
+    end = count_tuner_words(words)
     flags = [word for word in words[:end] if word == "--verbose"]
     other_words = [word for word in words[:end] if word != "--verbose"]
     return [*flags, *other_words, *words[end:]]

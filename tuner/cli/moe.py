@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from collectors.errors import InputError, RunError
+from tuner.cli import next_steps
 from tuner.cli.options import GPU_HELP, Devices, Json, parse_devices, single_threaded_blas
-from tuner.cli.output import finish, open_console, tell
+from tuner.cli.output import finish, open_terminal, tell
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
+    from tuner.cli.terminal import Terminal
     from tuner.moe.records import MoeRequest, MoeResult
 
 MAX_TOKENS = 2**17
@@ -37,32 +37,52 @@ class MoeEngine(StrEnum):
 def moe(
     *,
     config: Annotated[Path, typer.Argument(help="A Hugging Face config.json, or its folder.")],
-    engine: Annotated[MoeEngine, typer.Option(help="It must be installed.")],
+    engine: Annotated[MoeEngine, typer.Option(help="The engine to tune for, which must be installed.")],
     dtype: Annotated[
         str | None,
         typer.Option(help="bf16, fp16, fp8_w8a8, int8_w8a8 or int8_w8a16. Default: the model's."),
     ] = None,
     scales: Annotated[
-        str | None, typer.Option(help="tensor, channel, or a block such as 128,128. Default: the model's.")
+        str | None,
+        typer.Option(
+            help="What one quantisation scale covers: tensor, channel, or a block such "
+            "as 128,128. Default: the model's."
+        ),
     ] = None,
     tp: Annotated[int, typer.Option(min=1, help="The GPUs that share the layer.")] = 1,
-    ep: Annotated[bool, typer.Option("--ep", help="Give each of them whole experts.")] = False,
+    ep: Annotated[
+        bool, typer.Option("--ep", help="Expert parallelism: give each GPU whole experts.")
+    ] = False,
     fuse_shared: Annotated[
-        bool, typer.Option("--fuse-shared", help="The engine runs shared experts in the same kernel.")
+        bool,
+        typer.Option("--fuse-shared", help="Give this if the engine runs shared experts in the same kernel."),
     ] = False,
     tokens: Annotated[
-        str | None, typer.Option(metavar="1,2,4", help="Token counts. Default: 18, from 1 to 4096.")
+        str | None,
+        typer.Option(
+            metavar="1,2,4", help="The numbers of tokens to tune for. Default: 18 sizes up to 4096."
+        ),
     ] = None,
-    budget: Annotated[int, typer.Option(min=0, help="The most configurations to run, for each count.")] = 50,
+    budget: Annotated[
+        int, typer.Option(min=0, help="The most configurations to measure for each of those.")
+    ] = 50,
     time_limit: Annotated[
-        float | None, typer.Option(min=1, metavar="SECONDS", help="For the whole run.")
+        float | None, typer.Option(min=1, metavar="SECONDS", help="Stop the whole run after this long.")
     ] = None,
     gpu: Annotated[str | None, typer.Option(help=GPU_HELP)] = None,
     devices: Devices = None,
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="For the engine's files.")] = DEFAULT_FOLDER,
+    out: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="Where to write the engine's files.")
+    ] = DEFAULT_FOLDER,
     as_json: Json = False,
 ) -> None:
-    """Tune vLLM's or SGLang's fused-MoE kernel for a model, and write the engine's files."""
+    """Tune the fused-MoE kernel of vLLM or SGLang for a model.
+
+    It writes the JSON files from which the engine reads that kernel's configurations.
+
+    For example:
+      tuner moe config.json --engine vllm --tp 8
+    """
     with single_threaded_blas():
         from tuner.inference.hugging_face import read_experts
         from tuner.moe.layer import layer_on_one_gpu
@@ -82,13 +102,15 @@ def moe(
     if engine == MoeEngine.SGLANG and experts.shared and not (fuse_shared or ep):
         fused = experts.routed + experts.shared
         tell(f"SGLang may fuse this model's shared experts. If its log names E={fused}, add --fuse-shared.")
-    console = open_console(as_json)
-    result = _tune_with_progress(request, console)
+    terminal = open_terminal(as_json)
+    result = _tune_with_progress(request, terminal)
 
     from tuner.cli.display_moe import show_moe
 
-    show_moe(result, console)
-    finish(result, as_json, succeeded=all(entry.best for entry in result.entries))
+    show_moe(result, terminal)
+    finish(
+        result, as_json, next_steps.after_moe(result), succeeded=all(entry.best for entry in result.entries)
+    )
 
 
 def _parse_token_counts(text: str) -> tuple[int, ...]:
@@ -105,7 +127,7 @@ def _parse_token_counts(text: str) -> tuple[int, ...]:
     return tuple(sorted(counts))
 
 
-def _tune_with_progress(request: "MoeRequest", console: "Console") -> "MoeResult":
+def _tune_with_progress(request: "MoeRequest", terminal: "Terminal") -> "MoeResult":
     with single_threaded_blas():
         from collectors.process.worker import ForkServer
 
@@ -115,7 +137,7 @@ def _tune_with_progress(request: "MoeRequest", console: "Console") -> "MoeResult
             from tuner.cli.display_moe import LayerProgress
             from tuner.moe.tune import tune_moe
 
-        with closing(LayerProgress(console, keep_decisions=False)) as progress:
+        with closing(LayerProgress(terminal, keep_decisions=False)) as progress:
             try:
                 return tune_moe(request, progress, fork_server)
             except KeyboardInterrupt:

@@ -13,9 +13,10 @@ import typer
 from collectors.errors import InputError
 from collectors.io.atomic_write import check_writable
 from surrogate.llm.settings import LlmSettings
+from tuner.cli import next_steps
 from tuner.cli.llm_options import with_llm_options
 from tuner.cli.options import LOCAL_GPU_HELP, Arguments, Json, KernelName, ModelFile, ScriptPath, local_gpu
-from tuner.cli.output import finish, open_console, tell, write_text
+from tuner.cli.output import finish, open_terminal, tell, write_text
 
 if TYPE_CHECKING:
     from tuner.commands.optimize.results import Optimized
@@ -34,17 +35,26 @@ def optimize(
     arguments: Arguments = None,
     llm: LlmSettings | None = None,
     budget: Annotated[int, typer.Option(min=0, help="The most rewrites to run on the GPU.")] = 8,
-    rewrites: Annotated[int, typer.Option(min=1, max=MAX_REWRITES, help="How many to ask for.")] = 24,
+    rewrites: Annotated[
+        int, typer.Option(min=1, max=MAX_REWRITES, help="How many rewrites to ask for.")
+    ] = 24,
     kernel: KernelName = None,
     gpu: OptionalGpu = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For the patch. Default: KERNEL.patch.")
+        Path | None, typer.Option(metavar="FILE", help="Where to write the patch. Default: KERNEL.patch.")
     ] = None,
     model: ModelFile = None,
     no_sandbox: NoSandbox = False,
     as_json: Json = False,
 ) -> None:
-    """Have a language model rewrite a script's costliest kernel, and write the best rewrite as a patch."""
+    """Have a language model rewrite a script's costliest kernel.
+
+    Rewrites are screened on the CPU, and the most promising are checked and timed on the GPU. The best is
+    written as a patch.
+
+    For example:
+      tuner optimize norm.py --llm MODEL
+    """
     if not llm:
         raise InputError("optimize needs a language model. Name one with --llm.")
     if out and out.suffix == ".py":
@@ -68,8 +78,9 @@ def optimize(
     )
     result = search_rewrites(request, tell)
     patch_files = _write_patches(result, out or Path(f"{result.kernel}.patch"))
-    show_optimized(result, patch_files, open_console(as_json))
-    finish(result, as_json)
+    show_optimized(result, patch_files, open_terminal(as_json))
+    best_patch = patch_files[result.best.number] if result.best else None
+    finish(result, as_json, next_steps.after_optimize(result, best_patch))
 
 
 def _write_patches(result: "Optimized", out: Path) -> dict[int, Path]:
@@ -97,21 +108,34 @@ def suite(
     no_sandbox: NoSandbox = False,
     as_json: Json = False,
 ) -> None:
-    """Score solutions to problems in KernelBench's format."""
+    """Score solutions to problems in KernelBench's format.
+
+    With a GPU they are checked and timed there. Otherwise they are checked on the CPU, and their times are
+    predicted.
+
+    For example:
+      tuner suite problems/ solutions/ --gpu H100
+    """
     from tuner.cli.display_rewrites import show_suite
     from tuner.commands.rank.suite import score_suite
 
     score = score_suite(problems, solutions, gpu=gpu, model=model, sandboxed=not no_sandbox, report=tell)
-    show_suite(score, open_console(as_json))
-    finish(score, as_json)
+    show_suite(score, open_terminal(as_json))
+    finish(score, as_json, next_steps.after_suite(is_measured=score.mode == "measured"))
 
 
 def mcp(
     *,
-    time_limit: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="For each call.")] = 900,
+    time_limit: Annotated[
+        float, typer.Option(min=1, metavar="SECONDS", help="The longest that a call of a tool may take.")
+    ] = 900,
     no_sandbox: NoSandbox = False,
 ) -> None:
-    """Serve explain, predict, check, rank, tune and a verdict on a rewrite to a coding agent."""
+    """Offer these tools to a coding agent, as an MCP server.
+
+    The tools are explain, predict, check, rank, tune, and a verdict on a rewrite. Have the agent start this
+    command: it speaks the Model Context Protocol on standard input and output.
+    """
     if not find_spec("mcp"):
         raise InputError("this needs the MCP SDK. Run: pip install 'tuner[mcp]'")
     from collectors.isolation.policy import keyless_environment

@@ -20,7 +20,7 @@ from hardware_specs.files import spec_text
 from tuner.cli.output import tell
 
 MAX_DEVICE_DIGITS = 3
-GPU_HELP = "A short name, a driver's name or a spec file."
+GPU_HELP = "A name from `tuner gpus`, or a spec file."
 LOCAL_GPU_HELP = f"{GPU_HELP} Default: this machine's."
 
 
@@ -48,10 +48,16 @@ def local_gpu() -> str:
 
 
 ScriptPath = Annotated[
-    Path, typer.Argument(help="A script, which is executed; -m MODULE; or a .cu or .hip file.")
+    Path,
+    typer.Argument(
+        help="A Python script that launches the kernels, which is executed. Or "
+        "-m MODULE, or a .cu or .hip file."
+    ),
 ]
-Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the script.")]
-KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this kernel.")]
+Arguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The script's own arguments.")
+]
+KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Leave out all kernels but this one.")]
 Gpu = Annotated[str, typer.Option(default_factory=local_gpu, show_default=False, help=LOCAL_GPU_HELP)]
 Gpus = Annotated[
     list[str],
@@ -59,19 +65,32 @@ Gpus = Annotated[
         default_factory=lambda: [local_gpu()],
         show_default=False,
         metavar="A,B",
-        help=f"{LOCAL_GPU_HELP} May be several.",
+        help=f"{GPU_HELP} May be several. Default: this machine's.",
     ),
 ]
-Changes = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replace a parameter's value.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Use this value for a parameter. May be repeated."),
+]
 SpaceValues = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=1,2,4", help="A parameter's values, or A..B:STEP.")
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=1,2,4",
+        help="Try these values of a parameter, or the range FIRST..LAST:STEP. May be repeated.",
+    ),
 ]
 Devices = Annotated[str | None, typer.Option(metavar="0,1", help="Measure on these GPUs of this machine.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Measure on a Ray cluster.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print the result as JSON, and all else on standard error.")
+]
 ModelFile = Annotated[
     str | None,
-    typer.Option(metavar="FILE", envvar="TUNER_MODEL", help="From `tuner train`, or `analytical`."),
+    typer.Option(
+        metavar="FILE",
+        envvar="TUNER_MODEL",
+        help="Predict with a file from `tuner train`, or `analytical` for no learning.",
+    ),
 ]
 
 

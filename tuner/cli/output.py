@@ -1,7 +1,7 @@
 """How every command prints, writes files and ends.
 
 Results go to standard output and messages to standard error. With `--json`, standard output is exactly one
-JSON document, so the text for people goes to standard error too.
+JSON document, so the text for people goes to standard error too, and no next step is suggested.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,26 +14,26 @@ from collectors.io.atomic_write import write_atomically
 from collectors.io.json_text import to_json
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
+    from tuner.cli.next_steps import Step
+    from tuner.cli.terminal import Terminal
     from tuner.commands.predict.answers import Answer
 
 
-def open_console(to_stderr: bool) -> "Console":
-    """Return a console that prints text as it is given. Commands pass `to_stderr` their `--json` flag."""
-    from rich.console import Console
+def open_terminal(to_stderr: bool) -> "Terminal":
+    """Return the terminal for a command's results. Commands pass `to_stderr` their `--json` flag."""
+    from tuner.cli.terminal import Terminal
 
-    return Console(stderr=to_stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Terminal(to_stderr)
 
 
 def tell(line: str) -> None:
     """Print a message on standard error."""
-    typer.echo(line, err=True)
+    open_terminal(to_stderr=True).print(line)
 
 
 def tell_of_fake_gpu() -> None:
     """Warn that the user's script ran against a stand-in for the GPU, on which no kernel executes."""
-    tell("The script ran on a fake GPU, which skips kernels: its own checks prove nothing here.")
+    tell("\nNo kernel was run, so the script's own checks prove nothing here.")
 
 
 def tell_warnings(answers: "Iterable[Answer[Any]]") -> None:
@@ -62,9 +62,19 @@ def print_json(document: object) -> None:
     print(to_json(document))
 
 
-def finish(document: object, as_json: bool, succeeded: bool = True) -> None:
-    """End a command: print `document` if JSON was asked for, and exit with status 1 unless `succeeded`."""
+def suggest(steps: "Sequence[Step]", to_stderr: bool = False) -> None:
+    """Print what to do next, as the last lines of a command."""
+    terminal = open_terminal(to_stderr)
+    for index, step in enumerate(steps):
+        terminal.print(f"Or {step.purpose}:" if index else f"\nNext, {step.purpose}:")
+        terminal.code(step.command)
+
+
+def finish(document: object, as_json: bool, steps: "Sequence[Step]", succeeded: bool = True) -> None:
+    """End a command: print `document` as JSON or else the next steps, and exit with 1 unless `succeeded`."""
     if as_json:
         print_json(document)
+    else:
+        suggest(steps)
     if not succeeded:
         raise typer.Exit(1)

@@ -17,6 +17,8 @@ import typer
 from collectors.errors import InputError
 from hardware_specs import list_gpus
 from surrogate.llm.settings import LlmSettings
+from tuner.cli import next_steps
+from tuner.cli.command_line import ScriptCall
 from tuner.cli.llm_options import with_llm_options
 from tuner.cli.options import (
     Arguments,
@@ -30,7 +32,7 @@ from tuner.cli.options import (
     named_gpu,
     split_gpus,
 )
-from tuner.cli.output import document_for_gpus, finish, open_console, print_json, tell, tell_warnings
+from tuner.cli.output import document_for_gpus, finish, open_terminal, tell, tell_warnings
 
 if TYPE_CHECKING:
     from tuner.commands.predict.answers import Answer, ScriptAnswer
@@ -47,20 +49,34 @@ def predict(
     results: Annotated[
         Path | None,
         typer.Option(
-            "--from", metavar="RESULTS", help="Correct the time by a run's: a .tuner folder, or JSON."
+            "--from",
+            metavar="RESULTS",
+            help="Correct the prediction with times from any GPU: a .tuner folder, or a run's JSON.",
         ),
     ] = None,
     step: Annotated[
-        bool, typer.Option("--all", help="One training step: time, peak memory and wasteful sizes.")
+        bool,
+        typer.Option(
+            "--all", help="Predict one whole training step: its time, peak memory and wasteful sizes."
+        ),
     ] = False,
     model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
-    """Predict a script's kernels and operators on one or more GPUs."""
+    """Predict the time of a script's kernels on any GPU.
+
+    The script runs on the CPU, with its kernels skipped. Each kernel is predicted in the script's own
+    configuration. PyTorch's operators are predicted too, except those that only feed a check such as
+    `assert_close`.
+
+    For example:
+      tuner predict matmul.py --gpu H100,MI300X -- 4096 4096 4096
+    """
     from tuner.cli.display_answers import show_predictions
     from tuner.commands.predict import api
 
     changes = _parse_changes(config or ())
+    gpu_names = split_gpus(gpu)
     answers = [
         api.predict(
             script,
@@ -72,13 +88,11 @@ def predict(
             model=model,
             step=step,
         )
-        for gpu_name in split_gpus(gpu)
+        for gpu_name in gpu_names
     ]
-    console = open_console(as_json)
-    show_predictions(answers, console)
-    if not changes and answers[0].kernels:
-        console.print("\nThese are the script's own configurations. `tuner run --gpu GPU` predicts the best.")
-    _finish_answers(answers, as_json, succeeded=any(map(_has_a_time, answers)))
+    show_predictions(answers, open_terminal(as_json))
+    steps = next_steps.after_predict(answers, ScriptCall(script, arguments or ()), gpu_names[0])
+    _finish_answers(answers, as_json, steps, succeeded=any(map(_has_a_time, answers)))
 
 
 def _has_a_time(answer: "ScriptAnswer") -> bool:
@@ -94,19 +108,40 @@ def rank(
     arguments: Arguments = None,
     kernel: KernelName = None,
     candidates: Annotated[
-        Path | None, typer.Option(metavar="CONFIGS.csv", help="Default: the inferred space.")
+        Path | None,
+        typer.Option(
+            metavar="CONFIGS.csv", help="Rank this table's rows. Default: all that `run` would consider."
+        ),
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many to show. JSON has them all.")] = 10,
     compile_s: Annotated[
-        float, typer.Option("--compile-seconds", min=0, help="Of one core, to compile beyond the first few.")
+        float,
+        typer.Option(
+            "--compile-seconds",
+            min=0,
+            help="CPU time for compiling the leaders, which sharpens their predictions.",
+        ),
     ] = 40,
-    budget: Annotated[int, typer.Option(min=0, help="Of several scripts, the most to measure.")] = 0,
-    reference: Annotated[Path | None, typer.Option(metavar="FILE", help="What they must agree with.")] = None,
+    budget: Annotated[
+        int, typer.Option(min=0, help="With several scripts, measure this many on the GPU.")
+    ] = 0,
+    reference: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A trusted script, whose outputs the others must match."),
+    ] = None,
     model: ModelFile = None,
     llm: LlmSettings | None = None,
     as_json: Json = False,
 ) -> None:
-    """Order a script's configurations, or several scripts, by their predicted time."""
+    """Order configurations, or whole scripts, by predicted time.
+
+    Given one script, it ranks each kernel's configurations. Given several scripts that do the same job, it
+    ranks the scripts, and with --reference checks their outputs.
+
+    For example:
+      tuner rank matmul.py --gpu H100
+      tuner rank a.py b.py c.py --reference torch_version.py --gpu H100
+    """
     from tuner.cli.display_answers import show_ranking
     from tuner.commands.predict import api
 
@@ -138,8 +173,9 @@ def rank(
         compile_s=compile_s,
         model=model,
     )
-    show_ranking(answer, open_console(as_json), top)
-    _finish_answers([answer], as_json, succeeded=True)
+    show_ranking(answer, open_terminal(as_json), top)
+    steps = next_steps.after_rank(answer, ScriptCall(script, script_arguments))
+    _finish_answers([answer], as_json, steps, succeeded=True)
 
 
 def _rank_whole_scripts(request: "RankRequest", llm: LlmSettings | None, as_json: bool) -> None:
@@ -152,8 +188,9 @@ def _rank_whole_scripts(request: "RankRequest", llm: LlmSettings | None, as_json
     ranking = rank_implementations(request, Forecaster.of(client))
     if client:
         ranking = replace(ranking, llm=client.spend)
-    show_implementations(ranking, open_console(as_json))
-    finish(ranking, as_json, succeeded=ranking.implementations[0].status == "ok")
+    show_implementations(ranking, open_terminal(as_json))
+    steps = next_steps.after_ranking_scripts(ranking, request.arguments)
+    finish(ranking, as_json, steps, succeeded=ranking.implementations[0].status == "ok")
 
 
 def _split_off_scripts(words: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
@@ -178,12 +215,19 @@ def explain(
     kernel: KernelName = None,
     config: Changes = None,
     profile: Annotated[
-        bool, typer.Option("--profile", help="Also read this machine's counters, with Nsight Compute.")
+        bool, typer.Option("--profile", help="Also measure on this machine's GPU, with Nsight Compute.")
     ] = False,
     model: ModelFile = None,
     as_json: Json = False,
 ) -> None:
-    """Say what limits each kernel, which lines cost most, and what to change."""
+    """Say what limits each kernel, and what to change.
+
+    It shows the busiest parts of the GPU, the costliest lines of the source, and changes with their predicted
+    gains.
+
+    For example:
+      tuner explain norm.py --gpu H100
+    """
     from tuner.cli.display_answers import show_explanation
     from tuner.commands.predict import api
 
@@ -191,18 +235,22 @@ def explain(
     answer = api.explain(
         script, gpu, arguments=arguments or (), kernel=kernel, config=changes, profile=profile, model=model
     )
-    show_explanation(answer, open_console(as_json))
-    _finish_answers([answer], as_json, succeeded=any(explanation.time_us for explanation in answer.kernels))
+    show_explanation(answer, open_terminal(as_json))
+    steps = next_steps.after_explain(answer, ScriptCall(script, arguments or ()))
+    _finish_answers([answer], as_json, steps, succeeded=any(entry.time_us for entry in answer.kernels))
 
 
 def gpus(*, as_json: Json = False) -> None:
-    """List the GPUs that have a spec file."""
+    """List the GPUs that can be predicted.
+
+    Any of these names, the name that a driver reports, or a spec file from `tuner calibrate` can follow
+    --gpu.
+    """
     from tuner.cli.display_answers import show_gpus
 
-    if as_json:
-        print_json({"gpus": list_gpus()})
-    else:
-        show_gpus(list_gpus(), open_console(as_json))
+    if not as_json:
+        show_gpus(list_gpus(), open_terminal(as_json))
+    finish({"gpus": list_gpus()}, as_json, next_steps.after_gpus())
 
 
 def _parse_changes(options: Sequence[str]) -> dict[str, str]:
@@ -216,7 +264,9 @@ def _parse_changes(options: Sequence[str]) -> dict[str, str]:
     return changes
 
 
-def _finish_answers(answers: "Sequence[Answer[Any]]", as_json: bool, succeeded: bool) -> None:
+def _finish_answers(
+    answers: "Sequence[Answer[Any]]", as_json: bool, steps: Sequence[next_steps.Step], succeeded: bool
+) -> None:
     """Print the warnings, and end. The JSON is the first GPU's answer, with all under `gpus` if several."""
     tell_warnings(answers)
-    finish(document_for_gpus(answers), as_json, succeeded)
+    finish(document_for_gpus(answers), as_json, steps, succeeded)

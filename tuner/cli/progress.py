@@ -1,23 +1,26 @@
 """Shows the progress of `tuner run` while it searches.
 
-A trial is one configuration of a kernel that was tried, with its time or its failure. On a terminal there is
-a live bar, and a line for each trial that is the best so far. Anywhere else, every trial gets a line. A
-run of many launches prints only the bar, or a few lines that count the launches.
+A trial is one configuration of a kernel that was tried, with its time or its failure. Each trial that is the
+best so far gets a line, and with `--verbose` so do the others. On a terminal there is a live bar too. A run
+of many launches prints only the bar, or a few lines that count the launches.
 """
 
 import json
 import math
 from collections.abc import Sequence
 
-from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
+from rich.table import Column
 
 from collectors.records.config import ConfigKey, config_key
 from collectors.records.launch import Launch
-from tuner.cli.display import shows_each_launch
-from tuner.cli.output import open_console
-from tuner.formatting import describe_profile, format_config, format_cost
+from collectors.records.transformations import split
+from tuner.cli.display import is_verbose, shows_each_launch
+from tuner.cli.output import open_terminal
+from tuner.cli.terminal import Terminal
+from tuner.cli.wording import status_label
+from tuner.formatting import describe_profile, format_cost, format_variant
 from tuner.results import Decision, Profile, Trial
 from tuner.tuning.context import Observer
 
@@ -29,17 +32,18 @@ COUNTING_LINES = 4
 class Progress(Observer):
     """An observer of a run that writes to standard error. The run calls each hook as things happen."""
 
-    def __init__(self, results: Console, keep_decisions: bool) -> None:
-        """Prepare the bar. Only the run's headline and its profile go to the `results` console."""
+    def __init__(self, results: Terminal, keep_decisions: bool) -> None:
+        """Prepare the bar. Only the run's headline and its profile go to the `results` terminal."""
         self.decisions: list[str] = []
         """With `keep_decisions`, a line of JSON for each decision of the search, for `--decisions`."""
         self._results = results
         self._keep_decisions = keep_decisions
-        self._console = open_console(to_stderr=True)
+        self._terminal = open_terminal(to_stderr=True)
+        self._console = self._terminal.console
         self._bars = Bars(
             BarColumn(BAR_WIDTH),
             TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
+            TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
             console=self._console,
             transient=True,
             disable=not self._console.is_terminal,
@@ -49,6 +53,8 @@ class Progress(Observer):
         self._launch: Launch | None = None
         self._budget = 0
         self._trials: dict[ConfigKey, Trial] = {}
+        self._is_announced = False
+        """Whether a line has named the launch. A search that tries nothing needs none."""
         self._planned = 0
         self._begun: set[str] = set()
         """The call digests of the launches whose turn has come, out of so many planned."""
@@ -64,21 +70,21 @@ class Progress(Observer):
     def sampled(self, kernel: str, chosen: int, shapes: int) -> None:
         """Note that only some of a kernel's many shapes will be tuned."""
         self._sampling_lines.append(
-            f"{kernel}: {chosen} of {shapes} shapes stand for all, within one budget."
+            f"{kernel} has {shapes} shapes. {chosen} of them are tuned, and share one budget."
         )
 
     def planned(self, launches: int) -> None:
         self._planned = launches
         if shows_each_launch(len(self._sampling_lines)):
             for line in self._sampling_lines:
-                self._console.print(line)
+                self._terminal.print(line)
 
     def kernel(self, launch: Launch, budget: int) -> None:
         """Start the bar again, for the search of another launch."""
         self._launch = launch
         self._budget = budget
         self._trials = {}
-        self._detail(f"{launch.kernel}({launch.signature})")
+        self._is_announced = False
         if launch.call_digest not in self._begun:
             self._begun.add(launch.call_digest)
             self._count_launches()
@@ -96,7 +102,7 @@ class Progress(Observer):
         """Count the trials that a previous run of the same command saved."""
         self._set_trials(trials)
         if trials:
-            self._detail(f"  resuming after {len(trials)} saved trials")
+            self._detail(f"resuming after {len(trials)} saved trials")
 
     def revisit(self, launch: Launch, budget: int, trials: Sequence[Trial]) -> None:
         """Go back to a launch whose search was begun, unless it is still the current one."""
@@ -111,9 +117,9 @@ class Progress(Observer):
         best = min(self._trials.values(), key=lambda tried: tried.cost or math.inf)
         self._bars.update(self._bar, completed=spent)
         self.stage(f"{spent} measured, best {format_cost(best)}")
-        if not self._console.is_terminal or trial is best:
-            outcome = format_cost(trial) if trial.time_us else trial.status
-            self._detail(f"  {spent:3}/{self._budget} {outcome:>16}  {format_config(trial.config)}")
+        if (trial is best and trial.time_us) or is_verbose():
+            outcome = format_cost(trial) if trial.time_us else status_label(trial.status)
+            self._detail(f"{spent:2}/{self._budget} {outcome:>10}", format_variant(*split(trial.config)))
 
     def decided(self, launch: Launch, decisions: Sequence[Decision]) -> None:
         """Keep the search's reasons for compiling, measuring or dropping each configuration."""
@@ -128,14 +134,21 @@ class Progress(Observer):
         if self._console.is_terminal:
             self._bars.stop()
 
-    def _detail(self, line: str) -> None:
-        if shows_each_launch(self._planned):
-            self._console.print(line)
+    def _detail(self, *cells: str) -> None:
+        """Print a line on the current search, unless the run has too many launches."""
+        if not (self._launch and shows_each_launch(self._planned)):
+            return
+        if not self._is_announced:
+            shapes = f"({self._launch.signature})" if self._planned > 1 else ""
+            lines = "" if is_verbose() else ", showing each new best"
+            self._terminal.print(f"Tuning {self._launch.kernel}{shapes}{lines}:")
+            self._is_announced = True
+        self._terminal.fields([cells])
 
     def _count_launches(self) -> None:
         is_due = (len(self._begun) - 1) % math.ceil(max(1, self._planned) / COUNTING_LINES) == 0
         if is_due and not (self._console.is_terminal or shows_each_launch(self._planned)):
-            self._console.print(f"Tuning launch {len(self._begun)} of {self._planned}.")
+            self._terminal.print(f"Tuning launch {len(self._begun)} of {self._planned}.")
 
     def _set_trials(self, trials: Sequence[Trial]) -> None:
         self._trials = {config_key(trial.config): trial for trial in trials}

@@ -21,6 +21,8 @@ import typer
 from collectors.errors import InputError, RunError
 from collectors.io.atomic_write import check_writable
 from surrogate.llm.settings import LlmSettings
+from tuner.cli import next_steps
+from tuner.cli.command_line import ScriptCall
 from tuner.cli.llm_options import with_llm_options
 from tuner.cli.options import (
     GPU_HELP,
@@ -36,7 +38,15 @@ from tuner.cli.options import (
     single_threaded_blas,
     split_gpus,
 )
-from tuner.cli.output import document_for_gpus, open_console, print_json, tell_of_fake_gpu, write_text
+from tuner.cli.output import (
+    document_for_gpus,
+    open_terminal,
+    print_json,
+    suggest,
+    tell,
+    tell_of_fake_gpu,
+    write_text,
+)
 from tuner.tuning.ranges import expand_ranges, expand_tables
 from tuner.tuning.request import RunRequest
 
@@ -95,6 +105,8 @@ class _RunOutputs:
             from tuner.report.page import render
 
             write_text(self.report, render(result, _describe_run(result)))
+        for path in filter(None, (self.decisions, self.t4, self.report)):
+            tell(f"Wrote {path}.")
 
 
 @with_llm_options()
@@ -105,20 +117,32 @@ def run(
     budget: Annotated[
         int,
         typer.Option(
-            min=0, help="The most configurations to run for each launch, or with --range, each kernel."
+            min=0,
+            help="The most configurations to measure for each kernel and shape. "
+            "With --range, it is for all shapes.",
         ),
     ] = 50,
-    total_budget: Annotated[int | None, typer.Option(min=1, help="The most over all launches.")] = None,
+    total_budget: Annotated[
+        int | None, typer.Option(min=1, help="The most configurations to measure in the whole run.")
+    ] = None,
     time_limit: Annotated[
-        float | None, typer.Option(min=1, metavar="SECONDS", help="For the whole run.")
+        float | None, typer.Option(min=1, metavar="SECONDS", help="Stop the whole run after this long.")
     ] = None,
     shapes: Annotated[
         list[str] | None,
-        typer.Option("--args", metavar="'A B'", help="A list of arguments; may be repeated."),
+        typer.Option(
+            "--args",
+            metavar="'A B'",
+            help="Run the script with these arguments. Repeat it to tune several shapes.",
+        ),
     ] = None,
     ranges: Annotated[
         list[str] | None,
-        typer.Option("--range", metavar="NAME=1..8192", help="Tune for any {NAME} in the arguments."),
+        typer.Option(
+            "--range",
+            metavar="NAME=1..8192",
+            help="Tune for all these sizes. Write {NAME} where the size goes in the script's arguments.",
+        ),
     ] = None,
     misses: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Tune the calls that `exec --save-misses` saved.")
@@ -126,49 +150,79 @@ def run(
     kernel: KernelName = None,
     space: SpaceValues = None,
     constraint: Annotated[
-        list[str] | None, typer.Option(metavar="'A*B<=4096'", help="On the parameters.")
+        list[str] | None,
+        typer.Option(metavar="'A*B<=4096'", help="Try only configurations that meet this condition."),
     ] = None,
     bitwise: Annotated[
-        bool, typer.Option("--bitwise", help="Accept only configurations that give the script's own bits.")
+        bool, typer.Option("--bitwise", help="Accept only results that equal the script's own, bit for bit.")
     ] = False,
     constants_only: Annotated[
         bool,
         typer.Option(
-            "--constants-only", envvar="TUNER_CONSTANTS_ONLY", help="Do not transform the kernels' code."
+            "--constants-only",
+            envvar="TUNER_CONSTANTS_ONLY",
+            help="Tune only constants, and never transform the kernels' code.",
         ),
     ] = False,
     kernels_only: Annotated[
         bool, typer.Option("--kernels-only", help="Do not profile the whole program, or time it afterwards.")
     ] = False,
     objective: Annotated[Objective, typer.Option(help="What to minimise.")] = Objective.TIME,
-    timing: Annotated[TimingMethod | None, typer.Option(help="Default: cold, with L2 flushed.")] = None,
+    timing: Annotated[
+        TimingMethod | None,
+        typer.Option(help="Time with the L2 cache flushed (the default), left warm, or in a CUDA graph."),
+    ] = None,
     cover: Annotated[
         float | None,
-        typer.Option(min=0, metavar="PERCENT", help="Find the fewest that lose at most this on all shapes."),
+        typer.Option(
+            min=0,
+            metavar="PERCENT",
+            help="Find the fewest configurations that keep every shape this close to its best.",
+        ),
     ] = None,
-    gpu: Annotated[list[str] | None, typer.Option(metavar="A,B", help=f"{GPU_HELP} May be several.")] = None,
+    gpu: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help=f"{GPU_HELP} Any but this machine's is only predicted."),
+    ] = None,
     devices: Devices = None,
     ray: Ray = None,
     replay: Annotated[
-        list[Path] | None, typer.Option(metavar="TABLE.csv", help="Recorded times, in place of a GPU.")
+        list[Path] | None,
+        typer.Option(metavar="TABLE.csv", help="Look up times in this table, in place of a GPU."),
     ] = None,
     past_results: Annotated[
         list[Path] | None,
-        typer.Option("--from", metavar="RESULTS", help="Seed with a .tuner folder, or a run's JSON."),
+        typer.Option(
+            "--from", metavar="RESULTS", help="Start from earlier results: a .tuner folder, or a run's JSON."
+        ),
     ] = None,
     decisions: Annotated[
-        Path | None, typer.Option(metavar="FILE.jsonl", help="Log each decision and why.")
+        Path | None,
+        typer.Option(metavar="FILE.jsonl", help="Write why each candidate was measured or dropped."),
     ] = None,
-    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a page with charts.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a web page with charts.")
+    ] = None,
     t4: Annotated[
-        Path | None, typer.Option(metavar="OUT.json", help="Write the trials in the T4 format.")
+        Path | None,
+        typer.Option(
+            metavar="OUT.json", help="Write the measurements in T4, the format that autotuners share."
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(help="For the search and the script's random data.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed of the search, and of the script's random data.")] = 0,
     model: ModelFile = None,
     llm: LlmSettings | None = None,
     as_json: Json = False,
 ) -> None:
-    """Find the fastest configuration of each kernel that a script launches."""
+    """Find the fastest configuration of each kernel in a script.
+
+    It measures the candidates that are predicted to be fastest, checks their results, and stores the winners
+    in ./.tuner. With no GPU, it only predicts.
+
+    For example:
+      tuner run train.py -- --batch 32
+      tuner run norm.py --range ROWS=1..8192 -- {ROWS} 4096
+    """
     with single_threaded_blas():
         from tuner.space.overrides import parse_overrides
         from tuner.store.misses import read_misses
@@ -220,6 +274,9 @@ def _tune_and_report(request: RunRequest, gpus: Sequence[str | None], outputs: _
     if any(result.mode == "predicted" for result in results):
         tell_of_fake_gpu()
     outputs.write(results, decision_lines)
+    if not outputs.as_json:
+        call = ScriptCall(Path(str(request.script)), request.argument_lists[0])
+        suggest(next_steps.after_run(results, call, gpus[0]))
     for result in results:
         has_a_best = any(kernel.best for kernel in result.kernels)
         script_is_broken = any(kernel.baseline_failed for kernel in result.kernels)
@@ -239,24 +296,14 @@ def _tune_and_show(request: RunRequest, outputs: _RunOutputs) -> "tuple[RunResul
             from tuner.cli.progress import Progress
             from tuner.tuning.run import run as tune_script
 
-        console = open_console(outputs.as_json)
-        with closing(Progress(console, keep_decisions=bool(outputs.decisions))) as progress:
+        terminal = open_terminal(outputs.as_json)
+        with closing(Progress(terminal, keep_decisions=bool(outputs.decisions))) as progress:
             try:
                 result = tune_script(request, progress, fork_server)
             except KeyboardInterrupt:
                 raise RunError("interrupted. Every measurement is saved; the same command resumes.") from None
-    show_run(result, console, _exec_command(request))
+    show_run(result, terminal)
     return result, progress.decisions
-
-
-def _exec_command(request: RunRequest) -> str:
-    """Return the command that runs the script with its winners, with the first of its lists of arguments."""
-    script = request.scripts()[0]
-    if script.problem:
-        return "tuner export"
-    program = ["-m", script.path] if script.module else [str(request.script)]
-    arguments = ["--", *script.arguments] if script.arguments else []
-    return shlex.join(["tuner", "exec", *program, *arguments])
 
 
 def _argument_lists(

@@ -15,16 +15,20 @@ import typer
 
 from collectors.errors import InputError
 from collectors.io.atomic_write import check_writable
+from tuner.cli import next_steps
+from tuner.cli.command_line import ScriptCall
 from tuner.cli.options import Arguments, Gpu, Json, KernelName, ScriptPath, named_gpu
-from tuner.cli.output import finish, open_console, tell, tell_of_fake_gpu, write_text
+from tuner.cli.output import finish, open_terminal, suggest, tell, tell_warnings, write_text
 
 if TYPE_CHECKING:
     from tuner.winners.tuned import Tuned
 
-RESULTS_HELP = "A .tuner folder (by default ./.tuner), exported JSON or a run's."
+RESULTS_HELP = "Read a .tuner folder, or JSON from `export` or `run`. Default: ./.tuner."
 Results = Annotated[Path | None, typer.Option("--from", metavar="RESULTS", help=RESULTS_HELP)]
 GpuFilter = Annotated[str | None, typer.Option(help="Keep only this GPU's winners.")]
-Exact = Annotated[bool, typer.Option("--exact", help="Use no rule: only calls that were tuned are served.")]
+Exact = Annotated[
+    bool, typer.Option("--exact", help="Use no rule, so that calls at other sizes run untuned.")
+]
 
 
 class Fallback(StrEnum):
@@ -39,16 +43,36 @@ def execute(
     script: ScriptPath,
     arguments: Arguments = None,
     results: Results = None,
-    fallback: Annotated[Fallback, typer.Option(help="For an autotuner with no winner.")] = Fallback.SCRIPT,
+    fallback: Annotated[
+        Fallback,
+        typer.Option(
+            help="An autotuner with no winner times its list (script), or takes the predicted best."
+        ),
+    ] = Fallback.SCRIPT,
     exact: Exact = False,
-    stats: Annotated[bool, typer.Option("--stats", help="Report each kernel's hits and misses.")] = False,
+    stats: Annotated[
+        bool,
+        typer.Option("--stats", help="At the end, say how many calls ran tuned, and why others did not."),
+    ] = False,
     misses: Annotated[
         Path | None,
-        typer.Option("--save-misses", metavar="FILE", help="Add them to a file for `run --misses`."),
+        typer.Option(
+            "--save-misses",
+            metavar="FILE",
+            help="Add the calls that ran untuned to a file, for `run --misses`.",
+        ),
     ] = None,
 ) -> None:
-    """Run a script with the stored winners and rules."""
+    """Run a script with its tuned kernels.
+
+    The script runs as under Python, and needs no edit. A call of a kernel gets the winner that `tuner run`
+    stored for it. At other sizes it gets the choice of a rule, if there is one, and otherwise runs untuned.
+
+    For example:
+      tuner exec train.py --stats -- --batch 32
+    """
     from collectors.capture.find_script import find_script
+    from tuner.serving.execute import NoGpu
     from tuner.serving.execute import execute as execute_served
     from tuner.store.misses import merge_stats, read_misses, save_misses
 
@@ -57,13 +81,22 @@ def execute(
         check_writable(misses, "--save-misses")
         read_misses(misses, optional=True)
     counts_calls = stats or bool(misses)
-    exit_status, call_stats = execute_served(program, results, fallback.value, exact, counts_calls)
+    call = ScriptCall(script, arguments or ())
+    try:
+        exit_status, call_stats = execute_served(program, results, fallback.value, exact, counts_calls)
+    except NoGpu as error:
+        from tuner.target import DEFAULT_GPU
+
+        tell(f"tuner: {error}")
+        suggest(next_steps.instead_of_exec(call, DEFAULT_GPU), to_stderr=True)
+        raise typer.Exit(1) from None
     if misses:
         save_misses(misses, call_stats)
     if stats:
         from tuner.cli.display_serving import show_call_stats
 
-        show_call_stats(merge_stats(call_stats), open_console(to_stderr=True))
+        show_call_stats(merge_stats(call_stats), open_terminal(to_stderr=True))
+        suggest(next_steps.after_exec(call_stats, call, misses), to_stderr=True)
     raise typer.Exit(exit_status)
 
 
@@ -77,22 +110,30 @@ def pick(
     exact: Exact = False,
     as_json: Json = False,
 ) -> None:
-    """Show what serving would launch for each of a script's calls, and why."""
+    """Show which configuration each call would get, and why.
+
+    This is a dry run of `tuner exec`. It needs no GPU, and measures nothing.
+
+    For example:
+      tuner pick train.py --gpu H100 -- --batch 48
+    """
     from tuner.cli.display_serving import show_picks
     from tuner.commands.pick import pick as pick_configs
 
     answer = pick_configs(script, gpu, arguments or (), kernel, results, exact)
-    for warning in answer.warnings:
-        tell(warning)
-    tell_of_fake_gpu()
-    show_picks(answer, open_console(as_json))
-    finish(answer, as_json)
+    show_picks(answer, open_terminal(as_json))
+    tell_warnings([answer])
+    finish(answer, as_json, next_steps.after_pick(answer, ScriptCall(script, arguments or ())))
 
 
 def show(
     *, results: Results = None, kernel: KernelName = None, gpu: GpuFilter = None, as_json: Json = False
 ) -> None:
-    """List the stored winners and rules."""
+    """List the stored results of tuning.
+
+    A winner is the best configuration for one call of a kernel. A rule chooses a configuration for sizes that
+    were not measured.
+    """
     from tuner.cli.display_serving import show_rules, show_winners
     from tuner.store.winners import as_json as json_text
 
@@ -100,25 +141,42 @@ def show(
     if as_json:
         print(json_text(tuned.winners, tuned.rules), end="")
     else:
-        console = open_console(as_json)
-        show_winners(tuned.winners, console)
-        show_rules(tuned.rules, console)
+        terminal = open_terminal(as_json)
+        show_winners(tuned.winners, terminal)
+        show_rules(tuned.rules, terminal)
+        suggest(next_steps.after_show(tuned))
 
 
 def export(
     *,
     format_name: Annotated[
         str,
-        typer.Option("--format", help="configs, python, module, patch, inductor, json, csv, vllm or sglang."),
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help="configs, python, module, patch, inductor, json, csv, vllm or sglang.",
+        ),
     ] = "configs",
-    out: Annotated[Path | None, typer.Option(help="A file, or for vllm and sglang a folder.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="For vllm and sglang, a folder. Default: standard output."),
+    ] = None,
     results: Annotated[
         list[Path] | None, typer.Option("--from", metavar="RESULTS", help=f"{RESULTS_HELP} May be repeated.")
     ] = None,
     kernel: KernelName = None,
     gpu: GpuFilter = None,
 ) -> None:
-    """Write the stored winners for use elsewhere."""
+    """Write the results as a patch, as Python, or as data.
+
+    The formats patch, configs, python, module and inductor give code that runs without tuner: a diff of your
+    source, lists for `triton.autotune`, functions that choose by size, a decorator that chooses by GPU and
+    size, and a table for `torch.compile`. json is for --from, csv is for a spreadsheet, and vllm and sglang
+    are those engines' MoE files.
+
+    For example:
+      tuner export --format patch --out tuned.patch
+    """
     from tuner.export.formats import FORMATS, RECORDS, WITH_PREDICTIONS
     from tuner.export.moe_engines import find_engine
     from tuner.export.moe_folder import MoeFolder
@@ -142,8 +200,11 @@ def export(
         print(*paths, sep="\n")
     elif out:
         write_text(out, exported)
+        tell(f"Wrote {out}.")
     else:
         sys.stdout.buffer.write(exported.encode())
+    sys.stdout.flush()
+    suggest(next_steps.after_export(format_name, out), to_stderr=True)
 
 
 def _read_filtered(results: Sequence[Path | None], kernel: str | None, gpu: str | None) -> "Tuned":

@@ -16,7 +16,7 @@ from types import CodeType
 
 from collectors.backends.host.marking import mark_functions, marked_code
 from collectors.backends.serving import KERNEL_LIBRARIES
-from collectors.errors import InputError
+from collectors.errors import InputError, RunError
 from collectors.imports import ROOT
 from collectors.records.script import Script
 from tuner.serving.apply import Importer, servable_results, serve
@@ -28,23 +28,37 @@ from tuner.winners.tuned import Tuned
 STARTUP_FOLDER = Path(__file__).with_name("startup")
 SIGNALLED_STATUS = 128
 """A shell adds the number of the signal that ended a program to this."""
+NO_GPU_FILE = "no-gpu.txt"
+"""In this file, `sitecustomize` leaves the error of a program that ended for want of a GPU."""
+
+
+class NoGpu(RunError):
+    """A program that needs a GPU, on a machine where it finds none."""
 
 
 def execute(
     script: Script, results: Path | None, fallback: str, exact: bool, counting: bool
 ) -> tuple[int, list[CallStats]]:
-    """Run a script. Return its exit status, and with `counting`, how each process's calls were served."""
+    """Run a script. Return its exit status, and with `counting`, how each process's calls were served.
+
+    Raises NoGpu if the script ends because it finds no GPU.
+    """
     if script.problem:
         raise InputError(f"{script.path} is no script, so there is nothing to serve. Use `tuner export`.")
     tuned = servable_results(results, exact, optional=counting or fallback == "predicted")
     if notice := outdated_notice(tuned):
         print(notice, file=sys.stderr)
-    if not (tuned.worth_serving.results or counting or fallback == "predicted"):
-        return _run(_command(script, tuned), dict(os.environ)), []
+    is_serving = bool(tuned.worth_serving.results or counting or fallback == "predicted")
     with tempfile.TemporaryDirectory() as folder:
         snapshot = Path(folder, "winners.json")
         snapshot.write_text(as_json(tuned.winners, tuned.rules))
-        status = _run(_command(script, tuned), _environment(snapshot, fallback, counting))
+        status = _run(_command(script, tuned), _environment(snapshot, fallback, counting, is_serving))
+        if status and Path(folder, NO_GPU_FILE).exists():
+            raise NoGpu(
+                f"{os.path.basename(script.path)} needs a GPU, and finds none: {Path(folder, NO_GPU_FILE).read_text()}. "
+                "`tuner exec` really runs the script, so use it on a machine with a GPU. "
+                "If this is one, `tuner doctor` says what is missing."
+            )
         stats = [replace(call, arguments=script.arguments) for call in read_stats(Path(folder))]
     return status, stats
 
@@ -59,10 +73,12 @@ def _command(script: Script, tuned: Tuned) -> list[str]:
     return [sys.executable, script.path, *script.arguments]
 
 
-def _environment(snapshot: Path, fallback: str, counting: bool) -> dict[str, str]:
+def _environment(snapshot: Path, fallback: str, counting: bool, is_serving: bool) -> dict[str, str]:
     settings = {
         "root": ROOT,
-        "libraries": KERNEL_LIBRARIES,
+        "libraries": KERNEL_LIBRARIES if is_serving else [],
+        "command_pid": os.getpid(),
+        "no_gpu_file": str(snapshot.with_name(NO_GPU_FILE)),
         "snapshot": str(snapshot),
         "fallback": fallback,
         "counting": counting,

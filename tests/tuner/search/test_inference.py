@@ -31,7 +31,7 @@ def pool(capture):
         ("constants", "partial_sums", "A", "sizes a buffer"),
         ("constants", "dequantise", "BLOCK", "reads outside `scales`"),
         ("constants", "dequantise", "C", "may change the answer"),
-        ("constants", "dequantise", "D", "not a positive integer"),
+        ("constants", "dequantise", "D", "is no block size"),
         ("constants", "whole_row", "A", "must cover"),
         ("matmul", None, "EVEN_K", "heuristics"),
         ("opaque", "interleaves", "A", "changes the values in `y`"),

@@ -23,6 +23,7 @@ from perfmodel.workload import Workload
 from tuner.space.space import Direction, Side
 
 DERIVED = "`triton.heuristics` computes it"
+_NO_BLOCK_SIZES = {bool: "a boolean", str: "a string", float: "a float", int: "an integer below 1"}
 """The reason for freezing a value that is not the script's to pass."""
 VOUCH = "If your data rule that out, vouch for other values with --space"
 DIRECTIONS: tuple[Direction, ...] = ("below", "above")
@@ -95,7 +96,7 @@ def _new_probe(name: str, launch: Launch, base: Workload | None) -> Probe:
         return Probe(frozen="the kernel's IR could not be analysed")
     value = launch.constants[name]
     if type(value) is not int or value < 1:
-        return Probe(frozen="it is not a positive integer, so it is no block size and may change the answer")
+        return Probe(frozen=f"{_NO_BLOCK_SIZES[type(value)]} is no block size, and may change the answer")
     return Probe(value=value)
 
 

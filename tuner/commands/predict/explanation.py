@@ -22,7 +22,7 @@ from perfmodel.lowering.plan import Plan
 from surrogate.model.forecast import Forecast
 from tuner.commands.predict.answers import Explanation, KernelPrediction
 from tuner.commands.predict.captured_script import CapturedScript
-from tuner.formatting import format_config
+from tuner.formatting import describe_transformations, format_config
 from tuner.search.prediction import predict_best
 from tuner.search.predictor import PooledCandidate
 from tuner.search.proposers import default_proposers
@@ -86,8 +86,8 @@ def _better_code(pick: PooledCandidate, forecast: Forecast) -> Finding | None:
     transformed = predict_transformed(pick.pool, pick.candidate.config, TransformPlan(varying=frozenset()))
     if not transformed:
         return None
-    problem = "its code fixes choices that matter here"
-    change = f"`tuner run` would transform it, with {format_config(transformed.transformations)}"
+    problem = "the kernel's code can be made faster for this call"
+    change = f"`tuner run` would transform it, with {describe_transformations(transformed.transformations)}"
     speedup = forecast.time_us / transformed.time_us
     return Finding("transformation", pick.pool.launch.source, problem, change, speedup)
 

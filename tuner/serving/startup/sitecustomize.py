@@ -2,6 +2,7 @@
 
 It does nothing more until the process imports a library of kernels, and then has the results served. The
 program may have modules named like ours, so ours are imported through `collectors/imports.py`, by its path.
+If the program ends for want of a GPU, `tuner exec` gets the error to explain, in place of a traceback.
 """
 
 import importlib.machinery
@@ -10,7 +11,17 @@ import json
 import os
 import sys
 from functools import cache
-from types import ModuleType
+from types import ModuleType, TracebackType
+
+NO_GPU_MESSAGES = (
+    "Torch not compiled with CUDA enabled",
+    "No CUDA GPUs are available",
+    "No HIP GPUs are available",
+    "Found no NVIDIA driver",
+    "0 active drivers",
+    "cudaErrorNoDevice",
+)
+"""How torch, Triton and CuPy say that there is no GPU."""
 
 
 def _load(spec: importlib.machinery.ModuleSpec | None) -> ModuleType:
@@ -32,6 +43,22 @@ def _serve_once() -> None:
     execute_module().serve_snapshot(**arguments, importer=_imports.import_unseen)
 
 
+def _hand_over_lack_of_gpu() -> None:
+    """Have an uncaught error that means "no GPU" written to a file, and any other shown as usual."""
+    usual_hook = sys.excepthook
+    main_pid = os.getpid()
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        cause = next((message for message in NO_GPU_MESSAGES if message in str(error)), None)
+        if cause and os.getpid() == main_pid:
+            with open(SETTINGS["no_gpu_file"], "w") as file:
+                file.write(f'"{cause}"')
+        else:
+            usual_hook(kind, error, traceback)
+
+    sys.excepthook = hook
+
+
 def _run_hidden_sitecustomize() -> None:
     """Run the module of this name that Python would have run without us, if there is one."""
     other_folders = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
@@ -44,5 +71,7 @@ if __name__ == "sitecustomize" and "TUNER_EXEC" in os.environ:
     _path = os.path.join(SETTINGS["root"], "collectors", "imports.py")
     _imports = _load(importlib.util.spec_from_file_location("tuner_imports", _path))
     _run_hidden_sitecustomize()
+    if os.getppid() == SETTINGS["command_pid"]:
+        _hand_over_lack_of_gpu()
     for _library in SETTINGS["libraries"]:
         _imports.when_imported(_library, lambda _: _serve_once())
