@@ -144,7 +144,7 @@ def test_the_plugin_runs_the_gate_and_another_triton_is_noted(library):
     options = ("--tuner-gpu=H100", "--tuner-baseline=base.json", "--tuner-markdown=pr.md")
     done = library.python("-m", "pytest", "-p", "pytest_tuner", *options, "-k", "scale")
     assert done.returncode == 1, done.stderr
-    assert "no longer happens on the H100: softmax_kernel" in done.stdout
+    assert "no longer happens on the H100: launch softmax_kernel" in " ".join(done.stdout.split())
     assert "saved with Triton 3.0.0" in (library.folder / "pr.md").read_text()
     assert pytest_tuner._CAPTURING == CAPTURING
 

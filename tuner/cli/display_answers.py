@@ -131,22 +131,21 @@ def _show_totals(answers: Sequence[ScriptAnswer], terminal: Terminal) -> None:
 def show_ranking(answer: Answer[Ranking], terminal: Terminal, top: int) -> None:
     """Print the `top` configurations of each launch, the fastest first."""
     for kernel in answer.kernels:
-        table = Table("place", "predicted", INTERVAL, LIMITED_BY, "compiled", text=CONFIGURATION)
+        table = Table(CONFIGURATION, "predicted", INTERVAL, LIMITED_BY, text="")
         shown = kernel.candidates[:top]
         for place, prediction in enumerate(shown, start=1):
-            config = format_config(prediction.config)
+            remark = "" if prediction.compiled else "not compiled"
             table.add_row(
-                str(place),
+                f"{place}. {format_config(prediction.config)}",
                 *_time_cells(prediction),
                 limit_label(prediction.bound),
-                "yes" if prediction.compiled else "no",
-                config if _has_time(prediction) else f"{config} ({_describe_failure(prediction)})",
+                remark if _has_time(prediction) else _describe_failure(prediction),
             )
         failing = sum(prediction.status != Status.OK for prediction in kernel.candidates)
         candidates = counted(len(kernel.candidates), "candidate")
         notes = [f"The best {len(shown)} of {candidates} for the {answer.gpu}."]
         if failing:
-            notes[0] += f" {failing:,} of all are not expected to work."
+            notes[0] += f" {failing:,} would not work."
         if basis := basis_label(kernel.candidates[0].basis):
             notes.append(f"The model was trained on {basis}.")
         terminal.table(f"{kernel.name}({kernel.signature})", table, [*notes, *kernel.notes])

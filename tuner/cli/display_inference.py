@@ -44,9 +44,9 @@ def show_operators(
         )
     bases = Counter(basis_label(prediction.basis) for prediction in shown)
     counts = (
-        [f"{basis} for {count} of these" for basis, count in bases.items()] if len(bases) > 1 else list(bases)
+        [f"{basis} ({count} of these)" for basis, count in bases.items()] if len(bases) > 1 else list(bases)
     )
-    notes = [f"The model was trained on {', and on '.join(counts)}."]
+    notes = [f"The model was trained on {' or '.join(counts)}."]
     if hidden := predictions[most_shown:]:
         hidden_us = sum(prediction.calls * prediction.time_us for prediction in hidden)
         notes.append(f"{len(hidden)} more operators take {format_time(hidden_us)} in all. --json lists them.")

@@ -1,6 +1,6 @@
 """Lays out `--help`: the commands in groups by job, and each command's options in plain words.
 
-The parser's own pages cut summaries short, break flags at their hyphens, and show types such as `<int range>`.
+The parser's own pages cut summaries short, break flags at hyphens, and show types such as `<int range>`.
 Its classes differ between versions of Typer, so they are typed as `Any` here.
 """
 
@@ -27,7 +27,7 @@ class Command(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         self.format_usage(ctx, formatter)
         lines = _docstring_lines(self.help or "", formatter.width)
-        _write(formatter, [*lines, *_parameter_lines(self.get_params(ctx), formatter.width)])
+        _write(formatter, [*lines, *_parameter_lines(ctx, formatter.width)])
 
 
 class Overview(TyperGroup):
@@ -43,7 +43,7 @@ class Overview(TyperGroup):
         name_width = max(map(len, self.commands))
         for job, summaries in summaries_by_job.items():
             lines += _definition_lines(job, summaries, name_width, formatter.width)
-        lines += _parameter_lines(self.get_params(ctx), formatter.width)
+        lines += _parameter_lines(ctx, formatter.width)
         _write(formatter, [*lines, *_docstring_lines(self.epilog or "", formatter.width)])
 
 
@@ -72,14 +72,14 @@ def _definition_lines(title: str, rows: Sequence[tuple[str, str]], term_width: i
     return lines
 
 
-def _parameter_lines(parameters: Sequence[Any], width: int) -> list[str]:
+def _parameter_lines(context: Any, width: int) -> list[str]:
     arguments = []
     options = []
-    for parameter in parameters:
+    for parameter in context.command.get_params(context):
         if parameter.param_type_name == "argument":
             arguments.append((_argument_term(parameter), parameter.help))
         else:
-            options.append((_option_term(parameter), _option_meaning(parameter)))
+            options.append((_option_term(parameter, context), _option_meaning(parameter)))
     term_width = max(len(term) for term, _ in [*arguments, *options] if len(term) <= TERM_WIDTH)
     return [
         *_definition_lines("Arguments", arguments, term_width, width),
@@ -92,13 +92,17 @@ def _argument_term(argument: Any) -> str:
     return term
 
 
-def _option_term(option: Any) -> str:
+def _option_term(option: Any, context: Any) -> str:
+    """Return an option's flags with a word for its value: its own, its choices, `N`, or else its name."""
     flags = ", ".join([*option.opts, *option.secondary_opts])
     if option.is_flag:
         return flags
-    choices = "|".join(map(str, getattr(option.type, "choices", ())))
-    is_number = option.type.name.startswith(("int", "float"))
-    return f"{flags} {option.metavar or choices or ('N' if is_number else option.name.upper())}"
+    parsers_term, _ = option.get_help_record(context)
+    value_type = parsers_term.partition(" ")[2].strip("<>[]")
+    if option.metavar or "|" in value_type:
+        return f"{flags} {option.metavar or value_type}"
+    is_number = value_type.lower().startswith(("int", "float"))
+    return f"{flags} {'N' if is_number else option.name.upper()}"
 
 
 def _option_meaning(option: Any) -> str:

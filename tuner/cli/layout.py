@@ -23,6 +23,7 @@ _KEPT_WHOLE = (
     rf"{_NUMBER} <= \S+ <= {_NUMBER}",
     rf"\S+ % {_NUMBER} [=!]= 0",
     rf"{_NUMBER}(?: (?:{_UNITS})\b)?(?: (?:to|->) {_NUMBER}(?: (?:{_UNITS})\b)?)?",
+    rf"\w+ {_NUMBER} -> {_NUMBER}",
     r" -> ",
 )
 """Patterns whose spaces are no place for a break."""

@@ -54,8 +54,9 @@ def execute(
         snapshot.write_text(as_json(tuned.winners, tuned.rules))
         status = _run(_command(script, tuned), _environment(snapshot, fallback, counting, is_serving))
         if status and Path(folder, NO_GPU_FILE).exists():
+            cause = Path(folder, NO_GPU_FILE).read_text()
             raise NoGpu(
-                f"{os.path.basename(script.path)} needs a GPU, and finds none: {Path(folder, NO_GPU_FILE).read_text()}. "
+                f"{os.path.basename(script.path)} needs a GPU, and finds none: {cause}. "
                 "`tuner exec` really runs the script, so use it on a machine with a GPU. "
                 "If this is one, `tuner doctor` says what is missing."
             )
