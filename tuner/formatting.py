@@ -27,6 +27,24 @@ _SHARE_LABELS = {
     "copies": "in copies",
     "host": "waiting for the host",
 }
+_LIMIT_LABELS = {
+    "tensor": "tensor cores",
+    "fma": "float math",
+    "integer": "integer math",
+    "special": "exp, log, div",
+    "issue": "instructions",
+    "lanes": "instructions",
+    "shared": "shared memory",
+    "l1": "L1 cache",
+    "l2": "L2 cache",
+    "dram": "DRAM",
+    "waiting": "latency",
+    "dispatch": "program starts",
+    "starting": "program starts",
+    "launch": "launch cost",
+    "link": "interconnect",
+}
+TIMING_LABELS = {"cold": "L2 flushed", "warm": "L2 warm", "graph": "in a CUDA graph"}
 _TRANSFORMATION_PHRASES = {
     "integers.fixed": "integer arguments made constants",
     "loop.num_stages": "loop {number} pipelined in {value} stages",
@@ -53,6 +71,15 @@ def format_time(time_us: float | None) -> str:
     if time_us is None:
         return "unknown"
     return f"{time_us:.1f} us" if time_us >= 100 else f"{time_us:.2f} us"
+
+
+def limit_label(limit: str | None) -> str:
+    """Name the part of the GPU that limits a time, which JSON calls its `bound`."""
+    return _LIMIT_LABELS.get(limit, limit) if limit else ""
+
+
+def status_label(status: str) -> str:
+    return status.replace("_", " ")
 
 
 def format_ratio(ratio: "TimeRatio") -> str:

@@ -36,7 +36,13 @@ def test_the_page_stands_alone_fits_a_phone_and_keeps_names_as_text(tuner, page)
     page.goto(url := (tuner.folder / "out.html").as_uri())
 
     assert "3.00x" in page.inner_text("#summary")
-    assert MARKUP in page.inner_text("pre")
+    assert MARKUP in page.inner_text("pre.config")
+    assert "BLOCK=32" in page.inner_text(".choices")
+    assert "tuner show" in page.inner_text("#next")
+    line_counts = page.eval_on_selector_all(
+        "#summary a, .whole", "all => all.map(e => e.getClientRects().length)"
+    )
+    assert set(line_counts) == {1}
     assert "crash" in page.inner_text(".failures")
     assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 4
     assert [url for url in fetched if not url.startswith("data:")] == [url]

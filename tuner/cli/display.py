@@ -14,7 +14,7 @@ from collectors.records.outcomes import Status
 from tuner.cli.display_ranking import show_kernel_ranking
 from tuner.cli.display_serving import show_rules
 from tuner.cli.terminal import Terminal
-from tuner.cli.wording import INTERVAL, counted, interval_cell, status_label
+from tuner.cli.wording import INTERVAL, counted, interval_cell
 from tuner.formatting import (
     describe_program_gain,
     describe_transformations,
@@ -22,6 +22,7 @@ from tuner.formatting import (
     format_cost,
     format_time,
     names_by_reason,
+    status_label,
     triton_config,
     without_unset,
 )

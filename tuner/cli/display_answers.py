@@ -22,8 +22,6 @@ from tuner.cli.wording import (
     counted,
     describe_fast_p,
     interval_cell,
-    limit_label,
-    status_label,
 )
 from tuner.commands.predict.answers import (
     Answer,
@@ -34,7 +32,7 @@ from tuner.commands.predict.answers import (
     ScriptAnswer,
 )
 from tuner.commands.rank.results import Implementation, ImplementationRanking
-from tuner.formatting import format_config, format_time
+from tuner.formatting import format_config, format_time, limit_label, status_label
 
 BAR_WIDTH = 30
 """The characters in the bar of a limit that accounts for a kernel's whole time."""
@@ -154,11 +152,13 @@ def show_ranking(answer: Answer[Ranking], terminal: Terminal, top: int) -> None:
 def show_implementations(ranking: ImplementationRanking, terminal: Terminal) -> None:
     """Print whole scripts that do the same job, the fastest first, and then their reference."""
     table = Table("script", "time", "", INTERVAL, text="")
-    for implementation in ranking.implementations:
-        _add_implementation_row(table, implementation, role="")
+    checks = [_describe_check(implementation) for implementation in ranking.implementations]
+    is_check_shared = len(set(checks)) == 1
+    for implementation, check in zip(ranking.implementations, checks, strict=True):
+        _add_implementation_row(table, implementation, remark="" if is_check_shared else check)
     if ranking.reference:
-        _add_implementation_row(table, ranking.reference, role="the reference")
-    notes = []
+        _add_implementation_row(table, ranking.reference, remark="the reference")
+    notes = [f"The outputs were {checks[0]}."] if is_check_shared and checks[0] else []
     if ranking.fast_p:
         notes.append(describe_fast_p(ranking.fast_p))
     working = [implementation for implementation in ranking.implementations if implementation.status == "ok"]
@@ -169,11 +169,18 @@ def show_implementations(ranking: ImplementationRanking, terminal: Terminal) -> 
     terminal.table(f"Scripts on the {ranking.gpu}, the best first", table, notes)
 
 
-def _add_implementation_row(table: Table, implementation: Implementation, role: str) -> None:
-    check = implementation.check
-    if check:
-        check = f"checked: {check}" if implementation.checked else f"not checked: {check}"
-    remarks = [role, implementation.detail, *implementation.flags, check]
+def _describe_check(implementation: Implementation) -> str:
+    if not implementation.check:
+        return ""
+    return (
+        f"checked {implementation.check}"
+        if implementation.checked
+        else f"not checked: {implementation.check}"
+    )
+
+
+def _add_implementation_row(table: Table, implementation: Implementation, remark: str) -> None:
+    remarks = [implementation.detail, *implementation.flags, remark]
     cells = _implementation_cells(implementation)
     table.add_row(implementation.script, *cells, "; ".join(filter(None, remarks)))
 

@@ -17,10 +17,9 @@ from tuner.cli.wording import (
     basis_label,
     interval_cell,
     layout_label,
-    limit_label,
     limits_label,
 )
-from tuner.formatting import format_time
+from tuner.formatting import format_time, limit_label
 from tuner.inference.compare import Comparison, Offer
 from tuner.inference.operators import Headroom, OperatorPrediction
 from tuner.inference.whole_model import Inference

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from tuner.cli.layout import Table
 from tuner.cli.terminal import Terminal
-from tuner.cli.wording import describe_fast_p, status_label
-from tuner.formatting import format_time
+from tuner.cli.wording import describe_fast_p
+from tuner.formatting import format_time, status_label
 
 if TYPE_CHECKING:
     from tuner.commands.optimize.results import Optimized

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING
 
 from tuner.cli.terminal import Terminal
 from tuner.cli.wording import counted
-from tuner.formatting import format_config, format_region, format_sizes, format_time, format_variant
+from tuner.formatting import (
+    TIMING_LABELS,
+    format_config,
+    format_region,
+    format_sizes,
+    format_time,
+    format_variant,
+)
 from tuner.winners.call_stats import CallStats
 from tuner.winners.rule import Rule
 from tuner.winners.tuned import is_outdated
@@ -28,7 +35,6 @@ _SOURCE_LABELS = {
     "rule": "the rule for sizes that were not tuned",
     "script": "the script's own choice",
 }
-_TIMING_LABELS = {"cold": "L2 flushed", "warm": "L2 warm", "graph": "in a CUDA graph"}
 
 
 def show_winners(winners: Sequence[Winner], terminal: Terminal) -> None:
@@ -50,7 +56,7 @@ def _winner_rows(winner: Winner) -> list[Sequence[str]]:
     elif winner.baseline_us:
         gain = f"{winner.baseline_us / winner.served_us:.2f}x as fast as the baseline"
         rows.append(("speed-up", f"{gain}'s {format_time(winner.baseline_us)}"))
-    conditions = f"on the {winner.gpu}, with Triton {winner.triton_version}, {_TIMING_LABELS[winner.timing]}"
+    conditions = f"on the {winner.gpu}, with Triton {winner.triton_version}, {TIMING_LABELS[winner.timing]}"
     if not winner.device_name:  # Its time came from a recorded table, and not from a GPU.
         return [*rows, ("replayed", conditions), ("unused", "`tuner exec` needs a result from a real GPU")]
     rows.append(("measured", conditions))

@@ -19,8 +19,7 @@ from collectors.records.transformations import split
 from tuner.cli.display import is_verbose, shows_each_launch
 from tuner.cli.output import open_terminal
 from tuner.cli.terminal import Terminal
-from tuner.cli.wording import status_label
-from tuner.formatting import describe_profile, format_cost, format_variant
+from tuner.formatting import describe_profile, format_cost, format_variant, status_label
 from tuner.results import Decision, Profile, Trial
 from tuner.tuning.context import Observer
 

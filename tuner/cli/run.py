@@ -91,7 +91,9 @@ class _RunOutputs:
             if path:
                 check_writable(path, flag)
 
-    def write(self, results: "Sequence[RunResult]", decision_lines: Sequence[str]) -> None:
+    def write(
+        self, results: "Sequence[RunResult]", decision_lines: Sequence[str], steps: Sequence[next_steps.Step]
+    ) -> None:
         if self.as_json:  # First, so that a failure to write a file cannot cost the user the result.
             print_json(document_for_gpus(results))
         result = results[0]
@@ -104,9 +106,12 @@ class _RunOutputs:
         if self.report:
             from tuner.report.page import render
 
-            write_text(self.report, render(result, _describe_run(result)))
+            next_commands = {step.purpose: step.command for step in steps}
+            write_text(self.report, render(result, _describe_run(result), next_commands))
         for path in filter(None, (self.decisions, self.t4, self.report)):
             tell(f"Wrote {path}.")
+        if not self.as_json:
+            suggest(steps)
 
 
 @with_llm_options()
@@ -273,10 +278,8 @@ def _tune_and_report(request: RunRequest, gpus: Sequence[str | None], outputs: _
         results.append(result)
     if any(result.mode == "predicted" for result in results):
         tell_of_fake_gpu()
-    outputs.write(results, decision_lines)
-    if not outputs.as_json:
-        call = ScriptCall(Path(str(request.script)), request.argument_lists[0])
-        suggest(next_steps.after_run(results, call, gpus[0]))
+    call = ScriptCall(Path(str(request.script)), request.argument_lists[0])
+    outputs.write(results, decision_lines, next_steps.after_run(results, call, gpus[0]))
     for result in results:
         has_a_best = any(kernel.best for kernel in result.kernels)
         script_is_broken = any(kernel.baseline_failed for kernel in result.kernels)

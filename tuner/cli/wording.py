@@ -13,37 +13,11 @@ _BASIS_LABELS = {
     Basis.ARCHITECTURE: "a similar GPU",
     Basis.SPEC: "no similar GPU",
 }
-_LIMIT_LABELS = {
-    "tensor": "tensor cores",
-    "fma": "float math",
-    "integer": "integer math",
-    "special": "exp, log, div",
-    "issue": "instructions",
-    "lanes": "instructions",
-    "shared": "shared memory",
-    "l1": "L1 cache",
-    "l2": "L2 cache",
-    "dram": "DRAM",
-    "waiting": "latency",
-    "dispatch": "program starts",
-    "starting": "program starts",
-    "launch": "launch cost",
-    "link": "interconnect",
-}
 
 
 def basis_label(basis: Basis | None) -> str:
     """Say how close to a GPU the measurements were that trained the model, to follow `TRAINED_ON`."""
     return _BASIS_LABELS[basis] if basis else ""
-
-
-def limit_label(limit: str | None) -> str:
-    """Name the part of the GPU that limits a time, which JSON calls its `bound`."""
-    return _LIMIT_LABELS.get(limit, limit) if limit else ""
-
-
-def status_label(status: str) -> str:
-    return status.replace("_", " ")
 
 
 def interval_cell(low_us: float | None, high_us: float | None) -> str:

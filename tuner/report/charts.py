@@ -19,6 +19,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from collectors.records.sizes import with_element_counts
+from tuner.formatting import limit_label
 from tuner.report.families import FamilyView, leaf_letter
 from tuner.results import KernelResult, Load
 from tuner.winners.rule import Rule
@@ -50,15 +51,17 @@ def launch_charts(kernel: KernelResult) -> Charts:
     charts = {}
     timed_trials = [trial for trial in kernel.trials if trial.time_us]
     if timed_trials:
-        charts["The search"] = _as_data_url(partial(_draw_search, kernel))
+        charts["The search: each measurement, in order"] = _as_data_url(partial(_draw_search, kernel))
     if any(trial.forecast_low_us for trial in timed_trials):
-        caption = "Forecast against measurement, with 90% intervals"
+        caption = "How good the predictions were. The bars are 90% intervals."
         charts[caption] = _as_data_url(partial(_draw_forecasts, kernel))
     load = kernel.load
     if load and kernel.best and kernel.best.time_us:
-        charts["Predicted load of the best configuration"] = _as_data_url(partial(_draw_limits, load))
+        caption = "What limits the best configuration, by prediction"
+        charts[caption] = _as_data_url(partial(_draw_limits, load))
         if load.flops and load.distinct_bytes:
-            charts["Roofline, with the model's counts"] = _as_data_url(partial(_draw_roofline, kernel, load))
+            caption = "Roofline: how near the kernel is to the GPU's peak"
+            charts[caption] = _as_data_url(partial(_draw_roofline, kernel, load))
     return charts
 
 
@@ -92,7 +95,7 @@ def _draw_times(family: FamilyView, size: str, axes: Axes) -> None:
         if leaf is None:
             _plot_points(axes, bests, marker="o", colour=_ACCENT, label="best")
         else:
-            label = f"best, in {leaf_letter(leaf)}"
+            label = f"best, range {leaf_letter(leaf)}"
             _plot_points(axes, bests, marker="o", colour=_leaf_colour(leaf), label=label)
     if family.rule and len(family.axes) == 1:
         _shade_leaves(axes, family.rule, size)
@@ -136,10 +139,12 @@ def _draw_search(kernel: KernelResult, axes: Axes) -> None:
     numbers = np.arange(1, len(trials) + 1)
     axes.plot(numbers, costs, "o", color=_FAINT, markersize=4, label="measured")
     axes.step(numbers, np.fmin.accumulate(costs), where="post", color=_ACCENT, label="best so far")
+    if kernel.baseline and kernel.baseline.cost:
+        axes.axhline(kernel.baseline.cost, color=_FAINT, linestyle="--", linewidth=1, label="baseline")
     is_energy = any(trial.energy_uj for trial in trials)
     axes.set(xlabel="measurement", ylabel="energy (uJ)" if is_energy else "time (us)")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
-    axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    axes.figure.legend(frameon=False, loc="outside upper right", ncols=3)
 
 
 def _draw_forecasts(kernel: KernelResult, axes: Axes) -> None:
@@ -155,8 +160,9 @@ def _draw_forecasts(kernel: KernelResult, axes: Axes) -> None:
         measured_us, forecast_us, bars_us, fmt="o", color=_ACCENT, ecolor=_FAINT, markersize=4, elinewidth=1
     )
     diagonal = [(1 - _DIAGONAL_OVERHANG) * measured_us.min(), (1 + _DIAGONAL_OVERHANG) * measured_us.max()]
-    axes.plot(diagonal, diagonal, color=_INK, linewidth=0.8)
-    axes.set(xlabel="measured (us)", ylabel="forecast (us)")
+    axes.plot(diagonal, diagonal, color=_INK, linewidth=0.8, label="a perfect prediction")
+    axes.figure.legend(frameon=False, loc="outside upper right")
+    axes.set(xlabel="measured (us)", ylabel="predicted (us)")
 
 
 def _draw_limits(load: Load, axes: Axes) -> None:
@@ -164,8 +170,8 @@ def _draw_limits(load: Load, axes: Axes) -> None:
     names = sorted(load.limits_us, key=lambda name: load.limits_us[name])[-_LIMITS_SHOWN:]
     times_us = [load.limits_us[name] for name in names]
     colours = [_ACCENT if name == names[-1] else _FAINT for name in names]
-    axes.barh(names, times_us, color=colours)
-    axes.set(xlabel="what each would take alone (us)")
+    axes.barh(range(len(names)), times_us, color=colours, tick_label=[limit_label(name) for name in names])
+    axes.set(xlabel="time that each would need by itself (us)")
 
 
 def _draw_roofline(kernel: KernelResult, load: Load, axes: Axes) -> None:
@@ -180,13 +186,13 @@ def _draw_roofline(kernel: KernelResult, load: Load, axes: Axes) -> None:
     right = max(intensity, ridge) * _ROOFLINE_MARGIN
     corners = np.array([left, ridge, right])
     roof_tflops = np.minimum(corners / ridge, 1) * load.peak_tflops
-    axes.loglog(corners, roof_tflops, color=_INK, label="data sheet")
+    axes.loglog(corners, roof_tflops, color=_INK, label="peak, by the data sheet")
     for name, choice, colour in (("baseline", kernel.baseline, _FAINT), ("best", kernel.best, _ACCENT)):
         if choice and choice.time_us:
             tflops = load.flops / choice.time_us / 1e6
             label = name if choice.measured else f"{name}, predicted"
             axes.plot(intensity, tflops, "o", color=colour, label=label)
-    axes.set(xlabel="operations for each distinct byte", ylabel="TFLOP/s")
+    axes.set(xlabel="operations per byte of data", ylabel="TFLOP/s")
     _label_log_axis(axes.xaxis)
     _label_log_axis(axes.yaxis)
     axes.legend(frameon=False, loc="lower right")

@@ -7,9 +7,8 @@ over the sizes, each of whose leaves holds a configuration. The report labels th
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from collectors.records.config import Config
 from collectors.records.sizes import with_element_counts
-from tuner.formatting import format_region
+from tuner.formatting import format_region, format_variant
 from tuner.results import KernelResult, RunResult
 from tuner.rules.relations import find_relations
 from tuner.winners.rule import Rule, objection_to_sizes
@@ -31,14 +30,15 @@ class FamilyView:
     rule: Rule | None
 
     @property
-    def choices(self) -> list[tuple[str, str, Config]]:
+    def choices(self) -> list[tuple[str, str, str]]:
         """The rows of the rule's table: each leaf's letter, the sizes that it serves, its configuration."""
         if not self.rule:
             return []
         rows = []
         for leaf, region in self.rule.regions():
             option = self.rule.options[leaf]
-            rows.append((leaf_letter(leaf), format_region(region, option), option.config))
+            choice = format_variant(option.config, option.transformations)
+            rows.append((leaf_letter(leaf), format_region(region, option), choice))
         return rows
 
     def leaf_of(self, kernel: KernelResult) -> int | None:
