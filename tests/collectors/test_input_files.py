@@ -83,6 +83,7 @@ def test_only_a_columns_own_cells_and_the_separator_decide_its_decimal_mark(tmp_
         ("timestamp", 0, 2500, "does not give its unit"),
         ("inter_arrival_s", 3, 2, "may hold the times"),
         ("start_time", 0, 2.5, "may hold the times"),
+        ("timestamp", "3/4/2026 10:00:00", "3/4/2026 10:00:02", "a date and time such as"),
     ],
 )
 def test_arrivals_are_read_in_their_unit_or_refused(tmp_path, column, first, second, expected):

@@ -64,7 +64,7 @@ def _has_values(table: UserTable, column: str) -> bool:
 
 def _read_seconds(table: UserTable, column: str) -> list[float]:
     """Read a column of dates, of Unix times, or of numbers in the unit that its name gives."""
-    if _parse_moment(table.rows[0].cells[column]):
+    if ":" in table.rows[0].cells[column]:
         return _seconds_since_first_moment(table, column)
     values = [table.number(row, column) for row in table.rows]
     unit_s = _named_unit_s(column) or _unix_unit_s(min(values))
