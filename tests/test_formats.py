@@ -1,6 +1,7 @@
 """What users have stored must open in every later release. A sample in `formats/` is never rewritten."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -8,12 +9,21 @@ from pathlib import Path
 
 import pytest
 
+from collectors.dataset import rows as dataset_rows
 from collectors.dataset.rows import read_rows
+from collectors.io import problems
 from collectors.records.served import CallIdentity
+from hardware_specs import files as spec_files
 from hardware_specs import load_gpu
+from surrogate.llm import client
+from surrogate.model import storage
 from surrogate.model.storage import load_model
+from tuner import results
+from tuner.commands.check import baseline
 from tuner.commands.check.baseline import read_baseline
 from tuner.commands.check.judge import Judge
+from tuner.rewrite import journal
+from tuner.store import misses, schema, winners
 from tuner.store.database import Store, TrialKey
 from tuner.store.history import read_results
 from tuner.store.misses import read_misses, save_misses
@@ -22,6 +32,38 @@ from tuner.winners.tuned import Needs
 
 SAMPLES = Path(__file__).with_name("formats")
 CONFIG = {"BLOCK": 512, "num_warps": 2}
+CURRENT_VERSIONS = {
+    "baseline": baseline.FORMAT,
+    "dataset": dataset_rows.FORMAT,
+    "journal": journal.FORMAT,
+    "misses": misses.FORMAT,
+    "model": storage.FORMAT,
+    "problem": problems.FORMAT,
+    "reply": client.FORMAT,
+    "run": results.FORMAT,
+    "spec": spec_files.FORMAT,
+    "store": schema.FORMAT,
+    "winners": winners.FORMAT,
+}
+
+
+@pytest.mark.parametrize("kind", CURRENT_VERSIONS)
+def test_every_version_has_a_sample(kind):
+    wanted = {f"{kind}-{version + 1}" for version in range(CURRENT_VERSIONS[kind])}
+    assert wanted <= {path.stem for path in SAMPLES.iterdir()}
+
+
+def test_journal_2(tmp_path):
+    shutil.copy(SAMPLES / "journal-2.json", tmp_path / journal.FILE_NAME)
+    original, rewrite = journal.Journal.read(tmp_path).attempts
+    assert (rewrite.plan, rewrite.stage) == ("idea 1.", "forecast")
+    assert (round(original.forecast_us), round(rewrite.forecast_us)) == (66, 16)
+
+
+def test_problem_1():
+    problem = problems.read_problem(SAMPLES / "problem-1.toml", ("n=4096",))
+    assert (problem.kernel, list(problem.parameters["STEPS"])) == ("saxpy", [1, 2, 4, 8])
+    assert problem.evaluate(problem.grid[0], {"THREADS": 64, "STEPS": 2}) == 32
 
 
 def test_store_2_and_winners_1(tmp_path):
