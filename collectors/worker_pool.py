@@ -14,6 +14,7 @@ from typing import Self
 
 from collectors.compile.parallel import ParallelCompiler, usable_cores
 from collectors.errors import InputError, ScriptError
+from collectors.inputs.journal import current_journal
 from collectors.process.requests import (
     CAPTURE_HOST,
     CPU_CHECKER,
@@ -78,6 +79,7 @@ class WorkerPool:
         """The `time.monotonic()` after which a script is no longer waited for."""
         self._gpu_index = gpu_index
         self._compilers: list[ParallelCompiler] = []
+        self._journal = current_journal()
 
     def __enter__(self) -> Self:
         return self
@@ -90,6 +92,8 @@ class WorkerPool:
         """End the processes of all captures so far."""
         while self._compilers:
             compiler = self._compilers.pop()
+            if self._journal and compiler.has_lost_a_child:
+                self._journal.rule_out("a compiler crashed or hung")
             compiler.close()
             compiler.host.close()
 
@@ -145,7 +149,13 @@ class WorkerPool:
         compiler = ParallelCompiler(host, cores)
         self._compilers.append(compiler)
         patience_s = min(PATIENCE_S, PATIENCE_SHARE * (self.deadline - time.monotonic()))
-        report = self._run_scripts(host, CaptureScripts(scripts, gpu, on_gpu, operators, patience_s))
+        request = CaptureScripts(scripts, gpu, on_gpu, operators, patience_s, self._journal)
+        try:
+            report = self._run_scripts(host, request)
+        except InputError:
+            if self._journal:
+                self._journal.rule_out("the script could not be captured")
+            raise
         capture = Capture(**vars(report), compiler=compiler)
         launches = tuple(launch for launch in capture.launches if hosts or not launch.details.wraps_kernels)
         return only_kernel(replace(capture, launches=launches), kernel)

@@ -19,6 +19,12 @@ ROOT = Path(__file__).parents[1]
 SCRIPT_FOLDERS = ("tests/scripts", "tests/cases", "examples", "collectors/corpus")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_answer_cache(tmp_path_factory):
+    """Keep the answers that commands remember out of the user's cache folder."""
+    os.environ["TUNER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def locate(name):
     """Return the path of a test script, an example or a corpus kernel, given its stem."""
     paths = (ROOT / folder / f"{name}.py" for folder in SCRIPT_FOLDERS)

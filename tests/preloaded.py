@@ -18,6 +18,9 @@ from types import SimpleNamespace
 
 import optuna  # noqa: F401
 import pyarrow.parquet  # noqa: F401
+import scipy.sparse.linalg
+import scipy.spatial
+import scipy.special  # noqa: F401
 import torch.distributed.tensor  # noqa: F401 - `assert_close` imports it.
 import triton
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from collectors.blame import foreign_code
 from collectors.imports import when_imported
+from collectors.inputs import journal
 from collectors.io.originals import ORIGINALS, files_under
 
 _NATIVE_WRITERS = (
@@ -34,7 +35,15 @@ _CACHE_VARIABLES = (
     "XDG_CACHE_HOME",
     "HF_HOME",
 )
-_CACHE_PREFIXES = ("__pycache__", ".cache", ".cupy", ".pytest_cache", "pytest-of-", "torchinductor_")
+_CACHE_PREFIXES = (
+    "__pycache__",
+    ".cache",
+    ".cupy",
+    ".pytest_cache",
+    "pytest-of-",
+    "torchinductor_",
+    journal.FOLDER_PREFIX,
+)
 """How the names of folders begin whose files are only caches or scratch."""
 
 _AnyPath = str | bytes | os.PathLike[Any]

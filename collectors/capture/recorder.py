@@ -19,6 +19,7 @@ from collectors.capture.stopping import ScriptStopper
 from collectors.capture.training_step import LastStep
 from collectors.errors import NotCovered, ScriptError
 from collectors.fake_gpu.fake_inductor import USED_FEATURES
+from collectors.inputs.watcher import rule_out
 from collectors.records.launch import Launch
 from collectors.records.script import Script
 from collectors.runtime.arguments import Tensor
@@ -107,6 +108,10 @@ class Recorder:
         run_ranks_here(self.on_gpu, self._later_rank)
         last_step = LastStep(self._counters) if script.last_step else None
         failure = self._run(script)
+        if script in self.cut_short_s:
+            rule_out("does not end by itself")
+        if failure and not isinstance(failure.__cause__, AssertionError):  # Memory may have been short.
+            rule_out("fails, and might not next time")
         if self._kernel_launches == launches_before:
             self._refuse_if_empty(script, failure)
         if last_step:

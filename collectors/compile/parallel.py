@@ -69,6 +69,8 @@ class ParallelCompiler(Compiler):
         self.timeout_s = timeout_s
         self.turns = CooperativeScheduler()
         """Its `map` lets several tasks use the compiler at once."""
+        self.has_lost_a_child = False
+        """Whether any answer stands for a crash or a timeout, which may not happen again."""
         self._idle: list[Worker] = []
         self._running: dict[_Job, _Running] = {}
         self._answers: dict[_Job, list[Any]] = {}
@@ -138,6 +140,7 @@ class ParallelCompiler(Compiler):
         try:
             verdicts = worker.call(FindPruned(launch.call_digest, configs), self.timeout_s)
         except (WorkerDied, WorkerTimeout):
+            self.has_lost_a_child = True
             return [False] * len(configs)
         self._idle.append(worker)
         return verdicts
@@ -246,6 +249,7 @@ class ParallelCompiler(Compiler):
                 self._answers[job] = worker.receive(job, timeout_s=0)
                 self._idle.append(worker)
             except (WorkerDied, WorkerTimeout) as error:
+                self.has_lost_a_child = True
                 cause = f"took over {self.timeout_s:.0f} s" if isinstance(error, WorkerTimeout) else error
                 self._answers[job] = [_failure(job, f"the compiler failed: {cause}")] * len(job.launches)
 

@@ -6,6 +6,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from collectors.inputs.journal import Journal
 from collectors.isolation.policy import SandboxPolicy
 from collectors.process.messages import Request
 from collectors.records.completeness import Completeness
@@ -165,6 +166,8 @@ class CaptureScripts(Request[CaptureReport]):
     with_operators: bool
     patience_s: float
     """How long a script may repeat its launches before it is stopped."""
+    journal: Journal | None = None
+    """Where the host and its compilers note all that they read, if the answer is to be remembered."""
 
 
 # A compiler. These can be hashed, since answers are remembered. Each reply has an entry for each launch.

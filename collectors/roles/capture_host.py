@@ -14,6 +14,7 @@ from collectors.capture.gpu_allocations import USAGE
 from collectors.capture.recorder import Recorder
 from collectors.capture.script import sources_beside
 from collectors.fake_gpu import fake_cuda
+from collectors.inputs.watcher import watch_inputs
 from collectors.measure import gpu_memory
 from collectors.process.requests import CaptureReport, CaptureScripts, Fork
 from collectors.records.completeness import Completeness
@@ -36,11 +37,15 @@ class CaptureHostRole(ForkingRole):
         return partial(CompilerRole, recordings=self._recordings, gpu=self._gpu)
 
     def capture(self, request: CaptureScripts) -> CaptureReport:
+        if request.journal:
+            watch_inputs(request.journal)
         if not request.on_gpu:
             fake_cuda.install_fake_gpu(request.gpu)
         recorder_class = GatedRecorder if request.scripts[0].gated else Recorder
         recorder = recorder_class(request.gpu, request.on_gpu, request.with_operators, request.patience_s)
         failures = [recorder.follow(script) for script in request.scripts]
+        if request.journal:
+            request.journal.end_script()
         self._gpu = request.gpu
         self._recordings = recorder.recordings()
         triton_api.pin_target()

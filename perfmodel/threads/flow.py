@@ -15,8 +15,6 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from perfmodel.threads.code import ACCESSES, ON_CHIP_SPACES, BasicBlock, Instruction, Operand
 from perfmodel.threads.operations import COMPARISONS
@@ -179,6 +177,9 @@ class Flow:
 
 def _strong_components(labels: Sequence[str], edges: Sequence[tuple[str, str]]) -> dict[str, int]:
     """Return the number of the strongly connected component that each label belongs to."""
+    from scipy.sparse import coo_array  # It is slow to import, and only CUDA and HIP kernels need it.
+    from scipy.sparse.csgraph import connected_components
+
     index_of = {label: index for index, label in enumerate(labels)}
     sources = np.array([index_of[source] for source, _ in edges], dtype=int)
     targets = np.array([index_of[target] for _, target in edges], dtype=int)

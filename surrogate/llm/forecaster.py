@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from surrogate.arrays import Floats
 from surrogate.llm.client import Client, Reply, json_in
@@ -48,7 +48,7 @@ class Forecaster:
     def __init__(self, client: Client, alone: bool = False) -> None:
         self._client = client
         self._alone = alone
-        self._log_odds = float(logit(INITIAL_WEIGHT))
+        self._log_odds = float(scipy.special.logit(INITIAL_WEIGHT))
         self._recalibration = Recalibration()
         self._history: list[tuple[Floats, int]] = []
         """Each raw forecast so far, with the true outcome."""
@@ -62,7 +62,7 @@ class Forecaster:
 
     @property
     def weight(self) -> float:
-        return 1.0 if self._alone else float(expit(self._log_odds))
+        return 1.0 if self._alone else float(scipy.special.expit(self._log_odds))
 
     def ask(self, prompt: str) -> "Future[Reply | None]":
         """Start asking for a forecast in the background. `read` turns the reply into probabilities."""

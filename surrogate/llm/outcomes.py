@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy
 
 from surrogate.arrays import Floats
 
@@ -59,7 +59,8 @@ def binned(log_speed_up: float, deviation: float, failure: float) -> Floats:
     The distribution is taken to be logistic, which has heavier tails than a normal one.
     """
     inner_edges = _LOG_EDGES[1:-1]
-    shares_below_edges = expit((inner_edges - log_speed_up) * math.pi / math.sqrt(3) / deviation)
+    edge_log_odds = (inner_edges - log_speed_up) * math.pi / math.sqrt(3) / deviation
+    shares_below_edges = scipy.special.expit(edge_log_odds)
     bin_probabilities = (1 - failure) * np.diff([0.0, *shares_below_edges, 1.0])
     return np.array([failure, *bin_probabilities])
 
@@ -81,7 +82,7 @@ class Recalibration:
     """The share that is spread evenly over all outcomes."""
 
     def apply(self, probabilities: Floats) -> Floats:
-        tempered = softmax(np.log(probabilities + _MIN_PROBABILITY) / self.temperature)
+        tempered = scipy.special.softmax(np.log(probabilities + _MIN_PROBABILITY) / self.temperature)
         # Failure has no neighbours, and an outer bin keeps the share that would fall off the end.
         padded_bins = np.pad(tempered[1:], 1, mode="edge")
         tempered[1:] = np.convolve(padded_bins, (self.blur / 2, 1 - self.blur, self.blur / 2), mode="valid")

@@ -21,8 +21,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from scipy.special import ndtr as normal_cdf
+import scipy  # Its subpackages are slow to import, and each is loaded at its first use.
 
 from surrogate.arrays import Floats
 
@@ -135,7 +134,7 @@ class GaussianProcess:
 
     def chances(self, loss: float = 0.0) -> Floats:
         """Return each point's probability of improvement: of beating the best log cost so far plus `loss`."""
-        chances: Floats = normal_cdf((self.best + loss - self.mean) / self.deviation)
+        chances: Floats = scipy.special.ndtr((self.best + loss - self.mean) / self.deviation)
         return chances
 
     @cached_property
@@ -149,7 +148,7 @@ class GaussianProcess:
             deviation = np.full(len(self.mean), np.median(self.deviation))
         z = (best - self.mean) / deviation
         normal_density = np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
-        gains: Floats = deviation * (z * normal_cdf(z) + normal_density)
+        gains: Floats = deviation * (z * scipy.special.ndtr(z) + normal_density)
         return np.maximum(gains, _MIN_GAIN)
 
     def gain_left(self, rows: Sequence[int], workable: Floats) -> float:
@@ -240,7 +239,7 @@ class GaussianProcess:
 
     def _local_covariance(self, points: Points, others: Points) -> Floats:
         covariance = parameter_kernel(points.coordinates, others.coordinates, self._prior)
-        distances = cdist(self._behaviour(points), self._behaviour(others))
+        distances = scipy.spatial.distance.cdist(self._behaviour(points), self._behaviour(others))
         covariance += self._prior.features**2 * _matern(distances)
         covariance *= np.outer(points.deviations, others.deviations)
         return covariance + self._drift_basis(points) @ self._drift_basis(others).T
@@ -319,7 +318,8 @@ def parameter_kernel(left: Floats, right: Floats, prior: Prior) -> Floats:
         np.exp(-np.abs(left_values[:, None] - right_values))
         for left_values, right_values in zip(left.T, right.T, strict=True)
     )
-    return prior.joint**2 * _matern(cdist(left, right)) + prior.single**2 * one_at_a_time
+    distances = scipy.spatial.distance.cdist(left, right)
+    return prior.joint**2 * _matern(distances) + prior.single**2 * one_at_a_time
 
 
 def _matern(distance: Floats) -> Floats:

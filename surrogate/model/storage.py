@@ -48,6 +48,11 @@ def choose_model(name: str | os.PathLike[str] | None) -> Model:
     return load_model(Path(name)) if name else shipped_model()
 
 
+def model_files(name: str | os.PathLike[str] | None) -> list[Path]:
+    """Return the user's own file that `choose_model` would read, if there is one."""
+    return [Path(name)] if name and name != ANALYTICAL else []
+
+
 @cache
 def shipped_model() -> Model:
     """Return the shipped model of kernels."""

@@ -2,24 +2,22 @@
 
 The agent reads a method's docstring and parameters as the tool's description, and gets its result as JSON.
 
-An agent asks the same question many times while it edits a script, so answers are remembered. Every call
-still runs the script on a fake GPU, which is quick, to see whether its launches or its files have changed.
+An agent asks the same question many times while it edits a script. `tuner.commands.remembering` answers a
+repeated one, as it does for the command line.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, TypeVar, cast
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
-from collectors.io.digests import file_digest
 from collectors.io.specs import read_gpu
 from collectors.records.config import Setting
 from collectors.records.extraction import describe
-from collectors.worker_pool import WorkerPool
 from tuner.commands.optimize.open_launch import open_launch
 from tuner.commands.optimize.verdict import verdict as judge_rewrite
 from tuner.commands.predict import api
@@ -32,7 +30,6 @@ from tuner.tuning.context import Observer
 from tuner.tuning.request import RunRequest
 from tuner.tuning.run import run
 
-MAX_REMEMBERED_ANSWERS = 64
 CANDIDATES_SHOWN = 10
 TUNED_KERNEL_FIELDS = ("name", "signature", "baseline", "best", "measurements", "frozen", "notes")
 """The parts of a kernel's result that the agent gets. All its trials would fill the agent's context."""
@@ -89,14 +86,12 @@ class _TuningSummary:
 
 
 class AgentTools:
-    """The tools of one server, with the answers that it remembers."""
+    """The tools of one server."""
 
     def __init__(self, default_gpu: str, sandboxed: bool) -> None:
-        """Start with no answers. `sandboxed` confines the code that the agent passes to `verdict`."""
+        """`sandboxed` confines the code that the agent passes to `verdict`."""
         self._default_gpu = default_gpu
         self._sandboxed = sandboxed
-        self._answers: dict[str, object] = {}
-        """By a text of all that an answer depends on, the oldest first."""
 
     def predict(
         self,
@@ -218,28 +213,7 @@ class AgentTools:
         gpu: str,
         **options: object,
     ) -> _Result:
-        """Call a command, unless it has already answered this question for the script as it now is."""
-        gpu = gpu or self._default_gpu
-        script_arguments = tuple(arguments or ())
-        script_state = _describe_script(script, script_arguments, gpu)
-        key = repr((command.__name__, script, script_arguments, options, script_state))
-        if key not in self._answers:
-            if len(self._answers) >= MAX_REMEMBERED_ANSWERS:
-                oldest_key = next(iter(self._answers))
-                del self._answers[oldest_key]
-            self._answers[key] = command(script, gpu, arguments=script_arguments, **options)
-        return cast(_Result, self._answers[key])
-
-
-def _describe_script(script: str, arguments: tuple[str, ...], gpu: str) -> str:
-    """Run a script on a fake GPU, and return a text that changes with its work, its files or the GPU."""
-    with WorkerPool() as workers:
-        program = find_script(script, arguments)
-        spec = read_gpu(gpu)
-        capture = workers.capture(program, spec, on_gpu=False, operators=True)
-    kernel_files = {launch.source.rpartition(":")[0] for launch in capture.launches}  # From `file:line`.
-    file_digests = [file_digest(file) for file in sorted(kernel_files.union(capture.sources))]
-    return repr((spec, capture.launches, capture.operators, file_digests))
+        return command(script, gpu or self._default_gpu, arguments=tuple(arguments or ()), **options)
 
 
 def _tune(

@@ -5,14 +5,19 @@ The script is captured on a fake GPU, and each launch is put to `Tuned.choose`, 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from collectors.capture.find_script import find_script
+from collectors.io.json_text import to_json
+from collectors.io.specs import read_gpu
 from collectors.records.config import Config
 from collectors.records.launch import Launch
 from collectors.records.served import Served, Source
 from collectors.records.sizes import Sizes
 from tuner.commands.predict.answers import Answer
 from tuner.commands.predict.captured_script import CapturedScript, File, capture_script
+from tuner.commands.remembering import Question, recall_or_compute
 from tuner.space.space import script_configs
 from tuner.store.winners import outdated_notice, read_tuned
 from tuner.winners.tuned import Needs, Tuned
@@ -39,6 +44,15 @@ def pick(
 ) -> Answer[KernelPick]:
     """Say what each launch would be served from `results`. With `exact`, rules are not used."""
     stored = read_tuned(results, optional=True)
+    options = (read_gpu(str(gpu)), kernel, to_json(stored), exact)
+    question = Question("pick", find_script(str(script), tuple(arguments)), options)
+    compute = partial(_pick_from, stored, script, gpu, arguments, kernel, exact)
+    return recall_or_compute(question, Answer[KernelPick], compute)
+
+
+def _pick_from(
+    stored: Tuned, script: File, gpu: File, arguments: Sequence[str], kernel: str | None, exact: bool
+) -> Answer[KernelPick]:
     marked = tuple(dict.fromkeys(winner.marked for winner in stored.winners if winner.marked))
     with capture_script(script, gpu, arguments, kernel, {}, None, hosts=True, marked=marked) as captured:
         version = captured.workers.machine(probe_gpu=False).triton_version

@@ -19,7 +19,7 @@ from collectors.worker_pool import WorkerPool, only_kernel
 from hardware_specs import GpuSpec
 from surrogate.model.kernel_model import Model
 from surrogate.model.ratio import MAX_SLOWDOWN_PCT
-from surrogate.model.storage import choose_model
+from surrogate.model.storage import choose_model, model_files
 from tuner.commands.check.baseline import Baseline, Snapshot, read_baseline, save_baseline
 from tuner.commands.check.judge import Judge
 from tuner.commands.check.snapshots import snapshot_of
@@ -27,6 +27,7 @@ from tuner.commands.check.verdict import Comparison, Failure, FailureKind, Verdi
 from tuner.commands.doctor import tuner_version
 from tuner.commands.predict.answers import Answer, Ranking
 from tuner.commands.predict.captured_script import CapturedScript
+from tuner.commands.remembering import Question, recall_or_compute
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,20 @@ def run_gate(request: GateRequest) -> Verdict:
     if request.save:
         check_writable(request.save, "--save")
 
-    with WorkerPool() as workers:
-        triton_version = workers.machine(probe_gpu=False).triton_version
-        inspections = {
-            name: inspect(workers, script, gpu, model, request.kernel, expects_launches=bool(baseline))
-            for name, gpu in gpus.items()
-        }
+    expects_launches = bool(baseline)
+
+    def inspect_all() -> tuple[str, dict[str, Inspection]]:
+        with WorkerPool() as workers:
+            triton_version = workers.machine(probe_gpu=False).triton_version
+            return triton_version, {
+                name: inspect(workers, script, gpu, model, request.kernel, expects_launches)
+                for name, gpu in gpus.items()
+            }
+
+    # Only the inspections are remembered. They are judged anew, against the baseline as it now is.
+    options = (gpus, request.kernel, request.model, expects_launches)
+    question = Question("gate", script, options, model_files(request.model))
+    triton_version, inspections = recall_or_compute(question, tuple[str, dict[str, Inspection]], inspect_all)
     present = Baseline(
         tuner_version=tuner_version(),
         triton_version=triton_version,

@@ -26,6 +26,7 @@ from tuner.commands.predict.answers import (
 from tuner.commands.predict.candidates import CandidateSource, candidate_configs, check_candidates
 from tuner.commands.predict.captured_script import CapturedScript, File, ScriptOrFunction, capture_script
 from tuner.commands.predict.explanation import explained
+from tuner.commands.predict.remembered import remembered
 from tuner.inference.script import Total, predict_calls
 from tuner.inference.step import step_of
 from tuner.search.prediction import COMPILE_S, allowed, compile_contenders, compile_down_the_ranking, ranked
@@ -34,6 +35,7 @@ from tuner.search.proposers import default_proposers
 from tuner.store.history import read_results
 
 
+@remembered(ScriptAnswer, unless="results")
 def predict(
     script: ScriptOrFunction,
     gpu: File,
@@ -71,6 +73,7 @@ def predict(
         return answer
 
 
+@remembered(Answer[Explanation], unless="profile")
 def explain(
     script: ScriptOrFunction,
     gpu: File,
@@ -100,6 +103,7 @@ def explain(
         return captured.answer(describe)
 
 
+@remembered(Answer[Ranking])
 def rank(
     script: ScriptOrFunction,
     gpu: File,
@@ -140,6 +144,7 @@ def rank(
         return captured.answer(describe)
 
 
+@remembered(Answer[Ranking])
 def check(
     script: ScriptOrFunction, gpu: File, *, arguments: Sequence[object] = (), kernel: str | None = None
 ) -> Answer[Ranking]:
