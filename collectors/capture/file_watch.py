@@ -128,6 +128,8 @@ class FileWatch:
         return True
 
     def _is_made_here(self, path: Path) -> bool:
+        if path.name.endswith(".ptx.o"):  # ptxas makes this unseen, beside Triton's temporary file.
+            path = path.with_suffix("")
         return not self._made.isdisjoint((path, *path.parents))
 
 
