@@ -170,9 +170,10 @@ def test_check_judges_anew_and_pick_follows_the_store(tuner, folder):
     assert (folder / "baseline.json").read_text() == baseline_text
 
     assert ask(tuner, "--baseline", "baseline.json", verb="check")[1]["passed"]
-    write(
-        folder / "baseline.json", baseline_text.replace('"fill"', '"gone"').replace('digest":"', 'digest":"0')
-    )
+    baseline = json.loads(baseline_text)
+    [launch] = baseline["gpus"]["H100"]
+    baseline["gpus"]["H100"].append(launch | {"kernel": "gone", "call_digest": "0", "tensors": []})
+    write(folder / "baseline.json", json.dumps(baseline))
     done = tuner("script.py", "--gpu", "H100", "--verbose", "--baseline", "baseline.json", verb="check")
     assert (done.returncode, RAN in done.stderr) == (1, False)
 
