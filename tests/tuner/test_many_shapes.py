@@ -150,7 +150,7 @@ def test_a_function_with_a_backward_pass_is_checked_by_its_gradients(interpreted
 
 def test_a_frozen_block_has_its_cost_told_and_a_stride_has_none(tuner):
     sums, windows = tuner.kernels(tuner.script("frozen_block"), "--gpu", "H100")
-    assert any("If the host could follow, BLOCK=256" in note for note in sums["notes"])
+    assert any("BLOCK=256 would take a predicted" in note for note in sums["notes"])
     assert "STRIDE" in windows["frozen"] and not any("STRIDE" in note for note in windows["notes"])
 
 

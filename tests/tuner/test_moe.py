@@ -337,7 +337,7 @@ def test_with_no_gpu_the_files_hold_labelled_predictions(tuner, engines):
         assert (written.keys(), written["8"]) == (untuned.keys(), entry["best"]["config"])
         assert written["4096"].items() <= untuned["4096"].items()
         assert "predictions for the L40S" in path.with_suffix(".predicted.txt").read_text()
-    assert done.stderr.count("no entry was timed or checked") == 2
+    assert "no entry was timed or checked" in done.stderr
 
 
 def test_vllms_kernel_gets_both_products_and_each_configuration(engines, tuner):

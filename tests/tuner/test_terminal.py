@@ -54,8 +54,8 @@ def narrow(tuner):
 @pytest.mark.parametrize(
     ("verb", "words"),
     [
-        ("predict", ["--gpu", "H100,RTX-PRO-6000"]),
-        ("explain", ["--gpu", "H100", "--config", "ROWS=2"]),
+        ("predict", ["--gpu", "H100,H200"]),
+        ("explain", ["--gpu", "H100", "--config", "ROWS=4"]),
         ("rank", ["--gpu", "H100", "--candidates", "configs.csv"]),
         ("check", ["--gpu", "H100"]),
         ("pick", ["--gpu", "H100"]),
@@ -70,6 +70,8 @@ def test_a_command_on_a_script_fits_and_ends_with_that_script(narrow, verb, word
     if verb != "check":
         assert LONG_NAME in done.stdout
         assert done.stdout.count("float32[2048, 8192]") == 2
+        assert done.stdout.count("ROWS=4 COLUMNS=64") == 1  # For predict, once for both GPUs.
+        assert "operators" not in done.stdout  # The script's are all in its check.
     for command in next_commands(done.stdout):
         assert " 'my norm.py' " in command
         assert command.endswith(" -- 2048 8192")
@@ -84,7 +86,8 @@ def test_a_run_and_its_stored_result_fit(narrow):
         assert "1.71x as fast as the baseline" in done.stdout
         assert (done.stdout + done.stderr).count("float32[2048, 8192]") == 2
         assert_parses(*next_commands(done.stdout))
-    assert "Next" not in narrow("my norm.py", "--replay", "times.csv", "--json").stderr
+    as_json = narrow("--json", verb="gpus")
+    assert "Next" not in as_json.stdout + as_json.stderr
     exported = narrow(verb="export")
     assert "Next" not in exported.stdout
     assert_parses(*next_commands(exported.stderr))
@@ -130,11 +133,6 @@ def test_a_commands_help_explains_each_option_and_its_examples_parse(name, capsy
     assert all(parameter.help for parameter in COMMANDS[name].params)
     for example in re.findall(r"(?m)^  (tuner .*)", page):
         assert_parses(example)
-
-
-def test_a_configuration_that_all_gpus_share_is_said_once(tuner):
-    shown = tuner(tuner.script("row_norm"), "--gpu", "H100,L4", verb="predict").stdout
-    assert shown.count("ROWS=4 COLUMNS=64") == 1
 
 
 @pytest.mark.parametrize("width", range(30, 100, 7))

@@ -30,8 +30,7 @@ class ScriptCall:
         """Return one of our commands for the script."""
         script = str(self.script)
         program = ["-m", script.removeprefix(MODULE_PREFIX)] if self._is_module else [script]
-        arguments = ["--", *self.arguments] if self.arguments else []
-        return command(name, *program, *options, *arguments)
+        return command(name, *program, *options, *_after_dashes(self.arguments))
 
 
 def command(name: str, *words: object) -> str:
@@ -52,8 +51,12 @@ def given(*flags: str) -> list[str]:
 def same_command(*added: object, without: Sequence[str] = ()) -> str:
     """Return the running command with further options, and without some flags that take a value."""
     _, kept = _split_off(without)
-    end = count_tuner_words(sys.argv)
-    return shlex.join(["tuner", *kept, *map(str, added), *sys.argv[end:]])
+    script_words = sys.argv[count_tuner_words(sys.argv) + 1 :]
+    return shlex.join(["tuner", *kept, *map(str, added), *_after_dashes(script_words)])
+
+
+def _after_dashes(script_words: Sequence[str]) -> list[str]:
+    return ["--", *script_words] if script_words else []
 
 
 def _split_off(flags: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -12,6 +12,11 @@ from tuner.cli.layout import Table
 from tuner.cli.terminal import Terminal
 from tuner.cli.wording import basis_label
 
+MODEL_LEGEND = (
+    "The surrogate is the learned predictor, and uncompiled is the same before a candidate is compiled. "
+    "The others are for comparison: the analytical model alone, the data sheet's roofline, and a random "
+    "forest on the raw parameters."
+)
 SCORE_LEGEND = (
     "The error is the mean error of a time. Kendall's tau is 1 if configurations are ranked perfectly. "
     "Covered is the share of times inside their 90% intervals, and the width is an interval's upper end "
@@ -31,6 +36,7 @@ def show_evaluation(evaluation: Evaluation, terminal: Terminal) -> None:
         _show_groups(terminal, "With each GPU left out of training", evaluation.gpus, with_basis=True)
     else:
         terminal.paragraph("No GPU can be left out, because all rows come from one.")
+    terminal.paragraph(MODEL_LEGEND)
     terminal.paragraph(SCORE_LEGEND)
     if power := evaluation.power:
         terminal.paragraph(

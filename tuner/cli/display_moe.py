@@ -41,9 +41,10 @@ def show_moe(result: MoeResult, terminal: Terminal) -> None:
     for warning in result.warnings:
         terminal.print(warning, style="yellow")
     caveat = " (predicted: no entry was timed or checked)" if result.mode == "predicted" else ""
-    for path in result.files:
-        terminal.print(f"Wrote {path}{caveat}")
     if result.files:
+        terminal.paragraph(f"Wrote these files{caveat}:")
+        for path in result.files:
+            terminal.code(str(path))
         terminal.print(result.backend.advice(result.engine))
 
 

@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from tuner.commands.optimize.results import Optimized
     from tuner.commands.rank.suite import SuiteScore
 
+_STAGE_LABELS = {
+    "parse": "had no usable code",
+    "compile": "did not compile",
+    "duplicate": "repeated another",
+    "cpu_check": "failed a check on the CPU",
+    "forecast": "passed on the CPU and had no turn on a GPU",
+    "gpu_check": "failed a check on the GPU",
+    "measured": "passed on the GPU",
+}
+
 
 def show_optimized(result: "Optimized", patch_files: Mapping[int, Path], terminal: Terminal) -> None:
     """Print the original and the rewrites that were kept. `patch_files` is keyed by a rewrite's number."""
@@ -41,8 +51,8 @@ def _optimized_notes(result: "Optimized") -> list[str]:
     if result.reason:
         notes.append(result.reason)
     if any(result.funnel.values()):
-        counts = ", ".join(f"{stage} {count}" for stage, count in result.funnel.items())
-        notes.append(f"Rewrites that ended at each stage: {counts}.")
+        counts = [f"{count} {_STAGE_LABELS[stage]}" for stage, count in result.funnel.items() if count]
+        notes.append(f"Of the rewrites, {', '.join(counts)}.")
     if result.best:
         shapes = result.best.shapes_checked["gpu"]
         notes.append(f"Shapes checked on the GPU: {shapes}.")

@@ -24,6 +24,7 @@ _KEPT_WHOLE = (
     rf"\S+ % {_NUMBER} [=!]= 0",
     rf"{_NUMBER}(?: (?:{_UNITS})\b)?(?: (?:to|->) {_NUMBER}(?: (?:{_UNITS})\b)?)?",
     rf"\w+ {_NUMBER} -> {_NUMBER}",
+    rf"\w+ = {_NUMBER}",
     r" -> ",
 )
 """Patterns whose spaces are no place for a break."""
@@ -37,13 +38,15 @@ def wrapped(text: str, width: int, lead: str = "", hanging: str | None = None) -
     if len(lead + text) <= width:
         return [(lead + text).rstrip()]
     hanging = " " * len(lead) if hanging is None else hanging
-    first_word, *words = _WORD.findall(text) or [""]
-    lines = [lead + first_word]
-    for word in words:
-        if len(lines[-1]) + len(" ") + len(word) <= width:
-            lines[-1] += f" {word}"
+    lines = [lead]
+    end = 0
+    for word in _WORD.finditer(text):
+        with_gap = text[end : word.end()]
+        if not end or len(lines[-1] + with_gap) <= width:
+            lines[-1] += with_gap
         else:
-            lines.append(hanging + word)
+            lines.append(hanging + word[0])
+        end = word.end()
     return [line.rstrip() for line in lines]
 
 

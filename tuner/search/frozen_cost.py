@@ -37,7 +37,8 @@ def frozen_cost_notes(pool: CandidatePool, best: Config, frozen_names: Sequence[
         value, time_share = _best_value(pool, best, name, script_value)
         if time_share < 1 - LEAST_COST:
             gain = f"a predicted {100 * (1 - time_share):.0f}% less time"
-            notes.append(f"If the host could follow, {name}={value} would take {gain} in this kernel.")
+            condition = "if the code that launches the kernel were changed to suit it"
+            notes.append(f"{name}={value} would take {gain}, {condition}.")
     return notes
 
 

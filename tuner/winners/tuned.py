@@ -152,7 +152,7 @@ def _from_winner(winner: Winner, needs: Needs) -> Served:
     if objection := needs.objection(winner):
         return Served("script", objection)
     if winner.is_for_patch_only:
-        return Served("script", "the function is too brief to repay serving")
+        return Served("script", "the function is so brief that the look-up would cost more than it saves")
     transformed = winner.transformed
     if transformed and needs.objection(winner.as_transformed()):
         transformed = None
@@ -177,7 +177,7 @@ def _from_rule(
     if not pick.option:
         return Served("script", pick.reason)
     if is_pruned and is_pruned(pick.option.config):
-        return Served("script", "the script prunes the rule's configuration here")
+        return Served("script", "the script's own pruning rules out the rule's choice here")
     relies_on_bits = rule.bitwise and (needs.deterministic or needs.world_size > 1)
     return Served(
         source="rule",

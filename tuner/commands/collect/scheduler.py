@@ -327,7 +327,7 @@ class SweepScheduler:
     ) -> None:
         failures = sum(row.status != Status.OK for row in rows)
         times = f"{compile_s:.0f} s to compile, {gpu_s:.0f} s for the GPU"
-        self._report(f"{family.name}: {len(rows)} rows, {failures} failures ({times})")
+        self._report(f"{family.name}: {len(rows)} rows, {failures} of them failures ({times})")
         if disturbed := sum(row.shared for row in rows):
             self._warn(
                 f"{family.name}: another process used the GPU during {disturbed} rows, so `train` will not "

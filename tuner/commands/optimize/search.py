@@ -170,7 +170,10 @@ class RewriteSearch:
         return LogTimeBelief(mean=log_baseline - blended_log_speedup, deviation=deviation)
 
     def _report_outcome(self, attempt: Attempt) -> None:
-        self._report(f"{attempt.number:3}  {attempt.outcome}")
+        if attempt.stage in (Stage.FORECAST, Stage.MEASURED):
+            self._report(f"Rewrite {attempt.number}: {attempt.outcome}")
+        else:
+            self._report(f"Rewrite {attempt.number} is dropped: {attempt.detail}")
 
 
 def _llm_probabilities(attempt: Attempt) -> NDArray[np.float64]:
