@@ -36,7 +36,7 @@ def test_without_a_gpu_the_first_line_says_so_and_the_result_is_labelled(tuner):
     assert (
         done.stdout.splitlines()[0] == "No GPU found: predicting for the H100. Nothing is measured or stored."
     )
-    assert "its own checks prove nothing" in done.stderr
+    assert "own checks prove nothing" in done.stderr
     assert "x as fast as the baseline" in done.stdout
     assert "predicted to be" in done.stdout
     assert done.stdout.count("accumulate(") + done.stderr.count("accumulate(") == 1
@@ -124,10 +124,12 @@ def test_ctrl_c_among_the_first_imports_prints_no_traceback(tuner):
 def test_several_argument_lists_are_taken_by_what_they_could_save(tuner):
     shapes = ("--args", "64 512", "--args", "8192 4096", "--args", "64  512")
     space = ("--space=num_warps=4", "--space=ROWS=1,4", "--space=COLUMNS=512")
-    done = tuner(tuner.script("row_norm"), *shapes, *space, "--timing", "graph", "--json")
+    done = tuner(tuner.script("row_norm"), *shapes, *space, "--timing", "graph", "--json", "--verbose")
     result = json.loads(done.stdout)
     assert [kernel["arguments"] for kernel in result["kernels"]] == [["64", "512"], ["8192", "4096"]]
-    assert done.stderr.index("[8192, 4096]") < done.stderr.index("[64, 512]")
+    first, second = (line for line in done.stderr.splitlines() if line.startswith("Tuning "))
+    assert "[8192, 4096]" in first
+    assert "[64, 512]" in second
     assert result["kernels"][0]["best"]["time_us"] < 3.5  # Below the floor of a cold timing.
 
 

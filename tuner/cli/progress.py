@@ -84,6 +84,8 @@ class Progress(Observer):
         self._budget = budget
         self._trials = {}
         self._is_announced = False
+        if is_verbose():
+            self._announce(launch)
         if launch.call_digest not in self._begun:
             self._begun.add(launch.call_digest)
             self._count_launches()
@@ -138,11 +140,14 @@ class Progress(Observer):
         if not (self._launch and shows_each_launch(self._planned)):
             return
         if not self._is_announced:
-            shapes = f"({self._launch.signature})" if self._planned > 1 else ""
-            lines = "" if is_verbose() else ", showing each new best"
-            self._terminal.print(f"Tuning {self._launch.kernel}{shapes}{lines}:")
-            self._is_announced = True
+            self._announce(self._launch)
         self._terminal.fields([cells])
+
+    def _announce(self, launch: Launch) -> None:
+        shapes = f"({launch.signature})" if self._planned > 1 else ""
+        lines = "" if is_verbose() else ", showing each new best"
+        self._terminal.print(f"Tuning {launch.kernel}{shapes}{lines}:")
+        self._is_announced = True
 
     def _count_launches(self) -> None:
         is_due = (len(self._begun) - 1) % math.ceil(max(1, self._planned) / COUNTING_LINES) == 0
