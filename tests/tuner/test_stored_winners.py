@@ -1,6 +1,7 @@
 """Which stored winners a new one replaces."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -46,3 +47,8 @@ def test_an_outdated_winner_is_replaced_only_by_one_for_its_call(tmp_path, kind,
     store.save_winner(new)
     call_digests = [winner.site for winner in read_winners(store.path)]
     assert call_digests == ([outdated.site, new.site] if is_kept else [new.site])
+
+
+def test_show_sends_the_results_of_an_earlier_release_to_be_checked_again(tuner):
+    shown = tuner("--from", Path(__file__).parents[1] / "formats/winners-2.json", verb="show").stdout
+    assert shown.rstrip().endswith("tuner run SCRIPT")

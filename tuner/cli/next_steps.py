@@ -88,8 +88,12 @@ def after_pick(answer: "Answer[KernelPick]", call: ScriptCall) -> list[Step]:
 
 
 def after_show(tuned: "Tuned") -> list[Step]:
+    from tuner.winners.tuned import is_outdated
+
     if not tuned.winners:
         return [Step("tune a script, on a GPU", command("run", "SCRIPT"))]
+    if any(map(is_outdated, tuned.results)):
+        return [Step("check the results of an earlier release again, on a GPU", command("run", "SCRIPT"))]
     if tuned.worth_serving.of_backend("triton").results:
         return [_write_patch()]
     return [Step("print them as code", command("export", *given("--from", "--kernel", "--gpu")))]
