@@ -4,9 +4,12 @@ Python announces each such change of its own as an *audit event*, whichever libr
 that write from native code announce nothing, so the usual ones are wrapped. Other programs are not seen.
 """
 
+import math
 import os
 import sys
+import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial, wraps
 from pathlib import Path
@@ -57,6 +60,8 @@ class FileWatch:
         """The user's files that have been changed or removed, in order."""
         self._made: set[Path] = set()
         """The files and folders that this process has made, which have no original."""
+        self.started_s = math.inf
+        """The Unix time at which watching began."""
         self._thread = threading.local()
         self._handlers: dict[str, Callable[..., None]] = {
             "open": self._before_open,
@@ -121,15 +126,17 @@ class FileWatch:
 
     def _keep(self, path: Path) -> bool:
         """Keep a file if it is the user's, and return whether it is. An empty one may be another's lock."""
-        if self._is_made_here(path) or _is_disposable(path) or not path.lstat().st_size:
+        if self._is_made_here(path) or _is_disposable(path):
+            return False
+        status = path.lstat()
+        is_new = status.st_mtime > self.started_s
+        if not status.st_size or (is_new and _is_temporary(path)):  # A compiler, say, has made it unseen.
             return False
         ORIGINALS.keep(path)
         self._changed[path] = None
         return True
 
     def _is_made_here(self, path: Path) -> bool:
-        if path.name.endswith(".ptx.o"):  # ptxas makes this unseen, beside Triton's temporary file.
-            path = path.with_suffix("")
         return not self._made.isdisjoint((path, *path.parents))
 
 
@@ -139,6 +146,7 @@ FILE_WATCH = FileWatch()
 @cache
 def watch_files() -> None:
     """Keep the originals of the files that this process changes from now on."""
+    FILE_WATCH.started_s = time.time()
     sys.addaudithook(FILE_WATCH.on_event)
     for module, function, parameter in _NATIVE_WRITERS:
         when_imported(module, partial(_announce_writes, function, parameter))
@@ -165,6 +173,13 @@ def _entry(name: _AnyPath, folder_descriptor: int) -> Path:
     """Return the absolute path of a folder's entry, which may itself be a symbolic link."""
     path = Path(f"/proc/self/fd/{folder_descriptor}" if folder_descriptor >= 0 else ".", os.fsdecode(name))
     return Path(os.path.realpath(path.parent), path.name)
+
+
+def _is_temporary(path: Path) -> bool:
+    """Return whether a file is in the system's temporary folder, and not in the working folder."""
+    assert ORIGINALS.folder
+    is_in_temporary_folder = path.is_relative_to(os.path.realpath(tempfile.gettempdir()))
+    return is_in_temporary_folder and not path.is_relative_to(ORIGINALS.folder.parent)
 
 
 def _is_disposable(path: Path) -> bool:

@@ -81,6 +81,14 @@ def test_a_file_on_another_file_system_is_put_back(tuner):
         assert os.listdir(working_folder) == [script.name]
 
 
+def test_temporary_files_that_another_program_made_do_not_come_back(tuner):
+    with TemporaryDirectory() as temporary_folder:
+        tuner.environment["TMPDIR"] = temporary_folder
+        ending = "import os; os.system('echo 1 > $TMPDIR/a.o'); os.remove(os.environ['TMPDIR'] + '/a.o')"
+        tuner.document("predict", overwriting_script(tuner, then=ending), "--gpu", "L4")
+        assert not list(Path(temporary_folder).glob("*.o"))
+
+
 def test_files_are_put_back_after_the_command_is_killed(tuner):
     script = overwriting_script(tuner, then="print('written', flush=True); import time; time.sleep(3600)")
     before = state(tuner.folder)
