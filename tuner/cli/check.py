@@ -76,9 +76,9 @@ def check(
     )
     verdict = run_gate(request)
     show_verdict(verdict, open_terminal(as_json))
-    tell_warnings(verdict.answers)
     if save:
         tell(f"Saved {save}." if verdict.is_complete else f"{save} is not written: it may lack launches.")
+    tell_warnings(verdict.answers)
     if markdown:
         write_text(markdown, as_markdown(verdict))
     document = document_for_gpus(verdict.answers) | {

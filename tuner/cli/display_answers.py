@@ -119,7 +119,8 @@ def _show_totals(answers: Sequence[ScriptAnswer], terminal: Terminal) -> None:
             table.add_row(answer.gpu, format_time(total.time_us), interval_cell(total.low_us, total.high_us))
             calls = sum(part.calls for part in answer.kernels) + sum(part.calls for part in answer.operators)
             has_a_sum = has_a_sum or (calls > 1 and not answer.step)
-        if answer.unmodelled:
+        failing = sum(not _has_time(kernel) for kernel in answer.kernels)  # Each has a note of its own.
+        if answer.unmodelled and (has_a_sum or len(answer.unmodelled) > failing):
             notes.append(f"Not modelled, and so left out: {'; '.join(answer.unmodelled)}.")
     if has_a_sum:
         terminal.table("Total of all calls, back to back as in a CUDA graph", table)

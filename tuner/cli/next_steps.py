@@ -50,7 +50,7 @@ def after_run(results: "Sequence[RunResult]", call: ScriptCall, gpu: str | None)
         explain = call.command("explain", "--gpu", gpu or result.gpu, *given("--kernel"))
         return [
             Step("on a machine with a GPU, measure it", same_command(without=["--gpu", *budget])),
-            Step("see here what limits the kernels", explain),
+            Step("see what limits the kernels, which needs no GPU", explain),
         ]
     if result.mode == "replayed":
         return [Step("see what was stored", command("show"))]
