@@ -39,8 +39,8 @@ def show_kernel_ranking(result: RunResult, terminal: Terminal) -> None:
         call_time = format_time(row.call_us) if row.call_us else ""
         gain = f"{row.gain:.2f}x" if row.gain else ""
         table.add_row(row.name, str(row.shapes), call_time, gain, saved if row.saved > 0 else "", row.remark)
-    whole = "share of the program's time" if result.program else "time over all calls"
-    terminal.table(f"Kernels, by the {whole} that tuning saves", table)
+    saving = "the share of the program's time" if result.program else "the time"
+    terminal.table(f"Kernels, by {saving} that tuning saves in all their calls", table)
     if len(rows) > KERNELS_SHOWN:
         terminal.print(f"{len(rows) - KERNELS_SHOWN} more kernels save less.")
     if unsearched := sum(row.remark == "not searched" for row in rows):

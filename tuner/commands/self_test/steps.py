@@ -24,6 +24,8 @@ from tuner.formatting import format_time
 SCRIPT = Path(__file__).with_name("script.py")
 MATRIX_SIDE = 2048
 VECTOR_LENGTH = 2**24
+LOG_COLUMNS = 10_000
+"""So wide that a command's error stays on one line, which the summary quotes."""
 STEP_TIMEOUT_S = 180
 MAX_FORECAST_RATIO = 3.0
 """The median forecast may be this many times too long or too short. Beyond that, the spec is at fault."""
@@ -84,6 +86,7 @@ def _run_tuner(arguments: Sequence[str], folder: Path) -> CommandRun:
     users_paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = [*map(os.path.abspath, users_paths), ROOT]  # The command runs in another folder.
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+    environment["COLUMNS"] = str(LOG_COLUMNS)
     output_file = folder / "output.txt"
     log_file = folder / "log.txt"
     start_s = time.monotonic()
