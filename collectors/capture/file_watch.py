@@ -153,7 +153,9 @@ def watch_files() -> None:
 
 
 def _announce_writes(function: str, parameter: str, module: ModuleType) -> None:
-    write = getattr(module, function)
+    write = getattr(module, function, None)
+    if not write:  # torch 2.16 has no `jit.save`.
+        return
 
     @wraps(write)
     def announce_and_write(*args: object, **kwargs: object) -> object:

@@ -89,6 +89,13 @@ def test_temporary_files_that_another_program_made_do_not_come_back(tuner):
         assert not list(Path(temporary_folder).glob("*.o"))
 
 
+def test_a_library_may_lack_the_function_that_we_wrap(tuner):
+    (tuner.folder / "safetensors.py").write_text("")
+    script = overwriting_script(tuner, then="import safetensors; assert 'site-' not in safetensors.__file__")
+    [warning] = tuner.document("predict", script, "--gpu", "L4")["warnings"]
+    assert "changed results.json" in warning
+
+
 def test_files_are_put_back_after_the_command_is_killed(tuner):
     script = overwriting_script(tuner, then="print('written', flush=True); import time; time.sleep(3600)")
     before = state(tuner.folder)
