@@ -4,6 +4,7 @@ Whoever calls this has hooked the backends first, and so sees the program's laun
 """
 
 import gc
+import importlib
 import os
 import random
 import runpy
@@ -78,6 +79,7 @@ def _prepare_process(script: Script) -> ModuleType:
     """Make this process look like a new one that runs the script. Return its empty main module."""
     watch_files()
     release_our_names()
+    importlib.invalidate_caches()  # The fork server may have listed its folders long ago.
     setattr(sys, CAPTURING, True)
     sys.path.insert(0, os.getcwd() if script.module else str(Path(script.path).parent))
     sys.argv = [script.path, *script.arguments]

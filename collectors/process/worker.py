@@ -185,6 +185,10 @@ def forking_from(server: Worker) -> Iterator[None]:
         server.close()
 
 
+def is_kept_warm() -> bool:
+    return bool(_warm)
+
+
 def new_fork_server(environment: Mapping[str, str] | None = None) -> Worker:
     """Return a fork server: a fork of a warm one if there is any, or else a new process."""
     warm = _warm.get(environment is not None)

@@ -251,3 +251,37 @@ def test_a_new_interpreter_follows_piped_input_and_the_code_it_starts_with(tuner
     assert {("torch", "version.py"), ("triton", "knobs.py"), ("model", "model.zip")} <= noted
     write(early, "SIZE = 2")
     assert predict("65536").stdout != first.stdout
+
+
+CALLS_IN_ONE_PROCESS = """
+import os, pathlib, signal, tuner
+
+def predict():
+    tuner.predict("script.py", "H100")
+    seen = pathlib.Path("seen.txt").read_text().split()
+    os.remove("seen.txt")
+    return seen
+
+first = predict()
+assert predict() == first
+os.environ["EXTRA"] = "1"
+server, extra = predict()
+assert extra == "1" and not os.path.exists(f"/proc/{first[0]}")
+os.kill(int(server), signal.SIGKILL)
+assert predict()[0] != server
+print(predict()[0])
+"""
+NOTES_ITS_SERVER = """
+import os
+server = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]
+print(server, os.environ.get("EXTRA"), file=open("seen.txt", "w"), flush=True)
+size = 1
+"""
+
+
+def test_calls_share_a_fork_server_until_their_surroundings_change(tuner, folder):
+    write(folder / "script.py", NOTES_ITS_SERVER + ENDING)
+    write(folder / "calls.py", CALLS_IN_ONE_PROCESS)
+    done = tuner.python("calls.py")
+    assert done.returncode == 0, done.stderr
+    assert not Path("/proc", done.stdout.strip()).exists()

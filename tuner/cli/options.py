@@ -30,11 +30,12 @@ def local_gpu() -> str:
     The value is the name of a built-in spec. A GPU that has none borrows a related GPU's, and the value is
     then the path of a temporary spec file, which lasts until the process ends.
     """
+    from collectors.process.standby import standby_fork_server
     from collectors.worker_pool import WorkerPool
     from tuner.borrowed_spec import changed_fields
     from tuner.target import local_spec
 
-    with WorkerPool() as workers:
+    with WorkerPool(fork_server=standby_fork_server()) as workers:
         spec = local_spec(workers.machine())
     if spec is None:
         raise InputError("this machine has no GPU. Name one with --gpu; `tuner gpus` lists them.")

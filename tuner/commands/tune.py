@@ -9,7 +9,7 @@ from contextlib import closing
 
 from collectors.capture.call_pickling import gpu_index, saved_call
 from collectors.errors import InputError
-from collectors.process.worker import ForkServer
+from collectors.process.standby import standby_fork_server
 from collectors.records.config import Setting
 from tuner.commands.predict.captured_script import File
 from tuner.results import RunResult
@@ -45,7 +45,7 @@ def tune(
     if type(budget) is not int or budget < 0 or not time_limit_s > 0:
         raise InputError("the budget must be a whole number from 0 up, and the time limit above 0.")
     overrides = {name: _as_texts(name, values) for name, values in (space or {}).items()}
-    with closing(ForkServer()) as fork_server, saved_call(function, arguments, seed) as script:
+    with closing(standby_fork_server()) as fork_server, saved_call(function, arguments, seed) as script:
         device = gpu_index(arguments)  # Measure on the GPU that holds the arguments.
         request = RunRequest(
             script,

@@ -7,7 +7,7 @@ of one kernel that differ only in their sizes. `run` lists the stages, each of w
 import time
 from dataclasses import replace
 
-from collectors.process.worker import ForkServer
+from collectors.process.worker import Worker
 from tuner.results import RunResult
 from tuner.tuning.across_shapes import share_across_shapes
 from tuner.tuning.budget import RunBudget
@@ -24,7 +24,7 @@ from tuner.tuning.searching import search_jobs
 from tuner.tuning.setup import start_run
 
 
-def run(request: RunRequest, observer: Observer, fork_server: ForkServer | None = None) -> RunResult:
+def run(request: RunRequest, observer: Observer, fork_server: Worker | None = None) -> RunResult:
     """Tune the launches of a script, and store the winners and rules that were measured.
 
     The caller may start a `fork_server` ahead of its own imports, to save time. The run ends that server.

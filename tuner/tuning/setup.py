@@ -12,7 +12,7 @@ from collectors.devices.factory import DeviceFactory
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
 from collectors.io.tables import check_table
-from collectors.process.worker import ForkServer
+from collectors.process.worker import Worker
 from collectors.records.config import MAX_CANDIDATES
 from collectors.records.launch import Launch
 from collectors.worker_pool import PATIENCE_S, Capture, WorkerPool
@@ -43,7 +43,7 @@ RUNS_WITHIN_LIMIT = 6
 def start_run(
     request: RunRequest,
     observer: Observer,
-    fork_server: ForkServer | None,
+    fork_server: Worker | None,
     deadline: float,
     warn: Callable[[str], None],
 ) -> Iterator[RunContext]:

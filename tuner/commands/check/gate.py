@@ -13,6 +13,7 @@ from collectors.capture.find_script import find_script
 from collectors.errors import InputError, ScriptError
 from collectors.io.atomic_write import check_writable
 from collectors.io.specs import read_gpu
+from collectors.process.standby import standby_fork_server
 from collectors.records.completeness import Interruption
 from collectors.records.script import Script
 from collectors.worker_pool import WorkerPool, only_kernel
@@ -69,7 +70,7 @@ def run_gate(request: GateRequest) -> Verdict:
     expects_launches = bool(baseline)
 
     def inspect_all() -> tuple[str, dict[str, Inspection]]:
-        with WorkerPool() as workers:
+        with WorkerPool(fork_server=standby_fork_server()) as workers:
             triton_version = workers.machine(probe_gpu=False).triton_version
             return triton_version, {
                 name: inspect(workers, script, gpu, model, request.kernel, expects_launches)

@@ -60,7 +60,8 @@ def predict(
         script, gpu, arguments, kernel, changes, model, operators=not kernel, last_step=step
     ) as captured:
         anchor_finder = AnchorFinder(measured, captured.workers, captured.model) if results else None
-        picks = [captured.chosen(launch, changes) for launch in captured.capture.launches if launch.calls]
+        launches = [launch for launch in captured.capture.launches if launch.calls]
+        picks = captured.side_by_side(lambda launch: captured.chosen(launch, changes), launches)
         answer = ScriptAnswer(
             gpu=captured.gpu.name,
             kernels=tuple(_kernel_prediction(pick, anchor_finder) for pick in picks),

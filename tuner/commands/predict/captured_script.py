@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import TypeVar
 
 from collectors.capture.find_script import find_script
+from collectors.compile.scheduler import MAX_THREADS
 from collectors.errors import InputError
 from collectors.io.specs import read_gpu
+from collectors.process.standby import standby_fork_server
 from collectors.records.config import Config
 from collectors.records.launch import Launch
 from collectors.records.marks import MarkedFunction
@@ -29,6 +32,7 @@ from tuner.space.overrides import check_overrides, typed_overrides
 
 File = str | PathLike[str]
 ScriptOrFunction = File | Callable[..., object]
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,16 @@ class CapturedScript:
         pool.compile(pool.candidates)
         return pool
 
+    def side_by_side(self, work: Callable[[Launch], _Result], launches: Sequence[Launch]) -> list[_Result]:
+        """Do some work for each launch. While one waits for a compiler, the next uses the other cores."""
+        compiler = self.capture.compiler
+        if len(launches) <= 1:
+            return list(map(work, launches))
+        return compiler.turns.map(work, launches, at_once=min(compiler.workers + 1, MAX_THREADS))
+
     def answer(self, describe: Callable[[Launch], KernelEntry]) -> Answer[KernelEntry]:
         """Return an answer with one entry for each launch."""
-        kernels = tuple(describe(launch) for launch in self.capture.launches)
+        kernels = tuple(self.side_by_side(describe, self.capture.launches))
         return Answer(gpu=self.gpu.name, kernels=kernels, warnings=self.capture.warnings)
 
 
@@ -94,7 +105,7 @@ def capture_script(
         recipe = replace(recipe, marked=marked, last_step=last_step)
         spec = read_gpu(str(gpu))
         loaded_model = choose_model(model)
-        workers = stack.enter_context(WorkerPool())
+        workers = stack.enter_context(WorkerPool(fork_server=standby_fork_server()))
         capture = workers.capture_all(
             [recipe], spec, on_gpu=False, kernel=kernel, hosts=hosts, operators=operators
         )
