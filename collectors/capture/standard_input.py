@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+from collectors.inputs.watcher import rule_out
+
 _COPY = os.memfd_create("standard input")
 """A file in memory with all that has been read. The fork server makes it, so all its children share it."""
 
@@ -22,6 +24,7 @@ class _ReplayedInput(io.RawIOBase):
         return 0
 
     def readinto(self, buffer: Any) -> int:
+        rule_out("reads standard input")  # A read of the copy alone would go unnoticed.
         data = os.pread(_COPY, len(buffer), self._position)
         if not data:
             data = os.read(0, len(buffer))

@@ -138,7 +138,8 @@ class InputWatcher:
         for name in blind_spots.NATIVE_FILE_FUNCTIONS:
             self._wrap(torch._C, name, self._on_native_file)
         for class_name, name in blind_spots.NATIVE_FILE_METHODS.items():
-            self._wrap_method(getattr(torch._C, class_name), name, self._on_native_file)
+            if owner := getattr(torch._C, class_name, None):  # TorchScript is being taken out of torch.
+                self._wrap_method(owner, name, self._on_native_file)
         self._is_watching = True
         sys.addaudithook(self._on_event)
 
@@ -184,7 +185,9 @@ class InputWatcher:
         self._replace(module, name, wrapper)
 
     def _wrap_method(self, owner: type, name: str, observer: _Observer) -> None:
-        original = getattr(owner, name)
+        original = getattr(owner, name, None)
+        if original is None:
+            return
 
         def method(*args: object, **kwargs: object) -> object:
             self._show(observer, sys._getframe(1), (*args, *kwargs.values()))

@@ -236,8 +236,8 @@ def test_a_new_interpreter_follows_piped_input_and_the_code_it_starts_with(tuner
     write(folder / "script.py", source + ENDING)
     time.sleep(TIMESTAMP_TICK_NS / 1e9 + 0.1)
 
-    def predict(piped):
-        command = [sys.executable, "-B", "-P", "-m", "tuner", "predict", "script.py", "--gpu=H100", "--json"]
+    def predict(piped, gpus="H100"):
+        command = [sys.executable, "-B", "-P", "-m", "tuner", "predict", "script.py", "--gpu", gpus, "--json"]
         options = {"cwd": folder, "env": tuner.environment, "capture_output": True, "text": True}
         return subprocess.run(command, input=piped, check=True, **options)
 
@@ -250,7 +250,8 @@ def test_a_new_interpreter_follows_piped_input_and_the_code_it_starts_with(tuner
     noted = {Path(path).parts[-2:] for _, path, _ in inputs}
     assert {("torch", "version.py"), ("triton", "knobs.py"), ("model", "model.zip")} <= noted
     write(early, "SIZE = 2")
-    assert predict("65536").stdout != first.stdout
+    assert predict("65536\n", "H100,A100").stdout != first.stdout
+    assert entries(folder) == [entry]  # The second GPU's run reads only a copy of the input.
 
 
 CALLS_IN_ONE_PROCESS = """
