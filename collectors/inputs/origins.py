@@ -52,14 +52,16 @@ def origin_of(file: str) -> Origin:
         return Origin.SCRIPT
     if installed := _INSTALLED.search(file):
         return Origin.TRUSTED if installed[1] in _TRUSTED_LIBRARIES else Origin.SCRIPT
-    if file.startswith(_compiler_folders()):
+    if file.startswith(_trusted_folders()):
         return Origin.TRUSTED
     return Origin.STANDARD if file.startswith(("<", *_STANDARD_FOLDERS)) else Origin.SCRIPT
 
 
-def _compiler_folders() -> tuple[str, ...]:
-    """Return the folders of torch and Triton, which may have been built from source anywhere."""
-    return tuple(f"{sys.modules[name].__path__[0]}/" for name in ("torch", "triton") if name in sys.modules)
+def _trusted_folders() -> tuple[str, ...]:
+    """Return the folders of trusted libraries beside torch and Triton, which may be installed anywhere."""
+    modules = [sys.modules[name] for name in ("torch", "triton") if name in sys.modules]
+    parents = {os.path.dirname(module.__path__[0]) for module in modules}
+    return tuple(f"{parent}/{library}/" for parent in parents for library in _TRUSTED_LIBRARIES)
 
 
 def is_installed(path: str) -> bool:
