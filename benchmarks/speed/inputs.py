@@ -45,7 +45,9 @@ EXPERTS_MODEL = DENSE_MODEL | {
     "num_experts_per_tok": 6,
     "moe_intermediate_size": 1280,
 }
-FAMILIES = ("adam", "cumsum", "swiglu", "rope", "gemv", "stencil", "max_pool", "embedding", "histogram")
+FAMILIES = ("adam", "cumsum", "swiglu", "rope", "gemv", "stencil")
+MAX_RECORDED = 24
+"""A replay never hurries. Of 1,200 rows it compiles about 100, which takes minutes of CPU time."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,10 @@ class Size:
     kernel: str
     """The kernel that the candidates and the recorded times are for."""
     space: dict[str, tuple[int, ...]]
-    """Every combination is a candidate, and has a recorded time."""
+    """Every combination is a candidate."""
+    fastest: dict[str, int]
+    fastest_us: float
+    """The best of the made-up times, and its configuration."""
     solutions: int
     table_rows: int
     """Of the operators, the requests and the imported timings."""
@@ -70,11 +75,18 @@ class Size:
     def candidates(self):
         return all_configs(self.space)
 
+    def made_up_us(self, config):
+        """Return a plausible time, which grows with the distance from the fastest configuration."""
+        distance = sum(math.log2(value / self.fastest[name]) ** 2 for name, value in config.items())
+        return self.fastest_us * (1 + 0.15 * distance)
+
 
 SMALL = Size(
     name="small",
     kernel="snake",
     space={"BLOCK": (128, 256, 1024), "num_warps": (2, 4)},
+    fastest={"BLOCK": 1024, "num_warps": 4},
+    fastest_us=12,
     solutions=2,
     table_rows=12,
     model=DENSE_MODEL,
@@ -92,12 +104,14 @@ LARGE = Size(
         "num_warps": (2, 4, 8),
         "num_stages": (2, 3, 4, 5),
     },
+    fastest={"ROWS": 128, "COLUMNS": 256, "DEPTH": 64, "num_warps": 8, "num_stages": 3},
+    fastest_us=1450,
     solutions=8,
     table_rows=10_000,
     model=EXPERTS_MODEL,
     gpus_per_model=4,
     compared_gpus=("A100", "H100", "H200", "B200", "L40S", "MI300X"),
-    families=9,
+    families=6,
 )
 
 
@@ -108,7 +122,8 @@ def write_inputs(size, folder):
     (folder / "no_gpu.py").write_text("import script\n")
     configs = size.candidates
     _write_table(folder / "candidates.csv", configs)
-    _write_table(folder / "times.csv", [config | {"time_us": made_up_us(config)} for config in configs])
+    recorded = generator.sample(configs, min(len(configs), MAX_RECORDED))
+    _write_table(folder / "times.csv", [config | {"time_us": size.made_up_us(config)} for config in recorded])
     _write_solutions(size, folder)
     _write_table(folder / "operators.csv", [_operator(generator) for _ in range(size.table_rows)])
     _write_table(folder / "requests.csv", [_request(generator) for _ in range(size.table_rows)])
@@ -124,11 +139,6 @@ def write_inputs(size, folder):
     for family in FAMILIES[: size.families]:
         for file in ROOT.glob(f"datasets/corpus/H100-{family}-*.parquet"):
             shutil.copy(file, folder / "dataset")
-
-
-def made_up_us(config):
-    """Return a time that is least where every value is near 48."""
-    return 100 + sum(math.log2(value / 48) ** 2 for value in config.values())
 
 
 def _write_solutions(size, folder):

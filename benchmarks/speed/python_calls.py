@@ -11,21 +11,22 @@ import time
 import optuna
 
 import tuner
-from benchmarks.speed.inputs import LARGE, SMALL, made_up_us
+from benchmarks.speed.inputs import LARGE, SMALL
 
 SEARCH_STEPS = 30
 
 
-def ask_and_tell(space):
-    tuning = tuner.Tuning(space)
+def ask_and_tell(size):
+    tuning = tuner.Tuning(size.space)
     for _ in range(SEARCH_STEPS):
         if config := tuning.ask():
-            tuning.tell(config, made_up_us(config))
+            tuning.tell(config, size.made_up_us(config))
 
 
-def optuna_study(space):
+def optuna_study(size):
     def objective(trial):
-        return made_up_us({name: trial.suggest_categorical(name, values) for name, values in space.items()})
+        config = {name: trial.suggest_categorical(name, values) for name, values in size.space.items()}
+        return size.made_up_us(config)
 
     optuna.create_study(sampler=tuner.OptunaSampler()).optimize(objective, n_trials=SEARCH_STEPS)
 
@@ -35,7 +36,6 @@ def calls_by_title(size):
     forward = script["forward"]
     tensors = script["inputs"]("meta")
     kernel = size.kernel
-    space = size.space
     candidates = size.candidates[:: 1 + len(size.candidates) // 8]
     return {
         "tuner.predict": lambda: tuner.predict("script.py", "H100"),
@@ -45,8 +45,8 @@ def calls_by_title(size):
         "tuner.rank": lambda: tuner.rank("script.py", "H100", kernel=kernel, candidates=candidates),
         "tuner.tune": lambda: tuner.tune(forward, *tensors, kernel=kernel, gpu="H100"),
         "tuner.apply": lambda: tuner.apply(fallback="predicted"),  # It then needs no store.
-        "tuner.Tuning": lambda: ask_and_tell(space),
-        "tuner.OptunaSampler": lambda: optuna_study(space),
+        "tuner.Tuning": lambda: ask_and_tell(size),
+        "tuner.OptunaSampler": lambda: optuna_study(size),
     }
 
 
