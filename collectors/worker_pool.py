@@ -149,7 +149,11 @@ class WorkerPool:
         compiler = ParallelCompiler(host, cores)
         self._compilers.append(compiler)
         patience_s = min(PATIENCE_S, PATIENCE_SHARE * (self.deadline - time.monotonic()))
-        request = CaptureScripts(scripts, gpu, on_gpu, operators, patience_s, self._journal)
+        if on_gpu and self._journal:
+            self._journal.rule_out("the script runs on a real GPU")
+        request = CaptureScripts(
+            scripts, gpu, on_gpu, operators, patience_s, None if on_gpu else self._journal
+        )
         try:
             report = self._run_scripts(host, request)
         except InputError:

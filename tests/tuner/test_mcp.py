@@ -47,7 +47,9 @@ async def drive(tuner):
         ]
         assert "nothing to rank" in await call("rank", script="")
         assert "budget" in await call("tune", budget=-1)
-        assert (await kernel("tune"))["best"]["measured"] is False
+        tuned = await kernel("tune")
+        assert tuned["best"]["measured"] is False
+        assert await kernel("tune") == tuned
         assert "def launch_scale_rows(x, weight, y):" in (await call("verdict"))["module"]
         judged = (await call("verdict", code=FASTER))["rewrite"]
         assert (judged["stage"], judged["checked"], "+def launch_scale_rows" in judged["patch"]) == (

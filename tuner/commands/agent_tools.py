@@ -6,6 +6,7 @@ An agent asks the same question many times while it edits a script. `tuner.comma
 repeated one, as it does for the command line.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic import Field
 
 from collectors.capture.find_script import find_script
 from collectors.errors import InputError
+from collectors.io.json_text import JsonObject, to_json
 from collectors.io.specs import read_gpu
 from collectors.records.config import Setting
 from collectors.records.extraction import describe
@@ -24,8 +26,10 @@ from tuner.commands.predict import api
 from tuner.commands.predict.answers import Answer, Explanation, Ranking, ScriptAnswer
 from tuner.commands.rank.implementations import RankRequest, rank_implementations
 from tuner.commands.rank.results import ImplementationRanking
+from tuner.commands.remembering import Question, recall_or_compute
 from tuner.results import ProgramResult
 from tuner.rewrite.prompts import RULES
+from tuner.store.database import DEFAULT_PATH
 from tuner.tuning.context import Observer
 from tuner.tuning.request import RunRequest
 from tuner.tuning.run import run
@@ -163,7 +167,7 @@ class AgentTools:
         gpu: GpuName = "",
         kernel: KernelName = "",
         budget: Budget = 25,
-    ) -> _TuningSummary:
+    ) -> JsonObject:
         """Find each kernel's fastest configuration in at most `budget` measurements, and store it.
 
         With no GPU here, `best` is a prediction, with `measured` false.
@@ -216,7 +220,19 @@ class AgentTools:
         return command(script, gpu or self._default_gpu, arguments=tuple(arguments or ()), **options)
 
 
-def _tune(
+def _tune(script: str, gpu: str, arguments: tuple[str, ...], kernel: str | None, budget: int) -> JsonObject:
+    """Tune a script. Only a run that predicts is remembered: one that measures resumes from the store."""
+
+    def compute() -> JsonObject:
+        summary: JsonObject = json.loads(to_json(_run_briefly(script, gpu, arguments, kernel, budget)))
+        return summary
+
+    store_files = sorted(DEFAULT_PATH.parent.glob(f"{DEFAULT_PATH.name}*"))
+    question = Question("tune", find_script(script, arguments), (read_gpu(gpu), kernel, budget), store_files)
+    return recall_or_compute(question, dict, compute)
+
+
+def _run_briefly(
     script: str, gpu: str, arguments: tuple[str, ...], kernel: str | None, budget: int
 ) -> _TuningSummary:
     request = RunRequest(Path(script), argument_lists=(arguments,), kernel=kernel, budget=budget, gpu=gpu)
