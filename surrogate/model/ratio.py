@@ -27,9 +27,9 @@ LIKELY_SHARE = 0.25
 class Cancellation:
     """The fitted constants that say how much of two forecasts' errors is left in their ratio."""
 
-    least_half_width: float = 0.05
+    least_half_width: float = 0.063
     """The half-width that is left between versions with the same limits."""
-    reach: float = 0.629
+    reach: float = 0.795
     """The distance at which the correlation between the errors has fallen to 1/e."""
 
     def half_width(self, first_half_width: Amount, second_half_width: Amount, distance: Amount) -> Amount:
