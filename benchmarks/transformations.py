@@ -18,7 +18,7 @@ from statistics import geometric_mean, median
 
 from benchmarks import SCRIPTS
 from benchmarks.command_line import new_parser
-from benchmarks.libraries.sealed_live import gain_of, run_of
+from benchmarks.libraries.live import gain_of, run_of, untransformed
 from benchmarks.processes import cold_run, new_folder, results_folder
 from benchmarks.scripts import unseen_operations
 from collectors.dataset.families import CORPUS
@@ -53,7 +53,7 @@ def tune(script, arguments, folder):
     done, wall_s = cold_run(script, arguments, folder)
     run = run_of(done)
     kernels = [kernel for kernel in run["kernels"] if kernel["best"]]
-    plain_run = run | {"kernels": [kernel | {"transformed": None} for kernel in kernels]}
+    plain_run = untransformed(run)
     if any(kernel["ending"] == Ending.BUDGET or kernel["inside"] for kernel in kernels):
         again, _ = cold_run(script, arguments, new_folder(folder, "constants"), flags=["--constants-only"])
         plain_run = run_of(again)

@@ -1,8 +1,8 @@
-"""Times `tuner run --budget 50` on the sealed operations, and takes its gain.
+"""Times `tuner run --budget 50` on held-out operations of three libraries, and takes its gain.
 
-Sealed operations are library calls on which nothing is fitted. It needs a GPU, liger-kernel, fla-core and
-flag_gems. Each operation runs with a cold compile cache. The gain is over the library's own choice, from the
-run's last timings, in which both take turns. A launch for which no winner is served gains nothing.
+It needs a GPU, liger-kernel, fla-core and flag_gems. Each operation runs with a cold compile cache. The gain
+is over the library's own choice, from the run's last timings, in which both take turns. A launch for which no
+winner is served gains nothing.
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import SCRIPTS
 from benchmarks.command_line import new_parser
 from benchmarks.processes import cold_run, new_folder, results_folder
-from benchmarks.scripts.sealed_operations import NAMES
+from benchmarks.scripts.held_out_operations import NAMES
 
 FAILED_RUN = {"kernels": [], "winners": []}
 
@@ -51,15 +51,20 @@ def gain_of(run):
     return library_us / served_us if served_us else 1.0
 
 
+def untransformed(run):
+    """Return a run as if each kernel's best plain configuration were served."""
+    return run | {"kernels": [kernel | {"transformed": None} for kernel in run["kernels"]]}
+
+
 def tune(name, folder):
-    """Tune one operation and print its row. Return the whole process's seconds, and the gain."""
-    done, wall_s = cold_run(SCRIPTS / "sealed_operations.py", [name], folder)
+    """Tune one operation and print its row. Return its seconds, its gain, and its constants' gain."""
+    done, wall_s = cold_run(SCRIPTS / "held_out_operations.py", [name], folder)
     run = run_of(done)
     library_us, served_us = totals_us(run)
     gain = gain_of(run)
     outcome = f"{library_us:8.1f} to {served_us:8.1f} us, {gain:.2f}x" if served_us else "not tuned"
     print(f"{name:20}{wall_s:5.1f} s {len(run['kernels']):2} launches {outcome}", flush=True)
-    return wall_s, gain
+    return wall_s, gain, gain_of(untransformed(run))
 
 
 def main():
@@ -69,6 +74,7 @@ def main():
     options = parser.parse_args()
     with results_folder(options.keep) as results:
         rows = [tune(name, new_folder(results, name)) for name in options.names]
-    walls_s, gains = zip(*rows, strict=True)
+    walls_s, gains, plain_gains = zip(*rows, strict=True)
     print(f"wall time: median {statistics.median(walls_s):.1f} s, longest {max(walls_s):.1f} s")
     print(f"gain: median {statistics.median(gains):.2f}x, mean {statistics.geometric_mean(gains):.2f}x")
+    print(f"without the transformations: mean {statistics.geometric_mean(plain_gains):.2f}x")
