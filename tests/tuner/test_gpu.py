@@ -125,13 +125,12 @@ print(*(trial.status for trial in result.kernels[0].trials), ones.sum().item())
     assert tuner.python("main.py").stdout.split() == ["ok", "crash", "8.0"]
 
 
-def test_the_same_binary_does_not_replace_the_baseline(tuner):
+def test_the_baselines_own_binary_is_not_measured_again(tuner):
     (kernel,) = tuner.kernels(
         tuner.script("host_grid"), "--space=BLOCK=1024", "--space=num_warps=4", "--space=num_stages=1,2,3"
     )
-    assert len(kernel["trials"]) > 1
+    assert (len(kernel["trials"]), kernel["dropped"]) == (1, {"it makes the same launch as a trial": 2})
     assert kernel["best"] == kernel["baseline"]
-    assert "kept" in kernel["notes"][0]
 
 
 def test_the_gpu_to_predict_for_defaults_to_this_one(tuner, machine):

@@ -55,8 +55,10 @@ def test_a_kernel_that_inductor_would_not_look_up_is_left_out(interpreted):
 @pytest.mark.xdist_group("gpu")
 def test_on_a_gpu_each_way_of_compiling_launches_the_exported_configurations(tuner):
     script = tuner.script("shipped")
-    tuner.kernels(script, "--budget", 2, "--", "compile")
+    # A budget that does not cover Inductor's own list of a kernel would leave that kernel with no winner.
+    kernels = tuner.kernels(script, "--budget", 12, "--", "compile")
     winners = read_tuned(tuner.folder / ".tuner").winners
+    assert len(winners) == len(kernels), [kernel["notes"] for kernel in kernels]
     # Inductor would not pick 32 warps for all of them by itself.
     odd = [replace(winner, config={**winner.config, "num_warps": 32}) for winner in winners]
     (tuner.folder / "odd.json").write_text(as_json(odd))

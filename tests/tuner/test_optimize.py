@@ -257,9 +257,9 @@ def test_bad_requests_are_refused(tuner):
 
 @pytest.mark.gpu
 def test_on_a_gpu_the_patch_reproduces_its_gain(tuner):
-    racing = GOOD.replace("(M,)", "(M if M < 4000 else M // 2,)")
-    result = optimize(tuner, [racing, GOOD])
-    assert (result["rewrites"][1]["stage"], result["best"]["number"]) == ("gpu_check", 2)
+    wrong_when_large = GOOD.replace("(M,)", "(M if M < 4000 else M // 2,)")
+    result = optimize(tuner, [wrong_when_large, GOOD])
+    assert (result["rewrites"][1]["stage"], result["best"]["number"]) == ("cpu_check", 2)
     apply_patch(tuner, "scale_rows.patch")
     assert tuner.python("rows.py").returncode == 0
     [kernel] = tuner.kernels("rows.py", "--budget", 1)
