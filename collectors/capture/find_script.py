@@ -30,6 +30,17 @@ def find_script(path: str | Path, arguments: tuple[str, ...] = (), seed: int = 0
     return Script(full_path, arguments, seed, task=task)
 
 
+def lacks_inputs(path: str | Path) -> bool:
+    """Return whether a file is a solution in KernelBench's format that only its problem's file can run."""
+    text = Path(path).read_text("utf-8-sig", "replace")
+    defined = _defined_names(text)
+    return "ModelNew" in defined and "get_inputs" not in defined and "__main__" not in text
+
+
+def _defined_names(text: str) -> set[str]:
+    return set(re.findall(r"^(?:class|def) (\w+)", text, re.MULTILINE))
+
+
 def _check_readable(path: str | Path) -> None:
     if not Path(path).is_file():
         cause = "is a folder" if Path(path).is_dir() else "does not exist"
@@ -44,7 +55,7 @@ def _check_readable(path: str | Path) -> None:
 
 def _kernelbench_model(text: str) -> str | None:
     """Return the model's class, if a file defines one with its inputs and does not run it itself."""
-    defined = set(re.findall(r"^(?:class|def) (\w+)", text, re.MULTILINE))
+    defined = _defined_names(text)
     if "get_inputs" not in defined or "__main__" in text:
         return None
     return next((name for name in ("ModelNew", "Model") if name in defined), None)

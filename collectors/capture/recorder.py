@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from collectors.backends.backend import Recording, TooManyLaunches
 from collectors.backends.registry import BACKENDS
 from collectors.capture.file_watch import FILE_WATCH
+from collectors.capture.find_script import lacks_inputs
 from collectors.capture.languages import uncovered_language
 from collectors.capture.operator_log import OperatorLog
 from collectors.capture.ranks import RANKS, run_ranks_here
@@ -198,6 +200,9 @@ def _no_launch(script: Script, failure: ScriptFailed | None) -> ScriptError:
     if failure:
         cause = f"failed before any launch: {failure}".rstrip(".")
         return ScriptError(script.path, cause, f"Check that it runs by itself{arguments}")
+    if Path(script.path).is_file() and lacks_inputs(script.path):
+        cure = "Copy `get_inputs` and `get_init_inputs` into it, from its problem's file."
+        return ScriptError(script.path, "defines `ModelNew`, but no inputs for it", cure)
     unseen = "Launches in a pool of processes, or in another program, are not seen."
     return ScriptError(
         script.path, "launched no Triton kernel", f"It must call one when {when}{arguments} {unseen}"

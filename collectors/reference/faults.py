@@ -74,7 +74,7 @@ def _describe_difference(actual: Tensor, expected: Tensor) -> str:
     if (actual.isnan() & ~expected.isnan()).any():
         return "has elements that are NaN, or that were never written"
     error = difference_between(actual, expected)
-    return f"is off by {error.overall:.2g} overall and {error.worst:.2g} at worst"
+    return f"is off by {error.overall:.2g} of its norm (worst element: {error.worst:.2g})"
 
 
 def _comparable(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:

@@ -361,7 +361,7 @@ def _second_passes(plan: Plan) -> Iterator[Rewrite]:
         yield Rewrite(
             kind="second_pass",
             line=_busiest_line(rereads),
-            problem="an earlier loop has read this already",
+            problem="this loop reloads data that an earlier loop has read",
             change="merge the passes, or hold the data in one tile",
             workload=_edit_accesses(plan.workload, rereads, partial(replace, count=0.0)),
         )

@@ -36,7 +36,7 @@ def test_without_a_gpu_the_first_line_says_so_and_the_result_is_labelled(tuner):
     assert (
         done.stdout.splitlines()[0] == "No GPU found: predicting for the H100. Nothing is measured or stored."
     )
-    assert "own checks prove nothing" in done.stderr
+    assert "own assertions prove nothing" in done.stderr
     assert "x as fast as the baseline" in done.stdout
     assert "predicted to be" in done.stdout
     assert done.stdout.count("accumulate(") + done.stderr.count("accumulate(") == 1

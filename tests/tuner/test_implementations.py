@@ -268,3 +268,8 @@ def test_on_a_gpu_a_plain_script_pays_for_the_work_that_it_hands_to_torch(tuner,
     )
     assert once["measured"] and often["measured"]
     assert often["time_us"] / once["time_us"] == pytest.approx(20, rel=0.4)
+
+
+def test_a_solution_that_is_run_without_its_problem_is_told_what_it_lacks(tuner):
+    solution = tuner.script("row_norm").parent / "generated/one_pass.py"
+    assert "Copy `get_inputs`" in tuner.refusal("predict", solution, "--gpu", "H100")

@@ -14,7 +14,7 @@ from collectors.records.outcomes import Status
 from tuner.cli.display_ranking import show_kernel_ranking
 from tuner.cli.display_serving import show_rules
 from tuner.cli.terminal import Terminal
-from tuner.cli.wording import INTERVAL, counted, interval_cell
+from tuner.cli.wording import counted, interval_cell
 from tuner.formatting import (
     describe_program_gain,
     describe_transformations,
@@ -118,7 +118,7 @@ def _gain_rows(kernel: KernelResult, result: RunResult) -> _Rows:
         if choice and choice.low_us and not choice.measured
     ]
     if intervals:
-        yield "range", f"{', '.join(intervals)} ({INTERVAL}s)"
+        yield "interval", f"{', '.join(intervals)} (90%)"
 
 
 def _describe_gain(kernel: KernelResult, result: RunResult) -> str:
@@ -149,7 +149,10 @@ def _search_rows(kernel: KernelResult, result: RunResult) -> _Rows:
             used += f" and {counted(transformations, 'transformation')}"
         yield "search", f"{used} (budget: {kernel.budget})"
     if kernel.ending and kernel.gain_left_pct is not None:
-        yield "stopped", f"{kernel.ending.reason} (predicted gain left: {kernel.gain_left_pct:.1f}%)"
+        reason = kernel.ending.reason
+        if kernel.ending == Ending.BUDGET and kernel.measurements < kernel.budget:
+            reason = "the constants' share of the budget is spent"
+        yield "stopped", f"{reason} (predicted gain left: {kernel.gain_left_pct:.1f}%)"
     elif kernel.ending == Ending.REJECTIONS:
         yield "stopped", kernel.ending.reason
     failures = Counter(trial.status for trial in kernel.trials if trial.status != Status.OK)

@@ -144,7 +144,7 @@ def show_ranking(answer: Answer[Ranking], terminal: Terminal, top: int) -> None:
         candidates = counted(len(kernel.candidates), "candidate")
         notes = [f"The best {len(shown)} of {candidates} for the {answer.gpu}."]
         if failing:
-            notes[0] += f" {failing:,} would not work."
+            notes.append(f"Of those candidates, {failing:,} would not work. --json says why.")
         if basis := basis_label(kernel.candidates[0].basis):
             notes.append(f"The model was trained on {basis}.")
         terminal.table(f"{kernel.name}({kernel.signature})", table, [*notes, *kernel.notes])
@@ -158,7 +158,7 @@ def show_implementations(ranking: ImplementationRanking, terminal: Terminal) -> 
     for implementation, check in zip(ranking.implementations, checks, strict=True):
         _add_implementation_row(table, implementation, remark="" if is_check_shared else check)
     if ranking.reference:
-        _add_implementation_row(table, ranking.reference, remark="the reference")
+        _add_implementation_row(table, ranking.reference, remark="the reference, for comparison")
     notes = [f"The outputs were {checks[0]}."] if is_check_shared and checks[0] else []
     if ranking.fast_p:
         notes.append(describe_fast_p(ranking.fast_p))
@@ -167,7 +167,7 @@ def show_implementations(ranking: ImplementationRanking, terminal: Terminal) -> 
         notes.append("No output was checked, so a wrong script may come first.")
     if ranking.llm:
         notes.append(str(ranking.llm))
-    terminal.table(f"Scripts on the {ranking.gpu}, the best first", table, notes)
+    terminal.table(f"Scripts ranked for the {ranking.gpu}, the best first", table, notes)
 
 
 def _describe_check(implementation: Implementation) -> str:
@@ -207,7 +207,7 @@ def show_explanation(answer: Answer[Explanation], terminal: Terminal) -> None:
         terminal.fields(_prediction_rows(kernel, answer.gpu))
         terminal.notes(kernel.notes)
         sections: dict[str, Sequence[Sequence[str]]] = {
-            "The time that each part of the GPU would need by itself": _limit_rows(kernel),
+            "The time if each of these were the only limit": _limit_rows(kernel),
             "The costliest lines, with their share of the work": _source_line_rows(kernel),
             "What to change": [(f"{place}.", advice) for place, advice in enumerate(kernel.advice, start=1)],
         }

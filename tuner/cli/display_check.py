@@ -18,7 +18,7 @@ def show_verdict(verdict: Verdict, terminal: Terminal) -> None:
     for answer in verdict.answers:
         statuses = [prediction.status for kernel in answer.kernels for prediction in kernel.candidates]
         fitting = statuses.count(Status.OK)
-        terminal.print(f"{answer.gpu}: {fitting} of {len(statuses)} configurations compile and fit.")
+        terminal.print(f"{answer.gpu}: {fitting} of {len(statuses)} configurations compile and fit the GPU.")
     for note in verdict.notes:
         terminal.print(printable(note), style="yellow")
     if changed := changed_first(verdict.comparisons):

@@ -42,10 +42,10 @@ def show_operators(
             limit_label(prediction.bound),
         )
     bases = Counter(basis_label(prediction.basis) for prediction in shown)
-    counts = (
-        [f"{basis} ({count} of these)" for basis, count in bases.items()] if len(bases) > 1 else list(bases)
-    )
-    notes = [f"The model was trained on {' or '.join(counts)}."]
+    notes = []
+    for basis, count in bases.items():
+        operators = f"For {count} of these operators, the" if len(bases) > 1 else "The"
+        notes.append(f"{operators} model was trained on {basis}.")
     if hidden := predictions[most_shown:]:
         hidden_us = sum(prediction.calls * prediction.time_us for prediction in hidden)
         notes.append(f"{len(hidden)} more operators take {format_time(hidden_us)} in all. --json lists them.")

@@ -88,7 +88,7 @@ def show_plans(comparison: PlanComparison, terminal: Terminal) -> None:
     if any(map(_is_split, plans)):
         notes.append(LAYOUT_LEGEND)
     if any(plan.at_risk for plan in plans):
-        notes.append("A plan at risk misses a limit or the rate at the slow end of its 90% interval.")
+        notes.append("At risk: it falls short if its times are at the slow end of their 90% interval.")
     notes += [f"{gpu}: {reason}" for gpu, reason in comparison.refused.items()]
     statistic = "median" if percentile == "p50" else "99th-percentile"
     terminal.table(
@@ -110,7 +110,8 @@ def _advice(comparison: PlanComparison) -> list[str]:
     notes = []
     if cheapest := comparison.cheapest:
         risk = " It is at risk." if cheapest.at_risk else ""
-        notes.append(f"Predicted to be cheapest: {_describe_plan(cheapest)}.{risk}")
+        scope = " with one kind of GPU" if comparison.mix else ""
+        notes.append(f"Predicted to be cheapest{scope}: {_describe_plan(cheapest)}.{risk}")
         if cheapest.at_risk and comparison.cheapest_safe:
             notes.append(f"The cheapest that is not at risk: {_describe_plan(comparison.cheapest_safe)}.")
     elif not any(plan.meets_limits for plan in comparison.offers):
@@ -129,8 +130,8 @@ def _describe_mix(mix: Mix) -> list[str]:
     risk = ", and is at risk" if mix.at_risk else ""
     lines = [f"A mix of GPUs costs {mix.price_per_hour:,.2f} an hour{risk}:"]
     for pool in mix.pools:
-        requests = "; ".join(map(_describe_requests, pool.takes))
-        lines.append(f"  {_describe_plan(pool.plan)}, for {requests}")
+        lines.append(f"  {_describe_plan(pool.plan)}, takes:")
+        lines += [f"    {_describe_requests(requests)}" for requests in pool.takes]
     return lines
 
 
@@ -138,6 +139,6 @@ def _describe_requests(requests: RequestClass) -> str:
     shortest_prompt, longest_prompt = requests.prompt_tokens
     shortest_output, longest_output = requests.output_tokens
     return (
-        f"{requests.share:.0%} of the requests with prompts of {shortest_prompt} to {longest_prompt} "
-        f"and outputs of {shortest_output} to {longest_output} tokens"
+        f"{requests.share:.0%} of requests with {shortest_prompt} to {longest_prompt} tokens in, "
+        f"and {shortest_output} to {longest_output} out"
     )

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from collectors.records.transformations import split
 from tuner.cli.terminal import Terminal
 from tuner.cli.wording import counted
 from tuner.formatting import (
@@ -113,7 +114,7 @@ def _show_kernel_stats(kernel: str, kernel_stats: Sequence[CallStats], terminal:
         if stats.config is None:
             missed_by_reason[stats.reason] += stats.calls
         else:
-            served_by_config[format_config(stats.config)] += stats.calls
+            served_by_config[format_variant(*split(stats.config))] += stats.calls
     outcomes = f"{by_source['exact']} exact, {by_source['rule']} by rule, {by_source['script']} missed"
     terminal.heading(f"{kernel}: {outcomes}")
     served = served_by_config.most_common(LINES_SHOWN)

@@ -141,6 +141,8 @@ def after_rank(answer: "Answer[Ranking]", call: ScriptCall) -> list[Step]:
 
 
 def after_ranking_scripts(ranking: "ImplementationRanking", arguments: Sequence[str]) -> list[Step]:
+    from collectors.capture.find_script import lacks_inputs
+
     working = [entry for entry in ranking.implementations if entry.status == "ok"]
     if not working:
         return [_log_each_step()]
@@ -151,7 +153,11 @@ def after_ranking_scripts(ranking: "ImplementationRanking", arguments: Sequence[
     if not any(entry.measured for entry in working):
         measure = same_command("--budget", min(len(working), 3), without=["--budget"])
         return [Step(f"measure the best, on the {ranking.gpu}", measure)]
-    return [Step("tune the fastest", ScriptCall(Path(working[0].script), arguments).command("run"))]
+    fastest = Path(working[0].script)
+    purpose = "tune the fastest"
+    if lacks_inputs(fastest):
+        purpose = "copy the reference's get_inputs into the fastest, and tune it"
+    return [Step(purpose, ScriptCall(fastest, arguments).command("run"))]
 
 
 def after_explain(answer: "Answer[Explanation]", call: ScriptCall) -> list[Step]:
@@ -172,7 +178,7 @@ def after_check(
         return [Step("save a baseline, to catch slowdowns too", same_command("--save", BASELINE_FILE))]
     if verdict.passed:
         save = same_command("--save", baseline, without=baseline_flags)
-        return [Step("to hold later changes to this state, save it as the baseline", save)]
+        return [Step("to compare later changes with this version, save it as the baseline", save)]
 
     steps = []
     launched = [failure for failure in verdict.failures if failure.kernel and failure.kind != "missing"]
@@ -193,7 +199,7 @@ def after_gpus() -> list[Step]:
 
 def after_ops(table: Path) -> list[Step]:
     headroom = command("headroom", table, *given("--gpu"))
-    return [Step("add your own times as a column time_us, and see where most is to be saved", headroom)]
+    return [Step("add your own times as a column time_us, and see which could save most", headroom)]
 
 
 def after_headroom() -> list[Step]:
@@ -208,7 +214,7 @@ def after_batch() -> list[Step]:
 def after_server(config: Path, requests_per_s: float) -> list[Step]:
     load = [*given(*_WORKLOAD_FLAGS), "--rate", f"{requests_per_s:.3g}"]
     compare = command("compare", config, *load, "--prices", "PRICES.csv")
-    return [Step("find the cheapest GPU for this load, from columns gpu and price_per_hour", compare)]
+    return [Step("find the cheapest GPU. PRICES.csv needs columns gpu and price_per_hour", compare)]
 
 
 def after_comparing_batches(comparison: "Comparison", config: Path) -> list[Step]:
@@ -312,6 +318,6 @@ def _above_one(counts_by_flag: dict[str, int]) -> list[object]:
 def _with_no_choice(any_meets_limits: bool) -> list[Step]:
     if any_meets_limits:
         priced = same_command("--prices", "PRICES.csv", without=["--prices"])
-        return [Step("find the cheapest, from columns gpu and price_per_hour", priced)]
+        return [Step("find the cheapest. PRICES.csv needs columns gpu and price_per_hour", priced)]
     more_gpus = same_command("--max-gpus", 32, without=["--max-gpus"])
     return [Step("loosen a limit, or allow more GPUs in a replica", more_gpus)]

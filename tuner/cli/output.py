@@ -33,7 +33,7 @@ def tell(line: str) -> None:
 
 def tell_of_fake_gpu() -> None:
     """Warn that the user's script ran against a stand-in for the GPU, on which no kernel executes."""
-    tell("\nNo kernel was run, so the script's own checks prove nothing here.")
+    tell("\nNo kernel was run, so your own assertions prove nothing here.")
 
 
 def tell_warnings(answers: "Iterable[Answer[Any]]") -> None:

@@ -51,4 +51,5 @@ def layout_label(tp: int, pp: int, dp: int = 1, ep: bool = False) -> str:
 def describe_fast_p(shares_by_speed_up: Mapping[str, float]) -> str:
     """Explain KernelBench's score, and give it for each speed-up."""
     scores = ", ".join(f"fast_{speed_up}={share:.2f}" for speed_up, share in shares_by_speed_up.items())
-    return f"The share that is right and over p times as fast as the reference: {scores}."
+    meaning = "fast_p is the share of files that are right, and over p times as fast as the reference"
+    return f"KernelBench's scores: {scores}. {meaning}."

@@ -45,7 +45,7 @@ class CudaTuning(TuningBackend):
     def geometry_note(self, workload: Workload) -> str:
         if not workload.threads:
             return ""
-        note = f"The best launches a grid of {workload.grid} with blocks of {workload.threads.block}"
+        note = f"The best has a grid of {workload.grid}, and blocks of {workload.threads.block}"
         if shared_bytes := workload.threads.dynamic_shared_bytes:
             note += f", and {shared_bytes} bytes of dynamic shared memory"
         return f"{note}."
