@@ -52,7 +52,7 @@ def check_key(key: str, known: Collection[str], place: str = "") -> None:
     elif near_keys := difflib.get_close_matches(key, known, n=1):
         cure = f"Did you mean {near_keys[0]}?"
     else:
-        cure = "docs/gpus.md lists the keys."
+        cure = "docs/reference/files.md lists the keys."
     where = f" in {place}" if place else ""
     raise SpecError(f"unknown key {key!r}{where}. {cure}")
 

@@ -31,7 +31,7 @@ def sms_per_processor(target: str) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class GpuSpec:
-    """The description of one GPU as its driver shows it. docs/gpus.md defines every field.
+    """The description of one GPU as its driver shows it. docs/reference/files.md has its fields.
 
     An SM (streaming multiprocessor) is a compute unit on AMD. Rates are for dense matrices, and those
     "per clock" are for one SM, except `atomic_sectors_per_clock`. A lane is one thread's result, so a fused

@@ -1,6 +1,6 @@
 """Tune GPU kernels with few measurements, and predict their times on GPUs that you do not have.
 
-The names in `__all__` are the public API, which docs/reference.md describes. Each is imported when it is
+The names in `__all__` are the public API, which docs/reference/python.md lists. Each is imported when it is
 first used, so `import tuner` is instant. The command line starts in `__main__.py`.
 """
 

@@ -1,7 +1,7 @@
 """Reads a problem file, which says how to launch a CUDA or HIP kernel that comes with no script.
 
 The file gives the kernel's name, its arguments, its grid and block, and the values of each tunable parameter.
-It is in our own format (TOML; docs/cuda.md has the fields) or in T1 (JSON; see `collectors.io.t1`). Many
+It is in our own format (TOML; see docs/reference/files.md) or in T1 (JSON; see `collectors.io.t1`). Many
 fields hold expressions such as `cdiv(n, THREADS)`, which are evaluated for each configuration. The CUDA
 backend turns the resulting `Problem` into a call that can be tuned.
 """
@@ -111,7 +111,7 @@ def problem_file(path: Path) -> Path | None:
     if not problem_path:
         raise InputError(
             f"{path} needs a problem file, with its arguments, grid and parameters. "
-            f"Write {path.with_suffix('.toml')}, as docs/cuda.md shows."
+            f"Write {path.with_suffix('.toml')}, as docs/reference/files.md shows."
         )
     return problem_path
 

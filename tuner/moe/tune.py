@@ -140,7 +140,7 @@ def _tune_script(
             cause = error.args[1].split(" raised ", 1)[-1]
             raise InputError(
                 f"the MoE kernel of {engine.name} {engine.version} cannot be run: {cause}. "
-                f"Check that {engine.name} imports, and that docs/moe.md lists a release close to it."
+                f"Check that {engine.name} imports, and is near a release in docs/reference/support.md."
             ) from None
         engine_defaults = read_entries(defaults_file) if defaults_file.exists() else {}
         return result, engine_defaults
