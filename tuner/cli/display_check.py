@@ -24,8 +24,10 @@ def show_verdict(verdict: Verdict, terminal: Terminal) -> None:
     if changed := changed_first(verdict.comparisons):
         table = Table("launch", "GPU", "before -> now", "ratio (90% interval)", "bytes spilled")
         launch_above = ""
-        for gpu, launch, *figures in map(comparison_cells, changed):
-            table.add_row(*map(printable, ("" if launch == launch_above else launch, gpu, *figures)))
+        for gpu, launch, times, ratio, spills in map(comparison_cells, changed):
+            shown_launch = "" if launch == launch_above else launch
+            shown_spills = "" if spills == "0" else spills
+            table.add_row(*map(printable, (shown_launch, gpu, times, ratio, shown_spills)))
             launch_above = launch
         terminal.table("Predicted times that differ from the baseline's", table)
     for failure, gpus_by_detail in _failures_by_launch(verdict.failures).items():

@@ -87,8 +87,10 @@ def show_plans(comparison: PlanComparison, terminal: Terminal) -> None:
     notes = []
     if any(map(_is_split, plans)):
         notes.append(LAYOUT_LEGEND)
+    if comparison.limits.ttft_ms is None and comparison.limits.tpot_ms is None:
+        notes.append("You gave no limit on latency, so a plan need only keep up with the rate.")
     if any(plan.at_risk for plan in plans):
-        notes.append("At risk: it falls short if its times are at the slow end of their 90% interval.")
+        notes.append("A plan at risk falls short if its times are at the slow end of their interval.")
     notes += [f"{gpu}: {reason}" for gpu, reason in comparison.refused.items()]
     statistic = "median" if percentile == "p50" else "99th-percentile"
     terminal.table(

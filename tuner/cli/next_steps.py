@@ -212,6 +212,9 @@ def after_batch() -> list[Step]:
 
 
 def after_server(config: Path, requests_per_s: float) -> list[Step]:
+    if given("--replicas"):  # The deployment has been sized already, most likely by `compare`.
+        busier = same_command("--rate", f"{1.5 * requests_per_s:.3g}", without=["--rate", "--concurrency"])
+        return [Step("see how it copes with 50% more requests", busier)]
     load = [*given(*_WORKLOAD_FLAGS), "--rate", f"{requests_per_s:.3g}"]
     compare = command("compare", config, *load, "--prices", "PRICES.csv")
     return [Step("find the cheapest GPU. PRICES.csv needs columns gpu and price_per_hour", compare)]

@@ -64,7 +64,7 @@ def rank_implementations(request: RankRequest, forecaster: Forecaster | None = N
             if target.mode != "measured":
                 raise InputError(
                     f"--budget measures on this machine, which has no {request.gpu.name}. "
-                    "Drop the flag to predict."
+                    "Leave out --budget to predict."
                 )
         return ranker.rank(lambda path: nullcontext(workers), forecaster)
 
