@@ -162,6 +162,8 @@ def show_implementations(ranking: ImplementationRanking, terminal: Terminal) -> 
     notes = [f"The outputs were {checks[0]}."] if is_check_shared and checks[0] else []
     if ranking.fast_p:
         notes.append(describe_fast_p(ranking.fast_p))
+        if any(entry.status == "ok" and not entry.measured for entry in ranking.implementations):
+            notes.append("The scores leave out the files that were only predicted.")
     working = [implementation for implementation in ranking.implementations if implementation.status == "ok"]
     if len(working) > 1 and not any(implementation.check for implementation in working):
         notes.append("No output was checked, so a wrong script may come first.")

@@ -156,7 +156,7 @@ def after_ranking_scripts(ranking: "ImplementationRanking", arguments: Sequence[
     fastest = Path(working[0].script)
     purpose = "tune the fastest"
     if lacks_inputs(fastest):
-        purpose = "copy the reference's get_inputs into the fastest, and tune it"
+        purpose = "copy get_inputs and get_init_inputs into the fastest file, and tune it"
     return [Step(purpose, ScriptCall(fastest, arguments).command("run"))]
 
 
