@@ -90,7 +90,7 @@ def test_cupys_grid_follows_a_block_size_and_a_template_and_a_factor_is_left_alo
     best = kernel["best"]["config"]
     assert best["block_size_x"] == 256
     assert (
-        f"a grid of ({2**22 // 256 // best['STEPS']}, 1, 1) with blocks of (256, 1, 1)" in kernel["notes"][0]
+        f"a grid of ({2**22 // 256 // best['STEPS']}, 1, 1), and blocks of (256, 1, 1)" in kernel["notes"][0]
     )
 
 

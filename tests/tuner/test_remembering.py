@@ -70,12 +70,23 @@ def entries(folder):
     return list(folder.glob("cache.d/answers/*"))
 
 
+def test_the_first_import_of_a_module_beside_the_script_does_not_spoil_the_answer(tuner, folder):
+    write(folder / "beside.py", "size = 1")
+    write(
+        folder / "script.py", f"import sys; sys.dont_write_bytecode = False\nfrom beside import size{ENDING}"
+    )
+    _, answer = ask(tuner)
+    assert (folder / "__pycache__").exists()
+    assert ask(tuner) == (False, answer)
+
+
 def test_each_change_of_an_input_is_seen(tuner, folder):
     library = folder / "lib.d/site-packages"
     tuner.environment["PYTHONPATH"] += f":{library}"
     tuner.environment["TRITON_CACHE_DIR"] = str(folder)  # Its files are no inputs, but those beside them are.
-    tuner.environment["PYTHONDONTWRITEBYTECODE"] = "1"
-    write(folder / "script.py", f"import sys; sys.path.append({str(library)!r})\n{READS_MUCH}{ENDING}")
+    # Python itself would trust its bytecode after an edit that keeps a module's size and time.
+    start = f"import sys; sys.dont_write_bytecode = True; sys.path.append({str(library)!r})"
+    write(folder / "script.py", f"{start}\n{READS_MUCH}{ENDING}")
     for path in (folder / "beside.py", library / "installed.py", library / "shadowed.py"):
         write(path, "SIZE = 1")
     for name in ("size.txt", "one.txt", "padding", "shards/a"):
