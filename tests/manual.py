@@ -45,7 +45,9 @@ class Terminal:
         shutil.copytree(ROOT / "examples", folder / "examples")
         self.clone = folder.resolve()
         self.folder = self.clone
-        self.environment = os.environ | {
+        # A page may run pytest, which must not take itself for a part of the test run around it.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        self.environment = inherited | {
             "COLUMNS": "80",
             "PYTHONUNBUFFERED": "1",
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),

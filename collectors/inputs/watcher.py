@@ -251,8 +251,8 @@ class InputWatcher:
         path = _absolute(target)
         if path == os.devnull or self._is_scratch(path):
             return None
-        if path.endswith("/__pycache__") and (_is_importing(caller) or not is_for_script(caller)):
-            return None  # An import is about to make that folder.
+        if "/__pycache__" in path and (_is_importing(caller) or not is_for_script(caller)):
+            return None  # An import is about to write there. `_on_bytecode` notes what it reads.
         if f"{path}/".startswith(_SYSTEM_FOLDERS):
             if is_for_script(caller):
                 self.rule_out(f"reads {path}")
