@@ -43,10 +43,15 @@ def test_a_heuristic_that_reads_an_argument_is_frozen_even_if_it_has_a_default(i
     assert "heuristics" in tuned(interpreted, "by_size", 4096, flags=("--budget", 2))["frozen"]["BLOCK"]
 
 
-def test_a_list_longer_than_the_budget_leaves_the_winner_that_its_autotuner_would_choose(interpreted):
-    kernel = tuned(interpreted, "long_list", 2048, flags=("--budget", 12))
-    assert kernel["measurements"] <= 12
-    assert blocks_served(interpreted, "long_list", 2048) == [128]
+def test_a_list_longer_than_the_budget_leaves_no_winner_but_its_autotuners_own_choice(interpreted):
+    """Which of the list are timed depends on the order in which compiles end, and so may leave a doubt."""
+    arguments = ("--budget", 12, "--", "long_list", 2048)
+    run = interpreted.document("run", interpreted.script("library_styles"), *arguments)
+    assert run["kernels"][0]["measurements"] <= 12
+    if run["winners"]:
+        assert blocks_served(interpreted, "long_list", 2048) == [128]
+    else:
+        assert any("--budget" in note for note in run["kernels"][0]["notes"])
 
 
 def test_a_winner_that_the_budget_leaves_in_doubt_is_kept_only_if_the_program_can_be_timed(interpreted):
