@@ -74,10 +74,8 @@ class CheckFilter:
 
     def note_check(self, first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
         """Record a comparison of two results, each of any number of tensors."""
-        tested = self._origins_of(first)
-        reference = self._origins_of(second)
-        if _nearness_to_kernel(reference) > _nearness_to_kernel(tested):
-            tested, reference = reference, tested
+        sides = [self._origins_of(first), self._origins_of(second)]
+        tested, reference = sorted(sides, key=_nearness_to_kernel, reverse=True)
         if all(origin.distance == math.inf for origin in tested):
             _use([*tested, *reference])
             return

@@ -17,7 +17,7 @@ _IMPORTABLE_ENDINGS = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info", 
 
 
 class Aspect(StrEnum):
-    """What a reader has learnt about a path."""
+    """The property of a path that a reader depends on."""
 
     KIND = "kind"
     """Whether it exists, its type, its permissions, and where it points if it is a link."""
@@ -33,7 +33,7 @@ class Aspect(StrEnum):
 
 
 class Input(NamedTuple):
-    """One aspect of an absolute path, with the state in which it was found."""
+    """An aspect of an absolute path, with the state in which it was found."""
 
     aspect: Aspect
     path: str

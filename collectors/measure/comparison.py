@@ -44,6 +44,10 @@ class Difference:
     def within(self, bound: "Difference") -> bool:
         return self.worst <= bound.worst and self.overall <= bound.overall
 
+    def describe(self) -> str:
+        """Return the difference in words, to follow the name of a wrong tensor."""
+        return f"is off by {self.overall:.2g} of its norm (worst element: {self.worst:.2g})"
+
 
 EXACT = Difference(0.0, 0.0)
 UNEQUAL = Difference(math.inf, math.inf)

@@ -221,5 +221,5 @@ def _output_fault(copy: StorageCopy) -> str | None:
     if not math.isfinite(error.worst):
         return f"`{copy.name}` has elements that are unwritten, not finite or unequal"
     if not error.within(copy.bound):
-        return f"`{copy.name}` is off by {error.overall:.2g} of its norm (worst element: {error.worst:.2g})"
+        return f"`{copy.name}` {error.describe()}"
     return None

@@ -73,8 +73,7 @@ def _describe_difference(actual: Tensor, expected: Tensor) -> str:
         return f"is off in {int((actual != expected).sum()):,} of {len(actual):,} elements"
     if (actual.isnan() & ~expected.isnan()).any():
         return "has elements that are NaN, or that were never written"
-    error = difference_between(actual, expected)
-    return f"is off by {error.overall:.2g} of its norm (worst element: {error.worst:.2g})"
+    return difference_between(actual, expected).describe()
 
 
 def _comparable(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:

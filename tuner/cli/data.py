@@ -103,8 +103,8 @@ def collect(
         result = collect_on_cluster(request, ray, tell) if ray else collect_locally(request, tell)
     except KeyboardInterrupt:
         raise RunError("interrupted. What was measured is saved; the same command resumes.") from None
-    earlier = f", which had {result.earlier_rows:,}" if result.earlier_rows else ""
-    open_terminal(as_json).print(f"Added {result.rows:,} rows to {out}{earlier}.")
+    earlier_note = f", which had {result.earlier_rows:,}" if result.earlier_rows else ""
+    open_terminal(as_json).print(f"Added {result.rows:,} rows to {out}{earlier_note}.")
     steps = next_steps.after_collecting(out, result.complete)
     finish(result, as_json, steps, succeeded=result.rows + result.earlier_rows > 0)
 

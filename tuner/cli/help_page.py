@@ -21,7 +21,8 @@ class Command(TyperCommand):
     """A command whose docstring is its summary, then any explanation, then indented examples."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = [_argument_term(each) for each in self.params if each.param_type_name == "argument"]
+        positional = [parameter for parameter in self.params if parameter.param_type_name == "argument"]
+        arguments = [_argument_term(parameter) for parameter in positional]
         return [*arguments[:1], "[OPTIONS]", *arguments[1:]]
 
     def format_help(self, ctx: Any, formatter: Any) -> None:

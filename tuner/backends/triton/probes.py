@@ -23,8 +23,9 @@ from perfmodel.workload import Workload
 from tuner.space.space import Direction, Side
 
 DERIVED = "`triton.heuristics` computes it"
-_NO_BLOCK_SIZES = {bool: "a boolean", str: "a string", float: "a float", int: "an integer below 1"}
 """The reason for freezing a value that is not the script's to pass."""
+_NO_BLOCK_SIZES = {bool: "a boolean", str: "a string", float: "a float", int: "an integer below 1"}
+"""The words for each type of constant that cannot be a block size."""
 VOUCH = "If your data rule that out, vouch for other values with --space"
 DIRECTIONS: tuple[Direction, ...] = ("below", "above")
 _STEP_NAMES: dict[Direction, str] = {"below": "halving", "above": "doubling"}

@@ -47,7 +47,7 @@ class GateRequest:
 
 @dataclass(frozen=True)
 class Inspection:
-    """What one run of the script shows on one GPU."""
+    """The findings of one run of the script, for one GPU."""
 
     answer: Answer[Ranking]
     snapshots: tuple[Snapshot, ...] = ()
