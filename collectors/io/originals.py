@@ -19,6 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 
 FOLDER_NAME = ".tuner-originals"
+REPLACED_FOLDER_NAME = "tuner-replaced"
+"""In Triton's cache, it keeps the files that originals replace. Another program may have written to them."""
 LOCK_CHECK_S = 0.01
 
 
@@ -82,8 +84,15 @@ class Originals:
                 return
             time.sleep(LOCK_CHECK_S)
         try:
+            replaced = Path(os.environ["TRITON_CACHE_DIR"], REPLACED_FOLDER_NAME, str(time.time_ns()))
+            replaced.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             for kept in files_under(folder / "files"):
-                _move_back(kept, Path("/", kept.relative_to(folder / "files")))
+                relative_path = kept.relative_to(folder / "files")
+                path = Path("/", relative_path)
+                _set_aside(path, replaced / relative_path)
+                _move_back(kept, path)
+            if replaced.exists():
+                _tell(f"your files are back. The changed versions are in {replaced}, which you may delete.")
             shutil.rmtree(folder)
         except OSError as error:
             _tell(f"cannot put back a file that the script changed: {error}. The original is in {folder}.")
@@ -145,6 +154,17 @@ def files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return []
     return [file for entry in path.iterdir() for file in files_under(entry)]
+
+
+def _set_aside(path: Path, place: Path) -> None:
+    """Keep the present version of a file, if there is one, before its original takes its path."""
+    if path.is_symlink() or not path.is_file():
+        return
+    place.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(path, place)
+    except OSError:  # It is on another file system, or on one with no hard links.
+        shutil.copy2(path, place)
 
 
 def _move_back(kept: Path, path: Path) -> None:

@@ -127,3 +127,14 @@ def test_what_a_crash_of_the_machine_left_does_not_replace_newer_results(tuner):
     [rescued] = tuner.folder.glob("tuner-originals-*")
     assert str(rescued) in done.stderr
     assert [path.read_text() for path in (results, *rescued.rglob("results.json"))] == ["newer", "older"]
+
+
+def test_what_another_program_writes_to_a_changed_file_is_not_lost(tuner):
+    tuner.environment["TRITON_CACHE_DIR"] = str(tuner.folder / "cache")
+    (tuner.folder / "log.txt").write_text("old\n")
+    writes = "import os; open('log.txt', 'a').write('script\\n'); os.system('echo other >> log.txt')\n"
+    (tuner.folder / "logging_script.py").write_text(tuner.script("in_place").read_text() + writes)
+    tuner.document("predict", "logging_script.py", "--gpu", "H100")
+    assert (tuner.folder / "log.txt").read_text() == "old\n"
+    [replaced] = (tuner.folder / "cache/tuner-replaced").rglob("log.txt")
+    assert replaced.read_text() == "old\nscript\nother\n"
